@@ -129,7 +129,8 @@ class Pace:
 
     job: int = 0
     streak: int = 0
-    last_duration: int = 0
+    # A moving average.
+    duration: int = 0
 
 
 @dataclass(eq=False, slots=True)

@@ -18,6 +18,8 @@ from batchyard.model.times import SECOND
 
 # A node holds as many tasks as it would get through in this time, which covers a batch of reports and a slow commit.
 HORIZON = SECOND // 20
+# Calls to a machine of a cluster are slow and dear, so its reports come in larger batches.
+_REMOTE_FACTOR = 5
 # A job earns its stock: one task for each success in a row beyond these.
 PROVING_RUNS = 8
 _MOST_PER_SLOT = 32
@@ -25,11 +27,14 @@ _MOST_PER_SLOT = 32
 
 def note_pace(state: State, order: OrderRecord, report: Finished) -> None:
     node = state.nodes[order.node_id]
-    streak = node.pace.streak if node.pace.job == order.job else 0
-    node.pace = Pace(
-        order.job, streak + 1 if report.exit_code == 0 else streak // 2, report.end_time - report.start_time
-    )
-    if node.pace.streak > PROVING_RUNS:
+    took = report.end_time - report.start_time
+    if node.pace.job != order.job:
+        node.pace = Pace(order.job, 0, took)
+    pace = node.pace
+    pace.streak = pace.streak + 1 if report.exit_code == 0 else pace.streak // 2
+    # A task that was held up for a moment should not empty the stock, but one that is really long must.
+    pace.duration = took if took > HORIZON else (3 * min(pace.duration, HORIZON) + took) // 4
+    if pace.streak > PROVING_RUNS:
         node.pool.to_restock[node.id] = node
 
 
@@ -105,8 +110,11 @@ def _is_full_and_serving(node: Node) -> bool:
 
 
 def _restock(state: State, job: Job, node: Node) -> None:
+    per_slot = min(HORIZON // max(node.pace.duration, 1), _MOST_PER_SLOT)
+    if node.machine.record.pool is not None:
+        per_slot *= _REMOTE_FACTOR
     wanted = min(
-        node.pool.spec.task_slots_per_node * min(HORIZON // max(node.pace.last_duration, 1), _MOST_PER_SLOT),
+        node.pool.spec.task_slots_per_node * per_slot,
         node.pace.streak - PROVING_RUNS,
         (sum(map(len, job.ready.values())) + len(job.standby)) // len(node.pool.nodes),
     )

@@ -18,10 +18,10 @@ from batchyard.engines.ray.calls import POLL_SECONDS
 from batchyard.engines.ray.census import Host, take_census
 from batchyard.engines.ray.renewal import keep_renewing
 from batchyard.engines.ray.tenancy import evict, find_home, move_in
-from batchyard.model.messages import Command, Finished, Report, Welcome
+from batchyard.model.messages import Command, Finished, Hello, Report, Welcome
 
 # A call through Ray costs more than a short task does, so under a backlog reports are gathered for this long.
-_GATHERING_SECONDS = 0.02
+_GATHERING_SECONDS = 0.08
 
 _commands = msgspec.msgpack.Decoder(list[Command])
 
@@ -44,7 +44,10 @@ class Relay:
         self._last_poll = 0.0
 
     def reported(self, machine: str, reports: list[Report]) -> None:
-        self._batches.append(reports)
+        if self._batches and (latest := self._batches[-1]) is not None and not isinstance(reports[0], Hello):
+            latest += reports
+        else:
+            self._batches.append(reports)
         self._news.set()
 
     def disconnected(self, machine: str) -> None:
@@ -76,8 +79,11 @@ class Relay:
             with suppress(TimeoutError):
                 async with asyncio.timeout(POLL_SECONDS):
                     await self._news.wait()
-        if self._slots_are_fed():
-            await asyncio.sleep(self._last_poll + _GATHERING_SECONDS - time.monotonic())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._last_poll + _GATHERING_SECONDS - time.monotonic()):
+                while stream == self._stream and self._slots_are_fed():
+                    self._news.clear()
+                    await self._news.wait()
         self._last_poll = time.monotonic()
         if stream != self._stream:
             return None
