@@ -106,3 +106,20 @@ def test_a_server_that_is_down_for_longer_than_the_lease_costs_no_task(cluster, 
     check_success(job, dict.fromkeys("abc", 0))
     witness.check(dict.fromkeys("abc", 1))
     assert pool.node_ids() == nodes
+
+
+def test_a_graceful_stop_that_keeps_tasks_costs_none(cluster, scene, witness):
+    pool = scene.pool()
+    job, nodes = scene.job(pool), pool.node_ids()
+    job.add(task("t", f"echo before; {witness.script()}; echo after"))
+    witness.wait_run("t")
+    (head,) = cluster.server.host.processes("gcs/gcs_server")
+
+    assert cluster.server.stop() == 0
+    cluster.server.start()
+    assert cluster.server.host.processes("gcs/gcs_server") == [head]
+    assert job.states() == {"t": "running"}
+    witness.release()
+    check_success(job, {"t": 0})
+    witness.check({"t": 1})
+    assert (job.file("t"), pool.node_ids()) == ("before\nafter\n", nodes)

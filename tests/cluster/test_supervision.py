@@ -1,9 +1,7 @@
 """One machine that is both the server and joined to it: what `serve` and `join` keep alive, and what they leave."""
 
-import os
 import shlex
 import signal
-from contextlib import suppress
 
 import psutil
 import pytest
@@ -19,23 +17,6 @@ def server(network):
     host = network.add("solo")
     yield HostedServer(host, "--engine", "ray", "--lease", PATIENCE).start()
     host.cut_power()
-
-
-def processes(host, words):
-    """Those of the host whose command line holds the words."""
-    namespace = host.output("readlink", "/proc/self/ns/pid").strip()
-    found = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            if os.readlink(f"/proc/{process.pid}/ns/pid") == namespace and words in " ".join(process.cmdline()):
-                found.append(process)
-    return found
-
-
-def stop(server):
-    (process,) = processes(server.host, "batchyard serve")
-    process.terminate()
-    wait_for(lambda: not server.is_up, PATIENCE)
 
 
 def join_line(server):
@@ -82,11 +63,11 @@ def test_the_head_and_the_node_are_kept_alive_and_leave_nothing_behind(server, s
     job = scene.job(pool)
     job.add(task("t", witness.script()))
     witness.wait_run("t")
-    for process in (*processes(host, "ray/core"), *processes(host, "batchyard.agent")):
+    for process in (*host.processes("ray/core"), *host.processes("batchyard.agent")):
         assert not set(secret.values()) & set(process.environ().values())
 
     def heads():
-        return processes(host, "gcs/gcs_server")
+        return host.processes("gcs/gcs_server")
 
     (head,) = heads()
     server.kill()
@@ -105,12 +86,12 @@ def test_the_head_and_the_node_are_kept_alive_and_leave_nothing_behind(server, s
     scene.clear()
 
     (before,) = server.machines()
-    (raylet,) = (each for each in processes(host, "raylet/raylet ") if "batchyard_node" in " ".join(each.cmdline()))
+    (raylet,) = (each for each in host.processes("raylet/raylet ") if "batchyard_node" in " ".join(each.cmdline()))
     raylet.kill()
     wait_for(lambda: {each["host"] for each in server.machines()} - {before["host"]}, PATIENCE)
 
-    stop(server)
-    assert not processes(host, "--head")
+    assert server.stop() == 0
+    assert not host.processes("--head")
     assert not heads()
     server.start()
     assert server.cli("run", "--", "hostname") == "solo\n"
@@ -118,5 +99,5 @@ def test_the_head_and_the_node_are_kept_alive_and_leave_nothing_behind(server, s
     (process,) = psutil.Process(joiner.pid).children()
     process.send_signal(signal.SIGINT)
     assert joiner.wait(PATIENCE) == 0
-    assert not processes(host, "batchyard.agent")
-    assert not processes(host, "batchyard_node")
+    assert not host.processes("batchyard.agent")
+    assert not host.processes("batchyard_node")

@@ -48,6 +48,12 @@ class HostedServer:
         server.kill()
         self._process.wait()
 
+    def stop(self):
+        """Send SIGTERM, and return the exit status."""
+        (server,) = psutil.Process(self._process.pid).children()
+        server.terminate()
+        return self._process.wait(PATIENCE)
+
     def client(self):
         return Client(Credentials(self.endpoint, self.account, self.key))
 
@@ -65,7 +71,7 @@ class Cluster:
 
     def __init__(self, network, machines, lease):
         self.lease = lease
-        self.server = HostedServer(network.add("head"), "--engine", "ray", "--lease", lease).start()
+        self.server = HostedServer(network.add("head"), "--engine", "ray", "--lease", lease, "--keep-tasks").start()
         self.join_line = self.server.cli("join-command").strip()
         self.hosts = {name: network.add(name) for name in machines}
         self._flags = machines

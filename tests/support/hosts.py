@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -130,6 +131,20 @@ class Host:
         result = self.run(*command, **variables)
         assert result.returncode == 0, result.stderr
         return result.stdout
+
+    def processes(self, words):
+        """Those whose command line holds the words."""
+        namespace = os.readlink(f"/proc/{self._first.pid}/ns/pid")
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if os.readlink(f"/proc/{process.pid}/ns/pid") == namespace and words in " ".join(process.cmdline()):
+                    found.append(process)
+        return found
+
+    def listening_ports(self):
+        lines = self.output("ss", "--no-header", "--listening", "--tcp", "--numeric").splitlines()
+        return {int(line.split()[3].rpartition(":")[2]) for line in lines}
 
     def command_lines(self):
         return self.output("sh", "-c", r"cat /proc/[0-9]*/cmdline | tr '\0' ' '")

@@ -87,9 +87,13 @@ def _check_own(address: str) -> None:
 
 def _claim(data: DataDirectory, secret: str, offer: Offer, held: ExitStack) -> None:
     try:
-        for directory in (data.path, data.joined, offer.directory):
-            directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        fcntl.flock(held.enter_context((data.joined / "join.lock").open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # A later server may have a task user, who needs a way to the agent's directory. The agent opens that itself.
+        for directory in (data.path, data.joined):
+            directory.mkdir(mode=0o711 if os.geteuid() == 0 else 0o700, parents=True, exist_ok=True)
+        offer.directory.mkdir(mode=0o700, exist_ok=True)
+        lock = data.joined / "join.lock"
+        lock.touch(mode=0o600)
+        fcntl.flock(held.enter_context(lock.open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
         write_private(data.joined / "token", secret)
     except BlockingIOError:
         raise CommandError(f"another `batchyard join` is using {data.path}") from None

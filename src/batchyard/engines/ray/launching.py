@@ -95,6 +95,7 @@ class RayNode:
         try:
             _make_private(self._temporary)
             registered.unlink(missing_ok=True)
+            self._launch_file.touch(mode=0o600)
             process = self._spawn()
             self._launch_file.write_bytes(msgspec.json.encode(_Launch(process.pid, self._recipe)))
         except OSError as fault:
@@ -128,6 +129,7 @@ class RayNode:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(withheld)}
         if self.log.exists() and self.log.stat().st_size > _LARGEST_LOG:
             self.log.replace(self.log.with_suffix(".old.log"))
+        self.log.touch(mode=0o600)
         with self.log.open("ab") as log:
             process = subprocess.Popen(
                 [*module_command("batchyard.engines.ray.launching_main"), "start", *self._options],

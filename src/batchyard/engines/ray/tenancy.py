@@ -38,6 +38,7 @@ async def move_in(home: Home, tenant: str) -> None:
     (home.path / "trash").mkdir(mode=0o700, exist_ok=True)
     with suppress(FileNotFoundError):
         (home.path / "nodes").rename(home.path / "trash" / f"nodes-{os.urandom(8).hex()}")
+    nameplate.touch(mode=0o600)
     nameplate.write_text(tenant)
 
 
