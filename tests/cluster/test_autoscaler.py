@@ -11,7 +11,12 @@ from tests.support.waiting import wait_for
 
 # The provider knows its head by this id.
 HEAD_ID = "fffffffffffffffffffffffffffffffffffffffffffffffffff00000"
-QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": f"{DISK}/token"}
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "",
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN_PATH": f"{DISK}/token",
+}
 FAKE = {
     "RAY_FAKE_CLUSTER": "1",
     "RAY_enable_autoscaler_v2": "1",

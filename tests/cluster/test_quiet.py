@@ -1,8 +1,7 @@
 """Ray tells nobody about the cluster, and opens no door that Batchyard does not use."""
 
-from pathlib import Path
-
 RAY_PORT, CLIENT_PORT, DASHBOARD_PORT = 6379, 10001, 8265
+NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
 
 
 def test_the_head_serves_neither_ray_client_nor_the_dashboard(cluster):
@@ -19,11 +18,12 @@ def test_usage_reports_are_off_on_every_host(cluster):
         parts = [launcher, *launcher.children()]
         assert "raylet" in {part.name() for part in parts}
         for part in parts:
-            assert part.environ()["RAY_USAGE_STATS_ENABLED"] == "0", part.cmdline()
+            assert part.environ().items() >= NO_REPORTS.items(), part.cmdline()
 
 
-def test_the_head_has_the_file_that_keeps_it_from_asking_metadata_services(cluster):
-    # This process asks unless it finds the file, even with the dashboard and the reports off.
-    (reporter,) = cluster.server.host.processes("dashboard/dashboard.py")
-    configuration = Path(reporter.environ()["HOME"], "ray_bootstrap_config.yaml")
-    assert cluster.server.host.output("cat", configuration) == "{}\n"
+def test_the_process_that_reports_and_asks_metadata_services_never_started(cluster):
+    head = cluster.server.host
+    logs = head.output("sh", "-c", "ls $TMPDIR/batchyard-*/session_latest/logs").split()
+    assert "gcs_server.out" in logs
+    assert "dashboard.log" not in logs
+    assert not head.processes("dashboard/dashboard.py")

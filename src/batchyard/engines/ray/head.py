@@ -78,7 +78,7 @@ class Head:
     def _start(self) -> None:
         try:
             self._store.mkdir(exist_ok=True)
-            # Without this file in its home, the head asks three clouds' metadata services where it runs.
+            # Should Ray's reporter run after all, this file in its home keeps it from asking metadata services.
             (self._directory / "ray_bootstrap_config.yaml").write_text("{}\n")
         except OSError as fault:
             raise EngineError(f"Cannot write to {self._directory}: {fault.strerror}.") from fault

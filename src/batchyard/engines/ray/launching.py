@@ -26,6 +26,8 @@ PATIENT_AND_QUIET = {
     # Ray's processes, the server among them, would exit after a minute without the head. The lease decides instead.
     "RAY_gcs_rpc_server_reconnect_timeout_s": str(7 * 24 * 3600),
     "RAY_USAGE_STATS_ENABLED": "0",
+    # Should Ray's reporter run after all, it would send one report to say that they are off.
+    "RAY_USAGE_STATS_REPORT_URL": "",
     # SIGTERM is no crash, and needs no stack trace.
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
 }
