@@ -9,7 +9,7 @@ from batchyard.model.gangs import GangSpec, Role
 from batchyard.model.jobs import JobSpec, JobTemplate, ManagerTask, PoolInfo, PreparationTask, ReleaseTask
 from batchyard.model.pools import PoolSpec, SchedulingPolicy
 from batchyard.model.schedules import ScheduleSpec, Timetable
-from batchyard.model.tasks import Dependencies, InclusiveRange, TaskSpec
+from batchyard.model.tasks import Dependencies, TaskIdRange, TaskSpec
 from tests.simulator.world import World
 
 PREPARED = {
@@ -22,7 +22,7 @@ def after(*parents):
     """Dependencies on ids, and on ranges given as pairs."""
     return Dependencies(
         task_ids=tuple(parent for parent in parents if isinstance(parent, str)),
-        task_id_ranges=tuple(InclusiveRange(start=p[0], end=p[1]) for p in parents if isinstance(p, tuple)),
+        task_id_ranges=tuple(TaskIdRange(start=p[0], end=p[1]) for p in parents if isinstance(p, tuple)),
     )
 
 

@@ -25,8 +25,8 @@ from batchyard.model.tasks import (
     ExitCodeMapping,
     ExitConditions,
     ExitOptions,
-    InclusiveRange,
     JobAction,
+    TaskIdRange,
     TaskSpec,
 )
 from batchyard.model.times import UNLIMITED_TEXT
@@ -165,7 +165,7 @@ class SpecMaker:
 
     def _dependencies(self):
         start = self._one(1, 2, 3, 4)
-        spans = (InclusiveRange(start=start, end=start + self._one(0, 1, 2)), InclusiveRange(start=2, end=2))
+        spans = (TaskIdRange(start=start, end=start + self._one(0, 1, 2)), TaskIdRange(start=2, end=2))
         names = (self._task()[1], self._one(*_TASK_IDS))
         return Dependencies(task_ids=names[: self._one(0, 1, 1, 2)], task_id_ranges=spans[: self._one(0, 0, 1, 2)])
 

@@ -6,8 +6,15 @@ from starlette.responses import Response
 from batchyard import __version__
 from batchyard.api.call import Call
 from batchyard.api.replies import json_reply
-from batchyard.core import explain
+from batchyard.core import explain, retries
+from batchyard.model.fields import Id
+from batchyard.model.wire import Spec
 from batchyard.store.reader import View
+
+
+class _Retry(Spec, frozen=True, kw_only=True):
+    # None for all that failed.
+    task_ids: tuple[Id, ...] | None = None
 
 
 async def get_account(call: Call) -> Response:
@@ -45,3 +52,14 @@ async def explain_task(call: Call) -> Response:
 async def get_reservation(call: Call) -> Response:
     """The value is null if the pool keeps no room for a gang."""
     return json_reply({"reservation": await call.service.apply(explain.reservation, call.segment("pool"))})
+
+
+async def retry_job(call: Call) -> Response:
+    job_id, task_ids = call.segment("job"), (await call.body(_Retry)).task_ids
+    if task_ids is not None:
+        return json_reply({"retried": await call.service.apply(retries.retry_tasks, job_id, task_ids)})
+    retried, step = 0, retries.Step(0, resume="")
+    while step.resume is not None:
+        step = await call.service.apply(retries.retry_failed, job_id, step.resume)
+        retried += step.retried
+    return json_reply({"retried": retried})

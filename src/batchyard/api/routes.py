@@ -7,6 +7,7 @@ from batchyard.api import (
     applications,
     autoscale,
     certificates,
+    events,
     extensions,
     files,
     images,
@@ -103,6 +104,9 @@ BATCH: Routes = {
 OWN: Routes = {
     "/batchyard/v1/account": {"GET": extensions.get_account},
     "/batchyard/v1/machines": {"GET": extensions.list_machines},
+    "/batchyard/v1/events": {"GET": events.follow_events},
+    "/batchyard/v1" + _JOB + "/progress": {"GET": events.follow_progress},
+    "/batchyard/v1" + _JOB + "/retry": {"POST": extensions.retry_job},
     "/batchyard/v1" + _JOB + "/why": {"GET": extensions.explain_job},
     "/batchyard/v1" + _TASK + "/why": {"GET": extensions.explain_task},
     "/batchyard/v1" + _TASK + "/members": {"GET": members.list_members},

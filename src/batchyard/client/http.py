@@ -78,6 +78,15 @@ class Client:
             for chunk in response.iter_raw():
                 write(chunk)
 
+    def lines(self, path: str, query: Mapping[str, str] | None = None) -> Iterator[bytes]:
+        """Of a reply that goes on for as long as there is something to tell."""
+        request = self._http.build_request("GET", path, params=query)
+        with closing(self._send(request, stream=True)) as response, self._reaching():
+            rest = b""
+            for chunk in response.iter_bytes():
+                *lines, rest = (rest + chunk).split(b"\n")
+                yield from lines
+
     def get(self, path: str, query: Mapping[str, str] | None = None) -> Any:
         response = self.request("GET", path, query=query)
         try:

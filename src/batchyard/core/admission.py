@@ -2,7 +2,7 @@
 
 from msgspec.structs import asdict, replace
 
-from batchyard.core import dependencies, running
+from batchyard.core import dependencies, news, running
 from batchyard.core.entities import Job
 from batchyard.core.state import State
 from batchyard.model.fields import TaskConstraints
@@ -34,6 +34,7 @@ def admit(state: State, job: Job, spec: TaskSpec) -> TaskRecord:
     job.tasks[task.key] = task
     dependencies.enqueue(state, job, task, spec.depends_on)
     running.count(state, job, task, +1)
+    news.of_task(state, job, task, task.state)
     state.save_task(task)
     return task
 

@@ -11,7 +11,7 @@ from batchyard.core.entities import Gate, Job
 from batchyard.core.state import State
 from batchyard.model.archive import Parent
 from batchyard.model.records import TaskRecord
-from batchyard.model.tasks import Dependencies
+from batchyard.model.tasks import Dependencies, TaskIdRange
 
 _NUMBER = re.compile(r"-?0*[0-9]{1,10}")
 
@@ -75,16 +75,24 @@ def _watch_next(state: State, job: Job, gate: Gate) -> bool:
             if name != just_satisfied and not state.ledger.dependency_archive().is_satisfied(job.key, name):
                 gate.watching = name
         else:
-            span = ranges[gate.passed - len(ids)]
-            start = just_satisfied if isinstance(just_satisfied, int) else span.start
-            if (number := state.ledger.dependency_archive().first_unsatisfied(job.key, start)) <= span.end:
-                gate.watching = number
+            gate.watching = _first_missing(state, job, gate, ranges[gate.passed - len(ids)])
         if gate.watching is not None:
             job.watchers.setdefault(gate.watching, {})[gate] = None
             return True
         gate.passed += 1
-        just_satisfied = None
+        gate.number = just_satisfied = None
     return False
+
+
+def _first_missing(state: State, job: Job, gate: Gate, span: TaskIdRange) -> Parent | None:
+    archive, start = state.ledger.dependency_archive(), span.start if gate.number is None else gate.number
+    if span.prefix is None:
+        gate.number = archive.first_unsatisfied(job.key, start)
+        return gate.number if gate.number <= span.end else None
+    for gate.number in range(start, span.end + 1):
+        if not archive.is_satisfied(job.key, name := span.name_of(gate.number)):
+            return name
+    return None
 
 
 def _open(state: State, job: Job, gate: Gate) -> None:

@@ -181,6 +181,8 @@ class Gate:
     watching: Parent | None = None
     # How many of the ids, and then of the ranges, are known to be satisfied.
     passed: int = 0
+    # How far it has come in the range after those.
+    number: int | None = None
     tasks: dict[int, TaskRecord] = field(default_factory=dict)
 
 

@@ -7,10 +7,11 @@ any state -> deleting -> gone
 
 from msgspec.structs import replace
 
-from batchyard.core import admission, autopools, orders, queues, running
+from batchyard.core import admission, autopools, news, orders, queues, running
 from batchyard.core.entities import Job, Schedule
 from batchyard.core.state import State
 from batchyard.model import layout
+from batchyard.model.events import DELETED
 from batchyard.model.jobs import (
     DisableOption,
     JobSpec,
@@ -42,6 +43,7 @@ def create(state: State, spec: JobSpec, schedule: Schedule | None = None) -> Non
     )
     job = index(state, record)
     state.save_job(job)
+    news.of_job(state, job, record.state)
     if auto_pool := spec.pool_info.auto_pool_specification:
         if schedule is None or auto_pool.pool_lifetime_option is PoolLifetime.JOB:
             record.scheduling_error = autopools.create(state, record, auto_pool)
@@ -79,7 +81,7 @@ def review(state: State, job: Job) -> None:
 
 def _review_unfinished(state: State, job: Job) -> None:
     record = job.record
-    deadline = after(record.created, job.spec.constraints.max_wall_clock_time)
+    deadline = after(record.reopened or record.created, job.spec.constraints.max_wall_clock_time)
     is_done = record.state is JobState.ACTIVE and ends_with_its_tasks(job.spec) and not job.tasks
     manager = job.spec.job_manager_task
     if job.manager_has_ended and manager is not None and manager.kill_job_on_completion:
@@ -171,6 +173,7 @@ def drop(state: State, job: Job) -> None:
     del state.jobs[job.spec.id.lower()], state.jobs_by_key[job.key]
     state.forget(job)
     state.ledger.changes.jobs[job.key] = None
+    news.of_job(state, job, DELETED)
     _let_go(state, job)
 
 
@@ -181,6 +184,7 @@ def move(state: State, job: Job, new_state: JobState) -> None:
             record.previous_state, record.previous_state_time = record.state, record.state_time
         record.state, record.state_time = new_state, state.now
         state.save_job(job)
+        news.of_job(state, job, new_state)
 
 
 def _with_manager_defaults(spec: JobSpec) -> JobSpec:

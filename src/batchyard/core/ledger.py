@@ -24,6 +24,7 @@ class Ledger:
         """The archive, brought up to date so that a lookup sees every decision so far."""
         if self.changes:
             changes, self.changes = self.changes, Changes()
+            self.counters.last_event += len(changes.events)
             changes.counters = self.counters
             self._archive.write(changes)
         return self._archive

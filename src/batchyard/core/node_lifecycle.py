@@ -3,11 +3,12 @@
 booting -> start task -> up -> (drains) -> clearing -> booting again, deallocated, or gone
 """
 
-from batchyard.core import applications, orders, outcomes, preparation, queues, requests, running, standby
+from batchyard.core import applications, news, orders, outcomes, preparation, queues, requests, running, standby
 from batchyard.core.entities import Machine, Node, Pool
 from batchyard.core.outcomes import Outcome
 from batchyard.core.state import State
 from batchyard.model import layout
+from batchyard.model.events import DELETED
 from batchyard.model.messages import Finished
 from batchyard.model.pools import DrainOption
 from batchyard.model.records import (
@@ -53,6 +54,7 @@ def allocate(state: State, pool: Pool, machine: Machine, *, dedicated: bool) -> 
     )
     node = index(state, pool, record)
     _count(state, node, +1)
+    news.of_node(state, node, record.state)
     boot(state, node)
 
 
@@ -112,6 +114,7 @@ def drop(state: State, node: Node) -> None:
     _record_stay(state, node)
     state.forget(node)
     state.ledger.changes.nodes[node.id] = None
+    news.of_node(state, node, DELETED)
     if node.machine.record.pool is not None:
         requests.give_up(state, node.machine)
 
@@ -181,6 +184,7 @@ def review(state: State, node: Node) -> None:
         state.ledger.changes.nodes[node.id] = record
     if (shown := _shown_state(node)) is not record.state:
         record.state, record.state_time = shown, state.now
+        news.of_node(state, node, shown)
         state.ledger.changes.nodes[node.id] = record
         _note_transit(state, node)
     queues.rank_node(node)

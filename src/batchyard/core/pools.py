@@ -3,11 +3,12 @@
 from msgspec.structs import fields, replace
 
 from batchyard.autoscale import formulas
-from batchyard.core import applications, certificates, node_lifecycle, requests
+from batchyard.core import applications, certificates, news, node_lifecycle, requests
 from batchyard.core.entities import Node, Pool
 from batchyard.core.state import State
 from batchyard.model.conditions import Conditions
 from batchyard.model.errors import BatchError, shorten
+from batchyard.model.events import DELETED
 from batchyard.model.pools import DrainOption, NodeRemoval, PoolPatch, PoolProperties, PoolSpec, Resize
 from batchyard.model.records import AllocationState, Failure, NodeIntent, PoolRecord, PoolState
 from batchyard.model.times import Instant, after
@@ -52,6 +53,7 @@ def add_pool(state: State, spec: PoolSpec) -> Instant:
         allocation_time=state.now,
     )
     state.pools[spec.id.lower()] = pool = Pool(record)
+    news.of_pool(state, pool, record.allocation_state)
     state.review(pool.scaler)
     _rank_jobs_again(state, pool)
     return touch(state, pool)
@@ -115,6 +117,7 @@ def dismantle(state: State, pool: Pool) -> None:
     state.forget(pool.scaler)
     requests.withdraw(state, pool)
     pool.record.state, pool.record.state_time = PoolState.DELETING, state.now
+    news.of_pool(state, pool, PoolState.DELETING)
     for node in pool.nodes.values():
         node_lifecycle.drain(state, node, NodeIntent.REMOVE, DrainOption.REQUEUE)
     touch(state, pool)
@@ -127,6 +130,7 @@ def review(state: State, pool: Pool) -> None:
             del state.pools[pool.spec.id.lower()]
             state.forget(pool)
             state.ledger.changes.pools[record.key] = None
+            news.of_pool(state, pool, DELETED)
     elif record.allocation_state is AllocationState.RESIZING:
         _go_on_resizing(state, pool)
     elif record.allocation_state is AllocationState.STOPPING:
@@ -199,6 +203,7 @@ def _meets_target(pool: Pool) -> bool:
 def _move(state: State, pool: Pool, allocation_state: AllocationState, *errors: Failure) -> None:
     record = pool.record
     record.allocation_state, record.allocation_time, record.resize_errors = allocation_state, state.now, errors
+    news.of_pool(state, pool, allocation_state)
     if allocation_state is not AllocationState.RESIZING:
         requests.withdraw(state, pool)
     state.timers.cancel(pool)

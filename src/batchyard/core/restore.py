@@ -1,12 +1,12 @@
 """Rebuilds the core's memory from the archive."""
 
 from batchyard.core import dependencies, job_lifecycle, node_lifecycle, orders, preparation, schedules
-from batchyard.core.entities import Machine, Pool, Visit
+from batchyard.core.entities import Job, Machine, Pool, Visit
 from batchyard.core.ledger import Ledger
 from batchyard.core.state import State
 from batchyard.model.archive import Archive
 from batchyard.model.certificates import certificate_name
-from batchyard.model.records import OrderKind, OrderRecord, StopReason, TaskRecord, TaskState
+from batchyard.model.records import OrderKind, OrderRecord, StopReason, TaskState
 from batchyard.model.settings import Settings
 from batchyard.model.times import UNLIMITED
 
@@ -37,8 +37,9 @@ def restore(archive: Archive, environment: dict[str, str], settings: Settings) -
         preparation.index(state, Visit(visit, state.jobs_by_key[visit.job]))
     for order in snapshot.orders:
         _restore_order(state, order)
-    for task in snapshot.unfinished_tasks:
-        _restore_task(state, task)
+    for unfinished in state.jobs.values():
+        if unfinished.record.end_time is None:
+            load_tasks(state, unfinished)
     state.next_expiry = archive.next_expiry() or UNLIMITED
     return state
 
@@ -60,10 +61,9 @@ def _restore_order(state: State, order: OrderRecord) -> None:
         job.visits[order.node_id].order = order
 
 
-def _restore_task(state: State, task: TaskRecord) -> None:
-    job = state.jobs_by_key[task.job]
-    if job.record.end_time is not None:
-        return
-    job.tasks[task.key] = task
-    if task.state is TaskState.ACTIVE and task.key not in job.placed:
-        dependencies.enqueue(state, job, task, state.ledger.task_spec(task.key).depends_on if task.blocked else None)
+def load_tasks(state: State, job: Job) -> None:
+    for task in state.ledger.archive().unfinished_tasks(job.key):
+        job.tasks[task.key] = task
+        if task.state is TaskState.ACTIVE and task.key not in job.placed:
+            waits_for = state.ledger.task_spec(task.key).depends_on if task.blocked else None
+            dependencies.enqueue(state, job, task, waits_for)

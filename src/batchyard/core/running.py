@@ -6,7 +6,7 @@
 A task leaves `running` only when its processes are known to be gone, so two copies never run at once.
 """
 
-from batchyard.core import dependencies, orders, outcomes, queues, retention
+from batchyard.core import dependencies, news, orders, outcomes, queues, retention
 from batchyard.core.entities import Gang, Job, Node
 from batchyard.core.outcomes import Outcome
 from batchyard.core.state import State
@@ -43,6 +43,7 @@ def move(state: State, job: Job, task: TaskRecord, new_state: TaskState) -> None
         task.previous_state, task.previous_state_time = task.state, task.state_time
         task.state, task.state_time = new_state, state.now
         count(state, job, task, +1)
+        news.of_task(state, job, task, new_state)
     state.save_task(task)
 
 

@@ -1,10 +1,22 @@
 """What clients can do to tasks."""
 
-from batchyard.core import admission, dependencies, job_lifecycle, jobs, orders, outcomes, queues, retention, running
+from batchyard.core import (
+    admission,
+    dependencies,
+    job_lifecycle,
+    jobs,
+    news,
+    orders,
+    outcomes,
+    queues,
+    retention,
+    running,
+)
 from batchyard.core.entities import Job
 from batchyard.core.state import State
 from batchyard.model.conditions import Conditions
 from batchyard.model.errors import BatchError
+from batchyard.model.events import DELETED
 from batchyard.model.fields import TaskConstraints
 from batchyard.model.records import JobState, StopReason, TaskRecord, TaskState
 from batchyard.model.tasks import TaskSpec
@@ -68,10 +80,18 @@ def terminate_task(state: State, job_id: str, task_id: str, when: Conditions) ->
 def reactivate_task(state: State, job_id: str, task_id: str, when: Conditions) -> Instant:
     job, task = _task(state, job_id, task_id, when)
     jobs.require_unfinished(job)
+    require_failed(task)
+    return reactivate(state, job, task)
+
+
+def require_failed(task: TaskRecord) -> None:
     if task.state is not TaskState.COMPLETED:
         raise BatchError("TaskNotCompleted")
     if task.failure is None:
         raise BatchError("TaskSucceeded")
+
+
+def reactivate(state: State, job: Job, task: TaskRecord) -> Instant:
     running.leave_node(state, job, task)
     running.move(state, job, task, TaskState.ACTIVE)
     task.end_time = task.exit_code = task.failure = task.last_retry_time = task.last_requeue_time = None
@@ -94,6 +114,7 @@ def delete_task(state: State, job_id: str, task_id: str, when: Conditions) -> No
     retention.erase_directory(state, job, task)
     running.count(state, job, task, -1)
     state.ledger.changes.tasks[task.key] = None
+    news.of_task(state, job, task, DELETED)
 
 
 def _task(state: State, job_id: str, task_id: str, when: Conditions) -> tuple[Job, TaskRecord]:

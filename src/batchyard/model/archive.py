@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
+from batchyard.model.events import Change
 from batchyard.model.records import (
     ApplicationRecord,
     CertificateRecord,
@@ -44,6 +45,7 @@ class Changes:
     certificates: dict[str, CertificateRecord | None] = field(default_factory=dict)
     stays: list[StayRecord] = field(default_factory=list)
     satisfied: set[tuple[int, Parent]] = field(default_factory=set)
+    events: list[Change] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -63,7 +65,6 @@ class Snapshot:
     jobs: Iterable[JobRecord]
     visits: Iterable[VisitRecord]
     orders: Iterable[OrderRecord]
-    unfinished_tasks: Iterable[TaskRecord]
 
 
 class Archive(Protocol):
@@ -73,11 +74,15 @@ class Archive(Protocol):
 
     def snapshot(self) -> Snapshot: ...
 
+    def unfinished_tasks(self, job: int) -> Iterable[TaskRecord]:
+        """In the order of their keys."""
+
     def task(self, job: int, task_id: str) -> TaskRecord | None: ...
 
     def task_spec(self, task: int) -> TaskSpec: ...
 
-    def failed_tasks(self, job: int, limit: int) -> list[TaskRecord]: ...
+    def failed_tasks(self, job: int, limit: int, after: str = "") -> list[TaskRecord]:
+        """In the order of their lower-cased ids, from the first beyond `after`."""
 
     def is_satisfied(self, job: int, parent: Parent) -> bool: ...
 

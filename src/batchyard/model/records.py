@@ -97,6 +97,7 @@ class Execution(Record, kw_only=True):
 class Counters(Record, kw_only=True):
     last_key: int = 0
     last_node: int = 0
+    last_event: int = 0
     # Keeps time, and with it every ETag, from going backwards across a restart.
     clock: Instant = 0
 
@@ -272,6 +273,8 @@ class JobRecord(Record, kw_only=True):
     slot_counts: Counts = msgspec.field(default_factory=Counts)
     # onAllTasksComplete waits until then for more tasks.
     open_until: Instant = 0
+    # When it was last opened again for a retry. Its time limit counts from then.
+    reopened: Instant | None = None
     # The keys of the schedule that made it, of its manager task, and of the auto pool that ends with it.
     schedule: int | None = None
     manager: int | None = None

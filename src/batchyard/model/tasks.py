@@ -10,6 +10,7 @@ from batchyard.model.processes import WorkSpec
 from batchyard.model.wire import Spec
 
 LONGEST_DEPENDENCY_LIST = 64_000
+_MOST_DIGITS = 10
 
 
 class JobAction(StrEnum):
@@ -67,9 +68,24 @@ class ExitConditions(Spec, frozen=True, kw_only=True):
         return {path: options for path, options in found.items() if options is not None}
 
 
+class TaskIdRange(InclusiveRange, frozen=True, kw_only=True):
+    """With a prefix, which Batch does not have, it names tasks such as fit-001 to fit-500."""
+
+    prefix: Id | None = None
+    digits: int | None = None
+
+    def check(self) -> None:
+        super().check()
+        if self.digits is not None and (self.prefix is None or not 1 <= self.digits <= _MOST_DIGITS):
+            raise PropertyError("digits", f"needs a prefix, and is from 1 to {_MOST_DIGITS}", self.digits)
+
+    def name_of(self, number: int) -> str:
+        return f"{self.prefix}{number:0{self.digits or 1}d}".lower()
+
+
 class Dependencies(Spec, frozen=True, kw_only=True):
     task_ids: tuple[Id, ...] = ()
-    task_id_ranges: tuple[InclusiveRange, ...] = ()
+    task_id_ranges: tuple[TaskIdRange, ...] = ()
 
     def __bool__(self) -> bool:
         return bool(self.task_ids or self.task_id_ranges)

@@ -4,6 +4,7 @@ import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from batchyard.model.events import Change
 from batchyard.store.database import Database
 
 QUICK_SECONDS = 0.005
@@ -20,18 +21,17 @@ class Committer:
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="batchyard-commit")
         self._last_took = 0.0
 
-    async def commit(self) -> None:
+    async def commit(self) -> list[Change]:
         if self._last_took < QUICK_SECONDS:
-            self._timed_commit()
-        else:
-            await asyncio.get_running_loop().run_in_executor(self._thread, self._timed_commit)
+            return self._timed_commit()
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._timed_commit)
 
     def close(self) -> None:
         self._thread.shutdown()
 
-    def _timed_commit(self) -> None:
+    def _timed_commit(self) -> list[Change]:
         start = time.monotonic()
         try:
-            self._database.commit()
+            return self._database.commit()
         finally:
             self._last_took = time.monotonic() - start

@@ -20,6 +20,7 @@ from batchyard.core.scheduler import Core, tick
 from batchyard.core.state import State
 from batchyard.engines.base import Engine
 from batchyard.model.errors import BatchError
+from batchyard.model.events import Change
 from batchyard.model.files import FileReply, FileRequest
 from batchyard.model.fleet import HostInfo
 from batchyard.model.messages import Command, Report, Resync, Welcome
@@ -67,6 +68,8 @@ class Service:
         self._wake = asyncio.Event()
         self._next_commit = asyncio.Event()
         self._stopping = False
+        self.commits = 0
+        self._watchers: list[Callable[[list[Change]], None]] = []
         self._connected: set[str] = set()
         # Until the engine has heard that they are no longer wanted, as a failed commit may undo the news.
         self._lost: set[str] = set()
@@ -100,6 +103,14 @@ class Service:
                     await self._next_commit.wait()
             except TimeoutError:
                 return
+
+    def watch(self, watcher: Callable[[list[Change]], None]) -> None:
+        """It is called with the changes of state in each commit, and must be quick and never raise."""
+        self._watchers.append(watcher)
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping
 
     async def ask(self, machine: str, request: FileRequest) -> FileReply:
         """Raises ConnectionError if the machine is out of reach."""
@@ -183,7 +194,10 @@ class Service:
 
     async def _commit(self) -> None:
         if self._database.has_uncommitted_writes:
-            await self._committer.commit()
+            news = await self._committer.commit()
+            self.commits += 1
+            for watcher in self._watchers if news else ():
+                watcher(news)
             committed, self._next_commit = self._next_commit, asyncio.Event()
             committed.set()
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from batchyard.model.archive import Changes, Parent, Snapshot
+from batchyard.model.events import Change
 from batchyard.model.records import (
     ApplicationRecord,
     CertificateRecord,
@@ -50,6 +51,7 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self._connection = open_for_writing(path)
+        self._uncommitted_events: list[Change] = []
         # The core reads a task's spec several times between placing the task and recording its end.
         self._cached_spec = lru_cache(maxsize=_SPECS_CACHED)(self._read_spec)
 
@@ -61,12 +63,17 @@ class Database:
         if changes.task_specs:
             self._cached_spec.cache_clear()
         self._change(statements(changes))
+        self._uncommitted_events += changes.events
 
-    def commit(self) -> None:
+    def commit(self) -> list[Change]:
+        """Returns the events that it made durable."""
         if self.has_uncommitted_writes:
             self._query("COMMIT")
+        events, self._uncommitted_events = self._uncommitted_events, []
+        return events
 
     def rollback(self) -> None:
+        self._uncommitted_events = []
         self._cached_spec.cache_clear()
         if self.has_uncommitted_writes:
             self._query("ROLLBACK")
@@ -101,8 +108,11 @@ class Database:
             jobs=self._load(JobRecord, "SELECT record FROM jobs ORDER BY key"),
             visits=self._load(VisitRecord, "SELECT record FROM visits ORDER BY job, node"),
             orders=self._load(OrderRecord, "SELECT record FROM orders ORDER BY key"),
-            unfinished_tasks=self._load(TaskRecord, f"SELECT record {_LIVE_TASKS} AND NOT finished ORDER BY key"),
         )
+
+    def unfinished_tasks(self, job: int) -> list[TaskRecord]:
+        unfinished = "SELECT key FROM tasks WHERE job = ? AND state IN ('active', 'preparing', 'running')"
+        return self._load(TaskRecord, f"SELECT record FROM tasks WHERE key IN ({unfinished}) ORDER BY key", job)
 
     def task(self, job: int, task_id: str) -> TaskRecord | None:
         found = self._load(TaskRecord, f"SELECT record {_LIVE_TASKS} AND job = ? AND name = ?", job, task_id.lower())
@@ -111,10 +121,9 @@ class Database:
     def task_spec(self, task: int) -> TaskSpec:
         return self._cached_spec(task)
 
-    def failed_tasks(self, job: int, limit: int) -> list[TaskRecord]:
-        failed = "finished AND json_extract(record, '$.failure') IS NOT NULL"
-        query = f"SELECT record {_LIVE_TASKS} AND job = ? AND {failed} ORDER BY name LIMIT ?"
-        return self._load(TaskRecord, query, job, limit)
+    def failed_tasks(self, job: int, limit: int, after: str = "") -> list[TaskRecord]:
+        query = f"SELECT record {_LIVE_TASKS} AND job = ? AND result = 'failure' AND name > ? ORDER BY name LIMIT ?"
+        return self._load(TaskRecord, query, job, after, limit)
 
     def is_satisfied(self, job: int, parent: Parent) -> bool:
         return bool(self._query("SELECT 1 FROM satisfied WHERE job = ? AND parent = ?", job, parent))

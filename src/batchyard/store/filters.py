@@ -98,11 +98,12 @@ SCHEDULES: Columns = {
 CERTIFICATES: Columns = {"state": _field("state"), "stateTransitionTime": _field("state_time")}
 TASKS: Columns = {
     **_RESOURCE,
+    "state": "state",
     "lastModifiedTime": _field("modified"),
     "executionInfo/startTime": _field("start_time"),
     "executionInfo/endTime": _field("end_time"),
     "executionInfo/exitCode": _field("exit_code"),
-    "executionInfo/result": _result(f"{_field('state')} = 'completed'", "failure"),
+    "executionInfo/result": "result",
 }
 VISITS: Columns = {
     "poolId": f"lower({_field('pool_id')})",

@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 from msgspec.json import Decoder, decode
 
 from batchyard.model.errors import BatchError
+from batchyard.model.events import Change, Event
 from batchyard.model.records import (
     ApplicationRecord,
     CertificateRecord,
@@ -207,6 +208,22 @@ class View:
 
     def tasks(self, job: JobRecord, query: Query) -> Page[tuple[TaskRecord, TaskSpec]]:
         return self._page(_TASKS, query, job.key)
+
+    def last_event(self) -> int:
+        (last,) = self._connection.execute("SELECT coalesce(max(last), 0) FROM events").fetchone()
+        return int(last)
+
+    def events(self, after: int, limit: int) -> list[Event]:
+        """About `limit` events beyond `after`. If the first is not the very next, those between are forgotten."""
+        events: list[Event] = []
+        with closing(self._connection.execute("SELECT * FROM events WHERE last > ? ORDER BY last", (after,))) as rows:
+            for last, batch in rows:
+                changes = decode(batch, type=list[Change])
+                numbered = enumerate(changes, start=last - len(changes) + 1)
+                events += (change.as_event(number) for number, change in numbered if number > after)
+                if len(events) >= limit:
+                    break
+        return events
 
     def _one(self, listing: _Listing[T], item_id: str, missing: str, *owner: int) -> T:
         sql = f"{listing.select} AND {listing.order} = ?"

@@ -41,4 +41,30 @@ MIGRATIONS = (
     -- Deleted jobs whose rows are still being removed, a few at a time.
     CREATE TABLE purges (job INTEGER PRIMARY KEY);
     """,
+    """
+    CREATE TABLE new_tasks (
+        key INTEGER PRIMARY KEY,
+        job INTEGER NOT NULL,
+        name TEXT NOT NULL,
+        state TEXT NOT NULL,
+        result TEXT,
+        expires INTEGER,
+        record TEXT NOT NULL,
+        UNIQUE (job, name)
+    );
+    INSERT INTO new_tasks SELECT
+        key, job, name, json_extract(record, '$.state'),
+        CASE WHEN NOT finished THEN NULL
+            WHEN json_extract(record, '$.failure') IS NULL THEN 'success' ELSE 'failure' END,
+        expires, record
+    FROM tasks;
+    DROP TABLE tasks;
+    ALTER TABLE new_tasks RENAME TO tasks;
+    CREATE INDEX tasks_by_state ON tasks (job, state, name);
+    CREATE INDEX failed_tasks ON tasks (job, result, name) WHERE result = 'failure';
+    CREATE INDEX expiring_tasks ON tasks (expires) WHERE expires IS NOT NULL;
+
+    -- A row is a JSON array of consecutive events, and `last` is the number of its last.
+    CREATE TABLE events (last INTEGER PRIMARY KEY, batch TEXT NOT NULL);
+    """,
 )

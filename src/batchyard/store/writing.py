@@ -6,6 +6,7 @@ from typing import TypeAlias, TypeVar
 import msgspec
 
 from batchyard.model.archive import Changes
+from batchyard.model.events import Change
 from batchyard.model.records import TaskRecord, TaskState
 from batchyard.model.times import DAY
 
@@ -14,13 +15,15 @@ Statement: TypeAlias = tuple[str, list[tuple[object, ...]]]
 _Key = TypeVar("_Key")
 _Record = TypeVar("_Record")
 
+EVENTS_KEPT = 100_000
+_EVENTS_DROPPED_AT_ONCE = 1000
 _STAYS_KEPT = 90 * DAY
 _encode = msgspec.json.Encoder().encode
 # Unlike REPLACE, this leaves unchanged indexes alone, and fails if a name is taken rather than delete its owner.
 _UPDATE = "DO UPDATE SET record = excluded.record"
 _PUT_TASK = f"""
-    INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?)
-    ON CONFLICT (key) {_UPDATE}, finished = excluded.finished, expires = excluded.expires
+    INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?)
+    ON CONFLICT (key) {_UPDATE}, state = excluded.state, result = excluded.result, expires = excluded.expires
 """
 
 
@@ -33,6 +36,14 @@ def statements(changes: Changes) -> Iterator[Statement]:
     if changes.schedules or changes.applications or changes.certificates or changes.stays:
         yield from _rare_rows(changes)
     yield from _job_contents(changes, gone_jobs, gone_tasks)
+    if changes.events and changes.counters is not None:
+        yield from _events(changes.events, changes.counters.last_event)
+
+
+def _events(events: list[Change], last: int) -> Iterator[Statement]:
+    yield "INSERT INTO events VALUES (?, ?)", [(last, _json(events))]
+    if last // _EVENTS_DROPPED_AT_ONCE != (last - len(events)) // _EVENTS_DROPPED_AT_ONCE:
+        yield "DELETE FROM events WHERE last <= ?", [(last - EVENTS_KEPT,)]
 
 
 def _deletions(changes: Changes, gone_jobs: set[int], gone_tasks: set[int]) -> Iterator[Statement]:
@@ -104,9 +115,10 @@ def _job_contents(changes: Changes, gone_jobs: set[int], gone_tasks: set[int]) -
 
 
 def _task_row(task: TaskRecord) -> tuple[object, ...]:
-    finished = task.state is TaskState.COMPLETED
-    expires = task.expires if finished and not task.cleaned else None
-    return task.key, task.job, task.id.lower(), int(finished), expires, _json(task)
+    result = expires = None
+    if task.state is TaskState.COMPLETED:
+        result, expires = "failure" if task.failure else "success", None if task.cleaned else task.expires
+    return task.key, task.job, task.id.lower(), task.state.value, result, expires, _json(task)
 
 
 def _deleted(records: Mapping[_Key, object]) -> list[tuple[object, ...]]:
@@ -117,5 +129,5 @@ def _kept(records: Mapping[_Key, _Record | None]) -> list[_Record]:
     return [record for record in records.values() if record is not None]
 
 
-def _json(record: msgspec.Struct) -> str:
+def _json(record: object) -> str:
     return _encode(record).decode()
