@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from batchyard.cli import plan
 from batchyard.cli.errors import InputError
+from batchyard.cli.jobfile import plan
 from batchyard.cli.submission import chunks
 
 SAMPLE = "pool: {id: p}\njob: {id: j}\ntasks:\n  - id: a\n    commandLine: |\n      sh -c 'echo é\n      echo 😀'\n"

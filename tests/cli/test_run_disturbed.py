@@ -7,8 +7,8 @@ import signal
 
 import pytest
 
-from batchyard.cli import plan
 from batchyard.cli.errors import CommandError
+from batchyard.cli.jobfile import plan
 from batchyard.cli.run import run_plan
 from batchyard.client.errors import RefusedError
 from batchyard.model.tasks import TaskSpec

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from batchyard.cli import plan
+from batchyard.cli.jobfile import plan
 
 
 def shell(script):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from batchyard.cli.plan import Plan
+from batchyard.cli.jobfile.plan import Plan
 from batchyard.model.processes import WorkSpec
 from batchyard.model.transfers import OWN_SCHEME, ResourceFile
 

@@ -143,7 +143,7 @@ def run(
 
     Uses the running server, or else a temporary one. Exits with 0 only if every task succeeded.
     """
-    from batchyard.cli import plan
+    from batchyard.cli.jobfile import plan
     from batchyard.cli.run import run_plan
 
     command: list[str] = context.obj or []

@@ -10,8 +10,8 @@ from batchyard.cli import why
 from batchyard.cli.cautions import cautions
 from batchyard.cli.errors import FAILED, CommandError
 from batchyard.cli.interrupts import Impatience, Interrupts
+from batchyard.cli.jobfile.plan import Plan
 from batchyard.cli.output import Output
-from batchyard.cli.plan import Plan
 from batchyard.cli.submission import Submission
 from batchyard.cli.summary import Outcome, counted, show_summary
 from batchyard.cli.terminal import Terminal

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from batchyard.cli.errors import CommandError, InputError
-from batchyard.cli.plan import LARGEST_REQUEST, Plan
+from batchyard.cli.jobfile.plan import LARGEST_REQUEST, Plan
 from batchyard.client.errors import RefusedError, ignoring
 from batchyard.client.http import Client, route
 from batchyard.model import wire

@@ -3,7 +3,7 @@
 import secrets
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from batchyard.cli.errors import InputError
-from batchyard.cli.sizing import default_pool
+from batchyard.cli.jobfile.sizing import default_pool
 from batchyard.model import wire
 from batchyard.model.errors import BatchError, PropertyError
 from batchyard.model.fields import EnvironmentSetting, split_command_line
@@ -36,13 +36,26 @@ class _JobFile(wire.Spec, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
+class Outputs:
+    # Relative to each task's working directory.
+    patterns: tuple[str, ...]
+    # An absolute path, or None if the user named no folder.
+    to: Path | None
+
+
+@dataclass(frozen=True)
 class Plan:
     # None if the job has an auto pool, or names a pool that must exist already.
     pool: PoolSpec | None
     # A pool that the user gave no id, or an auto pool without keepAlive, serves this run alone.
     pool_is_temporary: bool
     job: JobSpec
-    tasks: tuple[TaskSpec, ...]
+    tasks: Sequence[TaskSpec]
+    # What relative paths start from: the job file's folder.
+    folder: Path
+    # The absolute path of a folder whose contents each task is to find in its working directory.
+    files: Path | None = None
+    outputs: Outputs | None = None
 
     @property
     def task_count(self) -> int:
@@ -72,13 +85,21 @@ class Plan:
 
 def from_command(arguments: list[str]) -> Plan:
     try:
-        return _plan({"tasks": [{"commandLine": shlex.join(arguments)}]})
+        return _plan({"tasks": [{"commandLine": shlex.join(arguments)}]}, Path.cwd())
     except PropertyError as error:
         raise InputError(f"cannot run this command: {error.problem}") from None
 
 
+def from_content(content: dict[str, Any], folder: Path) -> Plan:
+    """The plan for what a job file in `folder` would hold."""
+    try:
+        return _plan(content, folder.absolute())
+    except PropertyError as error:
+        raise InputError(error.reason) from None
+
+
 def from_file(path: Path) -> Plan:
-    from batchyard.cli.document import Document
+    from batchyard.cli.jobfile.document import Document
 
     document = Document(path)
     content = document.content(msgspec.inspect.type_info(_JobFile))
@@ -94,7 +115,11 @@ def from_file(path: Path) -> Plan:
     return plan
 
 
-def _plan(content: dict[str, Any], folder: Path | None = None) -> Plan:
+def _plan(content: dict[str, Any], folder: Path) -> Plan:
+    content = dict(content)
+    files, wanted = content.pop("files", None), content.pop("outputs", None)
+    wanted = {"patterns": wanted} if isinstance(wanted, list) else wanted
+    outputs = wanted and Outputs(tuple(wanted["patterns"]), folder / wanted["to"] if wanted.get("to") else None)
     run_id = f"run-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
     pool, job = _section(content, "pool"), _section(content, "job")
     file = wire.decode(_JobFile, _with_defaults(content, run_id))
@@ -105,8 +130,7 @@ def _plan(content: dict[str, Any], folder: Path | None = None) -> Plan:
     if "usesTaskDependencies" not in job:
         may_depend = manager is not None or any(task.depends_on for task in file.tasks)
         job_spec = replace(job_spec, uses_task_dependencies=may_depend)
-    if folder:
-        job_spec = _with_variable(job_spec, "BATCHYARD_JOB_FILE_DIR", str(folder))
+    job_spec = _with_variable(job_spec, "BATCHYARD_JOB_FILE_DIR", str(folder))
     if not pool and "poolInfo" not in job:
         pool_spec = default_pool(run_id, file.tasks, manager)
     if pool_spec and pool_spec.id.lower() != (job_spec.pool_info.pool_id or "").lower():
@@ -117,7 +141,9 @@ def _plan(content: dict[str, Any], folder: Path | None = None) -> Plan:
     _check_tasks(file.tasks, job_spec)
     auto_pool = job_spec.pool_info.auto_pool_specification
     is_temporary = not auto_pool.keep_alive if auto_pool else pool_spec is not None and "id" not in pool
-    return Plan(pool_spec, is_temporary, job_spec, file.tasks)
+    return Plan(
+        pool_spec, is_temporary, job_spec, file.tasks, folder, folder / files if files else None, outputs or None
+    )
 
 
 def _with_variable(job: JobSpec, name: str, value: str) -> JobSpec:
