@@ -11,6 +11,10 @@ class Explanation(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
     stuck: bool = False
     # The end of the standard error of the task, or of the preparation or start task that holds it up.
     stderr_tail: str = ""
+    # What a person can do about it, with commands between backquotes. Empty if nothing is amiss.
+    remedy: str = ""
+    # In a job's explanation: how many tasks are known to share the reason, this one included.
+    count: int = 1
 
 
 class JobExplanation(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
