@@ -17,6 +17,7 @@ from batchyard.cli.coordinator import coordinator
 from batchyard.cli.errors import BAD_INPUT, FAILED, CommandError, InputError, printable
 from batchyard.cli.member import barrier, kv
 from batchyard.cli.options import Data, Gpus, split_address
+from batchyard.cli.run_command import run
 from batchyard.cli.sizes import parse_size
 from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.client.errors import ClientError, SettingsError
@@ -133,24 +134,7 @@ def env(data: Data = None, as_json: Annotated[bool, Option("--json", help="Print
     print(json.dumps(variables) if as_json else exports, flush=True)
 
 
-@app.command()
-def run(
-    context: typer.Context,
-    files: Annotated[list[Path] | None, Argument(metavar="FILE | -- COMMAND...", show_default=False)] = None,
-    data: Data = None,
-) -> None:
-    """Run a job file or one command to its end, and show its output.
-
-    Uses the running server, or else a temporary one. Exits with 0 only if every task succeeded.
-    """
-    from batchyard.cli.jobfile import plan
-    from batchyard.cli.run import run_plan
-
-    command: list[str] = context.obj or []
-    if len(files or ()) + bool(command) != 1:
-        raise InputError("give one job file (batchyard run job.yaml) or a command after -- (batchyard run -- echo hi)")
-    chosen = plan.from_file(files[0]) if files else plan.from_command(command)
-    raise typer.Exit(run_plan(chosen, data, is_command=bool(command)))
+app.command()(run)
 
 
 @app.command()
