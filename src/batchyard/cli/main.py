@@ -1,11 +1,7 @@
 """The commands and their options. Each command imports what it needs, so that all of them start quickly."""
 
 import io
-import json
-import shlex
 import sys
-from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,21 +9,15 @@ from typer import Argument, Option
 
 from batchyard import __version__
 from batchyard.cli import apps, cluster, storage
+from batchyard.cli.commands import serve
 from batchyard.cli.coordinator import coordinator
 from batchyard.cli.errors import BAD_INPUT, FAILED, CommandError, InputError, printable
 from batchyard.cli.member import barrier, kv
-from batchyard.cli.options import Data, Gpus, split_address
+from batchyard.cli.options import Data
 from batchyard.cli.run_command import run
-from batchyard.cli.sizes import parse_size
-from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.client.errors import ClientError, SettingsError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-
-class EngineName(StrEnum):
-    LOCAL = "local"
-    RAY = "ray"
 
 
 def _show_version(asked: bool) -> None:
@@ -41,97 +31,6 @@ def batchyard(
     _version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
 ) -> None:
     """A batch scheduler for your own machines that speaks the Azure Batch API."""
-
-
-@app.command()
-def serve(
-    data: Data = None,
-    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="The port to listen on; 0 takes any free one.")] = 7420,
-    engine: Annotated[EngineName, Option(help="Where nodes live: on this machine, or on many.")] = EngineName.LOCAL,
-    tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Serve HTTPS with this PEM certificate.")] = None,
-    tls_key: Annotated[Path | None, Option(metavar="FILE", help="The certificate's private key.")] = None,
-    keep_tasks: Annotated[bool, Option("--keep-tasks", help="Leave tasks running when the server stops.")] = False,
-    gpus: Gpus = None,
-    task_user: Annotated[
-        str | None, Option(metavar="NAME", help="Run tasks as this user, unless they ask to be admin.")
-    ] = None,
-    min_free_disk: Annotated[
-        str, Option(metavar="SIZE", help="With less free space, nodes take no work. Such as 500M or 2G; 0 for never.")
-    ] = "128M",
-    ray_port: Annotated[
-        int | None, Option(min=1, max=65535, metavar="PORT", help="The port of the server's Ray head. Default: 6379.")
-    ] = None,
-    ray_address: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="Use this Ray cluster instead of starting a head.")
-    ] = None,
-    lease: Annotated[
-        int | None,
-        Option(
-            min=3,
-            max=24 * 3600,
-            metavar="SECONDS",
-            help="How long a machine runs its tasks when it cannot reach the Ray head. Default: 60.",
-        ),
-    ] = None,
-) -> None:
-    """Run the server in the foreground."""
-    from batchyard import server
-
-    if (tls_cert is None) != (tls_key is None):
-        raise InputError("--tls-cert and --tls-key go together")
-    ray = None
-    if engine is EngineName.RAY:
-        _check_ray_options(gpus, ray_port, ray_address)
-        usual = server.RayOptions()
-        ray = server.RayOptions(ray_address, ray_port or usual.port, lease or usual.lease_seconds)
-    elif (ray_port, ray_address, lease) != (None, None, None):
-        raise InputError("--ray-port, --ray-address and --lease need --engine ray")
-    directory = DataDirectory.find(data)
-    options = server.ServerOptions(
-        data=directory,
-        host=host,
-        port=port,
-        certificate=tls_cert,
-        private_key=tls_key,
-        keep_tasks=keep_tasks,
-        gpus=gpus,
-        task_user=task_user,
-        least_free_bytes=parse_size(min_free_disk, "--min-free-disk"),
-        ray=ray,
-    )
-
-    def announce(credentials: Credentials) -> None:
-        where = f" --data {shlex.quote(str(directory.path))}" if data else ""
-        print(printable(f"Batchyard is serving at {credentials.endpoint}, with its data in {directory.path}"))
-        if ray and ray_address is None:
-            print(printable(f"To add a machine, run on it the line that this prints: batchyard join-command{where}"))
-        print(printable(f'To point a client at it: eval "$(batchyard env{where})"'), flush=True)
-
-    try:
-        server.serve(options, announce)
-    except server.ServerError as error:
-        raise CommandError(str(error)) from None
-
-
-def _check_ray_options(gpus: str | None, port: int | None, address: str | None) -> None:
-    if gpus is not None:
-        raise InputError("with --engine ray, give --gpus to `batchyard join` on each machine")
-    if address is not None:
-        split_address(address)
-        if port is not None:
-            raise InputError("--ray-port is for the server's own head, and with --ray-address it has none")
-
-
-@app.command()
-def env(data: Data = None, as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False) -> None:
-    """Print the variables that point a Batch client at the server."""
-    from batchyard.client.discovery import connect, to_variables
-
-    with connect(data) as client:
-        variables = to_variables(client.credentials)
-    exports = "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())
-    print(json.dumps(variables) if as_json else exports, flush=True)
 
 
 app.command()(run)
@@ -148,6 +47,8 @@ def why(job: str, task: Annotated[str | None, Argument()] = None, data: Data = N
     print(printable(report), flush=True)
 
 
+app.command()(serve.serve)
+app.command()(serve.env)
 app.command()(cluster.join_command)
 app.command()(cluster.join)
 app.command()(cluster.machines)
