@@ -1,5 +1,6 @@
 import pytest
 
+from batchyard.model.tasks import Dependencies, TaskIdRange
 from tests.core.yard import after
 
 
@@ -49,3 +50,16 @@ def test_a_half_satisfied_range_survives_a_restart(yard):
     assert yard.running.keys() == {"2"}
     yard.finish("2")
     assert yard.running.keys() == {"child"}
+
+
+def test_a_range_with_a_prefix_waits_for_every_task_that_it_names(yard):
+    whole = Dependencies(task_id_ranges=(TaskIdRange(prefix="Fit-", start=9, end=11, digits=2),))
+    yard.add_tasks("fit-09", "fit-10", "FIT-11", "10")
+    yard.add_tasks("merge", depends_on=whole)
+    for task_id in ("10", "FIT-11", "fit-09"):
+        yard.finish(task_id)
+    yard.restart()
+    assert yard.running.keys() == {"fit-10"}
+    assert "waits for fit-10" in yard.why("merge").message
+    yard.finish("fit-10")
+    assert yard.running.keys() == {"merge"}

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from batchyard.core import explain, jobs, nodes, pools, schedules, tasks
+from batchyard.core import explain, jobs, nodes, pools, retries, schedules, tasks
 from batchyard.model.conditions import UNCONDITIONAL, Conditions
 from batchyard.model.fields import TaskConstraints
 from batchyard.model.jobs import (
@@ -30,6 +30,7 @@ LEADS_ITS_COMMIT = {
     jobs.terminate_job,
     tasks.delete_task,
     tasks.reactivate_task,
+    retries.retry_failed,
     schedules.terminate_schedule,
     schedules.delete_schedule,
 }
@@ -60,6 +61,7 @@ class Client(SpecMaker):
             tasks.update_task: (2, lambda: [*self._task(), self._constraints(), self._when()]),
             tasks.terminate_task: (3, lambda: [*self._task(), self._when()]),
             tasks.reactivate_task: (5, lambda: [*self._task(), self._when()]),
+            retries.retry_failed: (3, lambda: [self._job().id, ""]),
             tasks.delete_task: (5, lambda: [*self._task(), self._when()]),
             explain.explain_task: (2, self._task),
             explain.explain_job: (1, lambda: [self._job().id]),

@@ -37,6 +37,10 @@ class Witness:
         self.gangs.committed(view, commands)
         self.specs |= view.specs
         self.orders |= view.orders
+        for key, job in view.jobs.items():
+            if key in self.jobs and job.reopened != self.jobs[key].reopened:
+                for by_job in (*self.preparations.values(), *self.releases.values()):
+                    by_job.pop(key, None)
         self.jobs |= view.jobs
         self.deallocated_nodes |= {node.id for node in view.nodes.values() if node.phase is NodePhase.DEALLOCATED}
         self.slots |= {node.id: view.pools[node.pool].spec.task_slots_per_node for node in view.nodes.values()}
@@ -52,8 +56,12 @@ class Witness:
         if not spec.depends_on:
             return True
         satisfied, (names, spans) = self.satisfied[job], (spec.depends_on.task_ids, spec.depends_on.task_id_ranges)
-        numbers = (number for span in spans for number in range(span.start, span.end + 1))
-        return all(name.lower() in satisfied for name in names) and all(number in satisfied for number in numbers)
+        ranged = (
+            span.prefix.lower() + str(number).zfill(span.digits or 1) if span.prefix else number
+            for span in spans
+            for number in range(span.start, span.end + 1)
+        )
+        return all(name.lower() in satisfied for name in names) and all(parent in satisfied for parent in ranged)
 
     def ended_by_itself(self, order):
         return order in self.results and not self.results[order].stopped

@@ -8,13 +8,18 @@ from msgspec.structs import replace
 
 from batchyard.model import records
 from batchyard.model.archive import Changes, Snapshot
+from batchyard.model.events import Change, EventKind
 from batchyard.model.jobs import JobSpec, JobTemplate, PoolInfo
 from batchyard.model.pools import PoolSpec
 from batchyard.model.records import Failure, TaskState
 from batchyard.model.schedules import ScheduleSpec, Timetable
 from batchyard.model.tasks import TaskSpec
 from batchyard.model.times import DAY
+from batchyard.odata import properties
+from batchyard.odata.parser import parse_filter
 from batchyard.store.database import IN_MEMORY, Database, StoreError
+from batchyard.store.reader import Query, Reader, View
+from batchyard.store.writing import EVENTS_KEPT
 
 TIMES = {"created": 1, "modified": 1, "state_time": 1}
 JOB_TABLES = ("jobs", "visits", "tasks", "task_specs", "satisfied", "purges")
@@ -99,12 +104,14 @@ def test_a_snapshot_after_reopening_holds_every_kind_in_key_order(database, path
     pools, tasks = [pool(2, "z"), pool(3, "a")], [task(5), task(7)]
     with closing(Database(path)) as reopened:
         assert reopened.snapshot() == Snapshot(
-            counters, [machine], pools, [node], [], [], [], [job(1, "j")], [visit], [order], tasks
+            counters, [machine], pools, [node], [], [], [], [job(1, "j")], [visit], [order]
         )
+        assert reopened.unfinished_tasks(1) == tasks
         reopened.write(Changes(pools={2: None}, nodes={node.id: None}, orders={9: None}, tasks={5: done(5)}))
         assert reopened.snapshot() == Snapshot(
-            counters, [machine], pools[1:], [], [], [], [], [job(1, "j")], [visit], [], tasks[1:]
+            counters, [machine], pools[1:], [], [], [], [], [job(1, "j")], [visit], []
         )
+        assert reopened.unfinished_tasks(1) == tasks[1:]
 
 
 def test_schedules_applications_and_certificates_are_kept_until_deleted(database, path):
@@ -151,7 +158,7 @@ def test_a_rollback_undoes_every_write_since_the_commit(database):
     database.write(with_tasks(task(3)))
     database.write(Changes(tasks={2: None}))
     database.rollback()
-    assert database.snapshot().unfinished_tasks == [task(2)]
+    assert database.unfinished_tasks(1) == [task(2)]
 
 
 def test_a_spec_reads_as_last_written_or_rolled_back(database):
@@ -176,7 +183,7 @@ def test_an_id_can_be_freed_and_taken_again_in_one_write(database):
         Changes(jobs={5: job(5, "J"), 2: None}, pools={6: pool(6, "P"), 3: None}, tasks={7: task(7, name="T"), 4: None})
     )
     snapshot = database.snapshot()
-    assert [record.key for record in (*snapshot.jobs, *snapshot.pools, *snapshot.unfinished_tasks)] == [1, 5, 6, 7]
+    assert [record.key for record in (*snapshot.jobs, *snapshot.pools, *database.unfinished_tasks(1))] == [1, 5, 6, 7]
 
 
 def test_a_taken_id_is_an_error_and_its_owner_stays(database):
@@ -203,7 +210,7 @@ def test_a_deleted_job_vanishes_at_once_and_its_rows_go_in_chunks(database, comm
     database.write(Changes(jobs={1: None}))
 
     snapshot = database.snapshot()
-    assert {record.job for record in (*snapshot.unfinished_tasks, *snapshot.visits)} == {2}
+    assert {job.key for job in snapshot.jobs} == {visit.job for visit in snapshot.visits} == {2}
     assert database.task(1, "t10") is None
     assert database.next_expiry() == 100
     assert [record.key for record in database.expired_tasks(1000, 10)] == [100, 102]
@@ -249,3 +256,34 @@ def test_first_unsatisfied_is_the_first_gap(numbers, start):
     with closing(Database(IN_MEMORY)) as database:
         database.write(Changes(satisfied=decoys | {(1, number) for number in numbers}))
         assert database.first_unsatisfied(1, start) == min(set(range(start, 12)) - numbers)
+
+
+def test_the_oldest_events_are_forgotten_and_the_rest_keep_their_numbers(database, path):
+    for last in range(1000, EVENTS_KEPT + 2001, 1000):
+        batch = [Change(EventKind.JOB, 1, str(number), "active") for number in range(last - 999, last + 1)]
+        database.write(Changes(counters=records.Counters(last_event=last), events=batch))
+    database.commit()
+    with closing(Reader(path)) as reader, reader.view() as view:
+        assert view.last_event() == EVENTS_KEPT + 2000
+        for after, following in [(0, 2001), (2000, 2001), (2500, 2501)]:
+            event = view.events(after, 1)[0]
+            assert (event.number, event.id) == (following, str(following))
+
+
+@pytest.mark.parametrize("condition", ["state eq 'running'", "executionInfo/result eq 'failure'"])
+def test_a_page_of_running_or_failed_tasks_takes_no_more_steps_in_a_larger_job(database, path, condition):
+    wanted = task(1, name="z", state=TaskState.RUNNING), done(2, name="zz", failure=Failure(code="", message=""))
+    query = Query(limit=10, where=parse_filter(condition, properties.TASKS))
+
+    def steps():
+        database.commit()
+        with closing(sqlite3.connect(path)) as connection:
+            taken = []
+            connection.set_progress_handler(lambda: taken.append(None), 1)
+            assert len(View(connection).tasks(job(1, "j"), query).items) == 1
+            return len(taken)
+
+    database.write(with_tasks(*wanted))
+    few = steps()
+    database.write(with_tasks(*map(done, range(10, 1000)), *map(task, range(1000, 2000))))
+    assert steps() < 2 * few

@@ -37,7 +37,7 @@ def begin_if_due(state: State, job: Job, node: Node) -> Visit:
     spec = job.spec.job_preparation_task
     if spec is not None and visit.record.readiness is Readiness.UNPREPARED:
         visit.record.readiness = Readiness.PREPARING
-        visit.record.preparation = Execution(start_time=state.now)
+        visit.record.preparation, visit.record.release = Execution(start_time=state.now), None
         visit.record.owes_release = True
         _launch(state, visit, OrderKind.PREPARATION, spec.id, spec.constraints.max_wall_clock_time)
     return visit
@@ -178,7 +178,8 @@ def _expiry(visit: Visit, task_id: str) -> Instant:
     preparation, release = visit.job.spec.job_preparation_task, visit.job.spec.job_release_task
     assert preparation is not None
     if release is not None and task_id == release.id:
-        execution, retention_time = visit.record.release, release.retention_time
+        # The directory may be from before a retry.
+        execution, retention_time = visit.record.release or visit.record.preparation, release.retention_time
     else:
         execution, retention_time = visit.record.preparation, preparation.constraints.retention_time
     assert execution is not None

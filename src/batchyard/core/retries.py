@@ -57,7 +57,7 @@ def _reopen(state: State, job: Job) -> None:
     job.closing_visits = False
     for node_id, visit in job.visits.items():
         state.forget(visit)
-        visit.record.readiness, visit.record.release = Readiness.UNPREPARED, None
+        visit.record.readiness = Readiness.UNPREPARED
         state.save_visit(visit)
         if node_id in state.nodes:
             job.open_visits[node_id] = visit
