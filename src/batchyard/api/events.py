@@ -106,7 +106,7 @@ async def _progress_of(call: Call, followed: JobRecord) -> Progress | None:
         if job.key != followed.key:
             return Progress(state=DELETED)
         if counts.active and not counts.running and job.end_time is None:
-            stuck = (await call.service.apply(explain.explain_job, job_id)).stuck
+            stuck = await call.service.apply(explain.is_stuck, job_id)
     except BatchError as error:
         return Progress(state=DELETED) if error.code == "JobNotFound" else None
     return Progress(state=job.state, stuck=stuck, **msgspec.structs.asdict(counts))

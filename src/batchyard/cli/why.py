@@ -1,5 +1,6 @@
 """Asks the server why work waits or why it failed, and puts the answer into words."""
 
+import json
 import textwrap
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import msgspec
 
 from batchyard.client.http import OWN_ROUTES, Client, route
-from batchyard.model.explanations import Explanation, JobExplanation
+from batchyard.model.explanations import Explanation, JobExplanation, Outlook
 
 _TAIL_LINES = 10
+_LABELS: dict[Outlook | None, str] = {Outlook.NOT_YET: "Not yet.", Outlook.NEVER: "Never, unless you act."}
 
 
 def ask_about_job(client: Client, job_id: str) -> JobExplanation:
@@ -21,40 +23,62 @@ def task_counts(client: Client, job_id: str) -> dict[str, int]:
     return counts
 
 
-def task_report(client: Client, job_id: str, task_id: str) -> str:
+def task_report(client: Client, job_id: str, task_id: str, *, as_json: bool = False) -> str:
     answer = client.get(OWN_ROUTES + route("jobs", job_id, "tasks", task_id, "why"))
-    return describe([msgspec.convert(answer, Explanation)])
+    return json.dumps(answer) if as_json else describe([msgspec.convert(answer, Explanation)])
 
 
-def job_report(client: Client, job_id: str) -> str:
+def job_report(client: Client, job_id: str, *, as_json: bool = False) -> str:
     explanation = ask_about_job(client, job_id)
     job = client.get(route("jobs", job_id))
     counts = task_counts(client, job_id)
-    reason = job.get("executionInfo", {}).get("terminateReason")
-    state = f"{job['state']} ({reason})" if reason else job["state"]
-    tally = ", ".join(f"{counts[name]} {name}" for name in ("active", "running", "succeeded", "failed"))
-    lines = [f"Job {job['id']} is {state}. Tasks: {tally}."]
-    if explanation.stuck:
-        lines.append("It is stuck: nothing more will run unless something is changed.")
+    if as_json:
+        facts = {"jobId": job["id"], "state": job["state"], "executionInfo": job.get("executionInfo", {})}
+        return json.dumps(facts | {"taskCounts": counts} | msgspec.to_builtins(explanation))
+    lines = _headlines(job, counts, explanation)
     for title, samples, total in (
         ("Waiting", explanation.waiting, counts["active"]),
         ("Failed", explanation.failed, counts["failed"]),
     ):
-        if samples:
-            lines.append(f"{title} ({len(samples)} of {total}):" if len(samples) < total else f"{title}:")
+        if covered := sum(sample.count for sample in samples):
+            lines.append(f"{title} ({covered:,} of {total:,}):" if covered < total else f"{title}:")
             lines.append(textwrap.indent(describe(samples), "  "))
     return "\n".join(lines)
 
 
-def describe(explanations: Iterable[Explanation]) -> str:
-    """One entry for each distinct reason, with the tasks that share it."""
-    groups: dict[str, list[str]] = {}
+def _headlines(job: Mapping[str, Any], counts: Mapping[str, int], explanation: JobExplanation) -> list[str]:
+    execution = job.get("executionInfo", {})
+    reason = execution.get("terminateReason")
+    state = f"{job['state']} ({reason})" if reason else job["state"]
+    tally = ", ".join(f"{counts[name]} {name}" for name in ("active", "running", "succeeded", "failed"))
+    lines = [f"Job {job['id']} is {state}. Tasks: {tally}."]
+    if error := execution.get("schedulingError"):
+        lines.append(with_code(error["message"], error["code"]))
+    if explanation.stuck and job["state"] == "completed":
+        lines.append("It ended before its active tasks could run.")
+    elif explanation.stuck:
+        lines.append("It is stuck: nothing more will run unless something is changed.")
+    return lines
+
+
+def describe(explanations: Iterable[Explanation], *, remedies: bool = True) -> str:
+    """One entry for each distinct reason, with the tasks that share it and the remedy for the first of them."""
+    groups: dict[str, list[Explanation]] = {}
     for item in explanations:
         reason = "\n".join([with_code(item.message, item.code), *quote_tail(item.stderr_tail)])
-        groups.setdefault(reason, []).append(item.task_id)
-    return "\n".join(
-        f"{'Task' if len(ids) == 1 else 'Tasks'} {', '.join(ids)}: {reason}" for reason, ids in groups.items()
-    )
+        groups.setdefault(reason, []).append(item)
+    lines = []
+    for reason, items in groups.items():
+        lines.append(f"{_subjects(items)}: {reason}")
+        if remedies and (advice := f"{_LABELS.get(items[0].outlook, '')} {items[0].remedy}".strip()):
+            lines.append(f"  {advice}")
+    return "\n".join(lines)
+
+
+def _subjects(items: list[Explanation]) -> str:
+    total, ids = sum(item.count for item in items), ", ".join(item.task_id for item in items)
+    others = f" and {total - len(items):,} more" if total > len(items) else ""
+    return f"{'Task' if total == 1 else 'Tasks'} {ids}{others}"
 
 
 def with_code(message: str, code: str) -> str:

@@ -1,35 +1,54 @@
 """Says why a task waits or why it failed."""
 
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 
-from batchyard.core import dependencies, fitting, queues, reservations
-from batchyard.core.entities import Job
+from batchyard.core import fitting, queues, remedies, reservations
+from batchyard.core.ancestry import Ancestry, names_of
+from batchyard.core.entities import Gate, Job
 from batchyard.core.obstacles import Reason, why_not_placed
 from batchyard.core.state import State
-from batchyard.model.archive import Parent
-from batchyard.model.explanations import Explanation, HeldNode, JobExplanation, ReservationReport
+from batchyard.model.explanations import Explanation, HeldNode, JobExplanation, Outlook, ReservationReport
 from batchyard.model.records import GangPhase, GangRecord, JobState, OrderKind, Readiness, TaskRecord, TaskState
 from batchyard.model.times import UNLIMITED, format_instant
 
 _SAMPLES = 10
+# How many parents are followed for a task that is asked about, and for each sample of a job.
 _LONGEST_CHAIN = 10_000
+_LONGEST_SAMPLED_CHAIN = 32
 
 
 def explain_task(state: State, job_id: str, task_id: str) -> Explanation:
     job = state.job(job_id)
-    return _explain(state, job, state.task(job, task_id))
+    task = state.task(job, task_id)
+    if not task.blocked or job.has_ended:
+        return _explanation(task, _why(state, job, task))
+    ancestry = Ancestry(state, job, _some_failed(state, job), partial(_why, state, job))
+    return _explanation(task, ancestry.why_blocked(task, _LONGEST_CHAIN, partial(is_stuck, state, job_id)))
 
 
 def explain_job(state: State, job_id: str) -> JobExplanation:
-    job = state.job(job_id)
-    ready = [_explain(state, job, task) for task in queues.next_tasks(job)]
-    blocked = [_explain(state, job, next(iter(gate.tasks.values()))) for gate in islice(job.gates.values(), _SAMPLES)]
-    failed = state.ledger.archive().failed_tasks(job.key, _SAMPLES) if job.record.task_counts.failed else []
+    job, stuck = state.job(job_id), is_stuck(state, job_id)
+    failed, why = _some_failed(state, job), partial(_why, state, job)
+    waiting = [
+        _explanation(task, why(task), 1 if task is job.waiting_manager else len(queues.line_of(job, task)))
+        for task in queues.next_tasks(job)[:_SAMPLES]
+    ]
+    ancestry = Ancestry(state, job, failed, why)
+    for gate in _some_gates(job, failed):
+        task = next(iter(gate.tasks.values()))
+        reason = why(task) if job.has_ended else ancestry.why_blocked(task, _LONGEST_SAMPLED_CHAIN, lambda: stuck)
+        waiting.append(_explanation(task, reason, len(gate.tasks)))
     return JobExplanation(
-        stuck=job.record.task_counts.active > 0 and not job.task_orders and all(task.stuck for task in ready),
-        waiting=tuple(ready[:_SAMPLES] + blocked),
-        failed=tuple(_explain(state, job, task) for task in failed),
+        stuck=stuck, waiting=tuple(waiting), failed=tuple(_explanation(task, why(task)) for task in failed)
     )
+
+
+def is_stuck(state: State, job_id: str) -> bool:
+    """It looks at one ready task of each size, and at no blocked one: those can only follow another's end."""
+    job = state.job(job_id)
+    only_waits = job.record.task_counts.active > 0 and not job.task_orders
+    return only_waits and all(_why(state, job, task).stuck for task in queues.next_tasks(job))
 
 
 def reservation(state: State, pool_id: str) -> ReservationReport | None:
@@ -48,16 +67,41 @@ def reservation(state: State, pool_id: str) -> ReservationReport | None:
     )
 
 
-def _explain(state: State, job: Job, task: TaskRecord) -> Explanation:
-    reason = _why_blocked(state, job, task) if task.blocked and not job.has_ended else _why(state, job, task)
+def _some_failed(state: State, job: Job) -> list[TaskRecord]:
+    return state.ledger.archive().failed_tasks(job.key, _SAMPLES) if job.record.task_counts.failed else []
+
+
+def _some_gates(job: Job, failed: list[TaskRecord]) -> list[Gate]:
+    """Those that wait for a failed task say the most, so they come first."""
+    doomed = (gate for task in failed for parent in names_of(task) for gate in job.watchers.get(parent, ()))
+    return list(dict.fromkeys(chain(islice(doomed, _SAMPLES), islice(job.gates.values(), _SAMPLES))))[:_SAMPLES]
+
+
+def _explanation(task: TaskRecord, reason: Reason, count: int = 1) -> Explanation:
     return Explanation(
-        task_id=task.id, code=reason.code, message=reason.message, stuck=reason.stuck, stderr_tail=reason.stderr_tail
+        task_id=task.id,
+        code=reason.code,
+        message=reason.message,
+        stuck=reason.stuck,
+        stderr_tail=reason.stderr_tail,
+        outlook=_outlook(task, reason),
+        remedy=reason.remedy,
+        count=count,
     )
+
+
+def _outlook(task: TaskRecord, reason: Reason) -> Outlook:
+    if task.failure is not None:
+        return Outlook.FAILED
+    if task.state is TaskState.ACTIVE:
+        return Outlook.NEVER if reason.stuck else Outlook.NOT_YET
+    return Outlook.SUCCEEDED if task.state is TaskState.COMPLETED else Outlook.UNDER_WAY
 
 
 def _why(state: State, job: Job, task: TaskRecord) -> Reason:
     if task.failure is not None:
-        return Reason(task.failure.code, task.failure.message, stderr_tail=task.stderr_tail)
+        remedy = remedies.mend_failure(job, task)
+        return Reason(task.failure.code, task.failure.message, stderr_tail=task.stderr_tail, remedy=remedy)
     if task.state is TaskState.COMPLETED:
         return Reason("Succeeded", "The task succeeded.")
     if task.gang is not None and task.gang.members:
@@ -69,9 +113,10 @@ def _why(state: State, job: Job, task: TaskRecord) -> Reason:
     if task.state is TaskState.PREPARING:
         return Reason("Preparing", f"The task waits for job preparation on {task.node_id}.")
     if job.has_ended:
-        return Reason("JobEnded", f"The job is {job.record.state}, so the task will not run.", stuck=True)
+        message = f"The job is {job.record.state}, so the task will not run."
+        return Reason("JobEnded", message, stuck=True, remedy=remedies.reopen(job))
     if job.record.state is not JobState.ACTIVE:
-        return Reason("JobDisabled", "The job is disabled. Enable it to let the task run.", stuck=True)
+        return Reason("JobDisabled", "The job is disabled.", stuck=True, remedy=remedies.enable(job))
     return why_not_placed(state, job, task)
 
 
@@ -85,39 +130,3 @@ def _where_gang_is(job: Job, task: TaskRecord, gang: GangRecord) -> Reason:
     if gang.phase is GangPhase.UPLOADING:
         return Reason("Uploading", f"The gang has ended, and its output files are being uploaded from {places}.")
     return Reason("Running", f"Attempt {gang.attempt} of the gang is running on {places}.")
-
-
-def _why_blocked(state: State, job: Job, task: TaskRecord) -> Reason:
-    """Follow the parents that are waited for, to the one that is the cause."""
-    chain: dict[str, None] = {}
-    while task.blocked and len(chain) < _LONGEST_CHAIN:
-        awaited = dependencies.gate_of(state, job, task).watching
-        assert awaited is not None
-        parent = _find_parent(state, job, awaited)
-        if parent is None:
-            chain[str(awaited)] = None
-            return Reason("ParentMissing", f"{_waits_for(chain)}, which has not been added to the job.", stuck=True)
-        if parent.id in chain:
-            return Reason("DependencyCycle", f"The task waits for {parent.id}, which waits for itself.", stuck=True)
-        chain[parent.id] = None
-        task = parent
-    if task.failure is not None:
-        message = f"{_waits_for(chain)}, which failed. {task.failure.message} Reactivate {task.id} to go on."
-        return Reason("ParentFailed", message, stuck=True, stderr_tail=task.stderr_tail)
-    if task.state is TaskState.COMPLETED:
-        return Reason("ParentBlocks", f"{_waits_for(chain)}, whose exit conditions block it.", stuck=True)
-    if not task.blocked and (cause := _why(state, job, task)).stuck:
-        return Reason("ParentStuck", f"{_waits_for(chain)}, which cannot run. {cause.message}", stuck=True)
-    return Reason("WaitingForParent", f"{_waits_for(chain)}, which has not finished.")
-
-
-def _find_parent(state: State, job: Job, parent: Parent) -> TaskRecord | None:
-    ids = [parent] if isinstance(parent, str) else dict.fromkeys(f"{parent:0{width}d}" for width in range(1, 65))
-    found = (task for task_id in ids if (task := state.find_task(job, task_id)))
-    # Any spelling of a number may satisfy it, so the one with the best prospects is the one that is waited for.
-    return min(found, key=lambda task: (task.state is TaskState.COMPLETED, task.blocked), default=None)
-
-
-def _waits_for(chain: dict[str, None]) -> str:
-    first, *others = chain
-    return f"The task waits for {first}" + (f", and through it for {others[-1]}" if others else "")

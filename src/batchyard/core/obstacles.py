@@ -1,116 +1,197 @@
 """Says what keeps a ready task from being placed, by the same tests that placement applies."""
 
 from collections import Counter
-from dataclasses import dataclass
+from itertools import islice
 
+import msgspec
 from msgspec.structs import replace
 
-from batchyard.core import fitting, placement, preparation, queues, reservations
+from batchyard.core import fitting, placement, preparation, queues, remedies, reservations
 from batchyard.core.entities import Job, Node, Pool, Reservation
 from batchyard.core.fitting import Space
 from batchyard.core.reservations import Allowance
 from batchyard.core.state import State
+from batchyard.model.pools import JobOrder
 from batchyard.model.records import AllocationState, Execution, GangRecord, Need, NodePhase, PoolState, TaskRecord
 from batchyard.model.times import UNLIMITED, format_instant
 
 _SAMPLES = 10
 
 
-@dataclass(frozen=True)
-class Reason:
+class Reason(msgspec.Struct, frozen=True):
     code: str
     message: str
     stuck: bool = False
     stderr_tail: str = ""
+    remedy: str = ""
 
 
 def why_not_placed(state: State, job: Job, task: TaskRecord) -> Reason:
-    pool, pool_id = state.pools.get(job.pool_name), job.record.pool_id
+    pool = state.pools.get(job.pool_name)
     if pool is None or pool.record.state is PoolState.DELETING:
-        return Reason("PoolMissing", f"There is no pool {pool_id}. Create it to let the task run.", stuck=True)
+        message = f"There is no pool {job.record.pool_id}."
+        return Reason("PoolMissing", message, stuck=True, remedy=remedies.create_pool(job))
     if (manager := job.waiting_manager) and manager is not task:
         cause = why_not_placed(state, job, manager)
-        return Reason(
-            "WaitingForManager", f"The job manager {manager.id} must start first. {cause.message}", cause.stuck
-        )
-    shape = task.gang or GangRecord(needs=(Need(1, queues.slots_on(pool, job, task), task.gpus),))
-    if (most := max(need.slots for need in shape.needs)) > (slots := pool.spec.task_slots_per_node):
-        who = "A member" if task.gang else "The task"
-        message = f"{who} needs {most} slots, but the nodes of pool {pool_id} have only {slots} each."
-        return Reason("NeverFits", message, stuck=True)
+        message = f"The job manager {manager.id} must start first. {cause.message}"
+        return replace(cause, code="WaitingForManager", message=message)
+    obstacles = _obstacles(pool, job, task)
+    if reason := _why_unfit(state, pool, job, task, obstacles):
+        return reason
+    if queues.is_at_parallel_limit(job):
+        message = f"The job already runs its limit of {_count(job.spec.max_parallel_tasks, 'task')}."
+        return Reason("MaxParallelTasks", message, remedy="Raise the job's maxParallelTasks (Batch's Update Job).")
+    return _why_kept(state, pool, job, task) or _why_no_room(state, pool, job, task, obstacles)
+
+
+def _obstacles(pool: Pool, job: Job, task: TaskRecord) -> dict[Node, Reason]:
     obstacles = {node: _obstacle(job, node) for node in pool.nodes.values() if not node.is_leaving}
     if queues.needs_dedicated_node(job, task):
         barred = Reason("NoDedicatedNode", "the job manager does not allow a low-priority node", stuck=True)
         obstacles |= {node: barred for node in obstacles if not node.record.dedicated}
+    return obstacles
+
+
+def _why_unfit(state: State, pool: Pool, job: Job, task: TaskRecord, obstacles: dict[Node, Reason]) -> Reason | None:
+    """None if the task would fit once the pool's usable nodes were empty."""
+    shape = task.gang or GangRecord(needs=(Need(1, queues.slots_on(pool, job, task), task.gpus),))
+    if (most := max(need.slots for need in shape.needs)) > (slots := pool.spec.task_slots_per_node):
+        who = "A member" if task.gang else "The task"
+        message = f"{who} needs {most} slots, but the nodes of pool {job.record.pool_id} have only {slots} each."
+        return Reason("NeverFits", message, stuck=True, remedy=remedies.larger_nodes(most, slots))
     usable = [node for node, obstacle in obstacles.items() if not obstacle.stuck]
-    if fitting.fit(shape, Space.of_empty(usable)) is None:
-        return _why_too_small(pool, task, shape, obstacles)
-    if queues.is_at_parallel_limit(job):
-        return Reason("MaxParallelTasks", f"The job already runs its limit of {job.spec.max_parallel_tasks} tasks.")
-    return _why_no_room(state, pool, job, task, obstacles)
+    if fitting.fit(shape, Space.of_empty(usable)) is not None:
+        return None
+    whole = Space.of_empty(list(obstacles))
+    if reason := _why_growing(pool, shape, whole):
+        return reason
+    if not obstacles:
+        remedy = remedies.grow(pool, _nodes_for(pool, shape))
+        return Reason("PoolEmpty", f"Pool {pool.spec.id} has no nodes.", stuck=True, remedy=remedy)
+    if fitting.fit(shape, whole) is None:
+        return _shortage(state, pool, task, shape, whole)
+    lasting = {node: obstacle for node, obstacle in obstacles.items() if obstacle.stuck}
+    node, first = next(iter(lasting.items()))
+    subject = "Too few nodes" if usable else "No node"
+    message = f"{subject} of pool {pool.spec.id} can take the task. {_tally(list(lasting.values()))}"
+    return replace(first, message=message, remedy=remedies.for_node(first.code, job, node))
 
 
-def _why_too_small(pool: Pool, task: TaskRecord, shape: GangRecord, obstacles: dict[Node, Reason]) -> Reason:
+def _why_growing(pool: Pool, shape: GangRecord, whole: Space) -> Reason | None:
     name, wanted = pool.spec.id, pool.spec.target_dedicated_nodes + pool.spec.target_low_priority_nodes
     if pool.requested:
-        missing = _count(len(pool.requested), "machine")
-        return Reason("WaitingForNodes", f"Pool {name} waits for {missing}. See `batchyard machines`.")
-    if pool.record.allocation_state is AllocationState.RESIZING and len(obstacles) < wanted:
-        return Reason("WaitingForNodes", f"Pool {name} is still getting its nodes.")
-    whole = Space.of_empty(list(obstacles))
+        message = f"Pool {name} waits for {_count(len(pool.requested), 'machine')}."
+        return Reason("WaitingForNodes", message, remedy=remedies.ADD_MACHINE)
+    if pool.record.allocation_state is AllocationState.RESIZING and len(whole.slots) < wanted:
+        remedy = f"{remedies.command('nodes', name)} shows how far they are."
+        return Reason("WaitingForNodes", f"Pool {name} is still getting its nodes.", remedy=remedy)
+    run = pool.record.auto_scale_run
     slots_alone = replace(shape, needs=tuple(replace(need, gpus=0) for need in shape.needs))
-    if (run := pool.record.auto_scale_run) and fitting.fit(slots_alone, whole) is None:
-        if run.error is not None:
-            causes = " ".join(detail.value for detail in run.error.details)
-            return Reason("WaitingForNodes", f"Pool {name} is too small, and its autoscale formula fails. {causes}")
-        return Reason(
-            "WaitingForNodes", f"Pool {name} is too small so far. Its autoscale formula last gave {run.results}."
-        )
-    if not obstacles:
-        return Reason("PoolEmpty", f"Pool {name} has no nodes. Resize it to let the task run.", stuck=True)
-    if fitting.fit(shape, whole) is None:
-        return Reason("NeverFits", _shortage(pool, task, shape, whole), stuck=True)
-    lasting = [obstacle for obstacle in obstacles.values() if obstacle.stuck]
-    if len(lasting) == len(obstacles):
-        opening = f"No node of pool {name} can take the task."
+    if run is None or fitting.fit(slots_alone, whole) is not None:
+        return None
+    if run.error is not None:
+        causes = " ".join(detail.value for detail in run.error.details)
+        message = f"Pool {name} is too small, and its autoscale formula fails. {causes}"
     else:
-        opening = f"Too few nodes of pool {name} can take the task."
-    return Reason(lasting[0].code, f"{opening} {_tally(lasting)}", stuck=True, stderr_tail=lasting[0].stderr_tail)
+        message = f"Pool {name} is too small so far. Its autoscale formula last gave {run.results}."
+    return Reason("WaitingForNodes", message, remedy=remedies.CHANGE_FORMULA)
 
 
-def _shortage(pool: Pool, task: TaskRecord, shape: GangRecord, whole: Space) -> str:
+def _shortage(state: State, pool: Pool, task: TaskRecord, shape: GangRecord, whole: Space) -> Reason:
     name, nodes, members = pool.spec.id, len(whole.slots), sum(need.count for need in shape.needs)
+    remedy = remedies.grow(pool, max(_nodes_for(pool, shape) - nodes, 1))
     if (most := max(need.gpus for need in shape.needs)) > (best := max(whole.gpus.values())):
         who = "A member" if task.gang else "The task"
         stock = f"more than {best}" if best else "any"
-        return f"{who} needs {_count(most, 'GPU')}, but no machine of pool {name} has {stock}."
-    if task.gpus > (gpus := sum(whole.gpus.values())):
-        return f"The gang needs {task.gpus} GPUs at once, but the machines of pool {name} have only {gpus}."
-    if shape.one_per_node and members > nodes:
-        return f"The task needs {members} nodes, but pool {name} has only {nodes}. Resize it to let the task run."
-    room = f"{_count(nodes, 'node')} of {_count(pool.spec.task_slots_per_node, 'slot')}"
-    return f"The gang's {members} members need {task.slots} slots at once, and do not fit pool {name}'s {room}."
+        message = f"{who} needs {_count(most, 'GPU')}, but no machine of pool {name} has {stock}."
+        remedy = remedies.more_gpus(state, most)
+    elif task.gpus > (gpus := sum(whole.gpus.values())):
+        message = f"The gang needs {task.gpus} GPUs at once, but the machines of pool {name} have only {gpus}."
+        # Local nodes share one machine, so more of them bring no more GPUs.
+        remedy = remedy if state.settings.machine_per_node else remedies.more_gpus(state, task.gpus)
+    elif shape.one_per_node and members > nodes:
+        message = f"The task needs {members} nodes, but pool {name} has only {nodes}."
+    else:
+        room = f"{_count(nodes, 'node')} of {_count(pool.spec.task_slots_per_node, 'slot')}"
+        message = f"The gang's {members} members need {task.slots} slots at once, and do not fit pool {name}'s {room}."
+    return Reason("NeverFits", message, stuck=True, remedy=remedy)
+
+
+def _nodes_for(pool: Pool, shape: GangRecord) -> int:
+    """So many empty nodes have the slots for it, filled with the largest members first."""
+    if shape.one_per_node:
+        return sum(need.count for need in shape.needs)
+    free: list[int] = []
+    for need in sorted(shape.needs, key=lambda need: -need.slots):
+        left, place = need.count, 0
+        while left:
+            if place == len(free):
+                free.append(pool.spec.task_slots_per_node)
+            taken = min(left, free[place] // need.slots)
+            free[place] -= taken * need.slots
+            left, place = left - taken, place + 1
+    return len(free)
+
+
+def _why_kept(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reason | None:
+    own = state.reservations.get(pool.name)
+    if own is not None and own.task is task:
+        message = f"The gang is first in line, and room is kept for it. {_prospect(state, own)}"
+        return Reason("Reserving", message, remedy=remedies.grow(pool, 1))
+    binding = reservations.allowance(state, job, task).binding
+    if binding and (task.gang or placement.choose_nodes(state, pool, task, Allowance(job, [], []))):
+        kept = binding[0]
+        gang = f"{kept.task.id} of job {kept.job.spec.id}"
+        remedy = remedies.pass_reservation(job, kept.job, has_gap=reservations.starts_by(state, kept) < UNLIMITED)
+        return Reason("Reserved", f"The free room is kept for the gang {gang}. {_prospect(state, kept)}", remedy=remedy)
+    if any(priority > job.spec.priority for priority in pool.cleared.values()) and pool.vacancies:
+        rival = _job_ahead(state, pool, job)
+        claimant = f"job {rival.spec.id}, which has" if rival else "a job of"
+        message = f"The free room is kept for {claimant} a higher priority, and for which tasks make way."
+        return Reason("Reserved", message, remedy=remedies.overtake(job, rival) if rival else remedies.grow(pool, 1))
+    return None
 
 
 def _why_no_room(state: State, pool: Pool, job: Job, task: TaskRecord, obstacles: dict[Node, Reason]) -> Reason:
-    own = state.reservations.get(pool.name)
-    if own is not None and own.task is task:
-        return Reason("Reserving", f"The gang is first in line, and room is kept for it. {_prospect(state, own)}")
-    binding = reservations.allowance(state, job, task).binding
-    if binding and (task.gang or placement.choose_nodes(state, pool, task, Allowance(job, [], []))):
-        gang = f"{binding[0].task.id} of job {binding[0].job.spec.id}"
-        return Reason("Reserved", f"The free room is kept for the gang {gang}. {_prospect(state, binding[0])}")
-    if any(priority > job.spec.priority for priority in pool.cleared.values()) and pool.vacancies:
-        return Reason("Reserved", "The free room is kept for a job of a higher priority, for which tasks make way.")
     if task.gpus and placement.choose_nodes(state, pool, _without_gpus(task), Allowance(job, [], [])):
         free = [len(machine.free_gpus) for machine in {node.machine for node in obstacles if node.rank is not None}]
         apart = f", at most {max(free)} on one machine" if sum(free) > max(free) else ""
         message = (
             f"The task needs {_count(task.gpus, 'GPU')}. The nodes with free slots have {sum(free)} to spare{apart}."
         )
-        return Reason("WaitingForGpus", message)
-    tally = _tally(list(obstacles.values()))
-    return Reason("WaitingForSlots", f"No node of pool {pool.spec.id} has room for it yet. {tally}")
+        return Reason("WaitingForGpus", message, remedy=_free_gpus(state, job, list(obstacles)))
+    if rival := _job_ahead(state, pool, job):
+        if rival.spec.priority > job.spec.priority:
+            cause = f"its priority is {rival.spec.priority}, and this job's is {job.spec.priority}"
+        else:
+            cause = "it is older, and the pool's jobDefaultOrder is creationTime"
+        message = f"Job {rival.spec.id} is ahead in pool {pool.spec.id}, and gets the room that comes free: {cause}."
+        return Reason("BehindOtherJob", message, remedy=remedies.overtake(job, rival))
+    message = f"No node of pool {pool.spec.id} has room for it yet. {_tally(list(obstacles.values()))}"
+    if any(node.in_service and node.machine.connected for node in obstacles):
+        return Reason("WaitingForSlots", message, remedy=remedies.grow(pool, 1))
+    return Reason("WaitingForSlots", message, remedy=f"{remedies.command('nodes', pool.spec.id)} shows their states.")
+
+
+def _job_ahead(state: State, pool: Pool, job: Job) -> Job | None:
+    """The first job that is sure to be served before this one. Jobs that take turns are not ahead of each other."""
+    by_age = pool.spec.task_scheduling_policy.job_default_order is JobOrder.CREATION_TIME
+    for *_, key in islice(state.queues.get(pool.name, ()), _SAMPLES):
+        rival = state.jobs_by_key[key]
+        is_older = by_age and rival.spec.priority == job.spec.priority and key < job.key
+        if rival.spec.priority <= job.spec.priority and not is_older:
+            return None
+        tasks = queues.next_tasks(rival)[:_SAMPLES]
+        if not tasks or any(not _why_unfit(state, pool, rival, task, _obstacles(pool, rival, task)) for task in tasks):
+            return rival
+    return None
+
+
+def _free_gpus(state: State, job: Job, nodes: list[Node]) -> str:
+    holders = (state.jobs_by_key.get(order.job) for node in nodes for order in node.machine.gpu_holders.values())
+    if other := next((holder for holder in holders if holder is not None and holder is not job), None):
+        return f"Job {other.spec.id} holds GPUs, which {remedies.command('cancel', other.spec.id)} would free."
+    return "Only more GPUs, or a lower gpus for each task, would let more run at once."
 
 
 def _without_gpus(task: TaskRecord) -> TaskRecord:
@@ -129,7 +210,7 @@ def _obstacle(job: Job, node: Node) -> Reason:
     record = node.record
     if not record.scheduling_enabled:
         return Reason("SchedulingDisabled", "scheduling is disabled", stuck=True)
-    if record.intent is not None:
+    if record.intent is not None or record.phase is NodePhase.PREEMPTED:
         return Reason("Restarting", f"it is {record.state}")
     if preparation.has_failed(job, node):
         return _failed("PreparationFailed", "job preparation", job.visits[node.id].record.preparation)
@@ -143,6 +224,8 @@ def _obstacle(job: Job, node: Node) -> Reason:
         return Reason("DiskFull", f"it is short of disk ({record.errors[0].message.rstrip('.')})")
     if not node.machine.connected:
         return Reason("OutOfReach", "its agent is out of reach")
+    if record.phase is NodePhase.START_TASK:
+        return Reason("Starting", "the start task is running")
     return Reason("Busy", "too few slots are free" if node.in_service else "it is starting")
 
 

@@ -1,0 +1,119 @@
+"""What a person can do about each reason: a command, or else a key of the job file or an operation of Batch."""
+
+import shlex
+
+from batchyard.core.entities import Job, Node, Pool
+from batchyard.core.state import State
+from batchyard.model.records import JobState, TaskRecord
+
+_HIGHEST_PRIORITY = 1000
+ADD_MACHINE = "Add a machine with the line that `batchyard join-command` prints; `batchyard machines` lists them."
+CHANGE_FORMULA = "Change the pool's autoScaleFormula (Batch's Enable Auto Scale); $PendingTaskSlots is the demand."
+# A retry runs the very same task, so for these failures something else must change first.
+_BEFORE_RETRY = {
+    "CommandProgramNotFound": "Install the program on the nodes, or correct commandLine and submit the task again.",
+    "CommandLaunchFailed": "Make the program executable, or correct commandLine and submit the task again.",
+    "DiskFull": "Free some space on the node's disk.",
+}
+
+
+def command(name: str, *arguments: str | int) -> str:
+    words = [str(argument) for argument in arguments]
+    # An id may begin with a hyphen, and would be taken for an option.
+    divider = ["--"] if any(word.startswith("-") for word in words) else []
+    return f"`{shlex.join(['batchyard', name, *divider, *words])}`"
+
+
+def grow(pool: Pool, more: int) -> str:
+    if pool.spec.enable_auto_scale:
+        return CHANGE_FORMULA
+    target = max(pool.spec.target_dedicated_nodes, pool.record.dedicated_nodes + more)
+    remedy = f"Give the pool more nodes: {command('resize', pool.spec.id, target)}."
+    if any(error.code == "AllocationTimedout" for error in pool.record.resize_errors):
+        return f"Its last resize found too few machines. {ADD_MACHINE} {remedy}"
+    return remedy
+
+
+def create_pool(job: Job) -> str:
+    pool_id = job.record.pool_id
+    return (
+        f"Create it with Batch's Add Pool, or by running a job file with `pool: {{id: {pool_id}}}`. "
+        f"{command('pools')} lists those that exist; {command('cancel', job.spec.id)} gives the job up."
+    )
+
+
+def larger_nodes(slots: int, most: int) -> str:
+    return f"Submit it with requiredSlots of at most {most}, or to a pool with taskSlotsPerNode of at least {slots}."
+
+
+def more_gpus(state: State, gpus: int) -> str:
+    start = "join" if state.settings.machine_per_node else "serve"
+    return (
+        "Submit it with a lower gpus, or give the pool a machine that has enough. "
+        f"If GPUs were overlooked, start `batchyard {start}` with `--gpus {gpus}`."
+    )
+
+
+def overtake(job: Job, rival: Job) -> str:
+    cancel = command("cancel", rival.spec.id)
+    if rival.spec.priority < _HIGHEST_PRIORITY:
+        change = f"set the priority of job {job.spec.id} to {rival.spec.priority + 1}"
+    else:
+        change = f"give job {rival.spec.id} a lower priority than job {job.spec.id}"
+    return f"To go first, {change} (Batch's Update Job), or end the other job with {cancel}."
+
+
+def pass_reservation(job: Job, holder: Job, *, has_gap: bool) -> str:
+    fill_in = "A task whose constraints.maxWallClockTime ends before that may use the room. " if has_gap else ""
+    if holder is job:
+        return f"{fill_in}To free the room, end the gang with Batch's Terminate Task."
+    return fill_in + overtake(job, holder)
+
+
+def enable(job: Job) -> str:
+    return f"Enable it with Batch's Enable Job: `az batch job enable --job-id={shlex.quote(job.spec.id)}`."
+
+
+def reopen(job: Job) -> str:
+    if job.record.task_counts.failed and _can_retry(job):
+        return f"Once it has completed, {command('retry', job.spec.id)} opens it again and reruns its failed tasks."
+    return "Submit the task in a new job."
+
+
+def mend_failure(job: Job, task: TaskRecord) -> str:
+    assert task.failure is not None
+    first = _BEFORE_RETRY.get(task.failure.code)
+    if first is None:
+        has_run = task.start_time is not None
+        first = f"Read its output with {command('logs', job.spec.id, task.id)}." if has_run else ""
+    if not _can_retry(job):
+        return f"{first} This job cannot be opened again, so submit the task in a new one.".lstrip()
+    every = f", and {command('retry', job.spec.id)} all that failed" if job.record.task_counts.failed > 1 else ""
+    return f"{first} {command('retry', job.spec.id, task.id)} runs it again{every}.".lstrip()
+
+
+def _can_retry(job: Job) -> bool:
+    return job.record.state is not JobState.DELETING and not (job.has_ended and job.record.schedule is not None)
+
+
+def for_node(code: str, job: Job, node: Node) -> str:
+    """For a node that will not take the job's tasks until someone acts."""
+    pool = node.pool
+    match code:
+        case "PreparationFailed":
+            return (
+                f"{command('preparation', job.spec.id)} shows the result on each node. Correct jobPreparationTask and "
+                f"submit the job again; or, if the node was at fault, Batch's Reimage Node on {node.id} tries again."
+            )
+        case "StartTaskFailed":
+            return (
+                "Correct the pool's startTask (Batch's Update Pool). "
+                f"Batch's Reboot Node on {node.id} then runs it again; {command('nodes', pool.spec.id)} lists the rest."
+            )
+        case "SchedulingDisabled":
+            return f"Put {node.id} back to work with Batch's Enable Node Scheduling. {grow(pool, 1)}"
+        case "Deallocated":
+            return f"Wake {node.id} with Batch's Start Node."
+        case "NoDedicatedNode":
+            return f"{grow(pool, 1)} Or submit the job with jobManagerTask.allowLowPriorityNode set to true."
+    return f"Mend the cause, and then use Batch's Reboot Node on {node.id}. {grow(pool, 1)}"
