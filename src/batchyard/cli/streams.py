@@ -1,6 +1,7 @@
 """Follows one growing file on a node."""
 
-from batchyard.cli.terminal import Terminal
+from typing import Protocol
+
 from batchyard.client.errors import ignoring
 from batchyard.client.http import Client
 
@@ -9,16 +10,22 @@ _CHUNK = 1024 * 1024
 _OVERLAP = 256
 
 
+class Outlet(Protocol):
+    def is_open(self, stream: int) -> bool: ...
+
+    def relay(self, stream: int, data: bytes) -> None: ...
+
+
 class Stream:
     """One output file of one try of a task or of a member."""
 
-    def __init__(self, client: Client, path: str, terminal: Terminal, target: int, prefix: bytes) -> None:
+    def __init__(self, client: Client, path: str, terminal: Outlet, target: int, prefix: bytes, start: int = 0) -> None:
         self._client = client
         self._path = path
         self._terminal = terminal
         self._target = target
         self._prefix = prefix
-        self._offset = 0
+        self._offset = start
         self._last_bytes = b""
         self._open_line = b""
 
