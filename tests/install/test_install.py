@@ -25,7 +25,7 @@ def git_url(_directory):
 
 
 @pytest.mark.parametrize("source", [built_wheel, git_url])
-def test_an_installed_batchyard_runs_a_command_and_a_job_file(source, tmp_path):
+def test_an_installed_batchyard_runs_a_command_a_job_file_and_a_test(source, tmp_path):
     venv.create(tmp_path / "venv", with_pip=True)
     programs = tmp_path / "venv" / "bin"
     install = [programs / "pip", "install", "--quiet", "--constraint", CHECKOUT / "constraints.txt"]
@@ -41,3 +41,8 @@ def test_an_installed_batchyard_runs_a_command_and_a_job_file(source, tmp_path):
             text=True,
         )
         assert (result.returncode, result.stdout) == (0, "hi\n"), result.stderr
+
+    if source is built_wheel:
+        subprocess.run([*install, "pytest"], check=True, cwd=tmp_path)
+        (tmp_path / "test_it.py").write_text("def test_it(batchyard):\n    batchyard.advance(60)\n")
+        subprocess.run([programs / "pytest", "test_it.py"], check=True, cwd=tmp_path, env={"PATH": os.defpath})

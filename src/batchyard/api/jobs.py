@@ -96,7 +96,7 @@ async def delete_job(call: Call) -> Response:
 def _show(call: Call, job: JobRecord) -> Json:
     body = render.job(call.base, job)
     if wants_stats(call):
-        body["stats"] = statistics.of_jobs(f"{body['url']}/stats", [job], job.created)
+        body["stats"] = statistics.of_jobs(f"{body['url']}/stats", [job], job.created, call.service.wall())
     return body
 
 

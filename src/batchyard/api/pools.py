@@ -103,7 +103,7 @@ async def delete_pool(call: Call) -> Response:
 def _show(call: Call, view: View, pool: PoolRecord) -> Json:
     body = render.pool(call.base, pool)
     if wants_stats(call):
-        body["stats"] = statistics.of_pools(f"{body['url']}/stats", view, [pool])
+        body["stats"] = statistics.of_pools(f"{body['url']}/stats", view, [pool], call.service.wall())
     return body
 
 

@@ -84,7 +84,8 @@ def _addressed(call: Call, view: View) -> ScheduleRecord:
 def _show(call: Call, view: View, schedule: ScheduleRecord) -> Json:
     body = render.schedule(call.base, schedule)
     if wants_stats(call):
-        body["stats"] = statistics.of_jobs(f"{body['url']}/stats", view.all_jobs_of(schedule), schedule.created)
+        jobs = view.all_jobs_of(schedule)
+        body["stats"] = statistics.of_jobs(f"{body['url']}/stats", jobs, schedule.created, call.service.wall())
     return body
 
 

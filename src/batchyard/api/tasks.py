@@ -103,7 +103,7 @@ async def delete_task(call: Call) -> Response:
 
 def _show(call: Call, job: JobRecord, task: TaskRecord, spec: TaskSpec) -> Json:
     body = render.task(call.base, job.spec.id, task, spec)
-    if wants_stats(call) and (stats := statistics.of_task(f"{body['url']}/stats", task)):
+    if wants_stats(call) and (stats := statistics.of_task(f"{body['url']}/stats", task, call.service.wall())):
         body["stats"] = stats
     return body
 

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from batchyard.api.call import Call
 from batchyard.api.lists import list_query, page_of, page_reply
 from batchyard.api.render import statistics
-from batchyard.api.replies import Json, item_reply, now
+from batchyard.api.replies import Json, item_reply
 from batchyard.model.records import StayRecord
 from batchyard.model.times import HOUR, MINUTE, UNLIMITED, Instant, format_instant, parse_instant
 from batchyard.odata import properties
@@ -20,7 +20,7 @@ _PROPERTIES = ("poolId", "startTime", "endTime", "vmSize", "totalCoreHours")
 
 async def list_metrics(call: Call) -> Response:
     """Covers each interval that overlaps the times asked for, the unfinished one included."""
-    query, present = list_query(call, properties.USAGE_METRICS), now()
+    query, present = list_query(call, properties.USAGE_METRICS), call.service.wall()
     end = _time_option(call, "endtime", UNLIMITED)
     start = _time_option(call, "starttime", min(end, present) - 1)
     if end < start:
@@ -36,12 +36,13 @@ async def list_metrics(call: Call) -> Response:
 
 
 async def get_job_statistics(call: Call) -> Response:
-    body = await call.scan(lambda view: statistics.of_jobs(call.url, view.all_jobs(), now()))
+    now = call.service.wall()
+    body = await call.scan(lambda view: statistics.of_jobs(call.url, view.all_jobs(), now, now))
     return item_reply(call, "jobstats", body)
 
 
 async def get_pool_statistics(call: Call) -> Response:
-    body = await call.scan(lambda view: statistics.of_pools(call.url, view, view.all_pools()))
+    body = await call.scan(lambda view: statistics.of_pools(call.url, view, view.all_pools(), call.service.wall()))
     return item_reply(call, "poolstats", body)
 
 
@@ -72,6 +73,6 @@ def _time_option(call: Call, name: str, default: Instant) -> Instant:
 
 def _resume_time(call: Call, key: str) -> Instant:
     try:
-        return min(int(key.partition(" ")[0] or 0), now())
+        return min(int(key.partition(" ")[0] or 0), call.service.wall())
     except ValueError:
         raise call.bad_option("$skiptoken", "expected the token from an odata.nextLink") from None

@@ -37,7 +37,7 @@ _ON_FINISH: dict[OrderKind, Callable[[State, OrderRecord, Finished], None]] = {
     OrderKind.SWEEP: node_lifecycle.finish_clearing,
     OrderKind.ERASE: node_lifecycle.finish_clearing,
 }
-_MAY_LACK_DIRECTORY = frozenset({NodePhase.BOOTING, NodePhase.CLEARING, NodePhase.BROKEN})
+_MAY_LACK_DIRECTORY = frozenset({NodePhase.BOOTING, NodePhase.CLEARING, NodePhase.BROKEN, NodePhase.PREEMPTED})
 
 
 def receive(state: State, machine: str, reports: list[Report]) -> None:
@@ -203,7 +203,7 @@ def _reboot(state: State, node: Node) -> None:
         _finish(state, order, outcomes.cut_short(order, state.now))
     for seat in [order for order in node.orders.values() if order.kind is OrderKind.SEAT]:
         running.stop(state, seat, StopReason.INTERRUPTED)
-    if node.record.phase not in (NodePhase.BOOTING, NodePhase.CLEARING, NodePhase.DEALLOCATED):
+    if node.record.phase not in (NodePhase.BOOTING, NodePhase.CLEARING, NodePhase.DEALLOCATED, NodePhase.PREEMPTED):
         preparation.after_restart(state, node, wiped=False)
         node_lifecycle.boot(state, node)
 

@@ -5,7 +5,7 @@ from statistics import fmean
 from batchyard.core import queues
 from batchyard.core.entities import Job, Pool
 from batchyard.core.state import State
-from batchyard.model.records import JobState, OrderKind
+from batchyard.model.records import JobState, NodeState, OrderKind
 from batchyard.model.scaling import Metric
 from batchyard.model.times import SECOND
 from batchyard.model.usage import Vitals
@@ -26,8 +26,7 @@ def of_work(state: State, pool: Pool) -> dict[Metric, float]:
         Metric.DEDICATED_NODES: pool.record.dedicated_nodes,
         Metric.LOW_PRIORITY_NODES: pool.record.low_priority_nodes,
         Metric.SLOTS_PER_NODE: pool.spec.task_slots_per_node,
-        # Nothing reclaims a low-priority node here.
-        Metric.PREEMPTED_NODES: 0,
+        Metric.PREEMPTED_NODES: sum(node.record.state is NodeState.PREEMPTED for node in pool.nodes.values()),
         Metric.SAMPLE_NODES: sum(node.machine.connected for node in pool.nodes.values()),
         Metric.USABLE_NODES: sum(node.in_service and node.machine.connected for node in pool.nodes.values()),
     }

@@ -1,6 +1,6 @@
 """A node's way from boot to removal.
 
-booting -> start task -> up -> (drains) -> clearing -> booting again, deallocated, or gone
+booting -> start task -> up -> (drains) -> clearing -> booting again, deallocated, preempted, or gone
 """
 
 from batchyard.core import applications, news, orders, outcomes, preparation, queues, requests, running, standby
@@ -30,12 +30,15 @@ _STATE_BY_INTENT = {
     NodeIntent.REBOOT: NodeState.REBOOTING,
     NodeIntent.REIMAGE: NodeState.REIMAGING,
     NodeIntent.DEALLOCATE: NodeState.DEALLOCATING,
+    NodeIntent.PREEMPT: NodeState.PREEMPTED,
 }
+_RESTING_PHASES = {NodeIntent.DEALLOCATE: NodePhase.DEALLOCATED, NodeIntent.PREEMPT: NodePhase.PREEMPTED}
 _STATE_BY_PHASE = {
     NodePhase.START_TASK: NodeState.WAITING_FOR_START_TASK,
     NodePhase.START_TASK_FAILED: NodeState.START_TASK_FAILED,
     NodePhase.BROKEN: NodeState.UNUSABLE,
     NodePhase.DEALLOCATED: NodeState.DEALLOCATED,
+    NodePhase.PREEMPTED: NodeState.PREEMPTED,
 }
 
 
@@ -156,9 +159,9 @@ def finish_clearing(state: State, order: OrderRecord, report: Finished) -> None:
     node = state.nodes[order.node_id]
     if order.directory != layout.ROOT:
         return
-    if node.record.intent is NodeIntent.DEALLOCATE:
+    if (intent := node.record.intent) in _RESTING_PHASES:
         node.record.intent = None
-        _enter(state, node, NodePhase.DEALLOCATED)
+        _enter(state, node, _RESTING_PHASES[intent])
     elif not node.is_leaving:
         node.record.intent = None
         boot(state, node)
@@ -194,7 +197,12 @@ def review(state: State, node: Node) -> None:
 
 
 def _begin_clearing(state: State, node: Node) -> None:
-    _enter(state, node, NodePhase.CLEARING)
+    halt(state, node, NodePhase.CLEARING)
+
+
+def halt(state: State, node: Node, phase: NodePhase) -> None:
+    """Enter a phase in which nothing runs."""
+    _enter(state, node, phase)
     for order in node.orders.values():
         if order.kind in orders.PROCESS_KINDS:
             orders.stop(state, order, StopReason.INTERRUPTED)

@@ -18,11 +18,12 @@ _REFUSALS = {
     NodeState.LEAVING_POOL: "OperationNotValidOnNode",
     NodeState.DEALLOCATING: "OperationNotValidOnNode",
     NodeState.DEALLOCATED: "OperationNotValidOnNode",
+    NodeState.PREEMPTED: "OperationNotValidOnNode",
 }
 
 
 def restart_node(state: State, pool_id: str, node_id: str, intent: NodeIntent, option: DrainOption) -> None:
-    node_lifecycle.drain(state, _settled_node(state, pool_id, node_id), intent, option)
+    node_lifecycle.drain(state, settled_node(state, pool_id, node_id), intent, option)
 
 
 def start_node(state: State, pool_id: str, node_id: str) -> None:
@@ -40,7 +41,7 @@ def enable_scheduling(state: State, pool_id: str, node_id: str) -> None:
     _switch_scheduling(state, pool_id, node_id, enabled=True)
 
 
-def _settled_node(state: State, pool_id: str, node_id: str) -> Node:
+def settled_node(state: State, pool_id: str, node_id: str) -> Node:
     node = state.node(pool_id, node_id)
     if node.record.state in _REFUSALS:
         raise BatchError(_REFUSALS[node.record.state], f"The node's state is {node.record.state}.")
@@ -48,7 +49,7 @@ def _settled_node(state: State, pool_id: str, node_id: str) -> Node:
 
 
 def _switch_scheduling(state: State, pool_id: str, node_id: str, *, enabled: bool) -> Node:
-    node = _settled_node(state, pool_id, node_id)
+    node = settled_node(state, pool_id, node_id)
     if node.record.scheduling_enabled == enabled:
         raise BatchError("NodeAlreadyInTargetSchedulingState")
     node.record.scheduling_enabled = enabled

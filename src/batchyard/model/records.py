@@ -180,6 +180,7 @@ class NodeState(StrEnum):
     UNUSABLE = "unusable"
     DEALLOCATING = "deallocating"
     DEALLOCATED = "deallocated"
+    PREEMPTED = "preempted"
 
 
 class NodePhase(StrEnum):
@@ -192,6 +193,7 @@ class NodePhase(StrEnum):
     BROKEN = "broken"
     CLEARING = "clearing"
     DEALLOCATED = "deallocated"
+    PREEMPTED = "preempted"
 
 
 class NodeIntent(StrEnum):
@@ -201,6 +203,7 @@ class NodeIntent(StrEnum):
     REBOOT = "reboot"
     REIMAGE = "reimage"
     DEALLOCATE = "deallocate"
+    PREEMPT = "preempt"
 
 
 class NodeUser(Record, kw_only=True):

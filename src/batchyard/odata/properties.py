@@ -53,7 +53,7 @@ _TIMES = {"creationTime": _TIME, "lastModified": _TIME, "stateTransitionTime": _
 _RUN_STATE = _one_of(("running", "completed"), (Operator.EQ,))
 
 # Programs written for Azure may ask for states that never occur here.
-AZURE_ONLY_NODE_STATES = ("preempted", "unknown", "upgradingos")
+AZURE_ONLY_NODE_STATES = ("unknown", "upgradingos")
 
 
 def _execution(parent: str) -> dict[str, Property]:

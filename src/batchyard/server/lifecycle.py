@@ -17,6 +17,7 @@ from batchyard.engines.local import LocalEngine
 from batchyard.model import tokens
 from batchyard.model.settings import AgentSettings, Settings, StorageAccess
 from batchyard.server.directory import announced, bind_to_engine, claim
+from batchyard.server.fittings import Fittings
 from batchyard.server.listening import HttpServer, endpoint, listen, load_certificate
 from batchyard.server.options import ServerError, ServerOptions, named_gpus
 from batchyard.server.task_user import admit, find_task_user
@@ -40,13 +41,13 @@ def serve(options: ServerOptions, on_ready: Callable[[Credentials], None]) -> No
 
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, signalled)
-        await _run(options, on_ready, stop, hurry)
+        await _run(options, Fittings(), on_ready, stop, hurry)
 
     uvloop.run(run_until_signalled())
 
 
 @contextmanager
-def embedded_server(options: ServerOptions) -> Iterator[Credentials]:
+def embedded_server(options: ServerOptions, fittings: Fittings | None = None) -> Iterator[Credentials]:
     """Run in a thread for the length of a `with` block. Signals stay with the caller."""
     loop, stop, hurry = uvloop.new_event_loop(), asyncio.Event(), asyncio.Event()
     # With the signals elsewhere, nothing could end a long grace.
@@ -56,7 +57,7 @@ def embedded_server(options: ServerOptions) -> Iterator[Credentials]:
     def run() -> None:
         try:
             with asyncio.Runner(loop_factory=lambda: loop) as runner:
-                runner.run(_run(options, ready.set_result, stop, hurry))
+                runner.run(_run(options, fittings or Fittings(), ready.set_result, stop, hurry))
         except Exception as fault:
             if ready.done():
                 raise
@@ -74,7 +75,11 @@ def embedded_server(options: ServerOptions) -> Iterator[Credentials]:
 
 
 async def _run(
-    options: ServerOptions, on_ready: Callable[[Credentials], None], stop: asyncio.Event, hurry: asyncio.Event
+    options: ServerOptions,
+    fittings: Fittings,
+    on_ready: Callable[[Credentials], None],
+    stop: asyncio.Event,
+    hurry: asyncio.Event,
 ) -> None:
     """Whatever can refuse to start comes before the engine's start, so that a refusal disturbs no agent."""
     data = options.data
@@ -92,10 +97,11 @@ async def _run(
         credentials = Credentials(endpoint(options, ip, port), ACCOUNT, key, certificate)
         settings = _settings(options, credentials, pem)
         engine, footing = _engine(options, ip, gpus)
+        engine = fittings.around_engine(engine)
         held.callback(asyncio.create_task(_pass_on(hurry, engine)).cancel)
-        service = _open_service(options, engine, credentials, settings, held)
+        service = _open_service(options, fittings, engine, credentials, settings, held)
         app = create_app(service, ACCOUNT, key, storage=_open_storage(data), token_secret=settings.token_secret)
-        http = HttpServer(app, options)
+        http = HttpServer(fittings.around_app(app, service), options)
 
         async with footing:
             scheduling = asyncio.create_task(service.run())
@@ -165,14 +171,19 @@ def _open_storage(data: DataDirectory) -> Storage:
 
 
 def _open_service(
-    options: ServerOptions, engine: Engine, credentials: Credentials, settings: Settings, held: ExitStack
+    options: ServerOptions,
+    fittings: Fittings,
+    engine: Engine,
+    credentials: Credentials,
+    settings: Settings,
+    held: ExitStack,
 ) -> Service:
     data = options.data
     try:
         database = held.enter_context(closing(Database(data.database)))
         reader = held.enter_context(closing(Reader(data.database)))
         bind_to_engine(data, _engine_flags(options), reader)
-        return Service(database, reader, engine, _task_environment(credentials), settings)
+        return Service(database, reader, engine, _task_environment(credentials), settings, fittings.wall)
     except StoreError as fault:
         raise ServerError(f"Cannot use the database: {fault}.") from fault
 

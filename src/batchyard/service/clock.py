@@ -1,11 +1,16 @@
 """The time that the core is told."""
 
 import time
+from collections.abc import Callable
 
 from batchyard.model.times import SECOND, Instant
 
 _NANOSECONDS_PER_TICK = 1_000_000_000 // SECOND
 _SPEED_WHEN_AHEAD = 0.9
+
+
+def wall_time() -> Instant:
+    return time.time_ns() // _NANOSECONDS_PER_TICK
 
 
 class Clock:
@@ -15,14 +20,15 @@ class Clock:
     until the wall clock has caught up.
     """
 
-    def __init__(self, not_before: Instant) -> None:
+    def __init__(self, not_before: Instant, wall: Callable[[], Instant] = wall_time) -> None:
+        self._wall = wall
         self._reading = not_before
         self._read_at = time.monotonic()
 
     def now(self) -> Instant:
         moment = time.monotonic()
         carried_on = self._reading + int((moment - self._read_at) * SECOND * _SPEED_WHEN_AHEAD)
-        self._reading = max(time.time_ns() // _NANOSECONDS_PER_TICK, carried_on)
+        self._reading = max(self._wall(), carried_on)
         self._read_at = moment
         return self._reading
 

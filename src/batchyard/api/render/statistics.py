@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from batchyard.api.replies import Json, now
+from batchyard.api.replies import Json
 from batchyard.model.records import JobRecord, PoolRecord, TaskRecord
 from batchyard.model.times import Instant, format_duration, format_instant
 from batchyard.model.usage import Usage
@@ -11,16 +11,16 @@ from batchyard.store.reader import View
 _GIB = 2**30
 
 
-def of_task(url: str, record: TaskRecord) -> Json | None:
+def of_task(url: str, record: TaskRecord, now: Instant) -> Json | None:
     """None until a try has ended."""
     if record.usage is None:
         return None
-    until = record.end_time or now()
+    until = record.end_time or now
     waited = format_duration(max((record.start_time or until) - record.created, 0))
     return {"url": url, **_span(record.created, until), **_work(record.usage), "waitTime": waited}
 
 
-def of_jobs(url: str, jobs: Iterable[JobRecord], since: Instant) -> Json:
+def of_jobs(url: str, jobs: Iterable[JobRecord], since: Instant, now: Instant) -> Json:
     usage, succeeded, failed, retries, waited = Usage(), 0, 0, 0, 0
     for job in jobs:
         since = min(since, job.created)
@@ -31,7 +31,7 @@ def of_jobs(url: str, jobs: Iterable[JobRecord], since: Instant) -> Json:
         waited += job.wait_time
     return {
         "url": url,
-        **_span(since, now()),
+        **_span(since, now),
         **_work(usage),
         # OData writes 64-bit integers as text.
         "numSucceededTasks": str(succeeded),
@@ -41,9 +41,8 @@ def of_jobs(url: str, jobs: Iterable[JobRecord], since: Instant) -> Json:
     }
 
 
-def of_pools(url: str, view: View, pools: Iterable[PoolRecord]) -> Json:
+def of_pools(url: str, view: View, pools: Iterable[PoolRecord], until: Instant) -> Json:
     """A slot counts as a core, and the peak of memory is that of the largest task."""
-    until = now()
     since, usage, core_time = until, Usage(), 0
     for pool in pools:
         since = min(since, pool.created)

@@ -1,0 +1,58 @@
+"""Stands between the service and its engine."""
+
+import asyncio
+from collections.abc import Sequence
+
+from batchyard.engines.base import Engine, Listener
+from batchyard.model.files import FileReply, FileRequest
+from batchyard.model.fleet import HostInfo, MachineRequest
+from batchyard.model.messages import Command, Hello, Measure, Measured, Report
+from batchyard.testing.timeline import Timeline
+
+
+class Relay:
+    """An engine to the service, and a listener to the engine. It puts reports into the account's time."""
+
+    _listener: Listener
+
+    def __init__(self, engine: Engine, timeline: Timeline) -> None:
+        self._engine = engine
+        self._timeline = timeline
+        # Set by each batch of reports, once the service has queued it.
+        self.heard = asyncio.Event()
+        # The core keeps no note of a Measure, as it never waits for the answer.
+        self.awaits_reading = False
+
+    async def start(self, listener: Listener) -> None:
+        self._listener = listener
+        await self._engine.start(self)
+
+    def send(self, machine: str, commands: Sequence[Command]) -> None:
+        self.awaits_reading |= any(isinstance(command, Measure) for command in commands)
+        self._engine.send(machine, commands)
+
+    def reported(self, machine: str, reports: list[Report]) -> None:
+        self.awaits_reading &= not any(isinstance(report, Measured | Hello) for report in reports)
+        self._listener.reported(machine, [self._timeline.translate(report) for report in reports])
+        self.heard.set()
+
+    def disconnected(self, machine: str) -> None:
+        self._listener.disconnected(machine)
+
+    def lost(self, machine: str) -> None:
+        self._listener.lost(machine)
+
+    def provide(self, requests: Sequence[MachineRequest]) -> None:
+        self._engine.provide(requests)
+
+    async def hosts(self) -> list[HostInfo]:
+        return await self._engine.hosts()
+
+    async def ask(self, machine: str, request: FileRequest) -> FileReply:
+        return await self._engine.ask(machine, request)
+
+    async def stop(self, *, keep_tasks: bool) -> None:
+        await self._engine.stop(keep_tasks=keep_tasks)
+
+    def hurry(self) -> None:
+        self._engine.hurry()

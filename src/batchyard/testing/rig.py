@@ -1,0 +1,97 @@
+"""Fits the controls to a server in this process, and works them from the test's thread."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+from starlette.types import ASGIApp
+
+from batchyard.client.datadir import Credentials, DataDirectory
+from batchyard.core import faults
+from batchyard.engines.base import Engine
+from batchyard.model.errors import BatchError
+from batchyard.model.times import SECOND, Instant
+from batchyard.server import ServerOptions, embedded_server
+from batchyard.server.fittings import Fittings
+from batchyard.service.loop import Service
+from batchyard.testing import diagnosis
+from batchyard.testing.outages import Outages
+from batchyard.testing.pacing import Pacer
+from batchyard.testing.relay import Relay
+from batchyard.testing.timeline import Timeline
+
+_Result = TypeVar("_Result")
+
+
+class Rig(Fittings):
+    def __init__(self) -> None:
+        self.timeline = Timeline()
+        self.outages = Outages()
+        # Two controls at once would take each other's wake-ups.
+        self._turn = asyncio.Lock()
+
+    def wall(self) -> Instant:
+        return self.timeline.now()
+
+    def around_engine(self, engine: Engine) -> Engine:
+        self._relay = Relay(engine, self.timeline)
+        return self._relay
+
+    def around_app(self, app: ASGIApp, service: Service) -> ASGIApp:
+        self._service, self._loop = service, asyncio.get_running_loop()
+        self._pacer = Pacer(service, self._relay, self.timeline)
+        return self.outages.around(app)
+
+    @contextmanager
+    def serving(self, gpus: str | None) -> Iterator[Credentials]:
+        with TemporaryDirectory(prefix="batchyard-test-") as directory:
+            options = ServerOptions(DataDirectory(Path(directory)), port=0, gpus=gpus)
+            with embedded_server(options, self) as credentials:
+                yield credentials
+
+    def advance(self, by: timedelta, patience: float) -> None:
+        async def advance() -> None:
+            async with self._turn:
+                await self._pacer.advance(round(by.total_seconds() * SECOND), patience)
+
+        self._wait_for(advance())
+
+    def preempt_node(self, pool_id: str, node_id: str) -> None:
+        self._change_node(faults.preempt_node, pool_id, node_id)
+
+    def fail_node(self, pool_id: str, node_id: str, code: str, message: str) -> None:
+        self._change_node(faults.fail_node, pool_id, node_id, code, message)
+
+    def restore_node(self, pool_id: str, node_id: str) -> None:
+        self._change_node(faults.restore_node, pool_id, node_id)
+
+    def explain(self) -> str:
+        return self._wait_for(self._service.apply(diagnosis.of_account))
+
+    def _change_node(self, operation: Callable[..., None], pool_id: str, node_id: str, *details: str) -> None:
+        if not isinstance(pool_id, str) or not isinstance(node_id, str):
+            raise TypeError(f"Expected the ids of a pool and a node, not {type(pool_id)} and {type(node_id)}.")
+
+        async def change() -> None:
+            async with self._turn:
+                # A node that has just been listed may still be booting.
+                await self._pacer.settle()
+                await self._service.apply(operation, pool_id, node_id, *details)
+                await self._pacer.settle()
+
+        try:
+            self._wait_for(change())
+        except BatchError as refusal:
+            raise ValueError(f"Node {node_id} of pool {pool_id}: {refusal.message}") from None
+
+    def _wait_for(self, work: Coroutine[Any, Any, _Result]) -> _Result:
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        finally:
+            # The test may have been interrupted, or have run out of time.
+            future.cancel()
