@@ -32,8 +32,9 @@ class WatchedDatabase(Database):
     def commit(self):
         self.committing.set()
         assert self.may_commit.wait(30)
-        super().commit()
+        news = super().commit()
         self.commits += 1
+        return news
 
     def limit_pages(self, count):
         self._connection.execute(f"PRAGMA max_page_count = {count}")

@@ -32,5 +32,7 @@ def _check_own_job(call: Call) -> None:
 
 
 def _out_of_scope(call: Call) -> BatchError:
+    if call.token_scope == tokens.METRICS_SCOPE:
+        return BatchError("Forbidden", "This token reaches only /metrics.")
     reach = "the account's storage" if call.token_scope == tokens.STORAGE_SCOPE else "the job that it was issued for"
     return BatchError("Forbidden", f"This token reaches only {reach}.")

@@ -5,6 +5,8 @@ import hmac
 
 # Reads and writes the account's storage, and reads its packages. Agents hold it.
 STORAGE_SCOPE = "storage"
+# Reads /metrics. Prometheus holds it.
+METRICS_SCOPE = "metrics"
 
 
 def job_scope(job_key: int) -> str:

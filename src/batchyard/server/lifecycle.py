@@ -11,6 +11,7 @@ from contextlib import AbstractAsyncContextManager, ExitStack, closing, contextm
 import uvloop
 
 from batchyard.api.app import create_app
+from batchyard.api.monitoring import Monitor
 from batchyard.client.datadir import ACCOUNT, Credentials, DataDirectory
 from batchyard.engines.base import Engine, EngineError
 from batchyard.engines.local import LocalEngine
@@ -101,7 +102,7 @@ async def _run(
         held.callback(asyncio.create_task(_pass_on(hurry, engine)).cancel)
         service = _open_service(options, fittings, engine, credentials, settings, held)
         app = create_app(service, ACCOUNT, key, storage=_open_storage(data), token_secret=settings.token_secret)
-        http = HttpServer(fittings.around_app(app, service), options)
+        http = HttpServer(Monitor(fittings.around_app(app, service), service, settings.token_secret), options)
 
         async with footing:
             scheduling = asyncio.create_task(service.run())

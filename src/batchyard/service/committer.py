@@ -19,10 +19,10 @@ class Committer:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="batchyard-commit")
-        self._last_took = 0.0
+        self.last_took = 0.0
 
     async def commit(self) -> list[Change]:
-        if self._last_took < QUICK_SECONDS:
+        if self.last_took < QUICK_SECONDS:
             return self._timed_commit()
         return await asyncio.get_running_loop().run_in_executor(self._thread, self._timed_commit)
 
@@ -34,4 +34,4 @@ class Committer:
         try:
             return self._database.commit()
         finally:
-            self._last_took = time.monotonic() - start
+            self.last_took = time.monotonic() - start

@@ -26,10 +26,12 @@ from batchyard.model.fleet import HostInfo
 from batchyard.model.messages import Command, Report, Resync, Welcome
 from batchyard.model.settings import Settings
 from batchyard.model.times import Instant
+from batchyard.service import narration
 from batchyard.service.backoff import Backoff
-from batchyard.service.clock import Clock
+from batchyard.service.clock import Clock, wall_time
 from batchyard.service.committer import Committer
 from batchyard.service.events import Event
+from batchyard.service.tally import Tally
 from batchyard.store.database import Database, StoreError
 from batchyard.store.reader import Reader
 
@@ -46,6 +48,11 @@ _SHORTEST_SLEEP = 0.001
 _LONGEST_SLEEP = 10.0
 
 
+def _write_something(state: State) -> None:
+    """Only a commit shows that the database is well again, and with no agent to say Hello none might come."""
+    state.ledger.changes.counters = state.ledger.counters
+
+
 class Service:
     def __init__(
         self,
@@ -54,14 +61,17 @@ class Service:
         engine: Engine,
         environment: dict[str, str],
         settings: Settings | None = None,
+        wall: Callable[[], Instant] = wall_time,
     ) -> None:
         """Raises StoreError if the records cannot be read."""
         self.reader = reader
+        # The account's time of day. Any thread may call it.
+        self.wall = wall
         self._database = database
         self._engine = engine
         self._make_core = partial(Core, database, environment, settings)
         self._core: Core | None = self._make_core()
-        self._clock = Clock(not_before=database.counters().clock)
+        self._clock = Clock(not_before=database.counters().clock, wall=wall)
         self._backoff = Backoff()
         self._queue: deque[Event] = deque()
         self._committer = Committer(database)
@@ -69,7 +79,12 @@ class Service:
         self._next_commit = asyncio.Event()
         self._stopping = False
         self.commits = 0
-        self._watchers: list[Callable[[list[Change]], None]] = []
+        self.tally = Tally()
+        self._narrator = narration.Narrator()
+        self._watchers: list[Callable[[list[Change]], None]] = [self._narrator.hear]
+        self._cannot_commit = False
+        # A cluster with no machine yet is sound, but a lone machine needs its agent.
+        self._needs_agent = not (settings and settings.machine_per_node)
         self._connected: set[str] = set()
         # Until the engine has heard that they are no longer wanted, as a failed commit may undo the news.
         self._lost: set[str] = set()
@@ -112,19 +127,39 @@ class Service:
     def is_stopping(self) -> bool:
         return self._stopping
 
+    @property
+    def connected_machines(self) -> int:
+        return len(self._connected)
+
+    @property
+    def problems(self) -> list[str]:
+        """Why no work can be done, in words that anyone may read."""
+        checks = {
+            "The database cannot commit.": self._cannot_commit,
+            "The agent is not connected.": self._needs_agent and not self._connected,
+            "The server is stopping.": self._stopping,
+        }
+        return [problem for problem, holds in checks.items() if holds]
+
     async def ask(self, machine: str, request: FileRequest) -> FileReply:
         """Raises ConnectionError if the machine is out of reach."""
         return await self._engine.ask(machine, request)
 
     def reported(self, machine: str, reports: list[Report]) -> None:
-        self._connected.add(machine)
+        if machine not in self._connected:
+            narration.log.info("Machine %s is connected.", machine)
+            self._connected.add(machine)
         self._enqueue(Event(machines.receive, (machine, reports)))
 
     def disconnected(self, machine: str) -> None:
+        if machine in self._connected and not self._stopping:
+            narration.log.info("Machine %s is out of reach. Its tasks may still be running.", machine)
         self._connected.discard(machine)
         self._enqueue(Event(machines.disconnect, (machine,)))
 
     def lost(self, machine: str) -> None:
+        if machine not in self._lost:
+            narration.log.info("Machine %s is lost. Its tasks go back to the queue.", machine)
         self._connected.discard(machine)
         self._lost.add(machine)
         self._enqueue(Event(machines.lose, (machine,)))
@@ -143,6 +178,7 @@ class Service:
             while self._queue or not self._stopping:
                 await self._turn()
                 await self._wait_for_work()
+        self._narrator.sum_up()
 
     def stop(self) -> None:
         """Take no more events. Agents keep what they report from now on, and tell the next server."""
@@ -170,6 +206,8 @@ class Service:
             await self._commit()
         except StoreError as fault:
             _log.error("The database failed, and the last changes were undone: %s", fault)
+            self._cannot_commit = True
+            self.tally.database_faults += 1
             self._discard_core()
             for event in group:
                 event.refuse("ServerBusy", f"Its database failed: {fault}.")
@@ -188,6 +226,8 @@ class Service:
             self._resync_due = False
             self._send({machine: [Resync()] for machine in self._connected})
             self._queue.extend(Event(machines.lose, (machine,)) for machine in sorted(self._lost))
+            if self._cannot_commit and not self._connected:
+                self._queue.append(Event(_write_something))
         if self._purge_due:
             self._database.purge(_PURGE_CHUNK)
         return [Event(tick)] if self._next_wake is not None and self._next_wake <= self._clock.now() else []
@@ -196,6 +236,8 @@ class Service:
         if self._database.has_uncommitted_writes:
             news = await self._committer.commit()
             self.commits += 1
+            self._cannot_commit = False
+            self.tally.note_commit(self._committer.last_took, news)
             for watcher in self._watchers if news else ():
                 watcher(news)
             committed, self._next_commit = self._next_commit, asyncio.Event()

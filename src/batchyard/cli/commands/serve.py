@@ -19,6 +19,13 @@ class EngineName(StrEnum):
     RAY = "ray"
 
 
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
 def serve(
     data: Data = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
@@ -49,9 +56,13 @@ def serve(
             help="How long a machine runs its tasks when it cannot reach the Ray head. Default: 60.",
         ),
     ] = None,
+    log_level: Annotated[
+        LogLevel, Option(case_sensitive=False, help="How much to log on standard error.")
+    ] = LogLevel.INFO,
 ) -> None:
     """Run the server in the foreground."""
     from batchyard import server
+    from batchyard.service.narration import log_to_stderr
 
     if (tls_cert is None) != (tls_key is None):
         raise InputError("--tls-cert and --tls-key go together")
@@ -83,6 +94,7 @@ def serve(
             print(printable(f"To add a machine, run on it the line that this prints: batchyard join-command{where}"))
         print(printable(f'To point a client at it: eval "$(batchyard env{where})"'), flush=True)
 
+    log_to_stderr(log_level)
     try:
         server.serve(options, announce)
     except server.ServerError as error:
