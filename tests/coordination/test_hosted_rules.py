@@ -96,6 +96,17 @@ def test_any_other_end_leaves_the_rest_waiting_for_the_verdict(exit_code):
     assert [call.code for call in calls] == ["waits", "waits"]
 
 
+def test_a_barriers_timeout_tells_absentees_that_run_from_those_that_exited_or_are_lost():
+    gang = hosted(worker=4).start()
+    call = gang.gather(0, timeout=5)
+    gang.hear(ended={2: 3, 3: None})
+    gang.wait(5)
+    arrived, _, missing = call.message.partition("Missing: ")
+    assert (call.code, "/job:worker/task:0" in arrived) == ("DEADLINE_EXCEEDED", True)
+    for rank, condition in ((1, "running"), (2, "exited with code 3"), (3, "lost")):
+        assert f"/job:worker/task:{rank} (node n{rank}, h{rank}:70, {condition})" in missing
+
+
 def test_one_alone_at_shutdown_is_released_without_disturbing_the_rest():
     gang = hosted(worker=2).start()
     polls, waiting, leaving = [gang.poll(0), gang.poll(1)], gang.barrier(1), gang.shut_down(0)

@@ -125,6 +125,32 @@ def test_a_survivor_of_one_attempt_does_not_know_the_service_of_the_next(scene, 
     assert len(set(journal.lines)) == 3
 
 
+# The first attempt leaves its variables behind and fails. The second tries them, as a survivor would.
+AS_A_SURVIVOR = """
+import json, os, pathlib, sys
+import batchyard.member as member
+me, saved = member.current(), pathlib.Path(sys.argv[1])
+if me.attempt == 1:
+    saved.write_text(json.dumps(dict(os.environ)))
+    sys.exit(1)
+me.set("own", "new")
+survivor, member._SERVICE_START = member.current(json.loads(saved.read_text())), 0.2
+for call in (lambda: survivor.set("session", "old"), lambda: survivor.barrier("epoch")):
+    try:
+        call()
+    except member.GangError:
+        print("refused")
+member._SERVICE_START = 60
+print(me.try_get("session"))
+"""
+
+
+def test_a_survivor_of_one_attempt_can_neither_write_nor_join_a_barrier_in_the_next(scene, tmp_path):
+    job, command = scene.job(), shlex.join([sys.executable, "-c", AS_A_SURVIVOR, str(tmp_path / "variables")])
+    assert job.run(gang("train", command, 1, constraints=retries(1))).result == "success"
+    assert job.outputs("train") == ["refused\nrefused\nNone\n"]
+
+
 def test_a_requeue_leaves_time_for_a_checkpoint_and_uses_no_retry(scene, gate, tmp_path):
     job = scene.job(scene.pool(nodes=2))
     checkpoint = shlex.quote(str(tmp_path)) + "/checkpoint-$BATCHYARD_RANK"
