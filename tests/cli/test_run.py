@@ -153,7 +153,7 @@ def test_a_failed_release_fails_the_run(cli):
 def test_a_pool_with_no_id_is_deleted_and_the_job_stays(cli, api, unique_id):
     job = unique_id()
     assert cli.run_job(job={"id": job}, tasks=[shell("true")]).returncode == 0
-    pool = api.get(f"/jobs/{job}")["poolInfo"]["poolId"]
+    pool = api.get(f"/jobs/{job}")["executionInfo"]["poolId"]
     wait_for(lambda: pool not in pool_ids(api))
 
 
@@ -177,9 +177,11 @@ def test_another_job_of_the_same_id_is_left_alone(cli, api, unique_id):
     job = unique_id()
     api.request("POST", "/jobs", body={"id": job, "poolInfo": {"poolId": "elsewhere"}})
     result = cli.run_job(job={"id": job}, tasks=[shell("true")])
-    assert result.returncode == 2
-    assert f"the job {job} exists already" in result.stderr
+    assert result.returncode == 0
+    assert f"The id {job} was used before, so this job is {job}-2." in result.stderr
     assert api.get(f"/jobs/{job}")["state"] == "active"
+    assert not list(api.items(f"/jobs/{job}/tasks"))
+    assert api.get(f"/jobs/{job}-2")["state"] == "completed"
 
 
 def test_a_terminal_gets_a_line_of_progress_that_is_redrawn(cli):

@@ -115,8 +115,9 @@ def test_a_submission_that_fails_midway_ends_the_job_and_deletes_its_pool(server
     faulty = dataclasses.replace(sound, tasks=(*sound.tasks, TaskSpec(id="bad id", command_line="true")))
     with pytest.raises((CommandError, RefusedError), match="an id is"):
         run_plan(faulty, server.data, is_command=False)
-    assert api.get(f"/jobs/{job}")["state"] == "completed"
-    wait_for(lambda: sound.pool.id not in {pool["id"] for pool in api.items("/pools")})
+    ended = api.get(f"/jobs/{job}")
+    assert ended["state"] == "completed"
+    wait_for(lambda: ended["executionInfo"]["poolId"] not in {pool["id"] for pool in api.items("/pools")})
 
 
 def test_a_job_that_someone_disables_is_waited_for(cli, api, unique_id, tmp_path):

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 from batchyard.agent.errands import Errands
 from batchyard.agent.failures import RefusalError, directory_failure
+from batchyard.agent.furnishing import furnish
 from batchyard.agent.launcher import Launcher, Prepared
 from batchyard.agent.nodes import Nodes, steps_to
 from batchyard.model import layout
@@ -29,7 +30,8 @@ class Staging:
         self._unpacking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def stage(self, launch: Launch) -> Prepared:
-        fetches = bool(launch.resource_files or launch.common_files) and not self._was_fetched(launch)
+        has_files = bool(launch.resource_files or launch.common_files or launch.working_files)
+        fetches = has_files and not self._was_fetched(launch)
         prepared = self._launcher.prepare(launch)
         try:
             if fetches:
@@ -68,6 +70,8 @@ class Staging:
     async def _fetch(self, launch: Launch, prepared: Prepared) -> None:
         task = self._nodes.path.joinpath(*prepared.steps)
         user = prepared.user.name if prepared.user else None
+        if launch.working_files:
+            await furnish(self._nodes, steps_to(launch.node_id, launch.working_files), prepared.steps, prepared.user)
         for directory, files in ((task.parent, launch.common_files), (task / layout.WORKING, launch.resource_files)):
             if files:
                 await self._errands.run(Fetch(storage=None, user=user, directory=str(directory), files=files))

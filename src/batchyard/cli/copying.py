@@ -62,7 +62,7 @@ def download(client: Client, source: Address, target: Path) -> int:
         if target == STANDARD_OUTPUT:
             client.download(source.route, sys.stdout.buffer.write)
         elif target.is_dir():
-            storage.receive(client, source, _inside(target, source.path.rpartition("/")[2]))
+            storage.receive(client, source, inside(target, source.path.rpartition("/")[2]))
         elif target.exists() and not target.is_file():
             # A device or a pipe must be written to, and not replaced.
             with target.open("wb") as stream:
@@ -75,7 +75,7 @@ def download(client: Client, source: Address, target: Path) -> int:
     if target == STANDARD_OUTPUT:
         raise InputError(f"{source} is a folder, and only a file can go to standard output")
     for file in files:
-        storage.receive(client, file, _inside(target, file.path.removeprefix(source.folder)))
+        storage.receive(client, file, inside(target, file.path.removeprefix(source.folder)))
     return len(files)
 
 
@@ -111,7 +111,7 @@ def _below(folder: Path) -> Iterator[Path]:
             yield from _below(path)
 
 
-def _inside(folder: Path, name: str) -> Path:
+def inside(folder: Path, name: str) -> Path:
     """Make room for a name from the server, which neither '..' nor a link may lead out of the folder."""
     try:
         path = folder / check_blob_name(name)

@@ -15,8 +15,8 @@ from batchyard.client.http import OWN_ROUTES, Client, route
 from batchyard.model import layout
 from batchyard.model.times import Instant, format_instant, parse_instant
 
-_MOST_RUNNING_TASKS_PER_POLL = 16
-_FIELDS = "id,stateTransitionTime,executionInfo,nodeInfo,gang,multiInstanceSettings"
+MOST_RUNNING_TASKS_PER_POLL = 16
+TASK_FIELDS = "id,stateTransitionTime,executionInfo,nodeInfo,gang,multiInstanceSettings"
 _OUT_OF_REACH = ("TaskFilesUnavailable", "OperationNotValidOnNode")
 _SECONDS_TO_WAIT_FOR_A_NODE = 30
 _PAUSE = 0.1
@@ -68,17 +68,20 @@ class Output:
     def poll(self) -> Iterator[None]:
         """Copy what is new. Yields after each step, so that the caller can attend to other things."""
         for task in self._newly_completed():
-            yield from self._finish(task)
-        query = {"$filter": "state eq 'running'", "$select": _FIELDS}
+            yield from self.finish(task)
+        query = {"$filter": "state eq 'running'", "$select": TASK_FIELDS}
         running = {task["id"]: task for task in self._client.items(self._tasks_path, query)}
-        due = list(islice((name for name in self._following if name in running), _MOST_RUNNING_TASKS_PER_POLL))
+        due = list(islice((name for name in self._following if name in running), MOST_RUNNING_TASKS_PER_POLL))
         newcomers = [name for name in running if name not in self._following]
         for name in due + newcomers:
-            yield from self._copy_running(running[name])
+            yield from self.copy_running(running[name])
+
+    def is_following(self, task_id: str) -> bool:
+        return task_id in self._following
 
     def _newly_completed(self) -> list[dict[str, Any]]:
         since = f"stateTransitionTime ge datetime'{format_instant(self._completed_since)}'"
-        query = {"$filter": f"state eq 'completed' and {since}", "$select": _FIELDS}
+        query = {"$filter": f"state eq 'completed' and {since}", "$select": TASK_FIELDS}
         pages = list(self._client.pages(self._tasks_path, query))
         events = {(parse_instant(task["stateTransitionTime"]), task["id"]): task for page in pages for task in page}
         fresh = [events[event] for event in sorted(events.keys() - self._shown)]
@@ -88,7 +91,7 @@ class Output:
         self._shown = {event for event in events if event[0] >= self._completed_since}
         return fresh
 
-    def _copy_running(self, task: dict[str, Any]) -> Iterator[None]:
+    def copy_running(self, task: dict[str, Any]) -> Iterator[None]:
         current, writers = self._look_at(task)
         self._following[task["id"]] = current
         for writer in writers:
@@ -103,7 +106,7 @@ class Output:
                     stream.copy_some()
             yield
 
-    def _finish(self, task: dict[str, Any]) -> Iterator[None]:
+    def finish(self, task: dict[str, Any]) -> Iterator[None]:
         current, writers = self._look_at(task)
         for writer in writers:
             streams = current.streams.get(writer.member) or self._open(task["id"], writer)

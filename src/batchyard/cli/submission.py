@@ -1,72 +1,110 @@
 """The requests that put a plan on a server and take it off again. Each is safe to send twice."""
 
+import dataclasses
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count
+from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
+from batchyard.cli import pooling
 from batchyard.cli.errors import CommandError, InputError
 from batchyard.cli.jobfile.plan import LARGEST_REQUEST, Plan
+from batchyard.cli.results import Routing
+from batchyard.cli.shipping import Shipment
 from batchyard.client.errors import RefusedError, ignoring
 from batchyard.client.http import Client, route
 from batchyard.model import wire
 from batchyard.model.fields import MetadataItem
-from batchyard.model.jobs import OnAllTasksComplete, PoolInfo
+from batchyard.model.jobs import JobSpec, OnAllTasksComplete, PoolInfo
+from batchyard.model.pools import PoolSpec
 from batchyard.model.tasks import TaskSpec
 
 _MOST_TASKS_PER_REQUEST = 100
 _ENVELOPE = len('{"value":[]}')
+_LONGEST_ID = 64
 _JOB_HAS_ENDED = ("JobCompleted", "JobBeingTerminated", "JobBeingDeleted")
+_ID_IS_TAKEN = ("JobExists", "JobScheduleWithSameIdExists", *_JOB_HAS_ENDED)
+
+
+def outputs_folder(plan: Plan, job_id: str) -> Path | None:
+    return (plan.outputs.to or plan.folder / "outputs") / job_id if plan.outputs else None
 
 
 class Submission:
-    def __init__(self, client: Client, plan: Plan) -> None:
-        self._client = client
-        self._plan = plan
-        self._job_path = route("jobs", plan.job.id)
+    def __init__(
+        self,
+        client: Client,
+        plan: Plan,
+        shipment: Shipment | None,
+        say: Callable[[str], None],
+        *,
+        attended: bool = True,
+    ) -> None:
+        # Its job's id changes if that is taken.
+        self.plan = plan
+        self.routing: Routing | None = None
         # An auto pool's id is known once the job exists.
         self.pool_id = plan.job.pool_info.pool_id
         self.has_job = False
+        # Whether each task is known to be one process with one try.
+        self.tasks_are_plain = plan.job.job_manager_task is None and not plan.job.constraints.max_task_retry_count
+        self._client = client
+        self._shipment = shipment
+        self._say = say
+        self._attended = attended
+        # If an id is taken, the mark tells a try of ours whose reply was lost from another client's job.
+        self._mark = MetadataItem(name="batchyard-run", value=secrets.token_hex(8))
+
+    @property
+    def job_id(self) -> str:
+        return self.plan.job.id
+
+    @property
+    def _job_path(self) -> str:
+        return route("jobs", self.job_id)
 
     def check(self) -> None:
-        job = self._plan.job
-        if self._exists(self._job_path):
-            raise InputError(f"the job {job.id} exists already; give another id, or none for a new one each time")
-        if self._plan.pool is None and self.pool_id and not self._exists(route("pools", self.pool_id)):
-            raise InputError(f"job.poolInfo names the pool {self.pool_id}, which does not exist")
+        if self.plan.pool is None and self.pool_id and not self._exists(route("pools", self.pool_id)):
+            raise InputError(f"the job names the pool {self.pool_id}, which does not exist")
 
-    def add_pool(self) -> bool:
-        """Whether the pool is new."""
-        if self._plan.pool is not None:
-            with ignoring("PoolExists"):
-                self._client.request("POST", "/pools", body=self._plan.pool)
-                return True
-        return False
+    def add_pool(self) -> None:
+        if (pool := self.plan.pool) is None:
+            return
+        with ignoring("PoolExists"):
+            self._client.request("POST", "/pools", body=pool)
+            return
+        if pool.id.startswith(pooling.SHARED_PREFIX):
+            self._refill(pool)
+        else:
+            self._say(f"Pool {pool.id} exists already, and is used as it is.")
 
     def add_job(self) -> None:
-        # If the id is taken, the mark tells a try of ours whose reply was lost from another client's job.
-        mark = MetadataItem(name="batchyard-run", value=secrets.token_hex(8))
-        job = self._plan.job
-        job = replace(job, on_all_tasks_complete=OnAllTasksComplete.NO_ACTION, metadata=(*job.metadata, mark))
-        if auto_pool := job.pool_info.auto_pool_specification:
-            # Otherwise the pool would go with the job, and take the last tasks' output along before it is read.
-            job = replace(job, pool_info=PoolInfo(auto_pool_specification=replace(auto_pool, keep_alive=True)))
-        try:
-            self._client.request("POST", "/jobs", body=job)
-        except RefusedError as error:
-            if error.code != "JobExists" or wire.encode(mark) not in self._client.get(self._job_path).get(
-                "metadata", ()
-            ):
-                raise
+        """Under the first id of NAME, NAME-2 and so on that neither a job nor a folder of outputs has."""
+        asked = self.job_id
+        for number in count(1):
+            suffix = f"-{number}" if number > 1 else ""
+            job = replace(self.plan.job, id=asked[: _LONGEST_ID - len(suffix)] + suffix)
+            self.plan = dataclasses.replace(self.plan, job=job)
+            folder = outputs_folder(self.plan, job.id)
+            if not (folder and folder.exists()) and self._try_id():
+                break
         self.has_job = True
-        if auto_pool:
+        if self.job_id != asked:
+            self._say(f"The id {asked} was used before, so this job is {self.job_id}.")
+        if self.pool_id is None:
             self.pool_id = self._client.get(self._job_path)["executionInfo"].get("poolId")
 
     def add_tasks(self, interrupted: Callable[[], object]) -> None:
         """Add the tasks, and then let the job end with them. An early task's failure may end it sooner."""
+        tasks: Iterable[TaskSpec] = self.plan.tasks
+        if routing := self.routing:
+            routing.open(self._client)
+            tasks = (routing.sending(routing.receiving(task)) for task in tasks)
         with ignoring(*_JOB_HAS_ENDED):
-            for chunk in chunks(self._plan.tasks):
+            for chunk in chunks(tasks):
                 if interrupted():
                     return
                 self._add_chunk(chunk)
@@ -79,9 +117,51 @@ class Submission:
                 self._client.request("POST", f"{self._job_path}/terminate", body={"terminateReason": reason})
 
     def delete_temporary_pool(self) -> None:
-        if self._plan.pool_is_temporary and self.pool_id:
+        if self.plan.pool_is_temporary and self.pool_id:
             with ignoring("PoolNotFound", "PoolBeingDeleted"):
                 self._client.request("DELETE", route("pools", self.pool_id))
+
+    def _refill(self, pool: PoolSpec) -> None:
+        """A shared pool may have been emptied, to give its machines back."""
+        path, wanted = route("pools", pool.id), pool.target_dedicated_nodes
+        if self._client.get(path).get("targetDedicatedNodes", 0) < wanted:
+            self._client.request("POST", f"{path}/resize", body={"targetDedicatedNodes": wanted})
+
+    def _try_id(self) -> bool:
+        if self.plan.outputs:
+            self.routing = Routing(self.job_id, self.plan.outputs.patterns, self.plan.tasks)
+        try:
+            self._post_job()
+        except RefusedError as error:
+            if error.code not in _ID_IS_TAKEN:
+                raise
+            with ignoring("JobNotFound"):
+                return wire.encode(self._mark) in self._client.get(self._job_path).get("metadata", ())
+            return False
+        return True
+
+    def _post_job(self) -> None:
+        """The server's refusal is what tells that it lacks the folder: to ask first would race with its tidying."""
+        if self._shipment is not None:
+            with ignoring("InvalidApplicationPackageReferences"):
+                self._client.request("POST", "/jobs", body=self._job())
+                return
+            self._say(f"Shipping {self._shipment.selection.size} from {self._shipment.selection.root}")
+            self._shipment.send(self._client)
+        self._client.request("POST", "/jobs", body=self._job())
+
+    def _job(self) -> JobSpec:
+        job = self.plan.job
+        job = replace(job, on_all_tasks_complete=OnAllTasksComplete.NO_ACTION, metadata=(*job.metadata, self._mark))
+        if self._shipment is not None:
+            job = replace(job, working_files=self._shipment.reference)
+        if self.routing is not None:
+            manager = job.job_manager_task and self.routing.sending(job.job_manager_task)
+            job = replace(job, metadata=(*job.metadata, self.routing.metadata), job_manager_task=manager)
+        if self._attended and (auto_pool := job.pool_info.auto_pool_specification):
+            # Otherwise the pool would go with the job, and take the last tasks' output along before it is read.
+            job = replace(job, pool_info=PoolInfo(auto_pool_specification=replace(auto_pool, keep_alive=True)))
+        return job
 
     def _exists(self, path: str) -> bool:
         with ignoring("JobNotFound", "PoolNotFound"):
@@ -89,6 +169,8 @@ class Submission:
         return False
 
     def _add_chunk(self, tasks: list[TaskSpec]) -> None:
+        if any(task.gang or task.multi_instance_settings or task.constraints.max_task_retry_count for task in tasks):
+            self.tasks_are_plain = False
         reply = self._client.request("POST", f"{self._job_path}/addtaskcollection", body={"value": tasks})
         for result in reply.json()["value"]:
             error = result.get("error")
@@ -96,7 +178,7 @@ class Submission:
                 raise CommandError(f"the server refused the task {result['taskId']}: {error['message']['value']}")
 
 
-def chunks(tasks: tuple[TaskSpec, ...]) -> Iterator[list[TaskSpec]]:
+def chunks(tasks: Iterable[TaskSpec]) -> Iterator[list[TaskSpec]]:
     chunk: list[TaskSpec] = []
     size = _ENVELOPE
     for task in tasks:

@@ -5,8 +5,11 @@ import re
 from batchyard.core.entities import Node
 from batchyard.core.state import State
 from batchyard.model.errors import BatchError
-from batchyard.model.records import ApplicationRecord, Package
-from batchyard.model.transfers import PackageReference
+from batchyard.model.records import ApplicationRecord, JobState, Package
+from batchyard.model.transfers import SHIPPED_FOLDERS, PackageReference
+
+# Beside those that unfinished jobs need. They spare an upload, and let a completed job be retried.
+_SHIPPED_FOLDERS_KEPT = 10
 
 
 def add_version(state: State, application_id: str, version: str, digest: str, make_default: bool) -> None:
@@ -17,6 +20,8 @@ def add_version(state: State, application_id: str, version: str, digest: str, ma
     if make_default or not record.versions:
         record.default_version = version
     record.versions[version] = digest
+    if name == SHIPPED_FOLDERS:
+        _drop_old_folders(state, record)
     state.ledger.changes.applications[name] = record
     _review_holders(state)
 
@@ -51,6 +56,22 @@ def resolve(state: State, references: tuple[PackageReference, ...]) -> tuple[Pac
 def require(state: State, references: tuple[PackageReference, ...]) -> None:
     if problems := {each.application_id: each.problem for each in resolve(state, references) if each.problem}:
         raise BatchError("InvalidApplicationPackageReferences", values=problems)
+
+
+def claim(state: State, reference: PackageReference) -> None:
+    """For a new job's working files. Shipped folders are kept in the order of their last use."""
+    require(state, (reference,))
+    if reference.application_id.lower() == SHIPPED_FOLDERS:
+        record, version = state.applications[SHIPPED_FOLDERS], _resolve(state, reference).version
+        record.versions[version] = record.versions.pop(version)
+        state.ledger.changes.applications[SHIPPED_FOLDERS] = record
+
+
+def _drop_old_folders(state: State, record: ApplicationRecord) -> None:
+    references = (job.spec.working_files for job in state.jobs.values() if job.record.state is not JobState.COMPLETED)
+    kept = {each.version for each in references if each} | set(list(record.versions)[-_SHIPPED_FOLDERS_KEPT:])
+    record.versions = {version: digest for version, digest in record.versions.items() if version in kept}
+    record.default_version = None
 
 
 def note_copies(state: State, node: Node, packages: tuple[Package, ...]) -> None:

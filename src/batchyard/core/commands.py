@@ -92,6 +92,7 @@ def _member_launch(attempt: Attempt, order: OrderRecord) -> Launch:
         launch,
         directory_variables={**launch.directory_variables, "AZ_BATCH_TASK_SHARED_DIR": attempt.directory},
         resource_files=launch.resource_files if gets_files else (),
+        working_files=launch.working_files if instances is None or coordinates else "",
         common_files=instances.common_resource_files if instances and coordinates else (),
         retry=attempt.record.retry,
         may_linger=coordinates,
@@ -116,6 +117,7 @@ def _launch(
         # Its slot can go straight to the next task only if the core has nothing to do at its end.
         is_plain = order.kind is OrderKind.TASK and order.slots == 1 and not order.gpus and not spec.output_files
         lane = job.key if is_plain and order.task != job.record.manager else None
+    shipped = applications.resolve(state, (job.spec.working_files,)) if job and job.spec.working_files else ()
     user = spec.user_identity.auto_user
     return Launch(
         order=order.key,
@@ -128,7 +130,8 @@ def _launch(
         may_linger=order.kind in _MAY_LINGER,
         lane=lane,
         resource_files=spec.resource_files,
-        packages=packages[len(node.record.packages) :],
+        packages=packages[len(node.record.packages) :] + shipped,
+        working_files=shipped[0].directory if shipped else "",
         container=spec.container_settings,
         registries=node.pool.spec.containers.container_registries if spec.container_settings else (),
         elevated=user.elevation_level is Elevation.ADMIN

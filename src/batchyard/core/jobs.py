@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from batchyard.core import autopools, job_lifecycle, orders, outcomes, running
+from batchyard.core import applications, autopools, job_lifecycle, orders, outcomes, running
 from batchyard.core.entities import Job
 from batchyard.core.state import State
 from batchyard.model.conditions import Conditions
@@ -30,6 +30,8 @@ def add_job(state: State, spec: JobSpec) -> Instant:
         raise BatchError(_REFUSALS.get(existing.record.state, "JobExists"))
     if spec.id.lower() in state.schedules:
         raise BatchError("JobScheduleWithSameIdExists")
+    if spec.working_files is not None:
+        applications.claim(state, spec.working_files)
     job_lifecycle.create(state, spec)
     return state.now
 

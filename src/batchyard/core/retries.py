@@ -2,10 +2,13 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from batchyard.core import autopools, job_lifecycle, jobs, restore, tasks
 from batchyard.core.entities import Job
 from batchyard.core.state import State
 from batchyard.model.errors import BatchError
+from batchyard.model.jobs import PoolInfo
 from batchyard.model.records import JobState, PoolState, Readiness, TaskRecord
 
 # Bounds the work of one step.
@@ -73,3 +76,6 @@ def _provide_pool(state: State, job: Job) -> None:
         raise BatchError("PoolNotFound", f"The job's pool {job.record.pool_id} is gone. Create it again first.")
     if failure := autopools.create(state, job.record, auto_pool):
         raise BatchError("OperationInvalidForCurrentState", failure.message)
+    # Whoever kept the first pool has deleted it since, and would not know of this one.
+    pool_info = PoolInfo(auto_pool_specification=replace(auto_pool, keep_alive=False))
+    job.record.spec = replace(job.spec, pool_info=pool_info)

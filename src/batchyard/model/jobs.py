@@ -24,6 +24,7 @@ from batchyard.model.fields import (
 from batchyard.model.pools import PoolTemplate
 from batchyard.model.processes import CommandSpec, WorkSpec
 from batchyard.model.times import MINUTE, UNLIMITED_TEXT
+from batchyard.model.transfers import PackageReference
 from batchyard.model.wire import Check, Spec
 
 
@@ -141,6 +142,8 @@ class JobSpec(JobTemplate, frozen=True, kw_only=True):
     ignored = READ_ONLY | {"executionInfo"}
 
     id: Id
+    # Batchyard's own: each of the job's commands finds a copy of this package in its working directory.
+    working_files: PackageReference | None = None
 
     def check(self) -> None:
         super().check()

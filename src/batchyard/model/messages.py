@@ -84,6 +84,8 @@ class Launch(Message, frozen=True, kw_only=True):
     resource_files: tuple[ResourceFile, ...] = ()
     common_files: tuple[ResourceFile, ...] = ()
     packages: tuple[Package, ...] = ()
+    # The directory of one of the packages, which is copied into its wd before the resource files are fetched.
+    working_files: str = ""
     container: ContainerSettings | None = None
     # The pool's, for a container that names none of its own.
     registries: tuple[Registry, ...] = ()

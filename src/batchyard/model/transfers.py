@@ -12,6 +12,8 @@ from batchyard.model.wire import Check, Spec
 
 # As in batchyard://CONTAINER, a container of the account's own storage.
 OWN_SCHEME = "batchyard"
+# The application whose versions are the folders that `batchyard run` ships. The server removes the old ones.
+SHIPPED_FOLDERS = "batchyard-files"
 
 _CONTAINER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
 _PACKAGE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
