@@ -26,6 +26,12 @@ def create_app(service: Service, account: str, key: str, *, storage: Storage, to
     return Gateway(router, service, storage, Account(account, key, token_secret))
 
 
+def own_router(table: routes.Routes) -> Router:
+    """For routes that take no api-version, behind a Gateway of the caller's."""
+    own = [Route(path, _Resource(path, handlers, versioned=False)) for path, handlers in table.items()]
+    return Router(own, redirect_slashes=False, default=_no_such_address)
+
+
 @dataclass(frozen=True)
 class _Resource:
     route: str

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import product
+from typing import Protocol
 from urllib.parse import parse_qsl, quote, unquote_to_bytes
 
 from batchyard.model import tokens
@@ -17,6 +18,19 @@ from batchyard.model.times import MINUTE, Instant, format_http_date, parse_insta
 
 _WINDOW_MINUTES = 15
 _CREDENTIALS = re.compile(r"([^:\s]+):([A-Za-z0-9+/]+=*)")
+
+
+class Authenticator(Protocol):
+    """Decides who is let in. Both methods raise BatchError for a credential that is wrong."""
+
+    @property
+    def name(self) -> str: ...
+
+    def token_scope(self, headers: Mapping[str, str]) -> str | None: ...
+
+    def authenticate(
+        self, method: str, path: str, query: str, headers: Mapping[str, str], now: Instant
+    ) -> dict[str, str]: ...
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, quote
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from batchyard.api.authentication import Account
+from batchyard.api.authentication import Authenticator
 from batchyard.api.call import Call
 from batchyard.api.replies import error_reply, now
 from batchyard.model.errors import BatchError
@@ -30,7 +30,7 @@ class Gateway:
     app: ASGIApp
     service: Service
     storage: Storage
-    account: Account
+    account: Authenticator
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

@@ -1,23 +1,30 @@
-"""The commands and their options. Each command imports what it needs, so that all of them start quickly."""
+"""Puts the commands together, and turns their errors into a message and an exit status."""
 
 import io
 import sys
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
+from typer.completion import completion_init  # type: ignore[attr-defined]
 
 from batchyard import __version__
 from batchyard.cli import apps, cluster, storage
-from batchyard.cli.commands import serve
+from batchyard.cli.commands import changing, diagnosis, following, guidance, looking, serve
 from batchyard.cli.coordinator import coordinator
 from batchyard.cli.errors import BAD_INPUT, FAILED, CommandError, InputError, printable
 from batchyard.cli.member import barrier, kv
-from batchyard.cli.options import Data
-from batchyard.cli.run_command import run
+from batchyard.cli.run_command import outputs, run
+from batchyard.cli.ui import ui
 from batchyard.client.errors import ClientError, SettingsError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    cls=guidance.Sections,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 
 
 def _show_version(asked: bool) -> None:
@@ -34,19 +41,23 @@ def batchyard(
 
 
 app.command()(run)
+app.command()(following.wait)
+app.command()(changing.cancel)
+app.command()(changing.retry)
+app.command()(looking.jobs)
+app.command()(looking.tasks)
+app.command()(following.logs)
+app.command()(looking.pools)
+app.command()(looking.nodes)
+app.command()(changing.resize)
+app.command()(changing.drain)
+app.add_typer(changing.delete, name="delete")
+app.command()(outputs)
 
 
-@app.command()
-def why(job: str, task: Annotated[str | None, Argument()] = None, data: Data = None) -> None:
-    """Say why a job or a task waits, or why it failed."""
-    from batchyard.cli.why import job_report, task_report
-    from batchyard.client.discovery import connect
-
-    with connect(data) as client:
-        report = job_report(client, job) if task is None else task_report(client, job, task)
-    print(printable(report), flush=True)
-
-
+app.command()(diagnosis.why)
+app.command()(diagnosis.metrics_token)
+app.command()(ui)
 app.command()(serve.serve)
 app.command()(serve.env)
 app.command()(cluster.join_command)
@@ -57,6 +68,7 @@ app.add_typer(apps.app, name="app")
 app.command()(coordinator)
 app.command()(barrier)
 app.add_typer(kv, name="kv")
+app.command()(guidance.completion)
 
 
 def main() -> None:
@@ -68,6 +80,8 @@ def main() -> None:
     if arguments[:1] == ["run"] and "--" in arguments:
         split = arguments.index("--")
         arguments, command = arguments[:split], arguments[split + 1 :]
+    # Typer does this only together with options that edit the user's start-up files.
+    completion_init()
     try:
         app(arguments, prog_name="batchyard", obj=command)
     except (CommandError, ClientError) as error:

@@ -4,10 +4,14 @@ The agent writes these to the service's stdin as lines of JSON: the Briefing, an
 the service's stdout is a Complaint.
 """
 
+from typing import Literal, TypeAlias
+
 import msgspec
 
 from batchyard.model.gangs import Framework
 from batchyard.model.times import Ticks
+
+MeetingState: TypeAlias = Literal["waiting", "passed", "failed", "abandoned"]
 
 
 class Peer(msgspec.Struct, kw_only=True, frozen=True, gc=False):
@@ -46,3 +50,21 @@ class Bulletin(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, gc
     culprit: int | None = None
     # The gang is about to be requeued, and should save its work.
     preempted: bool = False
+
+
+class Attendance(msgspec.Struct, kw_only=True, frozen=True):
+    """One use of a barrier, or a framework's start-up or shutdown."""
+
+    title: str
+    state: MeetingState
+    # Ranks.
+    arrived: tuple[int, ...]
+    missing: tuple[int, ...]
+    message: str = ""
+
+
+class Notice(msgspec.Struct, kw_only=True, frozen=True):
+    """What the service keeps in a file in its directory, for people to look at."""
+
+    attempt: int
+    barriers: tuple[Attendance, ...]

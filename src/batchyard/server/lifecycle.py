@@ -11,6 +11,7 @@ from contextlib import AbstractAsyncContextManager, ExitStack, closing, contextm
 import uvloop
 
 from batchyard.api.app import create_app
+from batchyard.api.authentication import Account
 from batchyard.api.monitoring import Monitor
 from batchyard.client.datadir import ACCOUNT, Credentials, DataDirectory
 from batchyard.engines.base import Engine, EngineError
@@ -26,6 +27,7 @@ from batchyard.service.loop import Service
 from batchyard.storage import Storage
 from batchyard.store.database import Database, StoreError
 from batchyard.store.reader import Reader
+from batchyard.web.app import Dashboard
 
 _INHERITED_VARIABLES = frozenset({"PATH", "LANG", "LANGUAGE", "TZ"})
 _SECONDS_FOR_AGENT = 60
@@ -101,7 +103,9 @@ async def _run(
         engine = fittings.around_engine(engine)
         held.callback(asyncio.create_task(_pass_on(hurry, engine)).cancel)
         service = _open_service(options, fittings, engine, credentials, settings, held)
-        app = create_app(service, ACCOUNT, key, storage=_open_storage(data), token_secret=settings.token_secret)
+        storage = _open_storage(data)
+        app = create_app(service, ACCOUNT, key, storage=storage, token_secret=settings.token_secret)
+        app = Dashboard(app, service, storage, Account(ACCOUNT, key, settings.token_secret))
         http = HttpServer(Monitor(fittings.around_app(app, service), service, settings.token_secret), options)
 
         async with footing:

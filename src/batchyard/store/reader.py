@@ -2,11 +2,11 @@
 
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec.json import Decoder, decode
 
@@ -208,6 +208,10 @@ class View:
 
     def tasks(self, job: JobRecord, query: Query) -> Page[tuple[TaskRecord, TaskSpec]]:
         return self._page(_TASKS, query, job.key)
+
+    def rows(self, sql: str, values: Mapping[str, object]) -> list[Any]:
+        """For the store's other modules."""
+        return self._connection.execute(sql, values).fetchall()
 
     def last_event(self) -> int:
         (last,) = self._connection.execute("SELECT coalesce(max(last), 0) FROM events").fetchone()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import secrets
 import signal
 import sys
@@ -19,6 +20,7 @@ from batchyard.model.times import SECOND
 from batchyard.training.coordination.machine import Machine
 from batchyard.training.coordination.roster import Policy
 from batchyard.training.coordination.server import CoordinationServer, ListenError
+from batchyard.training.noticeboard import posting
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +60,8 @@ def _read_bulletins(lines: BinaryIO, hear: Callable[[Bulletin], object], at_end:
 async def _serve(briefing: Briefing, lines: BinaryIO) -> None:
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     loop.add_signal_handler(signal.SIGTERM, stopping.set)
-    server = CoordinationServer(machine_for(briefing), _write)
+    machine = machine_for(briefing)
+    server = CoordinationServer(machine, _write)
     await server.start(briefing.address)
 
     def in_loop(action: Callable[..., object], *args: object) -> None:
@@ -68,8 +71,9 @@ async def _serve(briefing: Briefing, lines: BinaryIO) -> None:
 
     reading = (lines, lambda bulletin: in_loop(server.hear, bulletin), lambda: in_loop(stopping.set))
     threading.Thread(target=_read_bulletins, args=reading, daemon=True).start()
-    await stopping.wait()
-    await server.stop()
+    with posting(machine, briefing.attempt, os.environ.get("AZ_BATCH_TASK_DIR")):
+        await stopping.wait()
+        await server.stop()
 
 
 def main() -> None:

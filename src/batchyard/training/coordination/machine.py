@@ -14,7 +14,7 @@ from batchyard.training.coordination.gatherings import Gatherings
 from batchyard.training.coordination.health import Health
 from batchyard.training.coordination.keys import Keys
 from batchyard.training.coordination.liveness import Liveness
-from batchyard.training.coordination.meetings import Meetings
+from batchyard.training.coordination.meetings import Meeting, Meetings
 from batchyard.training.coordination.membership import Membership
 from batchyard.training.coordination.roster import Effect, Member, Policy, Roster, State
 
@@ -42,6 +42,9 @@ class Machine:
     @property
     def next_due(self) -> float | None:
         return self.roster.timers.next_due
+
+    def notable_meetings(self) -> list[Meeting]:
+        return self._meetings.notable()
 
     def advance(self, now: float) -> None:
         self.roster.timers.advance(now)

@@ -1,11 +1,14 @@
 """Waiting until everyone has come: what start-up, barriers and shutdown have in common."""
 
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from batchyard.training.coordination.calls import Call, Code, Failure
 from batchyard.training.coordination.rollcall import roll_call
 from batchyard.training.coordination.roster import Member, Roster, State
+
+_REMEMBERED = 10
 
 
 @dataclass(eq=False)
@@ -36,6 +39,7 @@ class Meetings:
         # A dict for its order.
         self._open: dict[Meeting, None] = {}
         self._finished: set[Member] = set()
+        self._recent: deque[Meeting] = deque(maxlen=_REMEMBERED)
         roster.observers.append(self._on_move)
 
     def open(
@@ -49,7 +53,12 @@ class Meetings:
     ) -> Meeting:
         meeting = Meeting(title, frozenset(expected), conclude, self._roster.timers.now, of_framework, vital)
         self._open[meeting] = None
+        self._recent.append(meeting)
         return meeting
+
+    def notable(self) -> list[Meeting]:
+        """Those under way and the last few, oldest first."""
+        return [meeting for meeting in self._open if meeting not in self._recent] + list(self._recent)
 
     def limit(self, meeting: Meeting, seconds: float) -> None:
         """Of several limits, the one that runs out first holds."""

@@ -1,0 +1,88 @@
+"""Jobs with their counts, and pools as nodes with their slots."""
+
+from collections import Counter, defaultdict
+from contextlib import suppress
+
+from starlette.responses import Response
+
+from batchyard.api.call import Call
+from batchyard.api.replies import Json, json_reply
+from batchyard.core import explain
+from batchyard.model.errors import BatchError
+from batchyard.model.records import JobRecord, NodeRecord, PoolRecord
+from batchyard.store import overview
+from batchyard.store.overview import Holder
+from batchyard.store.reader import View
+from batchyard.web.values import milliseconds, number
+
+_MOST_JOBS = 50
+_POOLS_AT_ONCE = 12
+
+
+async def list_jobs(call: Call) -> Response:
+    text, skip = call.options.get("text", ""), number(call, "skip")
+    limit = min(number(call, "limit", _MOST_JOBS), _MOST_JOBS)
+    total, jobs = await call.scan(lambda view: overview.newest_jobs(view, text, skip, limit))
+    return json_reply({"total": total, "value": [_job(job) for job in jobs]})
+
+
+async def list_pools(call: Call) -> Response:
+    skip = number(call, "skip")
+
+    def look(view: View) -> tuple[int, list[Json]]:
+        pools = sorted(view.all_pools(), key=lambda pool: pool.spec.id.lower())
+        return len(pools), [_pool(view, pool) for pool in pools[skip : skip + _POOLS_AT_ONCE]]
+
+    total, pools = await call.scan(look)
+    return json_reply({"total": total, "size": _POOLS_AT_ONCE, "value": [await _reserved(call, p) for p in pools]})
+
+
+async def get_pool(call: Call) -> Response:
+    """The node that the query names also gets its tasks."""
+    chosen = call.options.get("node", "")
+    pool = await call.scan(lambda view: _pool(view, view.pool(call.segment("pool")), chosen))
+    return json_reply(await _reserved(call, pool))
+
+
+async def _reserved(call: Call, pool: Json) -> Json:
+    # The pool may be gone by now.
+    with suppress(BatchError):
+        pool["reservation"] = await call.service.apply(explain.reservation, pool["id"])
+    return pool
+
+
+def _job(job: JobRecord) -> Json:
+    counts = job.task_counts
+    return {
+        "id": job.spec.id,
+        "displayName": job.spec.display_name,
+        "poolId": job.pool_id,
+        "state": job.state,
+        "created": milliseconds(job.created),
+        "ended": milliseconds(job.end_time),
+        "counts": {name: getattr(counts, name) for name in counts.__struct_fields__},
+    }
+
+
+def _pool(view: View, pool: PoolRecord, chosen: str = "") -> Json:
+    held: defaultdict[str, list[Holder]] = defaultdict(list)
+    for holder in overview.holders(view, pool):
+        held[holder.node_id].append(holder)
+    spec = pool.spec
+    return {
+        "id": spec.id,
+        "displayName": spec.display_name,
+        "state": pool.allocation_state if pool.state == "active" else pool.state,
+        "fill": spec.task_scheduling_policy.node_fill_type,
+        "slotsPerNode": spec.task_slots_per_node,
+        "errors": [error.message for error in pool.resize_errors],
+        "nodes": [_node(node, held[node.id]) for node in sorted(view.all_nodes(pool), key=lambda node: node.id)],
+        "tasks": [{"jobId": it.job_id, "taskId": it.task_id, "slots": it.slots} for it in held[chosen]],
+    }
+
+
+def _node(node: NodeRecord, holders: list[Holder]) -> Json:
+    slots = Counter[str]()
+    for holder in holders:
+        slots[holder.job_id] += holder.slots
+    return {"id": node.id, "state": node.state, "jobs": list(slots.items())}

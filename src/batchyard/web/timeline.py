@@ -1,0 +1,61 @@
+"""A job's timeline: a lane for each node, with single runs or, when there are too many, their sum."""
+
+from starlette.responses import Response
+
+from batchyard.api.call import Call
+from batchyard.api.replies import Json, json_reply, now
+from batchyard.model.records import Execution, VisitRecord
+from batchyard.store import timeline
+from batchyard.store.reader import View
+from batchyard.store.timeline import Run, Scope
+from batchyard.web.values import MILLISECOND, milliseconds, number
+
+_LANES_AT_ONCE = 32
+_MOST_RUNS = 1000
+_STEPS = 240
+_NEVER = 10**14
+
+
+async def get_timeline(call: Call) -> Response:
+    """`from` and `to` narrow it to a time, and `skip` passes over lanes."""
+    first, last = number(call, "from") * MILLISECOND, number(call, "to", _NEVER) * MILLISECOND
+    if last < first:
+        raise call.bad_option("to", "expected a time after `from`")
+
+    def look(view: View) -> Json:
+        job = view.job(call.segment("job"))
+        total, visits = timeline.visits(view, job, number(call, "skip"), _LANES_AT_ONCE)
+        scope = Scope(job, [visit.node_id for visit in visits], first, last, now())
+        lanes = {visit.node_id: _lane(visit) for visit in visits}
+        runs = timeline.runs(view, scope, _MOST_RUNS + 1)
+        filling = _add_runs(lanes, runs) if len(runs) <= _MOST_RUNS else _add_loads(lanes, view, scope)
+        paging = {"total": total, "size": _LANES_AT_ONCE}
+        return {"now": milliseconds(scope.now), "lanes": list(lanes.values()), **paging, **filling}
+
+    return json_reply(await call.scan(look))
+
+
+def _lane(visit: VisitRecord) -> Json:
+    phases = (("preparation", visit.preparation), ("release", visit.release))
+    return {"nodeId": visit.node_id, "phases": [_phase(name, run) for name, run in phases if run], "runs": []}
+
+
+def _phase(name: str, run: Execution) -> Json:
+    times = {"start": milliseconds(run.start_time), "end": milliseconds(run.end_time)}
+    return {"phase": name, "failed": run.failure is not None, **times}
+
+
+def _add_runs(lanes: dict[str, Json], runs: list[Run]) -> Json:
+    for run in sorted(runs, key=lambda run: run.start):
+        times = {"start": milliseconds(run.start), "end": milliseconds(run.end)}
+        facts = {"taskId": run.task_id, "rank": run.rank, "slots": run.slots, "failed": bool(run.failed)}
+        lanes[run.node]["runs"].append(facts | times)
+    return {"runs": len(runs)}
+
+
+def _add_loads(lanes: dict[str, Json], view: View, scope: Scope) -> Json:
+    loads = timeline.loads(view, scope, _STEPS)
+    for node, load in loads.by_node.items():
+        lanes[node] |= {"busy": [round(slots, 3) for slots in load.busy], "failures": load.failures}
+    summed = {"start": milliseconds(loads.first), "end": milliseconds(loads.first + loads.step * _STEPS)}
+    return {"runs": loads.runs, "summed": summed}

@@ -1,0 +1,24 @@
+"""Numbers in the dashboard's queries, and times in its replies."""
+
+import re
+
+from batchyard.api.call import Call
+from batchyard.model.times import SECOND, Instant
+
+MILLISECOND = SECOND // 1000
+
+# Few enough digits that SQLite can still hold the number as an instant.
+_NUMBER = re.compile(r"[0-9]{1,14}")
+
+
+def number(call: Call, name: str, default: int = 0) -> int:
+    if name not in call.options:
+        return default
+    if not _NUMBER.fullmatch(call.options[name]):
+        raise call.bad_option(name, "expected a whole number")
+    return int(call.options[name])
+
+
+def milliseconds(instant: Instant | None) -> float | None:
+    """As JavaScript counts time."""
+    return None if instant is None else round(instant / MILLISECOND, 2)
