@@ -70,7 +70,7 @@ def test_a_run_that_does_not_use_the_fixture_loads_next_to_nothing(tmp_path):
 
 def test_the_context_manager_needs_no_pytest(tmp_path):
     script = "import sys\nsys.modules['pytest'] = None\nfrom batchyard.testing import *\nwith Batchyard(): print('up')"
-    result = python(tmp_path, "-X", "dev", "-c", script)
+    result = python(tmp_path, "-W", "error", "-c", script)
 
     assert (result.returncode, result.stdout, result.stderr) == (0, "up\n", "")
 
