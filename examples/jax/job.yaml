@@ -3,12 +3,14 @@
 #     pip install jax
 #     batchyard run examples/jax/job.yaml
 
+files: .
+
 pool:
   targetDedicatedNodes: 2
 
 tasks:
   - id: train
-    commandLine: sh -c 'exec python3 "$BATCHYARD_JOB_FILE_DIR/train.py"'
+    commandLine: python3 train.py
     gang:
       framework: jax
       roles:

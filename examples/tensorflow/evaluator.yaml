@@ -3,6 +3,8 @@
 #     pip install tensorflow-cpu
 #     batchyard run examples/tensorflow/evaluator.yaml
 
+files: .
+
 pool:
   # On one node, all members have the same AZ_BATCH_TASK_SHARED_DIR.
   targetDedicatedNodes: 1
@@ -10,11 +12,11 @@ pool:
 
 tasks:
   - id: train
-    commandLine: sh -c 'exec python3 "$BATCHYARD_JOB_FILE_DIR/mirrored.py" "$AZ_BATCH_TASK_SHARED_DIR/checkpoints"'
+    commandLine: sh -c 'exec python3 mirrored.py "$AZ_BATCH_TASK_SHARED_DIR/checkpoints"'
     gang:
       framework: tensorflow
       roles:
         - {name: worker, numTasks: 2}
         - name: evaluator
           numTasks: 1
-          commandLine: sh -c 'exec python3 "$BATCHYARD_JOB_FILE_DIR/evaluate.py" "$AZ_BATCH_TASK_SHARED_DIR/checkpoints"'
+          commandLine: sh -c 'exec python3 evaluate.py "$AZ_BATCH_TASK_SHARED_DIR/checkpoints"'

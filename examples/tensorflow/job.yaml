@@ -3,12 +3,14 @@
 #     pip install tensorflow-cpu
 #     batchyard run examples/tensorflow/job.yaml
 
+files: .
+
 pool:
   targetDedicatedNodes: 2
 
 tasks:
   - id: train
-    commandLine: sh -c 'exec python3 "$BATCHYARD_JOB_FILE_DIR/mirrored.py"'
+    commandLine: python3 mirrored.py
     gang:
       framework: tensorflow
       roles:

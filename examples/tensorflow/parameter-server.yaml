@@ -3,13 +3,15 @@
 #     pip install tensorflow-cpu
 #     batchyard run examples/tensorflow/parameter-server.yaml
 
+files: .
+
 pool:
   targetDedicatedNodes: 2
   taskSlotsPerNode: 2
 
 tasks:
   - id: train
-    commandLine: sh -c 'exec python3 "$BATCHYARD_JOB_FILE_DIR/parameter_server.py"'
+    commandLine: python3 parameter_server.py
     gang:
       framework: tensorflow
       # Workers and ps serve for ever, and are stopped when the chief is done. A ps is background by default.
