@@ -1,0 +1,98 @@
+// The small pieces that pages are made of.
+import { adjust } from "../address.js";
+import { h } from "../dom.js";
+import { count } from "../format.js";
+
+const TONES = {
+  good: ["succeeded", "passed"],
+  busy: ["running", "active"],
+  bad: ["failed", "unusable", "starttaskfailed", "stuck"],
+  wary: ["preparing", "disabled", "disabling", "terminating", "deleting", "offline", "resizing", "leavingpool"],
+};
+const WORDS = { starttaskfailed: "start task failed", waitingforstarttask: "start task", leavingpool: "leaving" };
+
+export const toneOf = (state) => Object.keys(TONES).find((tone) => TONES[tone].includes(state));
+
+export const badge = (state, tone = toneOf(state)) => h("span.state", { class: tone }, WORDS[state] ?? state);
+
+/** One word for a task, a member, or a preparation or release. */
+export function outcome(state, result) {
+  if (result) return result === "success" ? "succeeded" : "failed";
+  return state === "active" ? "waiting" : state;
+}
+
+export const card = (title, tools, ...content) =>
+  h("section.card", { "aria-label": title }, h("header", h("h2", title), tools), content);
+
+export const empty = (title, ...advice) => h("div.empty", h("strong", title), advice.map((line) => h("div", line)));
+
+export const command = (text) => h("pre.command", text);
+
+/** The view of a source's data, or else what there is to say instead. */
+export function loaded({ data, error }, view) {
+  if (data !== undefined) return view(data);
+  return error ? empty(error.message) : h("div.empty", { "aria-busy": "true" }, "Loading…");
+}
+
+export function heading({ crumbs, title, subtitle, state, actions }) {
+  return h(
+    "header.heading",
+    h("nav.crumbs", { "aria-label": "Breadcrumb" }, crumbs.map(([label, href]) => h("a", { href }, label))),
+    h("h1", title),
+    state,
+    subtitle && h("span.subtitle", subtitle),
+    h("div.actions", actions),
+  );
+}
+
+export function facts(entries) {
+  const known = Object.entries(entries).filter(([, value]) => value || value === 0);
+  return h("dl.facts", known.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))));
+}
+
+/** `columns` maps each title to a class for its cells, and a row is [key, ...cells]. */
+export function table(columns, rows) {
+  const classes = Object.values(columns);
+  const head = Object.keys(columns).map((title, index) => h("th", { class: classes[index] }, title));
+  const row = ([key, ...cells]) => h("tr", { key }, cells.map((cell, index) => h("td", { class: classes[index] }, cell)));
+  return h("div.scroller", h("table", h("thead", h("tr", head)), h("tbody", { "data-group": true }, rows.map(row))));
+}
+
+export const rowLink = (href, ...content) => h("a.name", { href, "data-item": true }, content);
+
+/** Buttons of which one is pressed. A choice is [value, label]. */
+export function choices(label, options, current, choose) {
+  const button = ([value, text]) =>
+    h("button", { key: value, "aria-pressed": String(value === current), onclick: () => choose(value) }, text);
+  return h("div.choices", { role: "group", "aria-label": label }, options.map(button));
+}
+
+export function search(label, value, change) {
+  const oninput = (event) => change(event.target.value.trim());
+  return h("input", { type: "search", placeholder: label, "aria-label": label, spellcheck: "false", value, oninput });
+}
+
+/** Without an action it is off, but can keep the focus, which a disabled button could not. */
+export const button = (label, action, props = {}) =>
+  h("button", { ...props, "aria-disabled": !action && "true", onclick: action || null }, label);
+
+export const pager = (text, previous, next) =>
+  h("footer.pager", h("span", text), button("Previous", previous), button("Next", next));
+
+/** For a list that is paged by how many items the address's `option` skips. */
+export function skipPager(noun, option, skipped, size, total) {
+  const skip = Number(skipped ?? 0);
+  if (total <= size && !skip) return null;
+  return pager(
+    `${noun} ${count(Math.min(skip + 1, total))}–${count(Math.min(skip + size, total))} of ${count(total)}`,
+    skip > 0 && (() => adjust({ [option]: Math.max(skip - size, 0) || null })),
+    skip + size < total && (() => adjust({ [option]: skip + size })),
+  );
+}
+
+export function progress({ succeeded, failed, running, active }) {
+  const parts = { good: succeeded, bad: failed, busy: running, idle: active };
+  const part = ([tone, amount]) => amount > 0 && h("span", { class: tone, style: { "flex-grow": amount } });
+  const label = `${succeeded} succeeded, ${failed} failed, ${running} running, ${active} waiting`;
+  return h("div.progress", { role: "img", "aria-label": label, title: label }, Object.entries(parts).map(part));
+}

@@ -1,0 +1,88 @@
+// The data of the page that is shown. A view asks for it by name while it is drawn, and is drawn again when it comes.
+import { get, Refusal } from "./api.js";
+
+const LEAST_REST = 500;
+// A source rests this many times as long as it took, so a costly one takes a bounded share of the server.
+const REST_FACTOR = 4;
+const RETRY = 2000;
+
+const sources = new Map();
+let wanted = new Set();
+let onChange = () => {};
+
+export function whenChanged(listener) {
+  onChange = listener;
+}
+
+/**
+ * Returns {data, error, pending}. While a new address loads, `data` is still that of the old one.
+ * `every` is for what changes without an event; `load(address, data)` replaces the plain GET.
+ */
+export function use(name, address, { every, load = get } = {}) {
+  wanted.add(name);
+  if (!sources.has(name)) sources.set(name, { name });
+  const source = sources.get(name);
+  const wasTimed = source.every;
+  Object.assign(source, { every, load });
+  if (source.address !== address) {
+    Object.assign(source, { address, pending: true, stale: true, restUntil: 0 });
+  } else if (wasTimed && !every) {
+    source.stale = true;
+  }
+  schedule(source);
+  return source;
+}
+
+/** Runs a view, and forgets the sources that it no longer asks for. */
+export function collect(view) {
+  wanted = new Set();
+  const result = view();
+  for (const name of sources.keys()) if (!wanted.has(name)) forget(name);
+  return result;
+}
+
+export function forgetAll() {
+  [...sources.keys()].forEach(forget);
+}
+
+export function refreshAll() {
+  for (const source of sources.values()) {
+    source.stale = true;
+    schedule(source);
+  }
+}
+
+function forget(name) {
+  clearTimeout(sources.get(name).timer);
+  sources.delete(name);
+}
+
+function schedule(source) {
+  clearTimeout(source.timer);
+  if (source.loading || !(source.stale || source.every)) return;
+  const due = source.stale ? source.restUntil : Math.max(source.restUntil, source.loadedAt + source.every);
+  source.timer = setTimeout(() => refresh(source), due - performance.now());
+}
+
+async function refresh(source) {
+  // The event stream starts anew when the page is shown again, and that refreshes everything.
+  if (document.hidden && !source.pending) return;
+  const { address } = source;
+  const began = performance.now();
+  Object.assign(source, { loading: true, stale: false });
+  const outcome = await source.load(address, source.data).then((data) => ({ data, error: null }), failed);
+  source.loading = false;
+  if (sources.get(source.name) !== source) return;
+  if (source.address === address) {
+    const loadedAt = performance.now();
+    const rest = outcome.stale ? RETRY : Math.max(LEAST_REST, REST_FACTOR * (loadedAt - began));
+    Object.assign(source, outcome, { pending: false, loadedAt, restUntil: loadedAt + rest });
+  }
+  schedule(source);
+  onChange();
+}
+
+/** What was last known stays on show while the server is away. */
+function failed(error) {
+  return error instanceof Refusal && error.status < 500 ? { data: undefined, error } : { error, stale: true };
+}
