@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from batchyard.cli.display import write_array
 from batchyard.cli.errors import InputError, printable
-from batchyard.cli.options import Data
+from batchyard.cli.options import AsJson, Data
 
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Manage application packages. Needs a running server."
@@ -44,12 +45,15 @@ def add(
 
 
 @app.command()
-def ls(data: Data = None) -> None:
+def ls(as_json: AsJson = False, data: Data = None) -> None:
     """List each application's versions, with the start of their SHA-256."""
     from batchyard.client.discovery import connect
     from batchyard.model.blobs import APPLICATIONS_ROUTE
 
     with connect(data) as client:
+        if as_json:
+            write_array(client.items(APPLICATIONS_ROUTE))
+            return
         for application in client.items(APPLICATIONS_ROUTE):
             for version, digest in application["versions"].items():
                 mark = "  default" if version == application["defaultVersion"] else ""

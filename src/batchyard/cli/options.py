@@ -12,6 +12,7 @@ Data = Annotated[
     Path | None,
     Option(metavar="DIR", help="The data directory. Default: BATCHYARD_DATA, else ~/.local/share/batchyard."),
 ]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Gpus = Annotated[
     str | None,
     Option(

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from batchyard.cli.display import write_array
 from batchyard.cli.errors import InputError, printable
-from batchyard.cli.options import Data
+from batchyard.cli.options import AsJson, Data
 
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Keep files in the account's storage. Needs a running server."
@@ -54,7 +55,9 @@ def get(
 
 @app.command()
 def ls(
-    where: Annotated[str | None, Argument(metavar="[CONTAINER[/PREFIX]]", show_default=False)] = None, data: Data = None
+    where: Annotated[str | None, Argument(metavar="[CONTAINER[/PREFIX]]", show_default=False)] = None,
+    as_json: AsJson = False,
+    data: Data = None,
 ) -> None:
     """List the containers, or the size, time and name of each file whose name starts with PREFIX."""
     from batchyard.cli import copying
@@ -64,12 +67,13 @@ def ls(
 
     address = copying.address_of(where) if where else None
     with connect(data) as client:
-        if address is None:
-            for container in client.items(STORAGE_ROUTE):
-                print(printable(container["name"]))
+        items = storage.listing(client, address.container, address.path) if address else client.items(STORAGE_ROUTE)
+        if as_json:
+            write_array(items)
             return
-        for blob in storage.listing(client, address.container, address.path):
-            print(printable(f"{blob['size']:>13}  {blob['lastModified'][:19]}Z  {blob['name']}").replace("\n", r"\n"))
+        for item in items:
+            facts = f"{item['size']:>13}  {item['lastModified'][:19]}Z  " if address else ""
+            print(printable(facts + item["name"]).replace("\n", r"\n"))
 
 
 @app.command()

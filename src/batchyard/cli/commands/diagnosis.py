@@ -1,19 +1,11 @@
 """`batchyard why`, and `batchyard metrics-token`, which lets Prometheus in."""
 
-from typing import Annotated
-
-from typer import Argument, Option
-
+from batchyard.cli.commands.arguments import Job, OptionalTask
 from batchyard.cli.errors import printable
-from batchyard.cli.options import Data
+from batchyard.cli.options import AsJson, Data
 
 
-def why(
-    job: str,
-    task: Annotated[str | None, Argument()] = None,
-    data: Data = None,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
-) -> None:
+def why(job: Job, task: OptionalTask = None, as_json: AsJson = False, data: Data = None) -> None:
     """Say why a job or a task waits or why it failed, and what to do about it."""
     from batchyard.cli.why import job_report, task_report
     from batchyard.client.discovery import connect

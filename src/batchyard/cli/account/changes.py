@@ -1,0 +1,123 @@
+"""Cancels, retries, resizes, drains and deletes. Every id is checked before anything is changed."""
+
+from batchyard.cli.account import executions, finding, pools
+from batchyard.cli.display import Display, Json, counted
+from batchyard.cli.errors import CommandError
+from batchyard.client.errors import RefusedError, ignoring
+from batchyard.client.http import OWN_ROUTES, Client, route
+
+_DRAIN_OPTIONS = {"finish": "taskcompletion", "requeue": "requeue", "cancel": "terminate"}
+
+
+def cancel_job(client: Client, display: Display, job_id: str) -> None:
+    name = finding.job(client, job_id)["id"]
+    sentence, cancelled = f"Job {name} had ended already.", False
+    with ignoring("JobCompleted", "JobBeingTerminated", "JobBeingDeleted"):
+        client.request("POST", route("jobs", name, "terminate"), body={"terminateReason": "Cancelled"})
+        sentence, cancelled = f"Cancelled job {name}.", True
+    display.result(sentence, {"jobId": name, "cancelled": cancelled})
+
+
+def cancel_tasks(client: Client, display: Display, job_id: str, task_ids: list[str]) -> None:
+    name = finding.job(client, job_id)["id"]
+    chosen = list(dict.fromkeys(finding.task(client, name, task_id)["id"] for task_id in task_ids))
+    cancelled = []
+    for task_id in chosen:
+        with ignoring("TaskCompleted", "JobCompleted", "JobBeingTerminated"):
+            client.request("POST", route("jobs", name, "tasks", task_id, "terminate"))
+            cancelled.append(task_id)
+    rest = f" {counted(len(chosen) - len(cancelled), 'task')} had ended already." * (cancelled != chosen)
+    sentence = f"Cancelled {counted(len(cancelled), 'task')} of job {name}.{rest}"
+    display.result(sentence, {"jobId": name, "cancelled": cancelled})
+
+
+def retry(client: Client, display: Display, job_id: str, task_ids: list[str]) -> None:
+    name = finding.job(client, job_id)["id"]
+    tasks = [finding.task(client, name, task_id) for task_id in task_ids]
+    for task in tasks:
+        if task["executionInfo"].get("result") != "failure":
+            fate = "succeeded" if task["state"] == "completed" else "has not ended"
+            raise CommandError(f"task {task['id']} {fate}, and only a failed task can be retried")
+    body = {"taskIds": [task["id"] for task in tasks]} if tasks else {}
+    answer = client.request("POST", OWN_ROUTES + route("jobs", name, "retry"), body=body).json()
+    sentence = f"Retrying {counted(answer['retried'], 'task')} of job {name}. To follow: batchyard wait {name}"
+    display.result(sentence if answer["retried"] else f"Job {name} has no failed task.", {"jobId": name} | answer)
+
+
+def resize(client: Client, display: Display, pool_id: str, nodes: int, running: str) -> None:
+    pool = finding.pool(client, pool_id)
+    name, path = pool["id"], route("pools", pool["id"])
+    if pool.get("enableAutoScale"):
+        raise CommandError(f"pool {name} takes its size from an autoscale formula, so it cannot be resized by hand")
+    if pool["allocationState"] == "resizing":
+        # Batch refuses a resize while another is under way, which could be for as long as a task runs.
+        client.request("POST", f"{path}/stopresize")
+    body = {"targetDedicatedNodes": nodes, "nodeDeallocationOption": _DRAIN_OPTIONS[running]}
+    client.request("POST", f"{path}/resize", body=body)
+    pool = client.get(path)
+    sentence = f"Pool {name} has {counted(pools.size(pool), 'node')}"
+    if pools.size(pool) > pools.target(pool):
+        sentence += f", and shrinks to {pools.target(pool)} as their tasks end"
+    elif pools.size(pool) < pools.target(pool):
+        sentence += f", and is growing to {pools.target(pool)}"
+    if low := pool.get("targetLowPriorityNodes"):
+        sentence += f" ({low} of low priority)"
+    display.result(f"{sentence}.", pool)
+
+
+def drain(client: Client, display: Display, pool_id: str, node_id: str, running: str) -> None:
+    pool_id = finding.pool(client, pool_id)["id"]
+    node = finding.node(client, pool_id, node_id)
+    name, path = node["id"], route("pools", pool_id, "nodes", node["id"])
+    try:
+        body = {"nodeDisableSchedulingOption": _DRAIN_OPTIONS[running]}
+        client.request("POST", f"{path}/disablescheduling", body=body)
+    except RefusedError as error:
+        if error.code != "NodeAlreadyInTargetSchedulingState":
+            raise
+        if running != "finish" and node["runningTasksCount"]:
+            raise CommandError(f"node {name} is draining already; to stop its tasks, --undo that first") from None
+    node = client.get(path)
+    left = f" It still runs {counted(node['runningTasksCount'], 'task')}." * bool(node["runningTasksCount"])
+    undo = f"batchyard drain {pool_id} {name} --undo"
+    display.result(f"Node {name} takes no new tasks.{left} To undo: {undo}", node | {"poolId": pool_id})
+
+
+def undrain(client: Client, display: Display, pool_id: str, node_id: str) -> None:
+    pool_id = finding.pool(client, pool_id)["id"]
+    name = finding.node(client, pool_id, node_id)["id"]
+    path = route("pools", pool_id, "nodes", name)
+    with ignoring("NodeAlreadyInTargetSchedulingState"):
+        client.request("POST", f"{path}/enablescheduling")
+    display.result(f"Node {name} takes tasks.", client.get(path) | {"poolId": pool_id})
+
+
+def delete_jobs(client: Client, display: Display, job_ids: list[str], *, force: bool) -> None:
+    jobs = {job["id"]: job for job in (finding.job(client, job_id) for job_id in job_ids)}
+    for name, job in jobs.items():
+        if not force and (work := _unfinished_work(client, job)):
+            raise CommandError(f"job {name} has {work}; cancel it first, or add --force")
+    _delete(client, display, "job", list(jobs))
+
+
+def delete_pools(client: Client, display: Display, pool_ids: list[str], *, force: bool) -> None:
+    names = list(dict.fromkeys(finding.pool(client, pool_id)["id"] for pool_id in pool_ids))
+    for name in () if force else names:
+        for job in client.items("/jobs", {"$filter": f"executionInfo/poolId eq '{name}' and state ne 'completed'"}):
+            if work := _unfinished_work(client, job):
+                raise CommandError(f"job {job['id']} has {work} on pool {name}; cancel it first, or add --force")
+    _delete(client, display, "pool", names)
+
+
+def _unfinished_work(client: Client, job: Json) -> str | None:
+    if job["state"] in executions.ENDED_JOB_STATES:
+        return None
+    counts = executions.task_counts(client, job["id"])
+    return counted(left, "unfinished task") if (left := counts["active"] + counts["running"]) else None
+
+
+def _delete(client: Client, display: Display, noun: str, names: list[str]) -> None:
+    for name in names:
+        with ignoring(f"{noun.title()}BeingDeleted", f"{noun.title()}NotFound"):
+            client.request("DELETE", route(f"{noun}s", name))
+    display.result(f"Deleted {noun}{'s' * (len(names) > 1)} {', '.join(names)}.", {"deleted": names})

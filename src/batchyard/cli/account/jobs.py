@@ -1,0 +1,70 @@
+"""Lists and shows jobs, and their preparation and release on each node."""
+
+from collections.abc import Iterable, Iterator
+
+from batchyard.cli.account import executions, finding
+from batchyard.cli.account.executions import PREPARATION, RELEASE
+from batchyard.cli.display import Cell, Display, Json, Value, counted, duration, moment, note, state
+from batchyard.client.errors import ignoring
+from batchyard.client.http import Client
+from batchyard.model.times import parse_instant
+
+_TITLES = ("JOB", "STATE", "WAITING", "RUNNING", "SUCCEEDED", "FAILED", "CREATED", "POOL")
+_STEP_TITLES = ("NODE", "STEP", "STATE", "EXIT", "TIME", "CAUSE")
+
+
+def list_jobs(client: Client, display: Display, *, unfinished: bool, limit: int | None) -> None:
+    """The newest first. The server lists by id, so all are read; but only those shown are counted."""
+    query = {"$filter": "state ne 'completed'"} if unfinished else {}
+    if not display.is_json:
+        query["$select"] = "id,state,creationTime,executionInfo"
+    jobs = sorted(client.items("/jobs", query), key=lambda job: -parse_instant(job["creationTime"]))
+    nothing = "No job is unfinished." if unfinished else "There are no jobs. `batchyard run -- echo hi` runs one."
+    display.listing(_TITLES, _rows(client, jobs[:limit]), nothing)
+    if display.is_for_people and limit is not None and len(jobs) > limit:
+        note(f"These are the newest {limit} of {counted(len(jobs), 'job')}. --all shows the rest.")
+
+
+def show_job(client: Client, display: Display, job_id: str) -> None:
+    job = finding.job(client, job_id)
+    info, counts = job["executionInfo"], executions.task_counts(client, job["id"])
+    fields: dict[str, Value] = {
+        "Job": job["id"],
+        "Name": job.get("displayName"),
+        "State": state(job["state"]),
+        "Ended by": info.get("terminateReason") or info.get("schedulingError", {}).get("message"),
+        "Tasks": executions.tally(counts, has_ended=job["state"] in executions.ENDED_JOB_STATES),
+        "Pool": info.get("poolId"),
+        "Priority": job.get("priority") or None,
+        "Preparation": job.get("jobPreparationTask", {}).get("commandLine"),
+        "Release": job.get("jobReleaseTask", {}).get("commandLine"),
+        "Created": moment(job["creationTime"]),
+        "Time": duration(info),
+    }
+    display.details(job | {"taskCounts": counts}, fields)
+    display.appendix(_STEP_TITLES, (cells for _, cells in _step_rows(client, job)))
+
+
+def list_steps(client: Client, display: Display, job_id: str) -> None:
+    job = finding.job(client, job_id)
+    nothing = "has not reached a node yet" if "jobPreparationTask" in job else "has no preparation or release task"
+    display.listing(_STEP_TITLES, _step_rows(client, job), f"Job {job['id']} {nothing}.")
+
+
+def _rows(client: Client, jobs: Iterable[Json]) -> Iterator[tuple[Json, tuple[Value, ...]]]:
+    for job in jobs:
+        with ignoring("JobNotFound"):  # It was deleted after it was listed.
+            counts = executions.task_counts(client, job["id"])
+            failed = Cell(str(counts["failed"]), str(counts["failed"]), "red" if counts["failed"] else "")
+            numbers = counts["active"], counts["running"], counts["succeeded"], failed
+            origin = moment(job["creationTime"]), job["executionInfo"].get("poolId")
+            yield job | {"taskCounts": counts}, (job["id"], state(job["state"]), *numbers, *origin)
+
+
+def _step_rows(client: Client, job: Json) -> Iterator[tuple[Json, tuple[Value, ...]]]:
+    for visit in executions.visits(client, job):
+        for step, key in (("preparation", PREPARATION), ("release", RELEASE)):
+            if info := visit.get(key):
+                course = state(executions.outcome(info)), info.get("exitCode"), duration(info), executions.cause(info)
+                item = {"poolId": visit["poolId"], "nodeId": visit["nodeId"], "step": step} | info
+                yield item, (visit["nodeId"], step, *course)

@@ -1,0 +1,61 @@
+"""Writes one file of a process's output: exactly to a pipe, harmlessly to a terminal, or as JSON lines."""
+
+import codecs
+import errno
+import json
+import locale
+import os
+import re
+
+from batchyard.cli.display import Json
+from batchyard.cli.errors import CommandError
+from batchyard.cli.terminal import STDERR, STDOUT, Terminal
+
+_LONGEST_LINE = 1024 * 1024
+_COLOUR = re.compile(r"\x1b\[[0-9;:]*m")
+# A carriage return is let through, as progress bars are drawn with it.
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+
+
+class LogOutlet:
+    """With `origin`, each line becomes a JSON object that holds those facts too."""
+
+    def __init__(self, terminal: Terminal, prefix: str, origin: Json | None) -> None:
+        self._terminal = terminal
+        self._prefix = prefix
+        self._origin = origin
+        self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+        self._open_line = b""
+        self._stream = STDOUT
+
+    def is_open(self, stream: int) -> bool:
+        return self._origin is not None or self._terminal.is_open(stream)
+
+    def relay(self, stream: int, data: bytes) -> None:
+        self._stream = stream
+        if not self._prefix and self._origin is None:
+            self._write(stream, data)
+            return
+        *lines, self._open_line = (self._open_line + data).split(b"\n")
+        if len(self._open_line) > _LONGEST_LINE:
+            lines, self._open_line = [*lines, self._open_line], b""
+        if self._origin is None:
+            self._write(stream, b"".join(self._prefix.encode() + line + b"\n" for line in lines))
+        else:
+            facts = self._origin | {"stream": "stderr" if stream == STDERR else "stdout"}
+            objects = (json.dumps(facts | {"line": line.decode(errors="backslashreplace")}) for line in lines)
+            self._write(STDOUT, "".join(f"{text}\n" for text in objects).encode())
+
+    def end_line(self) -> None:
+        if self._open_line:
+            self.relay(self._stream, b"\n")
+
+    def _write(self, stream: int, data: bytes) -> None:
+        if os.isatty(stream):
+            text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], _COLOUR.sub("", self._decoder.decode(data)))
+            data = text.encode(locale.getpreferredencoding(False), "backslashreplace")
+        self._terminal.relay(stream, data)
+        if self._terminal.fault:
+            raise CommandError(f"the output could not be written: {self._terminal.fault}")
+        if not self._terminal.is_open(STDOUT):
+            raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE))

@@ -1,0 +1,107 @@
+"""Lists and shows pools and their nodes."""
+
+from collections.abc import Iterable, Iterator
+
+from batchyard.cli.account import executions, finding
+from batchyard.cli.display import Display, Json, Value, moment, state
+from batchyard.client.errors import ignoring
+from batchyard.client.http import Client, route
+
+_POOL_TITLES = ("POOL", "STATE", "NODES", "TARGET", "SLOTS/NODE", "CREATED")
+_NODE_TITLES = ("POOL", "NODE", "STATE", "TASKS", "USED", "SLOTS", "TROUBLE")
+_NO_POOLS = "There are no pools. `batchyard run` makes one for its job."
+
+
+def list_pools(client: Client, display: Display) -> None:
+    display.listing(_POOL_TITLES, ((pool, _pool_cells(pool)) for pool in client.items("/pools")), _NO_POOLS)
+
+
+def show_pool(client: Client, display: Display, pool_id: str) -> None:
+    pool = finding.pool(client, pool_id)
+    scaling = pool.get("autoScaleRun", {})
+    errors = [*pool.get("resizeErrors", ()), *filter(None, [scaling.get("error")])]
+    fields: dict[str, Value] = {
+        "Pool": pool["id"],
+        "Name": pool.get("displayName"),
+        "State": state(_pool_state(pool)),
+        "Nodes": size(pool),
+        "Target": target(pool),
+        "Low priority": pool["currentLowPriorityNodes"] or None,
+        "Slots per node": pool["taskSlotsPerNode"],
+        "Placement": pool.get("taskSchedulingPolicy", {}).get("nodeFillType"),
+        "Autoscale": pool.get("autoScaleFormula") if pool.get("enableAutoScale") else None,
+        "Start task": pool.get("startTask", {}).get("commandLine"),
+        "Created": moment(pool["creationTime"]),
+        "Trouble": " ".join(error["message"] for error in errors),
+    }
+    display.details(pool, fields)
+    display.appendix(_NODE_TITLES[1:], (cells[1:] for _, cells in _node_rows(client, [pool])))
+
+
+def list_nodes(client: Client, display: Display, pool_id: str | None) -> None:
+    pools = client.items("/pools") if pool_id is None else [finding.pool(client, pool_id)]
+    display.listing(_NODE_TITLES, _node_rows(client, pools), "There are no nodes.")
+
+
+def show_node(client: Client, display: Display, pool_id: str, node_id: str) -> None:
+    pool = finding.pool(client, pool_id)
+    node = finding.node(client, pool["id"], node_id)
+    start = node.get("startTaskInfo")
+    fields: dict[str, Value] = {
+        "Node": node["id"],
+        "Pool": pool["id"],
+        "State": state(_node_state(node)),
+        "Address": node.get("ipAddress"),
+        "Priority": None if node["isDedicated"] else "low",
+        "Slots": pool["taskSlotsPerNode"],
+        "Slots used": node["runningTaskSlotsCount"],
+        "Tasks run": node["totalTasksRun"],
+        "Tasks succeeded": node["totalTasksSucceeded"],
+        "Start task": state(executions.outcome(start)) if start else None,
+        "Booted": moment(node.get("lastBootTime")),
+        "Trouble": _trouble(node),
+    }
+    display.details(node | {"poolId": pool["id"]}, fields)
+    recent = (
+        (task["jobId"], task["taskId"], state(executions.outcome(task["executionInfo"])))
+        for task in node.get("recentTasks", ())
+    )
+    display.appendix(("JOB", "RECENT TASK", "STATE"), recent)
+
+
+def size(pool: Json) -> int:
+    return int(pool["currentDedicatedNodes"] + pool["currentLowPriorityNodes"])
+
+
+def target(pool: Json) -> int:
+    return int(pool.get("targetDedicatedNodes", 0) + pool.get("targetLowPriorityNodes", 0))
+
+
+def _pool_state(pool: Json) -> str:
+    return str(pool["allocationState"] if pool["state"] == "active" else pool["state"])
+
+
+def _pool_cells(pool: Json) -> tuple[Value, ...]:
+    sizes = size(pool), target(pool), pool["taskSlotsPerNode"]
+    return pool["id"], state(_pool_state(pool)), *sizes, moment(pool["creationTime"])
+
+
+def _node_rows(client: Client, pools: Iterable[Json]) -> Iterator[tuple[Json, tuple[Value, ...]]]:
+    for pool in pools:
+        with ignoring("PoolNotFound"):  # It was deleted after it was listed.
+            for node in client.items(route("pools", pool["id"], "nodes")):
+                load = node["runningTasksCount"], node["runningTaskSlotsCount"], pool["taskSlotsPerNode"]
+                cells = pool["id"], node["id"], state(_node_state(node)), *load, _trouble(node)
+                yield node | {"poolId": pool["id"]}, cells
+
+
+def _node_state(node: Json) -> str:
+    if node["schedulingState"] == "disabled" and node["state"] in ("idle", "running", "offline"):
+        return "draining" if node["runningTasksCount"] else "drained"
+    return str(node["state"])
+
+
+def _trouble(node: Json) -> str:
+    start = executions.cause(node.get("startTaskInfo", {}))
+    troubles = [error["message"] for error in node.get("errors", ())]
+    return "; ".join([f"start task: {start}", *troubles] if start else troubles)

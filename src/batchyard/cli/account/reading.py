@@ -1,0 +1,175 @@
+"""Copies what is new in the output of some processes, and says so when it is gone."""
+
+import time
+from dataclasses import dataclass
+
+from batchyard.cli.account import executions
+from batchyard.cli.account.outlets import LogOutlet
+from batchyard.cli.account.sources import Source
+from batchyard.cli.streams import Stream
+from batchyard.cli.terminal import STDERR, STDOUT, Terminal
+from batchyard.client.errors import RefusedError, ignoring
+from batchyard.client.http import OWN_ROUTES, Client, route
+from batchyard.model import layout
+
+_FILES = {STDOUT: layout.STDOUT, STDERR: layout.STDERR}
+_OUT_OF_REACH = ("TaskFilesUnavailable", "OperationNotValidOnNode")
+_REMOVED = ("NodeNotFound", "PoolNotFound")
+_SECONDS_TO_WAIT_FOR_A_NODE = 30
+_PAUSE = 0.2
+_BLOCK = 256 * 1024
+
+
+@dataclass(frozen=True)
+class Manner:
+    follow: bool
+    as_json: bool
+    # How many of the lines that are there already to show from each file.
+    tail: int | None
+    node_id: str | None
+
+
+@dataclass
+class _Reading:
+    try_number: int
+    files: list[tuple[Stream, LogOutlet]]
+
+    def end_lines(self) -> None:
+        for _, outlet in self.files:
+            outlet.end_line()
+
+
+class Reader:
+    def __init__(self, client: Client, terminal: Terminal, manner: Manner, job_id: str = "", *, named: bool) -> None:
+        """With `named`, each line starts with the task or the node that wrote it. A member's always names it."""
+        self._client = client
+        self._terminal = terminal
+        self._manner = manner
+        self._job_id = job_id
+        self._named = named
+        self._open: dict[str, _Reading] = {}
+        self._done: dict[str, str] = {}
+        self._lost_nodes: set[str] = set()
+        self.tail = manner.tail
+        self.has_read = self.has_losses = False
+
+    def copy(self, source: Source) -> None:
+        ending = source.execution.get("endTime", "")
+        if self._done.get(source.name) == ending or self._manner.node_id not in (None, source.node_id):
+            return
+        self.has_read = True
+        if source.is_over:
+            self._finish(source)
+            self._done[source.name] = ending
+        elif not self._has_restarted(source):  # If it has, the files may still be those of the try before.
+            try:
+                self._drain(source)
+            except RefusedError as error:
+                # A process that has only just started has no files, and one that is followed is read again.
+                if error.code in _OUT_OF_REACH and not self._manner.follow:
+                    self._report_loss(source, error)
+
+    def close(self) -> None:
+        for reading in self._open.values():
+            reading.end_lines()
+
+    def _has_restarted(self, source: Source) -> bool:
+        reading = self._open.get(source.name)
+        if reading is None or reading.try_number == source.try_number:
+            return False
+        self._open.pop(source.name).end_lines()
+        self._terminal.say(f"{source.name} started again (try {source.try_number}).", "yellow")
+        return True
+
+    def _finish(self, source: Source) -> None:
+        self._has_restarted(source)
+        try:
+            if source.node_id in self._lost_nodes:
+                self._show_kept_end(source)
+            else:
+                self._drain_patiently(source)
+        except RefusedError as error:
+            if "exitCode" in source.execution:
+                self._report_loss(source, error)
+        if reading := self._open.pop(source.name, None):
+            reading.end_lines()
+        if "exitCode" not in source.execution and (cause := executions.cause(source.execution)):
+            self._terminal.say(f"{source.name}: {cause}", "yellow")
+
+    def _drain_patiently(self, source: Source) -> None:
+        """After a restart of the server, a node may take a moment to be in reach again."""
+        deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_A_NODE * self._manner.follow
+        while True:
+            try:
+                return self._drain(source)
+            except RefusedError as error:
+                if error.code not in _OUT_OF_REACH:
+                    raise
+                # This is refused in its turn if the node has been removed.
+                self._client.get(route("pools", source.pool_id, "nodes", source.node_id), {"$select": "id"})
+                if time.monotonic() >= deadline:
+                    raise
+            time.sleep(_PAUSE)
+
+    def _drain(self, source: Source) -> None:
+        if source.name not in self._open:
+            files = [self._open_file(source, stream) for stream in _FILES]
+            self._open[source.name] = _Reading(source.try_number, files)
+        for stream, _ in self._open[source.name].files:
+            while stream.copy_some():
+                pass
+
+    def _open_file(self, source: Source, stream: int) -> tuple[Stream, LogOutlet]:
+        path, outlet = source.folder + route(_FILES[stream]), self._outlet(source)
+        start = 0 if self.tail is None else _start_of_last_lines(self._client, path, self.tail)
+        return Stream(self._client, path, outlet, stream, b"", start), outlet
+
+    def _outlet(self, source: Source) -> LogOutlet:
+        label = source.name if self._named else source.member
+        origin = {"taskId": source.task_id, "member": source.member, "nodeId": source.node_id}
+        return LogOutlet(self._terminal, f"[{label}] " if label else "", origin if self._manner.as_json else None)
+
+    def _report_loss(self, source: Source, error: RefusedError) -> None:
+        self.has_losses = True
+        place = f"node {source.node_id} of pool {source.pool_id}"
+        if error.code in _REMOVED:
+            self._lost_nodes.add(source.node_id)
+            message = f"Output is kept on the node that wrote it, and {place} has been removed."
+        elif error.code in _OUT_OF_REACH:
+            self._lost_nodes.add(source.node_id)
+            message = f"The output on {place} cannot be read now, as the node is out of reach."
+        elif error.code == "TaskFilesCleanedup":
+            message = f"The output of {source.name} was removed when its retentionTime ran out."
+        else:
+            message = f"The output of {source.name} is no longer on {place}: {error}"
+        self._terminal.say(message, "yellow")
+        self._show_kept_end(source)
+
+    def _show_kept_end(self, source: Source) -> None:
+        kept = source.execution.get("stderrTail", "")
+        if source.task_id and not source.member and "failureInfo" in source.execution:
+            with ignoring("TaskNotFound"):
+                path = OWN_ROUTES + route("jobs", self._job_id, "tasks", source.task_id, "why")
+                kept = self._client.get(path).get("stderrTail", "")
+        if kept:
+            self._terminal.say(f"The server kept the end of the standard error of {source.name}:", "yellow")
+            self._outlet(source).relay(STDERR, kept.removesuffix("\n").encode(errors="replace") + b"\n")
+
+
+def _start_of_last_lines(client: Client, path: str, lines: int) -> int:
+    """Reads backwards, so the cost is that of the lines and not of the file."""
+    # A refusal of HEAD has no body to give its cause, and one of GET has.
+    with ignoring("InvalidRange"):
+        client.request("GET", path, headers={"ocp-range": "bytes=0-0"})
+    size = int(client.request("HEAD", path).headers["Content-Length"])
+    if not lines:
+        return size
+    # The last byte belongs to the last line, whether or not it is a line end.
+    for end in range(size - 1, 0, -_BLOCK):
+        start = max(end - _BLOCK, 0)
+        block = client.request("GET", path, headers={"ocp-range": f"bytes={start}-{end - 1}"}).content
+        before, *after = block.rsplit(b"\n", lines)
+        if len(after) == lines:
+            return start + len(before) + 1
+        lines -= len(after)
+    return 0

@@ -1,0 +1,94 @@
+"""The commands that change jobs, pools and nodes."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from batchyard.cli.commands.arguments import Job, Jobs, Node, OptionalTasks, Pool, Pools, session
+from batchyard.cli.errors import InputError
+from batchyard.cli.options import AsJson, Data
+
+
+class Fate(StrEnum):
+    FINISH = "finish"
+    REQUEUE = "requeue"
+    CANCEL = "cancel"
+
+
+Running = Annotated[Fate, Option(case_sensitive=False, help="What becomes of the tasks that run there now.")]
+Force = Annotated[bool, Option("--force", help="Even if tasks are running or waiting.")]
+
+delete = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Delete jobs or pools, with their output.")
+
+
+def cancel(job: Job, tasks: OptionalTasks = None, as_json: AsJson = False, data: Data = None) -> None:
+    """Stop a job, or some of its tasks."""
+    from batchyard.cli.account import changes
+
+    with session(data, as_json) as (client, display):
+        if tasks:
+            changes.cancel_tasks(client, display, job, tasks)
+        else:
+            changes.cancel_job(client, display, job)
+
+
+def retry(job: Job, tasks: OptionalTasks = None, as_json: AsJson = False, data: Data = None) -> None:
+    """Run a job's failed tasks again, or some of them."""
+    from batchyard.cli.account import changes
+
+    with session(data, as_json) as (client, display):
+        changes.retry(client, display, job, tasks or [])
+
+
+def resize(
+    pool: Pool,
+    nodes: Annotated[int, Argument(min=0, max=10**9, metavar="N", show_default=False)],
+    running: Running = Fate.FINISH,
+    as_json: AsJson = False,
+    data: Data = None,
+) -> None:
+    """Give a pool N nodes. A node that leaves takes its tasks' output with it."""
+    from batchyard.cli.account import changes
+
+    with session(data, as_json) as (client, display):
+        changes.resize(client, display, pool, nodes, running)
+
+
+def drain(
+    pool: Pool,
+    node: Node,
+    running: Running = Fate.FINISH,
+    undo: Annotated[bool, Option("--undo", help="Let the node take tasks again.")] = False,
+    as_json: AsJson = False,
+    data: Data = None,
+) -> None:
+    """Keep new tasks off a node, or undo that."""
+    from batchyard.cli.account import changes
+
+    if undo and running is not Fate.FINISH:
+        raise InputError("--undo stops no task, so it does not go with --running")
+    with session(data, as_json) as (client, display):
+        if undo:
+            changes.undrain(client, display, pool, node)
+        else:
+            changes.drain(client, display, pool, node, running)
+
+
+@delete.command("job")
+def delete_jobs(jobs: Jobs, force: Force = False, as_json: AsJson = False, data: Data = None) -> None:
+    """Delete jobs, with their tasks and those tasks' files."""
+    from batchyard.cli.account import changes
+
+    with session(data, as_json) as (client, display):
+        changes.delete_jobs(client, display, jobs, force=force)
+
+
+@delete.command("pool")
+def delete_pools(pools: Pools, force: Force = False, as_json: AsJson = False, data: Data = None) -> None:
+    """Delete pools, with their nodes and all the output on them."""
+    from batchyard.cli.account import changes
+
+    with session(data, as_json) as (client, display):
+        changes.delete_pools(client, display, pools, force=force)

@@ -1,0 +1,86 @@
+"""The commands that follow work as it goes on."""
+
+import re
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from batchyard.cli.commands.arguments import Job, OptionalJob, OptionalTask, completing, session
+from batchyard.cli.errors import InputError
+from batchyard.cli.options import AsJson, Data
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_LONGEST_TIMEOUT = 10**9
+
+
+def logs(
+    job: OptionalJob = None,
+    task: OptionalTask = None,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on until the work is over.")] = False,
+    tail: Annotated[
+        int | None, Option("--tail", "-n", min=0, max=10**9, metavar="N", help="Start with each file's last N lines.")
+    ] = None,
+    preparation: Annotated[bool, Option("--preparation", help="Show the job's preparation task instead.")] = False,
+    release: Annotated[bool, Option("--release", help="Show the job's release task instead.")] = False,
+    start_task: Annotated[
+        str | None, Option(metavar="POOL", autocompletion=completing("pools"), help="Show this pool's start task.")
+    ] = None,
+    node: Annotated[str | None, Option("--node", metavar="NODE", help="Show only what ran on this node.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print a JSON object for each line.")] = False,
+    data: Data = None,
+) -> None:
+    """Show the output of a job or a task.
+
+    Standard output goes to standard output, and standard error to standard error.
+    """
+    from batchyard.cli.account.logs import Logs
+    from batchyard.cli.account.reading import Manner
+
+    if (job is None) == (start_task is None):
+        raise InputError("name a job (batchyard logs JOB [TASK]) or a pool (batchyard logs --start-task POOL)")
+    if sum((task is not None, preparation, release, start_task is not None)) > 1:
+        raise InputError("give only one of a task, --preparation, --release and --start-task")
+    with session(data, as_json) as (client, _):
+        output = Logs(client, Manner(follow=follow, as_json=as_json, tail=tail, node_id=node))
+        if job is None:
+            status = output.of_start_task(str(start_task))
+        elif preparation or release:
+            status = output.of_step(job, "release" if release else "preparation")
+        else:
+            status = output.of_job(job) if task is None else output.of_task(job, task)
+    raise typer.Exit(status)
+
+
+def wait(
+    job: Job,
+    task: OptionalTask = None,
+    timeout: Annotated[
+        str | None, Option(metavar="TIME", help="Give up with status 124 after so long, such as 90, 10m or 2h.")
+    ] = None,
+    patient: Annotated[
+        bool, Option("--patient", help="Keep waiting for work that is stuck, as someone will mend it.")
+    ] = False,
+    as_json: AsJson = False,
+    data: Data = None,
+) -> None:
+    """Wait until a job or a task is over.
+
+    Exits with 0 only if it succeeded. If it can never finish, says why and exits with 1.
+    """
+    from batchyard.cli.account import waiting
+
+    seconds = None if timeout is None else _seconds(timeout)
+    with session(data, as_json) as (client, display):
+        status = waiting.wait(client, display, job, task, seconds=seconds, patient=patient)
+    raise typer.Exit(status)
+
+
+def _seconds(text: str) -> float:
+    part = r"([0-9]{1,10}(?:\.[0-9]{1,3})?)"
+    text = text.strip().lower()
+    if re.fullmatch(rf"{part}|(?:{part}[smhd])+", text):
+        seconds = sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(rf"{part}([smhd]?)", text))
+        if seconds:
+            return min(seconds, _LONGEST_TIMEOUT)
+    raise InputError(f"--timeout takes a time above zero, such as 90, 10m or 1h30m, not {text!r}")

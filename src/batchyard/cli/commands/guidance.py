@@ -1,0 +1,48 @@
+"""What helps a person to find the commands: the sections of --help, and completion in the shell."""
+
+from enum import StrEnum
+from typing import Any
+
+from typer.completion import get_completion_script  # type: ignore[attr-defined]
+from typer.core import TyperGroup
+
+_SECTIONS = {
+    "Run work": ("run", "wait", "outputs", "cancel", "retry"),
+    "See what happens": ("jobs", "tasks", "logs", "why", "ui"),
+    "Pools and nodes": ("pools", "nodes", "resize", "drain"),
+    "Keep and remove": ("storage", "app", "delete"),
+    "The server and its machines": ("serve", "env", "metrics-token", "machines", "join-command", "join"),
+    "For the members of a gang": ("barrier", "kv", "coordinator"),
+}
+_OTHERS = "Other commands"
+
+
+class Shell(StrEnum):
+    BASH = "bash"
+    ZSH = "zsh"
+    FISH = "fish"
+
+
+class Sections(TyperGroup):
+    """Typer draws sections only with Rich, which is slow to import."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        visible = {name: command for name, command in self.commands.items() if not command.hidden}
+        others = [name for name in visible if not any(name in names for names in _SECTIONS.values())]
+        width = max(map(len, visible))
+        for title, names in (*_SECTIONS.items(), (_OTHERS, others)):
+            rows = [(name.ljust(width), visible[name].get_short_help_str(200)) for name in names if name in visible]
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+
+def completion(shell: Shell) -> None:
+    """Print the script that lets Tab complete commands and ids.
+
+    \b
+    bash: eval "$(batchyard completion bash)"   in ~/.bashrc
+    zsh:  eval "$(batchyard completion zsh)"    in ~/.zshrc, after compinit
+    fish: batchyard completion fish | source    in config.fish
+    """
+    print(get_completion_script(prog_name="batchyard", complete_var="_BATCHYARD_COMPLETE", shell=shell))

@@ -1,0 +1,111 @@
+"""The commands that list and show."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Option
+
+from batchyard.cli.commands.arguments import Job, OptionalJob, OptionalNode, OptionalPool, OptionalTask, session
+from batchyard.cli.display import Display
+from batchyard.cli.errors import InputError
+from batchyard.cli.options import AsJson, Data
+
+_ROWS_ON_A_TERMINAL = 40
+
+Limit = Annotated[
+    int | None,
+    Option(
+        "--limit",
+        "-n",
+        min=1,
+        max=10**9,
+        metavar="N",
+        help=f"List at most N. Default: {_ROWS_ON_A_TERMINAL} on a terminal, and all elsewhere.",
+    ),
+]
+Everything = Annotated[bool, Option("--all", "-a", help="List all, even on a terminal.")]
+
+
+class TaskState(StrEnum):
+    WAITING = "waiting"
+    PREPARING = "preparing"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    # Batch's own words.
+    ACTIVE = "active"
+    COMPLETED = "completed"
+
+
+def jobs(
+    job: OptionalJob = None,
+    unfinished: Annotated[bool, Option("--unfinished", help="Leave out the jobs that have completed.")] = False,
+    nodes: Annotated[bool, Option("--nodes", help="List the job's preparation and release on each node.")] = False,
+    limit: Limit = None,
+    everything: Everything = False,
+    as_json: AsJson = False,
+    data: Data = None,
+) -> None:
+    """List the jobs, newest first, or show one."""
+    from batchyard.cli.account.jobs import list_jobs, list_steps, show_job
+
+    if nodes and job is None:
+        raise InputError("--nodes needs a job: batchyard jobs JOB --nodes")
+    if job is not None and (unfinished or limit or everything):
+        raise InputError("--unfinished, --limit and --all are for the list of jobs, not for one job")
+    with session(data, as_json) as (client, display):
+        if job is None:
+            list_jobs(client, display, unfinished=unfinished, limit=_rows(display, limit, everything))
+        else:
+            (list_steps if nodes else show_job)(client, display, job)
+
+
+def tasks(
+    job: Job,
+    task: OptionalTask = None,
+    state: Annotated[TaskState | None, Option(case_sensitive=False, help="List only the tasks in this state.")] = None,
+    failed: Annotated[bool, Option("--failed", help="The same as --state failed.")] = False,
+    limit: Limit = None,
+    everything: Everything = False,
+    as_json: AsJson = False,
+    data: Data = None,
+) -> None:
+    """List a job's tasks, or show one."""
+    from batchyard.cli.account.tasks import list_tasks, show_task
+
+    if failed and state not in (None, TaskState.FAILED):
+        raise InputError("give --failed or --state, not both")
+    if task is not None and (state or failed or limit or everything):
+        raise InputError("--state, --failed, --limit and --all are for the list of tasks, not for one task")
+    with session(data, as_json) as (client, display):
+        if task is None:
+            only = TaskState.FAILED if failed else state
+            list_tasks(client, display, job, only=only, limit=_rows(display, limit, everything))
+        else:
+            show_task(client, display, job, task)
+
+
+def pools(pool: OptionalPool = None, as_json: AsJson = False, data: Data = None) -> None:
+    """List the pools, or show one. A pool is a group of nodes that jobs run on."""
+    from batchyard.cli.account.pools import list_pools, show_pool
+
+    with session(data, as_json) as (client, display):
+        if pool is None:
+            list_pools(client, display)
+        else:
+            show_pool(client, display, pool)
+
+
+def nodes(pool: OptionalPool = None, node: OptionalNode = None, as_json: AsJson = False, data: Data = None) -> None:
+    """List the nodes of all pools or of one, or show a node."""
+    from batchyard.cli.account.pools import list_nodes, show_node
+
+    with session(data, as_json) as (client, display):
+        if pool is None or node is None:
+            list_nodes(client, display, pool)
+        else:
+            show_node(client, display, pool, node)
+
+
+def _rows(display: Display, limit: int | None, everything: bool) -> int | None:
+    return limit or (_ROWS_ON_A_TERMINAL if display.is_for_people and not everything else None)

@@ -1,0 +1,162 @@
+"""The forms of an answer: a table on a terminal, tab-separated lines in a pipe, or JSON."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any, TypeAlias
+
+from batchyard.cli.errors import printable
+
+Json: TypeAlias = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A value that a person and a program want written differently."""
+
+    plain: str
+    pretty: str
+    style: str = ""
+
+
+Value: TypeAlias = Cell | str | int | None
+
+_ABSENT = "-"
+_GAP = "  "
+_LEAST_LAST_COLUMN = 20
+_STYLES = {
+    **dict.fromkeys(("succeeded", "idle", "steady"), "green"),
+    **dict.fromkeys(("running", "preparing", "active"), "cyan"),
+    **dict.fromkeys(("failed", "unusable", "starttaskfailed"), "red"),
+    **dict.fromkeys(("draining", "drained", "disabled", "resizing", "stopped", "deleting", "not-run"), "yellow"),
+}
+
+
+def state(word: str) -> Cell:
+    return Cell(word, word, _STYLES.get(word, ""))
+
+
+def moment(text: str | None) -> Cell | None:
+    if text is None:
+        return None
+    return Cell(f"{text[:19]}Z", f"{_span(_seconds_between(text, None))} ago")
+
+
+def duration(execution: Mapping[str, Any]) -> Cell | None:
+    """How long a process ran, or has run so far."""
+    if "startTime" not in execution:
+        return None
+    seconds = _seconds_between(execution["startTime"], execution.get("endTime"))
+    return Cell(f"{seconds:.3f}", _span(seconds))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * (number != 1)
+
+
+def note(message: str) -> None:
+    """A remark that is no part of the answer."""
+    sys.stdout.flush()
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+class Display:
+    def __init__(self, as_json: bool) -> None:
+        self.is_json = as_json
+        self.is_for_people = not as_json and sys.stdout.isatty()
+
+    def result(self, sentence: str, facts: Json) -> None:
+        print(json.dumps(facts) if self.is_json else printable(sentence), flush=True)
+
+    def listing(self, titles: Sequence[str], rows: Iterable[tuple[Json, Sequence[Value]]], nothing: str) -> None:
+        """Each item comes with its cells. Only a table holds them all in memory."""
+        if self.is_json:
+            write_array(item for item, _ in rows)
+        elif not self.is_for_people:
+            for _, cells in rows:
+                print("\t".join(_cell(value).plain for value in cells))
+        elif table := [cells for _, cells in rows]:
+            _draw([_headings(titles), *table], shorten=True)
+        else:
+            note(nothing)
+        sys.stdout.flush()
+
+    def details(self, item: Json, fields: Mapping[str, Value]) -> None:
+        """A line for each field that has a value."""
+        given = {name: value for name, value in fields.items() if value not in (None, "")}
+        if self.is_json:
+            print(json.dumps(item))
+        elif self.is_for_people:
+            _draw(list(zip(_headings(list(given)), given.values(), strict=True)), shorten=False)
+        else:
+            for name, value in given.items():
+                print(f"{name.lower()}\t{_cell(value).plain}")
+        sys.stdout.flush()
+
+    def appendix(self, titles: Sequence[str], rows: Iterable[Sequence[Value]], most: int = 1024) -> None:
+        """A table under the details, for a person alone."""
+        if self.is_for_people and (table := list(islice(rows, most))):
+            print()
+            _draw([_headings(titles), *table], shorten=True)
+
+
+def write_array(items: Iterable[Json]) -> None:
+    separator = ""
+    sys.stdout.write("[")
+    for item in items:
+        sys.stdout.write(separator + json.dumps(item))
+        separator = ",\n"
+    print("]")
+
+
+def _headings(titles: Sequence[str]) -> list[Cell]:
+    return [Cell(title, title, "bold") for title in titles]
+
+
+def _draw(rows: Sequence[Sequence[Value]], *, shorten: bool) -> None:
+    """Only the last column is ever shortened: Rich's own tables would also cut ids, which people copy."""
+    from rich.console import Console
+    from rich.text import Text
+
+    texts = [[Text(cell.pretty, cell.style) for cell in map(_cell, row)] for row in rows]
+    *widths, _ = (max(text.cell_len for text in column) for column in zip(*texts, strict=True))
+    columns = os.get_terminal_size(sys.stdout.fileno()).columns
+    room = max(columns - sum(widths) - len(_GAP) * len(widths), _LEAST_LAST_COLUMN)
+    for *first, last in texts:
+        for text, width in zip(first, widths, strict=True):
+            text.pad_right(width - text.cell_len)
+        if shorten and columns:
+            last.truncate(room, overflow="ellipsis")
+    Console().print(Text("\n").join(Text(_GAP).join(row) for row in texts), soft_wrap=True)
+
+
+def _cell(value: Value) -> Cell:
+    if not isinstance(value, Cell):
+        text = _ABSENT if value in (None, "") else str(value)
+        value = Cell(text, text)
+    return Cell(_one_line(value.plain), _one_line(value.pretty), value.style)
+
+
+def _one_line(text: str) -> str:
+    return text if text.isprintable() else printable(text).replace("\n", r"\n").replace("\t", r"\t")
+
+
+def _seconds_between(start: str, end: str | None) -> float:
+    # The server's clock may be ahead of ours.
+    finish = datetime.fromisoformat(end) if end else datetime.now(UTC)
+    return max((finish - datetime.fromisoformat(start)).total_seconds(), 0)
+
+
+def _span(seconds: float) -> str:
+    if seconds < 1:
+        return f"{int(seconds * 1000)}ms"
+    if seconds < 60:
+        return f"{seconds:.1f}s" if seconds < 10 else f"{int(seconds)}s"
+    minutes, hours, days = int(seconds // 60), int(seconds // 3600), int(seconds // 86400)
+    if not hours:
+        return f"{minutes}m{int(seconds % 60):02}s"
+    return f"{days}d{hours % 24:02}h" if days else f"{hours}h{minutes % 60:02}m"
