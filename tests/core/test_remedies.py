@@ -4,7 +4,9 @@ import re
 import shlex
 
 import pytest
+import typer
 
+from batchyard.cli.main import app
 from batchyard.core import explain, jobs, nodes, pools, remedies, retries
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.explanations import Outlook
@@ -15,10 +17,16 @@ from batchyard.model.records import NodeIntent
 from batchyard.model.tasks import Dependencies, TaskIdRange
 from tests.core.yard import PREPARED, after, gang_of, limited
 
+COMMANDS = typer.main.get_command(app).commands
+
 
 def told(yard, code, outlook, task="task", job="job"):
     why = yard.why(task, job)
     assert (why.code, why.outlook) == (code, outlook), why
+    for line in re.findall(r"`batchyard ([^`]*)`", why.remedy):
+        name, *arguments = shlex.split(line)
+        # This raises unless the real command takes these arguments.
+        COMMANDS[name].make_context(name, arguments)
     return why
 
 
@@ -195,6 +203,14 @@ def test_a_job_is_named_as_ahead_only_if_it_is_sure_to_be_served_first(yard, pol
     if words:
         assert words in why.message
         assert f"priority of job job to {rival.get('priority', 0) + 1}" in why.remedy
+
+
+def test_a_drained_node_is_never_and_the_command_that_undoes_it_is_given(yard):
+    yard.add_pool()
+    yard.do(nodes.disable_scheduling, "pool", "node-000001", DrainOption.REQUEUE)
+    yard.add_job()
+    yard.add_tasks("task")
+    assert arguments_of("drain", told(yard, "SchedulingDisabled", Outlook.NEVER)) == ["pool", "node-000001", "--undo"]
 
 
 def test_a_disabled_job_is_never_also_for_its_blocked_tasks(yard):

@@ -118,7 +118,7 @@ class Attendance:
             self._said_paused = True
         else:
             self._terminal.say("The remaining tasks can never run:", "red")
-            self._terminal.say(why.describe(explanation.waiting))
+            self._terminal.say(why.describe(explanation.waiting, commands=False))
             self._terminate("Stuck")
 
     def _explain_long_wait(self, explanation: JobExplanation) -> None:

@@ -1,6 +1,8 @@
 """Asks the server why work waits or why it failed, and puts the answer into words."""
 
 import json
+import re
+import shlex
 import textwrap
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -43,7 +45,23 @@ def job_report(client: Client, job_id: str, *, as_json: bool = False) -> str:
         if covered := sum(sample.count for sample in samples):
             lines.append(f"{title} ({covered:,} of {total:,}):" if covered < total else f"{title}:")
             lines.append(textwrap.indent(describe(samples), "  "))
+    if "jobReleaseTask" in job:
+        lines += _failed_releases(client, job["id"])
     return "\n".join(lines)
+
+
+def _failed_releases(client: Client, job_id: str) -> list[str]:
+    visits = client.items(route("jobs", job_id, "jobpreparationandreleasetaskstatus"))
+    releases = {visit["nodeId"]: visit.get("jobReleaseTaskExecutionInfo", {}) for visit in visits}
+    failures = {node: release["failureInfo"] for node, release in releases.items() if "failureInfo" in release}
+    if not failures:
+        return []
+    (node, first), others = next(iter(failures.items())), len(failures) - 1
+    nodes = f"{node} and {others:,} more" if others else node
+    return [
+        f"Job release failed on {nodes}: {with_code(first['message'], first['code'])}",
+        f"  Read its output with `batchyard logs --release -- {shlex.quote(job_id)}`.",
+    ]
 
 
 def _headlines(job: Mapping[str, Any], counts: Mapping[str, int], explanation: JobExplanation) -> list[str]:
@@ -55,14 +73,18 @@ def _headlines(job: Mapping[str, Any], counts: Mapping[str, int], explanation: J
     if error := execution.get("schedulingError"):
         lines.append(with_code(error["message"], error["code"]))
     if explanation.stuck and job["state"] == "completed":
-        lines.append("It ended before its active tasks could run.")
+        remedy = "A retry of its failed tasks lets them run too." if counts["failed"] else "Submit them in a new job."
+        lines.append(f"It ended before its active tasks could run. {remedy}")
     elif explanation.stuck:
         lines.append("It is stuck: nothing more will run unless something is changed.")
     return lines
 
 
-def describe(explanations: Iterable[Explanation], *, remedies: bool = True) -> str:
-    """One entry for each distinct reason, with the tasks that share it and the remedy for the first of them."""
+def describe(explanations: Iterable[Explanation], *, commands: bool = True) -> str:
+    """One entry for each distinct reason, with the tasks that share it and the remedy for the first of them.
+
+    Without `commands`, for a job that is about to be ended, a remedy keeps only what to change before submitting again.
+    """
     groups: dict[str, list[Explanation]] = {}
     for item in explanations:
         reason = "\n".join([with_code(item.message, item.code), *quote_tail(item.stderr_tail)])
@@ -70,7 +92,10 @@ def describe(explanations: Iterable[Explanation], *, remedies: bool = True) -> s
     lines = []
     for reason, items in groups.items():
         lines.append(f"{_subjects(items)}: {reason}")
-        if remedies and (advice := f"{_LABELS.get(items[0].outlook, '')} {items[0].remedy}".strip()):
+        sentences = [_LABELS.get(items[0].outlook, ""), *re.split(r"(?<=\.) ", items[0].remedy)]
+        if not commands:
+            sentences = [sentence for sentence in sentences[1:] if "`batchyard " not in sentence]
+        if advice := " ".join(sentences).strip():
             lines.append(f"  {advice}")
     return "\n".join(lines)
 

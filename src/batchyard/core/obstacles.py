@@ -142,7 +142,8 @@ def _why_kept(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reason | 
     if binding and (task.gang or placement.choose_nodes(state, pool, task, Allowance(job, [], []))):
         kept = binding[0]
         gang = f"{kept.task.id} of job {kept.job.spec.id}"
-        remedy = remedies.pass_reservation(job, kept.job, has_gap=reservations.starts_by(state, kept) < UNLIMITED)
+        has_gap = reservations.starts_by(state, kept) < UNLIMITED
+        remedy = remedies.pass_reservation(job, kept.job, kept.task, has_gap=has_gap)
         return Reason("Reserved", f"The free room is kept for the gang {gang}. {_prospect(state, kept)}", remedy=remedy)
     if any(priority > job.spec.priority for priority in pool.cleared.values()) and pool.vacancies:
         rival = _job_ahead(state, pool, job)

@@ -17,11 +17,12 @@ _BEFORE_RETRY = {
 }
 
 
-def command(name: str, *arguments: str | int) -> str:
+def command(name: str, *arguments: str | int, option: str | None = None) -> str:
     words = [str(argument) for argument in arguments]
     # An id may begin with a hyphen, and would be taken for an option.
-    divider = ["--"] if any(word.startswith("-") for word in words) else []
-    return f"`{shlex.join(['batchyard', name, *divider, *words])}`"
+    options = [option] if option else []
+    words = [*options, "--", *words] if any(word.startswith("-") for word in words) else [*words, *options]
+    return f"`{shlex.join(['batchyard', name, *words])}`"
 
 
 def grow(pool: Pool, more: int) -> str:
@@ -63,10 +64,10 @@ def overtake(job: Job, rival: Job) -> str:
     return f"To go first, {change} (Batch's Update Job), or end the other job with {cancel}."
 
 
-def pass_reservation(job: Job, holder: Job, *, has_gap: bool) -> str:
+def pass_reservation(job: Job, holder: Job, gang: TaskRecord, *, has_gap: bool) -> str:
     fill_in = "A task whose constraints.maxWallClockTime ends before that may use the room. " if has_gap else ""
     if holder is job:
-        return f"{fill_in}To free the room, end the gang with Batch's Terminate Task."
+        return f"{fill_in}To free the room, end the gang with {command('cancel', job.spec.id, gang.id)}."
     return fill_in + overtake(job, holder)
 
 
@@ -76,7 +77,7 @@ def enable(job: Job) -> str:
 
 def reopen(job: Job) -> str:
     if job.record.task_counts.failed and _can_retry(job):
-        return f"Once it has completed, {command('retry', job.spec.id)} opens it again and reruns its failed tasks."
+        return f"{command('retry', job.spec.id)} opens a completed job again, and reruns its failed tasks too."
     return "Submit the task in a new job."
 
 
@@ -102,16 +103,17 @@ def for_node(code: str, job: Job, node: Node) -> str:
     match code:
         case "PreparationFailed":
             return (
-                f"{command('preparation', job.spec.id)} shows the result on each node. Correct jobPreparationTask and "
-                f"submit the job again; or, if the node was at fault, Batch's Reimage Node on {node.id} tries again."
+                f"Read its output with {command('logs', job.spec.id, option='--preparation')}. "
+                "Correct jobPreparationTask and submit the job again; "
+                f"or, if the node was at fault, Batch's Reimage Node on {node.id} tries again."
             )
         case "StartTaskFailed":
             return (
-                "Correct the pool's startTask (Batch's Update Pool). "
-                f"Batch's Reboot Node on {node.id} then runs it again; {command('nodes', pool.spec.id)} lists the rest."
+                f"Read its output with {command('logs', option=f'--start-task={pool.spec.id}')}. Correct the pool's "
+                f"startTask (Batch's Update Pool); Batch's Reboot Node on {node.id} then runs it again."
             )
         case "SchedulingDisabled":
-            return f"Put {node.id} back to work with Batch's Enable Node Scheduling. {grow(pool, 1)}"
+            return f"Put the node back to work with {command('drain', pool.spec.id, node.id, option='--undo')}."
         case "Deallocated":
             return f"Wake {node.id} with Batch's Start Node."
         case "NoDedicatedNode":
