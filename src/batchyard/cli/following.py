@@ -8,13 +8,14 @@ from contextlib import closing, suppress
 from itertools import islice
 from typing import Any, Self
 
-from batchyard.cli.output import MOST_RUNNING_TASKS_PER_POLL, TASK_FIELDS, Output
+from batchyard.cli.output import TASK_FIELDS, Output
 from batchyard.client import events
 from batchyard.client.errors import ClientError, ignoring
 from batchyard.client.http import Client, route
 from batchyard.model.events import DELETED, Event, EventKind, Progress
 from batchyard.model.records import JobState, TaskState
 
+_MOST_RUNNING_TASKS_PER_POLL = 16
 _SECONDS_BEFORE_RECONNECTING = 0.3
 _ENDS = (JobState.COMPLETED, DELETED)
 
@@ -68,7 +69,7 @@ class Follower:
                 yield from self._output.finish(task)
             self._take_all()
         # A task is left alone at the first poll, as a short one is then read only once.
-        due = list(islice((name for name, is_old in self._running.items() if is_old), MOST_RUNNING_TASKS_PER_POLL))
+        due = list(islice((name for name, is_old in self._running.items() if is_old), _MOST_RUNNING_TASKS_PER_POLL))
         for name in due:
             del self._running[name]
         self._running = dict.fromkeys([*self._running, *due], True)
@@ -152,5 +153,5 @@ class Follower:
     def _fetch(self, task_id: str) -> dict[str, Any] | None:
         path = route("jobs", self._job_id, "tasks", task_id)
         with ignoring("TaskNotFound"):
-            return dict(self._client.get(path, {"$select": f"state,{TASK_FIELDS}"}))
+            return dict(self._client.get(path, {"$select": TASK_FIELDS}))
         return None

@@ -1,10 +1,9 @@
-"""Copies the tasks' standard output and error to ours, at a cost that does not grow with finished tasks."""
+"""Copies the tasks' standard output and error to ours."""
 
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any, NamedTuple
 
 from batchyard.cli.streams import Stream
@@ -13,10 +12,8 @@ from batchyard.cli.why import quote_culprit, with_code
 from batchyard.client.errors import RefusedError
 from batchyard.client.http import OWN_ROUTES, Client, route
 from batchyard.model import layout
-from batchyard.model.times import Instant, format_instant, parse_instant
 
-MOST_RUNNING_TASKS_PER_POLL = 16
-TASK_FIELDS = "id,stateTransitionTime,executionInfo,nodeInfo,gang,multiInstanceSettings"
+TASK_FIELDS = "id,state,executionInfo,nodeInfo,gang,multiInstanceSettings"
 _OUT_OF_REACH = ("TaskFilesUnavailable", "OperationNotValidOnNode")
 _SECONDS_TO_WAIT_FOR_A_NODE = 30
 _PAUSE = 0.1
@@ -58,40 +55,15 @@ class Output:
         self._tasks_path = route("jobs", job_id, "tasks")
         self._terminal = terminal
         self._prefixed = prefixed
-        # The running tasks, least recently read first.
+        # The running tasks that have been looked at.
         self._following: dict[str, _Try] = {}
-        self._completed_since: Instant = 0
-        # The completions from then on that have been shown.
-        self._shown: set[tuple[Instant, str]] = set()
         self._lost_nodes: set[str] = set()
-
-    def poll(self) -> Iterator[None]:
-        """Copy what is new. Yields after each step, so that the caller can attend to other things."""
-        for task in self._newly_completed():
-            yield from self.finish(task)
-        query = {"$filter": "state eq 'running'", "$select": TASK_FIELDS}
-        running = {task["id"]: task for task in self._client.items(self._tasks_path, query)}
-        due = list(islice((name for name in self._following if name in running), MOST_RUNNING_TASKS_PER_POLL))
-        newcomers = [name for name in running if name not in self._following]
-        for name in due + newcomers:
-            yield from self.copy_running(running[name])
 
     def is_following(self, task_id: str) -> bool:
         return task_id in self._following
 
-    def _newly_completed(self) -> list[dict[str, Any]]:
-        since = f"stateTransitionTime ge datetime'{format_instant(self._completed_since)}'"
-        query = {"$filter": f"state eq 'completed' and {since}", "$select": TASK_FIELDS}
-        pages = list(self._client.pages(self._tasks_path, query))
-        events = {(parse_instant(task["stateTransitionTime"]), task["id"]): task for page in pages for task in page}
-        fresh = [events[event] for event in sorted(events.keys() - self._shown)]
-        # While later pages were read, tasks that belong on the first may have completed.
-        first_page = islice(events, len(pages[0]))
-        self._completed_since = max((moment for moment, _ in first_page), default=self._completed_since)
-        self._shown = {event for event in events if event[0] >= self._completed_since}
-        return fresh
-
     def copy_running(self, task: dict[str, Any]) -> Iterator[None]:
+        """Like `finish`, it yields after each step, so that the caller can attend to other things."""
         current, writers = self._look_at(task)
         self._following[task["id"]] = current
         for writer in writers:
