@@ -13,6 +13,7 @@ from batchyard.cli import apps, cluster, storage
 from batchyard.cli.commands import changing, diagnosis, following, guidance, looking, serve
 from batchyard.cli.coordinator import coordinator
 from batchyard.cli.errors import BAD_INPUT, FAILED, CommandError, InputError, printable
+from batchyard.cli.jobfile.schema import schema
 from batchyard.cli.member import barrier, kv
 from batchyard.cli.run_command import outputs, run
 from batchyard.cli.ui import ui
@@ -69,6 +70,7 @@ app.command()(coordinator)
 app.command()(barrier)
 app.add_typer(kv, name="kv")
 app.command()(guidance.completion)
+app.command()(schema)
 
 
 def main() -> None:

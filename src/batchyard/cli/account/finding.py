@@ -60,7 +60,7 @@ def _find(client: Client, path: str, wanted: str, noun: str, place: str, listing
     prefixes = {wanted[:length] for length in (0, len(wanted) // 2, -2, -1, len(wanted))}
     match = nearest(wanted, [name for prefix in sorted(prefixes) for name in ids(client, path, prefix)])
     advice = f"the nearest is {match}" if match else f"`batchyard {listing}` lists them"
-    raise CommandError(f"there is no {noun} {wanted!r}{place}; {advice}")
+    raise CommandError(f"the {noun} does not exist{place}: {wanted!r}; {advice}")
 
 
 def _unpadded(name: str) -> str:

@@ -115,9 +115,11 @@ class Reader:
         if source.name not in self._open:
             files = [self._open_file(source, stream) for stream in _FILES]
             self._open[source.name] = _Reading(source.try_number, files)
-        for stream, _ in self._open[source.name].files:
+        for stream, outlet in self._open[source.name].files:
             while stream.copy_some():
                 pass
+            if source.is_over:
+                outlet.end_line()
 
     def _open_file(self, source: Source, stream: int) -> tuple[Stream, LogOutlet]:
         path, outlet = source.folder + route(_FILES[stream]), self._outlet(source)

@@ -1,0 +1,77 @@
+"""--help, and completion in a real shell."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from typer.main import get_command
+
+from batchyard.cli.main import app
+
+HEAVY = {"asyncio", "azure", "google", "grpc", "httpx", "lark", "msgspec", "ray", "rich", "ruamel", "sqlite3"}
+HEAVY |= {"pathspec", "prometheus_client", "psutil", "starlette", "uvicorn", "uvloop"}
+EVERY_HELP = """
+import contextlib, json, sys
+from batchyard.cli.main import main
+for words in json.loads(sys.argv[1]):
+    sys.argv = ["batchyard", *words, "--help"]
+    try:
+        main()
+    except SystemExit as end:
+        assert end.code == 0
+print(json.dumps(list(sys.modules)))
+"""
+
+
+def test_help_names_every_command_and_imports_nothing_heavy():
+    commands = list(get_command(app).commands)
+    lines = json.dumps([[], *([name] for name in commands)])
+    output = subprocess.run(
+        [sys.executable, "-c", EVERY_HELP, lines], capture_output=True, text=True, check=True
+    ).stdout
+
+    assert not HEAVY & {name.partition(".")[0] for name in json.loads(output.splitlines()[-1])}
+    overview = output.split("Usage:")[1]
+    assert [name for name in commands if overview.count(f"\n  {name} ") != 1] == []
+    assert overview.index("Run work:") < overview.index("\n  wait ") < overview.index("Pools and nodes:")
+
+
+def completions(command, *lines):
+    """What bash's completion function offers for the last word of each line."""
+    script = """
+        eval "$(batchyard completion bash)"
+        read -r _ _ _ _ function _ < <(complete -p batchyard)
+        for line; do
+            read -ra COMP_WORDS <<< "batchyard $line."
+            COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+            COMP_WORDS[-1]=${COMP_WORDS[-1]%.}
+            "$function" batchyard
+            echo "${COMPREPLY[*]}"
+        done
+    """
+    environment = command.environment | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    result = subprocess.run(["bash", "-c", script, "bash", *lines], env=environment, capture_output=True, text=True)
+    assert result.stderr == ""
+    return result.stdout.splitlines()
+
+
+def test_bash_completes_commands_and_the_servers_ids(cli, yard):
+    pool = yard.pool()
+    job = yard.job(("fit-1", "true"), ("fit-2", "true"), ("merge", "true"), pool=pool)
+    yard.await_counts(job, succeeded=3)
+    expected = {
+        "wai": "wait",
+        f"logs -f {job[:-1]}": job,
+        f"tasks {job} ": "fit-1 fit-2 merge",
+        f"retry {job} merge fi": "fit-1 fit-2",
+        f"delete pool {pool[:-1]}": pool,
+        f"drain {pool} no": yard.nodes(pool)[0]["id"],
+    }
+
+    assert completions(cli, *expected) == list(expected.values())
+
+
+def test_completion_is_silent_without_a_server(alone):
+    assert completions(alone, "logs ") == [""]

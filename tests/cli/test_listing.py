@@ -1,0 +1,155 @@
+"""jobs, tasks, pools and nodes, and the three forms of their output."""
+
+import json
+import re
+
+import pytest
+
+from batchyard.cli.account import finding
+from batchyard.client.http import Client
+from tests.support.waiting import wait_for
+
+
+def rows(result):
+    assert (result.returncode, result.stderr) == (0, "")
+    return [line.split("\t") for line in result.stdout.splitlines()]
+
+
+def many(count):
+    return [{"id": f"fit-{number:04}", "commandLine": "echo " + "x" * 200} for number in range(count)]
+
+
+def test_tasks_are_listed_filtered_and_shown(quick, yard):
+    child = {"id": "child", "commandLine": "true", "dependsOn": {"taskIds": ["bad"]}}
+    job = yard.job(("bad", "exit 3"), ("good", "true"), child, ("slow", "sleep 600"))
+    yard.await_counts(job, completed=2, running=1)
+
+    assert [row[:3] for row in rows(quick("tasks", job))] == [
+        ["bad", "failed", "3"],
+        ["child", "waiting", "-"],
+        ["good", "succeeded", "0"],
+        ["slow", "running", "-"],
+    ]
+    for flag, expected in {"--failed": "bad", "--state=Waiting": "child", "--state=succeeded": "good"}.items():
+        assert [row[0] for row in rows(quick("tasks", job, flag))] == [expected]
+    assert [task["id"] for task in json.loads(quick("tasks", job, "--json", "-n2").stdout)] == ["bad", "child"]
+    assert json.loads(quick("tasks", job, "--state=preparing", "--json").stdout) == []
+    shown = dict(rows(quick("tasks", job, "CHILD")))
+    assert shown["depends on"] == "bad"
+    assert "which failed" in shown["why"]
+    assert dict(rows(quick("jobs", job)))["tasks"] == "1 succeeded, 1 failed, 1 running, 1 waiting"
+    yard.end(job)
+    assert dict(rows(quick("tasks", job, "child")))["state"] == "not-run"
+
+
+def test_jobs_are_listed_newest_first_with_their_counts(quick, yard):
+    older, newer = yard.job(("a", "false"), id=yard.unique_id("a")), yard.job(id=yard.unique_id("z"))
+    yard.await_counts(older, failed=1)
+    yard.end(older)
+
+    assert [row[:6] for row in rows(quick("jobs", "--limit", "2"))] == [
+        [newer, "active", "0", "0", "0", "0"],
+        [older, "completed", "0", "0", "0", "1"],
+    ]
+    unfinished = [job["id"] for job in json.loads(quick("jobs", "--unfinished", "--json").stdout)]
+    assert newer in unfinished
+    assert older not in unfinished
+
+
+def test_each_nodes_preparation_and_release_have_exit_codes_and_logs(quick, yard):
+    pool = yard.pool(2)
+    wait_for(lambda: [node["state"] for node in yard.nodes(pool)] == ["idle", "idle"])
+    first, second = (node["id"] for node in yard.nodes(pool))
+    preparation = yard.shell(f'echo "on $AZ_BATCH_NODE_ID"; test "$AZ_BATCH_NODE_ID" = {second} || exit 7')
+    job = yard.job(
+        ("a", "true"), ("b", "true"), pool=pool, jobPreparationTask=preparation, jobReleaseTask=yard.shell("echo bye")
+    )
+    yard.await_counts(job, succeeded=2)
+    yard.end(job)
+
+    steps = [row[:4] for row in rows(quick("jobs", job, "--nodes"))]
+    assert [first, "preparation", "failed", "7"] in steps
+    assert [second, "preparation", "succeeded", "0"] in steps
+    assert [second, "release", "succeeded", "0"] in steps
+    assert quick("logs", job, "--preparation").stdout == f"[{first}] on {first}\n[{second}] on {second}\n"
+    assert quick("logs", job, "--release", "--node", second).stdout == "bye\n"
+
+
+def test_a_failed_start_task_shows_on_its_node_and_in_its_log(quick, yard):
+    pool = yard.pool(taskSlotsPerNode=3, startTask=yard.shell("echo no driver >&2; exit 9") | {"waitForSuccess": True})
+    (node,) = wait_for(lambda: [node["id"] for node in yard.nodes(pool) if node["state"] == "starttaskfailed"])
+
+    assert rows(quick("nodes", pool)) == [[pool, node, "starttaskfailed", "0", "0", "3", "start task: exit code 9"]]
+    assert [pool, "steady", "1", "1", "3"] in [row[:5] for row in rows(quick("pools"))]
+    assert json.loads(quick("nodes", pool, node, "--json").stdout)["startTaskInfo"]["exitCode"] == 9
+    assert quick("logs", "--start-task", pool, "-f").stderr == f"[{node}] no driver\n"
+
+
+def test_a_large_job_is_not_loaded_whole(quick, cli, on_terminal, yard, monkeypatch):
+    job = yard.job(*many(1100), pool=yard.pool(0))
+
+    table = re.sub(r"\x1b\[[0-9;]*m", "", on_terminal("tasks", job)).splitlines()
+    assert table[0].split() == ["TASK", "STATE", "EXIT", "TIME", "NODE", "COMMAND"]
+    assert {len(line) for line in table[1:41]} == {100}
+    assert table[41].startswith("These are the first 40. In all: 1,100 waiting.")
+    assert len(rows(quick("tasks", job))) == 1100
+    assert "the nearest is fit-1099" in quick("tasks", job, "fit-1099x").stderr
+
+    head = cli.start("tasks", job)
+    assert head.stdout.readline().startswith(b"fit-0000\twaiting")
+    head.stdout.close()
+    assert head.stderr.read() == b""
+
+    fetched, pages = [], Client.pages
+    monkeypatch.setattr(Client, "pages", lambda *call: (fetched.extend(page) or page for page in pages(*call)))
+    assert len(rows(quick("tasks", job, "--limit", "5"))) == 5
+    assert len(fetched) == 6
+
+
+def test_names_stay_text(quick, on_terminal, yard):
+    command = "echo [red]a[/red] :smile: '\x1b]0;title\x07\t\n\x9b'"
+    job = yard.job({"id": "odd", "commandLine": command}, pool=yard.pool(0))
+    spelled = r"echo [red]a[/red] :smile: '\x1b]0;title\x07\t\n\x9b'"
+
+    assert spelled in on_terminal("tasks", job)
+    assert rows(quick("tasks", job))[0][-1] == spelled
+    as_json = quick("tasks", job, "odd", "--json").stdout
+    assert as_json.strip().isprintable()
+    assert json.loads(as_json)["commandLine"] == command
+
+
+def test_a_mistyped_id_gets_the_nearest(quick, yard):
+    pool = yard.pool()
+    job = yard.job(("train", "true"), pool=pool)
+    (node,) = wait_for(lambda: yard.nodes(pool))
+
+    for arguments, nearest in (
+        (("cancel", job[1:]), job),
+        (("logs", job, "trian"), "train"),
+        (("why", job, "trai"), "train"),
+        (("resize", pool + "x", "3"), pool),
+        (("drain", pool, node["id"].replace("-0", "-")), node["id"]),
+    ):
+        result = quick(*arguments)
+        assert result.returncode == 1
+        assert result.stderr.endswith(f"; the nearest is {nearest}\n")
+    for nonsense in ("", "..", "a'b", "x/files", "\x1b[2J"):
+        assert quick("tasks", job, nonsense).stderr.startswith(f"batchyard: the task does not exist in job {job}: ")
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("fit-7", "fit-007"), ("sweep", "sweep-20300101-a1b2c3"), ("zzz", None)])
+def test_a_shortened_id_is_recognised(typed, meant):
+    assert finding.nearest(typed, ["fit-007", "fit-070", "fit-700", "sweep-20300101-a1b2c3"]) == meant
+
+
+def test_storage_and_applications_are_listed_as_json(quick, tmp_path, unique_id):
+    name = unique_id("box")
+    (tmp_path / "a.txt").write_text("abc")
+    quick("storage", "put", str(tmp_path / "a.txt"), name)
+    quick("app", "add", name, "1", str(tmp_path))
+
+    assert [(file["name"], file["size"]) for file in json.loads(quick("storage", "ls", name, "--json").stdout)] == [
+        ("a.txt", 3)
+    ]
+    assert name in [application["id"] for application in json.loads(quick("app", "ls", "--json").stdout)]
+    quick("app", "rm", name)
