@@ -89,6 +89,10 @@ def test_the_metrics_token_reaches_nothing_else(watched, path):
     assert (reply.status_code, "only /metrics" in reply.text) == (403, True)
 
 
+def test_the_metrics_token_gets_no_login_to_the_dashboard(watched):
+    assert watched.ask("/batchyard/v1/dashboard/tickets", watched.token, "POST").status_code == 403
+
+
 def test_the_log_tells_each_change_with_its_time_and_no_secret(watched):
     watched.ask(f"/x%0A2030-01-01T00:00:00.000Z%20ERROR%20forged?token={watched.token}", watched.token)
     entries = re.findall(r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z (\w+) +(.*)$", watched.log, re.MULTILINE)
