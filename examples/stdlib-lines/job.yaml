@@ -3,7 +3,10 @@
 #     batchyard run examples/stdlib-lines/job.yaml
 #
 # Preparation copies the sources to each node, 16 tasks count a share each, and release removes the copies.
+# The shares go through the account's storage to a last task, which adds them up. All come back to outputs/.
 # A command line is split into words but is not given to a shell, so each script is one word in single quotes.
+
+outputs: [share.json, total.json]
 
 pool:
   id: stdlib-lines
@@ -33,30 +36,30 @@ job:
   jobReleaseTask:
     commandLine: sh -c 'rm -rf "$AZ_BATCH_NODE_SHARED_DIR/$AZ_BATCH_JOB_ID"'
 
-# Task N takes every 16th file, starting from the Nth. YAML's & names the command, and * repeats it.
 tasks:
-  - id: 1
-    commandLine: &count |
+  # Task count-N takes every 16th file, starting from the Nth.
+  - id: count
+    sweep: {share: 1-16}
+    commandLine: |
       python3 -c '
-      import os, pathlib
+      import json, os, pathlib, sys
 
       copies = pathlib.Path(os.environ["AZ_BATCH_NODE_SHARED_DIR"], os.environ["AZ_BATCH_JOB_ID"])
-      share = sorted(copies.rglob("*.py"))[int(os.environ["AZ_BATCH_TASK_ID"]) - 1 :: 16]
-      lines = sum(file.read_bytes().count(b"\n") for file in share)
-      print(lines, "lines in", len(share), "files on", os.environ["AZ_BATCH_NODE_ID"])
+      files = sorted(copies.rglob("*.py"))[int(sys.argv[1]) - 1 :: 16]
+      lines = sum(file.read_bytes().count(b"\n") for file in files)
+      pathlib.Path("share.json").write_text(json.dumps(dict(lines=lines, files=len(files))))
+      print(lines, "lines in", len(files), "files on", os.environ["AZ_BATCH_NODE_ID"])
+      ' {share}
+
+  # A task finds its parents' outputs in inputs/PARENT/.
+  - id: merge
+    dependsOn: [count]
+    commandLine: |
+      python3 -c '
+      import json, pathlib
+
+      shares = [json.loads(file.read_text()) for file in pathlib.Path("inputs").glob("*/share.json")]
+      lines, files = (sum(share[key] for share in shares) for key in ("lines", "files"))
+      pathlib.Path("total.json").write_text(json.dumps(dict(lines=lines, files=files)))
+      print(lines, "lines in", files, "files, from", len(shares), "shares")
       '
-  - {id: 2, commandLine: *count}
-  - {id: 3, commandLine: *count}
-  - {id: 4, commandLine: *count}
-  - {id: 5, commandLine: *count}
-  - {id: 6, commandLine: *count}
-  - {id: 7, commandLine: *count}
-  - {id: 8, commandLine: *count}
-  - {id: 9, commandLine: *count}
-  - {id: 10, commandLine: *count}
-  - {id: 11, commandLine: *count}
-  - {id: 12, commandLine: *count}
-  - {id: 13, commandLine: *count}
-  - {id: 14, commandLine: *count}
-  - {id: 15, commandLine: *count}
-  - {id: 16, commandLine: *count}
