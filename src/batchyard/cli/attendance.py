@@ -133,7 +133,7 @@ class Attendance:
         """Whether another client holds the work up, and so can be expected to let it go on."""
         codes = {task.code for task in explanation.waiting}
         if "JobDisabled" in codes:
-            return not any(map(_may_disable_its_job, self._submission.plan.tasks))
+            return not any(map(_may_disable_its_job, self._submission.plan.typical_tasks))
         return "SchedulingDisabled" in codes or ("PoolEmpty" in codes and self._has_run)
 
     def _terminate(self, reason: str) -> None:

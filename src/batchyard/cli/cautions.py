@@ -25,7 +25,7 @@ def _uses_own_storage(plan: Plan) -> bool:
     commands = plan.commands().values()
     work = [command for command in commands if isinstance(command, WorkSpec)]
     inputs = [file for command in commands for file in command.resource_files]
-    for task in plan.tasks:
+    for task in plan.typical_tasks:
         inputs += task.multi_instance_settings.common_resource_files if task.multi_instance_settings else ()
     return (
         any(map(_is_stored, inputs))

@@ -54,8 +54,6 @@ app.command()(changing.resize)
 app.command()(changing.drain)
 app.add_typer(changing.delete, name="delete")
 app.command()(outputs)
-
-
 app.command()(diagnosis.why)
 app.command()(diagnosis.metrics_token)
 app.command()(ui)

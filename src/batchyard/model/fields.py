@@ -92,7 +92,7 @@ def duration(shortest: Ticks = 0, longest: Ticks = UNLIMITED) -> Check:
             raise ValueError(f"must be at most {format_duration(longest)}")
         return format_duration(ticks)
 
-    return Check(normalise)
+    return Check(normalise, is_duration=True)
 
 
 def _check_id(text: str) -> str:

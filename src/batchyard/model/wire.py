@@ -40,6 +40,7 @@ class Check:
     """In an Annotated type: a function that returns the value in its normal form, or raises ValueError."""
 
     normalise: _Reader
+    is_duration: bool = False
 
 
 SpecT = TypeVar("SpecT", bound=Spec)

@@ -6,24 +6,22 @@ until the type of its field says otherwise.
 
 import codecs
 import json
+import re
 import warnings
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import NamedTuple
 
-import msgspec
-from msgspec import inspect
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
 from batchyard.cli.errors import InputError
+from batchyard.cli.jobfile.shapes import Bare, Braced, Steps
+from batchyard.cli.jobfile.spelling import folded
 from batchyard.model.errors import shorten
-
-Steps: TypeAlias = tuple[str | int, ...]
 
 # UTF-32 comes first, as its little-endian mark starts with that of UTF-16.
 _MARKS = {
@@ -33,26 +31,42 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _STANDARD_TAGS = "tag:yaml.org,2002:"
-_MOST_VALUES_FROM_ALIASES = 2_000_000
-_UNKNOWN = inspect.AnyType()
+# A value weighs this much beyond its characters.
+_WEIGHT_OF_A_VALUE = 100
+_MOST_WEIGHT_FROM_ALIASES = 2_000_000 * _WEIGHT_OF_A_VALUE
+_DEEPEST_NESTING = 64
+_TOO_DEEP = "the file is nested too deeply, or an alias contains itself"
+# What on the line of a YAML error is its likely cause.
+_HINTS = {
+    r"^ *\t": "indent with spaces, not tabs",
+    r"^ *-?\xa0|:\xa0": "the line has a no-break space (U+00A0); use ordinary spaces",
+    r"\{[\w-]+\}": "put text that has a {name} in quotes",
+    r"\w: .*: ": "put text that has a colon and a space in quotes",
+    r"[:,\[-] *\*[./*]": "put a pattern that starts with * in quotes",
+}
 
 
-class _Bare(str):
-    """A scalar that was written without quotes."""
+class _Value(NamedTuple):
+    content: object
+    # With every alias written out.
+    weight: int
+    depth: int
 
 
 class Document:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._text = self._read()
-        self._values_left = len(self._text) + _MOST_VALUES_FROM_ALIASES
+        # By the node's id. An alias is the same node again, so a bomb is weighed without being expanded.
+        self._values: dict[int, _Value] = {}
+        self._mappings: dict[int, dict[str, tuple[Node, Node]]] = {}
 
-    def content(self, shape: inspect.Type) -> Any:
-        """The file as JSON values, each unquoted scalar read as `shape` asks."""
+    def content(self) -> object:
+        """The file as JSON values, with each unquoted scalar as Bare text."""
         try:
-            return _typed(self._parse(), shape)
+            return self._parse()
         except RecursionError:
-            raise self._error(1, "the file is nested too deeply, or an alias contains itself") from None
+            raise self._error(1, _TOO_DEEP) from None
 
     def locate(self, steps: Steps) -> str:
         """FILE:LINE of a value, or of the nearest enclosing one that the file has."""
@@ -63,15 +77,24 @@ class Document:
             return str(self._path)
         line = _line(node) if node else 1
         for step in steps:
-            if isinstance(node, MappingNode) and step in (entries := self._entries(node)):
-                key, node = entries[str(step)]
+            if isinstance(node, SequenceNode):
+                # A list may stand for a mapping that holds it, as in dependsOn.
+                if isinstance(step, int) and step < len(node.value):
+                    node = node.value[step]
+                    line = _line(node)
+            elif isinstance(node, MappingNode) and (entry := self._entry(node, step)):
+                key, node = entry
                 line = _line(key)
-            elif isinstance(node, SequenceNode) and isinstance(step, int):
-                node = node.value[step]
-                line = _line(node)
             else:
                 break
         return f"{self._path}:{line}"
+
+    def _entry(self, node: MappingNode, step: str | int) -> tuple[Node, Node] | None:
+        entries = self._entries(node)
+        if isinstance(step, int):
+            # A mapping may stand for a list, as in environmentSettings.
+            return list(entries.values())[step] if step < len(entries) else None
+        return entries.get(step) or next((entries[key] for key in entries if folded(key) == folded(step)), None)
 
     def _error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self._path}:{line}: {cause}")
@@ -92,13 +115,15 @@ class Document:
     def _parse(self) -> object:
         # JSON is also YAML, but its own parser is a hundred times faster.
         try:
-            return json.loads(self._text, object_pairs_hook=_unique, parse_int=_Bare, parse_float=_Bare)
+            content = json.loads(self._text, object_pairs_hook=_unique, parse_int=Bare, parse_float=Bare)
+            if not _is_too_deep(content):
+                return content
         except json.JSONDecodeError as error:
             if self._path.suffix.lower() == ".json":
                 raise self._error(error.lineno, f"invalid JSON at column {error.colno}: {error.msg}") from None
         except KeyError:
             pass  # A repeated key, which the YAML reader reports with its line.
-        return self._plain(self._root) if self._root else None
+        return self._value(self._root).content if self._root else None
 
     @cached_property
     def _root(self) -> Node | None:
@@ -107,32 +132,45 @@ class Document:
                 root: Node | None = YAML(typ="safe", pure=True).compose(self._text)
         except MarkedYAMLError as error:
             context = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
-            raise self._error(error.problem_mark.line + 1, f"invalid YAML: {error.problem}{context}") from None
+            text = self._text.split("\n")[error.problem_mark.line :][0][:1000]
+            hint = next((f"; {hint}" for pattern, hint in _HINTS.items() if re.search(pattern, text)), "")
+            raise self._error(error.problem_mark.line + 1, f"invalid YAML: {error.problem}{context}{hint}") from None
         except ReaderError as error:
             line = self._text.count("\n", 0, error.position) + 1
-            raise self._error(line, f"YAML does not allow the character U+{error.character:04X}") from None
+            hint = "" if error.character else "; save the file as UTF-8"
+            raise self._error(line, f"YAML does not allow the character U+{error.character:04X}{hint}") from None
         except (YAMLError, ValueError, OverflowError, AssertionError) as error:
             raise InputError(f"{self._path}: invalid YAML: {error}") from None
         return root
 
-    def _plain(self, node: Node) -> object:
-        self._values_left -= 1
-        if self._values_left < 0:
-            raise self._error(_line(node), "aliases expand to too many values")
-        # A lone "!" is a tag too, which the parser would drop without a trace.
-        if not str(node.tag).startswith(_STANDARD_TAGS) or self._text.startswith("! ", node.start_mark.index):
-            raise self._error(_line(node), "YAML reads a leading ! as a tag; put the text in quotes")
-        if isinstance(node, MappingNode):
-            return {name: self._plain(value) for name, (_, value) in self._entries(node).items()}
-        if isinstance(node, SequenceNode):
-            return [self._plain(item) for item in node.value]
-        assert isinstance(node, ScalarNode)
-        if node.style:
-            # A character beyond 16 bits may be escaped as two halves.
-            return node.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
-        return _Bare(node.value)
+    def _value(self, node: Node) -> _Value:
+        if id(node) not in self._values:
+            # A lone "!" is a tag too, which the parser would drop without a trace.
+            if not str(node.tag).startswith(_STANDARD_TAGS) or self._text.startswith("! ", node.start_mark.index):
+                raise self._error(_line(node), "YAML reads a leading ! as a tag; put the text in quotes")
+            value = self._values[id(node)] = _scalar(node) if isinstance(node, ScalarNode) else self._collection(node)
+            if value.weight > len(self._text) * _WEIGHT_OF_A_VALUE + _MOST_WEIGHT_FROM_ALIASES:
+                raise self._error(_line(node), "aliases expand to too many values")
+            if value.depth > _DEEPEST_NESTING:
+                raise self._error(_line(node), _TOO_DEEP)
+        return self._values[id(node)]
+
+    def _collection(self, node: Node) -> _Value:
+        entries = self._entries(node) if isinstance(node, MappingNode) else None
+        nodes = node.value if entries is None else [value for _, value in entries.values()]
+        parts = [self._value(part) for part in nodes]
+        items = [part.content for part in parts]
+        content: object = items
+        if entries is not None:
+            # In {name}, YAML sees a key without a value.
+            is_braced = self._text[node.start_mark.index : node.end_mark.index] == "{" + "".join(entries) + "}"
+            content = (Braced if is_braced else dict)(zip(entries, items, strict=True))
+        weight = _WEIGHT_OF_A_VALUE + sum(part.weight for part in parts) + sum(map(len, entries or ()))
+        return _Value(content, weight, 1 + max((part.depth for part in parts), default=0))
 
     def _entries(self, node: MappingNode) -> dict[str, tuple[Node, Node]]:
+        if id(node) in self._mappings:
+            return self._mappings[id(node)]
         entries: dict[str, tuple[Node, Node]] = {}
         for key, value in node.value:
             if not isinstance(key, ScalarNode):
@@ -144,6 +182,7 @@ class Document:
         if "<<" in entries:
             for source in self._merge_sources(entries.pop("<<")[1]):
                 entries = self._entries(source) | entries
+        self._mappings[id(node)] = entries
         return entries
 
     def _merge_sources(self, node: Node) -> Iterator[MappingNode]:
@@ -164,23 +203,15 @@ def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return mapping
 
 
-def _typed(value: object, shape: inspect.Type) -> object:
-    if isinstance(shape, inspect.UnionType):
-        shape = next(option for option in shape.types if not isinstance(option, inspect.NoneType))
-    if isinstance(value, dict):
-        fields = {field.encode_name: field.type for field in getattr(shape, "fields", ())}
-        return {key: _typed(item, fields.get(key, _UNKNOWN)) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_typed(item, getattr(shape, "item_type", _UNKNOWN)) for item in value]
-    return _scalar(str(value), shape) if isinstance(value, _Bare) else value
+def _scalar(node: ScalarNode) -> _Value:
+    # A character beyond 16 bits may be escaped as two halves.
+    text = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    return _Value(text if node.style else Bare(text), _WEIGHT_OF_A_VALUE + len(text), 0)
 
 
-def _scalar(text: str, shape: inspect.Type) -> object:
-    if text in ("", "null"):
-        return None
-    if isinstance(shape, inspect.StrType):
-        return text
-    with suppress(msgspec.DecodeError):
-        # No Batch field is a float, so 22.10 is a version, and stays text.
-        return msgspec.json.decode("null" if text == "~" else text.lower(), type=bool | int | None)
-    return text
+def _is_too_deep(content: object) -> bool:
+    level = [content]
+    for _ in range(_DEEPEST_NESTING + 1):
+        containers = (item for item in level if isinstance(item, dict | list))
+        level = [part for item in containers for part in (item.values() if isinstance(item, dict) else item)]
+    return bool(level)

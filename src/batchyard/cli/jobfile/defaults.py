@@ -1,0 +1,56 @@
+"""Fills in what a job file may leave out, and Batch's API may not."""
+
+from typing import Any
+
+from batchyard.model.errors import PropertyError
+from batchyard.model.jobs import PoolLifetime
+
+_SIZE_KEYS = {"targetDedicatedNodes", "targetLowPriorityNodes"}
+
+
+def section(content: dict[str, Any], name: str) -> dict[str, Any]:
+    section = content.get(name)
+    if not isinstance(section, dict | None):
+        raise PropertyError(name, "expected an object")
+    return _given(section or {})
+
+
+def _given(mapping: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in mapping.items() if value is not None}
+
+
+def with_defaults(content: dict[str, Any], run_id: str) -> dict[str, Any]:
+    pool, tasks = section(content, "pool"), content.get("tasks")
+    tasks = [] if tasks is None else tasks
+    if isinstance(tasks, list):
+        tasks = [
+            {"id": str(number)} | _given(task) if isinstance(task, dict) else task
+            for number, task in enumerate(tasks, start=1)
+        ]
+    job: dict[str, Any] = {"id": run_id, "poolInfo": {"poolId": pool.get("id", run_id)}} | section(content, "job")
+    job.setdefault("usesTaskDependencies", "jobManagerTask" in job or _any_depends(tasks))
+    # An exclusive job manager leaves no room on its node.
+    nodes = 2 if _has_exclusive_manager(job) else 1
+    if isinstance(info := job["poolInfo"], dict) and isinstance(auto := info.get("autoPoolSpecification"), dict):
+        auto = {"poolLifetimeOption": PoolLifetime.JOB.value, "pool": {}} | _given(auto)
+        if isinstance(auto["pool"], dict):
+            auto["pool"] = _with_size(_given(auto["pool"]), nodes)
+        job["poolInfo"] = info | {"autoPoolSpecification": auto}
+    return {"pool": {"id": run_id} | _with_size(pool, nodes) if pool else None, "job": job, "tasks": tasks}
+
+
+def _any_depends(tasks: object) -> bool:
+    parents = (task.get("dependsOn") for task in (tasks if isinstance(tasks, list) else ()) if isinstance(task, dict))
+    return any(any(given.values()) for given in parents if isinstance(given, dict))
+
+
+def _has_exclusive_manager(job: dict[str, Any]) -> bool:
+    manager = job.get("jobManagerTask")
+    return isinstance(manager, dict) and str(manager.get("runExclusive")).lower() != "false"
+
+
+def _with_size(pool: dict[str, Any], nodes: int) -> dict[str, Any]:
+    if pool.get("autoScaleFormula"):
+        # The first evaluation comes before the tasks do, and Batch's default puts the second 15 minutes later.
+        return {"enableAutoScale": True, "autoScaleEvaluationInterval": "PT1S"} | pool
+    return pool if pool.keys() & _SIZE_KEYS else {"targetDedicatedNodes": nodes} | pool

@@ -1,0 +1,114 @@
+"""The shape of a whole job file, derived from the model's types so that the two cannot differ."""
+
+from dataclasses import replace
+from enum import StrEnum
+from functools import cache
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+
+import msgspec
+
+from batchyard.cli.jobfile import shapes
+from batchyard.cli.jobfile.axes import Axes
+from batchyard.cli.jobfile.shapes import ANYTHING, ListOf, Record, Schema, Shape, Text
+from batchyard.model.containers import ContainerConfiguration
+from batchyard.model.fields import CommandLineOrEmpty, EnvironmentSetting, MetadataItem
+from batchyard.model.jobs import AutoPool, JobSpec
+from batchyard.model.pools import PoolSpec
+from batchyard.model.tasks import Dependencies, TaskSpec
+from batchyard.model.wire import Spec
+
+_SCALARS: dict[object, Shape] = {str: Text(), int: shapes.Integer(), bool: shapes.Flag(), Any: ANYTHING}
+_COMMAND_CHECK = get_args(CommandLineOrEmpty)[-1]
+# Required by the API, and filled in when a file leaves them out.
+_DEFAULTED: dict[type[Spec], set[str]] = {
+    PoolSpec: {"id"},
+    JobSpec: {"id", "poolInfo"},
+    TaskSpec: {"id"},
+    AutoPool: {"poolLifetimeOption"},
+}
+_DESCRIPTIONS = {
+    "files": "A folder, relative to this file, whose contents appear in each task's working directory.",
+    "outputs": "Patterns of files in each task's working directory that are brought back.",
+    "pool": "The nodes to run on. Left out, a pool that fits the tasks is made for this run.",
+    "job": "Settings for all tasks, and the preparation, release and manager tasks.",
+    "tasks": "The commands to run.",
+    "sweep": "Repeats the task for every combination of these values, with each in place of its {name}.",
+    "commandLine": "The program and its arguments, as a line or a list. No shell reads it; for one, use sh -c.",
+    "dependsOn": "The ids of the tasks or sweeps that must succeed first.",
+    "environmentSettings": "Environment variables.",
+    "gang": "Processes that start together and fail as one, as for distributed training.",
+    "jobPreparationTask": "Runs once on each node, before the first of the job's tasks there.",
+    "jobReleaseTask": "Runs on each prepared node when the job ends.",
+}
+
+
+def _shape(kind: Any) -> Shape:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Annotated:
+        if any(check.is_duration for check in arguments[1:]):
+            return shapes.Duration()
+        return shapes.Command() if _COMMAND_CHECK in arguments else _shape(arguments[0])
+    if origin in (Union, UnionType):
+        return _shape(arguments[0])
+    if origin is tuple:
+        return (shapes.Pairs if arguments[0] in (EnvironmentSetting, MetadataItem) else ListOf)(_shape(arguments[0]))
+    if kind in _SCALARS:
+        return _SCALARS[kind]
+    return shapes.Choice(tuple(map(str, kind))) if issubclass(kind, StrEnum) else _record(kind)
+
+
+@cache
+def _record(kind: type[Spec]) -> Record:
+    hints, declared = get_type_hints(kind, include_extras=True), msgspec.structs.fields(kind)
+    fields = {field.encode_name: _shape(hints[field.name]) for field in declared}
+    if "virtualMachineConfiguration" in fields:
+        # These two are opaque, but for the keys that have an effect here.
+        machine: dict[str, Shape] = {"containerConfiguration": _record(ContainerConfiguration)}
+        user: dict[str, Shape] = {"name": Text(), "elevationLevel": Text()}
+        fields["virtualMachineConfiguration"] = Record("MachineConfiguration", machine, is_open=True)
+        fields["userAccounts"] = ListOf(Record("UserAccount", user, is_open=True))
+    if kind is TaskSpec:
+        fields["sweep"] = Axes()
+    required = [field.encode_name for field in declared if field.required]
+    record = Record(
+        kind.__name__,
+        fields,
+        required=tuple(key for key in required if key not in _DEFAULTED.get(kind, ())),
+        passed=kind.ignored | kind.refused,
+        shorthand="taskIds" if kind is Dependencies else None,
+    )
+    return _described(record)
+
+
+def _described(record: Record) -> Record:
+    return replace(record, descriptions={key: text for key, text in _DESCRIPTIONS.items() if key in record.fields})
+
+
+TASK = _record(TaskSpec)
+JOB_FILE = _described(
+    Record(
+        "JobFile",
+        {
+            "$schema": Text(),
+            "files": Text(),
+            "outputs": Record(
+                "Outputs", {"patterns": ListOf(Text()), "to": Text()}, ("patterns",), shorthand="patterns"
+            ),
+            "pool": _record(PoolSpec),
+            "job": _record(JobSpec),
+            "tasks": ListOf(TASK),
+        },
+    )
+)
+
+
+def json_schema() -> Schema:
+    definitions: Schema = {}
+    JOB_FILE.schema(definitions)
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "Batchyard job file",
+        **definitions.pop(JOB_FILE.name),
+        "$defs": dict(sorted(definitions.items())),
+    }

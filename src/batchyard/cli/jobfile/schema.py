@@ -1,0 +1,10 @@
+"""`batchyard schema`. The model is imported late, so that every command starts quickly."""
+
+import json
+
+
+def schema() -> None:
+    """Print the JSON Schema of job files, for an editor."""
+    from batchyard.cli.jobfile.grammar import json_schema
+
+    print(json.dumps(json_schema(), indent=2))

@@ -1,0 +1,127 @@
+"""Finds the arguments of a command that are themselves code, where a value could be taken for more than text."""
+
+import re
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from posixpath import basename
+
+_SHELL = re.compile(r"(ba|da|a|z|k|mk)?sh")
+_SHELL_CODE_FLAG = re.compile(r"-[A-Za-z]*c[A-Za-z]*")
+_SHELL_FLAG_WITH_VALUE = re.compile(r"[-+][A-Za-z]*[oO]|--rcfile|--init-file")
+# Programs, and the option after which each takes code.
+_CODE_FLAGS = {
+    re.compile(r"(python|pypy)[0-9.]*|fish|t?csh|su|runuser|flock"): re.compile(r"-[A-Za-z]*c|--command"),
+    re.compile(r"perl|ruby|node|Rscript|R|julia|lua|php"): re.compile(r"-[A-Za-z]*[eE]|-[pr]|--eval"),
+}
+_AWK = re.compile(r"[gmn]?awk")
+_AWK_FLAG_WITH_VALUE = re.compile(r"-[vF]")
+_JOINS_ITS_ARGUMENTS = {"eval", "ssh", "trap", "watch", "let"}
+_LEADS_A_COMMAND = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "exec", "time", "command"}
+_TOKEN = re.compile(r"\$?\(\(|\$\(|\$\{\w+\}|\$[{']|<<<|<<|.", re.DOTALL)
+# Each has quoting rules of its own, or evaluates what it is given.
+_NOT_FOLLOWED = {"$((", "${", "`"}
+_NOT_FOLLOWED_UNLESS_QUOTED = {"((", "$'", "<<"}
+
+
+class Reading(Enum):
+    """What a command does with an argument."""
+
+    TEXT = auto()
+    SHELL = auto()
+    OTHER_CODE = auto()
+    # It is joined to its neighbours, and the whole is code.
+    PART_OF_CODE = auto()
+
+
+def reading_after(words: list[str]) -> Reading:
+    """How the argument that follows these words is read. The interpreter may come behind a wrapper such as env."""
+    names = [basename(word) for word in words]
+    if next((name for name in names if name not in _LEADS_A_COMMAND), None) in _JOINS_ITS_ARGUMENTS:
+        return Reading.PART_OF_CODE
+    for position, name in enumerate(names):
+        rest = words[position + 1 :]
+        if _SHELL.fullmatch(name) and _are_options(rest, _SHELL_FLAG_WITH_VALUE):
+            if any(map(_SHELL_CODE_FLAG.fullmatch, rest)):
+                return Reading.SHELL
+        elif _takes_code_next(name, rest):
+            return Reading.OTHER_CODE
+    return Reading.TEXT
+
+
+def _takes_code_next(program: str, arguments: list[str]) -> bool:
+    if _AWK.fullmatch(program):
+        return "-f" not in arguments and _are_options(arguments, _AWK_FLAG_WITH_VALUE)
+    # Once a script or a module is named, the options are its own.
+    if not arguments or any(word == "-m" or re.search(r"\.(py|pl|rb|js|R|jl|lua|php)$", word) for word in arguments):
+        return False
+    return any(name.fullmatch(program) and flag.fullmatch(arguments[-1]) for name, flag in _CODE_FLAGS.items())
+
+
+def _are_options(words: list[str], takes_value: re.Pattern[str]) -> bool:
+    remaining = iter(words)
+    for word in remaining:
+        if not word.startswith(("-", "+")) or (takes_value.fullmatch(word) and next(remaining, None) is None):
+            return False
+    return True
+
+
+@dataclass
+class _Level:
+    """The script itself, or a part of it in parentheses."""
+
+    # One of the two quotes, # in a comment, or empty.
+    quote: str = ""
+    # Of the command so far. The last is unfinished.
+    words: list[str] = field(default_factory=lambda: [""])
+
+
+def expansion_after(script: str, variable: str) -> str | None:
+    """What to write after this start of a shell script, for a variable's value to appear there as it is.
+
+    None if that is not certain. A shell does not parse what it expands, so a value cannot end a quote.
+    """
+    level = _level_after(script)
+    if level is None or reading_after(level.words[:-1]) is not Reading.TEXT:
+        return None
+    expansion = "${" + variable + "}"
+    return {'"': expansion, "'": f"'\"{expansion}\"'"}.get(level.quote, f'"{expansion}"')
+
+
+def _level_after(script: str) -> _Level | None:
+    levels, position = [_Level()], 0
+    while match := _TOKEN.match(script, position):
+        level, token, position = levels[-1], match[0], match.end()
+        if level.quote in ("'", "#"):
+            position = match.start() + 1
+            _take(level, token[0])
+        elif token == "\\":
+            position += 1
+        elif token in _NOT_FOLLOWED or (not level.quote and token in _NOT_FOLLOWED_UNLESS_QUOTED):
+            return None
+        elif token == "$(" or (token == "(" and not level.quote):
+            level.words[-1] += token
+            levels.append(_Level())
+        elif token == ")" and not level.quote and len(levels) > 1:
+            levels.pop()
+        else:
+            _take(level, token)
+    # A backslash at the very end would escape what follows.
+    return levels[-1] if position == len(script) else None
+
+
+def _take(level: _Level, token: str) -> None:
+    if level.quote == "#":
+        if token == "\n":
+            level.quote, level.words = "", [""]
+    elif token == level.quote:
+        level.quote = ""
+    elif level.quote:
+        level.words[-1] += token
+    elif token in ("'", '"') or (token == "#" and not level.words[-1]):
+        level.quote = token
+    elif token in (";", "&", "|", "\n", ")"):
+        level.words = [""]
+    elif token in (" ", "\t"):
+        level.words += [""] if level.words[-1] else []
+    else:
+        level.words[-1] += token

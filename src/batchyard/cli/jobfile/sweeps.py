@@ -1,0 +1,99 @@
+"""A task that is repeated for every combination of some values. Its tasks are made as they are asked for."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from batchyard.cli.jobfile.axes import Axis, Range, read_axes, variable
+from batchyard.cli.jobfile.grammar import TASK
+from batchyard.cli.jobfile.shapes import under
+from batchyard.cli.jobfile.templates import Template, Values
+from batchyard.model import wire
+from batchyard.model.errors import PropertyError, shorten
+from batchyard.model.fields import EnvironmentSetting
+from batchyard.model.tasks import TaskIdRange, TaskSpec
+
+_MOST_CHECKED_IN_FULL = 1000
+_LONGEST_DISPLAY_NAME = 1024
+
+
+class Sweep:
+    def __init__(self, content: dict[str, Any], folder: Path, files: Path | None) -> None:
+        task = {key: value for key, value in content.items() if key != "sweep"}
+        with under("sweep"):
+            self._axes = read_axes(content["sweep"], folder, files)
+        self.id: str = task["id"]
+        self._template = Template(task, TASK, self._axes)
+        if self._template.varies(self.id):
+            raise PropertyError("id", "a sweep's tasks are named ID-1, ID-2 and so on; leave the {name} out of the id")
+        self._parents_vary = self._template.varies(task.get("dependsOn"))
+        self._names_itself = self._template.varies(task.get("displayName"))
+        self._numbers = _numbers(list(self._axes.values()))
+        self._digits = len(str(self._numbers[-1]))
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, position: int) -> TaskSpec:
+        values = self._values(position)
+        content = self._template.fill(values) | {"id": self._id_of(self._numbers[position])}
+        task = wire.decode(TaskSpec, content)
+        own = {setting.name for setting in task.environment_settings}
+        added = (EnvironmentSetting(name=variable(name), value=value) for name, value in values.items())
+        settings = (*task.environment_settings, *(setting for setting in added if setting.name not in own))
+        name = task.display_name if self._names_itself else f"{task.display_name or ''} {_label(values)}".lstrip()
+        return replace(task, environment_settings=settings, display_name=name and name[:_LONGEST_DISPLAY_NAME])
+
+    @property
+    def whole(self) -> TaskIdRange:
+        return TaskIdRange(prefix=f"{self.id}-", start=self._numbers[0], end=self._numbers[-1], digits=self._digits)
+
+    def member(self, number: str) -> str | None:
+        """The id of the task with this number, however it is padded."""
+        return self._id_of(int(number)) if number.isdecimal() and int(number) in self._numbers else None
+
+    def telling_positions(self) -> Iterator[int]:
+        """Tasks that show what can be wrong with any: each listed value, each range's ends, and the extremes together."""
+        if len(self) <= _MOST_CHECKED_IN_FULL or self._parents_vary:
+            yield from range(len(self))
+            return
+        stride, longest = 1, 0
+        for axis in reversed(self._axes.values()):
+            picks = (0, len(axis) - 1) if isinstance(axis, Range) else range(len(axis))
+            yield from (pick * stride for pick in picks)
+            longest += max((len(axis[pick]), pick) for pick in picks)[1] * stride
+            stride *= len(axis)
+        yield from (longest, len(self) - 1)
+
+    @contextmanager
+    def naming_values(self, position: int) -> Iterator[None]:
+        try:
+            yield
+        except PropertyError as error:
+            problem = f"{error.problem} (with {shorten(_label(self._values(position)))})"
+            raise PropertyError(error.path, problem) from None
+
+    def _id_of(self, number: int) -> str:
+        return f"{self.id}-{number:0{self._digits}d}"
+
+    def _values(self, position: int) -> Values:
+        """The last name changes fastest."""
+        picks = {}
+        for name, axis in reversed(self._axes.items()):
+            position, picks[name] = divmod(position, len(axis))
+        return {name: axis[picks[name]] for name, axis in self._axes.items()}
+
+
+def _numbers(axes: list[Axis]) -> range:
+    if len(axes) == 1 and isinstance(axes[0], Range) and axes[0].is_plain:
+        return axes[0].units
+    return range(1, math.prod(map(len, axes)) + 1)
+
+
+def _label(values: Values) -> str:
+    return " ".join(f"{name}={shlex.quote(value)}" for name, value in values.items())
