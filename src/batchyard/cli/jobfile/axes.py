@@ -33,9 +33,8 @@ class Axes(Shape):
         axes = {}
         for name, item in value.items():
             with under(name):
-                axes[name] = (_LIST if isinstance(item, list) else _MAPPING if isinstance(item, dict) else Text()).read(
-                    item
-                )
+                shape = _LIST if isinstance(item, list) else _MAPPING if isinstance(item, dict) else Text()
+                axes[name] = shape.read(item)
         return axes
 
     def schema(self, definitions: Schema) -> Schema:

@@ -15,8 +15,12 @@ _CODE_FLAGS = {
 }
 _AWK = re.compile(r"[gmn]?awk")
 _AWK_FLAG_WITH_VALUE = re.compile(r"-[vF]")
-_JOINS_ITS_ARGUMENTS = {"eval", "ssh", "trap", "watch", "let"}
-_LEADS_A_COMMAND = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "exec", "time", "command"}
+# The last four may take an argument for arithmetic, in which bash runs commands.
+_EVALUATES_ITS_ARGUMENTS = {"eval", "ssh", "trap", "watch", "let", "[[", "declare", "typeset"}
+# Keywords, assignments, and wrappers with their options.
+_BEFORE_A_PROGRAM = re.compile(
+    r"if|then|elif|else|while|until|do|[!{]|exec|time|command|env|sudo|nice|nohup|timeout|\w+=.*|[-0-9].*", re.DOTALL
+)
 _TOKEN = re.compile(r"\$?\(\(|\$\(|\$\{\w+\}|\$[{']|<<<|<<|.", re.DOTALL)
 # Each has quoting rules of its own, or evaluates what it is given.
 _NOT_FOLLOWED = {"$((", "${", "`"}
@@ -35,10 +39,10 @@ class Reading(Enum):
 
 def reading_after(words: list[str]) -> Reading:
     """How the argument that follows these words is read. The interpreter may come behind a wrapper such as env."""
-    names = [basename(word) for word in words]
-    if next((name for name in names if name not in _LEADS_A_COMMAND), None) in _JOINS_ITS_ARGUMENTS:
+    program = next((word for word in words if not _BEFORE_A_PROGRAM.fullmatch(word)), "")
+    if basename(program) in _EVALUATES_ITS_ARGUMENTS:
         return Reading.PART_OF_CODE
-    for position, name in enumerate(names):
+    for position, name in enumerate(map(basename, words)):
         rest = words[position + 1 :]
         if _SHELL.fullmatch(name) and _are_options(rest, _SHELL_FLAG_WITH_VALUE):
             if any(map(_SHELL_CODE_FLAG.fullmatch, rest)):

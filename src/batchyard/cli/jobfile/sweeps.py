@@ -58,7 +58,7 @@ class Sweep:
         return self._id_of(int(number)) if number.isdecimal() and int(number) in self._numbers else None
 
     def telling_positions(self) -> Iterator[int]:
-        """Tasks that show what can be wrong with any: each listed value, each range's ends, and the extremes together."""
+        """Tasks that stand for all: each listed value, each range's ends, and the extremes together."""
         if len(self) <= _MOST_CHECKED_IN_FULL or self._parents_vary:
             yield from range(len(self))
             return

@@ -78,8 +78,8 @@ class TaskList(Sequence[TaskSpec]):
             if self._is_in_a_sweep(entry.id):
                 raise PropertyError(("tasks", position, "id"), f"a task of a sweep has the id {entry.id} too")
         job = self._job
-        for task in filter(None, (job.job_manager_task, job.job_preparation_task, job.job_release_task)):
-            if self._is_in_a_sweep(task.id):
+        for task in (job.job_manager_task, job.job_preparation_task, job.job_release_task):
+            if task and self._is_in_a_sweep(task.id):
                 position = self._positions[task.id.rpartition("-")[0].lower()]
                 raise PropertyError(("tasks", position, "id"), f"the job uses the id {task.id}, as this sweep would")
         if job.job_manager_task and (taken := self._positions.get(job.job_manager_task.id.lower())) is not None:
