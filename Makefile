@@ -13,7 +13,7 @@ AZURITE := .node/has-azurite
 QUICK_CLIENTS := .venv-az/has-az .node-client/has-sdk
 
 .PHONY: run test test-sdk14 test-install test-mpi test-frameworks test-files test-containers test-clients
-.PHONY: test-quick-clients test-cluster check bench bench-failure bench-transfer bench-cluster outside-tools
+.PHONY: test-web test-quick-clients test-cluster check bench bench-failure bench-transfer bench-cluster outside-tools
 # Targets share an environment, and two pips must not write to it at once.
 .NOTPARALLEL:
 
@@ -41,6 +41,9 @@ test-files: .venv/has-test $(AZURITE)
 
 test-containers: .venv/has-test
 	$(BIN)/pytest tests/containers
+
+test-web: .venv/has-test
+	$(BIN)/pytest -n 2 tests/web
 
 test-quick-clients: .venv/has-test $(QUICK_CLIENTS)
 	$(OFFLINE) $(BIN)/pytest tests/clients --ignore tests/clients/test_airflow.py

@@ -36,7 +36,10 @@ export function confirmThen({ question, consequence, verb, isHarmful, act }) {
 export function showHelp() {
   const keys = [...SHORTCUTS, ["← →", "Among nodes, bars and rows"]];
   open("Keyboard", ({ close }) => [
-    h("dl.keys", keys.map(([key, meaning]) => h("div", h("dt", h("kbd", key)), h("dd", meaning)))),
+    h(
+      "dl.keys",
+      keys.map(([key, meaning]) => h("div", h("dt", h("kbd", key)), h("dd", meaning))),
+    ),
     h("div.actions", h("button", { onclick: close }, "Close")),
   ]);
 }

@@ -24,7 +24,11 @@ const PAGES = new Map([
   ["pools", poolsPage],
   ["pools/*", poolPage],
 ]);
-const SECTIONS = [["", "Overview"], ["jobs", "Jobs"], ["pools", "Pools"]];
+const SECTIONS = [
+  ["", "Overview"],
+  ["jobs", "Jobs"],
+  ["pools", "Pools"],
+];
 
 const root = document.body.appendChild(document.createElement("div"));
 const live = new Live(refreshAll, draw);
@@ -40,8 +44,13 @@ function draw() {
   if (hasMoved) forgetAll();
   patch(root, [
     banner(segments[0] ?? ""),
-    live.away && h("p.away", { role: "alert" }, "The server is not answering. This is what it last said. Trying again…"),
-    h("main", { key: place, tabindex: -1 }, collect(() => page(options, ...ids))),
+    live.away &&
+      h("p.away", { role: "alert" }, "The server is not answering. This is what it last said. Trying again…"),
+    h(
+      "main",
+      { key: place, tabindex: -1 },
+      collect(() => page(options, ...ids)),
+    ),
   ]);
   keepOneTabStop();
   document.title = [ids.at(-1), "Batchyard"].filter(Boolean).join(" · ");

@@ -63,11 +63,15 @@ function explanations(job, { waiting, failed }) {
   const failures = reasons(job.id, failed, () => "bad");
   const some = (notes) => {
     const others = notes.slice(MOST_REASONS);
-    return [notes.slice(0, MOST_REASONS), others.length > 0 && h("details", h("summary", `${others.length} more`), others)];
+    return [
+      notes.slice(0, MOST_REASONS),
+      others.length > 0 && h("details", h("summary", `${others.length} more`), others),
+    ];
   };
   return h(
     "div.pair",
-    (problem || failures.length > 0) && card("Why tasks failed", null, problem && reason(problem, "bad"), some(failures)),
+    (problem || failures.length > 0) &&
+      card("Why tasks failed", null, problem && reason(problem, "bad"), some(failures)),
     waits.length > 0 && card("Why tasks wait", null, some(waits)),
   );
 }

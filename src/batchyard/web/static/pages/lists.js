@@ -9,25 +9,42 @@ import { use } from "../sources.js";
 
 const JOBS_IN_OVERVIEW = 6;
 const JOBS_IN_LIST = 50;
-const COLUMNS = { Job: "", State: "", Progress: "wide", Done: "number", Failed: "number", Pool: "", Created: "number", Took: "number" };
+const COLUMNS = {
+  Job: "",
+  State: "",
+  Progress: "wide",
+  Done: "number",
+  Failed: "number",
+  Pool: "",
+  Created: "number",
+  Time: "number",
+};
 // Durations and reservations change without an event.
 const every = 5000;
 
 export function overviewPage(options) {
   const jobs = use("jobs", withQuery("jobs", { limit: JOBS_IN_OVERVIEW }), { every });
-  const more = jobs.data?.total > JOBS_IN_OVERVIEW && h("a.push", { href: "#/jobs" }, `All ${count(jobs.data.total)} jobs`);
+  const more =
+    jobs.data?.total > JOBS_IN_OVERVIEW && h("a.push", { href: "#/jobs" }, `All ${count(jobs.data.total)} jobs`);
   return [h("h1.unseen", "Overview"), card("Latest jobs", more, loaded(jobs, jobTable)), pools(options)];
 }
 
 export function jobsPage({ text, skip }) {
   const jobs = use("jobs", withQuery("jobs", { text, skip, limit: JOBS_IN_LIST }), { every });
-  const tools = h("div.actions", search("Id contains", text, (text) => adjust({ text, skip: null })));
+  const tools = h(
+    "div.actions",
+    search("Id contains", text, (text) => adjust({ text, skip: null })),
+  );
   return [
     h("h1.unseen", "Jobs"),
-    card("Jobs", tools, loaded(jobs, (data) => [
-      text && !data.total ? empty("No job matches") : jobTable(data),
-      skipPager("Jobs", "skip", skip, JOBS_IN_LIST, data.total),
-    ])),
+    card(
+      "Jobs",
+      tools,
+      loaded(jobs, (data) => [
+        text && !data.total ? empty("No job matches") : jobTable(data),
+        skipPager("Jobs", "skip", skip, JOBS_IN_LIST, data.total),
+      ]),
+    ),
   ];
 }
 
@@ -35,7 +52,11 @@ export const poolsPage = (options) => [h("h1.unseen", "Pools"), pools(options)];
 
 function jobTable({ value }) {
   if (value.length) return table(COLUMNS, value.map(jobRow));
-  return empty("No jobs yet", "Run one, and it appears here at once.", command("batchyard run --array 1-20 -- sleep 5"));
+  return empty(
+    "No jobs yet",
+    "Run one, and it appears here at once.",
+    command("batchyard run --array 1-20 -- sleep 5"),
+  );
 }
 
 function jobRow({ id, displayName, state, counts, poolId, created, ended }) {
@@ -54,7 +75,12 @@ function jobRow({ id, displayName, state, counts, poolId, created, ended }) {
 
 function pools({ skip }) {
   return loaded(use("pools", withQuery("pools", { skip }), { every }), ({ value, total, size }) => {
-    if (!total) return card("Pools", null, empty("No pools", "A pool shows here as its nodes, with each slot in its job's colour."));
+    if (!total)
+      return card(
+        "Pools",
+        null,
+        empty("No pools", "A pool shows here as its nodes, with each slot in its job's colour."),
+      );
     assignColours(value);
     return [h("div.pools", value.map(poolCard)), skipPager("Pools", "skip", skip, size, total)];
   });

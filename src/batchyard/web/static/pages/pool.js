@@ -30,16 +30,22 @@ function nodeCard(pool, id) {
     h("a", { href: links.job(jobId) }, swatch(jobId), " ", jobId),
     slots,
   ];
-  return card(id, source.data && badge(source.data.state), loaded(source, (node) => [
-    facts({
-      Slots: `${node.runningTaskSlotsCount} of ${pool.slotsPerNode} in use`,
-      "Tasks run": count(node.totalTasksRun),
-      Succeeded: count(node.totalTasksSucceeded),
-      Address: node.ipAddress,
-      Booted: moment(node.lastBootTime),
-      Scheduling: node.schedulingState,
-    }),
-    [node.startTaskInfo?.failureInfo, ...(node.errors ?? [])].map((failure) => failure && reason(failure, "bad")),
-    pool.tasks.length ? table({ Task: "", Job: "wide", Slots: "number" }, pool.tasks.map(row)) : empty("No task is on this node"),
-  ]));
+  return card(
+    id,
+    source.data && badge(source.data.state),
+    loaded(source, (node) => [
+      facts({
+        Slots: `${node.runningTaskSlotsCount} of ${pool.slotsPerNode} in use`,
+        "Tasks run": count(node.totalTasksRun),
+        Succeeded: count(node.totalTasksSucceeded),
+        Address: node.ipAddress,
+        Booted: moment(node.lastBootTime),
+        Scheduling: node.schedulingState,
+      }),
+      [node.startTaskInfo?.failureInfo, ...(node.errors ?? [])].map((failure) => failure && reason(failure, "bad")),
+      pool.tasks.length
+        ? table({ Task: "", Job: "wide", Slots: "number" }, pool.tasks.map(row))
+        : empty("No task is on this node"),
+    ]),
+  );
 }

@@ -11,12 +11,18 @@ import { reason } from "../parts/why.js";
 import { use } from "../sources.js";
 
 export function taskPage(options, job, id) {
-  const crumbs = [["Jobs", "#/jobs"], [job, links.job(job)]];
+  const crumbs = [
+    ["Jobs", "#/jobs"],
+    [job, links.job(job)],
+  ];
   const source = use("task", path`jobs/${job}/tasks/${id}`);
   const task = source.data;
   if (!task) return [heading({ crumbs, title: id }), loaded(source)];
   const state = outcome(task.state, task.executionInfo.result);
-  const actions = [state === "failed" && retryTask(job, task.id), task.state !== "completed" && cancelTask(job, task.id)];
+  const actions = [
+    state === "failed" && retryTask(job, task.id),
+    task.state !== "completed" && cancelTask(job, task.id),
+  ];
   const hasMembers = task.gang || task.multiInstanceSettings;
   return [
     heading({ crumbs, title: task.id, subtitle: task.displayName, state: badge(state), actions }),
@@ -33,11 +39,11 @@ function summary({ state, executionInfo: run, nodeInfo: node, commandLine, requi
     { "aria-label": "Summary" },
     facts({
       Node: !gang && node && h("a", { href: links.pool(node.poolId, node.nodeId) }, node.nodeId),
-      Roles: gang?.roles.map(({ name, numTasks }) => `${numTasks} ${name}`).join(", "),
+      Roles: gang?.roles.map(({ name, numTasks }) => `${name} × ${numTasks}`).join(", "),
       Framework: gang?.framework !== "none" && gang?.framework,
       Slots: !gang && requiredSlots,
       Started: hasRun && moment(run.startTime),
-      Took: hasRun && elapsed(run.startTime, run.endTime),
+      Time: hasRun && elapsed(run.startTime, run.endTime),
       "Exit code": run.exitCode,
       Retries: run.retryCount || null,
       Requeues: run.requeueCount || null,
@@ -71,7 +77,11 @@ function gangCards(job, task, options) {
     const shown = gang.members[Number(options.rank ?? culprit ?? 0)];
     const run = shown?.startTime && { ...shown, poolId: gang.poolId, isRunning, try: shown.startTime };
     return [
-      h("div.pair.uneven", members(job, task, gang, { shown, culprit }, options), task.gang && barriers(job, task, gang)),
+      h(
+        "div.pair.uneven",
+        members(job, task, gang, { shown, culprit }, options),
+        task.gang && barriers(job, task, gang),
+      ),
       output(shown ? `Output of ${shown.name}` : "Output", run, options),
     ];
   });

@@ -8,17 +8,25 @@ import { output } from "../parts/output.js";
 import { reason } from "../parts/why.js";
 import { use } from "../sources.js";
 
-const PHASES = [["preparation", "preparation"], ["release", "release"]];
+const PHASES = [
+  ["preparation", "preparation"],
+  ["release", "release"],
+];
 
 export function visitPage(options, job, node) {
   const phase = options.phase === "release" ? "release" : "preparation";
   const $filter = `nodeId eq '${node.replaceAll("'", "''")}'`;
-  const source = use("visit", withQuery(path`jobs/${job}/jobpreparationandreleasetaskstatus`, { $filter }), { every: 2000 });
+  const source = use("visit", withQuery(path`jobs/${job}/jobpreparationandreleasetaskstatus`, { $filter }), {
+    every: 2000,
+  });
   const visit = source.data?.value[0];
   const run = phase === "release" ? visit?.jobReleaseTaskExecutionInfo : visit?.jobPreparationTaskExecutionInfo;
   return [
     heading({
-      crumbs: [["Jobs", "#/jobs"], [job, links.job(job)]],
+      crumbs: [
+        ["Jobs", "#/jobs"],
+        [job, links.job(job)],
+      ],
       title: `${phase} on ${node}`,
       state: run && badge(outcome(run.state, run.result)),
       actions: choices("Phase", PHASES, phase, (phase) => adjust({ phase })),
@@ -36,7 +44,7 @@ function details({ poolId, nodeId }, run, options) {
       facts({
         Node: h("a", { href: links.pool(poolId, nodeId) }, nodeId),
         Started: moment(run.startTime),
-        Took: elapsed(run.startTime, run.endTime),
+        Time: elapsed(run.startTime, run.endTime),
         "Exit code": run.exitCode,
         Retries: run.retryCount || null,
       }),

@@ -24,7 +24,12 @@ export function outcome(state, result) {
 export const card = (title, tools, ...content) =>
   h("section.card", { "aria-label": title }, h("header", h("h2", title), tools), content);
 
-export const empty = (title, ...advice) => h("div.empty", h("strong", title), advice.map((line) => h("div", line)));
+export const empty = (title, ...advice) =>
+  h(
+    "div.empty",
+    h("strong", title),
+    advice.map((line) => h("div", line)),
+  );
 
 export const command = (text) => h("pre.command", text);
 
@@ -37,7 +42,11 @@ export function loaded({ data, error }, view) {
 export function heading({ crumbs, title, subtitle, state, actions }) {
   return h(
     "header.heading",
-    h("nav.crumbs", { "aria-label": "Breadcrumb" }, crumbs.map(([label, href]) => h("a", { href }, label))),
+    h(
+      "nav.crumbs",
+      { "aria-label": "Breadcrumb" },
+      crumbs.map(([label, href]) => h("a", { href }, label)),
+    ),
     h("h1", title),
     state,
     subtitle && h("span.subtitle", subtitle),
@@ -47,14 +56,22 @@ export function heading({ crumbs, title, subtitle, state, actions }) {
 
 export function facts(entries) {
   const known = Object.entries(entries).filter(([, value]) => value || value === 0);
-  return h("dl.facts", known.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    known.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))),
+  );
 }
 
 /** `columns` maps each title to a class for its cells, and a row is [key, ...cells]. */
 export function table(columns, rows) {
   const classes = Object.values(columns);
   const head = Object.keys(columns).map((title, index) => h("th", { class: classes[index] }, title));
-  const row = ([key, ...cells]) => h("tr", { key }, cells.map((cell, index) => h("td", { class: classes[index] }, cell)));
+  const row = ([key, ...cells]) =>
+    h(
+      "tr",
+      { key },
+      cells.map((cell, index) => h("td", { class: classes[index] }, cell)),
+    );
   return h("div.scroller", h("table", h("thead", h("tr", head)), h("tbody", { "data-group": true }, rows.map(row))));
 }
 

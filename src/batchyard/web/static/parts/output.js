@@ -11,21 +11,43 @@ const COLOUR_CODES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
 
 /** `run` is {poolId, nodeId, directory, isRunning, try}, where `try` differs whenever the files were made anew. */
 export function output(title, run, { stream = "stdout" }) {
-  const streams = [["stdout", "stdout"], ["stderr", "stderr"]];
-  const tools = h("div.actions", choices("Stream", streams, stream, (stream) => adjust({ stream })));
+  const streams = [
+    ["stdout", "stdout"],
+    ["stderr", "stderr"],
+  ];
+  const tools = h(
+    "div.actions",
+    choices("Stream", streams, stream, (stream) => adjust({ stream })),
+  );
   if (!run) return card(title, tools, empty("No output yet", "It appears here as soon as there is some."));
   const query = { directory: run.directory, stream, try: run.try };
   const address = withQuery(path`pools/${run.poolId}/nodes/${run.nodeId}/output`, query);
   const source = use("output", address, { every: run.isRunning && 500, load: readOn });
-  return card(title, tools, loaded(source, (log) => {
-    if (!log.chunks.length) return empty(log.problem ?? `Nothing has been written to ${stream}${run.isRunning ? " yet" : ""}`);
-    const props = { key: log.address, tabindex: 0, role: "log", "aria-live": "off", "aria-label": stream, around: follow };
-    return [
-      log.chunks[0].start > 0 && h("p.muted", "This is the end of it. ", h("code", "batchyard logs"), " gives all."),
-      h("pre.output", props, log.chunks.map(({ start, text }) => h("span", { key: start }, text))),
-      log.problem && h("p.muted", log.problem),
-    ];
-  }));
+  return card(
+    title,
+    tools,
+    loaded(source, (log) => {
+      if (!log.chunks.length)
+        return empty(log.problem ?? `Nothing has been written to ${stream}${run.isRunning ? " yet" : ""}`);
+      const props = {
+        key: log.address,
+        tabindex: 0,
+        role: "log",
+        "aria-live": "off",
+        "aria-label": stream,
+        around: follow,
+      };
+      return [
+        log.chunks[0].start > 0 && h("p.muted", "This is the end of it. ", h("code", "batchyard logs"), " gives all."),
+        h(
+          "pre.output",
+          props,
+          log.chunks.map(({ start, text }) => h("span", { key: start }, text)),
+        ),
+        log.problem && h("p.muted", log.problem),
+      ];
+    }),
+  );
 }
 
 async function readOn(address, before) {

@@ -37,7 +37,11 @@ export function poolSummary(pool) {
   const used = sum([...slotsByJob(pool).values()]);
   const slots = plural(pool.nodes.length * pool.slotsPerNode, "slot");
   return [
-    h("span.tag", { title: pool.fill === "pack" ? "Fills one node before the next" : "Takes the emptiest node" }, pool.fill),
+    h(
+      "span.tag",
+      { title: pool.fill === "pack" ? "Fills one node before the next" : "Takes the emptiest node" },
+      pool.fill,
+    ),
     pool.state !== "steady" && badge(pool.state),
     h("span.muted.push", `${plural(pool.nodes.length, "node")} · ${count(used)} of ${slots} in use`),
   ];
@@ -84,8 +88,13 @@ function tile(pool, node, { isDense, isHeld, chosen }) {
 /** Slots fill from the bottom, like a glass. */
 function cells(node, { slotsPerNode }) {
   const taken = node.jobs.flatMap(([job, slots]) => Array(slots).fill(job));
-  const cell = (_, index) => h("i", index < taken.length ? { class: "taken", style: { background: colourOf(taken[index]) } } : {});
-  return h("div.slots", { style: { "--columns": Math.ceil(slotsPerNode / 8) } }, Array.from({ length: slotsPerNode }, cell));
+  const cell = (_, index) =>
+    h("i", index < taken.length ? { class: "taken", style: { background: colourOf(taken[index]) } } : {});
+  return h(
+    "div.slots",
+    { style: { "--columns": Math.ceil(slotsPerNode / 8) } },
+    Array.from({ length: slotsPerNode }, cell),
+  );
 }
 
 function gauge(node, slotsPerNode) {
@@ -96,7 +105,8 @@ function gauge(node, slotsPerNode) {
 
 function legend(pool) {
   const jobs = [...slotsByJob(pool)];
-  const entry = ([job, slots]) => h("a", { key: job, href: links.job(job) }, swatch(job), job, h("span.muted", count(slots)));
+  const entry = ([job, slots]) =>
+    h("a", { key: job, href: links.job(job) }, swatch(job), job, h("span.muted", count(slots)));
   return h(
     "div.legend",
     jobs.slice(0, MOST_IN_LEGEND).map(entry),

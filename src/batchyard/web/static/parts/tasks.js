@@ -13,7 +13,7 @@ const FILTERS = new Map([
   ["succeeded", "state eq 'completed' and executionInfo/result eq 'success'"],
   ["failed", "executionInfo/result eq 'failure'"],
 ]);
-const COLUMNS = { Task: "", State: "", Node: "", Started: "number", Took: "number", Exit: "number", Command: "wide" };
+const COLUMNS = { Task: "", State: "", Node: "", Started: "number", Time: "number", Exit: "number", Command: "wide" };
 // A token leads only forwards.
 const pageBefore = new Map();
 
@@ -33,10 +33,19 @@ export function tasks(job, options, counts) {
     search("Id starts with", prefix, (prefix) => adjust({ prefix, page: null })),
   );
   const nothing = state || prefix || page ? empty("No task matches") : empty("This job has no tasks yet");
-  return card("Tasks", tools, loaded(source, (data) => [
-    data.value.length ? table(COLUMNS, data.value.map((task) => row(job, task))) : nothing,
-    pages(data, page, source.pending),
-  ]));
+  return card(
+    "Tasks",
+    tools,
+    loaded(source, (data) => [
+      data.value.length
+        ? table(
+            COLUMNS,
+            data.value.map((task) => row(job, task)),
+          )
+        : nothing,
+      pages(data, page, source.pending),
+    ]),
+  );
 }
 
 function states({ active, running, succeeded, failed }) {

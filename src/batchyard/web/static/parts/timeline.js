@@ -24,14 +24,21 @@ export function timeline(job, options, isBusy) {
     "div.actions",
     span && h("span.muted", caption(source.data, span)),
     button("Zoom in", span && (() => zoom(span, 0.25, 0.75)), { title: "Or drag across the lanes" }),
-    options.from && [button("Earlier", span && (() => zoom(span, -0.5, 0.5))), button("Later", span && (() => zoom(span, 0.5, 1.5)))],
+    options.from && [
+      button("Earlier", span && (() => zoom(span, -0.5, 0.5))),
+      button("Later", span && (() => zoom(span, 0.5, 1.5))),
+    ],
     button("Show all", options.from && (() => adjust({ from: null, to: null }))),
   );
   const nothing = empty("Nothing has run yet", "Each node gets a lane here when the job first comes to it.");
-  return card("Timeline", tools, loaded(source, (data) => [
-    span ? [chart(job, data, span), legend(data)] : nothing,
-    skipPager("Nodes", "lanes", options.lanes, data.size, data.total),
-  ]));
+  return card(
+    "Timeline",
+    tools,
+    loaded(source, (data) => [
+      span ? [chart(job, data, span), legend(data)] : nothing,
+      skipPager("Nodes", "lanes", options.lanes, data.size, data.total),
+    ]),
+  );
 }
 
 function caption(data, span) {
@@ -58,7 +65,8 @@ function chart(job, data, span) {
   const row = Math.min(Math.max(Math.floor(HEIGHT / rows), ROW.least), ROW.most);
   const peak = Math.max(1, ...lanes.flatMap((lane) => lane.busy ?? []));
   const step = TICK_STEPS.find((step) => span.length / step <= MOST_TICKS) ?? span.length / MOST_TICKS;
-  const tick = (_, index) => h("span", { style: { left: percent((index * step) / span.length) } }, index ? duration(index * step) : "0");
+  const tick = (_, index) =>
+    h("span", { style: { left: percent((index * step) / span.length) } }, index ? duration(index * step) : "0");
   const lane = (lane) =>
     h(
       "div.lane",
@@ -73,8 +81,18 @@ function chart(job, data, span) {
     );
   return h(
     "div.timeline",
-    { class: data.summed && "summed", style: { "--row": `${row}px` }, "data-group": true, onpointerdown: (event) => drag(event, span) },
-    h("div.axis", { "aria-hidden": "true" }, Array.from({ length: Math.floor((0.96 * span.length) / step) + 1 }, tick), h("i.brush")),
+    {
+      class: data.summed && "summed",
+      style: { "--row": `${row}px` },
+      "data-group": true,
+      onpointerdown: (event) => drag(event, span),
+    },
+    h(
+      "div.axis",
+      { "aria-hidden": "true" },
+      Array.from({ length: Math.floor((0.96 * span.length) / step) + 1 }, tick),
+      h("i.brush"),
+    ),
     lanes.map(lane),
   );
 }
@@ -122,7 +140,13 @@ function load({ busy, failures }, summed, span, peak) {
   const marks = failures.map((failed, index) => (failed ? `M${index} 1v-.4h1v.4Z` : "")).join("");
   const style = { left: percent(span.share(summed.start)), width: percent((summed.end - summed.start) / span.length) };
   const label = `At most ${count(Math.max(...busy))} slots in use`;
-  const props = { viewBox: `0 0 ${busy.length} 1`, preserveAspectRatio: "none", role: "img", "aria-label": label, style };
+  const props = {
+    viewBox: `0 0 ${busy.length} 1`,
+    preserveAspectRatio: "none",
+    role: "img",
+    "aria-label": label,
+    style,
+  };
   return h("svg", props, h("path.area", { d: area }), h("path.marks", { d: marks }));
 }
 
@@ -148,13 +172,25 @@ function drag(down, span) {
     brush.style.width = 0;
     if (isDrag && event.type === "pointerup") zoom(span, ...range(event));
   }
-  for (const [type, listener] of [["pointermove", move], ["pointerup", finish], ["pointercancel", finish]]) {
+  for (const [type, listener] of [
+    ["pointermove", move],
+    ["pointerup", finish],
+    ["pointercancel", finish],
+  ]) {
     addEventListener(type, listener, { signal: gesture.signal });
   }
 }
 
 function legend({ summed }) {
-  const tasks = summed ? [["load", "slots in use"]] : [["running", "running"], ["succeeded", "succeeded"]];
+  const tasks = summed
+    ? [["load", "slots in use"]]
+    : [
+        ["running", "running"],
+        ["succeeded", "succeeded"],
+      ];
   const kinds = [["preparation", "preparation"], ...tasks, ["failed", "failed"], ["release", "release"]];
-  return h("div.legend", kinds.map(([kind, label]) => h("span", h("i.swatch", { class: kind }), label)));
+  return h(
+    "div.legend",
+    kinds.map(([kind, label]) => h("span", h("i.swatch", { class: kind }), label)),
+  );
 }

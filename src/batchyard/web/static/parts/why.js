@@ -14,7 +14,11 @@ export function reason({ code, message, remedy, stderrTail }, tone, tasks) {
     h("div.about", h("strong", code), tasks),
     h("p", message),
     stderrTail && h("pre", stderrTail.trimEnd().split("\n").slice(-TAIL_LINES).join("\n")),
-    remedy && h("p.remedy", remedy.split("`").map((part, index) => (index % 2 ? h("code", part) : part))),
+    remedy &&
+      h(
+        "p.remedy",
+        remedy.split("`").map((part, index) => (index % 2 ? h("code", part) : part)),
+      ),
   );
 }
 
