@@ -89,7 +89,7 @@ def test_when_the_node_is_gone_the_kept_end_is_shown(quick, yard):
         result = quick("logs", job, *flags)
         assert (result.returncode, result.stdout) == (1, "")
         assert result.stderr.splitlines() == [
-            f"Output is kept on the node that wrote it, and node {node} of pool {pool} has been removed.",
+            f"The output is gone: it lay on node {node} of pool {pool}, which has been removed.",
             "The server kept the end of the standard error of b:",
             "[b] last words",
         ]

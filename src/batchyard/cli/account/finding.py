@@ -56,8 +56,10 @@ def _find(client: Client, path: str, wanted: str, noun: str, place: str, listing
         with ignoring(f"{noun.title()}NotFound"):
             item: Json = client.get(path + route(wanted))
             return item
-    # A long list is not read whole, but a page of it at each of a few lengths of common prefix.
+    # A long list is not read whole, but a page of it at each of a few lengths of common prefix,
+    # and where the id would be if its number were padded.
     prefixes = {wanted[:length] for length in (0, len(wanted) // 2, -2, -1, len(wanted))}
+    prefixes |= {re.sub(r"[0-9]+$", "0" * zeros + r"\g<0>", wanted) for zeros in (1, 2, 3)}
     match = nearest(wanted, [name for prefix in sorted(prefixes) for name in ids(client, path, prefix)])
     advice = f"the nearest is {match}" if match else f"`batchyard {listing}` lists them"
     raise CommandError(f"the {noun} does not exist{place}: {wanted!r}; {advice}")

@@ -144,9 +144,9 @@ class Logs:
 
     def _copy_all_tasks(self, reader: Reader, job: Json) -> list[str]:
         """Returns those that run."""
-        running = []
+        running, query = [], {"$filter": "state ne 'active'", "$select": _FIELDS}
         with ignoring("JobNotFound"):
-            for task in self._client.items(route("jobs", job["id"], "tasks"), {"$select": _FIELDS}):
+            for task in self._client.items(route("jobs", job["id"], "tasks"), query):
                 if self._copy(reader, job, task):
                     running.append(task["id"])
         return running

@@ -136,7 +136,7 @@ class Reader:
         place = f"node {source.node_id} of pool {source.pool_id}"
         if error.code in _REMOVED:
             self._lost_nodes.add(source.node_id)
-            message = f"Output is kept on the node that wrote it, and {place} has been removed."
+            message = f"The output is gone: it lay on {place}, which has been removed."
         elif error.code in _OUT_OF_REACH:
             self._lost_nodes.add(source.node_id)
             message = f"The output on {place} cannot be read now, as the node is out of reach."

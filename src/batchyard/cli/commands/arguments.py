@@ -1,5 +1,6 @@
 """The arguments that name things on the server, which the shell can complete, and the way to that server."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,6 +22,8 @@ _SECONDS_TO_COMPLETE = 3
 def session(data: Path | None, as_json: bool) -> Iterator[tuple["Client", Display]]:
     from batchyard.client.discovery import connect
 
+    if sys.stdout is None:
+        raise CommandError("standard output is closed; to discard it, send it to /dev/null")
     with connect(data) as client:
         try:
             yield client, Display(as_json)
@@ -58,12 +61,12 @@ def _naming(metavar: str, collection: str, owner: str | None = None) -> Any:
 
 
 Job = Annotated[str, _naming("JOB", "jobs")]
-Jobs = Annotated[list[str], _naming("JOB...", "jobs")]
-OptionalJob = Annotated[str | None, _naming("[JOB]", "jobs")]
-OptionalTask = Annotated[str | None, _naming("[TASK]", "tasks", "job")]
-OptionalTasks = Annotated[list[str] | None, _naming("[TASK]...", "tasks", "job")]
+Jobs = Annotated[list[str], _naming("JOB", "jobs")]
+OptionalJob = Annotated[str | None, _naming("JOB", "jobs")]
+OptionalTask = Annotated[str | None, _naming("TASK", "tasks", "job")]
+OptionalTasks = Annotated[list[str] | None, _naming("TASK", "tasks", "job")]
 Pool = Annotated[str, _naming("POOL", "pools")]
-Pools = Annotated[list[str], _naming("POOL...", "pools")]
-OptionalPool = Annotated[str | None, _naming("[POOL]", "pools")]
+Pools = Annotated[list[str], _naming("POOL", "pools")]
+OptionalPool = Annotated[str | None, _naming("POOL", "pools")]
 Node = Annotated[str, _naming("NODE", "nodes", "pool")]
-OptionalNode = Annotated[str | None, _naming("[NODE]", "nodes", "pool")]
+OptionalNode = Annotated[str | None, _naming("NODE", "nodes", "pool")]
