@@ -11,6 +11,7 @@ from batchyard.cli.errors import InputError
 from batchyard.cli.shipping import Shipment
 from batchyard.client.discovery import connect
 from batchyard.model.blobs import APPLICATIONS_ROUTE
+from batchyard.model.tasks import TaskSpec
 
 
 def shell(script, **settings):
@@ -68,6 +69,12 @@ def test_a_huge_folder_is_refused_with_its_culprits(tmp_path):
     os.truncate(tmp_path / "checkpoints/last", 2 * 1024**3)
     with pytest.raises(InputError, match=r"too large to ship.*\n  checkpoints/: 1 file \(2.0 GiB\)"):
         Shipment(tmp_path)
+
+
+def test_an_ignored_file_that_a_task_names_is_pointed_out(tmp_path):
+    shipment = Shipment(write(tmp_path, {".gitignore": "*.csv", "a.csv": "", "fit": ""}))
+    (caution,) = shipment.cautions([TaskSpec(id="a", command_line="./fit absent ./a.csv")])
+    assert caution.startswith("A task names a.csv")
 
 
 def test_each_command_gets_its_own_copy_and_the_folder_is_sent_once(cli, tmp_path):

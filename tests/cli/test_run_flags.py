@@ -94,6 +94,7 @@ def test_a_large_folder_goes_unasked_only_if_the_command_names_something_in_it(d
         ("--env NOT_SET_HERE", "NAME=VALUE"),
         ("--files absent", "takes a folder"),
         ("--output /etc/x", "in the working directory"),
+        ("--output x --output-dir /dev/null/results", "/dev/null is no folder"),
         ("--nodes 2 --pool p", "give one of them"),
     ],
 )
@@ -110,17 +111,17 @@ def test_detaching_needs_a_server(alone):
 
 def test_detached_jobs_share_a_pool_that_keeps_their_logs(cli, api):
     def detach():
-        result = cli("run", "--detach", "--slots", "37", "--", "echo", "later")
+        result = cli("run", "--detach", "--slots", "256", "--", "echo", "later")
         job = result.stdout.decode().removesuffix("\n")
         assert f"batchyard logs -f {job}" in result.stderr
         wait_for(lambda: has_completed(api, job))
         assert api.request("GET", f"/jobs/{job}/tasks/task/files/stdout.txt").text == "later\n"
         return api.get(f"/jobs/{job}")["poolInfo"]["poolId"]
 
-    assert detach() == "detached-1x37"
-    api.request("POST", "/pools/detached-1x37/resize", body={"targetDedicatedNodes": 0})
-    wait_for(lambda: api.get("/pools/detached-1x37")["allocationState"] == "steady")
-    assert detach() == "detached-1x37"
+    assert detach() == "detached-1x256"
+    api.request("POST", "/pools/detached-1x256/resize", body={"targetDedicatedNodes": 0})
+    wait_for(lambda: api.get("/pools/detached-1x256")["allocationState"] == "steady")
+    assert detach() == "detached-1x256"
 
 
 def test_a_failed_run_can_be_retried_and_leaves_no_pool(cli, api, unique_id, tmp_path):

@@ -3,9 +3,11 @@
 import os
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 
 from batchyard.cli.jobfile.plan import Plan
 from batchyard.cli.pooling import SHARED_PREFIX
+from batchyard.cli.submission import outputs_folder
 from batchyard.cli.summary import Outcome
 from batchyard.model.fields import split_command_line
 
@@ -36,8 +38,9 @@ def after_detaching(plan: Plan, data_flag: str) -> Iterator[str]:
         f"why {job}": "says why it waits, or why it failed",
         f"cancel {job}": "ends it",
     }
-    if plan.outputs:
-        commands[f"outputs {job}"] = "fetches its outputs"
+    if folder := outputs_folder(plan, job):
+        where = "" if folder == Path.cwd() / "outputs" / job else f" {shlex.quote(os.path.relpath(folder))}"
+        commands[f"outputs {job}{where}"] = "fetches its outputs"
     if pool.startswith(SHARED_PREFIX):
         commands[f"resize {pool} 0"] = "gives the pool's machines back, and drops the logs on them"
     yield from _table(commands, data_flag)

@@ -16,6 +16,7 @@ from batchyard.cli import folders, pooling
 from batchyard.cli.errors import InputError, printable
 from batchyard.cli.jobfile import plan as plans
 from batchyard.cli.jobfile.plan import Outputs, Plan
+from batchyard.cli.submission import outputs_folder
 from batchyard.model import wire
 from batchyard.model.errors import PropertyError
 from batchyard.model.jobs import JobSpec
@@ -96,7 +97,7 @@ def _task(command: list[str], flags: Flags) -> dict[str, Any]:
         "gang": flags.gang and _given({"roles": list(map(_role, flags.gang)), "framework": flags.framework}),
         "requiredSlots": flags.slots,
         "gpus": flags.gpus,
-        "constraints": _given({"maxTaskRetryCount": flags.retries, "maxWallClockTime": flags.timeout}),
+        "constraints": _given({"maxTaskRetryCount": flags.retries, "maxWallClockTime": flags.timeout}) or None,
     }
     return _given(task)
 
@@ -149,6 +150,7 @@ def _overridden(plan: Plan, flags: Flags) -> Plan:
         raise InputError(f"--files takes a folder, and {flags.files} is none")
     files = None if flags.no_files else flags.files.absolute() if flags.files else plan.files
     plan = dataclasses.replace(plan, files=files, outputs=_outputs(plan.outputs, flags))
+    _check_room_for_outputs(plan)
     if flags.name is not None:
         plan = dataclasses.replace(plan, job=replace(plan.job, id=_checked("--name", id=flags.name).id))
     if flags.env:
@@ -171,6 +173,15 @@ def _outputs(written: Outputs | None, flags: Flags) -> Outputs | None:
             raise InputError("--output-dir needs --output, which says what to bring back")
         return None
     return Outputs(patterns, flags.output_dir.absolute() if flags.output_dir else written.to if written else None)
+
+
+def _check_room_for_outputs(plan: Plan) -> None:
+    """To find out at the end would lose the results, with a temporary server."""
+    if (folder := outputs_folder(plan, plan.job.id)) is None:
+        return
+    nearest = next(path for path in folder.parents if os.path.lexists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise InputError(f"the outputs cannot go to {folder.parent}, as {nearest} is no folder that you may write to")
 
 
 def _variable(text: str) -> dict[str, str]:
