@@ -54,6 +54,17 @@ def test_durations(read, text):
     assert task.constraints.max_wall_clock_time == "PT1H30M"
 
 
+def test_a_whole_number_may_have_a_point(read):
+    assert read('{"tasks": [{"commandLine": "x", "requiredSlots": 2.0}]}').tasks[0].required_slots == 2
+
+
+@pytest.mark.parametrize(("text", "cause"), [('{"tasks": [],\n}', "comma"), ("// mine\n{}", "no comments")])
+def test_broken_json_names_the_cause(tmp_path, text, cause):
+    (tmp_path / "job.json").write_text(text)
+    with pytest.raises(InputError, match=rf"invalid JSON at column \d+: .*{cause}"):
+        plan.from_file(tmp_path / "job.json")
+
+
 def test_every_command_may_be_a_list(read):
     command = '[x, "a b", 007, null, ~, "", {}, {name}, it\'s]'
     result = read(f"""
@@ -98,6 +109,8 @@ def test_files_and_outputs_start_from_the_job_file(read, tmp_path):
         ("\tid: a", 3, "indent with spaces"),
         ("outputs: [*.csv]", 3, "starts with * in quotes"),
         ("outputs:\n- a\n- /b", 5, "a pattern in the task's working directory"),
+        ("files:\xa0.\noutputs: a", 3, "no-break space"),
+        ("```", 3, "belong to Markdown"),
         ("files: nowhere", 3, "expected a folder"),
         ("pool:\n  resourceTags: " + "[" * 100 + "]" * 100, 4, "nested too deeply"),
     ],

@@ -35,11 +35,14 @@ _STANDARD_TAGS = "tag:yaml.org,2002:"
 _WEIGHT_OF_A_VALUE = 100
 _MOST_WEIGHT_FROM_ALIASES = 2_000_000 * _WEIGHT_OF_A_VALUE
 _DEEPEST_NESTING = 64
+_MOST_SEARCHED_FOR_A_HINT = 1000
 _TOO_DEEP = "the file is nested too deeply, or an alias contains itself"
-# What on the line of a YAML error is its likely cause.
-_HINTS = {
+_MISPLACED_SPACE = re.compile(r"^ *(- +)?(-|\w+:)?\xa0", re.MULTILINE)
+# What on the line of a syntax error is its likely cause.
+_FENCE = {"^```": "remove the lines of backquotes, which belong to Markdown"}
+_JSON_HINTS = _FENCE | {r"^\s*(//|/\*|#)": "JSON has no comments, and YAML does"}
+_YAML_HINTS = _FENCE | {
     r"^ *\t": "indent with spaces, not tabs",
-    r"^ *-?\xa0|:\xa0": "the line has a no-break space (U+00A0); use ordinary spaces",
     r"\{[\w-]+\}": "put text that has a {name} in quotes",
     r"\w: .*: ": "put text that has a colon and a space in quotes",
     r"[:,\[-] *\*[./*]": "put a pattern that starts with * in quotes",
@@ -99,6 +102,10 @@ class Document:
     def _error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self._path}:{line}: {cause}")
 
+    def _hint(self, line: int, hints: dict[str, str]) -> str:
+        text = "".join(self._text.split("\n")[line - 1 : line])[:_MOST_SEARCHED_FOR_A_HINT]
+        return next((f"; {hint}" for pattern, hint in hints.items() if re.search(pattern, text)), "")
+
     def _read(self) -> str:
         try:
             raw = self._path.read_bytes()
@@ -119,8 +126,13 @@ class Document:
             if not _is_too_deep(content):
                 return content
         except json.JSONDecodeError as error:
-            if self._path.suffix.lower() == ".json":
-                raise self._error(error.lineno, f"invalid JSON at column {error.colno}: {error.msg}") from None
+            if self._path.suffix.lower() == ".json" and self._text.strip():
+                is_comma = (
+                    error.doc[: error.pos + 1].endswith(("}", "]")) and error.doc[: error.pos].rstrip()[-1:] == ","
+                )
+                cause = "remove the comma before this bracket" if is_comma else error.msg
+                hint = self._hint(error.lineno, _JSON_HINTS)
+                raise self._error(error.lineno, f"invalid JSON at column {error.colno}: {cause}{hint}") from None
         except KeyError:
             pass  # A repeated key, which the YAML reader reports with its line.
         return self._value(self._root).content if self._root else None
@@ -132,9 +144,12 @@ class Document:
                 root: Node | None = YAML(typ="safe", pure=True).compose(self._text)
         except MarkedYAMLError as error:
             context = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
-            text = self._text.split("\n")[error.problem_mark.line :][0][:1000]
-            hint = next((f"; {hint}" for pattern, hint in _HINTS.items() if re.search(pattern, text)), "")
-            raise self._error(error.problem_mark.line + 1, f"invalid YAML: {error.problem}{context}{hint}") from None
+            line = error.problem_mark.line + 1
+            # The parser takes such a space for text, and stumbles only later.
+            if (space := _MISPLACED_SPACE.search(self._text)) and space.start() <= error.problem_mark.index:
+                line = self._text.count("\n", 0, space.start()) + 1
+                raise self._error(line, "invalid YAML: a no-break space (U+00A0); use ordinary spaces") from None
+            raise self._error(line, f"invalid YAML: {error.problem}{context}{self._hint(line, _YAML_HINTS)}") from None
         except ReaderError as error:
             line = self._text.count("\n", 0, error.position) + 1
             hint = "" if error.character else "; save the file as UTF-8"

@@ -5,6 +5,7 @@ What a shape does not recognise it passes on, for the model's own checks to refu
 """
 
 import json
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -125,6 +126,8 @@ class Command(Text):
 
 class Integer(Shape):
     def read(self, value: object) -> Any:
+        if isinstance(value, Bare) and (whole := re.fullmatch(r"(-?[0-9]+)\.0+", value)):
+            return super().read(Bare(whole[1]))
         return as_written(value) if isinstance(value, Braced) else super().read(value)
 
     def schema(self, definitions: Schema) -> Schema:

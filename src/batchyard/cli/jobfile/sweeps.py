@@ -29,10 +29,9 @@ class Sweep:
             self._axes = read_axes(content["sweep"], folder, files)
         self.id: str = task["id"]
         self._template = Template(task, TASK, self._axes)
-        if self._template.varies(self.id):
+        self._varying = {key for key, value in task.items() if self._template.varies(value)}
+        if "id" in self._varying:
             raise PropertyError("id", "a sweep's tasks are named ID-1, ID-2 and so on; leave the {name} out of the id")
-        self._parents_vary = self._template.varies(task.get("dependsOn"))
-        self._names_itself = self._template.varies(task.get("displayName"))
         self._numbers = _numbers(list(self._axes.values()))
         self._digits = len(str(self._numbers[-1]))
 
@@ -46,8 +45,10 @@ class Sweep:
         own = {setting.name for setting in task.environment_settings}
         added = (EnvironmentSetting(name=variable(name), value=value) for name, value in values.items())
         settings = (*task.environment_settings, *(setting for setting in added if setting.name not in own))
-        name = task.display_name if self._names_itself else f"{task.display_name or ''} {_label(values)}".lstrip()
-        return replace(task, environment_settings=settings, display_name=name and name[:_LONGEST_DISPLAY_NAME])
+        name = task.display_name or ""
+        if "displayName" not in self._varying:
+            name = f"{name} {_label(values)}".lstrip()[:_LONGEST_DISPLAY_NAME]
+        return replace(task, environment_settings=settings, display_name=name)
 
     @property
     def whole(self) -> TaskIdRange:
@@ -59,7 +60,7 @@ class Sweep:
 
     def telling_positions(self) -> Iterator[int]:
         """Tasks that stand for all: each listed value, each range's ends, and the extremes together."""
-        if len(self) <= _MOST_CHECKED_IN_FULL or self._parents_vary:
+        if len(self) <= _MOST_CHECKED_IN_FULL or "dependsOn" in self._varying:
             yield from range(len(self))
             return
         stride, longest = 1, 0
@@ -75,6 +76,8 @@ class Sweep:
         try:
             yield
         except PropertyError as error:
+            if error.path and error.path[0] not in self._varying:
+                raise
             problem = f"{error.problem} (with {shorten(_label(self._values(position)))})"
             raise PropertyError(error.path, problem) from None
 
