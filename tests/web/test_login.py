@@ -5,6 +5,7 @@ import ssl
 import subprocess
 import sys
 import threading
+from base64 import b64decode
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
@@ -189,3 +190,21 @@ def test_a_new_server_is_empty_and_its_restart_is_noticed_and_outlasted(own_serv
         own_server.start()
         expect(card(page, "Jobs")).to_contain_text(yard.job("none"))
         expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_a_session_reads_no_file_but_output(yard, session):
+    pool = yard.pool()
+    job = yard.job(pool, [task("t", "echo private > secret.txt; echo public")])
+    yard.await_counts(job, succeeded=1)
+    where = yard.get(f"/jobs/{job}/tasks/t")["nodeInfo"]
+    output, directory = f"api/pools/{pool}/nodes/{where['nodeId']}/output", where["taskRootDirectory"]
+    assert b64decode(session.get(output, params={"directory": directory}).json()["data"]) == b"public\n"
+    assert session.get(output, params={"directory": directory, "stream": "wd/secret.txt"}).status_code == 400
+    assert session.get(f"api/jobs/{job}/tasks/t/files/wd/secret.txt").status_code == 400
+    assert "data" not in session.get(output, params={"directory": f"{directory}/wd/secret.txt\0"}).json()
+
+
+@pytest.mark.parametrize("query", ["skip=-1", "from=soon", "from=5&to=4", f"to={10**30}"])
+def test_a_bad_number_is_named(yard, session, query):
+    reply = session.get(f"api/jobs/{yard.job('none')}/timeline?{query}")
+    assert (reply.status_code, reply.json()["code"]) == (400, "InvalidQueryParameterValue")

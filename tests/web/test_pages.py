@@ -71,14 +71,18 @@ def test_a_lane_has_preparation_then_tasks_side_by_side_then_release(page, yard,
 
 
 def test_a_gang_shows_who_is_missing_at_a_barrier_and_then_its_verdict(page, yard, tmp_path):
-    late = f"{until_exists(tmp_path / 'go')}; echo out of memory >&2; exit 3"
+    late = f"batchyard barrier alone --timeout 0.1 2>/dev/null; {until_exists(tmp_path / 'go')}; echo out of memory >&2; exit 3"
     script = f'echo "I am $BATCHYARD_RANK"; if [ "$BATCHYARD_RANK" = 1 ]; then {late}; fi; batchyard barrier "<b>ready"'
     job = yard.job(yard.pool(nodes=2), [task("train", script, gang={"roles": [{"name": "worker", "numTasks": 2}]})])
     show(page, f"jobs/{job}")
     expect(page.locator(".lane .bar")).to_have_text(["train #0", "train #1"])
     page.locator(".bar").last.click()
     expect(page.get_by_role("log")).to_have_text("I am 1")
-    expect(card(page, "Barriers").get_by_role("listitem")).to_have_text(
+    barriers = card(page, "Barriers").get_by_role("listitem")
+    expect(barriers.filter(has_text="alone")).to_contain_text(
+        re.compile("failed.*Missing: /job:worker/task:0.*timed out")
+    )
+    expect(barriers.filter(has_text="ready")).to_have_text(
         re.compile(r"Barrier '<b>ready'waiting1 of 2 arrivedArrived: /job:worker/task:0Missing: /job:worker/task:1$")
     )
     page.get_by_role("link", name="/job:worker/task:0").click()

@@ -119,6 +119,9 @@ class Service:
             except TimeoutError:
                 return
 
+    def now(self) -> Instant:
+        return self._clock.now()
+
     def watch(self, watcher: Callable[[list[Change]], None]) -> None:
         """It is called with the changes of state in each commit, and must be quick and never raise."""
         self._watchers.append(watcher)

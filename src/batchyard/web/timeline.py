@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from batchyard.api.call import Call
-from batchyard.api.replies import Json, json_reply, now
+from batchyard.api.replies import Json, json_reply
 from batchyard.model.records import Execution, VisitRecord
 from batchyard.store import timeline
 from batchyard.store.reader import View
@@ -21,11 +21,12 @@ async def get_timeline(call: Call) -> Response:
     first, last = number(call, "from") * MILLISECOND, number(call, "to", _NEVER) * MILLISECOND
     if last < first:
         raise call.bad_option("to", "expected a time after `from`")
+    now = call.service.now()
 
     def look(view: View) -> Json:
         job = view.job(call.segment("job"))
         total, visits = timeline.visits(view, job, number(call, "skip"), _LANES_AT_ONCE)
-        scope = Scope(job, [visit.node_id for visit in visits], first, last, now())
+        scope = Scope(job, [visit.node_id for visit in visits], first, last, now)
         lanes = {visit.node_id: _lane(visit) for visit in visits}
         runs = timeline.runs(view, scope, _MOST_RUNS + 1)
         filling = _add_runs(lanes, runs) if len(runs) <= _MOST_RUNS else _add_loads(lanes, view, scope)
