@@ -71,7 +71,8 @@ def test_a_lane_has_preparation_then_tasks_side_by_side_then_release(page, yard,
 
 
 def test_a_gang_shows_who_is_missing_at_a_barrier_and_then_its_verdict(page, yard, tmp_path):
-    late = f"batchyard barrier alone --timeout 0.1 2>/dev/null; {until_exists(tmp_path / 'go')}; echo out of memory >&2; exit 3"
+    impatient = "batchyard barrier alone --timeout 0.1 2>/dev/null"
+    late = f"{impatient}; {until_exists(tmp_path / 'go')}; echo out of memory >&2; exit 3"
     script = f'echo "I am $BATCHYARD_RANK"; if [ "$BATCHYARD_RANK" = 1 ]; then {late}; fi; batchyard barrier "<b>ready"'
     job = yard.job(yard.pool(nodes=2), [task("train", script, gang={"roles": [{"name": "worker", "numTasks": 2}]})])
     show(page, f"jobs/{job}")
