@@ -1,0 +1,56 @@
+"""Each page's blocks, run in order against a server of their own."""
+
+import re
+
+import pytest
+
+from tests.docs.manual import ELSEWHERE, NOT_RUN, PAGES, ROOT, Block, block_with, blocks_for, blocks_to_run
+from tests.docs.reader import Reader
+
+# What the prose promises beyond success.
+PROMISED = {
+    "README.md": ["hello from task 4", "baseball: farthest at", "nap 4 is over", "4 9 16", "1 passed"],
+    "docs/cli.md": ["exit status 1", "no luck", "booting", "releasing"],
+    "docs/coordination.md": ["[worker:2] the seed is", "[worker:2] seed 42"],
+    "docs/events.md": ["watched is active"],
+    "docs/files.md": ["HELLO"],
+    "docs/job-files.md": ["--rate 0.01 --seed 3", "hello, it's $HOME; really"],
+    "docs/monitoring.md": ["batchyard_healthy 1"],
+}
+
+
+def steps(page):
+    # tests/testing/test_fixture.py hands this page's Python to pytest.
+    return [block for block in blocks_to_run(page) if (page, block.language) != ("docs/testing.md", "python")]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if steps(page)])
+def test_the_page_can_be_followed(page, tmp_path):
+    with Reader(tmp_path) as reader:
+        if not any(block.text.startswith("batchyard serve") for block in steps(page)):
+            reader.start_service("batchyard serve")
+        output = reader.follow(steps(page))
+
+    assert [words for words in PROMISED.get(page, ()) if words not in output] == [], output
+
+
+@pytest.mark.parametrize("suite", ELSEWHERE)
+def test_a_suite_takes_the_blocks_that_are_left_to_it(suite):
+    assert blocks_for(suite)
+    assert f'blocks_for("{suite}")' in (ROOT / "tests" / suite / "test_manual.py").read_text()
+
+
+@pytest.mark.parametrize(("page", "words"), NOT_RUN)
+def test_a_block_that_is_not_run_holds_only_what_can_be_checked(page, words):
+    block = block_with(page, words)
+    lines = [line for line in block.text.splitlines() if block.language != "ini"]
+    assert all(re.match(r"make |pip install |python -m bench |batchyard serve ", line) for line in lines), block
+
+
+@pytest.mark.parametrize(
+    ("language", "text"),
+    [("sh", "false | cat\ntrue\n"), ("yaml", "tasks: [{commandLine: 'false'}]"), ("python", "1 / 0"), ("", "true")],
+)
+def test_a_broken_or_unmarked_block_is_noticed(language, text, tmp_path):
+    with Reader(tmp_path) as reader, pytest.raises(AssertionError, match=r"exited with 1|fence it"):
+        reader.follow([Block("page.md", 1, language, text)])
