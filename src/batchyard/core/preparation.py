@@ -105,6 +105,19 @@ def after_restart(state: State, node: Node, *, wiped: bool) -> None:
         state.save_visit(visit)
 
 
+def reopen(state: State, visit: Visit) -> None:
+    """The job goes on after its release, so the node needs preparing again."""
+    job, record = visit.job, visit.record
+    state.forget(visit)
+    record.readiness = Readiness.UNPREPARED
+    state.save_visit(visit)
+    if node := state.nodes.get(record.node_id):
+        job.open_visits[node.id] = visit
+        if (release := job.spec.job_release_task) and release.id in record.retained:
+            orders.issue(state, OrderKind.ERASE, node, layout.task_directory(job.spec.id, release.id))
+            record.retained = tuple(task_id for task_id in record.retained if task_id != release.id)
+
+
 def review(state: State, visit: Visit) -> None:
     """Once the job has ended and its tasks are gone: release the node, and later remove what is left."""
     job, node = visit.job, state.nodes.get(visit.record.node_id)
@@ -178,8 +191,7 @@ def _expiry(visit: Visit, task_id: str) -> Instant:
     preparation, release = visit.job.spec.job_preparation_task, visit.job.spec.job_release_task
     assert preparation is not None
     if release is not None and task_id == release.id:
-        # The directory may be from before a retry.
-        execution, retention_time = visit.record.release or visit.record.preparation, release.retention_time
+        execution, retention_time = visit.record.release, release.retention_time
     else:
         execution, retention_time = visit.record.preparation, preparation.constraints.retention_time
     assert execution is not None

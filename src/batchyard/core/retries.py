@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from batchyard.core import autopools, job_lifecycle, jobs, restore, tasks
+from batchyard.core import autopools, job_lifecycle, jobs, preparation, restore, tasks
 from batchyard.core.entities import Job
 from batchyard.core.state import State
 from batchyard.model.errors import BatchError
 from batchyard.model.jobs import PoolInfo
-from batchyard.model.records import JobState, PoolState, Readiness, TaskRecord
+from batchyard.model.records import JobState, PoolState, TaskRecord
 
 # Bounds the work of one step.
 _BATCH = 200
@@ -58,12 +58,8 @@ def _reopen(state: State, job: Job) -> None:
     record.end_time = record.terminate_reason = None
     record.reopened = record.modified = state.now
     job.closing_visits = False
-    for node_id, visit in job.visits.items():
-        state.forget(visit)
-        visit.record.readiness = Readiness.UNPREPARED
-        state.save_visit(visit)
-        if node_id in state.nodes:
-            job.open_visits[node_id] = visit
+    for visit in job.visits.values():
+        preparation.reopen(state, visit)
     job_lifecycle.move(state, job, JobState.ACTIVE)
     restore.load_tasks(state, job)
 
