@@ -9,7 +9,7 @@ from tests.docs.reader import Reader
 
 # What the prose promises beyond success.
 PROMISED = {
-    "README.md": ["hello from task 4", "baseball: farthest at", "nap 4 is over", "4 9 16", "1 passed"],
+    "README.md": ["[task-3] baseball at 45", "\nbaseball: farthest at", "[throw-6] shot put", "4 9 16", "1 passed"],
     "docs/cli.md": ["exit status 1", "no luck", "booting", "releasing"],
     "docs/coordination.md": ["[worker:2] the seed is", "[worker:2] seed 42"],
     "docs/events.md": ["watched is active"],
