@@ -72,6 +72,15 @@ def test_a_dry_run_shows_what_the_flags_mean(dry_run, tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("array", "values"),
+    [("1-3,5", "1 2 3 5"), ("0-9:4,08-10", "0 4 8 08 09 10"), ("1-3,all", "1-3 all"), ("0.10,-1", "0.10 -1")],
+)
+def test_an_array_of_numbers_may_mix_ranges_and_single_values(dry_run, array, values):
+    shown = dry_run(f"--array {array}", "echo", "{i}")
+    assert [task["commandLine"] for task in shown["tasks"]] == [f"echo {value}" for value in values.split()]
+
+
 def test_a_large_folder_goes_unasked_only_if_the_command_names_something_in_it(dry_run, tmp_path):
     with (tmp_path / "weights").open("wb") as file:
         file.truncate(51 * 1024**2)
@@ -85,6 +94,10 @@ def test_a_large_folder_goes_unasked_only_if_the_command_names_something_in_it(d
     ("flags", "cause"),
     [
         ("--array 5-1", "^--array: "),
+        ("--array 5-1,7", "^--array: .* from 5 to 1"),
+        ("--array 1,2,", "^--array: a comma"),
+        ("--array 7", "^--array: .* such as a,b"),
+        ("--array 1-600000,1-600000", "^--array: .* 1,200,000"),
         ("--gang worker", "such as worker=4"),
         ("--gang worker=0", "^--gang: "),
         ("--gang 2 --framework jux", "^--framework: "),

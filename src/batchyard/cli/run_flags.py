@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from batchyard.cli import folders, pooling
 from batchyard.cli.errors import InputError, printable
+from batchyard.cli.jobfile import axes
 from batchyard.cli.jobfile import plan as plans
 from batchyard.cli.jobfile.plan import Outputs, Plan
 from batchyard.cli.submission import outputs_folder
@@ -107,7 +108,10 @@ def _given(mapping: dict[str, Any]) -> dict[str, Any]:
 
 
 def _values(text: str) -> str | list[str]:
-    return text.split(",") if "," in text else text
+    try:
+        return axes.listed(text)
+    except ValueError as fault:
+        raise InputError(f"--array: {fault}") from None
 
 
 def _role(text: str) -> dict[str, Any]:

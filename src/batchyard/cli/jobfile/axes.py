@@ -92,6 +92,25 @@ def read_axes(sweep: object, folder: Path, files: Path | None) -> dict[str, Axis
     return axes
 
 
+def listed(text: str) -> str | list[str]:
+    """The values of `--array`, as a job file gives them. Among numbers a range counts: 1-3,5 is four values."""
+    parts = text.split(",")
+    ranges = [_RANGE.fullmatch(part.strip()) for part in parts]
+    if len(parts) == 1:
+        if not ranges[0]:
+            raise ValueError(f"expected a range such as 1-100 or 0-100:5, or a list such as a,b, not {shorten(text)}")
+        return text
+    if "" in parts:
+        raise ValueError("a comma has no value beside it")
+    if not all(match or re.fullmatch(_NUMBER, part.strip()) for part, match in zip(parts, ranges, strict=True)):
+        return parts
+    axes: list[Axis] = [
+        _range(*match.groups("1")) if match else [part.strip()] for part, match in zip(parts, ranges, strict=True)
+    ]
+    _check_size(sum(map(len, axes)))
+    return [axis[position] for axis in axes for position in range(len(axis))]
+
+
 def _check_size(size: int) -> None:
     if size > MOST_TASKS:
         raise ValueError(f"a sweep may have {MOST_TASKS:,} tasks, and this makes at least {size:,}")
