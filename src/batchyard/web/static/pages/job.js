@@ -31,7 +31,7 @@ export function jobPage(options, id) {
     counts && [
       summary(job, counts),
       timeline(job, options, isOpen && (counts.running > 0 || job.state === "terminating")),
-      why && explanations(job, why),
+      why && explanations(job, why, counts),
       tasks(job.id, options, counts),
     ],
   ];
@@ -57,10 +57,10 @@ function summary({ executionInfo: run, priority }, counts) {
   );
 }
 
-function explanations(job, { waiting, failed }) {
+function explanations(job, { waiting, failed }, counts) {
   const problem = job.executionInfo.schedulingError;
-  const waits = reasons(job.id, waiting, ({ stuck }) => stuck && "wary");
-  const failures = reasons(job.id, failed, () => "bad");
+  const waits = reasons(job.id, waiting, counts.active, ({ stuck }) => stuck && "wary");
+  const failures = reasons(job.id, failed, counts.failed, () => "bad");
   const some = (notes) => {
     const others = notes.slice(MOST_REASONS);
     return [
