@@ -8,6 +8,9 @@ import pytest
 
 from batchyard.cli import folders
 from batchyard.cli.errors import InputError
+from batchyard.cli.jobfile import plan
+from batchyard.cli.jobfile.sweeps import Sweep
+from batchyard.cli.results import Routing
 from batchyard.cli.shipping import Shipment
 from batchyard.client.discovery import connect
 from batchyard.model.blobs import APPLICATIONS_ROUTE
@@ -131,6 +134,14 @@ def test_outputs_come_back_from_failed_tasks_and_gangs_and_reach_dependents(alon
         "pair/member-1/last": "member\n",
     }
     assert not any(name.startswith("outputs") for name in shipped(tmp_path))
+
+
+def test_the_inputs_from_a_large_sweep_are_named_without_making_its_tasks(tmp_path, monkeypatch):
+    written = [shell("true", id="Fit", sweep={"n": "1-2000"}), shell("true", dependsOn=["fit", "FIT-7"])]
+    tasks = plan.from_content({"tasks": written}, tmp_path).tasks
+    monkeypatch.delattr(Sweep, "__getitem__")
+    inputs = Routing("job", ["out"], tasks).receiving(tasks[-1]).resource_files
+    assert [file.blob_prefix for file in inputs] == ["Fit-0007/", "Fit-0", "Fit-1", "Fit-2"]
 
 
 def test_fetching_outputs_replaces_no_file_and_follows_no_link_out(cli, tmp_path, unique_id):

@@ -4,7 +4,7 @@ import filecmp
 import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import lru_cache
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from batchyard.cli.copying import inside, using_files
 from batchyard.cli.folders import OUTPUTS_MARK
+from batchyard.cli.jobfile.tasklist import TaskList
 from batchyard.client import storage
 from batchyard.client.errors import ignoring
 from batchyard.client.http import Client
@@ -51,7 +52,11 @@ class Routing:
         self.metadata = MetadataItem(name=_METADATA, value=str(self.address))
         self._url = f"{OWN_SCHEME}://{self.address}".rstrip("/")
         self._rules = [rule for pattern in patterns for rule in _rules_for(pattern)]
-        self._tasks = tasks
+        self._task_count = len(tasks)
+        written = tasks.written_ids if isinstance(tasks, TaskList) else (task.id for task in tasks)
+        self._ids = {name.lower(): name for name in written}
+        # Each task of a sweep has the same parents.
+        self._prefixes = lru_cache(self._find_prefixes)
 
     def open(self, client: Client) -> None:
         """A container exists from its first file on, and parents may leave none."""
@@ -78,12 +83,12 @@ class Routing:
         files = (ResourceFile(storage_container_url=self._url, blob_prefix=each, file_path=INPUTS) for each in prefixes)
         return replace(task, resource_files=(*files, *task.resource_files))
 
-    def _prefixes(self, parents: TaskIdRange) -> list[str]:
+    def _find_prefixes(self, parents: TaskIdRange) -> list[str]:
         """A long range is named by its ids up to their first digit, which keeps the task small."""
         numbers = range(parents.start, parents.end + 1)
         if parents.prefix is None:
             ids = [name for name in self._ids if name.isdecimal() and int(name) in numbers]
-        elif len(numbers) <= len(self._ids):
+        elif len(numbers) <= self._task_count:
             ids = [self._spelled(parents.name_of(number)) for number in numbers]
         else:
             return [parents.prefix]
@@ -93,11 +98,10 @@ class Routing:
 
     def _spelled(self, task_id: str) -> str:
         """Ids ignore case, and the names of files do not."""
-        return self._ids.get(task_id.lower(), task_id)
-
-    @cached_property
-    def _ids(self) -> dict[str, str]:
-        return {task.id.lower(): task.id for task in self._tasks}
+        if written := self._ids.get(task_id.lower()):
+            return written
+        sweep, hyphen, number = task_id.rpartition("-")
+        return self._ids.get(sweep.lower(), sweep) + hyphen + number
 
 
 def _rules_for(pattern: str) -> Iterator[tuple[str, str]]:

@@ -54,6 +54,11 @@ class TaskList(Sequence[TaskSpec]):
     def has_sweep(self) -> bool:
         return any(isinstance(entry, Sweep) for entry in self._entries)
 
+    @property
+    def written_ids(self) -> list[str]:
+        """A sweep has one."""
+        return [entry.id for entry in self._entries]
+
     def checked(self) -> Iterator[tuple[int, TaskSpec]]:
         """Check the tasks, and yield an example of each size of task in each entry, with the entry's position."""
         for position, entry in enumerate(self._entries):
