@@ -106,6 +106,16 @@ def test_a_failed_parent_gets_its_verdict_and_the_retry_helps(yard):
     assert yard.busy == {"task"}
 
 
+def test_output_that_went_with_its_node_is_not_offered(yard):
+    yard.add_pool()
+    yard.add_job()
+    yard.add_tasks("task")
+    yard.finish("task", exit_code=3)
+    assert "batchyard logs" in told(yard, "FailureExitCode", Outlook.FAILED).remedy
+    yard.do(pools.delete_pool, "pool", UNCONDITIONAL)
+    assert "batchyard logs" not in told(yard, "FailureExitCode", Outlook.FAILED).remedy
+
+
 @pytest.mark.parametrize(
     ("parents", "depends_on"),
     [

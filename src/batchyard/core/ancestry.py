@@ -42,7 +42,8 @@ class Ancestry:
         ask = f"{remedies.command('why', self._job.spec.id, task.id)} says what {task.id} is doing."
         if task.failure is not None:
             message = f"{opening}, which failed. {task.failure.message}"
-            return Reason("ParentFailed", message, True, task.stderr_tail, remedies.mend_failure(self._job, task))
+            remedy = remedies.mend_failure(self._state, self._job, task)
+            return Reason("ParentFailed", message, True, task.stderr_tail, remedy)
         if task.state is TaskState.COMPLETED:
             remedy = f"Submit {task.id} again with dependencyAction: satisfy in its exitConditions."
             return Reason("ParentBlocks", f"{opening}, whose exit conditions block it.", True, remedy=remedy)

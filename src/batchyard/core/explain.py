@@ -100,7 +100,7 @@ def _outlook(task: TaskRecord, reason: Reason) -> Outlook:
 
 def _why(state: State, job: Job, task: TaskRecord) -> Reason:
     if task.failure is not None:
-        remedy = remedies.mend_failure(job, task)
+        remedy = remedies.mend_failure(state, job, task)
         return Reason(task.failure.code, task.failure.message, stderr_tail=task.stderr_tail, remedy=remedy)
     if task.state is TaskState.COMPLETED:
         return Reason("Succeeded", "The task succeeded.")

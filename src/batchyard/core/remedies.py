@@ -81,12 +81,12 @@ def reopen(job: Job) -> str:
     return "Submit the task in a new job."
 
 
-def mend_failure(job: Job, task: TaskRecord) -> str:
+def mend_failure(state: State, job: Job, task: TaskRecord) -> str:
     assert task.failure is not None
     first = _BEFORE_RETRY.get(task.failure.code)
     if first is None:
-        has_run = task.start_time is not None
-        first = f"Read its output with {command('logs', job.spec.id, task.id)}." if has_run else ""
+        has_output = task.start_time is not None and task.node_id in state.nodes and not task.cleaned
+        first = f"Read its output with {command('logs', job.spec.id, task.id)}." if has_output else ""
     if not _can_retry(job):
         return f"{first} This job cannot be opened again, so submit the task in a new one.".lstrip()
     every = f", and {command('retry', job.spec.id)} all that failed" if job.record.task_counts.failed > 1 else ""
