@@ -144,6 +144,19 @@ def test_the_inputs_from_a_large_sweep_are_named_without_making_its_tasks(tmp_pa
     assert [file.blob_prefix for file in inputs] == ["Fit-0007/", "Fit-0", "Fit-1", "Fit-2"]
 
 
+def test_a_retrys_outputs_take_the_names_of_the_failed_trys_but_not_of_edited_files(cli, tmp_path, unique_id):
+    job, source = unique_id(), write(tmp_path, {"source": "bad"}) / "source"
+    script = f"cat {source} | tee a.txt b.txt | grep good"
+    assert cli("run", "--name", job, "--output", "*.txt", "--", "sh", "-c", script).returncode == 1
+    write(tmp_path, {"source": "good", f"outputs/{job}/1/b.txt": "edited"})
+    cli("retry", job)
+    assert cli("wait", job).returncode == 0
+    assert b"earlier try's files are kept. 1 got a number, as in 1/a.2.txt" in cli("outputs", job).stdout
+    assert b"earlier try" not in cli("outputs", job).stdout
+    expected = {"a.txt": "good", "a.2.txt": "bad", "b.txt": "edited", "b.2.txt": "good"}
+    assert contents(tmp_path / "outputs" / job / "1") == expected
+
+
 def test_fetching_outputs_replaces_no_file_and_follows_no_link_out(cli, tmp_path, unique_id):
     job = unique_id()
     # The folder of an earlier run, perhaps on another server.

@@ -1,6 +1,8 @@
 """A job's `outputs`: their way into storage, on to the tasks that depend on them, and back to the user."""
 
 import filecmp
+import hashlib
+import os
 import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
@@ -123,6 +125,8 @@ class Haul(NamedTuple):
     files: int
     # Those that went beside a different file of their name.
     renamed: list[Path]
+    # Where the files of earlier tries went, to leave their names to the latest.
+    outdated: list[Path]
 
     def report(self, target: Path, say: Callable[[str], None]) -> None:
         shown = target.relative_to(Path.cwd()) if target.is_relative_to(Path.cwd()) else target
@@ -133,37 +137,74 @@ class Haul(NamedTuple):
         if self.renamed:
             example = self.renamed[0].relative_to(target)
             say(f"Files that were there already are kept. {len(self.renamed)} got a number instead, as in {example}.")
+        if self.outdated:
+            example = self.outdated[0].relative_to(target)
+            say(f"An earlier try's files are kept. {len(self.outdated)} got a number, as in {example}.")
 
 
 def bring(client: Client, source: Address, target: Path) -> Haul:
     names = []
     with ignoring("ContainerNotFound"):
         names = [blob["name"] for blob in storage.listing(client, source.container, source.folder)]
-    renamed = []
+    haul = Haul(len(names), [], [])
     with using_files():
         if names and not target.exists():
             target.mkdir(parents=True)
             (target / OUTPUTS_MARK).write_text(
                 "These are a job's outputs. `batchyard run` does not ship this folder.\n"
             )
+        receipts = _Receipts(target / OUTPUTS_MARK)
         for name in names:
             wanted = inside(target, name.removeprefix(source.folder))
-            if (path := _fetch_beside(client, Address(source.container, name), wanted)) != wanted:
-                renamed.append(path)
-    return Haul(len(names), renamed)
+            _fetch(client, Address(source.container, name), wanted, receipts, haul)
+    return haul
 
 
-def _fetch_beside(client: Client, file: Address, wanted: Path) -> Path:
-    """To the first of a.csv, a.2.csv and so on that is free, or holds the same already."""
+class _Receipts:
+    """What was fetched into a folder that `run` made, to tell an earlier try's file from one of the user's."""
+
+    def __init__(self, mark: Path) -> None:
+        self._mark = mark if _is_plain_file(mark) else None
+        self._known = set(mark.read_bytes().splitlines()) if self._mark else set()
+
+    def has(self, file: Address, path: Path) -> bool:
+        return _is_plain_file(path) and _receipt(file, path) in self._known
+
+    def add(self, file: Address, path: Path) -> None:
+        if self._mark and (receipt := _receipt(file, path)) not in self._known:
+            with self._mark.open("ab") as mark:
+                mark.write(receipt + b"\n")
+
+
+def _receipt(file: Address, path: Path) -> bytes:
+    with path.open("rb") as content:
+        return hashlib.file_digest(content, lambda: hashlib.sha256(file.route.encode())).hexdigest().encode()
+
+
+def _is_plain_file(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink()
+
+
+def _fetch(client: Client, file: Address, wanted: Path, receipts: _Receipts, haul: Haul) -> None:
     fresh = wanted.with_name(f".batchyard-{secrets.token_hex(8)}")
     try:
         storage.receive(client, file, fresh)
-        for number in count(1):
-            path = wanted if number == 1 else wanted.with_name(f"{wanted.stem}.{number}{wanted.suffix}")
-            if not path.is_symlink() and not path.exists():
-                return fresh.rename(path)
-            if path.is_file() and filecmp.cmp(fresh, path, shallow=False):
-                break
-        return path
+        if receipts.has(file, wanted) and not filecmp.cmp(fresh, wanted, shallow=False):
+            haul.outdated.append(wanted.replace(_place_for(wanted, wanted, first=2)))
+        receipts.add(file, fresh)
+        if not (path := _place_for(fresh, wanted)).exists():
+            fresh.rename(path)
+        if path != wanted:
+            haul.renamed.append(path)
     finally:
         fresh.unlink(missing_ok=True)
+
+
+def _place_for(content: Path, wanted: Path, first: int = 1) -> Path:
+    """The first of a.csv, a.2.csv and so on that is free, or holds the same already."""
+    paths = (wanted if n == 1 else wanted.with_name(f"{wanted.stem}.{n}{wanted.suffix}") for n in count(first))
+    return next(
+        path
+        for path in paths
+        if not os.path.lexists(path) or (path.is_file() and filecmp.cmp(content, path, shallow=False))
+    )
