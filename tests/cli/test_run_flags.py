@@ -172,3 +172,7 @@ def test_a_follower_whose_place_in_the_history_is_lost_misses_no_task(cli, api, 
             follower.wait(1)
         list(follower.poll())
     assert capfd.readouterr().out == "[1] a\n[2] b\n"
+
+
+def test_a_lone_gangs_failure_is_told_without_its_id(cli):
+    assert "The task failed: /job:worker/task:0" in cli("run", "--gang", "1", "--no-files", "--", "false").stderr

@@ -12,6 +12,7 @@ PROMISED = {
     "README.md": ["[task-3] baseball at 45", "\nbaseball: farthest at", "[throw-6] shot put", "4 9 16", "1 passed"],
     "docs/cli.md": ["exit status 1", "no luck", "booting", "releasing"],
     "docs/coordination.md": ["[worker:2] the seed is", "[worker:2] seed 42"],
+    "docs/dashboard.md": ["/ui/login#ticket="],
     "docs/events.md": ["watched is active"],
     "docs/files.md": ["HELLO"],
     "docs/job-files.md": ["--rate 0.01 --seed 3", "hello, it's $HOME; really"],

@@ -70,7 +70,9 @@ def show_summary(outcome: Outcome, seconds: float, client: Client, terminal: Ter
             if position < _MOST_TAILS and (tail := _stderr_tail(client, node, node[key])):
                 terminal.say("\n".join(quote_tail(tail)))
     for task in outcome.failed_tasks:
-        terminal.say(f"Task {task['id']} failed: {_cause(task['executionInfo'])}", "red")
+        # `run` gives a gang from its flags the id "task".
+        name = "The task" if task["id"] == "task" else f"Task {task['id']}"
+        terminal.say(f"{name} failed: {_cause(task['executionInfo'])}", "red")
         if lines := quote_culprit(task["executionInfo"]["failureInfo"]):
             terminal.say("\n".join(lines))
     if outcome.failed > len(outcome.failed_tasks):
