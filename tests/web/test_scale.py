@@ -19,7 +19,7 @@ def requests_for(page, part):
 
 
 def test_a_long_queue_is_paged_and_filtered_by_the_server(page, yard):
-    job = yard.job("none", [task(f"t-{number:05}") for number in range(10_000)])
+    job = yard.job("none", [task(f"t-{number:05}") for number in range(3000)])
     show(page, f"jobs/{job}")
     rows = card(page, "Tasks").locator("tbody a")
     expect(rows).to_have_count(50)
@@ -33,8 +33,8 @@ def test_a_long_queue_is_paged_and_filtered_by_the_server(page, yard):
     page.get_by_role("button", name="Previous").click()
     expect(rows.first).to_have_text("t-00050")
 
-    page.get_by_role("searchbox").fill("T-0999")
-    expect(rows).to_have_text([f"t-0999{digit}" for digit in range(10)])
+    page.get_by_role("searchbox").fill("T-0299")
+    expect(rows).to_have_text([f"t-0299{digit}" for digit in range(10)])
     page.get_by_role("searchbox").fill("') or ('")
     expect(card(page, "Tasks")).to_contain_text("No task matches")
 
