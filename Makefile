@@ -21,7 +21,7 @@ run: .venv/has-runtime
 	$(BIN)/batchyard run examples/stdlib-lines/job.yaml
 
 test: .venv/has-test
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 3
 
 test-sdk14: .venv/has-runtime .venv-sdk14/has-sdk
 	BATCHYARD_TEST_PYTHON="$(CURDIR)/$(BIN)/python" $(SDK14_BIN)/pytest --confcutdir=tests/sdk14 tests/sdk14

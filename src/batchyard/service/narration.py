@@ -15,6 +15,12 @@ if log.level == logging.NOTSET:
 _FAILURES_PER_WINDOW = 10
 _WINDOW_SECONDS = 10.0
 _IN_SERVICE = frozenset({NodeState.IDLE, NodeState.RUNNING})
+_IN_WORDS: dict[str, str] = {
+    NodeState.CREATING: "being created",
+    NodeState.WAITING_FOR_START_TASK: "waiting for its start task",
+    NodeState.START_TASK_FAILED: "out of service, as its start task failed",
+    NodeState.LEAVING_POOL: "leaving the pool",
+}
 
 
 def log_to_stderr(level: str) -> None:
@@ -82,7 +88,7 @@ class Narrator:
     def _tell_node(self, change: Change) -> None:
         if change.state not in _IN_SERVICE:
             self._in_service.discard(change.id)
-            log.info("Node %s of pool %s is %s.", change.id, change.owner, change.state)
+            log.info("Node %s of pool %s is %s.", change.id, change.owner, _IN_WORDS.get(change.state, change.state))
         elif change.id not in self._in_service:
             self._in_service.add(change.id)
             log.info("Node %s of pool %s is in service.", change.id, change.owner)

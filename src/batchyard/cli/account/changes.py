@@ -41,6 +41,9 @@ def retry(client: Client, display: Display, job_id: str, task_ids: list[str]) ->
     body = {"taskIds": [task["id"] for task in tasks]} if tasks else {}
     answer = client.request("POST", OWN_ROUTES + route("jobs", name, "retry"), body=body).json()
     sentence = f"Retrying {counted(answer['retried'], 'task')} of job {name}. To follow: batchyard wait {name}"
+    auto_pool = finding.job(client, name)["poolInfo"].get("autoPoolSpecification")
+    if auto_pool and not auto_pool.get("keepAlive"):
+        sentence += f"\nIts pool and logs go when it ends. To see the output meanwhile: batchyard logs -f {name}"
     display.result(sentence if answer["retried"] else f"Job {name} has no failed task.", {"jobId": name} | answer)
 
 
