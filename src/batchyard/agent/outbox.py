@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from batchyard.model.messages import Report
 
-_LONGEST_DELAY_SECONDS = 0.015
+_LONGEST_DELAY_SECONDS = 0.06
 
 
 class Outbox:

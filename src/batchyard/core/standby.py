@@ -17,12 +17,10 @@ from batchyard.model.records import OrderKind, OrderRecord, StopReason, TaskStat
 from batchyard.model.times import SECOND
 
 # A node holds as many tasks as it would get through in this time, which covers a batch of reports and a slow commit.
-HORIZON = SECOND // 20
-# Calls to a machine of a cluster are slow and dear, so its reports come in larger batches.
-_REMOTE_FACTOR = 5
+HORIZON = SECOND // 4
 # A job earns its stock: one task for each success in a row beyond these.
 PROVING_RUNS = 8
-_MOST_PER_SLOT = 32
+_MOST_PER_SLOT = 160
 
 
 def note_pace(state: State, order: OrderRecord, report: Finished) -> None:
@@ -111,8 +109,6 @@ def _is_full_and_serving(node: Node) -> bool:
 
 def _restock(state: State, job: Job, node: Node) -> None:
     per_slot = min(HORIZON // max(node.pace.duration, 1), _MOST_PER_SLOT)
-    if node.machine.record.pool is not None:
-        per_slot *= _REMOTE_FACTOR
     wanted = min(
         node.pool.spec.task_slots_per_node * per_slot,
         node.pace.streak - PROVING_RUNS,
