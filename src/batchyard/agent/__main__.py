@@ -49,12 +49,16 @@ def main() -> None:
 
 
 def _prepare_process() -> None:
-    # Tasks would inherit whatever our own parent ignored or blocked. Popen restores the two that Python ignores.
+    # Tasks would inherit whatever our own parent ignored or blocked. A spawn restores the two that Python ignores.
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
-    # Each running task takes two descriptors, and each port that is handed out takes one.
+    # A spawn passes on every descriptor that is not marked otherwise, as those that Python opens are.
+    for name in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            os.set_inheritable(int(name), int(name) <= 2)
+    # Each running task takes three descriptors, and each port that is handed out takes one.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTOR_LIMIT)), hard))
     # A launch takes the interpreter back after each system call, and should not wait long for a busy file thread.

@@ -16,6 +16,9 @@ from batchyard.agent import linux
 
 log = logging.getLogger(__name__)
 
+# Each holds a descriptor.
+_MOST_SPARES = 64
+
 
 class Cgroups:
     """The agent's own cgroup, with those of its launches below it."""
@@ -23,65 +26,79 @@ class Cgroups:
     def __init__(self, path: str) -> None:
         self.path = path
         self._numbers = itertools.count()
-        self._spare: list[str] = []
-        self._residence = os.path.dirname(path)
+        self._spare: list[Cgroup] = []
+        self._residence: Cgroup | None = None
         os.makedirs(path, exist_ok=True)
         try:
-            self._move_to(path)
+            _move_to(path)
         except OSError:
             remove(path)
             raise
 
     def enter(self) -> "Cgroup":
         """Move into an empty cgroup, where the next child will be born."""
-        if self._residence in self._spare:
-            self._spare.remove(self._residence)
-        else:
-            self._move_to(self._spare.pop() if self._spare else self._create())
-        return Cgroup(self, self._residence)
+        cgroup = self._spare.pop() if self._spare else Cgroup(self, f"{self.path}/{next(self._numbers)}")
+        if cgroup is not self._residence:
+            try:
+                os.write(cgroup.procs, b"0")
+            except OSError:
+                self._discard(cgroup)
+                raise
+            self._residence = cgroup
+        return cgroup
 
-    def leave(self, path: str) -> None:
-        if self._residence == path:
-            self._move_to(self.path)
+    def leave(self, cgroup: "Cgroup") -> None:
+        if self._residence is cgroup:
+            _move_to(self.path)
+            self._residence = None
 
-    def take_back(self, path: str) -> None:
-        if _has_children(path):
-            self.leave(path)
-            remove(path)
+    def take_back(self, cgroup: "Cgroup") -> None:
+        if cgroup.is_reusable and len(self._spare) < _MOST_SPARES:
+            self._spare.append(cgroup)
         else:
-            self._spare.append(path)
+            self._discard(cgroup)
 
     def close(self) -> None:
+        while self._spare:
+            os.close(self._spare.pop().procs)
         with contextlib.suppress(OSError):
-            self._move_to(os.path.dirname(self.path))
+            _move_to(os.path.dirname(self.path))
         remove(self.path)
 
-    def _create(self) -> str:
-        path = f"{self.path}/{next(self._numbers)}"
-        os.makedirs(path, exist_ok=True)
-        return path
-
-    def _move_to(self, path: str) -> None:
-        _write(f"{path}/cgroup.procs", b"0")
-        self._residence = path
+    def _discard(self, cgroup: "Cgroup") -> None:
+        self.leave(cgroup)
+        os.close(cgroup.procs)
+        remove(cgroup.path)
 
 
 class Cgroup:
-    """The enclosure of one launch."""
+    """The enclosure of one launch at a time."""
 
     def __init__(self, owner: Cgroups, path: str) -> None:
+        os.makedirs(path, exist_ok=True)
+        self.path = path
+        # Opening it costs more than a move or a look does.
+        self.procs = os.open(f"{path}/cgroup.procs", os.O_RDWR)
+        # As of the last look.
+        self.is_reusable = False
         self._owner = owner
-        self._path = path
 
     def members(self) -> list[int]:
-        return members(self._path)
+        self.is_reusable = self._is_plainly_empty()
+        return [] if self.is_reusable else members(self.path)
 
     def kill(self) -> None:
-        self._owner.leave(self._path)
-        kill(self._path)
+        self._owner.leave(self)
+        kill(self.path)
 
     def release(self) -> None:
-        self._owner.take_back(self._path)
+        self._owner.take_back(self)
+
+    def _is_plainly_empty(self) -> bool:
+        try:
+            return os.pread(self.procs, 64, 0) in (b"", b"%d\n" % os.getpid()) and not _has_children(self.path)
+        except OSError:  # Its task has removed it.
+            return False
 
 
 def own_path() -> str | None:
@@ -135,6 +152,10 @@ def _has_children(path: str) -> bool:
         return os.stat(path).st_nlink > 2
     except FileNotFoundError:
         return False
+
+
+def _move_to(path: str) -> None:
+    _write(f"{path}/cgroup.procs", b"0")
 
 
 def _write(path: str, data: bytes) -> None:

@@ -7,6 +7,7 @@ import signal
 from collections.abc import Callable
 from pathlib import Path
 from subprocess import Popen
+from typing import TypeVar
 
 from batchyard.agent import cgroups, linux
 from batchyard.agent.enclosures import Enclosure, Session
@@ -14,6 +15,8 @@ from batchyard.agent.journal import AgentStarted, Journal, SessionEnded, Session
 from batchyard.agent.tree import ProcessTree
 
 log = logging.getLogger(__name__)
+
+_Child = TypeVar("_Child", int, Popen[bytes])
 
 
 class Custody:
@@ -49,11 +52,11 @@ class Custody:
         self._journal.record(AgentStarted(origin=origin, cgroup=path if self._cgroups else None))
         self._journal.flush()
 
-    def start(self, spawn: Callable[[], Popen[bytes]]) -> tuple[Popen[bytes], Enclosure]:
+    def start(self, spawn: Callable[[], _Child]) -> tuple[_Child, Enclosure]:
         """`spawn` must make its child the leader of a new session."""
         if self._cgroups is None:
-            process = spawn()
-            return process, _RecordedSession(process.pid, self._journal)
+            child = spawn()
+            return child, _RecordedSession(child if isinstance(child, int) else child.pid, self._journal)
         cgroup = self._cgroups.enter()
         try:
             return spawn(), cgroup

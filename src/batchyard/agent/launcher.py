@@ -4,7 +4,6 @@ import os
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from subprocess import Popen
 from typing import NamedTuple
 
 from batchyard.agent.custody import Custody
@@ -13,6 +12,7 @@ from batchyard.agent.environment import Environments
 from batchyard.agent.failures import RefusalError, command_failure, directory_failure
 from batchyard.agent.installation import module_command, provide_tools, with_our_imports
 from batchyard.agent.nodes import Nodes, steps_to
+from batchyard.agent.spawning import spawn
 from batchyard.agent.users import User, find_user, hand_over
 from batchyard.model.messages import Launch, Welcome
 
@@ -33,7 +33,7 @@ class Prepared(NamedTuple):
 
 class Started(NamedTuple):
     steps: tuple[str, ...]
-    process: Popen[bytes]
+    pid: int
     enclosure: Enclosure
     # Kept open, so that its tail can be read whatever the task does to the file's name.
     stderr: int
@@ -95,9 +95,9 @@ class Launcher:
                 arguments = module_command("batchyard.training.hosted")
                 started = self._start_service(steps, arguments, with_our_imports(environment), stderr)
             else:
-                spawn = partial(_spawn, arguments, environment, self._stdin, stdout, stderr, user)
+                start = partial(spawn, arguments, environment, (self._stdin, stdout, stderr), user)
                 quoted = stdout if launch.quotes_stdout else None
-                started = Started(steps, *self._custody.start(spawn), stderr, stdout=quoted)
+                started = Started(steps, *self._custody.start(start), stderr, stdout=quoted)
         except (OSError, ValueError) as error:
             prepared.close()
             failure = command_failure(error, arguments, environment, environment["AZ_BATCH_TASK_WORKING_DIR"])
@@ -124,26 +124,6 @@ class Launcher:
             from_service, stdout = os.pipe()
             theirs.callback(os.close, stdout)
             ours.callback(os.close, from_service)
-            process, enclosure = self._custody.start(partial(_spawn, arguments, environment, stdin, stdout, stderr))
+            pid, enclosure = self._custody.start(partial(spawn, arguments, environment, (stdin, stdout, stderr)))
             ours.pop_all()
-        return Started(steps, process, enclosure, stderr, (to_service, from_service))
-
-
-def _spawn(
-    arguments: list[str], environment: dict[str, str], stdin: int, stdout: int, stderr: int, user: User | None = None
-) -> Popen[bytes]:
-    if not arguments or not arguments[0]:
-        raise ValueError("the command line names no program")
-    # Popen uses vfork as long as it is given no preexec_fn and no user.
-    return Popen(
-        arguments,
-        env=environment,
-        cwd=environment["AZ_BATCH_TASK_WORKING_DIR"],
-        stdin=stdin,
-        stdout=stdout,
-        stderr=stderr,
-        start_new_session=True,
-        user=user.uid if user else None,
-        group=user.gid if user else None,
-        extra_groups=user.groups if user else None,
-    )
+        return Started(steps, pid, enclosure, stderr, (to_service, from_service))

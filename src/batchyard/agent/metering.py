@@ -6,7 +6,6 @@ import resource
 import signal
 from contextlib import suppress
 from pathlib import Path
-from subprocess import Popen
 
 from batchyard.agent import linux
 from batchyard.agent.clock import now
@@ -24,21 +23,20 @@ _our_peak = 0
 
 
 class MeteredProcess:
-    """A child that only wait4 reaps, since Popen's own methods would throw its usage away."""
+    """A child, whose usage is known once it is reaped."""
 
-    def __init__(self, process: Popen[bytes]) -> None:
-        self.pid = process.pid
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
         self.usage: Usage | None = None
-        self._process = process
         self._start_time: Instant = now()
 
     def has_exited(self) -> bool:
-        if self._process.returncode is not None:
+        if self.usage is not None:
             return True
         return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
     def kill(self) -> None:
-        if self._process.returncode is None:
+        if self.usage is None:
             linux.signal_all([self.pid], signal.SIGKILL)
 
     def reap(self) -> int:
@@ -46,7 +44,7 @@ class MeteredProcess:
         wall_time = max(now() - self._start_time, 0)
         reads, writes = _operations(self.pid) if wall_time >= _LEAST_TIME_FOR_OPERATIONS else (0, 0)
         _, status, used = os.wait4(self.pid, 0)
-        code = self._process.returncode = os.waitstatus_to_exitcode(status)
+        code = os.waitstatus_to_exitcode(status)
         self.usage = Usage(
             wall_time,
             round(used.ru_utime * SECOND),

@@ -38,7 +38,7 @@ class Run:
         self._loop = loop
         self._launch = launch
         self._may_linger = launch.may_linger
-        self._process = MeteredProcess(started.process)
+        self._process = MeteredProcess(started.pid)
         self._exit_code: int | None = None
         self._quotable = [started.stderr] if started.stdout is None else [started.stderr, started.stdout]
         self._on_finished = on_finished
