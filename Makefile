@@ -14,6 +14,7 @@ QUICK_CLIENTS := .venv-az/has-az .node-client/has-sdk
 
 .PHONY: run test test-sdk14 test-install test-mpi test-frameworks test-files test-containers test-clients
 .PHONY: test-web test-quick-clients test-cluster check bench bench-failure bench-transfer bench-cluster outside-tools
+.PHONY: chaos
 # Targets share an environment, and two pips must not write to it at once.
 .NOTPARALLEL:
 
@@ -54,6 +55,10 @@ test-clients: .venv/has-test $(QUICK_CLIENTS) .venv-airflow/has-airflow
 test-cluster: .venv/has-test .venv/has-ray .venv-frameworks/has-frameworks
 	BATCHYARD_TEST_ENGINE=ray $(OFFLINE) $(BIN)/pytest -n 3 tests/engines
 	$(OFFLINE) $(BIN)/pytest --timeout 300 tests/cluster
+
+# To repeat a run: make chaos SEED=7 KILLS=300
+chaos: .venv/has-test
+	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED)) $(if $(KILLS),--kills $(KILLS))
 
 check: .venv/has-check
 	$(BIN)/ruff check

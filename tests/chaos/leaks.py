@@ -1,0 +1,47 @@
+"""What a server has left on the machine, found without asking it."""
+
+import contextlib
+from pathlib import Path
+
+import psutil
+
+
+def of_jobs(target):
+    """Once every job and stored file has been deleted."""
+    agent = target.agent()
+    return [
+        *_processes(set(target.processes()) - {agent and agent.pid}),
+        *_paths(target.machine.glob("nodes/*/workitems/*")),
+        *_paths(target.machine.glob("trash/*")),
+        *_paths(path for path in (target.data / "storage").rglob("*") if path.is_file()),
+    ]
+
+
+def of_pools(target):
+    """Once every pool has been deleted."""
+    return _paths([*target.machine.glob("nodes/*"), *target.machine.glob("trash/*")])
+
+
+def of_server(target):
+    """Once the server has stopped."""
+    return [*_processes(target.processes()), *_paths(cgroups(target))]
+
+
+def cgroups(target):
+    """The agent names its cgroup after its directory."""
+    identity = target.machine.stat()
+    mounts = [each.mountpoint for each in psutil.disk_partitions(all=True) if each.fstype == "cgroup2"]
+    return [path for mount in mounts for path in Path(mount).rglob(f"batchyard-{identity.st_dev}-{identity.st_ino}")]
+
+
+def _paths(paths):
+    return [f"the path {path}" for path in paths]
+
+
+def _processes(pids):
+    found = []
+    for pid in pids:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process = psutil.Process(pid)
+            found.append(f"the process {pid}, {' '.join(process.cmdline())}, in {process.cwd()}")
+    return found

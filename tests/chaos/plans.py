@@ -1,0 +1,103 @@
+"""The jobs of a chaos run. Each follows from a random generator alone."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+SLOTS = 2
+# A gang must fit the smallest pool.
+POOL_SIZES = (2, 3, 4)
+INPUTS, RESULTS = "inputs", "results"
+PREPARATION, RELEASE = "preparation", "release"
+FINISH, TERMINATE, DELETE = "finish", "terminate", "delete"
+
+_SCRIPT = Path(__file__).with_name("task.sh")
+
+
+@dataclass(frozen=True)
+class TaskPlan:
+    id: str
+    # What task.sh is to do.
+    steps: tuple[str, ...] = ()
+    retries: int = 0
+    parents: tuple[str, ...] = ()
+    members: int = 0
+
+    @property
+    def may_fail(self):
+        return any(step.startswith(("exit=", "fail=")) for step in self.steps)
+
+
+@dataclass(frozen=True)
+class JobPlan:
+    id: str
+    pool: str
+    tasks: tuple[TaskPlan, ...]
+    prepared: bool = False
+    fate: str = FINISH
+
+
+def flood(random, job_id, pool):
+    """Alone on its pool, such a job has its tasks sent ahead on standby."""
+    steps = [("exit=3",) if random.random() < 0.01 else () for _ in range(random.randint(100, 400))]
+    tasks = tuple(TaskPlan(f"t{number}", each) for number, each in enumerate(steps))
+    return JobPlan(job_id, pool, tasks, prepared=random.random() < 0.3, fate=_fate(random))
+
+
+def mixture(random, job_id, pool, *, daemons):
+    """Only a cgroup can hold `daemons`, which leave their session."""
+    tasks = []
+    for number in range(random.randint(5, 12)):
+        sound = [task.id for task in tasks if not task.may_fail]
+        parents = random.sample(sound, min(len(sound), random.choice([0, 0, 1, 2])))
+        tasks.append(TaskPlan(f"t{number}", parents=tuple(parents), **_behaviour(random, job_id, daemons)))
+    return JobPlan(job_id, pool, tuple(tasks), prepared=random.random() < 0.7, fate=_fate(random))
+
+
+def _fate(random):
+    return random.choices([FINISH, TERMINATE, DELETE], [4, 1, 1])[0]
+
+
+def _behaviour(random, job_id, daemons):
+    pause = f"sleep={random.uniform(0.02, 0.6):.2f}"
+    child = random.choice(["child", "child", "stubborn", "daemon" if daemons else "child"])
+    return random.choice(
+        [
+            {"steps": (pause,)},
+            {"steps": (f"sleep={random.uniform(0.5, 2):.2f}",)},
+            {"steps": (pause, f"exit={random.randint(1, 9)}"), "retries": random.randint(0, 2)},
+            {"steps": ("sleep=0.05", f"fail={random.randint(1, 3)}"), "retries": 2},
+            {"steps": (f"leave={child}", pause)},
+            {"steps": (pause, "write")},
+            {"steps": (f"read={job_id}", "write")},
+            {"steps": random.choice([(pause,), ("meet", pause), (pause, "fail=1")]), "retries": 1, "members": 3},
+        ]
+    )
+
+
+def job_body(job, evidence):
+    body = {"id": job.id, "poolInfo": {"poolId": job.pool}, "usesTaskDependencies": True}
+    if job.prepared:
+        body["jobPreparationTask"] = {"id": PREPARATION, "commandLine": _line(evidence, "sleep=0.1", "leave=child")}
+        body["jobReleaseTask"] = {"id": RELEASE, "commandLine": _line(evidence, "sleep=0.1")}
+    return body
+
+
+def task_body(job, task, evidence):
+    body = {"id": task.id, "commandLine": _line(evidence, *task.steps)}
+    body["constraints"] = {"maxTaskRetryCount": task.retries}
+    if task.parents:
+        body["dependsOn"] = {"taskIds": task.parents}
+    if task.members:
+        body["gang"] = {"roles": [{"name": "worker", "numTasks": task.members}]}
+    if f"read={job.id}" in task.steps:
+        body["resourceFiles"] = [{"httpUrl": f"batchyard://{INPUTS}/{job.id}", "filePath": "input"}]
+    if "write" in task.steps:
+        destination = {"container": {"containerUrl": f"batchyard://{RESULTS}", "path": f"{job.id}.{task.id}"}}
+        options = {"uploadCondition": "tasksuccess"}
+        body["outputFiles"] = [{"filePattern": "output", "destination": destination, "uploadOptions": options}]
+    return body
+
+
+def _line(evidence, *steps):
+    return shlex.join(["/bin/sh", str(_SCRIPT), str(evidence), *steps])

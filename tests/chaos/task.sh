@@ -1,0 +1,39 @@
+#!/bin/sh
+# Every process that a chaos job runs. It keeps its own record, so that the judge need not trust the server.
+# usage: task.sh EVIDENCE_DIRECTORY [STEP...]
+evidence=$1
+shift
+name=$AZ_BATCH_JOB_ID.$AZ_BATCH_TASK_ID
+place=${BATCHYARD_RANK:--}
+case $AZ_BATCH_TASK_ID in preparation | release) place=$AZ_BATCH_NODE_ID ;; esac
+record() { echo "$1 $AZ_BATCH_JOB_ID $AZ_BATCH_TASK_ID $place $$ $2" >>"$evidence/records"; }
+
+record start "$PPID $AZ_BATCH_NODE_ID ${BATCHYARD_ATTEMPT:-0}"
+# Children inherit the lock, so it lasts as long as any process of this run.
+exec 8>"$evidence/locks/$name.$place"
+flock -n 8
+[ $? != 1 ] || record overlap
+
+code=0
+for step; do
+    value=${step#*=}
+    case $step in
+    sleep=*) sleep "$value" ;;
+    exit=*) code=$value ;;
+    fail=*)
+        # The first so many runs fail, each with a code of its own. In a gang only one member does.
+        [ "${BATCHYARD_RANK:-1}" = 1 ] || continue
+        echo >>"$evidence/tries/$name"
+        tries=$(wc -l <"$evidence/tries/$name")
+        [ "$tries" -gt "$value" ] || code=$((10 + tries))
+        ;;
+    leave=child) sleep 900 & ;;
+    leave=stubborn) (trap '' TERM && exec sleep 900) & ;;
+    leave=daemon) setsid sleep 900 & ;;
+    meet) batchyard barrier all || code=$? ;;
+    read=*) [ "$(cat input)" = "$value" ] || code=99 ;;
+    write) printf %s $$ >output ;;
+    esac
+done
+record end "$code"
+exit "$code"

@@ -1,0 +1,167 @@
+"""The judge passes a clean record, and names each fault that is planted in it."""
+
+from dataclasses import replace
+
+import pytest
+
+from batchyard.model.events import Event
+from tests.chaos.evidence import Evidence, Result
+from tests.chaos.judge import judge
+from tests.chaos.plans import DELETE, JobPlan, TaskPlan
+
+# Agent 100 is killed under `long` and the gang, and agent 200 finishes the job.
+RECORDS = """\
+start j preparation n1 1 100 n1 0
+end j preparation n1 1 0
+start j flaky - 2 100 n1 0
+end j flaky - 2 11
+start j flaky - 3 100 n1 0
+end j flaky - 3 0
+start j first - 4 100 n1 0
+kill server 50 at_work
+end j first - 4 0
+start j long - 5 100 n1 0
+start j gang 0 6 100 n1 1
+kill agent 100 at_work
+start j preparation n1 7 200 n1 0
+end j preparation n1 7 0
+start j long - 8 200 n1 0
+end j long - 8 0
+start j gang 0 9 200 n1 2
+start j gang 1 10 200 n1 2
+end j gang 0 9 0
+end j gang 1 10 0
+start j child - 11 200 n1 0
+end j child - 11 4
+start j release n1 12 200 n1 0
+end j release n1 12 0
+"""
+TASKS = (
+    TaskPlan("flaky", ("fail=1",), retries=1),
+    TaskPlan("first"),
+    TaskPlan("long", ("write",)),
+    TaskPlan("gang", members=2),
+    TaskPlan("child", ("exit=4",), parents=("long",)),
+)
+SUCCESS = Result("completed", 0)
+RESULTS = {
+    "flaky": replace(SUCCESS, retries=1),
+    "first": SUCCESS,
+    "long": replace(SUCCESS, requeues=1),
+    "gang": replace(SUCCESS, requeues=1),
+    "child": Result("completed", 4, "FailureExitCode"),
+}
+KILL = "kill agent 100 at_work\n"
+RELEASE = "start j release n1 12 200 n1 0\nend j release n1 12 0\n"
+
+
+def task_event(number, task, state="completed", code=None):
+    return Event(number=number, kind="task", id=task, job_id="j", state=state, exit_code=code)
+
+
+def evidence_of(records=RECORDS, **results):
+    results = {task: result for task, result in (RESULTS | results).items() if result}
+    events = [task_event(number, task, each.state, each.code) for number, (task, each) in enumerate(results.items(), 1)]
+    evidence = Evidence(
+        jobs={"j": JobPlan("j", "pool", TASKS, prepared=True)},
+        files={"inputs/j": b"j"},
+        events=events,
+        job_states={"j": "completed"},
+        results={("j", task): result for task, result in results.items()},
+        stored={"inputs/j": b"j", "results/j.long": b"8"},
+        nodes={"n1"},
+        replayed=list(events),
+        last_agent=200,
+    )
+    evidence.read_records(records)
+    return evidence
+
+
+def assert_found(evidence, words):
+    findings = judge(evidence)
+    assert any(words in finding for finding in findings), findings
+
+
+def test_a_clean_record_passes():
+    assert judge(evidence_of()) == []
+
+
+def test_a_run_that_was_an_orphan_from_its_first_line_is_put_down_to_the_kill():
+    records = RECORDS.replace("start j long - 5 100 n1 0\n", "").replace(KILL, KILL + "start j long - 5 1 n1 0\n")
+    assert judge(evidence_of(records)) == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("end j first - 4 0\n", "end j first - 4 0\nstart j first - 40 100 n1 0\n", "j/first ran again"),
+        (KILL, "kill server 51 at_work\n", "j/long ran again"),
+        (KILL, "kill server 51 at_work\n", "j/gang ran again"),
+        (KILL, "kill server 51 at_work\n", "j/preparation/n1 ran again"),
+        ("end j long - 8 0\n", "end j long - 8 0\nstart j long - 80 200 n1 0\n", "j/long ran again"),
+        (RELEASE, "start j first - 40 200 n1 0\nend j first - 40 0\n" + RELEASE, "cost 3 runs on n1"),
+        ("start j gang 1 10", "start j gang 0 90 200 n1 2\nstart j gang 1 10", "ran twice in one attempt"),
+        ("end j flaky - 3 0", "end j flaky - 3 12\nstart j flaky - 30 100 n1 0", "beyond its limit"),
+        ("end j long - 8 0\n", "overlap j long - 8\nend j long - 8 0\n", "found the lock"),
+        ("end j gang 0 9 0\n", "end j gang 0 6 0\nend j gang 0 9 0\n", "while its last try still ran"),
+        ("end j first - 4 0\n", "end j first - 4 1\n", "untrue: j/first"),
+        ("end j first - 4 0\n", "", "untrue: j/first"),
+        ("end j gang 1 10 0\n", "", "untrue: j/gang"),
+        ("end j child - 11 4\n", "end j child - 11 5\n", "untrue: j/child"),
+        ("end j long - 8 0\n", "", "j/child started before long"),
+        ("end j preparation n1 7 0\n", "", "before preparation had ended"),
+        ("start j first - 4 100 n1", "start j first - 4 100 n2", "on n2 before preparation"),
+        (RELEASE, "", "never released on n1"),
+        ("end j child - 11 4\n" + RELEASE, RELEASE + "end j child - 11 4\n", "released on n1 before"),
+    ],
+    ids=lambda text: text.strip()[:24],
+)
+def test_doctored_records_are_found_out(old, new, words):
+    assert old in RECORDS
+    assert_found(evidence_of(RECORDS.replace(old, new)), words)
+
+
+@pytest.mark.parametrize(
+    ("task", "result", "words"),
+    [
+        ("first", None, "j/first is gone"),
+        ("first", Result("running"), "j/first is running"),
+        ("first", Result("active"), "j/first is active"),
+        ("first", Result("completed", -15, "TaskEnded"), "untrue: j/first"),
+        ("child", SUCCESS, "untrue: j/child"),
+        ("flaky", SUCCESS, "counts 0 retries"),
+        ("long", replace(SUCCESS, retries=1, requeues=1), "counts 1 retries"),
+        ("long", SUCCESS, "counts 0 requeues"),
+    ],
+)
+def test_doctored_results_are_found_out(task, result, words):
+    assert_found(evidence_of(**{task: result}), words)
+
+
+def test_a_failure_that_was_owed_a_retry_is_found_out():
+    records = RECORDS.replace("start j flaky - 3 100 n1 0\nend j flaky - 3 0\n", "")
+    assert_found(evidence_of(records, flaky=Result("completed", 11, "FailureExitCode")), "retries left")
+
+
+DOCTORINGS = {
+    "the job j is gone": lambda evidence: evidence.job_states.clear(),
+    "still there, and terminating": lambda evidence: evidence.job_states.update(j="terminating"),
+    "still there, and completed": lambda evidence: evidence.jobs.update(j=replace(evidence.jobs["j"], fate=DELETE)),
+    "the file inputs/j": lambda evidence: evidence.stored.pop("inputs/j"),
+    "stored output of j/long": lambda evidence: evidence.stored.update({"results/j.long": b"5"}),
+    "j/child was seen as": lambda evidence: evidence.seen.append((("j", "child"), SUCCESS)),
+    "counts 1 requeues": lambda evidence: evidence.sheltered.add("j"),
+    "the numbers break off": lambda evidence: evidence.events.pop(1),
+    "the history differs": lambda evidence: evidence.replayed.pop(1),
+    "and then became active": lambda evidence: evidence.events.append(task_event(6, "first", "active")),
+    "its last event is None": lambda evidence: evidence.events.pop(),
+    "leak: the path x": lambda evidence: evidence.leaks.append("the path x"),
+    "mishap: a 500": lambda evidence: evidence.mishaps.append("a 500"),
+}
+
+
+@pytest.mark.parametrize("words", DOCTORINGS)
+def test_other_doctored_evidence_is_found_out(words):
+    evidence = evidence_of()
+    DOCTORINGS[words](evidence)
+    assert_found(evidence, words)

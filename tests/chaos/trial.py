@@ -1,0 +1,151 @@
+"""One chaos run: work under fire, a calm in which it must all end, and then the evidence."""
+
+import contextlib
+import re
+from itertools import count, islice
+from random import Random
+
+from batchyard.client.datadir import Credentials
+from batchyard.client.errors import ClientError, ignoring
+from batchyard.client.events import events
+from batchyard.client.http import Client
+from tests.chaos import leaks, plans
+from tests.chaos.customers import STORAGE, Customer, Watcher
+from tests.chaos.evidence import Evidence, Result
+from tests.chaos.killer import AGENT, BOTH, PATIENCE, SERVER, ChaosError, Killer, Target
+from tests.support.waiting import wait_for
+
+FLOOD, MIXED = "flood", "mixed"
+_REPLAYED = 50_000
+_LEAK_PATIENCE = 20
+
+
+def run_trial(directory, seed, kills):
+    """The seed fixes the jobs, the victims and the pauses. Where a kill lands is also up to the machine."""
+    evidence = Evidence()
+    for name in ("locks", "tries"):
+        (directory / name).mkdir(parents=True)
+    (directory / "records").touch()
+    with (
+        Target(directory / "data") as target,
+        Client(Credentials(target.endpoint, target.account, target.key)) as client,
+    ):
+        trial = _Trial(directory, seed, target, client, evidence)
+        try:
+            trial.run(kills)
+        except (ChaosError, ClientError, TimeoutError) as error:
+            evidence.mishaps.append(f"the run broke off: {error}")
+        finally:
+            trial.dismiss_workers()
+    evidence.read_records((directory / "records").read_text())
+    for log in (target.log, target.machine / "agent.log"):
+        if found := re.search(r"^.*(Traceback|CRITICAL).*$", log.read_text(errors="replace"), re.MULTILINE):
+            evidence.mishaps.append(f"{log} holds: {found[0]}")
+    return evidence
+
+
+class _Trial:
+    def __init__(self, directory, seed, target, client, evidence):
+        self._directory, self._seed, self._target = directory, seed, target
+        self._client, self._evidence = client, evidence
+        self._watcher = Watcher(client.credentials, evidence)
+        self._customers = []
+
+    def run(self, kills):
+        self._watcher.start()
+        for pool in (FLOOD, MIXED):
+            body = {"id": pool, "targetDedicatedNodes": min(plans.POOL_SIZES), "taskSlotsPerNode": plans.SLOTS}
+            self._client.request("POST", "/pools", body=body)
+        self._phase("server", [SERVER] * (kills // 3))
+        self._evidence.sheltered = set(self._evidence.jobs)
+        rest = [(AGENT, SERVER, BOTH, AGENT)[number % 4] for number in range(kills - kills // 3)]
+        self._phase("any", Random(self._seed).sample(rest, len(rest)))
+        self._take_stock()
+        self._replay_events()
+        self._clear_away()
+
+    def dismiss_workers(self):
+        for worker in (self._watcher, *self._customers):
+            worker.dismissed.set()
+
+    def _phase(self, name, strikes):
+        self._customers = [self._customer(name, FLOOD, at_once=1), self._customer(name, MIXED, at_once=3)]
+        for customer in self._customers:
+            customer.start()
+        killer = Killer(self._target, self._directory / "records", Random(f"{self._seed} {name} kills"))
+        for victims in strikes:
+            killer.strike(victims)
+            if self._evidence.mishaps:
+                raise ChaosError("a client gave up")
+        wait_for(self._target.is_ready, PATIENCE)
+        for customer in self._customers:
+            customer.dismissed.set()
+        for customer in self._customers:
+            customer.join()
+        # Whatever has not ended by then is for the judge.
+        with contextlib.suppress(TimeoutError):
+            wait_for(lambda: self._target.is_ready() and self._watcher.ended_jobs >= set(self._evidence.jobs), PATIENCE)
+
+    def _customer(self, phase, pool, at_once):
+        random, numbers = Random(f"{self._seed} {phase} {pool} jobs"), count()
+        daemons = bool(leaks.cgroups(self._target))
+
+        def make_job():
+            job_id = f"{phase}-{pool}-{next(numbers)}"
+            if pool == FLOOD:
+                return plans.flood(random, job_id, pool)
+            return plans.mixture(random, job_id, pool, daemons=daemons)
+
+        return Customer(
+            self._client.credentials,
+            self._evidence,
+            directory=self._directory,
+            watcher=self._watcher,
+            random=Random(f"{self._seed} {phase} {pool} requests"),
+            pool=pool,
+            make_job=make_job,
+            at_once=at_once,
+        )
+
+    def _take_stock(self):
+        client, evidence = self._client, self._evidence
+        wait_for(lambda: all(pool["allocationState"] == "steady" for pool in client.items("/pools")), PATIENCE)
+        evidence.last_agent = wait_for(self._target.agent, PATIENCE).pid
+        evidence.job_states = {job["id"]: job["state"] for job in client.items("/jobs")}
+        for job in evidence.job_states:
+            evidence.results |= {(job, task["id"]): Result.of(task) for task in client.items(f"/jobs/{job}/tasks")}
+        evidence.nodes = {node["id"] for pool in (FLOOD, MIXED) for node in client.items(f"/pools/{pool}/nodes")}
+        for container in (plans.INPUTS, plans.RESULTS):
+            with ignoring("ContainerNotFound"):
+                for file in client.items(f"{STORAGE}/{container}"):
+                    name = f"{container}/{file['name']}"
+                    evidence.stored[name] = client.request("GET", f"{STORAGE}/{name}").content
+
+    def _replay_events(self):
+        newest, live = next(events(self._client)).number, self._evidence.events
+        wait_for(lambda: live and live[-1].number >= newest, PATIENCE)
+        self._watcher.dismissed.set()
+        self._evidence.events = [event for event in live if event.number <= newest]
+        first = max(newest - _REPLAYED, 0)
+        history = (event for event in events(self._client, after=first) if event.kind != "ready")
+        self._evidence.replayed = list(islice(history, newest - first))
+
+    def _clear_away(self):
+        for job in self._evidence.job_states:
+            with ignoring("JobBeingDeleted"):
+                self._client.request("DELETE", f"/jobs/{job}")
+        for name in self._evidence.stored:
+            self._client.request("DELETE", f"{STORAGE}/{name}")
+        self._look_for(leaks.of_jobs)
+        for pool in (FLOOD, MIXED):
+            self._client.request("DELETE", f"/pools/{pool}")
+        self._look_for(leaks.of_pools)
+        if status := self._target.stop():
+            raise ChaosError(f"the server stopped with {status}")
+        self._look_for(leaks.of_server)
+
+    def _look_for(self, find):
+        try:
+            wait_for(lambda: not find(self._target), _LEAK_PATIENCE)
+        except TimeoutError:
+            self._evidence.leaks += find(self._target)
