@@ -226,10 +226,27 @@ def test_an_agent_that_cannot_start_is_explained(unstarted, interpreter):
 
 
 @pytest.mark.local_engine
+@pytest.mark.parametrize("end", ["kill -9 $$", "echo Another agent holds it >&2; exit 1"], ids=["killed", "gave way"])
+def test_a_start_survives_an_agent_that_dies_before_it_listens(unstarted, interpreter, tmp_path, end):
+    interpreter(f'[ -e {tmp_path}/died ] && exec "$PYTHON" "$@"; touch {tmp_path}/died; {end}')
+    unstarted.start()
+    assert (tmp_path / "died").exists()
+    assert len(unstarted.hellos) == 1
+
+
+@pytest.mark.local_engine
+def test_an_agent_that_is_always_killed_is_not_explained_by_its_log(unstarted, interpreter):
+    interpreter("echo all is well >&2; kill -9 $$")
+    with pytest.raises(EngineError, match="cannot start: it was killed by signal 9"):
+        unstarted.start()
+
+
+@pytest.mark.local_engine
 def test_the_engine_keeps_trying_until_an_agent_starts(machine, interpreter, tmp_path):
     interpreter(f'[ -e {tmp_path}/mended ] && exec "$PYTHON" "$@"; echo >>{tmp_path}/tries; exit 1')
     machine.signal_agent()
-    wait_for(lambda: (tmp_path / "tries").exists() and (tmp_path / "tries").stat().st_size >= 2)
+    # More than one round of tries.
+    wait_for(lambda: (tmp_path / "tries").exists() and (tmp_path / "tries").stat().st_size >= 6)
     with pytest.raises(ConnectionError):
         machine.ask(StatFile(place=Place(node_id=NODE, directory=""), path=""))
     (tmp_path / "mended").touch()

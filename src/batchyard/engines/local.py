@@ -31,6 +31,8 @@ _KNOCK_SECONDS = 0.005
 _FIRST_BACK_OFF_SECONDS = 0.05
 _LONGEST_BACK_OFF_SECONDS = 5.0
 _SHUTDOWN_TRIES = 3
+# One death proves nothing: the agent may have been killed, or have given way to another that then was.
+_SPAWN_TRIES = 5
 
 
 class LocalEngine:
@@ -142,14 +144,15 @@ class LocalEngine:
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 self._home.create()
-                spawned = False
+                spawns = 0
                 while (link := await self._connect()) is None:
                     if not self._agent_exists():
                         # An exit with 0 is no failure: that agent was told to stop, or saw no server in time.
-                        if spawned and self._child is not None and self._child.returncode:
-                            raise EngineError(f"The agent cannot start: {last_words(self._home)} ({self._home.log})")
+                        if spawns >= _SPAWN_TRIES and self._child is not None and (status := self._child.returncode):
+                            cause = f"it was killed by signal {-status}" if status < 0 else last_words(self._home)
+                            raise EngineError(f"The agent cannot start: {cause} ({self._home.log})")
                         self._child = spawn_agent(self._home, self._idle_seconds, self._cluster_address)
-                        spawned = True
+                        spawns += 1
                     await asyncio.sleep(_KNOCK_SECONDS)
                 return link
         except TimeoutError:
