@@ -1,0 +1,91 @@
+"""The part of a task's record that only a gang has."""
+
+from enum import StrEnum
+
+import msgspec
+
+from batchyard.model.records.common import Execution, Failure, Record
+from batchyard.model.times import Instant, Ticks
+
+
+class Need(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """So many processes that each take these slots and GPUs."""
+
+    count: int
+    slots: int
+    gpus: int
+
+
+class LastOutput(Record, kw_only=True):
+    """The last line of stdout or stderr, whichever was written later. With no output, the time is the start's."""
+
+    time: Instant
+    line: str = ""
+
+
+class Complaint(Record, kw_only=True):
+    """What a gang's coordination service has seen go wrong."""
+
+    message: str
+    # Whether the gang cannot go on. A script may well outlive a barrier's timeout.
+    fatal: bool = False
+    # The member at fault. A fatal complaint without one is a start-up timeout.
+    rank: int | None = None
+
+
+class MemberRecord(Record, kw_only=True):
+    node_id: str
+    address: str
+    # 0 until the node has found one.
+    port: int = 0
+    gpus: tuple[str, ...] = ()
+    # None until it starts.
+    execution: Execution | None = None
+    # Only for a gang with a stallTimeout, as of the last look.
+    last_output: LastOutput | None = None
+
+
+class GangPhase(StrEnum):
+    PREPARING = "preparing"
+    FINDING_PORTS = "findingports"
+    # A multi-instance task's coordination commands run.
+    COORDINATING = "coordinating"
+    RUNNING = "running"
+    # The members have been told of a failure, and have a moment to end by themselves.
+    WARNING = "warning"
+    STOPPING = "stopping"
+    SWEEPING = "sweeping"
+    UPLOADING = "uploading"
+
+
+class GangRecord(Record, kw_only=True):
+    """A gang or a multi-instance task, and its latest attempt. It has members from placement until a requeue."""
+
+    # By role.
+    needs: tuple[Need, ...]
+    one_per_node: bool = False
+    # From 1; 0 until the first begins.
+    attempt: int = 0
+    # None while it holds no slots.
+    phase: GangPhase | None = None
+    members: tuple[MemberRecord, ...] = ()
+    coordinator_port: int = 0
+    # Whether the members find their directories as the attempt before left them.
+    retry: bool = False
+    # When the next look for a stall is due, or when the warning is over.
+    due: Instant | None = None
+    # The ranks that failed by themselves, in the order in which that was heard, and when the first was.
+    suspects: tuple[int, ...] = ()
+    suspected: Instant | None = None
+    complaint: Complaint | None = None
+    # During a look for a stall: the shortest silence that it has found.
+    quiet: Ticks | None = None
+    # How the attempt ends, once that is decided. With neither, it was stopped from outside.
+    succeeded: bool = False
+    verdict: Failure | None = None
+    culprit: int | None = None
+    # The rank that went down with its node.
+    lost: int | None = None
+    upload_failure: Failure | None = None
+    # Why the attempt before failed, if this one took its place at once. The members' output has been replaced.
+    previous_failure: Failure | None = None

@@ -1,0 +1,110 @@
+"""Records of jobs, of their visits to nodes, and of the schedules that make them."""
+
+from enum import StrEnum
+
+import msgspec
+
+from batchyard.model.jobs import AutoPool, JobSpec
+from batchyard.model.records.common import Execution, Failure, Record
+from batchyard.model.schedules import ScheduleSpec
+from batchyard.model.times import Instant, Ticks
+from batchyard.model.usage import Usage
+
+
+class JobState(StrEnum):
+    ACTIVE = "active"
+    DISABLING = "disabling"
+    DISABLED = "disabled"
+    TERMINATING = "terminating"
+    COMPLETED = "completed"
+    DELETING = "deleting"
+
+
+class Counts(Record, kw_only=True):
+    active: int = 0
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+
+
+class JobRecord(Record, kw_only=True):
+    key: int
+    spec: JobSpec
+    # The pool that its spec names, or its auto pool.
+    pool_id: str
+    created: Instant
+    modified: Instant
+    state: JobState
+    state_time: Instant
+    previous_state: JobState | None = None
+    previous_state_time: Instant | None = None
+    end_time: Instant | None = None
+    terminate_reason: str | None = None
+    task_counts: Counts = msgspec.field(default_factory=Counts)
+    slot_counts: Counts = msgspec.field(default_factory=Counts)
+    # onAllTasksComplete waits until then for more tasks.
+    open_until: Instant = 0
+    # When it was last opened again for a retry. Its time limit counts from then.
+    reopened: Instant | None = None
+    # The keys of the schedule that made it, of its manager task, and of the auto pool that ends with it.
+    schedule: int | None = None
+    manager: int | None = None
+    own_pool: int | None = None
+    scheduling_error: Failure | None = None
+    # Sums over its tasks, deleted ones included.
+    usage: Usage = Usage()
+    retries: int = 0
+    wait_time: Ticks = 0
+
+
+class Readiness(StrEnum):
+    """Whether a job's tasks may start on a node."""
+
+    UNPREPARED = "unprepared"
+    PREPARING = "preparing"
+    PREPARED = "prepared"
+    FAILED = "failed"
+
+
+class VisitRecord(Record, kw_only=True):
+    """A job's presence on one node, from its first task there. It outlives the node."""
+
+    job: int
+    pool_id: str
+    node_id: str
+    readiness: Readiness = Readiness.UNPREPARED
+    preparation: Execution | None = None
+    release: Execution | None = None
+    # Set when preparation starts; cleared when release ends or the node's files are lost.
+    owes_release: bool = False
+    # Which of the preparation and release tasks, by id, still have a directory on the node.
+    retained: tuple[str, ...] = ()
+
+
+class ScheduleState(StrEnum):
+    ACTIVE = "active"
+    DISABLED = "disabled"
+    TERMINATING = "terminating"
+    COMPLETED = "completed"
+    DELETING = "deleting"
+
+
+class ScheduleRecord(Record, kw_only=True):
+    key: int
+    spec: ScheduleSpec
+    created: Instant
+    modified: Instant
+    state: ScheduleState
+    state_time: Instant
+    previous_state: ScheduleState | None = None
+    previous_state_time: Instant | None = None
+    end_time: Instant | None = None
+    # When the next job is due, if one ever is, and when the last one was.
+    due: Instant | None = None
+    last_due: Instant | None = None
+    jobs_made: int = 0
+    recent_job: str | None = None
+    # The auto pool that its jobs share, and what that was made from.
+    auto_pool: AutoPool | None = None
+    pool_id: str | None = None
+    own_pool: int | None = None

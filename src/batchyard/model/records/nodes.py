@@ -1,0 +1,102 @@
+"""Records of nodes, and of the machines that they are on."""
+
+from enum import StrEnum
+
+from batchyard.model.pools import DrainOption, StartTask
+from batchyard.model.records.account import Package
+from batchyard.model.records.common import Execution, Failure, Record
+from batchyard.model.times import Instant
+
+
+class MachineRecord(Record, kw_only=True):
+    name: str
+    boot: str
+    address: str
+    gpus: tuple[str, ...] = ()
+    # Set while it is short of disk.
+    shortage: Failure | None = None
+    # Only for a machine that was requested for one node: that node's pool and kind, and the engine's name for the host.
+    pool: int | None = None
+    dedicated: bool = True
+    vm_size: str = ""
+    host: str = ""
+    lease_seconds: float | None = None
+    # Its processes are known to be gone, and it will never answer again.
+    lost: bool = False
+
+
+class NodeState(StrEnum):
+    CREATING = "creating"
+    STARTING = "starting"
+    WAITING_FOR_START_TASK = "waitingforstarttask"
+    START_TASK_FAILED = "starttaskfailed"
+    IDLE = "idle"
+    RUNNING = "running"
+    OFFLINE = "offline"
+    REBOOTING = "rebooting"
+    REIMAGING = "reimaging"
+    LEAVING_POOL = "leavingpool"
+    UNUSABLE = "unusable"
+    DEALLOCATING = "deallocating"
+    DEALLOCATED = "deallocated"
+    PREEMPTED = "preempted"
+
+
+class NodePhase(StrEnum):
+    """How far a node has come between one boot and the next."""
+
+    BOOTING = "booting"
+    START_TASK = "starttask"
+    START_TASK_FAILED = "starttaskfailed"
+    UP = "up"
+    BROKEN = "broken"
+    CLEARING = "clearing"
+    DEALLOCATED = "deallocated"
+    PREEMPTED = "preempted"
+
+
+class NodeIntent(StrEnum):
+    """What is to happen to a node once it has drained."""
+
+    REMOVE = "remove"
+    REBOOT = "reboot"
+    REIMAGE = "reimage"
+    DEALLOCATE = "deallocate"
+    PREEMPT = "preempt"
+
+
+class NodeUser(Record, kw_only=True):
+    name: str
+    is_admin: bool
+    expires: Instant
+
+
+class NodeRecord(Record, kw_only=True):
+    id: str
+    pool: int
+    machine: str
+    address: str
+    dedicated: bool
+    allocated: Instant
+    phase: NodePhase
+    # What the API shows; the core derives it from the other fields.
+    state: NodeState
+    state_time: Instant
+    boot_time: Instant | None = None
+    scheduling_enabled: bool = True
+    intent: NodeIntent | None = None
+    drain_option: DrainOption = DrainOption.REQUEUE
+    start_task: StartTask | None = None
+    start_task_info: Execution | None = None
+    # The pool's, as of this boot.
+    packages: tuple[Package, ...] = ()
+    # Every package that it was asked to unpack, and may still hold.
+    copies: tuple[Package, ...] = ()
+    users: tuple[NodeUser, ...] = ()
+    errors: tuple[Failure, ...] = ()
+    running_tasks: int = 0
+    used_slots: int = 0
+    tasks_run: int = 0
+    tasks_succeeded: int = 0
+    # Task keys, oldest first. Some of these tasks may have been deleted or have moved on.
+    recent_tasks: tuple[int, ...] = ()

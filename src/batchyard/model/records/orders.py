@@ -1,0 +1,67 @@
+"""Records of the work that agents have been given."""
+
+from enum import StrEnum
+
+from batchyard.model.records.common import Execution, Record
+from batchyard.model.times import Instant
+
+
+class OrderKind(StrEnum):
+    TASK = "task"
+    START_TASK = "starttask"
+    PREPARATION = "preparation"
+    RELEASE = "release"
+    BOOT = "boot"
+    # Ends the processes that were left behind under a directory.
+    SWEEP = "sweep"
+    # The same, and removes the directory.
+    ERASE = "erase"
+    # Holds the slots and GPUs of one member of a gang, through all its retries. No agent sees it.
+    SEAT = "seat"
+    PORTS = "ports"
+    COORDINATOR = "coordinator"
+    MEMBER = "member"
+    PROBE = "probe"
+    MEMBER_UPLOAD = "memberupload"
+    # Takes over a task's slots while its output files are uploaded.
+    UPLOAD = "upload"
+
+
+class StopReason(StrEnum):
+    # Its node or job cannot go on with it. It is not at fault, and may run again.
+    INTERRUPTED = "interrupted"
+    TERMINATED = "terminated"
+    # The task itself was terminated, not its job or node, so it ends even if it has not started.
+    CANCELLED = "cancelled"
+    TIMED_OUT = "timedout"
+    # Its task or job no longer waits for the result.
+    ABANDONED = "abandoned"
+
+
+class OrderRecord(Record, kw_only=True):
+    """One piece of work for an agent, kept until the agent reports its end. Each try of a task is a new order."""
+
+    key: int
+    kind: OrderKind
+    node_id: str
+    directory: str
+    job: int = 0
+    task: int = 0
+    rank: int = 0
+    slots: int = 0
+    gpus: tuple[str, ...] = ()
+    # None while a task holds its slots and waits for preparation.
+    sent: Instant | None = None
+    # A retry keeps the directory of the try before it.
+    retry: bool = False
+    # Sent ahead, to start when a slot frees. Until then it holds none, and its task is active.
+    standby: bool = False
+    deadline: Instant | None = None
+    stop: StopReason | None = None
+    # Whether the stop allows the launch its grace period.
+    graceful: bool = False
+    # For an upload: how the task's process ended, and why if it was cut short.
+    run: Execution | None = None
+    run_stopped: StopReason | None = None
+    # For an upload: whether the task may run again to make its files anew, should they be lost.
+    may_rerun: bool = False

@@ -1,0 +1,57 @@
+"""Records of tasks."""
+
+from enum import StrEnum
+
+from batchyard.model.records.common import ContainerInfo, Failure, Record
+from batchyard.model.records.gangs import GangRecord
+from batchyard.model.times import Instant, Ticks
+from batchyard.model.usage import Usage
+
+# The message of a task that was ended on request, rather than for a fault of its own or of its node.
+TERMINATED = "The task was terminated."
+
+
+class TaskState(StrEnum):
+    ACTIVE = "active"
+    PREPARING = "preparing"
+    RUNNING = "running"
+    COMPLETED = "completed"
+
+
+class TaskRecord(Record, kw_only=True):
+    """A task without its spec, which stays in the store. A completed task succeeded unless it has a failure."""
+
+    key: int
+    job: int
+    id: str
+    created: Instant
+    modified: Instant
+    state: TaskState
+    state_time: Instant
+    previous_state: TaskState | None = None
+    previous_state_time: Instant | None = None
+    # A gang's slots and GPUs are those of all its members.
+    slots: int = 1
+    gpus: int = 0
+    # The longest that it can run, retries included, if there is a limit.
+    longest: Ticks | None = None
+    gang: GangRecord | None = None
+    # Whether it still waits for a task that it depends on.
+    blocked: bool = False
+    pool_id: str | None = None
+    node_id: str | None = None
+    start_time: Instant | None = None
+    end_time: Instant | None = None
+    exit_code: int | None = None
+    failure: Failure | None = None
+    stderr_tail: str = ""
+    container: ContainerInfo | None = None
+    # Of the tries that have ended.
+    usage: Usage | None = None
+    retry_count: int = 0
+    last_retry_time: Instant | None = None
+    requeue_count: int = 0
+    last_requeue_time: Instant | None = None
+    # When the directory of a completed task is due for removal, and whether that has happened.
+    expires: Instant | None = None
+    cleaned: bool = False
