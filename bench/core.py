@@ -1,0 +1,198 @@
+"""What a placement costs the real core and store in a large pool, as a multiple of its cost on 100 nodes and 10 jobs.
+
+The pool is full and every job has a backlog. Again and again a process, picked at random, succeeds; the core hears
+of it and fills the room; and each task that has started is replaced in its job by a new one. Each event has its own
+commit, to a store in memory, and the figure is CPU time. Tasks take too long to be sent ahead on standby.
+"""
+
+import gc
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+from random import Random
+from statistics import median
+from typing import Any
+
+from batchyard.core import jobs, machines, pools, tasks
+from batchyard.core.scheduler import Core
+from batchyard.core.state import State
+from batchyard.model import messages
+from batchyard.model.fields import TaskConstraints
+from batchyard.model.gangs import GangSpec, Role
+from batchyard.model.jobs import JobSpec, PoolInfo
+from batchyard.model.messages import Command, Finished, Report
+from batchyard.model.pools import FillType, PoolSpec, SchedulingPolicy
+from batchyard.model.settings import Settings
+from batchyard.model.tasks import TaskSpec
+from batchyard.model.times import DAY, SECOND
+from batchyard.store.database import IN_MEMORY, Database
+
+SMALL_NODES, SMALL_JOBS = 100, 10
+_LARGE_NODES, _LARGE_JOBS = 10_000, 1_000
+_SLOTS = 2
+_MEMBERS = 4
+_BACKLOG = 3
+_JOBS_PER_GANG_JOB = 5
+_ROUNDS = 5
+_PLACEMENTS = 300
+
+
+@dataclass(frozen=True)
+class Case:
+    many_nodes: bool = True
+    many_jobs: bool = False
+    fill: FillType = FillType.SPREAD
+    # Every fifth job runs gangs whose members each take a whole node, so that one always waits and reserves.
+    gangs: bool = False
+    time_limits: bool = False
+    machine_per_node: bool = False
+
+
+CASES = {
+    "10,000 nodes, spread": Case(),
+    "10,000 nodes, pack, a machine each": Case(fill=FillType.PACK, machine_per_node=True),
+    "10,000 nodes, gangs": Case(gangs=True),
+    "1,000 jobs": Case(many_nodes=False, many_jobs=True),
+    "10,000 nodes, 1,000 jobs, gangs": Case(many_jobs=True, gangs=True),
+    "10,000 nodes, 1,000 jobs, gangs, time limits, a machine each": Case(
+        many_jobs=True, gangs=True, time_limits=True, machine_per_node=True
+    ),
+}
+
+
+class Site:
+    """A core, and agents that do at once all that they are told, except to end a task."""
+
+    def __init__(self, case: Case, nodes: int, job_count: int) -> None:
+        self.store = Database(IN_MEMORY)
+        self.core = Core(self.store, {}, Settings(machine_per_node=case.machine_per_node))
+        self.placed = self.gangs_placed = 0
+        self._case, self._random, self._ids, self._now = case, Random(0), count(), 20_000 * DAY
+        # The processes of each task that runs, with their machines.
+        self._running: list[list[tuple[str, int]]] = []
+        self._reports: defaultdict[str, list[Report]] = defaultdict(list)
+        self._to_replace: deque[str] = deque()
+        self._add_pool(nodes)
+        self._fill(nodes, job_count)
+
+    def place(self, placements: int) -> int:
+        """Go on until at least so many more tasks have started, and return how many have. A gang counts once."""
+        before = self.placed
+        while self.placed < before + placements:
+            self._now += SECOND // 100
+            running, index = self._running, self._random.randrange(len(self._running))
+            running[index], running[-1] = running[-1], running[index]
+            for machine, order in running.pop():
+                self._finish(machine, order, exit_code=0)
+            self._deliver()
+            while self._to_replace:
+                job_id = self._to_replace.popleft()
+                self._apply(tasks.add_task, job_id, self._task(job_id))
+                self._deliver()
+        return self.placed - before
+
+    def _add_pool(self, nodes: int) -> None:
+        policy = SchedulingPolicy(node_fill_type=self._case.fill)
+        size: dict[str, Any] = {"target_dedicated_nodes": nodes, "task_slots_per_node": _SLOTS}
+        self._apply(pools.add_pool, PoolSpec(id="pool", task_scheduling_policy=policy, **size))
+        hello = messages.Hello(
+            version=messages.PROTOCOL_VERSION, boot="1", session="1", address="a", nodes=[], unfinished=[], finished=[]
+        )
+        for name in [request.name for request in self.core.take_requests() or ()] or ["local"]:
+            self._reports[name].append(hello)
+        self._deliver()
+
+    def _fill(self, nodes: int, job_count: int) -> None:
+        kinds = ["gangs" if self._case.gangs and not n % _JOBS_PER_GANG_JOB else "plain" for n in range(job_count)]
+        job_ids = [f"{kind}-{number}" for number, kind in enumerate(kinds)]
+        plain = [job_id for job_id in job_ids if job_id.startswith("plain")]
+        for job_id in job_ids:
+            self._apply(jobs.add_job, JobSpec(id=job_id, pool_info=PoolInfo(pool_id="pool")))
+        for number in range(nodes * _SLOTS):
+            job_id = plain[number % len(plain)]
+            self._apply(tasks.add_task, job_id, self._task(job_id))
+        self._to_replace.clear()
+        for job_id in job_ids * _BACKLOG:
+            self._apply(tasks.add_task, job_id, self._task(job_id))
+
+    def _task(self, job_id: str) -> TaskSpec:
+        settings: dict[str, Any] = {}
+        if job_id.startswith("gangs"):
+            settings["gang"] = GangSpec(roles=(Role(name="worker", num_tasks=_MEMBERS, required_slots=_SLOTS),))
+        if self._case.time_limits:
+            settings["constraints"] = TaskConstraints(max_wall_clock_time=f"PT{self._random.choice((1, 4, 12))}H")
+        return TaskSpec(id=f"t{next(self._ids)}", command_line="work", **settings)
+
+    def _deliver(self) -> None:
+        while self._reports:
+            reports, self._reports = self._reports, defaultdict(list)
+            self._apply(_receive, reports)
+
+    def _apply(self, operation: Callable[..., object], *arguments: object) -> None:
+        self.core.apply(self._now, operation, *arguments)
+        commands = self.core.flush()
+        self.store.commit()
+        started: defaultdict[tuple[int, int], list[tuple[str, int]]] = defaultdict(list)
+        for machine, batch in commands.items():
+            for command in batch:
+                if isinstance(command, messages.Launch) and command.briefing is None:
+                    order = self.core.state.orders[command.order]
+                    started[order.job, order.task].append((machine, order.key))
+                else:
+                    self._obey(machine, command)
+        for (job, _), processes in started.items():
+            self._running.append(processes)
+            self._to_replace.append(self.core.state.jobs_by_key[job].spec.id)
+            self.placed += 1
+            self.gangs_placed += len(processes) > 1
+
+    def _obey(self, machine: str, command: Command) -> None:
+        if isinstance(command, messages.FindPorts):
+            self._finish(machine, command.order, ports=tuple(range(4000, 4000 + command.count)))
+        elif isinstance(command, messages.Stop):
+            self._finish(machine, command.order, stopped=True)
+        elif isinstance(command, messages.Boot | messages.Clear):
+            self._finish(machine, command.order)
+
+    def _finish(self, machine: str, order: int, **result: Any) -> None:
+        self._reports[machine].append(
+            Finished(order=order, start_time=self._now - SECOND, end_time=self._now, **result)
+        )
+
+
+def _receive(state: State, reports: dict[str, list[Report]]) -> None:
+    for machine, batch in reports.items():
+        machines.receive(state, machine, batch)
+
+
+def measure(scale: float = 1.0) -> dict[str, float]:
+    """The ratio for each case. A scale below 1 shrinks the large sizes and the rounds."""
+    return {label: ratio(case, scale) for label, case in CASES.items()}
+
+
+def ratio(case: Case, scale: float = 1.0) -> float:
+    nodes = max(round(_LARGE_NODES * scale * case.many_nodes), SMALL_NODES)
+    job_count = max(round(_LARGE_JOBS * scale * case.many_jobs), SMALL_JOBS)
+    sites = Site(case, SMALL_NODES, SMALL_JOBS), Site(case, nodes, job_count)
+    placements = max(round(_PLACEMENTS * scale), 10)
+    for site in sites:
+        site.place(2 * placements)
+    # The two share a heap, so a full collection would charge whichever it fell on for both.
+    gc.collect()
+    rounds = [[_cost(site, placements) for site in sites] for _ in range(_ROUNDS)]
+    for site in sites:
+        site.store.close()
+    return median(large / small for small, large in rounds)
+
+
+def _cost(site: Site, placements: int) -> float:
+    start = time.process_time()
+    placed = site.place(placements)
+    return (time.process_time() - start) / placed
+
+
+if __name__ == "__main__":
+    for name, figure in measure().items():
+        print(f"{figure:6.2f}  {name}")
