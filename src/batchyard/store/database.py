@@ -2,7 +2,6 @@
 
 import sqlite3
 from collections.abc import Iterable
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,13 +25,13 @@ from batchyard.model.records import (
 from batchyard.model.tasks import TaskSpec
 from batchyard.model.times import Instant
 from batchyard.store.opening import IN_MEMORY, StoreError, open_for_writing
+from batchyard.store.spec_cache import SpecCache
 from batchyard.store.writing import Statement, statements, task_deletions
 
 __all__ = ["IN_MEMORY", "Database", "StoreError"]
 
 _Stored = TypeVar("_Stored", bound=msgspec.Struct)
 
-_SPECS_CACHED = 64
 _LIVE_TASKS = "FROM tasks WHERE job NOT IN purges"
 _EXPIRING_TASKS = f"{_LIVE_TASKS} AND expires IS NOT NULL"
 # SQLite sorts every number before every text, so the bound '' keeps to the numbers.
@@ -52,16 +51,15 @@ class Database:
     def __init__(self, path: Path) -> None:
         self._connection = open_for_writing(path)
         self._uncommitted_events: list[Change] = []
-        # The core reads a task's spec several times between placing the task and recording its end.
-        self._cached_spec = lru_cache(maxsize=_SPECS_CACHED)(self._read_spec)
+        self._specs = SpecCache()
 
     @property
     def has_uncommitted_writes(self) -> bool:
         return self._connection.in_transaction
 
     def write(self, changes: Changes) -> None:
-        if changes.task_specs:
-            self._cached_spec.cache_clear()
+        for task in changes.task_specs:
+            self._specs.forget(task)
         self._change(statements(changes))
         self._uncommitted_events += changes.events
 
@@ -74,7 +72,7 @@ class Database:
 
     def rollback(self) -> None:
         self._uncommitted_events = []
-        self._cached_spec.cache_clear()
+        self._specs = SpecCache()
         if self.has_uncommitted_writes:
             self._query("ROLLBACK")
 
@@ -119,7 +117,7 @@ class Database:
         return found[0] if found else None
 
     def task_spec(self, task: int) -> TaskSpec:
-        return self._cached_spec(task)
+        return self._specs.get(task) or self._read_spec(task)
 
     def failed_tasks(self, job: int, limit: int, after: str = "") -> list[TaskRecord]:
         query = f"SELECT record {_LIVE_TASKS} AND job = ? AND result = 'failure' AND name > ? ORDER BY name LIMIT ?"
@@ -146,7 +144,9 @@ class Database:
         return self._number(query, node_id, node_id)
 
     def _read_spec(self, task: int) -> TaskSpec:
-        (spec,) = self._load(TaskSpec, "SELECT spec FROM task_specs WHERE key = ?", task)
+        ((text,),) = self._query("SELECT spec FROM task_specs WHERE key = ?", task)
+        spec = _decode(TaskSpec, text)
+        self._specs.put(task, spec, len(text))
         return spec
 
     def _change(self, work: Iterable[Statement]) -> None:
@@ -171,8 +171,12 @@ class Database:
         return rows[0][0] if rows else None
 
     def _load(self, kind: type[_Stored], sql: str, *values: object) -> list[_Stored]:
-        try:
-            # msgspec keeps each struct's compiled decoder on the struct's class.
-            return [msgspec.json.decode(text, type=kind) for (text,) in self._query(sql, *values)]
-        except msgspec.DecodeError as fault:
-            raise StoreError(f"a stored {kind.__name__} is damaged: {fault}") from fault
+        return [_decode(kind, text) for (text,) in self._query(sql, *values)]
+
+
+def _decode(kind: type[_Stored], text: str) -> _Stored:
+    try:
+        # msgspec keeps each struct's compiled decoder on the struct's class.
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.DecodeError as fault:
+        raise StoreError(f"a stored {kind.__name__} is damaged: {fault}") from fault
