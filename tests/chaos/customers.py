@@ -90,12 +90,12 @@ class Customer(Worker):
     def _settle(self, job):
         path = f"/jobs/{job.id}"
         if job.fate == plans.FINISH:
-            self._send("PATCH", path, {"onAllTasksComplete": "terminatejob"}, "JobTerminating", "JobCompleted")
+            self._send("PATCH", path, {"onAllTasksComplete": "terminatejob"}, "JobBeingTerminated", "JobCompleted")
             return
         time.sleep(self._random.uniform(0, 1))
         self._look_at(job.id)
         if job.fate == plans.TERMINATE:
-            self._send("POST", f"{path}/terminate", {}, "JobTerminating", "JobCompleted")
+            self._send("POST", f"{path}/terminate", {}, "JobBeingTerminated", "JobCompleted")
         else:
             self._send("DELETE", path, None, "JobBeingDeleted", "JobNotFound")
 

@@ -62,7 +62,8 @@ class Evidence:
     # The jobs that had ended before any agent was killed.
     sheltered: set[str] = field(default_factory=set)
 
-    # What it shows at the end.
+    # What it shows at the end, unless the run broke off before.
+    is_whole: bool = False
     job_states: dict[str, str] = field(default_factory=dict)
     results: dict[tuple[str, str], Result] = field(default_factory=dict)
     stored: dict[str, bytes] = field(default_factory=dict)

@@ -11,7 +11,8 @@ ENDED = "TaskEnded"
 def judge(evidence):
     """Return a line for each broken promise."""
     case = _Case(evidence)
-    return [f"{check.__name__}: {finding}" for check in _CHECKS for finding in check(case)]
+    checks = _CHECKS + _FINAL_CHECKS if evidence.is_whole else (broken_off, *_CHECKS)
+    return [f"{check.__name__}: {finding}" for check in checks for finding in check(case)]
 
 
 class _Case:
@@ -209,4 +210,9 @@ def mishap(case):
     return case.evidence.mishaps
 
 
-_CHECKS = (mishap, lost, unfinished, repeated, repeated_chore, overlap, untrue, too_early, unreleased, stream, leak)
+def broken_off(case):
+    return ["the server's final state was never read"]
+
+
+_CHECKS = (mishap, repeated, repeated_chore, overlap, too_early)
+_FINAL_CHECKS = (lost, unfinished, untrue, unreleased, stream, leak)

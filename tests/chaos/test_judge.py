@@ -66,6 +66,7 @@ def evidence_of(records=RECORDS, **results):
         jobs={"j": JobPlan("j", "pool", TASKS, prepared=True)},
         files={"inputs/j": b"j"},
         events=events,
+        is_whole=True,
         job_states={"j": "completed"},
         results={("j", task): result for task, result in results.items()},
         stored={"inputs/j": b"j", "results/j.long": b"8"},
@@ -155,6 +156,7 @@ DOCTORINGS = {
     "the history differs": lambda evidence: evidence.replayed.pop(1),
     "and then became active": lambda evidence: evidence.events.append(task_event(6, "first", "active")),
     "its last event is None": lambda evidence: evidence.events.pop(),
+    "never read": lambda evidence: setattr(evidence, "is_whole", False),
     "leak: the path x": lambda evidence: evidence.leaks.append("the path x"),
     "mishap: a 500": lambda evidence: evidence.mishaps.append("a 500"),
 }

@@ -62,6 +62,7 @@ class _Trial:
         self._phase("any", Random(self._seed).sample(rest, len(rest)))
         self._take_stock()
         self._replay_events()
+        self._evidence.is_whole = True
         self._clear_away()
 
     def dismiss_workers(self):
