@@ -137,6 +137,8 @@ def review(state: State, pool: Pool) -> None:
         if not pool.in_transit:
             _move(state, pool, AllocationState.STEADY, _STOPPED)
     elif record.resize_errors and _meets_target(pool):
+        # A node above the target may have been lost, and its replacement would put the pool above it again.
+        requests.withdraw(state, pool)
         record.resize_errors = ()
         state.save_pool(pool)
 
