@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from sortedcontainers import SortedList
 
+from batchyard.core.indexes import LazyIndex
 from batchyard.model.archive import Parent
 from batchyard.model.briefings import Bulletin
 from batchyard.model.gangs import Part
@@ -65,6 +66,15 @@ class Size(NamedTuple):
     one_per_node: bool = False
 
 
+class Shape(NamedTuple):
+    """The least that a ready task asks for. Of a gang, the slots are those of its smallest member."""
+
+    slots: int
+    least_limit: int
+    members: int = 0
+    one_per_node: bool = False
+
+
 @dataclass(eq=False, slots=True)
 class Machine:
     record: MachineRecord
@@ -98,6 +108,11 @@ class Pool:
     to_restock: dict[str, Node] = field(default_factory=dict)
     # Where tasks are making way, the least priority that may take a node's slots or a machine's GPUs.
     cleared: dict[Node | Machine, int] = field(default_factory=dict)
+    # Made when first read. For a number of slots, the nodes by when they will have that many free.
+    outlooks: dict[int, LazyIndex[Node, None]] = field(default_factory=dict)
+    # Likewise, the queued jobs by the shapes of their next tasks.
+    by_age: LazyIndex[Job, Shape] | None = None
+    by_rank: LazyIndex[Job, Shape | None] | None = None
     scaler: Scaler = field(init=False)
 
     def __post_init__(self) -> None:
@@ -157,6 +172,11 @@ class Node:
         record = self.record
         is_up = record.phase is NodePhase.UP and self.machine.record.shortage is None
         return is_up and record.scheduling_enabled and record.intent is None
+
+    def touch(self) -> None:
+        """Its room has changed, or the time at which that comes free."""
+        for outlook in self.pool.outlooks.values():
+            outlook.touch(self)
 
     @property
     def is_leaving(self) -> bool:

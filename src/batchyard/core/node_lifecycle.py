@@ -113,6 +113,8 @@ def drop(state: State, node: Node) -> None:
     del state.nodes[node.id], node.pool.nodes[node.id], node.machine.nodes[node.id]
     node.pool.in_transit.pop(node.id, None)
     node.pool.to_restock.pop(node.id, None)
+    for outlook in node.pool.outlooks.values():
+        outlook.discard(node)
     _count(state, node, -1)
     _record_stay(state, node)
     state.forget(node)
@@ -190,6 +192,7 @@ def review(state: State, node: Node) -> None:
         news.of_node(state, node, shown)
         state.ledger.changes.nodes[node.id] = record
         _note_transit(state, node)
+    node.touch()
     queues.rank_node(node)
     standby.review_node(state, node)
     if node.rank is not None or node.standby or node.id in node.pool.to_restock or state.has_claims(node.pool.name):

@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from batchyard.core import fitting, gangs, preemption, preparation, queues, reservations, running, standby
+from batchyard.core import fitting, gangs, lineup, preemption, preparation, queues, reservations, running, standby
 from batchyard.core.entities import Job, Node, Pool
 from batchyard.core.fitting import Space
 from batchyard.core.reservations import Allowance
@@ -40,8 +40,11 @@ def fill(state: State, pool_name: str) -> None:
             break
         else:
             # A job that is served moves only backwards in the queue, so those passed over stay in front.
-            passed_over += 1
+            passed_over = _next_to_try(state, pool, passed_over + 1)
     standby.review_pool(state, pool)
+    if pool.stocked and (pool.by_age or pool.by_rank):
+        # Stocking has taken its next tasks.
+        queues.rank_job(state, state.jobs_by_key[pool.stocked_for])
 
 
 def choose_nodes(state: State, pool: Pool, task: TaskRecord, allowance: Allowance) -> list[Node] | None:
@@ -50,6 +53,15 @@ def choose_nodes(state: State, pool: Pool, task: TaskRecord, allowance: Allowanc
         return _choose_for_gang(state, pool, task, task.gang, allowance)
     node = _choose_node(state, pool, task, allowance)
     return [node] if node else None
+
+
+def _next_to_try(state: State, pool: Pool, position: int) -> int:
+    """Skip the jobs for which there is surely no room."""
+    queue, kept = state.queues[pool.name], state.reservations.get(pool.name)
+    if position == len(queue) or pool.cleared:
+        return position
+    rank = lineup.next_hopeful(state, pool, queue[position], reservations.starts_by(state, kept) if kept else 0)
+    return len(queue) if rank is None else queue.bisect_left(rank)
 
 
 def _has_lost_its_reservation(state: State, job: Job) -> bool:

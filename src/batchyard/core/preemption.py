@@ -6,6 +6,7 @@ the room that is already coming free. A task that would not fit even then displa
 
 from bisect import bisect_left
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from batchyard.core import fitting, queues, reservations, running
 from batchyard.core.entities import Job, Node, Pool
@@ -21,7 +22,8 @@ def review(state: State, pool: Pool) -> bool:
     if not yielding:
         return False
     least = min(job.spec.priority for job in yielding.values())
-    claimants = [state.jobs_by_key[rank[-1]] for rank in state.queues.get(pool.name, ()) if -rank[0] > least]
+    above = takewhile(lambda rank: -rank[0] > least, state.queues.get(pool.name, ()))
+    claimants = [state.jobs_by_key[rank[-1]] for rank in above]
     if not claimants:
         return False
     plan = _Plan.of(state, pool)

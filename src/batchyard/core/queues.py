@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from operator import attrgetter
+from typing import Any
 
 from sortedcontainers import SortedList
 
 from batchyard.core.entities import Job, JobRank, Node, Pool, Size
+from batchyard.core.indexes import LazyIndex
 from batchyard.core.state import State
 from batchyard.model.pools import FillType, JobOrder
 from batchyard.model.records import JobState, TaskRecord
@@ -71,6 +73,12 @@ def rank_job(state: State, job: Job) -> None:
     _note(state, state.gang_jobs, job, belongs=wants_room and any(map(_NEEDS, job.ready)))
     # One that only waits counts too, or it would take back the room that it has just given up.
     _note(state, state.yielding, job, belongs=job.spec.allow_task_preemption and (wants_room or bool(job.placed)))
+    if job.queued_as is not None and (entry is None or entry[0] != job.queued_as[0]):
+        for index in _lineups(state, job.queued_as[0]):
+            index.discard(job)
+    if entry is not None:
+        for index in _lineups(state, entry[0]):
+            index.touch(job)
     if entry == job.queued_as:
         return
     if job.queued_as is not None:
@@ -83,6 +91,11 @@ def rank_job(state: State, job: Job) -> None:
         if job.pool_name not in state.queues:
             state.queues[job.pool_name] = SortedList()
         state.queues[job.pool_name].add(entry[1])
+
+
+def _lineups(state: State, pool_name: str) -> list[LazyIndex[Job, Any]]:
+    pool = state.pools.get(pool_name)
+    return [index for index in (pool.by_age, pool.by_rank) if index] if pool else []
 
 
 def _note(state: State, index: dict[str, dict[int, Job]], job: Job, *, belongs: bool) -> None:

@@ -11,15 +11,18 @@ Claims hold no slots and are not stored: they follow from the queue, and are mad
 from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
-from batchyard.core import fitting, preparation, queues
+from batchyard.core import fitting, lineup, preparation
 from batchyard.core.entities import Job, Machine, Node, Pool, Reservation
 from batchyard.core.fitting import Space
+from batchyard.core.indexes import LazyIndex
 from batchyard.core.state import State
-from batchyard.model.records import OrderKind, OrderRecord, StopReason, TaskRecord
+from batchyard.model.records import GangRecord, OrderKind, OrderRecord, StopReason, TaskRecord
 from batchyard.model.times import UNLIMITED, Instant
 
-# A plan looks at every node, so a larger pool looks for a better one less often.
+# A plan may look at every node, so a larger pool looks for a better one less often.
 _NODES_PER_REVIEW = 64
 
 
@@ -85,10 +88,7 @@ def review(state: State, pool_name: str) -> None:
 
 def starts_by(state: State, reservation: Reservation) -> Instant:
     """When the time limits of the tasks in its way will have freed all that it claims."""
-    latest = 0
-    for node, slots in reservation.slots.items():
-        ends = ((_end_of(state, order), order.slots) for order in node.orders.values() if not order.standby)
-        latest = max(latest, _when_freed(slots - node.free_slots, ends))
+    latest = max(_when_free(state, node, slots) for node, slots in reservation.slots.items())
     for machine, gpus in reservation.gpus.items():
         ends = ((_end_of(state, order), 1) for order in _gpu_holders(machine))
         latest = max(latest, _when_freed(gpus - len(machine.free_gpus), ends))
@@ -110,9 +110,7 @@ def _binds(state: State, reservation: Reservation, job: Job, task: TaskRecord) -
 
 
 def _choose(state: State, pool: Pool, before: Reservation | None) -> Reservation | None:
-    jobs = state.gang_jobs.get(pool.name, {}).values()
-    waiting = [(job, task) for job in jobs for task in queues.next_tasks(job) if task.gang is not None]
-    for job, task in sorted(waiting, key=lambda pair: (-pair[0].spec.priority, pair[1].key)):
+    for job, task in lineup.waiting_gangs(state, pool):
         if before is not None and before.task is task and _still_stands(before):
             return _improve(state, pool, before)
         if plan := _plan(state, pool, job, task):
@@ -148,7 +146,7 @@ def _plan(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reservation |
     assert gang is not None
     if task.slots > len(pool.nodes) * pool.spec.task_slots_per_node:
         return None
-    nodes = serving_nodes(job, pool.nodes.values())
+    nodes = _shortlist(state, pool, job, gang)
     holders = [order for node in nodes for order in node.orders.values() if order.slots]
     holders += [order for machine in {node.machine for node in nodes} for order in _gpu_holders(machine)]
     times = sorted({0, UNLIMITED, *(_end_of(state, order) for order in holders)})
@@ -168,6 +166,33 @@ def _plan(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reservation |
     assert chosen is not None
     claims = fitting.space_taken(gang, chosen)
     return Reservation(job, task, chosen, claims.slots, claims.gpus)
+
+
+def _shortlist(state: State, pool: Pool, job: Job, gang: GangRecord) -> list[Node]:
+    """The nodes that can matter to a plan. With GPUs or members of mixed sizes, any can.
+
+    Otherwise the gang starts no later than when as many nodes as it has members have room for one. So it needs
+    only the nodes that have room before then, and as many again of those that have it just then.
+    """
+    slots = gang.needs[0].slots
+    if any(need.gpus or need.slots != slots for need in gang.needs):
+        return serving_nodes(job, pool.nodes.values())
+    if slots not in pool.outlooks:
+        pool.outlooks[slots] = LazyIndex(pool.nodes.values(), partial(_outlook, state, slots))
+    soonest = (pool.nodes[node_id] for _, _, node_id in pool.outlooks[slots].lines().get(None, ()))
+    usable = (node for node in soonest if not preparation.has_failed(job, node))
+    return list(islice(usable, 2 * sum(need.count for need in gang.needs)))
+
+
+def _outlook(state: State, slots: int, node: Node) -> list[tuple[None, tuple[Instant, int, str]]]:
+    if not (node.in_service and node.machine.connected):
+        return []
+    return [(None, (_when_free(state, node, slots), -node.free_slots, node.id))]
+
+
+def _when_free(state: State, node: Node, slots: int) -> Instant:
+    ends = ((_end_of(state, order), order.slots) for order in node.orders.values() if not order.standby)
+    return _when_freed(slots - node.free_slots, ends)
 
 
 def _space_at(state: State, nodes: list[Node], time: Instant) -> Space:

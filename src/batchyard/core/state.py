@@ -112,6 +112,12 @@ class State:
 
     def save_order(self, order: OrderRecord) -> None:
         self.ledger.changes.orders[order.key] = order
+        if (node := self.nodes[order.node_id]).pool.outlooks:
+            node.touch()
+            # The clock of a gang's first seat is that of all its seats.
+            if (gang := self.gangs.get(order.task)) and order is gang.first_seat:
+                for seat in gang.seats.values():
+                    self.nodes[seat.node_id].touch()
 
     def pool(self, pool_id: str) -> Pool:
         return self.pools.get(pool_id.lower()) or _raise("PoolNotFound")
