@@ -102,21 +102,19 @@ def _is_on_the_best_node(world, order, earlier):
 
 
 def _has_a_right_to_the_room(world, order, earlier):
+    """Judged by what was kept at that moment: within a commit, room can pass to an older gang and back."""
     view, task = world.view, world.view.tasks[order.task]
-    for key, kept in world.reservations.items():
-        old = world.earlier_reservations.get(key)
-        if old is None or (old.task, old.report.nodes) != (kept.task, kept.report.nodes):
-            continue
-        slots, gpus = less(view, room_for(world, view.jobs[order.job], earlier), kept.report.nodes)
+    for gang, claims in world.kept_at[order.key].values():
+        slots, gpus = less(view, room_for(world, view.jobs[order.job], earlier), claims)
         intrudes = slots[order.node_id] < order.slots or (
             order.gpus and gpus[view.nodes[order.node_id].machine] < len(order.gpus)
         )
-        if intrudes and precedence(view, task) > precedence(view, view.tasks[kept.task]):
+        if intrudes and precedence(view, task) > precedence(view, view.tasks[gang]):
             others = [seat for seat in earlier if seat.sent and seat.task in view.specs and seat.task != task.key]
             ends = [seat.sent + longest(view, seat.task) for seat in others]
             latest = max((end for end in ends if end < UNLIMITED), default=0)
             end = world.core.state.now + longest(view, task.key)
-            assert end <= latest, f"{order} has no right to the room that is kept: {kept}"
+            assert end <= latest, f"{order} has no right to the room that is kept for {gang}: {claims}"
 
 
 def _is_outranked(view, job):

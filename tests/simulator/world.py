@@ -4,10 +4,10 @@ from collections import deque
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from batchyard.core import explain, jobs, machines, pools, schedules
+from batchyard.core import explain, fitting, jobs, machines, pools, schedules
 from batchyard.core.scheduler import Core, tick
 from batchyard.model.errors import BatchError
-from batchyard.model.explanations import ReservationReport
+from batchyard.model.explanations import HeldNode, ReservationReport
 from batchyard.model.messages import Hello, Recall, Resync, Standby, Stop
 from batchyard.model.times import DAY
 from tests.simulator import checks
@@ -26,6 +26,12 @@ class Kept(NamedTuple):
     report: ReservationReport
 
 
+def _claims(reservation):
+    held = zip(reservation.nodes, fitting.needs_by_rank(reservation.task.gang), strict=True)
+    nodes = tuple(HeldNode(node_id=node.id, slots=need.slots, gpus=need.gpus) for node, need in held)
+    return reservation.task.key, nodes
+
+
 class World:
     """Nothing moves by itself: each method is one step. Every commit is followed by the checks."""
 
@@ -34,13 +40,15 @@ class World:
     def __init__(self, machine_names=("local",), refuses=lambda: False):
         self.now = _START
         self.store = Store()
-        self.core = Core(self.store, {}, self.settings)
+        # By key, the gang for which each pool kept room at the moment when that key was given out in this commit.
+        self.kept_at = {}
+        self._start_core()
         self.view = self.store.view()
         self.witness = Witness(lambda: max(self.now, self.core.state.now))
         self.agents = [Agent(name, lambda: self.now, self.witness, refuses) for name in machine_names]
         self.witness.gangs.agents = self.agents
-        # By pool key, the reservations that the core states, as of this commit and of the one before.
-        self.reservations, self.earlier_reservations = {}, {}
+        # By pool key, the reservations that the core states.
+        self.reservations = {}
         # The machines whose Hello this core has had, and that it has not been told to be gone.
         self.in_reach = set()
         # The orders on standby that the core has asked to have back.
@@ -72,7 +80,7 @@ class World:
 
     @contextmanager
     def one_commit(self):
-        self._group = []
+        self._group, self.kept_at = [], {}
         yield
         results, self._group = self._group, None
         commands = self.core.flush()
@@ -82,7 +90,7 @@ class World:
         self.store.commit()
         before, self.view = self.view, self.store.view()
         self.witness.committed(self.view, before, [command for batch in commands.values() for command in batch])
-        self.earlier_reservations, self.reservations = self.reservations, dict(self._stated_reservations())
+        self.reservations = dict(self._stated_reservations())
         for batch in commands.values():
             self._note_unwanted(batch)
         checks.after_commit(self, before, results, commands)
@@ -201,7 +209,22 @@ class World:
             if agent.link is not None:
                 agent.link.commands.append([Resync()])
 
-    def _rebuild(self):
+    def _start_core(self):
         self.core = Core(self.store, {}, self.settings)
+        state, new_key = self.core.state, self.core.state.ledger.new_key
+
+        def new_key_with_note():
+            key = new_key()
+            self.kept_at[key] = {
+                state.pools[name].record.key: _claims(kept)
+                for name, kept in state.reservations.items()
+                if name in state.pools
+            }
+            return key
+
+        state.ledger.new_key = new_key_with_note
+
+    def _rebuild(self):
+        self._start_core()
         self.in_reach.clear()
         self.reservations = {}
