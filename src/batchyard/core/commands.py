@@ -23,7 +23,8 @@ _GANG_WORK = frozenset(
 )
 
 
-def command_for(state: State, order: OrderRecord) -> Command:
+def command_for(state: State, order: OrderRecord, attempt: Attempt | None = None) -> Command:
+    """If one attempt is passed for all the members of a gang, its cluster map is built once."""
     node = state.nodes[order.node_id]
     if order.kind is OrderKind.BOOT:
         containers = node.pool.spec.containers
@@ -38,7 +39,7 @@ def command_for(state: State, order: OrderRecord) -> Command:
         remove = order.kind is OrderKind.ERASE
         return Clear(order=order.key, node_id=order.node_id, directory=order.directory, remove=remove)
     if order.kind in _GANG_WORK:
-        return gang_command(Attempt.of(state, order.task), order)
+        return _gang_command(attempt or Attempt.of(state, order.task), order)
     job = state.jobs_by_key.get(order.job)
     spec = _spec_of(state, order, node, job)
     launch = _launch(state, order, spec, spec.command_line, environments.for_process(order, spec, node, job))
@@ -49,13 +50,12 @@ def command_for(state: State, order: OrderRecord) -> Command:
 
 
 def commands_for(state: State, orders: Iterable[OrderRecord]) -> Iterator[Command]:
-    """One view serves all the members of a gang, so its cluster map is built once."""
     attempt_of = cache(partial(Attempt.of, state))
     for order in orders:
-        yield gang_command(attempt_of(order.task), order) if order.kind in _GANG_WORK else command_for(state, order)
+        yield command_for(state, order, attempt_of(order.task) if order.kind in _GANG_WORK else None)
 
 
-def gang_command(attempt: Attempt, order: OrderRecord) -> Command:
+def _gang_command(attempt: Attempt, order: OrderRecord) -> Command:
     if order.kind is OrderKind.MEMBER:
         return _member_launch(attempt, order)
     if order.kind is OrderKind.MEMBER_UPLOAD:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from batchyard.core import orders, outcomes, running, verdicts
 from batchyard.core.attempts import Attempt
-from batchyard.core.commands import command_for, gang_command
+from batchyard.core.commands import command_for
 from batchyard.core.entities import Node
 from batchyard.core.outcomes import Outcome
 from batchyard.core.state import State
@@ -136,7 +136,4 @@ def _issue(attempt: Attempt, kind: OrderKind, node: Node, directory: str, rank: 
     state = attempt.state
     order = orders.create(state, kind, node, directory, attempt.job, task=attempt.task.key, rank=rank)
     orders.start_clock(state, order, UNLIMITED_TEXT)
-    # One view serves all the members, so the cluster map is built once.
-    orders.tell_agent(
-        state, order, command_for(state, order) if kind is OrderKind.SWEEP else gang_command(attempt, order)
-    )
+    orders.tell_agent(state, order, command_for(state, order, attempt))
