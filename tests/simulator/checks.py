@@ -1,7 +1,5 @@
 """What must hold after every commit, judged from the store and from what the witness saw."""
 
-from collections import Counter
-
 from msgspec.structs import asdict
 
 from batchyard.model.errors import BatchError
@@ -16,7 +14,7 @@ def after_commit(world, before, results, commands):
     if all(isinstance(result, BatchError) for result in results):
         assert (world.view, commands) == (before, {}), "a refused operation changed something"
         return
-    for check in _CHECKS:
+    for check in _CHECKS if _has_changed(world) else _CHECKS_OF_AGENTS:
         check(world, before)
     gang_checks.verdicts_are_true(world, before, is_alone=len(results) == 1)
     # Within a group, the state that a placement saw is never committed.
@@ -26,6 +24,12 @@ def after_commit(world, before, results, commands):
             if order.key not in before.orders and not order.retry and order.kind is not OrderKind.UPLOAD:
                 lifecycle_checks.may_start(world, order)
                 placement_checks.placement_is_exact(world, order, before)
+
+
+def _has_changed(world):
+    """Whether anything that the checks of the store go by differs from when they last passed."""
+    earlier, world.judged = world.judged, (world.view, world.reservations, set(world.in_reach), set(world.unwanted))
+    return earlier is None or earlier[0] is not world.view or earlier[1:] != world.judged[1:]
 
 
 def _memory_equals_the_store(world):
@@ -57,12 +61,14 @@ def _slots_add_up(world, before):
 def _counts_equal_the_lists(world, before):
     view = world.view
     for job in view.jobs.values():
-        tasks, slots = Counter(), Counter()
+        if job is before.jobs.get(job.key) and view.tasks_of(job) == before.tasks_of(job):
+            continue
+        tasks, slots = dict.fromkeys(asdict(job.task_counts), 0), dict.fromkeys(asdict(job.slot_counts), 0)
         for task in view.tasks_of(job):
             bucket = _BUCKETS.get(task.state) or ("failed" if task.failure else "succeeded")
             tasks[bucket] += 1
             slots[bucket] += task.slots
-        counted = Counter(asdict(job.task_counts)), Counter(asdict(job.slot_counts))
+        counted = asdict(job.task_counts), asdict(job.slot_counts)
         assert counted == (tasks, slots), f"the counts differ from the task list {tasks}: {job}"
     for pool in view.pools.values():
         kinds = [node.dedicated for node in view.nodes_of(pool)]
@@ -81,8 +87,7 @@ def _parents_come_first(world, before):
 
 def _results_are_true(world, before):
     witness = world.witness
-    for task in world.view.tasks.values():
-        old = before.tasks.get(task.key)
+    for task, old in world.view.tasks_changed_since(before):
         if old and old.state is TaskState.COMPLETED and old.modified == task.modified:
             assert _result(task) == _result(old), f"a result is recorded twice: {old} became {task}"
         elif not task.gang and task.state is TaskState.COMPLETED and (task.exit_code is not None or not task.failure):
@@ -116,6 +121,8 @@ def _no_result_is_lost(world, before):
         assert is_retried or is_recorded or is_carried, f"the true exit code {exit_code} of {order} is lost: {task}"
 
 
+# What happens on a machine can break these while the store stays as it is.
+_CHECKS_OF_AGENTS = (upload_checks.outputs_go_once_and_last, lifecycle_checks.disks_are_known)
 _CHECKS = (
     _slots_add_up,
     _counts_equal_the_lists,
@@ -131,10 +138,9 @@ _CHECKS = (
     placement_checks.no_slot_idles,
     placement_checks.standby_is_what_would_be_placed,
     preemption_checks.no_claimant_waits_in_vain,
-    upload_checks.outputs_go_once_and_last,
     lifecycle_checks.schedules_take_turns,
     lifecycle_checks.auto_pools_end_with_their_owners,
     lifecycle_checks.exclusive_managers_are_alone,
-    lifecycle_checks.disks_are_known,
+    *_CHECKS_OF_AGENTS,
     lifecycle_checks.usage_adds_up,
 )

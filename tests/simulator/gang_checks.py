@@ -133,8 +133,7 @@ def _has_failed(result):
 
 
 def _changed_gangs(world, before):
-    pairs = ((task, before.tasks.get(key)) for key, task in world.view.tasks.items() if task.gang)
-    return [(task, old) for task, old in pairs if old is not None and old is not task]
+    return [(task, old) for task, old in world.view.tasks_changed_since(before) if task.gang and old is not None]
 
 
 def _run(task):

@@ -70,6 +70,8 @@ def standby_is_what_would_be_placed(world, before):
 def placement_is_exact(world, order, before):
     view, job, task = world.view, world.view.jobs[order.job], world.view.tasks[order.task]
     earlier = [seat for seat in view.seats if seat.key < order.key or seat.key in before.orders]
+    # A task that still waits for preparation leaves at once if it is preempted, which may be later in this commit.
+    earlier += [seat for seat in before.seats if seat.key not in view.orders and seat.key in world.open_at[order.key]]
     assert job.state is JobState.ACTIVE, f"{order} was placed for {job}"
     assert order.rank or not is_at_parallel_limit(job, earlier), f"{order} exceeds maxParallelTasks"
     _has_a_right_to_the_room(world, order, earlier)

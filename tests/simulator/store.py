@@ -1,7 +1,8 @@
 """The real database, and a copy of all that it has committed."""
 
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, lru_cache
+from itertools import product
 
 import msgspec
 
@@ -35,14 +36,30 @@ class View:
     schedules: dict
 
     def pool_of(self, job):
-        name = job.pool_id.lower()
-        return next((pool for pool in self.pools.values() if pool.spec.id.lower() == name), None)
+        return self._pools_by_name.get(job.pool_id.lower())
 
     def nodes_of(self, pool):
         return [node for node in self.nodes.values() if node.pool == pool.key]
 
     def tasks_of(self, job):
-        return [task for task in self.tasks.values() if task.job == job.key]
+        return self._tasks_by_job.get(job.key, [])
+
+    def tasks_changed_since(self, before):
+        """Each with its earlier form, or None. A record that reads the same is the same object, while it is cached."""
+        if self.tasks is before.tasks:
+            return []
+        return [(task, old) for key, task in self.tasks.items() if (old := before.tasks.get(key)) is not task]
+
+    @cached_property
+    def _pools_by_name(self):
+        return {pool.spec.id.lower(): pool for pool in self.pools.values()}
+
+    @cached_property
+    def _tasks_by_job(self):
+        by_job = {}
+        for task in self.tasks.values():
+            by_job.setdefault(task.job, []).append(task)
+        return by_job
 
     @cached_property
     def seats(self):
@@ -55,32 +72,52 @@ class View:
         return [order for order in self.orders.values() if order.standby]
 
 
+# By field of the view: the type of its records, and the table and columns that they come from.
+_SOURCES = {
+    "machines": (MachineRecord, "machines", "name, record"),
+    "pools": (PoolRecord, "pools", "key, record"),
+    "nodes": (NodeRecord, "nodes", "id, record"),
+    "jobs": (JobRecord, "jobs", "key, record"),
+    "visits": (VisitRecord, "visits", "rowid, record"),
+    "orders": (OrderRecord, "orders", "key, record"),
+    "tasks": (TaskRecord, "tasks", "key, record"),
+    "specs": (TaskSpec, "task_specs", "key, spec"),
+    "schedules": (ScheduleRecord, "schedules", "key, record"),
+}
+_FIELDS = {table: field for field, (_, table, _) in _SOURCES.items()} | {"purges": "tasks"}
+
+
 class Store(Database):
+    """SQLite itself tells which tables were written to, and only those are read again."""
+
     def __init__(self):
         super().__init__(IN_MEMORY)
+        self._view, self._written = View(*({} for _ in _SOURCES)), set()
+        self._connection.create_function("written", 1, self._written.add)
+        for (table, field), verb in product(_FIELDS.items(), ("INSERT", "UPDATE", "DELETE")):
+            self._query(
+                f"CREATE TEMP TRIGGER {table}_{verb} AFTER {verb} ON {table} BEGIN SELECT written('{field}'); END"
+            )
 
     def view(self):
         assert not self.has_uncommitted_writes
-        return View(
-            machines=self._by_key(MachineRecord, "name, record FROM machines"),
-            pools=self._by_key(PoolRecord, "key, record FROM pools"),
-            nodes=self._by_key(NodeRecord, "id, record FROM nodes"),
-            jobs=self._by_key(JobRecord, "key, record FROM jobs"),
-            visits={(v.job, v.node_id): v for v in self._by_key(VisitRecord, "rowid, record FROM visits").values()},
-            orders=self._by_key(OrderRecord, "key, record FROM orders"),
-            tasks=self._by_key(TaskRecord, "key, record FROM tasks WHERE job NOT IN purges"),
-            specs=self._by_key(TaskSpec, "key, spec FROM task_specs"),
-            schedules=self._by_key(ScheduleRecord, "key, record FROM schedules"),
-        )
+        if self._written:
+            self._view = replace(self._view, **{field: self._read(field) for field in self._written})
+            self._written.clear()
+        return self._view
 
     def tables_in_use(self):
         tables = self._query("SELECT name FROM sqlite_master WHERE type = 'table'")
         return {name for (name,) in tables if self._query(f"SELECT 1 FROM {name} LIMIT 1")}
 
-    def _by_key(self, kind, source):
-        return {key: _decode(kind, text) for key, text in self._query(f"SELECT {source} ORDER BY 1")}
+    def _read(self, field):
+        kind, table, columns = _SOURCES[field]
+        live = "WHERE job NOT IN purges" if table == "tasks" else ""
+        decode = _decoder(kind)
+        records = {key: decode(text) for key, text in self._query(f"SELECT {columns} FROM {table} {live} ORDER BY 1")}
+        return {(visit.job, visit.node_id): visit for visit in records.values()} if table == "visits" else records
 
 
-@lru_cache(maxsize=1024)
-def _decode(kind, text):
-    return msgspec.json.decode(text, type=kind)
+@cache
+def _decoder(kind):
+    return lru_cache(maxsize=1024)(msgspec.json.Decoder(kind).decode)

@@ -44,8 +44,7 @@ class Witness:
         self.jobs |= view.jobs
         self.deallocated_nodes |= {node.id for node in view.nodes.values() if node.phase is NodePhase.DEALLOCATED}
         self.slots |= {node.id: view.pools[node.pool].spec.task_slots_per_node for node in view.nodes.values()}
-        for task in view.tasks.values():
-            old = before.tasks.get(task.key)
+        for task, old in view.tasks_changed_since(before):
             if old and old.state is TaskState.COMPLETED and old.modified != task.modified:
                 # Reactivated, perhaps because only its upload had failed.
                 self.runs[task.key].clear()

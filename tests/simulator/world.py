@@ -40,8 +40,9 @@ class World:
     def __init__(self, machine_names=("local",), refuses=lambda: False):
         self.now = _START
         self.store = Store()
-        # By key, the gang for which each pool kept room at the moment when that key was given out in this commit.
-        self.kept_at = {}
+        # By each key given out in this commit: the room that was kept at that moment, and the orders that were open.
+        self.kept_at, self.open_at = {}, {}
+        self.judged = None
         self._start_core()
         self.view = self.store.view()
         self.witness = Witness(lambda: max(self.now, self.core.state.now))
@@ -80,7 +81,7 @@ class World:
 
     @contextmanager
     def one_commit(self):
-        self._group, self.kept_at = [], {}
+        self._group, self.kept_at, self.open_at = [], {}, {}
         yield
         results, self._group = self._group, None
         commands = self.core.flush()
@@ -220,6 +221,7 @@ class World:
                 for name, kept in state.reservations.items()
                 if name in state.pools
             }
+            self.open_at[key] = set(state.orders)
             return key
 
         state.ledger.new_key = new_key_with_note
