@@ -13,7 +13,7 @@ AZURITE := .node/has-azurite
 QUICK_CLIENTS := .venv-az/has-az .node-client/has-sdk
 
 .PHONY: run test test-sdk14 test-install test-mpi test-frameworks test-files test-containers test-clients
-.PHONY: test-web test-quick-clients test-cluster check bench bench-failure bench-transfer bench-cluster outside-tools
+.PHONY: test-web test-quick-clients test-cluster simulate check bench bench-failure bench-transfer bench-cluster outside-tools
 .PHONY: chaos
 # Targets share an environment, and two pips must not write to it at once.
 .NOTPARALLEL:
@@ -59,6 +59,9 @@ test-cluster: .venv/has-test .venv/has-ray .venv-frameworks/has-frameworks
 # To repeat a run: make chaos SEED=7 KILLS=300
 chaos: .venv/has-test
 	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED)) $(if $(KILLS),--kills $(KILLS))
+
+simulate: .venv/has-test
+	$(BIN)/python -m tests.simulator 1 10000 --jobs "$$(nproc)"
 
 check: .venv/has-check
 	$(BIN)/ruff check
