@@ -111,9 +111,7 @@ class Customer(Worker):
         if pool["allocationState"] == "steady":
             # Running tasks are left to finish, so that no resize can be the excuse for a second run.
             body = {"targetDedicatedNodes": size, "nodeDeallocationOption": "taskcompletion"}
-            self._send(
-                "POST", f"/pools/{self._pool}/resize", body, "PoolBeingResized", "OperationInvalidForCurrentState"
-            )
+            self._send("POST", f"/pools/{self._pool}/resize", body, "PoolBeingResized")
             self._size = size
 
     def _send(self, method, path, body, *echoes):

@@ -42,6 +42,9 @@ class Target(ServerProcess):
             last_line = self.log.read_text().strip().rpartition("\n")[2]
             raise ChaosError(f"the server exited by itself with {self._process.returncode}: {last_line}")
 
+    def uses_cgroups(self):
+        return "Tasks are ended by cgroup" in (self.machine / "agent.log").read_text()
+
     def agent(self):
         """The one that holds the directory, or else one that has not come so far."""
         self.check_alive()

@@ -1,7 +1,7 @@
 """What a server has left on the machine, found without asking it."""
 
 import contextlib
-from pathlib import Path
+import os
 
 import psutil
 
@@ -13,7 +13,7 @@ def of_jobs(target):
         *_processes(set(target.processes()) - {agent and agent.pid}),
         *_paths(target.machine.glob("nodes/*/workitems/*")),
         *_paths(target.machine.glob("trash/*")),
-        *_paths(path for path in (target.data / "storage").rglob("*") if path.is_file()),
+        *_paths(f"{parent}/{name}" for parent, _, names in os.walk(target.data / "storage") for name in names),
     ]
 
 
@@ -31,7 +31,9 @@ def cgroups(target):
     """The agent names its cgroup after its directory."""
     identity = target.machine.stat()
     mounts = [each.mountpoint for each in psutil.disk_partitions(all=True) if each.fstype == "cgroup2"]
-    return [path for mount in mounts for path in Path(mount).rglob(f"batchyard-{identity.st_dev}-{identity.st_ino}")]
+    name = f"batchyard-{identity.st_dev}-{identity.st_ino}"
+    # Other servers' cgroups come and go meanwhile, which os.walk puts up with and Path.rglob does not.
+    return [f"{parent}/{name}" for mount in mounts for parent, children, _ in os.walk(mount) if name in children]
 
 
 def _paths(paths):

@@ -38,8 +38,7 @@ def test_a_child_that_outlives_its_run_shows_as_an_overlap_and_as_a_leak(tmp_pat
         wait_for(lambda: any("sleep 900" in leak for leak in leaks.of_jobs(target)))
         assert f"the path {directory}" in leaks.of_jobs(target)
         assert leaks.of_pools(target) == [f"the path {directory.parents[1]}"]
-        uses_cgroups = "ended by cgroup" in (target.machine / "agent.log").read_text()
-        assert bool(leaks.cgroups(target)) == uses_cgroups
+        assert bool(leaks.cgroups(target)) == target.uses_cgroups()
 
     evidence = Evidence()
     evidence.read_records((tmp_path / "records").read_text())

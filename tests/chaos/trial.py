@@ -89,7 +89,7 @@ class _Trial:
 
     def _customer(self, phase, pool, at_once):
         random, numbers = Random(f"{self._seed} {phase} {pool} jobs"), count()
-        daemons = bool(leaks.cgroups(self._target))
+        daemons = self._target.uses_cgroups()
 
         def make_job():
             job_id = f"{phase}-{pool}-{next(numbers)}"
