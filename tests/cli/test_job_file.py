@@ -9,7 +9,7 @@ import pytest
 
 from batchyard.cli.errors import InputError
 from batchyard.cli.jobfile import plan
-from batchyard.cli.submission import chunks
+from batchyard.cli.run.submission import chunks
 
 SAMPLE = "pool: {id: p}\njob: {id: j}\ntasks:\n  - id: a\n    commandLine: |\n      sh -c 'echo é\n      echo 😀'\n"
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from batchyard.cli.account import finding
+from batchyard.cli.account import lookup
 from batchyard.client.http import Client
 from tests.support.waiting import wait_for
 
@@ -139,7 +139,7 @@ def test_a_mistyped_id_gets_the_nearest(quick, yard):
 
 @pytest.mark.parametrize(("typed", "meant"), [("fit-7", "fit-007"), ("sweep", "sweep-20300101-a1b2c3"), ("zzz", None)])
 def test_a_shortened_id_is_recognised(typed, meant):
-    assert finding.nearest(typed, ["fit-007", "fit-070", "fit-700", "sweep-20300101-a1b2c3"]) == meant
+    assert lookup.nearest(typed, ["fit-007", "fit-070", "fit-700", "sweep-20300101-a1b2c3"]) == meant
 
 
 def test_storage_and_applications_are_listed_as_json(quick, tmp_path, unique_id):

@@ -9,7 +9,7 @@ import pytest
 
 from batchyard.cli.errors import CommandError
 from batchyard.cli.jobfile import plan
-from batchyard.cli.run import run_plan
+from batchyard.cli.run.modes import run_plan
 from batchyard.client.errors import RefusedError
 from batchyard.model.tasks import TaskSpec
 from tests.support.waiting import wait_for

@@ -6,12 +6,12 @@ import subprocess
 
 import pytest
 
-from batchyard.cli import folders
 from batchyard.cli.errors import InputError
 from batchyard.cli.jobfile import plan
 from batchyard.cli.jobfile.sweeps import Sweep
-from batchyard.cli.results import Routing
-from batchyard.cli.shipping import Shipment
+from batchyard.cli.run import file_selection
+from batchyard.cli.run.outputs import Routing
+from batchyard.cli.run.shipping import Shipment
 from batchyard.client.discovery import connect
 from batchyard.model.blobs import APPLICATIONS_ROUTE
 from batchyard.model.tasks import TaskSpec
@@ -29,12 +29,12 @@ def write(root, files):
 
 
 def contents(root):
-    files = (path for path in root.rglob("*") if path.is_file() and path.name != folders.OUTPUTS_MARK)
+    files = (path for path in root.rglob("*") if path.is_file() and path.name != file_selection.OUTPUTS_MARK)
     return {str(path.relative_to(root)): path.read_text() for path in files}
 
 
 def shipped(root, **options):
-    return [entry.name for entry in folders.select(root, **options).entries if not entry.name.endswith("/")]
+    return [entry.name for entry in file_selection.select(root, **options).entries if not entry.name.endswith("/")]
 
 
 @pytest.mark.parametrize("folder", [".", "src"])
@@ -62,8 +62,8 @@ def test_what_no_node_could_use_is_left_out_and_named(tmp_path):
     os.mkfifo(root / "pipe")
     for name, target in {"out": tmp_path, "loop": "loop", "in": root / "a"}.items():
         (root / name).symlink_to(target)
-    selection = folders.select(root, private=root / "data")
-    assert selection.entries == [folders.Entry("a"), folders.Entry("in", link="a")]
+    selection = file_selection.select(root, private=root / "data")
+    assert selection.entries == [file_selection.Entry("a"), file_selection.Entry("in", link="a")]
     assert set(selection.omitted) == {"env", "pipe", "out", "loop", os.fsdecode(b"\xff")}
 
 

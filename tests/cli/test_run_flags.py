@@ -7,11 +7,11 @@ from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 from batchyard.cli.errors import InputError
-from batchyard.cli.following import Follower, present_position
 from batchyard.cli.jobfile import plan
 from batchyard.cli.main import app
-from batchyard.cli.output import Output
-from batchyard.cli.run import run_plan
+from batchyard.cli.run.follower import Follower, present_position
+from batchyard.cli.run.modes import run_plan
+from batchyard.cli.run.task_output import Output
 from batchyard.cli.terminal import Terminal
 from batchyard.client.http import OWN_ROUTES, Client
 from tests.support.waiting import wait_for

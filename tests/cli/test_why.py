@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from batchyard.cli.why import describe
+from batchyard.cli.explanations import describe
 from batchyard.model.explanations import Explanation, Outlook
 from tests.support.waiting import wait_for
 

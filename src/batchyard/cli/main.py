@@ -9,14 +9,13 @@ from typer import Option
 from typer.completion import completion_init  # type: ignore[attr-defined]
 
 from batchyard import __version__
-from batchyard.cli import apps, cluster, storage
-from batchyard.cli.commands import changing, diagnosis, following, guidance, looking, serve
-from batchyard.cli.coordinator import coordinator
+from batchyard.cli.commands import apps, changing, cluster, diagnosis, following, guidance, listing, serve, storage
+from batchyard.cli.commands.coordinator import coordinator
+from batchyard.cli.commands.member import barrier, kv
+from batchyard.cli.commands.run import outputs, run
+from batchyard.cli.commands.schema import schema
+from batchyard.cli.commands.ui import ui
 from batchyard.cli.errors import BAD_INPUT, FAILED, CommandError, InputError, printable
-from batchyard.cli.jobfile.schema import schema
-from batchyard.cli.member import barrier, kv
-from batchyard.cli.run_command import outputs, run
-from batchyard.cli.ui import ui
 from batchyard.client.errors import ClientError, SettingsError
 
 app = typer.Typer(
@@ -45,11 +44,11 @@ app.command()(run)
 app.command()(following.wait)
 app.command()(changing.cancel)
 app.command()(changing.retry)
-app.command()(looking.jobs)
-app.command()(looking.tasks)
+app.command()(listing.jobs)
+app.command()(listing.tasks)
 app.command()(following.logs)
-app.command()(looking.pools)
-app.command()(looking.nodes)
+app.command()(listing.pools)
+app.command()(listing.nodes)
 app.command()(changing.resize)
 app.command()(changing.drain)
 app.add_typer(changing.delete, name="delete")

@@ -1,6 +1,7 @@
 """Cancels, retries, resizes, drains and deletes. Every id is checked before anything is changed."""
 
-from batchyard.cli.account import executions, finding, pools
+from batchyard.cli import executions
+from batchyard.cli.account import lookup, pools
 from batchyard.cli.display import Display, Json, counted
 from batchyard.cli.errors import CommandError
 from batchyard.client.errors import RefusedError, ignoring
@@ -10,7 +11,7 @@ _DRAIN_OPTIONS = {"finish": "taskcompletion", "requeue": "requeue", "cancel": "t
 
 
 def cancel_job(client: Client, display: Display, job_id: str) -> None:
-    name = finding.job(client, job_id)["id"]
+    name = lookup.job(client, job_id)["id"]
     sentence, cancelled = f"Job {name} had ended already.", False
     with ignoring("JobCompleted", "JobBeingTerminated", "JobBeingDeleted"):
         client.request("POST", route("jobs", name, "terminate"), body={"terminateReason": "Cancelled"})
@@ -19,8 +20,8 @@ def cancel_job(client: Client, display: Display, job_id: str) -> None:
 
 
 def cancel_tasks(client: Client, display: Display, job_id: str, task_ids: list[str]) -> None:
-    name = finding.job(client, job_id)["id"]
-    chosen = list(dict.fromkeys(finding.task(client, name, task_id)["id"] for task_id in task_ids))
+    name = lookup.job(client, job_id)["id"]
+    chosen = list(dict.fromkeys(lookup.task(client, name, task_id)["id"] for task_id in task_ids))
     cancelled = []
     for task_id in chosen:
         with ignoring("TaskCompleted", "JobCompleted", "JobBeingTerminated"):
@@ -32,8 +33,8 @@ def cancel_tasks(client: Client, display: Display, job_id: str, task_ids: list[s
 
 
 def retry(client: Client, display: Display, job_id: str, task_ids: list[str]) -> None:
-    name = finding.job(client, job_id)["id"]
-    tasks = [finding.task(client, name, task_id) for task_id in task_ids]
+    name = lookup.job(client, job_id)["id"]
+    tasks = [lookup.task(client, name, task_id) for task_id in task_ids]
     for task in tasks:
         if task["executionInfo"].get("result") != "failure":
             fate = "succeeded" if task["state"] == "completed" else "has not ended"
@@ -41,14 +42,14 @@ def retry(client: Client, display: Display, job_id: str, task_ids: list[str]) ->
     body = {"taskIds": [task["id"] for task in tasks]} if tasks else {}
     answer = client.request("POST", OWN_ROUTES + route("jobs", name, "retry"), body=body).json()
     sentence = f"Retrying {counted(answer['retried'], 'task')} of job {name}. To follow: batchyard wait {name}"
-    auto_pool = finding.job(client, name)["poolInfo"].get("autoPoolSpecification")
+    auto_pool = lookup.job(client, name)["poolInfo"].get("autoPoolSpecification")
     if auto_pool and not auto_pool.get("keepAlive"):
         sentence += f"\nIts pool and logs go when it ends. To see the output meanwhile: batchyard logs -f {name}"
     display.result(sentence if answer["retried"] else f"Job {name} has no failed task.", {"jobId": name} | answer)
 
 
 def resize(client: Client, display: Display, pool_id: str, nodes: int, running: str) -> None:
-    pool = finding.pool(client, pool_id)
+    pool = lookup.pool(client, pool_id)
     name, path = pool["id"], route("pools", pool["id"])
     if pool.get("enableAutoScale"):
         raise CommandError(f"pool {name} takes its size from an autoscale formula, so it cannot be resized by hand")
@@ -69,8 +70,8 @@ def resize(client: Client, display: Display, pool_id: str, nodes: int, running: 
 
 
 def drain(client: Client, display: Display, pool_id: str, node_id: str, running: str) -> None:
-    pool_id = finding.pool(client, pool_id)["id"]
-    node = finding.node(client, pool_id, node_id)
+    pool_id = lookup.pool(client, pool_id)["id"]
+    node = lookup.node(client, pool_id, node_id)
     name, path = node["id"], route("pools", pool_id, "nodes", node["id"])
     try:
         body = {"nodeDisableSchedulingOption": _DRAIN_OPTIONS[running]}
@@ -87,8 +88,8 @@ def drain(client: Client, display: Display, pool_id: str, node_id: str, running:
 
 
 def undrain(client: Client, display: Display, pool_id: str, node_id: str) -> None:
-    pool_id = finding.pool(client, pool_id)["id"]
-    name = finding.node(client, pool_id, node_id)["id"]
+    pool_id = lookup.pool(client, pool_id)["id"]
+    name = lookup.node(client, pool_id, node_id)["id"]
     path = route("pools", pool_id, "nodes", name)
     with ignoring("NodeAlreadyInTargetSchedulingState"):
         client.request("POST", f"{path}/enablescheduling")
@@ -96,7 +97,7 @@ def undrain(client: Client, display: Display, pool_id: str, node_id: str) -> Non
 
 
 def delete_jobs(client: Client, display: Display, job_ids: list[str], *, force: bool) -> None:
-    jobs = {job["id"]: job for job in (finding.job(client, job_id) for job_id in job_ids)}
+    jobs = {job["id"]: job for job in (lookup.job(client, job_id) for job_id in job_ids)}
     for name, job in jobs.items():
         if not force and (work := _unfinished_work(client, job)):
             raise CommandError(f"job {name} has {work}; cancel it first, or add --force")
@@ -104,7 +105,7 @@ def delete_jobs(client: Client, display: Display, job_ids: list[str], *, force: 
 
 
 def delete_pools(client: Client, display: Display, pool_ids: list[str], *, force: bool) -> None:
-    names = list(dict.fromkeys(finding.pool(client, pool_id)["id"] for pool_id in pool_ids))
+    names = list(dict.fromkeys(lookup.pool(client, pool_id)["id"] for pool_id in pool_ids))
     for name in () if force else names:
         for job in client.items("/jobs", {"$filter": f"executionInfo/poolId eq '{name}' and state ne 'completed'"}):
             if work := _unfinished_work(client, job):

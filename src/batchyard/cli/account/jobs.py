@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from batchyard.cli.account import executions, finding
-from batchyard.cli.account.executions import PREPARATION, RELEASE
+from batchyard.cli import executions
+from batchyard.cli.account import lookup
 from batchyard.cli.display import Cell, Display, Json, Value, counted, duration, moment, note, state
+from batchyard.cli.executions import PREPARATION, RELEASE
 from batchyard.client.errors import ignoring
 from batchyard.client.http import Client
 from batchyard.model.times import parse_instant
@@ -26,7 +27,7 @@ def list_jobs(client: Client, display: Display, *, unfinished: bool, limit: int 
 
 
 def show_job(client: Client, display: Display, job_id: str) -> None:
-    job = finding.job(client, job_id)
+    job = lookup.job(client, job_id)
     info, counts = job["executionInfo"], executions.task_counts(client, job["id"])
     fields: dict[str, Value] = {
         "Job": job["id"],
@@ -46,7 +47,7 @@ def show_job(client: Client, display: Display, job_id: str) -> None:
 
 
 def list_steps(client: Client, display: Display, job_id: str) -> None:
-    job = finding.job(client, job_id)
+    job = lookup.job(client, job_id)
     nothing = "has not reached a node yet" if "jobPreparationTask" in job else "has no preparation or release task"
     display.listing(_STEP_TITLES, _step_rows(client, job), f"Job {job['id']} {nothing}.")
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from batchyard.cli.account import executions, finding
+from batchyard.cli import executions
+from batchyard.cli.account import lookup
 from batchyard.cli.display import Display, Json, Value, moment, state
 from batchyard.client.errors import ignoring
 from batchyard.client.http import Client, route
@@ -17,7 +18,7 @@ def list_pools(client: Client, display: Display) -> None:
 
 
 def show_pool(client: Client, display: Display, pool_id: str) -> None:
-    pool = finding.pool(client, pool_id)
+    pool = lookup.pool(client, pool_id)
     scaling = pool.get("autoScaleRun", {})
     errors = [*pool.get("resizeErrors", ()), *filter(None, [scaling.get("error")])]
     fields: dict[str, Value] = {
@@ -39,13 +40,13 @@ def show_pool(client: Client, display: Display, pool_id: str) -> None:
 
 
 def list_nodes(client: Client, display: Display, pool_id: str | None) -> None:
-    pools = client.items("/pools") if pool_id is None else [finding.pool(client, pool_id)]
+    pools = client.items("/pools") if pool_id is None else [lookup.pool(client, pool_id)]
     display.listing(_NODE_TITLES, _node_rows(client, pools), "There are no nodes.")
 
 
 def show_node(client: Client, display: Display, pool_id: str, node_id: str) -> None:
-    pool = finding.pool(client, pool_id)
-    node = finding.node(client, pool["id"], node_id)
+    pool = lookup.pool(client, pool_id)
+    node = lookup.node(client, pool["id"], node_id)
     start = node.get("startTaskInfo")
     fields: dict[str, Value] = {
         "Node": node["id"],

@@ -2,7 +2,8 @@
 
 from itertools import islice
 
-from batchyard.cli.account import executions, finding
+from batchyard.cli import executions
+from batchyard.cli.account import lookup
 from batchyard.cli.display import Display, Json, Value, duration, moment, note, state
 from batchyard.client.http import OWN_ROUTES, Client, route
 
@@ -21,7 +22,7 @@ _FILTERS = {
 
 
 def list_tasks(client: Client, display: Display, job_id: str, *, only: str | None, limit: int | None) -> None:
-    job = finding.job(client, job_id)
+    job = lookup.job(client, job_id)
     query = {} if display.is_json else {"$select": _FIELDS}
     if only:
         query["$filter"] = _FILTERS[only]
@@ -38,8 +39,8 @@ def list_tasks(client: Client, display: Display, job_id: str, *, only: str | Non
 
 
 def show_task(client: Client, display: Display, job_id: str, task_id: str) -> None:
-    job = finding.job(client, job_id)
-    task = finding.task(client, job["id"], task_id)
+    job = lookup.job(client, job_id)
+    task = lookup.task(client, job["id"], task_id)
     info, place = task["executionInfo"], task.get("nodeInfo", {})
     members = executions.gang(client, job["id"], task["id"])["members"] if executions.has_members(task) else []
     fields: dict[str, Value] = {

@@ -1,8 +1,8 @@
 """`batchyard wait`."""
 
-from batchyard.cli.account import finding
+from batchyard.cli.account import lookup
 from batchyard.cli.account.feeds import OutOfTime, time_limit
-from batchyard.cli.account.watches import JobWatch, Result, TaskWatch, Verdict, Watch
+from batchyard.cli.account.verdicts import JobWatch, Result, TaskWatch, Verdict, Watch
 from batchyard.cli.display import Display, note
 from batchyard.cli.errors import FAILED
 from batchyard.cli.terminal import Terminal
@@ -30,11 +30,11 @@ def wait(
     watch: Watch | None = None
     try:
         with time_limit(seconds), patient_client(probe, terminal) as client:
-            job_id = finding.job(client, job_id)["id"]
+            job_id = lookup.job(client, job_id)["id"]
             if task_id is None:
                 watch = JobWatch(client, job_id, terminal.say, patient=patient)
             else:
-                task_id = str(finding.task(client, job_id, task_id)["id"])
+                task_id = str(lookup.task(client, job_id, task_id)["id"])
                 watch = TaskWatch(client, job_id, task_id, terminal.say, patient=patient)
             while (verdict := watch.look(_SECONDS_BETWEEN_LOOKS)) is None:
                 terminal.progress(watch.tally())

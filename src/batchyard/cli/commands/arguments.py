@@ -37,7 +37,7 @@ def completing(collection: str, owner: str | None = None) -> Callable[[Context, 
     """Offers the ids in a collection, which may belong to the job or pool that an earlier argument names."""
 
     def complete(context: Context, incomplete: str) -> list[str]:
-        from batchyard.cli.account import finding
+        from batchyard.cli.account import lookup
         from batchyard.cli.account.feeds import OutOfTime, time_limit
         from batchyard.client.discovery import connect
         from batchyard.client.http import route
@@ -50,7 +50,7 @@ def completing(collection: str, owner: str | None = None) -> Callable[[Context, 
             time_limit(_SECONDS_TO_COMPLETE),
             connect(Path(data).expanduser() if data else None) as client,
         ):
-            return finding.ids(client, path, incomplete)
+            return lookup.ids(client, path, incomplete)
         return []
 
     return complete

@@ -7,16 +7,16 @@ from batchyard.cli.options import AsJson, Data
 
 def why(job: Job, task: OptionalTask = None, as_json: AsJson = False, data: Data = None) -> None:
     """Say why a job or a task waits or why it failed, and what to do about it."""
-    from batchyard.cli.account import finding
-    from batchyard.cli.why import job_report, task_report
+    from batchyard.cli.account import lookup
+    from batchyard.cli.explanations import job_report, task_report
     from batchyard.client.discovery import connect
 
     with connect(data) as client:
-        job = finding.job(client, job)["id"]
+        job = lookup.job(client, job)["id"]
         if task is None:
             report = job_report(client, job, as_json=as_json)
         else:
-            report = task_report(client, job, finding.task(client, job, task)["id"], as_json=as_json)
+            report = task_report(client, job, lookup.task(client, job, task)["id"], as_json=as_json)
     print(printable(report), flush=True)
 
 

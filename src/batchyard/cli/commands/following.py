@@ -34,15 +34,15 @@ def logs(
 
     Standard output goes to standard output, and standard error to standard error.
     """
-    from batchyard.cli.account.logs import Logs
-    from batchyard.cli.account.reading import Manner
+    from batchyard.cli.logs.reader import LogOptions
+    from batchyard.cli.logs.subjects import Logs
 
     if (job is None) == (start_task is None):
         raise InputError("name a job (batchyard logs JOB [TASK]) or a pool (batchyard logs --start-task POOL)")
     if sum((task is not None, preparation, release, start_task is not None)) > 1:
         raise InputError("give only one of a task, --preparation, --release and --start-task")
     with session(data, as_json) as (client, _):
-        output = Logs(client, Manner(follow=follow, as_json=as_json, tail=tail, node_id=node))
+        output = Logs(client, LogOptions(follow=follow, as_json=as_json, tail=tail, node_id=node))
         if job is None:
             status = output.of_start_task(str(start_task))
         elif preparation or release:

@@ -8,9 +8,9 @@ from typing import Annotated
 
 from typer import Option
 
+from batchyard.cli.commands.sizes import parse_size
 from batchyard.cli.errors import CommandError, InputError, printable
 from batchyard.cli.options import Data, Gpus, split_address
-from batchyard.cli.sizes import parse_size
 from batchyard.client.datadir import Credentials, DataDirectory
 
 

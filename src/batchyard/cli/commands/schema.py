@@ -1,4 +1,4 @@
-"""`batchyard schema`. The model is imported late, so that every command starts quickly."""
+"""`batchyard schema`."""
 
 import json
 

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from batchyard.cli.copying import inside, using_files
-from batchyard.cli.folders import OUTPUTS_MARK
 from batchyard.cli.jobfile.tasklist import TaskList
+from batchyard.cli.run.file_selection import OUTPUTS_MARK
 from batchyard.client import storage
 from batchyard.client.errors import ignoring
 from batchyard.client.http import Client
@@ -121,7 +121,7 @@ def address_in(job: dict[str, Any]) -> Address | None:
     return next(map(Address.parse, values), None)
 
 
-class Haul(NamedTuple):
+class Fetched(NamedTuple):
     files: int
     # Those that went beside a different file of their name.
     renamed: list[Path]
@@ -142,11 +142,11 @@ class Haul(NamedTuple):
             say(f"An earlier try's files are kept. {len(self.outdated)} got a number, as in {example}.")
 
 
-def bring(client: Client, source: Address, target: Path) -> Haul:
+def bring(client: Client, source: Address, target: Path) -> Fetched:
     names = []
     with ignoring("ContainerNotFound"):
         names = [blob["name"] for blob in storage.listing(client, source.container, source.folder)]
-    haul = Haul(len(names), [], [])
+    fetched = Fetched(len(names), [], [])
     with using_files():
         if names and not target.exists():
             target.mkdir(parents=True)
@@ -156,8 +156,8 @@ def bring(client: Client, source: Address, target: Path) -> Haul:
         receipts = _Receipts(target / OUTPUTS_MARK)
         for name in names:
             wanted = inside(target, name.removeprefix(source.folder))
-            _fetch(client, Address(source.container, name), wanted, receipts, haul)
-    return haul
+            _fetch(client, Address(source.container, name), wanted, receipts, fetched)
+    return fetched
 
 
 class _Receipts:
@@ -185,17 +185,17 @@ def _is_plain_file(path: Path) -> bool:
     return path.is_file() and not path.is_symlink()
 
 
-def _fetch(client: Client, file: Address, wanted: Path, receipts: _Receipts, haul: Haul) -> None:
+def _fetch(client: Client, file: Address, wanted: Path, receipts: _Receipts, fetched: Fetched) -> None:
     fresh = wanted.with_name(f".batchyard-{secrets.token_hex(8)}")
     try:
         storage.receive(client, file, fresh)
         if receipts.has(file, wanted) and not filecmp.cmp(fresh, wanted, shallow=False):
-            haul.outdated.append(wanted.replace(_place_for(wanted, wanted, first=2)))
+            fetched.outdated.append(wanted.replace(_place_for(wanted, wanted, first=2)))
         receipts.add(file, fresh)
         if not (path := _place_for(fresh, wanted)).exists():
             fresh.rename(path)
         if path != wanted:
-            haul.renamed.append(path)
+            fetched.renamed.append(path)
     finally:
         fresh.unlink(missing_ok=True)
 

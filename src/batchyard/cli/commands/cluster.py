@@ -40,7 +40,7 @@ def join(
     label: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A Ray label. May be repeated.")] = None,
 ) -> None:
     """Keep this machine in a cluster, in the foreground. `batchyard join-command` prints the whole line."""
-    from batchyard.cli import joining
+    from batchyard.cli.commands import joining
 
     labels = joining.parse_labels([*(label or ()), *([] if vm_size is None else [f"vm-size={vm_size}"])])
     joining.join(head, DataDirectory.find(data), address=address, cores=cores, gpus=gpus, labels=labels)

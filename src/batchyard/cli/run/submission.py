@@ -9,11 +9,11 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from batchyard.cli import pooling
 from batchyard.cli.errors import CommandError, InputError
 from batchyard.cli.jobfile.plan import LARGEST_REQUEST, Plan
-from batchyard.cli.results import Routing
-from batchyard.cli.shipping import Shipment
+from batchyard.cli.run import default_pools
+from batchyard.cli.run.outputs import Routing
+from batchyard.cli.run.shipping import Shipment
 from batchyard.client.errors import RefusedError, ignoring
 from batchyard.client.http import Client, route
 from batchyard.model import wire
@@ -76,7 +76,7 @@ class Submission:
         with ignoring("PoolExists"):
             self._client.request("POST", "/pools", body=pool)
             return
-        if pool.id.startswith(pooling.SHARED_PREFIX):
+        if pool.id.startswith(default_pools.SHARED_PREFIX):
             self._refill(pool)
         else:
             self._say(f"Pool {pool.id} exists already, and is used as it is.")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from batchyard.cli.account import executions
+from batchyard.cli import executions
 from batchyard.cli.display import Json
 from batchyard.client.errors import ignoring
 from batchyard.client.http import Client, route

@@ -8,9 +8,9 @@ import msgspec
 from ruamel.yaml import YAML
 
 from batchyard.cli.jobfile.plan import Plan
-from batchyard.cli.shipping import Shipment
-from batchyard.cli.submission import outputs_folder
-from batchyard.cli.summary import counted
+from batchyard.cli.run.shipping import Shipment
+from batchyard.cli.run.submission import outputs_folder
+from batchyard.cli.run.summary import counted
 from batchyard.model.wire import Spec
 
 _MOST_FILES = 20

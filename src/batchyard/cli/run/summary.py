@@ -8,9 +8,9 @@ from typing import Any, Self
 from rich.table import Table
 from rich.text import Text
 
+from batchyard.cli.explanations import quote_culprit, quote_tail, task_counts, with_code
 from batchyard.cli.jobfile.plan import Plan
 from batchyard.cli.terminal import Terminal
-from batchyard.cli.why import quote_culprit, quote_tail, task_counts, with_code
 from batchyard.client.errors import RefusedError
 from batchyard.client.http import Client, route
 from batchyard.model import layout

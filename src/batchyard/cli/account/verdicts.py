@@ -8,8 +8,7 @@ from enum import StrEnum
 
 import msgspec
 
-from batchyard.cli import why
-from batchyard.cli.account import executions
+from batchyard.cli import executions, explanations
 from batchyard.cli.account.feeds import Feed
 from batchyard.cli.display import Json
 from batchyard.client import events
@@ -119,12 +118,12 @@ class JobWatch(Watch):
         if now.state == "terminating" or now.running:
             return None
         if now.stuck:
-            reasons = why.describe(why.ask_about_job(self.client, self.job_id).waiting)
+            reasons = explanations.describe(explanations.ask_about_job(self.client, self.job_id).waiting)
             sentence = f"{self.subject} can never finish as things stand. Tasks: {self.tally()}."
             return Verdict(Result.STUCK, sentence, reasons, is_final=False, facts=self._counts())
         if now.active:
-            for waiting in why.ask_about_job(self.client, self.job_id).waiting[:1] if self._is_quiet() else ():
-                self._say_once(f"Nothing is running. {why.describe([waiting])}", waiting.code)
+            for waiting in explanations.ask_about_job(self.client, self.job_id).waiting[:1] if self._is_quiet() else ():
+                self._say_once(f"Nothing is running. {explanations.describe([waiting])}", waiting.code)
             return None
         return self._judge_idle_job()
 
@@ -157,7 +156,7 @@ class JobWatch(Watch):
         if not is_success and end != "AllTasksComplete":
             reasons.append(f"The job was ended early: {end}.")
         if now.failed:
-            reasons.append(why.describe(why.ask_about_job(self.client, self.job_id).failed))
+            reasons.append(explanations.describe(explanations.ask_about_job(self.client, self.job_id).failed))
         result = Result.SUCCEEDED if is_success else Result.FAILED
         sentence = f"{self.subject} {result}. Tasks: {self.tally()}."
         return Verdict(result, sentence, "\n".join(reasons), now.state == "completed", self._counts())
@@ -185,7 +184,7 @@ class TaskWatch(Watch):
         if task["state"] not in ("active", "completed"):
             return None
         explanation = msgspec.convert(self.client.get(f"{OWN_ROUTES}{self._path}/why"), Explanation)
-        reasons = why.describe([explanation])
+        reasons = explanations.describe([explanation])
         if task["state"] == "completed":
             return Verdict(Result.FAILED, f"{self.subject} failed.", reasons, facts=facts)
         if explanation.stuck and self.progress.state == "completed":

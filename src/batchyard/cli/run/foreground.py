@@ -3,12 +3,12 @@
 import time
 from contextlib import suppress
 
-from batchyard.cli import why
-from batchyard.cli.following import Follower, present_position
-from batchyard.cli.interrupts import Impatience, Interrupts
-from batchyard.cli.output import Output
-from batchyard.cli.submission import Submission
-from batchyard.cli.summary import Outcome, counted, show_summary
+from batchyard.cli import explanations
+from batchyard.cli.run.follower import Follower, present_position
+from batchyard.cli.run.interrupts import Impatience, Interrupts
+from batchyard.cli.run.submission import Submission
+from batchyard.cli.run.summary import Outcome, counted, show_summary
+from batchyard.cli.run.task_output import Output
 from batchyard.cli.terminal import Terminal
 from batchyard.client import events
 from batchyard.client.errors import ClientError, ignoring
@@ -25,7 +25,7 @@ _SECONDS_BEFORE_EXPLAINING = 3
 _SECONDS_BETWEEN_QUESTIONS = 1
 
 
-class Attendance:
+class ForegroundRun:
     def __init__(
         self, submission: Submission, client: PatientClient, terminal: Terminal, interrupts: Interrupts
     ) -> None:
@@ -108,17 +108,17 @@ class Attendance:
             self._terminal.say("Terminating the job and waiting for its release. Ctrl-C stops the waiting.", "yellow")
 
     def _end_if_stuck(self) -> None:
-        explanation = why.ask_about_job(self._client, self._submission.job_id)
+        explanation = explanations.ask_about_job(self._client, self._submission.job_id)
         if not explanation.stuck:
             self._explain_long_wait(explanation)
         elif self._is_paused(explanation):
             if not self._said_paused:
                 self._terminal.say("Someone has paused the job or its pool. Waiting; Ctrl-C ends the job.", "yellow")
-                self._terminal.say(why.describe(explanation.waiting))
+                self._terminal.say(explanations.describe(explanation.waiting))
             self._said_paused = True
         else:
             self._terminal.say("The remaining tasks can never run:", "red")
-            self._terminal.say(why.describe(explanation.waiting, commands=False))
+            self._terminal.say(explanations.describe(explanation.waiting, commands=False))
             self._terminate("Stuck")
 
     def _explain_long_wait(self, explanation: JobExplanation) -> None:
@@ -127,7 +127,7 @@ class Attendance:
         if news and time.monotonic() - self._busy_time > _SECONDS_BEFORE_EXPLAINING:
             self._explained.update(task.code for task in news)
             self._terminal.say("Nothing is running. Waiting; Ctrl-C ends the job.", "yellow")
-            self._terminal.say(why.describe(news))
+            self._terminal.say(explanations.describe(news))
 
     def _is_paused(self, explanation: JobExplanation) -> bool:
         """Whether another client holds the work up, and so can be expected to let it go on."""

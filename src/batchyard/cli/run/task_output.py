@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from batchyard.cli.explanations import quote_culprit, with_code
 from batchyard.cli.streams import Stream
 from batchyard.cli.terminal import STDERR, STDOUT, Terminal
-from batchyard.cli.why import quote_culprit, with_code
 from batchyard.client.errors import RefusedError
 from batchyard.client.http import OWN_ROUTES, Client, route
 from batchyard.model import layout

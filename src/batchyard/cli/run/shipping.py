@@ -10,9 +10,9 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
-from batchyard.cli import folders
 from batchyard.cli.copying import using_files
 from batchyard.cli.errors import InputError
+from batchyard.cli.run import file_selection
 from batchyard.client import storage
 from batchyard.client.http import Client
 from batchyard.model.blobs import APPLICATIONS_ROUTE
@@ -27,10 +27,12 @@ _REMEDY = "Name what the tasks do not need in a .gitignore. Large data goes bett
 
 class Shipment:
     def __init__(self, root: Path, private: Path | None = None) -> None:
-        self.selection = selection = folders.select(root, private=private)
-        if selection.size.exceeds(folders.LARGEST):
+        self.selection = selection = file_selection.select(root, private=private)
+        if selection.size.exceeds(file_selection.LARGEST):
             problem = f"{root} is too large to ship: it holds {selection.size} or more"
-            raise InputError(f"{problem}, and the limit is {folders.LARGEST}.\n{selection.culprits()}\n{_REMEDY}")
+            raise InputError(
+                f"{problem}, and the limit is {file_selection.LARGEST}.\n{selection.culprits()}\n{_REMEDY}"
+            )
         try:
             self.reference = self._read()
         except OSError as error:
@@ -44,7 +46,7 @@ class Shipment:
             yield f"Not shipped: {name} ({reason})."
         if len(selection.omitted) > _MOST_OMISSIONS_SHOWN:
             yield f"Not shipped: {len(selection.omitted) - _MOST_OMISSIONS_SHOWN} more."
-        if selection.size.exceeds(folders.LARGE):
+        if selection.size.exceeds(file_selection.LARGE):
             yield f"Each task gets its own copy of {selection.size}. The largest:\n{selection.culprits()}\n{_REMEDY}"
 
     def send(self, client: Client) -> None:
@@ -80,7 +82,7 @@ class Shipment:
             whole.update(f"{entry.name}\0{mode}\0".encode() + own.digest())
         return PackageReference(application_id=SHIPPED_FOLDERS, version=whole.hexdigest()[:32])
 
-    def _content(self, entry: folders.Entry, mode: int) -> Iterator[bytes]:
+    def _content(self, entry: file_selection.Entry, mode: int) -> Iterator[bytes]:
         if not stat.S_ISREG(mode):
             yield os.fsencode(entry.link)
             return
@@ -88,7 +90,7 @@ class Shipment:
             while chunk := file.read(_CHUNK):
                 yield chunk
 
-    def _mode(self, entry: folders.Entry) -> int:
+    def _mode(self, entry: file_selection.Entry) -> int:
         if entry.link:
             return stat.S_IFLNK | 0o777
         if entry.name.endswith("/"):

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from batchyard.cli import advice, pooling, results
-from batchyard.cli.attendance import Attendance
-from batchyard.cli.cautions import cautions
 from batchyard.cli.errors import FAILED, CommandError
-from batchyard.cli.interrupts import Impatience, Interrupts
 from batchyard.cli.jobfile.plan import Plan
-from batchyard.cli.shipping import Shipment
-from batchyard.cli.submission import Submission, outputs_folder
-from batchyard.cli.summary import counted
+from batchyard.cli.run import default_pools, next_steps, outputs
+from batchyard.cli.run.cautions import cautions
+from batchyard.cli.run.foreground import ForegroundRun
+from batchyard.cli.run.interrupts import Impatience, Interrupts
+from batchyard.cli.run.shipping import Shipment
+from batchyard.cli.run.submission import Submission, outputs_folder
+from batchyard.cli.run.summary import counted
 from batchyard.cli.terminal import STDOUT, Terminal
 from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.client.discovery import connect
@@ -40,14 +40,14 @@ def run_plan(plan: Plan, data: Path | None, *, is_command: bool) -> int:
         for caution in cautions(plan, server_is_temporary=is_temporary):
             terminal.say(caution, "yellow")
         client = stack.enter_context(_patient_client(credentials, terminal))
-        submission = Submission(client, pooling.with_own_pool(plan), shipment, terminal.say)
+        submission = Submission(client, default_pools.with_own_pool(plan), shipment, terminal.say)
         submission.check()
         where = "a temporary server" if is_temporary else credentials.endpoint
-        outcome = Attendance(submission, client, terminal, interrupts).to_end(where)
+        outcome = ForegroundRun(submission, client, terminal, interrupts).to_end(where)
         if submission.routing and (folder := outputs_folder(plan, submission.job_id)):
-            results.bring(client, submission.routing.address, folder).report(folder, terminal.say)
+            outputs.bring(client, submission.routing.address, folder).report(folder, terminal.say)
         if not outcome.is_success and not interrupts.status:
-            for line in advice.after_failure(outcome, _data_flag(data), server_is_temporary=is_temporary):
+            for line in next_steps.after_failure(outcome, _data_flag(data), server_is_temporary=is_temporary):
                 terminal.say(line)
 
     if terminal.fault:
@@ -72,7 +72,7 @@ def detach(plan: Plan, data: Path | None) -> int:
     for caution in cautions(plan, server_is_temporary=False):
         terminal.say(caution, "yellow")
     with Interrupts() as interrupts, suppress(Impatience), _patient_client(credentials, terminal) as client:
-        submission = Submission(client, pooling.with_shared_pool(plan), shipment, terminal.say, attended=False)
+        submission = Submission(client, default_pools.with_shared_pool(plan), shipment, terminal.say, attended=False)
         _submit_whole(submission, interrupts)
     if interrupts.status:
         terminal.say("Interrupted: the job is terminated, if it had been added.", "yellow")
@@ -80,19 +80,19 @@ def detach(plan: Plan, data: Path | None) -> int:
     terminal.relay(STDOUT, f"{submission.job_id}\n".encode())
     tasks = counted(plan.task_count, "task")
     terminal.say(f"Job {submission.job_id}: {tasks}, on pool {submission.pool_id} of {credentials.endpoint}.")
-    for line in advice.after_detaching(submission.plan, _data_flag(data)):
+    for line in next_steps.after_detaching(submission.plan, _data_flag(data)):
         terminal.say(line)
     return FAILED if terminal.fault else 0
 
 
-def rehearse(plan: Plan, data: Path | None, *, detached: bool) -> int:
-    from batchyard.cli.rehearsal import describe
+def dry_run(plan: Plan, data: Path | None, *, detached: bool) -> int:
+    from batchyard.cli.run.dry_run import describe
 
     terminal = Terminal()
     shipment = _shipment(plan, data, terminal)
     for caution in cautions(plan, server_is_temporary=False):
         terminal.say(caution, "yellow")
-    terminal.relay(STDOUT, describe(pooling.with_shared_pool(plan) if detached else plan, shipment).encode())
+    terminal.relay(STDOUT, describe(default_pools.with_shared_pool(plan) if detached else plan, shipment).encode())
     terminal.say("Nothing was submitted.")
     return FAILED if terminal.fault else 0
 

@@ -1,4 +1,4 @@
-"""`batchyard run` and `batchyard outputs`. The work is imported late, so that every command starts quickly."""
+"""`batchyard run` and `batchyard outputs`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -50,8 +50,8 @@ def run(
       batchyard run --array 1-100 --output '*.csv' -- python3 fit.py --seed {i}
       batchyard run --gang worker=4 --framework jax -- python3 train.py
     """
-    from batchyard.cli import run as running
-    from batchyard.cli.run_flags import Flags, plan_for_command, plan_for_file
+    from batchyard.cli.run import modes
+    from batchyard.cli.run.flags import Flags, plan_for_command, plan_for_file
 
     command: list[str] = context.obj or []
     if len(paths or ()) + bool(command) != 1:
@@ -75,10 +75,10 @@ def run(
     )
     plan = plan_for_file(paths[0], flags) if paths else plan_for_command(command, flags)
     if dry_run:
-        raise typer.Exit(running.rehearse(plan, data, detached=detach))
+        raise typer.Exit(modes.dry_run(plan, data, detached=detach))
     if detach:
-        raise typer.Exit(running.detach(plan, data))
-    raise typer.Exit(running.run_plan(plan, data, is_command=bool(command) and array is None and not gang))
+        raise typer.Exit(modes.detach(plan, data))
+    raise typer.Exit(modes.run_plan(plan, data, is_command=bool(command) and array is None and not gang))
 
 
 def outputs(
@@ -87,17 +87,17 @@ def outputs(
     data: Data = None,
 ) -> None:
     """Fetch the outputs that a job's tasks have left so far, into a folder for each task."""
-    from batchyard.cli import results
+    from batchyard.cli.run.outputs import address_in, bring
     from batchyard.client.discovery import connect
     from batchyard.client.http import route
 
     with connect(data) as client:
         found = client.get(route("jobs", job))
-        if (source := results.address_in(found)) is None:
+        if (source := address_in(found)) is None:
             raise CommandError(
                 f"the job {job} has no outputs: it was not run with --output or with outputs in its file"
             )
         target = (folder or Path("outputs", found["id"])).absolute()
-        results.bring(client, source, target).report(target, lambda line: print(printable(line)))
+        bring(client, source, target).report(target, lambda line: print(printable(line)))
     if found["state"] != "completed":
         print(f"The job is still {found['state']}, so more may come.")

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from itertools import islice
 from typing import Any, Self
 
-from batchyard.cli.output import TASK_FIELDS, Output
+from batchyard.cli.run.task_output import TASK_FIELDS, Output
 from batchyard.client import events
 from batchyard.client.errors import ClientError, ignoring
 from batchyard.client.http import Client, route

@@ -4,14 +4,15 @@ import time
 from contextlib import closing
 from dataclasses import replace
 
-from batchyard.cli import why
-from batchyard.cli.account import executions, finding, sources
+from batchyard.cli import executions, explanations
+from batchyard.cli.account import lookup
 from batchyard.cli.account.feeds import Feed
-from batchyard.cli.account.reading import Manner, Reader
+from batchyard.cli.account.verdicts import JobWatch, Result, TaskWatch, Verdict
 from batchyard.cli.account.waiting import patient_client
-from batchyard.cli.account.watches import JobWatch, Result, TaskWatch, Verdict
 from batchyard.cli.display import Json
 from batchyard.cli.errors import FAILED, CommandError
+from batchyard.cli.logs import sources
+from batchyard.cli.logs.reader import LogOptions, Reader
 from batchyard.cli.terminal import Terminal
 from batchyard.client import events
 from batchyard.client.errors import ignoring
@@ -30,15 +31,15 @@ _BEFORE_START_TASK = ("creating", "starting", "waitingforstarttask", "rebooting"
 class Logs:
     """Each method returns the exit status."""
 
-    def __init__(self, probe: Client, manner: Manner) -> None:
+    def __init__(self, probe: Client, options: LogOptions) -> None:
         self._terminal = Terminal()
-        self._client = patient_client(probe, self._terminal) if manner.follow else probe
-        self._manner = manner
+        self._client = patient_client(probe, self._terminal) if options.follow else probe
+        self._options = options
 
     def of_task(self, job_id: str, task_id: str) -> int:
-        job = finding.job(self._client, job_id)
-        task = finding.task(self._client, job["id"], task_id)
-        watch = TaskWatch(self._client, job["id"], task["id"], self._terminal.say) if self._manner.follow else None
+        job = lookup.job(self._client, job_id)
+        task = lookup.task(self._client, job["id"], task_id)
+        watch = TaskWatch(self._client, job["id"], task["id"], self._terminal.say) if self._options.follow else None
         with closing(self._reader(job, named=False)) as reader:
             verdict = None
             self._copy_task(reader, job, task["id"])
@@ -48,17 +49,17 @@ class Logs:
                 verdict = watch.look(_PAUSE)
                 self._copy_task(reader, job, task["id"])
         if not reader.has_read and not watch:
-            self._terminal.say(f"There is no output. {why.task_report(self._client, job['id'], task['id'])}")
+            self._terminal.say(f"There is no output. {explanations.task_report(self._client, job['id'], task['id'])}")
         return self._conclude(reader, verdict)
 
     def of_job(self, job_id: str) -> int:
-        job = finding.job(self._client, job_id)
+        job = lookup.job(self._client, job_id)
         counts = executions.task_counts(self._client, job["id"])
         total = counts["active"] + counts["running"] + counts["completed"]
         may_grow = job["state"] != "completed" and job.get("onAllTasksComplete") != "terminatejob"
-        named = total > 1 or (self._manner.follow and (may_grow or "jobManagerTask" in job))
+        named = total > 1 or (self._options.follow and (may_grow or "jobManagerTask" in job))
         with closing(self._reader(job, named=named)) as reader:
-            if self._manner.follow:
+            if self._options.follow:
                 verdict = self._follow_job(reader, job)
             else:
                 verdict = None
@@ -68,11 +69,11 @@ class Logs:
         return self._conclude(reader, verdict)
 
     def of_step(self, job_id: str, step: str) -> int:
-        job, (setting, key) = finding.job(self._client, job_id), _STEPS[step]
+        job, (setting, key) = lookup.job(self._client, job_id), _STEPS[step]
         if setting not in job:
             raise CommandError(f"job {job['id']} has no {step} task")
-        watch = JobWatch(self._client, job["id"], self._terminal.say) if self._manner.follow else None
-        with closing(self._reader(job, named=self._manner.node_id is None)) as reader:
+        watch = JobWatch(self._client, job["id"], self._terminal.say) if self._options.follow else None
+        with closing(self._reader(job, named=self._options.node_id is None)) as reader:
             verdict, is_last = None, False
             while not is_last:
                 verdict = watch.look(_PAUSE) if watch else None
@@ -86,44 +87,46 @@ class Logs:
                         reader.copy(source)
                 reader.tail = None
         if not reader.has_read:
-            self._terminal.say(f"The {step} task of job {job['id']} has not run on {self._manner.node_id or 'a node'}.")
+            self._terminal.say(
+                f"The {step} task of job {job['id']} has not run on {self._options.node_id or 'a node'}."
+            )
         return self._conclude(reader, verdict)
 
     def of_start_task(self, pool_id: str) -> int:
-        pool = finding.pool(self._client, pool_id)
+        pool = lookup.pool(self._client, pool_id)
         if "startTask" not in pool:
             raise CommandError(f"pool {pool['id']} has no start task")
-        manner, path = self._on_node_of(pool["id"]), route("pools", pool["id"])
-        with closing(Reader(self._client, self._terminal, manner, named=manner.node_id is None)) as reader:
+        options, path = self._on_node_of(pool["id"]), route("pools", pool["id"])
+        with closing(Reader(self._client, self._terminal, options, named=options.node_id is None)) as reader:
             while True:
                 is_growing = self._client.get(path)["allocationState"] == "resizing"
-                nodes = [node for node in self._client.items(f"{path}/nodes") if manner.node_id in (None, node["id"])]
+                nodes = [node for node in self._client.items(f"{path}/nodes") if options.node_id in (None, node["id"])]
                 found = list(sources.of_start_tasks(pool["id"], nodes))
                 for source in found:
                     reader.copy(source)
                 is_starting = is_growing or any(node["state"] in _BEFORE_START_TASK for node in nodes)
-                if not manner.follow or (not is_starting and all(source.is_over for source in found)):
+                if not options.follow or (not is_starting and all(source.is_over for source in found)):
                     break
                 reader.tail = None
                 time.sleep(_PAUSE)
         if not reader.has_read:
-            self._terminal.say(f"The start task of pool {pool['id']} has not run on {manner.node_id or 'a node'}.")
+            self._terminal.say(f"The start task of pool {pool['id']} has not run on {options.node_id or 'a node'}.")
         return self._conclude(reader, None)
 
     def _reader(self, job: Json, *, named: bool) -> Reader:
-        manner = self._manner
-        if manner.node_id is not None:
+        options = self._options
+        if options.node_id is not None:
             # A node that is gone is still known by the job's visit to it.
             visited = {visit["nodeId"] for visit in executions.visits(self._client, job)}
-            if manner.node_id not in visited:
-                manner = self._on_node_of(job["executionInfo"]["poolId"])
-        return Reader(self._client, self._terminal, manner, job["id"], named=named)
+            if options.node_id not in visited:
+                options = self._on_node_of(job["executionInfo"]["poolId"])
+        return Reader(self._client, self._terminal, options, job["id"], named=named)
 
-    def _on_node_of(self, pool_id: str) -> Manner:
-        if self._manner.node_id is None:
-            return self._manner
-        node = finding.node(self._client, finding.pool(self._client, pool_id)["id"], self._manner.node_id)
-        return replace(self._manner, node_id=node["id"])
+    def _on_node_of(self, pool_id: str) -> LogOptions:
+        if self._options.node_id is None:
+            return self._options
+        node = lookup.node(self._client, lookup.pool(self._client, pool_id)["id"], self._options.node_id)
+        return replace(self._options, node_id=node["id"])
 
     def _follow_job(self, reader: Reader, job: Json) -> Verdict:
         """Only the tasks that run, and those that events name, are looked at."""

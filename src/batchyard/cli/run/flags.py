@@ -12,12 +12,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from batchyard.cli import folders, pooling
 from batchyard.cli.errors import InputError, printable
 from batchyard.cli.jobfile import axes
 from batchyard.cli.jobfile import plan as plans
 from batchyard.cli.jobfile.plan import Outputs, Plan
-from batchyard.cli.submission import outputs_folder
+from batchyard.cli.run import default_pools, file_selection
+from batchyard.cli.run.submission import outputs_folder
 from batchyard.model import wire
 from batchyard.model.errors import PropertyError
 from batchyard.model.jobs import JobSpec
@@ -138,7 +138,7 @@ def _should_ship(folder: Path, command: list[str]) -> bool:
         return True
     if folder in (Path.home(), *Path.home().parents):
         reason = "holds your home"
-    elif folders.select(folder, limit=folders.LARGE).size.exceeds(folders.LARGE):
+    elif file_selection.select(folder, limit=file_selection.LARGE).size.exceeds(file_selection.LARGE):
         reason = "is large"
     else:
         return True
@@ -163,7 +163,7 @@ def _overridden(plan: Plan, flags: Flags) -> Plan:
         plan = dataclasses.replace(plan, job=replace(plan.job, common_environment_settings=tuple(settings.values())))
     if flags.pool is not None:
         _checked("--pool", poolInfo={"poolId": flags.pool})
-        plan = pooling.on_pool(plan, flags.pool)
+        plan = default_pools.on_pool(plan, flags.pool)
     return plan
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from batchyard.cli.jobfile.plan import Plan
-from batchyard.cli.pooling import SHARED_PREFIX
-from batchyard.cli.submission import outputs_folder
-from batchyard.cli.summary import Outcome
+from batchyard.cli.run.default_pools import SHARED_PREFIX
+from batchyard.cli.run.submission import outputs_folder
+from batchyard.cli.run.summary import Outcome
 from batchyard.model.fields import split_command_line
 
 

@@ -3,9 +3,9 @@
 import time
 from dataclasses import dataclass
 
-from batchyard.cli.account import executions
-from batchyard.cli.account.outlets import LogOutlet
-from batchyard.cli.account.sources import Source
+from batchyard.cli import executions
+from batchyard.cli.logs.outlets import LogOutlet
+from batchyard.cli.logs.sources import Source
 from batchyard.cli.streams import Stream
 from batchyard.cli.terminal import STDERR, STDOUT, Terminal
 from batchyard.client.errors import RefusedError, ignoring
@@ -21,7 +21,7 @@ _BLOCK = 256 * 1024
 
 
 @dataclass(frozen=True)
-class Manner:
+class LogOptions:
     follow: bool
     as_json: bool
     # How many of the lines that are there already to show from each file.
@@ -40,22 +40,24 @@ class _Reading:
 
 
 class Reader:
-    def __init__(self, client: Client, terminal: Terminal, manner: Manner, job_id: str = "", *, named: bool) -> None:
+    def __init__(
+        self, client: Client, terminal: Terminal, options: LogOptions, job_id: str = "", *, named: bool
+    ) -> None:
         """With `named`, each line starts with the task or the node that wrote it. A member's always names it."""
         self._client = client
         self._terminal = terminal
-        self._manner = manner
+        self._options = options
         self._job_id = job_id
         self._named = named
         self._open: dict[str, _Reading] = {}
         self._done: dict[str, str] = {}
         self._lost_nodes: set[str] = set()
-        self.tail = manner.tail
+        self.tail = options.tail
         self.has_read = self.has_losses = False
 
     def copy(self, source: Source) -> None:
         ending = source.execution.get("endTime", "")
-        if self._done.get(source.name) == ending or self._manner.node_id not in (None, source.node_id):
+        if self._done.get(source.name) == ending or self._options.node_id not in (None, source.node_id):
             return
         self.has_read = True
         if source.is_over:
@@ -66,7 +68,7 @@ class Reader:
                 self._drain(source)
             except RefusedError as error:
                 # A process that has only just started has no files, and one that is followed is read again.
-                if error.code in _OUT_OF_REACH and not self._manner.follow:
+                if error.code in _OUT_OF_REACH and not self._options.follow:
                     self._report_loss(source, error)
 
     def close(self) -> None:
@@ -98,7 +100,7 @@ class Reader:
 
     def _drain_patiently(self, source: Source) -> None:
         """After a restart of the server, a node may take a moment to be in reach again."""
-        deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_A_NODE * self._manner.follow
+        deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_A_NODE * self._options.follow
         while True:
             try:
                 return self._drain(source)
@@ -129,7 +131,7 @@ class Reader:
     def _outlet(self, source: Source) -> LogOutlet:
         label = source.name if self._named else source.member
         origin = {"taskId": source.task_id, "member": source.member, "nodeId": source.node_id}
-        return LogOutlet(self._terminal, f"[{label}] " if label else "", origin if self._manner.as_json else None)
+        return LogOutlet(self._terminal, f"[{label}] " if label else "", origin if self._options.as_json else None)
 
     def _report_loss(self, source: Source, error: RefusedError) -> None:
         self.has_losses = True
