@@ -1,5 +1,7 @@
 """Task operations."""
 
+from collections.abc import Iterable
+from functools import lru_cache, partial
 from typing import Any
 
 from starlette.responses import Response
@@ -67,13 +69,11 @@ async def add_tasks(call: Call) -> Response:
     readings = [_read_task(document) for document in documents]
     specs = [reading for reading in readings if isinstance(reading, TaskSpec)]
     admissions = iter(await call.service.apply(core.add_tasks, call.segment("job"), specs))
-    results = [
-        _result(call, reading.id, next(admissions))
-        if isinstance(reading, TaskSpec)
-        else _result(call, _claimed_id(document), reading)
+    outcomes = (
+        (reading.id, next(admissions)) if isinstance(reading, TaskSpec) else (_claimed_id(document), reading)
         for document, reading in zip(documents, readings, strict=True)
-    ]
-    return json_reply({"odata.metadata": f"{call.base}/$metadata#taskaddresult", "value": results})
+    )
+    return json_reply({"odata.metadata": f"{call.base}/$metadata#taskaddresult", "value": _results(call, outcomes)})
 
 
 async def replace_task(call: Call) -> Response:
@@ -124,14 +124,19 @@ def _claimed_id(document: object) -> str:
     return shorten(task_id) if isinstance(task_id, str) else ""
 
 
-def _result(call: Call, task_id: str, outcome: Instant | BatchError) -> Json:
-    details: Json
-    if isinstance(outcome, BatchError):
-        status, details = "ClientError", {"error": error_body(outcome, call.request_id)}
-    else:
-        location = urls.task(call.base, call.segment("job"), task_id)
-        status = "Success"
-        details = {"eTag": etag(outcome), "lastModified": format_instant(outcome), "location": location}
-    if call.options["api-version"] >= _LOWER_CASE_STATUS_VERSION:
-        status = status.lower()
-    return {"status": status, "taskId": task_id, **details}
+def _results(call: Call, outcomes: Iterable[tuple[str, Instant | BatchError]]) -> list[Json]:
+    locate = partial(urls.task, call.base, call.segment("job"))
+    is_lower_case = call.options["api-version"] >= _LOWER_CASE_STATUS_VERSION
+    success, refusal = ("success", "clienterror") if is_lower_case else ("Success", "ClientError")
+    return [
+        {"status": refusal, "taskId": task_id, "error": error_body(outcome, call.request_id)}
+        if isinstance(outcome, BatchError)
+        else {"status": success, "taskId": task_id, **_version(outcome), "location": locate(task_id)}
+        for task_id, outcome in outcomes
+    ]
+
+
+@lru_cache(maxsize=1)
+def _version(modified: Instant) -> Json:
+    """The tasks of one request share their time, which costs more to format than the rest of a result."""
+    return {"eTag": etag(modified), "lastModified": format_instant(modified)}
