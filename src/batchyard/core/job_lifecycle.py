@@ -170,6 +170,9 @@ def drop(state: State, job: Job) -> None:
             del node.visits[job.key]
             # It may have been waiting out this job's retention times.
             state.review(node)
+    # Visits point back at it, and would keep it and all its tasks until the collector's next full pass.
+    job.visits.clear()
+    job.open_visits.clear()
     del state.jobs[job.spec.id.lower()], state.jobs_by_key[job.key]
     state.forget(job)
     state.ledger.changes.jobs[job.key] = None
