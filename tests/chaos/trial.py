@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import time
 from itertools import count, islice
 from random import Random
 
@@ -146,7 +147,11 @@ class _Trial:
         self._look_for(leaks.of_server)
 
     def _look_for(self, find):
-        try:
-            wait_for(lambda: not find(self._target), _LEAK_PATIENCE)
-        except TimeoutError:
-            self._evidence.leaks += find(self._target)
+        """Directories are deleted in the background, so a leak is what stays when nothing changes any more."""
+        left = set(find(self._target))
+        deadline = time.monotonic() + 5 * PATIENCE
+        with contextlib.suppress(TimeoutError):
+            while left and time.monotonic() < deadline:
+                wait_for(lambda before=left: set(find(self._target)) != before, _LEAK_PATIENCE)
+                left = set(find(self._target))
+        self._evidence.leaks += sorted(left)
