@@ -1,57 +1,76 @@
-"""Run short tasks through a real server and through a bare launcher, in turns, and compare their rates."""
+"""Measure Batchyard's speed and scale, print the figures as Markdown, and fail if one misses its target."""
 
 import argparse
 import os
-import statistics
+import platform
 import sys
 import tempfile
+import time
+from functools import partial
 from pathlib import Path
 
-from bench.runs import PROGRAM, SLOTS, Run, build_launcher, run_bare, run_batchyard
-
-LOWEST_RATIO = 0.3
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return int(text)
+from bench import chain, delete, idle, queue, restart, soak, throughput
+from bench.options import Sizes
+from bench.report import Verdict, at_most, show_verdicts
 
 
-def show(name: str, run: Run) -> None:
-    cpu = ", ".join(f"{part} {milliseconds:.2f}" for part, milliseconds in run.cpu_ms_per_task.items())
-    print(f"  {name:<10}{run.tasks_per_second:7,.0f} tasks/s   CPU ms a task: {cpu}", flush=True)
+def _simulated(_: Path, sizes: Sizes) -> list[Verdict]:
+    from bench import core
+
+    return [at_most(f"Cost of a placement: {name}", ratio, 2) for name, ratio in core.measure(sizes.core_scale).items()]
 
 
-def compare(directory: Path, tasks: int, rounds: int) -> float:
-    launcher = build_launcher(directory)
-    print(f"{tasks:,} x {PROGRAM} on {SLOTS} slots. Bare launcher: {launcher.label}.")
-    print(f"{len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f}, files in {directory.parent}.")
-    bare_rates, rates, ratios = [], [], []
-    for number in range(1, rounds + 1):
-        print(f"Round {number}")
-        # Files stay until the end, and each run starts with none of the last one's left to write back.
-        os.sync()
-        show("bare", bare := run_bare(launcher, directory / f"bare-{number}", tasks))
-        os.sync()
-        show("batchyard", ours := run_batchyard(directory / f"batchyard-{number}", tasks))
-        bare_rates.append(bare.tasks_per_second)
-        rates.append(ours.tasks_per_second)
-        ratios.append(ours.tasks_per_second / bare.tasks_per_second)
-    print(f"Median tasks/s: bare {statistics.median(bare_rates):,.0f}, batchyard {statistics.median(rates):,.0f}")
-    print(f"Median ratio: {statistics.median(ratios):.2f} (from {min(ratios):.2f} to {max(ratios):.2f})")
-    return statistics.median(ratios)
+# Those that delete come last, as a file system makes new files more slowly for a while afterwards.
+PARTS = {
+    "throughput": throughput.measure,
+    "chain": chain.measure,
+    "queue": queue.measure,
+    "restart": restart.measure,
+    "core": _simulated,
+    "idle": idle.measure,
+    "delete": delete.measure,
+    "soak": soak.measure,
+}
+
+
+def _part(name: str) -> str:
+    if name not in PARTS:
+        raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(PARTS)}")
+    return name
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument(
+        "parts",
+        nargs="*",
+        type=_part,
+        default=[name for name in PARTS if name != "soak"],
+        metavar="PART",
+        help=f"any of {', '.join(PARTS)} (default: all but soak)",
+    )
+    Sizes.add_to(parser)
+    return parser.parse_args()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("--tasks", type=positive, default=5000, help="tasks in each run (default: %(default)s)")
-    parser.add_argument("--rounds", type=positive, default=5, help="runs of each kind (default: %(default)s)")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="batchyard-bench-") as directory:
-        ratio = compare(Path(directory), arguments.tasks, arguments.rounds)
-    if ratio < LOWEST_RATIO:
-        sys.exit(f"The ratio is below the target of {LOWEST_RATIO}.")
+    arguments = _parse()
+    sizes = Sizes.given(arguments)
+    parts = PARTS | {"throughput": partial(throughput.measure, peers={})}
+    cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
+    print(f"{cores} cores, load {load:.1f}, Python {platform.python_version()}, files in {tempfile.gettempdir()}.")
+    if sizes != Sizes():
+        print("The targets are set for the default sizes, and these are others.")
+    verdicts = []
+    with tempfile.TemporaryDirectory(prefix="batchyard-bench-") as root:
+        for name in dict.fromkeys(arguments.parts):
+            start = time.perf_counter()
+            (directory := Path(root, name)).mkdir()
+            verdicts += parts[name](directory, sizes)
+            print(f"\n{name} took {time.perf_counter() - start:.0f} s", file=sys.stderr)
+        show_verdicts(verdicts)
+    if missed := sum(not verdict.met for verdict in verdicts):
+        sys.exit(f"\nMissed {missed} of {len(verdicts)} targets.")
 
 
 if __name__ == "__main__":

@@ -9,8 +9,9 @@ import time
 from pathlib import Path
 
 from batchyard.client.http import Client
-from bench.__main__ import positive
-from bench.runs import PROGRAM, SLOTS, prepare, run_batchyard, time_tasks
+from bench.account import PROGRAM, SLOTS, prepare, time_tasks
+from bench.options import positive
+from bench.runs import run_batchyard
 from tests.support.cluster import PATIENCE, Cluster
 from tests.support.hosts import Network
 from tests.support.waiting import wait_for
