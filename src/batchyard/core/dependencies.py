@@ -9,6 +9,7 @@ import re
 from batchyard.core import queues
 from batchyard.core.entities import Gate, Job
 from batchyard.core.state import State
+from batchyard.core.stretches import Stretches
 from batchyard.model.archive import Parent
 from batchyard.model.records import TaskRecord
 from batchyard.model.tasks import Dependencies, TaskIdRange
@@ -86,13 +87,22 @@ def _watch_next(state: State, job: Job, gate: Gate) -> bool:
 
 def _first_missing(state: State, job: Job, gate: Gate, span: TaskIdRange) -> Parent | None:
     archive, start = state.ledger.dependency_archive(), span.start if gate.number is None else gate.number
-    if span.prefix is None:
-        gate.number = archive.first_unsatisfied(job.key, start)
-        return gate.number if gate.number <= span.end else None
-    for gate.number in range(start, span.end + 1):
-        if not archive.is_satisfied(job.key, name := span.name_of(gate.number)):
-            return name
-    return None
+    series = (span.prefix and span.prefix.lower(), span.digits)
+    known, number = job.known_satisfied.get(series) or Stretches(), start
+    missing: Parent | None = None
+    while missing is None and (number := known.first_outside(number)) <= span.end:
+        parent = number if span.prefix is None else span.name_of(number)
+        if not archive.is_satisfied(job.key, parent):
+            missing = parent
+        elif span.prefix is None and not known.has_any_from(number):
+            number = archive.first_unsatisfied(job.key, number)
+        else:
+            number += 1
+    if number > start:
+        known.add(start, number)
+        job.known_satisfied[series] = known
+    gate.number = number
+    return missing
 
 
 def _open(state: State, job: Job, gate: Gate) -> None:

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 from sortedcontainers import SortedList
 
 from batchyard.core.indexes import LazyIndex
+from batchyard.core.stretches import Stretches
 from batchyard.model.archive import Parent
 from batchyard.model.briefings import Bulletin
 from batchyard.model.gangs import Part
@@ -70,9 +71,16 @@ class Shape(NamedTuple):
     """The least that a ready task asks for. Of a gang, the slots are those of its smallest member."""
 
     slots: int
-    least_limit: int
     members: int = 0
     one_per_node: bool = False
+
+
+class Lineup(NamedTuple):
+    """A pool's queued jobs, in a line for each shape that their next tasks have."""
+
+    by_rank: LazyIndex[Job, Shape | None]
+    by_age: LazyIndex[Job, Shape]
+    by_limit: LazyIndex[Job, Shape]
 
 
 @dataclass(eq=False, slots=True)
@@ -108,11 +116,10 @@ class Pool:
     to_restock: dict[str, Node] = field(default_factory=dict)
     # Where tasks are making way, the least priority that may take a node's slots or a machine's GPUs.
     cleared: dict[Node | Machine, int] = field(default_factory=dict)
-    # Made when first read. For a number of slots, the nodes by when they will have that many free.
-    outlooks: dict[int, LazyIndex[Node, None]] = field(default_factory=dict)
-    # Likewise, the queued jobs by the shapes of their next tasks.
-    by_age: LazyIndex[Job, Shape] | None = None
-    by_rank: LazyIndex[Job, Shape | None] | None = None
+    # Made when first read. For a number of slots and GPUs, the nodes by when they will have that many free.
+    outlooks: dict[tuple[int, int], LazyIndex[Node, None]] = field(default_factory=dict)
+    # Made when a gang first waits or a job is first passed over.
+    lineup: Lineup | None = None
     scaler: Scaler = field(init=False)
 
     def __post_init__(self) -> None:
@@ -215,6 +222,8 @@ class Job:
     ready: dict[Size, SortedList[int]] = field(default_factory=dict)
     gates: dict[Dependencies, Gate] = field(default_factory=dict)
     watchers: dict[Parent, dict[Gate, None]] = field(default_factory=dict)
+    # The numbers that ranges have found satisfied, by prefix and digits, so that none is looked up twice.
+    known_satisfied: dict[tuple[str | None, int | None], Stretches] = field(default_factory=dict)
     # Its tasks' orders by task key, and also by their own key: a deleted task's order is only in the latter.
     # A gang's first seat stands for it.
     placed: dict[int, OrderRecord] = field(default_factory=dict)
