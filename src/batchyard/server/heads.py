@@ -1,0 +1,51 @@
+"""Bounds the address and headers of a request, which httptools would gather without end, before any key is checked."""
+
+from http import HTTPStatus
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+# httptools can parse no longer address.
+LONGEST_ADDRESS = 65_535
+LARGEST_HEAD = 1024 * 1024
+
+
+class BoundedHeads(HttpToolsProtocol):
+    # Bytes since the parser last handed on a whole head or some body. A chunked body's trailers count too.
+    _gathered = 0
+
+    def data_received(self, data: bytes) -> None:
+        room = LARGEST_HEAD - self._gathered
+        self._gathered += len(data)
+        super().data_received(data[:room])
+        if self.transport.is_closing():
+            return
+        if self._gathered >= LARGEST_HEAD:
+            reason = f"The request's line and headers may take {LARGEST_HEAD} bytes."
+            self._refuse(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, reason)
+        elif len(data) > room:
+            self.data_received(data[room:])
+
+    def on_url(self, url: bytes) -> None:
+        super().on_url(url)
+        if len(self.url) > LONGEST_ADDRESS:
+            # It stops the parser, and uvicorn then calls send_400_response.
+            raise ValueError("the address is too long")
+
+    def on_headers_complete(self) -> None:
+        self._gathered = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._gathered = 0
+        super().on_body(body)
+
+    def send_400_response(self, msg: str) -> None:
+        if len(getattr(self, "url", b"")) > LONGEST_ADDRESS:
+            self._refuse(HTTPStatus.REQUEST_URI_TOO_LONG, f"The path and query may take {LONGEST_ADDRESS} bytes.")
+        else:
+            super().send_400_response(msg)
+
+    def _refuse(self, status: HTTPStatus, reason: str) -> None:
+        fields = f"content-type: text/plain\r\ncontent-length: {len(reason)}\r\nconnection: close"
+        self.transport.write(f"HTTP/1.1 {status.value} {status.phrase}\r\n{fields}\r\n\r\n{reason}".encode())
+        self.transport.close()
