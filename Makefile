@@ -5,6 +5,7 @@ SDK14_BIN := .venv-sdk14/bin
 FRAMEWORKS_BIN := .venv-frameworks/bin
 AZ_BIN := .venv-az/bin
 AIRFLOW_BIN := .venv-airflow/bin
+PEERS_BIN := .venv-peers/bin
 OFFLINE := tests/support/offline.sh
 INSTALL := -m pip install --quiet --disable-pip-version-check
 NPM := npm --no-audit --no-fund --no-update-notifier --ignore-scripts --loglevel=error
@@ -13,7 +14,7 @@ AZURITE := .node/has-azurite
 QUICK_CLIENTS := .venv-az/has-az .node-client/has-sdk
 
 .PHONY: run test test-sdk14 test-install test-mpi test-frameworks test-files test-containers test-clients
-.PHONY: test-web test-quick-clients test-cluster simulate check bench bench-failure bench-transfer bench-cluster outside-tools
+.PHONY: test-web test-quick-clients test-cluster simulate check bench bench-soak bench-failure bench-transfer bench-cluster outside-tools
 .PHONY: chaos
 # Targets share an environment, and two pips must not write to it at once.
 .NOTPARALLEL:
@@ -69,8 +70,11 @@ check: .venv/has-check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/has-runtime
+bench: .venv/has-runtime .venv-peers/has-peers
 	$(BIN)/python -m bench
+
+bench-soak: .venv/has-runtime
+	$(BIN)/python -m bench soak
 
 bench-failure: .venv-frameworks/has-frameworks
 	$(OFFLINE) $(FRAMEWORKS_BIN)/python -m bench.failure
@@ -85,7 +89,7 @@ bench-cluster: .venv/has-ray
 outside-tools: .venv-sdk14/has-sdk $(AZURITE) $(QUICK_CLIENTS) .venv-frameworks/has-frameworks
 
 # pip is the last thing that venv writes, so an environment that was left half made is made again.
-$(BIN)/pip $(SDK14_BIN)/pip $(FRAMEWORKS_BIN)/pip $(AZ_BIN)/pip $(AIRFLOW_BIN)/pip:
+$(BIN)/pip $(SDK14_BIN)/pip $(FRAMEWORKS_BIN)/pip $(AZ_BIN)/pip $(AIRFLOW_BIN)/pip $(PEERS_BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
 		echo "Batchyard needs Python 3.11 or newer, which '$(PYTHON)' is not. Try: make PYTHON=python3.11" >&2; exit 1; }
 	$(PYTHON) -m venv $(@:/bin/pip=)
@@ -105,6 +109,10 @@ $(BIN)/pip $(SDK14_BIN)/pip $(FRAMEWORKS_BIN)/pip $(AZ_BIN)/pip $(AIRFLOW_BIN)/p
 .venv-frameworks/has-frameworks: $(REQUIREMENTS) constraints-frameworks.txt | $(FRAMEWORKS_BIN)/pip
 	$(FRAMEWORKS_BIN)/python $(INSTALL) --constraint constraints.txt --constraint constraints-frameworks.txt \
 		--editable . pytest pytest-timeout tensorflow-cpu jax torch
+	@touch $@
+
+.venv-peers/has-peers: constraints-peers.txt | $(PEERS_BIN)/pip
+	$(PEERS_BIN)/python $(INSTALL) --constraint $< hyperqueue ray distributed psutil uvloop
 	@touch $@
 
 # These two files list all that is installed. Following the dependencies would add the SDK of every Azure service.
