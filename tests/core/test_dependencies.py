@@ -1,6 +1,7 @@
 import pytest
 
 from batchyard.model.tasks import Dependencies, TaskIdRange
+from batchyard.store.database import Database
 from tests.core.yard import after
 
 
@@ -63,3 +64,18 @@ def test_a_range_with_a_prefix_waits_for_every_task_that_it_names(yard):
     assert "waits for fit-10" in yard.why("merge").message
     yard.finish("fit-10")
     assert yard.running.keys() == {"merge"}
+
+
+@pytest.mark.parametrize("prefix", [None, "fit-"])
+def test_overlapping_ranges_look_each_parent_up_once(yard, monkeypatch, prefix):
+    names = [f"{prefix or ''}{number}" for number in range(40)]
+    for name in names:
+        yard.add_tasks(name)
+        yard.finish(name)
+    lookups = []
+    for method in (Database.is_satisfied, Database.first_unsatisfied):
+        monkeypatch.setattr(Database, method.__name__, lambda *key, look=method: lookups.append(key) or look(*key))
+    ranges = tuple(TaskIdRange(prefix=prefix, start=start, end=39) for start in reversed(range(40)))
+    yard.add_tasks("merge", depends_on=Dependencies(task_id_ranges=ranges * 10))
+    assert yard.running.keys() == {"merge"}
+    assert len(lookups) < 2 * len(names)
