@@ -57,7 +57,8 @@ async def get_reservation(call: Call) -> Response:
 async def retry_job(call: Call) -> Response:
     job_id, task_ids = call.segment("job"), (await call.body(_Retry)).task_ids
     if task_ids is not None:
-        return json_reply({"retried": await call.service.apply(retries.retry_tasks, job_id, task_ids)})
+        distinct = tuple({task_id.lower(): task_id for task_id in task_ids}.values())
+        return json_reply({"retried": await call.service.apply(retries.retry_tasks, job_id, distinct)})
     retried, step = 0, retries.Step(0, resume="")
     while step.resume is not None:
         step = await call.service.apply(retries.retry_failed, job_id, step.resume)

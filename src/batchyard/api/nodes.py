@@ -1,7 +1,9 @@
 """Node operations."""
 
+from dataclasses import replace
 from functools import partial
 
+import msgspec
 from starlette.responses import Response
 
 from batchyard.api.call import Call
@@ -17,7 +19,9 @@ from batchyard.model.records import NodeIntent, NodeRecord, NodeState, PoolRecor
 from batchyard.model.times import parse_instant
 from batchyard.model.transfers import LogUpload
 from batchyard.odata import properties
-from batchyard.store.reader import View
+from batchyard.store.reader import Query, View
+
+_MOST_REPEATED_BYTES = 4 * 1024 * 1024
 
 
 def addressed_node(call: Call, view: View) -> tuple[PoolRecord, NodeRecord]:
@@ -31,7 +35,7 @@ async def list_nodes(call: Call) -> Response:
     def reply(view: View) -> Response:
         pool = view.pool(call.segment("pool"))
         show = partial(_show, call, view, pool)
-        return page_reply(call, "nodes", view.nodes(pool, query), show, render.PROPERTIES)
+        return page_reply(call, "nodes", view.nodes(pool, _narrowed(query, pool)), show, render.PROPERTIES)
 
     return await call.scan(reply)
 
@@ -112,6 +116,12 @@ async def _restart(call: Call, intent: NodeIntent, option: DrainOption) -> Respo
 
 async def _linger_while(call: Call, *states: NodeState) -> None:
     await call.linger_while(lambda view: addressed_node(call, view)[1].state in states)
+
+
+def _narrowed(query: Query, pool: PoolRecord) -> Query:
+    """Each node repeats some of its pool's settings, which the store does not count in the size of a page."""
+    repeated = msgspec.json.encode((pool.spec.certificate_references, pool.spec.virtual_machine_configuration))
+    return replace(query, limit=min(query.limit, 1 + _MOST_REPEATED_BYTES // (len(repeated) + len(pool.spec.vm_size))))
 
 
 def _show(call: Call, view: View, pool: PoolRecord, node: NodeRecord) -> Json:

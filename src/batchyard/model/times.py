@@ -19,6 +19,7 @@ UNLIMITED_TEXT = "P10675199DT2H48M5.4775807S"
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TICKS_BEFORE_EPOCH = 719_162 * DAY
+_LAST_INSTANT = 2_932_897 * DAY - 1
 _AMOUNT = r"(\d{1,20}(?:[.,]\d{1,20})?)"
 _DURATION = re.compile(
     rf"P(?:{_AMOUNT}Y)?(?:{_AMOUNT}M)?(?:{_AMOUNT}W)?(?:{_AMOUNT}D)?(?:T(?:{_AMOUNT}H)?(?:{_AMOUNT}M)?(?:{_AMOUNT}S)?)?",
@@ -73,6 +74,8 @@ def parse_instant(text: str) -> Instant:
 
 
 def format_instant(instant: Instant) -> str:
+    """A long duration can lead beyond the year 9999, which no client reads. That shows as the year's last moment."""
+    instant = min(instant, _LAST_INSTANT)
     return f"{_whole_seconds(instant).isoformat().removesuffix('+00:00')}{_fraction(instant)}Z"
 
 

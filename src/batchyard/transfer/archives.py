@@ -7,6 +7,7 @@ only lead to a place inside, by whatever chain of other links.
 import os
 import shutil
 import stat
+import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -18,12 +19,16 @@ from batchyard.model.blobs import check_blob_name
 from batchyard.model.errors import shorten
 
 MOST_ENTRIES = 200_000
+LARGEST_DIRECTORY = 256 * 1024**2
 MOST_BYTES = 64 * 1024**3
 # An archive that unpacks to more than ANY_RATIO_BYTES may grow only so many times.
 LARGEST_RATIO = 200
 ANY_RATIO_BYTES = 1024**3
 
 _CHUNK = 1024 * 1024
+_ENTRY_MARK = b"PK\x01\x02"
+# The records and the comment that may follow the directory.
+_LONGEST_TAIL = 66 * 1024
 _LONGEST_LINK = 1024
 _MOST_HOPS = 40
 
@@ -62,10 +67,25 @@ def extract(file: IO[bytes], folder: Path) -> None:
 @contextmanager
 def _reading(file: IO[bytes]) -> Iterator[ZipFile]:
     try:
+        _check_directory(file)
         with ZipFile(file) as archive:
             yield archive
     except (BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, OverflowError) as fault:
         raise ArchiveError(f"it is not a sound zip file ({shorten(str(fault))})") from None
+
+
+def _check_directory(file: IO[bytes]) -> None:
+    """zipfile reads the whole directory and makes an object of each entry, before anyone else can count them."""
+    # Only zipfile's own reading of the last record is sure to find the directory that it will load.
+    end = zipfile._EndRecData(file)  # type: ignore[attr-defined]
+    size = end[zipfile._ECD_SIZE] if end else 0  # type: ignore[attr-defined]
+    if size > LARGEST_DIRECTORY:
+        raise ArchiveError(f"its list of entries takes {size:,} bytes, and the limit is {LARGEST_DIRECTORY:,}")
+    # The stated number may be false, so the marks that start entries are counted. A few may be there by chance.
+    file.seek(max(file.seek(0, os.SEEK_END) - size - _LONGEST_TAIL, 0))
+    marks = sum(chunk.count(_ENTRY_MARK) for chunk in iter(lambda: file.read(_CHUNK), b""))
+    if marks > MOST_ENTRIES + _LONGEST_TAIL // len(_ENTRY_MARK):
+        raise ArchiveError(f"it has too many entries: the limit is {MOST_ENTRIES:,}")
 
 
 def _entries(archive: ZipFile, file: IO[bytes]) -> dict[str, ZipInfo]:
