@@ -1,17 +1,19 @@
 """Deletes directories in the background. A rename frees their paths at once."""
 
-import contextlib
+import errno
 import itertools
 import logging
 import os
 import queue
-import stat
 import threading
 from pathlib import Path
 
-from batchyard.agent.descriptors import Descriptor, make_accessible, open_entry
+from batchyard.agent.descriptors import Descriptor, make_accessible, open_directory, open_entry
 
 log = logging.getLogger(__name__)
+
+# Each level holds a descriptor.
+_DEEPEST = 8
 
 
 class Trash:
@@ -50,30 +52,46 @@ class Trash:
         while True:
             path = self._doomed.get()
             try:
-                self._delete_one_level(path)
+                with Descriptor(os.open(self._path, os.O_PATH)) as trash:
+                    self._remove(trash, path.name, depth=0)
             except OSError as error:
                 log.warning("Cannot delete %s: %s", path, error)
 
-    def _delete_one_level(self, path: Path) -> None:
-        """Subdirectories move up into the trash for a turn of their own.
+    def _remove(self, parent: int, name: str, depth: int) -> None:
+        """No tree is too deep: what lies far down moves up into the trash for a turn of its own."""
+        if _remove_leaf(parent, name):
+            return
+        if depth == _DEEPEST:
+            self.discard(parent, name)
+            return
+        with open_directory(parent, name) as directory:
+            self._empty(directory, depth + 1)
+        os.rmdir(name, dir_fd=parent)
 
-        So no tree is too deep, and a mount point, which cannot be moved, is never entered.
-        """
-        with Descriptor(os.open(path, os.O_PATH | os.O_NOFOLLOW)) as directory:
-            if not stat.S_ISDIR(os.fstat(directory).st_mode):
-                path.unlink()
-                return
-            make_accessible(directory)
-            for name in os.listdir(directory.path):
-                with contextlib.suppress(FileNotFoundError):
-                    try:
-                        os.unlink(name, dir_fd=directory)
-                    except IsADirectoryError:
-                        self._delete_subdirectory(directory, name)
-        path.rmdir()
+    def _empty(self, directory: Descriptor, depth: int) -> None:
+        """An entry that cannot go does not keep the others. The first such fault is raised at the end."""
+        make_accessible(directory)
+        fault = None
+        for name in os.listdir(directory.path):
+            try:
+                self._remove(directory, name, depth)
+            except FileNotFoundError:
+                pass
+            except OSError as error:
+                fault = fault or error
+        if fault is not None:
+            raise fault
 
-    def _delete_subdirectory(self, parent: int, name: str) -> None:
+
+def _remove_leaf(parent: int, name: str) -> bool:
+    """False for a directory with something in it. A mount point raises, as it is busy, and so is never entered."""
+    try:
+        os.unlink(name, dir_fd=parent)
+    except IsADirectoryError:
         try:
             os.rmdir(name, dir_fd=parent)
-        except OSError:
-            self.discard(parent, name)
+        except OSError as error:
+            if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+                return False
+            raise
+    return True

@@ -1,0 +1,46 @@
+import os
+import subprocess
+
+import pytest
+
+from batchyard.agent.descriptors import Descriptor
+from batchyard.agent.trash import Trash
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture
+def job(tmp_path):
+    for number in range(50):
+        (tmp_path / f"job/{number}/wd").mkdir(parents=True)
+        (tmp_path / f"job/{number}/stdout.txt").touch()
+    return tmp_path / "job"
+
+
+def take(trash, path):
+    with Descriptor(os.open(path.parent, os.O_PATH)) as parent:
+        return trash.take(parent, path.name)
+
+
+def test_the_tasks_of_a_job_are_deleted_where_they_lie(job, tmp_path, monkeypatch):
+    """A turn of its own for each would fill the queue, and grow the trash's directory for good."""
+    trash, turns = Trash(tmp_path / "trash"), []
+    taken = take(trash, job)
+    monkeypatch.setattr(trash, "discard", lambda _parent, name: turns.append(name))
+    trash.delete(taken)
+    wait_for(lambda: turns or not taken.exists())
+    assert turns == []
+
+
+def test_a_mount_is_not_entered_and_keeps_nothing_else(job, tmp_path, caplog):
+    trash = Trash(tmp_path / "trash")
+    taken = take(trash, job)
+    mount = taken / "7/wd"
+    if subprocess.run(["mount", "-t", "tmpfs", "none", mount], capture_output=True, check=False).returncode:
+        pytest.skip("mounting needs root")
+    try:
+        (mount / "precious").touch()
+        trash.delete(taken)
+        wait_for(lambda: "Cannot delete" in caplog.text)
+        assert sorted(taken.rglob("*")) == [mount.parent, mount, mount / "precious"]
+    finally:
+        subprocess.run(["umount", mount], check=True)
