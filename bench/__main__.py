@@ -9,14 +9,12 @@ import time
 from functools import partial
 from pathlib import Path
 
-from bench import chain, delete, idle, queue, restart, soak, throughput
+from bench import chain, core, delete, idle, peers, queue, restart, soak, throughput
 from bench.options import Sizes
 from bench.report import Verdict, at_most, show_verdicts
 
 
 def _simulated(_: Path, sizes: Sizes) -> list[Verdict]:
-    from bench import core
-
     return [at_most(f"Cost of a placement: {name}", ratio, 2) for name, ratio in core.measure(sizes.core_scale).items()]
 
 
@@ -49,14 +47,18 @@ def _parse() -> argparse.Namespace:
         metavar="PART",
         help=f"any of {', '.join(PARTS)} (default: all but soak)",
     )
+    parser.add_argument("--no-peers", action="store_true", help="throughput: leave out HyperQueue, Ray and Dask")
     Sizes.add_to(parser)
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    if "throughput" in arguments.parts and not arguments.no_peers and not peers.INSTALLED.exists():
+        parser.error("the peers are not installed: run `make .venv-peers/has-peers`, or give --no-peers")
+    return arguments
 
 
 def main() -> None:
     arguments = _parse()
     sizes = Sizes.given(arguments)
-    parts = PARTS | {"throughput": partial(throughput.measure, peers={})}
+    parts = PARTS | {"throughput": partial(throughput.measure, peers={} if arguments.no_peers else peers.RUNNERS)}
     cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
     print(f"{cores} cores, load {load:.1f}, Python {platform.python_version()}, files in {tempfile.gettempdir()}.")
     if sizes != Sizes():

@@ -38,15 +38,15 @@ def server_and_agent(server: ServerProcess) -> dict[str, psutil.Process]:
     return {"server": psutil.Process(server.pid), "agent": psutil.Process(agent)}
 
 
-def prepare(client: Client, name: str, slots: int = SLOTS, nodes: int = 1) -> None:
+def prepare(client: Client, name: str, slots: int = SLOTS, nodes: int = 1, **job_settings: object) -> None:
     """Make a job and a pool of this name, and wait for its nodes."""
     client.request("POST", "/pools", body={"id": name, "targetDedicatedNodes": nodes, "taskSlotsPerNode": slots})
-    add_job(client, name, pool=name)
+    add_job(client, name, pool=name, **job_settings)
     wait_for(lambda: [node["state"] for node in client.items(f"/pools/{name}/nodes")] == ["idle"] * nodes)
 
 
-def add_job(client: Client, job: str, pool: str) -> None:
-    client.request("POST", "/jobs", body={"id": job, "poolInfo": {"poolId": pool}})
+def add_job(client: Client, job: str, pool: str, **settings: object) -> None:
+    client.request("POST", "/jobs", body={"id": job, "poolInfo": {"poolId": pool}, **settings})
 
 
 def task(number: int) -> dict:

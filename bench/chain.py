@@ -4,10 +4,10 @@ import os
 import statistics
 from pathlib import Path
 
-from bench.account import task
+from bench.account import prepare, serving, task, time_tasks
 from bench.options import Sizes
 from bench.report import Verdict, at_most, show_table
-from bench.runs import build_launcher, run_bare, run_batchyard
+from bench.runs import build_launcher, run_bare
 
 
 def measure(directory: Path, sizes: Sizes) -> list[Verdict]:
@@ -16,8 +16,10 @@ def measure(directory: Path, sizes: Sizes) -> list[Verdict]:
     for number in range(sizes.rounds):
         os.sync()
         launches.append(1000 / run_bare(launcher, directory / f"bare-{number}", sizes.links, slots=1).tasks_per_second)
-        os.sync()
-        links.append(1000 / run_batchyard(directory / f"ours-{number}", sizes.links, describe=_link).tasks_per_second)
+        with serving(directory / f"ours-{number}") as (_, client):
+            prepare(client, "chain", usesTaskDependencies=True)
+            os.sync()
+            links.append(1000 / time_tasks(client, "chain", sizes.links, _link))
     show_table(
         (f"{sizes.links:,} in a row", "ms each, median", "Fastest round", "Slowest round"),
         [

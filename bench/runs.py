@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from bench.account import PROGRAM, SLOTS, prepare, server_and_agent, serving, task, time_tasks
+from bench.account import PROGRAM, SLOTS, prepare, server_and_agent, serving, time_tasks
 from bench.usage import children_cpu, own_cpu
 
 _SOURCES = Path(__file__).parent
@@ -48,12 +48,12 @@ def run_bare(launcher: Launcher, directory: Path, tasks: int, slots: int = SLOTS
     return Run(rate, {"all": (children_cpu(psutil.Process()) - cpu_before) * 1000 / tasks})
 
 
-def run_batchyard(directory: Path, tasks: int, slots: int = SLOTS, describe=task) -> Run:
+def run_batchyard(directory: Path, tasks: int, slots: int = SLOTS) -> Run:
     with serving(directory) as (server, client):
         prepare(client, "short", slots)
         parts = {"client": psutil.Process(), **server_and_agent(server)}
         cpu_before = _cpu_by_part(parts)
-        rate = time_tasks(client, "short", tasks, describe)
+        rate = time_tasks(client, "short", tasks)
         cpu = _cpu_by_part(parts)
     return Run(rate, {part: (cpu[part] - cpu_before[part]) * 1000 / tasks for part in cpu})
 
