@@ -1,14 +1,12 @@
 """The queued jobs' next tasks, lined up by shape, so that one look can rule out any number of jobs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from heapq import merge
-from itertools import islice
+from itertools import chain, islice
 from math import isqrt
 
-from sortedcontainers import SortedList
-
 from batchyard.core import queues
-from batchyard.core.entities import Job, JobRank, Node, Pool, Reservation, Shape
+from batchyard.core.entities import Job, JobRank, Lineup, Node, Pool, Reservation, Shape
 from batchyard.core.indexes import LazyIndex
 from batchyard.core.state import State
 from batchyard.model.records import TaskRecord
@@ -17,7 +15,7 @@ from batchyard.model.times import UNLIMITED, Instant
 
 def waiting_gangs(state: State, pool: Pool) -> Iterator[tuple[Job, TaskRecord]]:
     """Highest priority first, and then oldest first."""
-    lines = [line for shape, line in _by_age(state, pool).items() if shape.members]
+    lines = [line for shape, line in _lineup(state, pool).by_age.lines().items() if shape.members]
     for _, task, job_key in merge(*lines):
         job = state.jobs_by_key[job_key]
         yield job, job.tasks[task]
@@ -25,34 +23,30 @@ def waiting_gangs(state: State, pool: Pool) -> Iterator[tuple[Job, TaskRecord]]:
 
 def next_hopeful(state: State, pool: Pool, first: JobRank, kept_until: Instant) -> JobRank | None:
     """The first job in the queue, from this one on, that cannot be ruled out for the room that is free."""
-    if pool.by_rank is None:
-        pool.by_rank = LazyIndex(_queued(state, pool), _entries_by_rank)
     kept, hopefuls = state.reservations.get(pool.name), []
-    for shape, line in pool.by_rank.lines().items():
+    for shape, line in _lineup(state, pool).by_rank.lines().items():
         rank = next(line.irange(first), None)
         if rank is None or (shape is not None and not _has_room(pool, shape, {})):
             continue
-        if shape is None or kept is None or -rank[0] > kept.job.spec.priority:
+        if shape is None or kept is None or -rank[0] > kept.job.spec.priority or _has_room(pool, shape, kept.slots):
             hopefuls.append(rank)
             continue
-        may_fill_in = state.now + shape.least_limit <= kept_until < UNLIMITED
-        if may_fill_in or _has_room(pool, shape, kept.slots):
-            hopefuls.append(rank)
-        elif shape.members or kept.yielded in (None, state.now):
-            hopefuls += _not_behind(state, _by_age(state, pool)[shape], kept, rank)
+        many = isqrt(len(line)) + 1
+        exempt = list(islice(_exempt(state, _lineup(state, pool), shape, kept, kept_until), many))
+        # Where there are many, the queue soon leads to one anyway.
+        hopefuls += [rank] if len(exempt) == many else [other for other in exempt if other >= first]
     return min(hopefuls, default=None)
 
 
-def _not_behind(
-    state: State, line: "SortedList[tuple[int, int, int]]", kept: Reservation, first: JobRank
-) -> list[JobRank]:
-    """The jobs whose task is no younger than the gang. If they are many, the queue soon leads to one anyway."""
-    priority, many = -kept.job.spec.priority, isqrt(len(line)) + 1
-    elders = list(islice(line.irange((priority, 0, 0), (priority, kept.task.key + 1, 0)), many))
-    if len(elders) == many:
-        return [first]
-    places = (state.jobs_by_key[job].queued_as for _, _, job in elders)
-    return [place[1] for place in places if place is not None and place[1] >= first]
+def _exempt(state: State, lineup: Lineup, shape: Shape, kept: Reservation, kept_until: Instant) -> Iterator[JobRank]:
+    """The jobs that may take kept room without a higher priority: their task is older, or ends in time."""
+    entries: Iterable[tuple[int, ...]] = ()
+    if shape.members or kept.yielded in (None, state.now):
+        priority = -kept.job.spec.priority
+        entries = lineup.by_age.lines()[shape].irange((priority,), (priority, kept.task.key + 1))
+    if kept_until < UNLIMITED:
+        entries = chain(entries, lineup.by_limit.lines()[shape].irange(None, (kept_until - state.now + 1,)))
+    return (_rank(state.jobs_by_key[entry[-1]]) for entry in entries)
 
 
 def _has_room(pool: Pool, shape: Shape, claimed: dict[Node, int]) -> bool:
@@ -65,14 +59,23 @@ def _has_room(pool: Pool, shape: Shape, claimed: dict[Node, int]) -> bool:
     return False
 
 
-def _by_age(state: State, pool: Pool) -> "dict[Shape, SortedList[tuple[int, int, int]]]":
-    if pool.by_age is None:
-        pool.by_age = LazyIndex(_queued(state, pool), _entries_by_age)
-    return pool.by_age.lines()
+def _lineup(state: State, pool: Pool) -> Lineup:
+    if pool.lineup is None:
+        jobs = [state.jobs_by_key[rank[-1]] for rank in state.queues.get(pool.name, ())]
+        pool.lineup = Lineup(
+            LazyIndex(jobs, _entries_by_rank), LazyIndex(jobs, _entries_by_age), LazyIndex(jobs, _entries_by_limit)
+        )
+    return pool.lineup
 
 
-def _queued(state: State, pool: Pool) -> list[Job]:
-    return [state.jobs_by_key[rank[-1]] for rank in state.queues.get(pool.name, ())]
+def _rank(job: Job) -> JobRank:
+    assert job.queued_as is not None
+    return job.queued_as[1]
+
+
+def _entries_by_limit(job: Job) -> list[tuple[Shape, tuple[int, int]]]:
+    tasks = queues.next_tasks(job)
+    return [(_shape(task), (UNLIMITED if task.longest is None else task.longest, job.key)) for task in tasks]
 
 
 def _entries_by_age(job: Job) -> list[tuple[Shape, tuple[int, int, int]]]:
@@ -81,14 +84,12 @@ def _entries_by_age(job: Job) -> list[tuple[Shape, tuple[int, int, int]]]:
 
 def _entries_by_rank(job: Job) -> list[tuple[Shape | None, JobRank]]:
     """A job with tasks on standby may hold up those behind it, so it is in a line that is never ruled out."""
-    assert job.queued_as is not None
-    rank = job.queued_as[1]
+    rank = _rank(job)
     return [(None, rank)] if job.standby else [(_shape(task), rank) for task in queues.next_tasks(job)]
 
 
 def _shape(task: TaskRecord) -> Shape:
-    least_limit = UNLIMITED if task.longest is None else (1 << task.longest.bit_length()) // 2
     if (gang := task.gang) is None:
-        return Shape(task.slots, least_limit)
+        return Shape(task.slots)
     slots, members = min(need.slots for need in gang.needs), sum(need.count for need in gang.needs)
-    return Shape(slots, least_limit, members, gang.one_per_node)
+    return Shape(slots, members, gang.one_per_node)

@@ -42,7 +42,7 @@ def fill(state: State, pool_name: str) -> None:
             # A job that is served moves only backwards in the queue, so those passed over stay in front.
             passed_over = _next_to_try(state, pool, passed_over + 1)
     standby.review_pool(state, pool)
-    if pool.stocked and (pool.by_age or pool.by_rank):
+    if pool.stocked and pool.lineup:
         # Stocking has taken its next tasks.
         queues.rank_job(state, state.jobs_by_key[pool.stocked_for])
 
@@ -102,8 +102,9 @@ def _choose_node(state: State, pool: Pool, task: TaskRecord, allowance: Allowanc
 def _choose_for_gang(
     state: State, pool: Pool, task: TaskRecord, gang: GangRecord, allowance: Allowance
 ) -> list[Node] | None:
-    # Unless GPUs count, no more nodes can matter than there are members.
-    enough = None if task.gpus else sum(need.count for need in gang.needs)
+    # No more nodes can matter than there are members, unless nodes or roles compete for a machine's GPUs.
+    is_tangled = task.gpus and not (state.settings.machine_per_node and len(gang.needs) == 1)
+    enough = None if is_tangled else sum(need.count for need in gang.needs)
     candidates: list[Node] = []
     for need in gang.needs:
         with_room = queues.nodes_with_room(pool, need.slots)

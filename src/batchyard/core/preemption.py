@@ -8,7 +8,7 @@ from bisect import bisect_left
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from batchyard.core import fitting, queues, reservations, running
+from batchyard.core import fitting, outlook, queues, reservations, running
 from batchyard.core.entities import Job, Node, Pool
 from batchyard.core.fitting import Space
 from batchyard.core.state import State
@@ -88,7 +88,7 @@ class _Plan:
 
     def _room_for(self, job: Job, task: TaskRecord) -> Space:
         """What is kept for a gang is of no use to the task, so it is not worth a victim."""
-        nodes = reservations.serving_nodes(job, self.pool.nodes.values())
+        nodes = outlook.serving_nodes(job, self.pool.nodes.values())
         nodes = [node for node in nodes if node.record.dedicated or not queues.needs_dedicated_node(job, task)]
         room = Space({node: self.coming.slots[node] for node in nodes}, dict(self.coming.gpus))
         for kept in reservations.allowance(self.state, job, task).binding:

@@ -74,10 +74,10 @@ def rank_job(state: State, job: Job) -> None:
     # One that only waits counts too, or it would take back the room that it has just given up.
     _note(state, state.yielding, job, belongs=job.spec.allow_task_preemption and (wants_room or bool(job.placed)))
     if job.queued_as is not None and (entry is None or entry[0] != job.queued_as[0]):
-        for index in _lineups(state, job.queued_as[0]):
+        for index in _lineup(state, job.queued_as[0]):
             index.discard(job)
     if entry is not None:
-        for index in _lineups(state, entry[0]):
+        for index in _lineup(state, entry[0]):
             index.touch(job)
     if entry == job.queued_as:
         return
@@ -93,9 +93,9 @@ def rank_job(state: State, job: Job) -> None:
         state.queues[job.pool_name].add(entry[1])
 
 
-def _lineups(state: State, pool_name: str) -> list[LazyIndex[Job, Any]]:
+def _lineup(state: State, pool_name: str) -> tuple[LazyIndex[Job, Any], ...]:
     pool = state.pools.get(pool_name)
-    return [index for index in (pool.by_age, pool.by_rank) if index] if pool else []
+    return pool.lineup if pool and pool.lineup else ()
 
 
 def _note(state: State, index: dict[str, dict[int, Job]], job: Job, *, belongs: bool) -> None:

@@ -9,17 +9,13 @@ Claims hold no slots and are not stored: they follow from the queue, and are mad
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
 
-from batchyard.core import fitting, lineup, preparation
-from batchyard.core.entities import Job, Machine, Node, Pool, Reservation
+from batchyard.core import fitting, lineup, outlook, preparation
+from batchyard.core.entities import Job, Node, Pool, Reservation
 from batchyard.core.fitting import Space
-from batchyard.core.indexes import LazyIndex
 from batchyard.core.state import State
-from batchyard.model.records import GangRecord, OrderKind, OrderRecord, StopReason, TaskRecord
+from batchyard.model.records import TaskRecord
 from batchyard.model.times import UNLIMITED, Instant
 
 # A plan may look at every node, so a larger pool looks for a better one less often.
@@ -88,17 +84,9 @@ def review(state: State, pool_name: str) -> None:
 
 def starts_by(state: State, reservation: Reservation) -> Instant:
     """When the time limits of the tasks in its way will have freed all that it claims."""
-    latest = max(_when_free(state, node, slots) for node, slots in reservation.slots.items())
-    for machine, gpus in reservation.gpus.items():
-        ends = ((_end_of(state, order), 1) for order in _gpu_holders(machine))
-        latest = max(latest, _when_freed(gpus - len(machine.free_gpus), ends))
-    return latest
-
-
-def serving_nodes(job: Job, nodes: Iterable[Node]) -> list[Node]:
-    return [
-        node for node in nodes if node.in_service and node.machine.connected and not preparation.has_failed(job, node)
-    ]
+    times = [outlook.when_slots_are_free(state, node, slots) for node, slots in reservation.slots.items()]
+    times += [outlook.when_gpus_are_free(state, machine, gpus) for machine, gpus in reservation.gpus.items()]
+    return max(times)
 
 
 def _binds(state: State, reservation: Reservation, job: Job, task: TaskRecord) -> bool:
@@ -119,7 +107,7 @@ def _choose(state: State, pool: Pool, before: Reservation | None) -> Reservation
 
 
 def _still_stands(reservation: Reservation) -> bool:
-    nodes = serving_nodes(reservation.job, reservation.slots)
+    nodes = outlook.serving_nodes(reservation.job, reservation.slots)
     return Space.of_empty(nodes).holds(Space(reservation.slots, reservation.gpus))
 
 
@@ -146,19 +134,15 @@ def _plan(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reservation |
     assert gang is not None
     if task.slots > len(pool.nodes) * pool.spec.task_slots_per_node:
         return None
-    nodes = _shortlist(state, pool, job, gang)
+    nodes = outlook.shortlist(state, pool, job, gang)
     holders = [order for node in nodes for order in node.orders.values() if order.slots]
-    holders += [order for machine in {node.machine for node in nodes} for order in _gpu_holders(machine)]
-    times = sorted({0, UNLIMITED, *(_end_of(state, order) for order in holders)})
+    holders += [order for machine in {node.machine for node in nodes} for order in outlook.gpu_holders(machine)]
+    times = sorted({0, UNLIMITED, *(outlook.end_of(state, order) for order in holders)})
 
     def fit_at(time: Instant) -> list[Node] | None:
         space = _space_at(state, nodes, time)
         in_use_now = {node: slots - node.free_slots for node, slots in space.slots.items()}
-        # A machine with GPUs to spare goes before any that has only slots to spare.
-        weight = pool.spec.task_slots_per_node + 1 if task.gpus else 0
-        return fitting.fit(
-            gang, space, lambda node, left: in_use_now[node] - left - weight * len(node.machine.free_gpus)
-        )
+        return fitting.fit(gang, space, lambda node, left: in_use_now[node] - left - outlook.gpu_bonus(node, task.gpus))
 
     if fit_at(UNLIMITED) is None:
         return None
@@ -168,66 +152,11 @@ def _plan(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reservation |
     return Reservation(job, task, chosen, claims.slots, claims.gpus)
 
 
-def _shortlist(state: State, pool: Pool, job: Job, gang: GangRecord) -> list[Node]:
-    """The nodes that can matter to a plan. With GPUs or members of mixed sizes, any can.
-
-    Otherwise the gang starts no later than when as many nodes as it has members have room for one. So it needs
-    only the nodes that have room before then, and as many again of those that have it just then.
-    """
-    slots = gang.needs[0].slots
-    if any(need.gpus or need.slots != slots for need in gang.needs):
-        return serving_nodes(job, pool.nodes.values())
-    if slots not in pool.outlooks:
-        pool.outlooks[slots] = LazyIndex(pool.nodes.values(), partial(_outlook, state, slots))
-    soonest = (pool.nodes[node_id] for _, _, node_id in pool.outlooks[slots].lines().get(None, ()))
-    usable = (node for node in soonest if not preparation.has_failed(job, node))
-    return list(islice(usable, 2 * sum(need.count for need in gang.needs)))
-
-
-def _outlook(state: State, slots: int, node: Node) -> list[tuple[None, tuple[Instant, int, str]]]:
-    if not (node.in_service and node.machine.connected):
-        return []
-    return [(None, (_when_free(state, node, slots), -node.free_slots, node.id))]
-
-
-def _when_free(state: State, node: Node, slots: int) -> Instant:
-    ends = ((_end_of(state, order), order.slots) for order in node.orders.values() if not order.standby)
-    return _when_freed(slots - node.free_slots, ends)
-
-
 def _space_at(state: State, nodes: list[Node], time: Instant) -> Space:
     space = Space.of_empty(nodes)
     for node in nodes:
         busy = (order for order in node.orders.values() if order.slots and not order.standby)
-        space.slots[node] -= sum(order.slots for order in busy if _end_of(state, order) > time)
+        space.slots[node] -= sum(order.slots for order in busy if outlook.end_of(state, order) > time)
     for machine in space.gpus:
-        space.gpus[machine] -= sum(_end_of(state, order) > time for order in _gpu_holders(machine))
+        space.gpus[machine] -= sum(outlook.end_of(state, order) > time for order in outlook.gpu_holders(machine))
     return space
-
-
-def _gpu_holders(machine: Machine) -> list[OrderRecord]:
-    """An order comes once for each GPU that it holds."""
-    return [machine.gpu_holders[gpu] for gpu in machine.record.gpus if gpu in machine.gpu_holders]
-
-
-def _end_of(state: State, order: OrderRecord) -> Instant:
-    """A retry keeps its room, so the tries that are left count too."""
-    timed = state.gangs[order.task].first_seat if order.kind is OrderKind.SEAT else order
-    job = state.jobs_by_key.get(order.job)
-    task = job.tasks.get(order.task) if job else None
-    if timed.sent is None or timed.kind is OrderKind.UPLOAD:
-        return UNLIMITED
-    if task is None or timed.stop is StopReason.TIMED_OUT:
-        return timed.sent
-    if task.longest is None:
-        return UNLIMITED
-    one_try = timed.deadline - timed.sent if timed.deadline else 0
-    return min(timed.sent + max(task.longest - task.retry_count * one_try, one_try), UNLIMITED)
-
-
-def _when_freed(missing: int, ends: Iterable[tuple[Instant, int]]) -> Instant:
-    freed = 0
-    for end, amount in sorted(ends) if missing > 0 else ():
-        if missing > 0 and amount:
-            freed, missing = end, missing - amount
-    return UNLIMITED if missing > 0 else freed
