@@ -6,7 +6,7 @@ import pytest
 
 from batchyard.model.archive import Changes
 from batchyard.model.records import Counters
-from batchyard.store import opening
+from batchyard.store import inspection, opening
 from batchyard.store.database import Database, StoreError
 from batchyard.store.schema import APPLICATION_ID, MIGRATIONS
 
@@ -92,3 +92,35 @@ def test_a_migration_that_fails_leaves_nothing_of_itself(path, monkeypatch):
         Database(path)
     assert run_sql(path, "SELECT count(*) FROM counters") == [(1,)]
     assert run_sql(path, "PRAGMA user_version") == [(len(MIGRATIONS),)]
+
+
+def spoil_root_of(path, table):
+    ((page,),) = run_sql(path, f"SELECT rootpage FROM sqlite_master WHERE name = '{table}'")
+    ((size,),) = run_sql(path, "PRAGMA page_size")
+    with path.open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(b"\xff" * size)
+
+
+@pytest.fixture
+def large(path, monkeypatch):
+    monkeypatch.setattr(inspection, "CHECKED_IN_FULL_BYTES", 0)
+    return path
+
+
+@pytest.mark.parametrize("table", ["counters", "jobs", "nodes_by_pool", "orders", "tasks", "task_specs", "events"])
+def test_a_large_file_is_refused_if_what_a_start_needs_is_damaged(large, table):
+    spoil_root_of(large, table)
+    assert_refused_untouched(large, "is damaged")
+
+
+def test_a_large_file_is_refused_if_it_was_cut_short(large):
+    large.write_bytes(large.read_bytes()[:-1024])
+    assert_refused_untouched(large, "is damaged")
+
+
+def test_a_large_file_is_read_in_full_only_before_a_migration(large, monkeypatch):
+    spoil_root_of(large, "failed_tasks")
+    Database(large).close()
+    monkeypatch.setattr(inspection, "MIGRATIONS", (*MIGRATIONS, "CREATE TABLE added (value)"))
+    assert_refused_untouched(large, "is damaged")

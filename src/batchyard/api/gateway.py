@@ -14,6 +14,7 @@ from batchyard.api.authentication import Authenticator
 from batchyard.api.call import Call
 from batchyard.api.replies import error_reply, now
 from batchyard.model.errors import BatchError
+from batchyard.service.health import refusal_for
 from batchyard.service.loop import Service
 from batchyard.storage import Storage
 
@@ -43,9 +44,10 @@ class Gateway:
             return None
         except BatchError as error:
             await outlet.fail(error, scope, receive)
-        except Exception:
-            _log.exception("Request %s failed: %s %r", outlet.request_id, scope["method"], scope["path"])
-            await outlet.fail(BatchError("InternalError"), scope, receive)
+        except Exception as fault:
+            if (refusal := refusal_for(fault)) is None:
+                _log.exception("Request %s failed: %s %r", outlet.request_id, scope["method"], scope["path"])
+            await outlet.fail(refusal or BatchError("InternalError"), scope, receive)
 
     def _admit(self, scope: Scope, receive: Receive, headers: Mapping[str, str], request_id: str) -> Scope:
         path, query = scope["raw_path"].decode("latin-1"), scope["query_string"].decode("latin-1")

@@ -1,6 +1,5 @@
 """The figures that Prometheus scrapes. They are worked out only then, from jobs' counts and never from tasks."""
 
-import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from batchyard import __version__
 from batchyard.model.records import JobState, NodeState
 from batchyard.service.loop import Service
 from batchyard.service.tally import COMMIT_BOUNDS
+from batchyard.store.errors import StoreError
 from batchyard.store.reader import View
 
 
@@ -37,7 +37,7 @@ class _Figures(Collector):
         try:
             with self.service.reader.view() as view:
                 census = [*_of_jobs(view), *_of_pools(view)]
-        except sqlite3.Error:
+        except StoreError:
             # The figures above matter most just when the database fails.
             return
         yield from census

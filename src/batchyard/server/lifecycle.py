@@ -25,7 +25,8 @@ from batchyard.server.options import ServerError, ServerOptions, named_gpus
 from batchyard.server.task_user import admit, find_task_user
 from batchyard.service.loop import Service
 from batchyard.storage import Storage
-from batchyard.store.database import Database, StoreError
+from batchyard.store.database import Database
+from batchyard.store.errors import REMEDY, DamageError, StoreError
 from batchyard.store.reader import Reader
 from batchyard.web.app import Dashboard
 
@@ -185,10 +186,16 @@ def _open_service(
 ) -> Service:
     data = options.data
     try:
-        database = held.enter_context(closing(Database(data.database)))
+        database = Database(data.database)
+        service = None
+        # A start that fails leaves the file as it was, and so does a server that has met damage.
+        held.callback(lambda: database.abandon() if service is None or service.is_damaged else database.close())
         reader = held.enter_context(closing(Reader(data.database)))
         bind_to_engine(data, _engine_flags(options), reader)
-        return Service(database, reader, engine, _task_environment(credentials), settings, fittings.wall)
+        service = Service(database, reader, engine, _task_environment(credentials), settings, fittings.wall)
+        return service
+    except DamageError as fault:
+        raise ServerError(f"Cannot use the database: {fault}. It was left untouched: {REMEDY}.") from fault
     except StoreError as fault:
         raise ServerError(f"Cannot use the database: {fault}.") from fault
 

@@ -35,6 +35,6 @@ class Event:
         else:
             self.reply.set_result(self._outcome)
 
-    def refuse(self, code: str, reason: str = "") -> None:
-        self._outcome = BatchError(code, reason)
+    def refuse(self, error: BatchError) -> None:
+        self._outcome = error
         self.answer()

@@ -5,6 +5,7 @@ Events that arrive during a commit form the next group, so groups grow with the 
 After any fault the core's memory may be ahead of the disk, so it is thrown away and rebuilt from the store.
 Callers are served again at once. The service's own work (timers, purges, asking agents for a new Hello) would
 only meet the same fault again, so it waits for a pause that grows while the faults go on.
+Damage to the database is the one fault that is final: from then on every operation is refused.
 """
 
 import asyncio
@@ -31,8 +32,11 @@ from batchyard.service.backoff import Backoff
 from batchyard.service.clock import Clock, wall_time
 from batchyard.service.committer import Committer
 from batchyard.service.events import Event
+from batchyard.service.health import StoreHealth, refusal
+from batchyard.service.purging import Purger
 from batchyard.service.tally import Tally
-from batchyard.store.database import Database, StoreError
+from batchyard.store.database import Database
+from batchyard.store.errors import DamageError, StoreError
 from batchyard.store.reader import Reader
 
 _Arguments = ParamSpec("_Arguments")
@@ -40,9 +44,8 @@ _Result = TypeVar("_Result")
 
 _log = logging.getLogger(__name__)
 
-# These bound how long one turn keeps reads waiting.
+# This bounds how long one turn keeps reads waiting.
 _LARGEST_GROUP = 64
-_PURGE_CHUNK = 500
 # The event loop's timers count in milliseconds, and do not notice the wall clock jump forward.
 _SHORTEST_SLEEP = 0.001
 _LONGEST_SLEEP = 10.0
@@ -82,7 +85,8 @@ class Service:
         self.tally = Tally()
         self._narrator = narration.Narrator()
         self._watchers: list[Callable[[list[Change]], None]] = [self._narrator.hear]
-        self._cannot_commit = False
+        self._health = StoreHealth()
+        reader.on_damage = self._health.note_fault
         # A cluster with no machine yet is sound, but a lone machine needs its agent.
         self._needs_agent = not (settings and settings.machine_per_node)
         self._connected: set[str] = set()
@@ -90,7 +94,7 @@ class Service:
         self._lost: set[str] = set()
         self._engine_listens = False
         self._resync_due = False
-        self._purge_due = False
+        self._purger = Purger(database)
         self._next_wake: Instant | None = None
         # Set once an agent's Hello is committed; from then on, what the store says of its tasks is true.
         self.ready = asyncio.Event()
@@ -131,6 +135,10 @@ class Service:
         return self._stopping
 
     @property
+    def is_damaged(self) -> bool:
+        return self._health.damage is not None
+
+    @property
     def connected_machines(self) -> int:
         return len(self._connected)
 
@@ -138,11 +146,10 @@ class Service:
     def problems(self) -> list[str]:
         """Why no work can be done, in words that anyone may read."""
         checks = {
-            "The database cannot commit.": self._cannot_commit,
             "The agent is not connected.": self._needs_agent and not self._connected,
             "The server is stopping.": self._stopping,
         }
-        return [problem for problem, holds in checks.items() if holds]
+        return self._health.problems + [problem for problem, holds in checks.items() if holds]
 
     async def ask(self, machine: str, request: FileRequest) -> FileReply:
         """Raises ConnectionError if the machine is out of reach."""
@@ -198,6 +205,8 @@ class Service:
         group = [self._queue.popleft() for _ in range(min(len(self._queue), _LARGEST_GROUP))]
         culprit = None
         try:
+            if self._health.damage is not None:
+                raise DamageError(*self._health.damage.args)
             core = self._core = self._core or self._rebuild()
             if not self._backoff.seconds_left:
                 group += self._own_work()
@@ -205,15 +214,18 @@ class Service:
                 culprit.apply_to(core, self._clock.now())
             culprit = None
             commands = core.flush()
-            self._next_wake, self._purge_due = core.next_wake, self._database.needs_purge()
+            self._next_wake = core.next_wake
+            self._purger.look()
             await self._commit()
         except StoreError as fault:
-            _log.error("The database failed, and the last changes were undone: %s", fault)
-            self._cannot_commit = True
+            self._health.note_fault(fault)
             self.tally.database_faults += 1
             self._discard_core()
             for event in group:
-                event.refuse("ServerBusy", f"Its database failed: {fault}.")
+                event.refuse(refusal(fault))
+            if self.is_damaged:
+                # No Hello will ever be committed, but reads and /health should be served.
+                self.ready.set()
         except Exception:
             _log.exception("The scheduler failed, and the last changes were undone")
             self._discard_core()
@@ -229,17 +241,16 @@ class Service:
             self._resync_due = False
             self._send({machine: [Resync()] for machine in self._connected})
             self._queue.extend(Event(machines.lose, (machine,)) for machine in sorted(self._lost))
-            if self._cannot_commit and not self._connected:
+            if self._health.fault is not None and not self._connected:
                 self._queue.append(Event(_write_something))
-        if self._purge_due:
-            self._database.purge(_PURGE_CHUNK)
+        self._purger.work()
         return [Event(tick)] if self._next_wake is not None and self._next_wake <= self._clock.now() else []
 
     async def _commit(self) -> None:
         if self._database.has_uncommitted_writes:
             news = await self._committer.commit()
             self.commits += 1
-            self._cannot_commit = False
+            self._health.note_commit()
             self.tally.note_commit(self._committer.last_took, news)
             for watcher in self._watchers if news else ():
                 watcher(news)
@@ -274,7 +285,7 @@ class Service:
         """Fail the event that met a bug, and give the rest of its group another turn. With no culprit, fail all."""
         for event in reversed(group):
             if culprit is None or event is culprit:
-                event.refuse("InternalError")
+                event.refuse(BatchError("InternalError"))
             elif event.reply is not None:
                 self._queue.appendleft(event)
 
@@ -294,6 +305,10 @@ class Service:
         alarm.cancel()
 
     def _seconds_until_own_work(self) -> float | None:
-        if self._resync_due or self._purge_due:
+        if self.is_damaged:
+            return None
+        if self._resync_due:
             return self._backoff.seconds_left
+        if self._purger.is_due:
+            return max(self._backoff.seconds_left, self._purger.seconds_left)
         return None if self._next_wake is None else self._clock.seconds_until(self._next_wake)

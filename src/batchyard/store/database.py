@@ -1,7 +1,8 @@
 """The database's one writer, which is also the core's archive."""
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,7 +25,8 @@ from batchyard.model.records import (
 )
 from batchyard.model.tasks import TaskSpec
 from batchyard.model.times import Instant
-from batchyard.store.opening import IN_MEMORY, StoreError, open_for_writing
+from batchyard.store.errors import StoreError, store_error
+from batchyard.store.opening import IN_MEMORY, close_untouched, open_for_writing
 from batchyard.store.spec_cache import SpecCache
 from batchyard.store.writing import Statement, statements, task_deletions
 
@@ -32,6 +34,8 @@ __all__ = ["IN_MEMORY", "Database", "StoreError"]
 
 _Stored = TypeVar("_Stored", bound=msgspec.Struct)
 
+# The search for the next expiry gives up after so many rows of deleted jobs, of which there may be a million.
+_MOST_PASSED_OVER = 200
 _LIVE_TASKS = "FROM tasks WHERE job NOT IN purges"
 _EXPIRING_TASKS = f"{_LIVE_TASKS} AND expires IS NOT NULL"
 # SQLite sorts every number before every text, so the bound '' keeps to the numbers.
@@ -49,6 +53,7 @@ class Database:
     """
 
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._connection = open_for_writing(path)
         self._uncommitted_events: list[Change] = []
         self._specs = SpecCache()
@@ -78,6 +83,10 @@ class Database:
 
     def close(self) -> None:
         self._connection.close()
+
+    def abandon(self) -> None:
+        """Close a damaged database without another write to its file."""
+        close_untouched(self._connection, self._path)
 
     def needs_purge(self) -> bool:
         return bool(self._query("SELECT 1 FROM purges LIMIT 1"))
@@ -110,7 +119,13 @@ class Database:
 
     def unfinished_tasks(self, job: int) -> list[TaskRecord]:
         unfinished = "SELECT key FROM tasks WHERE job = ? AND state IN ('active', 'preparing', 'running')"
-        return self._load(TaskRecord, f"SELECT record FROM tasks WHERE key IN ({unfinished}) ORDER BY key", job)
+        rows = self._stream(f"SELECT record FROM tasks WHERE key IN ({unfinished}) ORDER BY key", job)
+        return list(_sharing_numbers(_decode(TaskRecord, text) for (text,) in rows))
+
+    def taken_ids(self, job: int, task_ids: list[str]) -> set[str]:
+        query = "SELECT name FROM tasks WHERE job = ? AND name IN (SELECT value FROM json_each(?))"
+        names = msgspec.json.encode([task_id.lower() for task_id in task_ids]).decode()
+        return {name for (name,) in self._query(query, job, names)}
 
     def task(self, job: int, task_id: str) -> TaskRecord | None:
         found = self._load(TaskRecord, f"SELECT record {_LIVE_TASKS} AND job = ? AND name = ?", job, task_id.lower())
@@ -135,7 +150,11 @@ class Database:
         return self._load(TaskRecord, query, now, limit)
 
     def next_expiry(self) -> Instant | None:
-        return self._number(f"SELECT expires {_EXPIRING_TASKS} ORDER BY expires LIMIT 1")
+        query = "SELECT expires, job IN purges FROM tasks WHERE expires IS NOT NULL ORDER BY expires LIMIT ?"
+        for number, (expires, is_deleted) in enumerate(self._stream(query, _MOST_PASSED_OVER), start=1):
+            if not is_deleted or number == _MOST_PASSED_OVER:
+                return int(expires)
+        return None
 
     def last_expiry(self, node_id: str) -> Instant | None:
         members = "SELECT json_extract(value, '$.node_id') FROM json_each(record, '$.gang.members')"
@@ -158,13 +177,20 @@ class Database:
                     self._connection.execute("BEGIN IMMEDIATE")
                 self._connection.executemany(sql, rows)
         except sqlite3.Error as fault:
-            raise StoreError(str(fault)) from fault
+            raise store_error(fault) from fault
 
     def _query(self, sql: str, *values: object) -> list[Any]:
         try:
             return self._connection.execute(sql, values).fetchall()
         except sqlite3.Error as fault:
-            raise StoreError(str(fault)) from fault
+            raise store_error(fault) from fault
+
+    def _stream(self, sql: str, *values: object) -> Iterator[Any]:
+        try:
+            with closing(self._connection.execute(sql, values)) as rows:
+                yield from rows
+        except sqlite3.Error as fault:
+            raise store_error(fault) from fault
 
     def _number(self, sql: str, *values: object) -> int | None:
         rows = self._query(sql, *values)
@@ -174,9 +200,21 @@ class Database:
         return [_decode(kind, text) for (text,) in self._query(sql, *values)]
 
 
+def _sharing_numbers(tasks: Iterable[TaskRecord]) -> Iterator[TaskRecord]:
+    """Tasks that were added together shared their job's key and their times. Decoded apart, they are a third larger."""
+    job = time = 0
+    for task in tasks:
+        if (task.job, task.created) != (job, time):
+            job, time = task.job, task.created
+        task.job, task.created = job, time
+        if task.modified == task.state_time == time:
+            task.modified = task.state_time = time
+        yield task
+
+
 def _decode(kind: type[_Stored], text: str) -> _Stored:
     try:
         # msgspec keeps each struct's compiled decoder on the struct's class.
         return msgspec.json.decode(text, type=kind)
     except msgspec.DecodeError as fault:
-        raise StoreError(f"a stored {kind.__name__} is damaged: {fault}") from fault
+        raise store_error(fault, f"a stored {kind.__name__} is damaged: {fault}") from fault

@@ -1,9 +1,10 @@
 """Opens the database for writing: checks that the file is ours and sound, then brings its schema up to date."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
+from batchyard.store.inspection import connect_read_only, inspect, naming_faults
 from batchyard.store.schema import APPLICATION_ID, MIGRATIONS
 
 IN_MEMORY = Path(":memory:")
@@ -14,38 +15,20 @@ _PAGE_BYTES = 1024
 _LOG_BYTES_KEPT = 16 * 1024 * 1024
 
 
-class StoreError(Exception):
-    """The database cannot be opened, read or written; the message says why."""
-
-
 def open_for_writing(path: Path) -> sqlite3.Connection:
-    try:
+    with naming_faults(path):
         if path == IN_MEMORY:
             return _connect(path, version=0)
         # Tasks' settings may hold secrets. SQLite gives its other files the mode of this one.
         if not path.exists():
             path.touch(mode=0o600)
-        return _connect(path, _inspect(path))
-    except (sqlite3.Error, OSError) as fault:
-        damaged = getattr(fault, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
-        raise StoreError(f"{path} {'is damaged' if damaged else 'cannot be opened'}: {fault}") from fault
+        return _connect(path, inspect(path))
 
 
-def _inspect(path: Path) -> int:
-    """The file's schema version. The connection is read-only, so a file that is refused stays as it was."""
-    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as connection:
-        (application,) = connection.execute("PRAGMA application_id").fetchone()
-        version: int = connection.execute("PRAGMA user_version").fetchone()[0]
-        (tables,) = connection.execute("SELECT count(*) FROM sqlite_master").fetchone()
-        if application != APPLICATION_ID and (application or version or tables):
-            raise StoreError(f"{path} is not a Batchyard database")
-        if version > len(MIGRATIONS):
-            versions = f"its schema is version {version}, and this release knows up to {len(MIGRATIONS)}"
-            raise StoreError(f"{path} was written by a newer Batchyard: {versions}")
-        (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
-        if verdict != "ok":
-            raise StoreError(f"{path} is damaged: {verdict.splitlines()[-1]}")
-        return version
+def close_untouched(connection: sqlite3.Connection, path: Path) -> None:
+    """The last connection to close folds the log into the file, unless it is read-only."""
+    with suppress(sqlite3.Error), closing(connect_read_only(path)) as last, closing(connection):
+        last.execute("PRAGMA user_version")
 
 
 def _connect(path: Path, version: int) -> sqlite3.Connection:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from msgspec import DecodeError
 from msgspec.json import Decoder, decode
 
 from batchyard.model.errors import BatchError
@@ -27,6 +28,7 @@ from batchyard.model.tasks import TaskSpec
 from batchyard.model.times import Instant
 from batchyard.odata.expressions import EVERYTHING, Expression
 from batchyard.store import filters
+from batchyard.store.errors import DamageError, store_error
 
 # A page ends early at this much JSON, as a thousand of the largest specs would be a gigabyte.
 _LARGEST_PAGE = 4 * 1024 * 1024
@@ -261,17 +263,27 @@ class Reader:
         self._lock = threading.Lock()
         self._idle: list[sqlite3.Connection] = []
         self._closed = False
+        # Called from whichever thread meets the damage.
+        self.on_damage: Callable[[DamageError], object] = lambda _: None
 
     @contextmanager
     def view(self) -> Iterator[View]:
-        """An open view stops the write-ahead log from being reused, so never wait for anything inside one."""
-        connection = self._borrow()
+        """An open view stops the write-ahead log from being reused, so never wait for anything inside one.
+
+        Raises StoreError.
+        """
         try:
-            connection.execute("BEGIN")
-            yield View(connection)
-        finally:
-            connection.rollback()
-            self._give_back(connection)
+            connection = self._borrow()
+            try:
+                connection.execute("BEGIN")
+                yield View(connection)
+            finally:
+                connection.rollback()
+                self._give_back(connection)
+        except (sqlite3.Error, DecodeError) as fault:
+            if isinstance(error := store_error(fault), DamageError):
+                self.on_damage(error)
+            raise error from fault
 
     def close(self) -> None:
         """A view that is open in another thread keeps its connection until it ends."""

@@ -1,0 +1,67 @@
+"""Checks that a file is our database and is sound, without writing to it."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from batchyard.store.errors import DamageError, StoreError, is_damage
+from batchyard.store.schema import APPLICATION_ID, MIGRATIONS
+
+# A full check reads every page. Up to this size, that is a small part of a start.
+CHECKED_IN_FULL_BYTES = 16 * 1024 * 1024
+# These grow with the work that is done. A start reads all of the others anyway.
+_HISTORY = frozenset({"tasks", "task_specs", "satisfied", "events", "stays"})
+
+
+@contextmanager
+def naming_faults(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as fault:
+        if is_damage(fault):
+            raise DamageError(f"{path} is damaged: {fault}") from fault
+        raise StoreError(f"{path} cannot be opened: {fault}") from fault
+
+
+def connect_read_only(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None)
+
+
+def inspect(path: Path) -> int:
+    """The file's schema version. Unless a migration is due, the cost does not grow with the tasks that are stored."""
+    with naming_faults(path), closing(connect_read_only(path)) as connection:
+        # The first read checks the header, the file's length and the schema.
+        version = version_of(connection, path)
+        (size,) = connection.execute(
+            "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        ).fetchone()
+        if size <= CHECKED_IN_FULL_BYTES or version < len(MIGRATIONS):
+            check(connection, path, "quick_check(1)")
+            return version
+        for (table,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            if table in _HISTORY:
+                # New rows go at the end, so that is the path which the first write would take.
+                connection.execute(f"SELECT * FROM {table} ORDER BY 1 DESC LIMIT 1").fetchall()
+            else:
+                check(connection, path, f'quick_check("{table}")')
+        return version
+
+
+def version_of(connection: sqlite3.Connection, path: Path) -> int:
+    (application,) = connection.execute("PRAGMA application_id").fetchone()
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    (tables,) = connection.execute("SELECT count(*) FROM sqlite_master").fetchone()
+    if application != APPLICATION_ID and (application or version or tables):
+        raise StoreError(f"{path} is not a Batchyard database")
+    if version > len(MIGRATIONS):
+        versions = f"its schema is version {version}, and this release knows up to {len(MIGRATIONS)}"
+        raise StoreError(f"{path} was written by a newer Batchyard: {versions}")
+    return version
+
+
+def check(connection: sqlite3.Connection, path: Path, pragma: str) -> None:
+    with closing(connection.execute(f"PRAGMA {pragma}")) as findings:
+        (verdict,) = findings.fetchone()
+    if verdict != "ok":
+        raise DamageError(f"{path} is damaged: {verdict.splitlines()[-1]}")
