@@ -1,8 +1,9 @@
 """What a placement costs the real core and store in a large pool, as a multiple of its cost on 100 nodes and 10 jobs.
 
-The pool is full and every job has a backlog. Again and again a process, picked at random, succeeds; the core hears
-of it and fills the room; and each task that has started is replaced in its job by a new one. Each event has its own
-commit, to a store in memory, and the figure is CPU time. Tasks take too long to be sent ahead on standby.
+The pool is full and every job has a backlog. Again and again a task succeeds, picked at random; the core hears of it
+and fills the room; and each task that has started is replaced in its job by a new one. Where there are gangs, one
+such task in ten is a gang. Each event has its own commit, to a store in memory, and the figure is CPU time. Tasks take
+too long to be sent ahead on standby.
 """
 
 import gc
@@ -35,6 +36,7 @@ _SLOTS = 2
 _MEMBERS = 4
 _BACKLOG = 3
 _JOBS_PER_GANG_JOB = 5
+_GANG_SHARE = 0.1
 _ROUNDS = 5
 _PLACEMENTS = 300
 
@@ -48,12 +50,15 @@ class Case:
     gangs: bool = False
     time_limits: bool = False
     machine_per_node: bool = False
+    # Each machine has a GPU for each slot, and each slot that is used takes one.
+    gpus: bool = False
 
 
 CASES = {
     "10,000 nodes, spread": Case(),
     "10,000 nodes, pack, a machine each": Case(fill=FillType.PACK, machine_per_node=True),
     "10,000 nodes, gangs": Case(gangs=True),
+    "10,000 nodes, gangs, GPUs, a machine each": Case(gangs=True, gpus=True, machine_per_node=True),
     "1,000 jobs": Case(many_nodes=False, many_jobs=True),
     "10,000 nodes, 1,000 jobs, gangs": Case(many_jobs=True, gangs=True),
     "10,000 nodes, 1,000 jobs, gangs, time limits, a machine each": Case(
@@ -71,7 +76,9 @@ class Site:
         self.placed = self.gangs_placed = 0
         self._case, self._random, self._ids, self._now = case, Random(0), count(), 20_000 * DAY
         # The processes of each task that runs, with their machines.
-        self._running: list[list[tuple[str, int]]] = []
+        self._processes: dict[int, list[tuple[str, int]]] = {}
+        self._plain: list[int] = []
+        self._gangs: deque[int] = deque()
         self._reports: defaultdict[str, list[Report]] = defaultdict(list)
         self._to_replace: deque[str] = deque()
         self._add_pool(nodes)
@@ -82,9 +89,7 @@ class Site:
         before = self.placed
         while self.placed < before + placements:
             self._now += SECOND // 100
-            running, index = self._running, self._random.randrange(len(self._running))
-            running[index], running[-1] = running[-1], running[index]
-            for machine, order in running.pop():
+            for machine, order in self._processes.pop(self._next_to_end()):
                 self._finish(machine, order, exit_code=0)
             self._deliver()
             while self._to_replace:
@@ -93,12 +98,33 @@ class Site:
                 self._deliver()
         return self.placed - before
 
+    def _next_to_end(self) -> int:
+        """Left to chance, no gang in the large pool would get its room, and no new plan would be measured."""
+        if self._gangs and self._random.random() < _GANG_SHARE:
+            return self._gangs.popleft()
+        if not self._gangs and (kept := self.core.state.reservations.get("pool")):
+            for task in (order.task for node in kept.slots for order in node.orders.values()):
+                if task in self._processes:
+                    return task
+        while True:
+            index = self._random.randrange(len(self._plain))
+            self._plain[index], self._plain[-1] = self._plain[-1], self._plain[index]
+            if (task := self._plain.pop()) in self._processes:
+                return task
+
     def _add_pool(self, nodes: int) -> None:
         policy = SchedulingPolicy(node_fill_type=self._case.fill)
         size: dict[str, Any] = {"target_dedicated_nodes": nodes, "task_slots_per_node": _SLOTS}
         self._apply(pools.add_pool, PoolSpec(id="pool", task_scheduling_policy=policy, **size))
         hello = messages.Hello(
-            version=messages.PROTOCOL_VERSION, boot="1", session="1", address="a", nodes=[], unfinished=[], finished=[]
+            version=messages.PROTOCOL_VERSION,
+            boot="1",
+            session="1",
+            address="a",
+            nodes=[],
+            unfinished=[],
+            finished=[],
+            gpus=tuple(map(str, range(_SLOTS * self._case.gpus))),
         )
         for name in [request.name for request in self.core.take_requests() or ()] or ["local"]:
             self._reports[name].append(hello)
@@ -118,9 +144,11 @@ class Site:
             self._apply(tasks.add_task, job_id, self._task(job_id))
 
     def _task(self, job_id: str) -> TaskSpec:
-        settings: dict[str, Any] = {}
+        gpus = int(self._case.gpus)
+        settings: dict[str, Any] = {"gpus": gpus or None}
         if job_id.startswith("gangs"):
-            settings["gang"] = GangSpec(roles=(Role(name="worker", num_tasks=_MEMBERS, required_slots=_SLOTS),))
+            role = Role(name="worker", num_tasks=_MEMBERS, required_slots=_SLOTS, gpus=_SLOTS * gpus or None)
+            settings = {"gang": GangSpec(roles=(role,))}
         if self._case.time_limits:
             settings["constraints"] = TaskConstraints(max_wall_clock_time=f"PT{self._random.choice((1, 4, 12))}H")
         return TaskSpec(id=f"t{next(self._ids)}", command_line="work", **settings)
@@ -142,8 +170,9 @@ class Site:
                     started[order.job, order.task].append((machine, order.key))
                 else:
                     self._obey(machine, command)
-        for (job, _), processes in started.items():
-            self._running.append(processes)
+        for (job, task), processes in started.items():
+            self._processes[task] = processes
+            (self._gangs if len(processes) > 1 else self._plain).append(task)
             self._to_replace.append(self.core.state.jobs_by_key[job].spec.id)
             self.placed += 1
             self.gangs_placed += len(processes) > 1
