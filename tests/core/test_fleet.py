@@ -4,7 +4,7 @@ import pytest
 
 from batchyard.core import machines, pools, requests
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.pools import Resize
+from batchyard.model.pools import DrainOption, Resize
 from batchyard.model.records import AllocationState
 from batchyard.model.settings import Settings
 from batchyard.model.times import HOUR, SECOND
@@ -121,3 +121,15 @@ def test_a_machine_keeps_the_lease_that_it_was_requested_with(cluster):
         else:
             cluster.do(pools.resize_pool, "pool", Resize(target_dedicated_nodes=2), UNCONDITIONAL)
     assert [request.lease_seconds for request in requests.standing(cluster.core.state)] == [600, 10]
+
+
+def test_a_lost_machine_above_the_target_is_not_replaced(cluster):
+    cluster.add_pool(nodes=2)
+    cluster.add_job()
+    cluster.add_tasks("one", "two")
+    shrink = Resize(target_dedicated_nodes=1, node_deallocation_option=DrainOption.TASK_COMPLETION)
+    cluster.do(pools.resize_pool, "pool", shrink, UNCONDITIONAL)
+    cluster.do(pools.stop_resize, "pool", UNCONDITIONAL)
+    cluster.lose_host(1)
+    cluster.add_host()
+    assert (cluster.pool.dedicated_nodes, cluster.pool.resize_errors, len(cluster.requests)) == (1, (), 1)

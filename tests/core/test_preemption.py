@@ -2,8 +2,8 @@ import pytest
 
 from batchyard.core import jobs, pools, tasks
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.jobs import JobPatch
-from batchyard.model.pools import Resize
+from batchyard.model.jobs import DisableOption, JobPatch
+from batchyard.model.pools import FillType, Resize
 from batchyard.model.tasks import Affinity, TaskSpec
 from tests.core.yard import PREPARED, gang_of, manager
 from tests.simulator.parts import output_file
@@ -171,3 +171,14 @@ def test_a_node_that_the_claimant_did_not_take_after_all_is_open_to_the_next_job
     yard.add_tasks("urgent", affinity_info=Affinity(affinity_id="node-000002"))
     yard.do(pools.resize_pool, "pool", Resize(target_dedicated_nodes=2), UNCONDITIONAL)
     assert yard.running == {"urgent": 2, "a": 1}
+
+
+def test_a_victim_that_has_not_begun_leaves_only_once_the_free_room_is_taken(yard):
+    yard.add_pool(nodes=2, slots=3, policy={"node_fill_type": FillType.PACK})
+    yard.add_job("low", allow_task_preemption=True, **PREPARED)
+    yard.add_tasks("x", "y", "z", job="low")
+    yard.add_job(priority=5, job_manager_task=manager(run_exclusive=False))
+    yard.do(jobs.disable_job, "job", DisableOption.REQUEUE, UNCONDITIONAL)
+    yard.add_tasks("a", "b", "c")
+    yard.do(jobs.enable_job, "job", UNCONDITIONAL)
+    assert yard.running == {"jobpreparation": 1, "manager": 2, "a": 2, "b": 2, "c": 1}

@@ -272,3 +272,16 @@ def test_the_reservation_passes_on_at_once_when_its_job_reaches_its_parallel_lim
     yard.add_tasks("rush", job="urgent", gang=gang_of(1))
     yard.finish("blocker")
     assert (yard.busy, reservation(yard).task_id) == ({"alone"}, "train")
+
+
+def test_an_older_gang_whose_job_drops_below_its_limit_is_first_and_frees_what_it_does_not_need(yard):
+    yard.add_pool(slots=3)
+    yard.add_job()
+    yard.add_job("limited", max_parallel_tasks=1)
+    yard.add_tasks("blocker", job="limited")
+    yard.add_tasks("older", job="limited", gang=gang_of(2))
+    yard.add_tasks("large", gang=gang_of(3))
+    yard.add_tasks("small")
+    assert (yard.busy, reservation(yard).task_id) == ({"blocker"}, "large")
+    yard.finish("blocker")
+    assert (yard.busy, reservation(yard).task_id) == ({"older", "small"}, "large")

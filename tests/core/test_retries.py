@@ -77,3 +77,16 @@ def test_a_task_that_fails_again_between_two_steps_is_retried_once(yard, monkeyp
     yard.finish("a", 1)
     assert yard.do(retries.retry_failed, "job", step.resume) == (1, None)
     assert yard.running.keys() == {"b", "c"}
+
+
+def test_a_job_that_is_opened_again_does_not_keep_its_release_directory(yard):
+    yard.add_pool()
+    yard.add_job(**PREPARED)
+    yard.add_tasks("bad")
+    yard.finish("jobpreparation")
+    yard.finish("bad", 1)
+    terminate(yard)
+    yard.finish("jobrelease")
+    assert "jobrelease" in yard.directories
+    yard.do(retries.retry_failed, "job", "")
+    assert "jobrelease" not in yard.directories

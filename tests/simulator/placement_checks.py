@@ -56,6 +56,7 @@ def standby_is_what_would_be_placed(world, before):
         job, pool = view.jobs[order.job], view.pools[node.pool]
         assert view.tasks[order.task].state is TaskState.ACTIVE, f"{order} waits for a task that is not active"
         assert (job.state, job.spec.max_parallel_tasks) == (JobState.ACTIVE, -1), f"{order} waits for {job}"
+        assert order.stop is None, f"{order} waits though it is to be stopped"
         assert pool.key not in world.reservations, f"{order} waits for room that is kept for a gang"
         free, _ = room_for(world, job, view.seats)
         assert free.get(node.id) == 0, f"{order} waits on {node}"

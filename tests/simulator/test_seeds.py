@@ -4,9 +4,24 @@ import pytest
 
 from tests.simulator.simulation import simulate
 
+# Seeds drift when the generator changes, so each of these causes also has a direct test in tests/core.
+_ONCE_FAILED = {
+    "a reopened job leaks its release directory": (416, 733, 1382, 1474, 1534, 1543, 2024, 2396, 2963),
+    "room passes to an older gang and back in one commit": (764, 1053, 1901, 2072, 2201, 3310),
+    "a lost node above the target is replaced": (1546, 1714),
+    "a preempted task leaves later in the same commit": (3225,),
+}
+
 
 @pytest.mark.parametrize("seed", range(1, 101))
 def test_every_check_holds(seed):
+    simulate(seed)
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, id=f"{seed}: {cause}") for cause, seeds in _ONCE_FAILED.items() for seed in seeds]
+)
+def test_a_seed_that_once_failed(seed):
     simulate(seed)
 
 

@@ -1,0 +1,42 @@
+"""A placement takes no more work in a large pool, and the indexes that see to that change no decision."""
+
+import cProfile
+from contextlib import closing
+
+import pytest
+
+from batchyard.core import outlook, placement
+from bench.core import SMALL_JOBS, SMALL_NODES, Case, Site
+from tests.simulator.simulation import simulate
+
+
+def calls_per_placement(case, nodes, jobs):
+    site, profile = Site(case, nodes, jobs), cProfile.Profile()
+    with closing(site.store):
+        site.place(20)
+        gangs = site.gangs_placed
+        placed = profile.runcall(site.place, 60)
+    assert (site.gangs_placed > gangs) == case.gangs
+    return sum(entry.callcount for entry in profile.getstats()) / placed
+
+
+@pytest.mark.parametrize(
+    "case", [Case(), Case(gangs=True, time_limits=True, gpus=True, machine_per_node=True)], ids=["plain", "gangs"]
+)
+def test_more_nodes_and_jobs_take_no_more_calls(case):
+    assert calls_per_placement(case, 600, 200) < 1.2 * calls_per_placement(case, SMALL_NODES, SMALL_JOBS)
+
+
+def test_looking_at_every_node_and_job_gives_the_same_decisions(monkeypatch):
+    def history():
+        site = Site(Case(gangs=True, time_limits=True), 30, 15)
+        with closing(site.store):
+            site.place(80)
+        return [site.core.state.orders, *(simulate(seed).witness.orders for seed in (4, 13))]
+
+    with_indexes = history()
+    monkeypatch.setattr(
+        outlook, "shortlist", lambda _, pool, job, gang: outlook.serving_nodes(job, pool.nodes.values())
+    )
+    monkeypatch.setattr(placement, "_next_to_try", lambda state, pool, position: position)
+    assert history() == with_indexes
