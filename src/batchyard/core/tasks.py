@@ -33,7 +33,7 @@ def add_task(state: State, job_id: str, spec: TaskSpec) -> Instant:
 def add_tasks(state: State, job_id: str, specs: list[TaskSpec]) -> list[Instant | BatchError]:
     job = state.job(job_id)
     jobs.require_unfinished(job)
-    taken = {spec.id.lower() for spec in specs if state.find_task(job, spec.id)}
+    taken = state.ledger.archive().taken_ids(job.key, [spec.id for spec in specs])
     results: list[Instant | BatchError] = []
     for spec in specs:
         try:

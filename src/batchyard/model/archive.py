@@ -79,6 +79,9 @@ class Archive(Protocol):
 
     def task(self, job: int, task_id: str) -> TaskRecord | None: ...
 
+    def taken_ids(self, job: int, task_ids: list[str]) -> set[str]:
+        """Those of these ids that a task of the job has, in lower case."""
+
     def task_spec(self, task: int) -> TaskSpec: ...
 
     def failed_tasks(self, job: int, limit: int, after: str = "") -> list[TaskRecord]:
@@ -91,6 +94,7 @@ class Archive(Protocol):
 
     def expired_tasks(self, now: Instant, limit: int) -> list[TaskRecord]: ...
 
-    def next_expiry(self) -> Instant | None: ...
+    def next_expiry(self) -> Instant | None:
+        """It may be too early while the rows of a large deleted job remain, but is never too late."""
 
     def last_expiry(self, node_id: str) -> Instant | None: ...

@@ -1,0 +1,142 @@
+"""What a task costs in a large account, counted in bytes and in SQLite's steps."""
+
+import gc
+import tracemalloc
+from contextlib import closing, contextmanager
+
+import pytest
+
+from batchyard.core import jobs, tasks
+from batchyard.core.scheduler import Core, tick
+from batchyard.model.archive import Changes
+from batchyard.model.conditions import Conditions
+from batchyard.model.jobs import JobSpec, PoolInfo
+from batchyard.model.records import TaskRecord, TaskState, VisitRecord
+from batchyard.model.tasks import TaskSpec
+from batchyard.model.times import DAY
+from batchyard.store.database import IN_MEMORY, Database
+from batchyard.store.reader import Query, View
+
+NOW = 20_000 * DAY
+MANY = 3000
+# A million tasks must fit in 600 MB, with the rest of the server and the allocator's slack.
+BYTES_PER_TASK = 450
+
+
+class Account:
+    """The core on its database, with one job and no pool."""
+
+    def __init__(self, database):
+        self.database = database
+        self.restart()
+        self.core.state.ledger.counters.last_key = 1000
+        self.do(jobs.add_job, JobSpec(id="job", pool_info=PoolInfo(pool_id="pool")))
+        self.job = self.core.state.job("job").record
+
+    def restart(self):
+        self.core = Core(self.database, {})
+        self.do(tick)
+
+    def do(self, operation, *arguments):
+        self.core.apply(NOW, operation, *arguments)
+        self.core.flush()
+        self.database.commit()
+
+    def queue(self, numbers):
+        for first in numbers[::100]:
+            self.do(tasks.add_tasks, "job", [TaskSpec(id=f"t{first + n}", command_line="true") for n in range(100)])
+
+    def store_finished(self, keys, job=None):
+        fields = {"job": job or self.job.key, "created": 1, "modified": 1, "state_time": 1}
+        done = {
+            k: TaskRecord(key=k, id=f"d{k}", state=TaskState.COMPLETED, expires=NOW + k + DAY, **fields) for k in keys
+        }
+        self.database.write(Changes(tasks=done))
+
+    def steps(self, work, *arguments):
+        taken = []
+        self.database._connection.set_progress_handler(lambda: taken.append(None), 1)
+        work(*arguments)
+        self.database._connection.set_progress_handler(None, 1)
+        return len(taken)
+
+
+@pytest.fixture
+def account():
+    with closing(Database(IN_MEMORY)) as database:
+        yield Account(database)
+
+
+@contextmanager
+def traced():
+    """With the collector off, so that only what is freed at once counts as freed."""
+    gc.disable()
+    tracemalloc.start()
+    try:
+        yield
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+
+def test_a_queued_task_is_small_and_nothing_for_the_collector_to_visit(account):
+    account.queue(range(100))
+    with traced():
+        objects = len(gc.get_objects())
+        account.queue(range(100, 100 + MANY))
+        assert tracemalloc.get_traced_memory()[0] < MANY * BYTES_PER_TASK
+        assert len(gc.get_objects()) - objects < MANY / 10
+
+
+def test_a_restart_never_needs_more_memory_than_adding_did(account):
+    account.queue(range(MANY))
+    account.restart()
+    with traced():
+        account.restart()
+        assert tracemalloc.get_traced_memory()[1] < MANY * BYTES_PER_TASK
+    assert len(account.core.state.job("job").tasks) == MANY
+
+
+def test_a_deleted_job_that_has_been_on_a_node_frees_its_tasks_at_once(account):
+    visit = VisitRecord(job=account.job.key, pool_id="pool", node_id="gone")
+    account.database.write(Changes(visits={(visit.job, visit.node_id): visit}))
+    account.restart()
+    account.queue(range(100))
+    with traced():
+        account.queue(range(100, 100 + MANY))
+        held = tracemalloc.get_traced_memory()[0]
+        account.do(jobs.delete_job, "job", False, Conditions())
+        assert tracemalloc.get_traced_memory()[0] < held / 10
+
+
+def test_adding_and_paging_take_no_more_steps_in_a_long_queue(account):
+    def page():
+        assert len(View(account.database._connection).tasks(account.job, Query(limit=50)).items) == 50
+
+    # Lookups in an empty table end early.
+    account.queue(range(100))
+    adding, paging = account.steps(account.queue, range(100, 200)), account.steps(page)
+    account.queue(range(200, MANY))
+    assert account.steps(account.queue, range(MANY, MANY + 100)) < 1.1 * adding
+    assert account.steps(page) < 1.1 * paging
+
+
+def test_a_restart_reads_no_finished_task(account):
+    account.store_finished(range(2000, 2010))
+    few = account.steps(account.restart)
+    account.store_finished(range(2010, 2010 + MANY))
+    assert account.steps(account.restart) < 1.1 * few
+
+
+def test_the_rows_of_a_deleted_job_do_not_slow_the_search_for_the_next_expiry(account):
+    account.store_finished([90_000])
+    account.store_finished(range(2000, 2300), job=7)
+    account.database.write(Changes(jobs={7: None}))
+    few = account.steps(account.database.next_expiry)
+    account.store_finished(range(2300, 2300 + MANY), job=7)
+    assert account.steps(account.database.next_expiry) < 1.1 * few
+    assert account.database.next_expiry() <= NOW + 90_000 + DAY
+
+    while account.database.needs_purge():
+        account.database.purge(1000)
+    assert account.database.next_expiry() == NOW + 90_000 + DAY
