@@ -3,6 +3,7 @@
 import statistics
 import time
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from batchyard.client.http import Client
@@ -18,7 +19,6 @@ _READS = {
     "a page": ("/jobs/queue/tasks", {}),
     "a page of active tasks": ("/jobs/queue/tasks", {"$filter": "state eq 'active'"}),
 }
-_SAMPLES = 31
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Checkpoint:
 
 
 def measure(directory: Path, sizes: Sizes) -> list[Verdict]:
-    small, medium, large = checkpoints = _fill(directory, step=max(sizes.queued // 1000, 1))
+    small, medium, large = checkpoints = _fill(directory, sizes)
     show_table(
         ("Queued", "Seconds to add", "Last tenth to first", "Peak MB", *(f"ms for {name}" for name in _READS)),
         map(_row, checkpoints),
@@ -49,27 +49,30 @@ def measure(directory: Path, sizes: Sizes) -> list[Verdict]:
     ]
 
 
-def _fill(directory: Path, step: int) -> list[Checkpoint]:
-    """Adds a thousand steps of tasks. Only the adding is on the clock."""
-    checkpoints, seconds = [], []
+def _fill(directory: Path, sizes: Sizes) -> list[Checkpoint]:
+    """Only the adding is on the clock."""
+    stops = [max(sizes.queued, 1000) // part for part in (100, 10, 1)]
+    marks = sorted({0, *(mark for stop in stops for mark in (stop // 10, stop - stop // 10, stop))})
+    checkpoints, clock = [], {0: 0.0}
     with serving(directory / "data") as (server, client):
         prepare(client, "queue", nodes=0)
-        for steps in (10, 100, 1000):
-            for number in range(len(seconds), steps):
-                start = time.perf_counter()
-                submit(client, "queue", range(number * step, (number + 1) * step))
-                seconds.append(time.perf_counter() - start)
-            if (active := counts(client, "queue")["active"]) != steps * step:
-                raise RuntimeError(f"{active} tasks are queued, of {steps * step}")
-            slowing = sum(seconds[-steps // 10 :]) / sum(seconds[: steps // 10])
-            reads = {name: _median_ms(client, *read) for name, read in _READS.items()}
-            checkpoints.append(Checkpoint(active, sum(seconds), slowing, reads, peak_megabytes(server.pid)))
+        for first, end in pairwise(marks):
+            start = time.perf_counter()
+            submit(client, "queue", range(first, end))
+            clock[end] = clock[first] + time.perf_counter() - start
+            if end not in stops:
+                continue
+            if (active := counts(client, "queue")["active"]) != end:
+                raise RuntimeError(f"{active} tasks are queued, of {end}")
+            slowing = (clock[end] - clock[end - end // 10]) / clock[end // 10]
+            reads = {name: _median_ms(client, *read, sizes.reads) for name, read in _READS.items()}
+            checkpoints.append(Checkpoint(end, clock[end], slowing, reads, peak_megabytes(server.pid)))
     return checkpoints
 
 
-def _median_ms(client: Client, path: str, query: dict[str, str]) -> float:
+def _median_ms(client: Client, path: str, query: dict[str, str], reads: int) -> float:
     samples = []
-    for _ in range(_SAMPLES):
+    for _ in range(reads):
         start = time.perf_counter()
         client.request("GET", path, query=query)
         samples.append(time.perf_counter() - start)

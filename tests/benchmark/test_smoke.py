@@ -1,0 +1,43 @@
+"""The benchmark at sizes too small to say anything about speed, so a target may be met or missed."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from bench.__main__ import PARTS
+
+TINY = (
+    "--no-peers --tasks 10 --rounds 1 --links 5 --queued 1000 --reads 1 --stored 150 --core-scale 0.001"
+    " --rest 0.1 --doomed 20 --directories 5 --watch 0.05 --jobs 2"
+)
+SUBJECTS = (
+    "10 tasks on 2 slots",
+    "10 tasks on 8 slots",
+    "A chain of 5",
+    "100 queued",
+    "1,000 queued",
+    "Restart with 150",
+    "Cost of a placement",
+    "Idle server and agent",
+    "Terminating 20 queued",
+    "Deleting 20 queued",
+    "Deleting 20 finished",
+    "20 tasks run and deleted",
+)
+
+
+def test_every_part_gives_verdicts_and_the_exit_status_follows_them(tmp_path):
+    run = subprocess.run(
+        [sys.executable, "-m", "bench", *PARTS, *TINY.split()],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    verdicts = re.findall(r"^\| (.+) \| (met|MISSED) \|$", run.stdout, re.MULTILINE)
+    assert [subject for subject in SUBJECTS if not any(row.startswith(subject) for row, _ in verdicts)] == [], (
+        run.stderr
+    )
+    assert run.returncode == any(verdict == "MISSED" for _, verdict in verdicts), run.stderr
