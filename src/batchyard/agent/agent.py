@@ -19,6 +19,7 @@ from batchyard.agent.metering import read_vitals
 from batchyard.agent.nodes import Nodes
 from batchyard.agent.outbox import Outbox
 from batchyard.agent.ports import Ports
+from batchyard.agent.scarcity import passing_over_scarcity
 from batchyard.agent.staging import Staging
 from batchyard.agent.trash import Trash
 from batchyard.model.files import FileReply, FileRequest, UploadLogs
@@ -104,7 +105,8 @@ class Agent:
                 case Shutdown():
                     self.shut_down()
                 case Measure() if self._welcomed:
-                    self._outbox.add(Measured(vitals=read_vitals(self._directory)))
+                    with passing_over_scarcity():
+                        self._outbox.add(Measured(vitals=read_vitals(self._directory)))
                 case _ if self._welcomed:
                     self._executor.obey(command)
         self._executor.disk.look()

@@ -20,7 +20,8 @@ class DiskWatch:
     """It keeps looking by itself only while the disk is short or the machine is busy."""
 
     def __init__(self, path: Path, is_busy: Callable[[], bool], on_change: Callable[[DiskChanged], None]) -> None:
-        self.shortage: Failure | None = None
+        self.lack_of_space: Failure | None = None
+        self._scarcity: Failure | None = None
         self._loop = asyncio.get_running_loop()
         self._path = str(path)
         self._is_busy = is_busy
@@ -28,20 +29,32 @@ class DiskWatch:
         self._limit = 0
         self._timer: asyncio.TimerHandle | None = None
 
+    @property
+    def shortage(self) -> Failure | None:
+        """Why the nodes take no work."""
+        return self.lack_of_space or self._scarcity
+
+    def note_scarcity(self, scarcity: Failure | None) -> None:
+        """Why launches wait, or None once none does. The server hears of it as it does of a full disk."""
+        if (scarcity is None) != (self._scarcity is None):
+            self._scarcity = scarcity
+            log.warning("%s", scarcity.message if scarcity else "No launch waits for the machine any more.")
+            self._on_change(DiskChanged(shortage=self.shortage))
+
     def set_limit(self, least_free_bytes: int) -> None:
         if least_free_bytes != self._limit:
             self._limit = least_free_bytes
-            if self.shortage is not None:
+            if self.lack_of_space is not None:
                 self._change(self._shortage_below(self._limit))
         self.look()
 
     def look(self) -> None:
         if not self._limit:
             return
-        shortage = self._shortage_below(self._limit * _RECOVERY_FACTOR if self.shortage else self._limit)
-        if (shortage is None) != (self.shortage is None):
+        shortage = self._shortage_below(self._limit * _RECOVERY_FACTOR if self.lack_of_space else self._limit)
+        if (shortage is None) != (self.lack_of_space is None):
             self._change(shortage)
-        if self._timer is None and (self.shortage is not None or self._is_busy()):
+        if self._timer is None and (self.lack_of_space is not None or self._is_busy()):
             self._timer = self._loop.call_later(_POLL_SECONDS, self._poll)
 
     def _poll(self) -> None:
@@ -64,6 +77,6 @@ class DiskWatch:
         )
 
     def _change(self, shortage: Failure | None) -> None:
-        self.shortage = shortage
+        self.lack_of_space = shortage
         log.warning("%s", shortage.message if shortage else "The disk has room again.")
-        self._on_change(DiskChanged(shortage=shortage))
+        self._on_change(DiskChanged(shortage=self.shortage))

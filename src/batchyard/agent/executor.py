@@ -22,6 +22,7 @@ from batchyard.agent.ports import Ports
 from batchyard.agent.probing import last_output
 from batchyard.agent.roster import Occupant, Roster
 from batchyard.agent.run import Run
+from batchyard.agent.scarcity import RETRY_SECONDS, descriptor_scarcity, scarcity_behind
 from batchyard.agent.staging import Staging
 from batchyard.agent.standby import TimedStock
 from batchyard.agent.trash import Trash
@@ -51,11 +52,12 @@ _AMPLE_STOCK = 8
 
 @dataclass
 class _Deferred:
-    """A launch that waits for the last user of its directory to die, whose last acts would hit the new files."""
+    """A launch that waits out a shortage, or its directory's last user, whose last acts would hit the new files."""
 
     launch: Launch
     steps: tuple[str, ...]
     bulletin: Bulletin | None = None
+    shortage: Failure | None = None
 
 
 class Executor:
@@ -85,6 +87,7 @@ class Executor:
         self._deferred: dict[int, _Deferred] = {}
         self._clearings = Clearings(nodes, trash, ports, self.roster, self._finish)
         self._shutting_down = False
+        self._retry: asyncio.TimerHandle | None = None
 
     def obey(self, command: Command) -> None:
         match command:
@@ -183,6 +186,8 @@ class Executor:
         steps = _steps(launch.node_id, launch.directory)
         if self._clearings.are_under_way(steps):
             self.unfinished[launch.order] = self._deferred[launch.order] = _Deferred(launch, steps)
+        elif scarcity := descriptor_scarcity(len(self.unfinished)):
+            self._await_room(launch, scarcity)
         elif launch.resource_files or launch.common_files or launch.packages or launch.container:
             work = partial(self._stage, launch)
             self._admit(Chore(launch.order, steps, work, partial(self._staged, launch), launch.grace / SECOND))
@@ -191,7 +196,26 @@ class Executor:
             try:
                 self._run(launch, self._launcher.prepare(launch), start_time)
             except RefusalError as refusal:
-                self._finish(ended(launch.order, start_time, refusal.failure))
+                if shortage := self._shortage_behind(refusal):
+                    self._await_room(launch, shortage)
+                else:
+                    self._finish(ended(launch.order, start_time, refusal.failure))
+
+    def _shortage_behind(self, refusal: RefusalError) -> Failure | None:
+        self.disk.look()
+        return self.disk.lack_of_space if refusal.failure.code == "DiskFull" else scarcity_behind(refusal.__cause__)
+
+    def _await_room(self, launch: Launch, shortage: Failure) -> None:
+        deferred = _Deferred(launch, _steps(launch.node_id, launch.directory), shortage=shortage)
+        self.unfinished[launch.order] = self._deferred[launch.order] = deferred
+        self.disk.note_scarcity(shortage)
+        self._retry = self._retry or self._loop.call_later(RETRY_SECONDS, self._retry_deferred)
+
+    def _retry_deferred(self) -> None:
+        self._retry = None
+        self._launch_deferred()
+        if not any(each.shortage for each in self._deferred.values()):
+            self.disk.note_scarcity(None)
 
     async def _stage(self, launch: Launch, chore: Chore) -> Finished | None:
         prepared = await self._staging.stage(launch)

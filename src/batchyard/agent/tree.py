@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from batchyard.agent import linux
 from batchyard.agent.enclosures import Enclosure
+from batchyard.agent.scarcity import RETRY_SECONDS, is_scarcity, passing_over_scarcity
 
 GRACE_SECONDS = 2.0
 _KILL_AGAIN_SECONDS = 0.5
@@ -31,24 +32,38 @@ class ProcessTree:
         self._killing = False
         self._watch: linux.ExitWatch | None = None
         self._timer: asyncio.TimerHandle | None = None
+        self._retry: asyncio.TimerHandle | None = None
 
     def follow(self) -> None:
         """Call `on_empty` once no process is left, which may be at once."""
         self._following = True
         if self._watch is not None:
             self._watch.cancel()
+        if self._retry is not None:
+            self._retry.cancel()
+        try:
+            if self._watch_a_member():
+                return
+        except OSError as error:
+            if not is_scarcity(error):
+                raise
+            self._retry = self._loop.call_later(RETRY_SECONDS, self.follow)
+            return
+        if self._timer is not None:
+            self._timer.cancel()
+        self._enclosure.release()
+        self._on_empty()
+
+    def _watch_a_member(self) -> bool:
         while members := self._enclosure.members():
             if self._killing:
                 self._enclosure.kill()
             try:
                 self._watch = linux.ExitWatch(self._loop, members[0], self.follow)
-                return
+                return True
             except ProcessLookupError:
                 continue
-        if self._timer is not None:
-            self._timer.cancel()
-        self._enclosure.release()
-        self._on_empty()
+        return False
 
     def end(self, grace_seconds: float = GRACE_SECONDS) -> None:
         """SIGTERM now, and SIGKILL after the grace. A further call can only bring SIGKILL forward."""
@@ -56,10 +71,12 @@ class ProcessTree:
         if self.deadline is not None and self.deadline <= deadline:
             return
         if self._timer is None:
-            members = self._enclosure.members()
-            linux.signal_all(members, signal.SIGTERM)
-            # A suspended process acts on SIGTERM only when it runs again.
-            linux.signal_all(members, signal.SIGCONT)
+            # If this fails, SIGKILL still follows, and is tried until it works.
+            with passing_over_scarcity():
+                members = self._enclosure.members()
+                linux.signal_all(members, signal.SIGTERM)
+                # A suspended process acts on SIGTERM only when it runs again.
+                linux.signal_all(members, signal.SIGCONT)
         else:
             self._timer.cancel()
         self.deadline = deadline
@@ -81,4 +98,5 @@ class ProcessTree:
         if self._following:
             self.follow()
         else:
-            self._enclosure.kill()
+            with passing_over_scarcity():
+                self._enclosure.kill()

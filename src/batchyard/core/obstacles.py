@@ -222,7 +222,8 @@ def _obstacle(job: Job, node: Node) -> Reason:
     if record.phase is NodePhase.DEALLOCATED:
         return Reason("Deallocated", "it is deallocated", stuck=True)
     if record.errors:
-        return Reason("DiskFull", f"it is short of disk ({record.errors[0].message.rstrip('.')})")
+        code, words = record.errors[0].code, record.errors[0].message.rstrip(".")
+        return Reason(code, f"it is short of {'disk' if code == 'DiskFull' else 'resources'} ({words})")
     if not node.machine.connected:
         return Reason("OutOfReach", "its agent is out of reach")
     if record.phase is NodePhase.START_TASK:

@@ -14,6 +14,7 @@ _BEFORE_RETRY = {
     "CommandProgramNotFound": "Install the program on the nodes, or correct commandLine and submit the task again.",
     "CommandLaunchFailed": "Make the program executable, or correct commandLine and submit the task again.",
     "DiskFull": "Free some space on the node's disk.",
+    "ResourcesExhausted": "Raise the limit on the node's machine, or give the pool fewer slots.",
 }
 
 
