@@ -18,6 +18,7 @@ from batchyard.engines.base import Engine, EngineError
 from batchyard.engines.local import LocalEngine
 from batchyard.model import tokens
 from batchyard.model.settings import AgentSettings, Settings, StorageAccess
+from batchyard.server.connections import raise_descriptor_limit
 from batchyard.server.directory import announced, bind_to_engine, claim
 from batchyard.server.fittings import Fittings
 from batchyard.server.listening import HttpServer, endpoint, listen, load_certificate
@@ -47,6 +48,7 @@ def serve(options: ServerOptions, on_ready: Callable[[Credentials], None]) -> No
             asyncio.get_running_loop().add_signal_handler(number, signalled)
         await _run(options, Fittings(), on_ready, stop, hurry)
 
+    raise_descriptor_limit()
     uvloop.run(run_until_signalled())
 
 

@@ -5,12 +5,17 @@ import os
 import re
 import socket
 import ssl
+import time
 from contextlib import AbstractContextManager, nullcontext
+from email.utils import formatdate
+from functools import lru_cache
 from typing import NoReturn
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.server import ServerState
 
+from batchyard.server.connections import Connection
 from batchyard.server.options import ServerError, ServerOptions
 
 _LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -64,13 +69,30 @@ def endpoint(options: ServerOptions, address: str, port: int) -> str:
     return f"{'https' if options.certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
+@lru_cache(maxsize=1)
+def _date_header(second: int) -> tuple[bytes, bytes]:
+    return b"date", formatdate(second, usegmt=True).encode()
+
+
+class _DatedState(ServerState):
+    """Reads the clock when a request comes. uvicorn would wake up to keep the Date header fresh."""
+
+    @property
+    def default_headers(self) -> list[tuple[bytes, bytes]]:
+        return [_date_header(int(time.time()))]
+
+    @default_headers.setter
+    def default_headers(self, _headers: list[tuple[bytes, bytes]]) -> None:
+        pass
+
+
 class HttpServer(uvicorn.Server):
-    """uvicorn, stopped by an event instead of by signals."""
+    """uvicorn, stopped by an event instead of by signals, and asleep while no client speaks."""
 
     def __init__(self, app: ASGIApp, options: ServerOptions) -> None:
         config = uvicorn.Config(
             app,
-            http="httptools",
+            http=Connection,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -83,6 +105,11 @@ class HttpServer(uvicorn.Server):
             ssl_keyfile=options.private_key,
         )
         super().__init__(config)
+        self.server_state = _DatedState()
+        self._leaving = asyncio.Event()
+
+    async def main_loop(self) -> None:
+        await self._leaving.wait()
 
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
         return nullcontext()
@@ -96,7 +123,7 @@ class HttpServer(uvicorn.Server):
 
     async def _exit_on(self, stop: asyncio.Event) -> None:
         await stop.wait()
-        self.should_exit = True
+        self._leaving.set()
         await asyncio.sleep(_SECONDS_FOR_OPEN_REQUESTS)
         # A request whose client is cut off ends quietly, whereas one that uvicorn cancels is logged as a crash.
         for connection in list(self.server_state.connections):
