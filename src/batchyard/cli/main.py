@@ -10,6 +10,7 @@ from typer.completion import completion_init  # type: ignore[attr-defined]
 
 from batchyard import __version__
 from batchyard.cli.commands import apps, changing, cluster, diagnosis, following, guidance, listing, serve, storage
+from batchyard.cli.commands.backup import backup
 from batchyard.cli.commands.coordinator import coordinator
 from batchyard.cli.commands.member import barrier, kv
 from batchyard.cli.commands.run import outputs, run
@@ -58,6 +59,7 @@ app.command()(diagnosis.metrics_token)
 app.command()(ui)
 app.command()(serve.serve)
 app.command()(serve.env)
+app.command()(backup)
 app.command()(cluster.join_command)
 app.command()(cluster.join)
 app.command()(cluster.machines)

@@ -1,0 +1,95 @@
+"""Copies a data directory, in use or not.
+
+Whatever leads to processes stays behind: the agent's socket and journal, the nodes, the server's address, and the
+identity of a Ray cluster. So a server on the copy cannot take the original's agents or tasks for its own.
+"""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from batchyard.client.datadir import DataDirectory
+from batchyard.storage.disk import sync_directory
+from batchyard.store.backup import copy_database
+from batchyard.store.errors import StoreError
+
+# Each piece is synced, as one sync of a huge file would hold up the server's commits on the same disk.
+_PIECE_BYTES = 32 * 1024 * 1024
+# The server may delete a file, or put a folder in its place, at any moment.
+_GONE = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+
+
+class BackupError(Exception):
+    """No copy was made; the message says why."""
+
+
+def back_up(data: DataDirectory, target: Path) -> None:
+    """The target appears whole and durable, or not at all."""
+    try:
+        _check_places(data, target)
+        draft = Path(tempfile.mkdtemp(prefix=".batchyard-backup-", dir=target.parent))
+        try:
+            _fill(data, DataDirectory(draft))
+            draft.rename(target)
+        except BaseException:
+            shutil.rmtree(draft, ignore_errors=True)
+            raise
+        sync_directory(target.parent)
+    except StoreError as fault:
+        raise BackupError(str(fault)) from fault
+    except OSError as fault:
+        raise BackupError(f"{fault.strerror} ({fault.filename or target})") from fault
+
+
+def _check_places(data: DataDirectory, target: Path) -> None:
+    if not data.database.is_file():
+        raise BackupError(f"{data.path} holds no database; name the server's directory with --data")
+    if os.path.lexists(target):
+        raise BackupError(f"{target} exists already")
+    if not target.parent.is_dir():
+        raise BackupError(f"the folder {target.parent} does not exist")
+    if target.resolve().is_relative_to(data.path.resolve()):
+        raise BackupError(f"{target} is inside the data directory")
+
+
+def _fill(data: DataDirectory, copy: DataDirectory) -> None:
+    """Stored files are copied after the database, so they include the outputs of every task that it has as done."""
+    packages, containers = Path("storage/packages"), Path("storage/containers")
+    # Packages are also copied before it, for one that is removed just after the snapshot.
+    _copy_tree(data.path / packages, copy.path / packages)
+    copy_database(data.database, copy.database)
+    for folder in (packages, containers):
+        _copy_tree(data.path / folder, copy.path / folder)
+    _copy_file(data.key_file, copy.key_file)
+    _copy_file(data.engine_file, copy.engine_file)
+    for directory, _, _ in os.walk(copy.path):
+        os.chmod(directory, 0o700)
+        sync_directory(Path(directory))
+
+
+def _copy_tree(source: Path, target: Path) -> None:
+    def unless_gone(fault: OSError) -> None:
+        if not isinstance(fault, _GONE):
+            raise fault
+
+    for directory, _, names in os.walk(source, onerror=unless_gone):
+        folder = target / Path(directory).relative_to(source)
+        for name in names:
+            if not (folder / name).exists():
+                _copy_file(Path(directory, name), folder / name)
+
+
+def _copy_file(source: Path, target: Path) -> None:
+    """The server replaces files and never rewrites one, so what has been opened is whole."""
+    try:
+        original = source.open("rb")
+    except _GONE:
+        return
+    with original:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with open(target, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as copy:
+            while os.sendfile(copy.fileno(), original.fileno(), None, _PIECE_BYTES):
+                os.fsync(copy.fileno())
+            status = os.fstat(original.fileno())
+            os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
