@@ -4,9 +4,11 @@ import time
 from collections.abc import Callable
 
 from batchyard.model.times import SECOND, Instant
+from batchyard.service.narration import log
 
 _NANOSECONDS_PER_TICK = 1_000_000_000 // SECOND
 _SPEED_WHEN_AHEAD = 0.9
+_NOTABLE_JUMP_SECONDS = 10
 
 
 def wall_time() -> Instant:
@@ -24,12 +26,15 @@ class Clock:
         self._wall = wall
         self._reading = not_before
         self._read_at = time.monotonic()
+        self._last_wall = wall()
 
     def now(self) -> Instant:
-        moment = time.monotonic()
+        moment, wall = time.monotonic(), self._wall()
+        if abs(jump := (wall - self._last_wall) / SECOND - (moment - self._read_at)) >= _NOTABLE_JUMP_SECONDS:
+            log.info("The machine's clock jumped %s by %.0f seconds.", "forward" if jump > 0 else "back", abs(jump))
         carried_on = self._reading + int((moment - self._read_at) * SECOND * _SPEED_WHEN_AHEAD)
-        self._reading = max(self._wall(), carried_on)
-        self._read_at = moment
+        self._reading = max(wall, carried_on)
+        self._read_at, self._last_wall = moment, wall
         return self._reading
 
     def seconds_until(self, instant: Instant) -> float:
