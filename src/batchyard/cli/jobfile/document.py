@@ -36,7 +36,7 @@ _WEIGHT_OF_A_VALUE = 100
 _MOST_WEIGHT_FROM_ALIASES = 2_000_000 * _WEIGHT_OF_A_VALUE
 _DEEPEST_NESTING = 64
 _MOST_SEARCHED_FOR_A_HINT = 1000
-_TOO_DEEP = "the file is nested too deeply, or an alias contains itself"
+_TOO_DEEP = f"the file is nested too deeply, or an alias contains itself; the limit is {_DEEPEST_NESTING} levels"
 _MISPLACED_SPACE = re.compile(r"^ *(- +)?(-|\w+:)?\xa0", re.MULTILINE)
 # What on the line of a syntax error is its likely cause.
 _FENCE = {"^```": "remove the lines of backquotes, which belong to Markdown"}
@@ -165,7 +165,8 @@ class Document:
                 raise self._error(_line(node), "YAML reads a leading ! as a tag; put the text in quotes")
             value = self._values[id(node)] = _scalar(node) if isinstance(node, ScalarNode) else self._collection(node)
             if value.weight > len(self._text) * _WEIGHT_OF_A_VALUE + _MOST_WEIGHT_FROM_ALIASES:
-                raise self._error(_line(node), "aliases expand to too many values")
+                limit = _MOST_WEIGHT_FROM_ALIASES // _WEIGHT_OF_A_VALUE
+                raise self._error(_line(node), f"aliases expand to too many values; the limit is {limit:,}")
             if value.depth > _DEEPEST_NESTING:
                 raise self._error(_line(node), _TOO_DEEP)
         return self._values[id(node)]

@@ -1,0 +1,100 @@
+"""Each number in docs/limits.md is the code's own."""
+
+import re
+from bisect import bisect_left
+from pathlib import Path
+from typing import get_type_hints
+
+from batchyard.agent import run
+from batchyard.api import call, lists, tasks
+from batchyard.autoscale import interpreter
+from batchyard.autoscale import parser as formulas
+from batchyard.cli.jobfile import axes, document
+from batchyard.cli.run import file_selection
+from batchyard.core import logins
+from batchyard.model import blobs, fields, gangs, jobs, pools, schedules, transfers
+from batchyard.model.errors import PropertyError
+from batchyard.model.tasks import LONGEST_DEPENDENCY_LIST, TaskSpec
+from batchyard.model.wire import decode
+from batchyard.odata import parser as filters
+from batchyard.server import heads
+from batchyard.transfer import archives
+
+PAGE = Path(__file__).parents[2] / "docs/limits.md"
+UNITS = {"MiB": 1024**2, "GiB": 1024**3, "minutes": 60, "hours": 3600}
+
+
+def stated():
+    rows = re.findall(r"^\| (?!Item)(.+?) \| (.+?) \|", PAGE.read_text(), re.MULTILINE)
+    amounts = {item: re.findall(r"(?<![\w-])(-?\d[\d,]*) ?(\w*)", limit) for item, limit in rows}
+    return {
+        item: [int(n.replace(",", "")) * UNITS.get(unit, 1) for n, unit in found] for item, found in amounts.items()
+    }
+
+
+def accepts(spec, field, value):
+    try:
+        decode(get_type_hints(spec, include_extras=True)[field], value)
+    except PropertyError:
+        return False
+    return True
+
+
+def most(spec, field, make, least=1):
+    """For a limit that stands in a field's annotation."""
+    return least - 1 + bisect_left(range(least, 2**20), True, key=lambda size: not accepts(spec, field, make(size)))
+
+
+def least_seconds(spec, field):
+    return next(size for size in range(3600) if accepts(spec, field, seconds(size)))
+
+
+def seconds(size):
+    return f"PT{size}S"
+
+
+def text(size):
+    return "x" * size
+
+
+def test_the_page_states_the_limits_of_the_code():
+    (long_text,) = {most(TaskSpec, "display_name", text), most(jobs.JobTermination, "terminate_reason", text)}
+    interval = (pools.PoolSpec, "auto_scale_evaluation_interval")
+    assert stated() == {
+        "Request body": [call.LARGEST_BODY],
+        "Tasks in one bulk add": [tasks.MOST_TASKS_AT_ONCE],
+        "Path and query": [heads.LONGEST_ADDRESS],
+        "Request line and headers": [heads.LARGEST_HEAD],
+        "`$filter`": [filters.LONGEST_FILTER, filters.DEEPEST_NESTING],
+        "`maxresults`": [lists.MOST_RESULTS],
+        "Nesting in a recorded setting": [fields._DEEPEST_NESTING],
+        "Ids": [most(TaskSpec, "id", text)],
+        "`displayName`, `terminateReason`": [long_text],
+        "`commandLine`": [fields.LONGEST_COMMAND_LINE],
+        "`dependsOn.taskIds`": [LONGEST_DEPENDENCY_LIST],
+        "Members of a gang, `numberOfInstances`": [gangs.MOST_MEMBERS],
+        "Roles of a gang": [gangs.MOST_ROLES],
+        "`priority`": [-most(jobs.JobSpec, "priority", int.__neg__), most(jobs.JobSpec, "priority", int)],
+        "A release task's `maxWallClockTime`": [most(jobs.ReleaseTask, "max_wall_clock_time", seconds)],
+        "A schedule's `recurrenceInterval`": [least_seconds(schedules.Timetable, "recurrence_interval")],
+        "`applicationPackageReferences`": [
+            most(TaskSpec, "application_package_references", lambda size: [{"applicationId": "a"}] * min(size, 999))
+        ],
+        "Standard error kept for `why`": [run._TAIL_BYTES],
+        "Each of a pool's two targets": [pools.MOST_NODES],
+        "`taskSlotsPerNode`": [pools.MOST_SLOTS],
+        "Nodes in one removal": [most(pools.NodeRemoval, "node_list", lambda size: ["a"] * min(size, 9999))],
+        "Users of a node": [logins._MOST_USERS],
+        "`resizeTimeout`": [least_seconds(pools.Resize, "resize_timeout")],
+        "`autoScaleEvaluationInterval`": [least_seconds(*interval), most(*interval, seconds)],
+        "An autoscale formula": [formulas.LONGEST_FORMULA, formulas.MOST_STATEMENTS, formulas.DEEPEST_NESTING],
+        "Work of one evaluation": [interpreter.MOST_ELEMENTS],
+        "A sweep": [axes.MOST_TASKS],
+        "Nesting in a job file": [document._DEEPEST_NESTING],
+        "What aliases expand to": [document._MOST_WEIGHT_FROM_ALIASES // document._WEIGHT_OF_A_VALUE],
+        "A container's name": [most(transfers.ResourceFile, "auto_storage_container_name", text)],
+        "A stored file's name": [blobs._LONGEST_NAME, blobs._MOST_PARTS, blobs._LONGEST_PART],
+        "A package's entries": [archives.MOST_ENTRIES, archives.LARGEST_DIRECTORY],
+        "A package, unpacked": [archives.MOST_BYTES, archives.ANY_RATIO_BYTES, archives.LARGEST_RATIO],
+        "A shipped folder": list(file_selection.LARGEST),
+    }
