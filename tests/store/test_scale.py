@@ -14,6 +14,7 @@ from batchyard.model.jobs import JobSpec, PoolInfo
 from batchyard.model.records import TaskRecord, TaskState, VisitRecord
 from batchyard.model.tasks import TaskSpec
 from batchyard.model.times import DAY
+from batchyard.store import writing
 from batchyard.store.database import IN_MEMORY, Database
 from batchyard.store.reader import Query, View
 
@@ -140,3 +141,18 @@ def test_the_rows_of_a_deleted_job_do_not_slow_the_search_for_the_next_expiry(ac
     while account.database.needs_purge():
         account.database.purge(1000)
     assert account.database.next_expiry() == NOW + 90_000 + DAY
+
+
+def test_the_database_stops_growing_once_the_history_of_events_is_full(account, monkeypatch):
+    monkeypatch.setattr(writing, "EVENTS_KEPT", 1000)
+
+    def pages_after_a_job():
+        account.queue(range(1000))
+        account.do(jobs.delete_job, "job", False, Conditions())
+        while account.database.needs_purge():
+            account.database.purge(1000)
+        account.do(jobs.add_job, account.job.spec)
+        return account.database._connection.execute("PRAGMA page_count").fetchone()[0]
+
+    pages = [pages_after_a_job() for _ in range(8)]
+    assert pages[-1] < 1.05 * pages[2]
