@@ -1,8 +1,13 @@
 import asyncio
 import os
 import signal
+import subprocess
 
+import psutil
+
+from batchyard.agent.custody import Custody
 from batchyard.agent.home import Home
+from batchyard.agent.journal import Journal
 from batchyard.engines.orphans import end_orphans
 from tests.engines.harness import Machine, is_alive
 from tests.support.waiting import wait_for
@@ -22,3 +27,25 @@ def test_what_a_killed_agent_left_is_ended_without_a_server(tmp_path):
         assert not is_alive(task)
     finally:
         machine.close()
+
+
+def test_an_unrecorded_session_is_ended_though_its_leader_has_exited(tmp_path):
+    """As when an agent without cgroups dies between a spawn and its record, and the command leaves a child."""
+    nodes = tmp_path / "nodes"
+    nodes.mkdir()
+    journal = Journal(tmp_path / "journal")
+    asyncio.run(Custody(nodes, journal).take_over(use_cgroups=False))
+    leave_child = ["/bin/sh", "-c", "sleep 600 >/dev/null & echo $!"]
+    ours, strangers = (
+        int(subprocess.check_output(leave_child, env={"AZ_BATCH_NODE_ROOT_DIR": f"{root}/n"}, start_new_session=True))
+        for root in (nodes, tmp_path / "others")
+    )
+    try:
+        wait_for(lambda: psutil.Process(ours).cmdline() == ["sleep", "600"])
+        asyncio.run(Custody(nodes, journal).take_over(use_cgroups=False))
+        assert not is_alive(ours)
+        assert is_alive(strangers)
+    finally:
+        journal.close()
+        for pid in filter(is_alive, (ours, strangers)):
+            os.kill(pid, signal.SIGKILL)

@@ -117,8 +117,12 @@ class _OrphanedSessions:
         leads = pid == status.session
         if record is not None:
             return status.started <= record.existed_at if leads else self._is_marked(pid)
-        # The agent may have died between a spawn and its record.
-        return leads and not status.has_terminal and self._is_marked(pid)
+        # The agent may have died between a spawn and its record, and the leader may have exited since.
+        if status.has_terminal or not self._is_marked(pid):
+            return False
+        # Session 0 has its leader in another pid namespace, and is no launch's.
+        leader = linux.status(status.session)
+        return leads or (status.session != 0 and (leader is None or not leader.alive))
 
     def _is_marked(self, pid: int) -> bool:
         try:
