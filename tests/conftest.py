@@ -1,4 +1,7 @@
-"""Fixtures for the tests that need a real server."""
+"""Fixtures that several suites use.
+
+They import late, as suites that have an environment of their own load this file without the newest SDK.
+"""
 
 import uuid
 
@@ -22,7 +25,6 @@ def own_server(tmp_path):
 
 @pytest.fixture
 def batch(server):
-    # Imported late: suites that have an environment of their own load this file without this SDK.
     from tests.support.sdk import batch_client
 
     with batch_client(server) as client:
@@ -32,3 +34,42 @@ def batch(server):
 @pytest.fixture
 def unique_id():
     return lambda prefix="id": f"{prefix}-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def scene(batch, unique_id):
+    from tests.sdk15.builders import Scene
+
+    scene = Scene(batch, unique_id)
+    yield scene
+    scene.clear()
+
+
+@pytest.fixture
+def gate(tmp_path):
+    from tests.sdk15.builders import Gate
+
+    gate = Gate(tmp_path / "gate")
+    yield gate
+    gate.open()
+
+
+@pytest.fixture
+def account(server):
+    from tests.transfer.errands import Account
+
+    with Account(server) as opened:
+        yield opened
+
+
+@pytest.fixture
+def box(unique_id):
+    return unique_id("box")
+
+
+@pytest.fixture
+def site():
+    from tests.transfer.sites import Site
+
+    with Site() as running:
+        yield running

@@ -3,7 +3,6 @@
 import pytest
 
 from tests.cluster.witness import Witness
-from tests.sdk15.builders import Scene
 from tests.support.cluster import Cluster
 from tests.support.hosts import Network
 
@@ -36,13 +35,6 @@ def cluster(shared_cluster):
 @pytest.fixture
 def server(cluster):
     return cluster.server
-
-
-@pytest.fixture
-def scene(batch, unique_id):
-    scene = Scene(batch, unique_id)
-    yield scene
-    scene.clear()
 
 
 @pytest.fixture

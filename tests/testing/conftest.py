@@ -1,7 +1,6 @@
 import pytest
 
 from batchyard.testing import Batchyard
-from tests.sdk15.builders import Scene
 from tests.support.sdk import batch_client
 
 
@@ -16,10 +15,3 @@ def yard():
 def batch(yard):
     with batch_client(yard) as client:
         yield client
-
-
-@pytest.fixture
-def scene(batch, unique_id):
-    scene = Scene(batch, unique_id)
-    yield scene
-    scene.clear()

@@ -1,15 +1,18 @@
 """Puts into words how a process went: a task, a member, or a preparation, release or start task."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from batchyard.cli.display import Json
-from batchyard.client.http import OWN_ROUTES, Client, route
 from batchyard.model.records import TERMINATED
 
 PREPARATION = "jobPreparationTaskExecutionInfo"
 RELEASE = "jobReleaseTaskExecutionInfo"
 ENDED_JOB_STATES = ("terminating", "completed", "deleting")
+# The refusals of a job in one of those states.
+JOB_HAS_ENDED = ("JobCompleted", "JobBeingTerminated", "JobBeingDeleted")
+# `run` puts this name in its job's metadata, and makes the job end with its tasks once it has added the last.
+MARK_OF_RUN = "batchyard-run"
 
 
 def outcome(execution: Mapping[str, Any] | None) -> str:
@@ -31,28 +34,16 @@ def cause(execution: Mapping[str, Any]) -> str | None:
     return f"{failure['message'].splitlines()[0]} [{failure['code']}]"
 
 
-def visits(client: Client, job: Json) -> Iterator[Json]:
-    """The job's preparation and release on each node."""
-    if "jobPreparationTask" in job:
-        yield from client.items(route("jobs", job["id"], "jobpreparationandreleasetaskstatus"))
+def try_number(execution: Mapping[str, Any]) -> int:
+    return int(1 + execution.get("retryCount", 0) + execution.get("requeueCount", 0))
 
 
 def has_members(task: Json) -> bool:
     return "gang" in task or "multiInstanceSettings" in task
 
 
-def gang(client: Client, job_id: str, task_id: str) -> Json:
-    report: Json = client.get(OWN_ROUTES + route("jobs", job_id, "tasks", task_id, "members"))
-    return report
-
-
 def member_label(member: Json) -> str:
     return f"{member['role']}:{member['roleIndex']}"
-
-
-def task_counts(client: Client, job_id: str) -> dict[str, int]:
-    counts: dict[str, int] = client.get(route("jobs", job_id, "taskcounts"))["taskCounts"]
-    return counts
 
 
 def tally(counts: Mapping[str, int], *, has_ended: bool) -> str:

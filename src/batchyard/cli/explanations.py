@@ -1,4 +1,4 @@
-"""Asks the server why work waits or why it failed, and puts the answer into words."""
+"""Puts into words the server's answer to why work waits or why it failed."""
 
 import json
 import re
@@ -9,31 +9,24 @@ from typing import Any
 
 import msgspec
 
-from batchyard.client.http import OWN_ROUTES, Client, route
+from batchyard.cli import executions, queries
+from batchyard.cli.display import Json
+from batchyard.client.http import Client, route
 from batchyard.model.explanations import Explanation, JobExplanation, Outlook
 
 _TAIL_LINES = 10
 _LABELS: dict[Outlook | None, str] = {Outlook.NOT_YET: "Not yet.", Outlook.NEVER: "Never, unless you act."}
 
 
-def ask_about_job(client: Client, job_id: str) -> JobExplanation:
-    return msgspec.convert(client.get(OWN_ROUTES + route("jobs", job_id, "why")), JobExplanation)
-
-
-def task_counts(client: Client, job_id: str) -> dict[str, int]:
-    counts: dict[str, int] = client.get(route("jobs", job_id, "taskcounts"))["taskCounts"]
-    return counts
-
-
 def task_report(client: Client, job_id: str, task_id: str, *, as_json: bool = False) -> str:
-    answer = client.get(OWN_ROUTES + route("jobs", job_id, "tasks", task_id, "why"))
+    answer = queries.task_explanation(client, job_id, task_id)
     return json.dumps(answer) if as_json else describe([msgspec.convert(answer, Explanation)])
 
 
 def job_report(client: Client, job_id: str, *, as_json: bool = False) -> str:
-    explanation = ask_about_job(client, job_id)
+    explanation = queries.job_explanation(client, job_id)
     job = client.get(route("jobs", job_id))
-    counts = task_counts(client, job_id)
+    counts = queries.task_counts(client, job_id)
     if as_json:
         facts = {"jobId": job["id"], "state": job["state"], "executionInfo": job.get("executionInfo", {})}
         return json.dumps(facts | {"taskCounts": counts} | msgspec.to_builtins(explanation))
@@ -46,13 +39,12 @@ def job_report(client: Client, job_id: str, *, as_json: bool = False) -> str:
             lines.append(f"{title} ({covered:,} of {total:,}):" if covered < total else f"{title}:")
             lines.append(textwrap.indent(describe(samples), "  "))
     if "jobReleaseTask" in job:
-        lines += _failed_releases(client, job["id"])
+        lines += _failed_releases(client, job)
     return "\n".join(lines)
 
 
-def _failed_releases(client: Client, job_id: str) -> list[str]:
-    visits = client.items(route("jobs", job_id, "jobpreparationandreleasetaskstatus"))
-    releases = {visit["nodeId"]: visit.get("jobReleaseTaskExecutionInfo", {}) for visit in visits}
+def _failed_releases(client: Client, job: Json) -> list[str]:
+    releases = {visit["nodeId"]: visit.get(executions.RELEASE, {}) for visit in queries.visits(client, job)}
     failures = {node: release["failureInfo"] for node, release in releases.items() if "failureInfo" in release}
     if not failures:
         return []
@@ -60,7 +52,7 @@ def _failed_releases(client: Client, job_id: str) -> list[str]:
     nodes = f"{node} and {others:,} more" if others else node
     return [
         f"Job release failed on {nodes}: {with_code(first['message'], first['code'])}",
-        f"  Read its output with `batchyard logs --release -- {shlex.quote(job_id)}`.",
+        f"  Read its output with `batchyard logs --release -- {shlex.quote(job['id'])}`.",
     ]
 
 

@@ -1,13 +1,44 @@
-"""Follows one growing file on a node."""
+"""Follows one growing file on a node, for `run` and for `logs`."""
 
 from typing import Protocol
 
+from batchyard.cli.terminal import STDERR, STDOUT
 from batchyard.client.errors import ignoring
-from batchyard.client.http import Client
+from batchyard.client.http import Client, route
+from batchyard.model import layout
+
+# What tells where a task's output lies.
+TASK_FIELDS = "id,state,executionInfo,nodeInfo,gang,multiInstanceSettings"
+FILES = {STDOUT: layout.STDOUT, STDERR: layout.STDERR}
+# After a restart of the server, a node may take a moment to be in reach again.
+OUT_OF_REACH = ("TaskFilesUnavailable", "OperationNotValidOnNode")
+SECONDS_TO_WAIT_FOR_A_NODE = 30
 
 _CHUNK = 1024 * 1024
+_LONGEST_LINE = 1024 * 1024
 # Each read repeats this much of the last one, to notice a file that a new try has written afresh.
 _OVERLAP = 256
+
+
+def node_folder(pool_id: str, node_id: str, directory: str) -> str:
+    return route("pools", pool_id, "nodes", node_id, "files", *directory.split("/"))
+
+
+class LineBuffer:
+    """Holds back the last line until it is whole, or too long to keep."""
+
+    def __init__(self) -> None:
+        self.open_line = b""
+
+    def whole_lines(self, data: bytes) -> list[bytes]:
+        *lines, self.open_line = (self.open_line + data).split(b"\n")
+        if len(self.open_line) > _LONGEST_LINE:
+            lines.append(self.open_line)
+            self.open_line = b""
+        return lines
+
+    def prefixed(self, prefix: bytes, data: bytes) -> bytes:
+        return b"".join(prefix + line + b"\n" for line in self.whole_lines(data))
 
 
 class Outlet(Protocol):
@@ -19,19 +50,19 @@ class Outlet(Protocol):
 class Stream:
     """One output file of one try of a task or of a member."""
 
-    def __init__(self, client: Client, path: str, terminal: Outlet, target: int, prefix: bytes, start: int = 0) -> None:
+    def __init__(self, client: Client, path: str, outlet: Outlet, target: int, prefix: bytes, start: int = 0) -> None:
         self._client = client
         self._path = path
-        self._terminal = terminal
+        self._outlet = outlet
         self._target = target
         self._prefix = prefix
         self._offset = start
         self._last_bytes = b""
-        self._open_line = b""
+        self._lines = LineBuffer()
 
     def copy_some(self) -> bool:
         """Whether more may be there already."""
-        if not self._terminal.is_open(self._target):
+        if not self._outlet.is_open(self._target):
             return False
         data = self._read_from(self._offset - len(self._last_bytes))
         if not data.startswith(self._last_bytes):
@@ -45,7 +76,7 @@ class Stream:
         return len(data) == _CHUNK
 
     def end_line(self) -> None:
-        if self._open_line:
+        if self._lines.open_line:
             self._emit(b"\n")
 
     def _read_from(self, start: int) -> bytes:
@@ -55,10 +86,4 @@ class Stream:
         return b""
 
     def _emit(self, data: bytes) -> None:
-        if self._prefix:
-            *lines, self._open_line = (self._open_line + data).split(b"\n")
-            if len(self._open_line) > _CHUNK:
-                lines.append(self._open_line)
-                self._open_line = b""
-            data = b"".join(self._prefix + line + b"\n" for line in lines)
-        self._terminal.relay(self._target, data)
+        self._outlet.relay(self._target, self._lines.prefixed(self._prefix, data) if self._prefix else data)

@@ -1,6 +1,6 @@
 """Cancels, retries, resizes, drains and deletes. Every id is checked before anything is changed."""
 
-from batchyard.cli import executions
+from batchyard.cli import executions, queries
 from batchyard.cli.account import lookup, pools
 from batchyard.cli.display import Display, Json, counted
 from batchyard.cli.errors import CommandError
@@ -13,7 +13,7 @@ _DRAIN_OPTIONS = {"finish": "taskcompletion", "requeue": "requeue", "cancel": "t
 def cancel_job(client: Client, display: Display, job_id: str) -> None:
     name = lookup.job(client, job_id)["id"]
     sentence, cancelled = f"Job {name} had ended already.", False
-    with ignoring("JobCompleted", "JobBeingTerminated", "JobBeingDeleted"):
+    with ignoring(*executions.JOB_HAS_ENDED):
         client.request("POST", route("jobs", name, "terminate"), body={"terminateReason": "Cancelled"})
         sentence, cancelled = f"Cancelled job {name}.", True
     display.result(sentence, {"jobId": name, "cancelled": cancelled})
@@ -116,7 +116,7 @@ def delete_pools(client: Client, display: Display, pool_ids: list[str], *, force
 def _unfinished_work(client: Client, job: Json) -> str | None:
     if job["state"] in executions.ENDED_JOB_STATES:
         return None
-    counts = executions.task_counts(client, job["id"])
+    counts = queries.task_counts(client, job["id"])
     return counted(left, "unfinished task") if (left := counts["active"] + counts["running"]) else None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from batchyard.cli import executions
+from batchyard.cli import executions, queries
 from batchyard.cli.account import lookup
 from batchyard.cli.display import Cell, Display, Json, Value, counted, duration, moment, note, state
 from batchyard.cli.executions import PREPARATION, RELEASE
@@ -28,7 +28,7 @@ def list_jobs(client: Client, display: Display, *, unfinished: bool, limit: int 
 
 def show_job(client: Client, display: Display, job_id: str) -> None:
     job = lookup.job(client, job_id)
-    info, counts = job["executionInfo"], executions.task_counts(client, job["id"])
+    info, counts = job["executionInfo"], queries.task_counts(client, job["id"])
     fields: dict[str, Value] = {
         "Job": job["id"],
         "Name": job.get("displayName"),
@@ -55,7 +55,7 @@ def list_steps(client: Client, display: Display, job_id: str) -> None:
 def _rows(client: Client, jobs: Iterable[Json]) -> Iterator[tuple[Json, tuple[Value, ...]]]:
     for job in jobs:
         with ignoring("JobNotFound"):  # It was deleted after it was listed.
-            counts = executions.task_counts(client, job["id"])
+            counts = queries.task_counts(client, job["id"])
             failed = Cell(str(counts["failed"]), str(counts["failed"]), "red" if counts["failed"] else "")
             numbers = counts["active"], counts["running"], counts["succeeded"], failed
             origin = moment(job["creationTime"]), job["executionInfo"].get("poolId")
@@ -63,7 +63,7 @@ def _rows(client: Client, jobs: Iterable[Json]) -> Iterator[tuple[Json, tuple[Va
 
 
 def _step_rows(client: Client, job: Json) -> Iterator[tuple[Json, tuple[Value, ...]]]:
-    for visit in executions.visits(client, job):
+    for visit in queries.visits(client, job):
         for step, key in (("preparation", PREPARATION), ("release", RELEASE)):
             if info := visit.get(key):
                 course = state(executions.outcome(info)), info.get("exitCode"), duration(info), executions.cause(info)

@@ -2,10 +2,10 @@
 
 from itertools import islice
 
-from batchyard.cli import executions
+from batchyard.cli import executions, queries
 from batchyard.cli.account import lookup
 from batchyard.cli.display import Display, Json, Value, duration, moment, note, state
-from batchyard.client.http import OWN_ROUTES, Client, route
+from batchyard.client.http import Client, route
 
 _TITLES = ("TASK", "STATE", "EXIT", "TIME", "NODE", "COMMAND")
 _MEMBER_TITLES = ("MEMBER", "STATE", "EXIT", "TIME", "NODE", "ADDRESS")
@@ -33,7 +33,7 @@ def list_tasks(client: Client, display: Display, job_id: str, *, only: str | Non
     rows = ((task, _cells(job, task)) for task in islice(tasks, limit))
     display.listing(_TITLES, rows, f"Job {job['id']} has no {f'{only} ' if only else ''}tasks.")
     if display.is_for_people and next(tasks, None):
-        counts = executions.task_counts(client, job["id"])
+        counts = queries.task_counts(client, job["id"])
         tally = executions.tally(counts, has_ended=job["state"] in executions.ENDED_JOB_STATES)
         note(f"These are the first {limit}. In all: {tally}. --state narrows the list; --all shows the rest.")
 
@@ -42,7 +42,7 @@ def show_task(client: Client, display: Display, job_id: str, task_id: str) -> No
     job = lookup.job(client, job_id)
     task = lookup.task(client, job["id"], task_id)
     info, place = task["executionInfo"], task.get("nodeInfo", {})
-    members = executions.gang(client, job["id"], task["id"])["members"] if executions.has_members(task) else []
+    members = queries.gang(client, job["id"], task["id"])["members"] if executions.has_members(task) else []
     fields: dict[str, Value] = {
         "Task": task["id"],
         "Name": task.get("displayName"),
@@ -98,4 +98,4 @@ def _parents(depends_on: Json) -> str:
 
 
 def _why_waiting(client: Client, job: Json, task: Json) -> str:
-    return str(client.get(OWN_ROUTES + route("jobs", job["id"], "tasks", task["id"], "why"))["message"])
+    return str(queries.task_explanation(client, job["id"], task["id"])["message"])

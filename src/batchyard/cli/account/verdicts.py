@@ -8,20 +8,18 @@ from enum import StrEnum
 
 import msgspec
 
-from batchyard.cli import executions, explanations
+from batchyard.cli import executions, explanations, queries
 from batchyard.cli.account.feeds import Feed
 from batchyard.cli.display import Json
 from batchyard.client import events
 from batchyard.client.errors import RefusedError
-from batchyard.client.http import OWN_ROUTES, Client, route
+from batchyard.client.http import Client, route
 from batchyard.model.events import DELETED, Progress
 from batchyard.model.explanations import Explanation
 
 # A program that adds tasks one by one leaves its job done, or stuck, for a moment between two of them.
 _SECONDS_TO_SETTLE = 1
 _SECONDS_BEFORE_EXPLAINING = 3
-# `run` marks its jobs, and makes them end with their tasks once it has added the last.
-_MARK_OF_RUN = "batchyard-run"
 _CUT_SHORT = ("Interrupted", "RunFailed")
 
 
@@ -118,11 +116,11 @@ class JobWatch(Watch):
         if now.state == "terminating" or now.running:
             return None
         if now.stuck:
-            reasons = explanations.describe(explanations.ask_about_job(self.client, self.job_id).waiting)
+            reasons = explanations.describe(queries.job_explanation(self.client, self.job_id).waiting)
             sentence = f"{self.subject} can never finish as things stand. Tasks: {self.tally()}."
             return Verdict(Result.STUCK, sentence, reasons, is_final=False, facts=self._counts())
         if now.active:
-            for waiting in explanations.ask_about_job(self.client, self.job_id).waiting[:1] if self._is_quiet() else ():
+            for waiting in queries.job_explanation(self.client, self.job_id).waiting[:1] if self._is_quiet() else ():
                 self._say_once(f"Nothing is running. {explanations.describe([waiting])}", waiting.code)
             return None
         return self._judge_idle_job()
@@ -135,7 +133,8 @@ class JobWatch(Watch):
         job = self.client.get(route("jobs", self.job_id))
         if job["state"] == "active" and job.get("onAllTasksComplete") == "terminatejob":
             return None
-        if job["state"] == "active" and any(item["name"] == _MARK_OF_RUN for item in job.get("metadata", ())):
+        is_of_run = any(item["name"] == executions.MARK_OF_RUN for item in job.get("metadata", ()))
+        if job["state"] == "active" and is_of_run:
             if self._is_quiet():
                 self._say_once("`batchyard run` has not added the last task yet. If it was killed, cancel the job.")
             return None
@@ -143,7 +142,7 @@ class JobWatch(Watch):
 
     def _outcome(self, job: Json) -> Verdict:
         now, info = self.progress, job["executionInfo"]
-        releases = ((visit["nodeId"], visit.get(executions.RELEASE)) for visit in executions.visits(self.client, job))
+        releases = ((visit["nodeId"], visit.get(executions.RELEASE)) for visit in queries.visits(self.client, job))
         reasons = [
             f"Release failed on {node}: {executions.cause(release)}"
             for node, release in releases
@@ -156,7 +155,7 @@ class JobWatch(Watch):
         if not is_success and end != "AllTasksComplete":
             reasons.append(f"The job was ended early: {end}.")
         if now.failed:
-            reasons.append(explanations.describe(explanations.ask_about_job(self.client, self.job_id).failed))
+            reasons.append(explanations.describe(queries.job_explanation(self.client, self.job_id).failed))
         result = Result.SUCCEEDED if is_success else Result.FAILED
         sentence = f"{self.subject} {result}. Tasks: {self.tally()}."
         return Verdict(result, sentence, "\n".join(reasons), now.state == "completed", self._counts())
@@ -183,7 +182,7 @@ class TaskWatch(Watch):
             return Verdict(Result.SUCCEEDED, f"{self.subject} succeeded.", facts=facts)
         if task["state"] not in ("active", "completed"):
             return None
-        explanation = msgspec.convert(self.client.get(f"{OWN_ROUTES}{self._path}/why"), Explanation)
+        explanation = msgspec.convert(queries.task_explanation(self.client, self.job_id, self._task_id), Explanation)
         reasons = explanations.describe([explanation])
         if task["state"] == "completed":
             return Verdict(Result.FAILED, f"{self.subject} failed.", reasons, facts=facts)

@@ -5,21 +5,13 @@ from batchyard.cli.account.feeds import OutOfTime, time_limit
 from batchyard.cli.account.verdicts import JobWatch, Result, TaskWatch, Verdict, Watch
 from batchyard.cli.display import Display, note
 from batchyard.cli.errors import FAILED
+from batchyard.cli.patience import patient_client
 from batchyard.cli.terminal import Terminal
 from batchyard.client.http import Client
-from batchyard.client.patient import PatientClient
 
-_SECONDS_TO_WAIT_FOR_A_SERVER = 120
 _SECONDS_BETWEEN_LOOKS = 0.5
 # The second is that of timeout(1).
 _STATUS = {Result.SUCCEEDED: 0, Result.TIMEOUT: 124}
-
-
-def patient_client(client: Client, terminal: Terminal) -> PatientClient:
-    def report(cause: str) -> None:
-        terminal.say(f"Waiting up to {_SECONDS_TO_WAIT_FOR_A_SERVER} s for the server: {cause}", "yellow")
-
-    return PatientClient(client.credentials, _SECONDS_TO_WAIT_FOR_A_SERVER, report)
 
 
 def wait(
@@ -29,7 +21,7 @@ def wait(
     terminal = Terminal()
     watch: Watch | None = None
     try:
-        with time_limit(seconds), patient_client(probe, terminal) as client:
+        with time_limit(seconds), patient_client(probe.credentials, terminal) as client:
             job_id = lookup.job(client, job_id)["id"]
             if task_id is None:
                 watch = JobWatch(client, job_id, terminal.say, patient=patient)

@@ -9,9 +9,9 @@ import re
 
 from batchyard.cli.display import Json
 from batchyard.cli.errors import CommandError
+from batchyard.cli.streams import LineBuffer
 from batchyard.cli.terminal import STDERR, STDOUT, Terminal
 
-_LONGEST_LINE = 1024 * 1024
 _COLOUR = re.compile(r"\x1b\[[0-9;:]*m")
 # A carriage return is let through, as progress bars are drawn with it.
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
@@ -25,7 +25,7 @@ class LogOutlet:
         self._prefix = prefix
         self._origin = origin
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
-        self._open_line = b""
+        self._lines = LineBuffer()
         self._stream = STDOUT
 
     def is_open(self, stream: int) -> bool:
@@ -33,21 +33,16 @@ class LogOutlet:
 
     def relay(self, stream: int, data: bytes) -> None:
         self._stream = stream
-        if not self._prefix and self._origin is None:
-            self._write(stream, data)
-            return
-        *lines, self._open_line = (self._open_line + data).split(b"\n")
-        if len(self._open_line) > _LONGEST_LINE:
-            lines, self._open_line = [*lines, self._open_line], b""
         if self._origin is None:
-            self._write(stream, b"".join(self._prefix.encode() + line + b"\n" for line in lines))
+            self._write(stream, self._lines.prefixed(self._prefix.encode(), data) if self._prefix else data)
         else:
             facts = self._origin | {"stream": "stderr" if stream == STDERR else "stdout"}
+            lines = self._lines.whole_lines(data)
             objects = (json.dumps(facts | {"line": line.decode(errors="backslashreplace")}) for line in lines)
             self._write(STDOUT, "".join(f"{text}\n" for text in objects).encode())
 
     def end_line(self) -> None:
-        if self._open_line:
+        if self._lines.open_line:
             self.relay(self._stream, b"\n")
 
     def _write(self, stream: int, data: bytes) -> None:

@@ -3,19 +3,15 @@
 import time
 from dataclasses import dataclass
 
-from batchyard.cli import executions
+from batchyard.cli import executions, queries
 from batchyard.cli.logs.outlets import LogOutlet
 from batchyard.cli.logs.sources import Source
-from batchyard.cli.streams import Stream
-from batchyard.cli.terminal import STDERR, STDOUT, Terminal
+from batchyard.cli.streams import FILES, OUT_OF_REACH, SECONDS_TO_WAIT_FOR_A_NODE, Stream
+from batchyard.cli.terminal import STDERR, Terminal
 from batchyard.client.errors import RefusedError, ignoring
-from batchyard.client.http import OWN_ROUTES, Client, route
-from batchyard.model import layout
+from batchyard.client.http import Client, route
 
-_FILES = {STDOUT: layout.STDOUT, STDERR: layout.STDERR}
-_OUT_OF_REACH = ("TaskFilesUnavailable", "OperationNotValidOnNode")
 _REMOVED = ("NodeNotFound", "PoolNotFound")
-_SECONDS_TO_WAIT_FOR_A_NODE = 30
 _PAUSE = 0.2
 _BLOCK = 256 * 1024
 
@@ -68,7 +64,7 @@ class Reader:
                 self._drain(source)
             except RefusedError as error:
                 # A process that has only just started has no files, and one that is followed is read again.
-                if error.code in _OUT_OF_REACH and not self._options.follow:
+                if error.code in OUT_OF_REACH and not self._options.follow:
                     self._report_loss(source, error)
 
     def close(self) -> None:
@@ -99,13 +95,12 @@ class Reader:
             self._terminal.say(f"{source.name}: {cause}", "yellow")
 
     def _drain_patiently(self, source: Source) -> None:
-        """After a restart of the server, a node may take a moment to be in reach again."""
-        deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_A_NODE * self._options.follow
+        deadline = time.monotonic() + SECONDS_TO_WAIT_FOR_A_NODE * self._options.follow
         while True:
             try:
                 return self._drain(source)
             except RefusedError as error:
-                if error.code not in _OUT_OF_REACH:
+                if error.code not in OUT_OF_REACH:
                     raise
                 # This is refused in its turn if the node has been removed.
                 self._client.get(route("pools", source.pool_id, "nodes", source.node_id), {"$select": "id"})
@@ -115,7 +110,7 @@ class Reader:
 
     def _drain(self, source: Source) -> None:
         if source.name not in self._open:
-            files = [self._open_file(source, stream) for stream in _FILES]
+            files = [self._open_file(source, stream) for stream in FILES]
             self._open[source.name] = _Reading(source.try_number, files)
         for stream, outlet in self._open[source.name].files:
             while stream.copy_some():
@@ -124,7 +119,7 @@ class Reader:
                 outlet.end_line()
 
     def _open_file(self, source: Source, stream: int) -> tuple[Stream, LogOutlet]:
-        path, outlet = source.folder + route(_FILES[stream]), self._outlet(source)
+        path, outlet = source.folder + route(FILES[stream]), self._outlet(source)
         start = 0 if self.tail is None else _start_of_last_lines(self._client, path, self.tail)
         return Stream(self._client, path, outlet, stream, b"", start), outlet
 
@@ -139,7 +134,7 @@ class Reader:
         if error.code in _REMOVED:
             self._lost_nodes.add(source.node_id)
             message = f"The output is gone: it lay on {place}, which has been removed."
-        elif error.code in _OUT_OF_REACH:
+        elif error.code in OUT_OF_REACH:
             self._lost_nodes.add(source.node_id)
             message = f"The output on {place} cannot be read now, as the node is out of reach."
         elif error.code == "TaskFilesCleanedup":
@@ -153,8 +148,7 @@ class Reader:
         kept = source.execution.get("stderrTail", "")
         if source.task_id and not source.member and "failureInfo" in source.execution:
             with ignoring("TaskNotFound"):
-                path = OWN_ROUTES + route("jobs", self._job_id, "tasks", source.task_id, "why")
-                kept = self._client.get(path).get("stderrTail", "")
+                kept = queries.task_explanation(self._client, self._job_id, source.task_id).get("stderrTail", "")
         if kept:
             self._terminal.say(f"The server kept the end of the standard error of {source.name}:", "yellow")
             self._outlet(source).relay(STDERR, kept.removesuffix("\n").encode(errors="replace") + b"\n")

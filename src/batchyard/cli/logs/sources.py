@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from batchyard.cli import executions
+from batchyard.cli import executions, queries
 from batchyard.cli.display import Json
+from batchyard.cli.streams import node_folder
 from batchyard.client.errors import ignoring
 from batchyard.client.http import Client, route
 from batchyard.model import layout
@@ -37,19 +38,20 @@ def of_task(client: Client, job_id: str, task: Json) -> Iterator[Source]:
         return
     pool_id, info = task["nodeInfo"]["poolId"], task["executionInfo"]
     if not executions.has_members(task):
-        folder, number = route("jobs", job_id, "tasks", task["id"], "files"), info["retryCount"] + info["requeueCount"]
-        yield Source(pool_id, task["nodeInfo"]["nodeId"], folder, info, 1 + number, task["id"])
+        folder = route("jobs", job_id, "tasks", task["id"], "files")
+        yield Source(pool_id, task["nodeInfo"]["nodeId"], folder, info, executions.try_number(info), task["id"])
         return
     with ignoring("TaskNotFound"):  # It was deleted after it was listed.
-        gang = executions.gang(client, job_id, task["id"])
+        gang = queries.gang(client, job_id, task["id"])
         for member in gang["members"]:
             if "startTime" in member:
-                folder, label = _folder(pool_id, member["nodeId"], member["directory"]), executions.member_label(member)
+                folder = node_folder(pool_id, member["nodeId"], member["directory"])
+                label = executions.member_label(member)
                 yield Source(pool_id, member["nodeId"], folder, member, gang["attempt"], task["id"], label)
 
 
 def of_step(client: Client, job: Json, step: str) -> Iterator[Source]:
-    for visit in executions.visits(client, job):
+    for visit in queries.visits(client, job):
         if info := visit.get(step):
             yield _on_node(visit["poolId"], visit["nodeId"], info["taskRootDirectory"], info)
 
@@ -61,8 +63,4 @@ def of_start_tasks(pool_id: str, nodes: list[Json]) -> Iterator[Source]:
 
 
 def _on_node(pool_id: str, node_id: str, directory: str, info: Json) -> Source:
-    return Source(pool_id, node_id, _folder(pool_id, node_id, directory), info, 1 + info.get("retryCount", 0))
-
-
-def _folder(pool_id: str, node_id: str, directory: str) -> str:
-    return route("pools", pool_id, "nodes", node_id, "files", *directory.split("/"))
+    return Source(pool_id, node_id, node_folder(pool_id, node_id, directory), info, executions.try_number(info))

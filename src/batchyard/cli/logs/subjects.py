@@ -4,15 +4,16 @@ import time
 from contextlib import closing
 from dataclasses import replace
 
-from batchyard.cli import executions, explanations
+from batchyard.cli import executions, explanations, queries
 from batchyard.cli.account import lookup
 from batchyard.cli.account.feeds import Feed
 from batchyard.cli.account.verdicts import JobWatch, Result, TaskWatch, Verdict
-from batchyard.cli.account.waiting import patient_client
 from batchyard.cli.display import Json
 from batchyard.cli.errors import FAILED, CommandError
 from batchyard.cli.logs import sources
 from batchyard.cli.logs.reader import LogOptions, Reader
+from batchyard.cli.patience import patient_client
+from batchyard.cli.streams import TASK_FIELDS
 from batchyard.cli.terminal import Terminal
 from batchyard.client import events
 from batchyard.client.errors import ignoring
@@ -20,7 +21,6 @@ from batchyard.client.http import Client, route
 from batchyard.model.events import EventKind
 
 _PAUSE = 0.2
-_FIELDS = "id,state,executionInfo,nodeInfo,gang,multiInstanceSettings"
 _STEPS = {
     "preparation": ("jobPreparationTask", executions.PREPARATION),
     "release": ("jobReleaseTask", executions.RELEASE),
@@ -33,7 +33,7 @@ class Logs:
 
     def __init__(self, probe: Client, options: LogOptions) -> None:
         self._terminal = Terminal()
-        self._client = patient_client(probe, self._terminal) if options.follow else probe
+        self._client = patient_client(probe.credentials, self._terminal) if options.follow else probe
         self._options = options
 
     def of_task(self, job_id: str, task_id: str) -> int:
@@ -54,7 +54,7 @@ class Logs:
 
     def of_job(self, job_id: str) -> int:
         job = lookup.job(self._client, job_id)
-        counts = executions.task_counts(self._client, job["id"])
+        counts = queries.task_counts(self._client, job["id"])
         total = counts["active"] + counts["running"] + counts["completed"]
         may_grow = job["state"] != "completed" and job.get("onAllTasksComplete") != "terminatejob"
         named = total > 1 or (self._options.follow and (may_grow or "jobManagerTask" in job))
@@ -117,7 +117,7 @@ class Logs:
         options = self._options
         if options.node_id is not None:
             # A node that is gone is still known by the job's visit to it.
-            visited = {visit["nodeId"] for visit in executions.visits(self._client, job)}
+            visited = {visit["nodeId"] for visit in queries.visits(self._client, job)}
             if options.node_id not in visited:
                 options = self._on_node_of(job["executionInfo"]["poolId"])
         return Reader(self._client, self._terminal, options, job["id"], named=named)
@@ -147,7 +147,7 @@ class Logs:
 
     def _copy_all_tasks(self, reader: Reader, job: Json) -> list[str]:
         """Returns those that run."""
-        running, query = [], {"$filter": "state ne 'active'", "$select": _FIELDS}
+        running, query = [], {"$filter": "state ne 'active'", "$select": TASK_FIELDS}
         with ignoring("JobNotFound"):
             for task in self._client.items(route("jobs", job["id"], "tasks"), query):
                 if self._copy(reader, job, task):
@@ -157,7 +157,7 @@ class Logs:
     def _copy_task(self, reader: Reader, job: Json, task_id: str) -> bool:
         """Whether it runs."""
         with ignoring("TaskNotFound", "JobNotFound"):
-            task = self._client.get(route("jobs", job["id"], "tasks", task_id), {"$select": _FIELDS})
+            task = self._client.get(route("jobs", job["id"], "tasks", task_id), {"$select": TASK_FIELDS})
             return self._copy(reader, job, task)
         return False
 

@@ -8,7 +8,8 @@ from contextlib import closing, suppress
 from itertools import islice
 from typing import Any, Self
 
-from batchyard.cli.run.task_output import TASK_FIELDS, Output
+from batchyard.cli.run.task_output import Output
+from batchyard.cli.streams import TASK_FIELDS
 from batchyard.client import events
 from batchyard.client.errors import ClientError, ignoring
 from batchyard.client.http import Client, route

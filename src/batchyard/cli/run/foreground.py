@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 
-from batchyard.cli import explanations
+from batchyard.cli import explanations, queries
 from batchyard.cli.run.follower import Follower, present_position
 from batchyard.cli.run.interrupts import Impatience, Interrupts
 from batchyard.cli.run.submission import Submission
@@ -108,7 +108,7 @@ class ForegroundRun:
             self._terminal.say("Terminating the job and waiting for its release. Ctrl-C stops the waiting.", "yellow")
 
     def _end_if_stuck(self) -> None:
-        explanation = explanations.ask_about_job(self._client, self._submission.job_id)
+        explanation = queries.job_explanation(self._client, self._submission.job_id)
         if not explanation.stuck:
             self._explain_long_wait(explanation)
         elif self._is_paused(explanation):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from batchyard.cli.errors import FAILED, CommandError
 from batchyard.cli.jobfile.plan import Plan
+from batchyard.cli.patience import patient_client
 from batchyard.cli.run import default_pools, next_steps, outputs
 from batchyard.cli.run.cautions import cautions
 from batchyard.cli.run.foreground import ForegroundRun
@@ -19,9 +20,7 @@ from batchyard.cli.terminal import STDOUT, Terminal
 from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.client.discovery import connect
 from batchyard.client.errors import ClientError, NoServerError
-from batchyard.client.patient import PatientClient
 
-_SECONDS_TO_WAIT_FOR_A_SERVER = 120
 # The statuses that a shell gives.
 _LAUNCH_STATUS = {"CommandProgramNotFound": 127, "CommandLaunchFailed": 126}
 
@@ -39,7 +38,7 @@ def run_plan(plan: Plan, data: Path | None, *, is_command: bool) -> int:
             credentials, is_temporary = stack.enter_context(_temporary_server()), True
         for caution in cautions(plan, server_is_temporary=is_temporary):
             terminal.say(caution, "yellow")
-        client = stack.enter_context(_patient_client(credentials, terminal))
+        client = stack.enter_context(patient_client(credentials, terminal))
         submission = Submission(client, default_pools.with_own_pool(plan), shipment, terminal.say)
         submission.check()
         where = "a temporary server" if is_temporary else credentials.endpoint
@@ -71,7 +70,7 @@ def detach(plan: Plan, data: Path | None) -> int:
     shipment = _shipment(plan, data, terminal)
     for caution in cautions(plan, server_is_temporary=False):
         terminal.say(caution, "yellow")
-    with Interrupts() as interrupts, suppress(Impatience), _patient_client(credentials, terminal) as client:
+    with Interrupts() as interrupts, suppress(Impatience), patient_client(credentials, terminal) as client:
         submission = Submission(client, default_pools.with_shared_pool(plan), shipment, terminal.say, attended=False)
         _submit_whole(submission, interrupts)
     if interrupts.status:
@@ -120,13 +119,6 @@ def _shipment(plan: Plan, data: Path | None, terminal: Terminal) -> Shipment | N
     for caution in shipment.cautions(plan.tasks):
         terminal.say(caution, "yellow")
     return shipment
-
-
-def _patient_client(credentials: Credentials, terminal: Terminal) -> PatientClient:
-    def report_outage(cause: str) -> None:
-        terminal.say(f"Waiting up to {_SECONDS_TO_WAIT_FOR_A_SERVER} s for the server: {cause}", "yellow")
-
-    return PatientClient(credentials, _SECONDS_TO_WAIT_FOR_A_SERVER, report_outage)
 
 
 def _data_flag(data: Path | None) -> str:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from batchyard.cli.copying import inside, using_files
+from batchyard.cli.display import counted
 from batchyard.cli.jobfile.tasklist import TaskList
 from batchyard.cli.run.file_selection import OUTPUTS_MARK
 from batchyard.client import storage
@@ -133,7 +134,7 @@ class Fetched(NamedTuple):
         if not self.files:
             say("No task has left a file that matches the job's outputs.")
             return
-        say(f"Outputs: {self.files:,} {'file' if self.files == 1 else 'files'} in {shown}")
+        say(f"Outputs: {counted(self.files, 'file')} in {shown}")
         if self.renamed:
             example = self.renamed[0].relative_to(target)
             say(f"Files that were there already are kept. {len(self.renamed)} got a number instead, as in {example}.")

@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from batchyard.cli.errors import CommandError, InputError
+from batchyard.cli.executions import JOB_HAS_ENDED, MARK_OF_RUN
 from batchyard.cli.jobfile.plan import LARGEST_REQUEST, Plan
 from batchyard.cli.run import default_pools
 from batchyard.cli.run.outputs import Routing
@@ -25,8 +26,7 @@ from batchyard.model.tasks import TaskSpec
 _MOST_TASKS_PER_REQUEST = 100
 _ENVELOPE = len('{"value":[]}')
 _LONGEST_ID = 64
-_JOB_HAS_ENDED = ("JobCompleted", "JobBeingTerminated", "JobBeingDeleted")
-_ID_IS_TAKEN = ("JobExists", "JobScheduleWithSameIdExists", *_JOB_HAS_ENDED)
+_ID_IS_TAKEN = ("JobExists", "JobScheduleWithSameIdExists", *JOB_HAS_ENDED)
 
 
 def outputs_folder(plan: Plan, job_id: str) -> Path | None:
@@ -56,7 +56,7 @@ class Submission:
         self._say = say
         self._attended = attended
         # If an id is taken, the mark tells a try of ours whose reply was lost from another client's job.
-        self._mark = MetadataItem(name="batchyard-run", value=secrets.token_hex(8))
+        self._mark = MetadataItem(name=MARK_OF_RUN, value=secrets.token_hex(8))
 
     @property
     def job_id(self) -> str:
@@ -67,7 +67,7 @@ class Submission:
         return route("jobs", self.job_id)
 
     def check(self) -> None:
-        if self.plan.pool is None and self.pool_id and not self._exists(route("pools", self.pool_id)):
+        if self.plan.pool is None and self.pool_id and not self._pool_exists(self.pool_id):
             raise InputError(f"the job names the pool {self.pool_id}, which does not exist")
 
     def add_pool(self) -> None:
@@ -103,7 +103,7 @@ class Submission:
         if routing := self.routing:
             routing.open(self._client)
             tasks = (routing.sending(routing.receiving(task)) for task in tasks)
-        with ignoring(*_JOB_HAS_ENDED):
+        with ignoring(*JOB_HAS_ENDED):
             for chunk in chunks(tasks):
                 if interrupted():
                     return
@@ -113,7 +113,7 @@ class Submission:
 
     def terminate_job(self, reason: str) -> None:
         if self.has_job:
-            with ignoring(*_JOB_HAS_ENDED, "JobNotFound"):
+            with ignoring(*JOB_HAS_ENDED, "JobNotFound"):
                 self._client.request("POST", f"{self._job_path}/terminate", body={"terminateReason": reason})
 
     def delete_temporary_pool(self) -> None:
@@ -163,9 +163,9 @@ class Submission:
             job = replace(job, pool_info=PoolInfo(auto_pool_specification=replace(auto_pool, keep_alive=True)))
         return job
 
-    def _exists(self, path: str) -> bool:
-        with ignoring("JobNotFound", "PoolNotFound"):
-            return bool(self._client.get(path, {"$select": "id"}))
+    def _pool_exists(self, pool_id: str) -> bool:
+        with ignoring("PoolNotFound"):
+            return bool(self._client.get(route("pools", pool_id), {"$select": "id"}))
         return False
 
     def _add_chunk(self, tasks: list[TaskSpec]) -> None:

@@ -8,7 +8,8 @@ from typing import Any, Self
 from rich.table import Table
 from rich.text import Text
 
-from batchyard.cli.explanations import quote_culprit, quote_tail, task_counts, with_code
+from batchyard.cli import executions, queries
+from batchyard.cli.explanations import quote_culprit, quote_tail, with_code
 from batchyard.cli.jobfile.plan import Plan
 from batchyard.cli.terminal import Terminal
 from batchyard.client.errors import RefusedError
@@ -17,7 +18,7 @@ from batchyard.model import layout
 from batchyard.model.records import TERMINATED
 from batchyard.model.times import SECOND, parse_instant
 
-_STEPS = {"Preparation": "jobPreparationTaskExecutionInfo", "Release": "jobReleaseTaskExecutionInfo"}
+_STEPS = {"Preparation": executions.PREPARATION, "Release": executions.RELEASE}
 _ORDINARY_ENDS = ("AllTasksComplete", "JMComplete")
 _MOST_FAILED_TASKS = 20
 _MOST_TAILS = 3
@@ -38,10 +39,10 @@ class Outcome:
     @classmethod
     def fetch(cls, client: Client, plan: Plan) -> Self:
         path = route("jobs", plan.job.id)
-        counts = task_counts(client, plan.job.id)
+        counts = queries.task_counts(client, plan.job.id)
         failures = {"$filter": "executionInfo/result eq 'failure'", "$select": "id,executionInfo"}
-        nodes = client.items(f"{path}/jobpreparationandreleasetaskstatus") if plan.job.job_preparation_task else ()
-        info = client.get(path)["executionInfo"]
+        job = client.get(path)
+        info = job["executionInfo"]
         return cls(
             plan=plan,
             end_reason=info.get("terminateReason") or info.get("schedulingError", {}).get("message", ""),
@@ -50,7 +51,7 @@ class Outcome:
             # Tasks that were never added count as well.
             unrun=max(counts["active"] + counts["running"], plan.task_count - counts["completed"]),
             failed_tasks=list(islice(client.items(f"{path}/tasks", failures), _MOST_FAILED_TASKS)),
-            nodes=list(nodes),
+            nodes=list(queries.visits(client, job)),
         )
 
     def failed_nodes(self, step: str) -> list[dict[str, Any]]:

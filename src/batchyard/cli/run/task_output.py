@@ -6,16 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from batchyard.cli import executions, queries
 from batchyard.cli.explanations import quote_culprit, with_code
-from batchyard.cli.streams import Stream
-from batchyard.cli.terminal import STDERR, STDOUT, Terminal
+from batchyard.cli.streams import FILES, OUT_OF_REACH, SECONDS_TO_WAIT_FOR_A_NODE, Stream, node_folder
+from batchyard.cli.terminal import Terminal
 from batchyard.client.errors import RefusedError
-from batchyard.client.http import OWN_ROUTES, Client, route
-from batchyard.model import layout
+from batchyard.client.http import Client, route
 
-TASK_FIELDS = "id,state,executionInfo,nodeInfo,gang,multiInstanceSettings"
-_OUT_OF_REACH = ("TaskFilesUnavailable", "OperationNotValidOnNode")
-_SECONDS_TO_WAIT_FOR_A_NODE = 30
 _PAUSE = 0.1
 
 
@@ -52,7 +49,7 @@ class _Try:
 class Output:
     def __init__(self, client: Client, job_id: str, terminal: Terminal, *, prefixed: bool) -> None:
         self._client = client
-        self._tasks_path = route("jobs", job_id, "tasks")
+        self._job_id = job_id
         self._terminal = terminal
         self._prefixed = prefixed
         # The running tasks that have been looked at.
@@ -98,8 +95,7 @@ class Output:
         """Take the task's present try out of those that are followed, and find who writes in it."""
         name = task["id"]
         current = self._following.pop(name, None) or _Try()
-        has_members = "gang" in task or "multiInstanceSettings" in task
-        number, writers, failure = self._members(name) if has_members else self._lone_writer(task)
+        number, writers, failure = self._members(name) if executions.has_members(task) else self._lone_writer(task)
         if number > current.number:
             current.end_lines()
             if failure is not None:
@@ -112,20 +108,20 @@ class Output:
     def _lone_writer(self, task: dict[str, Any]) -> _Sighting:
         info, place = task["executionInfo"], task.get("nodeInfo")
         node = route("pools", place["poolId"], "nodes", place["nodeId"]) if place else ""
-        writer = _Writer("", self._tasks_path + route(task["id"], "files"), node, "exitCode" in info)
-        return _Sighting(1 + info["retryCount"] + info["requeueCount"], [writer])
+        writer = _Writer("", route("jobs", self._job_id, "tasks", task["id"], "files"), node, "exitCode" in info)
+        return _Sighting(executions.try_number(info), [writer])
 
     def _members(self, task_id: str) -> _Sighting:
         try:
-            gang = self._client.get(OWN_ROUTES + self._tasks_path + route(task_id, "members"))
+            gang = queries.gang(self._client, self._job_id, task_id)
         except RefusedError:
             return _Sighting(0, [])  # Another client has just deleted it.
         writers = []
         for member in gang["members"]:
             if "startTime" in member:
                 node = route("pools", gang["poolId"], "nodes", member["nodeId"])
-                folder = node + route("files", *member["directory"].split("/"))
-                writers.append(_Writer(f"{member['role']}:{member['roleIndex']}", folder, node, "exitCode" in member))
+                folder = node_folder(gang["poolId"], member["nodeId"], member["directory"])
+                writers.append(_Writer(executions.member_label(member), folder, node, "exitCode" in member))
         return _Sighting(gang["attempt"], writers, gang.get("previousFailureInfo"))
 
     def _open(self, task_id: str, writer: _Writer) -> list[Stream]:
@@ -133,18 +129,18 @@ class Output:
         prefix = f"[{label}] ".encode() if label else b""
         return [
             Stream(self._client, writer.folder + route(file), self._terminal, target, prefix)
-            for file, target in ((layout.STDOUT, STDOUT), (layout.STDERR, STDERR))
+            for target, file in FILES.items()
         ]
 
     def _drain(self, stream: Stream, node: str) -> Iterator[None]:
-        """Copy a file to its end. After a restart of the server, its node may take a moment to be in reach again."""
-        deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_A_NODE
+        """Copy a file to its end."""
+        deadline = time.monotonic() + SECONDS_TO_WAIT_FOR_A_NODE
         while True:
             try:
                 if not stream.copy_some():
                     return
             except RefusedError as error:
-                if error.code not in _OUT_OF_REACH or node in self._lost_nodes:
+                if error.code not in OUT_OF_REACH or node in self._lost_nodes:
                     raise
                 if time.monotonic() > deadline:
                     self._lost_nodes.add(node)

@@ -1,0 +1,14 @@
+"""Lets a command that stays with its work outlast a restart of the server."""
+
+from batchyard.cli.terminal import Terminal
+from batchyard.client.datadir import Credentials
+from batchyard.client.patient import PatientClient
+
+_SECONDS_TO_WAIT_FOR_A_SERVER = 120
+
+
+def patient_client(credentials: Credentials, terminal: Terminal) -> PatientClient:
+    def report_outage(cause: str) -> None:
+        terminal.say(f"Waiting up to {_SECONDS_TO_WAIT_FOR_A_SERVER} s for the server: {cause}", "yellow")
+
+    return PatientClient(credentials, _SECONDS_TO_WAIT_FOR_A_SERVER, report_outage)
