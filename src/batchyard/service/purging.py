@@ -4,8 +4,8 @@ import time
 
 from batchyard.store.database import Database
 
-# A chunk takes a millisecond or two. In the rest that follows, requests and reports go through without meeting one.
-_CHUNK = 200
+# A chunk takes about a millisecond. In the rest that follows, requests and reports go through without meeting one.
+_CHUNK = 100
 _REST_SECONDS = 0.004
 
 
