@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 1.0
 # A shortage ends this far above the limit, so that free space near the limit does not switch nodes on and off.
 _RECOVERY_FACTOR = 1.1
+_LEAST_FREE_INODES = 100
 
 
 class DiskWatch:
@@ -67,14 +68,15 @@ class DiskWatch:
         except OSError:  # A directory that is gone is the next launch's to report.
             return None
         free = status.f_bavail * status.f_frsize
-        # Some file systems have no size.
-        if free >= needed or not status.f_blocks:
+        # Some file systems have no size, and some no count of inodes.
+        if status.f_blocks and free < needed:
+            want = f"{free:,} bytes free, and nodes need {self._limit:,}"
+        elif needed and status.f_files and status.f_favail < _LEAST_FREE_INODES:
+            want = f"{status.f_favail} inodes free, and nodes need {_LEAST_FREE_INODES}"
+        else:
             return None
-        return Failure(
-            code="DiskFull",
-            message=f"The disk of {self._path} has {free:,} bytes free, and nodes need {self._limit:,} to take work.",
-            category="servererror",
-        )
+        message = f"The disk of {self._path} has {want} to take work."
+        return Failure(code="DiskFull", message=message, category="servererror")
 
     def _change(self, shortage: Failure | None) -> None:
         self.lack_of_space = shortage
