@@ -113,7 +113,7 @@ def test_an_output_file_that_does_not_fit_fails_its_task_and_stays_on_the_node(t
             yard.add("task", "echo kept > result", outputFiles=[output])
             failure = yard.ended("task")["failureInfo"]
             assert (failure["code"], failure["category"]) == ("FileUploadMiscError", "servererror")
-            assert "disk is full" in failure["message"], failure["message"]
+            assert "The server's disk has no room" in failure["message"]
         assert yard.get(f"{TASKS}/task/files/wd/result").content == b"kept\n"
 
 

@@ -78,11 +78,14 @@ def test_tasks_beyond_the_agents_descriptors_wait_and_none_fails(own_server):
     assert yard.agent() == agent
 
 
-def test_an_agent_with_no_descriptor_left_keeps_its_tasks(yard):
+def test_an_agent_with_no_descriptor_left_keeps_its_tasks(own_server):
+    yard = Yard(own_server).with_job(slots=3)
     agent, held = yard.agent(), yard.add_held("held", then="sleep 100 & exit 3")
     with limited(agent, 3):
         yard.add("waiting")
         wait_for(lambda: yard.node()["state"] == "unusable")
+        yard.add("queued")
+        assert b"Too many open files" in yard.get(f"/batchyard/v1{TASKS}/queued/why").content
         yard.release()
         wait_for(lambda: not is_alive(held))
         assert yard.get(f"{TASKS}/held/files/stdout.txt").refusal == (503, "ServerBusy")
