@@ -2,6 +2,8 @@
 
 import json
 
+from batchyard.client.errors import RefusedError
+from batchyard.client.http import Client
 from tests.support.waiting import wait_for
 
 
@@ -101,3 +103,28 @@ def test_a_task_without_a_process_says_why_it_has_no_output(quick, yard):
 
     assert "[CommandProgramNotFound]" in quick("logs", job, "typo").stderr
     assert "[NeverFits]" in quick("logs", job, "huge").stderr
+
+
+def test_a_file_that_is_written_afresh_does_not_continue_the_last_line(cli, yard, latch):
+    script = f"printf 'whole\\nhalf'; {latch.script}; echo new >\"$AZ_BATCH_TASK_DIR/stdout.txt\""
+    follower = cli.start("logs", "-f", yard.job(("a", script)))
+    assert follower.stdout.readline() == b"[a] whole\n"
+    latch.open()
+
+    assert cli.finish(follower).stdout == b"[a] half\n[a] new\n"
+
+
+def test_a_node_that_was_out_of_reach_is_read_again_when_it_is_back(quick, yard, monkeypatch):
+    job = yard.job(("a", "echo missed"), ("b", "echo found"))
+    yard.await_counts(job, succeeded=2)
+    request = Client.request
+
+    def request_with_a_gap(client, method, path, **options):
+        if "/tasks/a/files" in path:
+            raise RefusedError(409, "TaskFilesUnavailable", "")
+        return request(client, method, path, **options)
+
+    monkeypatch.setattr(Client, "request", request_with_a_gap)
+    result = quick("logs", job)
+    assert (result.returncode, result.stdout) == (1, "[b] found\n")
+    assert "the node is out of reach" in result.stderr

@@ -37,7 +37,8 @@ from batchyard.odata.expressions import Operator, matches
 from batchyard.odata.parser import DEEPEST_NESTING, LONGEST_FILTER, parse_filter
 from batchyard.odata.properties import Kind
 from batchyard.store.database import Database
-from batchyard.store.reader import Query, Reader
+from batchyard.store.reader import Reader
+from batchyard.store.view import Query
 
 IDS = ["a", "A-1", "a_1", "Ab", "ab1", "b", "B-2", "ba", "c", "0", "_", "Zz", "local", "node-1", "node-2", "x9"]
 HOSTILE = ["", "%", "a%", "_", "'", "a' OR '1'='1", "'); DROP TABLE tasks; --", "?", "a\0", "é", "\U0010ffff"]

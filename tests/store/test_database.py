@@ -18,7 +18,8 @@ from batchyard.model.times import DAY
 from batchyard.odata import properties
 from batchyard.odata.parser import parse_filter
 from batchyard.store.database import IN_MEMORY, Database, StoreError
-from batchyard.store.reader import Query, Reader, View
+from batchyard.store.reader import Reader
+from batchyard.store.view import Query, View
 from batchyard.store.writing import EVENTS_KEPT
 
 TIMES = {"created": 1, "modified": 1, "state_time": 1}

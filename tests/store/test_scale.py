@@ -16,7 +16,7 @@ from batchyard.model.tasks import TaskSpec
 from batchyard.model.times import DAY
 from batchyard.store import writing
 from batchyard.store.database import IN_MEMORY, Database
-from batchyard.store.reader import Query, View
+from batchyard.store.view import Query, View
 
 NOW = 20_000 * DAY
 MANY = 3000

@@ -18,7 +18,7 @@ from batchyard.model.times import Instant, parse_instant
 from batchyard.model.wire import Spec, SpecT, decode, encode
 from batchyard.service.loop import Service
 from batchyard.storage import Storage
-from batchyard.store.reader import View
+from batchyard.store.view import View
 
 LARGEST_BODY = 1024 * 1024
 # The SDK's pollers sleep for five seconds if their first look finds a transitional state.

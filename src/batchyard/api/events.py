@@ -12,7 +12,7 @@ from batchyard.core import explain
 from batchyard.model.errors import BatchError
 from batchyard.model.events import DELETED, Event, EventKind, Progress
 from batchyard.model.records import JobRecord
-from batchyard.store.reader import View
+from batchyard.store.view import View
 
 _EVENTS_AT_ONCE = 500
 # After news, a stream rests this long, so that its cost does not grow with the rate of commits.

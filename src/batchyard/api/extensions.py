@@ -9,7 +9,7 @@ from batchyard.api.replies import json_reply
 from batchyard.core import explain, retries
 from batchyard.model.fields import Id
 from batchyard.model.wire import Spec
-from batchyard.store.reader import View
+from batchyard.store.view import View
 
 
 class _Retry(Spec, frozen=True, kw_only=True):

@@ -33,7 +33,7 @@ from batchyard.model.times import Instant, format_http_date, format_instant, par
 from batchyard.odata import properties
 from batchyard.odata.expressions import matches, required_prefix
 from batchyard.service.loop import Service
-from batchyard.store.reader import Page, View
+from batchyard.store.view import Page, View
 
 _LAST_DATE = parse_instant("9999-12-31")
 

@@ -14,7 +14,7 @@ from batchyard.model.errors import BatchError
 from batchyard.model.jobs import JobDisabling, JobPatch, JobReplacement, JobSpec, JobTermination
 from batchyard.model.records import JobRecord, JobState
 from batchyard.odata import properties
-from batchyard.store.reader import Page, View
+from batchyard.store.view import Page, View
 
 # Before this version, the counts of tasks were the whole reply.
 _SLOT_COUNTS_VERSION = "2020-09-01"

@@ -15,7 +15,7 @@ from batchyard.model.errors import shorten
 from batchyard.odata.expressions import EVERYTHING, Expression
 from batchyard.odata.parser import FilterError, parse_filter
 from batchyard.odata.properties import Properties
-from batchyard.store.reader import Page, Query, View
+from batchyard.store.view import Page, Query, View
 
 MOST_RESULTS = 1000
 

@@ -19,7 +19,7 @@ from batchyard.model.records import NodeIntent, NodeRecord, NodeState, PoolRecor
 from batchyard.model.times import parse_instant
 from batchyard.model.transfers import LogUpload
 from batchyard.odata import properties
-from batchyard.store.reader import Query, View
+from batchyard.store.view import Query, View
 
 _MOST_REPEATED_BYTES = 4 * 1024 * 1024
 

@@ -14,7 +14,7 @@ from batchyard.core import pools as core
 from batchyard.model.pools import NodeRemoval, PoolPatch, PoolProperties, PoolSpec, Resize
 from batchyard.model.records import AllocationState, PoolRecord, PoolState
 from batchyard.odata import properties
-from batchyard.store.reader import View
+from batchyard.store.view import View
 
 
 async def list_pools(call: Call) -> Response:

@@ -14,7 +14,7 @@ from batchyard.core import schedules as core
 from batchyard.model.records import ScheduleRecord, ScheduleState
 from batchyard.model.schedules import SchedulePatch, ScheduleReplacement, ScheduleSpec
 from batchyard.odata import properties
-from batchyard.store.reader import View
+from batchyard.store.view import View
 
 
 async def list_schedules(call: Call) -> Response:

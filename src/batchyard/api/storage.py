@@ -16,7 +16,7 @@ from batchyard.model.records import ApplicationRecord
 from batchyard.model.times import format_instant
 from batchyard.model.transfers import check_package_name
 from batchyard.storage.containers import Blob
-from batchyard.store.reader import Page
+from batchyard.store.view import Page
 
 
 async def list_containers(call: Call) -> Response:

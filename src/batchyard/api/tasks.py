@@ -18,7 +18,7 @@ from batchyard.model.tasks import TaskReplacement, TaskSpec
 from batchyard.model.times import Instant, etag, format_instant
 from batchyard.model.wire import Spec, decode
 from batchyard.odata import properties
-from batchyard.store.reader import View
+from batchyard.store.view import View
 
 MOST_TASKS_AT_ONCE = 100
 

@@ -1,8 +1,6 @@
 """Follows one growing file on a node, for `run` and for `logs`."""
 
-from typing import Protocol
-
-from batchyard.cli.terminal import STDERR, STDOUT
+from batchyard.cli.terminal import STDERR, STDOUT, Terminal
 from batchyard.client.errors import ignoring
 from batchyard.client.http import Client, route
 from batchyard.model import layout
@@ -41,24 +39,40 @@ class LineBuffer:
         return b"".join(prefix + line + b"\n" for line in self.whole_lines(data))
 
 
-class Outlet(Protocol):
-    def is_open(self, stream: int) -> bool: ...
+class Outlet:
+    """Passes one file's bytes on as they are, or with a prefix, line by line."""
 
-    def relay(self, stream: int, data: bytes) -> None: ...
+    def __init__(self, terminal: Terminal, prefix: str) -> None:
+        self._terminal = terminal
+        self._prefix = prefix.encode()
+        self._lines = LineBuffer()
+        self._stream = STDOUT
+
+    def is_open(self, stream: int) -> bool:
+        return self._terminal.is_open(stream)
+
+    def relay(self, stream: int, data: bytes) -> None:
+        self._stream = stream
+        self._write(stream, self._lines.prefixed(self._prefix, data) if self._prefix else data)
+
+    def end_line(self) -> None:
+        if self._lines.open_line:
+            self.relay(self._stream, b"\n")
+
+    def _write(self, stream: int, data: bytes) -> None:
+        self._terminal.relay(stream, data)
 
 
 class Stream:
     """One output file of one try of a task or of a member."""
 
-    def __init__(self, client: Client, path: str, outlet: Outlet, target: int, prefix: bytes, start: int = 0) -> None:
+    def __init__(self, client: Client, path: str, outlet: Outlet, target: int, start: int = 0) -> None:
         self._client = client
         self._path = path
         self._outlet = outlet
         self._target = target
-        self._prefix = prefix
         self._offset = start
         self._last_bytes = b""
-        self._lines = LineBuffer()
 
     def copy_some(self) -> bool:
         """Whether more may be there already."""
@@ -72,18 +86,14 @@ class Stream:
         fresh = data[len(self._last_bytes) :]
         self._offset += len(fresh)
         self._last_bytes = data[-_OVERLAP:]
-        self._emit(fresh)
+        self._outlet.relay(self._target, fresh)
         return len(data) == _CHUNK
 
     def end_line(self) -> None:
-        if self._lines.open_line:
-            self._emit(b"\n")
+        self._outlet.end_line()
 
     def _read_from(self, start: int) -> bytes:
         with ignoring("InvalidRange"):
             headers = {"ocp-range": f"bytes={start}-{start + _CHUNK - 1}"}
             return self._client.request("GET", self._path, headers=headers).content
         return b""
-
-    def _emit(self, data: bytes) -> None:
-        self._outlet.relay(self._target, self._lines.prefixed(self._prefix, data) if self._prefix else data)

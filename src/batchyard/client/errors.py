@@ -37,3 +37,8 @@ def ignoring(*codes: str) -> Iterator[None]:
     except RefusedError as error:
         if error.code not in codes:
             raise
+
+
+def is_outage(error: ClientError) -> bool:
+    """Whether the same request may well succeed later."""
+    return isinstance(error, UnreachableError) or (isinstance(error, RefusedError) and error.status == 503)

@@ -5,12 +5,11 @@ from collections.abc import Callable, Collection, Iterator
 
 import msgspec
 
-from batchyard.client.errors import RefusedError, UnreachableError
+from batchyard.client.errors import ClientError, is_outage
 from batchyard.client.http import OWN_ROUTES, Client, route
 from batchyard.model.events import DELETED, Event, Progress
 
 _PAUSE = 0.2
-_BUSY = 503
 
 
 def events(
@@ -57,8 +56,8 @@ def _without_end(connect: Callable[[], Iterator[bytes]], patience: float) -> Ite
             for line in connect():
                 deadline = None
                 yield line
-        except (UnreachableError, RefusedError) as error:
+        except ClientError as error:
             deadline = deadline or time.monotonic() + patience
-            if time.monotonic() >= deadline or (isinstance(error, RefusedError) and error.status != _BUSY):
+            if time.monotonic() >= deadline or not is_outage(error):
                 raise
         time.sleep(_PAUSE)

@@ -7,11 +7,10 @@ from typing import Any
 import httpx
 
 from batchyard.client.datadir import Credentials
-from batchyard.client.errors import RefusedError, UnreachableError
+from batchyard.client.errors import ClientError, is_outage
 from batchyard.client.http import Client
 
 _PAUSE = 0.2
-_BUSY = 503
 
 
 class PatientClient(Client):
@@ -27,8 +26,8 @@ class PatientClient(Client):
         while True:
             try:
                 return super().request(method, path, **options)
-            except (UnreachableError, RefusedError) as error:
-                if isinstance(error, RefusedError) and error.status != _BUSY:
+            except ClientError as error:
+                if not is_outage(error):
                     raise
                 if deadline is None and self.seconds:
                     deadline = time.monotonic() + self.seconds

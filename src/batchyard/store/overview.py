@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec.json import decode
 
 from batchyard.model.records import JobRecord, PoolRecord
-from batchyard.store.reader import View
+from batchyard.store.view import View
 
 # A task on standby has an order, and no slots yet.
 _HOLDERS = """

@@ -7,7 +7,7 @@ from msgspec.json import decode, encode
 
 from batchyard.model.records import JobRecord, VisitRecord
 from batchyard.model.times import Instant
-from batchyard.store.reader import View
+from batchyard.store.view import View
 
 # The latest try of each task, or of each member of a gang. A task without members joins one row of nulls.
 # Members are given equal shares of their gang's slots.

@@ -12,7 +12,7 @@ from batchyard.model.errors import BatchError
 from batchyard.model.records import JobRecord, NodeRecord, PoolRecord
 from batchyard.store import overview
 from batchyard.store.overview import Holder
-from batchyard.store.reader import View
+from batchyard.store.view import View
 from batchyard.web.values import milliseconds, number
 
 _MOST_JOBS = 50

@@ -6,8 +6,8 @@ from batchyard.api.call import Call
 from batchyard.api.replies import Json, json_reply
 from batchyard.model.records import Execution, VisitRecord
 from batchyard.store import timeline
-from batchyard.store.reader import View
 from batchyard.store.timeline import Run, Scope
+from batchyard.store.view import View
 from batchyard.web.values import MILLISECOND, milliseconds, number
 
 _LANES_AT_ONCE = 32

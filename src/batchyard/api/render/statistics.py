@@ -6,7 +6,7 @@ from batchyard.api.replies import Json
 from batchyard.model.records import JobRecord, PoolRecord, TaskRecord
 from batchyard.model.times import Instant, format_duration, format_instant
 from batchyard.model.usage import Usage
-from batchyard.store.reader import View
+from batchyard.store.view import View
 
 _GIB = 2**30
 

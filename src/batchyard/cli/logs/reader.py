@@ -28,11 +28,11 @@ class LogOptions:
 @dataclass
 class _Reading:
     try_number: int
-    files: list[tuple[Stream, LogOutlet]]
+    files: list[Stream]
 
     def end_lines(self) -> None:
-        for _, outlet in self.files:
-            outlet.end_line()
+        for stream in self.files:
+            stream.end_line()
 
 
 class Reader:
@@ -81,13 +81,16 @@ class Reader:
 
     def _finish(self, source: Source) -> None:
         self._has_restarted(source)
+        was_lost = source.node_id in self._lost_nodes
         try:
-            if source.node_id in self._lost_nodes:
-                self._show_kept_end(source)
+            if was_lost:  # It may be back, but is not waited for again.
+                self._drain(source)
             else:
                 self._drain_patiently(source)
         except RefusedError as error:
-            if "exitCode" in source.execution:
+            if was_lost:
+                self._show_kept_end(source)
+            elif "exitCode" in source.execution:
                 self._report_loss(source, error)
         if reading := self._open.pop(source.name, None):
             reading.end_lines()
@@ -112,16 +115,17 @@ class Reader:
         if source.name not in self._open:
             files = [self._open_file(source, stream) for stream in FILES]
             self._open[source.name] = _Reading(source.try_number, files)
-        for stream, outlet in self._open[source.name].files:
+        for stream in self._open[source.name].files:
             while stream.copy_some():
                 pass
             if source.is_over:
-                outlet.end_line()
+                stream.end_line()
+        self._lost_nodes.discard(source.node_id)
 
-    def _open_file(self, source: Source, stream: int) -> tuple[Stream, LogOutlet]:
-        path, outlet = source.folder + route(FILES[stream]), self._outlet(source)
+    def _open_file(self, source: Source, stream: int) -> Stream:
+        path = source.folder + route(FILES[stream])
         start = 0 if self.tail is None else _start_of_last_lines(self._client, path, self.tail)
-        return Stream(self._client, path, outlet, stream, b"", start), outlet
+        return Stream(self._client, path, self._outlet(source), stream, start)
 
     def _outlet(self, source: Source) -> LogOutlet:
         label = source.name if self._named else source.member

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from batchyard.cli import executions, queries
 from batchyard.cli.explanations import quote_culprit, with_code
-from batchyard.cli.streams import FILES, OUT_OF_REACH, SECONDS_TO_WAIT_FOR_A_NODE, Stream, node_folder
+from batchyard.cli.streams import FILES, OUT_OF_REACH, SECONDS_TO_WAIT_FOR_A_NODE, Outlet, Stream, node_folder
 from batchyard.cli.terminal import Terminal
 from batchyard.client.errors import RefusedError
 from batchyard.client.http import Client, route
@@ -126,9 +126,9 @@ class Output:
 
     def _open(self, task_id: str, writer: _Writer) -> list[Stream]:
         label = f"{task_id} {writer.member}".rstrip() if self._prefixed else writer.member
-        prefix = f"[{label}] ".encode() if label else b""
+        prefix = f"[{label}] " if label else ""
         return [
-            Stream(self._client, writer.folder + route(file), self._terminal, target, prefix)
+            Stream(self._client, writer.folder + route(file), Outlet(self._terminal, prefix), target)
             for target, file in FILES.items()
         ]
 
@@ -137,7 +137,9 @@ class Output:
         deadline = time.monotonic() + SECONDS_TO_WAIT_FOR_A_NODE
         while True:
             try:
-                if not stream.copy_some():
+                has_more = stream.copy_some()
+                self._lost_nodes.discard(node)
+                if not has_more:
                     return
             except RefusedError as error:
                 if error.code not in OUT_OF_REACH or node in self._lost_nodes:
