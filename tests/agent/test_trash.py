@@ -1,5 +1,6 @@
 import os
 import subprocess
+import threading
 
 import pytest
 
@@ -44,3 +45,12 @@ def test_a_mount_is_not_entered_and_keeps_nothing_else(job, tmp_path, caplog):
         assert sorted(taken.rglob("*")) == [mount.parent, mount, mount / "precious"]
     finally:
         subprocess.run(["umount", mount], check=True)
+
+
+def test_the_thread_ends_with_its_work_and_the_next_entry_gets_another(job, tmp_path):
+    trash, before = Trash(tmp_path / "trash"), set(threading.enumerate())
+    for task in sorted(job.iterdir())[:3]:
+        taken = take(trash, task)
+        trash.delete(taken)
+        wait_for(lambda: set(threading.enumerate()) <= before)
+        assert not taken.exists()

@@ -15,8 +15,8 @@ from typing import Any
 import uvloop
 
 from batchyard.agent.agent import Agent
+from batchyard.agent.exits import ExitWatch
 from batchyard.agent.home import Home
-from batchyard.agent.linux import ExitWatch
 from batchyard.agent.serving import serve
 
 log = logging.getLogger("batchyard.agent")

@@ -55,7 +55,7 @@ class Clearings:
 
     def are_under_way(self, steps: tuple[str, ...]) -> bool:
         """Whether a Clear waits for a process at or below this directory."""
-        return any(occupant in self._awaiting for occupant in self._roster.under(steps))
+        return bool(self._awaiting) and any(occupant in self._awaiting for occupant in self._roster.under(steps))
 
     def note_gone(self, occupant: Occupant) -> None:
         for clearing in self._awaiting.pop(occupant, ()):

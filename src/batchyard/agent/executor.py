@@ -273,7 +273,8 @@ class Executor:
     def _forget(self, occupant: Occupant) -> None:
         self.roster.remove(occupant)
         self._clearings.note_gone(occupant)
-        self._launch_deferred()
+        if self._deferred:
+            self._launch_deferred()
 
     def _hand_on(self, launch: Launch, result: Finished) -> None:
         # The server hears of a shortage before it hears of the free slot.

@@ -7,8 +7,8 @@ from contextlib import suppress
 from subprocess import PIPE, Popen
 from typing import IO, NamedTuple
 
-from batchyard.agent import linux
 from batchyard.agent.custody import Custody
+from batchyard.agent.exits import ExitWatch
 from batchyard.agent.tree import ProcessTree
 
 _MOST_KEPT_BYTES = 1024 * 1024
@@ -58,7 +58,7 @@ class Helper:
         self._stdin = self._process.stdin
         self._unwritten = bytearray()
         os.set_blocking(self._stdin.fileno(), False)
-        linux.ExitWatch(self._loop, self._process.pid, self._exited)
+        ExitWatch(self._loop, self._process.pid, self._exited)
 
     def write(self, data: bytes) -> None:
         if not self.exited.done():

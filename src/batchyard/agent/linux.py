@@ -1,14 +1,12 @@
 """What Linux can tell about processes that need not be our children."""
 
-import asyncio
 import contextlib
 import fcntl
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
-_PIDFD_OPEN = 434
 _CLOCK_TICKS = os.sysconf("SC_CLK_TCK")
 
 
@@ -82,35 +80,3 @@ def signal_all(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
-
-
-class ExitWatch:
-    """Calls back once, when a process exits. Raises ProcessLookupError if it has been reaped already."""
-
-    def __init__(self, loop: asyncio.AbstractEventLoop, pid: int, callback: Callable[[], object]) -> None:
-        self._loop = loop
-        self._callback = callback
-        self._descriptor: int | None = _open_pidfd(pid)
-        loop.add_reader(self._descriptor, self._exited)
-
-    def cancel(self) -> None:
-        if self._descriptor is not None:
-            self._loop.remove_reader(self._descriptor)
-            os.close(self._descriptor)
-            self._descriptor = None
-
-    def _exited(self) -> None:
-        self.cancel()
-        self._callback()
-
-
-def _open_pidfd(pid: int) -> int:
-    if hasattr(os, "pidfd_open"):
-        return os.pidfd_open(pid)
-    # Portable builds of Python are compiled against headers that predate the call.
-    import ctypes
-
-    descriptor: int = ctypes.CDLL(None, use_errno=True).syscall(_PIDFD_OPEN, pid, 0)
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return descriptor

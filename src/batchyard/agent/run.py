@@ -4,8 +4,8 @@ import asyncio
 import os
 from collections.abc import Callable, Sequence
 
-from batchyard.agent import linux
 from batchyard.agent.clock import now
+from batchyard.agent.exits import ExitWatch
 from batchyard.agent.intercom import Intercom
 from batchyard.agent.launcher import Started
 from batchyard.agent.metering import MeteredProcess
@@ -47,7 +47,7 @@ class Run:
         self._gone = False
         # The tree cannot reach a command that has moved itself to another cgroup.
         self._tree = ProcessTree(loop, started.enclosure, self._emptied, on_kill=self._process.kill)
-        linux.ExitWatch(loop, self._process.pid, self._exited)
+        ExitWatch(loop, self._process.pid, self._exited)
         if started.pipes is not None and launch.briefing is not None:
             self.intercom = Intercom(
                 *started.pipes,

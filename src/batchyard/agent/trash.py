@@ -4,8 +4,9 @@ import errno
 import itertools
 import logging
 import os
-import queue
 import threading
+from collections import deque
+from contextlib import suppress
 from pathlib import Path
 
 from batchyard.agent.descriptors import Descriptor, make_accessible, open_directory, open_entry
@@ -24,10 +25,11 @@ class Trash:
         self._path = path
         self._prefix = os.urandom(4).hex()
         self._numbers = itertools.count()
-        self._doomed: queue.SimpleQueue[Path] = queue.SimpleQueue()
+        self._doomed: deque[Path] = deque()
+        self._lock = threading.Lock()
+        self._is_working = False
         for leftover in path.iterdir():
             self.delete(leftover)
-        threading.Thread(target=self._work, name="trash", daemon=True).start()
 
     def take(self, parent: int, name: str) -> Path:
         """Move an entry here. It stays until it is passed to `delete`."""
@@ -43,14 +45,25 @@ class Trash:
         return target
 
     def delete(self, taken: Path) -> None:
-        self._doomed.put(taken)
+        """The thread lasts only as long as its work: an idle one would make every launch dearer."""
+        with self._lock:
+            self._doomed.append(taken)
+            # With no thread to be had, the entry waits for the next call.
+            with suppress(RuntimeError):
+                if not self._is_working:
+                    threading.Thread(target=self._work, name="trash", daemon=True).start()
+                    self._is_working = True
 
     def discard(self, parent: int, name: str) -> None:
         self.delete(self.take(parent, name))
 
+    def _next(self) -> Path | None:
+        with self._lock:
+            self._is_working = bool(self._doomed)
+            return self._doomed.popleft() if self._doomed else None
+
     def _work(self) -> None:
-        while True:
-            path = self._doomed.get()
+        while path := self._next():
             try:
                 with Descriptor(os.open(self._path, os.O_PATH)) as trash:
                     self._remove(trash, path.name, depth=0)

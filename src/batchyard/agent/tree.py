@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from batchyard.agent import linux
 from batchyard.agent.enclosures import Enclosure
+from batchyard.agent.exits import ExitWatch
 from batchyard.agent.scarcity import RETRY_SECONDS, is_scarcity, passing_over_scarcity
 
 GRACE_SECONDS = 2.0
@@ -30,7 +31,7 @@ class ProcessTree:
         self._on_kill = on_kill
         self._following = False
         self._killing = False
-        self._watch: linux.ExitWatch | None = None
+        self._watch: ExitWatch | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._retry: asyncio.TimerHandle | None = None
 
@@ -59,7 +60,7 @@ class ProcessTree:
             if self._killing:
                 self._enclosure.kill()
             try:
-                self._watch = linux.ExitWatch(self._loop, members[0], self.follow)
+                self._watch = ExitWatch(self._loop, members[0], self.follow)
                 return True
             except ProcessLookupError:
                 continue

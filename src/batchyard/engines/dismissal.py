@@ -8,6 +8,7 @@ from typing import Any
 
 from batchyard.agent import linux
 from batchyard.agent.channel import Commands, Hurry
+from batchyard.agent.exits import ExitWatch
 from batchyard.agent.tree import GRACE_SECONDS
 from batchyard.engines.link import Link
 from batchyard.model.messages import Shutdown
@@ -24,7 +25,7 @@ async def dismiss(link: Link, pid: int, hurried: asyncio.Event) -> None:
     exited: asyncio.Future[None] = loop.create_future()
     link.send(Commands(batch=[Shutdown()]))
     try:
-        watch = linux.ExitWatch(loop, pid, lambda: exited.set_result(None))
+        watch = ExitWatch(loop, pid, lambda: exited.set_result(None))
     except ProcessLookupError:
         return
     hurry = asyncio.create_task(hurried.wait())
