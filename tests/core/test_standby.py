@@ -7,14 +7,17 @@ from batchyard.model.jobs import DisableOption, OnTaskFailure
 from batchyard.model.pools import Resize
 from batchyard.model.records import JobState, TaskState
 from batchyard.model.times import HOUR, MINUTE
+from batchyard.model.transfers import UploadCondition
+from tests.simulator.parts import output_file
 
 RUNNING = standby.PROVING_RUNS + 3
 
 
-def get_through(yard, duration, **job):
+def get_through(yard, duration, output_files=(), **job):
     yard.add_pool()
     yard.add_job(**job)
-    yard.add_tasks(*map(str, range(RUNNING + 4)), constraints=TaskConstraints(max_wall_clock_time="PT1M"))
+    constraints = TaskConstraints(max_wall_clock_time="PT1M")
+    yard.add_tasks(*map(str, range(RUNNING + 4)), constraints=constraints, output_files=output_files)
     for number in range(RUNNING):
         yard.wait(duration)
         yard.finish(str(number))
@@ -33,6 +36,11 @@ def stocked(yard):
 
 def test_slow_tasks_are_not_sent_ahead(yard):
     get_through(yard, duration=2 * standby.HORIZON)
+    assert on_standby(yard) == []
+
+
+def test_no_task_is_sent_ahead_of_one_that_keeps_its_slot_for_output_files(yard):
+    get_through(yard, duration=0, output_files=(output_file(UploadCondition.FAILURE),))
     assert on_standby(yard) == []
 
 

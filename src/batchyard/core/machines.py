@@ -95,9 +95,9 @@ def _record(state: State, machine: str, report: Finished) -> None:
     """A report that comes late or twice names an order that is no longer open, and changes nothing."""
     state.ledger.confirm(machine, report.order)
     if order := state.orders.get(report.order):
-        _finish(state, order, report)
         if order.kind is OrderKind.TASK:
             standby.note_pace(state, order, report)
+        _finish(state, order, report)
     if (successor := state.orders.get(report.successor or 0)) and successor.standby:
         standby.start(state, successor, report)
 

@@ -24,12 +24,13 @@ _MOST_PER_SLOT = 160
 
 
 def note_pace(state: State, order: OrderRecord, report: Finished) -> None:
+    """Call while the order is open, and its task therefore unfinished."""
     node = state.nodes[order.node_id]
     took = report.end_time - report.start_time
     if node.pace.job != order.job:
         node.pace = Pace(order.job, 0, took)
     pace = node.pace
-    pace.streak = pace.streak + 1 if report.exit_code == 0 else pace.streak // 2
+    pace.streak = pace.streak + 1 if _could_hand_on(state, order, report) else pace.streak // 2
     # A task that was held up for a moment should not empty the stock, but one that is really long must.
     pace.duration = took if took > HORIZON else (3 * min(pace.duration, HORIZON) + took) // 4
     if pace.streak > PROVING_RUNS:
@@ -85,6 +86,11 @@ def take_back(state: State, order: OrderRecord) -> None:
         running.complete(state, job, task, state.ledger.task_spec(task.key), outcomes.terminated(state.now))
     else:
         queues.add_ready(job, task)
+
+
+def _could_hand_on(state: State, order: OrderRecord, report: Finished) -> bool:
+    """A task with output files keeps its slot for them, so a stock behind it would only be recalled."""
+    return report.exit_code == 0 and order.stop is None and not state.ledger.task_spec(order.task).output_files
 
 
 def _job_to_stock(state: State, pool: Pool) -> Job | None:
