@@ -10,6 +10,7 @@ _ONCE_FAILED = {
     "room passes to an older gang and back in one commit": (764, 1053, 1901, 2072, 2201, 3310),
     "a lost node above the target is replaced": (1546, 1714),
     "a preempted task leaves later in the same commit": (3225,),
+    "the rows of a deleted job keep a timer due": (2842,),
 }
 
 

@@ -25,8 +25,11 @@ def erase_directory(state: State, job: Job, task: TaskRecord) -> None:
 
 
 def expire(state: State) -> None:
-    for task in state.ledger.archive().expired_tasks(state.now, _BATCH):
+    """Each search starts where the last ended, so the rows of a deleted job are passed once and never stay due."""
+    expired = state.ledger.archive().expired_tasks(state.now, _BATCH, since=state.next_expiry)
+    for task in expired:
         erase_directory(state, state.jobs_by_key[task.job], task)
         task.cleaned = True
         state.save_task(task)
-    state.next_expiry = state.ledger.archive().next_expiry() or UNLIMITED
+    since = state.next_expiry if len(expired) == _BATCH else state.now + 1
+    state.next_expiry = state.ledger.archive().next_expiry(since) or UNLIMITED

@@ -92,9 +92,9 @@ class Archive(Protocol):
     def first_unsatisfied(self, job: int, start: int) -> int:
         """The lowest number from `start` on that no task of the job has satisfied."""
 
-    def expired_tasks(self, now: Instant, limit: int) -> list[TaskRecord]: ...
+    def expired_tasks(self, now: Instant, limit: int, since: Instant = 0) -> list[TaskRecord]: ...
 
-    def next_expiry(self) -> Instant | None:
+    def next_expiry(self, since: Instant = 0) -> Instant | None:
         """It may be too early while the rows of a large deleted job remain, but is never too late."""
 
     def last_expiry(self, node_id: str) -> Instant | None: ...

@@ -145,13 +145,13 @@ class Database:
         last = self._number(_END_OF_SATISFIED_RUN, job, start) if self.is_satisfied(job, start) else None
         return start if last is None else last + 1
 
-    def expired_tasks(self, now: Instant, limit: int) -> list[TaskRecord]:
-        query = f"SELECT record {_EXPIRING_TASKS} AND expires <= ? ORDER BY expires LIMIT ?"
-        return self._load(TaskRecord, query, now, limit)
+    def expired_tasks(self, now: Instant, limit: int, since: Instant = 0) -> list[TaskRecord]:
+        query = f"SELECT record {_EXPIRING_TASKS} AND expires BETWEEN ? AND ? ORDER BY expires LIMIT ?"
+        return self._load(TaskRecord, query, since, now, limit)
 
-    def next_expiry(self) -> Instant | None:
-        query = "SELECT expires, job IN purges FROM tasks WHERE expires IS NOT NULL ORDER BY expires LIMIT ?"
-        for number, (expires, is_deleted) in enumerate(self._stream(query, _MOST_PASSED_OVER), start=1):
+    def next_expiry(self, since: Instant = 0) -> Instant | None:
+        query = "SELECT expires, job IN purges FROM tasks WHERE expires >= ? ORDER BY expires LIMIT ?"
+        for number, (expires, is_deleted) in enumerate(self._stream(query, since, _MOST_PASSED_OVER), start=1):
             if not is_deleted or number == _MOST_PASSED_OVER:
                 return int(expires)
         return None
