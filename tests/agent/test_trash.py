@@ -1,3 +1,4 @@
+import errno
 import os
 import subprocess
 import threading
@@ -32,7 +33,7 @@ def test_the_tasks_of_a_job_are_deleted_where_they_lie(job, tmp_path, monkeypatc
     assert turns == []
 
 
-def test_a_mount_is_not_entered_and_keeps_nothing_else(job, tmp_path, caplog):
+def test_a_mount_is_not_entered_keeps_nothing_else_and_is_tried_again(job, tmp_path, caplog):
     trash = Trash(tmp_path / "trash")
     taken = take(trash, job)
     mount = taken / "7/wd"
@@ -45,6 +46,28 @@ def test_a_mount_is_not_entered_and_keeps_nothing_else(job, tmp_path, caplog):
         assert sorted(taken.rglob("*")) == [mount.parent, mount, mount / "precious"]
     finally:
         subprocess.run(["umount", mount], check=True)
+    wait_for(lambda: not taken.exists())
+    assert caplog.text.count("Cannot delete") == 1
+
+
+def test_a_deletion_that_was_short_of_descriptors_is_tried_again(job, tmp_path, monkeypatch, caplog):
+    def refuse(*_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    trash = Trash(tmp_path / "trash")
+    taken = take(trash, job)
+    with monkeypatch.context() as shortage:
+        shortage.setattr("batchyard.agent.trash.open_directory", refuse)
+        trash.delete(taken)
+        wait_for(lambda: "Too many open files" in caplog.text)
+    wait_for(lambda: not taken.exists())
+
+
+def test_a_trash_that_was_removed_is_made_again(job, tmp_path):
+    trash = Trash(tmp_path / "trash")
+    (tmp_path / "trash").rmdir()
+    assert take(trash, job).exists()
+    assert not job.exists()
 
 
 def test_the_thread_ends_with_its_work_and_the_next_entry_gets_another(job, tmp_path):

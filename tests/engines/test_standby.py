@@ -41,3 +41,12 @@ def test_nothing_waits_past_a_hello(machine):
     machine.send(first, standby(machine, "a"), Resync())
     assert machine.result(first.order).successor is None
     assert machine.hellos[-1].unfinished == [first.order]
+
+
+def test_a_result_outlives_an_agent_that_dies_as_it_starts_the_successor(machine):
+    first = machine.launch_order(["true"], lane=1)
+    killer = Standby(lane=1, launch=machine.launch_order("kill -9 $PPID", directory="workitems/killer", lane=1))
+    # With so ample a stock, the first result waits for others before it is sent.
+    machine.send(first, killer, *(standby(machine, number) for number in range(10)))
+    wait_for(lambda: len(machine.hellos) > 1)
+    assert first.order in [result.order for result in machine.hellos[-1].finished]

@@ -1,14 +1,20 @@
 import io
 import itertools
+import os
+import signal
 import stat
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 from batchyard.client.datadir import DataDirectory
+from batchyard.model.archive import Changes
+from batchyard.model.records import Counters
 from batchyard.server.backup import BackupError, back_up
+from batchyard.store.backup import copy_database
 from batchyard.store.database import Database
 from tests.faults.yard import STORAGE, TASKS, Yard, command, complaint
 from tests.support.processes import is_alive
@@ -87,7 +93,12 @@ def data(tmp_path):
 
 @pytest.mark.parametrize(
     ("target", "words"),
-    [("taken", "exists already"), ("absent/copy", "does not exist"), ("data/copy", "inside the data directory")],
+    [
+        ("taken", "exists already"),
+        ("absent/copy", "does not exist"),
+        ("data/copy", "inside the data directory"),
+        pytest.param("n" * 300, r"too long \(.*/nnn", id="long name"),
+    ],
 )
 def test_a_bad_place_is_refused(data, tmp_path, target, words):
     (tmp_path / "taken").mkdir()
@@ -104,4 +115,80 @@ def test_a_folder_that_is_no_data_directory_is_refused(tmp_path):
 def test_a_damaged_database_leaves_no_copy(data, tmp_path):
     data.database.write_bytes(data.database.read_bytes()[:-1024] + b"\xff" * 1024)
     assert f"{data.database} is damaged" in complaint("backup", tmp_path / "copy", data=data.path)
+    assert list(tmp_path.iterdir()) == [data.path]
+
+
+def test_the_home_of_an_unknown_user_is_a_folder_that_does_not_exist(data):
+    assert "~no-such-user does not exist" in complaint("backup", "~no-such-user/copy", data=data.path)
+
+
+@pytest.fixture
+def other_disk(data, tmp_path):
+    (tmp_path / "disk").mkdir()
+    (data.path / "storage/containers").mkdir(parents=True)
+    (data.path / "storage/containers/big").symlink_to(tmp_path / "disk")
+    return tmp_path / "disk"
+
+
+def test_a_linked_container_is_copied(data, other_disk, tmp_path):
+    (other_disk / "file").write_text("kept")
+    back_up(data, tmp_path / "copy")
+    (other_disk / "file").unlink()
+    assert (tmp_path / "copy/storage/containers/big/file").read_text() == "kept"
+
+
+def test_a_copy_into_a_linked_container_is_refused(data, other_disk):
+    with pytest.raises(BackupError, match="would lie inside"):
+        back_up(data, other_disk / "copy")
+    assert list(other_disk.iterdir()) == []
+
+
+def test_a_link_to_a_disk_that_is_away_is_refused(data, other_disk, tmp_path):
+    other_disk.rmdir()
+    with pytest.raises(BackupError, match="big is a link to something that is not there"):
+        back_up(data, tmp_path / "copy")
+
+
+def test_commits_between_the_steps_of_a_copy_do_not_reach_it(data, tmp_path, monkeypatch):
+    keys = iter(range(1, 6))
+
+    def commit(_descriptor):
+        for key in itertools.islice(keys, 1):
+            database.write(Changes(counters=Counters(last_key=key)))
+            database.commit()
+
+    monkeypatch.setattr("batchyard.store.backup._PAGES_PER_STEP", 2)
+    monkeypatch.setattr(os, "fsync", commit)
+    with closing(Database(data.database)) as database:
+        copy_database(data.database, tmp_path / "copy.db")
+        assert database.counters().last_key == 5
+    with closing(Database(tmp_path / "copy.db")) as copy:
+        assert copy.counters().last_key == 0
+
+
+def test_a_package_that_is_removed_just_after_the_snapshot_is_kept(data, tmp_path, monkeypatch):
+    stored = data.path / "storage/packages/one"
+    stored.parent.mkdir(parents=True)
+    stored.write_bytes(b"zip")
+
+    def copy_and_remove(source, target):
+        copy_database(source, target)
+        stored.unlink()
+
+    monkeypatch.setattr("batchyard.server.backup.copy_database", copy_and_remove)
+    back_up(data, tmp_path / "copy")
+    assert (tmp_path / "copy/storage/packages/one").read_bytes() == b"zip"
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_leaves_no_draft(data, tmp_path, number):
+    # Opening a pipe that has no writer holds the backup at its last step.
+    os.mkfifo(data.key_file)
+    inherited = signal.signal(number, signal.SIG_DFL)
+    backup = command("backup", tmp_path / "copy", data=data.path)
+    signal.signal(number, inherited)
+    wait_for(lambda: list(tmp_path.glob(".batchyard-backup-*/batchyard.db")))
+    backup.send_signal(number)
+    backup.communicate()
+    assert backup.returncode != 0
     assert list(tmp_path.iterdir()) == [data.path]

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from tests.faults.yard import TASKS, PreparedServer, Yard, complaint
@@ -61,3 +63,49 @@ def test_a_start_that_meets_a_damaged_record_leaves_the_file_and_its_log_alone(o
     assert "JobRecord is damaged" in said
     assert "left untouched: restore a backup" in said
     assert stored(own_server) == before
+
+
+def zero_header(path):
+    path.write_bytes(bytes(32) + path.read_bytes()[32:])
+
+
+def empty(path):
+    path.write_bytes(b"")
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"), [("batchyard.db", empty), ("batchyard.db", Path.unlink), ("batchyard.db-wal", zero_header)]
+)
+def test_damage_that_looks_like_a_fresh_start_is_refused_and_costs_no_task(own_server, tmp_path, name, damage):
+    yard = Yard(own_server).with_job()
+    held = yard.add_held("held")
+    own_server.kill()
+    path = own_server.data / name
+    sound = path.read_bytes()
+    damage(path)
+    before = {file: file.read_bytes() for file in own_server.data.glob("batchyard.db*")}
+    assert "left untouched: restore a backup" in complaint("serve", "--port", 0, data=own_server.data)
+    assert "no backup was made" in complaint("backup", tmp_path / "copy", data=own_server.data)
+    assert {file: file.read_bytes() for file in own_server.data.glob("batchyard.db*")} == before
+
+    path.write_bytes(sound)
+    own_server.start()
+    assert is_alive(held)
+    yard.release()
+    yard.assert_ran_once("held")
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "words"),
+    [
+        ("batchyard.db", empty, "is missing or empty"),
+        ("batchyard.db", Path.unlink, "is missing or empty"),
+        ("engine", empty, "engine is damaged"),
+    ],
+)
+def test_a_file_that_was_lost_after_a_clean_stop_is_named(own_server, name, damage, words):
+    Yard(own_server).with_job()
+    own_server.stop()
+    damage(own_server.data / name)
+    assert words in complaint("serve", "--port", 0, data=own_server.data)
+    assert any((own_server.data / "machine/nodes").iterdir())

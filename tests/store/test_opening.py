@@ -59,8 +59,11 @@ def test_another_programs_database_is_refused(tmp_path, sql):
         lambda content: b"some notes\n" * 100,
         lambda content: content[: len(content) // 2],
         lambda content: content[:-4096] + b"\xff" * 4096,
+        lambda content: content[:-100],
+        lambda content: content[:1],
+        lambda content: content[:60] + bytes(4) + content[64:],
     ],
-    ids=["overwritten", "truncated", "one bad page"],
+    ids=["overwritten", "truncated", "one bad page", "part of a page", "one byte", "no version"],
 )
 def test_a_damaged_file_is_refused(path, damage):
     path.write_bytes(damage(path.read_bytes()))

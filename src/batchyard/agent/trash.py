@@ -1,13 +1,15 @@
 """Deletes directories in the background. A rename frees their paths at once."""
 
 import errno
+import heapq
 import itertools
 import logging
 import os
 import threading
-from collections import deque
+import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from batchyard.agent.descriptors import Descriptor, make_accessible, open_directory, open_entry
 
@@ -15,6 +17,15 @@ log = logging.getLogger(__name__)
 
 # Each level holds a descriptor.
 _DEEPEST = 8
+_FIRST_PAUSE_SECONDS = 0.25
+_LONGEST_PAUSE_SECONDS = 600.0
+
+
+class _Turn(NamedTuple):
+    due: float
+    # Since the last try; 0 for the first.
+    pause: float
+    path: Path
 
 
 class Trash:
@@ -25,14 +36,16 @@ class Trash:
         self._path = path
         self._prefix = os.urandom(4).hex()
         self._numbers = itertools.count()
-        self._doomed: deque[Path] = deque()
-        self._lock = threading.Lock()
+        self._turns: list[_Turn] = []
+        self._changed = threading.Condition()
         self._is_working = False
         for leftover in path.iterdir():
             self.delete(leftover)
 
     def take(self, parent: int, name: str) -> Path:
         """Move an entry here. It stays until it is passed to `delete`."""
+        # Someone who needed the space may have removed it.
+        self._path.mkdir(mode=0o700, exist_ok=True)
         target = self._path / f"{self._prefix}-{next(self._numbers)}"
         try:
             os.rename(name, target, src_dir_fd=parent)
@@ -45,30 +58,39 @@ class Trash:
         return target
 
     def delete(self, taken: Path) -> None:
+        self._schedule(taken, pause=0)
+
+    def discard(self, parent: int, name: str) -> None:
+        self.delete(self.take(parent, name))
+
+    def _schedule(self, path: Path, pause: float) -> None:
         """The thread lasts only as long as its work: an idle one would make every launch dearer."""
-        with self._lock:
-            self._doomed.append(taken)
+        with self._changed:
+            heapq.heappush(self._turns, _Turn(time.monotonic() + pause, pause, path))
+            self._changed.notify()
             # With no thread to be had, the entry waits for the next call.
             with suppress(RuntimeError):
                 if not self._is_working:
                     threading.Thread(target=self._work, name="trash", daemon=True).start()
                     self._is_working = True
 
-    def discard(self, parent: int, name: str) -> None:
-        self.delete(self.take(parent, name))
-
-    def _next(self) -> Path | None:
-        with self._lock:
-            self._is_working = bool(self._doomed)
-            return self._doomed.popleft() if self._doomed else None
+    def _next(self) -> _Turn | None:
+        with self._changed:
+            while self._turns and (seconds := self._turns[0].due - time.monotonic()) > 0:
+                self._changed.wait(seconds)
+            self._is_working = bool(self._turns)
+            return heapq.heappop(self._turns) if self._turns else None
 
     def _work(self) -> None:
-        while path := self._next():
+        while turn := self._next():
             try:
-                with Descriptor(os.open(self._path, os.O_PATH)) as trash:
-                    self._remove(trash, path.name, depth=0)
+                with suppress(FileNotFoundError), Descriptor(os.open(self._path, os.O_PATH)) as trash:
+                    self._remove(trash, turn.path.name, depth=0)
             except OSError as error:
-                log.warning("Cannot delete %s: %s", path, error)
+                # A task may still be writing there, or descriptors may be short.
+                if not turn.pause:
+                    log.warning("Cannot delete %s, and will try again: %s", turn.path, error)
+                self._schedule(turn.path, min(max(2 * turn.pause, _FIRST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS))
 
     def _remove(self, parent: int, name: str, depth: int) -> None:
         """No tree is too deep: what lies far down moves up into the trash for a turn of its own."""

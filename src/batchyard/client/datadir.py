@@ -26,7 +26,9 @@ class DataDirectory:
     def find(cls, given: Path | None = None) -> "DataDirectory":
         """The given directory, else BATCHYARD_DATA, else the user's XDG data folder."""
         data_home = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
-        return cls(Path(given or os.environ.get("BATCHYARD_DATA") or f"{data_home}/batchyard").expanduser().absolute())
+        chosen = given or os.environ.get("BATCHYARD_DATA") or f"{data_home}/batchyard"
+        # Unlike Path's, this expansion leaves an unknown user's name as it is, as a shell does.
+        return cls(Path(os.path.expanduser(chosen)).absolute())
 
     @property
     def database(self) -> Path:

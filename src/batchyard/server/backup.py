@@ -7,6 +7,7 @@ identity of a Ray cluster. So a server on the copy cannot take the original's ag
 import os
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from batchyard.client.datadir import DataDirectory
@@ -45,7 +46,8 @@ def back_up(data: DataDirectory, target: Path) -> None:
 def _check_places(data: DataDirectory, target: Path) -> None:
     if not data.database.is_file():
         raise BackupError(f"{data.path} holds no database; name the server's directory with --data")
-    if os.path.lexists(target):
+    with suppress(FileNotFoundError, NotADirectoryError):
+        target.lstat()
         raise BackupError(f"{target} exists already")
     if not target.parent.is_dir():
         raise BackupError(f"the folder {target.parent} does not exist")
@@ -69,11 +71,11 @@ def _fill(data: DataDirectory, copy: DataDirectory) -> None:
 
 
 def _copy_tree(source: Path, target: Path) -> None:
-    def unless_gone(fault: OSError) -> None:
-        if not isinstance(fault, _GONE):
-            raise fault
-
-    for directory, _, names in os.walk(source, onerror=unless_gone):
+    """It follows links, as the server does. One may lead to a larger disk."""
+    real_target = target.resolve()
+    for directory, _, names in os.walk(source, onerror=_raise_unless_deleted, followlinks=True):
+        if real_target.is_relative_to(os.path.realpath(directory)):
+            raise BackupError(f"the copy would lie inside {directory}, which is part of the data directory")
         folder = target / Path(directory).relative_to(source)
         for name in names:
             if not (folder / name).exists():
@@ -84,7 +86,8 @@ def _copy_file(source: Path, target: Path) -> None:
     """The server replaces files and never rewrites one, so what has been opened is whole."""
     try:
         original = source.open("rb")
-    except _GONE:
+    except OSError as fault:
+        _raise_unless_deleted(fault)
         return
     with original:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -93,3 +96,10 @@ def _copy_file(source: Path, target: Path) -> None:
                 os.fsync(copy.fileno())
             status = os.fstat(original.fileno())
             os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def _raise_unless_deleted(fault: OSError) -> None:
+    if not isinstance(fault, _GONE):
+        raise fault
+    if os.path.islink(fault.filename):
+        raise BackupError(f"{fault.filename} is a link to something that is not there")

@@ -105,7 +105,7 @@ def _users_token() -> str | None:
     """From where Ray itself will take it."""
     if os.environ.get("RAY_AUTH_MODE", "").lower() in ("", "disabled"):
         return None
-    path = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or "~/.ray/auth_token").expanduser()
+    path = Path(os.path.expanduser(os.environ.get("RAY_AUTH_TOKEN_PATH") or "~/.ray/auth_token"))
     try:
         return (os.environ.get("RAY_AUTH_TOKEN") or path.read_text()).strip()
     except OSError as fault:

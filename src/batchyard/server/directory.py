@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from batchyard.client.datadir import Credentials, DataDirectory, write_private
 from batchyard.server.options import ServerError
+from batchyard.store.errors import DamageError
 from batchyard.store.reader import Reader
 
 
@@ -31,15 +32,24 @@ def claim(data: DataDirectory, held: ExitStack) -> str:
     return key
 
 
+def require_database(data: DataDirectory) -> None:
+    """A server with a new database would end the tasks of the lost one, and remove their files."""
+    has_served = data.engine_file.exists() or (data.machine / "nodes").exists()
+    if has_served and not (data.database.exists() and data.database.stat().st_size):
+        raise DamageError(f"{data.database} is missing or empty, though a server has used this directory")
+
+
 def bind_to_engine(data: DataDirectory, engine: str, reader: Reader) -> None:
     """One engine, or one Ray cluster, can neither reach nor stop the nodes of another."""
     try:
-        last = data.engine_file.read_text().strip() if data.engine_file.exists() else "local"
+        last = data.engine_file.read_text(errors="replace").strip() if data.engine_file.exists() else "local"
         if last == engine:
             return
         with reader.view() as view:
             pool = next((pool for pool in list(view.all_pools()) if list(view.all_nodes(pool))), None)
         if pool is not None:
+            if last.partition(" ")[0] not in ("local", "ray"):
+                raise ServerError(f"{data.engine_file} is damaged. Write in it what followed --engine, or else local.")
             raise ServerError(
                 f"The pool {pool.spec.id} in {data.path} has nodes on the {last.split()[0]} engine. "
                 f"Serve with --engine {last} and delete the pools first, or choose another directory with --data."

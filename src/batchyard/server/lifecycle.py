@@ -19,7 +19,7 @@ from batchyard.engines.local import LocalEngine
 from batchyard.model import tokens
 from batchyard.model.settings import AgentSettings, Settings, StorageAccess
 from batchyard.server.connections import raise_descriptor_limit
-from batchyard.server.directory import announced, bind_to_engine, claim
+from batchyard.server.directory import announced, bind_to_engine, claim, require_database
 from batchyard.server.fittings import Fittings
 from batchyard.server.listening import HttpServer, endpoint, listen, load_certificate
 from batchyard.server.options import ServerError, ServerOptions, named_gpus
@@ -188,6 +188,7 @@ def _open_service(
 ) -> Service:
     data = options.data
     try:
+        require_database(data)
         database = Database(data.database)
         service = None
         # A start that fails leaves the file as it was, and so does a server that has met damage.

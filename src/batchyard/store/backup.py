@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from batchyard.store.errors import DamageError, StoreError, is_damage
-from batchyard.store.inspection import check, connect_read_only, naming_faults, version_of
+from batchyard.store.inspection import check, check_files, connect_read_only, naming_faults, version_of
 
 # Each step is synced, as one sync of the whole copy would hold up the server's commits on the same disk.
 _PAGES_PER_STEP = 16 * 1024
@@ -17,6 +17,7 @@ def copy_database(source: Path, target: Path) -> None:
     target.touch(mode=0o600)
     with target.open("rb") as file, closing(sqlite3.connect(target)) as copy:
         with naming_faults(source):
+            check_files(source)
             original = connect_read_only(source)
         try:
             with closing(original):

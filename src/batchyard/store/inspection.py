@@ -1,8 +1,9 @@
 """Checks that a file is our database and is sound, without writing to it."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from batchyard.store.errors import DamageError, StoreError, is_damage
@@ -12,6 +13,10 @@ from batchyard.store.schema import APPLICATION_ID, MIGRATIONS
 CHECKED_IN_FULL_BYTES = 16 * 1024 * 1024
 # These grow with the work that is done. A start reads all of the others anyway.
 _HISTORY = frozenset({"tasks", "task_specs", "satisfied", "events", "stays"})
+_HEADER_BYTES = 100
+_LOG_HEADER_BYTES = 32
+# For checksums in either byte order.
+_LOG_MARKS = (b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")
 
 
 @contextmanager
@@ -24,6 +29,18 @@ def naming_faults(path: Path) -> Iterator[None]:
         raise StoreError(f"{path} cannot be opened: {fault}") from fault
 
 
+def check_files(path: Path) -> None:
+    """Call before SQLite opens the file. It would take these faults for a fresh start, and discard the log."""
+    log = _log_of(path)
+    if 0 < (size := _size(path)) < _HEADER_BYTES or (not size and _size(log)):
+        raise DamageError(f"{path} is damaged: it is {'cut short' if path.exists() else 'missing'}")
+    # SQLite syncs this header before it writes anything behind it, so no crash can leave a false one.
+    with suppress(FileNotFoundError), log.open("rb") as file:
+        start = file.read(_LOG_HEADER_BYTES + 1)
+        if len(start) > _LOG_HEADER_BYTES and not start.startswith(_LOG_MARKS):
+            raise DamageError(f"{log}, which holds the latest changes, is damaged")
+
+
 def connect_read_only(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None)
 
@@ -31,7 +48,6 @@ def connect_read_only(path: Path) -> sqlite3.Connection:
 def inspect(path: Path) -> int:
     """The file's schema version. Unless a migration is due, the cost does not grow with the tasks that are stored."""
     with naming_faults(path), closing(connect_read_only(path)) as connection:
-        # The first read checks the header, the file's length and the schema.
         version = version_of(connection, path)
         (size,) = connection.execute(
             "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
@@ -49,6 +65,7 @@ def inspect(path: Path) -> int:
 
 
 def version_of(connection: sqlite3.Connection, path: Path) -> int:
+    """This checks the header, the file's length and the schema."""
     (application,) = connection.execute("PRAGMA application_id").fetchone()
     version: int = connection.execute("PRAGMA user_version").fetchone()[0]
     (tables,) = connection.execute("SELECT count(*) FROM sqlite_master").fetchone()
@@ -57,6 +74,11 @@ def version_of(connection: sqlite3.Connection, path: Path) -> int:
     if version > len(MIGRATIONS):
         versions = f"its schema is version {version}, and this release knows up to {len(MIGRATIONS)}"
         raise StoreError(f"{path} was written by a newer Batchyard: {versions}")
+    if tables and version < 1:
+        raise DamageError(f"{path} is damaged: its schema has no version")
+    # SQLite fills a last page up with zeros. While there is a log, that page may be on its way from there.
+    if _size(path) % connection.execute("PRAGMA page_size").fetchone()[0] and not _size(_log_of(path)):
+        raise DamageError(f"{path} is damaged: it is cut short")
     return version
 
 
@@ -65,3 +87,15 @@ def check(connection: sqlite3.Connection, path: Path, pragma: str) -> None:
         (verdict,) = findings.fetchone()
     if verdict != "ok":
         raise DamageError(f"{path} is damaged: {verdict.splitlines()[-1]}")
+
+
+def _log_of(path: Path) -> Path:
+    """SQLite follows links before it names the log."""
+    return Path(f"{os.path.realpath(path)}-wal")
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0

@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
-from batchyard.store.inspection import connect_read_only, inspect, naming_faults
+from batchyard.store.inspection import check_files, connect_read_only, inspect, naming_faults
 from batchyard.store.schema import APPLICATION_ID, MIGRATIONS
 
 IN_MEMORY = Path(":memory:")
@@ -19,6 +19,7 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
     with naming_faults(path):
         if path == IN_MEMORY:
             return _connect(path, version=0)
+        check_files(path)
         # Tasks' settings may hold secrets. SQLite gives its other files the mode of this one.
         if not path.exists():
             path.touch(mode=0o600)

@@ -1,5 +1,6 @@
 """`batchyard backup`."""
 
+import os
 import shlex
 import signal
 from pathlib import Path
@@ -23,7 +24,7 @@ def backup(
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
-    source, target = DataDirectory.find(data), target.expanduser().absolute()
+    source, target = DataDirectory.find(data), Path(os.path.expanduser(target)).absolute()
     try:
         back_up(source, target)
     except BackupError as error:
