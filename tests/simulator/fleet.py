@@ -52,7 +52,9 @@ class Fleet(World):
         for order in agent.unconfirmed.keys() & self.view.orders.keys():
             del self.witness.results[order]
         agent.restart(cleanly=False)
-        self._remove(agent)
+        # The commit that noted the broken link may have timed a resize out, and given the machine up.
+        if agent in self.agents:
+            self._remove(agent)
         self.apply(machines.lose, agent.name)
 
     def _remove(self, agent):

@@ -4,13 +4,14 @@ import pytest
 
 from tests.simulator.simulation import simulate
 
-# Seeds drift when the generator changes, so each of these causes also has a direct test in tests/core.
+# Seeds drift when the generator changes, so each cause that lay in the core also has a test in tests/core.
 _ONCE_FAILED = {
     "a reopened job leaks its release directory": (416, 733, 1382, 1474, 1534, 1543, 2024, 2396, 2963),
     "room passes to an older gang and back in one commit": (764, 1053, 1901, 2072, 2201, 3310),
     "a lost node above the target is replaced": (1546, 1714),
     "a preempted task leaves later in the same commit": (3225,),
     "the rows of a deleted job keep a timer due": (2842,),
+    "a machine is lost just after it was given up": (5459, 8518),
 }
 
 
