@@ -8,6 +8,7 @@ import pytest
 
 from batchyard.engines.base import EngineError
 from batchyard.engines.ray.launching import ray_version
+from batchyard.store.database import Database
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
 
@@ -59,6 +60,7 @@ def test_the_local_engine_lists_its_one_machine(cli, server):
 def test_a_directory_changes_its_engine_only_while_it_has_no_nodes(alone, tmp_path):
     server = ServerProcess(tmp_path / "data")
     server.data.mkdir()
+    Database(server.data / "batchyard.db").close()
     engine_file = server.data / "engine"
     engine_file.write_text("ray\n")
     with server:
