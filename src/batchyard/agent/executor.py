@@ -190,7 +190,7 @@ class Executor:
             self._await_room(launch, scarcity)
         elif launch.resource_files or launch.common_files or launch.packages or launch.container:
             work = partial(self._stage, launch)
-            self._admit(Chore(launch.order, steps, work, partial(self._staged, launch), launch.grace / SECOND))
+            self._admit(Chore(launch.order, steps, work, partial(self._staged, launch), (launch.grace or 0) / SECOND))
         else:
             start_time = now()
             try:

@@ -60,7 +60,7 @@ class Run:
         self._may_linger = False
         if not self._process.has_exited():
             self._stopped = True
-        self._tree.end(max(self._launch.grace / SECOND, GRACE_SECONDS) if graceful else GRACE_SECONDS)
+        self._tree.end(max((self._launch.grace or 0) / SECOND, GRACE_SECONDS) if graceful else GRACE_SECONDS)
 
     def kill(self) -> None:
         """A stop without any grace."""

@@ -68,6 +68,7 @@ _CATALOGUE: dict[str, tuple[int, str]] = {
     "NodeBeingStarted": (409, "The node is starting."),
     "OperationInvalidForCurrentState": (409, "The resource's state does not allow this operation."),
     "OperationNotValidOnNode": (409, "The specified operation is not valid on the node."),
+    "OutputsNotFetched": (409, "The job has outputs that were never fetched, and deleting it would remove them."),
     "PoolBeingDeleted": (409, "The specified pool has been marked for deletion and is being reclaimed."),
     "PoolBeingResized": (409, "The pool is being resized."),
     "PoolExists": (409, "The specified pool already exists."),

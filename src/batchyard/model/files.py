@@ -56,6 +56,14 @@ class UploadLogs(Message, frozen=True, kw_only=True):
     end: Instant | None = None
 
 
+class DiscardDirectories(Message, frozen=True, kw_only=True):
+    """Remove a job's private directories. The reply comes once a restart of the agent could not undo that."""
+
+    job: int
+    # By task key: the generation below which they go. None for all of the job's.
+    tasks: dict[int, int] | None = None
+
+
 class FileEntry(Message, frozen=True, kw_only=True):
     # Relative to the place.
     name: str
@@ -74,4 +82,4 @@ class FileReply(Message, frozen=True, kw_only=True):
     reason: str = ""
 
 
-FileRequest: TypeAlias = ListFiles | StatFile | ReadFile | DeleteFile | UploadLogs
+FileRequest: TypeAlias = ListFiles | StatFile | ReadFile | DeleteFile | UploadLogs | DiscardDirectories

@@ -66,6 +66,10 @@ class GangSpec(Spec, frozen=True, kw_only=True):
     stall_timeout: TimeLimit | None = None
     startup_timeout: TimeLimit = "PT5M"
     grace_period: Annotated[str, duration(longest=DAY)] = "PT10S"
+    # With more members than its pool has slots, it takes them all and the members share them.
+    oversubscribe: bool = False
+    # Whether the members on a node have one working directory. Only a job with `run` settings can ask for that.
+    shared_directory: bool = False
 
     @property
     def is_hosted(self) -> bool:

@@ -23,6 +23,7 @@ from batchyard.model.fields import (
 )
 from batchyard.model.pools import PoolTemplate
 from batchyard.model.processes import CommandSpec, WorkSpec
+from batchyard.model.runs import JobSecrets, RunSettings
 from batchyard.model.times import MINUTE, UNLIMITED_TEXT
 from batchyard.model.transfers import PackageReference
 from batchyard.model.wire import Check, Spec
@@ -144,9 +145,20 @@ class JobSpec(JobTemplate, frozen=True, kw_only=True):
     id: Id
     # Batchyard's own: each of the job's commands finds a copy of this package in its working directory.
     working_files: PackageReference | None = None
+    run: RunSettings | None = None
+    # Only in a request. The core takes them out before it stores the job.
+    secrets: JobSecrets | None = None
+
+    @property
+    def has_private_directories(self) -> bool:
+        return self.run is not None and self.run.cwd is None
 
     def check(self) -> None:
         super().check()
+        if self.run is not None and self.run.cwd is not None and self.working_files is not None:
+            raise PropertyError("workingFiles", "cannot be combined with run.cwd")
+        if self.secrets is not None and self.secrets.inherited and not (self.run and self.run.submitter):
+            raise PropertyError("run.submitter", "an inherited environment needs one", code="MissingRequiredProperty")
         auto_pool = self.pool_info.auto_pool_specification
         if auto_pool is not None and auto_pool.pool_lifetime_option is PoolLifetime.SCHEDULE:
             path = "poolInfo.autoPoolSpecification.poolLifetimeOption"

@@ -3,8 +3,8 @@
 An agent opens with Hello, which tells all that it holds. It then ignores every command but Resync and
 Shutdown until the Welcome for that Hello, because those were decided without knowing its state.
 
-Launch, Upload, Boot, Clear, FindPorts and Probe are orders. An agent carries out an order's key once, however often
-it arrives, answers with one Finished, and remembers that answer until Confirm says that it is committed.
+Launch, Upload, Collect, Boot, Clear, FindPorts and Probe are orders. An agent carries out an order's key once, however
+often it arrives, answers with one Finished, and remembers that answer until Confirm says that it is committed.
 Directories are relative to the node's root.
 
 A Launch inside a Standby waits for a slot instead. It either starts, as the successor named in a Finished, or
@@ -17,13 +17,13 @@ import msgspec
 
 from batchyard.model.briefings import Briefing, Bulletin
 from batchyard.model.containers import ContainerSettings, Registry
-from batchyard.model.records import Complaint, ContainerInfo, Failure, LastOutput, Package
+from batchyard.model.records import Complaint, ContainerInfo, Failure, FileTally, LastOutput, Package
 from batchyard.model.settings import AgentSettings
 from batchyard.model.times import Instant, Ticks
 from batchyard.model.transfers import OutputFile, ResourceFile
 from batchyard.model.usage import Usage, Vitals
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 
 
 class Message(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True, frozen=True, gc=False):
@@ -55,6 +55,37 @@ class Boot(Message, frozen=True, kw_only=True):
     registries: tuple[Registry, ...] = ()
 
 
+class LogName(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """Whose standard output and error a launch writes. Job and task are keys."""
+
+    job: int
+    # 0 for preparation and release.
+    task: int
+    # The try's number. For preparation and release it is the order's key, which rises likewise.
+    number: int
+    # A member's rank, "preparation.NODE" or "release.NODE". Empty for an ordinary task.
+    part: str = ""
+
+
+class PrivateDirectory(Message, frozen=True, kw_only=True):
+    """A working directory that belongs to a task rather than to a node, and lasts until the server discards it."""
+
+    job: int
+    job_id: str
+    task: int
+    task_id: str
+    generation: int = 0
+    # For a gang: the lowest rank of the members that share this directory, and that of each of its directories.
+    rank: int = 0
+    ranks: tuple[int, ...] = (0,)
+    # The job's folder in the container of outputs.
+    outputs_folder: str = ""
+    # Whether the task depends on others, and its job has outputs.
+    has_inputs: bool = False
+    # Whether an earlier try's files are in storage, for a machine that lacks the directory to fetch.
+    is_stored: bool = False
+
+
 class Launch(Message, frozen=True, kw_only=True):
     order: int
     node_id: str
@@ -71,8 +102,8 @@ class Launch(Message, frozen=True, kw_only=True):
     lane: int | None = None
     # It finds its directory as it is, and adds to the output that is there.
     resumes: bool = False
-    # The time from SIGTERM to SIGKILL under a graceful Stop or a Shutdown, if longer than the usual.
-    grace: Ticks = 0
+    # The time from SIGTERM to SIGKILL under a graceful Stop or a Shutdown. None for the usual.
+    grace: Ticks | None = None
     # Its PATH ends in a directory with this installation's `batchyard` command.
     needs_tools: bool = False
     # If it writes no stderr, as under 2>&1, its result quotes stdout instead.
@@ -91,6 +122,15 @@ class Launch(Message, frozen=True, kw_only=True):
     registries: tuple[Registry, ...] = ()
     # It runs as the agent's own user, even if there is a task user.
     elevated: bool = False
+    # None for a start task or a coordination service, whose output stays on the node.
+    log: LogName | None = None
+    # In place of the wd in its directory: the user's own folder, which is only entered, or a private directory.
+    cwd: str = ""
+    private: PrivateDirectory | None = None
+    # The submitter's variables, in place of the base that Welcome gave. No message or log may quote their values.
+    inherited: dict[str, str] | None = None
+    # Without `inherited`: whether HOME is the user's real one rather than the working directory.
+    real_home: bool = False
 
 
 class Upload(Message, frozen=True, kw_only=True):
@@ -100,6 +140,19 @@ class Upload(Message, frozen=True, kw_only=True):
     launch: Launch
     files: tuple[OutputFile, ...]
     prefix: str = ""
+
+
+class Collect(Message, frozen=True, kw_only=True):
+    """After a task's last try: make its outputs in storage exactly the matching files that it wrote, and tally them.
+
+    `launch` names the private directory. A gang gets one for each of its directories.
+    """
+
+    order: int
+    launch: Launch
+    patterns: tuple[str, ...]
+    # The machine is about to be given back, so the files that match no pattern go to storage too.
+    stores_all: bool = False
 
 
 class Measure(Message, frozen=True, kw_only=True):
@@ -190,6 +243,12 @@ class Finished(Message, frozen=True, kw_only=True):
     outputs: tuple[LastOutput, ...] = ()
     usage: Usage | None = None
     container: ContainerInfo | None = None
+    # The name of the signal that killed the process, such as SIGKILL.
+    signal: str = ""
+    # For a launch with a private directory: that held nothing at all, and is gone, so there is nothing to collect.
+    left_nothing: bool = False
+    # For a Collect, even one that failed.
+    files: FileTally | None = None
 
 
 class Measured(Message, frozen=True, kw_only=True):
@@ -233,6 +292,10 @@ class Hello(Message, frozen=True, kw_only=True):
     shortage: Failure | None = None
     # Filled in by an engine that has many hosts.
     host: str = ""
+    cores: int = 0
+    # What tells this host from others across reboots, and the user that the agent runs as.
+    host_id: str = ""
+    uid: int | None = None
 
 
 Command: TypeAlias = (
@@ -248,6 +311,7 @@ Command: TypeAlias = (
     | FindPorts
     | Probe
     | Upload
+    | Collect
     | Measure
     | Clear
     | Confirm

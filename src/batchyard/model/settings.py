@@ -26,3 +26,7 @@ class Settings(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     # Whether each node asks the engine for a machine of its own.
     machine_per_node: bool = False
     lease_seconds: float | None = None
+    # The id of the task user, on the local engine.
+    task_uid: int | None = None
+    # Whether work waits for a request to resume, as it does after `batchyard stop`.
+    paused: bool = False

@@ -18,7 +18,8 @@ from batchyard.model.records.jobs import (
 from batchyard.model.records.nodes import MachineRecord, NodeIntent, NodePhase, NodeRecord, NodeState, NodeUser
 from batchyard.model.records.orders import OrderKind, OrderRecord, StopReason
 from batchyard.model.records.pools import AllocationState, AutoScaleRun, PoolRecord, PoolState, StayRecord
-from batchyard.model.records.tasks import TERMINATED, TaskRecord, TaskState
+from batchyard.model.records.tasks import TERMINATED, FileTally, TaskRecord, TaskState
+from batchyard.model.records.tries import TryRecord, TryResult
 
 __all__ = [
     "TERMINATED",
@@ -34,6 +35,7 @@ __all__ = [
     "Detail",
     "Execution",
     "Failure",
+    "FileTally",
     "GangPhase",
     "GangRecord",
     "JobRecord",
@@ -60,5 +62,7 @@ __all__ = [
     "StopReason",
     "TaskRecord",
     "TaskState",
+    "TryRecord",
+    "TryResult",
     "VisitRecord",
 ]

@@ -55,6 +55,10 @@ class JobRecord(Record, kw_only=True):
     usage: Usage = Usage()
     retries: int = 0
     wait_time: Ticks = 0
+    # Its folder in the container of outputs, with no slash. Empty if it has none.
+    outputs_folder: str = ""
+    # Whether outputs have arrived there since a client last said that it had fetched them.
+    has_unfetched_outputs: bool = False
 
 
 class Readiness(StrEnum):

@@ -13,6 +13,10 @@ class MachineRecord(Record, kw_only=True):
     boot: str
     address: str
     gpus: tuple[str, ...] = ()
+    cores: int = 0
+    # To compare with a job's submitter.
+    host_id: str = ""
+    uid: int | None = None
     # Set while it is short of disk.
     shortage: Failure | None = None
     # Only for a machine that was requested for one node: that node's pool and kind, and the engine's name for the host.

@@ -18,6 +18,20 @@ class TaskState(StrEnum):
     COMPLETED = "completed"
 
 
+class FileTally(Record, kw_only=True):
+    """What a task's private directory held after its last try, beside what was shipped or given to it."""
+
+    outputs: int = 0
+    # The positions of the job's output patterns that matched a file.
+    matched: tuple[int, ...] = ()
+    # The files that the task wrote, and that are no outputs or could not be uploaded; and the first few of their names.
+    left: int = 0
+    left_bytes: int = 0
+    left_names: tuple[str, ...] = ()
+    # Where those lie: an absolute path on the machine, or an address in the account's storage.
+    place: str = ""
+
+
 class TaskRecord(Record, kw_only=True):
     """A task without its spec, which stays in the store. A completed task succeeded unless it has a failure."""
 
@@ -55,3 +69,11 @@ class TaskRecord(Record, kw_only=True):
     # When the directory of a completed task is due for removal, and whether that has happened.
     expires: Instant | None = None
     cleaned: bool = False
+    # How many tries have begun.
+    tries: int = 0
+    # Its private directory is a new one whenever this rises. All with a number below `discarded` are gone.
+    generation: int = 0
+    discarded: int = 0
+    # The machines that may hold a private directory of it.
+    machines: tuple[str, ...] = ()
+    files: FileTally | None = None

@@ -1,0 +1,34 @@
+"""Records of a task's tries."""
+
+from enum import StrEnum
+
+from batchyard.model.records.common import Failure, Record
+from batchyard.model.times import Instant
+from batchyard.model.usage import Usage
+
+
+class TryResult(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    TIMED_OUT = "timedOut"
+    CANCELLED = "cancelled"
+    # Its node or the server stopped, or it made way. That uses no retry.
+    INTERRUPTED = "interrupted"
+
+
+class TryRecord(Record, kw_only=True):
+    """A try that has ended. Numbers start at 1, and go on through requeues and reactivations."""
+
+    job: int
+    task: int
+    number: int
+    pool_id: str
+    # For a gang, that of member 0.
+    node_id: str
+    start_time: Instant
+    end_time: Instant
+    result: TryResult
+    exit_code: int | None = None
+    failure: Failure | None = None
+    stderr_tail: str = ""
+    usage: Usage | None = None
