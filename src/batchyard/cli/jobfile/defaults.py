@@ -4,8 +4,10 @@ from typing import Any
 
 from batchyard.model.errors import PropertyError
 from batchyard.model.jobs import PoolLifetime
+from batchyard.model.runs import DEFAULT_POOL
 
 _SIZE_KEYS = {"targetDedicatedNodes", "targetLowPriorityNodes"}
+_JOB_COMMANDS = ("jobManagerTask", "jobPreparationTask", "jobReleaseTask")
 
 
 def section(content: dict[str, Any], name: str) -> dict[str, Any]:
@@ -22,12 +24,16 @@ def _given(mapping: dict[str, Any]) -> dict[str, Any]:
 def with_defaults(content: dict[str, Any], run_id: str) -> dict[str, Any]:
     pool, tasks = section(content, "pool"), content.get("tasks")
     tasks = [] if tasks is None else tasks
+    image, counts_cores = content.get("image"), _is_for_the_default_pool(content)
     if isinstance(tasks, list):
         tasks = [
-            {"id": str(number)} | _given(task) if isinstance(task, dict) else task
+            {"id": str(number)} | _with_image(_with_gang_defaults(_given(task), counts_cores), image)
+            if isinstance(task, dict)
+            else task
             for number, task in enumerate(tasks, start=1)
         ]
     job: dict[str, Any] = {"id": run_id, "poolInfo": {"poolId": pool.get("id", run_id)}} | section(content, "job")
+    job |= {key: _with_image(_given(job[key]), image) for key in _JOB_COMMANDS if isinstance(job.get(key), dict)}
     job.setdefault("usesTaskDependencies", "jobManagerTask" in job or _any_depends(tasks))
     # An exclusive job manager leaves no room on its node.
     nodes = 2 if _has_exclusive_manager(job) else 1
@@ -37,6 +43,27 @@ def with_defaults(content: dict[str, Any], run_id: str) -> dict[str, Any]:
             auto["pool"] = _with_size(_given(auto["pool"]), nodes)
         job["poolInfo"] = info | {"autoPoolSpecification": auto}
     return {"pool": {"id": run_id} | _with_size(pool, nodes) if pool else None, "job": job, "tasks": tasks}
+
+
+def _is_for_the_default_pool(content: dict[str, Any]) -> bool:
+    info = section(content, "job").get("poolInfo", {"poolId": DEFAULT_POOL})
+    return not section(content, "pool") and isinstance(info, dict) and str(info.get("poolId")).lower() == DEFAULT_POOL
+
+
+def _with_image(command: dict[str, Any], image: str | None) -> dict[str, Any]:
+    own = command.get("containerSettings", {})
+    if image is None or not isinstance(own, dict):
+        return command
+    return command | {"containerSettings": {"imageName": image} | _given(own)}
+
+
+def _with_gang_defaults(task: dict[str, Any], counts_cores: bool) -> dict[str, Any]:
+    """Only the default pool's slots are cores. Whoever sized another pool meant its slots as a limit."""
+    if not isinstance(gang := task.get("gang"), dict):
+        return task
+    roles = gang["roles"] if isinstance(gang.get("roles"), list) else []
+    names_cores = any(part.get("requiredSlots") is not None for part in (task, *roles) if isinstance(part, dict))
+    return task | {"gang": {"oversubscribe": counts_cores and not names_cores, "sharedDirectory": True} | _given(gang)}
 
 
 def _any_depends(tasks: object) -> bool:

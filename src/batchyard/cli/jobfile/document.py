@@ -20,7 +20,7 @@ from ruamel.yaml.reader import ReaderError
 
 from batchyard.cli.errors import InputError
 from batchyard.cli.jobfile.shapes import Bare, Braced, Steps
-from batchyard.cli.jobfile.spelling import folded
+from batchyard.cli.jobfile.spelling import ALIASES, folded
 from batchyard.model.errors import shorten
 
 # UTF-32 comes first, as its little-endian mark starts with that of UTF-16.
@@ -97,7 +97,8 @@ class Document:
         if isinstance(step, int):
             # A mapping may stand for a list, as in environmentSettings.
             return list(entries.values())[step] if step < len(entries) else None
-        return entries.get(step) or next((entries[key] for key in entries if folded(key) == folded(step)), None)
+        spellings = {folded(step), *(alias for alias, key in ALIASES.items() if key == step)}
+        return entries.get(step) or next((entries[key] for key in entries if folded(key) in spellings), None)
 
     def _error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self._path}:{line}: {cause}")

@@ -27,10 +27,21 @@ _DEFAULTED: dict[type[Spec], set[str]] = {
     TaskSpec: {"id"},
     AutoPool: {"poolLifetimeOption"},
 }
+# `run` fills these in from the keys at the top of the file.
+_SET_BY_RUN = {"run", "secrets"}
 _DESCRIPTIONS = {
+    "cwd": "A folder, relative to this file, in which all commands run in place. Nothing is copied or deleted.",
+    "ship": "Paths, relative to this file, that are shipped although they hold credentials or git ignores them.",
+    "cleanEnv": "Gives the tasks a fresh environment instead of the submitter's.",
+    "image": "The container image of every task, preparation and release that names no other.",
+    "grace": "The time from SIGTERM to SIGKILL when a task is stopped. The default is 30s.",
+    "after": "The ids of the jobs that must succeed before this one starts.",
+    "afterAny": "The ids of the jobs that must end, however they do, before this one starts.",
+    "notify": "A URL to which the server posts the job's result.",
+    "requiredSlots": "The cores that it takes; on a pool of your own, the slots.",
     "files": "A folder, relative to this file, whose contents appear in each task's working directory.",
     "outputs": "Patterns of files in each task's working directory that are brought back.",
-    "pool": "The nodes to run on. Left out, a pool that fits the tasks is made for this run.",
+    "pool": "The nodes to run on. Left out, the job queues for the pool default.",
     "job": "Settings for all tasks, and the preparation, release and manager tasks.",
     "tasks": "The commands to run.",
     "sweep": "Repeats the task for every combination of these values, with each in place of its {name}.",
@@ -68,6 +79,8 @@ def _record(kind: type[Spec]) -> Record:
         user: dict[str, Shape] = {"name": Text(), "elevationLevel": Text()}
         fields["virtualMachineConfiguration"] = Record("MachineConfiguration", machine, is_open=True)
         fields["userAccounts"] = ListOf(Record("UserAccount", user, is_open=True))
+    if kind is JobSpec:
+        fields = {key: shape for key, shape in fields.items() if key not in _SET_BY_RUN}
     if kind is TaskSpec:
         fields["sweep"] = Axes()
     required = [field.encode_name for field in declared if field.required]
@@ -91,10 +104,18 @@ JOB_FILE = _described(
         "JobFile",
         {
             "$schema": Text(),
+            "cwd": Text(),
             "files": Text(),
+            "ship": ListOf(Text()),
             "outputs": Record(
                 "Outputs", {"patterns": ListOf(Text()), "to": Text()}, ("patterns",), shorthand="patterns"
             ),
+            "cleanEnv": shapes.Flag(),
+            "image": Text(),
+            "grace": shapes.Duration(),
+            "after": ListOf(Text()),
+            "afterAny": ListOf(Text()),
+            "notify": Text(),
             "pool": _record(PoolSpec),
             "job": _record(JobSpec),
             "tasks": ListOf(TASK),

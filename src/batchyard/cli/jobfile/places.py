@@ -1,8 +1,9 @@
-"""The keys `files` and `outputs`: which local folder goes to the nodes, and what comes back."""
+"""The keys that name local paths: where the tasks run, or which folder goes to the nodes and what comes back."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from batchyard.cli.jobfile.shapes import under
 from batchyard.model import wire
@@ -23,14 +24,29 @@ class _Wanted(wire.Spec, frozen=True, kw_only=True):
     to: Name | None = None
 
 
-def read_files(given: str | None, folder: Path) -> Path | None:
-    if given is None:
+def read_cwd(content: dict[str, Any], folder: Path) -> Path | None:
+    if content.get("cwd") is None:
         return None
+    for key in ("files", "outputs", "ship"):
+        if content.get(key) not in (None, []):
+            problem = "cannot be combined with cwd, where tasks read and write the folder itself"
+            raise PropertyError(key, f"{problem}; leave out one of the two")
+    with under("cwd"):
+        return _existing_folder(content["cwd"], folder)
+
+
+def read_files(given: str | None, folder: Path) -> Path | None:
     with under("files"):
-        path = _local(given, folder)
-        if not given or not os.path.isdir(path):
-            raise ValueError(f"expected a folder, such as . for the job file's own; {shorten(str(path))} is none")
-    return path
+        return None if given is None else _existing_folder(given, folder)
+
+
+def read_ship(given: object, folder: Path) -> tuple[Path, ...]:
+    if not isinstance(given, list | None):
+        raise PropertyError("ship", "expected a path or a list of paths")
+    for position, text in enumerate(given or ()):
+        if not text or not os.path.lexists(_local(text, folder)):
+            raise PropertyError(("ship", position), f"there is no file or folder {shorten(text or '')} in {folder}")
+    return tuple(_local(text, folder) for text in given or ())
 
 
 def read_outputs(given: object, folder: Path) -> Outputs | None:
@@ -46,6 +62,13 @@ def read_outputs(given: object, folder: Path) -> Outputs | None:
         if to and os.path.lexists(to) and not os.path.isdir(to):
             raise PropertyError("to", f"{to} is not a folder")
     return Outputs(wanted.patterns, to) if wanted.patterns else None
+
+
+def _existing_folder(given: str, folder: Path) -> Path:
+    path = _local(given, folder)
+    if not given or not os.path.isdir(path):
+        raise ValueError(f"expected a folder, such as . for the job file's own; {shorten(str(path))} is none")
+    return path
 
 
 def _local(text: str, folder: Path) -> Path:

@@ -4,7 +4,7 @@ import secrets
 import shlex
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,10 @@ from batchyard.cli.jobfile.checks import LARGEST_REQUEST as LARGEST_REQUEST
 from batchyard.cli.jobfile.defaults import section, with_defaults
 from batchyard.cli.jobfile.grammar import JOB_FILE
 from batchyard.cli.jobfile.places import Outputs as Outputs
-from batchyard.cli.jobfile.places import read_files, read_outputs
+from batchyard.cli.jobfile.places import read_cwd, read_files, read_outputs, read_ship
+from batchyard.cli.jobfile.settings import read_settings
 from batchyard.cli.jobfile.shapes import Steps, under
-from batchyard.cli.jobfile.sizing import default_pool
+from batchyard.cli.jobfile.sizing import fits_one_node, fitting_pool
 from batchyard.cli.jobfile.tasklist import TaskList
 from batchyard.model import wire
 from batchyard.model.errors import PropertyError
@@ -45,6 +46,19 @@ class Plan:
     # The absolute path of a folder whose contents each task is to find in its working directory.
     files: Path | None = None
     outputs: Outputs | None = None
+    # Whether the user neither described a pool nor named one. `pool` is then one that every task fits.
+    pool_is_unspecified: bool = False
+    # The absolute path of the folder in which the commands are to run in place.
+    cwd: Path | None = None
+    # Absolute paths that are shipped even if they would be withheld.
+    ship: tuple[Path, ...] = ()
+    clean_env: bool = False
+    # In ISO 8601.
+    grace: str | None = None
+    # The ids of the jobs that must first succeed, and of those that must first end.
+    after: tuple[str, ...] = ()
+    after_any: tuple[str, ...] = ()
+    notify: str | None = field(default=None, repr=False)
 
     @property
     def task_count(self) -> int:
@@ -63,6 +77,10 @@ class Plan:
     @property
     def new_pool_steps(self) -> Steps:
         return ("pool",) if self.pool else ("job", "poolInfo", "autoPoolSpecification", "pool")
+
+    def fits_one_node(self, slots: int) -> bool:
+        """Whether each task can run, beside the job manager, on a lone node with this many slots."""
+        return fits_one_node(self.typical_tasks, self.job.job_manager_task, slots)
 
     def commands(self) -> dict[Steps, CommandSpec]:
         """Every kind of task, by its place in the file."""
@@ -91,16 +109,17 @@ def from_content(content: dict[str, Any], folder: Path) -> Plan:
         raise InputError(error.reason) from None
 
 
-def from_file(path: Path) -> Plan:
+def from_file(path: Path, overrides: dict[str, Any] | None = None) -> Plan:
+    """`overrides` take the place of keys at the top of the file, and None removes one."""
     from batchyard.cli.jobfile.document import Document
 
     document = Document(path)
     content = document.content()
     if not isinstance(content, dict):
-        cause = "a job file is a mapping with the key tasks, and optionally pool, job, files and outputs"
+        cause = "a job file is a mapping with the key tasks, and optionally others such as cwd, files, outputs and job"
         raise InputError(f"{document.locate(())}: {cause}")
     try:
-        plan = _plan(content, path.absolute().parent)
+        plan = _plan(content, path.absolute().parent, overrides)
         for steps, command in plan.commands().items():
             with under(*steps):
                 checks.check_programs(command)
@@ -111,11 +130,13 @@ def from_file(path: Path) -> Plan:
     return plan
 
 
-def _plan(written: dict[str, Any], folder: Path) -> Plan:
+def _plan(written: dict[str, Any], folder: Path, overrides: dict[str, Any] | None = None) -> Plan:
     run_id = f"run-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
-    content = JOB_FILE.read(written)
+    content = JOB_FILE.read(written) | JOB_FILE.read(overrides or {})
+    settings = read_settings(content)
     filled = with_defaults(content, run_id)
     files, outputs = read_files(content.get("files"), folder), read_outputs(content.get("outputs"), folder)
+    cwd, ship = read_cwd(content, folder), read_ship(content.get("ship"), folder)
     # The pool goes before the job, so that a bad id is reported where it was written.
     with under("pool"):
         pool = wire.decode(PoolSpec, filled["pool"]) if filled["pool"] else None
@@ -131,11 +152,28 @@ def _plan(written: dict[str, Any], folder: Path) -> Plan:
         raise PropertyError("tasks", "must list at least one task, unless the job has a jobManagerTask")
     examples = tuple(tasks.checked())
     typical = tuple(task for _, task in examples)
-    if pool is None and "poolInfo" not in section(content, "job"):
-        pool = default_pool(run_id, typical, job.job_manager_task)
+    if pool_is_unspecified := pool is None and "poolInfo" not in section(content, "job"):
+        pool = fitting_pool(run_id, typical, job.job_manager_task)
     auto_pool = job.pool_info.auto_pool_specification
     is_temporary = not auto_pool.keep_alive if auto_pool else pool is not None and "id" not in section(content, "pool")
-    return Plan(pool, is_temporary, job, tasks if tasks.has_sweep else typical, examples, folder, files, outputs)
+    return Plan(
+        pool=pool,
+        pool_is_temporary=is_temporary,
+        pool_is_unspecified=pool_is_unspecified,
+        job=job,
+        tasks=tasks if tasks.has_sweep else typical,
+        examples=examples,
+        folder=folder,
+        files=files,
+        outputs=outputs,
+        cwd=cwd,
+        ship=ship,
+        clean_env=settings.clean_env,
+        grace=settings.grace,
+        after=settings.after,
+        after_any=settings.after_any,
+        notify=settings.notify,
+    )
 
 
 def _with_variable(job: JobSpec, name: str, value: str) -> JobSpec:

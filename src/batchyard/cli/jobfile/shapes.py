@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from batchyard.cli.jobfile.spelling import folded, iso_duration, nearest
+from batchyard.cli.jobfile.spelling import ALIASES, folded, iso_duration, nearest
 from batchyard.model.errors import PropertyError, shorten
 
 Schema: TypeAlias = dict[str, Any]
@@ -28,6 +28,10 @@ _SYNONYMS = {
     **dict.fromkeys(("after", "needs", "requires"), "dependsOn"),
     **dict.fromkeys(("array", "matrix", "grid"), "sweep"),
     **dict.fromkeys(("timeout", "timelimit"), "maxWallClockTime"),
+    **dict.fromkeys(("cpu", "cores", "slots"), "cpus"),
+    **dict.fromkeys(("workdir", "workingdirectory", "chdir"), "cwd"),
+    "maxparallel": "maxParallelTasks",
+    "each": "sweep",
     "name": "id",
     "nodes": "targetDedicatedNodes",
     "retries": "maxTaskRetryCount",
@@ -210,6 +214,8 @@ class Record(Shape):
 
     def __post_init__(self) -> None:
         self._keys = {folded(key): key for key in (*self.passed, *self.fields)}
+        self._aliases = {alias: key for alias, key in ALIASES.items() if key in self.fields}
+        self._keys |= self._aliases
 
     def read(self, value: object) -> Any:
         if self.shorthand and not isinstance(value, dict):
@@ -233,6 +239,7 @@ class Record(Shape):
         properties = {key: shape.schema(definitions) for key, shape in self.fields.items()}
         for key, description in self.descriptions.items():
             properties[key] = {"description": description} | properties[key]
+        properties |= {alias: properties[key] for alias, key in self._aliases.items()}
         definitions[self.name] = {"type": "object", "properties": properties, "additionalProperties": self.is_open}
         if self.required:
             definitions[self.name]["required"] = list(self.required)
@@ -250,4 +257,4 @@ class Record(Shape):
                 inner = shape.item if isinstance(shape, ListOf) and not isinstance(shape, Pairs) else shape
                 if isinstance(inner, Record) and (found := inner._keys.get(folded(meant))) in inner.fields:
                     raise ValueError(f"no such property; the nearest is {found}, which goes under {key}")
-        raise ValueError(f"no such property; the nearest is {nearest(meant, self.fields)}")
+        raise ValueError(f"no such property; the nearest is {nearest(meant, [*self.fields, *self._aliases])}")

@@ -8,6 +8,9 @@ from difflib import get_close_matches
 from batchyard.model.errors import shorten
 from batchyard.model.times import DAY, HOUR, MINUTE, SECOND, format_duration, parse_duration
 
+# Other names that a key may be given by.
+ALIASES = {"cpus": "requiredSlots"}
+
 _SEPARATORS = re.compile(r"[\s_-]")
 _UNITS = {
     **dict.fromkeys(("w", "week", "weeks"), 7 * DAY),
