@@ -30,8 +30,13 @@ def cause(execution: Mapping[str, Any]) -> str | None:
     if failure is None:
         return None
     if failure["code"] == "FailureExitCode":
-        return f"exit code {execution['exitCode']}"
+        signal = detail(failure, "Signal")
+        return f"killed by {signal}" if signal else f"exit code {execution['exitCode']}"
     return f"{failure['message'].splitlines()[0]} [{failure['code']}]"
+
+
+def detail(failure: Mapping[str, Any], name: str) -> str:
+    return next((each["value"] for each in failure.get("details", ()) if each["name"] == name), "")
 
 
 def try_number(execution: Mapping[str, Any]) -> int:
