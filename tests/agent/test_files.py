@@ -6,6 +6,7 @@ import pytest
 
 from batchyard.agent.files import Files
 from batchyard.agent.nodes import Nodes
+from batchyard.agent.private.workspace import Workspace
 from batchyard.agent.trash import Trash
 from batchyard.model.files import DeleteFile, ListFiles, Place, ReadFile, StatFile
 
@@ -29,7 +30,7 @@ def task(tmp_path):
 @pytest.fixture
 def ask(task, tmp_path):
     trash = Trash(tmp_path / "trash")
-    return Files(Nodes(tmp_path / "nodes", trash), trash).answer
+    return Files(Nodes(tmp_path / "nodes", trash), Workspace(tmp_path / "work", trash), trash).answer
 
 
 def read(path, offset=0, length=100, place=PLACE):

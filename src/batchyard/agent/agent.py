@@ -12,6 +12,7 @@ from batchyard.agent.errands import Errands
 from batchyard.agent.executor import Executor
 from batchyard.agent.files import Files
 from batchyard.agent.home import Home
+from batchyard.agent.identity import host_id
 from batchyard.agent.journal import Journal
 from batchyard.agent.launcher import Launcher
 from batchyard.agent.logs import Logs
@@ -19,6 +20,7 @@ from batchyard.agent.metering import read_vitals
 from batchyard.agent.nodes import Nodes
 from batchyard.agent.outbox import Outbox
 from batchyard.agent.ports import Ports
+from batchyard.agent.private.workspace import Workspace
 from batchyard.agent.scarcity import passing_over_scarcity
 from batchyard.agent.staging import Staging
 from batchyard.agent.trash import Trash
@@ -51,8 +53,9 @@ class Agent:
         self._trash = Trash(directory / "trash")
         self._nodes = Nodes(directory / "nodes", self._trash)
         self._custody = Custody(self._nodes.path, self._journal)
-        self._launcher = Launcher(self._nodes, self._custody, directory / "tools", address)
-        self._files = Files(self._nodes, self._trash)
+        workspace = Workspace(directory / "work", self._trash)
+        self._launcher = Launcher(self._nodes, workspace, self._custody, directory / "tools", address)
+        self._files = Files(self._nodes, workspace, self._trash)
         self._file_threads = ThreadPoolExecutor(_FILE_THREADS, "files")
         self._outbox = Outbox(self._loop, self._flush)
         self._errands = Errands(self._custody)
@@ -177,6 +180,9 @@ class Agent:
                 finished=list(self._journal.results.values()),
                 complaints=self._executor.complaints(),
                 shortage=self._executor.disk.shortage,
+                cores=len(os.sched_getaffinity(0)),
+                host_id=host_id(),
+                uid=os.geteuid(),
             )
         )
 

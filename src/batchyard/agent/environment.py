@@ -3,27 +3,37 @@
 import os
 from pathlib import Path
 
-from batchyard.agent.users import User, own_name
+from batchyard.agent.private.workspace import Workspace
+from batchyard.agent.users import User, home_of, own_name
 from batchyard.model import layout
 from batchyard.model.messages import Launch
 
 
 class Environments:
-    def __init__(self, nodes: Path, tools: Path, address: str) -> None:
+    def __init__(self, nodes: Path, workspace: Workspace, tools: Path, address: str) -> None:
+        self._workspace = workspace
         self._nodes = str(nodes)
         self._tools = tools
         self._member_defaults = _member_defaults(address)
         self._own_name = own_name()
         self._base: dict[str, str] = {}
+        self._account: dict[str, str] = {}
         self._reserved_bytes = "0"
 
     def configure(self, base: dict[str, str], least_free_bytes: int) -> None:
         self._base = base
+        self._account = {name: value for name, value in base.items() if name.startswith("AZ_BATCH_")}
         self._reserved_bytes = str(least_free_bytes)
 
     def on_host(self, launch: Launch, user: User | None) -> dict[str, str]:
-        environment = self._build(self._base, launch, user)
-        ours = (environment["AZ_BATCH_NODE_SHARED_DIR"], environment["AZ_BATCH_TASK_WORKING_DIR"])
+        base = self._base
+        if launch.inherited is not None:
+            base = {"HOME": home_of(user), **launch.inherited, **self._account}
+        elif launch.real_home:
+            base = {**base, "HOME": home_of(user)}
+        environment = self._build(base, launch, user)
+        # In the user's own folder, a name must find the same program as it does in their shell.
+        ours = () if launch.cwd else (environment["AZ_BATCH_NODE_SHARED_DIR"], environment["AZ_BATCH_TASK_WORKING_DIR"])
         environment["PATH"] = ":".join(filter(None, (environment.get("PATH", os.defpath), *ours)))
         if launch.needs_tools:
             environment["PATH"] += f":{self._tools}"
@@ -31,17 +41,19 @@ class Environments:
 
     def in_container(self, launch: Launch, user: User | None) -> dict[str, str]:
         """The host's PATH and locale mean nothing to an image, which has its own."""
-        base = {name: value for name, value in self._base.items() if name.startswith("AZ_BATCH_")}
-        return self._build(base, launch, user)
+        return self._build(self._account, launch, user)
 
     def _build(self, base: dict[str, str], launch: Launch, user: User | None) -> dict[str, str]:
         root = f"{self._nodes}/{launch.node_id}"
         task = f"{root}/{launch.directory}"
-        working = f"{task}/{layout.WORKING}"
+        # In place this is still a directory of ours, so that a fresh HOME puts no dot files into the user's folder.
+        own = f"{task}/{layout.WORKING}" if launch.private is None else str(self._workspace.working(launch.private))
+        working = launch.cwd or own
         return {
-            **base,
-            "HOME": working,
+            "HOME": own,
             **(self._member_defaults if "BATCHYARD_RANK" in launch.environment else {}),
+            **base,
+            **({"PWD": working} if launch.cwd or launch.private or "PWD" in base else {}),
             **launch.environment,
             **{name: f"{root}/{path}".rstrip("/") for name, path in launch.directory_variables.items()},
             "AZ_BATCH_NODE_ROOT_DIR": root,

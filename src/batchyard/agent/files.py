@@ -10,11 +10,16 @@ from itertools import islice
 
 from batchyard.agent.confinement import leads_outside, public_name, real_name, resolve, split_path
 from batchyard.agent.descriptors import Descriptor, open_directory
+from batchyard.agent.identity import check_folder
 from batchyard.agent.nodes import Nodes, steps_to
+from batchyard.agent.private.workspace import Workspace
 from batchyard.agent.trash import Trash
 from batchyard.model.files import (
     LARGEST_READ,
+    CheckFolder,
     DeleteFile,
+    DiscardDirectories,
+    DiskRequest,
     FileEntry,
     FileReply,
     ListFiles,
@@ -38,12 +43,18 @@ _ERROR_CODES: dict[int | None, str] = {
 
 
 class Files:
-    def __init__(self, nodes: Nodes, trash: Trash) -> None:
+    def __init__(self, nodes: Nodes, workspace: Workspace, trash: Trash) -> None:
         self._nodes = nodes
+        self._workspace = workspace
         self._trash = trash
 
-    def answer(self, request: ListFiles | StatFile | ReadFile | DeleteFile) -> FileReply:
+    def answer(self, request: DiskRequest) -> FileReply:
         try:
+            if isinstance(request, CheckFolder):
+                return check_folder(request)
+            if isinstance(request, DiscardDirectories):
+                self._workspace.discard(request)
+                return FileReply()
             steps = steps_to(request.place.node_id, request.place.directory)
             with self._open_place(steps) as root:
                 place = _OpenPlace(root, str(self._nodes.path.joinpath(*steps)))

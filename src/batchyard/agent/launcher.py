@@ -12,6 +12,7 @@ from batchyard.agent.environment import Environments
 from batchyard.agent.failures import RefusalError, command_failure, directory_failure
 from batchyard.agent.installation import module_command, provide_tools, with_our_imports
 from batchyard.agent.nodes import Nodes, steps_to
+from batchyard.agent.private.workspace import Workspace
 from batchyard.agent.spawning import spawn
 from batchyard.agent.users import User, find_user, hand_over
 from batchyard.model.messages import Launch, Welcome
@@ -46,8 +47,9 @@ class Started(NamedTuple):
 class Launcher:
     """Its methods raise RefusalError."""
 
-    def __init__(self, nodes: Nodes, custody: Custody, tools: Path, address: str) -> None:
-        self.environments = Environments(nodes.path, tools, address)
+    def __init__(self, nodes: Nodes, workspace: Workspace, custody: Custody, tools: Path, address: str) -> None:
+        self.workspace = workspace
+        self.environments = Environments(nodes.path, workspace, tools, address)
         self._nodes = nodes
         self._custody = custody
         self._tools = tools

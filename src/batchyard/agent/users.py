@@ -30,6 +30,10 @@ def own_name() -> str:
         return str(os.geteuid())
 
 
+def home_of(user: User | None) -> str:
+    return os.path.expanduser("~" if user is None else f"~{user.name}")
+
+
 def find_user(name: str) -> User | None:
     """None stands for the agent's own user."""
     try:

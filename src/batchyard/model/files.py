@@ -64,6 +64,15 @@ class DiscardDirectories(Message, frozen=True, kw_only=True):
     tasks: dict[int, int] | None = None
 
 
+class CheckFolder(Message, frozen=True, kw_only=True):
+    """Whether a path leads to the very folder that a client sees. The reply has the host's id, or else a reason."""
+
+    path: str
+    # The id of the client's running kernel, and the folder's DEVICE:INODE there.
+    boot: str
+    identity: str
+
+
 class FileEntry(Message, frozen=True, kw_only=True):
     # Relative to the place.
     name: str
@@ -82,4 +91,6 @@ class FileReply(Message, frozen=True, kw_only=True):
     reason: str = ""
 
 
-FileRequest: TypeAlias = ListFiles | StatFile | ReadFile | DeleteFile | UploadLogs | DiscardDirectories
+# What an agent answers from its disk alone.
+DiskRequest: TypeAlias = ListFiles | StatFile | ReadFile | DeleteFile | DiscardDirectories | CheckFolder
+FileRequest: TypeAlias = DiskRequest | UploadLogs
