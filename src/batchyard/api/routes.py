@@ -16,6 +16,7 @@ from batchyard.api import (
     members,
     nodes,
     pools,
+    queue,
     schedules,
     storage,
     tasks,
@@ -104,6 +105,8 @@ BATCH: Routes = {
 OWN: Routes = {
     "/batchyard/v1/account": {"GET": extensions.get_account},
     "/batchyard/v1/machines": {"GET": extensions.list_machines},
+    "/batchyard/v1/default-pool": {"GET": queue.get_default_pool},
+    "/batchyard/v1/resume": {"POST": queue.resume},
     "/batchyard/v1/events": {"GET": events.follow_events},
     "/batchyard/v1" + _JOB + "/progress": {"GET": events.follow_progress},
     "/batchyard/v1" + _JOB + "/retry": {"POST": extensions.retry_job},

@@ -13,9 +13,10 @@ from batchyard.core.stretches import Stretches
 from batchyard.model.archive import Parent
 from batchyard.model.briefings import Bulletin
 from batchyard.model.gangs import Part
-from batchyard.model.jobs import JobSpec
+from batchyard.model.jobs import JobSpec, OnAllTasksComplete
 from batchyard.model.pools import DrainOption, PoolSpec
 from batchyard.model.records import (
+    GangRecord,
     JobRecord,
     JobState,
     MachineRecord,
@@ -65,6 +66,7 @@ class Size(NamedTuple):
     limit_class: int
     needs: tuple[Need, ...] = ()
     one_per_node: bool = False
+    oversubscribes: bool = False
 
 
 class Shape(NamedTuple):
@@ -132,6 +134,10 @@ class Pool:
     @property
     def name(self) -> str:
         return self.spec.id.lower()
+
+    @property
+    def target_nodes(self) -> int:
+        return self.spec.target_dedicated_nodes + self.spec.target_low_priority_nodes
 
 
 @dataclass(eq=False, slots=True)
@@ -233,6 +239,8 @@ class Job:
     visits: dict[str, Visit] = field(default_factory=dict)
     # The visits that the job's end still waits for.
     open_visits: dict[str, Visit] = field(default_factory=dict)
+    # By key, the jobs that wait for it.
+    successors: dict[int, Job] = field(default_factory=dict)
     # What exit conditions have asked for since the job was last reviewed.
     actions: set[JobAction] = field(default_factory=set)
     manager_has_ended: bool = False
@@ -261,6 +269,16 @@ class Job:
     @property
     def has_ended(self) -> bool:
         return self.record.state in _ENDED
+
+    @property
+    def ends_with_its_tasks(self) -> bool:
+        return self.spec.on_all_tasks_complete is OnAllTasksComplete.TERMINATE_JOB
+
+    @property
+    def is_held(self) -> bool:
+        """Whether it waits for other jobs."""
+        run = self.record.spec.run
+        return run is not None and bool(run.after) and self.record.released is None
 
 
 @dataclass(eq=False, slots=True)
@@ -305,11 +323,12 @@ class Gang:
 
 @dataclass(eq=False, slots=True)
 class Reservation:
-    """The room that a pool keeps for its first waiting gang."""
+    """The room that a pool keeps for its first waiting gang or wide task."""
 
     job: Job
     task: TaskRecord
-    # By rank.
+    # What the task asks of this pool, and the node of each part of that.
+    request: GangRecord
     nodes: list[Node]
     slots: dict[Node, int]
     gpus: dict[Machine, int]

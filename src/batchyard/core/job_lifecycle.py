@@ -7,7 +7,17 @@ any state -> deleting -> gone
 
 from msgspec.structs import replace
 
-from batchyard.core import admission, autopools, news, orders, queues, running
+from batchyard.core import (
+    admission,
+    autopools,
+    default_pool,
+    job_dependencies,
+    job_results,
+    news,
+    orders,
+    queues,
+    running,
+)
 from batchyard.core.entities import Job, Schedule
 from batchyard.core.state import State
 from batchyard.model import layout
@@ -40,10 +50,12 @@ def create(state: State, spec: JobSpec, schedule: Schedule | None = None) -> Non
         state_time=state.now,
         open_until=state.now + WAIT_FOR_FIRST_TASK,
         schedule=schedule.record.key if schedule else None,
+        awaits=job_dependencies.resolve(state, spec),
     )
     job = index(state, record)
     state.save_job(job)
     news.of_job(state, job, record.state)
+    default_pool.provide(state, job)
     if auto_pool := spec.pool_info.auto_pool_specification:
         if schedule is None or auto_pool.pool_lifetime_option is PoolLifetime.JOB:
             record.scheduling_error = autopools.create(state, record, auto_pool)
@@ -64,10 +76,12 @@ def index(state: State, record: JobRecord) -> Job:
     state.jobs[record.spec.id.lower()] = state.jobs_by_key[record.key] = job = Job(record)
     if record.schedule is not None:
         state.schedules_by_key[record.schedule].jobs[record.key] = job
+    job_dependencies.index(state, job)
     return job
 
 
 def review(state: State, job: Job) -> None:
+    job_dependencies.review(state, job)
     if not job.has_ended:
         _review_unfinished(state, job)
     job.actions.clear()
@@ -75,13 +89,15 @@ def review(state: State, job: Job) -> None:
     queues.rank_job(state, job)
     if job.queued_as is not None or job.standby or state.has_claims(job.pool_name):
         state.to_fill[job.pool_name] = None
+    job_dependencies.tell_successors(state, job)
     if job.has_ended and not job.task_orders:
         _wind_up(state, job)
 
 
 def _review_unfinished(state: State, job: Job) -> None:
     record = job.record
-    deadline = after(record.reopened or record.created, job.spec.constraints.max_wall_clock_time)
+    start = max(record.created, record.reopened or 0, record.released or 0)
+    deadline = UNLIMITED if job.is_held else after(start, job.spec.constraints.max_wall_clock_time)
     is_done = record.state is JobState.ACTIVE and ends_with_its_tasks(job.spec) and not job.tasks
     manager = job.spec.job_manager_task
     if job.manager_has_ended and manager is not None and manager.kill_job_on_completion:
@@ -98,7 +114,8 @@ def _review_unfinished(state: State, job: Job) -> None:
     elif record.state is JobState.DISABLING and not job.task_orders:
         move(state, job, JobState.DISABLED)
     else:
-        state.timers.set(job, min(deadline, record.open_until if is_done else UNLIMITED))
+        is_closing = state.now < record.open_until and (is_done or job_results.is_at_dead_end(job))
+        state.timers.set(job, min(deadline, record.open_until if is_closing else UNLIMITED))
 
 
 def _wind_up(state: State, job: Job) -> None:
@@ -175,6 +192,7 @@ def drop(state: State, job: Job) -> None:
     job.open_visits.clear()
     del state.jobs[job.spec.id.lower()], state.jobs_by_key[job.key]
     state.forget(job)
+    job_dependencies.drop(state, job)
     state.ledger.changes.jobs[job.key] = None
     news.of_job(state, job, DELETED)
     _let_go(state, job)

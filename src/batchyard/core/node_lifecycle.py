@@ -127,7 +127,8 @@ def drop(state: State, node: Node) -> None:
 def finish_boot(state: State, order: OrderRecord, report: Finished) -> None:
     node = state.nodes[order.node_id]
     record = node.record
-    if record.phase is not NodePhase.BOOTING:
+    # During a pause, a node with a start task stays as it is. Its review boots it again afterwards.
+    if record.phase is not NodePhase.BOOTING or (state.paused and node.pool.spec.start_task is not None):
         return
     record.boot_time, record.start_task, record.start_task_info = state.now, node.pool.spec.start_task, None
     if report.failure is not None:
@@ -175,6 +176,8 @@ def review(state: State, node: Node) -> None:
     record = node.record
     if record.intent is not None and record.phase is not NodePhase.CLEARING and _has_drained(state, node):
         _begin_clearing(state, node)
+    if record.phase is NodePhase.BOOTING and not node.orders and not state.paused:
+        boot(state, node)
     if record.phase is NodePhase.CLEARING and not node.orders:
         wipes = record.intent not in (NodeIntent.REBOOT, NodeIntent.DEALLOCATE)
         preparation.after_restart(state, node, wiped=wipes)

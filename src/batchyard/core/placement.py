@@ -12,6 +12,8 @@ from batchyard.model.records import GangRecord, TaskRecord
 
 def fill(state: State, pool_name: str) -> None:
     """Place tasks until the pool is full or nothing that waits fits."""
+    if state.paused:
+        return
     # A gang that has only now come to wait in another pool may have a better claim on the GPUs.
     for name in [pool_name, *(name for name in state.to_fill if name not in state.reservations)]:
         reservations.review(state, name)

@@ -11,6 +11,7 @@ from batchyard.model.errors import BatchError, shorten
 from batchyard.model.events import DELETED
 from batchyard.model.pools import DrainOption, NodeRemoval, PoolPatch, PoolProperties, PoolSpec, Resize
 from batchyard.model.records import AllocationState, Failure, NodeIntent, PoolRecord, PoolState
+from batchyard.model.runs import DEFAULT_POOL
 from batchyard.model.times import Instant, after
 from batchyard.model.wire import updated
 
@@ -57,6 +58,16 @@ def add_pool(state: State, spec: PoolSpec) -> Instant:
     state.review(pool.scaler)
     _rank_jobs_again(state, pool)
     return touch(state, pool)
+
+
+def add_default_pool(state: State) -> None:
+    add_pool(state, PoolSpec(id=DEFAULT_POOL, target_dedicated_nodes=1, task_slots_per_node=cores(state)))
+    state.pools[DEFAULT_POOL].record.is_default = True
+
+
+def cores(state: State) -> int:
+    """Of the machine that all nodes share."""
+    return max([1, *(machine.record.cores for machine in state.machines.values())])
 
 
 def update_pool(state: State, pool_id: str, update: PoolPatch | PoolProperties, when: Conditions) -> Instant:
@@ -125,12 +136,16 @@ def dismantle(state: State, pool: Pool) -> None:
 
 def review(state: State, pool: Pool) -> None:
     record = pool.record
+    if record.is_default and pool.spec.task_slots_per_node != cores(state):
+        _follow_cores(state, pool)
     if record.state is PoolState.DELETING:
         if not pool.nodes:
             del state.pools[pool.spec.id.lower()]
             state.forget(pool)
             state.ledger.changes.pools[record.key] = None
             news.of_pool(state, pool, DELETED)
+            if record.is_wanted_again:
+                add_default_pool(state)
     elif record.allocation_state is AllocationState.RESIZING:
         _go_on_resizing(state, pool)
     elif record.allocation_state is AllocationState.STOPPING:
@@ -141,6 +156,14 @@ def review(state: State, pool: Pool) -> None:
         requests.withdraw(state, pool)
         record.resize_errors = ()
         state.save_pool(pool)
+
+
+def _follow_cores(state: State, pool: Pool) -> None:
+    """Only a new agent reports other cores, so no task's process is running."""
+    pool.record.spec = replace(pool.spec, task_slots_per_node=cores(state))
+    touch(state, pool)
+    for node in pool.nodes.values():
+        state.review(node)
 
 
 def _resize(state: State, pool: Pool, dedicated: int, low_priority: int, request: Resize | NodeRemoval) -> Instant:

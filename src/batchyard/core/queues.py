@@ -68,9 +68,9 @@ def is_at_parallel_limit(job: Job) -> bool:
 def rank_job(state: State, job: Job) -> None:
     """Move a job to its place in its pool's queue, or out of the queue if it cannot start a task."""
     has_waiting = bool(job.ready or job.standby)
-    wants_room = job.record.state is JobState.ACTIVE and has_waiting and not is_at_parallel_limit(job)
+    wants_room = job.record.state is JobState.ACTIVE and has_waiting and not (job.is_held or is_at_parallel_limit(job))
     entry = (job.pool_name, _job_rank(state, job)) if wants_room else None
-    _note(state, state.gang_jobs, job, belongs=wants_room and any(map(_NEEDS, job.ready)))
+    _note(state, state.wide_jobs, job, belongs=wants_room and any(map(_NEEDS, job.ready)))
     # One that only waits counts too, or it would take back the room that it has just given up.
     _note(state, state.yielding, job, belongs=job.spec.allow_task_preemption and (wants_room or bool(job.placed)))
     if job.queued_as is not None and (entry is None or entry[0] != job.queued_as[0]):

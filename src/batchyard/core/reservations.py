@@ -67,7 +67,7 @@ def note_placement(state: State, job: Job, task: TaskRecord) -> None:
 
 def review(state: State, pool_name: str) -> None:
     pool, before = state.pools.get(pool_name), state.reservations.get(pool_name)
-    if before is None and pool_name not in state.gang_jobs:
+    if before is None and pool_name not in state.wide_jobs:
         return
     after = _choose(state, pool, before) if pool else None
     if after is None:
@@ -149,7 +149,7 @@ def _plan(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reservation |
     chosen = fit_at(times[bisect_left(times[:-1], True, key=lambda time: fit_at(time) is not None)])
     assert chosen is not None
     claims = fitting.space_taken(gang, chosen)
-    return Reservation(job, task, chosen, claims.slots, claims.gpus)
+    return Reservation(job, task, gang, chosen, claims.slots, claims.gpus)
 
 
 def _space_at(state: State, nodes: list[Node], time: Instant) -> Space:

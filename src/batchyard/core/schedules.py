@@ -112,6 +112,8 @@ def review(state: State, schedule: Schedule) -> None:
     due = record.due if record.state is ScheduleState.ACTIVE else UNLIMITED
     if record.due is None or due is None or state.now > last_chance:
         _complete(state, schedule)
+    elif state.paused:
+        state.timers.set(schedule, last_chance + 1)
     elif state.now >= due:
         _run(state, schedule, due)
     else:

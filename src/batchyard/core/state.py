@@ -57,11 +57,15 @@ class State:
     queues: dict[str, SortedList[JobRank]] = field(default_factory=dict)
     # By task key.
     gangs: dict[int, Gang] = field(default_factory=dict)
-    # By pool name: the queued jobs that have a gang ready, and the room kept for the first of those gangs.
-    gang_jobs: dict[str, dict[int, Job]] = field(default_factory=dict)
+    # By pool name: the queued jobs with a ready task that room may be kept for, and the room kept for the first.
+    wide_jobs: dict[str, dict[int, Job]] = field(default_factory=dict)
     reservations: dict[str, Reservation] = field(default_factory=dict)
     # By pool name: the jobs that allow preemption, and have tasks under way or waiting for room.
     yielding: dict[str, dict[int, Job]] = field(default_factory=dict)
+    # By key: the jobs with a notice that is still to be tried.
+    notifying: dict[int, Job] = field(default_factory=dict)
+    # While it is set, nothing is launched.
+    paused: bool = field(init=False)
     timers: Timers[Subject] = field(default_factory=Timers)
     # Whether the engine has yet to hear of the machines that are wanted.
     requests_changed: bool = True
@@ -69,6 +73,9 @@ class State:
     # Dictionaries stand in for sets here and above, so that the same events always give the same decisions.
     to_review: OrderedDict[Subject, None] = field(default_factory=OrderedDict)
     to_fill: dict[str, None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.paused = self.settings.paused
 
     def review(self, subject: Subject) -> None:
         self.to_review[subject] = None
@@ -79,7 +86,7 @@ class State:
 
     def has_claims(self, pool_name: str) -> bool:
         """Whether room may be kept or cleared in a pool, so that even a full one has decisions to make."""
-        return pool_name in self.gang_jobs or pool_name in self.reservations or pool_name in self.yielding
+        return pool_name in self.wide_jobs or pool_name in self.reservations or pool_name in self.yielding
 
     def fill_every_pool(self) -> None:
         """GPUs have come free. The pool that is filled first is the last one marked, here the one with the best job."""

@@ -22,6 +22,9 @@ class Timers(Generic[SubjectT]):
     def earliest(self) -> Instant:
         return self._queue[0][0] if self._queue else UNLIMITED
 
+    def due(self, subject: SubjectT) -> Instant:
+        return self._entries[subject][0] if subject in self._entries else UNLIMITED
+
     def set(self, subject: SubjectT, when: Instant) -> None:
         self.cancel(subject)
         if when < UNLIMITED:

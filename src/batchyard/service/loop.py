@@ -16,7 +16,9 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Concatenate, ParamSpec, TypeVar
 
-from batchyard.core import machines
+from msgspec.structs import replace
+
+from batchyard.core import activity, machines
 from batchyard.core.scheduler import Core, tick
 from batchyard.core.state import State
 from batchyard.engines.base import Engine
@@ -72,7 +74,8 @@ class Service:
         self.wall = wall
         self._database = database
         self._engine = engine
-        self._make_core = partial(Core, database, environment, settings)
+        self._environment = environment
+        self._settings = settings or Settings()
         self._core: Core | None = self._make_core()
         self._clock = Clock(not_before=database.counters().clock, wall=wall)
         self._backoff = Backoff()
@@ -112,6 +115,15 @@ class Service:
         reply: asyncio.Future[_Result] = asyncio.get_running_loop().create_future()
         self._enqueue(Event(partial(operation, **keywords) if keywords else operation, arguments, reply))
         return await reply
+
+    async def resume(self) -> None:
+        """End the pause that the server began with, also for any core that is rebuilt later."""
+        self._settings = replace(self._settings, paused=False)
+        await self.apply(activity.resume)
+
+    @property
+    def is_paused(self) -> bool:
+        return self._settings.paused
 
     async def until(self, condition: Callable[[], bool], seconds: float) -> None:
         """Test a condition now and after each commit. Return when it holds, time is up, or the service stops."""
@@ -276,6 +288,9 @@ class Service:
         # This frees the write lock early; if it fails, the rebuild tries again and reports that.
         with suppress(StoreError):
             self._database.rollback()
+
+    def _make_core(self) -> Core:
+        return Core(self._database, self._environment, self._settings)
 
     def _rebuild(self) -> Core:
         self._database.rollback()

@@ -6,6 +6,7 @@ import msgspec
 
 from batchyard.model.jobs import AutoPool, JobSpec
 from batchyard.model.records.common import Execution, Failure, Record
+from batchyard.model.runs import After
 from batchyard.model.schedules import ScheduleSpec
 from batchyard.model.times import Instant, Ticks
 from batchyard.model.usage import Usage
@@ -25,6 +26,34 @@ class Counts(Record, kw_only=True):
     running: int = 0
     succeeded: int = 0
     failed: int = 0
+
+
+class JobResult(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+
+
+class Predecessor(Record, kw_only=True):
+    """A job that another waits for. The id is kept to name it once it is deleted."""
+
+    key: int
+    job_id: str
+    condition: After
+
+
+class NoticeRecord(Record, kw_only=True):
+    """One end of a job, to be posted to its notifyUrl."""
+
+    key: int
+    time: Instant
+    result: JobResult
+    task_counts: Counts
+    terminate_reason: str | None = None
+    # When the next try is due. None once it has been given up.
+    due: Instant | None = None
+    failed_tries: int = 0
+    # Why the last try failed, in words that do not give the address away.
+    problem: str = ""
 
 
 class JobRecord(Record, kw_only=True):
@@ -59,6 +88,12 @@ class JobRecord(Record, kw_only=True):
     outputs_folder: str = ""
     # Whether outputs have arrived there since a client last said that it had fetched them.
     has_unfetched_outputs: bool = False
+    # Those of run.after that it still waits for, and when it was let go. Its time limit counts from then.
+    awaits: tuple[Predecessor, ...] = ()
+    released: Instant | None = None
+    # The notices that have not been delivered, oldest first, and whether its present end has been given one.
+    notices: tuple[NoticeRecord, ...] = ()
+    end_is_noted: bool = False
 
 
 class Readiness(StrEnum):

@@ -53,3 +53,7 @@ class PoolRecord(Record, kw_only=True):
     usage: Usage = Usage()
     # Of the dedicated nodes that have left it.
     past_core_time: Ticks = 0
+    # Whether it is the pool that Batchyard makes for jobs of `run`, whose slots are the machine's cores.
+    is_default: bool = False
+    # A job of `run` has named it while it was being deleted, so the default pool is made in its place.
+    is_wanted_again: bool = False

@@ -69,6 +69,8 @@ class TaskRecord(Record, kw_only=True):
     # When the directory of a completed task is due for removal, and whether that has happened.
     expires: Instant | None = None
     cleaned: bool = False
+    # For a gang: whether its members may share the slots of a pool that has too few.
+    oversubscribes: bool = False
     # How many tries have begun.
     tries: int = 0
     # Its private directory is a new one whenever this rises. All with a number below `discarded` are gone.
