@@ -22,9 +22,11 @@ from batchyard.agent.outbox import Outbox
 from batchyard.agent.ports import Ports
 from batchyard.agent.private.workspace import Workspace
 from batchyard.agent.scarcity import passing_over_scarcity
+from batchyard.agent.shipper import Shipper
+from batchyard.agent.spool import Spool
 from batchyard.agent.staging import Staging
 from batchyard.agent.trash import Trash
-from batchyard.model.files import FileReply, FileRequest, UploadLogs
+from batchyard.model.files import FetchLogs, FileReply, FileRequest, ReadLog, UploadLogs
 from batchyard.model.messages import (
     PROTOCOL_VERSION,
     Command,
@@ -54,7 +56,8 @@ class Agent:
         self._nodes = Nodes(directory / "nodes", self._trash)
         self._custody = Custody(self._nodes.path, self._journal)
         workspace = Workspace(directory / "work", self._trash)
-        self._launcher = Launcher(self._nodes, workspace, self._custody, directory / "tools", address)
+        spool = Spool(directory / "spool", self._trash)
+        self._launcher = Launcher(self._nodes, workspace, self._custody, spool, directory / "tools", address)
         self._files = Files(self._nodes, workspace, self._trash)
         self._file_threads = ThreadPoolExecutor(_FILE_THREADS, "files")
         self._outbox = Outbox(self._loop, self._flush)
@@ -70,8 +73,10 @@ class Agent:
             Ports(address),
             self._journal,
             self._outbox,
+            spool,
         )
         self._logs = Logs(Home(directory), self._errands, self._executor.roster)
+        self._shipper = Shipper(spool, self._executor.roster, self._file_threads)
 
         self._send: Callable[[list[Report]], None] | None = None
         self._session = ""
@@ -94,6 +99,7 @@ class Agent:
         self._send = None
         self._welcomed = False
         self._executor.stock.drop_all()
+        self._shipper.hang_up()
         self._consider_idling()
 
     def handle(self, commands: Sequence[Command]) -> None:
@@ -118,6 +124,10 @@ class Agent:
             self._flush()
 
     def answer(self, request: FileRequest) -> asyncio.Future[FileReply]:
+        if isinstance(request, FetchLogs):
+            return self._shipper.fetch(request)
+        if isinstance(request, ReadLog):
+            return self._shipper.read(request)
         if isinstance(request, UploadLogs):
             return self._logs.upload(request)
         return self._loop.run_in_executor(self._file_threads, self._files.answer, request)

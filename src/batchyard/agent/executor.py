@@ -23,6 +23,7 @@ from batchyard.agent.probing import last_output
 from batchyard.agent.roster import Occupant, Roster
 from batchyard.agent.run import Run
 from batchyard.agent.scarcity import RETRY_SECONDS, descriptor_scarcity, scarcity_behind
+from batchyard.agent.spool import Spool
 from batchyard.agent.staging import Staging
 from batchyard.agent.standby import TimedStock
 from batchyard.agent.trash import Trash
@@ -71,6 +72,7 @@ class Executor:
         ports: Ports,
         journal: Journal,
         outbox: Outbox,
+        spool: Spool,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self.roster = Roster()
@@ -84,6 +86,7 @@ class Executor:
         self._ports = ports
         self._journal = journal
         self._outbox = outbox
+        self._spool = spool
         self._deferred: dict[int, _Deferred] = {}
         self._clearings = Clearings(nodes, trash, ports, self.roster, self._finish)
         self._shutting_down = False
@@ -289,6 +292,7 @@ class Executor:
 
     def _finish(self, result: Finished, *, urgent: bool = True) -> None:
         self.unfinished.pop(result.order, None)
+        self._spool.finish(result.order)
         self._journal.record(result)
         self._outbox.add(result, urgent=urgent)
 

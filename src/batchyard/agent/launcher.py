@@ -14,6 +14,7 @@ from batchyard.agent.installation import module_command, provide_tools, with_our
 from batchyard.agent.nodes import Nodes, steps_to
 from batchyard.agent.private.workspace import Workspace
 from batchyard.agent.spawning import spawn
+from batchyard.agent.spool import Spool
 from batchyard.agent.users import User, find_user, hand_over
 from batchyard.model.messages import Launch, Welcome
 
@@ -47,11 +48,14 @@ class Started(NamedTuple):
 class Launcher:
     """Its methods raise RefusalError."""
 
-    def __init__(self, nodes: Nodes, workspace: Workspace, custody: Custody, tools: Path, address: str) -> None:
+    def __init__(
+        self, nodes: Nodes, workspace: Workspace, custody: Custody, spool: Spool, tools: Path, address: str
+    ) -> None:
         self.workspace = workspace
         self.environments = Environments(nodes.path, workspace, tools, address)
         self._nodes = nodes
         self._custody = custody
+        self._spool = spool
         self._tools = tools
         self._task_user: str | None = None
         # A look-up may go over the network, so each server gets one that succeeds.
@@ -85,6 +89,7 @@ class Launcher:
             prepared = Prepared(steps, stdout, stderr, user)
             if user is not None:
                 self._hand_over(launch, prepared, user)
+            self._spool.open(launch, stdout, stderr)
             return prepared
         except OSError as error:
             raise RefusalError.of(directory_failure(error, "create", (launch.node_id, launch.directory))) from error

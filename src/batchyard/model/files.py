@@ -3,6 +3,7 @@
 from typing import TypeAlias
 
 from batchyard.model.messages import Message
+from batchyard.model.shipping import LogBatch, Receipt
 from batchyard.model.times import Instant
 
 LARGEST_READ = 1024 * 1024
@@ -73,6 +74,25 @@ class CheckFolder(Message, frozen=True, kw_only=True):
     identity: str
 
 
+class FetchLogs(Message, frozen=True, kw_only=True):
+    """Asks for the output that the server lacks. An earlier FetchLogs that still waits is answered with nothing."""
+
+    receipts: tuple[Receipt, ...] = ()
+    # The seconds between looks, until one finds something. With None the first look is at once, and is the answer.
+    pause: float | None = None
+    # Also list the logs that stay on the machine for their size, so that those no longer wanted can go.
+    offer_kept: bool = False
+
+
+class ReadLog(Message, frozen=True, kw_only=True):
+    """Part of a stream that is still in the spool. The reply is empty if it is not."""
+
+    order: int
+    stream: int
+    offset: int
+    length: int
+
+
 class FileEntry(Message, frozen=True, kw_only=True):
     # Relative to the place.
     name: str
@@ -87,10 +107,11 @@ class FileReply(Message, frozen=True, kw_only=True):
 
     entries: tuple[FileEntry, ...] = ()
     data: bytes = b""
+    logs: LogBatch | None = None
     error: str | None = None
     reason: str = ""
 
 
 # What an agent answers from its disk alone.
 DiskRequest: TypeAlias = ListFiles | StatFile | ReadFile | DeleteFile | DiscardDirectories | CheckFolder
-FileRequest: TypeAlias = DiskRequest | UploadLogs
+FileRequest: TypeAlias = DiskRequest | FetchLogs | ReadLog | UploadLogs

@@ -36,8 +36,9 @@ async def move_in(home: Home, tenant: str) -> None:
     if not written:
         raise OSError("its journal cannot be written")
     (home.path / "trash").mkdir(mode=0o700, exist_ok=True)
-    with suppress(FileNotFoundError):
-        (home.path / "nodes").rename(home.path / "trash" / f"nodes-{os.urandom(8).hex()}")
+    for name in ("nodes", "spool"):
+        with suppress(FileNotFoundError):
+            (home.path / name).rename(home.path / "trash" / f"{name}-{os.urandom(8).hex()}")
     nameplate.touch(mode=0o600)
     nameplate.write_text(tenant)
 
