@@ -11,7 +11,7 @@ from batchyard.core import explain, jobs, nodes, pools, remedies, retries
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.explanations import Outlook
 from batchyard.model.gangs import Role
-from batchyard.model.jobs import DisableOption
+from batchyard.model.jobs import DisableOption, JobRetry
 from batchyard.model.pools import DrainOption, JobOrder, Resize, StartTask
 from batchyard.model.records import NodeIntent
 from batchyard.model.tasks import Dependencies, TaskIdRange
@@ -101,7 +101,7 @@ def test_a_failed_parent_gets_its_verdict_and_the_retry_helps(yard):
     verdict = told(yard, "FailureExitCode", Outlook.FAILED, "root")
     assert ("code 3" in verdict.message, arguments_of("logs", verdict)) == (True, ["job", "root"])
     job_id, task_id = arguments_of("retry", told(yard, "ParentFailed", Outlook.NEVER))
-    yard.do(retries.retry_tasks, job_id, (task_id,))
+    yard.do(retries.retry_tasks, job_id, JobRetry(task_ids=(task_id,)))
     yard.finish("root")
     assert yard.busy == {"task"}
 

@@ -3,7 +3,7 @@ import pytest
 from batchyard.core import jobs, pools, retries
 from batchyard.model.conditions import Conditions
 from batchyard.model.errors import BatchError
-from batchyard.model.jobs import AutoPool, JobConstraints, JobSpec, OnAllTasksComplete, PoolInfo, PoolLifetime
+from batchyard.model.jobs import AutoPool, JobConstraints, JobRetry, JobSpec, OnAllTasksComplete, PoolInfo, PoolLifetime
 from batchyard.model.pools import PoolTemplate
 from batchyard.model.times import HOUR
 from tests.core.yard import PREPARED, after
@@ -27,7 +27,7 @@ def test_a_completed_job_is_prepared_again_and_runs_what_failed_and_what_waited_
     yard.restart()
     assert yard.job.state == "completed"
 
-    assert yard.do(retries.retry_failed, "job", "") == (1, None)
+    assert yard.do(retries.retry_all, "job", JobRetry(), "") == (2, None)
     assert (yard.job.state, yard.job.end_time) == ("active", None)
     for name in ("jobpreparation", "bad", "last"):
         assert yard.running.keys() == {name}
@@ -45,7 +45,7 @@ def test_an_auto_pool_is_made_again_and_the_time_limit_starts_anew(yard):
     yard.wait(2 * HOUR)
     assert (yard.job.state, yard.view.pools) == ("completed", {})
 
-    yard.do(retries.retry_tasks, "job", ("SLOW", "slow"))
+    yard.do(retries.retry_tasks, "job", JobRetry(task_ids=("SLOW", "slow")))
     assert yard.running.keys() == {"slow"}
     yard.wait(2 * HOUR)
     assert (yard.job.state, yard.view.pools) == ("completed", {})
@@ -58,11 +58,11 @@ def test_a_refused_retry_leaves_the_job_completed(yard):
     yard.finish("good")
     terminate(yard)
     with pytest.raises(BatchError) as refusal:
-        yard.do(retries.retry_tasks, "job", ("bad", "good"))
+        yard.do(retries.retry_tasks, "job", JobRetry(task_ids=("bad", "good")))
     assert refusal.value.code == "TaskSucceeded"
     yard.do(pools.delete_pool, "pool", Conditions())
     with pytest.raises(BatchError, match="pool pool is gone"):
-        yard.do(retries.retry_failed, "job", "")
+        yard.do(retries.retry_all, "job", JobRetry(), "")
     assert (yard.job.state, yard.task("bad").state) == ("completed", "completed")
 
 
@@ -73,9 +73,9 @@ def test_a_task_that_fails_again_between_two_steps_is_retried_once(yard, monkeyp
     yard.add_tasks("a", "b", "c")
     for name in "abc":
         yard.finish(name, 1)
-    step = yard.do(retries.retry_failed, "job", "")
+    step = yard.do(retries.retry_all, "job", JobRetry(), "")
     yard.finish("a", 1)
-    assert yard.do(retries.retry_failed, "job", step.resume) == (1, None)
+    assert yard.do(retries.retry_all, "job", JobRetry(), step.resume) == (1, None)
     assert yard.running.keys() == {"b", "c"}
 
 
@@ -88,5 +88,5 @@ def test_a_job_that_is_opened_again_does_not_keep_its_release_directory(yard):
     terminate(yard)
     yard.finish("jobrelease")
     assert "jobrelease" in yard.directories
-    yard.do(retries.retry_failed, "job", "")
+    yard.do(retries.retry_all, "job", JobRetry(), "")
     assert "jobrelease" not in yard.directories

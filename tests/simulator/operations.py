@@ -9,6 +9,7 @@ from batchyard.model.jobs import (
     DisableOption,
     JobPatch,
     JobReplacement,
+    JobRetry,
 )
 from batchyard.model.pools import (
     DrainOption,
@@ -30,7 +31,7 @@ LEADS_ITS_COMMIT = {
     jobs.terminate_job,
     tasks.delete_task,
     tasks.reactivate_task,
-    retries.retry_failed,
+    retries.retry_all,
     schedules.terminate_schedule,
     schedules.delete_schedule,
 }
@@ -61,7 +62,7 @@ class Client(SpecMaker):
             tasks.update_task: (2, lambda: [*self._task(), self._constraints(), self._when()]),
             tasks.terminate_task: (3, lambda: [*self._task(), self._when()]),
             tasks.reactivate_task: (5, lambda: [*self._task(), self._when()]),
-            retries.retry_failed: (3, lambda: [self._job().id, ""]),
+            retries.retry_all: (3, lambda: [self._job().id, JobRetry(), ""]),
             tasks.delete_task: (5, lambda: [*self._task(), self._when()]),
             explain.explain_task: (2, self._task),
             explain.explain_job: (1, lambda: [self._job().id]),

@@ -1,20 +1,26 @@
 """Batchyard's own operations, which Batch does not have."""
 
 import msgspec
+from msgspec.structs import replace
 from starlette.responses import Response
 
 from batchyard import __version__
 from batchyard.api.call import Call
+from batchyard.api.render import tasks as render
 from batchyard.api.replies import json_reply
-from batchyard.core import explain, retries
-from batchyard.model.fields import Id
+from batchyard.core import explain, jobs, retries
+from batchyard.model.jobs import JobRetry
 from batchyard.model.wire import Spec
+from batchyard.service.janitor import sweep_packages
+from batchyard.store import tries
 from batchyard.store.view import View
 
+# The latest, of a task that is retried without end.
+_MOST_TRIES_LISTED = 1000
 
-class _Retry(Spec, frozen=True, kw_only=True):
-    # None for all that failed.
-    task_ids: tuple[Id, ...] | None = None
+
+class _Fetched(Spec, frozen=True, kw_only=True):
+    version: int
 
 
 async def get_account(call: Call) -> Response:
@@ -55,12 +61,34 @@ async def get_reservation(call: Call) -> Response:
 
 
 async def retry_job(call: Call) -> Response:
-    job_id, task_ids = call.segment("job"), (await call.body(_Retry)).task_ids
-    if task_ids is not None:
-        distinct = tuple({task_id.lower(): task_id for task_id in task_ids}.values())
-        return json_reply({"retried": await call.service.apply(retries.retry_tasks, job_id, distinct)})
-    retried, step = 0, retries.Step(0, resume="")
-    while step.resume is not None:
-        step = await call.service.apply(retries.retry_failed, job_id, step.resume)
-        retried += step.retried
+    job_id, retry = call.segment("job"), await call.body(JobRetry)
+    if retry.task_ids is not None:
+        distinct = tuple({task_id.lower(): task_id for task_id in retry.task_ids}.values())
+        retried = await call.service.apply(retries.retry_tasks, job_id, replace(retry, task_ids=distinct))
+    else:
+        retried, step = 0, retries.Step(0, resume="")
+        while step.resume is not None:
+            step = await call.service.apply(retries.retry_all, job_id, retry, step.resume)
+            retried += step.retried
+    if retry.working_files is not None:
+        await sweep_packages(call.service, call.storage)
     return json_reply({"retried": retried})
+
+
+async def kill_job(call: Call) -> Response:
+    await call.service.apply(jobs.cut_grace_short, call.segment("job"))
+    return Response(status_code=204)
+
+
+async def note_fetched(call: Call) -> Response:
+    await call.service.apply(jobs.note_fetched, call.segment("job"), (await call.body(_Fetched)).version)
+    return Response(status_code=204)
+
+
+async def list_tries(call: Call) -> Response:
+    def reply(view: View) -> Response:
+        task, _ = view.task(view.job(call.segment("job")), call.segment("task"))
+        shown = tries.of_task(view, task, after=task.tries - _MOST_TRIES_LISTED)
+        return json_reply({"value": render.tries(task, shown)})
+
+    return await call.scan(reply)

@@ -5,11 +5,11 @@ import re
 from batchyard.core.entities import Node
 from batchyard.core.state import State
 from batchyard.model.errors import BatchError
-from batchyard.model.records import ApplicationRecord, JobState, Package
+from batchyard.model.records import ApplicationRecord, Package
 from batchyard.model.transfers import SHIPPED_FOLDERS, PackageReference
 
-# Beside those that unfinished jobs need. They spare an upload, and let a completed job be retried.
-_SHIPPED_FOLDERS_KEPT = 10
+# A shipped folder arrives a moment before its job does.
+_UNUSED_FOLDERS_KEPT = 10
 
 
 def add_version(state: State, application_id: str, version: str, digest: str, make_default: bool) -> None:
@@ -21,7 +21,7 @@ def add_version(state: State, application_id: str, version: str, digest: str, ma
         record.default_version = version
     record.versions[version] = digest
     if name == SHIPPED_FOLDERS:
-        _drop_old_folders(state, record)
+        _drop_unused_folders(state, record)
     state.ledger.changes.applications[name] = record
     _review_holders(state)
 
@@ -58,19 +58,24 @@ def require(state: State, references: tuple[PackageReference, ...]) -> None:
         raise BatchError("InvalidApplicationPackageReferences", values=problems)
 
 
-def claim(state: State, reference: PackageReference) -> None:
-    """For a new job's working files. Shipped folders are kept in the order of their last use."""
-    require(state, (reference,))
-    if reference.application_id.lower() == SHIPPED_FOLDERS:
-        record, version = state.applications[SHIPPED_FOLDERS], _resolve(state, reference).version
-        record.versions[version] = record.versions.pop(version)
-        state.ledger.changes.applications[SHIPPED_FOLDERS] = record
+def release_folder(state: State, reference: PackageReference | None) -> None:
+    """A job no longer has this shipped folder, which goes unless another job does."""
+    record = state.applications.get(SHIPPED_FOLDERS)
+    if record is None or reference is None or reference.application_id.lower() != SHIPPED_FOLDERS:
+        return
+    if reference.version in record.versions and reference.version not in _folders_in_use(state):
+        remove(state, SHIPPED_FOLDERS, reference.version)
 
 
-def _drop_old_folders(state: State, record: ApplicationRecord) -> None:
-    references = (job.spec.working_files for job in state.jobs.values() if job.record.state is not JobState.COMPLETED)
-    kept = {each.version for each in references if each} | set(list(record.versions)[-_SHIPPED_FOLDERS_KEPT:])
-    record.versions = {version: digest for version, digest in record.versions.items() if version in kept}
+def _folders_in_use(state: State) -> set[str | None]:
+    return {job.spec.working_files.version for job in state.jobs.values() if job.spec.working_files}
+
+
+def _drop_unused_folders(state: State, record: ApplicationRecord) -> None:
+    in_use = _folders_in_use(state)
+    unused = [version for version in record.versions if version not in in_use]
+    for version in unused[:-_UNUSED_FOLDERS_KEPT]:
+        del record.versions[version]
     record.default_version = None
 
 

@@ -76,9 +76,26 @@ class Attempt:
     @property
     def is_preempted(self) -> bool:
         """Whether it is being requeued for no fault, with all its members there to save their work."""
+        return self._is_stopped_from_outside and self.gang.stop is StopReason.INTERRUPTED
+
+    @property
+    def has_grace(self) -> bool:
+        return self.is_preempted or (self._is_stopped_from_outside and self.job.spec.run is not None)
+
+    @property
+    def _is_stopped_from_outside(self) -> bool:
         record = self.record
-        is_sound = not (self.is_live or record.succeeded or record.verdict or record.lost is not None)
-        return is_sound and self.gang.stop is StopReason.INTERRUPTED
+        return not (self.is_live or record.succeeded or record.verdict or record.lost is not None)
+
+    @cached_property
+    def directory_ranks(self) -> tuple[int, ...]:
+        """The lowest rank in each of its private directories."""
+        return tuple(sorted({self.directory_rank(rank) for rank in range(len(self.members))}))
+
+    def directory_rank(self, rank: int) -> int:
+        if self.spec.gang is None or not self.spec.gang.shared_directory:
+            return rank
+        return self.ranks_by_node[self.state.nodes[self.members[rank].node_id]][0]
 
     def bulletin(self) -> Bulletin:
         record = self.record

@@ -4,13 +4,22 @@ from hashlib import sha256
 
 from msgspec.structs import asdict, replace
 
-from batchyard.core import pools
+from batchyard.core import node_lifecycle, pools
 from batchyard.core.entities import Pool
 from batchyard.core.state import State
 from batchyard.model.errors import BatchError
 from batchyard.model.jobs import AutoPool
-from batchyard.model.pools import PoolSpec
-from batchyard.model.records import Detail, Failure, JobRecord, PoolState, ScheduleRecord
+from batchyard.model.pools import DrainOption, PoolSpec
+from batchyard.model.records import (
+    Detail,
+    Failure,
+    JobRecord,
+    JobState,
+    NodeIntent,
+    NodePhase,
+    PoolState,
+    ScheduleRecord,
+)
 
 _SCHEDULING_ERRORS = {
     "AutoScalingFormulaSyntaxError": "InvalidAutoScaleFormulaInAutoPool",
@@ -50,9 +59,35 @@ def is_same_pool(one: AutoPool | None, other: AutoPool | None) -> bool:
 
 
 def release(state: State, owner: JobRecord | ScheduleRecord, auto_pool: AutoPool | None) -> None:
-    pool, owner.own_pool = _owned_pool(state, owner), None
-    if pool is not None and not (auto_pool is not None and auto_pool.keep_alive):
+    pool = None if auto_pool is not None and auto_pool.keep_alive else _owned_pool(state, owner)
+    if pool is not None and isinstance(owner, JobRecord) and _holds_files(state, owner):
+        # What a start task left running should not outlast the job.
+        for node in pool.nodes.values() if pool.spec.start_task else ():
+            if node.record.phase is NodePhase.UP and node.record.intent is None:
+                node_lifecycle.drain(state, node, NodeIntent.DEALLOCATE, DrainOption.REQUEUE)
+        return
+    owner.own_pool = None
+    if pool is not None:
         pools.dismantle(state, pool)
+
+
+def wake(state: State, job: JobRecord) -> None:
+    """Start the nodes of a pool that was kept for its files."""
+    pool = _owned_pool(state, job)
+    for node in pool.nodes.values() if pool else ():
+        if node.record.intent is NodeIntent.DEALLOCATE:
+            node_lifecycle.drain(state, node, NodeIntent.REBOOT, DrainOption.REQUEUE)
+        elif node.record.phase is NodePhase.DEALLOCATED:
+            node_lifecycle.boot(state, node)
+
+
+def _holds_files(state: State, record: JobRecord) -> bool:
+    """Private directories outlive nodes, but not those of preparation and release, nor a machine that is given back."""
+    if record.state is not JobState.COMPLETED or not record.spec.has_private_directories:
+        return False
+    if state.settings.machine_per_node:
+        return record.has_stranded_files
+    return state.jobs_by_key[record.key].retains_files
 
 
 def _owned_pool(state: State, owner: JobRecord | ScheduleRecord) -> Pool | None:

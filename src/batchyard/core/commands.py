@@ -11,12 +11,27 @@ from batchyard.core.entities import Job, Node
 from batchyard.core.state import State
 from batchyard.model import layout, tokens
 from batchyard.model.fields import Elevation, split_command_line
-from batchyard.model.messages import Boot, Clear, Command, FindPorts, Launch, Probe, Standby, Upload
+from batchyard.model.gangs import GangSpec
+from batchyard.model.messages import (
+    Boot,
+    Clear,
+    Collect,
+    Command,
+    FindPorts,
+    Launch,
+    LogName,
+    PrivateDirectory,
+    Probe,
+    Standby,
+    Upload,
+)
 from batchyard.model.processes import CommandSpec
 from batchyard.model.records import GangPhase, OrderKind, OrderRecord
 from batchyard.model.tasks import TaskSpec
-from batchyard.model.times import parse_duration
+from batchyard.model.times import SECOND, Ticks, parse_duration
 
+_PREPARED_FILES = "AZ_BATCH_JOB_PREP_WORKING_DIR"
+_SHORTEST_GANG_GRACE = 2 * SECOND
 _MAY_LINGER = frozenset({OrderKind.START_TASK, OrderKind.PREPARATION})
 _GANG_WORK = frozenset(
     {OrderKind.PORTS, OrderKind.PROBE, OrderKind.COORDINATOR, OrderKind.MEMBER, OrderKind.MEMBER_UPLOAD}
@@ -42,7 +57,9 @@ def command_for(state: State, order: OrderRecord, attempt: Attempt | None = None
         return _gang_command(attempt or Attempt.of(state, order.task), order)
     job = state.jobs_by_key.get(order.job)
     spec = _spec_of(state, order, node, job)
-    launch = _launch(state, order, spec, spec.command_line, environments.for_process(order, spec, node, job))
+    launch = _launch(state, order, spec, spec.command_line, environments.for_process(state, order, spec))
+    if job is not None and order.collects:
+        return _collect(state, job, launch)
     if order.run is not None:
         assert isinstance(spec, TaskSpec)
         return Upload(order=order.key, launch=launch, files=spec.outputs_due(succeeded=order.run.failure is None))
@@ -58,6 +75,8 @@ def commands_for(state: State, orders: Iterable[OrderRecord]) -> Iterator[Comman
 def _gang_command(attempt: Attempt, order: OrderRecord) -> Command:
     if order.kind is OrderKind.MEMBER:
         return _member_launch(attempt, order)
+    if order.kind is OrderKind.MEMBER_UPLOAD and attempt.record.collected:
+        return _collect(attempt.state, attempt.job, _member_launch(attempt, order))
     if order.kind is OrderKind.MEMBER_UPLOAD:
         files = attempt.spec.outputs_due(succeeded=attempt.record.succeeded)
         prefix = f"member-{order.rank}/" if order.rank else ""
@@ -97,10 +116,24 @@ def _member_launch(attempt: Attempt, order: OrderRecord) -> Launch:
         retry=attempt.record.retry,
         may_linger=coordinates,
         resumes=instances is not None and not coordinates,
-        grace=parse_duration(gang.grace_period) if gang else 0,
+        grace=_gang_grace(gang, launch.grace) if gang else launch.grace,
+        private=launch.private
+        and replace(launch.private, rank=attempt.directory_rank(order.rank), ranks=attempt.directory_ranks),
         needs_tools=gang is not None,
         quotes_stdout=gang is not None,
     )
+
+
+def _gang_grace(gang: GangSpec, of_run: Ticks | None) -> Ticks:
+    if of_run is not None and gang.grace_period == GangSpec(roles=()).grace_period:
+        return of_run
+    return max(parse_duration(gang.grace_period), _SHORTEST_GANG_GRACE)
+
+
+def _collect(state: State, job: Job, launch: Launch) -> Collect:
+    assert job.spec.run is not None
+    patterns = job.spec.run.outputs
+    return Collect(order=launch.order, launch=launch, patterns=patterns, stores_all=state.settings.machine_per_node)
 
 
 def _launch(
@@ -116,10 +149,11 @@ def _launch(
             )
         # Its slot can go straight to the next task only if the core has nothing to do at its end.
         is_plain = order.kind is OrderKind.TASK and order.slots == 1 and not order.gpus and not spec.output_files
-        lane = job.key if is_plain and order.task != job.record.manager else None
+        was_collected = job.tasks[order.task].files is not None
+        lane = job.key if is_plain and not was_collected and order.task != job.record.manager else None
     shipped = applications.resolve(state, (job.spec.working_files,)) if job and job.spec.working_files else ()
     user = spec.user_identity.auto_user
-    return Launch(
+    launch = Launch(
         order=order.key,
         node_id=order.node_id,
         directory=order.directory,
@@ -137,6 +171,45 @@ def _launch(
         elevated=user.elevation_level is Elevation.ADMIN
         if user
         else node.pool.spec.is_admin(spec.user_identity.username),
+        log=_log_name(order, job) if job else None,
+    )
+    return _with_run_settings(state, launch, order, job, spec) if job and job.spec.run else launch
+
+
+def _log_name(order: OrderRecord, job: Job) -> LogName:
+    if not order.task:
+        return LogName(job.key, 0, order.key, f"{order.kind}.{order.node_id}")
+    task = job.tasks[order.task]
+    # A try on standby has yet to be counted.
+    return LogName(job.key, task.key, task.tries + order.standby, str(order.rank) if task.gang else "")
+
+
+def _with_run_settings(state: State, launch: Launch, order: OrderRecord, job: Job, spec: CommandSpec) -> Launch:
+    run = job.spec.run
+    assert run is not None
+    if run.cwd is not None and _PREPARED_FILES in launch.directory_variables:
+        del launch.directory_variables[_PREPARED_FILES]
+        launch.environment[_PREPARED_FILES] = run.cwd
+    private = None
+    if run.cwd is None and isinstance(spec, TaskSpec):
+        task = job.tasks[order.task]
+        private = PrivateDirectory(
+            job=job.key,
+            job_id=job.spec.id,
+            task=task.key,
+            task_id=task.id,
+            generation=task.generation,
+            outputs_folder=job.record.outputs_folder,
+            has_inputs=bool(run.outputs and spec.depends_on),
+            is_stored=task.files is not None and bool(task.files.outputs or task.files.left),
+        )
+    return replace(
+        launch,
+        cwd=run.cwd or "",
+        private=private,
+        inherited=environments.inherited(state, job, spec),
+        real_home=not run.clean_env,
+        grace=parse_duration(run.grace_period) if order.task else None,
     )
 
 
@@ -156,4 +229,4 @@ def _directory_variables(order: OrderRecord, job: Job | None) -> dict[str, str]:
     if job is None or job.spec.job_preparation_task is None or order.kind is OrderKind.PREPARATION:
         return {}
     directory = layout.task_directory(job.spec.id, job.spec.job_preparation_task.id)
-    return {"AZ_BATCH_JOB_PREP_DIR": directory, "AZ_BATCH_JOB_PREP_WORKING_DIR": f"{directory}/{layout.WORKING}"}
+    return {"AZ_BATCH_JOB_PREP_DIR": directory, _PREPARED_FILES: f"{directory}/{layout.WORKING}"}

@@ -21,13 +21,16 @@ def enqueue(state: State, job: Job, task: TaskRecord, dependencies: Dependencies
     """Put an active task behind its gate, or among the ready ones."""
     gate = _closed_gate(state, job, dependencies) if dependencies else None
     task.blocked = gate is not None
-    if gate is None:
-        queues.add_ready(job, task)
-    else:
+    if gate is not None:
         gate.tasks[task.key] = task
+    elif not task.skipped:
+        queues.add_ready(job, task)
 
 
 def dequeue(state: State, job: Job, task: TaskRecord) -> None:
+    if task.skipped:
+        task.skipped = False
+        return
     if not task.blocked:
         queues.remove_ready(job, task)
         return

@@ -267,6 +267,15 @@ class Job:
         return None if key is None or key in self.placed else self.tasks.get(key)
 
     @property
+    def is_out_of_tasks(self) -> bool:
+        return not self.tasks or (self.record.is_partial and not self.ready and not self.placed)
+
+    @property
+    def retains_files(self) -> bool:
+        """Whether its preparation or release still has a directory on some node."""
+        return any(visit.record.retained for visit in self.visits.values())
+
+    @property
     def has_ended(self) -> bool:
         return self.record.state in _ENDED
 

@@ -2,15 +2,25 @@
 
 from batchyard.core.attempts import Attempt
 from batchyard.core.entities import Job, Node
+from batchyard.core.state import State
 from batchyard.model.fields import AutoUser, Elevation, EnvironmentSetting, UserIdentity
 from batchyard.model.processes import CommandSpec
 from batchyard.model.records import OrderKind, OrderRecord
 from batchyard.training.environment import member_defaults, member_environment
 
 
-def for_process(order: OrderRecord, spec: CommandSpec, node: Node, job: Job | None) -> dict[str, str]:
-    variables = _settings(job.spec.common_environment_settings if job else ()) | _settings(spec.environment_settings)
-    variables |= _place(spec, node)
+def inherited(state: State, job: Job, spec: CommandSpec) -> dict[str, str] | None:
+    """Placement keeps such a job to its submitter's machines. A container keeps its image's variables."""
+    settings = state.secrets_of(job).inherited if job.spec.run and spec.container_settings is None else ()
+    return _settings(settings) if settings else None
+
+
+def for_process(
+    state: State, order: OrderRecord, spec: CommandSpec, defaults: dict[str, str] | None = None
+) -> dict[str, str]:
+    node, job = state.nodes[order.node_id], state.jobs_by_key.get(order.job)
+    variables = _for_job(state, job, spec, defaults or {}) if job else {}
+    variables |= _settings(spec.environment_settings) | _place(spec, node)
     if job is not None:
         variables["AZ_BATCH_JOB_ID"] = job.spec.id
         variables["AZ_BATCH_TASK_ID"] = order.directory.rpartition("/")[2]
@@ -22,8 +32,7 @@ def for_process(order: OrderRecord, spec: CommandSpec, node: Node, job: Job | No
 def for_member(attempt: Attempt, order: OrderRecord) -> dict[str, str]:
     node, rank = attempt.state.nodes[order.node_id], order.rank
     variables = {
-        **member_defaults(attempt.briefing, rank),
-        **for_process(order, attempt.spec, node, attempt.job),
+        **for_process(attempt.state, order, attempt.spec, member_defaults(attempt.briefing, rank)),
         **_settings(attempt.parts[rank].role.environment_settings),
         **_place(attempt.spec, node),
         "AZ_BATCH_JOB_ID": attempt.job.spec.id,
@@ -34,6 +43,15 @@ def for_member(attempt: Attempt, order: OrderRecord) -> dict[str, str]:
         variables |= _instances(attempt, rank)
     _show_gpus(variables, node, attempt.members[rank].gpus)
     return variables
+
+
+def _for_job(state: State, job: Job, spec: CommandSpec, defaults: dict[str, str]) -> dict[str, str]:
+    if job.spec.run is not None:
+        # A buffer would hold output back, and lose it when the task is stopped.
+        defaults = {"PYTHONUNBUFFERED": "1"} | defaults
+        theirs = inherited(state, job, spec) or {}
+        defaults = {name: value for name, value in defaults.items() if name not in theirs}
+    return defaults | _settings(job.spec.common_environment_settings) | _settings(state.secrets_of(job).variables)
 
 
 def _settings(settings: tuple[EnvironmentSetting, ...]) -> dict[str, str]:

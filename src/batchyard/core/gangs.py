@@ -7,7 +7,7 @@ Its seats hold all its slots from placement until the last of its processes is g
 Whoever wants it stopped marks a seat; the review does the rest.
 """
 
-from batchyard.core import members, orders, outcomes, preparation, running, stalls, verdicts
+from batchyard.core import eligibility, members, orders, outcomes, preparation, running, stalls, verdicts
 from batchyard.core.attempts import Attempt
 from batchyard.core.entities import Gang, Job, Node
 from batchyard.core.state import State
@@ -34,9 +34,11 @@ def seat(state: State, job: Job, task: TaskRecord, nodes: list[Node]) -> None:
     seats = []
     for rank, (part, node) in enumerate(zip(state.ledger.task_spec(task.key).parts(), nodes, strict=True)):
         directory = layout.member_directory(job.spec.id, task.id, rank)
+        # An oversubscribed gang's last members hold none.
+        slots = min(part.slots, node.free_slots)
         seats.append(
             orders.create(
-                state, OrderKind.SEAT, node, directory, job, task=task.key, rank=rank, slots=part.slots, gpus=part.gpus
+                state, OrderKind.SEAT, node, directory, job, task=task.key, rank=rank, slots=slots, gpus=part.gpus
             )
         )
         preparation.begin_if_due(state, job, node)
@@ -99,8 +101,7 @@ def _await_preparation(attempt: Attempt) -> None:
 def _begin(attempt: Attempt) -> None:
     state, task = attempt.state, attempt.task
     attempt.record.attempt += 1
-    task.start_time = state.now
-    running.move(state, attempt.job, task, TaskState.RUNNING)
+    running.begin_try(state, attempt.job, task, attempt.ranks_by_node)
     orders.start_clock(state, attempt.gang.first_seat, attempt.spec.constraints.max_wall_clock_time)
     _enter(attempt, GangPhase.FINDING_PORTS)
     members.order_on_each_node(attempt, OrderKind.PORTS)
@@ -151,7 +152,7 @@ def _wind_down(attempt: Attempt, stop: StopReason | None) -> None:
             return
         _enter(attempt, GangPhase.STOPPING)
     if record.phase is GangPhase.STOPPING:
-        reason, graceful = stop or StopReason.TERMINATED, attempt.is_preempted and bool(alive)
+        reason, graceful = stop or StopReason.TERMINATED, attempt.has_grace and bool(alive)
         # The coordination service goes last, as a member that loses it may abort before it has saved its work.
         for order in alive or list(work):
             orders.stop(state, order, reason, graceful=graceful)
@@ -167,17 +168,21 @@ def _conclude(attempt: Attempt, stop: StopReason | None) -> None:
     has_begun, nodes = record.phase is not GangPhase.PREPARING, list(attempt.ranks_by_node)
     outcome = verdicts.outcome(attempt, stop)
     retries = attempt.spec.constraints.max_task_retry_count
-    may_run_again = stop in (None, StopReason.INTERRUPTED) and outcomes.has_retry_left(task.retry_count, retries)
-    is_retried = may_run_again and record.phase is not GangPhase.UPLOADING and verdicts.deserves_retry(attempt)
+    may_run_again = running.may_run_again(job, stop) and outcomes.has_retry_left(task.retry_count, retries)
+    has_failed = outcome.stopped is StopReason.TIMED_OUT or verdicts.deserves_retry(attempt)
+    is_retried = may_run_again and record.phase is not GangPhase.UPLOADING and has_failed
+    is_final = not is_retried and outcome.stopped is not StopReason.INTERRUPTED
+    if has_begun and not is_final:
+        running.end_try(state, task, outcome)
     if is_retried:
         running.count_retry(state, job, task)
-        if stop is None and job.record.state is JobState.ACTIVE and all(node.in_service for node in nodes):
+        may_stay = all(node.in_service and eligibility.may_start_again(state, job, node) for node in nodes)
+        if stop is None and job.record.state is JobState.ACTIVE and may_stay:
             retry = _renew(state, task, retry=True)
             retry.record.previous_failure = outcome.failure
             _begin(retry)
             return
-    is_final = not is_retried and outcome.stopped is not StopReason.INTERRUPTED
-    if is_final and record.phase is GangPhase.SWEEPING and members.upload(attempt):
+    if is_final and has_begun and members.upload(attempt):
         _enter(attempt, GangPhase.UPLOADING)
         return
     record.phase = None

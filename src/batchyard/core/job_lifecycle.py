@@ -16,6 +16,7 @@ from batchyard.core import (
     news,
     orders,
     queues,
+    retention,
     running,
 )
 from batchyard.core.entities import Job, Schedule
@@ -98,7 +99,7 @@ def _review_unfinished(state: State, job: Job) -> None:
     record = job.record
     start = max(record.created, record.reopened or 0, record.released or 0)
     deadline = UNLIMITED if job.is_held else after(start, job.spec.constraints.max_wall_clock_time)
-    is_done = record.state is JobState.ACTIVE and ends_with_its_tasks(job.spec) and not job.tasks
+    is_done = record.state is JobState.ACTIVE and ends_with_its_tasks(job.spec) and job.is_out_of_tasks
     manager = job.spec.job_manager_task
     if job.manager_has_ended and manager is not None and manager.kill_job_on_completion:
         terminate(state, job, "JMComplete")
@@ -134,6 +135,8 @@ def _wind_up(state: State, job: Job) -> None:
             erase_files(state, job)
         if not job.other_orders:
             drop(state, job)
+    elif job.record.own_pool is not None:
+        _let_go(state, job)
 
 
 def disable(state: State, job: Job, option: DisableOption) -> None:
@@ -193,6 +196,7 @@ def drop(state: State, job: Job) -> None:
     del state.jobs[job.spec.id.lower()], state.jobs_by_key[job.key]
     state.forget(job)
     job_dependencies.drop(state, job)
+    retention.discard_job(state, job)
     state.ledger.changes.jobs[job.key] = None
     news.of_job(state, job, DELETED)
     _let_go(state, job)

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from batchyard.core import applications, autopools, job_lifecycle, orders, outcomes, running
+from batchyard.core import applications, autopools, job_dependencies, job_lifecycle, orders, outcomes, running
 from batchyard.core.entities import Job
 from batchyard.core.state import State
 from batchyard.model.conditions import Conditions
@@ -31,8 +31,15 @@ def add_job(state: State, spec: JobSpec) -> Instant:
     if spec.id.lower() in state.schedules:
         raise BatchError("JobScheduleWithSameIdExists")
     if spec.working_files is not None:
-        applications.claim(state, spec.working_files)
-    job_lifecycle.create(state, spec)
+        applications.require(state, (spec.working_files,))
+    job_dependencies.resolve(state, spec)
+    job_lifecycle.create(state, replace(spec, secrets=None))
+    record = state.job(spec.id).record
+    if spec.secrets is not None:
+        state.ledger.changes.job_secrets[record.key] = spec.secrets
+    if spec.has_private_directories:
+        # An id may be used again before the outputs of its last job are gone.
+        record.outputs_folder = f"{spec.id}-{record.key}"
     return state.now
 
 
@@ -74,6 +81,11 @@ def terminate_job(state: State, job_id: str, reason: str, force: bool, when: Con
         # Tasks on standby end too: one that has just run must not be left looking as if it never had.
         for order in list(job.placed.values()):
             running.stop(state, order, StopReason.ABANDONED)
+            if order.standby:
+                node = state.nodes[order.node_id]
+                running.note_node(state, job.tasks[order.task], node)
+                running.begin_try(state, job, job.tasks[order.task], [node])
+                state.save_node(node)
             spec = state.ledger.task_spec(order.task)
             outcome = outcomes.terminated(state.now)
             if spec.output_files:
@@ -88,6 +100,8 @@ def delete_job(state: State, job_id: str, force: bool, when: Conditions) -> None
     when.check_write(job.record.modified)
     if job.record.state is JobState.DELETING and not force:
         raise BatchError("JobBeingDeleted")
+    if job.record.has_unfetched_outputs and not force:
+        raise BatchError("OutputsNotFetched", "Fetch them first, or delete it by force.")
     job_lifecycle.move(state, job, JobState.DELETING)
     job_lifecycle.stop_tasks(state, job, StopReason.TERMINATED)
     if force:
@@ -96,6 +110,19 @@ def delete_job(state: State, job_id: str, force: bool, when: Conditions) -> None
                 orders.stop(state, order, StopReason.ABANDONED)
         job_lifecycle.erase_files(state, job)
         job_lifecycle.drop(state, job)
+
+
+def cut_grace_short(state: State, job_id: str) -> None:
+    job = state.job(job_id)
+    for order in (*job.task_orders.values(), *job.other_orders.values()):
+        if order.stop is not None and order.graceful:
+            orders.stop(state, order, order.stop)
+
+
+def note_fetched(state: State, job_id: str, version: int) -> None:
+    record = state.job(job_id).record
+    record.fetched_version = min(max(record.fetched_version, version), record.outputs_version)
+    state.ledger.changes.jobs[record.key] = record
 
 
 def require_unfinished(job: Job) -> None:

@@ -1,10 +1,12 @@
 """Collects what the core decides: records to store, and commands to send once they are committed."""
 
 from collections import defaultdict
+from functools import lru_cache
 
 from batchyard.model.archive import Archive, Changes
 from batchyard.model.messages import Command, Confirm
 from batchyard.model.records import Counters
+from batchyard.model.runs import JobSecrets
 from batchyard.model.tasks import TaskSpec
 
 
@@ -13,6 +15,7 @@ class Ledger:
         self.counters = counters
         self.changes = Changes()
         self._archive = archive
+        self._stored_secrets = lru_cache(archive.job_secrets)
         self._commands: defaultdict[str, list[Command]] = defaultdict(list)
         self._confirmed: defaultdict[str, list[int]] = defaultdict(list)
 
@@ -31,6 +34,9 @@ class Ledger:
 
     def task_spec(self, task: int) -> TaskSpec:
         return self.changes.task_specs.get(task) or self._archive.task_spec(task)
+
+    def job_secrets(self, job: int) -> JobSecrets:
+        return self.changes.job_secrets.get(job) or self._stored_secrets(job)
 
     def dependency_archive(self) -> Archive:
         """The archive, up to date only as to what is satisfied, which spares a bulk add a write for each task."""

@@ -137,6 +137,9 @@ def _greet(state: State, name: str, hello: Hello) -> None:
         gpus=hello.gpus,
         shortage=hello.shortage,
         host=hello.host,
+        cores=hello.cores,
+        host_id=hello.host_id,
+        uid=hello.uid,
     )
     # Nothing is sent while the core catches up; afterwards, whatever the agent lacks goes out in order.
     machine.connected = False

@@ -10,7 +10,7 @@ from batchyard.core.outcomes import Outcome
 from batchyard.core.state import State
 from batchyard.model import layout
 from batchyard.model.messages import Complained, Finished, Tell
-from batchyard.model.records import Execution, Failure, GangPhase, OrderKind, OrderRecord, StopReason
+from batchyard.model.records import Execution, Failure, FileTally, GangPhase, OrderKind, OrderRecord, StopReason
 from batchyard.model.times import UNLIMITED_TEXT
 
 # A gang's record is stored whole at each member's end, so a larger one keeps only the stderr that a result can quote.
@@ -37,11 +37,17 @@ def launch(attempt: Attempt, ranks: Iterable[int]) -> None:
 
 
 def upload(attempt: Attempt) -> bool:
-    """Returns whether there is anything to upload. Of a multi-instance task, only the primary's files count."""
-    if attempt.spec.outputs_due(succeeded=attempt.record.succeeded):
+    """Begin the output files' upload, or else the private directories' collection. Returns whether either was due."""
+    record = attempt.record
+    if record.phase is GangPhase.SWEEPING and attempt.spec.outputs_due(succeeded=record.succeeded):
+        # Of a multi-instance task, only the primary's files count.
         for rank, member in enumerate(attempt.members if attempt.spec.gang else attempt.members[:1]):
             if member.execution is not None and member.execution.exit_code is not None:
                 _upload(attempt, rank)
+    if not attempt.gang.work and not record.collected and running.needs_collecting(attempt.job):
+        record.collected, attempt.task.files = True, FileTally()
+        for rank in attempt.directory_ranks:
+            _upload(attempt, rank)
     return bool(attempt.gang.work)
 
 
@@ -50,8 +56,10 @@ def finish_upload(state: State, order: OrderRecord, report: Finished) -> None:
     if report.stopped and order.stop is not StopReason.CANCELLED:
         # The agent cut it short unasked, or its node was lost.
         _upload(attempt, order.rank)
-    else:
-        _note_upload(attempt, Outcome.of(order, report).failure)
+        return
+    if attempt.record.collected:
+        running.note_collected(state, attempt.job, attempt.task, report, adds=True)
+    _note_upload(attempt, Outcome.of(order, report).failure)
 
 
 def tell_coordinator(attempt: Attempt) -> None:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from batchyard.model.messages import Finished
-from batchyard.model.records import TERMINATED, Detail, Execution, Failure, OrderRecord, StopReason
+from batchyard.model.records import TERMINATED, Detail, Execution, Failure, OrderRecord, StopReason, TryResult
 from batchyard.model.tasks import ExitConditions, ExitOptions
 from batchyard.model.times import Instant
 
 ENDED = "TaskEnded"
+SIGNAL = "Signal"
 
 _ENDED_BECAUSE = {
     StopReason.INTERRUPTED: "The task was ended because its node restarted or left the pool.",
@@ -17,6 +18,10 @@ _ENDED_BECAUSE = {
     StopReason.CANCELLED: TERMINATED,
     StopReason.TIMED_OUT: "The task was ended because it ran longer than its maxWallClockTime.",
     StopReason.ABANDONED: TERMINATED,
+}
+_RESULTS = dict.fromkeys(StopReason, TryResult.CANCELLED) | {
+    StopReason.INTERRUPTED: TryResult.INTERRUPTED,
+    StopReason.TIMED_OUT: TryResult.TIMED_OUT,
 }
 
 
@@ -34,7 +39,7 @@ class Outcome:
         if report.stopped:
             return stopped(report, order.stop or StopReason.INTERRUPTED)
         if report.failure is None and report.exit_code:
-            return cls(report, _failure("FailureExitCode", f"The task exited with code {report.exit_code}."), None)
+            return cls(report, _exit_failure(report), None)
         return cls(report, report.failure, None)
 
     @classmethod
@@ -50,7 +55,7 @@ class Outcome:
             stderr_tail=run.stderr_tail,
             container=run.container,
         )
-        return cls(report, run.failure, upload.run_stopped)
+        return cls(report, run.failure, upload.run_stopped, upload.upload_failed)
 
     def after_upload(self, failure: Failure | None, end_time: Instant) -> "Outcome":
         """A task that had failed keeps its own failure, with a word about the files."""
@@ -60,11 +65,18 @@ class Outcome:
             own = own or failure
             own = replace(own, details=(*own.details, Detail(name="UploadFailure", value=problem)))
         report = replace(self.report, end_time=max(end_time, self.report.end_time))
-        return Outcome(report, own or failure, self.stopped, upload_failed=failure is not None)
+        return Outcome(report, own or failure, self.stopped, upload_failed=self.upload_failed or failure is not None)
+
+    @property
+    def result(self) -> TryResult:
+        if self.failure is None:
+            return TryResult.SUCCEEDED
+        return _RESULTS[self.stopped] if self.stopped and self.failure.code == ENDED else TryResult.FAILED
 
     def earns_retry(self, retries_used: int, limit: int | None) -> bool:
-        exited_badly = self.stopped is None and bool(self.report.exit_code)
-        return exited_badly and has_retry_left(retries_used, limit)
+        """A time limit counts too. Whether its stop allows another try is for the caller to say."""
+        has_failed = bool(self.report.exit_code) if self.stopped is None else self.stopped is StopReason.TIMED_OUT
+        return has_failed and has_retry_left(retries_used, limit)
 
     def close(self, execution: Execution) -> None:
         execution.end_time = self.report.end_time
@@ -116,6 +128,18 @@ def cut_short(order: OrderRecord, now: Instant) -> Finished:
 def count_retry(execution: Execution, now: Instant) -> None:
     execution.retry_count += 1
     execution.start_time = execution.last_retry_time = now
+
+
+def signal_of(failure: Failure) -> str | None:
+    return next((detail.value for detail in failure.details if detail.name == SIGNAL), None)
+
+
+def _exit_failure(report: Finished) -> Failure:
+    message = f"The task exited with code {report.exit_code}."
+    if not report.signal:
+        return _failure("FailureExitCode", message)
+    failure = _failure("FailureExitCode", f"{message} It was killed by {report.signal}.")
+    return replace(failure, details=(*failure.details, Detail(name=SIGNAL, value=report.signal)))
 
 
 def _failure(code: str, message: str) -> Failure:

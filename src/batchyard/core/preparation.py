@@ -3,7 +3,7 @@
 Release runs once wherever preparation ran, however that ended, unless the node has lost its files since.
 """
 
-from batchyard.core import orders, outcomes, running
+from batchyard.core import orders, outcomes, retention, running
 from batchyard.core.entities import Job, Node, Visit
 from batchyard.core.outcomes import Outcome
 from batchyard.core.state import State
@@ -163,7 +163,7 @@ def _release(state: State, visit: Visit, node: Node) -> None:
     spec, phase = visit.job.spec.job_release_task, node.record.phase
     if spec is None or phase in (NodePhase.BROKEN, NodePhase.DEALLOCATED):
         _settle_debt(state, visit)
-    elif phase in (NodePhase.UP, NodePhase.START_TASK_FAILED) and node.lets_work_finish:
+    elif phase in (NodePhase.UP, NodePhase.START_TASK_FAILED) and node.lets_work_finish and not state.paused:
         visit.record.release = Execution(start_time=state.now)
         _launch(state, visit, OrderKind.RELEASE, spec.id, spec.max_wall_clock_time)
 
@@ -185,6 +185,11 @@ def _remove_expired(state: State, visit: Visit, node: Node) -> None:
             orders.issue(state, OrderKind.ERASE, node, layout.task_directory(visit.job.spec.id, task_id))
             visit.record.retained = tuple(kept)
             state.save_visit(visit)
+    if expiries and not kept and not visit.job.retains_files:
+        if visit.job.spec.run is None:
+            retention.discard_preparation(state, visit.job)
+        # Its own pool may have been kept for these.
+        state.save_job(visit.job)
 
 
 def _expiry(visit: Visit, task_id: str) -> Instant:

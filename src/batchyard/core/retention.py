@@ -1,10 +1,16 @@
-"""Removes the directories of tasks. Finished tasks are not in memory, so the archive knows which is next."""
+"""Removes what tasks and jobs leave behind. Finished tasks are not in memory, so the archive knows which is next.
 
-from batchyard.core import orders
+A directory on a node goes by an order. Private directories, logs and outputs outlive nodes, so the core only records
+that they are to be discarded, and the service sees to it.
+"""
+
+from collections.abc import Iterable
+
+from batchyard.core import applications, orders
 from batchyard.core.entities import Job
 from batchyard.core.state import State
 from batchyard.model import layout
-from batchyard.model.records import OrderKind, TaskRecord
+from batchyard.model.records import DiscardRecord, FileTally, OrderKind, TaskRecord
 from batchyard.model.times import UNLIMITED, after
 
 # Bounds the work of one step; the rest follows at once, between other events.
@@ -24,11 +30,50 @@ def erase_directory(state: State, job: Job, task: TaskRecord) -> None:
             orders.issue(state, OrderKind.ERASE, state.nodes[node_id], layout.task_directory(job.spec.id, task.id))
 
 
+def discard_task(state: State, task: TaskRecord, *, logs: bool) -> None:
+    """Give up its private directories. A later try starts from its outputs."""
+    if task.machines or (logs and task.tries):
+        task.generation += 1
+        discard = DiscardRecord(
+            key=state.ledger.new_key(),
+            job=task.job,
+            task=task.key,
+            tries=task.tries if logs else 0,
+            generation=task.generation,
+            has_directories=bool(task.machines),
+        )
+        state.ledger.changes.discards[discard.key] = discard
+    task.machines = ()
+    if task.files is not None and not state.settings.machine_per_node:
+        task.files = FileTally(outputs=task.files.outputs, matched=task.files.matched)
+
+
+def discard_preparation(state: State, job: Job) -> None:
+    """The logs of preparation and release are numbered by their orders' keys."""
+    key = state.ledger.new_key()
+    state.ledger.changes.discards[key] = DiscardRecord(key=key, job=job.key, task=0, tries=key)
+
+
+def discard_job(state: State, job: Job) -> None:
+    """Call once the job is out of the state."""
+    key = state.ledger.new_key()
+    state.ledger.changes.discards[key] = DiscardRecord(
+        key=key, job=job.key, has_directories=job.spec.has_private_directories, outputs_folder=job.record.outputs_folder
+    )
+    applications.release_folder(state, job.spec.working_files)
+
+
+def finish_discards(state: State, keys: Iterable[int]) -> None:
+    state.ledger.changes.discards.update(dict.fromkeys(keys))
+
+
 def expire(state: State) -> None:
     """Each search starts where the last ended, so the rows of a deleted job are passed once and never stay due."""
     expired = state.ledger.archive().expired_tasks(state.now, _BATCH, since=state.next_expiry)
     for task in expired:
-        erase_directory(state, state.jobs_by_key[task.job], task)
+        job = state.jobs_by_key[task.job]
+        erase_directory(state, job, task)
+        discard_task(state, task, logs=job.spec.run is None)
         task.cleaned = True
         state.save_task(task)
     since = state.next_expiry if len(expired) == _BATCH else state.now + 1

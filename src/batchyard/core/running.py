@@ -6,6 +6,8 @@
 A task leaves `running` only when its processes are known to be gone, so two copies never run at once.
 """
 
+from collections.abc import Iterable
+
 from batchyard.core import dependencies, news, orders, outcomes, queues, retention
 from batchyard.core.entities import Gang, Job, Node
 from batchyard.core.outcomes import Outcome
@@ -15,11 +17,13 @@ from batchyard.model.jobs import OnTaskFailure
 from batchyard.model.messages import Finished
 from batchyard.model.records import (
     GangRecord,
+    JobState,
     OrderKind,
     OrderRecord,
     StopReason,
     TaskRecord,
     TaskState,
+    TryRecord,
 )
 from batchyard.model.tasks import DependencyAction, ExitOptions, JobAction, TaskSpec
 
@@ -66,9 +70,56 @@ def note_node(state: State, task: TaskRecord, node: Node) -> None:
 
 def launch(state: State, job: Job, order: OrderRecord) -> None:
     task = job.tasks[order.task]
-    task.start_time = state.now
-    move(state, job, task, TaskState.RUNNING)
+    begin_try(state, job, task, [state.nodes[order.node_id]])
     orders.send(state, order, state.ledger.task_spec(task.key).constraints.max_wall_clock_time)
+
+
+def begin_try(state: State, job: Job, task: TaskRecord, nodes: Iterable[Node]) -> None:
+    task.tries += 1
+    task.start_time = state.now
+    if job.spec.has_private_directories:
+        task.machines = tuple(dict.fromkeys((*task.machines, *(node.record.machine for node in nodes))))
+    move(state, job, task, TaskState.RUNNING)
+
+
+def end_try(state: State, task: TaskRecord, outcome: Outcome) -> None:
+    """A try includes the upload that follows it."""
+    assert task.pool_id is not None
+    assert task.node_id is not None
+    record = TryRecord(
+        job=task.job,
+        task=task.key,
+        number=task.tries,
+        pool_id=task.pool_id,
+        node_id=task.node_id,
+        start_time=task.start_time or outcome.report.start_time,
+        end_time=outcome.report.end_time,
+        result=outcome.result,
+        exit_code=outcome.report.exit_code,
+        failure=outcome.failure,
+        stderr_tail=outcome.report.stderr_tail,
+        usage=task.try_usage,
+    )
+    task.try_usage = None
+    state.ledger.changes.tries.append(record)
+
+
+def may_run_again(job: Job, stop: StopReason | None) -> bool:
+    """Whether this reason to stop leaves room for another try. On Azure a time limit does not."""
+    return stop in (None, StopReason.INTERRUPTED) or (stop is StopReason.TIMED_OUT and job.spec.run is not None)
+
+
+def needs_collecting(job: Job) -> bool:
+    return job.spec.has_private_directories and job.record.state is not JobState.DELETING
+
+
+def note_collected(state: State, job: Job, task: TaskRecord, report: Finished, *, adds: bool = False) -> None:
+    if report.files is not None:
+        task.files = task.files + report.files if adds and task.files else report.files
+        job.record.outputs_version += report.files.outputs > 0
+    job.record.has_stranded_files |= state.settings.machine_per_node and (report.stopped or bool(report.failure))
+    state.save_task(task)
+    state.save_job(job)
 
 
 def stop(state: State, order: OrderRecord, reason: StopReason) -> None:
@@ -84,7 +135,8 @@ def stop(state: State, order: OrderRecord, reason: StopReason) -> None:
     if reason is StopReason.ABANDONED:
         del job.placed[order.task]
     if order.sent is not None or order.kind is OrderKind.SEAT:
-        orders.stop(state, order, reason)
+        has_grace = job.spec.run is not None and order.kind is OrderKind.TASK and reason is not StopReason.ABANDONED
+        orders.stop(state, order, reason, graceful=has_grace)
         if order.standby and reason is StopReason.ABANDONED:
             # It may have started by now, and its task will never lead to that directory.
             orders.issue(state, OrderKind.ERASE, state.nodes[order.node_id], order.directory)
@@ -110,6 +162,7 @@ def _stop_uploads(state: State, gang: Gang) -> None:
 def count_usage(state: State, job: Job, task: TaskRecord, node: Node, report: Finished) -> None:
     if (usage := report.usage) is not None:
         task.usage = usage if task.usage is None else task.usage + usage
+        task.try_usage = usage if task.try_usage is None else task.try_usage + usage
         job.record.usage += usage
         node.pool.record.usage += usage
         state.save_task(task)
@@ -130,6 +183,8 @@ def count_run(node: Node, outcome: Outcome) -> None:
 
 
 def complete(state: State, job: Job, task: TaskRecord, spec: TaskSpec, outcome: Outcome) -> None:
+    if task.state is TaskState.RUNNING:
+        end_try(state, task, outcome)
     task.end_time, task.exit_code = outcome.report.end_time, outcome.report.exit_code
     task.failure, task.stderr_tail = outcome.failure, outcome.report.stderr_tail
     task.container = outcome.report.container
@@ -137,7 +192,7 @@ def complete(state: State, job: Job, task: TaskRecord, spec: TaskSpec, outcome: 
         job.record.wait_time += max(task.start_time - task.created, 0)
     if task.gang is not None:
         _end_members(task.gang, outcome)
-    if task.node_id is not None:
+    if task.node_id is not None or task.tries:
         retention.retain(state, task, spec.constraints.retention_time)
     move(state, job, task, TaskState.COMPLETED)
     del job.tasks[task.key]
@@ -161,7 +216,7 @@ def _end_members(gang: GangRecord, outcome: Outcome) -> None:
 
 
 def leave_node(state: State, job: Job, task: TaskRecord) -> None:
-    """Forget where a task ran. No route leads to that directory afterwards, so it goes too."""
+    """Forget where a task ran. No route leads to its directory on the node afterwards, so that goes too."""
     retention.erase_directory(state, job, task)
     task.pool_id = task.node_id = task.start_time = None
     if task.gang is not None:

@@ -13,7 +13,7 @@ from batchyard.core.state import State
 from batchyard.model import layout
 from batchyard.model.jobs import OnTaskFailure
 from batchyard.model.messages import Finished, Recall
-from batchyard.model.records import OrderKind, OrderRecord, StopReason, TaskState
+from batchyard.model.records import OrderKind, OrderRecord, StopReason
 from batchyard.model.times import SECOND
 
 # A node holds as many tasks as it would get through in this time, which covers a batch of reports and a slow commit.
@@ -72,7 +72,7 @@ def start(state: State, order: OrderRecord, predecessor: Finished) -> None:
         job = state.jobs_by_key[order.job]
         task = job.tasks[order.task]
         running.note_node(state, task, state.nodes[order.node_id])
-        running.move(state, job, task, TaskState.RUNNING)
+        running.begin_try(state, job, task, [state.nodes[order.node_id]])
         orders.limit(state, order, state.ledger.task_spec(task.key).constraints.max_wall_clock_time)
 
 
@@ -89,8 +89,10 @@ def take_back(state: State, order: OrderRecord) -> None:
 
 
 def _could_hand_on(state: State, order: OrderRecord, report: Finished) -> bool:
-    """A task with output files keeps its slot for them, so a stock behind it would only be recalled."""
-    return report.exit_code == 0 and order.stop is None and not state.ledger.task_spec(order.task).output_files
+    """A task with files to upload or collect keeps its slot for them, so a stock behind it would only be recalled."""
+    if report.exit_code != 0 or order.stop is not None or state.ledger.task_spec(order.task).output_files:
+        return False
+    return report.left_nothing or not state.jobs_by_key[order.job].spec.has_private_directories
 
 
 def _job_to_stock(state: State, pool: Pool) -> Job | None:

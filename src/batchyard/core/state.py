@@ -29,6 +29,7 @@ from batchyard.model.records import (
     OrderRecord,
     TaskRecord,
 )
+from batchyard.model.runs import JobSecrets
 from batchyard.model.settings import Settings
 from batchyard.model.times import UNLIMITED, Instant
 
@@ -137,6 +138,9 @@ class State:
 
     def schedule(self, schedule_id: str) -> Schedule:
         return self.schedules.get(schedule_id.lower()) or _raise("JobScheduleNotFound")
+
+    def secrets_of(self, job: Job) -> JobSecrets:
+        return self.ledger.job_secrets(job.key)
 
     def find_task(self, job: Job, task_id: str) -> TaskRecord | None:
         stored = self.ledger.archive().task(job.key, task_id)

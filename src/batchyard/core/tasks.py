@@ -52,7 +52,7 @@ def add_tasks(state: State, job_id: str, specs: list[TaskSpec]) -> list[Instant 
 
 def update_task(state: State, job_id: str, task_id: str, constraints: TaskConstraints, when: Conditions) -> Instant:
     job, task = _unfinished_task(state, job_id, task_id, when)
-    is_ready = task.key not in job.placed and not task.blocked
+    is_ready = task.key not in job.placed and not task.blocked and not task.skipped
     # Its time limit decides which line it waits in.
     if is_ready:
         queues.remove_ready(job, task)
@@ -112,6 +112,7 @@ def delete_task(state: State, job_id: str, task_id: str, when: Conditions) -> No
         dependencies.dequeue(state, job, task)
     job.tasks.pop(task.key, None)
     retention.erase_directory(state, job, task)
+    retention.discard_task(state, task, logs=True)
     running.count(state, job, task, -1)
     state.ledger.changes.tasks[task.key] = None
     news.of_task(state, job, task, DELETED)

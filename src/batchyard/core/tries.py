@@ -1,38 +1,42 @@
-"""What follows a try of an ordinary task: another try, the upload of its output files, or its result."""
+"""What follows a try of an ordinary task: another try, the upload of its files, or its result."""
 
-from batchyard.core import orders, outcomes, running
+from batchyard.core import eligibility, orders, outcomes, running
 from batchyard.core.entities import Job
 from batchyard.core.outcomes import Outcome
 from batchyard.core.state import State
 from batchyard.model.messages import Finished
 from batchyard.model.records import Execution, JobState, OrderKind, OrderRecord, StopReason
 
-_MAY_RUN_AGAIN = (None, StopReason.INTERRUPTED)
-
 
 def finish(state: State, order: OrderRecord, report: Finished) -> None:
     job, node = state.jobs_by_key[order.job], state.nodes[order.node_id]
     del job.placed[order.task]
     task, outcome = job.tasks[order.task], Outcome.of(order, report)
-    spec = state.ledger.task_spec(task.key)
+    spec, may_rerun = state.ledger.task_spec(task.key), running.may_run_again(job, order.stop)
     running.count_usage(state, job, task, node, report)
+    task.start_time = report.start_time
     if outcome.stopped is StopReason.INTERRUPTED:
+        running.end_try(state, task, outcome)
         running.return_to_queue(state, job, task, counted=True)
-    elif order.stop in _MAY_RUN_AGAIN and outcome.earns_retry(task.retry_count, spec.constraints.max_task_retry_count):
+    elif may_rerun and outcome.earns_retry(task.retry_count, spec.constraints.max_task_retry_count):
+        running.end_try(state, task, outcome)
         running.count_retry(state, job, task)
         has_room = node.in_service and len(node.machine.free_gpus) >= task.gpus
+        has_room = has_room and eligibility.may_start_again(state, job, node)
         # Endless retries must not hold up a drain, so there the next try queues like any other task.
-        if order.stop is None and has_room and job.record.state is JobState.ACTIVE:
+        if order.stop is not StopReason.INTERRUPTED and has_room and job.record.state is JobState.ACTIVE:
             running.launch(state, job, running.seat(state, job, task, node, retry=True))
         else:
             running.return_to_queue(state, job, task, counted=False)
     else:
-        task.start_time = report.start_time
+        # To run again for its files' sake would give a task more time than its limit and its retries allow.
+        may_rerun &= order.stop is not StopReason.TIMED_OUT
         if report.exit_code is not None and spec.outputs_due(succeeded=outcome.failure is None):
-            _upload(state, job, order, outcome, may_rerun=order.stop in _MAY_RUN_AGAIN)
+            _upload(state, job, order, outcome, may_rerun=may_rerun, collects=False)
+        elif running.needs_collecting(job) and (task.files is not None or not report.left_nothing):
+            _upload(state, job, order, outcome, may_rerun=may_rerun, collects=True)
         else:
-            running.count_run(node, outcome)
-            running.complete(state, job, task, spec, outcome)
+            _complete(state, job, order, outcome)
 
 
 def finish_upload(state: State, order: OrderRecord, report: Finished) -> None:
@@ -40,21 +44,27 @@ def finish_upload(state: State, order: OrderRecord, report: Finished) -> None:
     del job.placed[order.task]
     if report.stopped and order.stop is None:
         # The agent cut it short unasked, and the files are still there.
-        _upload(state, job, order, outcome, may_rerun=order.may_rerun)
+        _upload(state, job, order, outcome, may_rerun=order.may_rerun, collects=order.collects)
     elif report.stopped and order.stop is StopReason.INTERRUPTED:
         _lose_files(state, job, order, outcome, may_rerun=order.may_rerun)
     else:
-        _complete(state, job, order, outcome.after_upload(Outcome.of(order, report).failure, report.end_time))
+        outcome = outcome.after_upload(Outcome.of(order, report).failure, report.end_time)
+        if order.collects:
+            running.note_collected(state, job, job.tasks[order.task], report)
+        elif running.needs_collecting(job) and order.stop is None:
+            _upload(state, job, order, outcome, may_rerun=order.may_rerun, collects=True)
+            return
+        _complete(state, job, order, outcome)
 
 
-def _upload(state: State, job: Job, ended: OrderRecord, outcome: Outcome, *, may_rerun: bool) -> None:
+def _upload(state: State, job: Job, ended: OrderRecord, outcome: Outcome, *, may_rerun: bool, collects: bool) -> None:
     node = state.nodes[ended.node_id]
     if node.is_clearing:
         _lose_files(state, job, ended, outcome, may_rerun=may_rerun)
         return
     order = orders.create(state, OrderKind.UPLOAD, node, ended.directory, job, task=ended.task, slots=ended.slots)
     order.run, order.run_stopped = Execution(start_time=outcome.report.start_time), outcome.stopped
-    order.may_rerun = may_rerun
+    order.may_rerun, order.collects, order.upload_failed = may_rerun, collects, outcome.upload_failed
     outcome.close(order.run)
     job.placed[ended.task] = order
     state.save_task(job.tasks[ended.task])
@@ -63,6 +73,7 @@ def _upload(state: State, job: Job, ended: OrderRecord, outcome: Outcome, *, may
 
 def _lose_files(state: State, job: Job, ended: OrderRecord, outcome: Outcome, *, may_rerun: bool) -> None:
     if may_rerun and not job.has_ended:
+        running.end_try(state, job.tasks[ended.task], outcomes.stopped(outcome.report, StopReason.INTERRUPTED))
         running.return_to_queue(state, job, job.tasks[ended.task], counted=True)
     else:
         _complete(state, job, ended, outcome.after_upload(outcomes.files_lost(ended.node_id), state.now))

@@ -110,6 +110,8 @@ def outcome(attempt: Attempt, stop: StopReason | None) -> Outcome:
     failure = record.verdict
     if failure.code == MEMBER_FAILED:
         facts = {"ExitCode": str(report.exit_code)} if report.exit_code else {}
+        if run.failure is not None and (signal := outcomes.signal_of(run.failure)):
+            facts[outcomes.SIGNAL] = signal
         failure = replace(failure, details=failure.details + _details({**facts, "StderrTail": run.stderr_tail}))
     return Outcome(report, failure, None if record.culprit in record.suspects else StopReason.TERMINATED)
 
@@ -145,6 +147,8 @@ def _blame_exit(attempt: Attempt, rank: int) -> None:
         record.verdict, record.culprit = run.failure, rank
         return
     how = f"could not start. {run.failure.message}" if run.exit_code is None else f"exited with code {run.exit_code}."
+    if signal := outcomes.signal_of(run.failure):
+        how += f" It was killed by {signal}."
     complaint = record.complaint.message if record.complaint else ""
     if complaint and complaint[-_QUOTE:] in run.stderr_tail:
         sentences = [complaint, f"{attempt.describe(rank)} was the first to give up waiting: it {how}"]

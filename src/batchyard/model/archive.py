@@ -9,6 +9,7 @@ from batchyard.model.records import (
     ApplicationRecord,
     CertificateRecord,
     Counters,
+    DiscardRecord,
     JobRecord,
     MachineRecord,
     NodeRecord,
@@ -17,8 +18,10 @@ from batchyard.model.records import (
     ScheduleRecord,
     StayRecord,
     TaskRecord,
+    TryRecord,
     VisitRecord,
 )
+from batchyard.model.runs import JobSecrets
 from batchyard.model.tasks import TaskSpec
 from batchyard.model.times import Instant
 
@@ -37,6 +40,9 @@ class Changes:
     jobs: dict[int, JobRecord | None] = field(default_factory=dict)
     tasks: dict[int, TaskRecord | None] = field(default_factory=dict)
     task_specs: dict[int, TaskSpec] = field(default_factory=dict)
+    tries: list[TryRecord] = field(default_factory=list)
+    job_secrets: dict[int, JobSecrets] = field(default_factory=dict)
+    discards: dict[int, DiscardRecord | None] = field(default_factory=dict)
     visits: dict[tuple[int, str], VisitRecord] = field(default_factory=dict)
     orders: dict[int, OrderRecord | None] = field(default_factory=dict)
     schedules: dict[int, ScheduleRecord | None] = field(default_factory=dict)
@@ -83,6 +89,9 @@ class Archive(Protocol):
         """Those of these ids that a task of the job has, in lower case."""
 
     def task_spec(self, task: int) -> TaskSpec: ...
+
+    def job_secrets(self, job: int) -> JobSecrets:
+        """Empty if the job has none."""
 
     def failed_tasks(self, job: int, limit: int, after: str = "") -> list[TaskRecord]:
         """In the order of their lower-cased ids, from the first beyond `after`."""

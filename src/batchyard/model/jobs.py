@@ -23,7 +23,7 @@ from batchyard.model.fields import (
 )
 from batchyard.model.pools import PoolTemplate
 from batchyard.model.processes import CommandSpec, WorkSpec
-from batchyard.model.runs import JobSecrets, RunSettings
+from batchyard.model.runs import JobSecrets, RunSettings, Submitter
 from batchyard.model.times import MINUTE, UNLIMITED_TEXT
 from batchyard.model.transfers import PackageReference
 from batchyard.model.wire import Check, Spec
@@ -193,6 +193,17 @@ class JobReplacement(Spec, frozen=True, kw_only=True):
     on_all_tasks_complete: OnAllTasksComplete = OnAllTasksComplete.NO_ACTION
     constraints: JobConstraints = JobConstraints()
     metadata: tuple[MetadataItem, ...] = ()
+
+
+class JobRetry(Spec, frozen=True, kw_only=True):
+    # None for all that has not succeeded.
+    task_ids: tuple[Id, ...] | None = None
+    # These replace the job's.
+    working_files: PackageReference | None = None
+    submitter: Submitter | None = None
+    metadata: tuple[MetadataItem, ...] | None = None
+    # Whether each task starts in a new private directory.
+    fresh: bool = False
 
 
 class JobDisabling(Spec, frozen=True, kw_only=True):

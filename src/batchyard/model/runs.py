@@ -61,6 +61,8 @@ class RunSettings(Spec, frozen=True, kw_only=True):
         tuple[Annotated[str, at_most(_LONGEST_PATH), Check(check_output_pattern)], ...], at_most(_MOST_PATTERNS)
     ] = ()
     submitter: Submitter | None = None
+    # Azure's fresh environment, in which HOME is the working directory.
+    clean_env: bool = False
     grace_period: Annotated[str, duration(longest=DAY)] = "PT30S"
     after: Annotated[tuple[JobDependency, ...], at_most(_MOST_DEPENDENCIES)] = ()
 

@@ -23,10 +23,11 @@ from batchyard.model.records import (
     TaskRecord,
     VisitRecord,
 )
+from batchyard.model.runs import JobSecrets
 from batchyard.model.tasks import TaskSpec
 from batchyard.model.times import Instant
 from batchyard.store.errors import StoreError, store_error
-from batchyard.store.opening import IN_MEMORY, close_untouched, open_for_writing
+from batchyard.store.opening import IN_MEMORY, close_untouched, empty_log, open_for_writing
 from batchyard.store.spec_cache import SpecCache
 from batchyard.store.writing import Statement, statements, task_deletions
 
@@ -57,6 +58,7 @@ class Database:
         self._connection = open_for_writing(path)
         self._uncommitted_events: list[Change] = []
         self._specs = SpecCache()
+        self._log_holds_deleted_secrets = False
 
     @property
     def has_uncommitted_writes(self) -> bool:
@@ -65,6 +67,9 @@ class Database:
     def write(self, changes: Changes) -> None:
         for task in changes.task_specs:
             self._specs.forget(task)
+        for job, record in changes.jobs.items():
+            if record is None and self._query("SELECT 1 FROM job_secrets WHERE job = ?", job):
+                self._log_holds_deleted_secrets = True
         self._change(statements(changes))
         self._uncommitted_events += changes.events
 
@@ -72,6 +77,8 @@ class Database:
         """Returns the events that it made durable."""
         if self.has_uncommitted_writes:
             self._query("COMMIT")
+            if self._log_holds_deleted_secrets:
+                self._log_holds_deleted_secrets = not empty_log(self._connection)
         events, self._uncommitted_events = self._uncommitted_events, []
         return events
 
@@ -133,6 +140,9 @@ class Database:
 
     def task_spec(self, task: int) -> TaskSpec:
         return self._specs.get(task) or self._read_spec(task)
+
+    def job_secrets(self, job: int) -> JobSecrets:
+        return next(iter(self._load(JobSecrets, "SELECT record FROM job_secrets WHERE job = ?", job)), JobSecrets())
 
     def failed_tasks(self, job: int, limit: int, after: str = "") -> list[TaskRecord]:
         query = f"SELECT record {_LIVE_TASKS} AND job = ? AND result = 'failure' AND name > ? ORDER BY name LIMIT ?"

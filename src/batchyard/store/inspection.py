@@ -12,7 +12,7 @@ from batchyard.store.schema import APPLICATION_ID, MIGRATIONS
 # A full check reads every page. Up to this size, that is a small part of a start.
 CHECKED_IN_FULL_BYTES = 16 * 1024 * 1024
 # These grow with the work that is done. A start reads all of the others anyway.
-_HISTORY = frozenset({"tasks", "task_specs", "satisfied", "events", "stays"})
+_HISTORY = frozenset({"tasks", "task_specs", "tries", "job_secrets", "satisfied", "events", "stays"})
 _HEADER_BYTES = 100
 _LOG_HEADER_BYTES = 32
 # For checksums in either byte order.

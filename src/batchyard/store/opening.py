@@ -13,6 +13,7 @@ IN_MEMORY = Path(":memory:")
 _PAGE_BYTES = 1024
 # A burst of writes grows the log, and this gives the space back.
 _LOG_BYTES_KEPT = 16 * 1024 * 1024
+_MILLISECONDS_FOR_READERS = 20
 
 
 def open_for_writing(path: Path) -> sqlite3.Connection:
@@ -32,6 +33,18 @@ def close_untouched(connection: sqlite3.Connection, path: Path) -> None:
         last.execute("PRAGMA user_version")
 
 
+def empty_log(connection: sqlite3.Connection) -> bool:
+    """The log keeps earlier versions of pages. Returns False if a reader or a fault is in the way."""
+    with suppress(sqlite3.Error):
+        (usual,) = connection.execute("PRAGMA busy_timeout").fetchone()
+        connection.execute(f"PRAGMA busy_timeout = {_MILLISECONDS_FOR_READERS}")
+        try:
+            return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        finally:
+            connection.execute(f"PRAGMA busy_timeout = {usual}")
+    return False
+
+
 def _connect(path: Path, version: int) -> sqlite3.Connection:
     # The service may commit on a thread of its own, and never uses the connection from two threads at once.
     connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
@@ -42,6 +55,8 @@ def _connect(path: Path, version: int) -> sqlite3.Connection:
             connection.execute("PRAGMA journal_mode = MEMORY")
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")
+        # A deleted job's secrets must not linger in free pages.
+        connection.execute("PRAGMA secure_delete = ON")
         connection.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES_KEPT}")
         for number, script in enumerate(MIGRATIONS[version:], start=version + 1):
             stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {number}"

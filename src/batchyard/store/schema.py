@@ -67,4 +67,24 @@ MIGRATIONS = (
     -- A row is a JSON array of consecutive events, and `last` is the number of its last.
     CREATE TABLE events (last INTEGER PRIMARY KEY, batch TEXT NOT NULL);
     """,
+    """
+    CREATE TABLE tries (
+        task INTEGER NOT NULL, number INTEGER NOT NULL, record TEXT NOT NULL, PRIMARY KEY (task, number)
+    ) WITHOUT ROWID;
+    CREATE TABLE job_secrets (job INTEGER PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE discards (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
+
+    -- Earlier tries left no record, so the numbers start with the one that is under way.
+    UPDATE tasks SET record = json_set(record, '$.tries', 1) WHERE state = 'running';
+
+    -- `batchyard run` kept the address of a job's outputs in its metadata, as batchyard-outputs/FOLDER/.
+    UPDATE jobs SET record = coalesce((
+        SELECT json_set(
+            jobs.record, '$.outputs_version', 1,
+            '$.outputs_folder', rtrim(substr(json_extract(value, '$.value'), 19), '/')
+        ) FROM json_each(jobs.record, '$.spec.metadata')
+        WHERE json_extract(value, '$.name') = 'batchyard-outputs' AND json_extract(value, '$.value') GLOB
+            'batchyard-outputs/' || json_extract(jobs.record, '$.spec.id') || '-????????/'
+    ), record);
+    """,
 )

@@ -35,6 +35,9 @@ def statements(changes: Changes) -> Iterator[Statement]:
     yield from _account_rows(changes)
     if changes.schedules or changes.applications or changes.certificates or changes.stays:
         yield from _rare_rows(changes)
+    if changes.discards:
+        yield "DELETE FROM discards WHERE key = ?", _deleted(changes.discards)
+        yield "INSERT INTO discards VALUES (?, ?)", [(each.key, _json(each)) for each in _kept(changes.discards)]
     yield from _job_contents(changes, gone_jobs, gone_tasks)
     if changes.events and changes.counters is not None:
         yield from _events(changes.events, changes.counters.last_event)
@@ -54,6 +57,7 @@ def _deletions(changes: Changes, gone_jobs: set[int], gone_tasks: set[int]) -> I
     if gone_jobs:
         yield "DELETE FROM jobs WHERE key = ?", _deleted(changes.jobs)
         yield "DELETE FROM visits WHERE job = ?", _deleted(changes.jobs)
+        yield "DELETE FROM job_secrets WHERE job = ?", _deleted(changes.jobs)
         yield "INSERT OR IGNORE INTO purges VALUES (?)", _deleted(changes.jobs)
     yield from task_deletions([(key,) for key in gone_tasks])
 
@@ -61,6 +65,7 @@ def _deletions(changes: Changes, gone_jobs: set[int], gone_tasks: set[int]) -> I
 def task_deletions(keys: list[tuple[object, ...]]) -> Iterator[Statement]:
     yield "DELETE FROM tasks WHERE key = ?", keys
     yield "DELETE FROM task_specs WHERE key = ?", keys
+    yield "DELETE FROM tries WHERE task = ?", keys
 
 
 def _account_rows(changes: Changes) -> Iterator[Statement]:
@@ -103,6 +108,14 @@ def _job_contents(changes: Changes, gone_jobs: set[int], gone_tasks: set[int]) -
     yield (
         "REPLACE INTO task_specs VALUES (?, ?)",
         [(key, _json(spec)) for key, spec in changes.task_specs.items() if key not in gone_tasks],
+    )
+    yield (
+        "INSERT INTO tries VALUES (?, ?, ?)",
+        [(each.task, each.number, _json(each)) for each in changes.tries if each.task not in gone_tasks],
+    )
+    yield (
+        "INSERT INTO job_secrets VALUES (?, ?)",
+        [(job, _json(secrets)) for job, secrets in changes.job_secrets.items() if job not in gone_jobs],
     )
     yield (
         f"INSERT INTO visits VALUES (?, ?, ?) ON CONFLICT (job, node) {_UPDATE}",

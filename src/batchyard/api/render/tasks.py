@@ -5,6 +5,7 @@ from batchyard.api.render import urls
 from batchyard.api.render.common import (
     affinity_id,
     directory,
+    failure_info,
     lifecycle,
     outcome,
     present,
@@ -15,8 +16,9 @@ from batchyard.api.render.common import (
 )
 from batchyard.api.replies import Json
 from batchyard.model.layout import member_directory, task_directory
-from batchyard.model.records import TaskRecord, TaskState
+from batchyard.model.records import TaskRecord, TaskState, TryRecord
 from batchyard.model.tasks import TaskSpec
+from batchyard.model.times import format_duration
 from batchyard.model.wire import encode
 
 PROPERTIES = properties_of(TaskSpec)
@@ -39,6 +41,38 @@ def task(base: str, job_id: str, record: TaskRecord, spec: TaskSpec) -> Json:
 def execution(record: TaskRecord) -> Json:
     requeues = present(requeueCount=record.requeue_count, lastRequeueTime=time(record.last_requeue_time))
     return outcome(record, completed=record.state is TaskState.COMPLETED) | retries(record) | requeues
+
+
+def tries(record: TaskRecord, ended: list[TryRecord]) -> list[Json]:
+    shown = list(map(_ended_try, ended))
+    if record.state is TaskState.RUNNING:
+        place = {"poolId": record.pool_id, "nodeId": record.node_id}
+        shown.append({"number": record.tries, **place, "startTime": time(record.start_time)})
+    return shown
+
+
+def _ended_try(record: TryRecord) -> Json:
+    usage = record.usage
+    return present(
+        number=record.number,
+        poolId=record.pool_id,
+        nodeId=record.node_id,
+        startTime=time(record.start_time),
+        endTime=time(record.end_time),
+        result=record.result,
+        exitCode=record.exit_code,
+        failureInfo=record.failure and failure_info(record.failure),
+        stderrTail=record.stderr_tail or None,
+        usage=usage
+        and {
+            "wallClockTime": format_duration(usage.wall_time),
+            "userCPUTime": format_duration(usage.user_time),
+            "kernelCPUTime": format_duration(usage.kernel_time),
+            "peakMemoryBytes": usage.peak_memory,
+            "readBytes": usage.read_bytes,
+            "writeBytes": usage.write_bytes,
+        },
+    )
 
 
 def files_directory(job_id: str, record: TaskRecord) -> str:

@@ -8,6 +8,7 @@ from batchyard.model.records.common import ContainerInfo, Detail, Execution, Fai
 from batchyard.model.records.gangs import Complaint, GangPhase, GangRecord, LastOutput, MemberRecord, Need
 from batchyard.model.records.jobs import (
     Counts,
+    DiscardRecord,
     JobRecord,
     JobResult,
     JobState,
@@ -36,6 +37,7 @@ __all__ = [
     "Counters",
     "Counts",
     "Detail",
+    "DiscardRecord",
     "Execution",
     "Failure",
     "FileTally",

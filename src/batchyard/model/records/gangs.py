@@ -87,5 +87,7 @@ class GangRecord(Record, kw_only=True):
     # The rank that went down with its node.
     lost: int | None = None
     upload_failure: Failure | None = None
+    # Whether its uploads have come to the collection of its private directories.
+    collected: bool = False
     # Why the attempt before failed, if this one took its place at once. The members' output has been replaced.
     previous_failure: Failure | None = None

@@ -86,14 +86,37 @@ class JobRecord(Record, kw_only=True):
     wait_time: Ticks = 0
     # Its folder in the container of outputs, with no slash. Empty if it has none.
     outputs_folder: str = ""
-    # Whether outputs have arrived there since a client last said that it had fetched them.
-    has_unfetched_outputs: bool = False
+    # This rises whenever outputs arrive there. A client says which version it has fetched.
+    outputs_version: int = 0
+    fetched_version: int = 0
+    # It was opened again for some of its tasks, and ends with those and what waits for them.
+    is_partial: bool = False
+    # An upload failed on a cluster, so its own pool's machines hold the only copy.
+    has_stranded_files: bool = False
     # Those of run.after that it still waits for, and when it was let go. Its time limit counts from then.
     awaits: tuple[Predecessor, ...] = ()
     released: Instant | None = None
     # The notices that have not been delivered, oldest first, and whether its present end has been given one.
     notices: tuple[NoticeRecord, ...] = ()
     end_is_noted: bool = False
+
+    @property
+    def has_unfetched_outputs(self) -> bool:
+        return self.fetched_version < self.outputs_version
+
+
+class DiscardRecord(Record, kw_only=True):
+    """What lies outside the database and is due for removal. It is stored until that has been done."""
+
+    key: int
+    job: int
+    # 0 for preparation and release, and None for the whole job.
+    task: int | None = None
+    # A task's logs go up to this try, and its private directories below this generation.
+    tries: int = 0
+    generation: int = 0
+    has_directories: bool = False
+    outputs_folder: str = ""
 
 
 class Readiness(StrEnum):

@@ -65,3 +65,6 @@ class OrderRecord(Record, kw_only=True):
     run_stopped: StopReason | None = None
     # For an upload: whether the task may run again to make its files anew, should they be lost.
     may_rerun: bool = False
+    # For an upload: whether it collects a private directory, which follows the upload of any output files.
+    collects: bool = False
+    upload_failed: bool = False

@@ -31,6 +31,16 @@ class FileTally(Record, kw_only=True):
     # Where those lie: an absolute path on the machine, or an address in the account's storage.
     place: str = ""
 
+    def __add__(self, other: "FileTally") -> "FileTally":
+        return FileTally(
+            outputs=self.outputs + other.outputs,
+            matched=tuple(sorted({*self.matched, *other.matched})),
+            left=self.left + other.left,
+            left_bytes=self.left_bytes + other.left_bytes,
+            left_names=self.left_names or other.left_names,
+            place=self.place if self.left else other.place,
+        )
+
 
 class TaskRecord(Record, kw_only=True):
     """A task without its spec, which stays in the store. A completed task succeeded unless it has a failure."""
@@ -52,6 +62,8 @@ class TaskRecord(Record, kw_only=True):
     gang: GangRecord | None = None
     # Whether it still waits for a task that it depends on.
     blocked: bool = False
+    # It could run, but its job was opened again only for other tasks.
+    skipped: bool = False
     pool_id: str | None = None
     node_id: str | None = None
     start_time: Instant | None = None
@@ -73,9 +85,10 @@ class TaskRecord(Record, kw_only=True):
     oversubscribes: bool = False
     # How many tries have begun.
     tries: int = 0
-    # Its private directory is a new one whenever this rises. All with a number below `discarded` are gone.
+    # Of the try that is under way.
+    try_usage: Usage | None = None
+    # Its private directory is a new one whenever this rises.
     generation: int = 0
-    discarded: int = 0
     # The machines that may hold a private directory of it.
     machines: tuple[str, ...] = ()
     files: FileTally | None = None
