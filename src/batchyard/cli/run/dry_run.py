@@ -2,22 +2,24 @@
 
 import io
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from ruamel.yaml import YAML
 
+from batchyard.cli.display import counted
 from batchyard.cli.jobfile.plan import Plan
 from batchyard.cli.run.shipping import Shipment
-from batchyard.cli.run.submission import outputs_folder
-from batchyard.cli.run.summary import counted
 from batchyard.model.wire import Spec
 
 _MOST_FILES = 20
 _TASKS_AT_EACH_END = 10
 
 
-def describe(plan: Plan, shipment: Shipment | None) -> str:
+def describe(plan: Plan, shipment: Shipment | None, outputs_to: Path | None) -> str:
+    """`outputs_to` is the folder that gets one for each job. No secret is shown."""
     parts = []
     if shipment is not None:
         names = (entry.name for entry in shipment.selection.entries if not entry.name.endswith("/"))
@@ -25,13 +27,31 @@ def describe(plan: Plan, shipment: Shipment | None) -> str:
         parts += [f"# Ships {size}:\n", *(f"#   {name!r}\n" for name in islice(names, _MOST_FILES))]
         parts += [f"#   and {size.files - _MOST_FILES:,} more\n"] if size.files > _MOST_FILES else []
         parts.append(_yaml({"files": str(shipment.selection.root)}))
-    if plan.outputs and (folder := outputs_folder(plan, plan.job.id)):
-        parts.append(_yaml({"outputs": {"patterns": list(plan.outputs.patterns), "to": str(folder.parent)}}))
+    if settings := _settings(plan, outputs_to):
+        parts.append(_yaml(settings))
+    if plan.notify:
+        parts.append("# The result is posted to the address that notify gives.\n")
     if plan.pool is not None:
         lifetime = "for this run alone" if plan.pool_is_temporary else "unless it exists, and stays"
         parts += [f"# The pool is made {lifetime}.\n", _yaml({"pool": _written(plan.pool)})]
-    parts += [_yaml({"job": _written(plan.job)}), f"# {counted(len(plan.tasks), 'task')}\n"]
+    job = replace(plan.job, run=None, secrets=None)
+    parts += [_yaml({"job": _written(job)}), f"# {counted(len(plan.tasks), 'task')}\n"]
     return "".join(parts + _tasks(plan))
+
+
+def _settings(plan: Plan, outputs_to: Path | None) -> dict[str, Any]:
+    """The keys at the top of a job file."""
+    to = {"to": str(outputs_to)} if outputs_to else {}
+    settings = {
+        "cwd": plan.cwd and str(plan.cwd),
+        "ship": list(map(str, plan.ship)),
+        "outputs": plan.outputs and {"patterns": list(plan.outputs.patterns), **to},
+        "cleanEnv": plan.clean_env,
+        "grace": plan.grace,
+        "after": list(plan.after),
+        "afterAny": list(plan.after_any),
+    }
+    return {key: value for key, value in settings.items() if value}
 
 
 def _tasks(plan: Plan) -> list[str]:

@@ -1,18 +1,25 @@
-"""Chooses what of a local folder is shipped: what git would track, less what no node could use."""
+"""Chooses what of a local folder is shipped: what git would track, less credentials and what no node could use."""
 
 import os
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec
-
 from batchyard.cli.errors import InputError
+from batchyard.cli.run.credentials import holds_credentials
+from batchyard.cli.run.ignore_rules import IgnoreRules
 from batchyard.model.blobs import check_blob_name
 
 # Lies in each folder that `run` fills with outputs, so that results are not shipped with the next job.
 OUTPUTS_MARK = ".batchyard-job"
+
+# Some of the reasons to withhold a path.
+CREDENTIALS = "it may hold credentials"
+DATA_DIRECTORY = "it is the data directory"
+OUTPUTS = "it holds the outputs of a job"
+REPOSITORY = "it is git's own"
 
 _MOST_CULPRITS = 5
 
@@ -45,8 +52,8 @@ class Entry(NamedTuple):
 class Selection:
     root: Path
     entries: list[Entry] = field(default_factory=list)
-    # What was left out although no .gitignore says so, with the reasons.
-    omitted: dict[str, str] = field(default_factory=dict)
+    # What was left out, with the reasons. A folder's name ends in a slash, and stands for its contents.
+    withheld: dict[str, str] = field(default_factory=dict)
     size: Size = field(default=Size(0, 0))
 
     def culprits(self) -> str:
@@ -60,26 +67,22 @@ class Selection:
         return "\n".join(f"  {top}: {Size(files[top], sizes[top])}" for top, _ in measure.most_common(_MOST_CULPRITS))
 
 
-class _Rules(NamedTuple):
-    # Of the folder that they lie in, with a slash at the end.
-    base: str
-    patterns: GitIgnoreSpec
+def select(root: Path, *, limit: Size = LARGEST, private: Path | None = None, ship: Iterable[Path] = ()) -> Selection:
+    """The search stops once the selection exceeds the limit.
 
-
-def select(root: Path, *, limit: Size = LARGEST, private: Path | None = None) -> Selection:
-    """The search stops once the selection exceeds the limit. `private` is a folder that must not leave."""
+    `private` is a folder that must not leave, and `ship` has the paths that go although they would be withheld.
+    """
     selection = Selection(Path(os.path.realpath(root)))
-    hidden = os.path.realpath(private) if private else None
     try:
-        pending = [(selection.root, _rules_above(selection.root))]
-        while pending and not selection.size.exceeds(limit):
-            folder, rules = pending.pop()
-            rules = [*rules, *_read_rules(folder / ".gitignore", folder)]
-            pending += [(inner, rules) for inner in _take_entries(selection, folder, rules, hidden)]
+        _Search(selection, private, ship).run(limit)
     except OSError as error:
-        raise InputError(f"cannot ship {error.filename}: {error.strerror}. Name it in a .gitignore") from None
+        raise unreadable(error) from None
     selection.entries.sort()
     return selection
+
+
+def unreadable(error: OSError) -> InputError:
+    return InputError(f"cannot ship {error.filename}: {error.strerror}. Name it in a .gitignore")
 
 
 def format_bytes(count: float) -> str:
@@ -90,79 +93,106 @@ def format_bytes(count: float) -> str:
     return f"{count:.1f} GiB"
 
 
-def _take_entries(selection: Selection, folder: Path, rules: list[_Rules], hidden: str | None) -> list[Path]:
-    """Returns the folders to look into."""
-    folders = []
-    for item in list(os.scandir(folder)):
-        is_folder = item.is_dir(follow_symlinks=False)
-        if item.name == ".git" or _is_ignored(item.path + "/" * is_folder, rules):
-            continue
-        if is_folder and (item.path == hidden or _holds_only_outputs(item.path)):
-            continue
-        name = os.path.relpath(item.path, selection.root)
-        if objection := _objection(item, name, selection.root):
-            selection.omitted[name] = objection
-        elif is_folder:
-            selection.entries.append(Entry(f"{name}/"))
-            folders.append(Path(item.path))
+class _Folder(NamedTuple):
+    path: Path
+    rules: IgnoreRules
+    # Whether the user asked for it, or for a folder above it; and whether that one holds credentials.
+    is_wanted: bool = False
+    credentials_are_wanted: bool = False
+    # Why it is withheld, if it is only entered on the way to a path that the user asked for.
+    reason: str | None = None
+
+
+class _Search:
+    def __init__(self, selection: Selection, private: Path | None, ship: Iterable[Path]) -> None:
+        self._selection = selection
+        self._root = selection.root
+        self._private = os.path.realpath(private) if private else None
+        self._wanted = {self._resolved(path) for path in ship}
+        self._on_the_way = {str(folder) for path in self._wanted for folder in Path(path).parents}
+
+    def run(self, limit: Size) -> None:
+        pending = [_Folder(self._root, IgnoreRules.above(self._root), is_wanted=str(self._root) in self._wanted)]
+        while pending and not self._selection.size.exceeds(limit):
+            folder = pending.pop()
+            folder = folder._replace(rules=folder.rules.entering(folder.path))
+            pending += [inner for item in list(os.scandir(folder.path)) if (inner := self._visit(item, folder))]
+
+    def _resolved(self, path: Path) -> str:
+        """A link stands for itself, unless it is the very folder that is shipped."""
+        if Path(os.path.realpath(path)) == self._root:
+            return str(self._root)
+        resolved = Path(os.path.realpath(path.parent), path.name)
+        if not resolved.is_relative_to(self._root):
+            raise InputError(f"cannot ship {path}: it is outside {self._root}, the folder that is shipped")
+        if self._private and Path(os.path.realpath(path)).is_relative_to(self._private):
+            raise InputError(f"cannot ship {path}: the data directory holds the account's key")
+        return str(resolved)
+
+    def _visit(self, item: os.DirEntry[str], parent: _Folder) -> _Folder | None:
+        """Takes an entry or withholds it. Returns it if it is a folder to look into."""
+        is_folder, is_named = item.is_dir(follow_symlinks=False), item.path in self._wanted
+        name = os.path.relpath(item.path, self._root)
+        if objection := self._objection(item, name, is_named=is_named):
+            if is_named:
+                raise InputError(f"cannot ship {name}: {objection}")
+            reason: str | None = parent.rules.reason_to_ignore(item.path + "/" * is_folder) or objection
         else:
-            link = os.path.relpath(os.path.realpath(item.path), folder) if item.is_symlink() else ""
-            size = 0 if link else item.stat().st_size
-            selection.entries.append(Entry(name, size, link))
-            selection.size = Size(selection.size.files + 1, selection.size.bytes + size)
-    return folders
+            reason = None if is_named else self._reason_to_withhold(item, parent)
+        if reason and (objection or item.path not in self._on_the_way):
+            self._selection.withheld[name + "/" * is_folder] = reason
+            return None
+        if not is_folder:
+            self._take_file(item, name)
+            return None
+        self._selection.entries.append(Entry(f"{name}/"))
+        is_secret = holds_credentials(item) or parent.reason == CREDENTIALS
+        credentials_are_wanted = parent.credentials_are_wanted or (is_named and is_secret)
+        return _Folder(Path(item.path), parent.rules, parent.is_wanted or is_named, credentials_are_wanted, reason)
 
+    def _take_file(self, item: os.DirEntry[str], name: str) -> None:
+        # A link that leads out was asked for by name, and goes as the file that it leads to.
+        is_link = item.is_symlink() and self._leads_inside(item)
+        link = os.path.relpath(os.path.realpath(item.path), os.path.dirname(item.path)) if is_link else ""
+        size, total = 0 if link else item.stat().st_size, self._selection.size
+        self._selection.entries.append(Entry(name, size, link))
+        self._selection.size = Size(total.files + 1, total.bytes + size)
 
-def _objection(item: os.DirEntry[str], name: str, root: Path) -> str | None:
-    try:
-        check_blob_name(name)
-    except ValueError as fault:
-        return str(fault)
-    if item.is_symlink():
+    def _objection(self, item: os.DirEntry[str], name: str, *, is_named: bool) -> str | None:
+        """Why it cannot be shipped at all."""
+        try:
+            check_blob_name(name)
+        except ValueError as fault:
+            return str(fault)
+        if item.path == self._private:
+            return DATA_DIRECTORY
+        if not item.is_symlink():
+            return None if item.is_file() or item.is_dir() else "it is not a file, a folder or a link"
         if not os.path.exists(item.path):
-            return "a link that leads nowhere"
-        return None if Path(os.path.realpath(item.path)).is_relative_to(root) else "a link that leads out of the folder"
-    if item.is_dir():
-        return "a virtual environment" if os.path.exists(f"{item.path}/pyvenv.cfg") else None
-    return None if item.is_file() else "not a file, a folder or a link"
+            return "it is a link that leads nowhere"
+        is_usable = self._leads_inside(item) or (is_named and item.is_file())
+        return None if is_usable else "it is a link that leads out of the folder"
+
+    def _reason_to_withhold(self, item: os.DirEntry[str], parent: _Folder) -> str | None:
+        is_folder = item.is_dir(follow_symlinks=False)
+        is_environment = is_folder and os.path.exists(f"{item.path}/pyvenv.cfg")
+        if not parent.credentials_are_wanted and not is_environment and holds_credentials(item):
+            return CREDENTIALS
+        if parent.reason:
+            return parent.reason
+        if item.name == ".git":
+            return REPOSITORY
+        if not parent.is_wanted:
+            if reason := parent.rules.reason_to_ignore(item.path + "/" * is_folder):
+                return reason
+            if is_folder and _holds_only_outputs(item.path):
+                return OUTPUTS
+        return "it is a virtual environment" if is_environment else None
+
+    def _leads_inside(self, link: os.DirEntry[str]) -> bool:
+        return Path(os.path.realpath(link.path)).is_relative_to(self._root)
 
 
 def _holds_only_outputs(folder: str) -> bool:
     names = os.listdir(folder)
     return OUTPUTS_MARK in names or (bool(names) and all(os.path.exists(f"{folder}/{n}/{OUTPUTS_MARK}") for n in names))
-
-
-def _is_ignored(path: str, rules: list[_Rules]) -> bool:
-    """The deepest file that has a word to say decides."""
-    for base, patterns in reversed(rules):
-        if (verdict := patterns.check_file(path.removeprefix(base)).include) is not None:
-            return verdict
-    return False
-
-
-def _rules_above(root: Path) -> list[_Rules]:
-    """Those of the repository around the folder, unless they ignore the very folder that the user asked for."""
-    chain = [root, *root.parents]
-    top = next((depth for depth, folder in enumerate(chain) if os.path.lexists(folder / ".git")), None)
-    if top is None:
-        return []
-    rules = _read_rules(chain[top] / ".git" / "info" / "exclude", chain[top])
-    for folder in reversed(chain[1 : top + 1]):
-        rules += _read_rules(folder / ".gitignore", folder)
-    return [] if top and _is_ignored(f"{root}/", rules) else rules
-
-
-def _read_rules(file: Path, folder: Path) -> list[_Rules]:
-    if not file.is_file():
-        return []
-    lines = file.read_text("utf-8-sig", "surrogateescape").splitlines()
-    return [_Rules(os.path.join(folder, ""), GitIgnoreSpec.from_lines(filter(_is_pattern, lines)))]
-
-
-def _is_pattern(line: str) -> bool:
-    """Git passes over a line that it cannot read."""
-    try:
-        GitIgnoreSpec.from_lines([line])
-    except ValueError:
-        return False
-    return True

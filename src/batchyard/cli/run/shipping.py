@@ -2,17 +2,19 @@
 
 import hashlib
 import os
+import shlex
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePath
 from tempfile import TemporaryFile
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from batchyard.cli.copying import using_files
 from batchyard.cli.errors import InputError
 from batchyard.cli.run import file_selection
+from batchyard.cli.run.file_selection import CREDENTIALS, DATA_DIRECTORY, OUTPUTS, REPOSITORY
+from batchyard.cli.run.ignore_rules import IGNORED, IGNORED_GLOBALLY
 from batchyard.client import storage
 from batchyard.client.http import Client
 from batchyard.model.blobs import APPLICATIONS_ROUTE
@@ -21,13 +23,15 @@ from batchyard.model.tasks import TaskSpec
 from batchyard.model.transfers import SHIPPED_FOLDERS, PackageReference
 
 _CHUNK = 1024 * 1024
-_MOST_OMISSIONS_SHOWN = 5
+_MOST_NAMES_SHOWN = 8
+# Nobody expects these to be shipped, so they are mentioned only if a task names them.
+_EXPECTED = (IGNORED, DATA_DIRECTORY, OUTPUTS, REPOSITORY)
 _REMEDY = "Name what the tasks do not need in a .gitignore. Large data goes better as resource files or a package."
 
 
 class Shipment:
-    def __init__(self, root: Path, private: Path | None = None) -> None:
-        self.selection = selection = file_selection.select(root, private=private)
+    def __init__(self, root: Path, private: Path | None = None, ship: Iterable[Path] = ()) -> None:
+        self.selection = selection = file_selection.select(root, private=private, ship=ship)
         if selection.size.exceeds(file_selection.LARGEST):
             problem = f"{root} is too large to ship: it holds {selection.size} or more"
             raise InputError(
@@ -36,16 +40,25 @@ class Shipment:
         try:
             self.reference = self._read()
         except OSError as error:
-            raise InputError(f"cannot ship {error.filename}: {error.strerror}. Name it in a .gitignore") from None
+            raise file_selection.unreadable(error) from None
+
+    @property
+    def withheld(self) -> dict[str, str]:
+        """The paths that stay behind, with the reasons: credentials first, and then those nearest to the top."""
+        items = self.selection.withheld.items()
+        return dict(sorted(items, key=lambda item: (item[1] != CREDENTIALS, item[0].rstrip("/").count("/"), item[0])))
 
     def cautions(self, tasks: Sequence[TaskSpec]) -> Iterator[str]:
         selection = self.selection
-        if missing := self._named_but_ignored(tasks):
-            yield f"A task names {missing}, but a .gitignore keeps it from being shipped."
-        for name, reason in islice(selection.omitted.items(), _MOST_OMISSIONS_SHOWN):
-            yield f"Not shipped: {name} ({reason})."
-        if len(selection.omitted) > _MOST_OMISSIONS_SHOWN:
-            yield f"Not shipped: {len(selection.omitted) - _MOST_OMISSIONS_SHOWN} more."
+        yield from self._named_but_withheld(tasks)
+        names_by_reason: dict[str, list[str]] = {}
+        for name, reason in self.withheld.items():
+            if reason not in _EXPECTED:
+                names_by_reason.setdefault(reason, []).append(name)
+        for reason, names in names_by_reason.items():
+            more = f" and {len(names) - _MOST_NAMES_SHOWN:,} more" if len(names) > _MOST_NAMES_SHOWN else ""
+            remedy = " `--ship PATH` sends one all the same." if reason in (CREDENTIALS, IGNORED_GLOBALLY) else ""
+            yield f"Not shipped: {', '.join(names[:_MOST_NAMES_SHOWN])}{more} ({reason}).{remedy}"
         if selection.size.exceeds(file_selection.LARGE):
             yield f"Each task gets its own copy of {selection.size}. The largest:\n{selection.culprits()}\n{_REMEDY}"
 
@@ -57,16 +70,18 @@ class Shipment:
             file.seek(0)
             storage.send(client, f"{APPLICATIONS_ROUTE}/{SHIPPED_FOLDERS}/versions/{self.reference.version}", file)
 
-    def _named_but_ignored(self, tasks: Sequence[TaskSpec]) -> str | None:
+    def _named_but_withheld(self, tasks: Sequence[TaskSpec]) -> Iterator[str]:
         """Data is often ignored by git, and then missed on the node. The first and last tasks stand for all."""
-        known = {entry.name for entry in self.selection.entries} | self.selection.omitted.keys()
         lines = [tasks[0].command_line, tasks[-1].command_line] if tasks else []
-        for word in (os.path.normpath(word) for line in lines for word in split_command_line(line)):
-            path = os.path.join(self.selection.root, word)
-            is_inside = not word.startswith(("/", "..")) and os.path.realpath(path) == path
-            if is_inside and word not in known and os.path.isfile(path):
-                return word
-        return None
+        words = (word.rpartition("=")[2] for line in lines for word in split_command_line(line))
+        withheld = self.selection.withheld
+        for path in map(PurePath, dict.fromkeys(map(os.path.normpath, words))):
+            reasons = (withheld.get(name) for name in (str(path), *(f"{folder}/" for folder in path.parents)))
+            # A folder that a task names is as often where it writes.
+            if (reason := next(filter(None, reasons), None)) and os.path.isfile(self.selection.root / path):
+                remedy = "" if reason == DATA_DIRECTORY else f" `--ship {shlex.quote(str(path))}` sends it."
+                yield f"A task names {path}, which is not shipped ({reason}).{remedy}"
+                return
 
     def _read(self, archive: ZipFile | None = None) -> PackageReference:
         """Times play no part in the version, so a folder that was only touched is the same."""
@@ -93,6 +108,6 @@ class Shipment:
     def _mode(self, entry: file_selection.Entry) -> int:
         if entry.link:
             return stat.S_IFLNK | 0o777
-        if entry.name.endswith("/"):
-            return stat.S_IFDIR | 0o755
-        return stat.S_IFREG | (0o755 if (self.selection.root / entry.name).stat().st_mode & 0o111 else 0o644)
+        permissions = (self.selection.root / entry.name).stat().st_mode & 0o777
+        # A folder has to be filled, and later removed.
+        return stat.S_IFDIR | permissions | stat.S_IRWXU if entry.name.endswith("/") else stat.S_IFREG | permissions
