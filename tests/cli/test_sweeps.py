@@ -93,7 +93,7 @@ def test_other_braces_stay(read):
     assert plain.command_line == line
 
 
-@pytest.mark.parametrize("line", ["x {v} <{v}>", "x '{v}' \"<{v}>\"", ["x", "{v}", "<{v}>"]])
+@pytest.mark.parametrize("line", ["x {v} \\<{v}\\>", "x '{v}' \"<{v}>\"", ["x", "{v}", "<{v}>"]])
 def test_a_value_stays_one_argument(read, line):
     tasks = read({"tasks": [{"sweep": {"v": AWKWARD}, "commandLine": line}]}).tasks
     assert arguments(tasks) == [[value, f"<{value}>"] for value in AWKWARD]

@@ -1,4 +1,4 @@
-"""The values that each name of a sweep takes: a range, a list, or the files that match a pattern."""
+"""The values that each name of a sweep takes: a range, a list, the files that match a pattern, or a table's rows."""
 
 import glob
 import math
@@ -9,19 +9,35 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+from batchyard.cli.jobfile.rows import Table, read_table
 from batchyard.cli.jobfile.shapes import ListOf, Record, Schema, Shape, Text, Verbatim, under
+from batchyard.cli.sweep_values import variable
 from batchyard.model.errors import shorten
 
 MOST_TASKS = 1_000_000
+# The key of `sweep` that names a file. With a range or a list it is a name like any other.
+ROWS = "rows"
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _NUMBER = r"-?[0-9]{1,18}(?:\.[0-9]{1,18})?"
 _RANGE = re.compile(rf"({_NUMBER}) *(?:-|\u2013|\.\.) *({_NUMBER})(?: *: *({_NUMBER}))?")
+# A task's number has at most 10 digits.
+_TASK_NUMBER = re.compile(r"[0-9]{1,9}")
 _FORMS = "expected a range such as 1-100 or 0-100:5, a list such as [a, b], or {glob: PATTERN}"
 _LIST = ListOf(Verbatim())
 _MAPPING = Record("SweepValues", dict.fromkeys(("start", "end", "step", "glob"), Text()))
+
+
+class Numbered(tuple[str, ...]):
+    """Different whole numbers, after which their tasks are named."""
+
+
+class Array(NamedTuple):
+    # What to give as the values of a sweep's name.
+    values: str | list[str] | Numbered
+    most_parallel: int | None
 
 
 class Axes(Shape):
@@ -34,7 +50,7 @@ class Axes(Shape):
         for name, item in value.items():
             with under(name):
                 shape = _LIST if isinstance(item, list) else _MAPPING if isinstance(item, dict) else Text()
-                axes[name] = shape.read(item)
+                axes[name] = item if isinstance(item, Numbered) else shape.read(item)
         return axes
 
     def schema(self, definitions: Schema) -> Schema:
@@ -44,7 +60,17 @@ class Axes(Shape):
             _MAPPING.schema(definitions),
         ]
         names = {"pattern": f"^{_NAME.pattern}$"}
-        return {"type": "object", "minProperties": 1, "propertyNames": names, "additionalProperties": {"anyOf": forms}}
+        rows = {
+            "description": "A CSV or JSON Lines file, with a task for each row and a {name} for each column.",
+            "anyOf": [{"type": "string"}, *forms[1:]],
+        }
+        return {
+            "type": "object",
+            "minProperties": 1,
+            "propertyNames": names,
+            "properties": {ROWS: rows},
+            "additionalProperties": {"anyOf": forms},
+        }
 
 
 @dataclass(frozen=True)
@@ -68,12 +94,11 @@ class Range:
         return f"{Decimal(f'{units}e-{self.decimals}'):f}" if self.decimals else f"{units:0{self.width}d}"
 
 
-Axis: TypeAlias = Range | Sequence[str]
+Axis: TypeAlias = Range | Sequence[str] | Table
 
 
-def variable(name: str) -> str:
-    """The environment variable that holds a name's value."""
-    return "BATCHYARD_SWEEP_" + name.upper().replace("-", "_")
+def names_of(key: str, axis: Axis) -> list[str]:
+    return axis.names if isinstance(axis, Table) else [key]
 
 
 def read_axes(sweep: object, folder: Path, files: Path | None) -> dict[str, Axis]:
@@ -81,34 +106,53 @@ def read_axes(sweep: object, folder: Path, files: Path | None) -> dict[str, Axis
         raise ValueError("expected names with their values, such as {seed: 1-5, rate: [0.1, 0.01]}")
     axes: dict[str, Axis] = {}
     variables: dict[str, str] = {}
-    for name, given in sweep.items():
-        with under(name):
-            if not _NAME.fullmatch(name):
+    for key, given in sweep.items():
+        with under(key):
+            if not _NAME.fullmatch(key):
                 raise ValueError("a name is up to 64 letters, digits, hyphens and underscores, from a letter")
-            if (other := variables.setdefault(variable(name), name)) != name:
-                raise ValueError(f"this name and {other} would share the variable {variable(name)}")
-            axes[name] = _axis(given, folder, files)
+            if key.lower() == ROWS and isinstance(given, str) and not _RANGE.fullmatch(given.strip()):
+                axes[key] = read_table(folder / os.path.expanduser(given))
+            else:
+                axes[key] = _axis(given, folder, files)
+            for name in names_of(key, axes[key]):
+                if (other := variables.get(variable(name))) is not None:
+                    raise ValueError(f"{name} and {other} would share the variable {variable(name)}; rename one")
+                variables[variable(name)] = name
         _check_size(math.prod(map(len, axes.values())))
     return axes
 
 
-def listed(text: str) -> str | list[str]:
-    """The values of `--array`, as a job file gives them. Among numbers a range counts: 1-3,5 is four values."""
+def read_array(text: str) -> Array:
+    """The argument of `--array`. Among numbers a range counts, so 1-3,5 is four values, and %N limits how many run."""
+    listed, _, limit = text.partition("%")
+    if not _TASK_NUMBER.fullmatch(limit):
+        # In a list such as 10%,20% or a%20b,c, a percent sign is text.
+        return Array(_array_values(text), None)
+    if not int(limit):
+        raise ValueError("after % comes the most tasks that may run at once, as in 1-40%4, which cannot be 0")
+    return Array(_array_values(listed), int(limit))
+
+
+def _array_values(text: str) -> str | list[str] | Numbered:
     parts = text.split(",")
-    ranges = [_RANGE.fullmatch(part.strip()) for part in parts]
-    if len(parts) == 1:
-        if not ranges[0]:
-            raise ValueError(f"expected a range such as 1-100 or 0-100:5, or a list such as a,b, not {shorten(text)}")
-        return text
-    if "" in parts:
+    if len(parts) > 1 and "" in parts:
         raise ValueError("a comma has no value beside it")
-    if not all(match or re.fullmatch(_NUMBER, part.strip()) for part, match in zip(parts, ranges, strict=True)):
+    if not all(map(_is_numeric, parts)):
+        if len(parts) == 1:
+            raise ValueError(f"expected a range such as 1-100 or 1-40%4, or a list such as a,b, not {shorten(text)}")
         return parts
-    axes: list[Axis] = [
-        _range(*match.groups("1")) if match else [part.strip()] for part, match in zip(parts, ranges, strict=True)
-    ]
+    ranges = [_RANGE.fullmatch(part.strip()) for part in parts]
+    axes = [_range(*match.groups("1")) if match else [part.strip()] for part, match in zip(parts, ranges, strict=True)]
     _check_size(sum(map(len, axes)))
-    return [axis[position] for axis in axes for position in range(len(axis))]
+    if len(axes) == 1 and isinstance(axes[0], Range) and axes[0].is_plain:
+        return text
+    values = [axis[position] for axis in axes for position in range(len(axis))]
+    can_name_tasks = all(map(_TASK_NUMBER.fullmatch, values)) and len(set(map(int, values))) == len(values)
+    return Numbered(values) if can_name_tasks else values
+
+
+def _is_numeric(part: str) -> bool:
+    return bool(_RANGE.fullmatch(part.strip()) or re.fullmatch(_NUMBER, part.strip()))
 
 
 def _check_size(size: int) -> None:
@@ -117,7 +161,7 @@ def _check_size(size: int) -> None:
 
 
 def _axis(given: object, folder: Path, files: Path | None) -> Axis:
-    if isinstance(given, list):
+    if isinstance(given, list | Numbered):
         if not given:
             raise ValueError("the list is empty, so there would be no task")
         return given

@@ -11,7 +11,7 @@ import msgspec
 from batchyard.cli.jobfile import shapes
 from batchyard.cli.jobfile.axes import Axes
 from batchyard.cli.jobfile.shapes import ANYTHING, ListOf, Record, Schema, Shape, Text
-from batchyard.model.containers import ContainerConfiguration
+from batchyard.model.containers import ContainerConfiguration, ContainerSettings
 from batchyard.model.fields import CommandLineOrEmpty, EnvironmentSetting, MetadataItem
 from batchyard.model.jobs import AutoPool, JobSpec
 from batchyard.model.pools import PoolSpec
@@ -79,6 +79,8 @@ def _record(kind: type[Spec]) -> Record:
         user: dict[str, Shape] = {"name": Text(), "elevationLevel": Text()}
         fields["virtualMachineConfiguration"] = Record("MachineConfiguration", machine, is_open=True)
         fields["userAccounts"] = ListOf(Record("UserAccount", user, is_open=True))
+    if kind is ContainerSettings:
+        fields["containerRunOptions"] = shapes.Arguments()
     if kind is JobSpec:
         fields = {key: shape for key, shape in fields.items() if key not in _SET_BY_RUN}
     if kind is TaskSpec:

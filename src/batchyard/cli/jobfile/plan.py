@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from batchyard.cli import sweep_values
 from batchyard.cli.errors import InputError
 from batchyard.cli.jobfile import checks
 from batchyard.cli.jobfile.checks import LARGEST_REQUEST as LARGEST_REQUEST
@@ -23,7 +24,7 @@ from batchyard.cli.jobfile.sizing import fits_one_node, fitting_pool
 from batchyard.cli.jobfile.tasklist import TaskList
 from batchyard.model import wire
 from batchyard.model.errors import PropertyError
-from batchyard.model.fields import EnvironmentSetting
+from batchyard.model.fields import EnvironmentSetting, MetadataItem
 from batchyard.model.jobs import JobSpec
 from batchyard.model.pools import PoolSpec, PoolTemplate
 from batchyard.model.processes import CommandSpec
@@ -110,7 +111,7 @@ def from_content(content: dict[str, Any], folder: Path) -> Plan:
 
 
 def from_file(path: Path, overrides: dict[str, Any] | None = None) -> Plan:
-    """`overrides` take the place of keys at the top of the file, and None removes one."""
+    """`overrides` take the place of keys at the top of the file, or of keys in `job`. None removes one."""
     from batchyard.cli.jobfile.document import Document
 
     document = Document(path)
@@ -132,7 +133,7 @@ def from_file(path: Path, overrides: dict[str, Any] | None = None) -> Plan:
 
 def _plan(written: dict[str, Any], folder: Path, overrides: dict[str, Any] | None = None) -> Plan:
     run_id = f"run-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
-    content = JOB_FILE.read(written) | JOB_FILE.read(overrides or {})
+    content = _overridden(JOB_FILE.read(written), JOB_FILE.read(overrides or {}))
     settings = read_settings(content)
     filled = with_defaults(content, run_id)
     files, outputs = read_files(content.get("files"), folder), read_outputs(content.get("outputs"), folder)
@@ -150,6 +151,7 @@ def _plan(written: dict[str, Any], folder: Path, overrides: dict[str, Any] | Non
     tasks = TaskList(filled["tasks"], job, folder, files)
     if not tasks and job.job_manager_task is None:
         raise PropertyError("tasks", "must list at least one task, unless the job has a jobManagerTask")
+    job = _with_sweep_names(job, tasks.sweep_names)
     examples = tuple(tasks.checked())
     typical = tuple(task for _, task in examples)
     if pool_is_unspecified := pool is None and "poolInfo" not in section(content, "job"):
@@ -174,6 +176,17 @@ def _plan(written: dict[str, Any], folder: Path, overrides: dict[str, Any] | Non
         after_any=settings.after_any,
         notify=settings.notify,
     )
+
+
+def _overridden(content: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    return content | overrides | {"job": section(content, "job") | (overrides.get("job") or {})}
+
+
+def _with_sweep_names(job: JobSpec, names: list[str]) -> JobSpec:
+    if not names:
+        return job
+    item = MetadataItem(name=sweep_values.NAMES_ITEM, value=sweep_values.encode_names(names))
+    return replace(job, metadata=(*(other for other in job.metadata if other.name != item.name), item))
 
 
 def _with_variable(job: JobSpec, name: str, value: str) -> JobSpec:

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from batchyard.cli.jobfile.operators import check_needs_no_shell
 from batchyard.cli.jobfile.spelling import ALIASES, folded, iso_duration, nearest
 from batchyard.model.errors import PropertyError, shorten
 
@@ -120,12 +121,21 @@ class Duration(Text):
         return {"type": "string", "pattern": r"^[Pp]|[0-9] *[A-Za-z:]|\{.+\}", "examples": ["90s", "10m", "1h30m"]}
 
 
-class Command(Text):
+class Arguments(Text):
+    """A line that is split into words, or a list of the words."""
+
     def read(self, value: object) -> Any:
         return shlex.join(ListOf(Verbatim()).read(value)) if isinstance(value, list) else super().read(value)
 
     def schema(self, definitions: Schema) -> Schema:
         return ListOf(Text()).schema(definitions)
+
+
+class Command(Arguments):
+    def read(self, value: object) -> Any:
+        if isinstance(value, str):
+            check_needs_no_shell(value)
+        return super().read(value)
 
 
 class Integer(Shape):

@@ -55,6 +55,10 @@ class TaskList(Sequence[TaskSpec]):
         return any(isinstance(entry, Sweep) for entry in self._entries)
 
     @property
+    def sweep_names(self) -> list[str]:
+        return [name for entry in self._entries if isinstance(entry, Sweep) for name in entry.names]
+
+    @property
     def written_ids(self) -> list[str]:
         """A sweep has one."""
         return [entry.id for entry in self._entries]

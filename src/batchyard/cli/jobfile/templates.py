@@ -3,13 +3,14 @@
 import re
 import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import reduce
 from typing import Any, TypeAlias
 
-from batchyard.cli.jobfile.axes import variable
 from batchyard.cli.jobfile.scripts import Reading, expansion_after, reading_after
-from batchyard.cli.jobfile.shapes import Command, Duration, Shape, Steps, under
+from batchyard.cli.jobfile.shapes import Arguments, Duration, Shape, Steps, under
 from batchyard.cli.jobfile.spelling import iso_duration, nearest
-from batchyard.model.errors import PropertyError
+from batchyard.cli.sweep_values import variable
+from batchyard.model.errors import PropertyError, shorten
 from batchyard.model.fields import split_command_line
 
 Values: TypeAlias = Mapping[str, str]
@@ -17,14 +18,21 @@ _Filler: TypeAlias = Callable[[Values], Any]
 
 # No quote, space or operator, so it is one inert word in any language.
 _PLAIN = re.compile(r"[\w.,:+/=-]+")
-_ANY_PLACEHOLDER = re.compile(r"(\$?)\{([\w-]+)\}")
+_ANY_PLACEHOLDER = re.compile(r"(\$?)(?<!\{)\{([\w-]+)\}")
+_WORDS = r"[^\W\d][\w-]*(?: [\w-]+)*"
+_NAME_IN_BRACES = re.compile(rf"(?<![${{])\{{({_WORDS})\}}")
 _LIKENESS_OF_A_TYPO = 0.75
 
 
 class Template:
-    def __init__(self, content: dict[str, Any], shape: Shape, names: Collection[str]) -> None:
+    def __init__(self, content: dict[str, Any], shape: Shape, names: Collection[str], *, is_strict: bool) -> None:
+        """If strict, a {name} outside code must be known. That suits names from a file, which may lack one."""
         known = "|".join(map(re.escape, names))
-        self._placeholder = re.compile(rf"\{{(\{{(?:{known})\}})\}}|(?<!\$)\{{({known})\}}")
+        escapable = f"{known}|{_WORDS}" if is_strict else known
+        self._placeholder = re.compile(rf"\{{(\{{(?:{escapable})\}})\}}|(?<!\$)\{{({known})\}}")
+        for steps, text in _texts(content) if is_strict else ():
+            with under(*steps):
+                self._check_names(text, reduce(lambda outer, step: outer.inside(step), steps, shape), names)
         self.fill: Callable[[Values], dict[str, Any]] = self._compile(content, shape, ())
         self._check_for_typos(content, names)
 
@@ -41,7 +49,7 @@ class Template:
             items = [self._compile(item, shape.inside(at), (*steps, at)) for at, item in enumerate(content)]
             return lambda values: [fill(values) for fill in items]
         with under(*steps):
-            fill_text = self._command(content) if isinstance(shape, Command) else self._text(content)
+            fill_text = self._command(content) if isinstance(shape, Arguments) else self._text(content)
 
         def fill(values: Values) -> object:
             try:
@@ -69,10 +77,7 @@ class Template:
         return lambda values: _weave(pieces, [values[name] for name in names])
 
     def _command(self, line: str) -> _Filler:
-        try:
-            words = split_command_line(line)
-        except ValueError as fault:
-            raise ValueError(f"cannot be split into words: {fault}") from None
+        words = _words(line)
         fillers = [self._argument(word, words, position) for position, word in enumerate(words)]
         return lambda values: shlex.join(fill(values) for fill in fillers)
 
@@ -90,6 +95,18 @@ class Template:
         ]
         return lambda values: _fill_code(pieces, names, expansions, values)
 
+    def _check_names(self, text: str, shape: Shape, names: Collection[str]) -> None:
+        words = _words(text) if isinstance(shape, Arguments) else [text]
+        whole = {name for word in words for name in self._split(word)[0]}
+        for name in self._split(" ".join(words))[0]:
+            if name not in whole:
+                raise ValueError(f"put {{{name}}} in quotes, as a command is split into words first")
+        for position, word in enumerate(words):
+            for match in _NAME_IN_BRACES.finditer(word):
+                if match[1] not in names and _is_outside_code(words[:position], word[: match.start()]):
+                    problem = f"there is no column {shorten(match[1])}, only {shorten(', '.join(names))}"
+                    raise ValueError(f"{problem}. For the braces themselves, write {{{shorten(match[0])}}}")
+
     def _check_for_typos(self, content: object, names: Collection[str]) -> None:
         """A name that nothing uses, beside braces that nearly hold it, would run one command many times over."""
         texts = list(_texts(content))
@@ -101,6 +118,18 @@ class Template:
                     raise PropertyError(steps, f"${{{word}}} is left for a shell; for the sweep's value, drop the $")
                 if not dollar and word not in names and (meant := nearest(word, unused, _LIKENESS_OF_A_TYPO)):
                     raise PropertyError(steps, f"the sweep has no name {word}; the nearest is {meant}")
+
+
+def _words(line: str) -> list[str]:
+    try:
+        return split_command_line(line)
+    except ValueError as fault:
+        raise ValueError(f"cannot be split into words: {fault}") from None
+
+
+def _is_outside_code(earlier_words: list[str], start_of_word: str) -> bool:
+    reading = reading_after(earlier_words)
+    return reading is Reading.TEXT or (reading is Reading.SHELL and expansion_after(start_of_word, "_") is not None)
 
 
 def _weave(pieces: list[str], fillings: list[str]) -> str:
