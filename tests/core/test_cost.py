@@ -36,7 +36,7 @@ def test_looking_at_every_node_and_job_gives_the_same_decisions(monkeypatch):
 
     with_indexes = history()
     monkeypatch.setattr(
-        outlook, "shortlist", lambda _, pool, job, gang: outlook.serving_nodes(job, pool.nodes.values())
+        outlook, "shortlist", lambda state, pool, job, gang: outlook.serving_nodes(state, job, pool.nodes.values())
     )
     monkeypatch.setattr(placement, "_next_to_try", lambda state, pool, position: position)
     assert history() == with_indexes

@@ -27,7 +27,7 @@ class Kept(NamedTuple):
 
 
 def _claims(reservation):
-    held = zip(reservation.nodes, fitting.needs_by_rank(reservation.task.gang), strict=True)
+    held = zip(reservation.nodes, fitting.needs_by_rank(reservation.request), strict=True)
     nodes = tuple(HeldNode(node_id=node.id, slots=need.slots, gpus=need.gpus) for node, need in held)
     return reservation.task.key, nodes
 

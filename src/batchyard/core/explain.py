@@ -3,7 +3,7 @@
 from functools import partial
 from itertools import chain, islice
 
-from batchyard.core import fitting, queues, remedies, reservations
+from batchyard.core import fitting, predecessors, queues, remedies, reservations
 from batchyard.core.ancestry import Ancestry, names_of
 from batchyard.core.entities import Gate, Job
 from batchyard.core.obstacles import Reason, why_not_placed
@@ -40,7 +40,10 @@ def explain_job(state: State, job_id: str) -> JobExplanation:
         reason = why(task) if job.has_ended else ancestry.why_blocked(task, _LONGEST_SAMPLED_CHAIN, lambda: stuck)
         waiting.append(_explanation(task, reason, len(gate.tasks)))
     return JobExplanation(
-        stuck=stuck, waiting=tuple(waiting), failed=tuple(_explanation(task, why(task)) for task in failed)
+        stuck=stuck,
+        waiting=tuple(waiting),
+        failed=tuple(_explanation(task, why(task)) for task in failed),
+        notice=_undelivered_notice(job),
     )
 
 
@@ -53,10 +56,10 @@ def is_stuck(state: State, job_id: str) -> bool:
 
 def reservation(state: State, pool_id: str) -> ReservationReport | None:
     kept = state.reservations.get(state.pool(pool_id).name)
-    if kept is None or kept.task.gang is None:
+    if kept is None:
         return None
     gpus = dict.fromkeys(kept.slots, 0)
-    for need, node in zip(fitting.needs_by_rank(kept.task.gang), kept.nodes, strict=True):
+    for need, node in zip(fitting.needs_by_rank(kept.request), kept.nodes, strict=True):
         gpus[node] += need.gpus
     start = reservations.starts_by(state, kept)
     return ReservationReport(
@@ -65,6 +68,17 @@ def reservation(state: State, pool_id: str) -> ReservationReport | None:
         nodes=tuple(HeldNode(node_id=node.id, slots=slots, gpus=gpus[node]) for node, slots in kept.slots.items()),
         starts_by=None if start == UNLIMITED else format_instant(max(start, state.now)),
     )
+
+
+def _undelivered_notice(job: Job) -> str:
+    notice = next((notice for notice in job.record.notices if notice.failed_tries), None)
+    if notice is None:
+        return ""
+    tries = "1 try" if notice.failed_tries == 1 else f"{notice.failed_tries} tries"
+    if notice.due is None:
+        return f"The notice of its end was given up after {tries}: {notice.problem}."
+    failed = f"The notice of its end is not delivered after {tries}: {notice.problem}."
+    return f"{failed} The next is at {format_instant(notice.due)}."
 
 
 def _some_failed(state: State, job: Job) -> list[TaskRecord]:
@@ -117,6 +131,8 @@ def _why(state: State, job: Job, task: TaskRecord) -> Reason:
         return Reason("JobEnded", message, stuck=True, remedy=remedies.reopen(job))
     if job.record.state is not JobState.ACTIVE:
         return Reason("JobDisabled", "The job is disabled.", stuck=True, remedy=remedies.enable(job))
+    if job.is_held:
+        return predecessors.why_held(state, job, partial(is_stuck, state))
     return why_not_placed(state, job, task)
 
 

@@ -10,6 +10,7 @@ from batchyard.core.entities import Job, JobRank, Lineup, Node, Pool, Reservatio
 from batchyard.core.indexes import LazyIndex
 from batchyard.core.state import State
 from batchyard.model.records import TaskRecord
+from batchyard.model.runs import DEFAULT_POOL
 from batchyard.model.times import UNLIMITED, Instant
 
 
@@ -21,14 +22,16 @@ def waiting_gangs(state: State, pool: Pool) -> Iterator[tuple[Job, TaskRecord]]:
         yield job, job.tasks[task]
 
 
-def next_hopeful(state: State, pool: Pool, first: JobRank, kept_until: Instant) -> JobRank | None:
+def next_hopeful(
+    state: State, pool: Pool, first: JobRank, claimed: dict[Node, int], kept_until: Instant
+) -> JobRank | None:
     """The first job in the queue, from this one on, that cannot be ruled out for the room that is free."""
     kept, hopefuls = state.reservations.get(pool.name), []
     for shape, line in _lineup(state, pool).by_rank.lines().items():
         rank = next(line.irange(first), None)
         if rank is None or (shape is not None and not _has_room(pool, shape, {})):
             continue
-        if shape is None or kept is None or -rank[0] > kept.job.spec.priority or _has_room(pool, shape, kept.slots):
+        if shape is None or kept is None or -rank[0] > kept.job.spec.priority or _has_room(pool, shape, claimed):
             hopefuls.append(rank)
             continue
         many = isqrt(len(line)) + 1
@@ -83,13 +86,16 @@ def _entries_by_age(job: Job) -> list[tuple[Shape, tuple[int, int, int]]]:
 
 
 def _entries_by_rank(job: Job) -> list[tuple[Shape | None, JobRank]]:
-    """A job with tasks on standby may hold up those behind it, so it is in a line that is never ruled out."""
+    """The line None is never ruled out. Tasks on standby may hold up other jobs, and a manager's may take kept room."""
     rank = _rank(job)
-    return [(None, rank)] if job.standby else [(_shape(task), rank) for task in queues.next_tasks(job)]
+    is_special = job.standby or (job.pool_name == DEFAULT_POOL and job.record.manager in job.placed)
+    return [(None, rank)] if is_special else [(_shape(task), rank) for task in queues.next_tasks(job)]
 
 
 def _shape(task: TaskRecord) -> Shape:
     if (gang := task.gang) is None:
         return Shape(task.slots)
+    if task.oversubscribes:
+        return Shape(1, 1)
     slots, members = min(need.slots for need in gang.needs), sum(need.count for need in gang.needs)
     return Shape(slots, members, gang.one_per_node)

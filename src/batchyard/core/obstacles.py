@@ -6,13 +6,13 @@ from itertools import islice
 import msgspec
 from msgspec.structs import replace
 
-from batchyard.core import fitting, placement, preparation, queues, remedies, reservations
+from batchyard.core import eligibility, fitting, placement, queues, remedies, reservations, sizing
 from batchyard.core.entities import Job, Node, Pool, Reservation
 from batchyard.core.fitting import Space
 from batchyard.core.reservations import Allowance
 from batchyard.core.state import State
 from batchyard.model.pools import JobOrder
-from batchyard.model.records import AllocationState, Execution, GangRecord, Need, NodePhase, PoolState, TaskRecord
+from batchyard.model.records import AllocationState, Execution, GangRecord, NodePhase, PoolState, TaskRecord
 from batchyard.model.times import UNLIMITED, format_instant
 
 _SAMPLES = 10
@@ -28,24 +28,34 @@ class Reason(msgspec.Struct, frozen=True):
 
 def why_not_placed(state: State, job: Job, task: TaskRecord) -> Reason:
     pool = state.pools.get(job.pool_name)
+    if pool is not None and pool.record.is_wanted_again and job.spec.run is not None:
+        remedy = f"{remedies.command('nodes', pool.spec.id)} shows how far they are."
+        return Reason("WaitingForNodes", f"Pool {pool.spec.id} is made again once its nodes have left.", remedy=remedy)
     if pool is None or pool.record.state is PoolState.DELETING:
         message = f"There is no pool {job.record.pool_id}."
-        return Reason("PoolMissing", message, stuck=True, remedy=remedies.create_pool(job))
+        return Reason("PoolMissing", message, stuck=True, remedy=remedies.create_pool(state, job))
     if (manager := job.waiting_manager) and manager is not task:
         cause = why_not_placed(state, job, manager)
         message = f"The job manager {manager.id} must start first. {cause.message}"
         return replace(cause, code="WaitingForManager", message=message)
-    obstacles = _obstacles(pool, job, task)
+    obstacles = _obstacles(state, pool, job, task)
     if reason := _why_unfit(state, pool, job, task, obstacles):
         return reason
+    if state.paused:
+        return paused(job)
     if queues.is_at_parallel_limit(job):
         message = f"The job already runs its limit of {_count(job.spec.max_parallel_tasks, 'task')}."
         return Reason("MaxParallelTasks", message, remedy="Raise the job's maxParallelTasks (Batch's Update Job).")
     return _why_kept(state, pool, job, task) or _why_no_room(state, pool, job, task, obstacles)
 
 
-def _obstacles(pool: Pool, job: Job, task: TaskRecord) -> dict[Node, Reason]:
-    obstacles = {node: _obstacle(job, node) for node in pool.nodes.values() if not node.is_leaving}
+def paused(job: Job) -> Reason:
+    message = "The server was stopped with `batchyard stop`, and starts no work until it is asked to."
+    return Reason("Paused", message, stuck=True, remedy=remedies.resume(job))
+
+
+def _obstacles(state: State, pool: Pool, job: Job, task: TaskRecord) -> dict[Node, Reason]:
+    obstacles = {node: _obstacle(state, job, node) for node in pool.nodes.values() if not node.is_leaving}
     if queues.needs_dedicated_node(job, task):
         barred = Reason("NoDedicatedNode", "the job manager does not allow a low-priority node", stuck=True)
         obstacles |= {node: barred for node in obstacles if not node.record.dedicated}
@@ -54,11 +64,11 @@ def _obstacles(pool: Pool, job: Job, task: TaskRecord) -> dict[Node, Reason]:
 
 def _why_unfit(state: State, pool: Pool, job: Job, task: TaskRecord, obstacles: dict[Node, Reason]) -> Reason | None:
     """None if the task would fit once the pool's usable nodes were empty."""
-    shape = task.gang or GangRecord(needs=(Need(1, queues.slots_on(pool, job, task), task.gpus),))
+    shape = sizing.request_of(pool, job, task)
     if (most := max(need.slots for need in shape.needs)) > (slots := pool.spec.task_slots_per_node):
         who = "A member" if task.gang else "The task"
         message = f"{who} needs {most} slots, but the nodes of pool {job.record.pool_id} have only {slots} each."
-        return Reason("NeverFits", message, stuck=True, remedy=remedies.larger_nodes(most, slots))
+        return Reason("NeverFits", message, stuck=True, remedy=remedies.larger_nodes(pool, most))
     usable = [node for node, obstacle in obstacles.items() if not obstacle.stuck]
     if fitting.fit(shape, Space.of_empty(usable)) is not None:
         return None
@@ -78,11 +88,11 @@ def _why_unfit(state: State, pool: Pool, job: Job, task: TaskRecord, obstacles: 
 
 
 def _why_growing(pool: Pool, shape: GangRecord, whole: Space) -> Reason | None:
-    name, wanted = pool.spec.id, pool.spec.target_dedicated_nodes + pool.spec.target_low_priority_nodes
+    name = pool.spec.id
     if pool.requested:
         message = f"Pool {name} waits for {_count(len(pool.requested), 'machine')}."
         return Reason("WaitingForNodes", message, remedy=remedies.ADD_MACHINE)
-    if pool.record.allocation_state is AllocationState.RESIZING and len(whole.slots) < wanted:
+    if pool.record.allocation_state is AllocationState.RESIZING and len(whole.slots) < pool.target_nodes:
         remedy = f"{remedies.command('nodes', name)} shows how far they are."
         return Reason("WaitingForNodes", f"Pool {name} is still getting its nodes.", remedy=remedy)
     run = pool.record.auto_scale_run
@@ -136,20 +146,21 @@ def _nodes_for(pool: Pool, shape: GangRecord) -> int:
 def _why_kept(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reason | None:
     own = state.reservations.get(pool.name)
     if own is not None and own.task is task:
-        message = f"The gang is first in line, and room is kept for it. {_prospect(state, own)}"
-        return Reason("Reserving", message, remedy=remedies.grow(pool, 1))
+        message = f"The {_kind(task)} is first in line, and room is kept for it. {_prospect(state, own)}"
+        return Reason("Reserving", message, remedy=remedies.more_room(state, pool, job))
     binding = reservations.allowance(state, job, task).binding
     if binding and (task.gang or placement.choose_nodes(state, pool, task, Allowance(job, [], []))):
         kept = binding[0]
-        gang = f"{kept.task.id} of job {kept.job.spec.id}"
+        holder = f"{_kind(kept.task)} {kept.task.id} of job {kept.job.spec.id}"
         has_gap = reservations.starts_by(state, kept) < UNLIMITED
         remedy = remedies.pass_reservation(job, kept.job, kept.task, has_gap=has_gap)
-        return Reason("Reserved", f"The free room is kept for the gang {gang}. {_prospect(state, kept)}", remedy=remedy)
+        return Reason("Reserved", f"The free room is kept for the {holder}. {_prospect(state, kept)}", remedy=remedy)
     if any(priority > job.spec.priority for priority in pool.cleared.values()) and pool.vacancies:
         rival = _job_ahead(state, pool, job)
         claimant = f"job {rival.spec.id}, which has" if rival else "a job of"
         message = f"The free room is kept for {claimant} a higher priority, and for which tasks make way."
-        return Reason("Reserved", message, remedy=remedies.overtake(job, rival) if rival else remedies.grow(pool, 1))
+        remedy = remedies.overtake(job, rival) if rival else remedies.more_room(state, pool, job)
+        return Reason("Reserved", message, remedy=remedy)
     return None
 
 
@@ -170,7 +181,7 @@ def _why_no_room(state: State, pool: Pool, job: Job, task: TaskRecord, obstacles
         return Reason("BehindOtherJob", message, remedy=remedies.overtake(job, rival))
     message = f"No node of pool {pool.spec.id} has room for it yet. {_tally(list(obstacles.values()))}"
     if any(node.in_service and node.machine.connected for node in obstacles):
-        return Reason("WaitingForSlots", message, remedy=remedies.grow(pool, 1))
+        return Reason("WaitingForSlots", message, remedy=remedies.more_room(state, pool, job))
     return Reason("WaitingForSlots", message, remedy=f"{remedies.command('nodes', pool.spec.id)} shows their states.")
 
 
@@ -183,7 +194,8 @@ def _job_ahead(state: State, pool: Pool, job: Job) -> Job | None:
         if rival.spec.priority <= job.spec.priority and not is_older:
             return None
         tasks = queues.next_tasks(rival)[:_SAMPLES]
-        if not tasks or any(not _why_unfit(state, pool, rival, task, _obstacles(pool, rival, task)) for task in tasks):
+        unfit = (_why_unfit(state, pool, rival, task, _obstacles(state, pool, rival, task)) for task in tasks)
+        if not tasks or not all(unfit):
             return rival
     return None
 
@@ -207,13 +219,19 @@ def _prospect(state: State, reservation: Reservation) -> str:
     return f"By the time limits of the tasks in its way, it starts by {format_instant(max(start, state.now))}."
 
 
-def _obstacle(job: Job, node: Node) -> Reason:
+def _kind(task: TaskRecord) -> str:
+    return "gang" if task.gang else "task"
+
+
+def _obstacle(state: State, job: Job, node: Node) -> Reason:
     record = node.record
+    if eligibility.is_foreign(state, job, node):
+        return Reason("NotSubmittersMachine", _how_foreign(state, job, node), stuck=True)
     if not record.scheduling_enabled:
         return Reason("SchedulingDisabled", "scheduling is disabled", stuck=True)
     if record.intent is not None or record.phase is NodePhase.PREEMPTED:
         return Reason("Restarting", f"it is {record.state}")
-    if preparation.has_failed(job, node):
+    if eligibility.preparation_has_failed(job, node):
         return _failed("PreparationFailed", "job preparation", job.visits[node.id].record.preparation)
     if record.phase is NodePhase.START_TASK_FAILED:
         return _failed("StartTaskFailed", "the start task", record.start_task_info)
@@ -229,6 +247,15 @@ def _obstacle(job: Job, node: Node) -> Reason:
     if record.phase is NodePhase.START_TASK:
         return Reason("Starting", "the start task is running")
     return Reason("Busy", "too few slots are free" if node.in_service else "it is starting")
+
+
+def _how_foreign(state: State, job: Job, node: Node) -> str:
+    assert job.spec.run is not None
+    assert job.spec.run.submitter is not None
+    if job.spec.run.submitter.host_id != node.machine.record.host_id:
+        return "the machine is not the one on which the job was submitted"
+    uid = eligibility.task_uid(state, node)
+    return f"tasks run as the user with id {uid}, and the job's submitter has the id {job.spec.run.submitter.uid}"
 
 
 def _failed(code: str, what: str, execution: Execution | None) -> Reason:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 from itertools import islice
 
-from batchyard.core import preparation
+from batchyard.core import eligibility
 from batchyard.core.entities import Job, Machine, Node, Pool
 from batchyard.core.indexes import LazyIndex
 from batchyard.core.state import State
@@ -20,18 +20,17 @@ def shortlist(state: State, pool: Pool, job: Job, gang: GangRecord) -> list[Node
     """
     slots, gpus = size = gang.needs[0].slots, gang.needs[0].gpus
     if any((need.slots, need.gpus) != size for need in gang.needs) or (gpus and not state.settings.machine_per_node):
-        return serving_nodes(job, pool.nodes.values())
+        return serving_nodes(state, job, pool.nodes.values())
     if size not in pool.outlooks:
         pool.outlooks[size] = LazyIndex(pool.nodes.values(), partial(_entries, state, slots, gpus))
     soonest = (pool.nodes[node_id] for _, _, node_id in pool.outlooks[size].lines().get(None, ()))
-    usable = (node for node in soonest if not preparation.has_failed(job, node))
+    usable = (node for node in soonest if not eligibility.is_barred(state, job, node))
     return list(islice(usable, 2 * sum(need.count for need in gang.needs)))
 
 
-def serving_nodes(job: Job, nodes: Iterable[Node]) -> list[Node]:
-    return [
-        node for node in nodes if node.in_service and node.machine.connected and not preparation.has_failed(job, node)
-    ]
+def serving_nodes(state: State, job: Job, nodes: Iterable[Node]) -> list[Node]:
+    serving = (node for node in nodes if node.in_service and node.machine.connected)
+    return [node for node in serving if not eligibility.is_barred(state, job, node)]
 
 
 def gpu_bonus(node: Node, gpus: int) -> int:

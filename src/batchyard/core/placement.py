@@ -2,7 +2,19 @@
 
 from itertools import islice
 
-from batchyard.core import fitting, gangs, lineup, preemption, preparation, queues, reservations, running, standby
+from batchyard.core import (
+    eligibility,
+    fitting,
+    gangs,
+    lineup,
+    preemption,
+    preparation,
+    queues,
+    reservations,
+    running,
+    sizing,
+    standby,
+)
 from batchyard.core.entities import Job, Node, Pool
 from batchyard.core.fitting import Space
 from batchyard.core.reservations import Allowance
@@ -34,7 +46,7 @@ def fill(state: State, pool_name: str) -> None:
             return
         if task := _place_one(state, pool, job):
             served = job
-            if task.gang is not None or task.key == job.record.manager or _has_lost_its_reservation(state, job):
+            if task.gang is not None or task.key == job.record.manager or _has_lost_its_reservation(state, job, task):
                 # Other room is kept now, so what was passed over may fit.
                 reservations.review(state, pool_name)
                 passed_over = 0
@@ -50,9 +62,9 @@ def fill(state: State, pool_name: str) -> None:
 
 
 def choose_nodes(state: State, pool: Pool, task: TaskRecord, allowance: Allowance) -> list[Node] | None:
-    """Where a task would go now: one node, or one for each member."""
+    """Where a task would go now: a node for each part of its request."""
     if task.gang is not None:
-        return _choose_for_gang(state, pool, task, task.gang, allowance)
+        return _choose_for_gang(state, pool, task, sizing.request_of(pool, allowance.job, task), allowance)
     node = _choose_node(state, pool, task, allowance)
     return [node] if node else None
 
@@ -62,13 +74,14 @@ def _next_to_try(state: State, pool: Pool, position: int) -> int:
     queue, kept = state.queues[pool.name], state.reservations.get(pool.name)
     if position == len(queue) or pool.cleared:
         return position
-    rank = lineup.next_hopeful(state, pool, queue[position], reservations.starts_by(state, kept) if kept else 0)
+    claimed, until = (reservations.withheld_slots(kept), reservations.starts_by(state, kept)) if kept else ({}, 0)
+    rank = lineup.next_hopeful(state, pool, queue[position], claimed, until)
     return len(queue) if rank is None else queue.bisect_left(rank)
 
 
-def _has_lost_its_reservation(state: State, job: Job) -> bool:
-    reservation = state.reservations.get(job.pool_name)
-    return reservation is not None and reservation.job is job and queues.is_at_parallel_limit(job)
+def _has_lost_its_reservation(state: State, job: Job, placed: TaskRecord) -> bool:
+    kept = state.reservations.get(job.pool_name)
+    return kept is not None and kept.job is job and (kept.task is placed or queues.is_at_parallel_limit(job))
 
 
 def _place_one(state: State, pool: Pool, job: Job) -> TaskRecord | None:
@@ -76,7 +89,7 @@ def _place_one(state: State, pool: Pool, job: Job) -> TaskRecord | None:
         if nodes := choose_nodes(state, pool, task, reservations.allowance(state, job, task)):
             queues.remove_ready(job, task)
             if task.gang is not None:
-                gangs.seat(state, job, task, nodes)
+                gangs.seat(state, job, task, sizing.nodes_by_rank(pool, task, nodes))
             else:
                 preparation.launch_when_prepared(state, job, nodes[0], running.seat(state, job, task, nodes[0]))
                 reservations.note_placement(state, job, task)
@@ -93,12 +106,14 @@ def _choose_node(state: State, pool: Pool, task: TaskRecord, allowance: Allowanc
     candidates = queues.nodes_with_room(pool, slots)
     if queues.needs_dedicated_node(allowance.job, task):
         candidates = (node for node in candidates if node.record.dedicated)
-    best = next((node for node in candidates if _takes(node, slots, task.gpus, allowance)), None)
+    best = next((node for node in candidates if _takes(state, node, slots, task.gpus, allowance)), None)
     if best is None or len(pool.vacancies) == 1:
         return best
     affinity = state.ledger.task_spec(task.key).affinity_info
     liked = affinity and pool.nodes.get(affinity.affinity_id.lower().removeprefix("tvm:"))
-    return liked if liked and liked.rank is not None and _takes(liked, task.slots, task.gpus, allowance) else best
+    if liked and liked.rank is not None and _takes(state, liked, task.slots, task.gpus, allowance):
+        return liked
+    return best
 
 
 def _choose_for_gang(
@@ -110,7 +125,8 @@ def _choose_for_gang(
     candidates: list[Node] = []
     for need in gang.needs:
         with_room = queues.nodes_with_room(pool, need.slots)
-        candidates += islice((node for node in with_room if _takes(node, need.slots, need.gpus, allowance)), enough)
+        takers = (node for node in with_room if _takes(state, node, need.slots, need.gpus, allowance))
+        candidates += islice(takers, enough)
     if nodes := fitting.fit(
         gang, _space(candidates, allowance), fitting.pack if queues.packs(pool) else fitting.spread
     ):
@@ -125,9 +141,10 @@ def _choose_for_gang(
     return None
 
 
-def _takes(node: Node, slots: int, gpus: int, allowance: Allowance) -> bool:
+def _takes(state: State, node: Node, slots: int, gpus: int, allowance: Allowance) -> bool:
     has_room = allowance.slots(node) >= slots and (not gpus or allowance.gpus(node) >= gpus)
-    return has_room and not _is_promised(node, gpus, allowance.job) and not preparation.has_failed(allowance.job, node)
+    job = allowance.job
+    return has_room and not _is_promised(node, gpus, job) and not eligibility.is_barred(state, job, node)
 
 
 def _is_promised(node: Node, gpus: int, job: Job) -> bool:

@@ -8,7 +8,7 @@ from bisect import bisect_left
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from batchyard.core import fitting, outlook, queues, reservations, running
+from batchyard.core import fitting, outlook, queues, reservations, running, sizing
 from batchyard.core.entities import Job, Node, Pool
 from batchyard.core.fitting import Space
 from batchyard.core.state import State
@@ -70,9 +70,10 @@ class _Plan:
         state, room = self.state, self._room_for(job, task)
         victims = [order for priority, order in self.victims if priority < job.spec.priority]
         need = Need(wanted, queues.slots_on(self.pool, job, task), task.gpus)
+        gang = task.gang and sizing.request_of(self.pool, job, task)
 
         def choose(stopped: int) -> list[Node]:
-            return _choose(state, task.gang or need, room, victims[:stopped])
+            return _choose(state, gang or need, room, victims[:stopped])
 
         enough, chosen = 0, choose(0)
         if victims and len(chosen) < (1 if task.gang else wanted):
@@ -81,14 +82,14 @@ class _Plan:
             chosen = choose(enough)
         if not chosen:
             return 0
-        claims = fitting.space_taken(task.gang or GangRecord(needs=(Need(len(chosen), need.slots, need.gpus),)), chosen)
+        claims = fitting.space_taken(gang or GangRecord(needs=(Need(len(chosen), need.slots, need.gpus),)), chosen)
         self._evict(_indispensable(state, victims[:enough], room, claims))
         self._promise(job, task, claims)
         return 1 if task.gang else len(chosen)
 
     def _room_for(self, job: Job, task: TaskRecord) -> Space:
         """What is kept for a gang is of no use to the task, so it is not worth a victim."""
-        nodes = outlook.serving_nodes(job, self.pool.nodes.values())
+        nodes = outlook.serving_nodes(self.state, job, self.pool.nodes.values())
         nodes = [node for node in nodes if node.record.dedicated or not queues.needs_dedicated_node(job, task)]
         room = Space({node: self.coming.slots[node] for node in nodes}, dict(self.coming.gpus))
         for kept in reservations.allowance(self.state, job, task).binding:
@@ -150,7 +151,7 @@ def _ending_tasks(state: State, pool: Pool) -> list[OrderRecord]:
     orders = [order for node in pool.nodes.values() for order in node.orders.values() if not order.standby]
     uploads = (OrderKind.UPLOAD, OrderKind.MEMBER_UPLOAD)
     ending = {order.task for order in orders if order.kind in uploads or (order.slots and order.stop is not None)}
-    return [order for order in orders if order.slots and order.task in ending]
+    return [order for order in orders if (order.slots or order.gpus) and order.task in ending]
 
 
 def _is_in_reach(state: State, victim: OrderRecord) -> bool:

@@ -40,7 +40,7 @@ def _size_of(task: TaskRecord) -> Size:
     limit_class = (task.longest or 0).bit_length()
     if task.gang is None:
         return Size(task.slots, task.gpus, limit_class)
-    return Size(task.slots, task.gpus, limit_class, task.gang.needs, task.gang.one_per_node)
+    return Size(task.slots, task.gpus, limit_class, task.gang.needs, task.gang.one_per_node, task.oversubscribes)
 
 
 def next_tasks(job: Job) -> list[TaskRecord]:
@@ -70,7 +70,7 @@ def rank_job(state: State, job: Job) -> None:
     has_waiting = bool(job.ready or job.standby)
     wants_room = job.record.state is JobState.ACTIVE and has_waiting and not (job.is_held or is_at_parallel_limit(job))
     entry = (job.pool_name, _job_rank(state, job)) if wants_room else None
-    _note(state, state.wide_jobs, job, belongs=wants_room and any(map(_NEEDS, job.ready)))
+    _note(state, state.wide_jobs, job, belongs=wants_room and _has_wide_task(state, job))
     # One that only waits counts too, or it would take back the room that it has just given up.
     _note(state, state.yielding, job, belongs=job.spec.allow_task_preemption and (wants_room or bool(job.placed)))
     if job.queued_as is not None and (entry is None or entry[0] != job.queued_as[0]):
@@ -91,6 +91,14 @@ def rank_job(state: State, job: Job) -> None:
         if job.pool_name not in state.queues:
             state.queues[job.pool_name] = SortedList()
         state.queues[job.pool_name].add(entry[1])
+
+
+def _has_wide_task(state: State, job: Job) -> bool:
+    """Any pool keeps room for gangs. The default pool also does for whatever may need several slots or GPUs."""
+    pool = state.pools.get(job.pool_name)
+    if pool is None or not pool.record.is_default:
+        return any(map(_NEEDS, job.ready))
+    return job.waiting_manager is not None or any(size.slots > 1 or size.gpus > 1 for size in job.ready)
 
 
 def _lineup(state: State, pool_name: str) -> tuple[LazyIndex[Job, Any], ...]:

@@ -2,6 +2,7 @@
 
 import shlex
 
+from batchyard.core import default_pool
 from batchyard.core.entities import Job, Node, Pool
 from batchyard.core.state import State
 from batchyard.model.records import JobState, TaskRecord
@@ -29,6 +30,8 @@ def command(name: str, *arguments: str | int, option: str | None = None) -> str:
 def grow(pool: Pool, more: int) -> str:
     if pool.spec.enable_auto_scale:
         return CHANGE_FORMULA
+    if pool.record.is_default and pool.target_nodes:
+        return "Its slots are the machine's cores. Ask for fewer, or give the job a pool of its own with --nodes."
     target = max(pool.spec.target_dedicated_nodes, pool.record.dedicated_nodes + more)
     remedy = f"Give the pool more nodes: {command('resize', pool.spec.id, target)}."
     if any(error.code == "AllocationTimedout" for error in pool.record.resize_errors):
@@ -36,15 +39,35 @@ def grow(pool: Pool, more: int) -> str:
     return remedy
 
 
-def create_pool(job: Job) -> str:
+def more_room(state: State, pool: Pool, job: Job) -> str:
+    """More nodes would give the default pool no more cores, so there the remedy is to free some."""
+    if not pool.record.is_default:
+        return grow(pool, 1)
+    orders = (order for node in pool.nodes.values() for order in node.orders.values() if order.slots)
+    holders = (state.jobs_by_key.get(order.job) for order in orders)
+    if other := next((holder for holder in holders if holder is not None and holder is not job), None):
+        return f"Jobs take turns. Job {other.spec.id} holds cores, which {command('cancel', other.spec.id)} would free."
+    return "Only more cores, or a lower --cpus, would let more of its tasks run at once."
+
+
+def resume(job: Job) -> str:
+    return f"{command('retry', job.spec.id)}, any `batchyard run`, or `batchyard serve` lets all work go on."
+
+
+def create_pool(state: State, job: Job) -> str:
     pool_id = job.record.pool_id
+    if default_pool.is_wanted_by(state, job):
+        return f"{command('retry', job.spec.id)} makes it again, as does the next `batchyard run`."
     return (
         f"Create it with Batch's Add Pool, or by running a job file with `pool: {{id: {pool_id}}}`. "
         f"{command('pools')} lists those that exist; {command('cancel', job.spec.id)} gives the job up."
     )
 
 
-def larger_nodes(slots: int, most: int) -> str:
+def larger_nodes(pool: Pool, slots: int) -> str:
+    most = pool.spec.task_slots_per_node
+    if pool.record.is_default:
+        return f"Its slots are the machine's cores. Submit it again, and `run` gives it a pool of {slots} slots."
     return f"Submit it with requiredSlots of at most {most}, or to a pool with taskSlotsPerNode of at least {slots}."
 
 
@@ -65,10 +88,11 @@ def overtake(job: Job, rival: Job) -> str:
     return f"To go first, {change} (Batch's Update Job), or end the other job with {cancel}."
 
 
-def pass_reservation(job: Job, holder: Job, gang: TaskRecord, *, has_gap: bool) -> str:
+def pass_reservation(job: Job, holder: Job, task: TaskRecord, *, has_gap: bool) -> str:
     fill_in = "A task whose constraints.maxWallClockTime ends before that may use the room. " if has_gap else ""
     if holder is job:
-        return f"{fill_in}To free the room, end the gang with {command('cancel', job.spec.id, gang.id)}."
+        kind = "gang" if task.gang else "task"
+        return f"{fill_in}To free the room, end the {kind} with {command('cancel', job.spec.id, task.id)}."
     return fill_in + overtake(job, holder)
 
 
@@ -115,6 +139,11 @@ def for_node(code: str, job: Job, node: Node) -> str:
             )
         case "SchedulingDisabled":
             return f"Put the node back to work with {command('drain', pool.spec.id, node.id, option='--undo')}."
+        case "NotSubmittersMachine":
+            return (
+                "The job uses its submitter's folder or environment, so it runs only there and as that user. "
+                "Serve the data directory that way again, or submit the job anew."
+            )
         case "Deallocated":
             return f"Wake {node.id} with Batch's Start Node."
         case "NoDedicatedNode":

@@ -5,13 +5,17 @@ It claims the slots and GPUs that come free soonest. Those go to another task on
 a time limit that ends before the gang can start. Tasks older than the gang get one more turn, so that a stream of
 gangs cannot starve them either.
 
+The default pool is shared by jobs that take turns, so age does not count there. Room is kept for the job that is first
+in the queue, if its next task needs several slots or GPUs. A job that runs nothing keeps that room until it starts.
+
 Claims hold no slots and are not stored: they follow from the queue, and are made again after a restart.
 """
 
 from bisect import bisect_left
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from batchyard.core import fitting, lineup, outlook, preparation
+from batchyard.core import fitting, lineup, outlook, preparation, queues, sizing
 from batchyard.core.entities import Job, Node, Pool, Reservation
 from batchyard.core.fitting import Space
 from batchyard.core.state import State
@@ -34,7 +38,7 @@ class Allowance:
     def slots(self, node: Node) -> int:
         if not self.binding:
             return node.free_slots
-        return node.free_slots - sum(reservation.slots.get(node, 0) for reservation in self._on(node))
+        return node.free_slots - sum(_withheld(reservation, node) for reservation in self._on(node))
 
     def gpus(self, node: Node) -> int:
         claimed = sum(reservation.gpus.get(node.machine, 0) for reservation in self._on(node))
@@ -65,11 +69,32 @@ def note_placement(state: State, job: Job, task: TaskRecord) -> None:
             reservation.yielded = state.now
 
 
+def withheld_slots(reservation: Reservation) -> dict[Node, int]:
+    if not reservation.nodes[0].pool.record.is_default:
+        return reservation.slots
+    return {node: _withheld(reservation, node) for node in reservation.slots}
+
+
+def _withheld(reservation: Reservation, node: Node) -> int:
+    """Of a machine's cores, those are not withheld that will be left over whichever tasks end to make the room."""
+    claimed = reservation.slots.get(node, 0)
+    missing = claimed - node.free_slots
+    if missing <= 0 or not node.pool.record.is_default:
+        return claimed
+    # Bit N is set if some of the node's tasks hold N slots together.
+    sums = 1
+    for order in node.orders.values():
+        sums |= sums << (0 if order.standby else order.slots)
+    enough = sums >> missing
+    left_over = (enough & -enough).bit_length() - 1
+    return max(node.free_slots - left_over, 0)
+
+
 def review(state: State, pool_name: str) -> None:
     pool, before = state.pools.get(pool_name), state.reservations.get(pool_name)
     if before is None and pool_name not in state.wide_jobs:
         return
-    after = _choose(state, pool, before) if pool else None
+    after = None if pool is None else (_choose_by_turn if pool.record.is_default else _choose)(state, pool, before)
     if after is None:
         state.reservations.pop(pool_name, None)
     else:
@@ -92,6 +117,11 @@ def starts_by(state: State, reservation: Reservation) -> Instant:
 def _binds(state: State, reservation: Reservation, job: Job, task: TaskRecord) -> bool:
     if job.spec.priority != reservation.job.spec.priority:
         return job.spec.priority < reservation.job.spec.priority
+    if task is reservation.task:
+        return False
+    if job.pool_name == reservation.job.pool_name and reservation.nodes[0].pool.record.is_default:
+        # A manager keeps its slot until its tasks have run, so to hold those back could be a deadlock.
+        return job is reservation.job or job.record.manager not in job.placed
     if task.key > reservation.task.key:
         return True
     return task.gang is None and reservation.yielded not in (None, state.now)
@@ -99,15 +129,52 @@ def _binds(state: State, reservation: Reservation, job: Job, task: TaskRecord) -
 
 def _choose(state: State, pool: Pool, before: Reservation | None) -> Reservation | None:
     for job, task in lineup.waiting_gangs(state, pool):
-        if before is not None and before.task is task and _still_stands(before):
+        if before is not None and before.task is task and _still_stands(state, pool, before):
             return _improve(state, pool, before)
         if plan := _plan(state, pool, job, task):
             return plan
     return None
 
 
-def _still_stands(reservation: Reservation) -> bool:
-    nodes = outlook.serving_nodes(reservation.job, reservation.slots)
+def _choose_by_turn(state: State, pool: Pool, before: Reservation | None) -> Reservation | None:
+    if before is not None and not (_still_waits(pool, before) and _still_stands(state, pool, before)):
+        before = None
+    holder = before if before is not None and not before.job.record.slot_counts.running else None
+    for job, task in _turns(state, pool):
+        if holder is not None and job.spec.priority <= holder.job.spec.priority:
+            break
+        if before is not None and before.task is task:
+            return _improve(state, pool, before)
+        if sizing.is_wide(sizing.request_of(pool, job, task)):
+            if plan := _plan(state, pool, job, task):
+                return plan
+        elif _lacks_only_a_slot(state, pool, job, task):
+            break
+    return holder and _improve(state, pool, holder)
+
+
+def _turns(state: State, pool: Pool) -> Iterator[tuple[Job, TaskRecord]]:
+    for *_, key in state.queues.get(pool.name, ()):
+        job = state.jobs_by_key[key]
+        for task in queues.next_tasks(job):
+            yield job, task
+
+
+def _lacks_only_a_slot(state: State, pool: Pool, job: Job, task: TaskRecord) -> bool:
+    nodes = outlook.serving_nodes(state, job, pool.nodes.values())
+    return any(len(node.machine.free_gpus) >= task.gpus for node in nodes)
+
+
+def _still_waits(pool: Pool, reservation: Reservation) -> bool:
+    job = reservation.job
+    is_queued = job.queued_as is not None and job.queued_as[0] == pool.name
+    return is_queued and any(task is reservation.task for task in queues.next_tasks(job))
+
+
+def _still_stands(state: State, pool: Pool, reservation: Reservation) -> bool:
+    if sizing.request_of(pool, reservation.job, reservation.task).needs != reservation.request.needs:
+        return False
+    nodes = outlook.serving_nodes(state, reservation.job, reservation.slots)
     return Space.of_empty(nodes).holds(Space(reservation.slots, reservation.gpus))
 
 
@@ -130,9 +197,8 @@ def _distance(state: State, reservation: Reservation) -> tuple[Instant, int, int
 
 
 def _plan(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reservation | None:
-    gang = task.gang
-    assert gang is not None
-    if task.slots > len(pool.nodes) * pool.spec.task_slots_per_node:
+    gang = sizing.request_of(pool, job, task)
+    if sum(need.count * need.slots for need in gang.needs) > len(pool.nodes) * pool.spec.task_slots_per_node:
         return None
     nodes = outlook.shortlist(state, pool, job, gang)
     holders = [order for node in nodes for order in node.orders.values() if order.slots]

@@ -35,6 +35,8 @@ class JobExplanation(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
     # Samples, of bounded length.
     waiting: tuple[Explanation, ...]
     failed: tuple[Explanation, ...]
+    # A sentence, if a notice of the job's end could not be delivered.
+    notice: str = ""
 
 
 class HeldNode(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
@@ -44,7 +46,7 @@ class HeldNode(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
 
 
 class ReservationReport(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
-    """The room that a pool keeps for its first waiting gang."""
+    """The room that a pool keeps for its first waiting gang or wide task."""
 
     job_id: str
     task_id: str
