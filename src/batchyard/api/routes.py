@@ -19,6 +19,7 @@ from batchyard.api import (
     queue,
     schedules,
     storage,
+    submitters,
     tasks,
     usage,
 )
@@ -104,6 +105,7 @@ BATCH: Routes = {
 
 OWN: Routes = {
     "/batchyard/v1/account": {"GET": extensions.get_account},
+    "/batchyard/v1/submitter": {"POST": submitters.check_submitter},
     "/batchyard/v1/machines": {"GET": extensions.list_machines},
     "/batchyard/v1/default-pool": {"GET": queue.get_default_pool},
     "/batchyard/v1/resume": {"POST": queue.resume},
