@@ -4,6 +4,7 @@ from pathlib import Path
 
 from batchyard.storage.containers import Containers
 from batchyard.storage.disk import Inbox
+from batchyard.storage.outputs import Outputs
 from batchyard.storage.packages import Packages
 
 
@@ -13,4 +14,5 @@ class Storage:
     def __init__(self, directory: Path) -> None:
         self.inbox = Inbox(directory / "incoming")
         self.containers = Containers(directory / "containers")
+        self.outputs = Outputs(self.containers, self.inbox)
         self.packages = Packages(directory / "packages")

@@ -1,8 +1,10 @@
 """Containers of files. Each is a directory tree, which exists for as long as it holds a file."""
 
+import errno
 import os
+import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -13,7 +15,7 @@ from batchyard.model.blobs import check_blob_name
 from batchyard.model.errors import BatchError, shorten
 from batchyard.model.times import Instant
 from batchyard.model.transfers import check_container_name
-from batchyard.storage.disk import Draft, sync_directory
+from batchyard.storage.disk import Draft, make_directories, needing_room, sync_directory
 
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
@@ -44,10 +46,7 @@ class Containers:
         draft.sync()
         with self._changing:
             try:
-                if target.is_dir() and not any(_walk(target, "", "", "")):
-                    # A crash can leave folders with nothing in them.
-                    for folder, _, _ in os.walk(target, topdown=False):
-                        os.rmdir(folder)
+                _remove_if_hollow(target)
                 draft.move_to(target)
             except (FileExistsError, NotADirectoryError, IsADirectoryError):
                 raise BatchError("BlobNameConflict", f"The name is {shorten(name)!r}.") from None
@@ -70,6 +69,59 @@ class Containers:
             sync_directory(target.parent)
             self._prune(target.parent)
 
+    def delete_all(self, container: str, names: Iterable[str]) -> None:
+        """Those that do not exist are passed over."""
+        folders = set()
+        for name in names:
+            target = self.path(container, name)
+            with suppress(*_ABSENT):
+                target.unlink()
+            folders.add(target.parent)
+        self._settle(folders)
+
+    def delete_folder(self, container: str, folder: str) -> None:
+        """It need not exist."""
+        target = self.path(container, folder)
+        while target.is_dir():
+            # Another deletion may be at work in it.
+            with suppress(FileNotFoundError):
+                shutil.rmtree(target)
+        self._settle([target.parent])
+
+    def rename_all(self, container: str, sources: Mapping[str, str], *, keep_sources: bool = False) -> None:
+        """Give each name the file that `sources` has for it, if that exists."""
+        filled, emptied = set(), set()
+        for name, source_name in sources.items():
+            source, target = self.path(container, source_name), self.path(container, name)
+            if not source.is_file():
+                continue
+            with needing_room():
+                if keep_sources:
+                    source = _duplicate(source)
+                with self._changing:
+                    _remove_if_hollow(target)
+                    make_directories(target.parent)
+                    source.replace(target)
+                # Renaming one link of a file onto another leaves both.
+                source.unlink(missing_ok=True)
+            filled.add(target.parent)
+            emptied.add(source.parent)
+        for folder in filled:
+            sync_directory(folder)
+        with self._changing:
+            for folder in emptied:
+                self._prune(folder)
+
+    def children(self, container: str, folder: str) -> list[str]:
+        try:
+            return os.listdir(self.path(container, folder))
+        except _ABSENT:
+            return []
+
+    def below(self, container: str, folder: str) -> Iterator[Blob]:
+        """Every file in a folder, which need not exist."""
+        return _walk(self.path(container, folder), f"{folder}/", "", "")
+
     def names(self) -> list[str]:
         return sorted(path.name for path in self._root.glob("*"))
 
@@ -85,11 +137,40 @@ class Containers:
             return BatchError("BlobNotFound", f"The name is {shorten(name)!r}.")
         return BatchError("ContainerNotFound", f"The name is {container!r}.")
 
+    def _settle(self, folders: Iterable[Path]) -> None:
+        """Make deletions in these folders last, and remove those that are left empty."""
+        for folder in folders:
+            with self._changing, suppress(*_ABSENT):
+                sync_directory(folder)
+                self._prune(folder)
+
     def _prune(self, folder: Path) -> None:
         with suppress(OSError):
             while folder != self._root:
                 folder.rmdir()
                 folder = folder.parent
+
+
+def _remove_if_hollow(target: Path) -> None:
+    """A crash can leave folders with nothing in them."""
+    if target.is_dir() and not any(_walk(target, "", "", "")):
+        for folder, _, _ in os.walk(target, topdown=False):
+            os.rmdir(folder)
+
+
+def _duplicate(source: Path) -> Path:
+    """A stored file is replaced but never changed, so a hard link is as good as a copy."""
+    twin = source.with_name(f".batchyard-{os.urandom(8).hex()}")
+    try:
+        os.link(source, twin)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.EOPNOTSUPP, errno.EMLINK):
+            raise
+        with source.open("rb") as original, twin.open("xb") as copy:
+            shutil.copyfileobj(original, copy)
+            copy.flush()
+            os.fsync(copy)
+    return twin
 
 
 def _walk(folder: Path, stem: str, prefix: str, after: str) -> Iterator[Blob]:

@@ -1,0 +1,151 @@
+"""The outputs of `run`'s jobs. Containers hold only plain files, so an index beside them keeps all the rest.
+
+    FOLDER/TASK/PATH                                     the task's outputs
+    FOLDER/.directories/TASK/GENERATION/RANK/TRY/PATH    what an agent has uploaded
+    FOLDER/.directories/TASK/GENERATION/RANK.json        its index: modes, links, folders, and which are outputs
+
+An agent uploads files and then commits their index, which is what changes the outputs. A task with one directory has
+its files moved there. A gang's are linked, as another rank's commit may yet change where they belong. A commit that
+is cut short is completed by the same one again.
+"""
+
+import threading
+from collections.abc import Iterable
+from contextlib import closing
+
+import msgspec
+from msgspec.structs import replace
+
+from batchyard.model.directories import STORED, Directory, Entry, Kind, Tree, arrange, latest, stored_folder
+from batchyard.model.runs import OUTPUTS_CONTAINER
+from batchyard.storage.containers import Containers
+from batchyard.storage.disk import Inbox
+
+
+class _Index(msgspec.Struct, frozen=True):
+    directory: Directory
+    # Whether an output that is not under its own blob's name lies among the task's outputs.
+    is_moved: bool
+
+
+class Outputs:
+    def __init__(self, containers: Containers, inbox: Inbox) -> None:
+        self._containers = containers
+        self._inbox = inbox
+        self._changing = threading.Lock()
+
+    def task_ids(self, folder: str) -> list[str]:
+        """Of the tasks that may have outputs, in order."""
+        places = (folder, f"{folder}/{STORED}")
+        names = {name for place in places for name in self._containers.children(OUTPUTS_CONTAINER, place)}
+        return sorted(name for name in names if not name.startswith("."))
+
+    def entries(self, folder: str, task_id: str) -> list[Entry]:
+        """A task's outputs, with paths that start with its id. A file needs no index to be one."""
+        with self._changing:
+            known = _arranged(index.directory for index in self._indexes(folder, task_id))
+            blobs = list(self._containers.below(OUTPUTS_CONTAINER, f"{folder}/{task_id}"))
+        entries = [
+            Entry(path=f"{task_id}/{path}", kind=entry.kind, mode=entry.mode, target=entry.target)
+            for path, entry in known.items()
+            if entry.kind is not Kind.FILE
+        ]
+        for blob in blobs:
+            path = blob.name.removeprefix(f"{folder}/")
+            indexed = known.get(path.partition("/")[2])
+            entries.append(Entry(path=path, mode=indexed and indexed.mode, size=blob.size, blob=blob.name))
+        return sorted(entries, key=lambda entry: entry.path)
+
+    def directories(self, folder: str, task_id: str) -> list[Directory]:
+        """What is stored of a task's directories, with each file's present name. Deleted files are left out."""
+        with self._changing:
+            return [self._located(folder, task_id, index) for index in self._indexes(folder, task_id)]
+
+    def commit(self, folder: str, task_id: str, sent: Directory) -> None:
+        """Unless the directory is whole, the entries that it lacks stay as the last commit had them."""
+        home = stored_folder(folder, task_id, sent.generation, sent.rank)
+        entries = [
+            replace(each, blob=f"{home}/{sent.number}/{each.path}" if each.kind is Kind.FILE else "")
+            for each in sent.entries
+        ]
+        is_moved = len(sent.ranks) == 1
+        with self._changing:
+            others = []
+            for index in self._indexes(folder, task_id):
+                is_replaced = (index.directory.generation, index.directory.rank) == (sent.generation, sent.rank)
+                if index.is_moved and not (is_replaced and is_moved):
+                    self._withdraw(folder, task_id, index.directory)
+                if not is_replaced:
+                    others.append(index.directory)
+                elif not sent.is_whole:
+                    entries = _merged(entries, index.directory.entries)
+            directory = replace(sent, entries=tuple(entries), machine="")
+            self._write(folder, task_id, _Index(directory, is_moved))
+            self._publish(f"{folder}/{task_id}", _arranged([directory, *others]), move=is_moved)
+            self._keep_only(home, {entry.blob for entry in entries})
+
+    def remove(self, folder: str, task_id: str | None = None) -> None:
+        """All that is stored of a job, or of one of its tasks."""
+        for place in (folder,) if task_id is None else (f"{folder}/{task_id}", f"{folder}/{STORED}/{task_id}"):
+            self._containers.delete_folder(OUTPUTS_CONTAINER, place)
+
+    def _publish(self, place: str, outputs: dict[str, Entry], *, move: bool) -> None:
+        sources = {f"{place}/{path}": entry.blob for path, entry in outputs.items() if entry.kind is Kind.FILE}
+        self._keep_only(place, set(sources))
+        self._containers.rename_all(OUTPUTS_CONTAINER, sources, keep_sources=not move)
+
+    def _withdraw(self, folder: str, task_id: str, directory: Directory) -> None:
+        """Take moved files back before others take their names, as these may be their only copies."""
+        sources = {
+            entry.blob: f"{folder}/{task_id}/{entry.path}"
+            for entry in directory.entries
+            if entry.is_output and entry.blob and not self._exists(entry.blob)
+        }
+        self._containers.rename_all(OUTPUTS_CONTAINER, sources, keep_sources=True)
+        self._write(folder, task_id, _Index(directory, is_moved=False))
+
+    def _keep_only(self, place: str, names: set[str]) -> None:
+        stale = [blob.name for blob in self._containers.below(OUTPUTS_CONTAINER, place) if blob.name not in names]
+        self._containers.delete_all(OUTPUTS_CONTAINER, stale)
+
+    def _located(self, folder: str, task_id: str, index: _Index) -> Directory:
+        entries = []
+        for entry in index.directory.entries:
+            moved = f"{folder}/{task_id}/{entry.path}"
+            if entry.kind is not Kind.FILE or self._exists(entry.blob):
+                entries.append(entry)
+            elif index.is_moved and entry.is_output and self._exists(moved):
+                entries.append(replace(entry, blob=moved))
+        return replace(index.directory, entries=tuple(entries))
+
+    def _exists(self, name: str) -> bool:
+        return self._containers.path(OUTPUTS_CONTAINER, name).is_file()
+
+    def _indexes(self, folder: str, task_id: str) -> list[_Index]:
+        indexes = []
+        for path in sorted(self._containers.path(OUTPUTS_CONTAINER, f"{folder}/{STORED}/{task_id}").glob("*/*.json")):
+            try:
+                indexes.append(msgspec.json.decode(path.read_bytes(), type=_Index))
+            except (FileNotFoundError, IsADirectoryError, msgspec.DecodeError):
+                # Clients may change any file in storage. The outputs then count as plain files.
+                continue
+        return indexes
+
+    def _write(self, folder: str, task_id: str, index: _Index) -> None:
+        home = stored_folder(folder, task_id, index.directory.generation, index.directory.rank)
+        with closing(self._inbox.begin()) as draft:
+            draft.write(msgspec.json.encode(index))
+            self._containers.put(OUTPUTS_CONTAINER, f"{home}.json", draft)
+
+
+def _arranged(directories: Iterable[Directory]) -> dict[str, Entry]:
+    outputs = ((each.rank, entry) for each in latest(list(directories)) for entry in each.entries if entry.is_output)
+    return {path: entry for path, (_, entry) in arrange(outputs).items()}
+
+
+def _merged(newer: Iterable[Entry], older: Iterable[Entry]) -> list[Entry]:
+    tree, merged = Tree(), dict[str, Entry]()
+    for entry in (*newer, *older):
+        if tree.claim(entry.path, entry.kind):
+            merged.setdefault(entry.path, entry)
+    return list(merged.values())
