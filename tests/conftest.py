@@ -7,7 +7,18 @@ import uuid
 
 import pytest
 
+from tests.support.background import stop_background
 from tests.support.server import ServerProcess
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_data_of_the_developer(tmp_path_factory):
+    """A command that is given no server starts one on the usual data directory, which must not be the real one."""
+    data = tmp_path_factory.mktemp("usual") / "data"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BATCHYARD_DATA", str(data))
+        yield
+    stop_background(data)
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ from batchyard.cli.main import main
 from batchyard.client.datadir import Credentials
 from batchyard.client.errors import RefusedError
 from batchyard.client.http import Client
+from tests.support.background import stop_background
 from tests.support.waiting import wait_for
 
 
@@ -24,8 +25,10 @@ class Command:
         self.directory = directory
         self.temporary = directory / "tmp"
         self.temporary.mkdir()
+        # Beside the folder where commands are typed, so that it is neither shipped nor taken for a result.
+        self.data = directory.with_name(f"{directory.name}-data")
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith("AZURE_BATCH_")}
-        self.environment |= {"BATCHYARD_DATA": str(directory / "no-server"), "TMPDIR": str(self.temporary)}
+        self.environment |= {"BATCHYARD_DATA": str(self.data), "TMPDIR": str(self.temporary)}
         self.processes = []
 
     def start(self, *arguments, **streams):
@@ -58,16 +61,23 @@ class Command:
 
 @pytest.fixture
 def alone(tmp_path):
-    """The command, with no server to find."""
+    """The command, with a data directory of its own (`data`), on which it starts a server when it needs one."""
     command = Command(tmp_path)
-    yield command
-    for process in command.processes:
-        with process:
-            process.send_signal(signal.SIGTERM)
-            try:
-                process.wait(20)
-            finally:
-                process.kill()
+    with contextlib.ExitStack() as cleanup:
+        yield command
+        # In reverse: the commands go first, as one that follows a job would start the server again.
+        cleanup.callback(stop_background, command.data)
+        for process in command.processes:
+            cleanup.callback(_end, process)
+
+
+def _end(process):
+    with process:
+        process.send_signal(signal.SIGTERM)
+        try:
+            process.wait(20)
+        finally:
+            process.kill()
 
 
 @pytest.fixture

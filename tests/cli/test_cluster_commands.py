@@ -33,7 +33,7 @@ def test_bad_input_is_named_and_nothing_is_made(alone, arguments, words):
     result = alone(*arguments.split())
     assert result.returncode == 2
     assert words in result.stderr
-    assert not (alone.directory / "no-server").exists()
+    assert not alone.data.exists()
 
 
 def test_there_is_no_join_command_without_a_head(alone):

@@ -32,7 +32,7 @@ def test_a_task_user_that_does_not_exist_stops_the_start(alone):
     result = alone("serve", "--port", "0", "--task-user", "no-such-user")
     assert result.returncode == 1
     assert "no user named 'no-such-user'" in result.stderr
-    assert not (alone.directory / "no-server").exists()
+    assert not alone.data.exists()
 
 
 def test_a_task_user_that_could_run_nothing_stops_the_start(alone):

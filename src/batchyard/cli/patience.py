@@ -9,6 +9,6 @@ _SECONDS_TO_WAIT_FOR_A_SERVER = 120
 
 def patient_client(credentials: Credentials, terminal: Terminal) -> PatientClient:
     def report_outage(cause: str) -> None:
-        terminal.say(f"Waiting up to {_SECONDS_TO_WAIT_FOR_A_SERVER} s for the server: {cause}", "yellow")
+        terminal.say(f"Waiting for the server: {cause}", "yellow")
 
     return PatientClient(credentials, _SECONDS_TO_WAIT_FOR_A_SERVER, report_outage)

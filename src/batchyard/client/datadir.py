@@ -3,7 +3,7 @@
 import base64
 import os
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 ACCOUNT = "batchyard"
@@ -16,6 +16,8 @@ class Credentials:
     key: str
     # The certificate of a server with TLS, for clients on its machine to trust.
     certificate: Path | None = None
+    # Where they were found, and where a later server will announce itself.
+    directory: "DataDirectory | None" = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,29 @@ class DataDirectory:
     @property
     def lock(self) -> Path:
         return self.path / "server.lock"
+
+    @property
+    def start_lock(self) -> Path:
+        return self.path / "start.lock"
+
+    @property
+    def log(self) -> Path:
+        """That of a background server."""
+        return self.path / "server.log"
+
+    @property
+    def provenance_file(self) -> Path:
+        return self.path / "served.json"
+
+    @property
+    def stop_mark(self) -> Path:
+        """Exists from `batchyard stop` until work is allowed to go on."""
+        return self.path / "stopped"
+
+    @property
+    def backups(self) -> Path:
+        """Those that a background server took before a migration."""
+        return self.path / "backups"
 
     @property
     def machine(self) -> Path:
@@ -73,6 +98,9 @@ class DataDirectory:
     def _address_file(self) -> Path:
         return self.path / "endpoint"
 
+    def create(self) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+
     def ensure_key(self) -> str:
         return keep_private(self.key_file, base64.b64encode(secrets.token_bytes(64)).decode())
 
@@ -89,7 +117,12 @@ class DataDirectory:
             key = self.key_file.read_text().strip()
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return Credentials(endpoint, ACCOUNT, key, Path(certificate) if certificate else None)
+        return Credentials(endpoint, ACCOUNT, key, Path(certificate) if certificate else None, self)
+
+
+def open_private(name: str, flags: int) -> int:
+    """An opener for `open`, with which a new file is readable by its owner alone."""
+    return os.open(name, flags, 0o600)
 
 
 def keep_private(path: Path, first_value: str) -> str:
@@ -102,7 +135,7 @@ def keep_private(path: Path, first_value: str) -> str:
 def write_private(path: Path, text: str) -> None:
     """Replace a file in one step that survives a power cut, readable by its owner alone."""
     draft = path.with_suffix(".new")
-    with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with open(draft, "w", encoding="utf-8", errors="surrogateescape", opener=open_private) as file:
         file.write(text)
         file.flush()
         os.fsync(file.fileno())

@@ -13,11 +13,16 @@ class SettingsError(ClientError):
 
 
 class NoServerError(ClientError):
-    """The variables are unset, and no server answers for the data directory."""
+    """The variables are unset, and no server answers for the data directory or can be started on it."""
 
 
 class UnreachableError(ClientError):
     """No reply came. The request may or may not have been carried out."""
+
+    def __init__(self, message: str, *, is_silence: bool = False) -> None:
+        super().__init__(message)
+        # Whether the time ran out, as with a frozen server. One that is gone refuses the connection instead.
+        self.is_silence = is_silence
 
 
 class RefusedError(ClientError):

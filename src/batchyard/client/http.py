@@ -35,6 +35,10 @@ class Client:
     """Signs each request. Raises RefusedError for an error reply, and UnreachableError for none."""
 
     def __init__(self, credentials: Credentials) -> None:
+        self._point_at(credentials)
+
+    def _point_at(self, credentials: Credentials) -> None:
+        """Other threads may still read from the earlier connections, which close when they are dropped."""
         self.credentials = credentials
         url = httpx.URL(credentials.endpoint)
         trust = _trust(credentials.certificate) if url.scheme == "https" else False
@@ -74,14 +78,13 @@ class Client:
         )
 
     def download(self, path: str, write: Callable[[bytes], object]) -> None:
-        with closing(self._send(self._http.build_request("GET", path), stream=True)) as response, self._reaching():
+        with closing(self._open(path)) as response, self._reaching():
             for chunk in response.iter_raw():
                 write(chunk)
 
     def lines(self, path: str, query: Mapping[str, str] | None = None) -> Iterator[bytes]:
         """Of a reply that goes on for as long as there is something to tell."""
-        request = self._http.build_request("GET", path, params=query)
-        with closing(self._send(request, stream=True)) as response, self._reaching():
+        with closing(self._open(path, query)) as response, self._reaching():
             rest = b""
             for chunk in response.iter_bytes():
                 *lines, rest = (rest + chunk).split(b"\n")
@@ -106,6 +109,9 @@ class Client:
             # Only the link's query is followed, so that nothing signed is ever sent to another host.
             query = dict(httpx.URL(page["odata.nextLink"]).params)
 
+    def _open(self, path: str, query: Mapping[str, str] | None = None) -> httpx.Response:
+        return self._send(self._http.build_request("GET", path, params=query), stream=True)
+
     def _send(self, request: httpx.Request, *, stream: bool = False) -> httpx.Response:
         self._sign(request)
         with self._reaching():
@@ -120,8 +126,8 @@ class Client:
         try:
             yield
         except httpx.RequestError as error:
-            cause = str(error) or type(error).__name__
-            raise UnreachableError(f"no server answers at {self.credentials.endpoint}: {cause}") from None
+            message = f"no server answers at {self.credentials.endpoint}: {str(error) or type(error).__name__}"
+            raise UnreachableError(message, is_silence=isinstance(error, httpx.TimeoutException)) from None
 
     def _sign(self, request: httpx.Request) -> None:
         account, key = self.credentials.account, self.credentials.key

@@ -7,18 +7,25 @@ identity of a Ray cluster. So a server on the copy cannot take the original's ag
 import os
 import shutil
 import tempfile
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from batchyard.client.datadir import DataDirectory
+from batchyard.client.datadir import DataDirectory, open_private
+from batchyard.client.provenance import Provenance
 from batchyard.storage.disk import sync_directory
 from batchyard.store.backup import copy_database
 from batchyard.store.errors import StoreError
+from batchyard.store.inspection import check_files, connect_read_only, naming_faults, version_of
+from batchyard.store.schema import MIGRATIONS
 
 # Each piece is synced, as one sync of a huge file would hold up the server's commits on the same disk.
 _PIECE_BYTES = 32 * 1024 * 1024
 # The server may delete a file, or put a folder in its place, at any moment.
 _GONE = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+
+_Copier = Callable[[Path, Path], None]
 
 
 class BackupError(Exception):
@@ -26,17 +33,45 @@ class BackupError(Exception):
 
 
 def back_up(data: DataDirectory, target: Path) -> None:
-    """The target appears whole and durable, or not at all."""
-    try:
+    with _naming_faults(target):
         _check_places(data, target)
-        draft = Path(tempfile.mkdtemp(prefix=".batchyard-backup-", dir=target.parent))
-        try:
-            _fill(data, DataDirectory(draft))
-            draft.rename(target)
-        except BaseException:
-            shutil.rmtree(draft, ignore_errors=True)
-            raise
-        sync_directory(target.parent)
+        _make(data, target, _copy_file)
+
+
+def back_up_before_migration(data: DataDirectory) -> Path | None:
+    """Returns the backup, or None if no migration is due. Raises StoreError for a database that no server can use."""
+    if not data.database.exists():
+        return None
+    with naming_faults(data.database):
+        check_files(data.database)
+        with closing(connect_read_only(data.database)) as connection:
+            version = version_of(connection, data.database)
+    if not 0 < version < len(MIGRATIONS):
+        return None
+    target = data.backups / time.strftime(f"schema-{version}-%Y%m%dT%H%M%SZ", time.gmtime())
+    with _naming_faults(target):
+        data.backups.mkdir(mode=0o700, exist_ok=True)
+        _make(data, target, _link_file)
+        sync_directory(data.path)
+    return target
+
+
+def _make(data: DataDirectory, target: Path, copy_stored: _Copier) -> None:
+    """The target appears whole and durable, or not at all."""
+    draft = Path(tempfile.mkdtemp(prefix=".batchyard-backup-", dir=target.parent))
+    try:
+        _fill(data, DataDirectory(draft), copy_stored)
+        draft.rename(target)
+    except BaseException:
+        shutil.rmtree(draft, ignore_errors=True)
+        raise
+    sync_directory(target.parent)
+
+
+@contextmanager
+def _naming_faults(target: Path) -> Iterator[None]:
+    try:
+        yield
     except StoreError as fault:
         raise BackupError(str(fault)) from fault
     except OSError as fault:
@@ -55,22 +90,23 @@ def _check_places(data: DataDirectory, target: Path) -> None:
         raise BackupError(f"{target} is inside the data directory")
 
 
-def _fill(data: DataDirectory, copy: DataDirectory) -> None:
+def _fill(data: DataDirectory, copy: DataDirectory, copy_stored: _Copier) -> None:
     """Stored files are copied after the database, so they include the outputs of every task that it has as done."""
     packages, containers = Path("storage/packages"), Path("storage/containers")
     # Packages are also copied before it, for one that is removed just after the snapshot.
-    _copy_tree(data.path / packages, copy.path / packages)
+    _copy_tree(data.path / packages, copy.path / packages, copy_stored)
     copy_database(data.database, copy.database)
     for folder in (packages, containers):
-        _copy_tree(data.path / folder, copy.path / folder)
+        _copy_tree(data.path / folder, copy.path / folder, copy_stored)
     _copy_file(data.key_file, copy.key_file)
     _copy_file(data.engine_file, copy.engine_file)
+    Provenance(is_backup=True).write(copy)
     for directory, _, _ in os.walk(copy.path):
         os.chmod(directory, 0o700)
         sync_directory(Path(directory))
 
 
-def _copy_tree(source: Path, target: Path) -> None:
+def _copy_tree(source: Path, target: Path, copy_file: _Copier) -> None:
     """It follows links, as the server does. One may lead to a larger disk."""
     real_target = target.resolve()
     for directory, _, names in os.walk(source, onerror=_raise_unless_deleted, followlinks=True):
@@ -79,7 +115,16 @@ def _copy_tree(source: Path, target: Path) -> None:
         folder = target / Path(directory).relative_to(source)
         for name in names:
             if not (folder / name).exists():
-                _copy_file(Path(directory, name), folder / name)
+                copy_file(Path(directory, name), folder / name)
+
+
+def _link_file(source: Path, target: Path) -> None:
+    """It takes no room and no time, which matters for a backup that nobody asked for."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source.resolve(), target)
+    except OSError:
+        _copy_file(source, target)
 
 
 def _copy_file(source: Path, target: Path) -> None:
@@ -91,7 +136,7 @@ def _copy_file(source: Path, target: Path) -> None:
         return
     with original:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with open(target, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as copy:
+        with open(target, "xb", opener=open_private) as copy:
             while os.sendfile(copy.fileno(), original.fileno(), None, _PIECE_BYTES):
                 os.fsync(copy.fileno())
             status = os.fstat(original.fileno())

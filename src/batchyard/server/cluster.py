@@ -5,7 +5,7 @@ import ipaddress
 import os
 import secrets
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -26,7 +26,7 @@ class Cluster:
     def __init__(self, options: ServerOptions, ray: RayOptions, ip: str) -> None:
         ray_version()
         _check_reachable(ip, own_head=ray.address is None)
-        self._options, self._ray, self._ip = options, ray, ip
+        self._ray, self._ip = ray, ip
         self._head: Head | None = None
         data = options.data
         try:
@@ -59,7 +59,7 @@ class Cluster:
         )
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
+    async def running(self, keep_tasks: Callable[[], bool]) -> AsyncIterator[None]:
         if self._head is None:
             await asyncio.to_thread(_check_users_cluster, str(self._ray.address))
             yield
@@ -67,7 +67,7 @@ class Cluster:
         if not self._head.node.adopt():
             await asyncio.to_thread(self._head.node.end)
             _check_port(self._ip, self._ray.port)
-        async with self._head.running(keep=self._options.keep_tasks):
+        async with self._head.running(keep=keep_tasks):
             yield
 
 

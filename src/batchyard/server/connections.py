@@ -6,6 +6,7 @@ import resource
 import socket
 import uuid
 from contextlib import suppress
+from functools import partial
 
 from starlette.types import Receive, Scope, Send
 
@@ -94,14 +95,14 @@ class Connection(BoundedHeads):
             self.transport.abort()
 
     def _turn_away(self, limit: int) -> None:
-        self._is_refused, self.app = True, _refuse
+        self._is_refused, self.app = True, partial(refuse, "It is near its limit of open files.")
         if self.loop.time() >= Connection._next_warning:
             Connection._next_warning = self.loop.time() + _SECONDS_BETWEEN_WARNINGS
             log.warning("New connections are refused: the server is near its limit of %d open files.", limit)
 
 
-async def _refuse(scope: Scope, receive: Receive, send: Send) -> None:
+async def refuse(reason: str, scope: Scope, receive: Receive, send: Send) -> None:
     request_id = str(uuid.uuid4())
-    reply = error_reply(BatchError("ServerBusy", "It is near its limit of open files."), request_id, "")
+    reply = error_reply(BatchError("ServerBusy", reason), request_id, "")
     reply.headers.update({"connection": "close", "request-id": request_id})
     await reply(scope, receive, send)

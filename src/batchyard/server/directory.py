@@ -1,21 +1,41 @@
 """The server's hold on its data directory."""
 
 import base64
-import fcntl
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+
+from msgspec.structs import replace
 
 from batchyard.client.datadir import Credentials, DataDirectory, write_private
-from batchyard.server.options import ServerError
+from batchyard.client.locks import try_lock
+from batchyard.client.provenance import Provenance, as_text
+from batchyard.server.holders import PAUSE, Holder, sign, turn_to_start_or_stop
+from batchyard.server.options import ServerError, ServerOptions
+from batchyard.service.narration import log
 from batchyard.store.errors import DamageError
 from batchyard.store.reader import Reader
 
 
-def claim(data: DataDirectory, held: ExitStack) -> str:
-    """Lock the data directory, making it if need be, and return the account's key."""
+def claim(options: ServerOptions, held: ExitStack, is_called_off: Callable[[], bool]) -> str:
+    """Lock the data directory, making it or taking it from a background server, and return the account's key."""
+    data = options.data
+
+    def pause(seconds: float) -> None:
+        if is_called_off():
+            raise ServerError(f"Stopped while waiting for another server to leave {data.path}.")
+        time.sleep(seconds)
+
     try:
-        data.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        fcntl.flock(held.enter_context(data.lock.open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        data.create()
+        # The command that starts a background server holds the turn for it.
+        with nullcontext() if options.is_background else turn_to_start_or_stop(data, pause):
+            if not options.is_background:
+                _take_over(data, pause)
+            if (lock := held.enter_context(try_lock(data.lock))) is None:
+                raise ServerError(f"Another server is using the data directory {data.path}.")
+            sign(lock, options)
         # A server that crashed left its address behind.
         data.withdraw()
         # The data directory may be an existing one that others can enter.
@@ -23,13 +43,39 @@ def claim(data: DataDirectory, held: ExitStack) -> str:
         key = data.ensure_key()
         if not base64.b64decode(key, validate=True):
             raise ValueError("it is empty")
-    except BlockingIOError:
-        raise ServerError(f"Another server is using the data directory {data.path}.") from None
     except OSError as fault:
         raise ServerError(f"Cannot use the data directory {data.path}: {fault}.") from fault
     except ValueError as fault:
         raise ServerError(f"{data.key_file} does not hold a base64 key. Delete it to get a new key.") from fault
     return key
+
+
+def _take_over(data: DataDirectory, pause: Callable[[float], None]) -> None:
+    holder = Holder.of(data.lock)
+    if holder is not None and holder.is_background:
+        log.info("Taking over from the background server, process %d. Its tasks go on.", holder.process.pid)
+        holder.signal(signal.SIGHUP)
+        while holder.is_alive:
+            pause(PAUSE)
+
+
+def record_provenance(options: ServerOptions, port: int) -> None:
+    """From here on the directory is this server's, whatever it was before, and `serve` undoes `stop`."""
+    data = options.data
+    record = replace(
+        Provenance.here(data),
+        port=port,
+        is_background=options.is_background,
+        own_flags=tuple(map(as_text, options.own_flags)),
+        gpus=options.gpus,
+        least_free_bytes=options.least_free_bytes,
+    )
+    try:
+        record.write(data)
+        if not options.is_background:
+            data.stop_mark.unlink(missing_ok=True)
+    except OSError as fault:
+        raise ServerError(f"Cannot write to the data directory {data.path}: {fault.strerror}.") from fault
 
 
 def require_database(data: DataDirectory) -> None:

@@ -2,11 +2,11 @@
 
 import asyncio
 import os
-import signal
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
+from dataclasses import replace
 
 import uvloop
 
@@ -18,13 +18,17 @@ from batchyard.engines.base import Engine, EngineError
 from batchyard.engines.local import LocalEngine
 from batchyard.model import tokens
 from batchyard.model.settings import AgentSettings, Settings, StorageAccess
+from batchyard.server.backup import BackupError, back_up_before_migration
 from batchyard.server.connections import raise_descriptor_limit
-from batchyard.server.directory import announced, bind_to_engine, claim, require_database
+from batchyard.server.directory import announced, bind_to_engine, claim, record_provenance, require_database
 from batchyard.server.fittings import Fittings
+from batchyard.server.idling import IdleWatch
 from batchyard.server.listening import HttpServer, endpoint, listen, load_certificate
 from batchyard.server.options import ServerError, ServerOptions, named_gpus
+from batchyard.server.signals import Stop, stop_on_signals
 from batchyard.server.task_user import admit, find_task_user
 from batchyard.service.loop import Service
+from batchyard.service.narration import log
 from batchyard.storage import Storage
 from batchyard.store.database import Database
 from batchyard.store.errors import REMEDY, DamageError, StoreError
@@ -35,18 +39,13 @@ _INHERITED_VARIABLES = frozenset({"PATH", "LANG", "LANGUAGE", "TZ"})
 _SECONDS_FOR_AGENT = 60
 
 
-def serve(options: ServerOptions, on_ready: Callable[[Credentials], None]) -> None:
-    """Run in the foreground until SIGINT or SIGTERM. A second signal cuts short the grace that tasks get."""
+def serve(
+    options: ServerOptions, on_ready: Callable[[Credentials], None], say: Callable[[str], None] = lambda _: None
+) -> None:
+    """Run until a signal comes, or a background server has been idle. `say` hears what its user must know."""
 
     async def run_until_signalled() -> None:
-        stop, hurry = asyncio.Event(), asyncio.Event()
-
-        def signalled() -> None:
-            (hurry if stop.is_set() else stop).set()
-
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, signalled)
-        await _run(options, Fittings(), on_ready, stop, hurry)
+        await _run(options, Fittings(), on_ready, stop_on_signals(options), say)
 
     raise_descriptor_limit()
     uvloop.run(run_until_signalled())
@@ -55,15 +54,16 @@ def serve(options: ServerOptions, on_ready: Callable[[Credentials], None]) -> No
 @contextmanager
 def embedded_server(options: ServerOptions, fittings: Fittings | None = None) -> Iterator[Credentials]:
     """Run in a thread for the length of a `with` block. Signals stay with the caller."""
-    loop, stop, hurry = uvloop.new_event_loop(), asyncio.Event(), asyncio.Event()
+    options = replace(options, is_embedded=True)
+    loop, stop = uvloop.new_event_loop(), Stop(options.keep_tasks)
     # With the signals elsewhere, nothing could end a long grace.
-    hurry.set()
+    stop.hurry.set()
     ready: Future[Credentials] = Future()
 
     def run() -> None:
         try:
             with asyncio.Runner(loop_factory=lambda: loop) as runner:
-                runner.run(_run(options, fittings or Fittings(), ready.set_result, stop, hurry))
+                runner.run(_run(options, fittings or Fittings(), ready.set_result, stop, lambda _: None))
         except Exception as fault:
             if ready.done():
                 raise
@@ -76,7 +76,7 @@ def embedded_server(options: ServerOptions, fittings: Fittings | None = None) ->
     finally:
         # A server that failed has closed its loop already.
         with suppress(RuntimeError):
-            loop.call_soon_threadsafe(stop.set)
+            loop.call_soon_threadsafe(stop.requested.set)
         thread.join()
 
 
@@ -84,8 +84,8 @@ async def _run(
     options: ServerOptions,
     fittings: Fittings,
     on_ready: Callable[[Credentials], None],
-    stop: asyncio.Event,
-    hurry: asyncio.Event,
+    stop: Stop,
+    say: Callable[[str], None],
 ) -> None:
     """Whatever can refuse to start comes before the engine's start, so that a refusal disturbs no agent."""
     data = options.data
@@ -94,44 +94,51 @@ async def _run(
         pem = load_certificate(options)
         # On Ray it is each joining machine that must know the user.
         task_user = None if options.task_user is None or options.ray else find_task_user(options.task_user)
-        key = claim(data, held)
+        key = await asyncio.to_thread(claim, options, held, stop.requested.is_set)
         if task_user is not None:
             admit(task_user, data.path, data.machine)
-        listener = held.enter_context(listen(options))
-        ip, port = listener.getsockname()[:2]
+        listeners = listen(options, held)
+        ip, port = listeners[0].getsockname()[:2]
         certificate = options.certificate.absolute() if options.certificate else None
         credentials = Credentials(endpoint(options, ip, port), ACCOUNT, key, certificate)
-        settings = _settings(options, credentials, pem)
-        engine, footing = _engine(options, ip, gpus)
+        settings = _settings(options, credentials, pem, task_user and task_user.pw_uid)
+        engine, footing = _engine(options, ip, gpus, stop)
         engine = fittings.around_engine(engine)
-        held.callback(asyncio.create_task(_pass_on(hurry, engine)).cancel)
+        held.callback(asyncio.create_task(_pass_on(stop.hurry, engine)).cancel)
+        if options.is_background:
+            _back_up_if_due(data, say)
         service = _open_service(options, fittings, engine, credentials, settings, held)
         storage = _open_storage(data)
         app = create_app(service, ACCOUNT, key, storage=storage, token_secret=settings.token_secret)
         app = Dashboard(app, service, storage, Account(ACCOUNT, key, settings.token_secret))
-        http = HttpServer(Monitor(fittings.around_app(app, service), service, settings.token_secret), options)
+        app = fittings.around_app(app, service)
+        if options.idle_seconds is not None:
+            app = IdleWatch(app, service, data)
+            held.callback(asyncio.create_task(app.stop_when_idle(options.idle_seconds, stop.requested)).cancel)
+        http = HttpServer(Monitor(app, service, settings.token_secret), options)
+        record_provenance(options, port)
 
         async with footing:
             scheduling = asyncio.create_task(service.run())
-            scheduling.add_done_callback(lambda _: stop.set())
+            scheduling.add_done_callback(lambda _: stop.requested.set())
             try:
                 await engine.start(service)
                 service.engine_started()
                 # A cluster may have no machine yet.
-                if options.ray or await _await_first_agent(service, stop):
+                if options.ray or await _await_first_agent(service, stop.requested):
                     with announced(data, credentials):
                         on_ready(credentials)
-                        await http.serve_until(stop, listener)
+                        await http.serve_until(stop.requested, listeners)
             finally:
                 service.stop()
                 try:
                     await scheduling
                 finally:
-                    await engine.stop(keep_tasks=options.keep_tasks)
+                    await engine.stop(keep_tasks=stop.keep_tasks)
 
 
 def _engine(
-    options: ServerOptions, ip: str, gpus: tuple[str, ...] | None
+    options: ServerOptions, ip: str, gpus: tuple[str, ...] | None, stop: Stop
 ) -> tuple[Engine, AbstractAsyncContextManager[None]]:
     """The engine, and what must be up for as long as it runs."""
     if options.ray is None:
@@ -139,7 +146,7 @@ def _engine(
     from batchyard.server.cluster import Cluster
 
     cluster = Cluster(options, options.ray, ip)
-    return cluster.engine(), cluster.running()
+    return cluster.engine(), cluster.running(lambda: stop.keep_tasks)
 
 
 @contextmanager
@@ -155,19 +162,43 @@ async def _pass_on(hurry: asyncio.Event, engine: Engine) -> None:
     engine.hurry()
 
 
-def _settings(options: ServerOptions, credentials: Credentials, certificate: str) -> Settings:
+def _settings(options: ServerOptions, credentials: Credentials, certificate: str, task_uid: int | None) -> Settings:
     secret = tokens.secret_of(credentials.key)
     token = tokens.mint(secret, tokens.STORAGE_SCOPE)
     storage = StorageAccess(endpoint=credentials.endpoint, token=token, certificate=certificate)
     agents = AgentSettings(storage=storage, task_user=options.task_user, least_free_bytes=options.least_free_bytes)
     lease = options.ray.lease_seconds if options.ray else None
-    return Settings(agents=agents, token_secret=secret, machine_per_node=options.ray is not None, lease_seconds=lease)
+    return Settings(
+        agents=agents,
+        token_secret=secret,
+        machine_per_node=options.ray is not None,
+        lease_seconds=lease,
+        task_uid=task_uid,
+        paused=options.is_background and options.data.stop_mark.exists(),
+    )
 
 
 def _engine_flags(options: ServerOptions) -> str:
     if options.ray is None:
         return "local"
     return f"ray --ray-address {options.ray.address}" if options.ray.address else "ray"
+
+
+def _back_up_if_due(data: DataDirectory, say: Callable[[str], None]) -> None:
+    """Nobody asked for the migration, and an earlier release cannot open its result."""
+    try:
+        with _database_errors():
+            backup = back_up_before_migration(data)
+    except BackupError as fault:
+        remedy = "`batchyard serve` migrates it without one"
+        raise ServerError(f"The database needs a migration, and no backup could be made: {fault}. {remedy}.") from fault
+    if backup is not None:
+        news = (
+            f"Upgrading {data.path}. A backup for the earlier release is in {backup}. It keeps today's jobs, with "
+            "their settings, secrets and stored files, even after they are deleted: remove it once you do not need it."
+        )
+        log.warning("%s", news)
+        say(news)
 
 
 def _open_storage(data: DataDirectory) -> Storage:
@@ -187,7 +218,7 @@ def _open_service(
     held: ExitStack,
 ) -> Service:
     data = options.data
-    try:
+    with _database_errors():
         require_database(data)
         database = Database(data.database)
         service = None
@@ -197,6 +228,12 @@ def _open_service(
         bind_to_engine(data, _engine_flags(options), reader)
         service = Service(database, reader, engine, _task_environment(credentials), settings, fittings.wall)
         return service
+
+
+@contextmanager
+def _database_errors() -> Iterator[None]:
+    try:
+        yield
     except DamageError as fault:
         raise ServerError(f"Cannot use the database: {fault}. It was left untouched: {REMEDY}.") from fault
     except StoreError as fault:

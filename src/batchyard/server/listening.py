@@ -6,7 +6,7 @@ import re
 import socket
 import ssl
 import time
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from email.utils import formatdate
 from functools import lru_cache
 from typing import NoReturn
@@ -15,6 +15,8 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.server import ServerState
 
+from batchyard.agent.home import Home
+from batchyard.client.provenance import Provenance
 from batchyard.server.connections import Connection
 from batchyard.server.options import ServerError, ServerOptions
 
@@ -50,7 +52,7 @@ def load_certificate(options: ServerOptions) -> str:
     return own[0].decode() + "\n"
 
 
-def listen(options: ServerOptions) -> socket.socket:
+def _listen(options: ServerOptions) -> socket.socket:
     place = f"port {options.port} of {options.host}"
     if not 0 <= options.port <= 65535:
         raise ServerError(f"Cannot listen on {place}: a port is from 0 to 65535.")
@@ -61,6 +63,22 @@ def listen(options: ServerOptions) -> socket.socket:
         raise ServerError(f"Cannot listen on {place}: no address was found for that host.") from fault
     except OSError as fault:
         raise ServerError(f"Cannot listen on {place}: {os.strerror(fault.errno or 0)}.") from fault
+
+
+def listen(options: ServerOptions, held: ExitStack) -> list[socket.socket]:
+    """The sockets to serve, of which the first is the one to announce.
+
+    Running tasks and their transfers know only the address at which they were launched. So where an agent has outlived
+    the last server, a background server returns to that one's port, and its successor serves that port as well.
+    """
+    last = Provenance.read(options.data)
+    is_plain = options.certificate is None and options.ray is None
+    listeners = [] if options.is_background else [held.enter_context(_listen(options))]
+    if last and last.port and is_plain and (options.is_background or last.is_background):
+        with suppress(OSError):
+            if Home(options.data.machine).is_occupied():
+                listeners.append(held.enter_context(socket.create_server(("127.0.0.1", last.port))))
+    return listeners or [held.enter_context(_listen(options))]
 
 
 def endpoint(options: ServerOptions, address: str, port: int) -> str:
@@ -114,10 +132,10 @@ class HttpServer(uvicorn.Server):
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
         return nullcontext()
 
-    async def serve_until(self, stop: asyncio.Event, listener: socket.socket) -> None:
+    async def serve_until(self, stop: asyncio.Event, listeners: list[socket.socket]) -> None:
         stopper = asyncio.create_task(self._exit_on(stop))
         try:
-            await self.serve([listener])
+            await self.serve(listeners)
         finally:
             stopper.cancel()
 

@@ -9,7 +9,7 @@ from batchyard.client.datadir import DataDirectory
 
 
 class ServerError(Exception):
-    """The server cannot start; the message says why."""
+    """The server cannot be started or stopped; the message says why."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,40 @@ class ServerOptions:
     least_free_bytes: int = 128 * 2**20
     # None for the local engine.
     ray: RayOptions | None = None
+    # Only a background server has this, and exits after so long with nothing to do.
+    idle_seconds: float | None = None
+    # Whether it runs in a thread of another program.
+    is_embedded: bool = False
+
+    @property
+    def is_background(self) -> bool:
+        return self.idle_seconds is not None
+
+    @property
+    def own_flags(self) -> tuple[str, ...]:
+        """Those that start this server again, if it has an engine, task user, address or TLS of its own."""
+        if not (self.ray or self.task_user or self.certificate) and self.host in ("127.0.0.1", "localhost"):
+            return ()
+        given: dict[str, object] = {
+            "--engine": self.ray and "ray",
+            "--host": _unless(self.host, ServerOptions.host),
+            "--port": _unless(self.port, ServerOptions.port),
+            "--tls-cert": self.certificate and self.certificate.absolute(),
+            "--tls-key": self.private_key and self.private_key.absolute(),
+            "--task-user": self.task_user,
+            "--gpus": self.gpus,
+            "--min-free-disk": _unless(self.least_free_bytes, ServerOptions.least_free_bytes),
+        }
+        if self.ray:
+            given["--ray-address"] = self.ray.address
+            given["--ray-port"] = _unless(self.ray.port, RayOptions.port)
+            given["--lease"] = _unless(self.ray.lease_seconds, RayOptions.lease_seconds)
+        words = [word for flag, value in given.items() if value is not None for word in (flag, str(value))]
+        return (*words, "--keep-tasks") if self.keep_tasks else tuple(words)
+
+
+def _unless(value: object, usual: object) -> object:
+    return None if value == usual else value
 
 
 def named_gpus(option: str | None) -> tuple[str, ...] | None:

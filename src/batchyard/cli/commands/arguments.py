@@ -48,7 +48,7 @@ def completing(collection: str, owner: str | None = None) -> Callable[[Context, 
         with (
             suppress(ClientError, OutOfTime),
             time_limit(_SECONDS_TO_COMPLETE),
-            connect(Path(data) if data else None) as client,
+            connect(Path(data) if data else None, start=False) as client,
         ):
             return lookup.ids(client, path, incomplete)
         return []

@@ -11,7 +11,16 @@ _SECTIONS = {
     "See what happens": ("jobs", "tasks", "logs", "why", "ui"),
     "Pools and nodes": ("pools", "nodes", "resize", "drain"),
     "Keep and remove": ("storage", "app", "delete"),
-    "The server and its machines": ("serve", "env", "backup", "metrics-token", "machines", "join-command", "join"),
+    "The server and its machines": (
+        "serve",
+        "stop",
+        "env",
+        "backup",
+        "metrics-token",
+        "machines",
+        "join-command",
+        "join",
+    ),
     "For the members of a gang": ("barrier", "kv", "coordinator"),
 }
 _OTHERS = "Other commands"

@@ -1,7 +1,9 @@
-"""`batchyard serve`, and `batchyard env`, which points a client at it."""
+"""`batchyard serve` and `batchyard stop`, and `batchyard env`, which points a client at the server."""
 
 import json
 import shlex
+import sys
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +14,7 @@ from batchyard.cli.commands.sizes import parse_size
 from batchyard.cli.errors import CommandError, InputError, printable
 from batchyard.cli.options import Data, Gpus, split_address
 from batchyard.client.datadir import Credentials, DataDirectory
+from batchyard.client.errors import ClientError
 
 
 class EngineName(StrEnum):
@@ -60,8 +63,10 @@ def serve(
         LogLevel, Option(case_sensitive=False, help="How much to log on standard error.")
     ] = LogLevel.INFO,
 ) -> None:
-    """Run the server in the foreground."""
+    """Run the server in the foreground, taking over from one in the background."""
     from batchyard import server
+    from batchyard.client.autostart import start_if_absent
+    from batchyard.server.holders import Holder
     from batchyard.service.narration import log_to_stderr
 
     if (tls_cert is None) != (tls_key is None):
@@ -95,10 +100,57 @@ def serve(
         print(printable(f'To point a client at it: eval "$(batchyard env{where})"'), flush=True)
 
     log_to_stderr(log_level)
+    predecessor = Holder.of(directory.lock)
     try:
         server.serve(options, announce)
     except server.ServerError as error:
+        # A takeover that fails must not leave the queue unattended.
+        if predecessor and predecessor.is_background and not directory.stop_mark.exists():
+            with suppress(ClientError):
+                start_if_absent(directory, _note)
         raise CommandError(str(error)) from None
+
+
+def stop(data: Data = None) -> None:
+    """Stop the server and requeue its running tasks. Work goes on with the next run, retry or serve."""
+    from batchyard.server import ServerError
+    from batchyard.server.stopping import Stopped, stop_server
+
+    directory = DataDirectory.find(data)
+    if data is None:
+        _check_variables_name(directory)
+    try:
+        stopped = stop_server(directory, _note)
+    except ServerError as error:
+        raise CommandError(str(error)) from None
+    waits = "Unfinished work waits for the next `batchyard run`, `retry` or `serve`."
+    sentences = {
+        Stopped.NOTHING: f"No server is running on {directory.path}.",
+        Stopped.SERVER: f"Stopped the server on {directory.path}. {waits}",
+        Stopped.SERVER_BUT_NOT_TASKS: f"Stopped the server on {directory.path}. Its running tasks go on, "
+        "as it had --keep-tasks. To end them, type this command again.",
+        Stopped.TASKS: f"Stopped what the last server on {directory.path} had left running. {waits}",
+    }
+    print(printable(sentences[stopped]))
+
+
+def _check_variables_name(directory: DataDirectory) -> None:
+    """Every other command would go to the server that they name, so stopping a different one would be a surprise."""
+    from batchyard.client.discovery import ENDPOINT, from_variables
+
+    if (named := from_variables()) is None:
+        return
+    with suppress(OSError, UnicodeError):
+        if directory.key_file.read_text().strip() == named.key:
+            return
+    raise InputError(
+        f"{ENDPOINT} names a server that is not the one of {directory.path}. "
+        "A server is stopped on its own machine, with --data and its data directory"
+    )
+
+
+def _note(line: str) -> None:
+    print(printable(line), file=sys.stderr, flush=True)
 
 
 def _check_ray_options(gpus: str | None, port: int | None, address: str | None) -> None:
@@ -114,7 +166,7 @@ def env(data: Data = None, as_json: Annotated[bool, Option("--json", help="Print
     """Print the variables that point a Batch client at the server."""
     from batchyard.client.discovery import connect, to_variables
 
-    with connect(data) as client:
+    with connect(data, start=False) as client:
         variables = to_variables(client.credentials)
     exports = "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())
     print(json.dumps(variables) if as_json else exports, flush=True)

@@ -5,7 +5,7 @@ import json
 import logging
 import threading
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -57,17 +57,17 @@ class Head:
         self.node = RayNode(directory, options, storage | {"HOME": str(directory)})
 
     @asynccontextmanager
-    async def running(self, *, keep: bool) -> AsyncIterator[None]:
+    async def running(self, *, keep: Callable[[], bool]) -> AsyncIterator[None]:
         """A server that fails leaves a head that it adopted or was told to keep, as tasks may depend on it."""
         adopted = self.node.adopt()
         must_end = not adopted
         watcher = threading.Thread(target=self._watch, name="ray-head")
         try:
             await asyncio.to_thread(self._greet if adopted else self._start)
-            must_end = not (adopted or keep)
+            must_end = not (adopted or keep())
             watcher.start()
             yield
-            must_end = not keep
+            must_end = not keep()
         finally:
             self._cancelled.set()
             if watcher.is_alive():
