@@ -34,6 +34,9 @@ def explain_job(state: State, job_id: str) -> JobExplanation:
         _explanation(task, why(task), 1 if task is job.waiting_manager else len(queues.line_of(job, task)))
         for task in queues.next_tasks(job)[:_SAMPLES]
     ]
+    looked_at = islice(job.tasks.values(), _LONGEST_CHAIN if job.record.is_partial else 0)
+    if skipped := [task for task in looked_at if task.skipped]:
+        waiting.append(_explanation(skipped[0], why(skipped[0]), len(skipped)))
     ancestry = Ancestry(state, job, failed, why)
     for gate in _some_gates(job, failed):
         task = next(iter(gate.tasks.values()))
@@ -129,6 +132,9 @@ def _why(state: State, job: Job, task: TaskRecord) -> Reason:
     if job.has_ended:
         message = f"The job is {job.record.state}, so the task will not run."
         return Reason("JobEnded", message, stuck=True, remedy=remedies.reopen(job))
+    if task.skipped:
+        message = "The job was opened again to retry other tasks, and this one was not named."
+        return Reason("NotRetried", message, stuck=True, remedy=remedies.reopen(job))
     if job.record.state is not JobState.ACTIVE:
         return Reason("JobDisabled", "The job is disabled.", stuck=True, remedy=remedies.enable(job))
     if job.is_held:

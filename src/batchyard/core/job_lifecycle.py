@@ -14,6 +14,7 @@ from batchyard.core import (
     job_dependencies,
     job_results,
     news,
+    notices,
     orders,
     queues,
     retention,
@@ -26,7 +27,6 @@ from batchyard.model.events import DELETED
 from batchyard.model.jobs import (
     DisableOption,
     JobSpec,
-    OnAllTasksComplete,
     PoolLifetime,
 )
 from batchyard.model.records import JobRecord, JobState, OrderKind, StopReason
@@ -70,7 +70,7 @@ def create(state: State, spec: JobSpec, schedule: Schedule | None = None) -> Non
 
 
 def expect_more_tasks(state: State, job: Job) -> None:
-    job.record.open_until = state.now + WAIT_FOR_NEXT_TASK if ends_with_its_tasks(job.spec) else 0
+    job.record.open_until = state.now + WAIT_FOR_NEXT_TASK if job.ends_with_its_tasks else 0
 
 
 def index(state: State, record: JobRecord) -> Job:
@@ -78,6 +78,7 @@ def index(state: State, record: JobRecord) -> Job:
     if record.schedule is not None:
         state.schedules_by_key[record.schedule].jobs[record.key] = job
     job_dependencies.index(state, job)
+    notices.index(state, job)
     return job
 
 
@@ -91,6 +92,7 @@ def review(state: State, job: Job) -> None:
     if job.queued_as is not None or job.standby or state.has_claims(job.pool_name):
         state.to_fill[job.pool_name] = None
     job_dependencies.tell_successors(state, job)
+    notices.review(state, job)
     if job.has_ended and not job.task_orders:
         _wind_up(state, job)
 
@@ -99,7 +101,7 @@ def _review_unfinished(state: State, job: Job) -> None:
     record = job.record
     start = max(record.created, record.reopened or 0, record.released or 0)
     deadline = UNLIMITED if job.is_held else after(start, job.spec.constraints.max_wall_clock_time)
-    is_done = record.state is JobState.ACTIVE and ends_with_its_tasks(job.spec) and job.is_out_of_tasks
+    is_done = record.state is JobState.ACTIVE and job.ends_with_its_tasks and job.is_out_of_tasks
     manager = job.spec.job_manager_task
     if job.manager_has_ended and manager is not None and manager.kill_job_on_completion:
         terminate(state, job, "JMComplete")
@@ -196,6 +198,7 @@ def drop(state: State, job: Job) -> None:
     del state.jobs[job.spec.id.lower()], state.jobs_by_key[job.key]
     state.forget(job)
     job_dependencies.drop(state, job)
+    state.notifying.pop(job.key, None)
     retention.discard_job(state, job)
     state.ledger.changes.jobs[job.key] = None
     news.of_job(state, job, DELETED)
@@ -218,7 +221,3 @@ def _with_manager_defaults(spec: JobSpec) -> JobSpec:
         return spec
     constraints = replace(manager.constraints, max_task_retry_count=spec.constraints.max_task_retry_count)
     return replace(spec, job_manager_task=replace(manager, constraints=constraints))
-
-
-def ends_with_its_tasks(spec: JobSpec) -> bool:
-    return spec.on_all_tasks_complete is OnAllTasksComplete.TERMINATE_JOB

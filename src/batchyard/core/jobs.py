@@ -12,6 +12,7 @@ from batchyard.model.jobs import (
     JobPatch,
     JobReplacement,
     JobSpec,
+    OnAllTasksComplete,
     PoolInfo,
 )
 from batchyard.model.records import JobState, StopReason
@@ -47,7 +48,7 @@ def update_job(state: State, job_id: str, update: JobPatch | JobReplacement, whe
     job = _unfinished_job(state, job_id, when)
     spec = updated(job.spec, update, keep_unset=isinstance(update, JobPatch))
     spec = replace(spec, pool_info=_changed_pool_info(job, spec.pool_info))
-    if job_lifecycle.ends_with_its_tasks(job.spec) and not job_lifecycle.ends_with_its_tasks(spec):
+    if job.ends_with_its_tasks and spec.on_all_tasks_complete is not OnAllTasksComplete.TERMINATE_JOB:
         problem = "cannot go back from terminatejob; a replacement must repeat it"
         raise PropertyError("onAllTasksComplete", problem, spec.on_all_tasks_complete)
     if spec.pool_info.pool_id is not None and spec.pool_info.pool_id.lower() != job.pool_name:

@@ -22,11 +22,6 @@ from batchyard.model.records import (
 from batchyard.model.times import UNLIMITED, Instant, after
 
 
-def has_failed(job: Job, node: Node) -> bool:
-    visit = job.visits.get(node.id)
-    return visit is not None and visit.record.readiness is Readiness.FAILED
-
-
 def is_done(job: Job, node: Node) -> bool:
     visit = job.visits.get(node.id)
     return job.spec.job_preparation_task is None or (visit is not None and visit.record.readiness is Readiness.PREPARED)

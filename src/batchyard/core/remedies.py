@@ -101,8 +101,8 @@ def enable(job: Job) -> str:
 
 
 def reopen(job: Job) -> str:
-    if job.record.task_counts.failed and _can_retry(job):
-        return f"{command('retry', job.spec.id)} opens a completed job again, and reruns its failed tasks too."
+    if _can_retry(job):
+        return f"{command('retry', job.spec.id)} runs all of the job that has not succeeded."
     return "Submit the task in a new job."
 
 
@@ -110,12 +110,20 @@ def mend_failure(state: State, job: Job, task: TaskRecord) -> str:
     assert task.failure is not None
     first = _BEFORE_RETRY.get(task.failure.code)
     if first is None:
-        has_output = task.start_time is not None and task.node_id in state.nodes and not task.cleaned
-        first = f"Read its output with {command('logs', job.spec.id, task.id)}." if has_output else ""
+        first = f"Read its output with {command('logs', job.spec.id, task.id)}." if _has_log(state, job, task) else ""
     if not _can_retry(job):
         return f"{first} This job cannot be opened again, so submit the task in a new one.".lstrip()
-    every = f", and {command('retry', job.spec.id)} all that failed" if job.record.task_counts.failed > 1 else ""
+    every = (
+        f", and {command('retry', job.spec.id)} all that has not succeeded" if job.record.task_counts.failed > 1 else ""
+    )
     return f"{first} {command('retry', job.spec.id, task.id)} runs it again{every}.".lstrip()
+
+
+def _has_log(state: State, job: Job, task: TaskRecord) -> bool:
+    if task.tries:
+        return job.spec.run is not None or not task.cleaned
+    # A task that ended before tries were recorded has its output only on its node.
+    return task.start_time is not None and task.node_id in state.nodes and not task.cleaned
 
 
 def _can_retry(job: Job) -> bool:
