@@ -15,6 +15,7 @@ from batchyard.model.errors import BatchError, shorten
 from batchyard.model.records import ApplicationRecord
 from batchyard.model.times import format_instant
 from batchyard.model.transfers import check_package_name
+from batchyard.service.janitor import sweep_packages
 from batchyard.storage.containers import Blob
 from batchyard.store.view import Page
 
@@ -64,20 +65,15 @@ async def add_version(call: Call) -> Response:
         async with packages.changing:
             await run_in_threadpool(packages.keep, draft, digest)
             await call.service.apply(applications.add_version, application, version, digest, make_default)
-    await _sweep(call)
+    await sweep_packages(call.service, call.storage)
     return json_reply({"id": application, "version": version, "sha256": digest}, 201)
 
 
 async def remove_application(call: Call) -> Response:
     version = call.segment("version") if "version" in call.request.path_params else None
     await call.service.apply(applications.remove, call.segment("application"), version)
-    await _sweep(call)
+    await sweep_packages(call.service, call.storage)
     return Response(status_code=204)
-
-
-async def _sweep(call: Call) -> None:
-    async with call.storage.packages.changing:
-        await run_in_threadpool(call.storage.packages.sweep, await call.service.apply(applications.digests))
 
 
 def _address(call: Call) -> tuple[str, str]:

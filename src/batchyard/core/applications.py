@@ -86,10 +86,11 @@ def note_copies(state: State, node: Node, packages: tuple[Package, ...]) -> None
         state.save_node(node)
 
 
-def take_stale_copies(state: State, node: Node) -> list[Package]:
+def take_stale_copies(state: State, node: Node, application: str | None = None) -> list[Package]:
     """Those whose version was replaced or removed, unless the node booted with them."""
     of_pool = {package.directory for package in node.record.packages}
-    stale = [copy for copy in node.record.copies if copy.directory not in of_pool and not _is_current(state, copy)]
+    copies = (copy for copy in node.record.copies if application in (None, copy.application_id.lower()))
+    stale = [copy for copy in copies if copy.directory not in of_pool and not _is_current(state, copy)]
     if stale:
         node.record.copies = tuple(copy for copy in node.record.copies if copy not in stale)
         state.save_node(node)

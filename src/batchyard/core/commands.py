@@ -149,8 +149,8 @@ def _launch(
             )
         # Its slot can go straight to the next task only if the core has nothing to do at its end.
         is_plain = order.kind is OrderKind.TASK and order.slots == 1 and not order.gpus and not spec.output_files
-        was_collected = job.tasks[order.task].files is not None
-        lane = job.key if is_plain and not was_collected and order.task != job.record.manager else None
+        is_plain = is_plain and job.may_skip_collecting(job.tasks[order.task])
+        lane = job.key if is_plain and order.task != job.record.manager else None
     shipped = applications.resolve(state, (job.spec.working_files,)) if job and job.spec.working_files else ()
     user = spec.user_identity.auto_user
     launch = Launch(

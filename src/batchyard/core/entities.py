@@ -275,6 +275,10 @@ class Job:
         """Whether its preparation or release still has a directory on some node."""
         return any(visit.record.retained for visit in self.visits.values())
 
+    def may_skip_collecting(self, task: TaskRecord) -> bool:
+        """Whether a try that leaves its private directory empty leaves nothing to collect."""
+        return task.files is None and not (self.spec.run and self.spec.run.has_outputs_elsewhere)
+
     @property
     def has_ended(self) -> bool:
         return self.record.state in _ENDED

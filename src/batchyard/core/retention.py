@@ -12,6 +12,7 @@ from batchyard.core.state import State
 from batchyard.model import layout
 from batchyard.model.records import DiscardRecord, FileTally, OrderKind, TaskRecord
 from batchyard.model.times import UNLIMITED, after
+from batchyard.model.transfers import SHIPPED_FOLDERS
 
 # Bounds the work of one step; the rest follows at once, between other events.
 _BATCH = 200
@@ -61,6 +62,10 @@ def discard_job(state: State, job: Job) -> None:
         key=key, job=job.key, has_directories=job.spec.has_private_directories, outputs_folder=job.record.outputs_folder
     )
     applications.release_folder(state, job.spec.working_files)
+    # A node that many jobs share may never be idle, which is when other packages go.
+    for node in state.nodes.values() if job.spec.working_files else ():
+        for copy in applications.take_stale_copies(state, node, SHIPPED_FOLDERS):
+            orders.issue(state, OrderKind.ERASE, node, copy.directory)
 
 
 def finish_discards(state: State, keys: Iterable[int]) -> None:

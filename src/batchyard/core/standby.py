@@ -92,7 +92,10 @@ def _could_hand_on(state: State, order: OrderRecord, report: Finished) -> bool:
     """A task with files to upload or collect keeps its slot for them, so a stock behind it would only be recalled."""
     if report.exit_code != 0 or order.stop is not None or state.ledger.task_spec(order.task).output_files:
         return False
-    return report.left_nothing or not state.jobs_by_key[order.job].spec.has_private_directories
+    job = state.jobs_by_key[order.job]
+    return not job.spec.has_private_directories or (
+        report.left_nothing and job.may_skip_collecting(job.tasks[order.task])
+    )
 
 
 def _job_to_stock(state: State, pool: Pool) -> Job | None:

@@ -33,7 +33,7 @@ def finish(state: State, order: OrderRecord, report: Finished) -> None:
         may_rerun &= order.stop is not StopReason.TIMED_OUT
         if report.exit_code is not None and spec.outputs_due(succeeded=outcome.failure is None):
             _upload(state, job, order, outcome, may_rerun=may_rerun, collects=False)
-        elif running.needs_collecting(job) and (task.files is not None or not report.left_nothing):
+        elif running.needs_collecting(job) and not (report.left_nothing and job.may_skip_collecting(task)):
             _upload(state, job, order, outcome, may_rerun=may_rerun, collects=True)
         else:
             _complete(state, job, order, outcome)

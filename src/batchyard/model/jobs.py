@@ -153,10 +153,22 @@ class JobSpec(JobTemplate, frozen=True, kw_only=True):
     def has_private_directories(self) -> bool:
         return self.run is not None and self.run.cwd is None
 
+    def check_place_for(self, command: CommandSpec | None, *steps: str) -> None:
+        if command is not None and command.resource_files and self.run is not None and self.run.cwd is not None:
+            raise PropertyError(
+                (*steps, "resourceFiles"), "cannot be combined with cwd, whose files they could replace"
+            )
+
     def check(self) -> None:
         super().check()
         if self.run is not None and self.run.cwd is not None and self.working_files is not None:
             raise PropertyError("workingFiles", "cannot be combined with run.cwd")
+        for key, command in (
+            ("jobManagerTask", self.job_manager_task),
+            ("jobPreparationTask", self.job_preparation_task),
+            ("jobReleaseTask", self.job_release_task),
+        ):
+            self.check_place_for(command, key)
         if self.secrets is not None and self.secrets.inherited and not (self.run and self.run.submitter):
             raise PropertyError("run.submitter", "an inherited environment needs one", code="MissingRequiredProperty")
         auto_pool = self.pool_info.auto_pool_specification

@@ -66,6 +66,11 @@ class RunSettings(Spec, frozen=True, kw_only=True):
     grace_period: Annotated[str, duration(longest=DAY)] = "PT30S"
     after: Annotated[tuple[JobDependency, ...], at_most(_MOST_DEPENDENCIES)] = ()
 
+    @property
+    def has_outputs_elsewhere(self) -> bool:
+        """Whether a pattern, such as ../stdout.txt, may match although the working directory is empty."""
+        return any(".." in pattern or "$" in pattern for pattern in self.outputs)
+
     def check(self) -> None:
         if self.cwd is not None and self.outputs:
             raise PropertyError("outputs", "cannot be combined with cwd, where files stay as they are written")

@@ -137,6 +137,7 @@ class TaskSpec(WorkSpec, frozen=True, kw_only=True):
             raise BatchError("TaskIdSameAsJobPreparationTask")
         if job.job_release_task and self.id.lower() == job.job_release_task.id.lower():
             raise BatchError("TaskIdSameAsJobReleaseTask")
+        job.check_place_for(self)
         if self.depends_on and not job.uses_task_dependencies:
             raise BatchError("TaskDependenciesNotSpecifiedOnJob", values={"PropertyName": "dependsOn"})
         if self.depends_on and sum(map(len, self.depends_on.task_ids)) > LONGEST_DEPENDENCY_LIST:

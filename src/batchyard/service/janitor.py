@@ -1,10 +1,87 @@
-"""Carries out the core's discards."""
+"""Removes the logs, outputs and private directories that the core has given up.
+
+A discard stays in the database until all of it has been done, and each part is safe to repeat.
+"""
 
 import asyncio
+import logging
+from itertools import groupby
 
-from batchyard.core import applications
+from batchyard.core import applications, retention
+from batchyard.model.errors import BatchError
+from batchyard.model.files import DiscardDirectories
+from batchyard.model.records import DiscardRecord
+from batchyard.service.backoff import Backoff
 from batchyard.service.loop import Service
 from batchyard.storage import Storage
+from batchyard.store import discards
+from batchyard.store.errors import StoreError
+
+_log = logging.getLogger(__name__)
+
+_BATCH = 500
+_DAY_SECONDS = 24 * 60 * 60
+_PASSING_FAULTS = (OSError, StoreError, BatchError)
+
+
+class Janitor:
+    def __init__(self, service: Service, storage: Storage) -> None:
+        self._service = service
+        self._storage = storage
+        self._backoff = Backoff()
+        self._last_complaint = ""
+
+    async def run(self) -> None:
+        while not self._service.is_stopping:
+            try:
+                await self._service.until(lambda: bool(self._due(after=0, limit=1)), _DAY_SECONDS)
+                await self._go_round()
+            except _PASSING_FAULTS as fault:
+                self._note(fault)
+            await asyncio.sleep(self._backoff.seconds_left)
+
+    async def _go_round(self) -> None:
+        after = 0
+        while due := self._due(after, _BATCH):
+            after = due[-1].key
+            for job, group in groupby(due, lambda discard: discard.job):
+                # One job's trouble must not keep the others' files.
+                try:
+                    await self._discard(job, list(group))
+                except _PASSING_FAULTS as fault:
+                    self._note(fault)
+
+    async def _discard(self, job: int, due: list[DiscardRecord]) -> None:
+        whole = next((each for each in due if each.task is None), None)
+        tries = {each.task or 0: each.tries for each in due if each.tries}
+        if whole or tries:
+            await self._service.logs.discard(job, None if whole else tries)
+        if whole and whole.outputs_folder:
+            await asyncio.to_thread(self._storage.outputs.remove, whole.outputs_folder)
+        if any(each.has_directories for each in due):
+            generations = {each.task or 0: each.generation for each in due if each.has_directories}
+            await self._ask_machines(DiscardDirectories(job=job, tasks=None if whole else generations))
+        if whole:
+            await sweep_packages(self._service, self._storage)
+        await self._service.apply(retention.finish_discards, [each.key for each in due])
+
+    async def _ask_machines(self, request: DiscardDirectories) -> None:
+        with self._service.reader.view() as view:
+            machines = discards.machines(view)
+        for machine in machines:
+            if (reply := await self._service.ask(machine, request)).error:
+                raise OSError(f"{machine}: {reply.reason}")
+
+    def _due(self, after: int, limit: int) -> list[DiscardRecord]:
+        with self._service.reader.view() as view:
+            return discards.due(view, after, limit)
+
+    def _note(self, fault: Exception) -> None:
+        self._backoff.note_fault()
+        is_told_elsewhere = isinstance(fault, ConnectionError | BatchError | StoreError)
+        if not is_told_elsewhere and str(fault) != self._last_complaint:
+            self._last_complaint = str(fault)
+            _log.warning("Files that are due for removal cannot be removed yet: %s", fault)
 
 
 async def sweep_packages(service: Service, storage: Storage) -> None:
