@@ -187,6 +187,14 @@ def on_terminal(cli):
     return call
 
 
+@pytest.fixture
+def hang_ups():
+    """The command leaves hang-ups alone if it inherits them ignored, as under nohup."""
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, inherited)
+
+
 class Latch:
     """Holds a task until the test opens it."""
 

@@ -7,7 +7,7 @@ from typer.completion import get_completion_script  # type: ignore[attr-defined]
 from typer.core import TyperGroup
 
 _SECTIONS = {
-    "Run work": ("run", "wait", "outputs", "cancel", "retry"),
+    "Run work": ("run", "attach", "wait", "outputs", "cancel", "retry"),
     "See what happens": ("jobs", "tasks", "logs", "why", "ui"),
     "Pools and nodes": ("pools", "nodes", "resize", "drain"),
     "Keep and remove": ("storage", "app", "delete"),
