@@ -10,26 +10,58 @@ from typing import Any
 import msgspec
 
 from batchyard.cli import executions, queries
-from batchyard.cli.display import Json
+from batchyard.cli.display import Json, counted, duration
+from batchyard.cli.run import unshipped
+from batchyard.cli.run.origin import Origin
 from batchyard.client.http import Client, route
 from batchyard.model.explanations import Explanation, JobExplanation, Outlook
+from batchyard.model.records import TryResult
 
 _TAIL_LINES = 10
+_MOST_TRIES = 20
+_RESULTS: dict[str | None, str] = {
+    None: "running for {span}",
+    TryResult.SUCCEEDED: "succeeded in {span}",
+    TryResult.FAILED: "failed after {span}",
+    TryResult.TIMED_OUT: "timed out after {span}",
+    TryResult.CANCELLED: "cancelled after {span}",
+    TryResult.INTERRUPTED: "interrupted after {span}",
+}
 _LABELS: dict[Outlook | None, str] = {Outlook.NOT_YET: "Not yet.", Outlook.NEVER: "Never, unless you act."}
 
 
 def task_report(client: Client, job_id: str, task_id: str, *, as_json: bool = False) -> str:
     answer = queries.task_explanation(client, job_id, task_id)
-    return json.dumps(answer) if as_json else describe([msgspec.convert(answer, Explanation)])
+    tries = queries.tries(client, job_id, task_id)
+    has_failed = answer.get("outlook") == Outlook.FAILED
+    causes = unshipped.diagnoses(client, client.get(route("jobs", job_id)), [task_id]) if has_failed else []
+    if as_json:
+        return json.dumps(answer | {"tries": tries, "notShipped": causes})
+    lines = [describe([msgspec.convert(answer, Explanation)]), *causes]
+    # The explanation says all that there is to say of a lone try that is still the latest word.
+    if len(tries) > 1 or (tries and answer.get("outlook") in (Outlook.NOT_YET, Outlook.NEVER)):
+        lines += _tries(job_id, task_id, tries)
+    return "\n".join(lines)
+
+
+def _tries(job_id: str, task_id: str, tries: list[Json]) -> list[str]:
+    shown = tries[-_MOST_TRIES:]
+    lines = ["Tries:" if shown == tries else f"Tries (the last {len(shown)} of {len(tries):,}):"]
+    for each in shown:
+        span, cause = duration(each), executions.cause(each)
+        result = _RESULTS[each.get("result")].format(span=span.pretty if span else "")
+        lines.append(f"  {each['number']}: on {each['nodeId']}, {result}" + (f": {cause}" if cause else ""))
+    return [*lines, f"Read one with `batchyard logs {job_id} {task_id} --try {shown[0]['number']}`."]
 
 
 def job_report(client: Client, job_id: str, *, as_json: bool = False) -> str:
     explanation = queries.job_explanation(client, job_id)
     job = client.get(route("jobs", job_id))
     counts = queries.task_counts(client, job_id)
+    causes = unshipped.diagnoses(client, job, (sample.task_id for sample in explanation.failed))
     if as_json:
         facts = {"jobId": job["id"], "state": job["state"], "executionInfo": job.get("executionInfo", {})}
-        return json.dumps(facts | {"taskCounts": counts} | msgspec.to_builtins(explanation))
+        return json.dumps(facts | {"taskCounts": counts, "notShipped": causes} | msgspec.to_builtins(explanation))
     lines = _headlines(job, counts, explanation)
     for title, samples, total in (
         ("Waiting", explanation.waiting, counts["active"]),
@@ -38,6 +70,7 @@ def job_report(client: Client, job_id: str, *, as_json: bool = False) -> str:
         if covered := sum(sample.count for sample in samples):
             lines.append(f"{title} ({covered:,} of {total:,}):" if covered < total else f"{title}:")
             lines.append(textwrap.indent(describe(samples), "  "))
+    lines += causes
     if "jobReleaseTask" in job:
         lines += _failed_releases(client, job)
     return "\n".join(lines)
@@ -56,7 +89,7 @@ def _failed_releases(client: Client, job: Json) -> list[str]:
     ]
 
 
-def _headlines(job: Mapping[str, Any], counts: Mapping[str, int], explanation: JobExplanation) -> list[str]:
+def _headlines(job: Json, counts: dict[str, int], explanation: JobExplanation) -> list[str]:
     execution = job.get("executionInfo", {})
     reason = execution.get("terminateReason")
     state = f"{job['state']} ({reason})" if reason else job["state"]
@@ -64,9 +97,11 @@ def _headlines(job: Mapping[str, Any], counts: Mapping[str, int], explanation: J
     lines = [f"Job {job['id']} is {state}. Tasks: {tally}."]
     if error := execution.get("schedulingError"):
         lines.append(with_code(error["message"], error["code"]))
-    if explanation.stuck and job["state"] == "completed":
-        remedy = "A retry of its failed tasks lets them run too." if counts["failed"] else "Submit them in a new job."
-        lines.append(f"It ended before its active tasks could run. {remedy}")
+    origin = Origin.of(job)
+    if origin and job["state"] == "completed" and (missing := origin.missing_tasks(job, counts)):
+        lines.append(f"It ended before {counted(missing, 'task')} had been submitted. Submit the job again.")
+    elif explanation.stuck and job["state"] == "completed":
+        lines.append(f"It ended before its active tasks could run. `batchyard retry {job['id']}` runs them.")
     elif explanation.stuck:
         lines.append("It is stuck: nothing more will run unless something is changed.")
     return lines
@@ -106,8 +141,7 @@ def with_code(message: str, code: str) -> str:
 
 def quote_culprit(failure: Mapping[str, Any]) -> list[str]:
     """The end of the standard error that a gang's failureInfo holds."""
-    tails = (detail["value"] for detail in failure.get("details", ()) if detail["name"] == "StderrTail")
-    return quote_tail(next(tails, ""))
+    return quote_tail(executions.detail(failure, "StderrTail"))
 
 
 def quote_tail(stderr: str) -> list[str]:

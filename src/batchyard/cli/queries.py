@@ -32,3 +32,13 @@ def job_explanation(client: Client, job_id: str) -> JobExplanation:
 def task_explanation(client: Client, job_id: str, task_id: str) -> Json:
     answer: Json = client.get(OWN_ROUTES + route("jobs", job_id, "tasks", task_id, "why"))
     return answer
+
+
+def tries(client: Client, job_id: str, task_id: str) -> list[Json]:
+    return list(client.items(OWN_ROUTES + route("jobs", job_id, "tasks", task_id, "tries")))
+
+
+def default_pool_slots(client: Client) -> int | None:
+    """None on a cluster, which has no such pool."""
+    slots: int | None = client.get(f"{OWN_ROUTES}/default-pool")["slots"]
+    return slots

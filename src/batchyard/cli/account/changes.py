@@ -1,11 +1,11 @@
-"""Cancels, retries, resizes, drains and deletes. Every id is checked before anything is changed."""
+"""Cancels, resizes, drains and deletes. Every id is checked before anything is changed."""
 
 from batchyard.cli import executions, queries
 from batchyard.cli.account import lookup, pools
 from batchyard.cli.display import Display, Json, counted
 from batchyard.cli.errors import CommandError
 from batchyard.client.errors import RefusedError, ignoring
-from batchyard.client.http import OWN_ROUTES, Client, route
+from batchyard.client.http import Client, route
 
 _DRAIN_OPTIONS = {"finish": "taskcompletion", "requeue": "requeue", "cancel": "terminate"}
 
@@ -30,22 +30,6 @@ def cancel_tasks(client: Client, display: Display, job_id: str, task_ids: list[s
     rest = f" {counted(len(chosen) - len(cancelled), 'task')} had ended already." * (cancelled != chosen)
     sentence = f"Cancelled {counted(len(cancelled), 'task')} of job {name}.{rest}"
     display.result(sentence, {"jobId": name, "cancelled": cancelled})
-
-
-def retry(client: Client, display: Display, job_id: str, task_ids: list[str]) -> None:
-    name = lookup.job(client, job_id)["id"]
-    tasks = [lookup.task(client, name, task_id) for task_id in task_ids]
-    for task in tasks:
-        if task["executionInfo"].get("result") != "failure":
-            fate = "succeeded" if task["state"] == "completed" else "has not ended"
-            raise CommandError(f"task {task['id']} {fate}, and only a failed task can be retried")
-    body = {"taskIds": [task["id"] for task in tasks]} if tasks else {}
-    answer = client.request("POST", OWN_ROUTES + route("jobs", name, "retry"), body=body).json()
-    sentence = f"Retrying {counted(answer['retried'], 'task')} of job {name}. To follow: batchyard wait {name}"
-    auto_pool = lookup.job(client, name)["poolInfo"].get("autoPoolSpecification")
-    if auto_pool and not auto_pool.get("keepAlive"):
-        sentence += f"\nIts pool and logs go when it ends. To see the output meanwhile: batchyard logs -f {name}"
-    display.result(sentence if answer["retried"] else f"Job {name} has no failed task.", {"jobId": name} | answer)
 
 
 def resize(client: Client, display: Display, pool_id: str, nodes: int, running: str) -> None:
@@ -101,7 +85,25 @@ def delete_jobs(client: Client, display: Display, job_ids: list[str], *, force: 
     for name, job in jobs.items():
         if not force and (work := _unfinished_work(client, job)):
             raise CommandError(f"job {name} has {work}; cancel it first, or add --force")
-    _delete(client, display, "job", list(jobs))
+    deleted, refused = [], []
+    for name in jobs:
+        (deleted if _delete_job(client, name, force=force) else refused).append(name)
+    if deleted:
+        _report_deletion(display, "job", deleted)
+    if refused:
+        raise CommandError(
+            f"the outputs of job{'s' * (len(refused) > 1)} {', '.join(refused)} were never fetched, and would be lost. "
+            f"Fetch them with `batchyard outputs {refused[0]}`, or add --force"
+        )
+
+
+def _delete_job(client: Client, name: str, *, force: bool) -> bool:
+    """False if the server keeps it for the sake of its outputs."""
+    with ignoring("OutputsNotFetched"):
+        with ignoring("JobBeingDeleted", "JobNotFound"):
+            client.request("DELETE", route("jobs", name), query={"force": "true"} if force else None)
+        return True
+    return False
 
 
 def delete_pools(client: Client, display: Display, pool_ids: list[str], *, force: bool) -> None:
@@ -110,7 +112,10 @@ def delete_pools(client: Client, display: Display, pool_ids: list[str], *, force
         for job in client.items("/jobs", {"$filter": f"executionInfo/poolId eq '{name}' and state ne 'completed'"}):
             if work := _unfinished_work(client, job):
                 raise CommandError(f"job {job['id']} has {work} on pool {name}; cancel it first, or add --force")
-    _delete(client, display, "pool", names)
+    for name in names:
+        with ignoring("PoolBeingDeleted", "PoolNotFound"):
+            client.request("DELETE", route("pools", name))
+    _report_deletion(display, "pool", names)
 
 
 def _unfinished_work(client: Client, job: Json) -> str | None:
@@ -120,8 +125,5 @@ def _unfinished_work(client: Client, job: Json) -> str | None:
     return counted(left, "unfinished task") if (left := counts["active"] + counts["running"]) else None
 
 
-def _delete(client: Client, display: Display, noun: str, names: list[str]) -> None:
-    for name in names:
-        with ignoring(f"{noun.title()}BeingDeleted", f"{noun.title()}NotFound"):
-            client.request("DELETE", route(f"{noun}s", name))
+def _report_deletion(display: Display, noun: str, names: list[str]) -> None:
     display.result(f"Deleted {noun}{'s' * (len(names) > 1)} {', '.join(names)}.", {"deleted": names})

@@ -10,7 +10,8 @@ import msgspec
 
 from batchyard.cli import executions, explanations, queries
 from batchyard.cli.account.feeds import Feed
-from batchyard.cli.display import Json
+from batchyard.cli.display import Json, counted
+from batchyard.cli.run.origin import Origin
 from batchyard.client import events
 from batchyard.client.errors import RefusedError
 from batchyard.client.http import Client, route
@@ -150,6 +151,9 @@ class JobWatch(Watch):
         ]
         if "schedulingError" in info:
             reasons.append(info["schedulingError"]["message"])
+        counts = self._counts() | {"completed": now.succeeded + now.failed}
+        if (origin := Origin.of(job)) and (missing := origin.missing_tasks(job, counts)):
+            reasons.append(f"The job ended before {counted(missing, 'task')} had been submitted.")
         end = info.get("terminateReason", "AllTasksComplete")
         is_success = now.succeeded and not (now.failed or now.active or reasons or end in _CUT_SHORT)
         if not is_success and end != "AllTasksComplete":

@@ -1,6 +1,7 @@
 """The commands that change jobs, pools and nodes."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -20,7 +21,7 @@ class Fate(StrEnum):
 Running = Annotated[Fate, Option(case_sensitive=False, help="What becomes of the tasks that run there now.")]
 Force = Annotated[bool, Option("--force", help="Even if tasks are running or waiting.")]
 
-delete = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Delete jobs or pools, with their output.")
+delete = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Delete jobs or pools, with their files.")
 
 
 def cancel(job: Job, tasks: OptionalTasks = None, as_json: AsJson = False, data: Data = None) -> None:
@@ -34,12 +35,27 @@ def cancel(job: Job, tasks: OptionalTasks = None, as_json: AsJson = False, data:
             changes.cancel_job(client, display, job)
 
 
-def retry(job: Job, tasks: OptionalTasks = None, as_json: AsJson = False, data: Data = None) -> None:
-    """Run a job's failed tasks again, or some of them."""
-    from batchyard.cli.account import changes
+def retry(
+    job: Job,
+    tasks: OptionalTasks = None,
+    *,
+    same_files: Annotated[
+        bool, Option("--same-files", help="Use the folder as it was submitted, not as it is now.")
+    ] = False,
+    fresh: Annotated[bool, Option("--fresh", help="Start in new private directories, and keep the old ones.")] = False,
+    files: Annotated[Path | None, Option(metavar="DIR", help="The shipped folder, if it has moved.")] = None,
+    ship: Annotated[
+        list[Path] | None, Option(metavar="PATH", help="Ship this too, though it would be withheld. Repeatable.")
+    ] = None,
+    as_json: AsJson = False,
+    data: Data = None,
+) -> None:
+    """Run again all of a job that has not succeeded, or some of its tasks."""
+    from batchyard.cli.run import retrying
 
-    with session(data, as_json) as (client, display):
-        changes.retry(client, display, job, tasks or [])
+    flags = retrying.RetryFlags(same_files=same_files, fresh=fresh, files=files, ship=ship or [], data=data)
+    with session(data, as_json, resume=True) as (client, display):
+        retrying.retry(client, display, job, tasks or [], flags)
 
 
 def resize(
@@ -49,7 +65,7 @@ def resize(
     as_json: AsJson = False,
     data: Data = None,
 ) -> None:
-    """Give a pool N nodes. A node that leaves takes its tasks' output with it."""
+    """Give a pool N nodes. A node that leaves takes its own files with it."""
     from batchyard.cli.account import changes
 
     with session(data, as_json) as (client, display):
@@ -77,8 +93,13 @@ def drain(
 
 
 @delete.command("job")
-def delete_jobs(jobs: Jobs, force: Force = False, as_json: AsJson = False, data: Data = None) -> None:
-    """Delete jobs, with their tasks and those tasks' files."""
+def delete_jobs(
+    jobs: Jobs,
+    force: Annotated[bool, Option("--force", help="Even if tasks are unfinished, or outputs never fetched.")] = False,
+    as_json: AsJson = False,
+    data: Data = None,
+) -> None:
+    """Delete jobs, with their tasks, logs, private directories and stored outputs."""
     from batchyard.cli.account import changes
 
     with session(data, as_json) as (client, display):
@@ -87,7 +108,7 @@ def delete_jobs(jobs: Jobs, force: Force = False, as_json: AsJson = False, data:
 
 @delete.command("pool")
 def delete_pools(pools: Pools, force: Force = False, as_json: AsJson = False, data: Data = None) -> None:
-    """Delete pools, with their nodes and all the output on them."""
+    """Delete pools, with their nodes and those nodes' files."""
     from batchyard.cli.account import changes
 
     with session(data, as_json) as (client, display):

@@ -1,115 +1,210 @@
-"""Turns the flags of `run` into a plan. With a command, they become what a job file would hold."""
+"""Turns the flags of `run` into a plan. They become what a job file would hold, and so get the same checks."""
 
 import dataclasses
 import math
 import os
 import re
 import shlex
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from batchyard.cli.errors import InputError, printable
+from batchyard.cli.errors import InputError
 from batchyard.cli.jobfile import axes
 from batchyard.cli.jobfile import plan as plans
 from batchyard.cli.jobfile.plan import Outputs, Plan
-from batchyard.cli.run import default_pools, file_selection
-from batchyard.cli.run.submission import outputs_folder
+from batchyard.cli.run import environment
+from batchyard.cli.run.submission import outputs_parent
 from batchyard.model import wire
 from batchyard.model.errors import PropertyError
+from batchyard.model.fields import EnvironmentSetting
 from batchyard.model.jobs import JobSpec
 from batchyard.model.pools import MOST_SLOTS
+from batchyard.model.runs import check_output_pattern
 
 _ROLE = re.compile(r"(?:([^=]+)=)?([0-9]{1,9})")
 # The flags that describe a command, each with the key that takes its place in a job file.
-_KEYS = {
+_COMMAND_KEYS = {
     "array": "sweep",
+    "each": "sweep.rows",
     "gang": "gang",
     "framework": "gang.framework",
-    "slots": "requiredSlots",
+    "cpus": "cpus",
     "gpus": "gpus",
     "nodes": "pool.targetDedicatedNodes",
     "retries": "constraints.maxTaskRetryCount",
     "timeout": "constraints.maxWallClockTime",
+}
+# The flag behind each key that an error may name. The longest key that fits counts.
+_FLAGS = {key: flag for flag, key in _COMMAND_KEYS.items()} | {
+    "requiredSlots": "cpus",
+    "afterAny": "after-any",
+    "job.id": "name",
+    "job.priority": "priority",
+    "job.maxParallelTasks": "max-parallel",
+    "job.poolInfo": "pool",
+    **{key: key for key in ("cwd", "files", "ship", "image", "grace", "after", "notify")},
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class Flags:
     array: str | None
+    each: Path | None
     gang: list[str] | None
     framework: str | None
-    slots: int | None
+    cpus: int | None
     gpus: int | None
     nodes: int | None
     retries: int | None
     timeout: str | None
+    cwd: Path | None
     files: Path | None
     no_files: bool
+    ship: list[Path] | None
     output: list[str] | None
     output_dir: Path | None
-    pool: str | None
+    image: str | None
     env: list[str] | None
+    clean_env: bool
+    pool: str | None
+    max_parallel: int | None
+    priority: int | None
+    grace: str | None
+    after: list[str] | None
+    after_any: list[str] | None
+    notify: str | None = dataclasses.field(repr=False)
     name: str | None
 
 
-def plan_for_file(path: Path, flags: Flags) -> Plan:
-    for flag, key in _KEYS.items():
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What the user asked for, before the server has had a say in where it runs."""
+
+    plan: Plan
+    # The variables that `--env NAME` takes from the user's environment.
+    passed: tuple[EnvironmentSetting, ...] = dataclasses.field(default=(), repr=False)
+    # Whether it is one command, whose exit status is passed on.
+    is_command: bool = False
+    # Whether it runs in the current folder if it can, because no flag says where.
+    prefers_in_place: bool = False
+    # The words of a sweep's or a gang's command, if it takes the current folder along to a private directory.
+    ships_for: tuple[str, ...] = ()
+
+
+def request_for_file(path: Path, flags: Flags) -> Request:
+    for flag, key in _COMMAND_KEYS.items():
         if getattr(flags, flag) is not None:
             raise InputError(f"--{flag} goes with a command after --. In a job file, write {key}")
-    return _overridden(plans.from_file(path), flags)
+    # A stand-in task lets a bad flag be reported as such, and not as a fault of the file.
+    given = _from_content(_settings(flags) | _additions(flags) | {"tasks": [{"commandLine": "true"}]})
+    plan = plans.from_file(path, _settings(flags))
+    plan = dataclasses.replace(
+        plan,
+        ship=plan.ship + given.ship,
+        after=plan.after + given.after,
+        after_any=plan.after_any + given.after_any,
+    )
+    return _completed(Request(plan=plan), flags)
 
 
-def plan_for_command(command: list[str], flags: Flags) -> Plan:
+def request_for_command(command: list[str], flags: Flags) -> Request:
     if flags.framework and not flags.gang:
         raise InputError("--framework needs a gang, such as --gang worker=4")
     if flags.nodes and flags.pool:
         raise InputError("--nodes sizes a new pool, and --pool names one that exists; give one of them")
-    if all(getattr(flags, flag) is None for flag in _KEYS):
-        return _overridden(plans.from_command(command), flags)
-    plan = _from_content({"tasks": [_task(command, flags)]})
+    content = _settings(flags) | _additions(flags) | {"tasks": [_task(command, flags)]}
+    if flags.array is not None and (limit := _array(flags.array).most_parallel) is not None:
+        if flags.max_parallel not in (None, limit):
+            raise InputError(f"--max-parallel {flags.max_parallel} contradicts the %{limit} in --array")
+        content["job"] = content.get("job", {}) | {"maxParallelTasks": limit}
+    plan = _from_content(content)
     if flags.nodes:
-        plan = _from_content({"pool": _pool(plan, flags.nodes), "tasks": [_task(command, flags)]})
-    if (flags.array or flags.gang) and not (flags.files or flags.no_files) and _should_ship(Path.cwd(), command):
-        plan = dataclasses.replace(plan, files=Path.cwd())
-    return _overridden(plan, flags)
+        plan = _from_content(content | {"pool": _pool(plan, flags.nodes)})
+    has_many = bool(flags.array is not None or flags.each or flags.gang)
+    names_a_folder = bool(flags.cwd or flags.files or flags.no_files)
+    request = Request(
+        plan=plan,
+        is_command=not has_many,
+        prefers_in_place=not (names_a_folder or flags.output),
+        ships_for=tuple(command) if has_many and not names_a_folder else (),
+    )
+    return _completed(request, flags)
+
+
+def _settings(flags: Flags) -> dict[str, Any]:
+    """The keys whose flags take the place of what a job file says."""
+    if flags.files and flags.no_files:
+        raise InputError("--files and --no-files contradict each other")
+    for flag, folder in (("--files", flags.files), ("--cwd", flags.cwd)):
+        if folder and not os.path.isdir(folder):
+            raise InputError(f"{flag} takes a folder, and {folder} is none")
+    job = {
+        "id": flags.name,
+        "priority": flags.priority,
+        "maxParallelTasks": flags.max_parallel,
+        "poolInfo": None if flags.pool is None else {"poolId": flags.pool},
+    }
+    settings = {
+        "cwd": flags.cwd and str(flags.cwd.absolute()),
+        "files": flags.files and str(flags.files.absolute()),
+        "image": flags.image,
+        "cleanEnv": flags.clean_env or None,
+        "grace": flags.grace,
+        "notify": flags.notify,
+        "job": _given(job) or None,
+    }
+    removed = [*(["files"] if flags.no_files else []), *(["pool"] if flags.pool is not None else [])]
+    return _given(settings) | dict.fromkeys(removed)
+
+
+def _additions(flags: Flags) -> dict[str, Any]:
+    """The keys whose flags add to what a job file says."""
+    ship = flags.ship and [str(path.absolute()) for path in flags.ship]
+    return _given({"ship": ship, "after": flags.after, "afterAny": flags.after_any})
 
 
 def _from_content(content: dict[str, Any]) -> Plan:
     """An error names the flag, as the user wrote no keys."""
     try:
-        return plans.from_content(content, Path.cwd())
+        folder = Path.cwd()
+    except FileNotFoundError:
+        raise InputError("the current folder has been removed; change to one that exists") from None
+    try:
+        return plans.from_content(content, folder)
     except InputError as error:
         path, _, problem = str(error).removeprefix("tasks[0].").partition(": ")
-        flags = [flag for flag, key in _KEYS.items() if path.startswith(key)]
+        key = max((key for key in _FLAGS if path.startswith(key)), key=len, default=None)
         raise InputError(
-            f"--{flags[-1]}: {problem}" if flags else f"cannot run this command: {problem or path}"
+            f"--{_FLAGS[key]}: {problem}" if key else f"cannot run this command: {problem or path}"
         ) from None
 
 
 def _task(command: list[str], flags: Flags) -> dict[str, Any]:
-    task = {
-        "id": "task",
-        "commandLine": shlex.join(command),
-        "sweep": None if flags.array is None else {"i": _values(flags.array)},
+    sweep = {
+        "rows": flags.each and str(flags.each.absolute()),
+        "i": None if flags.array is None else _array(flags.array).values,
+    }
+    details = {
+        "sweep": _given(sweep) or None,
         "gang": flags.gang and _given({"roles": list(map(_role, flags.gang)), "framework": flags.framework}),
-        "requiredSlots": flags.slots,
+        "requiredSlots": flags.cpus,
         "gpus": flags.gpus,
         "constraints": _given({"maxTaskRetryCount": flags.retries, "maxWallClockTime": flags.timeout}) or None,
     }
-    return _given(task)
+    is_plain = all(getattr(flags, flag) is None for flag in _COMMAND_KEYS)
+    return {"id": "1" if is_plain else "task", "commandLine": shlex.join(command)} | _given(details)
 
 
 def _given(mapping: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in mapping.items() if value is not None}
 
 
-def _values(text: str) -> str | list[str]:
+def _array(text: str) -> axes.Array:
     try:
-        return axes.listed(text)
+        return axes.read_array(text)
     except ValueError as fault:
         raise InputError(f"--array: {fault}") from None
 
@@ -131,47 +226,30 @@ def _pool(plan: Plan, nodes: int) -> dict[str, Any]:
     return {"targetDedicatedNodes": nodes, "taskSlotsPerNode": min(slots, MOST_SLOTS), "taskSchedulingPolicy": policy}
 
 
-def _should_ship(folder: Path, command: list[str]) -> bool:
-    """Unasked, a home or a large folder goes only with a command that names something in it."""
-    words = (word for argument in command for word in re.split(r"[\s=]+", argument))
-    if any(word and not os.path.isabs(word) and os.path.lexists(folder / word) for word in words):
-        return True
-    if folder in (Path.home(), *Path.home().parents):
-        reason = "holds your home"
-    elif file_selection.select(folder, limit=file_selection.LARGE).size.exceeds(file_selection.LARGE):
-        reason = "is large"
-    else:
-        return True
-    print(printable(f"{folder} {reason}, and is not shipped. If the tasks need it, add `--files .`"), file=sys.stderr)
-    return False
+def _completed(request: Request, flags: Flags) -> Request:
+    """With the flags that are merged into what a job file says."""
+    plan = dataclasses.replace(request.plan, outputs=_outputs(request.plan, flags))
+    if folder := outputs_parent(plan):
+        _check_room_for_outputs(folder)
+    if plan.ship and plan.files is None and not request.ships_for:
+        raise InputError("--ship adds to a folder that is shipped, and none is. To ship this one, add `--files .`")
+    written, passed = _variables(flags.env or [])
+    replaced = {each.name for each in (*written, *passed)}
+    kept = (each for each in plan.job.common_environment_settings if each.name not in replaced)
+    job = replace(plan.job, common_environment_settings=(*kept, *written))
+    return dataclasses.replace(request, plan=dataclasses.replace(plan, job=job), passed=passed)
 
 
-def _overridden(plan: Plan, flags: Flags) -> Plan:
-    """With the flags that apply to a job file too."""
-    if flags.files and flags.no_files:
-        raise InputError("--files and --no-files contradict each other")
-    if flags.files and not flags.files.is_dir():
-        raise InputError(f"--files takes a folder, and {flags.files} is none")
-    files = None if flags.no_files else flags.files.absolute() if flags.files else plan.files
-    plan = dataclasses.replace(plan, files=files, outputs=_outputs(plan.outputs, flags))
-    _check_room_for_outputs(plan)
-    if flags.name is not None:
-        plan = dataclasses.replace(plan, job=replace(plan.job, id=_checked("--name", id=flags.name).id))
-    if flags.env:
-        given = _checked("--env", commonEnvironmentSettings=list(map(_variable, flags.env))).common_environment_settings
-        settings = {each.name: each for each in (*plan.job.common_environment_settings, *given)}
-        plan = dataclasses.replace(plan, job=replace(plan.job, common_environment_settings=tuple(settings.values())))
-    if flags.pool is not None:
-        _checked("--pool", poolInfo={"poolId": flags.pool})
-        plan = default_pools.on_pool(plan, flags.pool)
-    return plan
-
-
-def _outputs(written: Outputs | None, flags: Flags) -> Outputs | None:
-    patterns = (*(written.patterns if written else ()), *(flags.output or ()))
+def _outputs(plan: Plan, flags: Flags) -> Outputs | None:
     for pattern in flags.output or ():
-        if not pattern or pattern.startswith("/") or not pattern.isprintable():
-            raise InputError(f"--output takes a pattern in the working directory, such as '*.csv', not {pattern!r}")
+        try:
+            check_output_pattern(pattern)
+        except ValueError as fault:
+            raise InputError(f"--output {fault}, not {pattern!r}") from None
+    if flags.output and plan.cwd:
+        raise InputError(f"--output cannot be combined with cwd: what the tasks write stays in {plan.cwd}")
+    written = plan.outputs
+    patterns = tuple(dict.fromkeys((*(written.patterns if written else ()), *(flags.output or ()))))
     if not patterns:
         if flags.output_dir:
             raise InputError("--output-dir needs --output, which says what to bring back")
@@ -179,24 +257,29 @@ def _outputs(written: Outputs | None, flags: Flags) -> Outputs | None:
     return Outputs(patterns, flags.output_dir.absolute() if flags.output_dir else written.to if written else None)
 
 
-def _check_room_for_outputs(plan: Plan) -> None:
-    """To find out at the end would lose the results, with a temporary server."""
-    if (folder := outputs_folder(plan, plan.job.id)) is None:
-        return
-    nearest = next(path for path in folder.parents if os.path.lexists(path))
+def _check_room_for_outputs(folder: Path) -> None:
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        raise InputError(f"the outputs cannot go to {folder.parent}, as {nearest} is no folder that you may write to")
+        raise InputError(f"the outputs cannot go to {folder}, as {nearest} is no folder that you may write to")
 
 
-def _variable(text: str) -> dict[str, str]:
-    name, has_value, value = text.partition("=")
-    if not has_value and name not in os.environ:
-        raise InputError(f"--env takes NAME=VALUE, or the name of a variable that is set here, not {text!r}")
-    return {"name": name, "value": value if has_value else os.environ[name]}
-
-
-def _checked(flag: str, **settings: object) -> JobSpec:
+def _variables(texts: list[str]) -> tuple[tuple[EnvironmentSetting, ...], tuple[EnvironmentSetting, ...]]:
+    """Those given with a value, and those taken from the environment. The last mention of a name counts."""
+    latest = {text.partition("=")[0]: text for text in texts}
+    written, passed = [], []
+    for name, text in latest.items():
+        if not environment.is_unicode(text):
+            raise InputError(f"--env: the variable {name} is not UTF-8")
+        if "=" in text:
+            written.append({"name": name, "value": text.partition("=")[2]})
+        elif name not in os.environ:
+            raise InputError(f"--env takes NAME=VALUE, or the name of a variable that is set here, not {text!r}")
+        elif not environment.is_unicode(os.environ[name]):
+            raise InputError(f"--env: the value of {name} is not UTF-8")
+        else:
+            passed.append(EnvironmentSetting(name=name, value=os.environ[name]))
     try:
-        return wire.decode(JobSpec, {"id": "job", "poolInfo": {"poolId": "pool"}} | settings)
+        job = wire.decode(JobSpec, {"id": "job", "poolInfo": {"poolId": "pool"}, "commonEnvironmentSettings": written})
     except PropertyError as error:
-        raise InputError(f"{flag}: {error.problem}") from None
+        raise InputError(f"--env: {error.problem}") from None
+    return job.common_environment_settings, tuple(passed)

@@ -1,16 +1,25 @@
-"""Ctrl-C and its relatives: the first asks for an orderly end, and the second stops the waiting."""
+"""Signals. The first Ctrl-C asks for an orderly end, the second for a quick one, and a hang-up for none at all."""
 
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 
-class Impatience(BaseException):
-    """Raised, wherever the main thread is, by the second signal."""
+class Interrupted(BaseException):
+    """Raised, wherever the main thread is, by a signal that leaves nothing to wait for."""
 
 
 class Interrupts:
+    """Every signal raises Interrupted, except where a block below defers it."""
+
     def __init__(self) -> None:
-        self._received: list[int] = []
+        # The first SIGINT or SIGTERM.
+        self.stop: int | None = None
+        # Whether a Ctrl-C has followed that.
+        self.is_repeated = False
+        self.has_hung_up = False
+        self._defers_stop = self._defers_hangup = False
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -26,14 +35,38 @@ class Interrupts:
 
     @property
     def status(self) -> int | None:
-        """The exit status that a shell would give for the first signal, once one has come."""
-        return 128 + self._received[0] if self._received else None
+        """The exit status that a shell would give, once a signal has come."""
+        number = self.stop or (signal.SIGHUP if self.has_hung_up else None)
+        return number and 128 + number
+
+    @contextmanager
+    def deferring_stop(self) -> Iterator[None]:
+        """The block looks at `stop` itself, and ends the job."""
+        self._defers_stop = True
+        try:
+            yield
+        finally:
+            self._defers_stop = False
+
+    @contextmanager
+    def deferring_hangup(self) -> Iterator[None]:
+        """The block is finished even if the terminal closes."""
+        self._defers_hangup = True
+        try:
+            yield
+        finally:
+            self._defers_hangup = False
 
     def _receive(self, number: int, _frame: object) -> None:
         # A terminal that closes may send several hang-ups, and `timeout` sends its signal twice.
-        if self._received and number != signal.SIGINT:
-            return
-        self._received.append(number)
-        # Later ones must not cut short the stopping of an embedded server.
-        if len(self._received) == 2:
-            raise Impatience
+        if number == signal.SIGHUP:
+            # A job that the user has asked to end is still seen to its end.
+            is_urgent = not (self.has_hung_up or self._defers_hangup or self.stop)
+            self.has_hung_up = True
+        elif self.stop is None:
+            self.stop, is_urgent = number, not self._defers_stop
+        else:
+            is_urgent = number == signal.SIGINT
+            self.is_repeated |= is_urgent
+        if is_urgent:
+            raise Interrupted

@@ -1,137 +1,169 @@
-"""The ways to run a plan: to its end, on the running server or on one of its own; detached; or not at all."""
+"""The ways to run a plan: to its end, detached, or not at all; and the way back to a job that was left."""
 
-import shlex
-import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
+from batchyard.cli import queries
+from batchyard.cli.account import lookup
+from batchyard.cli.account.feeds import OutOfTime, time_limit
+from batchyard.cli.display import counted
 from batchyard.cli.errors import FAILED, CommandError
-from batchyard.cli.jobfile.plan import Plan
 from batchyard.cli.patience import patient_client
-from batchyard.cli.run import default_pools, next_steps, outputs
+from batchyard.cli.run import outputs, pools, predecessors, preparing, workplace
 from batchyard.cli.run.cautions import cautions
-from batchyard.cli.run.foreground import ForegroundRun
-from batchyard.cli.run.interrupts import Impatience, Interrupts
-from batchyard.cli.run.shipping import Shipment
-from batchyard.cli.run.submission import Submission, outputs_folder
-from batchyard.cli.run.summary import counted
+from batchyard.cli.run.flags import Request
+from batchyard.cli.run.foreground import Attachment, ForegroundRun
+from batchyard.cli.run.interrupts import Interrupted, Interrupts
+from batchyard.cli.run.next_steps import NextSteps
+from batchyard.cli.run.origin import Origin, outputs_folder
+from batchyard.cli.run.submission import Submission, outputs_parent
+from batchyard.cli.run.summary import Outcome, show_summary
 from batchyard.cli.terminal import STDOUT, Terminal
-from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.client.discovery import connect
-from batchyard.client.errors import ClientError, NoServerError
+from batchyard.client.errors import ClientError, ignoring, is_outage
+from batchyard.client.http import OWN_ROUTES, Client, route
 
-# The statuses that a shell gives.
-_LAUNCH_STATUS = {"CommandProgramNotFound": 127, "CommandLaunchFailed": 126}
-
-
-def run_plan(plan: Plan, data: Path | None, *, is_command: bool) -> int:
-    """Returns the exit status."""
-    terminal, outcome = Terminal(), None
-    shipment = _shipment(plan, data, terminal)
-    with Interrupts() as interrupts, suppress(Impatience), ExitStack() as stack:
-        stack.callback(terminal.clear_progress)
-        try:
-            with connect(data) as probe:
-                credentials, is_temporary = probe.credentials, False
-        except NoServerError:
-            credentials, is_temporary = stack.enter_context(_temporary_server()), True
-        for caution in cautions(plan, server_is_temporary=is_temporary):
-            terminal.say(caution, "yellow")
-        client = stack.enter_context(patient_client(credentials, terminal))
-        submission = Submission(client, default_pools.with_own_pool(plan), shipment, terminal.say)
-        submission.check()
-        where = "a temporary server" if is_temporary else credentials.endpoint
-        outcome = ForegroundRun(submission, client, terminal, interrupts).to_end(where)
-        if submission.routing and (folder := outputs_folder(plan, submission.job_id)):
-            outputs.bring(client, submission.routing.address, folder).report(folder, terminal.say)
-        if not outcome.is_success and not interrupts.status:
-            for line in next_steps.after_failure(outcome, _data_flag(data), server_is_temporary=is_temporary):
-                terminal.say(line)
-
-    if terminal.fault:
-        terminal.say(f"Some of the output could not be written: {terminal.fault}", "red")
-    if interrupts.status or outcome is None:
-        return interrupts.status or FAILED
-    if is_command and outcome.failed_tasks:
-        info = outcome.failed_tasks[0]["executionInfo"]
-        return info.get("exitCode") or _LAUNCH_STATUS.get(info["failureInfo"]["code"], FAILED)
-    return 0 if outcome.is_success and not terminal.fault else FAILED
+_SECONDS_FOR_LAST_REQUESTS = 5
 
 
-def detach(plan: Plan, data: Path | None) -> int:
+def run(request: Request, data: Path | None, *, detach: bool) -> int:
     """Returns the exit status."""
     terminal = Terminal()
-    try:
-        with connect(data) as probe:
-            credentials = probe.credentials
-    except NoServerError as error:
-        raise CommandError(f"--detach needs a server that outlasts this command, but {error}") from None
-    shipment = _shipment(plan, data, terminal)
-    for caution in cautions(plan, server_is_temporary=False):
-        terminal.say(caution, "yellow")
-    with Interrupts() as interrupts, suppress(Impatience), patient_client(credentials, terminal) as client:
-        submission = Submission(client, default_pools.with_shared_pool(plan), shipment, terminal.say, attended=False)
-        _submit_whole(submission, interrupts)
-    if interrupts.status:
-        terminal.say("Interrupted: the job is terminated, if it had been added.", "yellow")
-        return interrupts.status
-    terminal.relay(STDOUT, f"{submission.job_id}\n".encode())
-    tasks = counted(plan.task_count, "task")
-    terminal.say(f"Job {submission.job_id}: {tasks}, on pool {submission.pool_id} of {credentials.endpoint}.")
-    for line in next_steps.after_detaching(submission.plan, _data_flag(data)):
-        terminal.say(line)
-    return FAILED if terminal.fault else 0
+    with Interrupts() as interrupts, suppress(Interrupted):
+        return _Run(request, data, terminal, interrupts).to_end(detach=detach)
+    return interrupts.status or FAILED
 
 
-def dry_run(plan: Plan, data: Path | None, *, detached: bool) -> int:
+def attach(job_id: str, data: Path | None) -> int:
+    """Returns the exit status."""
+    terminal, steps = Terminal(), NextSteps(data)
+    with connect(data) as probe:
+        job = lookup.job(probe, job_id)
+        job_id, origin, credentials = job["id"], Origin.of(job), probe.credentials
+    is_lone = origin is not None and origin.task_count == 1 and "jobManagerTask" not in job
+    with Interrupts() as interrupts, suppress(Interrupted), patient_client(credentials, terminal) as client:
+        try:
+            if job["state"] != "completed":
+                terminal.say(f"Following job {job_id}. Ctrl-C leaves it running.", "dim")
+            is_whole = Attachment(client, job_id, terminal).follow(prefixed=not is_lone)
+            return _conclude(client, job_id, terminal, steps, is_whole=is_whole)
+        except Interrupted:
+            terminal.say(f"Stopped following job {job_id}.\n{steps.after_leaving(job_id)}")
+        finally:
+            terminal.clear_progress()
+    return interrupts.status or FAILED
+
+
+def dry_run(request: Request, data: Path | None) -> int:
+    """Returns the exit status."""
     from batchyard.cli.run.dry_run import describe
 
     terminal = Terminal()
-    shipment = _shipment(plan, data, terminal)
-    for caution in cautions(plan, server_is_temporary=False):
-        terminal.say(caution, "yellow")
-    terminal.relay(STDOUT, describe(default_pools.with_shared_pool(plan) if detached else plan, shipment).encode())
+    warn = partial(terminal.say, style="yellow")
+    plan = workplace.as_asked(request, warn)
+    shipment = preparing.shipment_for(plan, data, warn)
+    for caution in cautions(plan):
+        warn(caution)
+    terminal.relay(STDOUT, describe(plan, shipment, outputs_parent(plan)).encode(errors="backslashreplace"))
+    if request.passed:
+        terminal.say(f"Passed on, and not shown: {', '.join(variable.name for variable in request.passed)}.")
     terminal.say("Nothing was submitted.")
     return FAILED if terminal.fault else 0
 
 
-def _submit_whole(submission: Submission, interrupts: Interrupts) -> None:
-    """A job that lacks some of its tasks would never end."""
-    submission.check()
-    is_whole = False
-    try:
-        submission.add_pool()
-        submission.add_job()
-        submission.add_tasks(lambda: interrupts.status)
-        is_whole = not interrupts.status
-    finally:
-        if not is_whole:
-            with suppress(ClientError):
-                submission.terminate_job("Interrupted" if interrupts.status else "RunFailed")
+class _Run:
+    """Only Ctrl-C, SIGTERM, a task that is refused or a dead end terminates the job. Other troubles leave it alone."""
 
+    def __init__(self, request: Request, data: Path | None, terminal: Terminal, interrupts: Interrupts) -> None:
+        self._request = request
+        self._data = data
+        self._terminal = terminal
+        self._interrupts = interrupts
+        self._warn = partial(terminal.say, style="yellow")
+        self._steps = NextSteps(data)
 
-def _shipment(plan: Plan, data: Path | None, terminal: Terminal) -> Shipment | None:
-    if plan.files is None:
-        return None
-    # The data directory holds the account's key.
-    shipment = Shipment(plan.files, private=DataDirectory.find(data).path)
-    for caution in shipment.cautions(plan.tasks):
-        terminal.say(caution, "yellow")
-    return shipment
+    def to_end(self, *, detach: bool) -> int:
+        with ExitStack() as stack:
+            stack.callback(self._terminal.clear_progress)
+            with self._interrupts.deferring_hangup():
+                with connect(self._data, resume=True) as probe:
+                    client = stack.enter_context(patient_client(probe.credentials, self._terminal))
+                submission, place = self._prepare(client)
+                stack.push(lambda _kind, error, _trace: self._leave(client, submission, error))
+                with self._interrupts.deferring_stop():
+                    job_id = self._submit(submission, place)
+            if detach:
+                return self._detach(submission, job_id)
+            if self._interrupts.has_hung_up and not self._interrupts.stop:
+                raise Interrupted
+            with self._interrupts.deferring_stop():
+                plan = submission.plan
+                foreground = ForegroundRun(client, job_id, self._terminal, submission, self._interrupts)
+                is_whole = foreground.follow(prefixed=plan.task_count > 1 or plan.job.job_manager_task is not None)
+            status = _conclude(client, job_id, self._terminal, self._steps, is_whole=is_whole)
+        return self._interrupts.status or status
 
+    def _prepare(self, client: Client) -> tuple[Submission, str]:
+        """Also returns what to say of where the job runs."""
+        request, warn = self._request, self._warn
+        predecessors.check(client, request.plan)
+        place = workplace.choose(client, request, warn)
+        plan, remark = pools.choose(place.plan, queries.default_pool_slots(client))
+        shipment = preparing.shipment_for(plan, self._data, warn)
+        for caution in cautions(plan):
+            warn(caution)
+        secrets = preparing.secrets_for(request, place.submitter, client.credentials.key, warn)
+        origin = preparing.origin_of(plan, shipment, is_command=request.is_command)
+        plan = preparing.completed(plan, place.submitter, secrets, origin)
+        return Submission(client, plan, shipment, self._terminal.say), "\n".join(filter(None, (str(place), remark)))
 
-def _data_flag(data: Path | None) -> str:
-    return f" --data {shlex.quote(str(data))}" if data else ""
-
-
-@contextmanager
-def _temporary_server() -> Iterator[Credentials]:
-    from batchyard.server import ServerError, ServerOptions, embedded_server
-
-    with tempfile.TemporaryDirectory(prefix="batchyard-", ignore_cleanup_errors=True) as directory:
+    def _submit(self, submission: Submission, place: str) -> str:
+        job_id, plan = submission.add_job(), submission.plan
+        self._terminal.say(f"Job {job_id}: {counted(plan.task_count, 'task')}, {place}", "dim")
+        if job_id != plan.job.id:
+            self._terminal.say(f"The id {plan.job.id} was used before, so this job is {job_id}.")
         try:
-            with embedded_server(ServerOptions(data=DataDirectory(Path(directory)), port=0)) as credentials:
-                yield credentials
-        except ServerError as error:
-            raise CommandError(str(error)) from None
+            submission.add_tasks(job_id, lambda: self._interrupts.stop)
+        except (CommandError, ClientError) as error:
+            # A job that lacks some of its tasks would never end.
+            if not (isinstance(error, ClientError) and is_outage(error)):
+                submission.terminate_job("RunFailed")
+            raise
+        return job_id
+
+    def _detach(self, submission: Submission, job_id: str) -> int:
+        if self._interrupts.stop:
+            raise Interrupted
+        self._terminal.relay(STDOUT, f"{job_id}\n".encode())
+        self._terminal.say(self._steps.after_detaching(job_id, has_outputs=submission.plan.outputs is not None))
+        return self._interrupts.status or (FAILED if self._terminal.fault else 0)
+
+    def _leave(self, client: Client, submission: Submission, error: BaseException | None) -> None:
+        """Say how the job stands, if a signal ends the command before the job's end."""
+        if not isinstance(error, Interrupted) or (job_id := submission.job_id) is None:
+            return
+        fate = "It goes on."
+        if self._interrupts.stop:
+            fate = "The server does not answer, so the job may go on."
+            with suppress(ClientError, OutOfTime), time_limit(_SECONDS_FOR_LAST_REQUESTS):
+                submission.terminate_job("Interrupted")
+                if self._interrupts.is_repeated:
+                    with ignoring("JobNotFound"):
+                        client.request("POST", OWN_ROUTES + route("jobs", job_id, "kill"))
+                fate = "It is terminated, and what its tasks wrote is kept."
+        self._warn(f"Stopped waiting for job {job_id}. {fate}")
+        self._terminal.say(self._steps.after_leaving(job_id))
+
+
+def _conclude(client: Client, job_id: str, terminal: Terminal, steps: NextSteps, *, is_whole: bool) -> int:
+    """Sum the job up and fetch its outputs. Returns the exit status."""
+    outcome = Outcome.fetch(client, job_id)
+    show_summary(outcome, client, terminal)
+    if outcome.has_files:
+        is_whole &= outputs.bring(client, job_id, outputs_folder(outcome.job), terminal.say)
+    if not outcome.is_success:
+        terminal.say(steps.after_failure(outcome))
+    if terminal.fault:
+        terminal.say(f"Some of the output could not be written: {terminal.fault}", "red")
+    return outcome.status or (0 if is_whole and not terminal.fault else FAILED)

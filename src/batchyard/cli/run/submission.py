@@ -1,27 +1,28 @@
-"""The requests that put a plan on a server and take it off again. Each is safe to send twice."""
+"""The requests that put a plan on a server. Each is safe to send twice."""
 
-import dataclasses
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
+from batchyard.cli import queries
 from batchyard.cli.errors import CommandError, InputError
 from batchyard.cli.executions import JOB_HAS_ENDED, MARK_OF_RUN
 from batchyard.cli.jobfile.plan import LARGEST_REQUEST, Plan
-from batchyard.cli.run import default_pools
-from batchyard.cli.run.outputs import Routing
 from batchyard.cli.run.shipping import Shipment
 from batchyard.client.errors import RefusedError, ignoring
 from batchyard.client.http import Client, route
 from batchyard.model import wire
 from batchyard.model.fields import MetadataItem
-from batchyard.model.jobs import JobSpec, OnAllTasksComplete, PoolInfo
-from batchyard.model.pools import PoolSpec
+from batchyard.model.jobs import JobSpec, OnAllTasksComplete
+from batchyard.model.runs import DEFAULT_POOL
 from batchyard.model.tasks import TaskSpec
+
+T = TypeVar("T")
 
 _MOST_TASKS_PER_REQUEST = 100
 _ENVELOPE = len('{"value":[]}')
@@ -29,153 +30,109 @@ _LONGEST_ID = 64
 _ID_IS_TAKEN = ("JobExists", "JobScheduleWithSameIdExists", *JOB_HAS_ENDED)
 
 
-def outputs_folder(plan: Plan, job_id: str) -> Path | None:
-    return (plan.outputs.to or plan.folder / "outputs") / job_id if plan.outputs else None
+def outputs_parent(plan: Plan) -> Path | None:
+    """The folder in which the job's outputs get a folder that is named after it."""
+    return (plan.outputs.to or plan.folder / "outputs") if plan.outputs else None
 
 
 class Submission:
-    def __init__(
-        self,
-        client: Client,
-        plan: Plan,
-        shipment: Shipment | None,
-        say: Callable[[str], None],
-        *,
-        attended: bool = True,
-    ) -> None:
-        # Its job's id changes if that is taken.
+    def __init__(self, client: Client, plan: Plan, shipment: Shipment | None, say: Callable[[str], None]) -> None:
         self.plan = plan
-        self.routing: Routing | None = None
-        # An auto pool's id is known once the job exists.
-        self.pool_id = plan.job.pool_info.pool_id
-        self.has_job = False
-        # Whether each task is known to be one process with one try.
-        self.tasks_are_plain = plan.job.job_manager_task is None and not plan.job.constraints.max_task_retry_count
+        # None until the job exists. It differs from the plan's if that is taken.
+        self.job_id: str | None = None
         self._client = client
         self._shipment = shipment
         self._say = say
-        self._attended = attended
         # If an id is taken, the mark tells a try of ours whose reply was lost from another client's job.
         self._mark = MetadataItem(name=MARK_OF_RUN, value=secrets.token_hex(8))
 
-    @property
-    def job_id(self) -> str:
-        return self.plan.job.id
-
-    @property
-    def _job_path(self) -> str:
-        return route("jobs", self.job_id)
-
-    def check(self) -> None:
-        if self.plan.pool is None and self.pool_id and not self._pool_exists(self.pool_id):
-            raise InputError(f"the job names the pool {self.pool_id}, which does not exist")
-
-    def add_pool(self) -> None:
-        if (pool := self.plan.pool) is None:
-            return
-        with ignoring("PoolExists"):
-            self._client.request("POST", "/pools", body=pool)
-            return
-        if pool.id.startswith(default_pools.SHARED_PREFIX):
-            self._refill(pool)
-        else:
-            self._say(f"Pool {pool.id} exists already, and is used as it is.")
-
-    def add_job(self) -> None:
+    def add_job(self) -> str:
         """Under the first id of NAME, NAME-2 and so on that neither a job nor a folder of outputs has."""
-        asked = self.job_id
+        self._provide_pool()
+        asked, outputs = self.plan.job.id, outputs_parent(self.plan)
         for number in count(1):
             suffix = f"-{number}" if number > 1 else ""
-            job = replace(self.plan.job, id=asked[: _LONGEST_ID - len(suffix)] + suffix)
-            self.plan = dataclasses.replace(self.plan, job=job)
-            folder = outputs_folder(self.plan, job.id)
-            if not (folder and folder.exists()) and self._try_id():
+            job_id = asked[: _LONGEST_ID - len(suffix)] + suffix
+            if not (outputs and (outputs / job_id).exists()) and self._try_id(job_id):
                 break
-        self.has_job = True
-        if self.job_id != asked:
-            self._say(f"The id {asked} was used before, so this job is {self.job_id}.")
-        if self.pool_id is None:
-            self.pool_id = self._client.get(self._job_path)["executionInfo"].get("poolId")
+        self.job_id = job_id
+        return job_id
 
-    def add_tasks(self, interrupted: Callable[[], object]) -> None:
+    def add_tasks(self, job_id: str, interrupted: Callable[[], object]) -> None:
         """Add the tasks, and then let the job end with them. An early task's failure may end it sooner."""
-        tasks: Iterable[TaskSpec] = self.plan.tasks
-        if routing := self.routing:
-            routing.open(self._client)
-            tasks = (routing.sending(routing.receiving(task)) for task in tasks)
         with ignoring(*JOB_HAS_ENDED):
-            for chunk in chunks(tasks):
-                if interrupted():
+            for position, chunk in enumerate(chunks(self.plan.tasks)):
+                # The first request is always made, so that a small job is whole and can be retried.
+                if position and interrupted():
                     return
-                self._add_chunk(chunk)
-            closing = {"onAllTasksComplete": OnAllTasksComplete.TERMINATE_JOB}
-            self._client.request("PATCH", self._job_path, body=closing)
+                self._add_chunk(job_id, chunk)
+            end_with_its_tasks(self._client, job_id)
 
     def terminate_job(self, reason: str) -> None:
-        if self.has_job:
+        if self.job_id is not None:
             with ignoring(*JOB_HAS_ENDED, "JobNotFound"):
-                self._client.request("POST", f"{self._job_path}/terminate", body={"terminateReason": reason})
+                path = route("jobs", self.job_id, "terminate")
+                self._client.request("POST", path, body={"terminateReason": reason})
 
-    def delete_temporary_pool(self) -> None:
-        if self.plan.pool_is_temporary and self.pool_id:
-            with ignoring("PoolNotFound", "PoolBeingDeleted"):
-                self._client.request("DELETE", route("pools", self.pool_id))
+    def _provide_pool(self) -> None:
+        pool_id = self.plan.job.pool_info.pool_id
+        if self.plan.pool is not None:
+            with ignoring("PoolExists"):
+                self._client.request("POST", "/pools", body=self.plan.pool)
+                return
+            self._say(f"Pool {pool_id} exists already, and is used as it is.")
+        elif pool_id is not None and not self._is_provided(pool_id):
+            raise InputError(f"the job names the pool {pool_id}, which does not exist")
 
-    def _refill(self, pool: PoolSpec) -> None:
-        """A shared pool may have been emptied, to give its machines back."""
-        path, wanted = route("pools", pool.id), pool.target_dedicated_nodes
-        if self._client.get(path).get("targetDedicatedNodes", 0) < wanted:
-            self._client.request("POST", f"{path}/resize", body={"targetDedicatedNodes": wanted})
+    def _is_provided(self, pool_id: str) -> bool:
+        with ignoring("PoolNotFound"):
+            return bool(self._client.get(route("pools", pool_id), {"$select": "id"}))
+        return pool_id.lower() == DEFAULT_POOL and queries.default_pool_slots(self._client) is not None
 
-    def _try_id(self) -> bool:
-        if self.plan.outputs:
-            self.routing = Routing(self.job_id, self.plan.outputs.patterns, self.plan.tasks)
+    def _try_id(self, job_id: str) -> bool:
         try:
-            self._post_job()
+            with_shipment(self._client, self._shipment, self._say, lambda: self._post_job(job_id))
         except RefusedError as error:
             if error.code not in _ID_IS_TAKEN:
                 raise
             with ignoring("JobNotFound"):
-                return wire.encode(self._mark) in self._client.get(self._job_path).get("metadata", ())
+                return wire.encode(self._mark) in self._client.get(route("jobs", job_id)).get("metadata", ())
             return False
         return True
 
-    def _post_job(self) -> None:
-        """The server's refusal is what tells that it lacks the folder: to ask first would race with its tidying."""
-        if self._shipment is not None:
-            with ignoring("InvalidApplicationPackageReferences"):
-                self._client.request("POST", "/jobs", body=self._job())
-                return
-            self._say(f"Shipping {self._shipment.selection.size} from {self._shipment.selection.root}")
-            self._shipment.send(self._client)
-        self._client.request("POST", "/jobs", body=self._job())
+    def _post_job(self, job_id: str) -> None:
+        job: JobSpec = replace(
+            self.plan.job,
+            id=job_id,
+            on_all_tasks_complete=OnAllTasksComplete.NO_ACTION,
+            metadata=(*self.plan.job.metadata, self._mark),
+            working_files=self._shipment.reference if self._shipment else self.plan.job.working_files,
+        )
+        self._client.request("POST", "/jobs", body=job)
 
-    def _job(self) -> JobSpec:
-        job = self.plan.job
-        job = replace(job, on_all_tasks_complete=OnAllTasksComplete.NO_ACTION, metadata=(*job.metadata, self._mark))
-        if self._shipment is not None:
-            job = replace(job, working_files=self._shipment.reference)
-        if self.routing is not None:
-            manager = job.job_manager_task and self.routing.sending(job.job_manager_task)
-            job = replace(job, metadata=(*job.metadata, self.routing.metadata), job_manager_task=manager)
-        if self._attended and (auto_pool := job.pool_info.auto_pool_specification):
-            # Otherwise the pool would go with the job, and take the last tasks' output along before it is read.
-            job = replace(job, pool_info=PoolInfo(auto_pool_specification=replace(auto_pool, keep_alive=True)))
-        return job
-
-    def _pool_exists(self, pool_id: str) -> bool:
-        with ignoring("PoolNotFound"):
-            return bool(self._client.get(route("pools", pool_id), {"$select": "id"}))
-        return False
-
-    def _add_chunk(self, tasks: list[TaskSpec]) -> None:
-        if any(task.gang or task.multi_instance_settings or task.constraints.max_task_retry_count for task in tasks):
-            self.tasks_are_plain = False
-        reply = self._client.request("POST", f"{self._job_path}/addtaskcollection", body={"value": tasks})
+    def _add_chunk(self, job_id: str, tasks: list[TaskSpec]) -> None:
+        reply = self._client.request("POST", route("jobs", job_id, "addtaskcollection"), body={"value": tasks})
         for result in reply.json()["value"]:
             error = result.get("error")
             if error and error["code"] != "TaskExists":
                 raise CommandError(f"the server refused the task {result['taskId']}: {error['message']['value']}")
+
+
+def with_shipment(client: Client, shipment: Shipment | None, say: Callable[[str], None], request: Callable[[], T]) -> T:
+    """Make a request that names the shipped folder, and upload that only if the server lacks it.
+
+    The refusal is what tells so: to ask first would race with the server's tidying.
+    """
+    if shipment is not None:
+        with ignoring("InvalidApplicationPackageReferences"):
+            return request()
+        say(f"Shipping {shipment.selection.size} from {shipment.selection.root}")
+        shipment.send(client)
+    return request()
+
+
+def end_with_its_tasks(client: Client, job_id: str) -> None:
+    client.request("PATCH", route("jobs", job_id), body={"onAllTasksComplete": OnAllTasksComplete.TERMINATE_JOB})
 
 
 def chunks(tasks: Iterable[TaskSpec]) -> Iterator[list[TaskSpec]]:

@@ -3,19 +3,23 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Self
+from typing import Self
 
 from rich.table import Table
 from rich.text import Text
 
 from batchyard.cli import executions, queries
+from batchyard.cli.display import Json, counted
+from batchyard.cli.errors import FAILED
 from batchyard.cli.explanations import quote_culprit, quote_tail, with_code
-from batchyard.cli.jobfile.plan import Plan
+from batchyard.cli.run import unshipped
+from batchyard.cli.run.origin import Origin
 from batchyard.cli.terminal import Terminal
 from batchyard.client.errors import RefusedError
 from batchyard.client.http import Client, route
 from batchyard.model import layout
 from batchyard.model.records import TERMINATED
+from batchyard.model.runs import OUTPUTS_CONTAINER
 from batchyard.model.times import SECOND, parse_instant
 
 _STEPS = {"Preparation": executions.PREPARATION, "Release": executions.RELEASE}
@@ -23,46 +27,75 @@ _ORDINARY_ENDS = ("AllTasksComplete", "JMComplete")
 _MOST_FAILED_TASKS = 20
 _MOST_TAILS = 3
 _TAIL_BYTES = 2000
+# The statuses that a shell gives.
+_LAUNCH_STATUS = {"CommandProgramNotFound": 127, "CommandLaunchFailed": 126}
 
 
 @dataclass(frozen=True)
 class Outcome:
-    plan: Plan
-    end_reason: str
+    job: Json
+    origin: Origin | None
     succeeded: int
     failed: int
     unrun: int
+    # Of those that did not run, the ones that were never submitted.
+    missing: int
     # The first few.
-    failed_tasks: list[dict[str, Any]]
-    nodes: list[dict[str, Any]]
+    failed_tasks: list[Json]
+    nodes: list[Json]
 
     @classmethod
-    def fetch(cls, client: Client, plan: Plan) -> Self:
-        path = route("jobs", plan.job.id)
-        counts = queries.task_counts(client, plan.job.id)
-        failures = {"$filter": "executionInfo/result eq 'failure'", "$select": "id,executionInfo"}
-        job = client.get(path)
-        info = job["executionInfo"]
+    def fetch(cls, client: Client, job_id: str) -> Self:
+        path = route("jobs", job_id)
+        job, counts = client.get(path), queries.task_counts(client, job_id)
+        origin = Origin.of(job)
+        missing = origin.missing_tasks(job, counts) if origin else 0
+        failures = {"$filter": "executionInfo/result eq 'failure'", "$select": "id,commandLine,executionInfo"}
         return cls(
-            plan=plan,
-            end_reason=info.get("terminateReason") or info.get("schedulingError", {}).get("message", ""),
+            job=job,
+            origin=origin,
             succeeded=counts["succeeded"],
             failed=counts["failed"],
-            # Tasks that were never added count as well.
-            unrun=max(counts["active"] + counts["running"], plan.task_count - counts["completed"]),
+            unrun=counts["active"] + counts["running"] + missing,
+            missing=missing,
             failed_tasks=list(islice(client.items(f"{path}/tasks", failures), _MOST_FAILED_TASKS)),
             nodes=list(queries.visits(client, job)),
         )
 
-    def failed_nodes(self, step: str) -> list[dict[str, Any]]:
+    def failed_nodes(self, step: str) -> list[Json]:
         return [node for node in self.nodes if _has_failed(node.get(_STEPS[step], {}))]
 
     @property
+    def end_reason(self) -> str:
+        """Empty if the job has not ended."""
+        info = self.job["executionInfo"]
+        return str(info.get("terminateReason") or info.get("schedulingError", {}).get("message", ""))
+
+    @property
     def is_success(self) -> bool:
-        return not (self.failed or self.unrun or self.failed_nodes("Release"))
+        return bool(self.succeeded) and not (self.failed or self.unrun or self.failed_nodes("Release"))
+
+    @property
+    def can_be_retried(self) -> bool:
+        return not self.missing and bool(self.failed or (self.unrun and self.job["state"] == "completed"))
+
+    @property
+    def has_files(self) -> bool:
+        """Whether its tasks may have left outputs, or files in private directories."""
+        if "run" in self.job:
+            return "cwd" not in self.job["run"]
+        # Jobs from before there were run settings name their outputs in this item.
+        return any(item["name"] == OUTPUTS_CONTAINER for item in self.job.get("metadata", ()))
+
+    @property
+    def status(self) -> int:
+        if self.origin and self.origin.is_command and self.failed_tasks:
+            info = self.failed_tasks[0]["executionInfo"]
+            return int(info.get("exitCode") or _LAUNCH_STATUS.get(info["failureInfo"]["code"], FAILED))
+        return 0 if self.is_success else FAILED
 
 
-def show_summary(outcome: Outcome, seconds: float, client: Client, terminal: Terminal) -> None:
+def show_summary(outcome: Outcome, client: Client, terminal: Terminal) -> None:
     if outcome.nodes:
         terminal.show(_node_table(outcome.nodes))
     for step, key in _STEPS.items():
@@ -70,6 +103,15 @@ def show_summary(outcome: Outcome, seconds: float, client: Client, terminal: Ter
             terminal.say(f"{step} failed on {node['nodeId']}: {_cause(node[key])}", "red")
             if position < _MOST_TAILS and (tail := _stderr_tail(client, node, node[key])):
                 terminal.say("\n".join(quote_tail(tail)))
+    _show_failed_tasks(outcome, client, terminal)
+    if outcome.end_reason == "JMComplete" and (outcome.unrun or any(map(_was_terminated, outcome.failed_tasks))):
+        terminal.say("The job ended with its manager. To let other tasks finish, set killJobOnCompletion to false.")
+    if outcome.missing:
+        terminal.say(f"The job ended before {counted(outcome.missing, 'task')} had been submitted.")
+    terminal.say(_verdict(outcome), "bold green" if outcome.is_success else "bold red")
+
+
+def _show_failed_tasks(outcome: Outcome, client: Client, terminal: Terminal) -> None:
     for task in outcome.failed_tasks:
         # `run` gives a gang from its flags the id "task".
         name = "The task" if task["id"] == "task" else f"Task {task['id']}"
@@ -78,41 +120,44 @@ def show_summary(outcome: Outcome, seconds: float, client: Client, terminal: Ter
             terminal.say("\n".join(lines))
     if outcome.failed > len(outcome.failed_tasks):
         terminal.say(f"... and {outcome.failed - len(outcome.failed_tasks)} more.", "red")
-    if outcome.end_reason == "JMComplete" and (outcome.unrun or any(map(_was_terminated, outcome.failed_tasks))):
-        terminal.say("The job ended with its manager. To let other tasks finish, set killJobOnCompletion to false.")
-    terminal.say(_verdict(outcome, seconds), "bold green" if outcome.is_success else "bold red")
+    for sentence in unshipped.diagnoses(client, outcome.job, (task["id"] for task in outcome.failed_tasks)):
+        terminal.say(sentence, "yellow")
 
 
-def _verdict(outcome: Outcome, seconds: float) -> str:
+def _verdict(outcome: Outcome) -> str:
     total = outcome.succeeded + outcome.failed + outcome.unrun
-    parts = [f"{outcome.succeeded} of {counted(total, 'task')} succeeded"]
+    parts = [f"{outcome.succeeded:,} of {counted(total, 'task')} succeeded"]
     if outcome.failed:
-        parts.append(f"{outcome.failed} failed")
+        parts.append(f"{outcome.failed:,} failed")
     if outcome.unrun:
-        parts.append(f"{outcome.unrun} did not run")
+        parts.append(f"{outcome.unrun:,} did not run")
     for step in _STEPS:
         if nodes := outcome.failed_nodes(step):
             parts.append(f"{step.lower()} failed on {counted(len(nodes), 'node')}")
+    job, tally = outcome.job, ", ".join(parts)
+    info = job["executionInfo"]
+    if "endTime" not in info:
+        return f"Job {job['id']} is still {job['state']}: {tally}."
     result = "succeeded" if outcome.is_success else "failed"
     early = "" if outcome.end_reason in _ORDINARY_ENDS else f" It was terminated: {outcome.end_reason}."
-    return f"Job {outcome.plan.job.id} {result} in {seconds:.1f} s: {', '.join(parts)}.{early}"
+    return f"Job {job['id']} {result} in {_seconds(info):.1f} s: {tally}.{early}"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+def _seconds(info: Json) -> float:
+    return (parse_instant(info["endTime"]) - parse_instant(info["startTime"])) / SECOND
 
 
-def _node_table(nodes: list[dict[str, Any]]) -> Table:
+def _node_table(nodes: list[Json]) -> Table:
     table = Table("Node", *_STEPS, box=None, pad_edge=False)
     for node in sorted(nodes, key=lambda node: node["nodeId"]):
         table.add_row(node["nodeId"], *(_step_result(node.get(key)) for key in _STEPS.values()))
     return table
 
 
-def _step_result(info: dict[str, Any] | None) -> Text:
+def _step_result(info: Json | None) -> Text:
     if info is None or "endTime" not in info:
         return Text("not run" if info is None else "not finished", "dim")
-    seconds = (parse_instant(info["endTime"]) - parse_instant(info["startTime"])) / SECOND
+    seconds = _seconds(info)
     if _has_failed(info):
         return Text(f"FAILED in {seconds:.1f} s", "bold red")
     if "failureInfo" in info:
@@ -120,19 +165,19 @@ def _step_result(info: dict[str, Any] | None) -> Text:
     return Text(f"succeeded in {seconds:.1f} s", "green")
 
 
-def _has_failed(info: dict[str, Any]) -> bool:
+def _has_failed(info: Json) -> bool:
     """Preparation that was still running when the job ended is not at fault."""
     return "failureInfo" in info and info["failureInfo"]["message"] != TERMINATED
 
 
-def _was_terminated(task: dict[str, Any]) -> bool:
+def _was_terminated(task: Json) -> bool:
     return not _has_failed(task["executionInfo"])
 
 
-def _cause(info: dict[str, Any]) -> str:
+def _cause(info: Json) -> str:
     failure = info["failureInfo"]
     if failure["code"] == "FailureExitCode":
-        return f"exit code {info['exitCode']}"
+        return str(executions.cause(info))
     if failure["code"].startswith("Gang"):
         # Its message says what its details do.
         return with_code(failure["message"], failure["code"])
@@ -141,7 +186,7 @@ def _cause(info: dict[str, Any]) -> str:
     return f"{failure['message']}{details} [{failure['code']}]"
 
 
-def _stderr_tail(client: Client, node: dict[str, Any], info: dict[str, Any]) -> str:
+def _stderr_tail(client: Client, node: Json, info: Json) -> str:
     file = f"{info.get('taskRootDirectory')}/{layout.STDERR}"
     path = route("pools", node["poolId"], "nodes", node["nodeId"], "files", file)
     # The file may be empty, or the node gone.

@@ -1,0 +1,74 @@
+"""Completes a plan with all that makes its job one of `run`: its settings, its secrets and its origin."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from batchyard.cli.errors import InputError
+from batchyard.cli.jobfile.plan import LARGEST_REQUEST, Plan
+from batchyard.cli.run import environment, predecessors
+from batchyard.cli.run.flags import Request
+from batchyard.cli.run.origin import Origin, this_user
+from batchyard.cli.run.shipping import Shipment
+from batchyard.cli.run.submission import outputs_parent
+from batchyard.client.datadir import DataDirectory
+from batchyard.model.runs import JobSecrets, RunSettings, Submitter
+
+# What a submission adds to a job: its final id, a mark and the name of the shipped folder.
+_ROOM_TO_LEAVE = 500
+
+
+def shipment_for(plan: Plan, data: Path | None, warn: Callable[[str], None]) -> Shipment | None:
+    if plan.files is None:
+        return None
+    # The data directory holds the account's key.
+    shipment = Shipment(plan.files, private=DataDirectory.find(data).path, ship=plan.ship)
+    for caution in shipment.cautions(plan.tasks):
+        warn(caution)
+    return shipment
+
+
+def secrets_for(request: Request, submitter: Submitter | None, key: str, warn: Callable[[str], None]) -> JobSecrets:
+    """The environment leaves this process only for a machine that has passed the check."""
+    inherits = submitter is not None and not request.plan.clean_env
+    return JobSecrets(
+        inherited=environment.inherited(os.environ, key, warn) if inherits else (),
+        variables=request.passed,
+        notify_url=request.plan.notify,
+    )
+
+
+def origin_of(plan: Plan, shipment: Shipment | None, *, is_command: bool) -> Origin:
+    outputs = outputs_parent(plan)
+    origin = Origin(
+        name=plan.job.id,
+        task_count=plan.task_count,
+        user=this_user(),
+        folder=str(plan.folder),
+        outputs=str(outputs) if outputs else None,
+        is_command=is_command,
+    )
+    return origin.with_files(plan.files, plan.ship, shipment.withheld) if plan.files and shipment else origin
+
+
+def completed(plan: Plan, submitter: Submitter | None, secrets: JobSecrets, origin: Origin) -> Plan:
+    settings = RunSettings(
+        cwd=str(plan.cwd) if plan.cwd else None,
+        outputs=plan.outputs.patterns if plan.outputs else (),
+        submitter=submitter,
+        clean_env=plan.clean_env,
+        after=predecessors.dependencies(plan),
+    )
+    if plan.grace is not None:
+        settings = replace(settings, grace_period=plan.grace)
+    job = replace(plan.job, run=settings, secrets=secrets, metadata=(*plan.job.metadata, origin.metadata))
+    if (size := len(msgspec.json.encode(job)) + _ROOM_TO_LEAVE) > LARGEST_REQUEST:
+        raise InputError(
+            f"the job takes {size:,} bytes with your environment, and the limit is {LARGEST_REQUEST:,}. "
+            "Unset the largest variables, or use --clean-env"
+        )
+    return dataclasses.replace(plan, job=job)

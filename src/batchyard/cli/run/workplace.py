@@ -1,0 +1,80 @@
+"""Decides where a job's tasks run: in place, in the user's own folder, or each in a private directory."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from batchyard.cli.errors import InputError
+from batchyard.cli.jobfile.plan import Outputs, Plan
+from batchyard.cli.run import file_selection
+from batchyard.cli.run.flags import Request
+from batchyard.client import submitter
+from batchyard.client.http import Client
+from batchyard.model.runs import Submitter
+
+_EVERYTHING = Outputs((".",), None)
+
+
+@dataclass(frozen=True)
+class Workplace:
+    # With its `cwd`, `files` and `outputs` settled.
+    plan: Plan
+    # None unless the machine sees the user's folder, and runs tasks as that user.
+    submitter: Submitter | None = None
+    # Why a command that would have run in place cannot.
+    fallback_reason: str | None = None
+
+    def __str__(self) -> str:
+        plan = self.plan
+        if plan.cwd is not None:
+            sharing = " They share the folder; `--files .` gives each its own copy." * (plan.task_count > 1)
+            return f"in place in {plan.cwd}.{sharing}"
+        place = f"{'each ' * (plan.task_count > 1)}in a private directory"
+        if plan.files is not None:
+            place += f" with a copy of {plan.files}"
+        if self.fallback_reason is None:
+            return f"{place}."
+        return f"{place}. All that is written there comes back, as it cannot run in place: {self.fallback_reason}."
+
+
+def choose(client: Client, request: Request, say: Callable[[str], None]) -> Workplace:
+    plan = request.plan
+    verdict = submitter.check(client, plan.cwd or plan.folder)
+    reason = verdict.reason.rstrip(".")
+    if verdict.submitter is not None or not (plan.cwd or request.prefers_in_place):
+        return Workplace(as_asked(request, say), verdict.submitter)
+    if plan.cwd is not None:
+        raise InputError(f"the job cannot run in place in {plan.cwd}: {reason}. To ship a copy, use --files or files:")
+    return Workplace(dataclasses.replace(_with_files(request, say), outputs=_EVERYTHING), None, reason)
+
+
+def as_asked(request: Request, say: Callable[[str], None]) -> Plan:
+    """The plan on a machine that passes the check."""
+    if request.prefers_in_place:
+        return dataclasses.replace(request.plan, cwd=request.plan.folder)
+    return _with_files(request, say)
+
+
+def _with_files(request: Request, say: Callable[[str], None]) -> Plan:
+    plan = request.plan
+    if not request.ships_for:
+        return plan
+    if not plan.ship and (objection := _objection_to_shipping(plan.folder, request.ships_for)):
+        say(f"{plan.folder} {objection}, and is not shipped. If the tasks need it, add `--files .`")
+        return plan
+    return dataclasses.replace(plan, files=plan.folder)
+
+
+def _objection_to_shipping(folder: Path, command: tuple[str, ...]) -> str | None:
+    """Unasked, a home or a large folder goes only with a command that names something in it."""
+    words = (word for argument in command for word in re.split(r"[\s=]+", argument))
+    if any(word and not os.path.isabs(word) and os.path.lexists(folder / word) for word in words):
+        return None
+    if folder in (Path.home(), *Path.home().parents):
+        return "holds your home"
+    if file_selection.select(folder, limit=file_selection.LARGE).size.exceeds(file_selection.LARGE):
+        return "is large"
+    return None
