@@ -71,6 +71,8 @@ def job_report(client: Client, job_id: str, *, as_json: bool = False) -> str:
             lines.append(f"{title} ({covered:,} of {total:,}):" if covered < total else f"{title}:")
             lines.append(textwrap.indent(describe(samples), "  "))
     lines += causes
+    if explanation.notice:
+        lines.append(explanation.notice)
     if "jobReleaseTask" in job:
         lines += _failed_releases(client, job)
     return "\n".join(lines)

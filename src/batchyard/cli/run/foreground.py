@@ -19,7 +19,7 @@ _SECONDS_BETWEEN_LOOKS = 0.25
 _SECONDS_BEFORE_EXPLAINING = 3
 _SECONDS_BETWEEN_QUESTIONS = 1
 # The reasons to wait that another client has brought about, and can be expected to lift.
-_PAUSES = {"SchedulingDisabled", "ServerPaused"}
+_PAUSES = {"SchedulingDisabled", "Paused"}
 
 
 class _Foreground(ABC):

@@ -61,7 +61,7 @@ def dry_run(request: Request, data: Path | None) -> int:
 
     terminal = Terminal()
     warn = partial(terminal.say, style="yellow")
-    plan = workplace.as_asked(request, warn)
+    plan = pools.preview(workplace.as_asked(request, warn))
     shipment = preparing.shipment_for(plan, data, warn)
     for caution in cautions(plan):
         warn(caution)

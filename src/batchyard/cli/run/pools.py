@@ -17,12 +17,19 @@ def choose(plan: Plan, slots: int | None) -> tuple[Plan, str | None]:
     if not plan.pool_is_unspecified or slots is None:
         return _with_own_pool(plan), None
     if (reason := _reason_for_own_pool(plan, slots)) is None:
-        return on_pool(plan, DEFAULT_POOL), None
+        return _on_default_pool(plan), None
     return _with_own_pool(plan), f"The job gets a pool of its own and does not queue with other jobs, as {reason}."
 
 
-def on_pool(plan: Plan, pool_id: str) -> Plan:
-    job = replace(plan.job, pool_info=PoolInfo(pool_id=pool_id))
+def preview(plan: Plan) -> Plan:
+    """The choice that a server on this machine would lead to."""
+    if plan.pool_is_unspecified and _reason_for_own_pool(plan, len(os.sched_getaffinity(0))) is None:
+        return _on_default_pool(plan)
+    return plan
+
+
+def _on_default_pool(plan: Plan) -> Plan:
+    job = replace(plan.job, pool_info=PoolInfo(pool_id=DEFAULT_POOL))
     return dataclasses.replace(plan, pool=None, pool_is_temporary=False, pool_is_unspecified=False, job=job)
 
 

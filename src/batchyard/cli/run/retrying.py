@@ -4,18 +4,21 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from batchyard.cli import executions, queries
 from batchyard.cli.account import lookup
 from batchyard.cli.display import Display, Json, counted, note
 from batchyard.cli.errors import CommandError, InputError
 from batchyard.cli.run.next_steps import NextSteps
-from batchyard.cli.run.origin import Origin
+from batchyard.cli.run.origin import Origin, this_user
 from batchyard.cli.run.shipping import Shipment
 from batchyard.cli.run.submission import end_with_its_tasks, with_shipment
-from batchyard.client import submitter
+from batchyard.client import events, submitter
 from batchyard.client.datadir import DataDirectory
 from batchyard.client.errors import ignoring
 from batchyard.client.http import OWN_ROUTES, Client, route
+from batchyard.model.records import JobState
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,16 +33,18 @@ class RetryFlags:
 
 def retry(client: Client, display: Display, job_id: str, task_ids: list[str], flags: RetryFlags) -> None:
     job = lookup.job(client, job_id)
-    name, origin, counts = job["id"], Origin.of(job), queries.task_counts(client, job["id"])
+    name, origin = job["id"], Origin.of(job)
     _check_flags(job, origin, flags)
+    if job["state"] == JobState.TERMINATING:
+        job = _once_ended(client, name)
+    counts = queries.task_counts(client, name)
     if origin and (missing := origin.missing_tasks(job, counts)):
         raise CommandError(
             f"the submission of job {name} was cut short, and {missing:,} of its {counted(origin.task_count, 'task')} "
             "never reached the server. A retry could not do the whole work, so run the command or the job file again"
         )
-    chosen = [_retriable_task(client, job, task_id) for task_id in task_ids]
-    has_work = counts["failed"] or (counts["active"] and job["state"] in executions.ENDED_JOB_STATES)
-    retried = _request(client, job, origin, chosen, flags) if has_work or chosen else 0
+    chosen = [_retriable_task(client, name, task_id) for task_id in task_ids]
+    retried = _request(client, job, origin, chosen, flags) if counts["failed"] or counts["active"] else 0
     if retried and origin and job.get("onAllTasksComplete") != "terminatejob":
         # The job ended between the last of its tasks and the request that lets it end with them.
         with ignoring(*executions.JOB_HAS_ENDED):
@@ -73,10 +78,19 @@ def _check_flags(job: Json, origin: Origin | None, flags: RetryFlags) -> None:
             raise InputError(f"--ship: {path} does not exist")
 
 
-def _retriable_task(client: Client, job: Json, task_id: str) -> str:
-    task = lookup.task(client, job["id"], task_id)
-    never_ran = task["state"] == "active" and job["state"] in executions.ENDED_JOB_STATES
-    if task["executionInfo"].get("result") != "failure" and not never_ran:
+def _once_ended(client: Client, job_id: str) -> Json:
+    """A retry is often typed straight after a cancel, while tasks still use their grace period."""
+    note(f"Waiting for job {job_id} to finish terminating.")
+    for progress in events.progress(client, job_id):
+        if progress.state != JobState.TERMINATING:
+            break
+    return lookup.job(client, job_id)
+
+
+def _retriable_task(client: Client, job_id: str, task_id: str) -> str:
+    task = lookup.task(client, job_id, task_id)
+    # Only the server knows whether an active task is queued, or was left behind.
+    if task["executionInfo"].get("result") != "failure" and task["state"] != "active":
         fate = "succeeded" if task["state"] == "completed" else "has not ended"
         raise CommandError(f"task {task['id']} {fate}, and only a failed task or one that never ran can be retried")
     return str(task["id"])
@@ -117,10 +131,12 @@ def _current_files(submitted: Path, origin: Origin, flags: RetryFlags) -> tuple[
     root = flags.files.absolute() if flags.files else submitted
     if not (os.path.isdir(root) and os.access(root, os.R_OK | os.X_OK)):
         raise CommandError(f"the job's folder {root} cannot be read any more. {remedy}")
-    # A path that was shipped on request moves with the folder, and may have been removed since.
+    # A path that was shipped on request moves with the folder.
     earlier = (root / os.path.relpath(path, submitted) for path in origin.ship)
-    ship = tuple(dict.fromkeys([*filter(os.path.lexists, earlier), *(path.absolute() for path in flags.ship)]))
+    ship = tuple(dict.fromkeys([*earlier, *(path.absolute() for path in flags.ship)]))
     shipment = Shipment(root, private=DataDirectory.find(flags.data).path, ship=ship)
     for caution in shipment.cautions(()):
         note(caution)
+    if not origin.is_local:
+        origin = replace(origin, user=this_user(), folder=str(root), outputs=None)
     return shipment, origin.with_files(root, ship, shipment.withheld)
