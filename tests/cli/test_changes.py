@@ -37,7 +37,7 @@ def test_retry_runs_the_named_tasks_or_all_that_failed(quick, yard, tmp_path):
     yard.end(job)
     assert json.loads(quick("retry", job, "--json").stdout)["retried"] == 2
     yard.await_counts(job, succeeded=4)
-    assert quick("retry", job).stdout == f"Job {job} has no failed task.\n"
+    assert quick("retry", job).stdout == f"Job {job} has nothing to retry. Tasks: 4 succeeded.\n"
 
 
 def test_a_shrinking_pool_lets_tasks_finish_unless_told_otherwise(quick, yard):

@@ -19,12 +19,6 @@ def pool_ids(api):
     return {pool["id"] for pool in api.items("/pools")}
 
 
-def test_a_command_runs_with_no_server_and_leaves_nothing_behind(alone):
-    result = alone("run", "--", "echo", "hi")
-    assert (result.returncode, result.stdout) == (0, b"hi\n")
-    assert list(alone.directory.rglob("*")) == [alone.temporary]
-
-
 def test_arguments_reach_the_task_exactly(cli):
     arguments = ["a b", "", "it's", '"', "$HOME", "*", "\\", "--", "--help", "line\nbreak", "é[red]", "#"]
     result = cli("run", "--", "printf", r"%s\0", *arguments)
@@ -51,7 +45,7 @@ def test_output_arrives_while_the_task_runs(cli, tmp_path):
     ("command", "status", "cause"),
     [
         (["sh", "-c", "exit 42"], 42, "exit code 42"),
-        (["sh", "-c", "kill -9 $$"], 137, "exit code 137"),
+        (["sh", "-c", "kill -9 $$"], 137, "killed by SIGKILL"),
         (["no-such-program"], 127, "no-such-program"),
     ],
 )
@@ -150,11 +144,12 @@ def test_a_failed_release_fails_the_run(cli):
     assert re.search(r"Release failed on node-\d+: exit code 5\n  \| busy\n", result.stderr)
 
 
-def test_a_pool_with_no_id_is_deleted_and_the_job_stays(cli, api, unique_id):
+def test_a_pool_with_no_id_is_deleted_and_the_job_stays_with_its_log(cli, api, unique_id):
     job = unique_id()
-    assert cli.run_job(job={"id": job}, tasks=[shell("true")]).returncode == 0
+    assert cli.run_job(pool={"taskSlotsPerNode": 3}, job={"id": job}, tasks=[shell("echo kept")]).returncode == 0
     pool = api.get(f"/jobs/{job}")["executionInfo"]["poolId"]
     wait_for(lambda: pool not in pool_ids(api))
+    assert cli("logs", job, "1").stdout == b"kept\n"
 
 
 def test_a_pool_with_an_id_stays_and_is_used_again(cli, unique_id):

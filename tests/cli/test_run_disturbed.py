@@ -9,8 +9,11 @@ import pytest
 
 from batchyard.cli.errors import CommandError
 from batchyard.cli.jobfile import plan
-from batchyard.cli.run.modes import run_plan
-from batchyard.client.errors import RefusedError
+from batchyard.cli.logs.follower import Follower
+from batchyard.cli.run.flags import Request
+from batchyard.cli.run.modes import run
+from batchyard.client.errors import RefusedError, UnreachableError
+from batchyard.client.http import Client
 from batchyard.model.tasks import TaskSpec
 from tests.support.waiting import wait_for
 
@@ -26,14 +29,11 @@ def endless_job(release):
     }
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=lambda number: number.name)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
 @pytest.mark.parametrize("setting", ["alone", "cli"])
 def test_a_signal_terminates_the_job_and_release_still_runs(request, setting, number, tmp_path):
     command = request.getfixturevalue(setting)
-    # The command leaves hang-ups alone if it inherits them ignored, as under nohup.
-    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)
     process = command.start_job(**endless_job(f"touch {tmp_path}/released"))
-    signal.signal(signal.SIGHUP, inherited)
     task = int(process.stdout.readline())
     # A terminal signals the whole group.
     os.killpg(process.pid, number)
@@ -42,19 +42,86 @@ def test_a_signal_terminates_the_job_and_release_still_runs(request, setting, nu
     assert not os.path.exists(f"/proc/{task}")
 
 
-@pytest.mark.parametrize("setting", ["alone", "cli"])
-def test_a_second_ctrl_c_stops_the_wait_for_release(request, setting, tmp_path):
-    command = request.getfixturevalue(setting)
-    process = command.start_job(**endless_job(f"touch {tmp_path}/releasing; {until_exists(tmp_path / 'go')}"))
+def test_a_closed_terminal_leaves_the_job_running(cli, unique_id, latch, hang_ups):
+    job = unique_id()
+    process = cli.start("run", "--name", job, "--", "sh", "-c", f"echo up; {latch.script}; echo on")
+    assert process.stdout.readline() == b"up\n"
+    os.killpg(process.pid, signal.SIGHUP)
+    result = cli.finish(process)
+    assert (result.returncode, f"batchyard attach {job}" in result.stderr) == (129, True)
+    latch.open()
+    result = cli("attach", job)
+    assert (result.returncode, result.stdout) == (0, b"up\non\n")
+
+
+@pytest.fixture
+def signalled_while_submitting(server, tmp_path, monkeypatch, unique_id, hang_ups):
+    """Runs a job of 250 tasks in this process, with a signal just before its first tasks are added."""
+
+    def run_with(number):
+        job, request, signals = unique_id(), Client.request, [number]
+
+        def signalling(client, method, path, **options):
+            if path.endswith("/addtaskcollection") and signals:
+                signal.raise_signal(signals.pop())
+            return request(client, method, path, **options)
+
+        monkeypatch.setattr(Client, "request", signalling)
+        sweep = plan.from_content({"job": {"id": job}, "tasks": [{"commandLine": "true"}] * 250}, tmp_path)
+        assert run(Request(plan=sweep), server.data, detach=False) == 128 + number
+        return job
+
+    return run_with
+
+
+def test_a_terminal_that_closes_during_the_submission_leaves_the_job_whole(signalled_while_submitting, cli):
+    result = cli("wait", signalled_while_submitting(signal.SIGHUP))
+    assert (result.returncode, b"250 succeeded" in result.stdout) == (0, True)
+
+
+def test_ctrl_c_during_the_submission_leaves_a_job_that_cannot_pass_for_whole(signalled_while_submitting, cli):
+    result = cli("retry", signalled_while_submitting(signal.SIGINT))
+    assert (result.returncode, "150 of its 250 tasks never reached" in result.stderr) == (1, True)
+
+
+def test_the_first_ctrl_c_lets_a_task_save_and_the_second_kills_it_and_deletes_nothing(cli, unique_id, tmp_path):
+    job = unique_id()
+    script = "trap 'echo w > ckpt; echo saved' TERM; echo $$; while :; do sleep .05; done"
+    process = cli.start("run", "--name", job, "--grace", "1h", "--output", "ckpt", "--", "sh", "-c", script)
+    task = int(process.stdout.readline())
+    process.send_signal(signal.SIGINT)
+    assert process.stdout.readline() == b"saved\n"
+    assert os.path.exists(f"/proc/{task}")
+    process.send_signal(signal.SIGINT)
+    result = cli.finish(process)
+    assert (result.returncode, f"batchyard attach {job}" in result.stderr) == (130, True)
+    cli("attach", job)
+    assert not os.path.exists(f"/proc/{task}")
+    assert (tmp_path / "outputs" / job / "1" / "ckpt").read_text() == "w\n"
+
+
+def test_a_run_that_gives_up_on_its_server_leaves_the_job_alone(own_server, own_yard, tmp_path, latch, monkeypatch):
+    def lose_the_server(_follower):
+        raise UnreachableError("no server answers")
+
+    monkeypatch.setattr(Follower, "poll", lose_the_server)
+    held = plan.from_content({"job": {"id": "held"}, "tasks": [own_yard.shell(latch.script)]}, tmp_path)
+    with pytest.raises(UnreachableError):
+        run(Request(plan=held), own_server.data, detach=False)
+    latch.open()
+    own_yard.await_counts("held", succeeded=1)
+
+
+def test_a_second_ctrl_c_stops_the_wait_for_release(cli, tmp_path):
+    process = cli.start_job(**endless_job(f"touch {tmp_path}/releasing; {until_exists(tmp_path / 'go')}"))
     process.stdout.readline()
     process.send_signal(signal.SIGINT)
     wait_for((tmp_path / "releasing").exists)
     process.send_signal(signal.SIGINT)
-    result = command.finish(process)
+    result = cli.finish(process)
     (tmp_path / "go").touch()
     assert result.returncode == 130
     assert "Stopped waiting" in result.stderr
-    assert not any(command.temporary.iterdir())
 
 
 def test_a_run_outlasts_a_crash_of_the_server(alone, own_server, tmp_path):
@@ -62,7 +129,7 @@ def test_a_run_outlasts_a_crash_of_the_server(alone, own_server, tmp_path):
     process = alone.start("run", "--data", own_server.data, "--", "sh", "-c", script)
     assert process.stdout.readline() == b"before\n"
     own_server.kill()
-    assert any(line.startswith(b"Waiting up to") for line in process.stderr)
+    assert any(line.startswith(b"Waiting ") for line in process.stderr)
     (tmp_path / "go").touch()
     own_server.start()
     result = alone.finish(process)
@@ -109,14 +176,14 @@ def test_output_that_cannot_be_stored_fails_the_run(cli):
 def test_a_submission_that_fails_midway_ends_the_job_and_deletes_its_pool(server, tmp_path, api, unique_id):
     job = unique_id()
     tasks = [{"commandLine": "sleep 600"}] * 101
-    (tmp_path / "job.json").write_text(json.dumps({"job": {"id": job}, "tasks": tasks}))
+    (tmp_path / "job.json").write_text(json.dumps({"pool": {"taskSlotsPerNode": 2}, "job": {"id": job}, "tasks": tasks}))
     sound = plan.from_file(tmp_path / "job.json")
     # The second request has a task that only the server finds fault with.
     faulty = dataclasses.replace(sound, tasks=(*sound.tasks, TaskSpec(id="bad id", command_line="true")))
     with pytest.raises((CommandError, RefusedError), match="an id is"):
-        run_plan(faulty, server.data, is_command=False)
+        run(Request(plan=faulty), server.data, detach=False)
+    wait_for(lambda: api.get(f"/jobs/{job}")["state"] == "completed")
     ended = api.get(f"/jobs/{job}")
-    assert ended["state"] == "completed"
     wait_for(lambda: ended["executionInfo"]["poolId"] not in {pool["id"] for pool in api.items("/pools")})
 
 

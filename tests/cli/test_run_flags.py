@@ -1,6 +1,7 @@
-"""`batchyard run` with flags in place of a file, detached, as a dry run, and on the event stream."""
+"""`batchyard run` with flags in place of a file, detached, and as a dry run."""
 
 import sys
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from ruamel.yaml import YAML
@@ -9,10 +10,8 @@ from typer.testing import CliRunner
 from batchyard.cli.errors import InputError
 from batchyard.cli.jobfile import plan
 from batchyard.cli.main import app
-from batchyard.cli.run.follower import Follower, present_position
-from batchyard.cli.run.modes import run_plan
-from batchyard.cli.run.task_output import Output
-from batchyard.cli.terminal import Terminal
+from batchyard.cli.run.flags import Request
+from batchyard.cli.run.modes import run
 from batchyard.client.http import OWN_ROUTES, Client
 from tests.support.waiting import wait_for
 
@@ -22,11 +21,11 @@ def dry_run(tmp_path, monkeypatch, capfd):
     """In this process, which is quicker. Returns what would be submitted."""
     monkeypatch.chdir(tmp_path)
 
-    def run(flags, *command):
+    def call(flags, *command):
         CliRunner().invoke(app, ["run", "--dry-run", *flags.split()], obj=list(command), catch_exceptions=False)
         return YAML(typ="safe").load(capfd.readouterr().out)
 
-    return run
+    return call
 
 
 def has_completed(api, job):
@@ -47,9 +46,9 @@ def test_a_gang_runs_a_script_of_the_current_folder_on_several_nodes(alone, tmp_
     assert len(set(nodes)) == 2
 
 
-def test_a_plain_command_ships_nothing_and_says_how_to(cli, tmp_path):
+def test_a_command_in_an_empty_directory_that_misses_a_file_says_how_to_ship_it(cli, tmp_path):
     (tmp_path / "note").write_text("here")
-    result = cli("run", "--", "cat", "note")
+    result = cli("run", "--output", "x", "--", "cat", "note")
     assert result.returncode == 1
     assert "note exists here" in result.stderr
     assert "--files ." in result.stderr
@@ -58,7 +57,7 @@ def test_a_plain_command_ships_nothing_and_says_how_to(cli, tmp_path):
 def test_a_dry_run_shows_what_the_flags_mean(dry_run, tmp_path):
     flags = "--gang worker=4 --framework jax --slots 2 --gpus 1 --nodes 2 --retries 3 --timeout 90m --name fit"
     shown = dry_run(flags, "python", "train.py")
-    assert (shown["files"], shown["job"]["id"]) == (str(tmp_path), "fit")
+    assert (shown["cwd"], shown["job"]["id"]) == (str(tmp_path), "fit")
     assert (shown["pool"]["targetDedicatedNodes"], shown["pool"]["taskSlotsPerNode"]) == (2, 4)
     assert shown["tasks"] == [
         {
@@ -67,9 +66,58 @@ def test_a_dry_run_shows_what_the_flags_mean(dry_run, tmp_path):
             "requiredSlots": 2,
             "gpus": 1,
             "constraints": {"maxWallClockTime": "PT1H30M", "maxTaskRetryCount": 3},
-            "gang": {"roles": [{"name": "worker", "numTasks": 4}], "framework": "jax"},
+            "gang": {"roles": [{"name": "worker", "numTasks": 4}], "framework": "jax", "sharedDirectory": True},
         }
     ]
+
+
+def test_the_flags_of_the_daily_loop_become_the_job_s_settings(dry_run):
+    flags = "--array 1-9%4 --priority -5 --image busybox --grace 2m --after a --after-any b --clean-env --cpus 1"
+    shown = dry_run(f"{flags} --notify http://127.0.0.1/token", "true")
+    assert (shown["job"]["maxParallelTasks"], shown["job"]["priority"]) == (4, -5)
+    assert (shown["grace"], shown["after"], shown["afterAny"], shown["cleanEnv"]) == ("PT2M", ["a"], ["b"], True)
+    assert shown["tasks"][0]["containerSettings"] == {"imageName": "busybox"}
+    assert shown["job"]["poolInfo"] == {"poolId": "default"}
+    assert "token" not in str(shown)
+
+
+def test_flags_replace_a_job_file_s_settings_and_add_to_its_lists(dry_run, tmp_path):
+    content = "{pool: {id: p}, grace: 1s, after: a, outputs: x, job: {id: j, priority: 1}, tasks: [commandLine: 'true']}"
+    (tmp_path / "job.yaml").write_text(content)
+    shown = dry_run("job.yaml --grace 2s --after b --output y --priority 2 --pool q")
+    assert (shown["grace"], shown["after"], shown["outputs"]["patterns"]) == ("PT2S", ["a", "b"], ["x", "y"])
+    assert (shown["job"]["id"], shown["job"]["priority"], shown["job"]["poolInfo"]) == ("j", 2, {"poolId": "q"})
+    assert "pool" not in shown
+    with pytest.raises(InputError, match=r"^--grace: "):
+        dry_run("job.yaml --grace soon")
+
+
+@pytest.mark.parametrize(("array", "ids"), [("7", ["task-7"]), ("10,20,30", ["task-10", "task-20", "task-30"])])
+def test_an_array_s_tasks_are_named_by_their_numbers(dry_run, array, ids):
+    assert [task["id"] for task in dry_run(f"--array {array}", "true")["tasks"]] == ids
+
+
+def test_each_runs_a_task_for_each_row(cli, tmp_path):
+    (tmp_path / "rows.csv").write_bytes(b'\xef\xbb\xbfid;rate\r\n007;"1,5"\r\n008;a b\r\n')
+    result = cli("run", "--each", "rows.csv", "--", "printf", r"%s|%s\n", "{id}", "{rate}")
+    assert sorted(line.split(" ", 1)[1] for line in result.stdout.decode().splitlines()) == ["007|1,5", "008|a b"]
+
+
+def test_the_server_posts_the_result_to_the_address_of_notify(cli, unique_id):
+    job, posts = unique_id(), []
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posts.append((self.path, self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hook) as hook:
+        hook.timeout = 60
+        result = cli("run", "--name", job, "--notify", f"http://127.0.0.1:{hook.server_port}/token", "--", "true")
+        hook.handle_request()
+    assert [(path, job.encode() in body) for path, body in posts] == [("/token", True)]
+    assert "token" not in result.stderr + cli("jobs", job, "--json").stdout.decode()
 
 
 @pytest.mark.parametrize(
@@ -84,10 +132,10 @@ def test_an_array_of_numbers_may_mix_ranges_and_single_values(dry_run, array, va
 def test_a_large_folder_goes_unasked_only_if_the_command_names_something_in_it(dry_run, tmp_path):
     with (tmp_path / "weights").open("wb") as file:
         file.truncate(51 * 1024**2)
-    shown = dry_run("--array 1-1000", "echo", "{i}")
+    shown = dry_run("--array 1-1000 --output x", "echo", "{i}")
     assert "files" not in shown
     assert shown["tasks"][-1]["commandLine"] == "echo 1000"
-    assert "files" in dry_run("--array 1-2", "prog", "--from=weights")
+    assert "files" in dry_run("--array 1-2 --output x", "prog", "--from=weights")
 
 
 @pytest.mark.parametrize(
@@ -96,7 +144,21 @@ def test_a_large_folder_goes_unasked_only_if_the_command_names_something_in_it(d
         ("--array 5-1", "^--array: "),
         ("--array 5-1,7", "^--array: .* from 5 to 1"),
         ("--array 1,2,", "^--array: a comma"),
-        ("--array 7", "^--array: .* such as a,b"),
+        ("--array 1-4%0", "^--array: "),
+        ("--array 1-4%2 --max-parallel 3", "contradicts the %2"),
+        ("--each absent.csv", "^--each: .*absent.csv"),
+        ("--priority 1001", "^--priority: "),
+        ("--grace soon", "^--grace: "),
+        ("--after a/b", "^--after: "),
+        ("--after-any a/b", "^--after-any: "),
+        ("--notify ftp://token", "^--notify: (?!.*token)"),
+        ("--image=-x", "^--image: "),
+        ("--pool a/b", "^--pool: "),
+        ("--cwd absent", "^--cwd takes a folder"),
+        ("--cwd . --files .", "cannot be combined"),
+        ("--cwd . --output x", "cannot be combined"),
+        ("--ship .", "none is"),
+        ("--files . --ship absent", "^--ship: "),
         ("--array 1-600000,1-600000", "^--array: .* 1,200,000"),
         ("--gang worker", "such as worker=4"),
         ("--gang worker=0", "^--gang: "),
@@ -116,35 +178,21 @@ def test_a_bad_flag_is_named(dry_run, flags, cause):
         dry_run(flags, "true")
 
 
-def test_detaching_needs_a_server(alone):
-    result = alone("run", "--detach", "--", "true")
-    assert (result.returncode, result.stdout) == (1, b"")
-    assert "--detach needs a server" in result.stderr
-
-
-def test_detached_jobs_share_a_pool_that_keeps_their_logs(cli, api):
-    def detach():
-        result = cli("run", "--detach", "--slots", "256", "--", "echo", "later")
-        job = result.stdout.decode().removesuffix("\n")
-        assert f"batchyard logs -f {job}" in result.stderr
-        wait_for(lambda: has_completed(api, job))
-        assert api.request("GET", f"/jobs/{job}/tasks/task/files/stdout.txt").text == "later\n"
-        return api.get(f"/jobs/{job}")["poolInfo"]["poolId"]
-
-    assert detach() == "detached-1x256"
-    api.request("POST", "/pools/detached-1x256/resize", body={"targetDedicatedNodes": 0})
-    wait_for(lambda: api.get("/pools/detached-1x256")["allocationState"] == "steady")
-    assert detach() == "detached-1x256"
+def test_a_detached_job_starts_a_server_and_prints_only_its_id(alone):
+    result = alone("run", "--detach", "--", "echo", "later")
+    job = result.stdout.decode().removesuffix("\n")
+    assert f"batchyard attach {job}" in result.stderr
+    assert alone("attach", job).stdout == b"later\n"
 
 
 def test_a_failed_run_can_be_retried_and_leaves_no_pool(cli, api, unique_id, tmp_path):
     job = unique_id()
     (tmp_path / "check.sh").write_text(f"test -e {tmp_path}/mended")
-    assert f"batchyard retry {job}" in cli("run", "--name", job, "--files", ".", "--", "sh", "check.sh").stderr
+    assert f"batchyard retry {job}" in cli("run", "--name", job, "--nodes", "1", "--", "sh", "check.sh").stderr
     (tmp_path / "mended").touch()
     api.request("POST", f"{OWN_ROUTES}/jobs/{job}/retry")
     wait_for(lambda: has_completed(api, job))
-    assert api.get(f"/jobs/{job}/tasks/1")["executionInfo"]["result"] == "success"
+    assert api.get(f"/jobs/{job}/tasks/task")["executionInfo"]["result"] == "success"
     pool = api.get(f"/jobs/{job}")["executionInfo"]["poolId"]
     wait_for(lambda: pool not in {each["id"] for each in api.items("/pools")})
 
@@ -159,19 +207,8 @@ def test_a_run_lists_no_tasks_but_the_failed_ones_at_its_end(server, tmp_path, m
 
     monkeypatch.setattr(Client, "request", noting)
     chosen = plan.from_content({"tasks": [{"commandLine": "sleep 0.1"}] * 6}, tmp_path)
-    assert run_plan(chosen, server.data, is_command=False) == 0
+    assert run(Request(plan=chosen), server.data, detach=False) == 0
     assert filters == ["executionInfo/result eq 'failure'"]
-
-
-def test_a_follower_whose_place_in_the_history_is_lost_misses_no_task(cli, api, unique_id, capfd):
-    job = unique_id()
-    cli.run_job(pool={"id": job}, job={"id": job}, tasks=[{"commandLine": "echo a"}, {"commandLine": "echo b"}])
-    output = Output(api, job, Terminal(), prefixed=True)
-    with Follower(api, job, present_position(api) + 10**9, output, job) as follower:
-        while not follower.has_ended:
-            follower.wait(1)
-        list(follower.poll())
-    assert capfd.readouterr().out == "[1] a\n[2] b\n"
 
 
 def test_a_lone_gangs_failure_is_told_without_its_id(cli):

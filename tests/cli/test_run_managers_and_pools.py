@@ -48,13 +48,13 @@ def test_a_manager_that_cuts_its_tasks_short_is_pointed_out(cli):
 
 
 @pytest.mark.parametrize("keep", [False, True])
-def test_an_auto_pool_lasts_until_its_output_is_read(cli, api, unique_id, keep):
+def test_an_auto_pool_s_last_output_is_shown_and_keep_alive_keeps_the_pool(cli, api, unique_id, keep):
     name = unique_id()
     job = {"id": name, "poolInfo": {"autoPoolSpecification": {"keepAlive": keep}}}
     result = cli.run_job(job=job, tasks=[{"commandLine": "echo last words"}])
     assert (result.returncode, result.stdout) == (0, b"last words\n")
     pool = api.get(f"/jobs/{name}")["executionInfo"]["poolId"]
-    assert (pool in [each["id"] for each in api.items("/pools", {"$filter": "state eq 'active'"})]) == keep
+    wait_for(lambda: (pool in [each["id"] for each in api.items("/pools", {"$filter": "state eq 'active'"})]) == keep)
 
 
 def test_an_auto_pool_that_cannot_be_made_says_why(cli):
@@ -90,13 +90,7 @@ def handing_over(container):
     ]
 
 
-def test_a_temporary_server_has_storage_and_says_that_it_vanishes(alone):
+def test_output_files_go_through_the_account_s_storage_and_stay_there(alone):
     result = alone.run_job(tasks=handing_over("notes"))
     assert (result.returncode, result.stdout) == (0, b"[read] handed over\n")
-    assert "vanishes at the end" in result.stderr
-
-
-def test_a_running_server_keeps_the_output_files(cli, unique_id):
-    container = unique_id()
-    assert "vanishes" not in cli.run_job(tasks=handing_over(container)).stderr
-    assert cli("storage", "get", f"{container}/note", "-").stdout == b"handed over\n"
+    assert alone("storage", "get", "notes/note", "-").stdout == b"handed over\n"
