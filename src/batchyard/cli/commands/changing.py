@@ -54,7 +54,7 @@ def retry(
     from batchyard.cli.run import retrying
 
     flags = retrying.RetryFlags(same_files=same_files, fresh=fresh, files=files, ship=ship or [], data=data)
-    with session(data, as_json, resume=True) as (client, display):
+    with session(data, as_json) as (client, display):
         retrying.retry(client, display, job, tasks or [], flags)
 
 

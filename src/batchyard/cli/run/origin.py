@@ -56,8 +56,8 @@ class Origin(msgspec.Struct, rename="camel", kw_only=True, frozen=True, omit_def
         return MetadataItem(name=_ITEM, value=json.dumps(msgspec.to_builtins(self), separators=(",", ":")))
 
     def with_files(self, root: Path, ship: tuple[Path, ...], withheld: Mapping[str, str]) -> Self:
-        # Every listing of jobs carries the metadata, so it stays small. Short paths are the likeliest to be missed.
-        kept = dict(islice(sorted(withheld.items(), key=lambda item: item[0].rstrip("/").count("/")), _MOST_WITHHELD))
+        # Every listing of jobs carries the metadata, so it stays small.
+        kept = dict(islice(withheld.items(), _MOST_WITHHELD))
         return msgspec.structs.replace(self, files=str(root), ship=tuple(map(str, ship)), withheld=kept)
 
     @property

@@ -35,6 +35,7 @@ def retry(client: Client, display: Display, job_id: str, task_ids: list[str], fl
     job = lookup.job(client, job_id)
     name, origin = job["id"], Origin.of(job)
     _check_flags(job, origin, flags)
+    client.request("POST", f"{OWN_ROUTES}/resume")
     if job["state"] == JobState.TERMINATING:
         job = _once_ended(client, name)
     counts = queries.task_counts(client, name)
