@@ -176,7 +176,9 @@ def test_output_that_cannot_be_stored_fails_the_run(cli):
 def test_a_submission_that_fails_midway_ends_the_job_and_deletes_its_pool(server, tmp_path, api, unique_id):
     job = unique_id()
     tasks = [{"commandLine": "sleep 600"}] * 101
-    (tmp_path / "job.json").write_text(json.dumps({"pool": {"taskSlotsPerNode": 2}, "job": {"id": job}, "tasks": tasks}))
+    (tmp_path / "job.json").write_text(
+        json.dumps({"pool": {"taskSlotsPerNode": 2}, "job": {"id": job}, "tasks": tasks})
+    )
     sound = plan.from_file(tmp_path / "job.json")
     # The second request has a task that only the server finds fault with.
     faulty = dataclasses.replace(sound, tasks=(*sound.tasks, TaskSpec(id="bad id", command_line="true")))

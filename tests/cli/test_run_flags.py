@@ -82,7 +82,9 @@ def test_the_flags_of_the_daily_loop_become_the_job_s_settings(dry_run):
 
 
 def test_flags_replace_a_job_file_s_settings_and_add_to_its_lists(dry_run, tmp_path):
-    content = "{pool: {id: p}, grace: 1s, after: a, outputs: x, job: {id: j, priority: 1}, tasks: [commandLine: 'true']}"
+    content = (
+        "{pool: {id: p}, grace: 1s, after: a, outputs: x, job: {id: j, priority: 1}, tasks: [commandLine: 'true']}"
+    )
     (tmp_path / "job.yaml").write_text(content)
     shown = dry_run("job.yaml --grace 2s --after b --output y --priority 2 --pool q")
     assert (shown["grace"], shown["after"], shown["outputs"]["patterns"]) == ("PT2S", ["a", "b"], ["x", "y"])

@@ -9,6 +9,8 @@ from pathlib import PurePosixPath
 
 from batchyard.cli import executions, queries
 from batchyard.cli.display import Json
+from batchyard.cli.run.file_selection import CREDENTIALS
+from batchyard.cli.run.ignore_rules import IGNORED, IGNORED_GLOBALLY
 from batchyard.cli.run.origin import Origin
 from batchyard.client.errors import ignoring
 from batchyard.client.http import Client, route
@@ -23,6 +25,7 @@ _COMPLAINT = re.compile(
 _QUOTED = re.compile(r"['\"`\u2018]([^'\"`\u2019]+)['\"`\u2019]")
 _WORD = re.compile(r"[^\s'\"`\u2018\u2019:,;=()\[\]]+")
 _MODULE = re.compile(r"No module named '?([\w.]+)")
+_OVERRIDABLE = (CREDENTIALS, IGNORED, IGNORED_GLOBALLY)
 _MOST_WORDS = 1000
 _MOST_FILES = 3
 
@@ -80,9 +83,11 @@ def _not_shipped(mention: str, origin: Origin, job_id: str) -> str | None:
     for part in (path, *path.parents):
         reason = origin.withheld.get(str(part)) or origin.withheld.get(f"{part}/")
         if reason and (not origin.is_local or _is_here(origin, origin.files, path)):
-            full = os.path.join(origin.files, path)
-            shown = shlex.quote(os.path.relpath(full) if origin.is_local else full)
-            return f"{path} was not shipped: {reason}. To ship it: `batchyard retry {job_id} --ship {shown}`"
+            sentence = f"{path} was not shipped ({reason})."
+            if origin.is_local and reason in _OVERRIDABLE:
+                shown = shlex.quote(os.path.relpath(os.path.join(origin.files, path)))
+                sentence += f" `batchyard retry {job_id} --ship {shown}` sends it."
+            return sentence
     return None
 
 
