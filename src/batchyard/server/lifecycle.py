@@ -3,7 +3,7 @@
 import asyncio
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -27,6 +27,8 @@ from batchyard.server.listening import HttpServer, endpoint, listen, load_certif
 from batchyard.server.options import ServerError, ServerOptions, named_gpus
 from batchyard.server.signals import Stop, stop_on_signals
 from batchyard.server.task_user import admit, find_task_user
+from batchyard.service import notices
+from batchyard.service.janitor import Janitor
 from batchyard.service.loop import Service
 from batchyard.service.narration import log
 from batchyard.storage import Storage
@@ -104,7 +106,7 @@ async def _run(
         settings = _settings(options, credentials, pem, task_user and task_user.pw_uid)
         engine, footing = _engine(options, ip, gpus, stop)
         engine = fittings.around_engine(engine)
-        held.callback(asyncio.create_task(_pass_on(stop.hurry, engine)).cancel)
+        _run_beside(_pass_on(stop.hurry, engine), held)
         if options.is_background:
             _back_up_if_due(data, say)
         service = _open_service(options, fittings, engine, credentials, settings, held)
@@ -114,7 +116,7 @@ async def _run(
         app = fittings.around_app(app, service)
         if options.idle_seconds is not None:
             app = IdleWatch(app, service, data)
-            held.callback(asyncio.create_task(app.stop_when_idle(options.idle_seconds, stop.requested)).cancel)
+            _run_beside(app.stop_when_idle(options.idle_seconds, stop.requested), held)
         http = HttpServer(Monitor(app, service, settings.token_secret), options)
         record_provenance(options, port)
 
@@ -124,6 +126,8 @@ async def _run(
             try:
                 await engine.start(service)
                 service.engine_started()
+                _run_beside(Janitor(service, storage).run(), held)
+                _run_beside(notices.deliver(service), held)
                 # A cluster may have no machine yet.
                 if options.ray or await _await_first_agent(service, stop.requested):
                     with announced(data, credentials):
@@ -135,6 +139,16 @@ async def _run(
                     await scheduling
                 finally:
                     await engine.stop(keep_tasks=stop.keep_tasks)
+
+
+def _run_beside(work: Coroutine[None, None, None], held: ExitStack) -> None:
+    def report(task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (fault := task.exception()):
+            log.error("%s has stopped until the server starts again.", work.__qualname__, exc_info=fault)
+
+    task = asyncio.create_task(work)
+    task.add_done_callback(report)
+    held.callback(task.cancel)
 
 
 def _engine(
