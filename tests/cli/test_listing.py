@@ -1,12 +1,16 @@
 """jobs, tasks, pools and nodes, and the three forms of their output."""
 
+import csv
+import io
 import json
 import re
 
 import pytest
 
 from batchyard.cli.account import lookup
+from batchyard.cli.jobfile import plan
 from batchyard.client.http import Client
+from batchyard.model import wire
 from tests.support.waiting import wait_for
 
 
@@ -17,6 +21,79 @@ def rows(result):
 
 def many(count):
     return [{"id": f"fit-{number:04}", "commandLine": "echo " + "x" * 200} for number in range(count)]
+
+
+def screen(text):
+    return [line.split() for line in re.sub(r"\x1b\[[0-9;]*m", "", text).splitlines()]
+
+
+@pytest.fixture
+def swept(yard, tmp_path):
+    """Makes a job that waits, with a sweep and then a plain task."""
+
+    def swept(**sweep):
+        tasks = [{"id": "fit", "sweep": sweep, "commandLine": "true"}, {"id": "sum", "commandLine": "true"}]
+        made = plan.from_content({"tasks": tasks}, tmp_path)
+        return yard.job(*map(wire.encode, made.tasks), pool=yard.pool(0), metadata=made.job.metadata)
+
+    return swept
+
+
+def test_tasks_show_their_sweep_values(quick, on_terminal, swept):
+    job = swept(Rate=["0.10", "a b"], seed=["007"])
+
+    assert [row[5:] for row in rows(quick("tasks", job))] == [
+        ["true", "0.10", "007"],
+        ["true", "a b", "007"],
+        ["true", "-", "-"],
+    ]
+    assert [line[5:] for line in screen(on_terminal("tasks", job))[:2]] == [
+        ["Rate", "seed", "COMMAND"],
+        ["0.10", "007", "true"],
+    ]
+    assert json.loads(quick("tasks", job, "--json").stdout)[0]["sweep"] == {"Rate": "0.10", "seed": "007"}
+    assert dict(rows(quick("tasks", job, "fit-2")))["values"] == "Rate='a b' seed=007"
+
+
+def test_a_terminal_shows_the_values_that_fit_and_says_that_there_are_more(on_terminal, swept):
+    heading, first, _, remark = screen(on_terminal("tasks", swept(a=["x" * 99], b=["y" * 99], c=["z"])))
+    assert (heading[5:], first[5:]) == (["a", "COMMAND"], ["x" * 23 + "…", "true"])
+    assert " ".join(remark) == "There is no room for 2 more columns. --csv writes them all."
+
+
+def test_csv_keeps_text_and_holds_no_formula(quick, swept):
+    kept = ["007", "1,5", "-0.5", "+1e-3", 'a;"b"\nc', ""]
+    formulas = ["=1+1", " =A1", "+A1", "-2+3", "@SUM(A1)", "\t1", "--flag"]
+    text = quick("tasks", swept(v=kept + formulas, state=["x"]), "--csv").stdout
+
+    titles, *lines = csv.reader(io.StringIO(text))
+    assert titles == ["TASK", "STATE", "EXIT", "TIME", "NODE", "COMMAND", "CAUSE", "v", "sweep.state"]
+    assert text.splitlines()[1] == '"fit-01","waiting","","","","true","","007","x"'
+    assert [line[7] for line in lines[:-1]] == kept + [f"'{formula}" for formula in formulas]
+
+
+def test_csv_beyond_ascii_is_marked_as_utf8(quick, swept):
+    text = quick("tasks", swept(v=["Zoë"]), "--csv").stdout
+    assert text.startswith('\ufeff"TASK"')
+    assert '"Zoë"' in text
+
+
+def test_a_signal_is_named(quick, on_terminal, yard):
+    job = yard.job(("killed", "kill -SEGV $$"), ("lookalike", "exit 139"))
+    yard.await_counts(job, failed=2)
+
+    assert [line[2:4].count("SIGSEGV") for line in screen(on_terminal("tasks", job))] == [0, 1, 0]
+    assert [row[2] for row in rows(quick("tasks", job))] == ["139", "139"]
+    assert dict(rows(quick("tasks", job, "killed")))["signal"] == "SIGSEGV"
+    table = csv.DictReader(io.StringIO(quick("tasks", job, "--failed", "--csv").stdout))
+    assert [row["CAUSE"] for row in table] == ["killed by SIGSEGV", "exit code 139"]
+
+
+def test_a_job_shows_what_it_comes_after_and_its_limit(quick, yard):
+    first, second = yard.job(), yard.job()
+    after = [{"jobId": first}, {"jobId": second, "condition": "end"}]
+    shown = dict(rows(quick("jobs", yard.job(run={"after": after}, maxParallelTasks=4))))
+    assert (shown["after"], shown["max parallel"]) == (f"{first} succeeds, {second} ends", "4")
 
 
 def test_tasks_are_listed_filtered_and_shown(quick, yard):

@@ -1,12 +1,13 @@
 """The forms of an answer: a table on a terminal, tab-separated lines in a pipe, or JSON."""
 
 import json
+import math
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any, TypeAlias
 
 from batchyard.cli.errors import printable
@@ -28,6 +29,7 @@ Value: TypeAlias = Cell | str | int | None
 _ABSENT = "-"
 _GAP = "  "
 _LEAST_LAST_COLUMN = 20
+_WIDEST_EXTRA = 24
 _STYLES = {
     **dict.fromkeys(("succeeded", "idle", "steady"), "green"),
     **dict.fromkeys(("running", "preparing", "active"), "cyan"),
@@ -72,15 +74,23 @@ class Display:
     def result(self, sentence: str, facts: Json) -> None:
         print(json.dumps(facts) if self.is_json else printable(sentence), flush=True)
 
-    def listing(self, titles: Sequence[str], rows: Iterable[tuple[Json, Sequence[Value]]], nothing: str) -> None:
-        """Each item comes with its cells. Only a table holds them all in memory."""
+    def listing(
+        self, titles: Sequence[str], rows: Iterable[tuple[Json, Sequence[Value]]], nothing: str, *, extras: int = 0
+    ) -> None:
+        """Each item comes with its cells. Only a table holds them all in memory.
+
+        The last `extras` columns are the user's own. In a pipe they stay at the end, so the others keep their numbers.
+        """
         if self.is_json:
             write_array(item for item, _ in rows)
         elif not self.is_for_people:
             for _, cells in rows:
                 print("\t".join(_cell(value).plain for value in cells))
         elif table := [cells for _, cells in rows]:
-            _draw([_headings(titles), *table], shorten=True)
+            lines, hidden = _with_extras_that_fit([_headings(titles), *table], extras)
+            _draw(lines, shorten=True)
+            if hidden:
+                note(f"There is no room for {counted(hidden, 'more column')}. --csv writes them all.")
         else:
             note(nothing)
         sys.stdout.flush()
@@ -117,6 +127,25 @@ def _headings(titles: Sequence[str]) -> list[Cell]:
     return [Cell(title, title, "bold") for title in titles]
 
 
+def _with_extras_that_fit(rows: list[Sequence[Value]], extras: int) -> tuple[Sequence[Sequence[Value]], int]:
+    """Moves them before the column that takes the rest of the width. Also returns how many are left out."""
+    if not extras:
+        return rows, 0
+    from rich.cells import cell_len, set_cell_size
+
+    def narrowed(cell: Cell) -> Cell:
+        is_wide = cell_len(cell.pretty) > _WIDEST_EXTRA
+        return replace(cell, pretty=set_cell_size(cell.pretty, _WIDEST_EXTRA - 1) + "\u2026") if is_wide else cell
+
+    columns = [[_cell(value) for value in column] for column in zip(*rows, strict=True)]
+    *first, last = columns[:-extras]
+    added = [list(map(narrowed, column)) for column in columns[-extras:]]
+    ends = accumulate(max(cell_len(cell.pretty) for cell in column) + len(_GAP) for column in (*first, *added))
+    room = (os.get_terminal_size(sys.stdout.fileno()).columns or math.inf) - _LEAST_LAST_COLUMN
+    shown = max(sum(end <= room for end in ends) - len(first), 1)
+    return list(zip(*first, *added[:shown], last, strict=True)), extras - shown
+
+
 def _draw(rows: Sequence[Sequence[Value]], *, shorten: bool) -> None:
     """Only the last column is ever shortened: Rich's own tables would also cut ids, which people copy."""
     from rich.console import Console
@@ -132,6 +161,11 @@ def _draw(rows: Sequence[Sequence[Value]], *, shorten: bool) -> None:
         if shorten and columns:
             last.truncate(room, overflow="ellipsis")
     Console().print(Text("\n").join(Text(_GAP).join(row) for row in texts), soft_wrap=True)
+
+
+def plain(value: Value) -> str:
+    """As a program wants it, and empty if there is none."""
+    return value.plain if isinstance(value, Cell) else "" if value is None else str(value)
 
 
 def _cell(value: Value) -> Cell:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,6 +15,10 @@ def variable(name: str) -> str:
     """The environment variable that holds a name's value. Every shell can expand it, whatever the name is made of."""
     spelled = "".join(char if char.isascii() else f"U{ord(char):04X}" for char in name)
     return "BATCHYARD_SWEEP_" + re.sub(r"\W", "_", spelled).upper()
+
+
+def label(values: Mapping[str, str]) -> str:
+    return " ".join(f"{name}={shlex.quote(value)}" for name, value in values.items())
 
 
 def encode_names(names: Iterable[str]) -> str:

@@ -8,6 +8,7 @@ from batchyard.cli.display import Cell, Display, Json, Value, counted, duration,
 from batchyard.cli.executions import PREPARATION, RELEASE
 from batchyard.client.errors import ignoring
 from batchyard.client.http import Client
+from batchyard.model.runs import After
 from batchyard.model.times import parse_instant
 
 _TITLES = ("JOB", "STATE", "WAITING", "RUNNING", "SUCCEEDED", "FAILED", "CREATED", "POOL")
@@ -29,6 +30,7 @@ def list_jobs(client: Client, display: Display, *, unfinished: bool, limit: int 
 def show_job(client: Client, display: Display, job_id: str) -> None:
     job = lookup.job(client, job_id)
     info, counts = job["executionInfo"], queries.task_counts(client, job["id"])
+    settings = job.get("run", {})
     fields: dict[str, Value] = {
         "Job": job["id"],
         "Name": job.get("displayName"),
@@ -36,7 +38,10 @@ def show_job(client: Client, display: Display, job_id: str) -> None:
         "Ended by": info.get("terminateReason") or info.get("schedulingError", {}).get("message"),
         "Tasks": executions.tally(counts, has_ended=job["state"] in executions.ENDED_JOB_STATES),
         "Pool": info.get("poolId"),
+        "Folder": settings.get("cwd"),
+        "After": ", ".join(map(_predecessor, settings.get("after", ()))),
         "Priority": job.get("priority") or None,
+        "Max parallel": job["maxParallelTasks"] if job.get("maxParallelTasks", -1) > 0 else None,
         "Preparation": job.get("jobPreparationTask", {}).get("commandLine"),
         "Release": job.get("jobReleaseTask", {}).get("commandLine"),
         "Created": moment(job["creationTime"]),
@@ -50,6 +55,10 @@ def list_steps(client: Client, display: Display, job_id: str) -> None:
     job = lookup.job(client, job_id)
     nothing = "has not reached a node yet" if "jobPreparationTask" in job else "has no preparation or release task"
     display.listing(_STEP_TITLES, _step_rows(client, job), f"Job {job['id']} {nothing}.")
+
+
+def _predecessor(dependency: Json) -> str:
+    return f"{dependency['jobId']} {'ends' if dependency.get('condition') == After.END else 'succeeds'}"
 
 
 def _rows(client: Client, jobs: Iterable[Json]) -> Iterator[tuple[Json, tuple[Value, ...]]]:

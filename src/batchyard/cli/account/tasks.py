@@ -1,10 +1,13 @@
 """Lists and shows a job's tasks."""
 
+from collections.abc import Iterator
 from itertools import islice
 
-from batchyard.cli import executions, queries
+from batchyard.cli import executions, queries, sweep_values
 from batchyard.cli.account import lookup
-from batchyard.cli.display import Display, Json, Value, duration, moment, note, state
+from batchyard.cli.account.exits import exit_code, signal
+from batchyard.cli.display import Display, Json, Value, duration, moment, note, plain, state
+from batchyard.cli.spreadsheet import write_csv
 from batchyard.client.http import Client, route
 
 _TITLES = ("TASK", "STATE", "EXIT", "TIME", "NODE", "COMMAND")
@@ -23,24 +26,30 @@ _FILTERS = {
 
 def list_tasks(client: Client, display: Display, job_id: str, *, only: str | None, limit: int | None) -> None:
     job = lookup.job(client, job_id)
-    query = {} if display.is_json else {"$select": _FIELDS}
-    if only:
-        query["$filter"] = _FILTERS[only]
-    if limit is not None:
-        # One more tells whether any are left out.
-        query["maxresults"] = str(min(limit + 1, 1000))
-    tasks = client.items(route("jobs", job["id"], "tasks"), query)
-    rows = ((task, _cells(job, task)) for task in islice(tasks, limit))
-    display.listing(_TITLES, rows, f"Job {job['id']} has no {f'{only} ' if only else ''}tasks.")
+    names = list(sweep_values.variables_of(job))
+    tasks = _tasks(client, job, only, limit, whole=display.is_json)
+    rows = ((task, (*_cells(job, task), *_swept(task, names))) for task in islice(tasks, limit))
+    nothing = f"Job {job['id']} has no {f'{only} ' if only else ''}tasks."
+    display.listing((*_TITLES, *names), rows, nothing, extras=len(names))
     if display.is_for_people and next(tasks, None):
         counts = queries.task_counts(client, job["id"])
         tally = executions.tally(counts, has_ended=job["state"] in executions.ENDED_JOB_STATES)
         note(f"These are the first {limit}. In all: {tally}. --state narrows the list; --all shows the rest.")
 
 
+def export_tasks(client: Client, job_id: str, *, only: str | None, limit: int | None) -> None:
+    job = lookup.job(client, job_id)
+    names, titles = list(sweep_values.variables_of(job)), (*_TITLES, "CAUSE")
+    rows = (
+        list(map(plain, (*_cells(job, task), executions.cause(task["executionInfo"]), *_swept(task, names))))
+        for task in islice(_tasks(client, job, only, limit, whole=False), limit)
+    )
+    write_csv((*titles, *(f"sweep.{name}" if name.upper() in titles else name for name in names)), rows)
+
+
 def show_task(client: Client, display: Display, job_id: str, task_id: str) -> None:
     job = lookup.job(client, job_id)
-    task = lookup.task(client, job["id"], task_id)
+    task = _with_values(lookup.task(client, job["id"], task_id), sweep_values.variables_of(job))
     info, place = task["executionInfo"], task.get("nodeInfo", {})
     members = queries.gang(client, job["id"], task["id"])["members"] if executions.has_members(task) else []
     fields: dict[str, Value] = {
@@ -50,6 +59,7 @@ def show_task(client: Client, display: Display, job_id: str, task_id: str) -> No
         "State": state(_state(job, task)),
         "Why": _why_waiting(client, job, task) if task["state"] == "active" else executions.cause(info),
         "Command": _command(task),
+        "Values": sweep_values.label(task.get("sweep", {})),
         "Depends on": _parents(task.get("dependsOn", {})),
         "Pool": place.get("poolId"),
         "Node": place.get("nodeId"),
@@ -57,11 +67,32 @@ def show_task(client: Client, display: Display, job_id: str, task_id: str) -> No
         "Started": moment(info.get("startTime")),
         "Time": duration(info),
         "Exit code": info.get("exitCode"),
+        "Signal": signal(info),
         "Retries": info["retryCount"] or None,
         "Requeues": info["requeueCount"] or None,
     }
     display.details(task | {"members": members} if members else task, fields)
     display.appendix(_MEMBER_TITLES, map(_member_cells, members))
+
+
+def _tasks(client: Client, job: Json, only: str | None, limit: int | None, *, whole: bool) -> Iterator[Json]:
+    variables = sweep_values.variables_of(job)
+    query = {} if whole else {"$select": _FIELDS + ",environmentSettings" * bool(variables)}
+    if only:
+        query["$filter"] = _FILTERS[only]
+    if limit is not None:
+        # One more tells whether any are left out.
+        query["maxresults"] = str(min(limit + 1, 1000))
+    return (_with_values(task, variables) for task in client.items(route("jobs", job["id"], "tasks"), query))
+
+
+def _with_values(task: Json, variables: dict[str, str]) -> Json:
+    values = sweep_values.values_of(task, variables)
+    return task | {"sweep": values} if values else task
+
+
+def _swept(task: Json, names: list[str]) -> list[str | None]:
+    return [task.get("sweep", {}).get(name) for name in names]
 
 
 def _state(job: Json, task: Json) -> str:
@@ -75,11 +106,11 @@ def _state(job: Json, task: Json) -> str:
 def _cells(job: Json, task: Json) -> tuple[Value, ...]:
     info, node = task["executionInfo"], task.get("nodeInfo", {}).get("nodeId")
     seconds = None if task["state"] == "active" else duration(info)
-    return task["id"], state(_state(job, task)), info.get("exitCode"), seconds, node, _command(task)
+    return task["id"], state(_state(job, task)), exit_code(info), seconds, node, _command(task)
 
 
 def _member_cells(member: Json) -> tuple[Value, ...]:
-    course = state(executions.outcome(member)), member.get("exitCode"), duration(member)
+    course = state(executions.outcome(member)), exit_code(member), duration(member)
     return executions.member_label(member), *course, member.get("nodeId"), member.get("address")
 
 

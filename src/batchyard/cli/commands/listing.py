@@ -67,19 +67,24 @@ def tasks(
     failed: Annotated[bool, Option("--failed", help="The same as --state failed.")] = False,
     limit: Limit = None,
     everything: Everything = False,
+    as_csv: Annotated[bool, Option("--csv", help="Write the whole table as CSV, for a spreadsheet.")] = False,
     as_json: AsJson = False,
     data: Data = None,
 ) -> None:
-    """List a job's tasks, or show one."""
-    from batchyard.cli.account.tasks import list_tasks, show_task
+    """List a job's tasks with their sweep values, or show one."""
+    from batchyard.cli.account.tasks import export_tasks, list_tasks, show_task
 
     if failed and state not in (None, TaskState.FAILED):
         raise InputError("give --failed or --state, not both")
-    if task is not None and (state or failed or limit or everything):
-        raise InputError("--state, --failed, --limit and --all are for the list of tasks, not for one task")
+    if as_csv and as_json:
+        raise InputError("give --csv or --json, not both")
+    if task is not None and (state or failed or limit or everything or as_csv):
+        raise InputError("--state, --failed, --limit, --all and --csv are for the list of tasks, not for one task")
+    only = TaskState.FAILED if failed else state
     with session(data, as_json) as (client, display):
-        if task is None:
-            only = TaskState.FAILED if failed else state
+        if as_csv:
+            export_tasks(client, job, only=only, limit=limit)
+        elif task is None:
             list_tasks(client, display, job, only=only, limit=_rows(display, limit, everything))
         else:
             show_task(client, display, job, task)

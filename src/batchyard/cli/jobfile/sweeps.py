@@ -1,7 +1,6 @@
 """A task that is repeated for every combination of some values. Its tasks are made as they are asked for."""
 
 import math
-import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +13,7 @@ from batchyard.cli.jobfile.grammar import TASK
 from batchyard.cli.jobfile.rows import Table
 from batchyard.cli.jobfile.shapes import under
 from batchyard.cli.jobfile.templates import Template, Values
-from batchyard.cli.sweep_values import variable
+from batchyard.cli.sweep_values import label, variable
 from batchyard.model import wire
 from batchyard.model.errors import PropertyError, shorten
 from batchyard.model.fields import EnvironmentSetting
@@ -52,7 +51,7 @@ class Sweep:
         settings = (*task.environment_settings, *(setting for setting in added if setting.name not in own))
         name = task.display_name or ""
         if "displayName" not in self._varying:
-            name = f"{name} {_label(values)}".lstrip()[:_LONGEST_DISPLAY_NAME]
+            name = f"{name} {label(values)}".lstrip()[:_LONGEST_DISPLAY_NAME]
         return replace(task, environment_settings=settings, display_name=name)
 
     @property
@@ -85,7 +84,7 @@ class Sweep:
             if error.path and error.path[0] not in self._varying:
                 raise
             rows = (f"{axis.locate(pick)}: " for _, axis, pick in self._picks(position) if isinstance(axis, Table))
-            problem = f"{error.problem} (with {''.join(rows)}{shorten(_label(self._values(position)))})"
+            problem = f"{error.problem} (with {''.join(rows)}{shorten(label(self._values(position)))})"
             raise PropertyError(error.path, problem) from None
 
     def _id_of(self, number: int) -> str:
@@ -112,7 +111,3 @@ def _numbers(axes: list[Axis]) -> Sequence[int]:
     if len(axes) == 1 and isinstance(axes[0], Range) and axes[0].is_plain:
         return axes[0].units
     return range(1, math.prod(map(len, axes)) + 1)
-
-
-def _label(values: Values) -> str:
-    return " ".join(f"{name}={shlex.quote(value)}" for name, value in values.items())
