@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 from batchyard.cli.errors import InputError
-from batchyard.cli.jobfile import plan
+from batchyard.cli.jobfile import axes, plan
 
 AWKWARD = [
     "a  b",
@@ -61,6 +61,38 @@ def test_values_and_ids(read, values, expected, numbers):
     tasks = read(f"tasks:\n- id: t\n  sweep: {{v: {values}}}\n  commandLine: [echo, {{v}}]").tasks
     assert arguments(tasks) == [[value] for value in expected.split()]
     assert [task.id for task in tasks] == [f"t-{number}" for number in numbers.split()]
+
+
+@pytest.mark.parametrize(
+    ("text", "values", "numbers", "most_parallel"),
+    [
+        ("7", "7", "7", None),
+        ("10,20,30", "10 20 30", "10 20 30", None),
+        ("10,1-2%4", "10 1 2", "10 01 02", 4),
+        ("0-10:5", "0 5 10", "00 05 10", None),
+        ("3-4%1", "3 4", "3 4", 1),
+        ("5,5", "5 5", "1 2", None),
+        ("0.5,-1", "0.5 -1", "1 2", None),
+        ("a,b%2", "a b", "1 2", 2),
+        ("10%,20%", "10% 20%", "1 2", None),
+    ],
+)
+def test_an_array_of_different_whole_numbers_names_its_tasks_after_them(tmp_path, text, values, numbers, most_parallel):
+    array = axes.read_array(text)
+    content = {"tasks": [{"id": "t", "sweep": {"i": array.values}, "commandLine": "x {i}"}]}
+    tasks = plan.from_content(content, tmp_path).tasks
+    assert arguments(tasks) == [[value] for value in values.split()]
+    assert [task.id for task in tasks] == [f"t-{number}" for number in numbers.split()]
+    assert array.most_parallel == most_parallel
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("1-4%0", "cannot be 0"), ("1-4%", "expected a range"), ("%2", "expected a range"), ("1,,2", "no value beside")],
+)
+def test_a_bad_array_is_refused(text, cause):
+    with pytest.raises(ValueError, match=cause):
+        axes.read_array(text)
 
 
 def test_a_grid_shows_its_values_in_names_and_variables(read):

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,9 +22,9 @@ _DECLARATION = re.compile(r'"?sep=([^"\n])"?[,;\t]*\n', re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[0-9.,]*[0-9]([eE][-+]?[0-9]+)?%?")
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9.]+,[0-9]+([eE][-+]?[0-9]+)?%?")
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[{\[\]])')
-_JSON_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 _LONGEST_NAME = 200
-_SAVE_AS_UTF8 = "this is not UTF-8 text; in a spreadsheet, save it as CSV UTF-8"
+_SAVE_AS_UTF8 = "in a spreadsheet, save it as CSV UTF-8"
 _HEADER_FIRST = "the first row must name the columns, with no title above it"
 
 
@@ -72,9 +73,11 @@ def _read_text(path: Path) -> str:
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        raise _LineError(error.object.count(b"\n", 0, error.start) + 1, _SAVE_AS_UTF8) from None
+        raise _LineError(
+            error.object.count(b"\n", 0, error.start) + 1, f"this is not UTF-8 text; {_SAVE_AS_UTF8}"
+        ) from None
     if (position := text.find("\0")) >= 0:
-        raise _LineError(text.count("\n", 0, position) + 1, _SAVE_AS_UTF8)
+        raise _LineError(text.count("\n", 0, position) + 1, f"this has a NUL character; {_SAVE_AS_UTF8}")
     return text
 
 
@@ -83,8 +86,8 @@ def _check_names(header: Row) -> None:
     for name in header.cells:
         if name in seen:
             raise _LineError(header.line, f"two columns are named {shorten(name)}; rename one")
-        if not 0 < len(name) <= _LONGEST_NAME or "\0" in name:
-            raise _LineError(header.line, f"a column's name must have 1 to {_LONGEST_NAME} characters of text")
+        if not 0 < len(name) <= _LONGEST_NAME:
+            raise _LineError(header.line, f"a column's name must have 1 to {_LONGEST_NAME} characters")
         seen.add(name)
 
 
@@ -186,7 +189,7 @@ def _check_is_one_column(text: str) -> None:
 
 def _read_json_lines(text: str) -> tuple[Row, list[Row]]:
     lines = ((number, line) for number, line in enumerate(text.split("\n"), start=1) if line.strip())
-    header, rows = Row(1, []), []
+    header, rows = Row(1, []), list[Row]()
     for number, line in lines:
         values = _read_object(number, line)
         if not rows:
@@ -204,22 +207,35 @@ def _read_json_lines(text: str) -> tuple[Row, list[Row]]:
 def _read_object(number: int, line: str) -> dict[str, str]:
     cure = 'write one object on each line, as pandas does with to_json(orient="records", lines=True)'
     try:
-        values = {key: bytes(raw) for key, raw in _JSON_OBJECT.decode(line).items()}
-        keys = [key for key, _ in json.loads(line, object_pairs_hook=list, parse_int=str)]
-        texts = {key: _as_text(raw) for key, raw in values.items()}
+        content = _JSON.decode(line)
+        texts = {key: _as_text(value) for key, value in content.items()} if isinstance(content, dict) else None
+    except json.JSONDecodeError as error:
+        raise _LineError(number, f"invalid JSON at column {error.colno}: {error.msg}; {cure}") from None
     except (ValueError, RecursionError) as error:
-        raise _LineError(number, f"this is not a JSON object ({error}); {cure}") from None
-    if len(keys) > len(values):
-        _check_names(Row(number, keys))
-    if values and all(raw.startswith(b'{"0":') for raw in values.values()):
+        raise _LineError(number, f"invalid JSON: {error}") from None
+    if texts is None:
+        raise _LineError(number, f"this is not an object; {cure}")
+    # That is what pandas writes unless it is told otherwise.
+    if content and all(isinstance(value, dict) and "0" in value for value in content.values()):
         raise _LineError(number, f"this holds whole columns rather than a row; {cure}")
-    if any("\0" in text for text in texts.values()):
-        raise _LineError(number, "a value has a NUL character, which no program can be given")
+    if any(map(_NOT_TEXT.search, (*texts, *texts.values()))):
+        raise _LineError(number, "this has a NUL character or half a surrogate pair, which no program can be given")
     return texts
 
 
-def _as_text(raw: bytes) -> str:
-    """Anything but a string stays as it was written, so 1.10 keeps its zero."""
-    if raw.startswith(b'"'):
-        return msgspec.json.decode(raw, type=str)
-    return "" if raw == b"null" else raw.decode()
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else "" if value is None else msgspec.json.encode(value).decode()
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {shorten(key)} is given twice")
+    return mapping
+
+
+# Numbers stay as they were written, so 1.10 keeps its zero.
+_JSON = json.JSONDecoder(
+    object_pairs_hook=_without_repeats, parse_int=msgspec.Raw, parse_float=msgspec.Raw, parse_constant=msgspec.Raw
+)

@@ -5,26 +5,24 @@ from typing import Annotated, Any
 from batchyard.model import wire
 from batchyard.model.containers import ImageName
 from batchyard.model.errors import PropertyError
-from batchyard.model.fields import Id, at_most, duration
-from batchyard.model.runs import JobSecrets
+from batchyard.model.fields import Id, duration
+from batchyard.model.runs import JobSecrets, RunSettings
 from batchyard.model.times import DAY
-
-_Jobs = Annotated[tuple[Id, ...], at_most(50)]
 
 
 class Settings(wire.Spec, frozen=True, kw_only=True):
     clean_env: bool = False
     grace: Annotated[str, duration(longest=DAY)] | None = None
-    after: _Jobs = ()
-    after_any: _Jobs = ()
+    after: tuple[Id, ...] = ()
+    after_any: tuple[Id, ...] = ()
     notify: str | None = None
     image: ImageName | None = None
 
     def check(self) -> None:
+        wire.decode(RunSettings, {"after": [{"jobId": job} for job in (*self.after, *self.after_any)]})
         try:
             wire.decode(JobSecrets, {"notifyUrl": self.notify})
         except PropertyError as error:
-            # The model's error may carry the address, which is a secret.
             raise PropertyError("notify", error.problem) from None
 
 
