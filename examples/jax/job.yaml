@@ -1,12 +1,9 @@
-# Trains with JAX on two nodes:
+# Trains with JAX in two processes:
 #
 #     pip install jax
 #     batchyard run examples/jax/job.yaml
 
 files: .
-
-pool:
-  targetDedicatedNodes: 2
 
 tasks:
   - id: train

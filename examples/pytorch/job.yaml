@@ -1,12 +1,9 @@
-# Trains with PyTorch's DistributedDataParallel on two nodes:
+# Trains with PyTorch's DistributedDataParallel in two processes:
 #
 #     pip install torch
 #     batchyard run examples/pytorch/job.yaml
 
 files: .
-
-pool:
-  targetDedicatedNodes: 2
 
 tasks:
   - id: train

@@ -2,7 +2,7 @@
 #
 #     batchyard run examples/sweep/job.yaml
 
-files: .                            # Every task starts with a copy of this folder.
+files: .                            # Every task has a directory of its own, with a copy of this folder.
 outputs: [throw.json, report.txt]   # These go on to the tasks that wait for them, and come back to you.
 
 tasks:

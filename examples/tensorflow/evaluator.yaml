@@ -3,20 +3,16 @@
 #     pip install tensorflow-cpu
 #     batchyard run examples/tensorflow/evaluator.yaml
 
+# The members on a machine share one copy of this folder, so the evaluator finds the workers' checkpoints in it.
 files: .
-
-pool:
-  # On one node, all members have the same AZ_BATCH_TASK_SHARED_DIR.
-  targetDedicatedNodes: 1
-  taskSlotsPerNode: 3
 
 tasks:
   - id: train
-    commandLine: sh -c 'exec python3 mirrored.py "$AZ_BATCH_TASK_SHARED_DIR/checkpoints"'
+    commandLine: python3 mirrored.py checkpoints
     gang:
       framework: tensorflow
       roles:
         - {name: worker, numTasks: 2}
         - name: evaluator
           numTasks: 1
-          commandLine: sh -c 'exec python3 evaluate.py "$AZ_BATCH_TASK_SHARED_DIR/checkpoints"'
+          commandLine: python3 evaluate.py checkpoints

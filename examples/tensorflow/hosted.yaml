@@ -5,9 +5,6 @@
 
 files: .
 
-pool:
-  targetDedicatedNodes: 2
-
 tasks:
   - id: train
     commandLine: python3 mirrored.py

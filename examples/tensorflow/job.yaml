@@ -1,12 +1,9 @@
-# Trains with TensorFlow's MultiWorkerMirroredStrategy on two nodes:
+# Trains with TensorFlow's MultiWorkerMirroredStrategy in two processes:
 #
 #     pip install tensorflow-cpu
 #     batchyard run examples/tensorflow/job.yaml
 
 files: .
-
-pool:
-  targetDedicatedNodes: 2
 
 tasks:
   - id: train

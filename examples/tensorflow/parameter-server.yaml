@@ -5,10 +5,6 @@
 
 files: .
 
-pool:
-  targetDedicatedNodes: 2
-  taskSlotsPerNode: 2
-
 tasks:
   - id: train
     commandLine: python3 parameter_server.py

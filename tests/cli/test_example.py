@@ -12,9 +12,9 @@ from tests.support.server import ServerProcess
 EXAMPLE = Path(__file__).parents[2] / "examples" / "stdlib-lines" / "job.yaml"
 
 
-def test_the_example_counts_the_standard_library_and_removes_its_copies(alone, tmp_path, monkeypatch):
-    # Tasks take the server's PATH, so their python3 is the interpreter whose library is counted here.
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+def test_the_example_counts_the_standard_library_and_removes_its_copies(alone, tmp_path):
+    # Tasks take the submitter's PATH, so their python3 is the interpreter whose library is counted here.
+    alone.environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     library = Path(sysconfig.get_path("stdlib"))
     packages = {"site-packages", "dist-packages"}
     sources = [file for file in library.rglob("*.py") if packages.isdisjoint(file.relative_to(library).parts)]
