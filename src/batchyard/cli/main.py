@@ -13,7 +13,7 @@ from batchyard.cli.commands import apps, changing, cluster, diagnosis, following
 from batchyard.cli.commands.backup import backup
 from batchyard.cli.commands.coordinator import coordinator
 from batchyard.cli.commands.member import barrier, kv
-from batchyard.cli.commands.run import outputs, run
+from batchyard.cli.commands.run import attach, run
 from batchyard.cli.commands.schema import schema
 from batchyard.cli.commands.ui import ui
 from batchyard.cli.errors import BAD_INPUT, FAILED, CommandError, InputError, printable
@@ -42,6 +42,7 @@ def batchyard(
 
 
 app.command()(run)
+app.command()(attach)
 app.command()(following.wait)
 app.command()(changing.cancel)
 app.command()(changing.retry)
@@ -53,7 +54,6 @@ app.command()(listing.nodes)
 app.command()(changing.resize)
 app.command()(changing.drain)
 app.add_typer(changing.delete, name="delete")
-app.command()(outputs)
 app.command()(diagnosis.why)
 app.command()(diagnosis.metrics_token)
 app.command()(ui)
