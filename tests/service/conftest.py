@@ -12,6 +12,7 @@ from batchyard.model.messages import PROTOCOL_VERSION, Hello, Welcome
 from batchyard.service import committer
 from batchyard.service.loop import Service
 from batchyard.store.database import Database
+from batchyard.store.logs import LogStore
 from batchyard.store.reader import Reader
 
 
@@ -44,12 +45,16 @@ class Rig:
     def __init__(self, path):
         self.path = path
         self.database = WatchedDatabase(path)
-        self.service = Service(self.database, Reader(path), self, {"PATH": "/bin"})
+        self.logs = LogStore(path.with_name("logs.db"))
+        self.service = Service(self.database, Reader(path), self.logs, self, {"PATH": "/bin"})
         self.sent = []
         self.running = asyncio.create_task(self.service.run())
 
     def send(self, machine, commands):
         self.sent += commands
+
+    async def ask(self, machine, request):
+        raise ConnectionError("The test plays no agent's files.")
 
     def commands(self, kind):
         return [command for command in self.sent if isinstance(command, kind)]
@@ -77,6 +82,7 @@ class Rig:
         self.service.stop()
         await self.running
         self.service.reader.close()
+        self.logs.close()
         self.database.close()
 
 

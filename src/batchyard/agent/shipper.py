@@ -71,7 +71,9 @@ class Shipper:
 
 
 def _read(file: SpoolFile | None, request: ReadLog) -> FileReply:
+    if file is None or not file.has(request.offset):
+        return FileReply(error="FileNotFound")
     try:
-        return FileReply(data=file.read(request.offset, min(request.length, LARGEST_READ)) if file else b"")
+        return FileReply(data=file.read(request.offset, min(request.length, LARGEST_READ)))
     except OSError as error:
         return FileReply(error="FileAccessDenied", reason=f"{error.strerror}.")

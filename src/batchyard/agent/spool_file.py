@@ -88,17 +88,18 @@ class SpoolFile:
                 # It has just been emptied, which the next look will find.
                 self.is_final = False
                 break
-            chunks.append(Chunk(self.stream, offset, data))
+            chunks.append(Chunk(self.stream, offset, data, afresh=offset == self._base > 0))
             offset, room = offset + len(data), room - len(data)
             self._last = (offset - self._base - len(data[-_OVERLAP:]), data[-_OVERLAP:])
         self._sent = max(self._sent, offset)
         self._reached = offset
         return chunks
 
+    def has(self, offset: int) -> bool:
+        return offset >= self._base
+
     def read(self, offset: int, length: int) -> bytes:
-        """Any thread may call this. It is empty where the file does not have that part of the stream."""
-        if offset < self._base:
-            return b""
+        """Any thread may call this."""
         with self._open() as file:
             return os.pread(file, length, offset - self._base)
 

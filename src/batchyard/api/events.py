@@ -27,11 +27,11 @@ async def follow_events(call: Call) -> Response:
     kinds = {kind.strip().lower() for kind in call.options.get("kinds", ",".join(_KINDS)).split(",")}
     if not kinds <= _KINDS:
         raise call.bad_option("kinds", f"expected some of {', '.join(sorted(_KINDS))}")
-    return _stream(_events(call, _position(call), kinds, call.options.get("job", "").lower()))
+    return event_stream(_events(call, _position(call), kinds, call.options.get("job", "").lower()))
 
 
 async def follow_progress(call: Call) -> Response:
-    return _stream(_progress(call, call.read(lambda view: view.job(call.segment("job")))))
+    return event_stream(_progress(call, call.read(lambda view: view.job(call.segment("job")))))
 
 
 def _position(call: Call) -> int:
@@ -43,7 +43,7 @@ def _position(call: Call) -> int:
     return int(text) if text else call.read(View.last_event)
 
 
-def _stream(frames: AsyncIterator[bytes]) -> Response:
+def event_stream(frames: AsyncIterator[bytes]) -> Response:
     # The second header keeps nginx from gathering the frames.
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return StreamingResponse(frames, media_type="text/event-stream", headers=headers)

@@ -24,6 +24,7 @@ from batchyard.api import (
     usage,
 )
 from batchyard.api.call import Handler
+from batchyard.api.logs import routes as logs
 
 Routes: TypeAlias = Mapping[str, Mapping[str, Handler]]
 
@@ -111,6 +112,10 @@ OWN: Routes = {
     "/batchyard/v1/resume": {"POST": queue.resume},
     "/batchyard/v1/events": {"GET": events.follow_events},
     "/batchyard/v1" + _JOB + "/progress": {"GET": events.follow_progress},
+    "/batchyard/v1" + _JOB + "/logs": {"GET": logs.read_logs},
+    "/batchyard/v1" + _JOB + "/logs/stream": {"GET": logs.stream_logs},
+    "/batchyard/v1" + _JOB + "/logs/position": {"GET": logs.get_position},
+    "/batchyard/v1" + _JOB + "/logs/excerpt": {"GET": logs.get_excerpt},
     "/batchyard/v1" + _JOB + "/retry": {"POST": extensions.retry_job},
     "/batchyard/v1" + _JOB + "/kill": {"POST": extensions.kill_job},
     "/batchyard/v1" + _JOB + "/outputs/fetched": {"POST": extensions.note_fetched},

@@ -37,6 +37,10 @@ class DataDirectory:
         return self.path / "batchyard.db"
 
     @property
+    def task_logs(self) -> Path:
+        return self.path / "logs.db"
+
+    @property
     def lock(self) -> Path:
         return self.path / "server.lock"
 

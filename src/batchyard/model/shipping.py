@@ -28,6 +28,8 @@ class Chunk(msgspec.Struct, array_like=True, frozen=True, gc=False):
     stream: int
     offset: int
     data: bytes
+    # The task emptied its file here, so this does not continue the line before.
+    afresh: bool = False
 
 
 class LogUpdate(msgspec.Struct, array_like=True, frozen=True, gc=False):

@@ -18,6 +18,7 @@ from batchyard.storage.disk import sync_directory
 from batchyard.store.backup import copy_database
 from batchyard.store.errors import StoreError
 from batchyard.store.inspection import check_files, connect_read_only, naming_faults, version_of
+from batchyard.store.logs import copy_logs
 from batchyard.store.schema import MIGRATIONS
 
 # Each piece is synced, as one sync of a huge file would hold up the server's commits on the same disk.
@@ -96,6 +97,7 @@ def _fill(data: DataDirectory, copy: DataDirectory, copy_stored: _Copier) -> Non
     # Packages are also copied before it, for one that is removed just after the snapshot.
     _copy_tree(data.path / packages, copy.path / packages, copy_stored)
     copy_database(data.database, copy.database)
+    copy_logs(data.task_logs, copy.task_logs)
     for folder in (packages, containers):
         _copy_tree(data.path / folder, copy.path / folder, copy_stored)
     _copy_file(data.key_file, copy.key_file)

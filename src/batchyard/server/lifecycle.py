@@ -34,6 +34,7 @@ from batchyard.service.narration import log
 from batchyard.storage import Storage
 from batchyard.store.database import Database
 from batchyard.store.errors import REMEDY, DamageError, StoreError
+from batchyard.store.logs import LogStore
 from batchyard.store.reader import Reader
 from batchyard.web.app import Dashboard
 
@@ -240,8 +241,17 @@ def _open_service(
         held.callback(lambda: database.abandon() if service is None or service.is_damaged else database.close())
         reader = held.enter_context(closing(Reader(data.database)))
         bind_to_engine(data, _engine_flags(options), reader)
-        service = Service(database, reader, engine, _task_environment(credentials), settings, fittings.wall)
+        logs = held.enter_context(closing(_open_logs(options)))
+        service = Service(database, reader, logs, engine, _task_environment(credentials), settings, fittings.wall)
         return service
+
+
+def _open_logs(options: ServerOptions) -> LogStore:
+    try:
+        return LogStore(options.data.task_logs, reserve=options.least_free_bytes // 2)
+    except DamageError as fault:
+        remedy = "Restore it from a backup, or move it and its -wal file away to go on without the logs so far"
+        raise ServerError(f"Cannot use the tasks' logs: {fault}. {remedy}.") from fault
 
 
 @contextmanager

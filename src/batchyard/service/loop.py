@@ -35,10 +35,13 @@ from batchyard.service.clock import Clock, wall_time
 from batchyard.service.committer import Committer
 from batchyard.service.events import Event
 from batchyard.service.health import StoreHealth, refusal
+from batchyard.service.logs import LogService
+from batchyard.service.provisioning import Provisioner
 from batchyard.service.purging import Purger
 from batchyard.service.tally import Tally
 from batchyard.store.database import Database
 from batchyard.store.errors import DamageError, StoreError
+from batchyard.store.logs import LogStore
 from batchyard.store.reader import Reader
 
 _Arguments = ParamSpec("_Arguments")
@@ -63,6 +66,7 @@ class Service:
         self,
         database: Database,
         reader: Reader,
+        logs: LogStore,
         engine: Engine,
         environment: dict[str, str],
         settings: Settings | None = None,
@@ -98,6 +102,8 @@ class Service:
         self._engine_listens = False
         self._resync_due = False
         self._purger = Purger(database)
+        self.logs = LogService(logs, reader, self.ask)
+        self._provisioner = Provisioner(engine, self.logs)
         self._next_wake: Instant | None = None
         # Set once an agent's Hello is committed; from then on, what the store says of its tasks is true.
         self.ready = asyncio.Event()
@@ -171,18 +177,21 @@ class Service:
         if machine not in self._connected:
             narration.log.info("Machine %s is connected.", machine)
             self._connected.add(machine)
+            self.logs.connect(machine)
         self._enqueue(Event(machines.receive, (machine, reports)))
 
     def disconnected(self, machine: str) -> None:
         if machine in self._connected and not self._stopping:
             narration.log.info("Machine %s is out of reach. Its tasks may still be running.", machine)
         self._connected.discard(machine)
+        self.logs.disconnect(machine)
         self._enqueue(Event(machines.disconnect, (machine,)))
 
     def lost(self, machine: str) -> None:
         if machine not in self._lost:
             narration.log.info("Machine %s is lost. Its tasks go back to the queue.", machine)
         self._connected.discard(machine)
+        self.logs.disconnect(machine)
         self._lost.add(machine)
         self._enqueue(Event(machines.lose, (machine,)))
 
@@ -201,6 +210,8 @@ class Service:
                 await self._turn()
                 await self._wait_for_work()
         self._narrator.sum_up()
+        self._provisioner.close()
+        await self.logs.close()
 
     def stop(self) -> None:
         """Take no more events. Agents keep what they report from now on, and tell the next server."""
@@ -278,7 +289,7 @@ class Service:
     def _pass_on_requests(self, core: Core) -> None:
         if self._engine_listens and (wanted := core.take_requests()) is not None:
             self._lost &= {request.name for request in wanted}
-            self._engine.provide(wanted)
+            self._provisioner.provide(wanted)
 
     def _discard_core(self) -> None:
         self._core = None

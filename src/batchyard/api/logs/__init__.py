@@ -1,0 +1,1 @@
+"""The routes that read and follow the logs of a job."""

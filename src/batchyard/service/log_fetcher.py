@@ -1,0 +1,94 @@
+"""Fetches one machine's logs for as long as it is connected. One batch is on its way at a time."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from batchyard.model.files import FetchLogs, FileReply
+from batchyard.model.shipping import LogBatch, Receipt
+from batchyard.service.backoff import Backoff
+from batchyard.store.errors import StoreError
+
+_log = logging.getLogger(__name__)
+
+
+class LogFetcher:
+    """`store` makes a batch durable, and `pause` gives the seconds for which the agent may gather the next."""
+
+    def __init__(
+        self,
+        ask: Callable[[FetchLogs], Awaitable[FileReply]],
+        store: Callable[[LogBatch], Awaitable[list[Receipt]]],
+        pause: Callable[[], float],
+    ) -> None:
+        self._ask = ask
+        self._store = store
+        self._pause = pause
+        self._receipts: tuple[Receipt, ...] = ()
+        self._has_more = self._offer_kept = True
+        self._hurried = asyncio.Event()
+        self._waiting: list[asyncio.Future[None]] = []
+        self._task = asyncio.create_task(self._run())
+
+    def hurry(self) -> None:
+        self._hurried.set()
+
+    def review_kept(self) -> None:
+        """Some logs have been discarded, which may include ones that stay on the machine for their size."""
+        self._offer_kept = True
+        self.hurry()
+
+    def catch_up(self) -> asyncio.Future[None]:
+        """Done when all that was written before this call is stored, or when a fault is in the way."""
+        self._waiting = [each for each in self._waiting if not each.done()]
+        self._waiting.append(asyncio.get_running_loop().create_future())
+        self.hurry()
+        return self._waiting[-1]
+
+    def close(self) -> None:
+        self._task.cancel()
+        _release(self._waiting)
+
+    async def _run(self) -> None:
+        backoff = Backoff()
+        while True:
+            waiting, offer_kept, self._offer_kept = list(self._waiting), self._offer_kept, False
+            try:
+                await self._fetch(offer_kept=offer_kept)
+            except Exception as fault:
+                if not isinstance(fault, ConnectionError | StoreError):
+                    _log.exception("Logs could not be fetched")
+                self._has_more, self._offer_kept = True, self._offer_kept or offer_kept
+                _release(self._waiting)
+                backoff.note_fault()
+                await asyncio.sleep(backoff.seconds_left)
+            else:
+                if not self._has_more:
+                    _release(waiting)
+
+    async def _fetch(self, *, offer_kept: bool) -> None:
+        is_urgent = self._has_more or self._hurried.is_set()
+        self._hurried.clear()
+        request = FetchLogs(receipts=self._receipts, pause=None if is_urgent else self._pause(), offer_kept=offer_kept)
+        reply = await (self._ask(request) if is_urgent else self._ask_until_hurried(request))
+        if reply is not None:
+            batch = reply.logs or LogBatch()
+            self._receipts = tuple(await self._store(batch)) if batch.updates else ()
+            self._has_more = batch.has_more
+
+    async def _ask_until_hurried(self, request: FetchLogs) -> FileReply | None:
+        """An answer that is given up costs nothing, as the agent sends again whatever has no receipt."""
+        asking, hurried = asyncio.ensure_future(self._ask(request)), asyncio.create_task(self._hurried.wait())
+        try:
+            await asyncio.wait([asking, hurried], return_when=asyncio.FIRST_COMPLETED)
+            return asking.result() if asking.done() else None
+        finally:
+            hurried.cancel()
+            if not asking.cancel() and not asking.cancelled():
+                asking.exception()
+
+
+def _release(waiting: list[asyncio.Future[None]]) -> None:
+    for each in waiting:
+        if not each.done():
+            each.set_result(None)
