@@ -15,6 +15,7 @@ from batchyard.model.jobs import DisableOption, JobRetry
 from batchyard.model.pools import DrainOption, JobOrder, Resize, StartTask
 from batchyard.model.records import NodeIntent
 from batchyard.model.tasks import Dependencies, TaskIdRange
+from batchyard.model.times import DAY
 from tests.core.yard import PREPARED, after, gang_of, limited
 
 COMMANDS = typer.main.get_command(app).commands
@@ -106,13 +107,15 @@ def test_a_failed_parent_gets_its_verdict_and_the_retry_helps(yard):
     assert yard.busy == {"task"}
 
 
-def test_output_that_went_with_its_node_is_not_offered(yard):
+def test_output_is_offered_after_its_node_has_gone_but_not_after_its_retention(yard):
     yard.add_pool()
     yard.add_job()
     yard.add_tasks("task")
     yard.finish("task", exit_code=3)
     assert "batchyard logs" in told(yard, "FailureExitCode", Outlook.FAILED).remedy
     yard.do(pools.delete_pool, "pool", UNCONDITIONAL)
+    assert "batchyard logs" in told(yard, "FailureExitCode", Outlook.FAILED).remedy
+    yard.wait(8 * DAY)
     assert "batchyard logs" not in told(yard, "FailureExitCode", Outlook.FAILED).remedy
 
 

@@ -113,9 +113,8 @@ def mend_failure(state: State, job: Job, task: TaskRecord) -> str:
         first = f"Read its output with {command('logs', job.spec.id, task.id)}." if _has_log(state, job, task) else ""
     if not _can_retry(job):
         return f"{first} This job cannot be opened again, so submit the task in a new one.".lstrip()
-    every = (
-        f", and {command('retry', job.spec.id)} all that has not succeeded" if job.record.task_counts.failed > 1 else ""
-    )
+    has_others = job.record.task_counts.failed > 1
+    every = f", and {command('retry', job.spec.id)} all that has not succeeded" if has_others else ""
     return f"{first} {command('retry', job.spec.id, task.id)} runs it again{every}.".lstrip()
 
 

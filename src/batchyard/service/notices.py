@@ -119,6 +119,6 @@ async def _post(url: str, body: dict[str, object]) -> str | None:
 
 
 def _is_about_tls(fault: BaseException | None) -> bool:
-    return fault is not None and (
-        isinstance(fault, ssl.SSLError) or _is_about_tls(fault.__cause__ or fault.__context__)
-    )
+    while fault is not None and not isinstance(fault, ssl.SSLError):
+        fault = fault.__cause__ or fault.__context__
+    return fault is not None
