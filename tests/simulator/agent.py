@@ -8,6 +8,7 @@ from batchyard.model.messages import (
     PROTOCOL_VERSION,
     Boot,
     Clear,
+    Collect,
     Complained,
     Confirm,
     DiskChanged,
@@ -27,11 +28,13 @@ from batchyard.model.messages import (
     Upload,
     Welcome,
 )
-from batchyard.model.records import Failure, LastOutput
+from batchyard.model.records import Failure, FileTally, LastOutput
+from batchyard.model.runs import Submitter
 from batchyard.model.usage import Usage
 from tests.simulator.parts import Link, Process, vitals_at
 
 KILLED = 137
+SUBMITTER = Submitter(host_id="workstation", uid="1000")
 ECHO = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [127.0.0.1]:4000"
 _FIRST_PORT = 4000
 _REFUSED = Failure(code="DiskFull", message="The machine refused the order.")
@@ -47,6 +50,11 @@ class Agent:
         self.name = name
         self.address = f"{name}.test"
         self.gpus = ()
+        self.cores = 2
+        self.host_id, self.uid = SUBMITTER.host_id, int(SUBMITTER.uid)
+        # The private directories that hold files, as job, task and generation; and whether a launch writes any.
+        self.private = set()
+        self.writes_files = lambda launch: True
         self.link = None
         # By port, the node (or the Clear that is freeing it) and the directory.
         self.leases = {}
@@ -102,7 +110,9 @@ class Agent:
             exit_code = KILLED if process.dying and not process.has_grace else exit_code
             result = self._result(order, process.start_time, exit_code=exit_code, stopped=process.dying, usage=_USAGE)
             result = replace(result, stderr_tail=stderr if exit_code or process.dying else "")
-            successor = self._successor(process.launch) if exit_code == 0 else None
+            has_files = _private(process.launch) in self.private
+            result = replace(result, left_nothing=process.launch.private is not None and not has_files)
+            successor = self._successor(process.launch) if exit_code == 0 and not has_files else None
             self._report(replace(result, successor=successor and successor.order))
         process.lingers = linger and process.launch.may_linger and not process.dying
         if not process.lingers:
@@ -112,9 +122,22 @@ class Agent:
             self._launch(successor)
 
     def end_upload(self, order, *, fails=False, stopped=False):
-        launch = self.uploads.pop(order).launch
+        upload = self.uploads.pop(order)
+        launch = upload.launch
         has_failed = not stopped and (fails or launch.directory not in self.disk.get(launch.node_id, ()))
-        self._finish(order, self._clock(), failure=_NOT_UPLOADED if has_failed else None, stopped=stopped)
+        files = None
+        if isinstance(upload, Collect) and not stopped:
+            written = int(_private(launch) in self.private)
+            files = FileTally(outputs=written) if upload.patterns and not has_failed else FileTally(left=written)
+        self._finish(order, self._clock(), failure=_NOT_UPLOADED if has_failed else None, stopped=stopped, files=files)
+
+    def discard(self, discard):
+        self.private = {
+            (job, task, generation)
+            for job, task, generation in self.private
+            if job != discard.job
+            or (discard.task is not None and (task != discard.task or generation >= discard.generation))
+        }
 
     def fill_disk(self, *, full):
         self.shortage = _SHORTAGE if full else None
@@ -179,6 +202,9 @@ class Agent:
             ),
             gpus=self.gpus,
             shortage=self.shortage,
+            cores=self.cores,
+            host_id=self.host_id,
+            uid=self.uid,
         )
         self.link.reports.append([hello])
 
@@ -213,6 +239,7 @@ class Agent:
                 FindPorts: self._lease,
                 Probe: self._probe,
                 Upload: self._upload,
+                Collect: self._upload,
             }
             ways[type(command)](command)
 
@@ -229,6 +256,8 @@ class Agent:
             self._finish(launch.order, self._clock(), failure=_REFUSED)
         else:
             self.disk[launch.node_id].add(launch.directory)
+            if launch.private and self.writes_files(launch):
+                self.private.add(_private(launch))
             self.processes[launch.order] = Process(launch, self._clock())
             self.write(self.processes[launch.order])
 
@@ -297,6 +326,10 @@ class Agent:
         """Unlike what is sent, this is never repeated."""
         if self.link is not None:
             self.link.reports.append([report])
+
+
+def _private(launch):
+    return launch.private and (launch.private.job, launch.private.task, launch.private.generation)
 
 
 def _lacks_a_package(order):

@@ -1,6 +1,6 @@
 """The end of a simulation: with the faults gone, all work must end or be explained, and nothing may leak."""
 
-from batchyard.core import applications, autoscaling, explain, jobs, pools, schedules
+from batchyard.core import activity, applications, autoscaling, explain, jobs, pools, schedules
 from batchyard.model import layout
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.jobs import OnAllTasksComplete
@@ -18,15 +18,19 @@ _MOST_TIMERS = 1_000
 
 
 def wind_down(world):
+    if world.settings.paused:
+        world.resume()
     _switch_off_what_recurs(world)
     _preemption_comes_to_rest(world)
     _come_to_rest(world)
+    _end_open_predecessors(world)
     _every_task_has_ended_or_is_explained(world)
+    _no_notice_is_left(world)
     _retention_has_run_out(world)
     for schedule in world.view.schedules.values():
         world.apply(schedules.delete_schedule, schedule.spec.id, False, UNCONDITIONAL)
     for job in world.view.jobs.values():
-        world.apply(jobs.delete_job, job.spec.id, False, UNCONDITIONAL)
+        world.apply(jobs.delete_job, job.spec.id, job.has_unfetched_outputs, UNCONDITIONAL)
     _come_to_rest(world)
     _jobs_left_nothing(world)
     for pool in world.view.pools.values():
@@ -57,12 +61,23 @@ def _come_to_rest(world):
     """Let every process succeed and every timer fire."""
     for _ in range(_MOST_TIMERS):
         world.exchange(ends=lambda agent: agent.dying or agent.workers, uploads=True)
+        if world.view.discards:
+            world.discard()
+            continue
         if world.core.next_wake is None:
             _nothing_is_in_transit(world)
             _prepared_nodes_were_released(world)
             return
         world.now = world.core.next_wake
     raise AssertionError("the timers never run out")
+
+
+def _end_open_predecessors(world):
+    """A job that does not end with its tasks ends when its client says so, and its successors wait for that."""
+    for key in sorted({awaited.key for job in world.view.jobs.values() for awaited in job.awaits}):
+        if (job := world.view.jobs.get(key)) and job.end_time is None and not job.task_counts.active:
+            world.apply(jobs.terminate_job, job.spec.id, "UserTerminate", False, UNCONDITIONAL)
+            _come_to_rest(world)
 
 
 def _nothing_is_in_transit(world):
@@ -109,9 +124,24 @@ def _every_task_has_ended_or_is_explained(world):
         assert world.apply(explain.explain_job, job.spec.id).stuck == bool(waiting), f"{job} is explained wrongly"
 
 
+def _no_notice_is_left(world):
+    for _ in range(_MOST_TIMERS):
+        if not (due := [notice.due for job in world.view.jobs.values() for notice in job.notices if notice.due]):
+            assert world.apply(activity.is_idle), "the server would never exit"
+            return
+        assert not world.apply(activity.is_idle), "the server would exit though a notice is owed"
+        world.now = max(world.now, *due)
+        world.post_notices()
+    raise AssertionError("a notice is never posted")
+
+
 def _retention_has_run_out(world):
     """Only a job that goes on keeps a directory, that of its preparation."""
     going_on = [job.spec for job in world.view.jobs.values() if job.end_time is None and job.spec.job_preparation_task]
+    for job in world.view.jobs.values():
+        assert not (job.end_time and job.own_pool and not job.has_stranded_files), (
+            f"an auto pool outlives its files: {job}"
+        )
     kept = {"startup"} | {layout.task_directory(spec.id, spec.job_preparation_task.id) for spec in going_on}
     for agent in world.agents:
         for node_id, directories in agent.disk.items():
@@ -121,7 +151,9 @@ def _retention_has_run_out(world):
 def _jobs_left_nothing(world):
     assert not world.view.jobs, f"jobs leak: {world.view.jobs}"
     _retention_has_run_out(world)
+    assert not world.witness.runs_seen.logs, f"logs leak: {world.witness.runs_seen.logs}"
     for agent in world.agents:
+        assert not agent.private, f"private directories leak on {agent.name}: {agent.private}"
         for process in agent.processes.values():
             assert process.launch.directory == "startup", f"a process leaks: {process}"
 

@@ -4,7 +4,14 @@ from msgspec.structs import asdict
 
 from batchyard.model.errors import BatchError
 from batchyard.model.records import OrderKind, StopReason, TaskState
-from tests.simulator import gang_checks, lifecycle_checks, placement_checks, preemption_checks, upload_checks
+from tests.simulator import (
+    gang_checks,
+    lifecycle_checks,
+    placement_checks,
+    preemption_checks,
+    run_checks,
+    upload_checks,
+)
 
 _BUCKETS = {TaskState.ACTIVE: "active", TaskState.PREPARING: "running", TaskState.RUNNING: "running"}
 
@@ -17,6 +24,8 @@ def after_commit(world, before, results, commands):
     for check in _CHECKS if _has_changed(world) else _CHECKS_OF_AGENTS:
         check(world, before)
     gang_checks.verdicts_are_true(world, before, is_alone=len(results) == 1)
+    run_checks.a_pause_launches_nothing(world, commands)
+    run_checks.ends_are_acted_on(world, before, is_alone=len(results) == 1)
     # Within a group, the state that a placement saw is never committed.
     if len(results) == 1:
         preemption_checks.victims_are_fair(world, before)
@@ -52,7 +61,12 @@ def _slots_add_up(world, before):
     for node in view.nodes.values():
         held = [order.slots for order in seats if order.node_id == node.id]
         assert (node.running_tasks, node.used_slots) == (len(held), sum(held)), f"slots are miscounted on {node}"
-        assert sum(held) <= view.pools[node.pool].spec.task_slots_per_node, f"a slot is oversold on {node}"
+        # What was placed before a machine lost cores is only on its way out.
+        is_leftover = view.pools[node.pool].is_default and all(
+            order.key in before.orders or order.run for order in seats if order.node_id == node.id
+        )
+        slots = view.pools[node.pool].spec.task_slots_per_node
+        assert is_leftover or sum(held) <= slots, f"a slot is oversold on {node}"
     seated = sorted((s.task, s.node_id) for s in seats if s.rank == 0 and s.stop is not StopReason.ABANDONED)
     busy = [(task.key, task.node_id) for task in view.tasks.values() if _BUCKETS.get(task.state) == "running"]
     assert seated == busy, f"the tasks {busy} are under way, but {seated} hold slots"
@@ -143,4 +157,7 @@ _CHECKS = (
     lifecycle_checks.exclusive_managers_are_alone,
     *_CHECKS_OF_AGENTS,
     lifecycle_checks.usage_adds_up,
+    run_checks.every_try_has_its_record,
+    run_checks.held_jobs_hold_nothing,
+    run_checks.the_default_pool_has_the_cores,
 )

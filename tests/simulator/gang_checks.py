@@ -18,7 +18,12 @@ def seats_are_whole(world, before):
     for key, held in seats.items():
         if spec := world.witness.specs.get(key):
             wanted = [(rank, part.slots, part.gpus) for rank, part in enumerate(spec.parts())]
-            assert [(s.rank, s.slots, len(s.gpus)) for s in held] == wanted, f"a gang is seated in part: {held}"
+            seated = [(s.rank, s.slots, len(s.gpus)) for s in held]
+            if seated != wanted and spec.gang and spec.gang.oversubscribe:
+                is_new = held[0].key not in before.orders
+                assert not is_new or _shares_whole_nodes(view, held), f"a gang oversubscribes part of a node: {held}"
+                seated, wanted = ([(rank, gpus) for rank, _, gpus in members] for members in (seated, wanted))
+            assert seated == wanted, f"a gang is seated in part: {held}"
             is_apart = len({seat.node_id for seat in held}) == len(held)
             assert is_apart or spec.gang, f"two instances share a node: {held}"
     for order in view.orders.values():
@@ -27,6 +32,13 @@ def seats_are_whole(world, before):
             assert (order.rank, order.node_id) in places, f"a member has no seat: {order}"
     gpus = Counter((view.nodes[seat.node_id].machine, gpu) for seat in view.seats for gpu in seat.gpus)
     assert max(gpus.values(), default=1) == 1, f"a GPU is shared: {gpus}"
+
+
+def _shares_whole_nodes(view, held):
+    """Evenly, and only if it has more members than they have slots."""
+    members = Counter(seat.node_id for seat in held)
+    slots = len(members) * view.pools[view.nodes[held[0].node_id].pool].spec.task_slots_per_node
+    return sum(seat.slots for seat in held) == slots < len(held) and max(members.values()) - min(members.values()) <= 1
 
 
 def nothing_outlives_the_seats(world, before):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from batchyard.model.messages import Stop, Tell
-from batchyard.model.records import OrderKind
+from batchyard.model.records import OrderKind, StopReason
 
 
 class GangWitness:
@@ -27,7 +27,9 @@ class GangWitness:
                 self.run_of[order.key] = task.key, task.gang.attempt
         for command in commands:
             is_notice = isinstance(command, Tell) and command.bulletin.preempted
-            if is_notice or (isinstance(command, Stop) and command.graceful):
+            # A job of `run` has its grace at any stop.
+            is_graceful = isinstance(command, Stop) and command.graceful and command.order in view.orders
+            if is_notice or (is_graceful and view.orders[command.order].stop is StopReason.INTERRUPTED):
                 self.preempted.add(self.run_of.get(command.order))
 
     def complained(self, order, complaint):

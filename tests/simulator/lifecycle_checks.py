@@ -33,7 +33,11 @@ def auto_pools_end_with_their_owners(world, before):
         if job is not None and job.end_time is None and job.pool_id == old.pool_id:
             assert stands, f"an auto pool ends before its job has released it: {job}"
         elif asked.pool_lifetime_option is PoolLifetime.JOB and (job is None or job.modified == old.modified):
-            assert stands == asked.keep_alive, f"an auto pool outlives its owner, or is not kept: {old}"
+            # The files of preparation and release, or those that could not be stored, may keep it for a while.
+            may_stand = job is not None and job.spec.has_private_directories
+            assert stands == asked.keep_alive or (stands and may_stand), (
+                f"an auto pool outlives its owner, or is not kept: {old}"
+            )
     for key, old in before.schedules.items():
         schedule = view.schedules.get(key)
         if old.own_pool is not None and (schedule is None or schedule.end_time is not None):

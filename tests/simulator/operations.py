@@ -32,6 +32,7 @@ LEADS_ITS_COMMIT = {
     tasks.delete_task,
     tasks.reactivate_task,
     retries.retry_all,
+    retries.retry_tasks,
     schedules.terminate_schedule,
     schedules.delete_schedule,
 }

@@ -1,5 +1,7 @@
 """Who may have which room. The core states its reservations; whether they are justified is judged here."""
 
+from itertools import combinations
+
 from batchyard.model.pools import FillType, JobOrder
 from batchyard.model.records import JobState, OrderKind, TaskState
 from batchyard.model.times import UNLIMITED
@@ -11,6 +13,7 @@ from tests.simulator.room import (
     less,
     longest,
     may_use,
+    nodes_shared,
     precedence,
     room_for,
     sizes,
@@ -32,6 +35,9 @@ def the_first_gang_has_the_reservation(world, before):
     view = world.view
     for pool in view.pools.values():
         jobs = [job for job in view.jobs.values() if job.task_counts.active and view.pool_of(job) is pool]
+        if pool.is_default:
+            _the_job_whose_turn_it_is_has_room(world, pool, jobs)
+            continue
         waiting = [task for job in jobs for task in waiting_tasks(world, job, view.seats) if task.gang]
         fitting = [task for task in waiting if fits(world, task, room_for(world, view.jobs[task.job], [], idle=True))]
         first = min((precedence(view, task) for task in fitting), default=None)
@@ -42,9 +48,34 @@ def the_first_gang_has_the_reservation(world, before):
         assert task in waiting, f"room is kept for a gang that does not wait: {kept}"
         assert first is None or precedence(view, task) <= first, f"room is kept for the wrong gang: {kept}"
         claimed = sum(node.slots for node in report.nodes), sum(node.gpus for node in report.nodes)
-        assert claimed == (task.slots, task.gpus), f"the wrong room is kept: {kept}"
+        slots = nodes_shared(view, task) * pool.spec.task_slots_per_node or task.slots
+        assert claimed == (slots, task.gpus), f"the wrong room is kept: {kept}"
         left = less(view, room_for(world, view.jobs[task.job], [], idle=True), report.nodes)
         assert all(amount >= 0 for kind in left for amount in kind.values()), f"the wrong room is kept: {kept}"
+
+
+def _the_job_whose_turn_it_is_has_room(world, pool, jobs):
+    """Judged where one job is plainly first: it has the highest priority, and then the fewest slots in use."""
+    view, kept = world.view, world.reservations.get(pool.key)
+    waiting = {job.key: tasks for job in jobs if (tasks := waiting_tasks(world, job, view.seats))}
+    ranks = sorted((-view.jobs[key].spec.priority, view.jobs[key].slot_counts.running, key) for key in waiting)
+    if kept is not None:
+        assert any(view.tasks.get(kept.task) in tasks for tasks in waiting.values()), f"room is kept in vain: {kept}"
+    by_age = pool.spec.task_scheduling_policy.job_default_order is JobOrder.CREATION_TIME
+    if not ranks or by_age or (len(ranks) > 1 and ranks[0][:2] == ranks[1][:2]):
+        return
+    first = view.jobs[ranks[0][2]]
+    task = waiting[first.key][0]
+    if not fits(world, task, room_for(world, first, [], idle=True)) or any(
+        order.job == first.key for order in view.standby
+    ):
+        return
+    is_wide = task.gpus > 1 or (task.slots > 1 and (nodes_shared(view, task) != 1 or pool.spec.task_slots_per_node > 1))
+    assert kept is not None or not is_wide, f"no room is kept for the job whose turn it is: {task}"
+    holder = kept and view.jobs[view.tasks[kept.task].job]
+    if holder and holder is not first and not task.gpus:
+        has_waited = not holder.slot_counts.running and (holder.spec.priority == first.spec.priority or not is_wide)
+        assert has_waited or holder.spec.priority > first.spec.priority, f"room is kept out of turn: {kept}"
 
 
 def standby_is_what_would_be_placed(world, before):
@@ -78,7 +109,7 @@ def placement_is_exact(world, order, before):
     _has_a_right_to_the_room(world, order, earlier)
     if _may_have_met_a_reservation(world, task, before) or _is_outranked(view, job) or _is_outranked(before, job):
         return
-    if len(sizes(view, task)) == 1:
+    if len(sizes(view, task)) == 1 and not nodes_shared(view, task):
         _is_on_the_best_node(world, order, earlier)
     for rival in view.jobs.values() if order.rank == 0 else ():
         if rival.spec.priority > job.spec.priority and view.pool_of(rival) is view.pool_of(job):
@@ -112,12 +143,33 @@ def _has_a_right_to_the_room(world, order, earlier):
         intrudes = slots[order.node_id] < order.slots or (
             order.gpus and gpus[view.nodes[order.node_id].machine] < len(order.gpus)
         )
-        if intrudes and precedence(view, task) > precedence(view, view.tasks[gang]):
+        if intrudes and _must_make_way(world, order, view.tasks[gang], claims, earlier):
             others = [seat for seat in earlier if seat.sent and seat.task in view.specs and seat.task != task.key]
             ends = [seat.sent + longest(view, seat.task) for seat in others]
             latest = max((end for end in ends if end < UNLIMITED), default=0)
             end = world.core.state.now + longest(view, task.key)
             assert end <= latest, f"{order} has no right to the room that is kept for {gang}: {claims}"
+
+
+def _must_make_way(world, order, holder, claims, earlier):
+    view, task, job = world.view, world.view.tasks[order.task], world.view.jobs[order.job]
+    ours, theirs = precedence(view, task), precedence(view, holder)
+    if not view.pool_of(job).is_default or view.pool_of(view.jobs[holder.job]) is not view.pool_of(job):
+        return ours > theirs
+    if ours[0] == theirs[0] and holder.job != job.key and any(seat.task == job.manager for seat in earlier):
+        return False
+    return (
+        ours[0] >= theirs[0] and task is not holder and (bool(order.gpus) or _could_delay(view, order, claims, earlier))
+    )
+
+
+def _could_delay(view, order, claims, earlier):
+    """Whether some tasks' ends would have made the room on its node, and now do not."""
+    held = [seat.slots for seat in earlier if seat.node_id == order.node_id]
+    room = view.pool_of(view.jobs[order.job]).spec.task_slots_per_node
+    room -= sum(claim.slots for claim in claims if claim.node_id == order.node_id)
+    staying = (sum(some) for count in range(len(held) + 1) for some in combinations(held, count))
+    return any(slots <= room < slots + order.slots for slots in staying)
 
 
 def _is_outranked(view, job):
@@ -130,6 +182,8 @@ def _is_outranked(view, job):
 def _may_have_met_a_reservation(world, task, before):
     """One can come and go within a commit."""
     view, pool = world.view, world.view.pool_of(world.view.jobs[task.job])
+    if pool.is_default:
+        return True
     rivals = {kept.task for kept in world.reservations.values()}
     rivals |= {seat.task for seat in view.seats if seat.kind is OrderKind.SEAT and seat.key not in before.orders}
     for job in view.jobs.values():

@@ -1,6 +1,7 @@
 """Which tasks wait and what room they have, worked out from the store alone."""
 
 from collections import Counter
+from math import ceil
 
 from batchyard.model.records import JobState, NodePhase, OrderKind, Readiness, TaskState
 from batchyard.model.times import UNLIMITED, parse_duration
@@ -8,14 +9,15 @@ from batchyard.model.times import UNLIMITED, parse_duration
 
 def could_start(world, job, seats, *, gpus=True):
     view, waiting = world.view, waiting_tasks(world, job, seats)
-    if not waiting:
+    if not waiting or view.pool_of(job) is None:
         return False
     room = room_for(world, job, seats)
     for task in {(task.gang and task.key, task.slots, task.gpus): task for task in waiting}.values():
         left = room
         for kept in world.reservations.values():
             ours, theirs = precedence(view, task), precedence(view, view.tasks[kept.task])
-            if ours > theirs or (ours[0] == theirs[0] and not task.gang):
+            takes_turns = view.pool_of(job).is_default and kept.task != task.key
+            if ours > theirs or (ours[0] == theirs[0] and kept.task != task.key and (takes_turns or not task.gang)):
                 left = less(view, left, kept.report.nodes)
         if (gpus or not task.gpus) and fits(world, task, left):
             return True
@@ -31,12 +33,26 @@ def fits(world, task, room):
         places[world.view.nodes[node_id].machine] += min(count, 1) if task.gang and task.gang.one_per_node else count
     if most_gpus:
         places = {machine: min(count, max(gpus[machine], 0) // most_gpus) for machine, count in places.items()}
-    return sum(places.values()) >= (sum(need.count for need in task.gang.needs) if task.gang else 1)
+    members = sum(need.count for need in task.gang.needs) if task.gang else 1
+    return sum(places.values()) >= (nodes_shared(world.view, task) or members)
+
+
+def nodes_shared(view, task):
+    """How many nodes a gang takes whole, as it has more members than they have slots. Else 0."""
+    pool = view.pool_of(view.jobs[task.job])
+    if pool is None or not task.oversubscribes:
+        return 0
+    nodes = pool.spec.target_dedicated_nodes + pool.spec.target_low_priority_nodes
+    return nodes if sum(need.count for need in task.gang.needs) > nodes * pool.spec.task_slots_per_node else 0
 
 
 def sizes(view, task):
     if (manager := _manager(view, task)) and manager.run_exclusive and (pool := view.pool_of(view.jobs[task.job])):
         return {(max(task.slots, pool.spec.task_slots_per_node), 0)}
+    if nodes := nodes_shared(view, task):
+        members = ceil(sum(need.count for need in task.gang.needs) / nodes)
+        slots = view.pool_of(view.jobs[task.job]).spec.task_slots_per_node
+        return {(slots, members * max(need.gpus for need in task.gang.needs))}
     return {(need.slots, need.gpus) for need in task.gang.needs} if task.gang else {(task.slots, task.gpus)}
 
 
@@ -54,13 +70,16 @@ def waiting_tasks(world, job, seats):
     view = world.view
     if job.state is not JobState.ACTIVE or not job.task_counts.active or is_at_parallel_limit(job, seats):
         return []
+    if job.awaits or world.settings.paused:
+        return []
     manager = view.tasks.get(job.manager)
     if manager and manager.state is not TaskState.COMPLETED and all(seat.task != manager.key for seat in seats):
         return [manager] if manager.state is TaskState.ACTIVE else []
     out_of_reach = {order.task for order in view.standby if view.nodes[order.node_id].machine not in world.in_reach}
-    return [
-        t for t in view.tasks_of(job) if t.state is TaskState.ACTIVE and not t.blocked and t.key not in out_of_reach
-    ]
+    ready = (
+        task for task in view.tasks_of(job) if task.state is TaskState.ACTIVE and not (task.blocked or task.skipped)
+    )
+    return [task for task in ready if task.key not in out_of_reach]
 
 
 def is_at_parallel_limit(job, seats):
@@ -77,11 +96,17 @@ def room_for(world, job, seats, *, idle=False):
         visit = view.visits.get((job.key, node.id))
         serves = node.phase is NodePhase.UP and node.scheduling_enabled and node.intent is None
         serves = serves and view.machines[node.machine].shortage is None
+        serves = serves and is_submitters(job, view.machines[node.machine])
         has_failed = visit and visit.readiness is Readiness.FAILED
         if serves and node.machine in world.in_reach and not has_failed and node.id not in emptying:
             slots[node.id] = pool.spec.task_slots_per_node - sum(s.slots for s in seats if s.node_id == node.id)
     held = {(view.nodes[seat.node_id].machine, gpu) for seat in seats for gpu in seat.gpus}
     return slots, {name: sum((name, gpu) not in held for gpu in m.gpus) for name, m in view.machines.items()}
+
+
+def is_submitters(job, machine):
+    submitter = job.spec.run and job.spec.run.submitter
+    return submitter is None or (submitter.host_id, submitter.uid) == (machine.host_id, str(machine.uid))
 
 
 def less(view, room, claims):

@@ -16,6 +16,7 @@ from tests.simulator.agent import ECHO
 from tests.simulator.fleet import Fleet
 from tests.simulator.operations import LEADS_ITS_COMMIT, Client
 from tests.simulator.rich_client import RichClient
+from tests.simulator.run_client import RichRunClient, RunClient
 from tests.simulator.world import World
 
 _STEPS = 1_000
@@ -41,6 +42,11 @@ def simulate(seed):
 def is_rich(seed):
     """The other seeds keep to the basics, and so go deeper into them."""
     return seed % 5 < 2
+
+
+def has_runs(seed):
+    """Whether most jobs are those of `batchyard run`."""
+    return seed % 13 in (2, 6, 7)
 
 
 def has_fleet(seed):
@@ -70,7 +76,8 @@ class Simulation:
         self._has_gpus = random.random() < 0.5
         for agent in self.world.agents:
             self._fit_gpus(agent)
-        self.client = (RichClient if is_rich(seed) else Client)(
+        plain, rich = (RunClient, RichRunClient) if has_runs(seed) else (Client, RichClient)
+        self.client = (rich if is_rich(seed) else plain)(
             random, self.world, uniform=self._has_rushes, gang_share=gang_share, has_gpus=self._has_gpus
         )
         # Stirring is many steps in one.
@@ -106,6 +113,15 @@ class Simulation:
             self._steps = _STEPS * 2 // 5
             self._weights |= {self._end_upload: random.choice((2, 20)), self._fill_disk: random.choice((0, 2, 4))}
             self._weights |= {self._stir_gangs: 12, self._challenge: random.choice((0, 6, 12))}
+        if has_runs(seed):
+            self._steps = self._steps * 3 // 4
+            self._weights |= {self._end_upload: 20, self._discard: 3, self._post_notices: 2, self._submit: 6}
+            self._weights |= {self._resume: 4, self._see_through: 4}
+            if not has_fleet(seed):
+                self._weights |= {self._stop: random.choice((0, 1)), self._change_machine: random.choice((0, 1))}
+            cores = random.choice((1, 2, 4, 4, 5))
+            for agent in self.world.agents:
+                agent.cores, agent.writes_files = cores, lambda launch: launch.order % 3 == 0
         if has_fleet(seed):
             self.world.gpus = ("0", "1") if self._has_gpus else ()
             self._weights[self.world.cut_power] = random.choice((0.5, 2, 4))
@@ -175,6 +191,38 @@ class Simulation:
     def _challenge(self, agent):
         for request in self.client.challenge():
             self.world.apply(*request)
+
+    def _submit(self, agent):
+        for request in self.client.submission():
+            self.world.apply(*request)
+
+    def _see_through(self, agent):
+        """Jobs must end for their successors and notices to matter."""
+        for _ in range(6):
+            self._deliver_commands(agent)
+            self._end_process(agent)
+            self._end_upload(agent)
+            self._deliver_reports(agent)
+
+    def _discard(self, agent):
+        self.world.discard()
+
+    def _post_notices(self, agent):
+        self.world.post_notices("it is away" if self.random.random() < self._failure_rate else None)
+
+    def _stop(self, agent):
+        self.world.stop()
+
+    def _resume(self, agent):
+        if self.world.settings.paused:
+            self.world.resume()
+
+    def _change_machine(self, agent):
+        self.world.restart_agent(agent, cleanly=True)
+        agent.uid = self.random.choice((1000, 1000, 1000, 0))
+        # The default pool goes by the one machine that the local engine has.
+        if len(self.world.agents) == 1:
+            agent.cores = self.random.choice((1, 2, 4, 5))
 
     def _end_upload(self, agent):
         if agent.uploads:

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
-from itertools import product
+from itertools import groupby, product
 
 import msgspec
 
 from batchyard.model.records import (
+    DiscardRecord,
     JobRecord,
     MachineRecord,
     NodeRecord,
@@ -15,6 +16,7 @@ from batchyard.model.records import (
     PoolRecord,
     ScheduleRecord,
     TaskRecord,
+    TryRecord,
     VisitRecord,
 )
 from batchyard.model.tasks import TaskSpec
@@ -34,6 +36,8 @@ class View:
     tasks: dict
     specs: dict
     schedules: dict
+    tries: dict
+    discards: dict
 
     def pool_of(self, job):
         return self._pools_by_name.get(job.pool_id.lower())
@@ -43,6 +47,9 @@ class View:
 
     def tasks_of(self, job):
         return self._tasks_by_job.get(job.key, [])
+
+    def tries_of(self, task):
+        return self._tries_by_task.get(task.key, [])
 
     def tasks_changed_since(self, before):
         """Each with its earlier form, or None. A record that reads the same is the same object, while it is cached."""
@@ -60,6 +67,10 @@ class View:
         for task in self.tasks.values():
             by_job.setdefault(task.job, []).append(task)
         return by_job
+
+    @cached_property
+    def _tries_by_task(self):
+        return {task: list(tries) for task, tries in groupby(self.tries.values(), lambda record: record.task)}
 
     @cached_property
     def seats(self):
@@ -83,6 +94,8 @@ _SOURCES = {
     "tasks": (TaskRecord, "tasks", "key, record"),
     "specs": (TaskSpec, "task_specs", "key, spec"),
     "schedules": (ScheduleRecord, "schedules", "key, record"),
+    "tries": (TryRecord, "tries", "task << 20 | number, record"),
+    "discards": (DiscardRecord, "discards", "key, record"),
 }
 _FIELDS = {table: field for field, (_, table, _) in _SOURCES.items()} | {"purges": "tasks"}
 

@@ -1,6 +1,6 @@
 """Output files go up once, after the last try and before the task completes."""
 
-from batchyard.model.records import NodePhase, OrderKind, TaskState
+from batchyard.model.records import JobState, NodePhase, OrderKind, TaskState
 
 _UPLOADS = OrderKind.UPLOAD, OrderKind.MEMBER_UPLOAD
 
@@ -12,7 +12,9 @@ def outputs_go_once_and_last(world, before):
             continue
         assert view.nodes[order.node_id].phase is not NodePhase.CLEARING, f"a lost node is to upload: {order}"
         assert view.tasks[order.task].state is TaskState.RUNNING, f"a task does not wait for its upload: {order}"
-        earlier = (key for key in _last_uploads(witness, order.task, order.rank) if key < order.key)
+        gang = view.tasks[order.task].gang
+        of_its_kind = witness.collections if order.collects or (gang and gang.collected) else witness.uploads
+        earlier = (key for key in _last(witness, of_its_kind, order.task, order.rank) if key < order.key)
         assert not any(map(witness.ended_by_itself, earlier)), f"outputs are uploaded twice: {order}"
     for order in before.orders.values():
         task, old = view.tasks.get(order.task), before.tasks.get(order.task)
@@ -27,18 +29,33 @@ def has_delivered(world, task):
     for rank in range(len(spec.parts()) if spec.gang else 1) if due else ():
         if spec.gang and task.gang.members[rank].execution.exit_code is None:
             continue
-        key = max(_last_uploads(witness, task.key, rank), default=None)
+        key = max(_last(witness, witness.uploads, task.key, rank), default=None)
         if (
             not witness.ended_by_itself(key)
             or witness.results[key].failure
             or witness.uploads[task.key][key].files != due
         ):
             return False
-    return True
+    return _was_collected(world, task)
 
 
-def _last_uploads(witness, task, rank):
+def _was_collected(world, task):
+    """A private directory needs no collecting only if it holds nothing, and no earlier try's outputs are stored."""
+    witness, job = world.witness, world.view.jobs[task.job]
+    if not job.spec.has_private_directories or job.state is JobState.DELETING:
+        return True
+    if not task.gang and task.files is None and witness.results[max(witness.runs[task.key])].left_nothing:
+        return True
+    members = [member.node_id for member in task.gang.members] if task.gang else [task.node_id]
+    gang = world.view.specs[task.key].gang
+    is_shared = gang is not None and gang.shared_directory
+    ranks = {members.index(node_id) for node_id in members} if is_shared else range(len(members))
+    last = [max(_last(witness, witness.collections, task.key, rank), default=None) for rank in ranks]
+    return all(witness.ended_by_itself(key) and not witness.results[key].failure for key in last)
+
+
+def _last(witness, uploads, task, rank):
     """Those that were ordered after the task's last try."""
     tries = OrderKind.TASK, OrderKind.MEMBER
     last_try = max(key for key, order in witness.orders.items() if order.task == task and order.kind in tries)
-    return [key for key in witness.uploads[task] if key > last_try and witness.orders[key].rank == rank]
+    return [key for key in uploads[task] if key > last_try and witness.orders[key].rank == rank]

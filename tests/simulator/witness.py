@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 
+from batchyard.model.messages import Collect
 from batchyard.model.records import NodePhase, OrderKind, TaskState
 from batchyard.model.tasks import DependencyAction
 from tests.simulator.gang_witness import GangWitness
+from tests.simulator.run_witness import RunWitness
 
 
 class Witness:
@@ -13,6 +15,7 @@ class Witness:
         # The last committed form of everything, deleted or not.
         self.orders, self.jobs, self.specs, self.slots = {}, {}, {}, {}
         self.gangs = GangWitness(self.orders, self.specs)
+        self.runs_seen = RunWitness()
         # When the core closed each order, and which launches were a multi-instance task's own command.
         self.closed, self.resumed = {}, set()
         # How each order really ended.
@@ -26,8 +29,8 @@ class Witness:
         # The jobs that a client has ended or deleted by force.
         self.forced = set()
         self.deleted_pools = set()
-        # By task, the uploads that reached an agent.
-        self.uploads = defaultdict(dict)
+        # By task, the uploads of output files and the collections of private directories that reached an agent.
+        self.uploads, self.collections = defaultdict(dict), defaultdict(dict)
         self.lost_nodes, self.broken_nodes, self.deallocated_nodes = set(), set(), set()
         self._launched = set()
         self._preparations_before_boot = set()
@@ -35,6 +38,7 @@ class Witness:
     def committed(self, view, before, commands):
         self.closed |= dict.fromkeys(before.orders.keys() - view.orders.keys(), self._clock())
         self.gangs.committed(view, commands)
+        self.runs_seen.committed(view, before)
         self.specs |= view.specs
         self.orders |= view.orders
         for key, job in view.jobs.items():
@@ -70,7 +74,8 @@ class Witness:
 
     def may_have_lost_its_files(self, key):
         order = self.orders[key]
-        return order.node_id in self.lost_nodes and bool(self.specs[order.task].output_files)
+        has_files = bool(self.specs[order.task].output_files) or self.jobs[order.job].spec.has_private_directories
+        return order.node_id in self.lost_nodes and has_files
 
     def ran_out_of_time(self, kind, job, node_id):
         """A time limit counts from the order, so it can pass before a lost Launch has been sent again."""
@@ -110,6 +115,7 @@ class Witness:
             shares = (process.launch.node_id, process.launch.directory) == (launch.node_id, launch.directory)
             assert process.dying or not shares, f"two processes share a directory: {launch}"
         self.gangs.launching(agent, launch)
+        self.runs_seen.launching(agent, launch, order, self.jobs.get(order.job))
         if launch.resumes:
             self.resumed.add(order.key)
         if order.kind is OrderKind.TASK:
@@ -125,7 +131,7 @@ class Witness:
         order = self.orders[upload.order]
         beside = [process for process in agent.running if self.orders[process.launch.order].task == order.task]
         assert not beside, f"an upload starts beside its task: {upload}"
-        self.uploads[order.task][order.key] = upload
+        (self.collections if isinstance(upload, Collect) else self.uploads)[order.task][order.key] = upload
 
     def _takes_its_place(self, order, others):
         used = sum(self._slots_of(other) for other in [order, *others] if other.node_id == order.node_id)
@@ -133,7 +139,15 @@ class Witness:
         assert self.is_prepared(order.job, order.node_id), f"a task runs before its node's preparation: {order}"
 
     def _slots_of(self, order):
-        return self.specs[order.task].parts()[order.rank].slots if order.kind is OrderKind.MEMBER else order.slots
+        if order.kind is not OrderKind.MEMBER:
+            return order.slots
+        spec = self.specs[order.task]
+        if spec.gang is None or not spec.gang.oversubscribe:
+            return spec.parts()[order.rank].slots
+        seats = (
+            seat for seat in reversed(self.orders.values()) if seat.kind is OrderKind.SEAT and seat.key < order.key
+        )
+        return next(seat.slots for seat in seats if (seat.task, seat.rank) == (order.task, order.rank))
 
     def _task_starts(self, order, others):
         self._takes_its_place(order, others)

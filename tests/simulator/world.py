@@ -4,11 +4,14 @@ from collections import deque
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from batchyard.core import explain, fitting, jobs, machines, pools, schedules
+from msgspec.structs import replace
+
+from batchyard.core import activity, explain, fitting, jobs, machines, notices, pools, retention, schedules
 from batchyard.core.scheduler import Core, tick
 from batchyard.model.errors import BatchError
 from batchyard.model.explanations import HeldNode, ReservationReport
 from batchyard.model.messages import Hello, Recall, Resync, Standby, Stop
+from batchyard.model.settings import Settings
 from batchyard.model.times import DAY
 from tests.simulator import checks
 from tests.simulator.agent import Agent
@@ -35,7 +38,7 @@ def _claims(reservation):
 class World:
     """Nothing moves by itself: each method is one step. Every commit is followed by the checks."""
 
-    settings = None
+    settings = Settings()
 
     def __init__(self, machine_names=("local",), refuses=lambda: False):
         self.now = _START
@@ -76,6 +79,8 @@ class World:
         except BatchError as refusal:
             self.note("  refused", refusal.code)
             result = refusal
+        else:
+            self.witness.runs_seen.asked(operation, arguments)
         self._group.append(result)
         return result
 
@@ -104,6 +109,32 @@ class World:
         self._rebuild()
         for agent in self.agents:
             agent.link = None
+
+    def stop(self):
+        """As `batchyard stop`, and then a command that starts a server only to read."""
+        for agent in list(self.agents):
+            self.restart_agent(agent, cleanly=True)
+        self.settings = replace(self.settings, paused=True)
+        self.restart_server()
+
+    def resume(self):
+        self.settings = replace(self.settings, paused=False)
+        self.apply(activity.resume)
+
+    def discard(self):
+        """Plays the janitor, whose requests reach each agent after the commands that were sent before them."""
+        if self.view.discards and all(agent.link is not None and not agent.link.commands for agent in self.agents):
+            for discard in self.view.discards.values():
+                self.witness.runs_seen.discarding(self.view, discard)
+                for agent in self.agents if discard.has_directories else ():
+                    agent.discard(discard)
+            self.apply(retention.finish_discards, list(self.view.discards))
+
+    def post_notices(self, problem=None):
+        """Try each notice that is due."""
+        for owed in notices.owed(self.core.state):
+            if owed.notice.due <= self.now:
+                self.apply(notices.note_try, owed.job, owed.notice.key, problem)
 
     def purge(self, limit):
         self.store.purge(limit)
