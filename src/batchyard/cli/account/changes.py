@@ -85,9 +85,8 @@ def delete_jobs(client: Client, display: Display, job_ids: list[str], *, force: 
     for name, job in jobs.items():
         if not force and (work := _unfinished_work(client, job)):
             raise CommandError(f"job {name} has {work}; cancel it first, or add --force")
-    deleted, refused = [], []
-    for name in jobs:
-        (deleted if _delete_job(client, name, force=force) else refused).append(name)
+    deleted = [name for name in jobs if _delete_job(client, name, force=force)]
+    refused = [name for name in jobs if name not in deleted]
     if deleted:
         _report_deletion(display, "job", deleted)
     if refused:

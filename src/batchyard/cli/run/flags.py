@@ -115,7 +115,7 @@ def request_for_command(command: list[str], flags: Flags) -> Request:
         raise InputError("--framework needs a gang, such as --gang worker=4")
     if flags.nodes and flags.pool:
         raise InputError("--nodes sizes a new pool, and --pool names one that exists; give one of them")
-    content = _settings(flags) | _additions(flags) | {"tasks": [_task(command, flags)]}
+    content: dict[str, Any] = _settings(flags) | _additions(flags) | {"tasks": [_task(command, flags)]}
     if flags.array is not None and (limit := _array(flags.array).most_parallel) is not None:
         if flags.max_parallel not in (None, limit):
             raise InputError(f"--max-parallel {flags.max_parallel} contradicts the %{limit} in --array")
@@ -162,7 +162,7 @@ def _settings(flags: Flags) -> dict[str, Any]:
 
 def _additions(flags: Flags) -> dict[str, Any]:
     """The keys whose flags add to what a job file says."""
-    ship = flags.ship and [str(path.absolute()) for path in flags.ship]
+    ship = [str(path.absolute()) for path in flags.ship] if flags.ship else None
     return _given({"ship": ship, "after": flags.after, "afterAny": flags.after_any})
 
 
