@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable
 
 from batchyard.agent.clock import ended, now
 from batchyard.agent.failures import RefusalError
-from batchyard.agent.tree import GRACE_SECONDS
+from batchyard.agent.tree import grace_seconds
 from batchyard.model.messages import Finished
+from batchyard.model.times import Ticks
 
 
 class Chore:
@@ -21,7 +22,7 @@ class Chore:
         steps: tuple[str, ...],
         work: Callable[["Chore"], Awaitable[Finished | None]],
         on_done: Callable[["Chore", Finished | None], None],
-        grace_seconds: float = 0,
+        grace: Ticks | None = None,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self.order = order
@@ -30,7 +31,7 @@ class Chore:
         self.stopping: asyncio.Future[None] = self._loop.create_future()
         # Done when the grace of a stop is over.
         self.overdue: asyncio.Future[None] = self._loop.create_future()
-        self._grace_seconds = max(grace_seconds, GRACE_SECONDS)
+        self._grace = grace
         self._deadline: float | None = None
         self._cancellable = True
         self._task = self._loop.create_task(self._do(work))
@@ -41,7 +42,7 @@ class Chore:
             self.stopping.set_result(None)
             if self._cancellable:
                 self._task.cancel()
-        seconds = self._grace_seconds if graceful else GRACE_SECONDS
+        seconds = grace_seconds(self._grace, graceful=graceful)
         if self._deadline is None or self._loop.time() + seconds < self._deadline:
             self._deadline = self._loop.time() + seconds
             self._loop.call_later(seconds, self._expire)

@@ -1,5 +1,7 @@
 """Says a launch in the options of `docker create`, which Podman shares."""
 
+import csv
+import io
 import os
 import shlex
 from collections.abc import Iterator, Mapping
@@ -8,6 +10,7 @@ from pathlib import Path
 from batchyard.agent.failures import RefusalError
 from batchyard.agent.runtimes import DOCKER, Runtime
 from batchyard.agent.users import User
+from batchyard.model import layout
 from batchyard.model.containers import ContainerSettings, MountSource, WorkingDirectory
 from batchyard.model.errors import shorten
 
@@ -30,9 +33,12 @@ def create_options(
     theirs = shlex.split(settings.container_run_options or "")
     mounts = dict(_mounts(settings, environment))
     options = [f"--user={_ids(runtime, user)}"]
-    options += [f"--volume={path}:{path}:{'ro' if read_only else 'rw'}" for path, read_only in mounts.items()]
     working = environment["AZ_BATCH_TASK_WORKING_DIR"]
-    is_mounted = any(working.startswith(f"{path}/") for path in mounts)
+    if working != f"{environment['AZ_BATCH_TASK_DIR']}/{layout.WORKING}":
+        # The user's folder or a private directory. It is mounted as it is, with no new label or owner.
+        mounts[working] = False
+    options += [_mount_option(path, read_only=read_only) for path, read_only in mounts.items()]
+    is_mounted = any(f"{working}/".startswith(f"{path}/") for path in mounts)
     if is_mounted and settings.working_directory is not WorkingDirectory.IMAGE:
         options.append(f"--workdir={working}")
     # Members listen on the ports that were found for them on the host.
@@ -70,6 +76,16 @@ def variable_options(private: Path, environment: Mapping[str, str]) -> tuple[lis
     file.write_bytes(b"".join(lines))
     # The runtime must run in that directory: Podman would split a full path at its commas.
     return [f"--env-file={file.name}", *(f"--env={name}" for name in passed)], passed
+
+
+def _mount_option(path: str, *, read_only: bool) -> str:
+    if ":" not in path:
+        return f"--volume={path}:{path}:{'ro' if read_only else 'rw'}"
+    # The short form cannot carry a colon, and the long one is a line of CSV.
+    line = io.StringIO()
+    fields = ["type=bind", f"source={path}", f"target={path}", *(["readonly"] if read_only else [])]
+    csv.writer(line, lineterminator="").writerow(fields)
+    return f"--mount={line.getvalue()}"
 
 
 def _ids(runtime: Runtime, user: User | None) -> str:

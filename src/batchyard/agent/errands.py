@@ -1,6 +1,7 @@
 """Runs the processes that model/errands.py describes."""
 
 import asyncio
+import json
 
 import msgspec
 from msgspec.structs import replace
@@ -9,7 +10,8 @@ from batchyard.agent.custody import Custody
 from batchyard.agent.failures import RefusalError
 from batchyard.agent.helpers import Helper
 from batchyard.agent.installation import module_command
-from batchyard.model.errands import Deliver, Errand, ErrandResult, Fetch, Unpack
+from batchyard.model.errands import Deliver, Errand, ErrandResult, Fetch, FetchInputs, Restore, Store, Unpack
+from batchyard.model.records import Failure
 from batchyard.model.settings import StorageAccess
 
 # Of each kind, so that stalled downloads never hold up results. Each is an interpreter with its own memory.
@@ -18,6 +20,9 @@ _FAILURE_CODES = {
     Fetch: "BlobDownloadMiscError",
     Unpack: "ApplicationPackageError",
     Deliver: "FileUploadMiscError",
+    FetchInputs: "BlobDownloadMiscError",
+    Restore: "BlobDownloadMiscError",
+    Store: "FileUploadMiscError",
 }
 
 
@@ -34,13 +39,20 @@ class Errands:
                 helper.write(_line(storage))
         self._storage = storage
 
-    async def run(self, errand: Errand) -> None:
-        """The errand gets the storage of the moment at which it starts. Raises RefusalError."""
+    async def run(self, errand: Errand) -> ErrandResult:
+        """Raises RefusalError."""
+        result = await self.attempt(errand)
+        if result.failure is not None:
+            raise RefusalError.of(result.failure)
+        return result
+
+    async def attempt(self, errand: Errand) -> ErrandResult:
+        """The errand gets the storage of the moment at which it starts."""
         async with self._room[type(errand)]:
             try:
-                helper = Helper(self._custody, module_command("batchyard.transfer"))
+                helper = Helper(self._custody, module_command("batchyard.transfer"), keeps_all=True)
             except OSError as error:
-                raise _breakdown(errand, f"cannot be started: {error.strerror}") from error
+                return _breakdown(errand, f"cannot be started: {error.strerror}")
             helper.write(_line(replace(errand, storage=self._storage)))
             self._running.add(helper)
             try:
@@ -48,16 +60,16 @@ class Errands:
             finally:
                 self._running.remove(helper)
         try:
-            result = msgspec.json.decode(outcome.stdout, type=ErrandResult)
+            return msgspec.json.decode(outcome.stdout, type=ErrandResult)
         except msgspec.DecodeError:
-            raise _breakdown(errand, f"gave no result: {outcome.last_words.splitlines()[-1]}") from None
-        if result.failure is not None:
-            raise RefusalError.of(result.failure)
+            return _breakdown(errand, f"gave no result: {outcome.last_words.splitlines()[-1]}")
 
 
 def _line(message: Errand | StorageAccess) -> bytes:
-    return msgspec.json.encode(message) + b"\n"
+    """Unlike msgspec's encoder, this one takes the names of files that are not UTF-8."""
+    return json.dumps(msgspec.to_builtins(message)).encode() + b"\n"
 
 
-def _breakdown(errand: Errand, cause: str) -> RefusalError:
-    return RefusalError(_FAILURE_CODES[type(errand)], f"The transfer's process {cause}.", category="servererror")
+def _breakdown(errand: Errand, cause: str) -> ErrandResult:
+    message = f"The transfer's process {cause}."
+    return ErrandResult(failure=Failure(code=_FAILURE_CODES[type(errand)], message=message, category="servererror"))

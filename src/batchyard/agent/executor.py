@@ -24,13 +24,14 @@ from batchyard.agent.roster import Occupant, Roster
 from batchyard.agent.run import Run
 from batchyard.agent.scarcity import RETRY_SECONDS, descriptor_scarcity, scarcity_behind
 from batchyard.agent.spool import Spool
-from batchyard.agent.staging import Staging
+from batchyard.agent.staging import Staging, needs_staging
 from batchyard.agent.standby import TimedStock
 from batchyard.agent.trash import Trash
 from batchyard.model.briefings import Bulletin
 from batchyard.model.messages import (
     Boot,
     Clear,
+    Collect,
     Command,
     Complained,
     Confirm,
@@ -45,7 +46,7 @@ from batchyard.model.messages import (
     Upload,
 )
 from batchyard.model.records import Failure
-from batchyard.model.times import SECOND, Instant
+from batchyard.model.times import Instant
 
 # With fewer launches on standby than this, a node needs more soon, so its results are not held back.
 _AMPLE_STOCK = 8
@@ -104,7 +105,7 @@ class Executor:
                 self._stop(command)
             case Tell():
                 self._tell(command.order, command.bulletin)
-            case Launch() | Upload() | Clear() | Boot() | FindPorts() | Probe():
+            case Launch() | Upload() | Collect() | Clear() | Boot() | FindPorts() | Probe():
                 if command.order not in self.unfinished and command.order not in self._journal.results:
                     self._begin(command)
 
@@ -122,13 +123,16 @@ class Executor:
         self._shutting_down = True
         self.roster.preempt_all()
 
-    def _begin(self, order: Launch | Upload | Clear | Boot | FindPorts | Probe) -> None:
+    def _begin(self, order: Launch | Upload | Collect | Clear | Boot | FindPorts | Probe) -> None:
         match order:
             case Launch():
                 self._launch(order)
             case Upload():
                 steps = _steps(order.launch.node_id, order.launch.directory)
-                self._start_repeatable(order.order, steps, partial(self._staging.upload, order))
+                self._start_repeatable(order.order, steps, lambda _: self._staging.upload(order))
+            case Collect():
+                steps = _steps(order.launch.node_id, order.launch.directory)
+                self._start_repeatable(order.order, steps, partial(self._staging.private.collect, order))
             case Clear():
                 self._clear(order)
             case Boot():
@@ -159,7 +163,7 @@ class Executor:
         except OSError as error:
             failure = directory_failure(error, "create", (boot.node_id,))
         if failure is None and (boot.packages or boot.images):
-            self._start_repeatable(boot.order, (boot.node_id,), partial(self._equip, boot))
+            self._start_repeatable(boot.order, (boot.node_id,), lambda _: self._equip(boot))
         else:
             self._finish(ended(boot.order, start_time, failure))
 
@@ -191,9 +195,9 @@ class Executor:
             self.unfinished[launch.order] = self._deferred[launch.order] = _Deferred(launch, steps)
         elif scarcity := descriptor_scarcity(len(self.unfinished)):
             self._await_room(launch, scarcity)
-        elif launch.resource_files or launch.common_files or launch.packages or launch.container:
+        elif needs_staging(launch) or launch.container:
             work = partial(self._stage, launch)
-            self._admit(Chore(launch.order, steps, work, partial(self._staged, launch), (launch.grace or 0) / SECOND))
+            self._admit(Chore(launch.order, steps, work, partial(self._staged, launch), launch.grace))
         else:
             start_time = now()
             try:
@@ -237,12 +241,13 @@ class Executor:
         started = self._launcher.spawn(launch, prepared)
         self._admit(Run(self._loop, launch, started, start_time, self._outbox.add, self._hand_on, self._forget))
 
-    def _start_repeatable(self, order: int, steps: tuple[str, ...], work: Callable[[], Awaitable[None]]) -> None:
+    def _start_repeatable(
+        self, order: int, steps: tuple[str, ...], work: Callable[[Instant], Awaitable[Finished | None]]
+    ) -> None:
         """If a shutdown cuts this short, there is no result, so the next agent gets the order again."""
 
         async def do(chore: Chore) -> Finished:
-            await work()
-            return ended(order, chore.start_time)
+            return await work(chore.start_time) or ended(order, chore.start_time)
 
         def done(chore: Chore, result: Finished | None) -> None:
             if result is not None and not (result.stopped and self._shutting_down):
@@ -282,7 +287,11 @@ class Executor:
     def _hand_on(self, launch: Launch, result: Finished) -> None:
         # The server hears of a shortage before it hears of the free slot.
         self.disk.look()
-        successor = None if self.disk.shortage else self.stock.take_successor(launch, result)
+        if self._staging.private.remove_if_unused(launch):
+            result = replace(result, left_nothing=True)
+        # Files that are yet to be collected keep the slot.
+        is_free = launch.private is None or result.left_nothing
+        successor = self.stock.take_successor(launch, result) if is_free and not self.disk.shortage else None
         if successor is None:
             self._finish(result)
             return

@@ -1,12 +1,16 @@
 """Turns the operating system's refusals into Batch's failureInfo."""
 
 import errno
-import shutil
+import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Self
 
 from batchyard.model.errors import shorten
 from batchyard.model.records import Failure
+
+# The kernel reads no more of a #! line.
+_LONGEST_SHEBANG = 256
 
 
 class RefusalError(Exception):
@@ -29,22 +33,43 @@ def directory_failure(error: OSError, action: str, steps: Sequence[str]) -> Fail
     return Failure(code=code, message=message, category="servererror")
 
 
+def entry_failure(error: OSError, working: str) -> Failure:
+    message = f"The working directory {working!r} cannot be entered: {error.strerror}."
+    return Failure(code="WorkingDirectoryNotFound", message=message)
+
+
 def command_failure(
     error: OSError | ValueError, arguments: Sequence[str], environment: Mapping[str, str], working: str
 ) -> Failure:
+    """It names no folder of PATH, whose value may be the submitter's."""
     program = arguments[0] if arguments else ""
+    if isinstance(error, OSError) and error.filename == working != program:
+        return entry_failure(error, working)
     name = repr(shorten(program))
     if not isinstance(error, FileNotFoundError | NotADirectoryError):
         cause = error.strerror if isinstance(error, OSError) else str(error)
         if isinstance(error, OSError) and error.errno == errno.ENOEXEC:
             cause = f"{cause} (a script needs a #! line)"
-    elif shutil.which(_from(working, program) if "/" in program else program, path=environment["PATH"]):
-        cause = "its interpreter does not exist (see its #! line)"
+    elif found := _find(program, environment["PATH"], working):
+        cause = _missing_interpreter(found)
     else:
         where = "does not exist" if "/" in program else "is not on the task's PATH"
         return Failure(code="CommandProgramNotFound", message=f"The program {name} {where}.")
     return Failure(code="CommandLaunchFailed", message=f"The program {name} cannot be started: {cause}.")
 
 
-def _from(working: str, path: str) -> str:
-    return path if path.startswith("/") else f"{working}/{path}"
+def _find(program: str, path: str, working: str) -> str | None:
+    folders = [""] if "/" in program else path.split(":")
+    candidates = (os.path.join(working, folder, program) for folder in folders)
+    return next((each for each in candidates if os.path.isfile(each) and os.access(each, os.X_OK)), None)
+
+
+def _missing_interpreter(program: str) -> str:
+    line = b""
+    with suppress(OSError), open(os.open(program, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        line = file.readline(_LONGEST_SHEBANG)
+    if not line.startswith(b"#!") or not (words := line[2:].split()):
+        return "its interpreter or dynamic loader does not exist"
+    if len(words) == 1 and line.endswith(b"\r\n"):
+        return "its interpreter does not exist, as its #! line ends in CRLF. Save it with Unix line ends"
+    return f"its interpreter does not exist (its #! line names {words[0].decode(errors='replace')!r})"

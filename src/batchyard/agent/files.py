@@ -7,13 +7,16 @@ import os
 import stat
 from collections.abc import Generator, Iterator
 from itertools import islice
+from typing import NamedTuple
 
 from batchyard.agent.confinement import leads_outside, public_name, real_name, resolve, split_path
 from batchyard.agent.descriptors import Descriptor, open_directory
 from batchyard.agent.identity import check_folder
 from batchyard.agent.nodes import Nodes, steps_to
+from batchyard.agent.private.listing import list_written
 from batchyard.agent.private.workspace import Workspace
 from batchyard.agent.trash import Trash
+from batchyard.model import layout
 from batchyard.model.files import (
     LARGEST_READ,
     CheckFolder,
@@ -23,6 +26,8 @@ from batchyard.model.files import (
     FileEntry,
     FileReply,
     ListFiles,
+    ListWritten,
+    Place,
     ReadFile,
     StatFile,
 )
@@ -50,40 +55,68 @@ class Files:
 
     def answer(self, request: DiskRequest) -> FileReply:
         try:
-            if isinstance(request, CheckFolder):
-                return check_folder(request)
-            if isinstance(request, DiscardDirectories):
-                self._workspace.discard(request)
-                return FileReply()
-            steps = steps_to(request.place.node_id, request.place.directory)
-            with self._open_place(steps) as root:
-                place = _OpenPlace(root, str(self._nodes.path.joinpath(*steps)))
-                match request:
-                    case ListFiles():
-                        return place.list_files(request)
-                    case StatFile():
-                        return place.stat_file(request)
-                    case ReadFile():
-                        return place.read_file(request)
-                    case DeleteFile():
-                        return place.delete_file(request, self._trash)
+            match request:
+                case CheckFolder():
+                    return check_folder(request)
+                case ListWritten():
+                    return FileReply(directories=tuple(list_written(self._workspace, request.private)))
+                case DiscardDirectories():
+                    self._workspace.discard(request)
+                    return FileReply()
+                case _:
+                    return self._answer_in_place(request)
         except OSError as error:
             return FileReply(error=_ERROR_CODES.get(error.errno, "FileAccessDenied"), reason=f"{error.strerror}.")
         except Exception:  # A bug here is no reason to lose the agent's tasks.
             log.exception("Cannot answer %r.", request)
             return FileReply(error="InternalError")
 
-    def _open_place(self, steps: tuple[str, ...]) -> Descriptor:
+    def _answer_in_place(self, request: ListFiles | StatFile | ReadFile | DeleteFile) -> FileReply:
+        with contextlib.ExitStack() as held:
+            place = self._open_place(request.place, held)
+            match request:
+                case ListFiles():
+                    return place.list_files(request)
+                case StatFile():
+                    return place.stat_file(request)
+                case ReadFile():
+                    return place.read_file(request)
+                case DeleteFile():
+                    return place.delete_file(request, self._trash)
+
+    def _open_place(self, place: Place, held: contextlib.ExitStack) -> "_OpenPlace":
+        working = None
+        if place.private is not None:
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                directory = held.enter_context(self._workspace.open(place.private))
+                working = _Root(directory, str(self._workspace.working(place.private)))
+            if not place.node_id:
+                if working is None:
+                    raise FileNotFoundError(errno.ENOENT, "The private directory is gone")
+                return _OpenPlace(working)
+        steps = steps_to(place.node_id, place.directory)
+        root = _Root(held.enter_context(self._open_in_node(steps)), str(self._nodes.path.joinpath(*steps)))
+        return _OpenPlace(root, working, has_private=place.private is not None)
+
+    def _open_in_node(self, steps: tuple[str, ...]) -> Descriptor:
         try:
             return self._nodes.open(steps)
         except NotADirectoryError:
             raise PermissionError(errno.EACCES, "The directory has been replaced by a link or a file") from None
 
 
+class _Root(NamedTuple):
+    directory: Descriptor
+    path: str
+
+
 class _OpenPlace:
-    def __init__(self, root: int, path: str) -> None:
+    """With a private directory, its wd is `working`, wherever the link of that name leads. None if that is gone."""
+
+    def __init__(self, root: _Root, working: _Root | None = None, *, has_private: bool = False) -> None:
         self._root = root
-        self._path = path
+        self._working = working
+        self._has_private = has_private
 
     def stat_file(self, request: StatFile) -> FileReply:
         steps = split_path(request.path)
@@ -144,11 +177,13 @@ class _OpenPlace:
                 steps = [*above, public]
                 # An entry that vanishes or is closed to us is left out.
                 with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                    status = os.lstat(name, dir_fd=directory)
+                    root, rest = self._start(steps)
+                    parent, name = (directory, name) if rest else (root.directory, ".")
+                    status = os.lstat(name, dir_fd=parent)
                     if steps > after:
                         yield _entry(steps, self._shown_status(steps, status))
                     if recursive and stat.S_ISDIR(status.st_mode):
-                        below = open_directory(directory, name)
+                        below = open_directory(parent, name)
                         stack.append((below, steps, _names(below, steps, after)))
         finally:
             for directory, _, _ in stack:
@@ -163,14 +198,24 @@ class _OpenPlace:
         return status
 
     def _open_without_links(self, steps: list[str]) -> Descriptor:
-        directory = Descriptor(os.dup(self._root))
-        for step in steps:
+        root, rest = self._start(steps)
+        directory = Descriptor(os.dup(root.directory))
+        for step in rest:
             with directory as parent:
                 directory = open_directory(parent, real_name(parent, step))
         return directory
 
     def _resolve(self, steps: list[str]) -> Descriptor:
-        return resolve(self._root, self._path, steps)
+        root, rest = self._start(steps)
+        return resolve(root.directory, root.path, rest)
+
+    def _start(self, steps: list[str]) -> tuple[_Root, list[str]]:
+        """The directory that confines a path, and the path from there."""
+        if not self._has_private or steps[:1] != [layout.WORKING]:
+            return self._root, steps
+        if self._working is None:
+            raise FileNotFoundError(errno.ENOENT, "The task left nothing in its working directory")
+        return self._working, steps[1:]
 
 
 def _names(directory: Descriptor, steps: list[str], after: list[str], start: str = "") -> Iterator[tuple[str, str]]:

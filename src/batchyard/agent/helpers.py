@@ -39,6 +39,8 @@ class Helper:
         variables: Mapping[str, str] | None = None,
         output: tuple[int, int] = (PIPE, PIPE),
         cwd: str = "/",
+        *,
+        keeps_all: bool = False,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         environment = {**os.environ, **(variables or {}), **custody.mark}
@@ -53,7 +55,7 @@ class Helper:
         self.exited: asyncio.Future[Outcome] = self._loop.create_future()
         self._gone = asyncio.Event()
         self._tree = ProcessTree(self._loop, enclosure, self._gone.set, on_kill=self._process.kill)
-        self._outputs = (_Collector(self._process.stdout), _Collector(self._process.stderr))
+        self._outputs = (_Collector(self._process.stdout, keeps_all=keeps_all), _Collector(self._process.stderr))
         assert self._process.stdin is not None
         self._stdin = self._process.stdin
         self._unwritten = bytearray()
@@ -97,9 +99,10 @@ class Helper:
 
 
 class _Collector:
-    """Keeps the end of what comes through a pipe."""
+    """Keeps what comes through a pipe, or its end."""
 
-    def __init__(self, pipe: IO[bytes] | None) -> None:
+    def __init__(self, pipe: IO[bytes] | None, *, keeps_all: bool = False) -> None:
+        self._keeps_all = keeps_all
         self._loop = asyncio.get_running_loop()
         self._pipe = pipe
         self._data = bytearray()
@@ -118,6 +121,7 @@ class _Collector:
         with suppress(BlockingIOError):
             chunk = os.read(descriptor, _MOST_KEPT_BYTES)
             self._data += chunk
-            del self._data[:-_MOST_KEPT_BYTES]
+            if not self._keeps_all:
+                del self._data[:-_MOST_KEPT_BYTES]
             if not chunk:
                 self._loop.remove_reader(descriptor)

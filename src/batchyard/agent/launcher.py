@@ -1,15 +1,16 @@
 """Turns a Launch into a directory, and then into a process."""
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from batchyard.agent.copying import Copier
 from batchyard.agent.custody import Custody
 from batchyard.agent.enclosures import Enclosure
 from batchyard.agent.environment import Environments
-from batchyard.agent.failures import RefusalError, command_failure, directory_failure
+from batchyard.agent.failures import RefusalError, command_failure, directory_failure, entry_failure
 from batchyard.agent.installation import module_command, provide_tools, with_our_imports
 from batchyard.agent.nodes import Nodes, steps_to
 from batchyard.agent.private.workspace import Workspace
@@ -81,10 +82,13 @@ class Launcher:
                 provide_tools(self._tools)
         except OSError as error:
             raise RefusalError.of(directory_failure(error, "fill", (str(self._tools),))) from error
+        if launch.cwd:
+            _check_folder(launch.cwd)
+        working = self._provide_private(launch, user)
         try:
             steps = steps_to(launch.node_id, launch.directory)
             stdout, stderr = self._nodes.prepare_task(
-                steps, keep_contents=launch.retry or launch.resumes, keep_output=launch.resumes
+                steps, keep_contents=launch.retry or launch.resumes, keep_output=launch.resumes, working=working
             )
             prepared = Prepared(steps, stdout, stderr, user)
             if user is not None:
@@ -113,6 +117,18 @@ class Launcher:
             os.close(stdout)
         return started
 
+    def _provide_private(self, launch: Launch, user: User | None) -> Path | None:
+        if launch.private is None:
+            return None
+        path = self.workspace.working(launch.private)
+        try:
+            # If the agent may not change owners, the handing over that follows says so.
+            with self.workspace.provide(launch.private) as working, suppress(PermissionError):
+                Copier(user).give(working)
+        except OSError as error:
+            raise RefusalError.of(directory_failure(error, "create", (str(path),))) from error
+        return path
+
     def _hand_over(self, launch: Launch, prepared: Prepared, user: User) -> None:
         shares_parent = bool(launch.common_files) or "AZ_BATCH_TASK_SHARED_DIR" in launch.directory_variables
         try:
@@ -134,3 +150,11 @@ class Launcher:
             pid, enclosure = self._custody.start(partial(spawn, arguments, environment, (stdin, stdout, stderr)))
             ours.pop_all()
         return Started(steps, pid, enclosure, stderr, (to_service, from_service))
+
+
+def _check_folder(path: str) -> None:
+    """Else its absence would pass for the program's, and a container runtime would make it."""
+    try:
+        os.stat(f"{path}/.")
+    except OSError as error:
+        raise RefusalError.of(entry_failure(error, path)) from error

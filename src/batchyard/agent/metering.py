@@ -28,6 +28,8 @@ class MeteredProcess:
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.usage: Usage | None = None
+        # The name of the one that killed it.
+        self.signal = ""
         self._start_time: Instant = now()
 
     def has_exited(self) -> bool:
@@ -55,7 +57,17 @@ class MeteredProcess:
             reads,
             writes,
         )
-        return code if code >= 0 else 128 - code
+        if code >= 0:
+            return code
+        self.signal = _signal_name(-code)
+        return 128 - code
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:  # Real-time signals have no names of their own.
+        return f"signal {number}"
 
 
 def _operations(pid: int) -> tuple[int, int]:

@@ -43,15 +43,17 @@ class Nodes:
                 os.close(self._ensure_directory(root, name))
 
     def prepare_task(
-        self, steps: Sequence[str], *, keep_contents: bool, keep_output: bool = False
+        self, steps: Sequence[str], *, keep_contents: bool, keep_output: bool = False, working: Path | None = None
     ) -> tuple[Descriptor, Descriptor]:
-        """Make a task's directory, and return its stdout and stderr."""
+        """Make a task's directory, and return its stdout and stderr. Given `working`, its wd is a link to that."""
         with self._build(steps[:-1]) as parent:
             make = self._ensure_directory if keep_contents else self._fresh_directory
             task = make(parent, steps[-1])
         with task:
             for name in (layout.WORKING, layout.CERTIFICATES):
-                if keep_contents:
+                if name == layout.WORKING and working is not None:
+                    self._link(task, name, working)
+                elif keep_contents:
                     os.close(self._ensure_directory(task, name))
                 else:
                     os.mkdir(name, dir_fd=task)
@@ -112,6 +114,13 @@ class Nodes:
             self._trash.discard(parent, name)
             os.mkdir(name, dir_fd=parent)
         return open_directory(parent, name)
+
+    def _link(self, parent: int, name: str, target: Path) -> None:
+        try:
+            os.symlink(target, name, dir_fd=parent)
+        except FileExistsError:
+            self._trash.discard(parent, name)
+            os.symlink(target, name, dir_fd=parent)
 
     def _reopen_output(self, task: int, name: str) -> Descriptor:
         with contextlib.suppress(FileNotFoundError, PermissionError), open_entry(task, name) as entry:

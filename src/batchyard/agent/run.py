@@ -9,9 +9,9 @@ from batchyard.agent.exits import ExitWatch
 from batchyard.agent.intercom import Intercom
 from batchyard.agent.launcher import Started
 from batchyard.agent.metering import MeteredProcess
-from batchyard.agent.tree import GRACE_SECONDS, ProcessTree
+from batchyard.agent.tree import ProcessTree, grace_seconds
 from batchyard.model.messages import Complained, Finished, Launch
-from batchyard.model.times import SECOND, Instant
+from batchyard.model.times import Instant
 
 _TAIL_BYTES = 2048
 _UTF8_CONTINUATIONS = bytes(range(0x80, 0xC0))
@@ -60,7 +60,7 @@ class Run:
         self._may_linger = False
         if not self._process.has_exited():
             self._stopped = True
-        self._tree.end(max((self._launch.grace or 0) / SECOND, GRACE_SECONDS) if graceful else GRACE_SECONDS)
+        self._tree.end(grace_seconds(self._launch.grace, graceful=graceful))
 
     def kill(self) -> None:
         """A stop without any grace."""
@@ -101,6 +101,7 @@ class Run:
                 start_time=self.start_time,
                 end_time=max(now(), self.start_time),
                 exit_code=self._exit_code,
+                signal=self._process.signal,
                 stopped=self._stopped,
                 stderr_tail=tail,
                 usage=self._process.usage,

@@ -8,9 +8,17 @@ from batchyard.agent import linux
 from batchyard.agent.enclosures import Enclosure
 from batchyard.agent.exits import ExitWatch
 from batchyard.agent.scarcity import RETRY_SECONDS, is_scarcity, passing_over_scarcity
+from batchyard.model.times import SECOND, Ticks
 
 GRACE_SECONDS = 2.0
 _KILL_AGAIN_SECONDS = 0.5
+
+
+def grace_seconds(grace: Ticks | None, *, graceful: bool) -> float:
+    """From SIGTERM to SIGKILL. A stop that is not graceful can shorten a launch's grace, but never lengthen it."""
+    if grace is None:
+        return GRACE_SECONDS
+    return grace / SECOND if graceful else min(grace / SECOND, GRACE_SECONDS)
 
 
 class ProcessTree:
@@ -66,9 +74,9 @@ class ProcessTree:
                 continue
         return False
 
-    def end(self, grace_seconds: float = GRACE_SECONDS) -> None:
+    def end(self, seconds: float = GRACE_SECONDS) -> None:
         """SIGTERM now, and SIGKILL after the grace. A further call can only bring SIGKILL forward."""
-        deadline = self._loop.time() + grace_seconds
+        deadline = self._loop.time() + seconds
         if self.deadline is not None and self.deadline <= deadline:
             return
         if self._timer is None:
@@ -81,7 +89,7 @@ class ProcessTree:
         else:
             self._timer.cancel()
         self.deadline = deadline
-        self._timer = self._loop.call_later(grace_seconds, self._kill)
+        self._timer = self._loop.call_later(seconds, self._kill)
 
     def kill(self) -> None:
         """SIGKILL now."""

@@ -5,6 +5,9 @@ from batchyard.model import tokens
 from batchyard.model.errors import BatchError
 from batchyard.model.records import JobState
 
+# How an agent's transfers learn and tell what a task has in storage.
+_TRANSFER_ROUTES = {f"/batchyard/v1/jobs/{{job}}/tasks/{{task}}/{name}" for name in ("inputs", "stored")}
+
 
 def check(call: Call, route: str) -> None:
     """Raise BatchError unless the call's token reaches the route that it matched."""
@@ -15,6 +18,8 @@ def check(call: Call, route: str) -> None:
 
 
 def _is_storage(route: str, method: str) -> bool:
+    if route in _TRANSFER_ROUTES:
+        return True
     reads_package = route.startswith("/batchyard/v1/packages/") and method == "GET"
     return reads_package or route.startswith("/batchyard/v1/storage")
 

@@ -28,7 +28,8 @@ from batchyard.model.files import (
     ReadFile,
     StatFile,
 )
-from batchyard.model.records import TaskState
+from batchyard.model.messages import PrivateDirectory
+from batchyard.model.records import JobRecord, TaskRecord, TaskState
 from batchyard.model.times import Instant, format_http_date, format_instant, parse_instant
 from batchyard.odata import properties
 from batchyard.odata.expressions import matches, required_prefix
@@ -39,7 +40,7 @@ _LAST_DATE = parse_instant("9999-12-31")
 
 
 @dataclass(frozen=True)
-class _Folder:
+class Folder:
     """The directory of one task or node, and the way to its agent."""
 
     service: Service
@@ -48,11 +49,15 @@ class _Folder:
     owner_url: str
     code_if_unreachable: str
 
+    @property
+    def name(self) -> str:
+        return f"Node {self.place.node_id}" if self.place.node_id else f"The machine {self.machine}"
+
     async def ask(self, request: FileRequest) -> FileReply:
         try:
             reply = await self.service.ask(self.machine, request)
         except ConnectionError:
-            raise BatchError(self.code_if_unreachable, f"Node {self.place.node_id} is out of reach.") from None
+            raise BatchError(self.code_if_unreachable, f"{self.name} is out of reach.") from None
         if reply.error is not None:
             raise BatchError(reply.error, reply.reason)
         return reply
@@ -83,7 +88,11 @@ async def list_files(call: Call) -> Response:
 
 async def get_file(call: Call) -> Response:
     """Serves GET and HEAD. A file that is growing is sent as far as it went when the request came."""
-    conditions, folder, path = call.conditions(tags=False), call.read(partial(_folder, call)), call.segment("path")
+    return await send_file(call, call.read(partial(_folder, call)))
+
+
+async def send_file(call: Call, folder: Folder) -> Response:
+    conditions, path = call.conditions(tags=False), call.segment("path")
     (entry,) = (await folder.ask(StatFile(place=folder.place, path=path))).entries
     headers = _headers(folder, path, entry)
     if not needs_sending(conditions, _modified(entry)):
@@ -104,17 +113,22 @@ async def delete_file(call: Call) -> Response:
     return changed(call, 200)
 
 
-def _folder(call: Call, view: View) -> _Folder:
+def private_directory(job: JobRecord, task: TaskRecord) -> PrivateDirectory:
+    """The task's present one. Member 0's stands for a gang."""
+    return PrivateDirectory(job=job.key, job_id=job.spec.id, task=task.key, task_id=task.id, generation=task.generation)
+
+
+def _folder(call: Call, view: View) -> Folder:
     return _task_folder(call, view) if "task" in call.request.path_params else _node_folder(call, view)
 
 
-def _node_folder(call: Call, view: View) -> _Folder:
+def _node_folder(call: Call, view: View) -> Folder:
     pool, node = addressed_node(call, view)
     place, url = Place(node_id=node.id, directory=layout.ROOT), urls.node(call.base, pool.spec.id, node.id)
-    return _Folder(call.service, node.machine, place, url, "OperationNotValidOnNode")
+    return Folder(call.service, node.machine, place, url, "OperationNotValidOnNode")
 
 
-def _task_folder(call: Call, view: View) -> _Folder:
+def _task_folder(call: Call, view: View) -> Folder:
     job, task, _ = addressed_task(call, view)
     if task.node_id is None or task.state in (TaskState.ACTIVE, TaskState.PREPARING):
         raise BatchError("OperationInvalidForCurrentState", "The task has no files, as it has not started.")
@@ -123,12 +137,13 @@ def _task_folder(call: Call, view: View) -> _Folder:
         raise BatchError("TaskFilesUnavailable", f"Node {task.node_id} has been removed.")
     if task.cleaned:
         raise BatchError("TaskFilesCleanedup")
-    place = Place(node_id=task.node_id, directory=files_directory(job.spec.id, task))
+    private = private_directory(job, task) if job.spec.has_private_directories else None
+    place = Place(node_id=task.node_id, directory=files_directory(job.spec.id, task), private=private)
     url = urls.task(call.base, job.spec.id, task.id)
-    return _Folder(call.service, machine, place, url, "TaskFilesUnavailable")
+    return Folder(call.service, machine, place, url, "TaskFilesUnavailable")
 
 
-async def _chunks(folder: _Folder, path: str, first: bytes, start: int, end: int) -> AsyncIterator[bytes]:
+async def _chunks(folder: Folder, path: str, first: bytes, start: int, end: int) -> AsyncIterator[bytes]:
     yield first
     position = start + len(first)
     while position < end:
@@ -139,7 +154,7 @@ async def _chunks(folder: _Folder, path: str, first: bytes, start: int, end: int
         position += len(chunk)
 
 
-def _show(folder: _Folder, entry: FileEntry) -> Json:
+def _show(folder: Folder, entry: FileEntry) -> Json:
     body: Json = {"name": entry.name, "url": _url(folder, entry.name), "isDirectory": entry.is_directory}
     if not entry.is_directory:
         body["properties"] = {
@@ -151,7 +166,7 @@ def _show(folder: _Folder, entry: FileEntry) -> Json:
     return body
 
 
-def _headers(folder: _Folder, path: str, entry: FileEntry) -> dict[str, str]:
+def _headers(folder: Folder, path: str, entry: FileEntry) -> dict[str, str]:
     return {
         "Content-Type": _content_type(path),
         "Last-Modified": format_http_date(_modified(entry)),
@@ -166,7 +181,7 @@ def _modified(entry: FileEntry) -> Instant:
     return min(max(entry.modified, 0), _LAST_DATE)
 
 
-def _url(folder: _Folder, path: str) -> str:
+def _url(folder: Folder, path: str) -> str:
     return f"{folder.owner_url}/files/{quote(path)}"
 
 

@@ -17,6 +17,7 @@ from batchyard.api import (
     nodes,
     pools,
     queue,
+    results,
     schedules,
     storage,
     submitters,
@@ -32,6 +33,7 @@ _POOL = "/pools/{pool}"
 _NODE = _POOL + "/nodes/{node}"
 _JOB = "/jobs/{job}"
 _TASK = _JOB + "/tasks/{task}"
+_PRIVATE = "/directories/{machine}/{generation}/{rank}"
 _SCHEDULE = "/jobschedules/{schedule}"
 _CERTIFICATE = "/certificates{key}"
 _FILE = {"GET": files.get_file, "HEAD": files.get_file, "DELETE": files.delete_file}
@@ -118,6 +120,11 @@ OWN: Routes = {
     "/batchyard/v1" + _JOB + "/logs/excerpt": {"GET": logs.get_excerpt},
     "/batchyard/v1" + _JOB + "/retry": {"POST": extensions.retry_job},
     "/batchyard/v1" + _JOB + "/kill": {"POST": extensions.kill_job},
+    "/batchyard/v1" + _JOB + "/results": {"GET": results.get_results},
+    "/batchyard/v1" + _JOB + "/outputs": {"GET": results.list_outputs},
+    "/batchyard/v1" + _TASK + "/inputs": {"GET": results.list_inputs},
+    "/batchyard/v1" + _TASK + "/stored": {"GET": results.list_stored, "PUT": results.commit_stored},
+    "/batchyard/v1" + _TASK + _PRIVATE + "/files/{path:path}": {"GET": results.get_private_file},
     "/batchyard/v1" + _JOB + "/outputs/fetched": {"POST": extensions.note_fetched},
     "/batchyard/v1" + _TASK + "/tries": {"GET": extensions.list_tries},
     "/batchyard/v1" + _JOB + "/why": {"GET": extensions.explain_job},

@@ -13,6 +13,7 @@ from batchyard.cli.commands import apps, changing, cluster, diagnosis, following
 from batchyard.cli.commands.backup import backup
 from batchyard.cli.commands.coordinator import coordinator
 from batchyard.cli.commands.member import barrier, kv
+from batchyard.cli.commands.outputs import outputs
 from batchyard.cli.commands.run import attach, run
 from batchyard.cli.commands.schema import schema
 from batchyard.cli.commands.ui import ui
@@ -54,6 +55,7 @@ app.command()(listing.nodes)
 app.command()(changing.resize)
 app.command()(changing.drain)
 app.add_typer(changing.delete, name="delete")
+app.command()(outputs)
 app.command()(diagnosis.why)
 app.command()(diagnosis.metrics_token)
 app.command()(ui)

@@ -116,7 +116,7 @@ def needs_collecting(job: Job) -> bool:
 def note_collected(state: State, job: Job, task: TaskRecord, report: Finished, *, adds: bool = False) -> None:
     if report.files is not None:
         task.files = task.files + report.files if adds and task.files else report.files
-        job.record.outputs_version += report.files.outputs > 0
+        job.record.outputs_version += report.files.outputs + report.files.unstored > 0
     job.record.has_stranded_files |= state.settings.machine_per_node and (report.stopped or bool(report.failure))
     state.save_task(task)
     state.save_job(job)

@@ -95,7 +95,7 @@ class Tree:
 
 def arrange(entries: Iterable[tuple[int, Entry]]) -> dict[str, tuple[int, Entry]]:
     """Merge the entries of several ranks into one folder. Where two clash, the later rank's goes in member-RANK/."""
-    tree, arranged, displaced = Tree(), {}, []
+    tree, arranged, displaced = Tree(), dict[str, tuple[int, Entry]](), []
     for rank, entry in sorted(entries, key=lambda pair: pair[0]):
         if tree.claim(entry.path, entry.kind):
             arranged.setdefault(entry.path, (rank, entry))

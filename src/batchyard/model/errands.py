@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import msgspec
 
+from batchyard.model.directories import Directory, Entry
 from batchyard.model.records import Failure, Package
 from batchyard.model.settings import StorageAccess
 from batchyard.model.transfers import OutputFile, ResourceFile
@@ -33,8 +34,9 @@ class Unpack(_Errand, kw_only=True, frozen=True):
 
 
 class Deliver(_Errand, kw_only=True, frozen=True):
-    # Patterns start from its wd, and the logs of the upload go into it.
+    # The logs of the upload go into it. Patterns start from its wd, unless the task worked elsewhere.
     task_directory: str
+    working_directory: str = ""
     files: tuple[OutputFile, ...]
     # For the variables in patterns.
     environment: dict[str, str]
@@ -42,9 +44,44 @@ class Deliver(_Errand, kw_only=True, frozen=True):
     prefix: str = ""
 
 
+class FetchInputs(_Errand, kw_only=True, frozen=True):
+    """The outputs of a task's parents, which the server lists at `route`, go below the directory."""
+
+    directory: str
+    route: str
+
+
+class Restore(_Errand, kw_only=True, frozen=True):
+    """Fetches a private directory's stored files, if a try later than `after` stored them."""
+
+    directory: str
+    route: str
+    generation: int
+    rank: int
+    after: int
+
+
+class Store(_Errand, kw_only=True, frozen=True):
+    """Uploads a private directory's entries to `folder` in the container of outputs, and commits them at `route`."""
+
+    directory: str
+    task_directory: str
+    route: str
+    folder: str
+    contents: Directory
+    # By position: the output patterns that lead out of the directory, and so have yet to be matched.
+    patterns: dict[int, str]
+    environment: dict[str, str]
+
+
 class ErrandResult(msgspec.Struct, kw_only=True, frozen=True):
     failure: Failure | None = None
     files: int = 0
+    # Of a Store: what was committed, and the positions of its patterns that matched.
+    stored: list[Entry] = []
+    matched: list[int] = []
+    # Of a Restore: the rank of the directory that each entry came from, if that is another.
+    origins: dict[str, int] = {}
 
 
-Errand: TypeAlias = Fetch | Unpack | Deliver
+Errand: TypeAlias = Fetch | Unpack | Deliver | FetchInputs | Restore | Store

@@ -2,7 +2,8 @@
 
 from typing import TypeAlias
 
-from batchyard.model.messages import Message
+from batchyard.model.directories import Directory
+from batchyard.model.messages import Message, PrivateDirectory
 from batchyard.model.shipping import LogBatch, Receipt
 from batchyard.model.times import Instant
 
@@ -14,6 +15,8 @@ class Place(Message, frozen=True, kw_only=True):
 
     node_id: str
     directory: str
+    # It stands in for the directory's wd. Without a node, it is the whole place.
+    private: PrivateDirectory | None = None
 
 
 class ListFiles(Message, frozen=True, kw_only=True):
@@ -65,6 +68,12 @@ class DiscardDirectories(Message, frozen=True, kw_only=True):
     tasks: dict[int, int] | None = None
 
 
+class ListWritten(Message, frozen=True, kw_only=True):
+    """What a task wrote in each of its private directories on the machine, up to this one's generation."""
+
+    private: PrivateDirectory
+
+
 class CheckFolder(Message, frozen=True, kw_only=True):
     """Whether a path leads to the very folder that a client sees. The reply has the host's id, or else a reason."""
 
@@ -107,11 +116,12 @@ class FileReply(Message, frozen=True, kw_only=True):
 
     entries: tuple[FileEntry, ...] = ()
     data: bytes = b""
+    directories: tuple[Directory, ...] = ()
     logs: LogBatch | None = None
     error: str | None = None
     reason: str = ""
 
 
 # What an agent answers from its disk alone.
-DiskRequest: TypeAlias = ListFiles | StatFile | ReadFile | DeleteFile | DiscardDirectories | CheckFolder
+DiskRequest: TypeAlias = ListFiles | StatFile | ReadFile | DeleteFile | ListWritten | DiscardDirectories | CheckFolder
 FileRequest: TypeAlias = DiskRequest | FetchLogs | ReadLog | UploadLogs

@@ -53,7 +53,7 @@ class Outputs:
         for blob in blobs:
             path = blob.name.removeprefix(f"{folder}/")
             indexed = known.get(path.partition("/")[2])
-            entries.append(Entry(path=path, mode=indexed and indexed.mode, size=blob.size, blob=blob.name))
+            entries.append(Entry(path=path, mode=indexed.mode if indexed else None, size=blob.size, blob=blob.name))
         return sorted(entries, key=lambda entry: entry.path)
 
     def directories(self, folder: str, task_id: str) -> list[Directory]:

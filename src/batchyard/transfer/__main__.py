@@ -1,5 +1,6 @@
 """The process of one errand. model/errands.py describes what it reads and writes."""
 
+import json
 import os
 import sys
 import threading
@@ -20,7 +21,7 @@ def main() -> None:
     from batchyard.transfer.errand import run
     from batchyard.transfer.web import Web
 
-    errand: Errand = msgspec.json.decode(sys.stdin.buffer.readline(), type=Errand)
+    errand: Errand = msgspec.convert(json.loads(sys.stdin.buffer.readline()), Errand, str_keys=True)
     web = Web(errand.storage)
     threading.Thread(target=_follow_server, args=(web,), daemon=True).start()
     sys.stdout.buffer.write(msgspec.json.encode(run(errand, web)) + b"\n")

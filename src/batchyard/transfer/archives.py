@@ -47,8 +47,8 @@ def verify(file: IO[bytes]) -> None:
                     pass
 
 
-def extract(file: IO[bytes], folder: Path) -> None:
-    """Into an empty folder. Every user may read the result, as every task on the node shares it."""
+def extract(file: IO[bytes], folder: Path, *, keep_modes: bool = False) -> None:
+    """Into an empty folder. Unless modes are kept, every user may read the result, as a node's tasks share it."""
     with _reading(file) as archive:
         entries = _entries(archive, file)
         links = _links(archive, entries)
@@ -62,6 +62,8 @@ def extract(file: IO[bytes], folder: Path) -> None:
                     shutil.copyfileobj(content, target, _CHUNK)
                 # A zip made on Windows has no modes, and its programs must still run.
                 path.chmod(0o755 if _mode(entry) & 0o111 or not _mode(entry) else 0o644)
+            if keep_modes and name not in links and _mode(entry):
+                path.chmod(_mode(entry) & 0o777 | (stat.S_IRWXU if _is_folder(entry) else stat.S_IRUSR))
 
 
 @contextmanager

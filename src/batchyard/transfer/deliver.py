@@ -67,7 +67,8 @@ class _Shipment:
         self._prefix = errand.prefix
         self._destination = rule.destination.container
         self._shown_url = public(self._destination.container_url).rstrip("/")
-        self._pattern = Pattern(rule.file_pattern, join(errand.task_directory, layout.WORKING), errand.environment)
+        working = errand.working_directory or join(errand.task_directory, layout.WORKING)
+        self._pattern = Pattern(rule.file_pattern, working, errand.environment, errand.task_directory)
         # Once a file has used up its tries, the others get one each. Else a dead host would cost minutes for each.
         self._seems_down = False
 

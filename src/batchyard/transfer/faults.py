@@ -40,9 +40,9 @@ class ErrandError(Exception):
         super().__init__(message)
         self.failure = Failure(
             code=code,
-            message=_encodable(message),
+            message=encodable(message),
             category="usererror" if by_user else "servererror",
-            details=tuple(Detail(name=name, value=_encodable(value)) for name, value in details.items()),
+            details=tuple(Detail(name=name, value=encodable(value)) for name, value in details.items()),
         )
 
 
@@ -66,6 +66,6 @@ def reason_of(error: Exception) -> str:
     return (error.strerror if isinstance(error, OSError) else None) or str(error) or type(error).__name__
 
 
-def _encodable(text: str) -> str:
+def encodable(text: str) -> str:
     """A task can give a file a name that is not UTF-8."""
     return text.encode(errors="backslashreplace").decode()

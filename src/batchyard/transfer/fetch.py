@@ -1,6 +1,7 @@
 """Brings a task's resource files into its directory."""
 
 import os
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -22,11 +23,11 @@ _CONTAINER_CODES = {Cause.NOT_FOUND: "ResourceContainerNotFound", Cause.DENIED: 
 
 def fetch(errand: Fetch, web: Web) -> int:
     """Returns the number of files. Entries go one after another, so of two for one path the later wins."""
-    fetcher = _Fetcher(web, os.path.realpath(errand.directory))
+    fetcher = Fetcher(web, os.path.realpath(errand.directory))
     return sum(fetcher.bring(resource) for resource in errand.files)
 
 
-class _Fetcher:
+class Fetcher:
     def __init__(self, web: Web, directory: str) -> None:
         self._web = web
         self._directory = directory
@@ -34,7 +35,7 @@ class _Fetcher:
     def bring(self, resource: ResourceFile) -> int:
         path, mode = resource.file_path or "", int(resource.file_mode or _DEFAULT_MODE, 8)
         if resource.http_url is not None:
-            return self._file(address_of(resource.http_url), public(resource.http_url), normpath(path), mode)
+            return self.file(address_of(resource.http_url), public(resource.http_url), normpath(path), mode)
         url = resource.storage_container_url or f"{OWN_SCHEME}://{resource.auto_storage_container_name}"
         try:
             return self._container(url, resource.blob_prefix or "", path, mode)
@@ -52,13 +53,13 @@ class _Fetcher:
                 raise ErrandError("ResourceFileCreateFailed", message, by_user=True, BlobSource=source)
             path = normpath(join(folder, name.lstrip("/")))
             if not name.endswith("/"):
-                return self._file(container.address(name), source, path, mode)
+                return self.file(container.address(name), source, path, mode)
             self._make_folder(path, source)
             return 0
 
         return sum(in_parallel(bring_blob, container.names(prefix)))
 
-    def _file(self, address: str, source: str, path: str, mode: int) -> int:
+    def file(self, address: str, source: str, path: str, mode: int) -> int:
         folder = self._make_folder(os.path.dirname(path), source)
         with _on_disk("ResourceFileCreateFailed", path, source):
             descriptor, partial = tempfile.mkstemp(dir=folder, prefix=".batchyard-")
@@ -76,6 +77,19 @@ class _Fetcher:
             with suppress(OSError):
                 os.unlink(partial)
         return 1
+
+    def folder(self, path: str, source: str, mode: int | None) -> None:
+        folder = self._make_folder(path, source)
+        if mode is not None:
+            with _on_disk("ResourceDirectoryCreateFailed", path, source):
+                os.chmod(folder, mode | stat.S_IRWXU)
+
+    def link(self, path: str, source: str, target: str) -> None:
+        place = join(self._make_folder(os.path.dirname(path), source), os.path.basename(path))
+        with _on_disk("ResourceFileCreateFailed", path, source):
+            with suppress(FileNotFoundError):
+                os.unlink(place)
+            os.symlink(target, place)
 
     def _make_folder(self, path: str, source: str) -> str:
         with _on_disk("ResourceDirectoryCreateFailed", path, source):

@@ -10,7 +10,7 @@ import re
 import stat
 from collections.abc import Callable, Iterator, Mapping
 from fnmatch import fnmatchcase
-from posixpath import join
+from posixpath import join, normpath
 
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})", re.ASCII)
 _WILDCARD = re.compile(r"[*?]|\[(?:!.|[^!])[^\]]*\]", re.DOTALL)
@@ -19,9 +19,15 @@ _ANY_DEPTH = "**"
 
 
 class Pattern:
-    def __init__(self, text: str, working_directory: str, environment: Mapping[str, str]) -> None:
+    """A leading `..` means the task's directory, also where the working directory lies elsewhere."""
+
+    def __init__(
+        self, text: str, working_directory: str, environment: Mapping[str, str], task_directory: str = ""
+    ) -> None:
         text = _expand(text, environment)
-        steps = [step for step in text.split("/") if step not in ("", ".")]
+        steps = _steps(text)
+        if task_directory and steps[:1] == [".."] and not text.startswith("/"):
+            working_directory, steps = task_directory, steps[1:]
         fixed = next((at for at, step in enumerate(steps) if _is_wild(step)), len(steps))
         self._start = join("/" if text.startswith("/") else working_directory, *map(_unescape, steps[:fixed]))
         self._steps = steps[fixed:] + (["*"] if steps[-1:] == [_ANY_DEPTH] else [])
@@ -68,6 +74,38 @@ class Pattern:
                 *((each.path, depth) for each in visible if each.is_dir(follow_symlinks=False)),
             ]
         return [(entry.path, depth + 1) for entry in visible if fnmatchcase(entry.name, step)]
+
+
+class OutputPattern:
+    """One of a job's `outputs`, which is tested against paths. A folder that matches brings all that it holds."""
+
+    def __init__(self, text: str, working_directory: str, environment: Mapping[str, str]) -> None:
+        text = f"{_expand(text, environment)}/".removeprefix(f"{glob.escape(working_directory)}/")
+        self._steps = _steps(normpath(text))
+        self.leads_outside = text.startswith("/") or self._steps[:1] == [".."]
+        if self._steps[-1:] == [_ANY_DEPTH]:
+            self._steps.append("*")
+
+    def covers(self, path: str) -> bool:
+        """Whether the path matches, or a folder above it."""
+        steps, reached = self._steps, {0}
+        for name in path.split("/"):
+            if len(steps) in reached or not reached:
+                break
+            onward, pending = set(), list(reached)
+            for at in pending:
+                if steps[at] == _ANY_DEPTH:
+                    pending.append(at + 1)
+                    if not name.startswith("."):
+                        onward.add(at)
+                elif (steps[at].startswith(".") or not name.startswith(".")) and fnmatchcase(name, steps[at]):
+                    onward.add(at + 1)
+            reached = onward
+        return len(steps) in reached
+
+
+def _steps(text: str) -> list[str]:
+    return [step for step in text.split("/") if step not in ("", ".")]
 
 
 def _expand(text: str, environment: Mapping[str, str]) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from batchyard.model.blobs import PACKAGES_ROUTE
 from batchyard.model.errands import Unpack
 from batchyard.model.records import Package
+from batchyard.model.transfers import SHIPPED_FOLDERS
 from batchyard.transfer import archives
 from batchyard.transfer.downloads import download
 from batchyard.transfer.faults import ErrandError, RemoteError, disk_code, reason_of
@@ -59,7 +60,11 @@ def _install(package: Package, target: Path, web: Web) -> None:
             file.seek(0)
             if hashlib.file_digest(file, "sha256").hexdigest() != package.digest:
                 raise archives.ArchiveError("its zip file does not have the SHA-256 that it was added with")
-            archives.extract(file, partial)
+            # Only the agent reads a shipped folder, to copy it for each task.
+            is_shipped = package.application_id == SHIPPED_FOLDERS
+            if is_shipped:
+                partial.chmod(0o700)
+            archives.extract(file, partial, keep_modes=is_shipped)
         _sync(partial)
         partial.rename(target)
     finally:

@@ -1,14 +1,14 @@
 """Where a machine keeps private directories. They lie outside its nodes, and so outlive them.
 
     work/JOB_ID.JOB/TASK_ID.TASK.GENERATION/   a task's folder, which is the agent's own
-        manifest.json                          what was put into its directories
-        wd/                                    the working directory
-        wd-RANK/                               a gang's further ones
+        wd/, wd.json                           the working directory, and its manifest
+        wd-RANK/, wd-RANK.json                 a gang's further ones
 
 The keys make each name unique, and the ids are for people.
 """
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -21,10 +21,20 @@ from batchyard.model.messages import PrivateDirectory
 
 # A task user must get through, but need not see the names.
 _FOLDER_MODE = 0o711
+_WORKING_NAME = re.compile(rf"{layout.WORKING}(?:-([1-9][0-9]*))?")
 
 
 def working_name(rank: int) -> str:
     return f"{layout.WORKING}-{rank}" if rank else layout.WORKING
+
+
+def manifest_name(rank: int) -> str:
+    return f"{working_name(rank)}.json"
+
+
+def ranks_in(folder: Descriptor) -> list[int]:
+    """Of the working directories in a task's folder."""
+    return sorted(int(match[1] or 0) for name in os.listdir(folder.path) if (match := _WORKING_NAME.fullmatch(name)))
 
 
 class Workspace:

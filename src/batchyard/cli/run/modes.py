@@ -161,7 +161,7 @@ def _conclude(client: Client, job_id: str, terminal: Terminal, steps: NextSteps,
     outcome = Outcome.fetch(client, job_id)
     show_summary(outcome, client, terminal)
     if outcome.has_files:
-        is_whole &= outputs.bring(client, job_id, outputs_folder(outcome.job), terminal.say)
+        is_whole &= outputs.bring(client, job_id, outputs_folder(outcome.job), terminal.say, command=steps.command)
     if not outcome.is_success:
         terminal.say(steps.after_failure(outcome))
     if terminal.fault:

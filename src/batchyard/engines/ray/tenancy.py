@@ -36,7 +36,7 @@ async def move_in(home: Home, tenant: str) -> None:
     if not written:
         raise OSError("its journal cannot be written")
     (home.path / "trash").mkdir(mode=0o700, exist_ok=True)
-    for name in ("nodes", "spool"):
+    for name in ("nodes", "spool", "work"):
         with suppress(FileNotFoundError):
             (home.path / name).rename(home.path / "trash" / f"{name}-{os.urandom(8).hex()}")
     nameplate.touch(mode=0o600)

@@ -30,6 +30,8 @@ class FileTally(Record, kw_only=True):
     left_names: tuple[str, ...] = ()
     # Where those lie: an absolute path on the machine, or an address in the account's storage.
     place: str = ""
+    # Of those, the outputs.
+    unstored: int = 0
 
     def __add__(self, other: "FileTally") -> "FileTally":
         return FileTally(
@@ -39,6 +41,7 @@ class FileTally(Record, kw_only=True):
             left_bytes=self.left_bytes + other.left_bytes,
             left_names=self.left_names or other.left_names,
             place=self.place if self.left else other.place,
+            unstored=self.unstored + other.unstored,
         )
 
 

@@ -1,0 +1,127 @@
+"""Reads and changes a working directory by relative paths. Its task may have put links anywhere: none is followed."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple, Self, TypeAlias
+
+from batchyard.agent.descriptors import Descriptor, make_accessible, open_directory
+from batchyard.model.directories import Kind
+
+
+class Stamp(NamedTuple):
+    """Enough of an entry's status to tell whether it has been written since."""
+
+    mode: int
+    size: int
+    modified: int
+    inode: int
+    # Where a link leads.
+    target: str = ""
+
+    @classmethod
+    def of(cls, parent: int, name: str) -> Self:
+        status = os.lstat(name, dir_fd=parent)
+        target = os.readlink(name, dir_fd=parent) if stat.S_ISLNK(status.st_mode) else ""
+        return cls(status.st_mode, status.st_size, status.st_mtime_ns, status.st_ino, target)
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.FOLDER if stat.S_ISDIR(self.mode) else Kind.LINK if self.target else Kind.FILE
+
+    def is_still(self, earlier: "Stamp | None") -> bool:
+        if earlier is None:
+            return False
+        if self.kind is Kind.FOLDER:
+            return earlier.kind is Kind.FOLDER
+        # A file that lost its contents but kept its time was emptied by a power cut, and not by the task.
+        return self == earlier or self == earlier._replace(size=0)
+
+
+# By path. A folder comes before what it holds.
+Contents: TypeAlias = dict[str, Stamp]
+
+
+def scan(root: Descriptor) -> Contents:
+    """Every file, folder and link. It keeps its own stack, as trees can be very deep."""
+    found: Contents = {}
+    stack = [(Descriptor(os.dup(root)), "", iter(_names(root)))]
+    try:
+        while stack:
+            folder, above, names = stack[-1]
+            if (name := next(names, None)) is None:
+                os.close(stack.pop()[0])
+                continue
+            # A task may be at work here.
+            with suppress(FileNotFoundError, NotADirectoryError):
+                stamp = Stamp.of(folder, name)
+                if stat.S_IFMT(stamp.mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
+                    found[above + name] = stamp
+                if stat.S_ISDIR(stamp.mode):
+                    with open_directory(folder, name) as inner:
+                        below = iter(_names(inner))
+                        stack.append((Descriptor(os.dup(inner)), f"{above}{name}/", below))
+    finally:
+        for folder, _, _ in stack:
+            os.close(folder)
+    return found
+
+
+def open_parent(root: Descriptor, path: str) -> tuple[Descriptor, str]:
+    """The folder that holds a path, and the name in it."""
+    *steps, name = path.split("/")
+    folder = Descriptor(os.dup(root))
+    for step in steps:
+        with folder as above:
+            folder = open_directory(above, step)
+    return folder, name
+
+
+def remove(root: Descriptor, paths: Iterable[str]) -> None:
+    """A folder goes only if nothing else is in it."""
+    for path in sorted(paths, reverse=True):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            folder, name = open_parent(root, path)
+            with folder:
+                try:
+                    _remove_one(folder, name)
+                except PermissionError:
+                    make_accessible(folder)
+                    _remove_one(folder, name)
+
+
+def move_in(source: Descriptor, target: Descriptor, *, overwrite: bool = False) -> None:
+    """Merge one folder into another. What finds its name taken stays behind, unless it may replace a file."""
+    make_accessible(target)
+    for name in _names(source):
+        is_folder = stat.S_ISDIR(os.lstat(name, dir_fd=source).st_mode)
+        try:
+            meets_folder = stat.S_ISDIR(os.lstat(name, dir_fd=target).st_mode)
+        except FileNotFoundError:
+            os.rename(name, name, src_dir_fd=source, dst_dir_fd=target)
+            continue
+        if is_folder and meets_folder:
+            with open_directory(source, name) as inner_source, open_directory(target, name) as inner_target:
+                move_in(inner_source, inner_target, overwrite=overwrite)
+        elif overwrite and not is_folder and not meets_folder:
+            os.rename(name, name, src_dir_fd=source, dst_dir_fd=target)
+
+
+def _names(folder: Descriptor) -> list[str]:
+    if not os.access(folder.path, os.R_OK | os.X_OK):
+        # What cannot be seen could not be saved, so a folder that its task closed is opened again.
+        make_accessible(folder)
+    return sorted(os.listdir(folder.path))
+
+
+def _remove_one(folder: Descriptor, name: str) -> None:
+    try:
+        os.unlink(name, dir_fd=folder)
+    except IsADirectoryError:
+        try:
+            os.rmdir(name, dir_fd=folder)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise

@@ -1,0 +1,165 @@
+"""Makes a private directory ready for a try: the task's own files stay, and all that it is given is put there anew."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import count
+
+from batchyard.agent.copying import Copier, in_thread
+from batchyard.agent.descriptors import Descriptor, make_accessible, open_directory
+from batchyard.agent.errands import Errands
+from batchyard.agent.nodes import Nodes, steps_to
+from batchyard.agent.private.carry import carry
+from batchyard.agent.private.contents import move_in, open_parent, remove, scan
+from batchyard.agent.private.manifest import Survey
+from batchyard.agent.private.workspace import Workspace
+from batchyard.agent.users import User
+from batchyard.model.directories import task_route
+from batchyard.model.errands import Fetch, FetchInputs, Restore
+from batchyard.model.messages import Launch, PrivateDirectory
+from batchyard.model.runs import INPUTS
+
+# In the task's folder. Files are gathered here, so that the manifest has them before the working directory does.
+_INCOMING = "incoming"
+# More than the coarsest clock of a file system.
+_AGE_NANOSECONDS = 2 * 10**9
+
+
+def try_number(launch: Launch) -> int:
+    return launch.order if launch.log is None else launch.log.number
+
+
+def needs_refreshing(launch: Launch) -> bool:
+    """Most sweeps need only an empty directory, which takes no thread and no manifest."""
+    private = launch.private
+    if private is None or launch.resumes:
+        return False
+    is_given_files = launch.working_files or launch.resource_files or private.has_inputs or private.is_stored
+    return bool(is_given_files or is_member(launch))
+
+
+def is_member(launch: Launch) -> bool:
+    return launch.log is not None and bool(launch.log.part)
+
+
+class Refresh:
+    """For the holder of the task's lock. Raises OSError or RefusalError."""
+
+    def __init__(self, workspace: Workspace, nodes: Nodes, errands: Errands, launch: Launch, user: User | None) -> None:
+        assert launch.private is not None
+        self._workspace = workspace
+        self._nodes = nodes
+        self._errands = errands
+        self._launch = launch
+        self._private: PrivateDirectory = launch.private
+        self._user = user.name if user else None
+        self._copier = Copier(user)
+        self._incoming_path = str(workspace.folder(launch.private) / _INCOMING)
+
+    async def run(self) -> None:
+        private, number = self._private, try_number(self._launch)
+        with self._workspace.open_folder(private) as folder:
+            survey = await in_thread(partial(Survey, folder, private.rank))
+            # The members that share a directory each come here.
+            if survey.manifest.ready >= number:
+                return
+            if private.is_stored and survey.manifest.ready < number - 1:
+                await self._restore(folder, survey)
+            if is_member(self._launch):
+                await self._copier.run(partial(carry, folder, private, number, self._copier))
+            survey = await in_thread(partial(self._clear, folder))
+            with self._incoming(folder) as incoming:
+                await self._gather(incoming)
+                await in_thread(partial(self._hand_in, incoming, survey))
+
+    async def _restore(self, folder: Descriptor, survey: Survey) -> None:
+        """Get what a later try than this directory has seen sent to storage."""
+        private = self._private
+        errand = Restore(
+            storage=None,
+            user=self._user,
+            directory=self._incoming_path,
+            route=f"{task_route(private)}/stored",
+            generation=private.generation,
+            rank=private.rank,
+            after=survey.manifest.ready,
+        )
+        with self._incoming(folder) as incoming:
+            origins = (await self._errands.run(errand)).origins
+            await in_thread(partial(self._take_restored, incoming, survey, origins))
+
+    def _take_restored(self, incoming: Descriptor, survey: Survey, origins: dict[str, int]) -> None:
+        if origins:
+            survey.manifest.seen |= scan(incoming)
+            survey.manifest.origins |= origins
+            survey.save()
+        with survey.open() as working:
+            move_in(incoming, working, overwrite=True)
+
+    def _clear(self, folder: Descriptor) -> Survey:
+        survey = Survey(folder, self._private.rank)
+        with survey.open() as working:
+            if survey.manifest.given:
+                remove(working, survey.look().untouched)
+            if self._private.has_inputs:
+                _set_inputs_aside(working)
+        return survey
+
+    async def _gather(self, incoming: Descriptor) -> None:
+        launch, directory = self._launch, self._incoming_path
+        if launch.working_files:
+            with self._nodes.open(steps_to(launch.node_id, launch.working_files)) as package:
+                await self._copier.run(partial(self._copier.copy_folder, package, incoming))
+        if self._private.has_inputs:
+            route = f"{task_route(self._private)}/inputs"
+            await self._errands.run(FetchInputs(storage=None, user=self._user, directory=directory, route=route))
+        if launch.resource_files:
+            files = launch.resource_files
+            await self._errands.run(Fetch(storage=None, user=self._user, directory=directory, files=files))
+
+    def _hand_in(self, incoming: Descriptor, survey: Survey) -> None:
+        _backdate(incoming)
+        survey.manifest.given = scan(incoming)
+        # Were this record lost, no retry would refresh the shipped files.
+        survey.save(durably=bool(survey.manifest.given))
+        with survey.open() as working:
+            move_in(incoming, working)
+        survey.manifest.ready = try_number(self._launch)
+        survey.save(durably=bool(survey.manifest.given))
+
+    @contextmanager
+    def _incoming(self, folder: Descriptor) -> Iterator[Descriptor]:
+        self._discard_incoming(folder)
+        try:
+            with self._copier.make_folder(folder, _INCOMING, 0o700) as incoming:
+                yield incoming
+        finally:
+            with suppress(OSError):
+                self._discard_incoming(folder)
+
+    def _discard_incoming(self, folder: Descriptor) -> None:
+        remove(folder, [_INCOMING])
+        with suppress(FileNotFoundError):
+            self._workspace.trash.discard(folder, _INCOMING)
+
+
+def _backdate(root: Descriptor) -> None:
+    """Give each file a time of its own in the past, so that even a write in the same instant as the copy shows."""
+    for path in scan(root):
+        folder, name = open_parent(root, path)
+        with folder:
+            then = time.time_ns() - _AGE_NANOSECONDS
+            os.utime(name, ns=(then, then), dir_fd=folder, follow_symlinks=False)
+
+
+def _set_inputs_aside(working: Descriptor) -> None:
+    """Whatever is still in the folder of inputs, the task wrote. It is kept, but must not pass for an input."""
+    names = os.listdir(working.path)
+    if INPUTS not in names:
+        return
+    with suppress(NotADirectoryError), open_directory(working, INPUTS) as inputs:
+        make_accessible(inputs)
+    free = next(name for number in count(1) if (name := f"{INPUTS}.{number}") not in names)
+    os.rename(INPUTS, free, src_dir_fd=working, dst_dir_fd=working)

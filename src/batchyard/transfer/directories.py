@@ -1,0 +1,167 @@
+"""Moves the files of private directories to the account's storage and back, with their modes, links and folders."""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import partial
+from posixpath import dirname, join, normpath, relpath
+from typing import Generic, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec.structs import replace
+
+from batchyard.model.blobs import blob_route, check_blob_name
+from batchyard.model.directories import Directory, Entry, Kind, Tree, latest
+from batchyard.model.errands import ErrandResult, FetchInputs, Restore, Store
+from batchyard.model.errors import shorten
+from batchyard.model.records import Failure
+from batchyard.model.runs import INPUTS, OUTPUTS_CONTAINER
+from batchyard.model.transfers import OWN_SCHEME
+from batchyard.transfer.containers import OwnContainer
+from batchyard.transfer.faults import Cause, ErrandError, RemoteError, reason_of
+from batchyard.transfer.fetch import Fetcher
+from batchyard.transfer.patterns import Pattern
+from batchyard.transfer.retries import in_parallel, persist
+from batchyard.transfer.web import Web
+
+_CONTAINER_URL = f"{OWN_SCHEME}://{OUTPUTS_CONTAINER}"
+_USUAL_MODE = 0o644
+
+T = TypeVar("T")
+
+
+class _Page(msgspec.Struct, Generic[T]):
+    value: list[T]
+    next_link: str = msgspec.field(default="", name="odata.nextLink")
+
+
+def fetch_inputs(errand: FetchInputs, web: Web) -> ErrandResult:
+    inputs = (replace(entry, path=f"{INPUTS}/{entry.path}") for entry in _items(web, errand.route, _Page[Entry]))
+    return ErrandResult(files=_plant(web, errand.directory, [Entry(path=INPUTS, kind=Kind.FOLDER), *inputs]))
+
+
+def restore(errand: Restore, web: Web) -> ErrandResult:
+    """A directory gets its own files back, and of the gang's other directories those that it has room for."""
+    stored = [each for each in _items(web, errand.route, _Page[Directory]) if each.generation == errand.generation]
+    newer = [each for each in latest(stored) if each.number > errand.after]
+    tree, entries, origins = Tree(), [], dict[str, int]()
+    for directory in sorted(newer, key=lambda each: (each.rank != errand.rank, each.rank)):
+        for entry in directory.entries:
+            if not entry.is_outside and tree.claim(entry.path, entry.kind):
+                entries.append(replace(entry, kind=Kind.LINK) if entry.target else entry)
+                origins.setdefault(entry.path, directory.rank)
+    copies = {path: rank for path, rank in origins.items() if rank != errand.rank}
+    return ErrandResult(files=_plant(web, errand.directory, entries), origins=copies)
+
+
+def store(errand: Store, web: Web) -> ErrandResult:
+    """A file that fails stops no other. Until the commit at the end, the task's outputs stay as they were."""
+    upload = _Upload(errand, web)
+    sources = upload.sources()
+    stored = [entry for entry in in_parallel(lambda pair: upload.send(*pair), sources) if entry is not None]
+    body = msgspec.json.encode(replace(errand.contents, entries=tuple(stored), is_whole=upload.failure is None))
+
+    def commit() -> None:
+        with web.request("PUT", errand.route, {"Content-Length": str(len(body))}, [body]) as reply:
+            reply.read()
+
+    try:
+        persist(commit)
+    except RemoteError as error:
+        failure = ErrandError("FileUploadMiscError", f"The task's outputs cannot be stored: {error}.").failure
+        return ErrandResult(failure=upload.failure or failure, matched=upload.matched)
+    return ErrandResult(failure=upload.failure, stored=stored, matched=upload.matched)
+
+
+class _Upload:
+    def __init__(self, errand: Store, web: Web) -> None:
+        self.failure: Failure | None = None
+        self.matched: list[int] = []
+        self._errand = errand
+        self._container = OwnContainer(web, _CONTAINER_URL)
+        self._paths = {entry.path for entry in errand.contents.entries if entry.is_output}
+        # Once a file has used up its tries, the others get one each.
+        self._seems_down = False
+
+    def sources(self) -> list[tuple[Entry, str]]:
+        """Each entry with its place on this machine."""
+        errand, tree = self._errand, Tree()
+        sources = [(entry, join(errand.directory, entry.path)) for entry in errand.contents.entries]
+        for entry, _ in sources:
+            tree.claim(entry.path, entry.kind)
+        for position, text in errand.patterns.items():
+            pattern = Pattern(text, errand.directory, errand.environment, errand.task_directory)
+            for file in pattern.files(lambda error: self._fail(error.filename, error)):
+                self.matched.append(position)
+                is_tasks = normpath(file).startswith(f"{errand.task_directory}/")
+                path = relpath(file, errand.task_directory) if is_tasks else pattern.blob_name(file, "", "")
+                if tree.claim(path, Kind.FILE):
+                    sources.append((Entry(path=path, is_output=True, is_outside=True), file))
+        return sources
+
+    def send(self, entry: Entry, source: str) -> Entry | None:
+        try:
+            name = check_blob_name(f"{self._errand.folder}/{entry.path}")
+            entry.target.encode()
+            if entry.kind is not Kind.FILE and not self._stands_for_file(entry, source):
+                return entry
+            with open(os.open(source, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                status = os.fstat(file.fileno())
+                self._container.upload(name, file.fileno(), status.st_size, {}, once=self._seems_down)
+        except (RemoteError, OSError, ValueError) as error:
+            self._seems_down |= isinstance(error, RemoteError) and error.is_transient
+            # A file that nobody asked for is counted as left on the machine, and does not fail its task.
+            if entry.is_output or not isinstance(error, ValueError):
+                self._fail(entry.path, error)
+            return None
+        return replace(entry, kind=Kind.FILE, size=status.st_size, mode=status.st_mode & 0o777)
+
+    def _stands_for_file(self, entry: Entry, source: str) -> bool:
+        """Whether this is a link whose file would be missing among the outputs."""
+        if entry.kind is not Kind.LINK or not entry.is_output or not os.path.isfile(source):
+            return False
+        return normpath(join(dirname(entry.path), entry.target)) not in self._paths
+
+    def _fail(self, path: str, error: Exception) -> None:
+        message = f"The file {shorten(path)!r} cannot be stored: {reason_of(error)}."
+        refusal = ErrandError("FileUploadMiscError", message, by_user=not isinstance(error, RemoteError), FilePath=path)
+        self.failure = self.failure or refusal.failure
+
+
+def _items(web: Web, route: str, page: type[_Page[T]]) -> Iterator[T]:
+    def read(address: str) -> _Page[T]:
+        with web.request("GET", address, {}) as reply:
+            try:
+                return msgspec.json.decode(reply.read(), type=page)
+            except msgspec.DecodeError:
+                raise RemoteError(Cause.TRANSIENT, "the answer is not that of a Batchyard server") from None
+
+    address = route
+    while True:
+        try:
+            found = persist(partial(read, address))
+        except RemoteError as error:
+            raise ErrandError("BlobDownloadMiscError", f"The task's stored files cannot be listed: {error}.") from None
+        yield from found.value
+        if not found.next_link:
+            return
+        address = f"{route}?{urlsplit(found.next_link).query}"
+
+
+def _plant(web: Web, directory: str, entries: Iterable[Entry]) -> int:
+    """Returns the number of files. Links come last, so that nothing is written through one."""
+    fetcher = Fetcher(web, os.path.realpath(directory))
+    by_kind: dict[Kind, list[Entry]] = {kind: [] for kind in Kind}
+    for entry in entries:
+        by_kind[entry.kind].append(entry)
+
+    def bring(entry: Entry) -> int:
+        address, mode = blob_route(OUTPUTS_CONTAINER, entry.blob), _USUAL_MODE if entry.mode is None else entry.mode
+        return fetcher.file(address, f"{_CONTAINER_URL}/{entry.blob}", entry.path, mode)
+
+    files = sum(in_parallel(bring, by_kind[Kind.FILE]))
+    for entry in by_kind[Kind.FOLDER]:
+        fetcher.folder(entry.path, _CONTAINER_URL, entry.mode)
+    for entry in by_kind[Kind.LINK]:
+        fetcher.link(entry.path, _CONTAINER_URL, entry.target)
+    return files
