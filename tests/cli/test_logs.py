@@ -2,8 +2,6 @@
 
 import json
 
-from batchyard.client.errors import RefusedError
-from batchyard.client.http import Client
 from tests.support.waiting import wait_for
 
 
@@ -68,7 +66,8 @@ def test_a_new_try_is_followed_from_its_start(cli, yard, latch, tmp_path):
     latch.open()
 
     result = cli.finish(follower)
-    assert (result.stdout, result.stderr) == (b"second\n", "a started again (try 2).\n")
+    assert result.stdout == b"second\n"
+    assert result.stderr == "Try 1 of task a failed: exit code 1\nTask a started again (try 2).\n"
 
 
 def test_following_ends_quietly_with_its_reader(cli, yard):
@@ -79,22 +78,21 @@ def test_following_ends_quietly_with_its_reader(cli, yard):
     assert follower.stderr.read() == b""
 
 
-def test_when_the_node_is_gone_the_kept_end_is_shown(quick, yard):
+def test_logs_outlive_their_node(quick, yard):
     pool = yard.pool()
-    job = yard.job(("a", "echo lost"), ("b", "echo lost; echo last words >&2; false"), pool=pool)
+    steps = {"jobPreparationTask": yard.shell("echo prepared"), "jobReleaseTask": yard.shell("echo released")}
+    job = yard.job(("a", "echo kept"), ("b", "echo too; echo last words >&2; false"), pool=pool, **steps)
     yard.await_counts(job, completed=2)
+    yard.end(job)
     node = yard.nodes(pool)[0]["id"]
     quick("resize", pool, "0")
     wait_for(lambda: not yard.nodes(pool))
 
-    for flags in ((), ("--tail", "5")):
+    for flags in ((), ("--tail", "5"), ("--node", node)):
         result = quick("logs", job, *flags)
-        assert (result.returncode, result.stdout) == (1, "")
-        assert result.stderr.splitlines() == [
-            f"The output is gone: it lay on node {node} of pool {pool}, which has been removed.",
-            "The server kept the end of the standard error of b:",
-            "[b] last words",
-        ]
+        assert (result.returncode, result.stdout, result.stderr) == (0, "[a] kept\n[b] too\n", "[b] last words\n")
+    assert quick("logs", job, "--preparation").stdout == f"[{node}] prepared\n"
+    assert quick("logs", job, "--release", "--node", node).stdout == "released\n"
 
 
 def test_a_task_without_a_process_says_why_it_has_no_output(quick, yard):
@@ -112,19 +110,3 @@ def test_a_file_that_is_written_afresh_does_not_continue_the_last_line(cli, yard
     latch.open()
 
     assert cli.finish(follower).stdout == b"[a] half\n[a] new\n"
-
-
-def test_a_node_that_was_out_of_reach_is_read_again_when_it_is_back(quick, yard, monkeypatch):
-    job = yard.job(("a", "echo missed"), ("b", "echo found"))
-    yard.await_counts(job, succeeded=2)
-    request = Client.request
-
-    def request_with_a_gap(client, method, path, **options):
-        if "/tasks/a/files" in path:
-            raise RefusedError(409, "TaskFilesUnavailable", "")
-        return request(client, method, path, **options)
-
-    monkeypatch.setattr(Client, "request", request_with_a_gap)
-    result = quick("logs", job)
-    assert (result.returncode, result.stdout) == (1, "[b] found\n")
-    assert "the node is out of reach" in result.stderr

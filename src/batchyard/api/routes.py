@@ -116,7 +116,6 @@ OWN: Routes = {
     "/batchyard/v1" + _JOB + "/progress": {"GET": events.follow_progress},
     "/batchyard/v1" + _JOB + "/logs": {"GET": logs.read_logs},
     "/batchyard/v1" + _JOB + "/logs/stream": {"GET": logs.stream_logs},
-    "/batchyard/v1" + _JOB + "/logs/position": {"GET": logs.get_position},
     "/batchyard/v1" + _JOB + "/logs/excerpt": {"GET": logs.get_excerpt},
     "/batchyard/v1" + _JOB + "/retry": {"POST": extensions.retry_job},
     "/batchyard/v1" + _JOB + "/kill": {"POST": extensions.kill_job},

@@ -43,6 +43,8 @@ class Output(_Frame, frozen=True, kw_only=True):
     data: bytes
     # What precedes `offset` was not asked for.
     is_first: bool = False
+    # Nothing follows in this stream. Only a reply that goes log by log says so.
+    is_last: bool = False
     # The task emptied its file here, so this does not continue the line before.
     is_afresh: bool = False
 

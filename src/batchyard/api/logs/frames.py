@@ -144,10 +144,9 @@ class Frames:
             while offset < size and (
                 chunk := await self._logs.read_stored(log, stream, offset, min(size - offset, _BYTES_AT_ONCE))
             ):
-                yield [Output(source=source, stream=name, offset=chunk.offset, data=chunk.data, is_afresh=chunk.afresh)]
                 offset = chunk.offset + len(chunk.data)
-        if log.ended:
-            yield [Closed(log=log.key)]
+                marks = {"is_afresh": chunk.afresh, "is_last": bool(log.ended) and offset >= size}
+                yield [Output(source=source, stream=name, offset=chunk.offset, data=chunk.data, **marks)]
 
     async def _start_of_last_lines(self, log: Log, stream: int, lines: int) -> int:
         """Reads backwards, so the cost is that of the lines and not of the log."""

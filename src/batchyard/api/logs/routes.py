@@ -32,12 +32,6 @@ async def stream_logs(call: Call) -> Response:
     return event_stream(_encoded(frames.follow(after) if call.flag("follow") else frames.finish(after)))
 
 
-async def get_position(call: Call) -> Response:
-    job = call.read(lambda view: view.job(call.segment("job")))
-    await call.service.logs.catch_up(call.read(partial(log_queries.machines_of, job=job.key)), 5)
-    return json_reply({"after": call.service.logs.look(log_queries.last_position)})
-
-
 async def get_excerpt(call: Call) -> Response:
     for name in ("log", "stream"):
         if name not in call.options:

@@ -21,6 +21,9 @@ def logs(
     tail: Annotated[
         int | None, Option("--tail", "-n", min=0, max=10**9, metavar="N", help="Start with each file's last N lines.")
     ] = None,
+    try_number: Annotated[
+        int | None, Option("--try", min=1, max=10**9, metavar="N", help="Show try N instead of the latest.")
+    ] = None,
     preparation: Annotated[bool, Option("--preparation", help="Show the job's preparation task instead.")] = False,
     release: Annotated[bool, Option("--release", help="Show the job's release task instead.")] = False,
     start_task: Annotated[
@@ -34,19 +37,24 @@ def logs(
 
     Standard output goes to standard output, and standard error to standard error.
     """
-    from batchyard.cli.logs.reader import LogOptions
+    from batchyard.cli.logs.node_files import LogOptions
     from batchyard.cli.logs.subjects import Logs
+    from batchyard.model.logs import Step
 
     if (job is None) == (start_task is None):
         raise InputError("name a job (batchyard logs JOB [TASK]) or a pool (batchyard logs --start-task POOL)")
     if sum((task is not None, preparation, release, start_task is not None)) > 1:
         raise InputError("give only one of a task, --preparation, --release and --start-task")
+    if start_task is not None and try_number is not None:
+        raise InputError("only the latest try of a start task is kept, so --try cannot go with --start-task")
     with session(data, as_json) as (client, _):
-        output = Logs(client, LogOptions(follow=follow, as_json=as_json, tail=tail, node_id=node))
+        output = Logs(
+            client, LogOptions(follow=follow, as_json=as_json, tail=tail, node_id=node, try_number=try_number)
+        )
         if job is None:
             status = output.of_start_task(str(start_task))
         elif preparation or release:
-            status = output.of_step(job, "release" if release else "preparation")
+            status = output.of_step(job, Step.RELEASE if release else Step.PREPARATION)
         else:
             status = output.of_job(job) if task is None else output.of_task(job, task)
     raise typer.Exit(status)

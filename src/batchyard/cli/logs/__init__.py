@@ -1,1 +1,1 @@
-"""`batchyard logs`: finds the processes that are asked about, reads their output, and writes it out."""
+"""Tasks' output: the follower that `run`, `attach` and `logs` share, and the command `logs`."""

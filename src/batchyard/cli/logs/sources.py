@@ -1,14 +1,17 @@
-"""Finds the processes whose output is asked for."""
+"""Finds where on their nodes processes have left their output."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from batchyard.cli import executions, queries
 from batchyard.cli.display import Json
-from batchyard.cli.streams import node_folder
 from batchyard.client.errors import ignoring
 from batchyard.client.http import Client, route
 from batchyard.model import layout
+from batchyard.model.logs import Absent, Step
+
+_STEPS = {Step.PREPARATION: executions.PREPARATION, Step.RELEASE: executions.RELEASE}
+_TASK_FIELDS = "id,state,executionInfo,nodeInfo,gang,multiInstanceSettings"
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,18 @@ class Source:
         return "result" in self.execution
 
 
-def of_task(client: Client, job_id: str, task: Json) -> Iterator[Source]:
-    if task["state"] not in ("running", "completed") or "nodeInfo" not in task:
+def of_absent(client: Client, job_id: str, absent: Absent) -> Iterator[Source]:
+    if absent.step is not None:
+        steps = _of_step(client, client.get(route("jobs", job_id)), _STEPS[absent.step])
+        yield from (source for source in steps if source.node_id == absent.node_id)
+        return
+    with ignoring("TaskNotFound"):
+        task = client.get(route("jobs", job_id, "tasks", str(absent.task_id)), {"$select": _TASK_FIELDS})
+        yield from (each for each in _of_task(client, job_id, task) if each.member in (absent.members or [each.member]))
+
+
+def _of_task(client: Client, job_id: str, task: Json) -> Iterator[Source]:
+    if task["state"] != "completed" or "nodeInfo" not in task:
         return
     pool_id, info = task["nodeInfo"]["poolId"], task["executionInfo"]
     if not executions.has_members(task):
@@ -45,12 +58,12 @@ def of_task(client: Client, job_id: str, task: Json) -> Iterator[Source]:
         gang = queries.gang(client, job_id, task["id"])
         for member in gang["members"]:
             if "startTime" in member:
-                folder = node_folder(pool_id, member["nodeId"], member["directory"])
+                folder = _node_folder(pool_id, member["nodeId"], member["directory"])
                 label = executions.member_label(member)
                 yield Source(pool_id, member["nodeId"], folder, member, gang["attempt"], task["id"], label)
 
 
-def of_step(client: Client, job: Json, step: str) -> Iterator[Source]:
+def _of_step(client: Client, job: Json, step: str) -> Iterator[Source]:
     for visit in queries.visits(client, job):
         if info := visit.get(step):
             yield _on_node(visit["poolId"], visit["nodeId"], info["taskRootDirectory"], info)
@@ -63,4 +76,8 @@ def of_start_tasks(pool_id: str, nodes: list[Json]) -> Iterator[Source]:
 
 
 def _on_node(pool_id: str, node_id: str, directory: str, info: Json) -> Source:
-    return Source(pool_id, node_id, node_folder(pool_id, node_id, directory), info, executions.try_number(info))
+    return Source(pool_id, node_id, _node_folder(pool_id, node_id, directory), info, executions.try_number(info))
+
+
+def _node_folder(pool_id: str, node_id: str, directory: str) -> str:
+    return route("pools", pool_id, "nodes", node_id, "files", *directory.split("/"))

@@ -1,30 +1,33 @@
 """`batchyard logs`: what a job, a task or a node's own steps have written, and what they go on to write."""
 
 import time
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
-from batchyard.cli import executions, explanations, queries
+from batchyard.cli import explanations, queries
 from batchyard.cli.account import lookup
-from batchyard.cli.account.feeds import Feed
-from batchyard.cli.account.verdicts import JobWatch, Result, TaskWatch, Verdict
+from batchyard.cli.account.verdicts import JobWatch, Result, TaskWatch, Verdict, Watch
 from batchyard.cli.display import Json
 from batchyard.cli.errors import FAILED, CommandError
 from batchyard.cli.logs import sources
-from batchyard.cli.logs.reader import LogOptions, Reader
+from batchyard.cli.logs.follower import Follower
+from batchyard.cli.logs.node_files import LogOptions, NodeFiles
+from batchyard.cli.logs.outlets import Outlets
+from batchyard.cli.logs.printer import Printer
 from batchyard.cli.patience import patient_client
-from batchyard.cli.streams import TASK_FIELDS
 from batchyard.cli.terminal import Terminal
-from batchyard.client import events
+from batchyard.client import logs
 from batchyard.client.errors import ignoring
 from batchyard.client.http import Client, route
-from batchyard.model.events import EventKind
+from batchyard.model.logs import Step
 
 _PAUSE = 0.2
-_STEPS = {
-    "preparation": ("jobPreparationTask", executions.PREPARATION),
-    "release": ("jobReleaseTask", executions.RELEASE),
-}
+_SETTINGS = {Step.PREPARATION: "jobPreparationTask", Step.RELEASE: "jobReleaseTask"}
+# The watch tells of these.
+_DELETED = ("JobNotFound", "TaskNotFound")
 _BEFORE_START_TASK = ("creating", "starting", "waitingforstarttask", "rebooting", "reimaging")
 
 
@@ -39,18 +42,12 @@ class Logs:
     def of_task(self, job_id: str, task_id: str) -> int:
         job = lookup.job(self._client, job_id)
         task = lookup.task(self._client, job["id"], task_id)
-        watch = TaskWatch(self._client, job["id"], task["id"], self._terminal.say) if self._options.follow else None
-        with closing(self._reader(job, named=False)) as reader:
-            verdict = None
-            self._copy_task(reader, job, task["id"])
-            reader.tail = None
-            while watch and verdict is None:
-                # The verdict is read first, so that the last copy comes after the last line.
-                verdict = watch.look(_PAUSE)
-                self._copy_task(reader, job, task["id"])
-        if not reader.has_read and not watch:
+        watch = partial(TaskWatch, self._client, job["id"], task["id"], self._terminal.say)
+        printer, verdict = self._copy(job, {"task": task["id"]}, watch, named=False)
+        if not printer.has_read and verdict is None:
+            self._check_try(printer, f"task {task['id']} has")
             self._terminal.say(f"There is no output. {explanations.task_report(self._client, job['id'], task['id'])}")
-        return self._conclude(reader, verdict)
+        return self._conclude(printer, verdict)
 
     def of_job(self, job_id: str) -> int:
         job = lookup.job(self._client, job_id)
@@ -58,46 +55,33 @@ class Logs:
         total = counts["active"] + counts["running"] + counts["completed"]
         may_grow = job["state"] != "completed" and job.get("onAllTasksComplete") != "terminatejob"
         named = total > 1 or (self._options.follow and (may_grow or "jobManagerTask" in job))
-        with closing(self._reader(job, named=named)) as reader:
-            if self._options.follow:
-                verdict = self._follow_job(reader, job)
-            else:
-                verdict = None
-                self._copy_all_tasks(reader, job)
-        if not reader.has_read and verdict is None:
+        watch = partial(JobWatch, self._client, job["id"], self._terminal.say)
+        printer, verdict = self._copy(job, {}, watch, named=named)
+        if not printer.has_read and verdict is None:
+            self._check_try(printer, f"the tasks of job {job['id']} have")
             self._terminal.say(f"No task of job {job['id']} has started. `batchyard why {job['id']}` says why.")
-        return self._conclude(reader, verdict)
+        return self._conclude(printer, verdict)
 
-    def of_step(self, job_id: str, step: str) -> int:
-        job, (setting, key) = lookup.job(self._client, job_id), _STEPS[step]
-        if setting not in job:
+    def of_step(self, job_id: str, step: Step) -> int:
+        job = lookup.job(self._client, job_id)
+        if _SETTINGS[step] not in job:
             raise CommandError(f"job {job['id']} has no {step} task")
-        watch = JobWatch(self._client, job["id"], self._terminal.say) if self._options.follow else None
-        with closing(self._reader(job, named=self._options.node_id is None)) as reader:
-            verdict, is_last = None, False
-            while not is_last:
-                verdict = watch.look(_PAUSE) if watch else None
-                # Release runs only when the job ends, which may be long after its last task.
-                if watch and verdict and step == "release" and not verdict.is_final:
-                    time.sleep(_PAUSE)
-                    verdict = None
-                is_last = watch is None or verdict is not None
-                with ignoring("JobNotFound"):
-                    for source in sources.of_step(self._client, job, key):
-                        reader.copy(source)
-                reader.tail = None
-        if not reader.has_read:
+        watch = partial(JobWatch, self._client, job["id"], self._terminal.say)
+        printer, verdict = self._copy(job, {"of": step}, watch, named=self._options.node_id is None)
+        if not printer.has_read:
+            self._check_try(printer, f"the {step} task of job {job['id']} has")
             self._terminal.say(
                 f"The {step} task of job {job['id']} has not run on {self._options.node_id or 'a node'}."
             )
-        return self._conclude(reader, verdict)
+        return self._conclude(printer, verdict)
 
     def of_start_task(self, pool_id: str) -> int:
         pool = lookup.pool(self._client, pool_id)
         if "startTask" not in pool:
             raise CommandError(f"pool {pool['id']} has no start task")
         options, path = self._on_node_of(pool["id"]), route("pools", pool["id"])
-        with closing(Reader(self._client, self._terminal, options, named=options.node_id is None)) as reader:
+        outlets = Outlets(self._terminal, named=options.node_id is None, as_json=options.as_json)
+        with closing(NodeFiles(self._client, outlets, options)) as reader:
             while True:
                 is_growing = self._client.get(path)["allocationState"] == "resizing"
                 nodes = [node for node in self._client.items(f"{path}/nodes") if options.node_id in (None, node["id"])]
@@ -113,14 +97,49 @@ class Logs:
             self._terminal.say(f"The start task of pool {pool['id']} has not run on {options.node_id or 'a node'}.")
         return self._conclude(reader, None)
 
-    def _reader(self, job: Json, *, named: bool) -> Reader:
+    def _copy(
+        self, job: Json, query: dict[str, str], watch: Callable[[], Watch], *, named: bool
+    ) -> tuple[Printer, Verdict | None]:
+        options = self._options_for(job)
+        chosen = {"node": options.node_id, "try": options.try_number}
+        query = query | {name: str(value) for name, value in chosen.items() if value is not None}
+        outlets = Outlets(self._terminal, named=named, as_json=options.as_json)
+        with closing(Printer(self._client, job["id"], outlets, options)) as printer:
+            if options.follow:
+                follower = Follower(self._client, job["id"], printer, query, ends_with_job=False)
+                # Release runs only when the job ends, which may be long after its last task.
+                return printer, self._follow(follower, watch(), to_the_end=query.get("of") == Step.RELEASE)
+            tail = {} if options.tail is None else {"tail": str(options.tail)}
+            for frame in logs.read(self._client, job["id"], query | tail):
+                _exhaust(printer.show(frame))
+        return printer, None
+
+    def _follow(self, follower: Follower, watch: Watch, *, to_the_end: bool) -> Verdict:
+        _exhaust(follower.begin_with_latest(self._options.tail))
+        with follower:
+            while (verdict := watch.look(0)) is None or (to_the_end and not verdict.is_final):
+                deadline = time.monotonic() + _PAUSE
+                while (seconds := deadline - time.monotonic()) > 0:
+                    follower.wait(seconds)
+                    with ignoring(*_DELETED):
+                        _exhaust(follower.poll())
+            with ignoring(*_DELETED):
+                _exhaust(follower.finish())
+        return verdict
+
+    def _check_try(self, printer: Printer, subject: str) -> None:
+        if (number := self._options.try_number) is not None and number > printer.tries:
+            latest = f"the latest is try {printer.tries}" if printer.tries else "none is on record"
+            raise CommandError(f"{subject} no try {number}: {latest}")
+
+    def _options_for(self, job: Json) -> LogOptions:
         options = self._options
         if options.node_id is not None:
             # A node that is gone is still known by the job's visit to it.
             visited = {visit["nodeId"] for visit in queries.visits(self._client, job)}
             if options.node_id not in visited:
                 options = self._on_node_of(job["executionInfo"]["poolId"])
-        return Reader(self._client, self._terminal, options, job["id"], named=named)
+        return options
 
     def _on_node_of(self, pool_id: str) -> LogOptions:
         if self._options.node_id is None:
@@ -128,45 +147,7 @@ class Logs:
         node = lookup.node(self._client, lookup.pool(self._client, pool_id)["id"], self._options.node_id)
         return replace(self._options, node_id=node["id"])
 
-    def _follow_job(self, reader: Reader, job: Json) -> Verdict:
-        """Only the tasks that run, and those that events name, are looked at."""
-        watch = JobWatch(self._client, job["id"], self._terminal.say)
-        feed = Feed(events.events(self._client, job=job["id"], kinds=[EventKind.TASK]))
-        news = feed.take(None)
-        running = self._copy_all_tasks(reader, job)
-        reader.tail = None
-        while (verdict := watch.look(_PAUSE)) is None:
-            if any(event.kind is EventKind.RESET for event in news):
-                running = self._copy_all_tasks(reader, job)
-            touched = [event.id for event in news if event.kind is EventKind.TASK and event.state != "active"]
-            running = [name for name in dict.fromkeys(running + touched) if self._copy_task(reader, job, name)]
-            news = feed.take(0)
-        # The verdict may have overtaken the last events.
-        self._copy_all_tasks(reader, job)
-        return verdict
-
-    def _copy_all_tasks(self, reader: Reader, job: Json) -> list[str]:
-        """Returns those that run."""
-        running, query = [], {"$filter": "state ne 'active'", "$select": TASK_FIELDS}
-        with ignoring("JobNotFound"):
-            for task in self._client.items(route("jobs", job["id"], "tasks"), query):
-                if self._copy(reader, job, task):
-                    running.append(task["id"])
-        return running
-
-    def _copy_task(self, reader: Reader, job: Json, task_id: str) -> bool:
-        """Whether it runs."""
-        with ignoring("TaskNotFound", "JobNotFound"):
-            task = self._client.get(route("jobs", job["id"], "tasks", task_id), {"$select": TASK_FIELDS})
-            return self._copy(reader, job, task)
-        return False
-
-    def _copy(self, reader: Reader, job: Json, task: Json) -> bool:
-        for source in sources.of_task(self._client, job["id"], task):
-            reader.copy(source)
-        return task["state"] in ("preparing", "running")
-
-    def _conclude(self, reader: Reader, verdict: Verdict | None) -> int:
+    def _conclude(self, reader: Printer | NodeFiles, verdict: Verdict | None) -> int:
         """How the work went is for `wait` to tell by its status. Here it is whether all the output could be shown."""
         if verdict is None or verdict.result is Result.SUCCEEDED:
             return FAILED if reader.has_losses else 0
@@ -175,3 +156,7 @@ class Logs:
             f"{verdict.sentence}\n{verdict.reasons}".strip() if is_cut_short else verdict.sentence, "red"
         )
         return FAILED if is_cut_short or reader.has_losses else 0
+
+
+def _exhaust(steps: Iterator[None]) -> None:
+    deque(steps, maxlen=0)

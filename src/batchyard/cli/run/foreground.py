@@ -2,10 +2,14 @@
 
 import time
 from abc import ABC, abstractmethod
+from contextlib import closing
 
 from batchyard.cli import explanations, queries
 from batchyard.cli.account.verdicts import JobWatch, Result
 from batchyard.cli.logs.follower import Follower
+from batchyard.cli.logs.node_files import LogOptions
+from batchyard.cli.logs.outlets import Outlets
+from batchyard.cli.logs.printer import Printer
 from batchyard.cli.run.interrupts import Interrupts
 from batchyard.cli.run.submission import Submission
 from batchyard.cli.terminal import Terminal
@@ -30,7 +34,9 @@ class _Foreground(ABC):
 
     def follow(self, *, prefixed: bool) -> bool:
         """Returns whether all of the output could be shown."""
-        with Follower(self._client, self._job_id, self._terminal, prefixed=prefixed) as follower:
+        outlets = Outlets(self._terminal, named=prefixed, is_raw=True)
+        printer = Printer(self._client, self._job_id, outlets, LogOptions(follow=True))
+        with closing(printer), Follower(self._client, self._job_id, printer) as follower:
             shown = time.monotonic()
             while True:
                 self._heed_signals()
@@ -48,7 +54,7 @@ class _Foreground(ABC):
                         self._heed_signals()
                     break
                 follower.wait(_SECONDS_BETWEEN_LOOKS)
-        return not follower.has_losses
+        return not printer.has_losses
 
     @abstractmethod
     def _heed_signals(self) -> None: ...

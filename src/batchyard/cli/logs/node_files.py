@@ -1,16 +1,24 @@
-"""Copies what is new in the output of some processes, and says so when it is gone."""
+"""Reads from its node the output that the server has no log of: a start task's, or an earlier release's."""
 
 import time
 from dataclasses import dataclass
 
 from batchyard.cli import executions, queries
-from batchyard.cli.logs.outlets import LogOutlet
+from batchyard.cli.logs.outlets import Outlet, Outlets
 from batchyard.cli.logs.sources import Source
-from batchyard.cli.streams import FILES, OUT_OF_REACH, SECONDS_TO_WAIT_FOR_A_NODE, Stream
-from batchyard.cli.terminal import STDERR, Terminal
+from batchyard.cli.terminal import STDERR, STDOUT
 from batchyard.client.errors import RefusedError, ignoring
 from batchyard.client.http import Client, route
+from batchyard.model import layout
 
+SECONDS_TO_WAIT_FOR_A_NODE = 30
+
+_FILES = {STDOUT: layout.STDOUT, STDERR: layout.STDERR}
+# After a restart of the server, a node may take a moment to be in reach again.
+_OUT_OF_REACH = ("TaskFilesUnavailable", "OperationNotValidOnNode")
+_CHUNK = 1024 * 1024
+# Each read repeats this much of the last one, to notice a file that a new try has written afresh.
+_OVERLAP = 256
 _REMOVED = ("NodeNotFound", "PoolNotFound")
 _PAUSE = 0.2
 _BLOCK = 256 * 1024
@@ -19,32 +27,64 @@ _BLOCK = 256 * 1024
 @dataclass(frozen=True)
 class LogOptions:
     follow: bool
-    as_json: bool
+    as_json: bool = False
     # How many of the lines that are there already to show from each file.
-    tail: int | None
-    node_id: str | None
+    tail: int | None = None
+    node_id: str | None = None
+    try_number: int | None = None
+
+
+class _File:
+    """Standard output or error of one try."""
+
+    def __init__(self, client: Client, path: str, outlet: Outlet, target: int, start: int = 0) -> None:
+        self._client = client
+        self._path = path
+        self._outlet = outlet
+        self._target = target
+        self._offset = start
+        self._last_bytes = b""
+
+    def copy_some(self) -> bool:
+        """Whether more may be there already."""
+        data = self._read_from(self._offset - len(self._last_bytes))
+        if not data.startswith(self._last_bytes):
+            self.end_line()
+            self._offset, self._last_bytes = 0, b""
+            return True
+        fresh = data[len(self._last_bytes) :]
+        self._offset += len(fresh)
+        self._last_bytes = data[-_OVERLAP:]
+        self._outlet.relay(self._target, fresh)
+        return len(data) == _CHUNK
+
+    def end_line(self) -> None:
+        self._outlet.end_line()
+
+    def _read_from(self, start: int) -> bytes:
+        with ignoring("InvalidRange"):
+            headers = {"ocp-range": f"bytes={start}-{start + _CHUNK - 1}"}
+            return self._client.request("GET", self._path, headers=headers).content
+        return b""
 
 
 @dataclass
 class _Reading:
     try_number: int
-    files: list[Stream]
+    files: list[_File]
 
     def end_lines(self) -> None:
         for stream in self.files:
             stream.end_line()
 
 
-class Reader:
-    def __init__(
-        self, client: Client, terminal: Terminal, options: LogOptions, job_id: str = "", *, named: bool
-    ) -> None:
-        """With `named`, each line starts with the task or the node that wrote it. A member's always names it."""
+class NodeFiles:
+    def __init__(self, client: Client, outlets: Outlets, options: LogOptions, job_id: str = "") -> None:
         self._client = client
-        self._terminal = terminal
+        self._outlets = outlets
+        self._terminal = outlets.terminal
         self._options = options
         self._job_id = job_id
-        self._named = named
         self._open: dict[str, _Reading] = {}
         self._done: dict[str, str] = {}
         self._lost_nodes: set[str] = set()
@@ -64,7 +104,7 @@ class Reader:
                 self._drain(source)
             except RefusedError as error:
                 # A process that has only just started has no files, and one that is followed is read again.
-                if error.code in OUT_OF_REACH and not self._options.follow:
+                if error.code in _OUT_OF_REACH and not self._options.follow:
                     self._report_loss(source, error)
 
     def close(self) -> None:
@@ -103,7 +143,7 @@ class Reader:
             try:
                 return self._drain(source)
             except RefusedError as error:
-                if error.code not in OUT_OF_REACH:
+                if error.code not in _OUT_OF_REACH:
                     raise
                 # This is refused in its turn if the node has been removed.
                 self._client.get(route("pools", source.pool_id, "nodes", source.node_id), {"$select": "id"})
@@ -113,7 +153,7 @@ class Reader:
 
     def _drain(self, source: Source) -> None:
         if source.name not in self._open:
-            files = [self._open_file(source, stream) for stream in FILES]
+            files = [self._open_file(source, stream) for stream in _FILES]
             self._open[source.name] = _Reading(source.try_number, files)
         for stream in self._open[source.name].files:
             while stream.copy_some():
@@ -122,15 +162,13 @@ class Reader:
                 stream.end_line()
         self._lost_nodes.discard(source.node_id)
 
-    def _open_file(self, source: Source, stream: int) -> Stream:
-        path = source.folder + route(FILES[stream])
+    def _open_file(self, source: Source, stream: int) -> _File:
+        path = source.folder + route(_FILES[stream])
         start = 0 if self.tail is None else _start_of_last_lines(self._client, path, self.tail)
-        return Stream(self._client, path, self._outlet(source), stream, start)
+        return _File(self._client, path, self._outlet(source), stream, start)
 
-    def _outlet(self, source: Source) -> LogOutlet:
-        label = source.name if self._named else source.member
-        origin = {"taskId": source.task_id, "member": source.member, "nodeId": source.node_id}
-        return LogOutlet(self._terminal, f"[{label}] " if label else "", origin if self._options.as_json else None)
+    def _outlet(self, source: Source) -> Outlet:
+        return self._outlets.open(source.task_id, source.member, source.node_id, source.try_number)
 
     def _report_loss(self, source: Source, error: RefusedError) -> None:
         self.has_losses = True
@@ -138,7 +176,7 @@ class Reader:
         if error.code in _REMOVED:
             self._lost_nodes.add(source.node_id)
             message = f"The output is gone: it lay on {place}, which has been removed."
-        elif error.code in OUT_OF_REACH:
+        elif error.code in _OUT_OF_REACH:
             self._lost_nodes.add(source.node_id)
             message = f"The output on {place} cannot be read now, as the node is out of reach."
         elif error.code == "TaskFilesCleanedup":
