@@ -19,8 +19,11 @@ QUICK_CLIENTS := .venv-az/has-az .node-client/has-sdk
 # Targets share an environment, and two pips must not write to it at once.
 .NOTPARALLEL:
 
+# On a data directory of its own, so that trying Batchyard leaves no server and no job behind.
 run: .venv/has-runtime
-	$(BIN)/batchyard run examples/stdlib-lines/job.yaml
+	@data=$$(mktemp -d) || exit; \
+	trap '$(BIN)/batchyard stop --data "$$data" >/dev/null && rm -rf "$$data"' EXIT; trap 'exit 130' HUP INT TERM; \
+	$(BIN)/batchyard run --data "$$data" examples/stdlib-lines/job.yaml
 
 test: .venv/has-test
 	$(BIN)/pytest -n 3

@@ -6,11 +6,13 @@ import shutil
 import subprocess
 import sys
 import urllib.request
+from contextlib import ExitStack
 from pathlib import Path
 
 from ruamel.yaml import YAML
 
 from tests.docs.manual import ROOT
+from tests.support.background import stop_background
 from tests.support.waiting import wait_for
 
 # Each is given a terminal of its own, and is ready when it has printed its address.
@@ -38,11 +40,11 @@ class Reader:
     def __exit__(self, *_):
         for service in self._services:
             service.terminate()
-        for service in self._services:
-            try:
-                service.wait(60)
-            finally:
-                service.kill()
+        with ExitStack() as cleanup:
+            cleanup.callback(stop_background, self.data)
+            for service in self._services:
+                cleanup.callback(service.kill)
+                cleanup.callback(service.wait, 60)
 
     def follow(self, blocks):
         """Return the output. A file that a later block names is only saved; any other is run too."""

@@ -1,4 +1,4 @@
-"""Each page's blocks, run in order against a server of their own."""
+"""Each page's blocks, run in order on a data directory of their own."""
 
 import re
 
@@ -18,6 +18,8 @@ PROMISED = {
     "docs/job-files.md": ["--rate 0.01 --seed 3", "hello, it's $HOME; really"],
     "docs/monitoring.md": ["batchyard_healthy 1"],
 }
+# These tell the reader to start one. Any other page must work on a machine that has none.
+NEED_A_SERVER = set()
 
 
 def steps(page):
@@ -28,7 +30,7 @@ def steps(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if steps(page)])
 def test_the_page_can_be_followed(page, tmp_path):
     with Reader(tmp_path) as reader:
-        if not any(block.text.startswith("batchyard serve") for block in steps(page)):
+        if page in NEED_A_SERVER:
             reader.start_service("batchyard serve")
         output = reader.follow(steps(page))
 

@@ -7,6 +7,7 @@ import sys
 import pytest
 from azure.batch import models
 
+from tests.support.background import stop_background
 from tests.support.server import ServerProcess
 
 
@@ -32,7 +33,8 @@ def test_a_restart_with_other_gpus_is_believed_though_the_agent_lived_on(tmp_pat
         assert devices("after") == b"3,5\n"
 
 
-def test_a_temporary_server_takes_its_gpus_from_the_environment(tmp_path):
+def test_a_background_server_takes_its_gpus_from_the_environment(tmp_path, request):
+    request.addfinalizer(lambda: stop_background(tmp_path / "data"))
     (tmp_path / "job.yaml").write_text("tasks:\n- {id: t, gpus: 1, commandLine: printenv CUDA_VISIBLE_DEVICES}\n")
     run = batchyard("run", tmp_path / "job.yaml", BATCHYARD_GPUS="6,", BATCHYARD_DATA=str(tmp_path / "data"))
     assert (run.returncode, run.stdout) == (0, "6\n"), run.stderr

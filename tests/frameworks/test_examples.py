@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.background import stop_background
+
 ROOT = Path(__file__).parents[2]
 SPEAKERS = {
     "jax/job.yaml": ["process 0 of 2", "process 1 of 2"],
@@ -26,16 +28,17 @@ def test_every_example_with_a_gang_is_listed_here():
 
 @pytest.mark.parametrize("example", SPEAKERS)
 def test_the_example_learns_what_one_process_does(example, tmp_path):
-    # Tasks take the server's PATH, so this is their python3.
+    # Tasks take the submitter's PATH, so this is their python3.
     environment = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "TMPDIR": str(tmp_path)}
-    command = [sys.executable, "-m", "batchyard", "run", "--data", tmp_path / "no-server", f"examples/{example}"]
+    command = [sys.executable, "-m", "batchyard", "run", "--data", tmp_path / "data", f"examples/{example}"]
     with subprocess.Popen(
         command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as run:
         try:
             output, errors = run.communicate()
         finally:
-            run.terminate()
+            run.kill()
+            stop_background(tmp_path / "data")
 
     assert run.returncode == 0, errors
     reports = re.findall(r"^\[.*?\] (.+): loss (\S+) -> (\S+), as in one process$", output, re.MULTILINE)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.background import background_servers, stop_background
+
 CHECKOUT = Path(__file__).parents[2]
 
 pytestmark = pytest.mark.timeout(600)
@@ -25,22 +27,26 @@ def git_url(_directory):
 
 
 @pytest.mark.parametrize("source", [built_wheel, git_url])
-def test_an_installed_batchyard_runs_a_command_a_job_file_and_a_test(source, tmp_path):
+def test_an_installed_batchyard_runs_a_command_a_job_file_and_a_test(source, tmp_path, request):
+    usual = tmp_path / ".local/share/batchyard"
+    request.addfinalizer(lambda: stop_background(usual))
     venv.create(tmp_path / "venv", with_pip=True)
     programs = tmp_path / "venv" / "bin"
     install = [programs / "pip", "install", "--quiet", "--constraint", CHECKOUT / "constraints.txt"]
     subprocess.run([*install, source(tmp_path / "dist")], check=True, cwd=tmp_path)
     (tmp_path / "job.yaml").write_text("tasks:\n  - commandLine: echo hi\n")
 
+    def batchyard(*arguments):
+        environment = {"PATH": os.defpath, "HOME": str(tmp_path)}
+        command = [programs / "batchyard", *arguments]
+        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+
     for arguments in (["--", "echo", "hi"], ["job.yaml"]):
-        result = subprocess.run(
-            [programs / "batchyard", "run", *arguments],
-            cwd=tmp_path,
-            env={"PATH": os.defpath, "HOME": str(tmp_path)},
-            capture_output=True,
-            text=True,
-        )
+        result = batchyard("run", *arguments)
         assert (result.returncode, result.stdout) == (0, "hi\n"), result.stderr
+    assert len(background_servers(usual)) == 1
+    assert batchyard("stop").returncode == 0
+    assert background_servers(usual) == []
 
     if source is built_wheel:
         subprocess.run([*install, "pytest"], check=True, cwd=tmp_path)

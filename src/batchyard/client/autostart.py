@@ -48,7 +48,7 @@ def start_if_absent(data: DataDirectory, say: Callable[[str], None]) -> bool:
 
 def _refuse(data: DataDirectory, cause: str | None) -> None:
     if cause:
-        raise NoServerError(f"no server is running on {data.path}, and none starts by itself, as {cause}")
+        raise NoServerError(f"no server answers for {data.path}, and none starts by itself, as {cause}")
 
 
 def _spawn(data: DataDirectory, say: Callable[[str], None]) -> None:

@@ -11,9 +11,11 @@ from pathlib import Path
 
 import httpx
 
+from batchyard.client.autostart import start_if_absent
 from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.client.errors import ClientError, NoServerError, RefusedError, SettingsError, UnreachableError, is_outage
 from batchyard.client.http import OWN_ROUTES, Client
+from batchyard.client.locks import is_served
 
 ENDPOINT = "AZURE_BATCH_ENDPOINT"
 ACCOUNT = "AZURE_BATCH_ACCOUNT"
@@ -44,79 +46,54 @@ def connect(
     """
     named = None if data else from_variables()
     if named is not None:
-        client = _connect_to_named(named)
-    elif start:
-        client = _connect_or_start(DataDirectory.find(data), say)
-    else:
-        client = _connect_to_directory(DataDirectory.find(data))
-    try:
-        if resume:
-            client.request("POST", f"{OWN_ROUTES}/resume")
-    except ClientError:
-        client.close()
-        raise
-    return client
+        return _connect_to_named(named, resume)
+    directory = DataDirectory.find(data)
+    return _connect_or_start(directory, resume, say) if start else _connect_to_running(directory, resume)
 
 
-def _connect_to_named(named: Credentials) -> Client:
+def _connect_to_named(named: Credentials, resume: bool) -> Client:
     local = announced(DataDirectory.find()) if named.endpoint.startswith("https:") else None
     if local and local.endpoint == named.endpoint:
         named = replace(named, certificate=local.certificate)
     try:
-        return _greet(named, KEY)
+        return _greet(named, KEY, resume)
     except (UnreachableError, RefusedError) as error:
-        advice = f"To use this machine's own instead: unset {ENDPOINT} {ACCOUNT} {KEY}"
+        advice = f"To use the data directory's instead: unset {ENDPOINT} {ACCOUNT} {KEY}"
         raise ClientError(f"{error}\nThe server is the one that {ENDPOINT} names. {advice}") from None
 
 
-def _connect_to_directory(directory: DataDirectory) -> Client:
-    try:
-        return _greet_directory(directory)
-    except UnreachableError as error:
-        if error.is_silence:
-            raise
-        raise NoServerError(f"no server is running on {directory.path}; start one with `batchyard serve`") from None
+def _connect_to_running(directory: DataDirectory, resume: bool) -> Client:
+    credentials = announced(directory)
+    if credentials is None:
+        raise NoServerError(f"no server is running on {directory.path}; start one with `batchyard serve`")
+    return _greet(credentials, str(directory.key_file), resume)
 
 
-def _connect_or_start(directory: DataDirectory, say: Callable[[str], None]) -> Client:
+def _connect_or_start(directory: DataDirectory, resume: bool, say: Callable[[str], None]) -> Client:
     """A server that does not answer may be starting, stopping or frozen, and is waited for."""
     began, has_said = time.monotonic(), False
     while True:
         try:
-            return _greet_directory(directory)
+            return _connect_to_running(directory, resume)
         except ClientError as error:
-            if not is_outage(error):
+            if not isinstance(error, NoServerError) and not is_outage(error):
                 raise
-            # Most commands find a server, and need not load this.
-            from batchyard.client.autostart import start_if_absent
-
             waited = time.monotonic() - began
-            if start_if_absent(directory, say) and waited < _SECONDS_TO_WAIT:
-                continue
             if waited >= _SECONDS_TO_WAIT:
-                raise NoServerError(f"the server on {directory.path} has not answered in time: {error}") from None
-            if waited >= _SECONDS_BEFORE_A_WORD and not has_said:
-                say(f"Waiting for the server on {directory.path}, which is starting, stopping or busy.")
-                has_said = True
+                cause = "it has announced no address" if isinstance(error, NoServerError) else error
+                raise NoServerError(f"the server on {directory.path} has not answered in time: {cause}") from None
+        if start_if_absent(directory, say):
+            continue
+        if waited >= _SECONDS_BEFORE_A_WORD and not has_said:
+            say(f"Waiting for the server on {directory.path}, which is starting, stopping or frozen.")
+            has_said = True
         time.sleep(_PAUSE)
 
 
-def _greet_directory(directory: DataDirectory) -> Client:
-    credentials = announced(directory)
-    if credentials is None:
-        raise UnreachableError("it has announced no address")
-    try:
-        return _greet(credentials, str(directory.key_file))
-    except RefusedError as error:
-        # A server that crashed leaves its address behind, and another program may have taken the port.
-        if error.status < 500 or not error.code:
-            raise UnreachableError(str(error)) from None
-        raise
-
-
 def announced(directory: DataDirectory) -> Credentials | None:
+    """Those of the live server. One that crashed left its address behind, and anyone may have taken that port."""
     try:
-        return directory.credentials()
+        return directory.credentials() if is_served(directory) else None
     except (OSError, UnicodeError) as error:
         raise SettingsError(f"cannot read the data directory {directory.path}: {error}") from None
 
@@ -133,7 +110,7 @@ def from_variables() -> Credentials | None:
     return Credentials(values[ENDPOINT].rstrip("/"), values[ACCOUNT], values[KEY])
 
 
-def _greet(credentials: Credentials, key_source: str) -> Client:
+def _greet(credentials: Credentials, key_source: str, resume: bool) -> Client:
     if not _is_http_url(credentials.endpoint):
         raise SettingsError(f"the endpoint {credentials.endpoint!r} is not a URL such as http://127.0.0.1:7420")
     try:
@@ -143,10 +120,23 @@ def _greet(credentials: Credentials, key_source: str) -> Client:
     client = Client(credentials)
     try:
         client.get(f"{OWN_ROUTES}/account")
+        if resume:
+            _resume(client)
     except ClientError:
         client.close()
         raise
     return client
+
+
+def _resume(client: Client) -> None:
+    try:
+        client.request("POST", f"{OWN_ROUTES}/resume")
+    except RefusedError as error:
+        if error.code != "InvalidUri":
+            raise
+        raise ClientError(
+            f"the server at {client.credentials.endpoint} is of an earlier release; stop it, and start it from this one"
+        ) from None
 
 
 def _is_http_url(text: str) -> bool:

@@ -16,22 +16,29 @@ from batchyard.client.datadir import DataDirectory, open_private
 @contextmanager
 def try_lock(path: Path) -> Iterator[TextIO | None]:
     """The locked file, or None if another process holds it."""
-    with open(path, "a", opener=open_private) as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            yield None
-            return
-        try:
-            yield file
-        finally:
-            # Closing is not enough while another thread's new child still shares the descriptor.
-            fcntl.flock(file, fcntl.LOCK_UN)
+    with open(path, "a", opener=open_private) as file, _locking(file, fcntl.LOCK_EX) as is_ours:
+        yield file if is_ours else None
 
 
 def is_served(data: DataDirectory) -> bool:
-    """Only the holder of `start.lock` may ask, as the look would turn away a server that starts just then."""
-    if not data.lock.exists():
+    """The look takes a shared lock for a moment, so a server that finds the file locked must ask this too."""
+    try:
+        with data.lock.open() as file, _locking(file, fcntl.LOCK_SH) as is_ours:
+            return not is_ours
+    except (FileNotFoundError, NotADirectoryError):
         return False
-    with try_lock(data.lock) as lock:
-        return lock is None
+
+
+@contextmanager
+def _locking(file: TextIO, kind: int) -> Iterator[bool]:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        is_ours = False
+    else:
+        is_ours = True
+    try:
+        yield is_ours
+    finally:
+        # Closing is not enough while another thread's new child still shares the descriptor.
+        fcntl.flock(file, fcntl.LOCK_UN)

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import httpx
 
 from batchyard.client.autostart import start_if_absent
-from batchyard.client.datadir import Credentials
+from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.client.discovery import announced
-from batchyard.client.errors import ClientError, RefusedError, UnreachableError, is_outage
+from batchyard.client.errors import ClientError, NoServerError, UnreachableError, is_outage
 from batchyard.client.http import Client
 from batchyard.client.provenance import Provenance
 
@@ -41,12 +41,10 @@ class PatientClient(Client):
         deadline = None
         while True:
             try:
+                if deadline is not None:
+                    self._find_server()
                 return attempt()
             except ClientError as error:
-                # Another program may have taken the port that the server left.
-                is_stranger = isinstance(error, RefusedError) and (error.status == 403 or not error.code)
-                if (is_outage(error) or is_stranger) and self._follow_server():
-                    continue
                 if not is_outage(error) or not self.seconds:
                     raise
                 if deadline is None:
@@ -57,22 +55,25 @@ class PatientClient(Client):
                     # The server is given up for lost, so what remains to be tidied gets one try each.
                     self.seconds = 0
                     raise
-                self._replace_background_server()
             time.sleep(_PAUSE)
 
-    def _follow_server(self) -> bool:
-        """Whether the data directory's server has a new address, which is this client's from now on."""
+    def _find_server(self) -> None:
+        """Point at the data directory's server, and never at a port that it has left."""
         directory = self.credentials.directory
-        latest = announced(directory) if directory else None
-        # With another key it is another account, whose jobs may have the same ids.
-        if latest is None or latest == self.credentials or latest.key != self.credentials.key:
-            return False
-        self._point_at(latest)
-        return True
+        if directory is None:
+            return
+        latest = announced(directory)
+        if latest is None and _may_be_replaced(directory) and start_if_absent(directory, self._on_outage):
+            latest = announced(directory)
+        if latest is None:
+            raise UnreachableError(f"no server is running on {directory.path}")
+        if latest.key != self.credentials.key:
+            raise NoServerError(f"{directory.path} now belongs to another account")
+        if latest != self.credentials:
+            self._point_at(latest)
 
-    def _replace_background_server(self) -> None:
-        """One that was stopped, or that someone ran in the foreground, is theirs to start again."""
-        directory = self.credentials.directory
-        last = Provenance.read(directory) if directory else None
-        if directory and last and last.is_background and not directory.stop_mark.exists():
-            start_if_absent(directory, self._on_outage)
+
+def _may_be_replaced(directory: DataDirectory) -> bool:
+    """A server that was stopped, or that someone ran in the foreground, is theirs to start again."""
+    last = Provenance.read(directory)
+    return last is not None and last.is_background and not directory.stop_mark.exists()

@@ -23,7 +23,7 @@ class Provenance(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, 
     is_background: bool = False
     # The flags of `serve` that a background server cannot stand in for, with all that went with them.
     own_flags: tuple[str, ...] = ()
-    # A background server takes these over.
+    # Those of the last `serve`, which a background server keeps to.
     gpus: str | None = None
     least_free_bytes: int | None = None
 

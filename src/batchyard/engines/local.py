@@ -180,8 +180,9 @@ class LocalEngine:
             raise
         if link.greeting is not None and link.greeting.version != PROTOCOL_VERSION:
             raise EngineError(
-                f"The agent in {self._home.path} speaks protocol {link.greeting.version} and this server speaks "
-                f"{PROTOCOL_VERSION}. Let its tasks finish, or end it and them with `kill {link.greeting.pid}`."
+                f"Another release of Batchyard left its agent running in {self._home.path}. It speaks protocol "
+                f"{link.greeting.version} and this server speaks {PROTOCOL_VERSION}. It exits a minute after its last "
+                f"task. To end it now and requeue its tasks: `batchyard stop`, or `kill {link.greeting.pid}`."
             )
         return link if self._link is link else None
 

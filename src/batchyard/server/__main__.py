@@ -72,7 +72,8 @@ def _detach() -> None:
 
 def _options(data: DataDirectory) -> ServerOptions:
     last = Provenance.read(data) or Provenance()
-    options = ServerOptions(data, port=0, gpus=last.gpus, idle_seconds=_idle_seconds())
+    gpus = None if os.environ.get("BATCHYARD_GPUS") else last.gpus
+    options = ServerOptions(data, port=0, gpus=gpus, idle_seconds=_idle_seconds())
     return options if last.least_free_bytes is None else replace(options, least_free_bytes=last.least_free_bytes)
 
 

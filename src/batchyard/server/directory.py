@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from msgspec.structs import replace
 
 from batchyard.client.datadir import Credentials, DataDirectory, write_private
-from batchyard.client.locks import try_lock
+from batchyard.client.locks import is_served, try_lock
 from batchyard.client.provenance import Provenance, as_text
 from batchyard.server.holders import PAUSE, Holder, sign, turn_to_start_or_stop
 from batchyard.server.options import ServerError, ServerOptions
@@ -33,8 +33,10 @@ def claim(options: ServerOptions, held: ExitStack, is_called_off: Callable[[], b
         with nullcontext() if options.is_background else turn_to_start_or_stop(data, pause):
             if not options.is_background:
                 _take_over(data, pause)
-            if (lock := held.enter_context(try_lock(data.lock))) is None:
-                raise ServerError(f"Another server is using the data directory {data.path}.")
+            while (lock := held.enter_context(try_lock(data.lock))) is None:
+                if is_served(data):
+                    raise ServerError(f"Another server is using the data directory {data.path}.")
+                pause(PAUSE)
             sign(lock, options)
         # A server that crashed left its address behind.
         data.withdraw()
@@ -62,12 +64,13 @@ def _take_over(data: DataDirectory, pause: Callable[[float], None]) -> None:
 def record_provenance(options: ServerOptions, port: int) -> None:
     """From here on the directory is this server's, whatever it was before, and `serve` undoes `stop`."""
     data = options.data
+    last = Provenance.read(data) or Provenance()
     record = replace(
         Provenance.here(data),
         port=port,
         is_background=options.is_background,
         own_flags=tuple(map(as_text, options.own_flags)),
-        gpus=options.gpus,
+        gpus=last.gpus if options.is_background else options.gpus,
         least_free_bytes=options.least_free_bytes,
     )
     try:

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum, auto
 
 from batchyard.agent.home import Home
@@ -51,11 +52,16 @@ def _stop(data: DataDirectory, home: Home, say: Callable[[str], None]) -> Stoppe
             f"The server on {data.path} is of an earlier release, is part of another program, or runs in another "
             "container. Stop it where it was started."
         )
-    data.stop_mark.touch()
+    # Also beforehand, in case this command does not live to see the end.
+    with suppress(OSError):
+        data.stop_mark.touch()
     if server is not None:
         _end(server, say)
-        # A last request may have lifted it.
+    try:
         data.stop_mark.touch()
+    except OSError as fault:
+        say(f"Any command may let the work go on, as {data.stop_mark} cannot be written: {fault.strerror}.")
+    if server is not None:
         return Stopped.SERVER_BUT_NOT_TASKS if Holder.of(home.pid_file) else Stopped.SERVER
     data.withdraw()
     if home.was_left_clean():

@@ -113,6 +113,7 @@ def serve(
 
 def stop(data: Data = None) -> None:
     """Stop the server and requeue its running tasks. Work goes on with the next run, retry or serve."""
+    from batchyard.client.provenance import Provenance
     from batchyard.server import ServerError
     from batchyard.server.stopping import Stopped, stop_server
 
@@ -123,12 +124,14 @@ def stop(data: Data = None) -> None:
         stopped = stop_server(directory, _note)
     except ServerError as error:
         raise CommandError(str(error)) from None
-    waits = "Unfinished work waits for the next `batchyard run`, `retry` or `serve`."
+    last = Provenance.read(directory)
+    commands = "`batchyard serve`" if last and last.own_flags else "`batchyard run`, `retry` or `serve`"
+    waits = f"Unfinished work waits for the next {commands}."
     sentences = {
         Stopped.NOTHING: f"No server is running on {directory.path}.",
         Stopped.SERVER: f"Stopped the server on {directory.path}. {waits}",
-        Stopped.SERVER_BUT_NOT_TASKS: f"Stopped the server on {directory.path}. Its running tasks go on, "
-        "as it had --keep-tasks. To end them, type this command again.",
+        Stopped.SERVER_BUT_NOT_TASKS: f"Stopped the server on {directory.path}. Any running tasks go on, "
+        "as --keep-tasks asked. To end them, type this command again.",
         Stopped.TASKS: f"Stopped what the last server on {directory.path} had left running. {waits}",
     }
     print(printable(sentences[stopped]))
