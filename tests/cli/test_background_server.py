@@ -1,4 +1,4 @@
-"""The server that a command starts by itself: how it starts, what it takes along, when it leaves, and when it may not."""
+"""The server that a command starts by itself: what it takes along, when it leaves, and when it may not start."""
 
 import contextlib
 import json
@@ -19,6 +19,7 @@ import trustme
 from msgspec.structs import replace
 
 from batchyard.agent import cgroups
+from batchyard.agent.home import Home
 from batchyard.client.datadir import DataDirectory
 from batchyard.client.discovery import connect
 from batchyard.client.errors import NoServerError
@@ -96,7 +97,7 @@ def test_the_server_takes_nothing_of_the_command_that_started_it(alone):
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 
-    mine = {name: "/a-secret" for name in ("TOKEN", "PYTHONPATH", "LD_LIBRARY_PATH", "https_proxy", "LC_PAPER")}
+    mine = dict.fromkeys(("TOKEN", "PYTHONPATH", "LD_LIBRARY_PATH", "https_proxy", "LC_PAPER"), "/a-secret")
     alone.environment |= mine | {"PATH": f"/a-secret:{os.environ['PATH']}"}
     reading, writing = os.pipe()
     command = alone.start("jobs", pass_fds=[writing], preexec_fn=estrange)
@@ -300,3 +301,22 @@ def test_without_a_backup_nothing_is_migrated(released):
     with pytest.raises(NoServerError, match="no backup could be made"):
         connect(released)
     assert schema_version(released) == 1
+
+
+def test_an_agent_that_an_earlier_release_kept_is_not_disturbed_and_nothing_is_migrated(alone, released):
+    home = Home(released / "machine")
+    with (
+        home.lock() as lock,
+        home.listen() as listener,
+        subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=[lock]) as agent,
+    ):
+        home.pid_file.write_text(f"{agent.pid}\n")
+        for result in (alone("jobs"), alone("serve", "--port", "0")):
+            assert result.returncode == 1
+            assert f"left its agent running on {released}, as process {agent.pid}" in result.stderr
+        assert (schema_version(released), (released / "backups").exists()) == (1, False)
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+    assert alone("jobs").returncode == 0
+    assert schema_version(released) == len(MIGRATIONS)

@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from batchyard.client.datadir import DataDirectory, open_private
@@ -17,9 +17,7 @@ from batchyard.client.provenance import Provenance
 from batchyard.storage.disk import sync_directory
 from batchyard.store.backup import copy_database
 from batchyard.store.errors import StoreError
-from batchyard.store.inspection import check_files, connect_read_only, naming_faults, version_of
 from batchyard.store.logs import copy_logs
-from batchyard.store.schema import MIGRATIONS
 
 # Each piece is synced, as one sync of a huge file would hold up the server's commits on the same disk.
 _PIECE_BYTES = 32 * 1024 * 1024
@@ -39,17 +37,8 @@ def back_up(data: DataDirectory, target: Path) -> None:
         _make(data, target, _copy_file)
 
 
-def back_up_before_migration(data: DataDirectory) -> Path | None:
-    """Returns the backup, or None if no migration is due. Raises StoreError for a database that no server can use."""
-    if not data.database.exists():
-        return None
-    with naming_faults(data.database):
-        check_files(data.database)
-        with closing(connect_read_only(data.database)) as connection:
-            version = version_of(connection, data.database)
-    if not 0 < version < len(MIGRATIONS):
-        return None
-    target = data.backups / time.strftime(f"schema-{version}-%Y%m%dT%H%M%SZ", time.gmtime())
+def back_up_before_migration(data: DataDirectory, schema: int) -> Path:
+    target = data.backups / time.strftime(f"schema-{schema}-%Y%m%dT%H%M%SZ", time.gmtime())
     with _naming_faults(target):
         data.backups.mkdir(mode=0o700, exist_ok=True)
         _make(data, target, _link_file)

@@ -18,7 +18,6 @@ from batchyard.engines.base import Engine, EngineError
 from batchyard.engines.local import LocalEngine
 from batchyard.model import tokens
 from batchyard.model.settings import AgentSettings, Settings, StorageAccess
-from batchyard.server.backup import BackupError, back_up_before_migration
 from batchyard.server.connections import raise_descriptor_limit
 from batchyard.server.directory import announced, bind_to_engine, claim, record_provenance, require_database
 from batchyard.server.fittings import Fittings
@@ -27,6 +26,7 @@ from batchyard.server.listening import HttpServer, endpoint, listen, load_certif
 from batchyard.server.options import ServerError, ServerOptions, named_gpus
 from batchyard.server.signals import Stop, stop_on_signals
 from batchyard.server.task_user import admit, find_task_user
+from batchyard.server.upgrade import prepare_migration
 from batchyard.service import notices
 from batchyard.service.janitor import Janitor
 from batchyard.service.loop import Service
@@ -108,8 +108,8 @@ async def _run(
         engine, footing = _engine(options, ip, gpus, stop)
         engine = fittings.around_engine(engine)
         _run_beside(_pass_on(stop.hurry, engine), held)
-        if options.is_background:
-            _back_up_if_due(data, say)
+        with _database_errors():
+            prepare_migration(options, say)
         service = _open_service(options, fittings, engine, credentials, settings, held)
         storage = _open_storage(data)
         app = create_app(service, ACCOUNT, key, storage=storage, token_secret=settings.token_secret)
@@ -197,23 +197,6 @@ def _engine_flags(options: ServerOptions) -> str:
     if options.ray is None:
         return "local"
     return f"ray --ray-address {options.ray.address}" if options.ray.address else "ray"
-
-
-def _back_up_if_due(data: DataDirectory, say: Callable[[str], None]) -> None:
-    """Nobody asked for the migration, and an earlier release cannot open its result."""
-    try:
-        with _database_errors():
-            backup = back_up_before_migration(data)
-    except BackupError as fault:
-        remedy = "`batchyard serve` migrates it without one"
-        raise ServerError(f"The database needs a migration, and no backup could be made: {fault}. {remedy}.") from fault
-    if backup is not None:
-        news = (
-            f"Upgrading {data.path}. A backup for the earlier release is in {backup}. It keeps today's jobs, with "
-            "their settings, secrets and stored files, even after they are deleted: remove it once you do not need it."
-        )
-        log.warning("%s", news)
-        say(news)
 
 
 def _open_storage(data: DataDirectory) -> Storage:
