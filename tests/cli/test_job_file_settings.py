@@ -77,6 +77,12 @@ def test_mistakes(read, more, line, cause):
     assert "t0ken" not in str(caught.value)
 
 
+@pytest.mark.parametrize(("written", "key"), [("image", "image"), ("workdir", "cwd"), ("clean_env", "cleanEnv")])
+def test_a_setting_of_the_whole_job_that_is_given_in_a_task_is_sent_to_the_top(read, written, key):
+    with pytest.raises(InputError, match=f":3: .*{key}, which goes at the top of the file"):
+        read(f"tasks:\n- commandLine: x\n  {written}: y")
+
+
 def test_cpus_is_another_name_for_required_slots(read):
     (task,) = read("tasks: [{commandLine: x, cpus: 3, gang: {roles: [{name: w, numTasks: 1, CPUs: 2}]}}]").tasks
     assert (task.required_slots, task.gang.roles[0].required_slots) == (3, 2)

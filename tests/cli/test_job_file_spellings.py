@@ -14,7 +14,7 @@ from batchyard.cli.jobfile import plan
 ROOT = Path(__file__).parents[2]
 SCHEMA = json.loads((ROOT / "docs/job.schema.json").read_text())
 IN_THE_MANUAL = [block.split("```")[0] for block in (ROOT / "docs/job-files.md").read_text().split("```yaml\n")[1:]]
-EXAMPLES = [path.read_text() for path in sorted(ROOT.glob("examples/*/*.yaml"))]
+EXAMPLES = sorted(ROOT.glob("examples/*/*.yaml"))
 
 
 @pytest.fixture
@@ -140,7 +140,10 @@ def test_the_published_schema_is_current(alone):
 
 def test_the_schema_accepts_the_examples(read):
     assert len(EXAMPLES) > 5
-    for text in EXAMPLES + IN_THE_MANUAL:
+    for path in EXAMPLES:
+        plan.from_file(path)
+        assert not schema_errors(path.read_text()), path
+    for text in IN_THE_MANUAL:
         read(text)
         assert "command_line" in text or not schema_errors(text), text
 

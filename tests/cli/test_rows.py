@@ -70,6 +70,11 @@ def test_the_rows_decide_between_two_delimiters_in_the_header(table):
     assert table("name;dose, mg\na;1\n") == [{"name": "a", "dose, mg": "1"}]
 
 
+@pytest.mark.parametrize("rows", ["mean,1\nmax,2\nsum,4", "mean,0\nmax,0\nsum,0", "mean,1\nsum,1", "a,1\nb,2\nc,3"])
+def test_a_last_row_that_only_resembles_a_total_is_a_task(table, rows):
+    assert [",".join(row.values()) for row in table(f"loss,seed\n{rows}")] == rows.split()
+
+
 def test_json_values_stay_as_they_were_written(table):
     line = '{"a": 1.10, "b": 1e-3, "c": true, "d": null, "e": [64, 0.50], "f": NaN, "g": "x\u2028y"}'
     assert list(table(line, "rows.jsonl")[0].values()) == ["1.10", "1e-3", "true", "", "[64,0.50]", "NaN", "x\u2028y"]
@@ -86,6 +91,7 @@ def test_json_values_stay_as_they_were_written(table):
         ("a;b\n1;2\n1,2\n", 3, "1 cell"),
         ("sep=;\na;b\n1\n", 3, "the header on line 2"),
         ("a,b\n1,2\na,b\n3,4\n", 3, "repeats the header"),
+        ("a;b;c\nx;0,1;u\ny;0,2;v\nTotal;0,3;\n", 4, "a row of totals, as it adds up the column b"),
         ("a,b,a\n1,2,3\n", 1, "two columns are named a"),
         ("Runs,,\n,,\na,b,c\n1,2,3\n", 1, "column 2 has no name, but line 3 has a value"),
         ("Runs\nof May\n\na;b\n1;2\n", 4, "no title above it"),

@@ -85,6 +85,13 @@ def test_credentials_stay_behind_and_that_is_said(tmp_path):
     assert caution == f"Not shipped: {', '.join(secrets)} ({CREDENTIALS}). `--ship PATH` sends one all the same."
 
 
+def test_a_private_key_stays_behind_under_a_name_of_the_users_own(tmp_path):
+    key = "-----BEGIN OPENSSH PRIVATE KEY-----"
+    write(tmp_path, {"id_work": key, "project-1a2b.json": f'{{"private_key": "{key}"}}', "kaggle.json": "{}"})
+    write(tmp_path, {"id_list": "1 2", "config.json": "{}", "corpus.json": f'["{key}"{", 0" * 9000}]'})
+    assert shipped(tmp_path) == ["config.json", "corpus.json", "id_list"]
+
+
 @pytest.mark.parametrize(
     ("wanted", "added"),
     [

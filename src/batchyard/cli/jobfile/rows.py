@@ -3,9 +3,11 @@
 import csv
 import io
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +23,7 @@ _NO_DELIMITER = "\0"
 _DECLARATION = re.compile(r'"?sep=([^"\n])"?[,;\t]*\n', re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[0-9.,]*[0-9]([eE][-+]?[0-9]+)?%?")
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9.]+,[0-9]+([eE][-+]?[0-9]+)?%?")
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[{\[\]])')
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 _LONGEST_NAME = 200
@@ -108,6 +111,7 @@ def _read_csv(text: str) -> tuple[Row, list[Row]]:
         raise _LineError(header.line, f"no row follows this header, so there would be no task; {_HEADER_FIRST}")
     for row in rows:
         _check_row(row, header, names, named[-1] + 1, delimiter)
+    _check_is_no_total(rows, names)
     # What is left out is empty, or is the index that pandas writes first, with no name.
     kept = [Row(row.line, [row.cells[position] for position in named]) for row in rows]
     return Row(header.line, [names[position] for position in named]), kept
@@ -125,6 +129,18 @@ def _check_row(row: Row, header: Row, names: list[str], width: int, delimiter: s
         if position and not name and cell.strip():
             problem = f"column {position + 1} has no name, but line {row.line} has a value in it"
             raise _LineError(header.line, f"{problem}; {_HEADER_FIRST}")
+
+
+def _check_is_no_total(rows: list[Row], names: list[str]) -> None:
+    """A spreadsheet's row of totals would run as one more task. The word alone may well be a value."""
+    if len(rows) < 3 or not any(_TOTAL.fullmatch(cell.strip()) for cell in rows[-1].cells):
+        return
+    for name, *cells in zip(names, *(row.cells for row in rows), strict=False):
+        with suppress(ValueError):
+            *parts, total = (float(cell.replace(",", ".")) for cell in cells)
+            if total and math.isclose(sum(parts), total):
+                problem = f"this looks like a row of totals, as it adds up the column {shorten(name)}"
+                raise _LineError(rows[-1].line, f"{problem}; remove it or, if it is a task, move it up")
 
 
 def _cells(count: int) -> str:

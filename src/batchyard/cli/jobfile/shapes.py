@@ -37,6 +37,10 @@ _SYNONYMS = {
     "nodes": "targetDedicatedNodes",
     "retries": "maxTaskRetryCount",
 }
+# These hold for the whole job, and other schedulers have them in each task.
+_AT_THE_TOP = {
+    folded(key): key for key in ("cwd", "files", "ship", "outputs", "cleanEnv", "image", "grace", "afterAny", "notify")
+}
 
 
 class Bare(str):
@@ -267,4 +271,6 @@ class Record(Shape):
                 inner = shape.item if isinstance(shape, ListOf) and not isinstance(shape, Pairs) else shape
                 if isinstance(inner, Record) and (found := inner._keys.get(folded(meant))) in inner.fields:
                     raise ValueError(f"no such property; the nearest is {found}, which goes under {key}")
+            if found := _AT_THE_TOP.get(folded(meant)):
+                raise ValueError(f"no such property; the nearest is {found}, which goes at the top of the file")
         raise ValueError(f"no such property; the nearest is {nearest(meant, [*self.fields, *self._aliases])}")

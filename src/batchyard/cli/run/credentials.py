@@ -19,16 +19,26 @@ _PATH_ENDS = (
 # These show which variables to set, and are meant to be shared.
 _SAMPLE_ENDS = (".example", ".sample", ".template", ".dist")
 # Such a file is as likely to hold certificates or data, so its text decides.
-_KEY_ENDS = (".pem", ".key")
+_MAY_BE_A_KEY = re.compile(r".*\.(pem|key|json)|id_[^.]*", re.DOTALL)
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
 _MOST_SEARCHED = 64 * 1024
+_LARGEST_ACCOUNT_FILE = 8 * 1024
 _NAME = re.compile("|".join(map(fnmatch.translate, _NAMES)))
 
 
 def holds_credentials(item: os.DirEntry[str]) -> bool:
-    if item.name.endswith(_KEY_ENDS) and item.is_file():
-        try:
-            with open(item, "rb") as file:
-                return b"PRIVATE KEY" in file.read(_MOST_SEARCHED)
-        except PermissionError:
-            return True
-    return item.path.endswith(_PATH_ENDS) or bool(_NAME.match(item.name) and not item.name.endswith(_SAMPLE_ENDS))
+    if item.path.endswith(_PATH_ENDS) or (_NAME.match(item.name) and not item.name.endswith(_SAMPLE_ENDS)):
+        return True
+    return bool(_MAY_BE_A_KEY.fullmatch(item.name)) and item.is_file() and _has_private_key(item)
+
+
+def _has_private_key(item: os.DirEntry[str]) -> bool:
+    is_json = item.name.endswith(".json")
+    # A cloud's service account is a small JSON file. A large one is data, which may quote anything.
+    if is_json and item.stat().st_size > _LARGEST_ACCOUNT_FILE:
+        return False
+    try:
+        with open(item, "rb") as file:
+            return bool(_PRIVATE_KEY.search(file.read(_MOST_SEARCHED)))
+    except PermissionError:
+        return not is_json
