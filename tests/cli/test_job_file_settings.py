@@ -181,3 +181,20 @@ def test_every_kind_of_command_is_checked_for_shell_operators(read, content):
 def test_operators_that_are_quoted_or_in_a_list_are_text(read, command, words):
     (task,) = read(json.dumps({"tasks": [{"commandLine": command}]})).tasks
     assert shlex.split(task.command_line) == words
+
+
+def test_no_listing_shows_a_secret_of_a_job_files_run(cli, unique_id):
+    first, job = unique_id(), unique_id()
+    assert cli("run", "--name", first, "--", "false").returncode == 1
+    # The job waits for one that has failed, so it never ends and nothing is posted.
+    content = f"after: {first}\nnotify: http://127.0.0.1:1/t0ken\ntasks: [{{commandLine: x, sweep: {{i: 1-2}}}}]"
+    (cli.directory / "job.yaml").write_text(content)
+    cli.environment |= {"NAMED": "t0ken", "INHERITED": "t0ken"}
+    run = ["run", "--name", job, "--env", "NAMED", "job.yaml"]
+    views = [["jobs"], ["jobs", job], ["tasks", job], ["tasks", job, "1-1"]]
+
+    for command in ([*run, "--dry-run"], [*run, "-d"], *([*view, "--json"] for view in views), ["tasks", job, "--csv"]):
+        result = cli(*command)
+        assert result.returncode == 0, result.stderr
+        assert "t0ken" not in result.stdout.decode() + result.stderr
+    assert cli("delete", "job", job, "--force").returncode == 0

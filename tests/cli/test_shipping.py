@@ -12,6 +12,7 @@ from batchyard.cli.run import file_selection, shipping
 from batchyard.cli.run.file_selection import CREDENTIALS, Entry
 from batchyard.cli.run.shipping import Shipment
 from batchyard.model.tasks import TaskSpec
+from tests.support.waiting import wait_for
 
 
 @pytest.fixture(autouse=True)
@@ -174,3 +175,17 @@ def test_tasks_get_no_credentials_but_those_that_the_job_file_ships_with_their_m
     result = cli.run_job(files="code", ship="code/.netrc", tasks=[{"commandLine": command}])
     assert (result.returncode, result.stdout) == (0, b".netrc\nfit.py\n600\n"), result.stderr
     assert f"Not shipped: .aws/, .env ({CREDENTIALS})" in result.stderr
+
+
+def test_deleting_a_job_removes_every_copy_of_its_folder(alone):
+    write(alone.directory / "code", {"mine.txt": "a"})
+    result = alone.run_job(job={"id": "fit"}, files="code", tasks=[{"commandLine": "cp mine.txt written.txt"}])
+    assert result.returncode == 0, result.stderr
+
+    def copies():
+        names = (name for _, _, names in os.walk(alone.data) for name in names)
+        return {os.path.splitext(name)[1] for name in names if name.endswith((".zip", "mine.txt", "written.txt"))}
+
+    assert copies() == {".zip", ".txt"}
+    assert alone("delete", "job", "fit").returncode == 0
+    wait_for(lambda: not copies())

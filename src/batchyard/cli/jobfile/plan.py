@@ -1,7 +1,6 @@
 """Turns a job file or a command into a pool, a job and tasks that the server will accept."""
 
 import secrets
-import shlex
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -93,13 +92,6 @@ class Plan:
         }
         found = {steps: command for steps, command in special.items() if command}
         return found | {("tasks", position): task for position, task in self.examples}
-
-
-def from_command(arguments: list[str]) -> Plan:
-    try:
-        return _plan({"tasks": [{"commandLine": shlex.join(arguments)}]}, Path.cwd())
-    except PropertyError as error:
-        raise InputError(f"cannot run this command: {error.problem}") from None
 
 
 def from_content(content: dict[str, Any], folder: Path) -> Plan:

@@ -101,6 +101,9 @@ class Template:
         for name in self._split(" ".join(words))[0]:
             if name not in whole:
                 raise ValueError(f"put {{{name}}} in quotes, as a command is split into words first")
+        # GNU parallel puts its value there. Here every row would run the same command.
+        if isinstance(shape, Arguments) and "{}" in words and not whole:
+            raise ValueError(f"{{}} stands for no column; name one, such as {{{shorten(next(iter(names)))}}}")
         for position, word in enumerate(words):
             for match in _NAME_IN_BRACES.finditer(word):
                 if match[1] not in names and _is_outside_code(words[:position], word[: match.start()]):
