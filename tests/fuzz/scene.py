@@ -12,6 +12,8 @@ PARKED = "parked"
 
 _COMMANDS = {"commandLine", "coordinationCommandLine"}
 _FETCHING = {"resourceFiles", "commonResourceFiles", "outputFiles", "containerSettings", "containerConfiguration"}
+# The server itself would post to it, whether or not the job has a pool.
+_POSTED_TO = {"notifyUrl"}
 _SIZES = {"targetDedicatedNodes", "targetLowPriorityNodes", "numTasks", "numberOfInstances"}
 _GANG = {"roles": [{"name": "worker", "numTasks": 2}]}
 _BEFORE = {
@@ -27,7 +29,7 @@ def harmless(value):
         return [harmless(item) for item in value]
     if not isinstance(value, dict):
         return value
-    tamed = {key: harmless(item) for key, item in value.items() if key not in _FETCHING}
+    tamed = {key: harmless(item) for key, item in value.items() if key not in _FETCHING | _POSTED_TO}
     for key, item in tamed.items():
         if key in _COMMANDS and isinstance(item, str):
             tamed[key] = "true"

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+_SECRET_FIELDS = frozenset({"secrets", "password"})
 _LONGEST_ECHO = 200
 
 # Programs match on the wording of the commonest errors, so those read as they do on Azure.
@@ -114,7 +115,7 @@ class PropertyError(BatchError):
         dotted = dotted.removeprefix(".") or "body"
         name = next((step for step in reversed(self.path) if isinstance(step, str)), "body")
         values = {"PropertyName": shorten(name), "PropertyPath": dotted}
-        if isinstance(value, str | int | float):
+        if isinstance(value, str | int | float) and _SECRET_FIELDS.isdisjoint(self.path):
             values["PropertyValue"] = shorten(str(value))
         super().__init__(code, f"{dotted}: {problem}", values)
 
