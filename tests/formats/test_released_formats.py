@@ -1,6 +1,8 @@
 """Each archive here is a data directory that a release wrote. They are never changed."""
 
 import json
+import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from batchyard.store.schema import MIGRATIONS
 from tests.api.raw import Api
 from tests.formats.sample import STORED, TASKS, replies
 from tests.support.server import ServerProcess
+from tests.support.waiting import wait_for
 
 
 def as_far_as(new, old):
@@ -36,3 +39,29 @@ def test_a_released_data_directory_opens_whole_and_its_work_goes_on(tmp_path, ve
 
         api.create(TASKS, id="later", commandLine="true")
         assert api.wait_until(f"{TASKS}/waiting", "completed")["executionInfo"]["result"] == "success"
+
+
+def test_a_job_of_the_second_formats_run_keeps_its_pool_logs_and_outputs(tmp_path):
+    """`fit` was a detached sweep with a shipped folder and outputs, whose second task failed."""
+    with tarfile.open(Path(__file__).with_name("version-2-run.tar.gz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    with ServerProcess(tmp_path / "data") as server:
+
+        def batchyard(*arguments):
+            command = [sys.executable, "-m", "batchyard", *arguments, "--data", str(server.data)]
+            return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=90)
+
+        api = Api(server)
+        assert (api.listed("/jobs"), api.listed("/pools")) == (["fit", "hello"], ["detached-1x2"])
+        assert batchyard("logs", "fit", "fit-1").stdout == "fitting 1\n"
+        assert api.request("DELETE", "/jobs/fit").refusal == (409, "OutputsNotFetched")
+
+        assert api.request("POST", "/batchyard/v1/jobs/fit/retry", {}).json == {"retried": 1}
+        api.wait_until("/jobs/fit", "completed")
+        assert batchyard("logs", "fit", "fit-2").stdout == "fitting 2\n"
+        assert batchyard("outputs", "fit").returncode == 0
+        fetched = {path.parent.name: path.read_text() for path in tmp_path.glob("outputs/fit/*/result.txt")}
+        assert fetched == {"fit-1": "result 1\n", "fit-2": "result 2\n"}
+
+        assert api.request("DELETE", "/jobs/fit").status == 202
+        wait_for(lambda: not [*server.data.glob("storage/**/result.txt"), *server.data.glob("storage/**/*.zip")])
