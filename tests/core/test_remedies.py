@@ -4,9 +4,7 @@ import re
 import shlex
 
 import pytest
-import typer
 
-from batchyard.cli.main import app
 from batchyard.core import explain, jobs, nodes, pools, remedies, retries
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.explanations import Outlook
@@ -16,19 +14,8 @@ from batchyard.model.pools import DrainOption, JobOrder, Resize, StartTask
 from batchyard.model.records import NodeIntent
 from batchyard.model.tasks import Dependencies, TaskIdRange
 from batchyard.model.times import DAY
+from tests.core.told import told
 from tests.core.yard import PREPARED, after, gang_of, limited
-
-COMMANDS = typer.main.get_command(app).commands
-
-
-def told(yard, code, outlook, task="task", job="job"):
-    why = yard.why(task, job)
-    assert (why.code, why.outlook) == (code, outlook), why
-    for line in re.findall(r"`batchyard ([^`]*)`", why.remedy):
-        name, *arguments = shlex.split(line)
-        # This raises unless the real command takes these arguments.
-        COMMANDS[name].make_context(name, arguments)
-    return why
 
 
 def arguments_of(name, why):
