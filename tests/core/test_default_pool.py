@@ -5,6 +5,7 @@ import pytest
 from batchyard.core import default_pool, pools
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.explanations import Outlook
+from batchyard.model.gangs import GangSpec, Role
 from batchyard.model.runs import DEFAULT_POOL
 from tests.core.runs import change_machine, delete, retry, submit
 from tests.core.told import told
@@ -170,3 +171,14 @@ def test_a_machine_that_is_not_the_submitters_is_passed_over_until_it_is_again(y
     assert yard.busy == {"other"}
     change_machine(yard, **as_it_was)
     assert yard.busy == {"other", "task"}
+
+
+def test_a_wide_task_and_a_gang_of_another_pool_do_not_keep_gpus_from_each_other(yard):
+    change_machine(yard, gpus=tuple("0123"))
+    yard.add_pool(slots=4)
+    submit(yard, "sweep", *ids("s", 4), task={"gpus": 2})
+    yard.add_job()
+    yard.add_tasks("train", gang=GangSpec(roles=(Role(name="worker", num_tasks=4, gpus=1),)))
+    for _ in range(4):
+        finish_one(yard, "s")
+    assert yard.busy == {"train"}

@@ -133,3 +133,14 @@ def test_a_lost_machine_above_the_target_is_not_replaced(cluster):
     cluster.lose_host(1)
     cluster.add_host()
     assert (cluster.pool.dedicated_nodes, cluster.pool.resize_errors, len(cluster.requests)) == (1, (), 1)
+
+
+def test_a_gang_oversubscribes_the_one_node_once_the_pool_stops_waiting_for_more(cluster):
+    cluster.hosts = 1
+    cluster.add_pool(nodes=3, slots=2)
+    cluster.add_job()
+    cluster.add_tasks("train", gang=gang_of(5, oversubscribe=True))
+    cluster.wait(HOUR)
+    assert cluster.load == [0]
+    cluster.do(pools.resize_pool, "pool", Resize(target_dedicated_nodes=1), UNCONDITIONAL)
+    assert cluster.load == [5]

@@ -3,7 +3,10 @@
 from batchyard.core import tasks
 from batchyard.model.jobs import PreparationTask
 from batchyard.model.pools import StartTask
+from batchyard.model.runs import RunSettings
 from batchyard.model.tasks import TaskSpec
+from batchyard.model.times import HOUR
+from tests.core.yard import PREPARED, limited
 
 
 def test_a_lost_node_is_replaced_and_its_processes_are_ended(yard):
@@ -33,3 +36,16 @@ def test_lost_launches_are_sent_again_with_preparation_first(yard):
     yard.break_link(yard.agent)
     yard.reconnect()
     assert list(yard.running) == ["jobpreparation", "task"]
+
+
+def test_a_try_that_ran_out_of_time_as_its_agent_died_is_retried_only_after_preparation(yard):
+    yard.add_pool()
+    yard.add_job(run=RunSettings(), **PREPARED)
+    yard.add_tasks("task", constraints=limited("PT1M", retries=1))
+    yard.finish("jobpreparation")
+    yard.restart_agent(yard.agent, cleanly=False)
+    yard.wait(HOUR)
+    yard.reconnect()
+    assert yard.busy == {"jobpreparation"}
+    yard.finish("jobpreparation")
+    assert (yard.busy, yard.task("task").retry_count) == ({"task"}, 1)

@@ -181,6 +181,8 @@ def aim(state: State, pool: Pool, dedicated: int, low_priority: int, option: Dra
         ]
         for node in sorted(staying, key=_claim_to_stay)[target:]:
             node_lifecycle.drain(state, node, NodeIntent.REMOVE, option)
+    # The targets decide whether a gang oversubscribes, even if no node comes or goes.
+    state.to_fill[pool.name] = None
     _move(state, pool, AllocationState.RESIZING)
 
 

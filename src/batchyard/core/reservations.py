@@ -124,7 +124,10 @@ def _binds(state: State, reservation: Reservation, job: Job, task: TaskRecord) -
         return job is reservation.job or job.record.manager not in job.placed
     if task.key > reservation.task.key:
         return True
-    return task.gang is None and reservation.yielded not in (None, state.now)
+    # Two that keep GPUs in different pools would otherwise wait for each other for ever.
+    own = state.reservations.get(job.pool_name)
+    keeps_room = task.gang is not None or (own is not None and own.task is task)
+    return not keeps_room and reservation.yielded not in (None, state.now)
 
 
 def _choose(state: State, pool: Pool, before: Reservation | None) -> Reservation | None:

@@ -23,6 +23,8 @@ def finish(state: State, order: OrderRecord, report: Finished) -> None:
         running.count_retry(state, job, task)
         has_room = node.in_service and len(node.machine.free_gpus) >= task.gpus
         has_room = has_room and eligibility.may_start_again(state, job, node)
+        # What is found stopped when an agent returns may have ended in a reboot, which the node has yet to show.
+        has_room = has_room and (node.machine.connected or not report.stopped)
         # Endless retries must not hold up a drain, so there the next try queues like any other task.
         if order.stop is not StopReason.INTERRUPTED and has_room and job.record.state is JobState.ACTIVE:
             running.launch(state, job, running.seat(state, job, task, node, retry=True))
