@@ -107,6 +107,9 @@ class Agent:
         order = process.launch.order
         successor = None
         if not process.lingers:
+            if shipping := self._witness.shipping:
+                shipping.write(process.launch)
+                shipping.finish(self, order)
             exit_code = KILLED if process.dying and not process.has_grace else exit_code
             result = self._result(order, process.start_time, exit_code=exit_code, stopped=process.dying, usage=_USAGE)
             result = replace(result, stderr_tail=stderr if exit_code or process.dying else "")
@@ -145,6 +148,8 @@ class Agent:
 
     def write(self, process, line=""):
         self._outputs[process.launch.node_id, process.launch.directory] = LastOutput(time=self._clock(), line=line)
+        if shipping := self._witness.shipping:
+            shipping.write(process.launch)
 
     def complain(self, service, complaint):
         self._witness.gangs.complained(service.launch.order, complaint)
@@ -179,6 +184,8 @@ class Agent:
         self._clears.clear()
         self.leases.clear()
         self._boots += 1
+        if shipping := self._witness.shipping:
+            shipping.restart(self)
 
     def lose(self, node_id):
         """Someone removes a node's directory. Its processes, if it has any, go on."""
@@ -259,6 +266,8 @@ class Agent:
             if launch.private and self.writes_files(launch):
                 self.private.add(_private(launch))
             self.processes[launch.order] = Process(launch, self._clock())
+            if shipping := self._witness.shipping:
+                shipping.start(self, launch)
             self.write(self.processes[launch.order])
 
     def _upload(self, upload):

@@ -26,6 +26,7 @@ def wind_down(world):
     _end_open_predecessors(world)
     _every_task_has_ended_or_is_explained(world)
     _no_notice_is_left(world)
+    _logs_have_arrived(world)
     _retention_has_run_out(world)
     for schedule in world.view.schedules.values():
         world.apply(schedules.delete_schedule, schedule.spec.id, False, UNCONDITIONAL)
@@ -33,6 +34,7 @@ def wind_down(world):
         world.apply(jobs.delete_job, job.spec.id, job.has_unfetched_outputs, UNCONDITIONAL)
     _come_to_rest(world)
     _jobs_left_nothing(world)
+    _logs_have_arrived(world)
     for pool in world.view.pools.values():
         world.apply(pools.delete_pool, pool.spec.id, UNCONDITIONAL)
     world.apply(applications.remove, "app", None)
@@ -133,6 +135,11 @@ def _no_notice_is_left(world):
         world.now = max(world.now, *due)
         world.post_notices()
     raise AssertionError("a notice is never posted")
+
+
+def _logs_have_arrived(world):
+    if shipping := world.witness.shipping:
+        shipping.check_at_rest()
 
 
 def _retention_has_run_out(world):

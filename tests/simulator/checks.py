@@ -107,7 +107,8 @@ def _results_are_true(world, before):
         elif not task.gang and task.state is TaskState.COMPLETED and (task.exit_code is not None or not task.failure):
             last_run = witness.results.get(max(witness.runs[task.key], default=0))
             assert last_run, f"a task has a result without a run: {task}"
-            truth = last_run.exit_code, last_run.exit_code == 0 and upload_checks.has_delivered(world, task)
+            is_done = last_run.exit_code == 0 and not last_run.stopped
+            truth = last_run.exit_code, is_done and upload_checks.has_delivered(world, task)
             assert (task.exit_code, task.failure is None) == truth, f"{task} lacks the true exit code of {last_run}"
 
 

@@ -31,6 +31,9 @@ class Link:
     def __init__(self):
         self.commands = deque()
         self.reports = deque()
+        # What the server's fetcher of logs holds: an answer that it has yet to store, and its next question.
+        self.logs, self.receipts = None, ()
+        self.wants_kept, self.asked_for_kept = True, False
 
 
 def vitals_at(time):

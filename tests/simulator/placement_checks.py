@@ -140,10 +140,11 @@ def _has_a_right_to_the_room(world, order, earlier):
     view, task = world.view, world.view.tasks[order.task]
     for gang, claims in world.kept_at[order.key].values():
         slots, gpus = less(view, room_for(world, view.jobs[order.job], earlier), claims)
-        intrudes = slots[order.node_id] < order.slots or (
-            order.gpus and gpus[view.nodes[order.node_id].machine] < len(order.gpus)
-        )
-        if intrudes and _must_make_way(world, order, view.tasks[gang], claims, earlier):
+        takes_gpus = bool(order.gpus) and gpus[view.nodes[order.node_id].machine] < len(order.gpus)
+        takes_slots = slots[order.node_id] < order.slots
+        if takes_slots and view.pool_of(view.jobs[order.job]).is_default:
+            takes_slots = _could_delay(view, order, claims, earlier)
+        if (takes_slots or takes_gpus) and _must_make_way(world, order, view.tasks[gang], earlier):
             others = [seat for seat in earlier if seat.sent and seat.task in view.specs and seat.task != task.key]
             ends = [seat.sent + longest(view, seat.task) for seat in others]
             latest = max((end for end in ends if end < UNLIMITED), default=0)
@@ -151,16 +152,14 @@ def _has_a_right_to_the_room(world, order, earlier):
             assert end <= latest, f"{order} has no right to the room that is kept for {gang}: {claims}"
 
 
-def _must_make_way(world, order, holder, claims, earlier):
+def _must_make_way(world, order, holder, earlier):
     view, task, job = world.view, world.view.tasks[order.task], world.view.jobs[order.job]
     ours, theirs = precedence(view, task), precedence(view, holder)
     if not view.pool_of(job).is_default or view.pool_of(view.jobs[holder.job]) is not view.pool_of(job):
         return ours > theirs
     if ours[0] == theirs[0] and holder.job != job.key and any(seat.task == job.manager for seat in earlier):
         return False
-    return (
-        ours[0] >= theirs[0] and task is not holder and (bool(order.gpus) or _could_delay(view, order, claims, earlier))
-    )
+    return ours[0] >= theirs[0] and task is not holder
 
 
 def _could_delay(view, order, claims, earlier):

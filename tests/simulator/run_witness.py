@@ -52,10 +52,10 @@ class RunWitness:
         elif task is not None:
             assert discard.generation <= task.generation, f"a directory is discarded while it is in use: {discard}"
             assert not (discard.tries and job.spec.run), f"a log of `run` is discarded before its job: {discard}"
-        self.logs = {log for log in self.logs if not _covers(discard, log)}
+        self.logs = {log for log in self.logs if not covers(discard, log)}
 
 
-def _covers(discard, log):
+def covers(discard, log):
     return log.job == discard.job and (
         discard.task is None or (log.task == discard.task and log.number <= discard.tries)
     )

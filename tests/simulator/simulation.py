@@ -10,6 +10,7 @@ from batchyard.core import jobs, pools, standby, tasks
 from batchyard.core.scheduler import tick
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.records import Complaint
+from batchyard.model.shipping import CAP, Cap
 from batchyard.model.times import DAY, HOUR, MINUTE, SECOND
 from tests.simulator import calm
 from tests.simulator.agent import ECHO
@@ -17,6 +18,7 @@ from tests.simulator.fleet import Fleet
 from tests.simulator.operations import LEADS_ITS_COMMIT, Client
 from tests.simulator.rich_client import RichClient
 from tests.simulator.run_client import RichRunClient, RunClient
+from tests.simulator.shipping import Shipping
 from tests.simulator.world import World
 
 _STEPS = 1_000
@@ -36,6 +38,8 @@ def simulate(seed):
         raise
     finally:
         simulation.world.store.close()
+        if shipping := simulation.world.witness.shipping:
+            shipping.close()
     return simulation.world
 
 
@@ -116,7 +120,8 @@ class Simulation:
         if has_runs(seed):
             self._steps = self._steps * 3 // 4
             self._weights |= {self._end_upload: 20, self._discard: 3, self._post_notices: 2, self._submit: 6}
-            self._weights |= {self._resume: 4, self._see_through: 4}
+            self._weights |= {self._resume: 4, self._see_through: 4, self._ship_logs: 30, self._write: 20}
+            self.world.witness.shipping = Shipping(self.world, random.choice((CAP, CAP, Cap(head=5, tail=12))))
             if not has_fleet(seed):
                 self._weights |= {self._stop: random.choice((0, 1)), self._change_machine: random.choice((0, 1))}
             cores = random.choice((1, 2, 4, 4, 5))
@@ -203,6 +208,10 @@ class Simulation:
             self._end_process(agent)
             self._end_upload(agent)
             self._deliver_reports(agent)
+
+    def _ship_logs(self, agent):
+        shipping = self.world.witness.shipping
+        self.random.choice((shipping.ask, shipping.store))(agent)
 
     def _discard(self, agent):
         self.world.discard()

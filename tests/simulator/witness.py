@@ -16,6 +16,8 @@ class Witness:
         self.orders, self.jobs, self.specs, self.slots = {}, {}, {}, {}
         self.gangs = GangWitness(self.orders, self.specs)
         self.runs_seen = RunWitness()
+        # Only some seeds ship logs, as that takes real files.
+        self.shipping = None
         # When the core closed each order, and which launches were a multi-instance task's own command.
         self.closed, self.resumed = {}, set()
         # How each order really ended.
@@ -152,7 +154,9 @@ class Witness:
     def _task_starts(self, order, others):
         self._takes_its_place(order, others)
         assert all(other.task != order.task for other in others), f"two runs of a task overlap: {order}"
-        kept = (run for run in self.runs[order.task] if not self.may_have_lost_its_files(run))
+        # To save its work and exit with 0 when it is told to stop is no success.
+        ended = filter(self.ended_by_itself, self.runs[order.task])
+        kept = (run for run in ended if not self.may_have_lost_its_files(run))
         assert not any(map(self.succeeded, kept)), f"a task runs again after it succeeded: {order}"
         self.runs[order.task].append(order.key)
 

@@ -126,6 +126,8 @@ class World:
         if self.view.discards and all(agent.link is not None and not agent.link.commands for agent in self.agents):
             for discard in self.view.discards.values():
                 self.witness.runs_seen.discarding(self.view, discard)
+                if shipping := self.witness.shipping:
+                    shipping.discard(discard)
                 for agent in self.agents if discard.has_directories else ():
                     agent.discard(discard)
             self.apply(retention.finish_discards, list(self.view.discards))
