@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from batchyard.cli.run.origin import Origin
+from batchyard.cli.run.shipping import Shipment
 from tests.support.waiting import wait_for
 
 
@@ -69,6 +70,45 @@ def test_a_retry_goes_on_from_the_checkpoint_and_a_fresh_one_does_not(cli, job):
     assert cli("run", "--name", job, "--no-files", "--", "sh", "-c", script).returncode == 1
     assert retried(cli, job).returncode == 2
     assert retried(cli, job, "--fresh").returncode == 1
+
+
+def test_a_retry_that_is_cancelled_adds_to_the_checkpoint_of_a_try_that_was_stopped(cli, job, tmp_path):
+    script = "echo step >> ckpt; wc -l < ckpt; exec sleep 600"
+    first = cli.start("run", "--name", job, "--output", "ckpt", "--", "sh", "-c", script)
+    assert first.stdout.readline() == b"1\n"
+    cli("cancel", job)
+    cli.finish(first)
+    cli("retry", job)
+    second = cli.start("attach", job)
+    assert second.stdout.readline() == b"2\n"
+    cli("cancel", job)
+    cli.finish(second)
+    assert (tmp_path / "outputs" / job / "1" / "ckpt").read_text() == "step\nstep\n"
+
+
+def test_a_task_that_saves_when_its_node_is_drained_or_its_server_stops_resumes(alone, own_server):
+    alone.environment["BATCHYARD_DATA"] = str(own_server.data)
+    script = "trap 'echo x >> ckpt; exit 1' TERM; touch ckpt; wc -l < ckpt; while :; do sleep .05; done"
+    process = alone.start("run", "--no-files", "--", "sh", "-c", f'echo "$AZ_BATCH_NODE_ID" >&2; {script}')
+    assert process.stdout.readline() == b"0\n"
+    node = next(line for line in process.stderr if b" " not in line).decode().strip()
+    assert alone("drain", "default", node, "--running", "requeue").returncode == 0
+    assert alone("drain", "default", node, "--undo").returncode == 0
+    assert process.stdout.readline() == b"1\n"
+    own_server.stop()
+    own_server.start()
+    assert process.stdout.readline() == b"2\n"
+
+
+def test_a_job_s_folder_is_kept_however_many_are_shipped_after_it(cli, api, job, tmp_path):
+    (project := tmp_path / "project").mkdir()
+    (project / "fit.sh").write_text(f"test -e {tmp_path}/mended && echo submitted")
+    cli("run", "--name", job, "--files", "project", "--", "sh", "fit.sh")
+    for number in range(11):
+        (project / "fit.sh").write_text(f"echo {number}")
+        Shipment(project).send(api)
+    (tmp_path / "mended").touch()
+    assert retried(cli, job, "--same-files", "--fresh").stdout == b"submitted\n"
 
 
 def test_a_retry_uses_the_stored_environment(cli, job, tmp_path):

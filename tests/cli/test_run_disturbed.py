@@ -1,9 +1,12 @@
 """`batchyard run` when its user, its server or its reader does something untoward."""
 
 import dataclasses
+import fcntl
 import json
 import os
+import pty
 import signal
+import termios
 
 import pytest
 
@@ -52,6 +55,23 @@ def test_a_closed_terminal_leaves_the_job_running(cli, unique_id, latch, hang_up
     latch.open()
     result = cli("attach", job)
     assert (result.returncode, result.stdout) == (0, b"up\non\n")
+
+
+def test_a_job_outlives_a_real_terminal_and_so_does_the_server_that_it_started(alone, latch, hang_ups):
+    ours, theirs = pty.openpty()
+    arguments = ["run", "--name", "left", "--", "sh", "-c", f"echo up; {latch.script}; echo on"]
+    process = alone.start(*arguments, stdin=theirs, stdout=theirs, stderr=theirs, preexec_fn=take_terminal)
+    os.close(theirs)
+    with open(ours, "rb") as screen:
+        assert any(line.endswith(b"up\r\n") for line in screen)
+    assert process.wait(30) == 129
+    latch.open()
+    result = alone("attach", "left")
+    assert (result.returncode, result.stdout) == (0, b"up\non\n")
+
+
+def take_terminal():
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
 @pytest.fixture

@@ -107,11 +107,17 @@ def test_an_environment_that_is_too_large_is_refused_without_being_quoted(cli):
     assert (result.returncode, "--clean-env" in result.stderr, SECRET in result.stderr) == (2, True, False)
 
 
-def test_python_s_output_appears_at_once_and_survives_a_time_limit(cli):
+def test_python_s_output_appears_at_once(cli):
+    cli.environment.pop("PYTHONUNBUFFERED", None)
     process = cli.start("run", "--", sys.executable, "-c", "import time; print('early'); time.sleep(600)")
     assert process.stdout.readline() == b"early\n"
     process.terminate()
     assert cli.finish(process).returncode == 143
+
+
+def test_an_empty_variable_lets_python_buffer_again(cli):
+    script = "import sys; print(sys.stdout.write_through)"
+    assert cli("run", "--env", "PYTHONUNBUFFERED=", "--", sys.executable, "-c", script).stdout == b"False\n"
 
 
 class TestOnAMachineThatDoesNotSeeTheFolder:
@@ -168,6 +174,16 @@ def test_runs_that_each_take_all_cores_queue(cli, api, latch, unique_id):
     assert {api.get(f"/jobs/{job}")["poolInfo"]["poolId"] for job in jobs} == {"default"}
     latch.open()
     assert cli("attach", jobs[2]).returncode == 0
+
+
+def test_two_runs_that_start_the_server_get_different_gpus(alone, latch):
+    alone.environment["BATCHYARD_GPUS"] = "4"
+    script = f"printenv CUDA_VISIBLE_DEVICES; {latch.script}"
+    # Pools of their own let both run at once on any number of cores.
+    runs = [alone.start("run", "--nodes", "1", "--gpus", "2", "--", "sh", "-c", script) for _ in range(2)]
+    assert {run.stdout.readline() for run in runs} == {b"0,1\n", b"2,3\n"}
+    latch.open()
+    assert [alone.finish(run).returncode for run in runs] == [0, 0]
 
 
 def test_a_task_that_is_wider_than_the_machine_gets_a_pool_of_its_own(cli, api):
