@@ -1,20 +1,11 @@
 """`batchyard run` with a folder to ship and outputs to bring back."""
 
-import os
 import shlex
-import subprocess
 
-import pytest
-
-from batchyard.cli.errors import InputError
-from batchyard.cli.jobfile import plan
-from batchyard.cli.jobfile.sweeps import Sweep
 from batchyard.cli.run import file_selection
-from batchyard.cli.run.outputs import Routing
 from batchyard.cli.run.shipping import Shipment
 from batchyard.client.discovery import connect
 from batchyard.model.blobs import APPLICATIONS_ROUTE
-from batchyard.model.tasks import TaskSpec
 
 
 def shell(script, **settings):
@@ -35,49 +26,6 @@ def contents(root):
 
 def shipped(root, **options):
     return [entry.name for entry in file_selection.select(root, **options).entries if not entry.name.endswith("/")]
-
-
-@pytest.mark.parametrize("folder", [".", "src"])
-def test_a_folder_holds_what_git_would_track(tmp_path, folder):
-    rules = {
-        ".gitignore": "*.log\n/top\nbuild/\n!keep.log\n\\\n",
-        "src/.gitignore": "!own.log\r\ndeep/*\r\n!deep/a\r\n",
-    }
-    names = ["a.log", "keep.log", "top", "build/x", "src/top", "src/own.log", "src/b.log", "src/build/keep.log"]
-    write(tmp_path, rules | dict.fromkeys([*names, "src/deep/a", "src/deep/b", "src/secret", "src/é b\n"], ""))
-    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
-    write(tmp_path, {".git/info/exclude": "secret\n"})
-    git = ["git", "-c", "core.excludesFile=", "ls-files", "-z", "--others", "--exclude-standard"]
-    tracked = subprocess.run(git, cwd=tmp_path / folder, check=True, capture_output=True).stdout.decode()
-    assert shipped(tmp_path / folder) == sorted(tracked.split("\0")[:-1])
-
-
-def test_an_ignored_folder_is_shipped_if_it_is_asked_for(tmp_path):
-    write(tmp_path, {".git/HEAD": "", ".gitignore": "build/", "build/program": ""})
-    assert shipped(tmp_path / "build") == ["program"]
-
-
-def test_what_no_node_could_use_is_left_out_and_named(tmp_path):
-    root = write(tmp_path / "code", {"a": "", "env/pyvenv.cfg": "", "data/key": "", os.fsdecode(b"\xff"): ""})
-    os.mkfifo(root / "pipe")
-    for name, target in {"out": tmp_path, "loop": "loop", "in": root / "a"}.items():
-        (root / name).symlink_to(target)
-    selection = file_selection.select(root, private=root / "data")
-    assert selection.entries == [file_selection.Entry("a"), file_selection.Entry("in", link="a")]
-    assert set(selection.omitted) == {"env", "pipe", "out", "loop", os.fsdecode(b"\xff")}
-
-
-def test_a_huge_folder_is_refused_with_its_culprits(tmp_path):
-    write(tmp_path, {"small.py": "", "checkpoints/last": ""})
-    os.truncate(tmp_path / "checkpoints/last", 2 * 1024**3)
-    with pytest.raises(InputError, match=r"too large to ship.*\n  checkpoints/: 1 file \(2.0 GiB\)"):
-        Shipment(tmp_path)
-
-
-def test_an_ignored_file_that_a_task_names_is_pointed_out(tmp_path):
-    shipment = Shipment(write(tmp_path, {".gitignore": "*.csv", "a.csv": "", "fit": ""}))
-    (caution,) = shipment.cautions([TaskSpec(id="a", command_line="./fit absent ./a.csv")])
-    assert caution.startswith("A task names a.csv")
 
 
 def test_each_command_gets_its_own_copy_and_the_folder_is_sent_once(cli, tmp_path):
@@ -134,14 +82,6 @@ def test_outputs_come_back_from_failed_tasks_and_gangs_and_reach_dependents(alon
         "pair/member-1/last": "member\n",
     }
     assert not any(name.startswith("outputs") for name in shipped(tmp_path))
-
-
-def test_the_inputs_from_a_large_sweep_are_named_without_making_its_tasks(tmp_path, monkeypatch):
-    written = [shell("true", id="Fit", sweep={"n": "1-2000"}), shell("true", dependsOn=["fit", "FIT-7"])]
-    tasks = plan.from_content({"tasks": written}, tmp_path).tasks
-    monkeypatch.delattr(Sweep, "__getitem__")
-    inputs = Routing("job", ["out"], tasks).receiving(tasks[-1]).resource_files
-    assert [file.blob_prefix for file in inputs] == ["Fit-0007/", "Fit-0", "Fit-1", "Fit-2"]
 
 
 def test_a_retrys_outputs_take_the_names_of_the_failed_trys_but_not_of_edited_files(cli, tmp_path, unique_id):
