@@ -7,7 +7,11 @@ from batchyard.agent.failures import RefusalError
 from batchyard.agent.runtimes import Runtime
 from batchyard.model.containers import ContainerSettings
 
-PLACE = {"AZ_BATCH_NODE_ROOT_DIR": "/node", "AZ_BATCH_TASK_WORKING_DIR": "/node/task/wd"}
+PLACE = {
+    "AZ_BATCH_NODE_ROOT_DIR": "/node",
+    "AZ_BATCH_TASK_DIR": "/node/task",
+    "AZ_BATCH_TASK_WORKING_DIR": "/node/task/wd",
+}
 GPUS = {"CUDA_VISIBLE_DEVICES": "2,5", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
 

@@ -56,7 +56,6 @@ class Restore(_Errand, kw_only=True, frozen=True):
 
     directory: str
     route: str
-    generation: int
     rank: int
     after: int
 

@@ -42,7 +42,8 @@ def fetch_inputs(errand: FetchInputs, web: Web) -> ErrandResult:
 
 def restore(errand: Restore, web: Web) -> ErrandResult:
     """A directory gets its own files back, and of the gang's other directories those that it has room for."""
-    stored = [each for each in _items(web, errand.route, _Page[Directory]) if each.generation == errand.generation]
+    # They may be those of an earlier directory, whose retention time is over.
+    stored = list(_items(web, errand.route, _Page[Directory]))
     newer = [each for each in latest(stored) if each.number > errand.after]
     tree, entries, origins = Tree(), [], dict[str, int]()
     for directory in sorted(newer, key=lambda each: (each.rank != errand.rank, each.rank)):

@@ -82,7 +82,6 @@ class Refresh:
             user=self._user,
             directory=self._incoming_path,
             route=f"{task_route(private)}/stored",
-            generation=private.generation,
             rank=private.rank,
             after=survey.manifest.ready,
         )

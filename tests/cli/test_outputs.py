@@ -1,0 +1,197 @@
+"""Which files are a task's outputs, how they reach the user and other tasks, and that none is lost on the way."""
+
+import os
+import re
+import stat
+from pathlib import Path
+
+import pytest
+
+from batchyard.client.errors import RefusedError
+from tests.support.folders import contents, shell, write
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture
+def job(unique_id):
+    return unique_id()
+
+
+@pytest.fixture
+def fetched(tmp_path, job):
+    return tmp_path / "outputs" / job
+
+
+def run(cli, job, script, *flags):
+    return cli("run", "--name", job, *flags, "--", "sh", "-c", script)
+
+
+def mode(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+def is_kept_from_deletion(api, job):
+    try:
+        api.request("DELETE", f"/jobs/{job}")
+    except RefusedError as error:
+        return error.code == "OutputsNotFetched"
+    return False
+
+
+def test_a_pattern_that_matched_nothing_is_named_with_the_files_left_behind(cli, job, fetched):
+    result = run(cli, job, "echo l > log.txt; echo w > model.pt", "--output", "log.txt", "--output", "modle.pt")
+    assert "No file that a task wrote matches modle.pt." in result.stderr
+    assert "Left behind: 1 file (2 bytes): 1/model.pt" in result.stderr
+    assert f"`batchyard outputs {job} --all`" in result.stderr
+    place = re.search(r"Kept in (/\S+) until \d{4}-\d\d-\d\d \d\d:\d\d\.", result.stderr)[1]
+    assert Path(place, "model.pt").read_text() == "w\n"
+    assert contents(fetched) == {"1/log.txt": "l\n"}
+    assert cli("outputs", job, "--all").returncode == 0
+    assert contents(fetched) == {"1/log.txt": "l\n", "1/model.pt": "w\n"}
+
+
+def test_a_file_in_a_folder_that_the_pattern_does_not_enter_is_listed_as_left_behind(cli, job, fetched):
+    result = run(cli, job, "mkdir out; touch top.pt out/model.pt", "--output", "*.pt")
+    assert "Left behind: 1 file (0 bytes): 1/out/model.pt" in result.stderr
+    assert "No file that" not in result.stderr
+    assert contents(fetched) == {"1/top.pt": ""}
+
+
+def test_a_folder_comes_back_whole_with_modes_and_links_and_reaches_a_dependant_so(cli, job, fetched):
+    make = """
+        mkdir -p data.zarr/w data.zarr/empty; cd data.zarr; echo g > .zgroup; echo a > w/.zarray; echo 0 > w/0
+        echo 'echo ran' > tool; chmod 750 tool; chmod 600 w/0; ln -s w/0 first; ln -s "$PWD/w" absolute
+    """
+    use = "cp -a inputs/make/data.zarr ."
+    tasks = [shell(make, id="make"), shell(use, id="use", dependsOn=["make"])]
+    assert cli.run_job(job={"id": job}, outputs=["data.zarr"], tasks=tasks).returncode == 0
+    for root in (fetched / "make/data.zarr", fetched / "use/data.zarr"):
+        names = {".zgroup", "w", "w/.zarray", "w/0", "empty", "tool", "first", "absolute"}
+        assert {str(path.relative_to(root)) for path in root.rglob("*")} == names
+        assert (mode(root / "tool"), mode(root / "w/0")) == (0o750, 0o600)
+        assert (os.readlink(root / "first"), os.readlink(root / "absolute")) == ("w/0", "w")
+    assert b"got a number" not in cli("outputs", job).stdout
+
+
+def test_a_link_brings_what_it_leads_to(cli, job, fetched):
+    run(cli, job, "mkdir step-8 step-9; echo w | tee step-8/w > step-9/w; ln -s step-9 latest", "--output", "latest")
+    assert sorted(os.listdir(fetched / "1")) == ["latest", "step-9"]
+    assert (fetched / "1/latest/w").read_text() == "w\n"
+
+
+def test_a_pattern_may_name_the_task_s_standard_output(cli, job, fetched):
+    assert "No file that" not in run(cli, job, "echo said", "--output", "../stdout.txt").stderr
+    assert contents(fetched) == {"1/stdout.txt": "said\n"}
+
+
+def test_odd_names_come_back_and_one_that_storage_cannot_hold_is_fetched_from_the_machine(cli, job, fetched):
+    names = ["a b", "100%25", "q?#", "é\n", "back\\slash"]
+    script = "touch " + " ".join(f"'{name}.txt' '{name}.bin'" for name in names) + " \"$(printf 'x\\377.txt')\""
+    result = run(cli, job, script, "--output", "*.txt")
+    assert (result.returncode, "1 output could not be stored" in result.stderr) == (1, True)
+    assert set(contents(fetched / "1")) == {f"{name}.txt" for name in names}
+    assert cli("outputs", job, "--all").returncode == 0
+    assert {"x%FF.txt", "100%25.bin", "q?#.bin", "é\n.bin"} < set(contents(fetched / "1"))
+
+
+def test_a_task_gets_exactly_its_parents_outputs_from_a_large_sweep(cli, job, fetched):
+    tasks = [
+        shell("echo 1 > n.txt", id="Train", sweep={"n": "1-65"}),
+        shell("echo 1000 > n.txt", id="train-1b"),
+        shell("echo 1000 > n.txt", id="train-066"),
+        shell("ls inputs > n.txt", id="sum", dependsOn=["train"]),
+    ]
+    job_file = {"id": job, "usesTaskDependencies": True}
+    assert cli.run_job(job=job_file, outputs=["n.txt"], tasks=tasks).returncode == 0
+    assert (fetched / "sum/n.txt").read_text().split() == [f"Train-{n:02d}" for n in range(1, 66)]
+
+
+def test_inputs_are_listed_in_pages_for_ids_and_ranges_alike(cli, api, job):
+    ranges = [{"start": 2, "end": 10}, {"prefix": "P-", "digits": 2, "start": 1, "end": 1}]
+    ids = ["1", "02", "10", "11", "3x", "p-01", "p-1", "p-02", "Named", "named-2"]
+    child = shell("true", id="child", dependsOn={"taskIds": ["NAMED", "10"], "taskIdRanges": ranges})
+    body = {"id": job, "poolInfo": {"poolId": "default"}, "usesTaskDependencies": True, "run": {"outputs": ["f"]}}
+    api.request("POST", "/jobs", body=body)
+    api.request(
+        "POST", f"/jobs/{job}/addtaskcollection", body={"value": [*(shell("touch f", id=i) for i in ids), child]}
+    )
+    wait_for(lambda: api.get(f"/jobs/{job}/taskcounts")["taskCounts"]["succeeded"] == len(ids), 120)
+    inputs = api.items(f"/batchyard/v1/jobs/{job}/tasks/child/inputs", {"maxresults": "1"})
+    assert [entry["path"] for entry in inputs] == ["02/f", "10/f", "Named/f", "p-01/f"]
+    api.request("POST", f"/jobs/{job}/terminate", body={})
+
+
+def test_inputs_are_not_outputs_again(cli, job, fetched):
+    tasks = [shell(f"touch {n}.txt", id=f"s{n}", dependsOn=[f"s{k}" for k in range(n)]) for n in range(8)]
+    result = cli.run_job(job={"id": job}, outputs=["**/*.txt"], tasks=tasks)
+    assert (result.returncode, "Left behind" in result.stderr) == (0, False)
+    assert set(contents(fetched)) == {f"s{n}/{n}.txt" for n in range(8)}
+
+
+def test_a_shipped_file_is_an_output_only_if_the_task_wrote_it(cli, job, fetched, tmp_path):
+    write(tmp_path / "code", {"read.txt": "r", "edited.txt": "e"})
+    result = run(cli, job, "cat read.txt; printf E > edited.txt", "--files", "code", "--output", "*.txt")
+    assert (contents(fetched), "Left behind" in result.stderr) == ({"1/edited.txt": "E"}, False)
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+def test_dependants_get_only_what_the_last_try_left(cli, job, fetched, retries):
+    first = "if [ -e a.txt ]; then rm a.txt; touch b.txt; else touch a.txt; exit 1; fi"
+    tasks = [
+        shell(first, id="first", constraints={"maxTaskRetryCount": retries}),
+        shell("ls inputs/first > seen.txt", id="second", dependsOn=["first"]),
+    ]
+    if cli.run_job(job={"id": job}, outputs=["*.txt"], tasks=tasks).returncode:
+        cli("retry", job)
+        assert cli("attach", job).returncode == 0
+    assert (fetched / "second/seen.txt").read_text() == "b.txt\n"
+
+
+def test_a_fetch_that_fails_deletes_nothing_and_does_not_count_as_one(cli, api, job, fetched):
+    write(fetched.parent, {"in-the-way": ""})
+    run(cli, job, "echo w > model.pt", "-d", "--output", "model.pt")
+    cli("wait", job)
+    failed = cli("outputs", job, "outputs/in-the-way/here")
+    assert (failed.returncode, b"Nothing was deleted" in failed.stdout) == (1, True)
+    assert is_kept_from_deletion(api, job)
+    assert cli("outputs", job).returncode == 0
+    assert contents(fetched) == {"1/model.pt": "w\n"}
+    assert not is_kept_from_deletion(api, job)
+
+
+def test_the_outputs_of_a_task_that_was_deleted_are_still_fetched(cli, api, job, fetched, latch):
+    run(cli, job, f"touch f; [ {{i}} = 1 ] || {latch.script}", "-d", "--array", "1-2%1", "--output", "f")
+    wait_for(lambda: api.get(f"/jobs/{job}/taskcounts")["taskCounts"]["succeeded"])
+    api.request("DELETE", f"/jobs/{job}/tasks/task-1")
+    latch.open()
+    cli("wait", job)
+    cli("outputs", job)
+    assert set(contents(fetched)) == {"task-1/f", "task-2/f"}
+
+
+def test_all_fetches_the_files_of_a_running_task_and_of_the_directory_before_a_fresh_retry(cli, job, fetched, latch):
+    script = f"[ -e {cli.temporary}/tried ] || {{ touch {cli.temporary}/tried; echo old | tee out > note; exit 1; }}"
+    run(cli, job, f"{script}; echo new > out; touch {cli.temporary}/wrote; {latch.script}", "--output", "out")
+    cli("retry", job, "--fresh")
+    wait_for((cli.temporary / "wrote").exists)
+    expected = {"1/out": "new\n", "1.old-1/out": "old\n", "1.old-1/note": "old\n"}
+    assert b"more may come" in cli("outputs", job, "meanwhile", "--all").stdout
+    latch.open()
+    cli("wait", job)
+    cli("outputs", job, "after", "--all")
+    assert contents(cli.directory / "meanwhile") == contents(cli.directory / "after") == expected
+
+
+def test_a_job_that_ran_in_place_has_no_outputs_to_fetch(cli, job, tmp_path):
+    run(cli, job, "touch mine")
+    refused = cli("outputs", job, "--all")
+    assert (refused.returncode, f"what its tasks wrote is in {tmp_path}" in refused.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("body", [{"rank": 0}, {"generation": 0, "rank": 0, "entries": [{"path": "../other/f"}]}])
+def test_a_malformed_list_of_stored_files_is_refused_and_changes_nothing(cli, api, job, body):
+    run(cli, job, "touch f", "--output", "f")
+    with pytest.raises(RefusedError) as refusal:
+        api.request("PUT", f"/batchyard/v1/jobs/{job}/tasks/1/stored", body=body)
+    (task,) = api.items(f"/batchyard/v1/jobs/{job}/outputs")
+    assert (refusal.value.code, [entry["path"] for entry in task["entries"]]) == ("InvalidRequestBody", ["1/f"])
