@@ -80,7 +80,7 @@ def test_a_retry_that_is_cancelled_adds_to_the_checkpoint_of_a_try_that_was_stop
     cli.finish(first)
     cli("retry", job)
     second = cli.start("attach", job)
-    assert second.stdout.readline() == b"2\n"
+    assert [second.stdout.readline() for _ in range(2)] == [b"1\n", b"2\n"]
     cli("cancel", job)
     cli.finish(second)
     assert (tmp_path / "outputs" / job / "1" / "ckpt").read_text() == "step\nstep\n"
@@ -98,6 +98,8 @@ def test_a_task_that_saves_when_its_node_is_drained_or_its_server_stops_resumes(
     own_server.stop()
     own_server.start()
     assert process.stdout.readline() == b"2\n"
+    process.terminate()
+    assert alone.finish(process).returncode == 143
 
 
 def test_a_job_s_folder_is_kept_however_many_are_shipped_after_it(cli, api, job, tmp_path):

@@ -34,7 +34,7 @@ def test_each_command_gets_its_own_copy_and_the_folder_is_sent_once(cli, tmp_pat
     (root / "go").chmod(0o755)
     (root / "link").symlink_to("note")
     go = {"commandLine": "./go"}
-    gang = go | {"gang": {"roles": [{"name": "worker", "numTasks": 2}]}}
+    gang = go | {"gang": {"roles": [{"name": "worker", "numTasks": 2}], "sharedDirectory": False}}
     first = cli.run_job(
         files="code", job={"jobPreparationTask": go}, tasks=[go, go | {"dependsOn": {"taskIds": ["1"]}}, gang]
     )
@@ -71,15 +71,13 @@ def test_outputs_come_back_from_failed_tasks_and_gangs_and_reach_dependents(alon
     ]
     result = alone.run_job(job={"id": "fit"}, outputs=["out/*.txt", "logs", "last"], tasks=tasks)
     assert result.returncode == 1
-    assert "Outputs: 6 files in outputs/fit" in result.stderr
-    assert "vanishes" not in result.stderr
+    assert "Outputs: 5 files in outputs/fit" in result.stderr
     assert contents(tmp_path / "outputs" / "fit") == {
         "Part-1/out/n.txt": "1\n",
         "Part-2/out/n.txt": "2\n",
         "merge/out/all.txt": "1\n2\n",
         "bad/logs/deep/a": "why\n",
         "pair/last": "member\n",
-        "pair/member-1/last": "member\n",
     }
     assert not any(name.startswith("outputs") for name in shipped(tmp_path))
 
@@ -108,5 +106,6 @@ def test_fetching_outputs_replaces_no_file_and_follows_no_link_out(cli, tmp_path
     assert contents(tmp_path / "again") == {"1/a.txt": "mine", "1/a.2.txt": "new\n"}
     (tmp_path / "linked").mkdir()
     (tmp_path / "linked" / "1").symlink_to(cli.temporary)
-    assert "a link would lead" in cli("outputs", f"{job}-2", "linked").stderr
+    refused = cli("outputs", f"{job}-2", "linked")
+    assert (refused.returncode, b"a link would lead" in refused.stdout) == (1, True)
     assert not any(cli.temporary.iterdir())

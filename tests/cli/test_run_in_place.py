@@ -45,9 +45,10 @@ def test_cwd_names_the_folder_as_a_flag_and_as_a_key(cli, tmp_path):
 
 @pytest.mark.parametrize("flags", [["--no-files"], ["--files", "."], ["--output", "mine"]])
 def test_a_flag_about_files_gives_a_private_directory(cli, tmp_path, flags):
+    (tmp_path / ".env").write_text("a cause for a warning")
     result = cli("run", *flags, "--", "touch", "mine")
     assert result.returncode == 0
-    assert "1 task, in a private directory" in result.stderr
+    assert "1 task, in a private directory" in result.stderr.splitlines()[0]
     assert not (tmp_path / "mine").exists()
 
 

@@ -9,7 +9,7 @@ from tests.docs.reader import Reader
 
 # What the prose promises beyond success.
 PROMISED = {
-    "README.md": ["[task-3] baseball at 45", "\nbaseball: farthest at", "[throw-6] shot put", "4 9 16", "1 passed"],
+    "README.md": ["[task-40] fitted seed 40", "\nbaseball: farthest at", "[throw-6] shot put", "4 9 16", "1 passed"],
     "docs/cli.md": ["exit status 1", "no luck", "booting", "releasing"],
     "docs/coordination.md": ["[worker:2] the seed is", "[worker:2] seed 42"],
     "docs/dashboard.md": ["/ui/login#ticket="],
@@ -17,6 +17,7 @@ PROMISED = {
     "docs/files.md": ["HELLO"],
     "docs/job-files.md": ["--rate 0.01 --seed 3", "hello, it's $HOME; really"],
     "docs/monitoring.md": ["batchyard_healthy 1"],
+    "docs/run.md": ["cannot fit 3", "Retrying 1 task of job fit", "4 of 4 tasks succeeded", "ready"],
 }
 # These tell the reader to start one. Any other page must work on a machine that has none.
 NEED_A_SERVER = set()

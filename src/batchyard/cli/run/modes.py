@@ -61,7 +61,10 @@ def dry_run(request: Request, data: Path | None) -> int:
 
     terminal = Terminal()
     warn = partial(terminal.say, style="yellow")
-    plan = pools.preview(workplace.as_asked(request, warn))
+    place = workplace.as_asked(request)
+    if place.caution:
+        warn(place.caution)
+    plan = pools.preview(place.plan)
     shipment = preparing.shipment_for(plan, data, warn)
     for caution in cautions(plan):
         warn(caution)
@@ -80,8 +83,9 @@ class _Run:
         self._data = data
         self._terminal = terminal
         self._interrupts = interrupts
-        self._warn = partial(terminal.say, style="yellow")
         self._steps = NextSteps(data)
+        # Where the tasks run, until that has been said. It belongs in the first line, whatever else there is to say.
+        self._place: str | None = None
 
     def to_end(self, *, detach: bool) -> int:
         with ExitStack() as stack:
@@ -89,10 +93,10 @@ class _Run:
             with self._interrupts.deferring_hangup():
                 with connect(self._data, resume=True) as probe:
                     client = stack.enter_context(patient_client(probe.credentials, self._terminal))
-                submission, place = self._prepare(client)
+                submission, remark = self._prepare(client)
                 stack.push(lambda _kind, error, _trace: self._leave(client, submission, error))
                 with self._interrupts.deferring_stop():
-                    job_id = self._submit(submission, place)
+                    job_id = self._submit(submission, remark)
             if detach:
                 return self._detach(submission, job_id)
             if self._interrupts.has_hung_up and not self._interrupts.stop:
@@ -104,11 +108,20 @@ class _Run:
             status = _conclude(client, job_id, self._terminal, self._steps, is_whole=is_whole)
         return self._interrupts.status or status
 
-    def _prepare(self, client: Client) -> tuple[Submission, str]:
-        """Also returns what to say of where the job runs."""
-        request, warn = self._request, self._warn
+    def _say(self, message: str, style: str = "") -> None:
+        if self._place is not None:
+            self._terminal.say(f"Submitting {self._place}", "dim")
+            self._place = None
+        self._terminal.say(message, style)
+
+    def _prepare(self, client: Client) -> tuple[Submission, str | None]:
+        """Also returns what to say of the job's pool."""
+        request, warn = self._request, partial(self._say, style="yellow")
         predecessors.check(client, request.plan)
-        place = workplace.choose(client, request, warn)
+        place = workplace.choose(client, request)
+        self._place = f"{counted(place.plan.task_count, 'task')}, {place}"
+        if place.caution:
+            warn(place.caution)
         plan, remark = pools.choose(place.plan, queries.default_pool_slots(client))
         shipment = preparing.shipment_for(plan, self._data, warn)
         for caution in cautions(plan):
@@ -116,11 +129,13 @@ class _Run:
         secrets = preparing.secrets_for(request, place.submitter, client.credentials.key, warn)
         origin = preparing.origin_of(plan, shipment, is_command=request.is_command)
         plan = preparing.completed(plan, place.submitter, secrets, origin)
-        return Submission(client, plan, shipment, self._terminal.say), "\n".join(filter(None, (str(place), remark)))
+        return Submission(client, plan, shipment, self._say), remark
 
-    def _submit(self, submission: Submission, place: str) -> str:
+    def _submit(self, submission: Submission, remark: str | None) -> str:
         job_id, plan = submission.add_job(), submission.plan
-        self._terminal.say(f"Job {job_id}: {counted(plan.task_count, 'task')}, {place}", "dim")
+        self._terminal.say(f"Job {job_id}: {self._place}" if self._place else f"The job is {job_id}.", "dim")
+        if remark:
+            self._terminal.say(remark, "dim")
         if job_id != plan.job.id:
             self._terminal.say(f"The id {plan.job.id} was used before, so this job is {job_id}.")
         try:
@@ -152,7 +167,7 @@ class _Run:
                     with ignoring("JobNotFound"):
                         client.request("POST", OWN_ROUTES + route("jobs", job_id, "kill"))
                 fate = "It is terminated, and what its tasks wrote is kept."
-        self._warn(f"Stopped waiting for job {job_id}. {fate}")
+        self._terminal.say(f"Stopped waiting for job {job_id}. {fate}", "yellow")
         self._terminal.say(self._steps.after_leaving(job_id))
 
 

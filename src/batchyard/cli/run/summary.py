@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from batchyard.cli import executions, queries
-from batchyard.cli.display import Json, counted
+from batchyard.cli.display import Json, counted, duration
 from batchyard.cli.errors import FAILED
 from batchyard.cli.explanations import quote_culprit, quote_tail, with_code
 from batchyard.cli.run import unshipped
@@ -97,7 +97,7 @@ class Outcome:
 
 def show_summary(outcome: Outcome, client: Client, terminal: Terminal) -> None:
     if outcome.nodes:
-        terminal.show(_node_table(outcome.nodes))
+        terminal.show(_node_table(outcome))
     for step, key in _STEPS.items():
         for position, node in enumerate(outcome.failed_nodes(step)):
             terminal.say(f"{step} failed on {node['nodeId']}: {_cause(node[key])}", "red")
@@ -140,29 +140,31 @@ def _verdict(outcome: Outcome) -> str:
         return f"Job {job['id']} is still {job['state']}: {tally}."
     result = "succeeded" if outcome.is_success else "failed"
     early = "" if outcome.end_reason in _ORDINARY_ENDS else f" It was terminated: {outcome.end_reason}."
-    return f"Job {job['id']} {result} in {_seconds(info):.1f} s: {tally}.{early}"
+    return f"Job {job['id']} {result} in {_time_taken(info)}: {tally}.{early}"
 
 
-def _seconds(info: Json) -> float:
-    return (parse_instant(info["endTime"]) - parse_instant(info["startTime"])) / SECOND
+def _time_taken(info: Json) -> str:
+    seconds = (parse_instant(info["endTime"]) - parse_instant(info["startTime"])) / SECOND
+    return span.pretty if seconds >= 60 and (span := duration(info)) else f"{seconds:.1f} s"
 
 
-def _node_table(nodes: list[Json]) -> Table:
-    table = Table("Node", *_STEPS, box=None, pad_edge=False)
-    for node in sorted(nodes, key=lambda node: node["nodeId"]):
-        table.add_row(node["nodeId"], *(_step_result(node.get(key)) for key in _STEPS.values()))
+def _node_table(outcome: Outcome) -> Table:
+    steps = {step: key for step, key in _STEPS.items() if f"job{step}Task" in outcome.job}
+    table = Table("Node", *steps, box=None, pad_edge=False)
+    for node in sorted(outcome.nodes, key=lambda node: node["nodeId"]):
+        table.add_row(node["nodeId"], *(_step_result(node.get(key)) for key in steps.values()))
     return table
 
 
 def _step_result(info: Json | None) -> Text:
     if info is None or "endTime" not in info:
         return Text("not run" if info is None else "not finished", "dim")
-    seconds = _seconds(info)
+    time = _time_taken(info)
     if _has_failed(info):
-        return Text(f"FAILED in {seconds:.1f} s", "bold red")
+        return Text(f"FAILED in {time}", "bold red")
     if "failureInfo" in info:
-        return Text(f"stopped after {seconds:.1f} s", "yellow")
-    return Text(f"succeeded in {seconds:.1f} s", "green")
+        return Text(f"stopped after {time}", "yellow")
+    return Text(f"succeeded in {time}", "green")
 
 
 def _has_failed(info: Json) -> bool:

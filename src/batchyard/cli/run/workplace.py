@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +25,8 @@ class Workplace:
     submitter: Submitter | None = None
     # Why a command that would have run in place cannot.
     fallback_reason: str | None = None
+    # Why a folder that a sweep or a gang would take along is not shipped.
+    caution: str | None = None
 
     def __str__(self) -> str:
         plan = self.plan
@@ -40,32 +41,33 @@ class Workplace:
         return f"{place}. All that is written there comes back, as it cannot run in place: {self.fallback_reason}."
 
 
-def choose(client: Client, request: Request, say: Callable[[str], None]) -> Workplace:
+def choose(client: Client, request: Request) -> Workplace:
     plan = request.plan
     verdict = submitter.check(client, plan.cwd or plan.folder)
     reason = verdict.reason.rstrip(".")
     if verdict.submitter is not None or not (plan.cwd or request.prefers_in_place):
-        return Workplace(as_asked(request, say), verdict.submitter)
+        return dataclasses.replace(as_asked(request), submitter=verdict.submitter)
     if plan.cwd is not None:
         raise InputError(f"the job cannot run in place in {plan.cwd}: {reason}. To ship a copy, use --files or files:")
-    return Workplace(dataclasses.replace(_with_files(request, say), outputs=_EVERYTHING), None, reason)
+    place = _with_files(request)
+    return dataclasses.replace(place, plan=dataclasses.replace(place.plan, outputs=_EVERYTHING), fallback_reason=reason)
 
 
-def as_asked(request: Request, say: Callable[[str], None]) -> Plan:
-    """The plan on a machine that passes the check."""
+def as_asked(request: Request) -> Workplace:
+    """The choice on a machine that passes the check."""
     if request.prefers_in_place:
-        return dataclasses.replace(request.plan, cwd=request.plan.folder)
-    return _with_files(request, say)
+        return Workplace(dataclasses.replace(request.plan, cwd=request.plan.folder))
+    return _with_files(request)
 
 
-def _with_files(request: Request, say: Callable[[str], None]) -> Plan:
+def _with_files(request: Request) -> Workplace:
     plan = request.plan
     if not request.ships_for:
-        return plan
+        return Workplace(plan)
     if not plan.ship and (objection := _objection_to_shipping(plan.folder, request.ships_for)):
-        say(f"{plan.folder} {objection}, and is not shipped. If the tasks need it, add `--files .`")
-        return plan
-    return dataclasses.replace(plan, files=plan.folder)
+        caution = f"{plan.folder} {objection}, and is not shipped. If the tasks need it, add `--files .`"
+        return Workplace(plan, caution=caution)
+    return Workplace(dataclasses.replace(plan, files=plan.folder))
 
 
 def _objection_to_shipping(folder: Path, command: tuple[str, ...]) -> str | None:
