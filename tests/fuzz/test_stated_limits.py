@@ -1,5 +1,6 @@
 """Each number in docs/limits.md is the code's own."""
 
+import csv
 import re
 from bisect import bisect_left
 from pathlib import Path
@@ -12,7 +13,7 @@ from batchyard.autoscale import parser as formulas
 from batchyard.cli.jobfile import axes, document
 from batchyard.cli.run import file_selection
 from batchyard.core import logins
-from batchyard.model import blobs, fields, gangs, jobs, pools, schedules, transfers
+from batchyard.model import blobs, fields, gangs, jobs, pools, runs, schedules, transfers
 from batchyard.model.errors import PropertyError
 from batchyard.model.tasks import LONGEST_DEPENDENCY_LIST, TaskSpec
 from batchyard.model.wire import decode
@@ -90,6 +91,11 @@ def test_the_page_states_the_limits_of_the_code():
         "An autoscale formula": [formulas.LONGEST_FORMULA, formulas.MOST_STATEMENTS, formulas.DEEPEST_NESTING],
         "Work of one evaluation": [interpreter.MOST_ELEMENTS],
         "A sweep": [axes.MOST_TASKS],
+        "A cell in a CSV file of rows": [csv.field_size_limit()],
+        "`after` and `afterAny`": [most(runs.RunSettings, "after", lambda size: [{"jobId": "a"}] * min(size, 999))],
+        "`outputs`": [most(runs.RunSettings, "outputs", lambda size: ["a"] * min(size, 999))],
+        "`grace`": [most(runs.RunSettings, "grace_period", seconds)],
+        "`notify`": [most(runs.JobSecrets, "notify_url", text)],
         "Nesting in a job file": [document._DEEPEST_NESTING],
         "What aliases expand to": [document._MOST_WEIGHT_FROM_ALIASES // document._WEIGHT_OF_A_VALUE],
         "A container's name": [most(transfers.ResourceFile, "auto_storage_container_name", text)],
