@@ -7,6 +7,7 @@ import subprocess
 import pytest
 import trustme
 
+from batchyard.client.errors import RefusedError
 from tests.support.server import ServerProcess
 
 
@@ -101,3 +102,8 @@ def test_the_client_follows_a_list_through_its_pages(api, unique_id):
     api.request("POST", f"/jobs/{job}/addtaskcollection", body={"value": tasks})
     query = {"maxresults": "2", "$filter": "id ne 'c'"}
     assert sorted(task["id"] for task in api.items(f"/jobs/{job}/tasks", query)) == list("abde")
+
+
+def test_a_server_that_lacks_one_of_our_routes_is_taken_for_an_earlier_release(api):
+    with pytest.raises(RefusedError, match=r"no route /batchyard/v1/newer, .* earlier release"):
+        api.get("/batchyard/v1/newer")

@@ -121,22 +121,11 @@ def _greet(credentials: Credentials, key_source: str, resume: bool) -> Client:
     try:
         client.get(f"{OWN_ROUTES}/account")
         if resume:
-            _resume(client)
+            client.request("POST", f"{OWN_ROUTES}/resume")
     except ClientError:
         client.close()
         raise
     return client
-
-
-def _resume(client: Client) -> None:
-    try:
-        client.request("POST", f"{OWN_ROUTES}/resume")
-    except RefusedError as error:
-        if error.code != "InvalidUri":
-            raise
-        raise ClientError(
-            f"the server at {client.credentials.endpoint} is of an earlier release; stop it, and start it from this one"
-        ) from None
 
 
 def _is_http_url(text: str) -> bool:

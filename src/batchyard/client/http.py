@@ -166,6 +166,13 @@ def _refusal(response: httpx.Response) -> RefusedError:
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         body = response.json()
         # The lines after the first give the request's id and time.
-        return RefusedError(status, body["code"], body["message"]["value"].partition("\nRequestId")[0])
+        message = body["message"]["value"].partition("\nRequestId")[0]
+        is_unknown_route = any(value["key"] == "UriPath" for value in body.get("values", ()))
+        if is_unknown_route and response.url.path.startswith(OWN_ROUTES):
+            message = (
+                f"the server has no route {response.url.path}, so it is probably of an earlier release. "
+                "Stop it, and start it from this one"
+            )
+        return RefusedError(status, body["code"], message)
     address = response.url.copy_with(query=None)
     return RefusedError(status, "", f"{address} answered with status {status}, and not as a Batchyard server does")

@@ -14,7 +14,7 @@ from batchyard.store.inspection import check_files, connect_read_only, naming_fa
 from batchyard.store.schema import MIGRATIONS
 
 # What the agents of the release with each earlier schema speak.
-_PROTOCOL_OF_SCHEMA = {1: 1}
+_PROTOCOL_OF_SCHEMA = {1: 1, 2: 1}
 
 
 def prepare_migration(options: ServerOptions, say: Callable[[str], None]) -> None:
