@@ -53,6 +53,13 @@ def test_what_ignores_sigterm_is_killed_after_the_grace(either_machine):
     assert not any(map(is_alive, pids))
 
 
+def test_a_launch_s_own_grace_may_be_shorter_than_the_usual(machine):
+    order = machine.launch("trap 'sleep 1; touch late' TERM; echo $$ > pids; while :; do sleep 0.02; done", grace=0)
+    machine.pids(1)
+    machine.send(Stop(order=order, graceful=True))
+    assert (machine.result(order).signal, (machine.wd / "late").exists()) == ("SIGKILL", False)
+
+
 def test_what_a_command_leaves_behind_is_ended_before_its_result(either_machine):
     result = either_machine.run(f"{SLEEPER} & {UNTIL_PIDS}")
     assert (result.exit_code, result.stopped) == (0, False)

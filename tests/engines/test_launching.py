@@ -7,7 +7,7 @@ import resource
 import pytest
 
 from batchyard.model.layout import NODE_DIRECTORIES
-from batchyard.model.messages import Boot
+from batchyard.model.messages import Boot, PrivateDirectory
 from tests.engines.harness import NODE, TASK
 from tests.support.waiting import wait_for
 
@@ -69,10 +69,13 @@ def test_a_bare_name_is_found_on_the_tasks_own_path(machine):
     assert machine.output() == "hello\n"
 
 
-@pytest.mark.parametrize(("script", "exit_code"), [("exit 3", 3), ("kill -9 $$", 137), ("kill -TERM 0", 143)])
-def test_a_failed_command_reports_its_code_and_last_words(machine, script, exit_code):
+@pytest.mark.parametrize(
+    ("script", "exit_code", "signal"),
+    [("exit 3", 3, ""), ("exit 137", 137, ""), ("kill -9 $$", 137, "SIGKILL"), ("kill -TERM 0", 143, "SIGTERM")],
+)
+def test_a_failed_command_reports_its_code_and_last_words(machine, script, exit_code, signal):
     result = machine.run(f"echo oops >&2; {script}")
-    assert (result.exit_code, result.stopped, result.stderr_tail) == (exit_code, False, "oops\n")
+    assert (result.exit_code, result.signal, result.stopped, result.stderr_tail) == (exit_code, signal, False, "oops\n")
 
 
 def test_the_stderr_tail_is_short_valid_text(machine):
@@ -100,6 +103,25 @@ def test_a_command_that_cannot_start_names_the_cause(machine, arguments, environ
     result = machine.run(arguments, environment=environment, retry=True)
     assert (result.exit_code, result.failure.code, result.failure.category) == (None, code, "usererror")
     assert cause in result.failure.message
+
+
+@pytest.mark.parametrize(("program", "cause"), [("absent", "is not on the task's PATH"), ("dos", "ends in CRLF")])
+def test_a_program_that_cannot_start_does_not_give_the_submitter_s_path_away(machine, tmp_path, program, cause):
+    (folder := tmp_path / "hush").mkdir()
+    (folder / "dos").write_bytes(b"#!/bin/sh\r\ntrue\r\n")
+    (folder / "dos").chmod(0o755)
+    message = machine.run([program], inherited={"PATH": str(folder)}).failure.message
+    assert (cause in message, "hush" in message) == (True, False)
+
+
+def test_a_folder_that_is_gone_is_not_mistaken_for_a_missing_program(machine, tmp_path):
+    failure = machine.run(["true"], cwd=str(tmp_path / "gone")).failure
+    assert (failure.code, (tmp_path / "gone").exists()) == ("WorkingDirectoryNotFound", False)
+
+
+def test_the_task_s_wd_is_a_relative_link_to_its_private_directory(machine):
+    machine.run("touch mine", private=PrivateDirectory(job=1, job_id="j", task=2, task_id="t"))
+    assert (os.listdir(machine.wd), machine.wd.readlink().is_absolute()) == (["mine"], False)
 
 
 @pytest.mark.parametrize("directory", ["../escape", "workitems/" + "x" * 300])

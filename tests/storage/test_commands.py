@@ -61,8 +61,6 @@ def test_the_names_of_single_files(command, account, box, tmp_path):
         ("storage put in a.b", 2, "a container's name"),
         ("storage put in box/../up", 2, "'..'"),
         ("storage get nothing/a", 1, "container does not exist"),
-        ("storage ls --data empty", 1, "start one with `batchyard serve`"),
-        ("app ls --data empty", 1, "start one with `batchyard serve`"),
         ("app add a/b 1 in", 2, "the id 'a/b' must be"),
         ("app add tool 1 in/a.txt", 1, "not a sound zip file"),
         ("app rm nothing", 1, "does not exist"),

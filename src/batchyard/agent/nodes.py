@@ -52,7 +52,8 @@ class Nodes:
         with task:
             for name in (layout.WORKING, layout.CERTIFICATES):
                 if name == layout.WORKING and working is not None:
-                    self._link(task, name, working)
+                    # Relative, so that the data directory can be moved.
+                    self._link(task, name, os.path.relpath(working, self.path.joinpath(*steps)))
                 elif keep_contents:
                     os.close(self._ensure_directory(task, name))
                 else:
@@ -115,7 +116,7 @@ class Nodes:
             os.mkdir(name, dir_fd=parent)
         return open_directory(parent, name)
 
-    def _link(self, parent: int, name: str, target: Path) -> None:
+    def _link(self, parent: int, name: str, target: str) -> None:
         try:
             os.symlink(target, name, dir_fd=parent)
         except FileExistsError:
