@@ -320,3 +320,15 @@ def test_an_agent_that_an_earlier_release_kept_is_not_disturbed_and_nothing_is_m
             listener.accept()
     assert alone("jobs").returncode == 0
     assert schema_version(released) == len(MIGRATIONS)
+
+
+def test_a_backup_has_the_logs_and_a_retry_there_resumes_from_the_stored_outputs(alone, tmp_path):
+    script = "echo step >> ckpt; wc -l < ckpt; test $(wc -l < ckpt) = 2"
+    assert alone("run", "--name", "train", "--output", "ckpt", "--", "sh", "-c", script).stdout == b"1\n"
+    assert alone("backup", "copy").returncode == 0
+    with ServerProcess(tmp_path / "copy"):
+        assert alone("logs", "train", "--data", "copy").stdout == b"1\n"
+        assert alone("retry", "train", "--data", "copy").returncode == 0
+        result = alone("attach", "train", "--data", "copy")
+    assert (result.returncode, result.stdout) == (0, b"1\n2\n"), result.stderr
+    assert alone("wait", "train").returncode == 1
