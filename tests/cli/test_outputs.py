@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import stat
 from pathlib import Path
 
@@ -152,11 +153,20 @@ def test_a_fetch_that_fails_deletes_nothing_and_does_not_count_as_one(cli, api, 
     run(cli, job, "echo w > model.pt", "-d", "--output", "model.pt")
     cli("wait", job)
     failed = cli("outputs", job, "outputs/in-the-way/here")
-    assert (failed.returncode, b"Nothing was deleted" in failed.stdout) == (1, True)
+    assert (failed.returncode, "Nothing was deleted" in failed.stderr) == (1, True)
     assert is_kept_from_deletion(api, job)
     assert cli("outputs", job).returncode == 0
     assert contents(fetched) == {"1/model.pt": "w\n"}
     assert not is_kept_from_deletion(api, job)
+
+
+def test_all_names_a_directory_that_is_gone_and_fetches_the_rest(cli, server, job, tmp_path):
+    run(cli, job, "touch kept lost", "--output", "kept")
+    (directory,) = (server.data / "machine/work").glob(f"{job}.*")
+    shutil.rmtree(directory)
+    result = cli("outputs", job, "here", "--all")
+    assert (result.returncode, f"The directory {directory}/" in result.stderr) == (1, True)
+    assert set(contents(tmp_path / "here")) == {"1/kept"}
 
 
 def test_the_outputs_of_a_task_that_was_deleted_are_still_fetched(cli, api, job, fetched, latch):

@@ -107,5 +107,5 @@ def test_fetching_outputs_replaces_no_file_and_follows_no_link_out(cli, tmp_path
     (tmp_path / "linked").mkdir()
     (tmp_path / "linked" / "1").symlink_to(cli.temporary)
     refused = cli("outputs", f"{job}-2", "linked")
-    assert (refused.returncode, b"a link would lead" in refused.stdout) == (1, True)
+    assert (refused.returncode, "a link would lead" in refused.stderr) == (1, True)
     assert not any(cli.temporary.iterdir())

@@ -146,7 +146,7 @@ async def _stored(call: Call, job: JobRecord, task: TaskRecord) -> list[Director
 
 
 async def _directories(call: Call, job: JobRecord, task: TaskRecord) -> tuple[list[Directory], list[str]]:
-    """The latest copy of each of a task's directories, and a sentence for each machine that cannot list its own."""
+    """The latest copy of each of a task's directories, and a sentence for each that cannot be had."""
     latest, problems = {(each.generation, each.rank): each for each in await _stored(call, job, task)}, []
     private, known = private_directory(job, task), call.read(discards.machines)
     # A machine that was given back sent its files to storage first.
@@ -162,6 +162,9 @@ async def _directories(call: Call, job: JobRecord, task: TaskRecord) -> tuple[li
             # One that was never collected has no number.
             if rival is None or not 0 < each.number < rival.number:
                 latest[each.generation, each.rank] = replace(each, machine=machine)
+    is_there = any(each.machine and each.generation == task.generation for each in latest.values())
+    if task.files and task.files.place.startswith("/") and not (is_there or problems):
+        problems.append(f"The directory {task.files.place} is gone, with what task {task.id} left in it.")
     return list(latest.values()), problems
 
 

@@ -1,5 +1,6 @@
 """`batchyard outputs`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -38,7 +39,10 @@ def outputs(
         if not (everything or "run" not in found or found["run"].get("outputs")):
             print(f"The job {found['id']} names no outputs.")
         target, command = folder.absolute() if folder else outputs_folder(found), NextSteps(data).command
-        is_whole = bring(client, found["id"], target, lambda line: print(printable(line)), everything, command)
+        lines: list[str] = []
+        is_whole = bring(client, found["id"], target, lines.append, everything, command)
+        for line in lines:
+            print(printable(line), file=sys.stdout if is_whole else sys.stderr)
         if found["state"] != "completed":
             print(f"The job is still {found['state']}, so more may come.")
     raise typer.Exit(0 if is_whole else FAILED)
