@@ -4,9 +4,15 @@ import threading
 import time
 from itertools import count
 
+from batchyard.cli.logs.follower import Follower
+from batchyard.cli.logs.node_files import LogOptions
+from batchyard.cli.logs.outlets import Outlets
+from batchyard.cli.logs.printer import Printer
+from batchyard.cli.terminal import STDOUT
 from batchyard.client.errors import RefusedError, UnreachableError, ignoring
 from batchyard.client.events import events
 from batchyard.client.http import OWN_ROUTES, Client
+from batchyard.client.patient import PatientClient
 from tests.chaos import plans
 from tests.chaos.evidence import Result
 from tests.chaos.killer import PATIENCE, ChaosError
@@ -49,6 +55,37 @@ class Watcher(Worker):
                 self.ended_jobs.add(event.id)
 
 
+class Reader(Worker):
+    """Follows one job's output as `run` does, and stands in for the terminal."""
+
+    def __init__(self, credentials, evidence, job_id):
+        super().__init__(credentials, evidence)
+        self._job_id = job_id
+        self._printed, self._said = b"", []
+
+    def work(self):
+        with PatientClient(self.client.credentials, PATIENCE, lambda _: None) as client:
+            printer = Printer(client, self._job_id, Outlets(self, named=True, is_raw=True), LogOptions(follow=True))
+            with Follower(client, self._job_id, printer) as follower:
+                while not follower.has_ended:
+                    if self.dismissed.is_set():
+                        return
+                    follower.wait(1)
+                    list(follower.poll())
+        if printer.has_losses:
+            raise ChaosError(f"output of {self._job_id} was missed: {self._said}")
+        self.evidence.followed[self._job_id] = [line.partition("] ")[2] for line in self._printed.decode().splitlines()]
+
+    def is_open(self, _stream):
+        return True
+
+    def relay(self, stream, data):
+        self._printed += data if stream == STDOUT else b""
+
+    def say(self, message, _style=""):
+        self._said.append(message)
+
+
 class Customer(Worker):
     """Keeps a few jobs going on one pool, and resizes it now and then."""
 
@@ -58,6 +95,7 @@ class Customer(Worker):
         self._pool, self._make_job, self._at_once = pool, make_job, at_once
         self._size = None
         self._jobs = []
+        self.readers = []
 
     def work(self):
         while True:
@@ -81,6 +119,9 @@ class Customer(Worker):
         self._send("POST", "/jobs", plans.job_body(job, self._directory), "JobExists")
         self.evidence.jobs[job.id] = job
         self._jobs.append(job.id)
+        if job.fate != plans.DELETE:
+            self.readers.append(Reader(self.client.credentials, self.evidence, job.id))
+            self.readers[-1].start()
         for first in range(0, len(job.tasks), 100):
             tasks = [plans.task_body(job, task, self._directory) for task in job.tasks[first : first + 100]]
             for answer in self._send("POST", f"/jobs/{job.id}/addtaskcollection", {"value": tasks}).json()["value"]:

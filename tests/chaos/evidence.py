@@ -52,6 +52,18 @@ class Result:
         return cls(task["state"], info.get("exitCode"), failure, info.get("retryCount", 0), info.get("requeueCount", 0))
 
 
+@dataclass(frozen=True)
+class Log:
+    """One stream of one process in one try, as the server has it at the end."""
+
+    job: str
+    task: str
+    # None for a preparation or release.
+    number: int | None
+    stream: str
+    text: str
+
+
 @dataclass
 class Evidence:
     # What the server acknowledged or showed along the way. Tasks are keyed by (job, task).
@@ -59,6 +71,8 @@ class Evidence:
     files: dict[str, bytes] = field(default_factory=dict)
     seen: list[tuple[tuple[str, str], Result]] = field(default_factory=list)
     events: list = field(default_factory=list)
+    # By job: the lines of standard output that a follower printed meanwhile.
+    followed: dict[str, list[str]] = field(default_factory=dict)
     # The jobs that had ended before any agent was killed.
     sheltered: set[str] = field(default_factory=set)
 
@@ -67,6 +81,8 @@ class Evidence:
     job_states: dict[str, str] = field(default_factory=dict)
     results: dict[tuple[str, str], Result] = field(default_factory=dict)
     stored: dict[str, bytes] = field(default_factory=dict)
+    logs: list[Log] = field(default_factory=list)
+    tries: dict[tuple[str, str], list[dict]] = field(default_factory=dict)
     nodes: set[str] = field(default_factory=set)
     replayed: list = field(default_factory=list)
 

@@ -1,11 +1,14 @@
 """Holds the evidence against the promises. It imports nothing of the product."""
 
+import re
 from collections import Counter, defaultdict
 from itertools import pairwise
 
 from tests.chaos.plans import DELETE, FINISH, PREPARATION, RELEASE, RESULTS, SLOTS
 
 ENDED = "TaskEnded"
+# A shell adds lines of its own when a child is killed.
+_LINE = re.compile(r"\d+ \d+ (start|more|end)")
 
 
 def judge(evidence):
@@ -25,6 +28,12 @@ class _Case:
         self.tries = defaultdict(list)
         # Preparations and releases, by (job, which, node).
         self.chores = defaultdict(list)
+        # By (job, task, pid, stream): each line's number and word, and the tries under which they are kept.
+        self.lines, self.numbers = defaultdict(list), defaultdict(set)
+        for log in evidence.logs:
+            for pid, number, word in (line.split() for line in log.text.splitlines() if _LINE.fullmatch(line)):
+                self.lines[log.job, log.task, int(pid), log.stream].append((int(number), word))
+                self.numbers[log.job, log.task, int(pid)].add(log.number)
         attempts = {}
         for run in evidence.runs:
             if run.task in (PREPARATION, RELEASE):
@@ -170,6 +179,51 @@ def too_early(case):
                 yield f"{job}/{task} started on {run.node} before preparation had ended there"
 
 
+def out_of_turn(case):
+    for job in (job for job in case.evidence.jobs.values() if job.after):
+        starts = [run.start for run in case.evidence.runs if run.job == job.id]
+        earlier = [run.last_sign for run in case.evidence.runs if run.job == job.after and run.task != RELEASE]
+        if starts and earlier and min(starts) < max(earlier):
+            yield f"{job.id} started at line {min(starts) + 1}, before {job.after} had ended"
+
+
+def garbled(case):
+    """A run that was cut short has its lines from the first on, and one that ended has them all."""
+    for run in (run for run in case.evidence.runs if run.job in case.evidence.job_states):
+        for stream in ("stdout", "stderr"):
+            lines = case.lines.get((run.job, run.task, run.pid, stream), [])
+            is_in_order = lines and [number for number, _ in lines] == list(range(len(lines)))
+            if not is_in_order or (run.end is not None and lines[-1][1] != "end"):
+                yield f"the {stream} of {run.job}/{run.task}, from line {run.start + 1}, is kept as {lines}"
+
+
+def misfollowed(case):
+    for job in case.evidence.job_states:
+        logs = (log for log in case.evidence.logs if (log.job, log.stream) == (job, "stdout") and log.number)
+        kept = Counter(line for log in logs for line in log.text.splitlines())
+        if job not in case.evidence.followed:
+            yield f"the follower of {job} never ended"
+        elif (printed := Counter(case.evidence.followed[job])) != kept:
+            yield f"the follower of {job} missed {list(kept - printed)} and added {list(printed - kept)}"
+
+
+def unrecorded(case):
+    """Each try has a number of its own, under which its output and its result are kept."""
+    for key, records in case.evidence.tries.items():
+        if [record["number"] for record in records] != list(range(1, len(records) + 1)):
+            yield f"the tries of {_name(key)} are numbered {[record['number'] for record in records]}"
+        last = 0
+        for runs in case.tries.get(key, ()):
+            numbers = sorted({number for run in runs for number in case.numbers[*key, run.pid]})
+            if len(numbers) != 1 or not last < numbers[0] <= len(records):
+                yield f"the try of {_name(key)} from line {runs[0].start + 1} is kept as {numbers} of {len(records)}"
+                continue
+            last, record = numbers[0], records[numbers[0] - 1]
+            is_its_own_end = record.get("result") in ("succeeded", "failed")
+            if is_its_own_end and record.get("exitCode") not in [run.code for run in runs]:
+                yield f"try {last} of {_name(key)} ended with {[run.code for run in runs]}, and is recorded as {record}"
+
+
 def unreleased(case):
     last_work = {}
     for run in case.evidence.runs:
@@ -214,5 +268,5 @@ def broken_off(case):
     return ["the server's final state was never read"]
 
 
-_CHECKS = (mishap, repeated, repeated_chore, overlap, too_early)
-_FINAL_CHECKS = (lost, unfinished, untrue, unreleased, stream, leak)
+_CHECKS = (mishap, repeated, repeated_chore, overlap, too_early, out_of_turn)
+_FINAL_CHECKS = (lost, unfinished, untrue, garbled, misfollowed, unrecorded, unreleased, stream, leak)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sqlite3
 
 import psutil
 
@@ -13,6 +14,9 @@ def of_jobs(target):
         *_processes(set(target.processes()) - {agent and agent.pid}),
         *_paths(target.machine.glob("nodes/*/workitems/*")),
         *_paths(target.machine.glob("trash/*")),
+        *_paths(target.machine.glob("work/*")),
+        *_paths(target.machine.glob("spool/*")),
+        *_logs(target),
         *_paths(f"{parent}/{name}" for parent, _, names in os.walk(target.data / "storage") for name in names),
     ]
 
@@ -34,6 +38,12 @@ def cgroups(target):
     name = f"batchyard-{identity.st_dev}-{identity.st_ino}"
     # Other servers' cgroups come and go meanwhile, which os.walk puts up with and Path.rglob does not.
     return [f"{parent}/{name}" for mount in mounts for parent, children, _ in os.walk(mount) if name in children]
+
+
+def _logs(target):
+    with contextlib.closing(sqlite3.connect(f"file:{target.data}/logs.db?mode=ro", uri=True)) as database:
+        rows = database.execute("SELECT job FROM logs UNION SELECT job FROM entries UNION SELECT job FROM discards")
+        return [f"logs of the job with the key {job}" for (job,) in rows]
 
 
 def _paths(paths):

@@ -35,6 +35,9 @@ class JobPlan:
     tasks: tuple[TaskPlan, ...]
     prepared: bool = False
     fate: str = FINISH
+    # The job that it waits for, and whether that must succeed or only end.
+    after: str | None = None
+    needs_success: bool = False
 
 
 def flood(random, job_id, pool):
@@ -54,6 +57,13 @@ def mixture(random, job_id, pool, *, daemons):
     return JobPlan(job_id, pool, tuple(tasks), prepared=random.random() < 0.7, fate=_fate(random))
 
 
+def sequel(random, job_id, earlier):
+    """A job of `run` that waits for another."""
+    tasks = (TaskPlan("t0", (f"talk={random.randint(1, 30)}",)), TaskPlan("t1", ("talk=3", "fail=1"), retries=1))
+    is_sound = earlier.fate == FINISH and not any(task.may_fail for task in earlier.tasks)
+    return JobPlan(job_id, earlier.pool, tasks, after=earlier.id, needs_success=is_sound)
+
+
 def _fate(random):
     return random.choices([FINISH, TERMINATE, DELETE], [4, 1, 1])[0]
 
@@ -68,6 +78,7 @@ def _behaviour(random, job_id, daemons):
             {"steps": (pause, f"exit={random.randint(1, 9)}"), "retries": random.randint(0, 2)},
             {"steps": ("sleep=0.05", f"fail={random.randint(1, 3)}"), "retries": 2},
             {"steps": (f"leave={child}", pause)},
+            {"steps": (f"talk={random.randint(10, 60)}",)},
             {"steps": (pause, "write")},
             {"steps": (f"read={job_id}", "write")},
             {"steps": random.choice([(pause,), ("meet", pause), (pause, "fail=1")]), "retries": 1, "members": 3},
@@ -77,6 +88,8 @@ def _behaviour(random, job_id, daemons):
 
 def job_body(job, evidence):
     body = {"id": job.id, "poolInfo": {"poolId": job.pool}, "usesTaskDependencies": True}
+    if job.after:
+        body["run"] = {"after": [{"jobId": job.after, "condition": "success" if job.needs_success else "end"}]}
     if job.prepared:
         body["jobPreparationTask"] = {"id": PREPARATION, "commandLine": _line(evidence, "sleep=0.1", "leave=child")}
         body["jobReleaseTask"] = {"id": RELEASE, "commandLine": _line(evidence, "sleep=0.1")}

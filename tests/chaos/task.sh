@@ -7,7 +7,15 @@ name=$AZ_BATCH_JOB_ID.$AZ_BATCH_TASK_ID
 place=${BATCHYARD_RANK:--}
 case $AZ_BATCH_TASK_ID in preparation | release) place=$AZ_BATCH_NODE_ID ;; esac
 record() { echo "$1 $AZ_BATCH_JOB_ID $AZ_BATCH_TASK_ID $place $$ $2" >>"$evidence/records"; }
+# Each line of output is numbered, and is written before the record that vouches for it.
+lines=0
+say() {
+    echo "$$ $lines $1"
+    echo "$$ $lines $1" >&2
+    lines=$((lines + 1))
+}
 
+say start
 record start "$PPID $AZ_BATCH_NODE_ID ${BATCHYARD_ATTEMPT:-0}"
 # Children inherit the lock, so it lasts as long as any process of this run.
 exec 8>"$evidence/locks/$name.$place"
@@ -19,6 +27,7 @@ for step; do
     value=${step#*=}
     case $step in
     sleep=*) sleep "$value" ;;
+    talk=*) for _ in $(seq "$value"); do say more && sleep 0.02; done ;;
     exit=*) code=$value ;;
     fail=*)
         # The first so many runs fail, each with a code of its own. In a gang only one member does.
@@ -35,5 +44,6 @@ for step; do
     write) printf %s $$ >output ;;
     esac
 done
+say end
 record end "$code"
 exit "$code"

@@ -24,6 +24,7 @@ def test_every_promise_holds_through_a_few_kills(tmp_path):
     assert {kill.victim for kill in evidence.kills} == {"server", "agent"}
     assert evidence.sheltered
     assert evidence.runs
+    assert any(job.after for job in evidence.jobs.values())
 
 
 def test_a_child_that_outlives_its_run_shows_as_an_overlap_and_as_a_leak(tmp_path):

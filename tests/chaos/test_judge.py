@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from batchyard.model.events import Event
-from tests.chaos.evidence import Evidence, Result
+from tests.chaos.evidence import Evidence, Log, Result
 from tests.chaos.judge import judge
 from tests.chaos.plans import DELETE, JobPlan, TaskPlan
 
@@ -55,6 +55,36 @@ KILL = "kill agent 100 at_work\n"
 RELEASE = "start j release n1 12 200 n1 0\nend j release n1 12 0\n"
 
 
+# By task, the process ids and the exit code of each try.
+TRIES = {
+    "flaky": [([2], 11), ([3], 0)],
+    "first": [([4], 0)],
+    "long": [([5], None), ([8], 0)],
+    "gang": [([6], None), ([9, 10], 0)],
+    "child": [([11], 4)],
+}
+
+
+def logs_of(task, number, pid, *, has_ended=True):
+    text = f"{pid} 0 start\n" + f"{pid} 1 more\n{pid} 2 end\n" * has_ended
+    return [Log("j", task, number, stream, text) for stream in ("stdout", "stderr")]
+
+
+def add_tries(evidence):
+    for task, tries in TRIES.items():
+        for number, (pids, code) in enumerate(tries, 1):
+            result = {None: "interrupted", 0: "succeeded"}.get(code, "failed")
+            evidence.tries.setdefault(("j", task), []).append({"number": number, "result": result, "exitCode": code})
+            evidence.logs += [log for pid in pids for log in logs_of(task, number, pid, has_ended=code is not None)]
+    evidence.followed["j"] = [line for log in evidence.logs[::2] for line in log.text.splitlines()]
+    for task, pid in (("preparation", 1), ("preparation", 7), ("release", 12)):
+        evidence.logs += logs_of(task, None, pid)
+
+
+def doctor_log(evidence, index, **changes):
+    evidence.logs[index] = replace(evidence.logs[index], **changes)
+
+
 def task_event(number, task, state="completed", code=None):
     return Event(number=number, kind="task", id=task, job_id="j", state=state, exit_code=code)
 
@@ -75,6 +105,7 @@ def evidence_of(records=RECORDS, **results):
         last_agent=200,
     )
     evidence.read_records(records)
+    add_tries(evidence)
     return evidence
 
 
@@ -144,6 +175,12 @@ def test_a_failure_that_was_owed_a_retry_is_found_out():
     assert_found(evidence_of(records, flaky=Result("completed", 11, "FailureExitCode")), "retries left")
 
 
+def test_a_job_that_started_before_the_one_that_it_waits_for_had_ended_is_found_out():
+    evidence = evidence_of(RECORDS.replace(KILL, "start k a - 70 100 n1 0\n" + KILL))
+    evidence.jobs["k"] = JobPlan("k", "pool", (TaskPlan("a"),), after="j")
+    assert_found(evidence, "before j had ended")
+
+
 DOCTORINGS = {
     "the job j is gone": lambda evidence: evidence.job_states.clear(),
     "still there, and terminating": lambda evidence: evidence.job_states.update(j="terminating"),
@@ -156,6 +193,17 @@ DOCTORINGS = {
     "the history differs": lambda evidence: evidence.replayed.pop(1),
     "and then became active": lambda evidence: evidence.events.append(task_event(6, "first", "active")),
     "its last event is None": lambda evidence: evidence.events.pop(),
+    "is kept as []": lambda evidence: evidence.logs.pop(),
+    "[(0, 'start'), (2, 'end')]": lambda evidence: doctor_log(evidence, 1, text="2 0 start\n2 2 end\n"),
+    "[(0, 'start'), (1, 'more')]": lambda evidence: doctor_log(evidence, 1, text="2 0 start\n2 1 more\n"),
+    "(2, 'end'), (0, 'start')": lambda evidence: evidence.logs.append(evidence.logs[1]),
+    "missed ['11 2 end']": lambda evidence: evidence.followed["j"].pop(),
+    "added ['2 0 start']": lambda evidence: evidence.followed["j"].append("2 0 start"),
+    "never ended": lambda evidence: evidence.followed.clear(),
+    "are numbered [2]": lambda evidence: evidence.tries["j", "flaky"].pop(0),
+    "is kept as [2] of 1": lambda evidence: evidence.tries["j", "flaky"].pop(),
+    "is kept as [1, 2]": lambda evidence: doctor_log(evidence, 2, number=1),
+    "try 1 of j/flaky ended with [11]": lambda evidence: evidence.tries["j", "flaky"][0].update(exitCode=12),
     "never read": lambda evidence: setattr(evidence, "is_whole", False),
     "leak: the path x": lambda evidence: evidence.leaks.append("the path x"),
     "mishap: a 500": lambda evidence: evidence.mishaps.append("a 500"),

@@ -3,16 +3,19 @@
 import contextlib
 import re
 import time
+from collections import defaultdict
 from itertools import count, islice
 from random import Random
 
+from batchyard.client import logs
 from batchyard.client.datadir import Credentials
 from batchyard.client.errors import ClientError, ignoring
 from batchyard.client.events import events
-from batchyard.client.http import Client
+from batchyard.client.http import OWN_ROUTES, Client
+from batchyard.model.logs import Output
 from tests.chaos import leaks, plans
 from tests.chaos.customers import STORAGE, Customer, Watcher
-from tests.chaos.evidence import Evidence, Result
+from tests.chaos.evidence import Evidence, Log, Result
 from tests.chaos.killer import AGENT, BOTH, PATIENCE, SERVER, ChaosError, Killer, Target
 from tests.support.waiting import wait_for
 
@@ -67,8 +70,11 @@ class _Trial:
         self._clear_away()
 
     def dismiss_workers(self):
-        for worker in (self._watcher, *self._customers):
+        for worker in (self._watcher, *self._customers, *self._readers()):
             worker.dismissed.set()
+
+    def _readers(self):
+        return [reader for customer in self._customers for reader in customer.readers]
 
     def _phase(self, name, strikes):
         self._customers = [self._customer(name, FLOOD, at_once=1), self._customer(name, MIXED, at_once=3)]
@@ -87,16 +93,21 @@ class _Trial:
         # Whatever has not ended by then is for the judge.
         with contextlib.suppress(TimeoutError):
             wait_for(lambda: self._target.is_ready() and self._watcher.ended_jobs >= set(self._evidence.jobs), PATIENCE)
+            wait_for(lambda: not any(reader.is_alive() for reader in self._readers()), PATIENCE)
 
     def _customer(self, phase, pool, at_once):
         random, numbers = Random(f"{self._seed} {phase} {pool} jobs"), count()
-        daemons = self._target.uses_cgroups()
+        daemons, made = self._target.uses_cgroups(), []
 
         def make_job():
             job_id = f"{phase}-{pool}-{next(numbers)}"
             if pool == FLOOD:
                 return plans.flood(random, job_id, pool)
-            return plans.mixture(random, job_id, pool, daemons=daemons)
+            if len(made) % 3 == 1 and made[-1].fate != plans.DELETE:
+                made.append(plans.sequel(random, job_id, made[-1]))
+            else:
+                made.append(plans.mixture(random, job_id, pool, daemons=daemons))
+            return made[-1]
 
         return Customer(
             self._client.credentials,
@@ -116,12 +127,23 @@ class _Trial:
         evidence.job_states = {job["id"]: job["state"] for job in client.items("/jobs")}
         for job in evidence.job_states:
             evidence.results |= {(job, task["id"]): Result.of(task) for task in client.items(f"/jobs/{job}/tasks")}
+            evidence.logs += self._logs_of(job)
+        for job, task in evidence.results:
+            evidence.tries[job, task] = client.get(f"{OWN_ROUTES}/jobs/{job}/tasks/{task}/tries")["value"]
         evidence.nodes = {node["id"] for pool in (FLOOD, MIXED) for node in client.items(f"/pools/{pool}/nodes")}
         for container in (plans.INPUTS, plans.RESULTS):
             with ignoring("ContainerNotFound"):
                 for file in client.items(f"{STORAGE}/{container}"):
                     name = f"{container}/{file['name']}"
                     evidence.stored[name] = client.request("GET", f"{STORAGE}/{name}").content
+
+    def _logs_of(self, job):
+        """Frames are joined as they come, so that one which is missing or doubled shows."""
+        texts = defaultdict(str)
+        for frame in logs.stream(self._client, job, {"of": "tasks,preparation,release"}, after=0):
+            if isinstance(frame, Output):
+                texts[frame.source, frame.stream] += frame.data.decode()
+        return [Log(job, of.task_id or of.step, of.number, stream, text) for (of, stream), text in texts.items()]
 
     def _replay_events(self):
         newest, live = next(events(self._client)).number, self._evidence.events
