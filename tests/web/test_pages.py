@@ -145,7 +145,7 @@ def test_a_job_that_can_never_run_says_why_and_what_to_do(page, yard):
     expect(card(page, "Timeline")).to_contain_text("Nothing has run yet")
 
 
-def test_what_is_gone_or_never_was_says_so(visitor, yard):
+def test_output_outlives_its_node_and_what_is_gone_or_never_was_says_so(visitor, yard):
     with visitor(yard.endpoint, excused=["404"]) as page:
         yard.log_in(page)
         pool = yard.pool()
@@ -154,7 +154,7 @@ def test_what_is_gone_or_never_was_says_so(visitor, yard):
         yard.request("POST", f"/pools/{pool}/resize", body={"targetDedicatedNodes": 0})
         wait_for(lambda: not yard.get(f"/pools/{pool}/nodes")["value"])
         show(page, f"jobs/{job}/tasks/t")
-        expect(card(page, "Output")).to_contain_text("has been removed")
+        expect(card(page, "Output").get_by_role("log")).to_have_text("hello")
         yard.request("DELETE", f"/jobs/{job}/tasks/t")
         expect(page.locator("main")).to_contain_text("The specified task does not exist.")
         show(page, "constructor/%E0")

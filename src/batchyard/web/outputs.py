@@ -1,4 +1,6 @@
-"""What the dashboard reads from nodes: standard output and error, and a gang's barriers. It reads no other file."""
+"""Standard output and error, and a gang's barriers, for the dashboard. It reads no other file of a node."""
+
+from functools import partial
 
 import msgspec
 from starlette.responses import Response
@@ -10,9 +12,14 @@ from batchyard.model import layout
 from batchyard.model.briefings import Notice
 from batchyard.model.errors import BatchError
 from batchyard.model.files import LARGEST_READ, FileReply, Place, ReadFile, StatFile
+from batchyard.model.logs import STREAM_NAMES
+from batchyard.store import log_queries
+from batchyard.store.log_queries import Log
 from batchyard.web.values import number
 
-_STREAMS = {"stdout": layout.STDOUT, "stderr": layout.STDERR}
+_FILES = {"stdout": layout.STDOUT, "stderr": layout.STDERR}
+_STREAMS = {name: stream for stream, name in STREAM_NAMES.items()}
+_SECONDS_TO_CATCH_UP = 2
 _LONGEST_TAIL = 256 * 1024
 
 
@@ -22,8 +29,40 @@ class _NoFileError(Exception):
 
 async def get_output(call: Call) -> Response:
     """The bytes after `from`, in base64. If those are too many, or the file has shrunk, its end."""
-    if (name := _STREAMS.get(call.options.get("stream", "stdout"))) is None:
+    if (stream := call.options.get("stream", "stdout")) not in _STREAMS:
         raise call.bad_option("stream", "expected stdout or stderr")
+    if (log := _latest_log(call)) is not None and not log.ended:
+        # A page stops asking when its task ends, so the last answer must hold the end.
+        await call.service.logs.catch_up([log.machine], _SECONDS_TO_CATCH_UP)
+        log = _latest_log(call)
+    return await (_read_on_node(call, _FILES[stream]) if log is None else _read_log(call, log, _STREAMS[stream]))
+
+
+def _latest_log(call: Call) -> Log | None:
+    """Of a `job`: that of its `task`, or of the task's member `rank`, or of its `step` on this node."""
+    if "job" not in call.options:
+        return None
+    job = call.read(lambda view: view.job(call.options["job"]))
+    if "task" not in call.options:
+        steps = call.service.logs.look(partial(log_queries.logs_of_steps, job=job.key))
+        return next(reversed(steps.get(f"{call.options.get('step')}.{call.segment('node')}", [])), None)
+    task, _ = call.read(lambda view: view.task(job, call.options["task"]))
+    logs = call.service.logs.look(partial(log_queries.logs_of_try, job=job.key, task=task.key, number=task.tries))
+    return next((log for log in logs if log.part == call.options.get("rank", "")), None)
+
+
+async def _read_log(call: Call, log: Log, stream: int) -> Response:
+    seen, size = number(call, "from"), log.size(stream)
+    start, data = max(seen if seen <= size else 0, size - _LONGEST_TAIL), b""
+    while (offset := start + len(data)) < size:
+        if (chunk := await call.service.logs.read_stored(log, stream, offset, size - offset)) is None:
+            break
+        start, data = (start, data + chunk.data) if chunk.offset == offset else (chunk.offset, chunk.data)
+    return json_reply({"start": start, "data": data})
+
+
+async def _read_on_node(call: Call, name: str) -> Response:
+    """For output that has yet to reach the server, or is from before logs were kept there."""
     place = Place(node_id=call.segment("node"), directory=layout.ROOT)
     path, seen = f"{call.options.get('directory', '')}/{name}", number(call, "from")
     try:

@@ -43,7 +43,9 @@ def of_absent(client: Client, job_id: str, absent: Absent) -> Iterator[Source]:
         return
     with ignoring("TaskNotFound"):
         task = client.get(route("jobs", job_id, "tasks", str(absent.task_id)), {"$select": _TASK_FIELDS})
-        yield from (each for each in _of_task(client, job_id, task) if each.member in (absent.members or [each.member]))
+        yield from (
+            each for each in _of_task(client, job_id, task) if not absent.members or each.member in absent.members
+        )
 
 
 def _of_task(client: Client, job_id: str, task: Json) -> Iterator[Source]:

@@ -28,7 +28,7 @@ export function taskPage(options, job, id) {
     heading({ crumbs, title: task.id, subtitle: task.displayName, state: badge(state), actions }),
     summary(task),
     explanation(job, task, state, hasMembers),
-    hasMembers ? gangCards(job, task, options) : output("Output", runOf(task), options),
+    hasMembers ? gangCards(job, task, options) : output("Output", runOf(job, task), options),
   ];
 }
 
@@ -62,10 +62,11 @@ function explanation(job, task, state, hasMembers) {
 
 const tryOf = ({ executionInfo: run }) => [run.startTime, run.retryCount, run.requeueCount].join();
 
-function runOf(task) {
+function runOf(job, task) {
   const { nodeInfo: node, state } = task;
   if (!node || state === "active" || state === "preparing") return null;
-  return { ...node, directory: node.taskRootDirectory, isRunning: state === "running", try: tryOf(task) };
+  const log = { job, task: task.id };
+  return { ...node, directory: node.taskRootDirectory, isRunning: state === "running", try: tryOf(task), log };
 }
 
 function gangCards(job, task, options) {
@@ -74,8 +75,10 @@ function gangCards(job, task, options) {
   const source = use("members", path`jobs/${job}/tasks/${task.id}/members`, { every: isRunning && 1000 });
   return loaded(source, (gang) => {
     const culprit = task.executionInfo.failureInfo?.details.find(({ name }) => name === "Rank")?.value;
-    const shown = gang.members[Number(options.rank ?? culprit ?? 0)];
-    const run = shown?.startTime && { ...shown, poolId: gang.poolId, isRunning, try: shown.startTime };
+    const rank = Number(options.rank ?? culprit ?? 0);
+    const shown = gang.members[rank];
+    const log = { job, task: task.id, rank };
+    const run = shown?.startTime && { ...shown, poolId: gang.poolId, isRunning, try: shown.startTime, log };
     return [
       h(
         "div.pair.uneven",

@@ -31,11 +31,13 @@ export function visitPage(options, job, node) {
       state: run && badge(outcome(run.state, run.result)),
       actions: choices("Phase", PHASES, phase, (phase) => adjust({ phase })),
     }),
-    loaded(source, () => (run ? details(visit, run, options) : empty(`The job's ${phase} has not run on this node`))),
+    loaded(source, () =>
+      run ? details(visit, run, { job, step: phase }, options) : empty(`The job's ${phase} has not run on this node`),
+    ),
   ];
 }
 
-function details({ poolId, nodeId }, run, options) {
+function details({ poolId, nodeId }, run, log, options) {
   const files = { poolId, nodeId, directory: run.taskRootDirectory, try: [run.startTime, run.retryCount].join() };
   return [
     h(
@@ -50,6 +52,6 @@ function details({ poolId, nodeId }, run, options) {
       }),
       run.failureInfo && reason(run.failureInfo, "bad"),
     ),
-    output("Output", { ...files, isRunning: run.state === "running" }, options),
+    output("Output", { ...files, log, isRunning: run.state === "running" }, options),
   ];
 }

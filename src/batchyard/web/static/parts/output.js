@@ -9,7 +9,10 @@ const MOST_CHARACTERS = 300_000;
 const MOST_CHUNKS = 1000;
 const COLOUR_CODES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
 
-/** `run` is {poolId, nodeId, directory, isRunning, try}, where `try` differs whenever the files were made anew. */
+/**
+ * `run` is {poolId, nodeId, directory, isRunning, try, log}, where `try` differs whenever the files were made anew,
+ * and `log` is {job, task, rank} or {job, step}.
+ */
 export function output(title, run, { stream = "stdout" }) {
   const streams = [
     ["stdout", "stdout"],
@@ -20,7 +23,7 @@ export function output(title, run, { stream = "stdout" }) {
     choices("Stream", streams, stream, (stream) => adjust({ stream })),
   );
   if (!run) return card(title, tools, empty("No output yet", "It appears here as soon as there is some."));
-  const query = { directory: run.directory, stream, try: run.try };
+  const query = { ...run.log, directory: run.directory, stream, try: run.try };
   const address = withQuery(path`pools/${run.poolId}/nodes/${run.nodeId}/output`, query);
   const source = use("output", address, { every: run.isRunning && 500, load: readOn });
   return card(
