@@ -1,0 +1,159 @@
+"""The real spool, shipper, log service and store, with a link between them that a test can cut or hold."""
+
+import asyncio
+import os
+from types import SimpleNamespace
+
+import pytest
+
+from batchyard.agent.shipper import Shipper
+from batchyard.agent.spool import Spool
+from batchyard.agent.trash import Trash
+from batchyard.model.files import FetchLogs
+from batchyard.model.fleet import MachineRequest
+from batchyard.model.logs import Obstacle
+from batchyard.model.messages import LogName
+from batchyard.model.shipping import Cap
+from batchyard.service.logs import LogService
+from batchyard.service.provisioning import Provisioner
+from batchyard.store import log_queries
+from batchyard.store.logs import LogStore
+
+pytestmark = pytest.mark.anyio
+
+JOB, TASK, STDOUT = 1, 2, 1
+CAP = Cap(head=4, tail=4)
+
+
+class Site:
+    def __init__(self, directory, reader):
+        self.directory = directory
+        self.trash = Trash(directory / "trash")
+        self.store = LogStore(directory / "logs.db", cap=CAP)
+        self.logs = LogService(self.store, reader, self.ask)
+        self.is_open = asyncio.Event()
+        self.is_open.set()
+        self.start_agent()
+
+    def start_agent(self):
+        self.spool = Spool(self.directory / "spool", self.trash, CAP)
+        self.shipper = Shipper(self.spool, SimpleNamespace(under=lambda _: ()), None)
+        self.logs.disconnect("m")
+        self.logs.connect("m")
+
+    async def ask(self, _machine, request):
+        await self.is_open.wait()
+        return await asyncio.shield(
+            (self.shipper.fetch if isinstance(request, FetchLogs) else self.shipper.read)(request)
+        )
+
+    def launch(self, number=1):
+        """Returns a function that writes to its standard output. Its order has the number of its try."""
+        paths = [self.directory / f"{name}-{number}" for name in ("stdout", "stderr")]
+        descriptors = [os.open(path, os.O_CREAT | os.O_WRONLY) for path in paths]
+        name = LogName(JOB, TASK, number, "")
+        self.spool.open(
+            SimpleNamespace(order=number, log=name, node_id="n", resumes=False, may_linger=False), *descriptors
+        )
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+        def write(data):
+            with paths[0].open("ab") as file:
+                file.write(data)
+
+        return write
+
+    async def ship(self):
+        """The second round carries the first one's receipts."""
+        for _ in range(2):
+            assert await self.logs.catch_up(["m"], 30)
+
+    def log(self, number=1):
+        return next(iter(self.logs.look(lambda view: log_queries.logs_of_try(view, JOB, TASK, number))), None)
+
+    def stored(self):
+        return [
+            (each.start, each.data)
+            for each in self.logs.look(lambda view: log_queries.entries(view, JOB, 0, 999))
+            if each.data
+        ]
+
+    def spooled(self):
+        return os.listdir(self.directory / "spool")
+
+
+@pytest.fixture
+async def site(rig, tmp_path, monkeypatch):
+    monkeypatch.setattr(log_queries, "existing_jobs", lambda _view, _keys: {JOB})
+    (tmp_path / "site").mkdir()
+    site = Site(tmp_path / "site", rig.service.reader)
+    yield site
+    await site.logs.close()
+    site.store.close()
+
+
+async def test_an_agent_that_sends_everything_again_doubles_nothing(site):
+    write = site.launch()
+    write(b"ab")
+    await site.ship()
+    write(b"cd")
+    site.start_agent()
+    await site.ship()
+
+    assert site.stored() == [(0, b"ab"), (2, b"cd")]
+    assert (site.log().ended, site.spooled()) == (True, [])
+
+
+async def test_the_server_keeps_head_and_tail_and_reads_the_middle_from_the_machine(site):
+    write = site.launch()
+    for part in (b"head", b"mid1", b"mid2", b"tail"):
+        write(part)
+        await site.ship()
+    site.spool.finish(1)
+    await site.ship()
+
+    assert site.stored() == [(0, b"head"), (12, b"tail")]
+    assert (await site.logs.read(site.log(), STDOUT, 4, 100)).data == b"mid1mid2"
+    for name in site.spooled():
+        os.unlink(site.directory / "spool" / name)
+    excerpt = await site.logs.read(site.log(), STDOUT, 4, 100)
+    assert (excerpt.offset, excerpt.data, excerpt.obstacle) == (12, b"tail", Obstacle.GONE)
+
+
+async def test_output_waits_on_its_machine_while_the_server_s_disk_is_full(site, caplog):
+    site.store._reserve = 2**62
+    site.launch()(b"kept")
+    site.spool.finish(1)
+    await site.ship()
+    assert (site.stored(), len(site.spooled())) == ([], 2)
+    assert "its disk is nearly full" in caplog.text
+
+    site.store._reserve = 0
+    await site.ship()
+    assert (site.stored(), site.spooled()) == ([(0, b"kept")], [])
+
+
+async def test_a_try_that_is_discarded_before_it_arrives_is_not_kept_and_a_later_one_is(site):
+    await site.logs.discard(JOB, {TASK: 1})
+    for number in (1, 2):
+        site.launch(number)(b"try%d" % number)
+        site.spool.finish(number)
+    await site.ship()
+
+    assert (site.stored(), site.spooled()) == ([(0, b"try2")], [])
+
+
+async def test_a_machine_is_given_back_only_when_its_logs_have_arrived(site, rig):
+    told, request = [], MachineRequest(name="m", vm_size="")
+    provisioner = Provisioner(SimpleNamespace(provide=lambda wanted: told.append((wanted, site.stored()))), site.logs)
+    provisioner.provide([request])
+    site.is_open.clear()
+    site.launch()(b"last")
+    site.spool.finish(1)
+    provisioner.provide([])
+    assert told[-1] == ([request], [])
+
+    site.is_open.set()
+    await rig.wait_for(lambda: not told[-1][0])
+    assert told[-1] == ([], [(0, b"last")])
