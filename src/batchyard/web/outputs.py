@@ -31,17 +31,17 @@ async def get_output(call: Call) -> Response:
     """The bytes after `from`, in base64. If those are too many, or the file has shrunk, its end."""
     if (stream := call.options.get("stream", "stdout")) not in _STREAMS:
         raise call.bad_option("stream", "expected stdout or stderr")
-    if (log := _latest_log(call)) is not None and not log.ended:
+    log = _latest_log(call) if "job" in call.options else None
+    if "job" in call.options and (log is None or not log.ended):
         # A page stops asking when its task ends, so the last answer must hold the end.
-        await call.service.logs.catch_up([log.machine], _SECONDS_TO_CATCH_UP)
+        machine = log.machine if log else call.read(lambda view: view.machine_of(call.segment("node")))
+        await call.service.logs.catch_up([machine], _SECONDS_TO_CATCH_UP)
         log = _latest_log(call)
     return await (_read_on_node(call, _FILES[stream]) if log is None else _read_log(call, log, _STREAMS[stream]))
 
 
 def _latest_log(call: Call) -> Log | None:
     """Of a `job`: that of its `task`, or of the task's member `rank`, or of its `step` on this node."""
-    if "job" not in call.options:
-        return None
     job = call.read(lambda view: view.job(call.options["job"]))
     if "task" not in call.options:
         steps = call.service.logs.look(partial(log_queries.logs_of_steps, job=job.key))
