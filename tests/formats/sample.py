@@ -12,15 +12,15 @@ from tests.support.server import ServerProcess
 TASKS = "/jobs/work/tasks"
 READ = (
     *("/jobs", "/jobschedules", TASKS, "/jobs/work/taskcounts", "/jobs/ended/tasks"),
-    "/jobs/ended/jobpreparationandreleasetaskstatus",
+    *("/jobs/ended/jobpreparationandreleasetaskstatus", "/batchyard/v1/jobs/run/tasks/count/tries"),
 )
 STORED = "/batchyard/v1/storage/results/a.txt"
 # The rest of the machine's directory is about processes, and holds paths of the machine that made it.
-_KEPT = ("batchyard.db", "storage", "machine/nodes")
+_KEPT = ("batchyard.db", "logs.db", "storage", "machine/nodes", "machine/work")
 
 
-def replies(api):
-    return {path: json.loads(api.get(path).content.decode().replace(api.server.endpoint, "")) for path in READ}
+def replies(api, paths):
+    return {path: json.loads(api.get(path).content.decode().replace(api.server.endpoint, "")) for path in paths}
 
 
 def fill(api):
@@ -45,6 +45,12 @@ def fill(api):
     api.create("/jobschedules", id="far", schedule={"doNotRunUntil": "2200-01-01"}, jobSpecification=on_pool)
     assert api.request("PUT", STORED, b"stored").status < 300
 
+    secrets = {"variables": [{"name": "WORD", "value": "tried"}]}
+    api.create("/jobs", id="run", run={"outputs": ["tries"]}, secrets=secrets, **on_pool)
+    counting = "sh -c 'echo $WORD >> tries; wc -l < tries; test $(wc -l < tries) = 3'"
+    twice = forever | {"maxTaskRetryCount": 1}
+    api.wait_until(api.create("/jobs/run/tasks", id="count", commandLine=counting, constraints=twice), "completed")
+
 
 def _anonymous(member):
     return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
@@ -55,7 +61,7 @@ def main(target):
         data = Path(directory, "data")
         with ServerProcess(data) as server:
             fill(Api(server))
-            Path(directory, "replies.json").write_text(json.dumps(replies(Api(server))))
+            Path(directory, "replies.json").write_text(json.dumps(replies(Api(server), READ)))
         with tarfile.open(target, "w:gz") as archive:
             for name in ("replies.json", *(f"data/{kept}" for kept in _KEPT)):
                 archive.add(Path(directory, name), name, filter=_anonymous)

@@ -145,7 +145,7 @@ async def _run(
 def _run_beside(work: Coroutine[None, None, None], held: ExitStack) -> None:
     def report(task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (fault := task.exception()):
-            log.error("%s has stopped until the server starts again.", work.__qualname__, exc_info=fault)
+            log.error("Some background work has stopped until the server starts again.", exc_info=fault)
 
     task = asyncio.create_task(work)
     task.add_done_callback(report)
