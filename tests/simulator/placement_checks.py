@@ -1,7 +1,5 @@
 """Who may have which room. The core states its reservations; whether they are justified is judged here."""
 
-from itertools import combinations
-
 from batchyard.model.pools import FillType, JobOrder
 from batchyard.model.records import JobState, OrderKind, TaskState
 from batchyard.model.times import UNLIMITED
@@ -164,10 +162,12 @@ def _must_make_way(world, order, holder, earlier):
 
 def _could_delay(view, order, claims, earlier):
     """Whether some tasks' ends would have made the room on its node, and now do not."""
-    held = [seat.slots for seat in earlier if seat.node_id == order.node_id]
+    staying = {0}
+    for seat in earlier:
+        if seat.node_id == order.node_id:
+            staying |= {slots + seat.slots for slots in staying}
     room = view.pool_of(view.jobs[order.job]).spec.task_slots_per_node
     room -= sum(claim.slots for claim in claims if claim.node_id == order.node_id)
-    staying = (sum(some) for count in range(len(held) + 1) for some in combinations(held, count))
     return any(slots <= room < slots + order.slots for slots in staying)
 
 

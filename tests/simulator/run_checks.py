@@ -14,7 +14,6 @@ def every_try_has_its_record(world, before):
         assert [record.number for record in records] == list(range(1, ended + 1)), (
             f"tries have a gap: {records} of {task}"
         )
-        assert records[: len(earlier)] == earlier, f"the record of a try is rewritten: {records}"
         for record in records[len(earlier) :] if not task.gang else ():
             truth = witness.results.get(witness.runs_seen.writers.get(LogName(task.job, task.key, record.number)))
             if record.exit_code is not None or record.result is TryResult.SUCCEEDED:

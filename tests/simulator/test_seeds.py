@@ -12,6 +12,9 @@ _ONCE_FAILED = {
     "a preempted task leaves later in the same commit": (3225,),
     "the rows of a deleted job keep a timer due": (2842,),
     "a machine is lost just after it was given up": (5459, 8518),
+    "two pools keep GPUs from each other": (54,),
+    "a try that timed out is retried before its node's reboot": (279,),
+    "a resize leaves the room for an oversubscribing gang as it was": (839,),
 }
 
 

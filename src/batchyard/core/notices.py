@@ -61,7 +61,7 @@ def owed(state: State) -> list[Owed]:
 def address(state: State, job_key: int) -> str | None:
     """None once the job is deleted."""
     job = state.notifying.get(job_key)
-    return job and state.secrets_of(job).notify_url
+    return None if job is None else state.secrets_of(job).notify_url
 
 
 def note_try(state: State, job_key: int, key: int, problem: str | None) -> None:
