@@ -41,6 +41,7 @@ from batchyard.model.pools import DrainOption
 from batchyard.model.records import OrderKind
 from batchyard.model.times import HOUR
 from tests.core.yard import Yard, gang_of, limited
+from tests.simulator.agent import ECHO
 from tests.simulator.simulation import is_rich, simulate
 
 _count, _stop, _settle_debt = running.count, running.stop, preparation._settle_debt
@@ -171,7 +172,6 @@ _FAULTS = {
     "sees the wrong GPUs": (environments, "_show_gpus", nothing),
     "succeeds though a member has not": (verdicts, "_has_succeeded", succeed_with_the_first),
     "names a member that did not fail": (verdicts, "blame", blame_the_first_rank),
-    "names an echo:": (verdicts, "_echo", lambda attempt, rank: verdicts.Echo.SURE),
     "names an echo too soon": (verdicts, "ECHO_WAIT", 0),
     "a stall is made up": on_finish(OrderKind.PROBE, overstate_silence),
     "no room is kept": (reservations, "_choose", nothing),
@@ -250,3 +250,14 @@ def test_a_retry_beside_what_the_last_attempt_left_running_is_caught(monkeypatch
     yard.finish("mpi/0", linger=True)
     with closing(yard.store), pytest.raises(AssertionError, match="two attempts overlap"):
         yard.finish("mpi/0", 1)
+
+
+def test_a_verdict_that_names_an_echo_though_the_cause_is_known_is_caught(monkeypatch):
+    monkeypatch.setattr(verdicts, "_echo", lambda attempt, rank: verdicts.Echo.SURE)
+    yard = Yard()
+    yard.add_pool(slots=2)
+    yard.add_job()
+    yard.add_tasks("train", gang=gang_of(2))
+    yard.finish("train/0", 1, stderr=ECHO)
+    with closing(yard.store), pytest.raises(AssertionError, match="names an echo:"):
+        yard.finish("train/1", 1, stderr="ValueError: the loss is NaN")
