@@ -7,6 +7,7 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
+from tests.simulator.history import digest
 from tests.simulator.simulation import simulate
 
 _SEEDS_PER_PROGRESS_LINE = 500
@@ -17,15 +18,26 @@ def main():
     parser.add_argument("first", type=int)
     parser.add_argument("last", type=int, nargs="?")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="how many processes share the seeds")
+    parser.add_argument("--digests", action="store_true", help="print a digest of each seed's decisions instead")
     arguments = parser.parse_args()
     seeds = range(arguments.first, (arguments.last or arguments.first) + 1)
     if arguments.jobs < 1 or not seeds:
         parser.error("--jobs must be at least 1" if seeds else "the last seed is before the first")
     gc.freeze()
+    show, run = (print_digests, digest_of) if arguments.digests else (report, failure_of)
     if arguments.jobs == 1:
-        return report(seeds, map(failure_of, seeds))
+        return show(seeds, map(run, seeds))
     with ProcessPoolExecutor(arguments.jobs, get_context("fork")) as workers:
-        return report(seeds, workers.map(failure_of, seeds))
+        return show(seeds, workers.map(run, seeds))
+
+
+def digest_of(seed):
+    return digest(simulate(seed).commits)
+
+
+def print_digests(seeds, digests):
+    for seed, each in zip(seeds, digests, strict=True):
+        print(seed, each, flush=True)
 
 
 def failure_of(seed):

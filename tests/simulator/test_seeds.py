@@ -2,6 +2,9 @@
 
 import pytest
 
+from batchyard.core import retention
+from batchyard.model.times import after
+from tests.simulator.history import digest
 from tests.simulator.simulation import simulate
 
 # Seeds drift when the generator changes, so each cause that lay in the core also has a test in tests/core.
@@ -31,6 +34,14 @@ def test_a_seed_that_once_failed(seed):
 
 
 def test_a_seed_replays_exactly():
-    first, second = ([simulate(seed).witness for seed in range(1, 4)] for _ in range(2))
-    assert any(witness.runs for witness in first)
-    assert [(w.orders, w.results) for w in first] == [(w.orders, w.results) for w in second]
+    first, second = ([simulate(seed) for seed in range(1, 4)] for _ in range(2))
+    assert any(world.witness.runs for world in first)
+    for one, other in zip(first, second, strict=True):
+        assert (one.witness.orders, one.witness.results) == (other.witness.orders, other.witness.results)
+        assert digest(one.commits) == digest(other.commits)
+
+
+def test_a_change_of_decisions_changes_the_digest(monkeypatch):
+    usual = digest(simulate(2).commits)
+    monkeypatch.setattr(retention, "after", lambda now, duration: after(now, duration) + 1)
+    assert digest(simulate(2).commits) != usual

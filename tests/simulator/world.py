@@ -15,6 +15,7 @@ from batchyard.model.settings import Settings
 from batchyard.model.times import DAY
 from tests.simulator import checks
 from tests.simulator.agent import Agent
+from tests.simulator.history import Commit
 from tests.simulator.store import Store
 from tests.simulator.witness import Witness
 
@@ -58,6 +59,7 @@ class World:
         # The orders on standby that the core has asked to have back.
         self.unwanted = set()
         self.next_commit_fails = False
+        self.commits = []
         self.recent_steps = deque(maxlen=_STEPS_REMEMBERED)
         self._group = None
 
@@ -93,8 +95,9 @@ class World:
         if self.next_commit_fails:
             self._fail_commit()
             return
-        self.store.commit()
+        events = self.store.commit()
         before, self.view = self.view, self.store.view()
+        self.commits.append(Commit(self.view, events, commands, results))
         self.witness.committed(self.view, before, [command for batch in commands.values() for command in batch])
         self.reservations = dict(self._stated_reservations())
         for batch in commands.values():
