@@ -88,7 +88,9 @@ def test_the_stderr_tail_is_short_valid_text(machine):
     [
         (["no-such-program"], {}, "CommandProgramNotFound", "'no-such-program' is not on the task's PATH"),
         (["./missing"], {}, "CommandProgramNotFound", "'./missing' does not exist"),
-        (["./plain"], {}, "CommandLaunchFailed", "Permission denied"),
+        (["./plain"], {}, "CommandLaunchFailed", "Permission denied (it is not executable; see chmod +x)"),
+        (["cat a/b"], {}, "CommandProgramNotFound", "put sh -c before the quoted command"),
+        (["SEED=1", "true"], {}, "CommandProgramNotFound", "put env before it"),
         (["./headless"], {}, "CommandLaunchFailed", "#! line"),
         (["./orphan"], {}, "CommandLaunchFailed", "interpreter does not exist"),
         (["orphan"], {}, "CommandLaunchFailed", "interpreter does not exist"),
@@ -112,6 +114,12 @@ def test_a_program_that_cannot_start_does_not_give_the_submitter_s_path_away(mac
     (folder / "dos").chmod(0o755)
     message = machine.run([program], inherited={"PATH": str(folder)}).failure.message
     assert (cause in message, "hush" in message) == (True, False)
+
+
+def test_a_script_that_is_named_without_its_folder_is_pointed_to(machine, tmp_path):
+    (tmp_path / "fit.sh").touch(0o755)
+    failure = machine.run(["fit.sh"], cwd=str(tmp_path), inherited={"PATH": "/bin"}).failure
+    assert (failure.code, "write './fit.sh'" in failure.message) == ("CommandProgramNotFound", True)
 
 
 def test_a_folder_that_is_gone_is_not_mistaken_for_a_missing_program(machine, tmp_path):

@@ -2,6 +2,8 @@
 
 import errno
 import os
+import re
+import stat
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Self
@@ -50,12 +52,33 @@ def command_failure(
         cause = error.strerror if isinstance(error, OSError) else str(error)
         if isinstance(error, OSError) and error.errno == errno.ENOEXEC:
             cause = f"{cause} (a script needs a #! line)"
+        elif isinstance(error, PermissionError) and _lacks_execute_bits(program, working):
+            cause = f"{cause} (it is not executable; see chmod +x)"
     elif found := _find(program, environment["PATH"], working):
         cause = _missing_interpreter(found)
     else:
         where = "does not exist" if "/" in program else "is not on the task's PATH"
-        return Failure(code="CommandProgramNotFound", message=f"The program {name} {where}.")
+        message = f"The program {name} {where}.{_likely_slip(program, working)}"
+        return Failure(code="CommandProgramNotFound", message=message)
     return Failure(code="CommandLaunchFailed", message=f"The program {name} cannot be started: {cause}.")
+
+
+def _lacks_execute_bits(program: str, working: str) -> bool:
+    with suppress(OSError):
+        mode = os.stat(os.path.join(working, program)).st_mode
+        return "/" in program and stat.S_ISREG(mode) and not mode & 0o111
+    return False
+
+
+def _likely_slip(program: str, working: str) -> str:
+    """The habits of a shell's user, as a sentence to append."""
+    if "/" not in program and os.path.isfile(os.path.join(working, program)):
+        return f" For the file in the working directory, write {shorten('./' + program)!r}."
+    if re.match(r"[A-Za-z_]\w*=", program):
+        return " There is no shell: to set a variable, put env before it."
+    if " " in program and "/" not in program.partition(" ")[0]:
+        return " There is no shell: give each word as an argument, or put sh -c before the quoted command."
+    return ""
 
 
 def _find(program: str, path: str, working: str) -> str | None:
