@@ -8,6 +8,7 @@ import pytest
 from batchyard.core import explain, jobs, nodes, pools, remedies, retries
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.explanations import Outlook
+from batchyard.model.fields import TaskConstraints
 from batchyard.model.gangs import Role
 from batchyard.model.jobs import DisableOption, JobRetry
 from batchyard.model.pools import DrainOption, JobOrder, Resize, StartTask
@@ -92,6 +93,15 @@ def test_a_failed_parent_gets_its_verdict_and_the_retry_helps(yard):
     yard.do(retries.retry_tasks, job_id, JobRetry(task_ids=(task_id,)))
     yard.finish("root")
     assert yard.busy == {"task"}
+
+
+def test_a_task_that_ran_out_of_time_is_told_that_a_retry_gets_no_more(yard):
+    yard.add_pool()
+    yard.add_job()
+    yard.add_tasks("task", constraints=TaskConstraints(max_wall_clock_time="PT1M"))
+    yard.wait(DAY)
+    why = told(yard, "TaskEnded", Outlook.FAILED)
+    assert ("time limit" in why.message, "same limit" in why.remedy, "--timeout" in why.remedy) == (True, True, True)
 
 
 def test_output_is_offered_after_its_node_has_gone_but_not_after_its_retention(yard):

@@ -11,12 +11,13 @@ from batchyard.model.times import Instant
 
 ENDED = "TaskEnded"
 SIGNAL = "Signal"
+TIMED_OUT = "The task was ended because it ran longer than its time limit (maxWallClockTime)."
 
 _ENDED_BECAUSE = {
     StopReason.INTERRUPTED: "The task was ended because its node restarted or left the pool.",
     StopReason.TERMINATED: TERMINATED,
     StopReason.CANCELLED: TERMINATED,
-    StopReason.TIMED_OUT: "The task was ended because it ran longer than its maxWallClockTime.",
+    StopReason.TIMED_OUT: TIMED_OUT,
     StopReason.ABANDONED: TERMINATED,
 }
 _RESULTS = dict.fromkeys(StopReason, TryResult.CANCELLED) | {

@@ -4,6 +4,7 @@ import shlex
 
 from batchyard.core import default_pool
 from batchyard.core.entities import Job, Node, Pool
+from batchyard.core.outcomes import TIMED_OUT
 from batchyard.core.state import State
 from batchyard.model.records import JobState, TaskRecord
 
@@ -12,8 +13,8 @@ ADD_MACHINE = "Add a machine with the line that `batchyard join-command` prints;
 CHANGE_FORMULA = "Change the pool's autoScaleFormula (Batch's Enable Auto Scale); $PendingTaskSlots is the demand."
 # A retry runs the very same task, so for these failures something else must change first.
 _BEFORE_RETRY = {
-    "CommandProgramNotFound": "Install the program on the nodes, or correct commandLine and submit the task again.",
-    "CommandLaunchFailed": "Make the program executable, or correct commandLine and submit the task again.",
+    "CommandProgramNotFound": "Install the program, or correct the command and submit the task again.",
+    "CommandLaunchFailed": "Mend the program's file, or correct the command and submit the task again.",
     "DiskFull": "Free some space on the node's disk.",
     "ResourcesExhausted": "Raise the limit on the node's machine, or give the pool fewer slots.",
 }
@@ -111,6 +112,10 @@ def mend_failure(state: State, job: Job, task: TaskRecord) -> str:
     first = _BEFORE_RETRY.get(task.failure.code)
     if first is None:
         first = f"Read its output with {command('logs', job.spec.id, task.id)}." if _has_log(state, job, task) else ""
+    if task.failure.message == TIMED_OUT:
+        first += (
+            " A retry has the same limit; for more time, submit it again with a longer --timeout or maxWallClockTime."
+        )
     if not _can_retry(job):
         return f"{first} This job cannot be opened again, so submit the task in a new one.".lstrip()
     has_others = job.record.task_counts.failed > 1
