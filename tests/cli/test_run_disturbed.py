@@ -120,7 +120,9 @@ def test_the_first_ctrl_c_lets_a_task_save_and_the_second_kills_it_and_deletes_n
     assert (tmp_path / "outputs" / job / "1" / "ckpt").read_text() == "w\n"
 
 
-def test_a_run_that_gives_up_on_its_server_leaves_the_job_alone(own_server, own_yard, tmp_path, latch, monkeypatch):
+def test_a_run_that_gives_up_on_its_server_leaves_the_job_alone(
+    own_server, own_yard, tmp_path, latch, monkeypatch, capfd
+):
     def lose_the_server(_follower):
         raise UnreachableError("no server answers")
 
@@ -128,8 +130,19 @@ def test_a_run_that_gives_up_on_its_server_leaves_the_job_alone(own_server, own_
     held = plan.from_content({"job": {"id": "held"}, "tasks": [own_yard.shell(latch.script)]}, tmp_path)
     with pytest.raises(UnreachableError):
         run(Request(plan=held), own_server.data, detach=False)
+    assert "batchyard attach held" in capfd.readouterr().err
     latch.open()
     own_yard.await_counts("held", succeeded=1)
+
+
+def test_a_run_whose_server_is_stopped_says_so_and_goes_on_after_a_retry(alone, latch):
+    process = alone.start("run", "--name", "held", "--", "sh", "-c", f"echo began; {latch.script}")
+    process.stdout.readline()
+    alone("stop")
+    assert b"stopped with `batchyard stop`" in next(line for line in process.stderr if b"Waiting for the" in line)
+    latch.open()
+    alone("retry", "held")
+    assert alone.finish(process).returncode == 0
 
 
 def test_a_second_ctrl_c_stops_the_wait_for_release(cli, tmp_path):

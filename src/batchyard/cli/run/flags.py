@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from batchyard.cli import sweep_values
 from batchyard.cli.errors import InputError
 from batchyard.cli.jobfile import axes
 from batchyard.cli.jobfile import plan as plans
@@ -92,6 +93,8 @@ class Request:
     prefers_in_place: bool = False
     # The words of a sweep's or a gang's command, if it takes the current folder along to a private directory.
     ships_for: tuple[str, ...] = ()
+    # What to say of a command that is valid, but may not be what was meant.
+    caution: str | None = None
 
 
 def request_for_file(path: Path, flags: Flags) -> Request:
@@ -130,8 +133,17 @@ def request_for_command(command: list[str], flags: Flags) -> Request:
         is_command=not has_many,
         prefers_in_place=not (names_a_folder or flags.output),
         ships_for=tuple(command) if has_many and not names_a_folder else (),
+        caution=_unused_value(command) if flags.array is not None and plan.task_count > 1 else None,
     )
     return _completed(request, flags)
+
+
+def _unused_value(command: list[str]) -> str | None:
+    """Who is used to parallel's {} or to SLURM_ARRAY_TASK_ID would get the same result from every task, unawares."""
+    variable = sweep_values.variable("i")
+    if any("{i}" in word or variable in word for word in command):
+        return None
+    return f"The command has no {{i}}, so the values of --array reach it only in the variable {variable}."
 
 
 def _settings(flags: Flags) -> dict[str, Any]:

@@ -68,6 +68,8 @@ def dry_run(request: Request, data: Path | None) -> int:
     shipment = preparing.shipment_for(plan, data, warn)
     for caution in cautions(plan):
         warn(caution)
+    if request.caution:
+        warn(request.caution)
     terminal.relay(STDOUT, describe(plan, shipment, outputs_parent(plan)).encode(errors="backslashreplace"))
     if request.passed:
         terminal.say(f"Passed on, and not shown: {', '.join(variable.name for variable in request.passed)}.")
@@ -136,6 +138,8 @@ class _Run:
         self._terminal.say(f"Job {job_id}: {self._place}" if self._place else f"The job is {job_id}.", "dim")
         if remark:
             self._terminal.say(remark, "dim")
+        if self._request.caution:
+            self._terminal.say(self._request.caution, "yellow")
         if job_id != plan.job.id:
             self._terminal.say(f"The id {plan.job.id} was used before, so this job is {job_id}.")
         try:
@@ -155,11 +159,12 @@ class _Run:
         return self._interrupts.status or (FAILED if self._terminal.fault else 0)
 
     def _leave(self, client: Client, submission: Submission, error: BaseException | None) -> None:
-        """Say how the job stands, if a signal ends the command before the job's end."""
-        if not isinstance(error, Interrupted) or (job_id := submission.job_id) is None:
+        """Say how the job stands, if a signal or the loss of the server ends the command before the job's end."""
+        is_cut_off = isinstance(error, ClientError) and is_outage(error)
+        if not (is_cut_off or isinstance(error, Interrupted)) or (job_id := submission.job_id) is None:
             return
-        fate = "It goes on."
-        if self._interrupts.stop:
+        fate = "It is kept for when the server is back." if is_cut_off else "It goes on."
+        if self._interrupts.stop and not is_cut_off:
             fate = "The server does not answer, so the job may go on."
             with suppress(ClientError, OutOfTime), time_limit(_SECONDS_FOR_LAST_REQUESTS):
                 submission.terminate_job("Interrupted")
