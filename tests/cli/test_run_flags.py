@@ -38,6 +38,18 @@ def test_an_array_runs_a_script_of_the_current_folder(cli, tmp_path):
     assert sorted(result.stdout.decode().splitlines()) == ["[task-1] ['a b'] x=y", """[task-2] ["it's"] x=y"""]
 
 
+@pytest.mark.parametrize(("word", "is_told"), [("{}", True), ("{i}", False), ("$BATCHYARD_SWEEP_I", False)])
+def test_an_array_whose_command_takes_no_value_is_pointed_out(cli, word, is_told):
+    result = cli("run", "--array", "1-2", "--", "sh", "-c", f"echo {word}")
+    assert (result.returncode, "The command has no {i}" in result.stderr) == (0, is_told)
+
+
+def test_a_lone_command_with_flags_is_called_the_task(cli, unique_id):
+    job = unique_id()
+    cli("run", "--name", job, "--retries", "1", "--", "false")
+    assert "  The task: " in cli("why", job).stdout.decode()
+
+
 def test_a_gang_runs_a_script_of_the_current_folder_on_several_nodes(alone, tmp_path):
     (tmp_path / "node.sh").write_text("echo $AZ_BATCH_NODE_ID")
     result = alone("run", "--gang", "chief=1", "--gang", "worker=3", "--nodes", "2", "--", "sh", "node.sh")

@@ -60,6 +60,13 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + "s" * (number != 1)
 
 
+def task_name(task_id: str, *, capital: bool = False) -> str:
+    """`run` gives a lone command with flags the id "task", and "Task task" reads as a slip."""
+    if task_id == "task":
+        return "The task" if capital else "the task"
+    return f"{'Task' if capital else 'task'} {task_id}"
+
+
 def note(message: str) -> None:
     """A remark that is no part of the answer."""
     sys.stdout.flush()

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from batchyard.cli import executions, queries
-from batchyard.cli.display import Json, counted, duration
+from batchyard.cli.display import Json, counted, duration, task_name
 from batchyard.cli.run import unshipped
 from batchyard.cli.run.origin import Origin
 from batchyard.client.http import Client, route
@@ -132,7 +132,7 @@ def describe(explanations: Iterable[Explanation], *, commands: bool = True) -> s
 def _subjects(items: list[Explanation]) -> str:
     total, ids = sum(item.count for item in items), ", ".join(item.task_id for item in items)
     others = f" and {total - len(items):,} more" if total > len(items) else ""
-    return f"{'Task' if total == 1 else 'Tasks'} {ids}{others}"
+    return task_name(ids, capital=True) if total == 1 else f"Tasks {ids}{others}"
 
 
 def with_code(message: str, code: str) -> str:

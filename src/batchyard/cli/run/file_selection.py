@@ -86,6 +86,8 @@ def unreadable(error: OSError) -> InputError:
 
 
 def format_bytes(count: float) -> str:
+    if count == 1:
+        return "1 byte"
     for unit in ("bytes", "KiB", "MiB"):
         if count < 1024:
             return f"{count:.0f} {unit}"

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from batchyard.cli import executions, queries
-from batchyard.cli.display import Json, counted, duration
+from batchyard.cli.display import Json, counted, duration, task_name
 from batchyard.cli.errors import FAILED
 from batchyard.cli.explanations import quote_culprit, quote_tail, with_code
 from batchyard.cli.run import unshipped
@@ -113,8 +113,7 @@ def show_summary(outcome: Outcome, client: Client, terminal: Terminal) -> None:
 
 def _show_failed_tasks(outcome: Outcome, client: Client, terminal: Terminal) -> None:
     for task in outcome.failed_tasks:
-        # `run` gives a gang from its flags the id "task".
-        name = "The task" if task["id"] == "task" else f"Task {task['id']}"
+        name = task_name(task["id"], capital=True)
         terminal.say(f"{name} failed: {_cause(task['executionInfo'])}", "red")
         if lines := quote_culprit(task["executionInfo"]["failureInfo"]):
             terminal.say("\n".join(lines))
