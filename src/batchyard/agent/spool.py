@@ -107,10 +107,12 @@ class Spool:
 
     def offer_kept(self) -> None:
         """Have the server say again whether it wants the logs that stay here."""
-        for each in self._kept.values():
-            each.stored_as_ended = None
         self._logs |= self._kept
         self._kept = {}
+        # One whose processes linger is not kept yet, but may come to be with no further word to the server.
+        for each in self._logs.values():
+            if each.stored_as_ended:
+                each.stored_as_ended = None
 
     def find(self, order: int, stream: int) -> SpoolFile | None:
         each = self._logs.get(order) or self._kept.get(order)
