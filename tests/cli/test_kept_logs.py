@@ -10,8 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from batchyard.client.datadir import DataDirectory
 from batchyard.client.errors import RefusedError
 from batchyard.model.shipping import CAP
+from batchyard.server import backup
+from batchyard.store.logs import copy_logs
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
 
@@ -140,6 +143,30 @@ def test_a_backup_holds_the_logs(alone, own_server, own_yard, tmp_path):
     with ServerProcess(tmp_path / "copy") as restored:
         alone.environment |= restored.environment
         assert alone("logs", job).stdout == b"kept\n"
+
+
+def test_a_backup_holds_no_log_that_is_newer_than_its_database(alone, latch, tmp_path, monkeypatch):
+    def work_and_copy_logs(*paths):
+        latch.open()
+        assert alone("wait", "queued").returncode == 0
+        assert alone("logs", "queued").stdout == b"original\n"
+        assert alone("run", "--name", "later", "--", "echo", "of another job").returncode == 0
+        copy_logs(*paths)
+
+    word = tmp_path / "word"
+    word.write_text("original\n")
+    alone("run", "--name", "done", "--", "echo", "kept")
+    alone("run", "-d", "--name", "gate", "--", "sh", "-c", latch.script)
+    alone("run", "-d", "--name", "queued", "--after", "gate", "--", "cat", "word")
+    monkeypatch.setattr(backup, "copy_logs", work_and_copy_logs)
+    backup.back_up(DataDirectory(alone.data), tmp_path / "copy")
+
+    word.write_text("restored\n")
+    with ServerProcess(tmp_path / "copy") as restored:
+        alone.environment |= restored.environment
+        assert alone("wait", "queued").returncode == 0
+        assert [alone("logs", job).stdout for job in ("done", "queued")] == [b"kept\n", b"restored\n"]
+        assert stored_bytes(restored) == len("kept\nrestored\n")
 
 
 def test_output_from_before_logs_were_kept_is_read_from_its_node_for_as_long_as_that_lasts(alone, tmp_path):

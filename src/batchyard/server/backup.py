@@ -86,7 +86,7 @@ def _fill(data: DataDirectory, copy: DataDirectory, copy_stored: _Copier) -> Non
     # Packages are also copied before it, for one that is removed just after the snapshot.
     _copy_tree(data.path / packages, copy.path / packages, copy_stored)
     copy_database(data.database, copy.database)
-    copy_logs(data.task_logs, copy.task_logs)
+    copy_logs(data.task_logs, copy.task_logs, copy.database)
     for folder in (packages, containers):
         _copy_tree(data.path / folder, copy.path / folder, copy_stored)
     _copy_file(data.key_file, copy.key_file)

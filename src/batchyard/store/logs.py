@@ -59,6 +59,18 @@ _PAGES_PER_COPY = 4096
 _FIND = """SELECT key, launch, stdout_base, stderr_base, stdout_size, stderr_size, ended FROM logs
            WHERE job = ? AND task = ? AND number = ? AND part = ?"""
 
+# Preparation and release are numbered by their orders' keys. No machine has a discarded log for the copy.
+_DROP_UNKNOWN = """
+    BEGIN;
+    DELETE FROM logs WHERE number > coalesce(CASE task
+        WHEN 0 THEN (SELECT json_extract(record, '$.last_key') FROM scheduler.counters)
+        ELSE (SELECT json_extract(record, '$.tries') FROM scheduler.tasks WHERE key = logs.task)
+    END, 0);
+    DELETE FROM entries WHERE log NOT IN (SELECT key FROM logs);
+    DELETE FROM main.discards;
+    COMMIT;
+"""
+
 
 class EntryKind(IntEnum):
     # Only for a try after the first.
@@ -220,8 +232,11 @@ class LogStore:
         return self._connection.execute(sql, (*values, _ROWS_PER_DISCARD)).rowcount < _ROWS_PER_DISCARD
 
 
-def copy_logs(source: Path, target: Path) -> None:
-    """As of one commit, while a server may go on writing. Does nothing if there are none. Raises StoreError."""
+def copy_logs(source: Path, target: Path, database: Path) -> None:
+    """Copies those of the tries in `database`, a copy that was made before. Raises StoreError.
+
+    A server may go on writing. A log of a later try would pass for that of whichever gets its name in the copy.
+    """
     if not source.exists():
         return
     target.touch(mode=0o600)
@@ -233,3 +248,6 @@ def copy_logs(source: Path, target: Path) -> None:
             original.execute("SELECT count(*) FROM sqlite_master")
             copy.execute("PRAGMA journal_mode = OFF")
             original.backup(copy, pages=_PAGES_PER_COPY)
+        with closing(sqlite3.connect(target.absolute().as_uri(), uri=True)) as copy:
+            copy.execute("ATTACH ? AS scheduler", (f"{database.absolute().as_uri()}?immutable=1",))
+            copy.executescript(_DROP_UNKNOWN)
