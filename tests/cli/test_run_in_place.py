@@ -31,6 +31,13 @@ def test_results_land_in_the_folder_and_the_log_stays_though_no_server_ran(alone
     assert (tmp_path / "model.pt").read_text() == "w\n"
 
 
+def test_files_get_the_submitters_umask_whichever_command_started_the_server(alone, tmp_path):
+    for umask in (0o000, 0o077, 0o027):
+        process = alone.start("run", "--", "touch", f"made-{umask}", umask=umask)
+        assert alone.finish(process).returncode == 0
+        assert (tmp_path / f"made-{umask}").stat().st_mode & 0o777 == 0o666 & ~umask
+
+
 def test_the_first_line_says_that_several_tasks_share_the_folder(cli, tmp_path):
     result = cli("run", "--array", "1-3", "--", "touch", "result-{i}")
     assert f"3 tasks, in place in {tmp_path}. They share the folder; `--files .`" in result.stderr.splitlines()[0]

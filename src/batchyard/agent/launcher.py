@@ -106,7 +106,7 @@ class Launcher:
                 arguments = module_command("batchyard.training.hosted")
                 started = self._start_service(steps, arguments, with_our_imports(environment), stderr)
             else:
-                start = partial(spawn, arguments, environment, (self._stdin, stdout, stderr), user)
+                start = partial(spawn, arguments, environment, (self._stdin, stdout, stderr), user, launch.umask)
                 quoted = stdout if launch.quotes_stdout else None
                 started = Started(steps, *self._custody.start(start), stderr, stdout=quoted)
         except (OSError, ValueError) as error:

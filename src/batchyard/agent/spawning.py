@@ -5,20 +5,25 @@ import os
 import signal
 from subprocess import Popen
 
-from batchyard.agent.users import User
+from batchyard.agent.users import User, own_umask
 
 # Python ignores these, and a child would inherit that.
 _IGNORED_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)
+_OWN_UMASK = own_umask()
 
 
 def spawn(
-    arguments: list[str], environment: dict[str, str], streams: tuple[int, int, int], user: User | None = None
+    arguments: list[str],
+    environment: dict[str, str],
+    streams: tuple[int, int, int],
+    user: User | None = None,
+    umask: int | None = None,
 ) -> int:
     """Returns its pid. Raises OSError or ValueError."""
     if not arguments or not arguments[0]:
         raise ValueError("the command line names no program")
     working = environment["AZ_BATCH_TASK_WORKING_DIR"]
-    if user is None:
+    if user is None and umask in (None, _OWN_UMASK):
         try:
             return _spawn_directly(arguments, environment, streams, working)
         except NotImplementedError:  # Portable builds of Python cannot make the session that way.
@@ -35,6 +40,7 @@ def spawn(
         user=user.uid if user else None,
         group=user.gid if user else None,
         extra_groups=user.groups if user else None,
+        umask=-1 if umask is None else umask,
     )
     # Otherwise Popen would reap it some day, and throw its usage away.
     process.returncode = 0

@@ -209,6 +209,7 @@ def _with_run_settings(state: State, launch: Launch, order: OrderRecord, job: Jo
         private=private,
         inherited=environments.inherited(state, job, spec),
         real_home=not run.clean_env,
+        umask=run.umask,
         grace=parse_duration(run.grace_period) if order.task else None,
     )
 

@@ -131,6 +131,8 @@ class Launch(Message, frozen=True, kw_only=True):
     inherited: dict[str, str] | None = None
     # Without `inherited`: whether HOME is the user's real one rather than the working directory.
     real_home: bool = False
+    # None for the agent's own.
+    umask: int | None = None
 
 
 class Upload(Message, frozen=True, kw_only=True):

@@ -5,7 +5,7 @@ from typing import Annotated
 from urllib.parse import urlsplit
 
 from batchyard.model.errors import PropertyError
-from batchyard.model.fields import EnvironmentSetting, Id, Name, at_most, duration
+from batchyard.model.fields import EnvironmentSetting, Id, Name, at_most, between, duration
 from batchyard.model.times import DAY
 from batchyard.model.wire import Check, Spec
 
@@ -61,6 +61,8 @@ class RunSettings(Spec, frozen=True, kw_only=True):
         tuple[Annotated[str, at_most(_LONGEST_PATH), Check(check_output_pattern)], ...], at_most(_MOST_PATTERNS)
     ] = ()
     submitter: Submitter | None = None
+    # Otherwise the modes of the files that tasks make would depend on which command started the server.
+    umask: Annotated[int, between(0, 0o777)] | None = None
     # Azure's fresh environment, in which HOME is the working directory.
     clean_env: bool = False
     grace_period: Annotated[str, duration(longest=DAY)] = "PT30S"

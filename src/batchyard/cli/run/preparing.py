@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from batchyard.agent.users import own_umask
 from batchyard.cli.errors import InputError
 from batchyard.cli.jobfile.plan import LARGEST_REQUEST, Plan
 from batchyard.cli.run import environment, predecessors
@@ -60,6 +61,7 @@ def completed(plan: Plan, submitter: Submitter | None, secrets: JobSecrets, orig
         cwd=str(plan.cwd) if plan.cwd else None,
         outputs=plan.outputs.patterns if plan.outputs else (),
         submitter=submitter,
+        umask=own_umask() if submitter else None,
         clean_env=plan.clean_env,
         after=predecessors.dependencies(plan),
     )
