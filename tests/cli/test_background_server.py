@@ -185,6 +185,22 @@ def test_the_server_outlasts_work_and_schedules_and_then_leaves_with_its_agent(a
         assert client.get("/jobs/job/tasks/held")["executionInfo"]["result"] == "success"
 
 
+def test_the_server_stays_until_the_logs_have_reached_it(alone, latch):
+    alone.environment["BATCHYARD_IDLE_SECONDS"] = "2"
+    assert alone("run", "-d", "--name", "job", "--", "sh", "-c", f"{latch.script}; echo late").returncode == 0
+    server, log = the_server(alone), alone.data / "server.log"
+    with contextlib.closing(sqlite3.connect(alone.data / "logs.db", isolation_level=None)) as logs:
+        logs.execute("BEGIN IMMEDIATE")
+        latch.open()
+        wait_for(lambda: "Job job is completed" in log.read_text())
+        with pytest.raises(psutil.TimeoutExpired):
+            server.wait(4)
+        assert "nothing to do" not in log.read_text()
+        logs.execute("ROLLBACK")
+        wait_for(lambda: not background_servers(alone.data))
+        assert (b"late\n",) in logs.execute("SELECT data FROM entries").fetchall()
+
+
 def test_a_server_whose_directory_is_removed_exits_and_spares_the_next(alone, monkeypatch, request):
     monkeypatch.setenv("BATCHYARD_IDLE_SECONDS", "20")
     connect(alone.data).close()

@@ -16,6 +16,8 @@ from batchyard.service.narration import log
 
 _LOOKS_PER_IDLE_TIME = 10
 _MOST_SECONDS_BETWEEN_LOOKS = 30
+# Logs that take longer than this to arrive count as work.
+_SECONDS_FOR_LOGS = 1
 
 
 class IdleWatch:
@@ -61,7 +63,7 @@ class IdleWatch:
 
     async def _has_no_work(self) -> bool:
         try:
-            return await self._service.apply(is_idle)
+            return await self._service.apply(is_idle) and await self._service.logs.catch_up([None], _SECONDS_FOR_LOGS)
         except BatchError:
             return False
 
