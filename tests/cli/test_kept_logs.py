@@ -37,7 +37,7 @@ def test_run_shows_every_try_and_logs_reads_an_earlier_one(cli, unique_id):
     script = "test -e tried && exec echo mended; touch tried; echo out; echo the cause >&2; exit 3"
     result = cli("run", "--name", job, "--retries", "1", "--", "sh", "-c", script)
     assert (result.returncode, result.stdout) == (0, b"out\nmended\n")
-    assert "the cause\nTry 1 of task task failed: exit code 3\nTask task started again (try 2).\n" in result.stderr
+    assert "the cause\nTry 1 of the task failed: exit code 3\nThe task started again (try 2).\n" in result.stderr
 
     assert cli("logs", job).stdout == b"mended\n"
     first = cli("logs", job, "--try", "1")

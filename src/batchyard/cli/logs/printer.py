@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 
 from batchyard.cli import executions
+from batchyard.cli.display import task_name
 from batchyard.cli.explanations import quote_culprit, with_code
 from batchyard.cli.logs import sources
 from batchyard.cli.logs.node_files import SECONDS_TO_WAIT_FOR_A_NODE, LogOptions, NodeFiles
@@ -162,8 +163,8 @@ class Printer:
             self._announced[task] = retried.number
             for earlier in retried.earlier:
                 if earlier.number >= last:
-                    self._terminal.say(f"Try {earlier.number} of task {task} {_ending(earlier)}", "yellow")
-            self._terminal.say(f"Task {task} started again (try {retried.number}).", "yellow")
+                    self._terminal.say(f"Try {earlier.number} of {task_name(task)} {_ending(earlier)}", "yellow")
+            self._terminal.say(f"{task_name(task, capital=True)} started again (try {retried.number}).", "yellow")
 
     def _outlet(self, source: Source, stream: str) -> Outlet:
         if (outlet := self._open.get((source.log, stream))) is None:
