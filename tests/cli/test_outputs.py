@@ -3,7 +3,10 @@
 import os
 import re
 import shutil
+import signal
 import stat
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -205,3 +208,53 @@ def test_a_malformed_list_of_stored_files_is_refused_and_changes_nothing(cli, ap
         api.request("PUT", f"/batchyard/v1/jobs/{job}/tasks/1/stored", body=body)
     (task,) = api.items(f"/batchyard/v1/jobs/{job}/outputs")
     assert (refusal.value.code, [entry["path"] for entry in task["entries"]]) == ("InvalidRequestBody", ["1/f"])
+
+
+@pytest.mark.parametrize("command", ["outputs", "attach"])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_during_a_fetch_leaves_no_part_of_a_file_and_loses_nothing(cli, api, job, fetched, command, number):
+    run(cli, job, "echo a > a; echo b > b", "-d", "--output", "*")
+    cli("wait", job)
+    # The command signals itself, so that it happens in the middle of the second file.
+    program = f"""
+import signal
+from batchyard.cli.main import main
+from batchyard.client.http import Client
+
+download = Client.download
+
+def interrupted(self, path, write):
+    if path.endswith("b"):
+        write(b"half")
+        signal.raise_signal({int(number)})
+    download(self, path, write)
+
+Client.download = interrupted
+main()
+"""
+    arguments = [sys.executable, "-c", program, command, job]
+    cut = subprocess.run(arguments, cwd=cli.directory, env=cli.environment, capture_output=True, check=False)
+    assert (cut.returncode, b"Traceback" in cut.stderr) == (128 + number, False)
+    assert os.listdir(fetched / "1") == ["a"]
+    assert is_kept_from_deletion(api, job)
+    assert cli("outputs", job).returncode == 0
+    assert contents(fetched) == {"1/a": "a\n", "1/b": "b\n"}
+
+
+def test_a_file_that_a_later_try_made_a_folder_stops_no_fetch(cli, job, fetched):
+    script = "[ -e ckpt ] || { echo old > ckpt; exit 1; }; rm ckpt; mkdir ckpt; echo new | tee ckpt/w > z"
+    run(cli, job, script, "--output", "ckpt", "--output", "z")
+    cli("retry", job)
+    assert cli("attach", job).returncode == 0
+    assert contents(fetched) == {"1/ckpt.2": "old\n", "1/ckpt/w": "new\n", "1/z": "new\n"}
+
+
+def test_a_link_that_a_later_try_made_a_folder_leads_no_file_astray(cli, job, fetched):
+    script = """
+        [ -e a ] || { mkdir a; echo a > a/w; ln -s a best; exit 1; }
+        rm best; mkdir best; echo best > best/w
+    """
+    run(cli, job, script, "--output", "a", "--output", "best")
+    cli("retry", job)
+    assert cli("attach", job).returncode == 0
+    assert (contents(fetched / "1/a"), contents(fetched / "1/best")) == ({"w": "a\n"}, {"w": "best\n"})

@@ -155,3 +155,50 @@ def test_a_folder_in_which_a_task_ran_is_neither_served_nor_cleaned(cli, api, jo
     cli("delete", "job", job)
     wait_for(lambda: job not in {each["id"] for each in api.items("/jobs")})
     assert (tmp_path / "mine").read_text() == "w\n"
+
+
+def test_a_retry_refreshes_a_shipped_script_that_the_task_only_made_executable(cli, job, tmp_path):
+    code = write(tmp_path / "code", {"fit.sh": "echo old; exit 1"})
+    cli("run", "--name", job, "--files", "code", "--output", "*", "--", "sh", "-c", "chmod +x fit.sh; ./fit.sh")
+    write(code, {"fit.sh": "echo mended"})
+    result = retried(cli, job)
+    assert (result.returncode, result.stdout.split()[-1]) == (0, b"mended")
+    assert not (tmp_path / "outputs" / job / "1/fit.sh").exists()
+
+
+def test_a_checkpoint_saved_at_the_time_limit_is_not_set_back_by_a_retry_that_is_cancelled(cli, job, tmp_path):
+    script = """
+        step=$(($(cat ckpt || echo 0) + 8))
+        trap 'echo $step > ckpt; exit 0' TERM; touch "$0.$step"; while :; do sleep 0.02; done
+    """
+    ready, saved = cli.temporary / "ready", tmp_path / "outputs" / job / "task"
+    first = cli("run", "--name", job, "--timeout", "3s", "--output", "ckpt", "--", "sh", "-c", script, ready)
+    assert (first.returncode, contents(saved)) == (1, {"ckpt": "8\n"})
+    cli("retry", job)
+    wait_for(ready.with_suffix(".16").exists)
+    cli("cancel", job)
+    assert cli("attach", job).returncode == 1
+    assert contents(saved) == {"ckpt": "16\n", "ckpt.2": "8\n"}
+
+
+@pytest.mark.parametrize("end", ["job", "task", "force"])
+def test_a_checkpoint_that_was_never_collected_is_named_and_keeps_its_job(cli, yard, job, tmp_path, end):
+    pool, ready = yard.pool(), cli.temporary / "ready"
+    script = 'echo saved > ckpt; touch "$0"; exec sleep 600'
+    cli("run", "-d", "--name", job, "--pool", pool, "--output", "ckpt", "--", "sh", "-c", script, ready)
+    wait_for(ready.exists)
+    if end == "force":
+        yard.client.request("POST", f"/jobs/{job}/terminate", query={"force": "true"}, body={})
+    else:
+        cli("drain", pool, yard.nodes(pool)[0]["id"], "--running", "requeue")
+        yard.await_counts(job, active=1)
+        cli("cancel", job, *["1"] * (end == "task"))
+    told = cli("attach", job).stderr
+    assert "1 task stopped before its files were collected" in told
+    assert f"`batchyard outputs {job} --all`" in told
+    assert "No file that" not in told
+    assert cli("outputs", job).returncode == 1
+    assert "never fetched" in cli("delete", "job", job).stderr
+    assert cli("outputs", job, "--all").returncode == 0
+    assert contents(tmp_path / "outputs" / job) == {"1/ckpt": "saved\n"}
+    assert cli("delete", "job", job).returncode == 0

@@ -20,7 +20,7 @@ from batchyard.model.errors import BatchError
 from batchyard.model.files import ListWritten, Place
 from batchyard.model.records import FileTally, JobRecord, JobState, TaskRecord
 from batchyard.model.runs import OUTPUTS_CONTAINER
-from batchyard.model.times import UNLIMITED, format_instant
+from batchyard.model.times import UNLIMITED, Instant, format_instant
 from batchyard.store import discards, results
 from batchyard.store.view import Page, View
 
@@ -117,22 +117,31 @@ def _checked(body: bytes) -> Directory:
 def _results(job_id: str, view: View) -> Json:
     job = view.job(job_id)
     total, names, tasks, expiry = FileTally(), list[str](), 0, UNLIMITED
+    uncollected, uncollected_expiry = 0, UNLIMITED
     for task_id, files, expires in results.tallies(view, job):
         total += files
+        if files.is_behind:
+            uncollected, uncollected_expiry = uncollected + 1, min(uncollected_expiry, expires or UNLIMITED)
         names += (f"{task_id}/{name}" for name in files.left_names[: _MOST_NAMES - len(names)])
         if files.left:
             tasks += 1
             # What is in storage stays as long as the job.
             expiry = min(expiry, expires if expires and files.place.startswith("/") else UNLIMITED)
     patterns = job.spec.run.outputs if job.spec.run else ()
+    unmatched = [text for position, text in enumerate(patterns) if position not in total.matched]
     left = {"files": total.left, "bytes": total.left_bytes, "tasks": tasks, "names": names, "place": total.place}
     return {
         "version": job.outputs_version,
         "outputs": total.outputs,
         "unstoredOutputs": total.unstored,
-        "unmatchedPatterns": [text for position, text in enumerate(patterns) if position not in total.matched],
-        "left": left | {"expiryTime": format_instant(expiry) if expiry < UNLIMITED else None},
+        "unmatchedPatterns": [] if uncollected else unmatched,
+        "left": left | _until(expiry),
+        "uncollected": {"tasks": uncollected} | _until(uncollected_expiry),
     }
+
+
+def _until(expiry: Instant) -> Json:
+    return {"expiryTime": format_instant(expiry) if expiry < UNLIMITED else None}
 
 
 def _outputs(call: Call, job: JobRecord, task_id: str) -> list[Entry]:

@@ -91,6 +91,7 @@ def terminate_job(state: State, job_id: str, reason: str, force: bool, when: Con
             outcome = outcomes.terminated(state.now)
             if spec.output_files:
                 outcome = outcome.after_upload(outcome.failure, state.now)
+            running.note_uncollected(state, job, job.tasks[order.task])
             running.complete(state, job, job.tasks[order.task], spec, outcome)
         job_lifecycle.complete(state, job)
     return _touch(state, job)

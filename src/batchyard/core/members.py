@@ -123,6 +123,7 @@ def hear_complaint(state: State, report: Complained) -> None:
 def _upload(attempt: Attempt, rank: int) -> None:
     node = attempt.state.nodes[attempt.members[rank].node_id]
     if node.is_clearing:
+        running.note_uncollected(attempt.state, attempt.job, attempt.task)
         _note_upload(attempt, outcomes.files_lost(node.id))
     else:
         _issue(attempt, OrderKind.MEMBER_UPLOAD, node, attempt.member_directory(rank), rank)

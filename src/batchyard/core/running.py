@@ -8,6 +8,8 @@ A task leaves `running` only when its processes are known to be gone, so two cop
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from batchyard.core import dependencies, news, orders, outcomes, queues, retention
 from batchyard.core.entities import Gang, Job, Node
 from batchyard.core.outcomes import Outcome
@@ -16,6 +18,7 @@ from batchyard.model import layout
 from batchyard.model.jobs import OnTaskFailure
 from batchyard.model.messages import Finished
 from batchyard.model.records import (
+    FileTally,
     GangRecord,
     JobState,
     OrderKind,
@@ -79,6 +82,7 @@ def begin_try(state: State, job: Job, task: TaskRecord, nodes: Iterable[Node]) -
     task.start_time = state.now
     if job.spec.has_private_directories:
         task.machines = tuple(dict.fromkeys((*task.machines, *(node.record.machine for node in nodes))))
+        task.files = task.files and replace(task.files, is_behind=False)
     move(state, job, task, TaskState.RUNNING)
 
 
@@ -117,9 +121,20 @@ def note_collected(state: State, job: Job, task: TaskRecord, report: Finished, *
     if report.files is not None:
         task.files = task.files + report.files if adds and task.files else report.files
         job.record.outputs_version += report.files.outputs + report.files.unstored > 0
+    elif report.stopped or report.failure:
+        note_uncollected(state, job, task)
     job.record.has_stranded_files |= state.settings.machine_per_node and (report.stopped or bool(report.failure))
     state.save_task(task)
     state.save_job(job)
+
+
+def note_uncollected(state: State, job: Job, task: TaskRecord) -> None:
+    """The try may be the task's last, and nobody knows what it wrote, so that counts as outputs yet to be fetched."""
+    if job.spec.run is not None and needs_collecting(job) and task.state is TaskState.RUNNING:
+        task.files = replace(task.files or FileTally(), is_behind=True)
+        job.record.outputs_version += bool(job.spec.run.outputs)
+        state.save_task(task)
+        state.save_job(job)
 
 
 def stop(state: State, order: OrderRecord, reason: StopReason) -> None:
@@ -227,6 +242,7 @@ def return_to_queue(state: State, job: Job, task: TaskRecord, *, counted: bool) 
     if counted:
         task.requeue_count += 1
         task.last_requeue_time = state.now
+    note_uncollected(state, job, task)
     leave_node(state, job, task)
     move(state, job, task, TaskState.ACTIVE)
     queues.add_ready(job, task)

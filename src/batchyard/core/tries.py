@@ -56,6 +56,8 @@ def finish_upload(state: State, order: OrderRecord, report: Finished) -> None:
         elif running.needs_collecting(job) and order.stop is None:
             _upload(state, job, order, outcome, may_rerun=order.may_rerun, collects=True)
             return
+        else:
+            running.note_uncollected(state, job, job.tasks[order.task])
         _complete(state, job, order, outcome)
 
 
@@ -78,6 +80,7 @@ def _lose_files(state: State, job: Job, ended: OrderRecord, outcome: Outcome, *,
         running.end_try(state, job.tasks[ended.task], outcomes.stopped(outcome.report, StopReason.INTERRUPTED))
         running.return_to_queue(state, job, job.tasks[ended.task], counted=True)
     else:
+        running.note_uncollected(state, job, job.tasks[ended.task])
         _complete(state, job, ended, outcome.after_upload(outcomes.files_lost(ended.node_id), state.now))
 
 

@@ -31,6 +31,9 @@ class Stamp(NamedTuple):
     def kind(self) -> Kind:
         return Kind.FOLDER if stat.S_ISDIR(self.mode) else Kind.LINK if self.target else Kind.FILE
 
+    def with_rights_of(self, other: "Stamp") -> "Stamp":
+        return self._replace(mode=stat.S_IFMT(self.mode) | stat.S_IMODE(other.mode))
+
     def is_still(self, earlier: "Stamp | None") -> bool:
         if earlier is None:
             return False

@@ -46,7 +46,10 @@ class Survey:
         self.written, self.untouched = {}, {}
         with suppress(FileNotFoundError, NotADirectoryError), self.open() as working:
             for path, stamp in scan(working).items():
-                (self.untouched if stamp.is_still(self.manifest.given.get(path)) else self.written)[path] = stamp
+                given = self.manifest.given.get(path)
+                # To make a shipped script executable is not to write it: a retry must still bring the mended one.
+                is_untouched = given is not None and stamp.is_still(given.with_rights_of(stamp))
+                (self.untouched if is_untouched else self.written)[path] = stamp
         return self
 
     def is_as_before(self, path: str) -> bool:

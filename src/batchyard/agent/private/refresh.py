@@ -126,7 +126,8 @@ class Refresh:
         with survey.open() as working:
             move_in(incoming, working)
         survey.manifest.ready = try_number(self._launch)
-        survey.save(durably=bool(survey.manifest.given))
+        # And were this one lost, the stored files would replace what this try writes.
+        survey.save(durably=bool(survey.manifest.given) or self._private.is_stored)
 
     @contextmanager
     def _incoming(self, folder: Descriptor) -> Iterator[Descriptor]:

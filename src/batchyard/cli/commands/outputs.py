@@ -23,6 +23,7 @@ def outputs(
 ) -> None:
     """Fetch the outputs that a job's tasks have left so far, into a folder for each task."""
     from batchyard.cli.account import lookup
+    from batchyard.cli.run.interrupts import Interrupted, Interrupts
     from batchyard.cli.run.next_steps import NextSteps
     from batchyard.cli.run.origin import outputs_folder
     from batchyard.cli.run.outputs import bring
@@ -40,7 +41,12 @@ def outputs(
             print(f"The job {found['id']} names no outputs.")
         target, command = folder.absolute() if folder else outputs_folder(found), NextSteps(data).command
         lines: list[str] = []
-        is_whole = bring(client, found["id"], target, lines.append, everything, command)
+        # So that SIGTERM and a hang-up also take the half-fetched file away.
+        with Interrupts() as interrupts:
+            try:
+                is_whole = bring(client, found["id"], target, lines.append, everything, command)
+            except Interrupted:
+                raise typer.Exit(interrupts.status or FAILED) from None
         for line in lines:
             print(printable(line), file=sys.stdout if is_whole else sys.stderr)
         if found["state"] != "completed":

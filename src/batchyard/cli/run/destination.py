@@ -11,6 +11,7 @@ from pathlib import Path
 
 from batchyard.cli.copying import inside
 from batchyard.cli.run.file_selection import OUTPUTS_MARK
+from batchyard.model.directories import ancestors
 
 _MARK_TEXT = "These are a job's outputs. `batchyard run` does not ship this folder.\n"
 
@@ -31,7 +32,9 @@ class Destination:
         self._receipts = set(self._mark.read_bytes().splitlines()) if _is_plain_file(self._mark) else set()
 
     def add_folder(self, name: str, mode: int | None) -> None:
-        if not (folder := self._place(name)).is_dir():
+        folder = self._place(name)
+        self._clear_for_folder(name)
+        if not folder.is_dir():
             folder.mkdir()
             if mode is not None:
                 folder.chmod(mode | stat.S_IRWXU)
@@ -52,7 +55,17 @@ class Destination:
         if not self.path.exists():
             self.path.mkdir(parents=True)
             self._mark.write_text(_MARK_TEXT)
+        for folder in reversed(list(ancestors(name))):
+            self._clear_for_folder(folder)
         return inside(self.path, name)
+
+    def _clear_for_folder(self, name: str) -> None:
+        """An earlier try may have had a file or a link of that name."""
+        if self._was_fetched(name, path := inside(self.path, name)):
+            self._set_aside(path)
+
+    def _set_aside(self, path: Path) -> None:
+        self.outdated.append(path.replace(_place_for(path, path, first=2)))
 
     def _add(self, name: str, make: Callable[[Path], None]) -> None:
         wanted = self._place(name)
@@ -60,7 +73,7 @@ class Destination:
         try:
             make(fresh)
             if self._was_fetched(name, wanted) and not _is_same(fresh, wanted):
-                self.outdated.append(wanted.replace(_place_for(wanted, wanted, first=2)))
+                self._set_aside(wanted)
             self._note(name, fresh)
             if not os.path.lexists(path := _place_for(fresh, wanted)):
                 fresh.rename(path)

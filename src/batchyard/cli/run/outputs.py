@@ -44,8 +44,10 @@ def bring(
         say(f"Not all of the job's files could be fetched. {' '.join(list(dict.fromkeys(problems))[:_MOST_PROBLEMS])}")
         say(f"Nothing was deleted. To try again, type `{command(again + ' --all' * everything)}`.")
         return False
-    is_whole = everything or not results["unstoredOutputs"]
-    if is_whole and results["version"]:
+    may_lack_outputs = not everything and bool(results["uncollected"]["tasks"] and job["run"].get("outputs"))
+    # While the job goes on, the next try is likely to bring them.
+    is_whole = everything or not (results["unstoredOutputs"] or (may_lack_outputs and job["state"] == "completed"))
+    if is_whole and not may_lack_outputs and results["version"]:
         client.request("POST", f"{home}/outputs/fetched", body={"version": results["version"]})
     for sentence in _arrivals(destination, everything=everything):
         say(sentence)
@@ -94,19 +96,21 @@ def _remains(results: Json, fetch_all: str) -> Iterator[str]:
         yield f"No file that a task wrote matches {' or '.join(map(shlex.quote, patterns))}."
     if unstored := results["unstoredOutputs"]:
         yield f"{counted(unstored, 'output')} could not be stored. Nothing was deleted."
-    left = results["left"]
-    if not left["files"]:
-        return
-    names = ", ".join(left["names"]) + ", ..." * (left["files"] > len(left["names"]))
-    others = f" and the directories of {counted(left['tasks'] - 1, 'other task')}" * (left["tasks"] > 1)
-    until = _local_time(left["expiryTime"]) if left["expiryTime"] else "the job is deleted"
-    yield f"Left behind: {counted(left['files'], 'file')} ({format_bytes(left['bytes'])}): {names}"
-    yield f"  Kept in {left['place']}{others} until {until}."
-    yield f"  {fetch_all} fetches everything."
+    left, uncollected = results["left"], results["uncollected"]
+    if left["files"]:
+        names = ", ".join(left["names"]) + ", ..." * (left["files"] > len(left["names"]))
+        others = f" and the directories of {counted(left['tasks'] - 1, 'other task')}" * (left["tasks"] > 1)
+        yield f"Left behind: {counted(left['files'], 'file')} ({format_bytes(left['bytes'])}): {names}"
+        yield f"  Kept in {left['place']}{others} until {_until(left['expiryTime'])}."
+    if tasks := uncollected["tasks"]:
+        yield f"{counted(tasks, 'task')} stopped before {'their' if tasks > 1 else 'its'} files were collected."
+        yield f"  Those stay on the machine that wrote them until {_until(uncollected['expiryTime'])}."
+    if left["files"] or tasks:
+        yield f"  {fetch_all} fetches everything."
 
 
-def _local_time(text: str) -> str:
-    return f"{datetime.fromisoformat(text).astimezone():%Y-%m-%d %H:%M}"
+def _until(expiry: str | None) -> str:
+    return f"{datetime.fromisoformat(expiry).astimezone():%Y-%m-%d %H:%M}" if expiry else "the job is deleted"
 
 
 def _shown(path: Path) -> str:

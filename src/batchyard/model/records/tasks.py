@@ -32,6 +32,8 @@ class FileTally(Record, kw_only=True):
     place: str = ""
     # Of those, the outputs.
     unstored: int = 0
+    # Whether a try has ended since without its files being collected, so that the directory may hold more.
+    is_behind: bool = False
 
     def __add__(self, other: "FileTally") -> "FileTally":
         return FileTally(
@@ -42,6 +44,7 @@ class FileTally(Record, kw_only=True):
             left_names=self.left_names or other.left_names,
             place=self.place if self.left else other.place,
             unstored=self.unstored + other.unstored,
+            is_behind=self.is_behind or other.is_behind,
         )
 
 
