@@ -278,3 +278,13 @@ def test_a_time_limit_uses_a_retry(cli, api, job):
     assert cli("run", "--name", job, "--timeout", "1s", "--retries", "1", "--", "sleep", "600").returncode != 0
     tries = api.get(f"/batchyard/v1/jobs/{job}/tasks/task/tries")["value"]
     assert [each["result"] for each in tries] == ["timedOut", "timedOut"]
+
+
+def test_a_retry_after_a_stop_says_that_the_job_goes_on_and_with_which_files(alone, tmp_path):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/fit.sh").write_text("exec sleep 600")
+    alone("run", "-d", "--name", "fit", "--files", "code", "--", "sh", "fit.sh")
+    assert alone("stop").returncode == 0
+    said = alone("retry", "fit").stdout.decode()
+    assert said.startswith("Job fit goes on. Tasks: 1 ")
+    assert "keeps the files that were last shipped" in said

@@ -51,9 +51,13 @@ def retry(client: Client, display: Display, job_id: str, task_ids: list[str], fl
         with ignoring(*executions.JOB_HAS_ENDED):
             end_with_its_tasks(client, name)
 
+    follow = NextSteps(flags.data).command(f"attach {name}")
     if retried:
-        follow = NextSteps(flags.data).command(f"attach {name}")
         sentence = f"Retrying {counted(retried, 'task')} of job {name}. To follow: {follow}"
+    elif job["state"] == JobState.ACTIVE and (counts["active"] or counts["running"]):
+        sentence = f"Job {name} goes on. Tasks: {executions.tally(counts, has_ended=False)}. To follow: {follow}"
+        if origin and origin.files and not flags.same_files:
+            sentence += "\nNo task was retried, so the job keeps the files that were last shipped."
     else:
         tally = executions.tally(counts, has_ended=job["state"] in executions.ENDED_JOB_STATES)
         sentence = f"Job {name} has nothing to retry. Tasks: {tally}."
