@@ -15,6 +15,7 @@ _ONCE_FAILED = {
     "a preempted task leaves later in the same commit": (3225,),
     "the rows of a deleted job keep a timer due": (2842,),
     "a machine is lost just after it was given up": (5459, 8518),
+    "a task on standby starts unheard on a machine that is then lost": (1385,),
     "two pools keep GPUs from each other": (54,),
     "a long log whose process lingers stays in the spool after its discard": (578, 1137, 1242),
     "a try that timed out is retried before its node's reboot": (279,),

@@ -78,9 +78,13 @@ def lose(state: State, name: str) -> None:
     machine.record.lost, machine.connected, state.requests_changed = True, False, True
     state.ledger.changes.machines[name] = machine.record
     for node in list(machine.nodes.values()):
-        _take_back(state, list(node.standby))
         node_lifecycle.replace(state, node)
     review(state, machine)
+    # Any of these may have started unheard, and sent some of its log. So each counts as an interrupted try.
+    for order in [order for node in machine.nodes.values() for order in node.standby.values()]:
+        report = outcomes.cut_short(order, state.now)
+        standby.start(state, order, report)
+        _finish(state, order, report)
 
 
 def review(state: State, machine: Machine) -> None:
@@ -184,7 +188,8 @@ def _review_gangs(state: State, node: Node) -> None:
 
 
 def _sent_orders(node: Node) -> list[OrderRecord]:
-    return [order for order in node.orders.values() if order.sent is not None and order.kind is not OrderKind.SEAT]
+    sent = (order for order in node.orders.values() if order.sent is not None)
+    return [order for order in sent if order.kind is not OrderKind.SEAT and not order.standby]
 
 
 def _send_what_is_missing(state: State, machine: Machine, unfinished: set[int]) -> None:
