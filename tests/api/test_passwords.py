@@ -31,7 +31,7 @@ RESOURCES = {
 
 
 def stored_passwords(api, collection, name):
-    (database,) = api.server.data.glob("*.db")
+    database = api.server.data / "batchyard.db"
     with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as connection:
         sql = f"SELECT record FROM {collection.replace('jobschedules', 'schedules')} WHERE name = ?"
         return connection.execute(sql, (name,)).fetchone()[0].count(PASSWORD)

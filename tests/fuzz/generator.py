@@ -6,7 +6,7 @@ from base64 import urlsafe_b64encode
 from functools import cache
 from urllib.parse import quote
 
-from batchyard.api import routes, tasks
+from batchyard.api import results, routes, tasks
 from batchyard.client.http import API_VERSION
 from batchyard.model import tokens
 from batchyard.model.tasks import TaskSpec
@@ -35,7 +35,8 @@ _PROPERTIES = sorted({*properties.TASKS, *properties.JOBS, *properties.POOLS, *p
 _LITERALS = [*_NUMBERS, "'active'", "''", "'\0'", "'é'", "true", *(f"datetime'{time}'" for time in TIMES)]
 _OPTIONS = {
     **dict.fromkeys(("maxresults", "timeout", "after", "from", "to", "skip"), _NUMBERS),
-    **dict.fromkeys(("force", "recursive", "default"), _FLAGS),
+    **dict.fromkeys(("log", "offset", "length", "tail", "try"), _NUMBERS),
+    **dict.fromkeys(("force", "recursive", "default", "all"), _FLAGS),
     **dict.fromkeys(("starttime", "endtime"), TIMES),
     **dict.fromkeys(("prefix", "text", "job", "node", "directory", "state", "api-version", "$top"), WORDS),
     "$select": ["id", "stats", "*", "id,,state"],
@@ -90,7 +91,7 @@ class Generator:
         body = self._body(method, handler, names, is_parked)
         odd = 0 if plain else 0.15 if body_kind(handler) else 0.6
         path = SEGMENT.sub(lambda match: self._segment(match[1], names[match[1]], odd / 3), route)
-        return method, path, body, self._query(odd), self._headers(route, odd / 2)
+        return method, path, body, self._query(route, odd), self._headers(route, odd / 2)
 
     def _chance(self, share):
         return self._random.random() < share
@@ -101,8 +102,10 @@ class Generator:
         text = self._choose([_escaped(self._choose(WORDS)), "%", "%zz", "%c0%80", usual.upper(), usual + "%00"])
         return f"wd/{text}" if name in ("path", "name") and self._chance(0.5) else text
 
-    def _query(self, odd):
+    def _query(self, route, odd):
         options = {"api-version": self._choose([API_VERSION, "2019-08-01.10.0"])}
+        if route.endswith("/excerpt"):
+            options |= {"log": "1", "stream": "stdout"}
         if self._chance(odd):
             for name in self._random.sample(list(_OPTIONS), 5):
                 if name != "$top" or self._chance(0.1):
@@ -129,6 +132,9 @@ class Generator:
         return headers
 
     def _body(self, method, handler, names, is_parked):
+        if handler is results.commit_stored:
+            entry = {"path": self._choose(WORDS), "kind": self._choose(["file", "folder", "link"]), "isOutput": True}
+            return self._damaged(as_json({"generation": 0, "rank": 0, "entries": [entry]}))
         if (kind := body_kind(handler)) is None:
             return self._damaged(zip_of({"a/b": "c" * 99, "é": ""})) if method == "PUT" else b""
         documents = Documents(self._random, self._hints(names))

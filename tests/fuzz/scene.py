@@ -15,6 +15,7 @@ _FETCHING = {"resourceFiles", "commonResourceFiles", "outputFiles", "containerSe
 # The server itself would post to it, whether or not the job has a pool.
 _POSTED_TO = {"notifyUrl"}
 _SIZES = {"targetDedicatedNodes", "targetLowPriorityNodes", "numTasks", "numberOfInstances"}
+_ABOUT_RUNS = ("/directories/", "/stored", "/outputs", "/inputs", "/results")
 _GANG = {"roles": [{"name": "worker", "numTasks": 2}]}
 _BEFORE = {
     "evaluateautoscale": ("enableautoscale", {"autoScaleFormula": "x = 1"}),
@@ -64,8 +65,15 @@ class Scene:
         wait_for(lambda: ok("GET", f"/jobs/{names['job']}/taskcounts").json["taskCounts"]["completed"] == 3, 60)
         return names | {"extension": "tool", "asset": "style.css"}
 
+    def _job_of_run(self, pool):
+        job = self._job(pool, "touch out", run={"outputs": ["out"]})["job"]
+        wait_for(lambda: self._caller.ok("GET", f"/jobs/{job}/tasks/done").json["state"] == "completed", 60)
+        return {"job": job, "machine": "local", "generation": "0", "rank": "0", "path": "out"}
+
     def names_for(self, method, route, standing):
         """A route that changes what it names gets something new, in a state that allows the change."""
+        if any(part in route for part in _ABOUT_RUNS):
+            return standing | self._job_of_run(standing["pool"])
         if "/files/" in route:
             on_node = f"workitems/{standing['job']}/job-1/done/stderr.txt"
             return standing | {"path": on_node if "{node}" in route else "stdout.txt"}
@@ -98,11 +106,11 @@ class Scene:
         ok("POST", f"/pools/{pool}/nodes/{node}/users", {"name": "user"})
         return {"pool": pool, "node": node, "user": "user"}
 
-    def _job(self, pool, **more):
+    def _job(self, pool, command="true", **more):
         ok, job = self._caller.ok, self.new_id()
         ok("POST", "/jobs", _job(job, pool) | more)
         held = {"commandLine": "true", "dependsOn": {"taskIds": ["absent"]}}
-        tasks = [{"id": "done", "commandLine": "true"}, {"id": "waiting", **held}, {"id": "failed", **held}]
+        tasks = [{"id": "done", "commandLine": command}, {"id": "waiting", **held}, {"id": "failed", **held}]
         ok("POST", f"/jobs/{job}/addtaskcollection", {"value": tasks})
         ok("POST", f"/jobs/{job}/tasks/failed/terminate")
         return {"job": job}

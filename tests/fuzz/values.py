@@ -42,7 +42,7 @@ WORDS = [
         "{0}%s",
     ),
     *("x" * 64, "x" * 256, "é" * 200, "x" * 5000, "9" * 19, "9" * 5000, "NaN", "1e999"),
-    *("batchyard://box/a", "batchyard://[", "http://[", "http://", "https://:99999999"),
+    *("batchyard://box/a", "batchyard://[", "http://[", "http://", "https://:99999999", "/", "/no/such/folder"),
 ]
 TEXTS = [*WORDS, *TIMES, *DURATIONS]
 # Python cannot write these as JSON, so they are put into the finished text.

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import ExitStack
 from email.utils import formatdate
 
 import httpx
@@ -18,8 +19,9 @@ pytestmark = pytest.mark.anyio
 @pytest.fixture
 async def client(tmp_path):
     options, stop = ServerOptions(data=DataDirectory(tmp_path), port=0), asyncio.Event()
-    with listen(options) as listener:
-        serving = asyncio.create_task(HttpServer(Response(), options).serve_until(stop, listener))
+    with ExitStack() as held:
+        (listener,) = listen(options, held)
+        serving = asyncio.create_task(HttpServer(Response(), options).serve_until(stop, [listener]))
         async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", trust_env=False) as http:
             yield http
         stop.set()

@@ -34,7 +34,7 @@ class Janitor:
     async def run(self) -> None:
         while not self._service.is_stopping:
             try:
-                await self._service.until(lambda: bool(self._due(after=0, limit=1)), _DAY_SECONDS)
+                await self._service.until(lambda: self._service.has_discards, _DAY_SECONDS)
                 await self._go_round()
             except _PASSING_FAULTS as fault:
                 self._note(fault)
@@ -42,7 +42,7 @@ class Janitor:
 
     async def _go_round(self) -> None:
         after = 0
-        while due := self._due(after, _BATCH):
+        while due := self._due(after):
             after = due[-1].key
             for job, group in groupby(due, lambda discard: discard.job):
                 # One job's trouble must not keep the others' files.
@@ -72,9 +72,9 @@ class Janitor:
             if (reply := await self._service.ask(machine, request)).error:
                 raise OSError(f"{machine}: {reply.reason}")
 
-    def _due(self, after: int, limit: int) -> list[DiscardRecord]:
+    def _due(self, after: int) -> list[DiscardRecord]:
         with self._service.reader.view() as view:
-            return discards.due(view, after, limit)
+            return discards.due(view, after, _BATCH)
 
     def _note(self, fault: Exception) -> None:
         self._backoff.note_fault()

@@ -153,6 +153,10 @@ class Service:
         return self._stopping
 
     @property
+    def has_discards(self) -> bool:
+        return self._database.has_discards
+
+    @property
     def is_damaged(self) -> bool:
         return self._health.damage is not None
 

@@ -37,6 +37,7 @@ _Stored = TypeVar("_Stored", bound=msgspec.Struct)
 
 # The search for the next expiry gives up after so many rows of deleted jobs, of which there may be a million.
 _MOST_PASSED_OVER = 200
+_ANY_DISCARD = "SELECT 1 FROM discards LIMIT 1"
 _LIVE_TASKS = "FROM tasks WHERE job NOT IN purges"
 _EXPIRING_TASKS = f"{_LIVE_TASKS} AND expires IS NOT NULL"
 # SQLite sorts every number before every text, so the bound '' keeps to the numbers.
@@ -59,6 +60,9 @@ class Database:
         self._uncommitted_events: list[Change] = []
         self._specs = SpecCache()
         self._log_holds_deleted_secrets = False
+        self._discards_changed = False
+        # As of the last commit. It is asked after every one, so it must not cost a query.
+        self.has_discards = bool(self._query(_ANY_DISCARD))
 
     @property
     def has_uncommitted_writes(self) -> bool:
@@ -70,13 +74,16 @@ class Database:
         for job, record in changes.jobs.items():
             if record is None and self._query("SELECT 1 FROM job_secrets WHERE job = ?", job):
                 self._log_holds_deleted_secrets = True
+        self._discards_changed |= bool(changes.discards)
         self._change(statements(changes))
         self._uncommitted_events += changes.events
 
     def commit(self) -> list[Change]:
         """Returns the events that it made durable."""
         if self.has_uncommitted_writes:
+            has_discards = bool(self._query(_ANY_DISCARD)) if self._discards_changed else self.has_discards
             self._query("COMMIT")
+            self.has_discards, self._discards_changed = has_discards, False
             if self._log_holds_deleted_secrets:
                 self._log_holds_deleted_secrets = not empty_log(self._connection)
         events, self._uncommitted_events = self._uncommitted_events, []
