@@ -40,7 +40,7 @@ def fits(world, task, room):
 def nodes_shared(view, task):
     """How many nodes a gang takes whole, as it has more members than they have slots. Else 0."""
     pool = view.pool_of(view.jobs[task.job])
-    if pool is None or not task.oversubscribes:
+    if pool is None or not (task.gang and task.gang.oversubscribes):
         return 0
     nodes = pool.spec.target_dedicated_nodes + pool.spec.target_low_priority_nodes
     return nodes if sum(need.count for need in task.gang.needs) > nodes * pool.spec.task_slots_per_node else 0

@@ -26,7 +26,7 @@ class RunWitness:
             if self._addresses.get(view.jobs[key].spec.id):
                 self.notifying.add(key)
         for task, old in view.tasks_changed_since(before):
-            if old is not None and task.generation != old.generation:
+            if old is not None and task.private.generation != old.private.generation:
                 has_expired = task.state is TaskState.COMPLETED or old.state is TaskState.COMPLETED
                 is_wanted = has_expired or view.jobs[task.job].spec.id.lower() in self._fresh
                 assert is_wanted, f"a task loses its private directory between tries: {task}"
@@ -50,7 +50,9 @@ class RunWitness:
         if discard.task is None:
             assert job is None, f"a job's files are discarded while it exists: {discard}"
         elif task is not None:
-            assert discard.generation <= task.generation, f"a directory is discarded while it is in use: {discard}"
+            assert discard.generation <= task.private.generation, (
+                f"a directory is discarded while it is in use: {discard}"
+            )
             assert not (discard.tries and job.spec.run), f"a log of `run` is discarded before its job: {discard}"
         self.logs = {log for log in self.logs if not covers(discard, log)}
 

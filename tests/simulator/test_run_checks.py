@@ -59,7 +59,7 @@ def number_every_log_one(job, task, number, part=""):
 
 
 def requeue_into_a_new_directory(state, job, task, *, counted):
-    task.generation += 1
+    task.change_private(generation=task.private.generation + 1)
     _return_to_queue(state, job, task, counted=counted)
 
 
@@ -95,9 +95,9 @@ def discard_the_job_with_a_task(state, task, *, logs):
 
 
 def discard_the_next_directory_too(state, task, *, logs):
-    generation = task.generation
+    generation = task.private.generation
     _discard_task(state, task, logs=logs)
-    task.generation = generation
+    task.change_private(generation=generation)
 
 
 def discard_only_logs(state, job):

@@ -44,7 +44,7 @@ def _was_collected(world, task):
     witness, job = world.witness, world.view.jobs[task.job]
     if not job.spec.has_private_directories or job.state is JobState.DELETING:
         return True
-    if not task.gang and task.files is None and witness.results[max(witness.runs[task.key])].left_nothing:
+    if not task.gang and task.private.tally is None and witness.results[max(witness.runs[task.key])].left_nothing:
         return True
     members = [member.node_id for member in task.gang.members] if task.gang else [task.node_id]
     gang = world.view.specs[task.key].gang

@@ -107,12 +107,12 @@ def test_a_snapshot_after_reopening_holds_every_kind_in_key_order(database, path
         assert reopened.snapshot() == Snapshot(
             counters, [machine], pools, [node], [], [], [], [job(1, "j")], [visit], [order]
         )
-        assert reopened.unfinished_tasks(1) == tasks
+        assert list(reopened.unfinished_tasks(1)) == tasks
         reopened.write(Changes(pools={2: None}, nodes={node.id: None}, orders={9: None}, tasks={5: done(5)}))
         assert reopened.snapshot() == Snapshot(
             counters, [machine], pools[1:], [], [], [], [], [job(1, "j")], [visit], []
         )
-        assert reopened.unfinished_tasks(1) == tasks[1:]
+        assert list(reopened.unfinished_tasks(1)) == tasks[1:]
 
 
 def test_schedules_applications_and_certificates_are_kept_until_deleted(database, path):
@@ -159,7 +159,7 @@ def test_a_rollback_undoes_every_write_since_the_commit(database):
     database.write(with_tasks(task(3)))
     database.write(Changes(tasks={2: None}))
     database.rollback()
-    assert database.unfinished_tasks(1) == [task(2)]
+    assert list(database.unfinished_tasks(1)) == [task(2)]
 
 
 def test_a_spec_reads_as_last_written_or_rolled_back(database):

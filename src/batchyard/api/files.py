@@ -115,7 +115,9 @@ async def delete_file(call: Call) -> Response:
 
 def private_directory(job: JobRecord, task: TaskRecord) -> PrivateDirectory:
     """The task's present one. Member 0's stands for a gang."""
-    return PrivateDirectory(job=job.key, job_id=job.spec.id, task=task.key, task_id=task.id, generation=task.generation)
+    return PrivateDirectory(
+        job=job.key, job_id=job.spec.id, task=task.key, task_id=task.id, generation=task.private.generation
+    )
 
 
 def _folder(call: Call, view: View) -> Folder:

@@ -53,7 +53,9 @@ async def list_outputs(call: Call) -> Response:
 async def get_private_file(call: Call) -> Response:
     job, task = call.read(partial(_addressed, call))
     machine, generation, rank = call.segment("machine"), call.segment("generation"), call.segment("rank")
-    if machine not in task.machines or not all(each.isdecimal() and len(each) < 10 for each in (generation, rank)):
+    if machine not in task.private.machines or not all(
+        each.isdecimal() and len(each) < 10 for each in (generation, rank)
+    ):
         raise BatchError("FileNotFound", "The task has no such directory.")
     private = replace(private_directory(job, task), generation=int(generation), rank=int(rank))
     place, url = Place(node_id="", directory="", private=private), call.url.partition("/files/")[0]
@@ -159,7 +161,7 @@ async def _directories(call: Call, job: JobRecord, task: TaskRecord) -> tuple[li
     latest, problems = {(each.generation, each.rank): each for each in await _stored(call, job, task)}, []
     private, known = private_directory(job, task), call.read(discards.machines)
     # A machine that was given back sent its files to storage first.
-    for machine in (each for each in task.machines if each in known):
+    for machine in (each for each in task.private.machines if each in known):
         folder = Folder(call.service, machine, Place(node_id="", directory=""), "", "TaskFilesUnavailable")
         try:
             found = (await folder.ask(ListWritten(private=private))).directories
@@ -171,9 +173,9 @@ async def _directories(call: Call, job: JobRecord, task: TaskRecord) -> tuple[li
             # One that was never collected has no number.
             if rival is None or not 0 < each.number < rival.number:
                 latest[each.generation, each.rank] = replace(each, machine=machine)
-    is_there = any(each.machine and each.generation == task.generation for each in latest.values())
-    if task.files and task.files.place.startswith("/") and not (is_there or problems):
-        problems.append(f"The directory {task.files.place} is gone, with what task {task.id} left in it.")
+    is_there = any(each.machine and each.generation == task.private.generation for each in latest.values())
+    if task.private.tally and task.private.tally.place.startswith("/") and not (is_there or problems):
+        problems.append(f"The directory {task.private.tally.place} is gone, with what task {task.id} left in it.")
     return list(latest.values()), problems
 
 
@@ -182,7 +184,7 @@ def _others(
 ) -> Iterator[tuple[str, Json]]:
     """By path, what is not among the outputs as it is now. The directories that `retry --fresh` left lie apart."""
     generations = sorted({each.generation for each in directories})
-    present = task.generation if task.machines else max(generations, default=0)
+    present = task.private.generation if task.private.machines else max(generations, default=0)
     for generation in generations:
         top = task.id if generation == present else f"{task.id}.old-{generation + 1}"
         by_rank = {each.rank: each for each in directories if each.generation == generation}

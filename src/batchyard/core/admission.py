@@ -30,7 +30,7 @@ def admit(state: State, job: Job, spec: TaskSpec) -> TaskRecord:
         needs = tuple(Need(part.role.num_tasks, part.slots, part.gpus) for part in roles)
         task.gang = GangRecord(needs=needs, one_per_node=spec.multi_instance_settings is not None)
         task.slots, task.gpus = sum(part.slots for part in parts), sum(part.gpus for part in parts)
-        task.oversubscribes = spec.gang is not None and spec.gang.oversubscribe
+        task.gang.oversubscribes = spec.gang is not None and spec.gang.oversubscribe
     store_spec(state, job, task, spec, spec.constraints)
     job.tasks[task.key] = task
     dependencies.enqueue(state, job, task, spec.depends_on)

@@ -198,10 +198,10 @@ def _with_run_settings(state: State, launch: Launch, order: OrderRecord, job: Jo
             job_id=job.spec.id,
             task=task.key,
             task_id=task.id,
-            generation=task.generation,
+            generation=task.private.generation,
             outputs_folder=job.record.outputs_folder,
             has_inputs=bool(run.outputs and spec.depends_on),
-            is_stored=task.files is not None and bool(task.files.outputs or task.files.left),
+            is_stored=task.private.tally is not None and bool(task.private.tally.outputs or task.private.tally.left),
         )
     return replace(
         launch,

@@ -277,7 +277,7 @@ class Job:
 
     def may_skip_collecting(self, task: TaskRecord) -> bool:
         """Whether a try that leaves its private directory empty leaves nothing to collect."""
-        return task.files is None and not (self.spec.run and self.spec.run.has_outputs_elsewhere)
+        return task.private.tally is None and not (self.spec.run and self.spec.run.has_outputs_elsewhere)
 
     @property
     def has_ended(self) -> bool:

@@ -74,6 +74,7 @@ def _renew(state: State, task: TaskRecord, *, retry: bool) -> Attempt:
     task.gang = GangRecord(
         needs=before.needs,
         one_per_node=before.one_per_node,
+        oversubscribes=before.oversubscribes,
         attempt=before.attempt,
         phase=GangPhase.PREPARING,
         retry=retry,

@@ -95,7 +95,7 @@ def _entries_by_rank(job: Job) -> list[tuple[Shape | None, JobRank]]:
 def _shape(task: TaskRecord) -> Shape:
     if (gang := task.gang) is None:
         return Shape(task.slots)
-    if task.oversubscribes:
+    if task.gang and task.gang.oversubscribes:
         return Shape(1, 1)
     slots, members = min(need.slots for need in gang.needs), sum(need.count for need in gang.needs)
     return Shape(slots, members, gang.one_per_node)

@@ -45,7 +45,8 @@ def upload(attempt: Attempt) -> bool:
             if member.execution is not None and member.execution.exit_code is not None:
                 _upload(attempt, rank)
     if not attempt.gang.work and not record.collected and running.needs_collecting(attempt.job):
-        record.collected, attempt.task.files = True, FileTally()
+        record.collected = True
+        attempt.task.change_private(tally=FileTally())
         for rank in attempt.directory_ranks:
             _upload(attempt, rank)
     return bool(attempt.gang.work)

@@ -40,7 +40,7 @@ def _size_of(task: TaskRecord) -> Size:
     limit_class = (task.longest or 0).bit_length()
     if task.gang is None:
         return Size(task.slots, task.gpus, limit_class)
-    return Size(task.slots, task.gpus, limit_class, task.gang.needs, task.gang.one_per_node, task.oversubscribes)
+    return Size(task.slots, task.gpus, limit_class, task.gang.needs, task.gang.one_per_node, task.gang.oversubscribes)
 
 
 def next_tasks(job: Job) -> list[TaskRecord]:

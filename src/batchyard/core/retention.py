@@ -33,20 +33,20 @@ def erase_directory(state: State, job: Job, task: TaskRecord) -> None:
 
 def discard_task(state: State, task: TaskRecord, *, logs: bool) -> None:
     """Give up its private directories. A later try starts from its outputs."""
-    if task.machines or (logs and task.tries):
-        task.generation += 1
+    if task.private.machines or (logs and task.tries):
+        task.change_private(generation=task.private.generation + 1)
         discard = DiscardRecord(
             key=state.ledger.new_key(),
             job=task.job,
             task=task.key,
             tries=task.tries if logs else 0,
-            generation=task.generation,
-            has_directories=bool(task.machines),
+            generation=task.private.generation,
+            has_directories=bool(task.private.machines),
         )
         state.ledger.changes.discards[discard.key] = discard
-    task.machines = ()
-    if task.files is not None and not state.settings.machine_per_node:
-        task.files = FileTally(outputs=task.files.outputs, matched=task.files.matched)
+    task.change_private(machines=())
+    if task.private.tally is not None and not state.settings.machine_per_node:
+        task.change_private(tally=FileTally(outputs=task.private.tally.outputs, matched=task.private.tally.matched))
 
 
 def discard_preparation(state: State, job: Job) -> None:

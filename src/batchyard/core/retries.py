@@ -102,9 +102,9 @@ def _skip_others(state: State, job: Job, chosen: set[int]) -> None:
 
 def _run_again(state: State, job: Job, task: TaskRecord, retry: JobRetry) -> None:
     if retry.fresh and task.tries:
-        task.generation += 1
+        task.change_private(generation=task.private.generation + 1)
         # Its old outputs must still give way to the new.
-        task.files = task.files and FileTally()
+        task.change_private(tally=task.private.tally and FileTally())
         state.save_task(task)
     if task.state is TaskState.COMPLETED:
         tasks.reactivate(state, job, task)

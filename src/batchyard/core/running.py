@@ -81,8 +81,9 @@ def begin_try(state: State, job: Job, task: TaskRecord, nodes: Iterable[Node]) -
     task.tries += 1
     task.start_time = state.now
     if job.spec.has_private_directories:
-        task.machines = tuple(dict.fromkeys((*task.machines, *(node.record.machine for node in nodes))))
-        task.files = task.files and replace(task.files, is_behind=False)
+        before = task.private
+        machines = tuple(dict.fromkeys((*before.machines, *(node.record.machine for node in nodes))))
+        task.change_private(machines=machines, tally=before.tally and replace(before.tally, is_behind=False))
     move(state, job, task, TaskState.RUNNING)
 
 
@@ -119,7 +120,7 @@ def needs_collecting(job: Job) -> bool:
 
 def note_collected(state: State, job: Job, task: TaskRecord, report: Finished, *, adds: bool = False) -> None:
     if report.files is not None:
-        task.files = task.files + report.files if adds and task.files else report.files
+        task.change_private(tally=task.private.tally + report.files if adds and task.private.tally else report.files)
         job.record.outputs_version += report.files.outputs + report.files.unstored > 0
     elif report.stopped or report.failure:
         note_uncollected(state, job, task)
@@ -131,7 +132,7 @@ def note_collected(state: State, job: Job, task: TaskRecord, report: Finished, *
 def note_uncollected(state: State, job: Job, task: TaskRecord) -> None:
     """The try may be the task's last, and nobody knows what it wrote, so that counts as outputs yet to be fetched."""
     if job.spec.run is not None and needs_collecting(job) and task.state is TaskState.RUNNING:
-        task.files = replace(task.files or FileTally(), is_behind=True)
+        task.change_private(tally=replace(task.private.tally or FileTally(), is_behind=True))
         job.record.outputs_version += bool(job.spec.run.outputs)
         state.save_task(task)
         state.save_job(job)
@@ -235,7 +236,12 @@ def leave_node(state: State, job: Job, task: TaskRecord) -> None:
     retention.erase_directory(state, job, task)
     task.pool_id = task.node_id = task.start_time = None
     if task.gang is not None:
-        task.gang = GangRecord(needs=task.gang.needs, one_per_node=task.gang.one_per_node, attempt=task.gang.attempt)
+        task.gang = GangRecord(
+            needs=task.gang.needs,
+            one_per_node=task.gang.one_per_node,
+            oversubscribes=task.gang.oversubscribes,
+            attempt=task.gang.attempt,
+        )
 
 
 def return_to_queue(state: State, job: Job, task: TaskRecord, *, counted: bool) -> None:

@@ -33,7 +33,7 @@ def is_wide(request: GangRecord) -> bool:
 
 def _members_by_node(pool: Pool, task: TaskRecord) -> list[int]:
     """Empty unless the task oversubscribes the pool. The target counts, so a pool that is growing is waited for."""
-    if task.gang is None or not task.oversubscribes:
+    if task.gang is None or not task.gang.oversubscribes:
         return []
     members, nodes = sum(need.count for need in task.gang.needs), pool.target_nodes
     if members <= nodes * pool.spec.task_slots_per_node:

@@ -131,10 +131,10 @@ class Database:
             orders=self._load(OrderRecord, "SELECT record FROM orders ORDER BY key"),
         )
 
-    def unfinished_tasks(self, job: int) -> list[TaskRecord]:
+    def unfinished_tasks(self, job: int) -> Iterator[TaskRecord]:
         unfinished = "SELECT key FROM tasks WHERE job = ? AND state IN ('active', 'preparing', 'running')"
         rows = self._stream(f"SELECT record FROM tasks WHERE key IN ({unfinished}) ORDER BY key", job)
-        return list(_sharing_numbers(_decode(TaskRecord, text) for (text,) in rows))
+        return _sharing_numbers(_decode(TaskRecord, text) for (text,) in rows)
 
     def taken_ids(self, job: int, task_ids: list[str]) -> set[str]:
         query = "SELECT name FROM tasks WHERE job = ? AND name IN (SELECT value FROM json_each(?))"

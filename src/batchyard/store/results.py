@@ -23,7 +23,7 @@ _IS_OF_SERIES = "name = :prefix || printf('%0*d', :digits, CAST(substr(name, len
 def tallies(view: View, job: JobRecord) -> Iterator[tuple[str, FileTally, Instant | None]]:
     """Of the tasks whose files were collected: the id, the tally, and when the directory is due for removal."""
     sql = """
-        SELECT json_extract(record, '$.id'), json_extract(record, '$.files') AS files, expires FROM tasks
+        SELECT json_extract(record, '$.id'), json_extract(record, '$.private.tally') AS files, expires FROM tasks
         WHERE job = :job AND files IS NOT NULL ORDER BY name
     """
     for task_id, files, expires in view.rows(sql, {"job": job.key}):

@@ -64,6 +64,8 @@ class GangRecord(Record, kw_only=True):
     # By role.
     needs: tuple[Need, ...]
     one_per_node: bool = False
+    # Whether its members may share the slots of a pool that has too few.
+    oversubscribes: bool = False
     # From 1; 0 until the first begins.
     attempt: int = 0
     # None while it holds no slots.

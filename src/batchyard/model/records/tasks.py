@@ -2,6 +2,9 @@
 
 from enum import StrEnum
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from batchyard.model.records.common import ContainerInfo, Failure, Record
 from batchyard.model.records.gangs import GangRecord
 from batchyard.model.times import Instant, Ticks
@@ -48,6 +51,16 @@ class FileTally(Record, kw_only=True):
         )
 
 
+class PrivateFiles(Struct, kw_only=True, omit_defaults=True, frozen=True, gc=False):
+    """What is known of a task's private directories."""
+
+    # The directory is a new one whenever this rises.
+    generation: int = 0
+    # The machines that may hold one.
+    machines: tuple[str, ...] = ()
+    tally: FileTally | None = None
+
+
 class TaskRecord(Record, kw_only=True):
     """A task without its spec, which stays in the store. A completed task succeeded unless it has a failure."""
 
@@ -87,14 +100,12 @@ class TaskRecord(Record, kw_only=True):
     # When the directory of a completed task is due for removal, and whether that has happened.
     expires: Instant | None = None
     cleaned: bool = False
-    # For a gang: whether its members may share the slots of a pool that has too few.
-    oversubscribes: bool = False
     # How many tries have begun.
     tries: int = 0
     # Of the try that is under way.
     try_usage: Usage | None = None
-    # Its private directory is a new one whenever this rises.
-    generation: int = 0
-    # The machines that may hold a private directory of it.
-    machines: tuple[str, ...] = ()
-    files: FileTally | None = None
+    # Apart, because every field costs each queued task eight bytes.
+    private: PrivateFiles = PrivateFiles()
+
+    def change_private(self, **values: object) -> None:
+        self.private = replace(self.private, **values)
