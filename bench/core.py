@@ -16,17 +16,19 @@ from random import Random
 from statistics import median
 from typing import Any
 
-from batchyard.core import jobs, machines, pools, tasks
+from batchyard.core import agent_reports
+from batchyard.core.jobs import job_operations, task_operations
+from batchyard.core.pools import pool_operations
 from batchyard.core.scheduler import Core
 from batchyard.core.state import State
-from batchyard.model import messages
-from batchyard.model.fields import TaskConstraints
-from batchyard.model.gangs import GangSpec, Role
-from batchyard.model.jobs import JobSpec, PoolInfo
-from batchyard.model.messages import Command, Finished, Report
-from batchyard.model.pools import FillType, PoolSpec, SchedulingPolicy
+from batchyard.model.protocol import messages
+from batchyard.model.protocol.messages import Command, Finished, Report
 from batchyard.model.settings import Settings
-from batchyard.model.tasks import TaskSpec
+from batchyard.model.specs.fields import TaskConstraints
+from batchyard.model.specs.gangs import GangSpec, Role
+from batchyard.model.specs.jobs import JobSpec, PoolInfo
+from batchyard.model.specs.pools import FillType, PoolSpec, SchedulingPolicy
+from batchyard.model.specs.tasks import TaskSpec
 from batchyard.model.times import DAY, SECOND
 from batchyard.store.database import IN_MEMORY, Database
 
@@ -94,7 +96,7 @@ class Site:
             self._deliver()
             while self._to_replace:
                 job_id = self._to_replace.popleft()
-                self._apply(tasks.add_task, job_id, self._task(job_id))
+                self._apply(task_operations.add_task, job_id, self._task(job_id))
                 self._deliver()
         return self.placed - before
 
@@ -115,7 +117,7 @@ class Site:
     def _add_pool(self, nodes: int) -> None:
         policy = SchedulingPolicy(node_fill_type=self._case.fill)
         size: dict[str, Any] = {"target_dedicated_nodes": nodes, "task_slots_per_node": _SLOTS}
-        self._apply(pools.add_pool, PoolSpec(id="pool", task_scheduling_policy=policy, **size))
+        self._apply(pool_operations.add_pool, PoolSpec(id="pool", task_scheduling_policy=policy, **size))
         hello = messages.Hello(
             version=messages.PROTOCOL_VERSION,
             boot="1",
@@ -135,13 +137,13 @@ class Site:
         job_ids = [f"{kind}-{number}" for number, kind in enumerate(kinds)]
         plain = [job_id for job_id in job_ids if job_id.startswith("plain")]
         for job_id in job_ids:
-            self._apply(jobs.add_job, JobSpec(id=job_id, pool_info=PoolInfo(pool_id="pool")))
+            self._apply(job_operations.add_job, JobSpec(id=job_id, pool_info=PoolInfo(pool_id="pool")))
         for number in range(nodes * _SLOTS):
             job_id = plain[number % len(plain)]
-            self._apply(tasks.add_task, job_id, self._task(job_id))
+            self._apply(task_operations.add_task, job_id, self._task(job_id))
         self._to_replace.clear()
         for job_id in job_ids * _BACKLOG:
-            self._apply(tasks.add_task, job_id, self._task(job_id))
+            self._apply(task_operations.add_task, job_id, self._task(job_id))
 
     def _task(self, job_id: str) -> TaskSpec:
         gpus = int(self._case.gpus)
@@ -193,7 +195,7 @@ class Site:
 
 def _receive(state: State, reports: dict[str, list[Report]]) -> None:
     for machine, batch in reports.items():
-        machines.receive(state, machine, batch)
+        agent_reports.receive(state, machine, batch)
 
 
 def measure(scale: float = 1.0) -> dict[str, float]:

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from batchyard.client.datadir import Credentials
 from batchyard.client.http import Client
-from batchyard.model.briefings import Briefing, Peer
-from batchyard.model.gangs import Framework
+from batchyard.model.protocol.coordinator import Briefing, Peer
+from batchyard.model.specs.gangs import Framework
 from batchyard.training.environment import member_defaults, member_environment
 from tests.support.gangs import PATIENCE, Gang, command_line
 from tests.support.processes import is_alive

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from batchyard.client.datadir import DataDirectory
-from batchyard.model.archive import Changes
+from batchyard.model.store import Changes
 from batchyard.store.database import Database
 from bench.account import prepare, serving, task, time_tasks
 

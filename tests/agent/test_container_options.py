@@ -2,10 +2,10 @@
 
 import pytest
 
-from batchyard.agent.container_options import create_options, variable_options
-from batchyard.agent.failures import RefusalError
-from batchyard.agent.runtimes import Runtime
-from batchyard.model.containers import ContainerSettings
+from batchyard.agent.containers.container_options import create_options, variable_options
+from batchyard.agent.containers.runtimes import Runtime
+from batchyard.agent.errors import RefusalError
+from batchyard.model.specs.containers import ContainerSettings
 
 PLACE = {
     "AZ_BATCH_NODE_ROOT_DIR": "/node",

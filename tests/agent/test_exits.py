@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import uvloop
 
-from batchyard.agent.exits import ExitWatch
+from batchyard.host.exits import ExitWatch
 
 
 @pytest.fixture

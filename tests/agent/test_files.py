@@ -4,11 +4,11 @@ import threading
 
 import pytest
 
-from batchyard.agent.files import Files
-from batchyard.agent.nodes import Nodes
+from batchyard.agent.files.directories import Nodes
+from batchyard.agent.files.trash import Trash
 from batchyard.agent.private.workspace import Workspace
-from batchyard.agent.trash import Trash
-from batchyard.model.files import DeleteFile, ListFiles, Place, ReadFile, StatFile
+from batchyard.agent.requests.browse import Files
+from batchyard.model.protocol.file_requests import DeleteFile, ListFiles, Place, ReadFile, StatFile
 
 PLACE = Place(node_id="node", directory="task")
 TREE = ["a", "a/b", "a/b/deep", "a/z", "a-1", "a.txt", "empty", "stdout.txt"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from batchyard.agent.gpus import find_gpus, parse_gpus
+from batchyard.host.gpus import find_gpus, parse_gpus
 
 THREE = "printf '0, GPU-aa11\\n1, GPU-ab22\\n2, GPU-cc33\\n'"
 

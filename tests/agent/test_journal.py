@@ -4,9 +4,9 @@ import resource
 
 import pytest
 
-from batchyard.agent.failures import directory_failure
+from batchyard.agent.errors import directory_failure
 from batchyard.agent.journal import Journal
-from batchyard.model.messages import Confirm, Finished
+from batchyard.model.protocol.messages import Confirm, Finished
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from batchyard.agent.descriptors import Descriptor
-from batchyard.agent.trash import Trash
+from batchyard.agent.files.trash import Trash
+from batchyard.host.descriptors import Descriptor
 from tests.support.waiting import wait_for
 
 
@@ -57,7 +57,7 @@ def test_a_deletion_that_was_short_of_descriptors_is_tried_again(job, tmp_path, 
     trash = Trash(tmp_path / "trash")
     taken = take(trash, job)
     with monkeypatch.context() as shortage:
-        shortage.setattr("batchyard.agent.trash.open_directory", refuse)
+        shortage.setattr("batchyard.agent.files.trash.open_directory", refuse)
         trash.delete(taken)
         wait_for(lambda: "Too many open files" in caplog.text)
     wait_for(lambda: not taken.exists())

@@ -6,9 +6,9 @@ from contextlib import closing
 import pytest
 
 from batchyard.api.render import nodes
-from batchyard.model.pools import PoolSpec
 from batchyard.model.records import AllocationState, NodePhase, NodeRecord, NodeState, PoolRecord, PoolState
-from batchyard.model.wire import decode
+from batchyard.model.specs.pools import PoolSpec
+from batchyard.model.specs.wire import decode
 
 PASSWORD = "open-sesame"
 REGISTRY = {"registryServer": "localhost:1", "username": "ada", "password": PASSWORD}

@@ -3,8 +3,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from batchyard.model.archive import Changes
 from batchyard.model.records import StayRecord
+from batchyard.model.store import Changes
 from batchyard.model.times import parse_instant
 from batchyard.store.database import Database
 from tests.api.raw import Api

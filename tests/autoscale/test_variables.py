@@ -1,7 +1,7 @@
 import pytest
 
-from batchyard.model.pools import MOST_NODES, DrainOption
 from batchyard.model.scaling import Metric
+from batchyard.model.specs.pools import MOST_NODES, DrainOption
 from tests.autoscale.pool import UNCHANGED, error_of, pool, succeeded, value_of
 
 

@@ -4,11 +4,11 @@ import threading
 import time
 from itertools import count
 
-from batchyard.cli.logs.follower import Follower
-from batchyard.cli.logs.node_files import LogOptions
-from batchyard.cli.logs.outlets import Outlets
-from batchyard.cli.logs.printer import Printer
-from batchyard.cli.terminal import STDOUT
+from batchyard.cli.follow.follower import Follower
+from batchyard.cli.follow.node_files import LogOptions
+from batchyard.cli.follow.outlets import Outlets
+from batchyard.cli.follow.printer import Printer
+from batchyard.cli.output.terminal import STDOUT
 from batchyard.client.errors import RefusedError, UnreachableError, ignoring
 from batchyard.client.events import events
 from batchyard.client.http import OWN_ROUTES, Client

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from batchyard.model.events import Event
+from batchyard.model.replies.events import Event
 from tests.chaos.evidence import Evidence, Log, Result
 from tests.chaos.judge import judge
 from tests.chaos.plans import DELETE, JobPlan, TaskPlan

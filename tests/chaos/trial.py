@@ -12,7 +12,7 @@ from batchyard.client.datadir import Credentials
 from batchyard.client.errors import ClientError, ignoring
 from batchyard.client.events import events
 from batchyard.client.http import OWN_ROUTES, Client
-from batchyard.model.logs import Output
+from batchyard.model.replies.logs import Output
 from tests.chaos import leaks, plans
 from tests.chaos.customers import STORAGE, Customer, Watcher
 from tests.chaos.evidence import Evidence, Log, Result

@@ -18,12 +18,12 @@ import pytest
 import trustme
 from msgspec.structs import replace
 
-from batchyard.agent import cgroups
-from batchyard.agent.home import Home
+from batchyard.agent.process import cgroups
 from batchyard.client.datadir import DataDirectory
 from batchyard.client.discovery import connect
 from batchyard.client.errors import NoServerError
 from batchyard.client.provenance import Provenance
+from batchyard.host.home import Home
 from batchyard.server import RayOptions, ServerOptions, embedded_server
 from batchyard.server.directory import record_provenance
 from batchyard.store.schema import MIGRATIONS

@@ -7,7 +7,7 @@ from importlib import metadata
 import pytest
 
 from batchyard.engines.base import EngineError
-from batchyard.engines.ray.launching import ray_version
+from batchyard.engines.ray.setup.launching import ray_version
 from batchyard.store.database import Database
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for

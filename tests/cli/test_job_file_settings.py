@@ -11,8 +11,8 @@ from ruamel.yaml import YAML
 from batchyard.cli.errors import InputError
 from batchyard.cli.jobfile import plan
 from batchyard.cli.run.dry_run import describe
-from batchyard.model.fields import EnvironmentSetting
-from batchyard.model.runs import JobSecrets
+from batchyard.model.specs.fields import EnvironmentSetting
+from batchyard.model.specs.runs import JobSecrets
 
 TASK = "tasks: [{commandLine: x}]\n"
 SETTINGS = "cwd: .\nclean_env: yes\ngrace: 90s\nafter: prep\nafter-any: [007, b]\nnotify: https://example.com/t0ken\n"

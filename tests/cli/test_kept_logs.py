@@ -12,7 +12,7 @@ import pytest
 
 from batchyard.client.datadir import DataDirectory
 from batchyard.client.errors import RefusedError
-from batchyard.model.shipping import CAP
+from batchyard.model.protocol.log_shipping import CAP
 from batchyard.server import backup
 from batchyard.store.logs import copy_logs
 from tests.support.server import ServerProcess

@@ -7,10 +7,10 @@ import re
 
 import pytest
 
-from batchyard.cli.account import lookup
 from batchyard.cli.jobfile import plan
+from batchyard.cli.status import lookup
 from batchyard.client.http import Client
-from batchyard.model import wire
+from batchyard.model.specs import wire
 from tests.support.waiting import wait_for
 
 

@@ -6,8 +6,8 @@ import signal
 
 import pytest
 
-from batchyard.cli.run.origin import Origin
-from batchyard.cli.run.shipping import Shipment
+from batchyard.cli.files.shipping import Shipment
+from batchyard.cli.status.origin import Origin
 from tests.support.waiting import wait_for
 
 

@@ -11,13 +11,13 @@ import termios
 import pytest
 
 from batchyard.cli.errors import CommandError
+from batchyard.cli.follow.follower import Follower
 from batchyard.cli.jobfile import plan
-from batchyard.cli.logs.follower import Follower
 from batchyard.cli.run.flags import Request
 from batchyard.cli.run.modes import run
 from batchyard.client.errors import RefusedError, UnreachableError
 from batchyard.client.http import Client
-from batchyard.model.tasks import TaskSpec
+from batchyard.model.specs.tasks import TaskSpec
 from tests.support.waiting import wait_for
 
 

@@ -2,8 +2,8 @@
 
 import shlex
 
-from batchyard.cli.run import file_selection
-from batchyard.cli.run.shipping import Shipment
+from batchyard.cli.files import file_selection
+from batchyard.cli.files.shipping import Shipment
 from batchyard.client.discovery import connect
 from batchyard.model.blobs import APPLICATIONS_ROUTE
 

@@ -10,7 +10,7 @@ from batchyard.cli.commands.sizes import parse_size
 from batchyard.cli.errors import InputError
 from batchyard.client.datadir import DataDirectory
 from batchyard.server import ServerOptions
-from batchyard.server.listening import load_certificate
+from batchyard.server.http.listening import load_certificate
 from tests.support.server import ServerProcess
 
 

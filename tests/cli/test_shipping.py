@@ -8,10 +8,10 @@ from zipfile import ZipFile
 import pytest
 
 from batchyard.cli.errors import InputError
-from batchyard.cli.run import file_selection, shipping
-from batchyard.cli.run.file_selection import CREDENTIALS, Entry
-from batchyard.cli.run.shipping import Shipment
-from batchyard.model.tasks import TaskSpec
+from batchyard.cli.files import file_selection, shipping
+from batchyard.cli.files.file_selection import CREDENTIALS, Entry
+from batchyard.cli.files.shipping import Shipment
+from batchyard.model.specs.tasks import TaskSpec
 from tests.support.waiting import wait_for
 
 

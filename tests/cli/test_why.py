@@ -6,8 +6,8 @@ import shlex
 
 import pytest
 
-from batchyard.cli.explanations import describe
-from batchyard.model.explanations import Explanation, Outlook
+from batchyard.cli.status.explanations import describe
+from batchyard.model.replies.explanations import Explanation, Outlook
 from tests.support.waiting import wait_for
 
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import msgspec
 import pytest
 
-from batchyard.model.briefings import Bulletin
+from batchyard.model.protocol.coordinator import Bulletin
 from batchyard.model.records import Complaint
 from tests.support.coordination import running
 

@@ -9,7 +9,7 @@ import grpc
 import pytest
 from msgspec.structs import replace
 
-from batchyard.model.gangs import Framework
+from batchyard.model.specs.gangs import Framework
 from batchyard.training.coordination.machine import PREEMPTION_KEY, Machine
 from batchyard.training.coordination.roster import Policy, State
 from batchyard.training.coordination.server import CoordinationServer

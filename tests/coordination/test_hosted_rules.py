@@ -2,7 +2,7 @@
 
 import pytest
 
-from batchyard.model.gangs import Framework
+from batchyard.model.specs.gangs import Framework
 from batchyard.training.coordination.calls import Code
 from batchyard.training.coordination.machine import PREEMPTION_KEY
 from batchyard.training.coordination.roster import Alarm, Knock

@@ -1,9 +1,9 @@
 """Jobs as `batchyard run` submits them, in a yard."""
 
-from batchyard.core import jobs, retries
+from batchyard.core.jobs import job_operations, job_retry
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.jobs import JobPatch, JobRetry, OnAllTasksComplete
-from batchyard.model.runs import DEFAULT_POOL, RunSettings
+from batchyard.model.specs.jobs import JobPatch, JobRetry, OnAllTasksComplete
+from batchyard.model.specs.runs import DEFAULT_POOL, RunSettings
 from tests.simulator.agent import SUBMITTER
 
 
@@ -11,22 +11,27 @@ def submit(yard, job_id, *task_ids, after=(), task=None, **settings):
     """In place, on the default pool. Its one task has the job's id, unless others are given."""
     yard.add_job(job_id, DEFAULT_POOL, run=RunSettings(cwd="/project", submitter=SUBMITTER, after=after), **settings)
     yard.add_tasks(*task_ids or [job_id], job=job_id, **task or {})
-    yard.do(jobs.update_job, job_id, JobPatch(on_all_tasks_complete=OnAllTasksComplete.TERMINATE_JOB), UNCONDITIONAL)
+    yard.do(
+        job_operations.update_job,
+        job_id,
+        JobPatch(on_all_tasks_complete=OnAllTasksComplete.TERMINATE_JOB),
+        UNCONDITIONAL,
+    )
 
 
 def cancel(yard, job_id):
-    yard.do(jobs.terminate_job, job_id, "UserTerminate", False, UNCONDITIONAL)
+    yard.do(job_operations.terminate_job, job_id, "UserTerminate", False, UNCONDITIONAL)
 
 
 def delete(yard, job_id):
-    yard.do(jobs.delete_job, job_id, False, UNCONDITIONAL)
+    yard.do(job_operations.delete_job, job_id, False, UNCONDITIONAL)
 
 
 def retry(yard, job_id, *task_ids):
     if task_ids:
-        yard.do(retries.retry_tasks, job_id, JobRetry(task_ids=task_ids))
+        yard.do(job_retry.retry_tasks, job_id, JobRetry(task_ids=task_ids))
     else:
-        yard.do(retries.retry_all, job_id, JobRetry(), "")
+        yard.do(job_retry.retry_all, job_id, JobRetry(), "")
 
 
 def change_machine(yard, **facts):

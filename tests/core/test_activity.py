@@ -1,10 +1,11 @@
 """When a server in the background may exit, and what waits after `batchyard stop`."""
 
-from batchyard.core import activity, jobs, schedules
+from batchyard.core import activity
+from batchyard.core.jobs import job_operations, schedules
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.explanations import Outlook
-from batchyard.model.jobs import JobConstraints
-from batchyard.model.runs import JobDependency
+from batchyard.model.replies.explanations import Outlook
+from batchyard.model.specs.jobs import JobConstraints
+from batchyard.model.specs.runs import JobDependency
 from batchyard.model.times import HOUR
 from tests.core.runs import submit
 from tests.core.told import told
@@ -82,7 +83,7 @@ def test_a_job_that_is_cancelled_during_the_pause_is_released_after_it(yard):
     yard.add_tasks("task")
     yard.finish("jobpreparation")
     stop(yard)
-    yard.do(jobs.terminate_job, "job", "UserTerminate", False, UNCONDITIONAL)
+    yard.do(job_operations.terminate_job, "job", "UserTerminate", False, UNCONDITIONAL)
     assert not yard.busy
     resume(yard)
     assert yard.busy == {"jobrelease"}

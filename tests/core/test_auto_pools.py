@@ -2,14 +2,15 @@ import re
 
 import pytest
 
-from batchyard.core import jobs, pools, schedules
+from batchyard.core.jobs import job_operations, schedules
+from batchyard.core.pools import pool_operations
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.jobs import AutoPool, JobPatch, JobSpec, PoolInfo, PoolLifetime
-from batchyard.model.pools import PoolTemplate
 from batchyard.model.records import JobState
-from batchyard.model.schedules import SchedulePatch
+from batchyard.model.specs.files import PackageReference
+from batchyard.model.specs.jobs import AutoPool, JobPatch, JobSpec, PoolInfo, PoolLifetime
+from batchyard.model.specs.pools import PoolTemplate
+from batchyard.model.specs.schedules import SchedulePatch
 from batchyard.model.times import MINUTE
-from batchyard.model.transfers import PackageReference
 from tests.core.yard import PREPARED, manager, template
 
 
@@ -20,7 +21,7 @@ def auto_pool(lifetime=PoolLifetime.JOB, *, keep_alive=False, **pool):
 
 
 def add_job(yard, pool_info, **settings):
-    yard.do(jobs.add_job, JobSpec(id="job", pool_info=pool_info, job_manager_task=manager(), **settings))
+    yard.do(job_operations.add_job, JobSpec(id="job", pool_info=pool_info, job_manager_task=manager(), **settings))
 
 
 def share_a_pool(yard, **settings):
@@ -44,7 +45,7 @@ def test_a_pool_is_made_with_its_job_and_goes_only_after_release(yard, deletes):
     yard.finish("jobpreparation")
     yard.restart()
     if deletes:
-        yard.do(jobs.delete_job, "job", False, UNCONDITIONAL)
+        yard.do(job_operations.delete_job, "job", False, UNCONDITIONAL)
     else:
         yard.finish("manager")
     assert yard.pool.spec.id == yard.job.pool_id
@@ -55,14 +56,14 @@ def test_a_pool_is_made_with_its_job_and_goes_only_after_release(yard, deletes):
 @pytest.mark.parametrize("keep_alive", [True, False])
 def test_keep_alive_can_change_while_the_job_runs(yard, keep_alive):
     add_job(yard, auto_pool(keep_alive=not keep_alive))
-    yard.do(jobs.update_job, "job", JobPatch(pool_info=auto_pool(keep_alive=keep_alive)), UNCONDITIONAL)
+    yard.do(job_operations.update_job, "job", JobPatch(pool_info=auto_pool(keep_alive=keep_alive)), UNCONDITIONAL)
     yard.finish("manager")
     assert bool(yard.view.pools) == keep_alive
 
 
 def test_a_pool_that_someone_made_under_its_id_is_left_alone(yard):
     add_job(yard, auto_pool())
-    yard.do(pools.delete_pool, yard.job.pool_id, UNCONDITIONAL)
+    yard.do(pool_operations.delete_pool, yard.job.pool_id, UNCONDITIONAL)
     yard.add_pool(pool_id=yard.job.pool_id)
     yard.finish("manager")
     assert yard.pool.dedicated_nodes == 1
@@ -97,7 +98,7 @@ def test_the_jobs_of_a_schedule_have_a_pool_each_or_share_one(yard, lifetime, co
 def test_a_shared_pool_that_was_deleted_is_made_again_for_the_next_job(yard):
     first = share_a_pool(yard)
     yard.finish("manager")
-    yard.do(pools.delete_pool, first, UNCONDITIONAL)
+    yard.do(pool_operations.delete_pool, first, UNCONDITIONAL)
     yard.wait(2 * MINUTE)
     assert yard.busy == {"manager"}
 

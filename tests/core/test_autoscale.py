@@ -1,11 +1,12 @@
 import pytest
 
-from batchyard.core import autoscaling, jobs, pools
+from batchyard.core.jobs import job_operations
+from batchyard.core.pools import autoscaling, pool_operations
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.errors import BatchError
-from batchyard.model.gangs import MultiInstanceSettings
-from batchyard.model.jobs import DisableOption
-from batchyard.model.pools import AutoScaleChange, Resize
+from batchyard.model.specs.gangs import MultiInstanceSettings
+from batchyard.model.specs.jobs import DisableOption
+from batchyard.model.specs.pools import AutoScaleChange, Resize
 from batchyard.model.times import HOUR, MINUTE, SECOND
 from tests.core.yard import after, gang_of, manager
 
@@ -71,7 +72,7 @@ def test_a_failing_formula_leaves_the_size_and_is_named_as_the_reason(yard):
 
 def test_disabling_keeps_the_targets_and_allows_a_resize_by_hand(yard):
     scale(yard, "$TargetDedicatedNodes = 2")
-    resize = pools.resize_pool, "pool", Resize(target_dedicated_nodes=1), UNCONDITIONAL
+    resize = pool_operations.resize_pool, "pool", Resize(target_dedicated_nodes=1), UNCONDITIONAL
     with pytest.raises(BatchError, match="autoscales"):
         yard.do(*resize)
     yard.do(autoscaling.disable, "pool")
@@ -117,5 +118,5 @@ def test_work_that_cannot_start_asks_for_no_nodes(yard):
     yard.add_tasks("child", depends_on=after("absent"))
     yard.add_job("paused")
     yard.add_tasks("a", job="paused")
-    yard.do(jobs.disable_job, "paused", DisableOption.WAIT, UNCONDITIONAL)
+    yard.do(job_operations.disable_job, "paused", DisableOption.WAIT, UNCONDITIONAL)
     assert value_of(yard, "$PendingTasks + $PendingTaskSlots") == 0

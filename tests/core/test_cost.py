@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from batchyard.core import outlook, placement
+from batchyard.core.placement import forecasts, placer
 from bench.core import SMALL_JOBS, SMALL_NODES, Case, Site
 from tests.simulator.simulation import simulate
 
@@ -36,7 +36,7 @@ def test_looking_at_every_node_and_job_gives_the_same_decisions(monkeypatch):
 
     with_indexes = history()
     monkeypatch.setattr(
-        outlook, "shortlist", lambda state, pool, job, gang: outlook.serving_nodes(state, job, pool.nodes.values())
+        forecasts, "shortlist", lambda state, pool, job, gang: forecasts.serving_nodes(state, job, pool.nodes.values())
     )
-    monkeypatch.setattr(placement, "_next_to_try", lambda state, pool, position: position)
+    monkeypatch.setattr(placer, "_next_to_try", lambda state, pool, position: position)
     assert history() == with_indexes

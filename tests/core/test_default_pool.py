@@ -2,11 +2,11 @@
 
 import pytest
 
-from batchyard.core import default_pool, pools
+from batchyard.core.pools import default_pool, pool_operations
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.explanations import Outlook
-from batchyard.model.gangs import GangSpec, Role
-from batchyard.model.runs import DEFAULT_POOL
+from batchyard.model.replies.explanations import Outlook
+from batchyard.model.specs.gangs import GangSpec, Role
+from batchyard.model.specs.runs import DEFAULT_POOL
 from tests.core.runs import change_machine, delete, retry, submit
 from tests.core.told import told
 from tests.core.yard import gang_of, limited
@@ -51,7 +51,7 @@ def test_it_follows_the_machines_cores(yard):
 def test_a_retry_makes_it_again_after_it_was_deleted(yard):
     submit(yard, "job")
     yard.finish("job", exit_code=1)
-    yard.do(pools.delete_pool, DEFAULT_POOL, UNCONDITIONAL)
+    yard.do(pool_operations.delete_pool, DEFAULT_POOL, UNCONDITIONAL)
     retry(yard, "job")
     assert yard.busy == {"job"}
 

@@ -1,6 +1,6 @@
 import pytest
 
-from batchyard.model.tasks import Dependencies, TaskIdRange
+from batchyard.model.specs.tasks import Dependencies, TaskIdRange
 from batchyard.store.database import Database
 from tests.core.yard import after
 

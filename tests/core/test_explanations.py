@@ -1,9 +1,11 @@
 import pytest
 
-from batchyard.core import explain, jobs, nodes
+from batchyard.core.explain import explain
+from batchyard.core.jobs import job_operations
+from batchyard.core.pools import node_operations
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.jobs import DisableOption
-from batchyard.model.pools import DrainOption, StartTask
+from batchyard.model.specs.jobs import DisableOption
+from batchyard.model.specs.pools import DrainOption, StartTask
 from tests.core.yard import PREPARED, after
 
 
@@ -46,9 +48,9 @@ def test_a_task_without_room_is_told_why(yard, pool, job, expected):
 @pytest.mark.parametrize(
     ("operation", "arguments", "code"),
     [
-        (jobs.disable_job, ("job", DisableOption.REQUEUE, UNCONDITIONAL), "JobDisabled"),
-        (jobs.terminate_job, ("job", "UserTerminate", False, UNCONDITIONAL), "JobEnded"),
-        (nodes.disable_scheduling, ("pool", "node-000001", DrainOption.REQUEUE), "SchedulingDisabled"),
+        (job_operations.disable_job, ("job", DisableOption.REQUEUE, UNCONDITIONAL), "JobDisabled"),
+        (job_operations.terminate_job, ("job", "UserTerminate", False, UNCONDITIONAL), "JobEnded"),
+        (node_operations.disable_scheduling, ("pool", "node-000001", DrainOption.REQUEUE), "SchedulingDisabled"),
     ],
 )
 def test_a_task_that_a_client_held_up_is_stuck(yard, operation, arguments, code):

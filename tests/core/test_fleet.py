@@ -2,11 +2,12 @@
 
 import pytest
 
-from batchyard.core import machines, pools, requests
+from batchyard.core import agent_reports
+from batchyard.core.pools import machine_requests, pool_operations
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.pools import DrainOption, Resize
 from batchyard.model.records import AllocationState
 from batchyard.model.settings import Settings
+from batchyard.model.specs.pools import DrainOption, Resize
 from batchyard.model.times import HOUR, SECOND
 from tests.core.yard import Yard, gang_of
 from tests.simulator.fleet import Fleet
@@ -61,7 +62,7 @@ def test_a_resize_that_finds_no_machine_ends_in_an_error_and_asks_no_more(cluste
 
 def test_a_shrink_frees_the_machine(cluster):
     cluster.add_pool(nodes=2)
-    cluster.do(pools.resize_pool, "pool", Resize(target_dedicated_nodes=1), UNCONDITIONAL)
+    cluster.do(pool_operations.resize_pool, "pool", Resize(target_dedicated_nodes=1), UNCONDITIONAL)
     assert len(cluster.requests) == len(cluster.agents) == len(cluster.view.machines) == 1
 
 
@@ -80,7 +81,7 @@ def test_a_lost_machine_costs_no_retry_and_is_replaced_whenever_one_is_free(clus
     cluster.add_tasks("task")
     name = cluster.agents[0].name
     cluster.lose_host(0)
-    cluster.do(machines.lose, name)
+    cluster.do(agent_reports.lose, name)
     task = cluster.task("task")
     assert (cluster.load, task.retry_count, task.requeue_count) == ([1], 0, 1)
     cluster.wait(HOUR)
@@ -119,8 +120,8 @@ def test_a_machine_keeps_the_lease_that_it_was_requested_with(cluster):
         if nodes == 1:
             cluster.add_pool()
         else:
-            cluster.do(pools.resize_pool, "pool", Resize(target_dedicated_nodes=2), UNCONDITIONAL)
-    assert [request.lease_seconds for request in requests.standing(cluster.core.state)] == [600, 10]
+            cluster.do(pool_operations.resize_pool, "pool", Resize(target_dedicated_nodes=2), UNCONDITIONAL)
+    assert [request.lease_seconds for request in machine_requests.standing(cluster.core.state)] == [600, 10]
 
 
 def test_a_lost_machine_above_the_target_is_not_replaced(cluster):
@@ -128,8 +129,8 @@ def test_a_lost_machine_above_the_target_is_not_replaced(cluster):
     cluster.add_job()
     cluster.add_tasks("one", "two")
     shrink = Resize(target_dedicated_nodes=1, node_deallocation_option=DrainOption.TASK_COMPLETION)
-    cluster.do(pools.resize_pool, "pool", shrink, UNCONDITIONAL)
-    cluster.do(pools.stop_resize, "pool", UNCONDITIONAL)
+    cluster.do(pool_operations.resize_pool, "pool", shrink, UNCONDITIONAL)
+    cluster.do(pool_operations.stop_resize, "pool", UNCONDITIONAL)
     cluster.lose_host(1)
     cluster.add_host()
     assert (cluster.pool.dedicated_nodes, cluster.pool.resize_errors, len(cluster.requests)) == (1, (), 1)
@@ -142,5 +143,5 @@ def test_a_gang_oversubscribes_the_one_node_once_the_pool_stops_waiting_for_more
     cluster.add_tasks("train", gang=gang_of(5, oversubscribe=True))
     cluster.wait(HOUR)
     assert cluster.load == [0]
-    cluster.do(pools.resize_pool, "pool", Resize(target_dedicated_nodes=1), UNCONDITIONAL)
+    cluster.do(pool_operations.resize_pool, "pool", Resize(target_dedicated_nodes=1), UNCONDITIONAL)
     assert cluster.load == [5]

@@ -5,11 +5,11 @@ from itertools import count
 
 import pytest
 
-from batchyard.core import tasks
+from batchyard.core.jobs import task_operations
 from batchyard.core.scheduler import tick
-from batchyard.model.gangs import MultiInstanceSettings
 from batchyard.model.records import GangPhase, TaskState
-from batchyard.model.tasks import TaskSpec
+from batchyard.model.specs.gangs import MultiInstanceSettings
+from batchyard.model.specs.tasks import TaskSpec
 from tests.core.yard import PREPARED, Yard, gang_of, limited
 from tests.simulator.parts import output_file
 
@@ -50,7 +50,7 @@ def lives(kind, disturb):
             yard.add_job(**PREPARED)
             settings = {"constraints": limited("PT1H", retries=1), "output_files": (output_file(),), **_KINDS[kind]}
             spec = TaskSpec(id="train", command_line="work", **settings)
-            yard.apply(tasks.add_task, "job", spec)
+            yard.apply(task_operations.add_task, "job", spec)
             phase = None
             for number in count():
                 if yard.task("train").state is TaskState.COMPLETED:

@@ -2,12 +2,13 @@
 
 import pytest
 
-from batchyard.core import explain, jobs
+from batchyard.core.explain import explain
+from batchyard.core.jobs import job_operations
 from batchyard.model.errors import PropertyError
-from batchyard.model.explanations import Outlook
-from batchyard.model.jobs import AutoPool, JobConstraints, JobSpec, OnAllTasksComplete, PoolInfo, PoolLifetime
-from batchyard.model.pools import PoolTemplate
-from batchyard.model.runs import After, JobDependency, RunSettings
+from batchyard.model.replies.explanations import Outlook
+from batchyard.model.specs.jobs import AutoPool, JobConstraints, JobSpec, OnAllTasksComplete, PoolInfo, PoolLifetime
+from batchyard.model.specs.pools import PoolTemplate
+from batchyard.model.specs.runs import After, JobDependency, RunSettings
 from batchyard.model.times import HOUR, MINUTE
 from tests.core.runs import cancel, change_machine, delete, retry, submit
 from tests.core.told import told
@@ -159,7 +160,7 @@ def test_a_pool_of_its_own_has_no_nodes_while_the_job_is_held(yard):
     submit(yard, "first")
     own = AutoPool(pool_lifetime_option=PoolLifetime.JOB, pool=PoolTemplate(target_dedicated_nodes=2))
     run = RunSettings(after=following("first"))
-    yard.do(jobs.add_job, JobSpec(id="job", pool_info=PoolInfo(auto_pool_specification=own), run=run))
+    yard.do(job_operations.add_job, JobSpec(id="job", pool_info=PoolInfo(auto_pool_specification=own), run=run))
     yard.add_tasks("a", "b")
     assert len(yard.view.nodes) == 1
     yard.finish("first")

@@ -1,10 +1,10 @@
 import pytest
 
-from batchyard.core import nodes, pools
+from batchyard.core.pools import node_operations, pool_operations
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.jobs import JobConstraints
-from batchyard.model.pools import DrainOption, FillType, Resize
 from batchyard.model.records import JobState, NodeIntent
+from batchyard.model.specs.jobs import JobConstraints
+from batchyard.model.specs.pools import DrainOption, FillType, Resize
 from tests.core.yard import gang_of, manager
 
 
@@ -50,7 +50,7 @@ def test_a_requeued_manager_takes_the_next_free_node(yard):
     yard.add_pool(nodes=2)
     yard.add_job(job_manager_task=manager())
     yard.add_tasks("first", "second")
-    yard.do(nodes.restart_node, "pool", "node-000001", NodeIntent.DEALLOCATE, DrainOption.REQUEUE)
+    yard.do(node_operations.restart_node, "pool", "node-000001", NodeIntent.DEALLOCATE, DrainOption.REQUEUE)
     yard.finish("first")
     assert (yard.running, yard.job.state) == ({"manager": 2}, JobState.ACTIVE)
 
@@ -59,7 +59,7 @@ def test_a_manager_may_refuse_low_priority_nodes(yard):
     yard.add_pool(nodes=0, target_low_priority_nodes=1)
     yard.add_job(job_manager_task=manager(allow_low_priority_node=False))
     assert (yard.why("manager").code, yard.why("manager").stuck) == ("NoDedicatedNode", True)
-    yard.do(pools.resize_pool, "pool", Resize(target_dedicated_nodes=1), UNCONDITIONAL)
+    yard.do(pool_operations.resize_pool, "pool", Resize(target_dedicated_nodes=1), UNCONDITIONAL)
     assert yard.running == {"manager": 2}
 
 
@@ -68,7 +68,7 @@ def test_a_shrinking_pool_keeps_the_node_of_a_manager(yard):
     yard.add_job("other")
     yard.add_tasks("a", "b", job="other")
     yard.add_job(job_manager_task=manager(run_exclusive=False))
-    yard.do(pools.resize_pool, "pool", Resize(target_dedicated_nodes=1), UNCONDITIONAL)
+    yard.do(pool_operations.resize_pool, "pool", Resize(target_dedicated_nodes=1), UNCONDITIONAL)
     assert (yard.running["manager"], yard.task("manager").requeue_count) == (2, 0)
 
 

@@ -1,7 +1,8 @@
-from batchyard.core import applications, nodes
-from batchyard.model.pools import DrainOption
+from batchyard.core.account import applications
+from batchyard.core.pools import node_operations
 from batchyard.model.records import NodeIntent, NodeState
-from batchyard.model.transfers import PackageReference
+from batchyard.model.specs.files import PackageReference
+from batchyard.model.specs.pools import DrainOption
 
 
 def node(yard):
@@ -14,12 +15,12 @@ def test_a_deallocated_node_keeps_its_files_and_takes_no_work_until_it_is_starte
     yard.add_job()
     yard.add_tasks("done", "task")
     yard.finish("done")
-    yard.do(nodes.restart_node, "pool", "node-000001", NodeIntent.DEALLOCATE, DrainOption.REQUEUE)
+    yard.do(node_operations.restart_node, "pool", "node-000001", NodeIntent.DEALLOCATE, DrainOption.REQUEUE)
     yard.restart_agent(yard.agent, cleanly=False)
     yard.reconnect()
     assert (node(yard).state, yard.directories) == (NodeState.DEALLOCATED, {"done"})
     assert (yard.why("task").code, yard.why("task").stuck) == ("Deallocated", True)
-    yard.do(nodes.start_node, "pool", "node-000001")
+    yard.do(node_operations.start_node, "pool", "node-000001")
     assert yard.busy == {"task"}
 
 
@@ -42,5 +43,5 @@ def test_a_node_keeps_the_version_of_its_package_until_it_reboots(yard):
     yard.add_pool(application_package_references=(PackageReference(application_id="App"),))
     yard.do(applications.add_version, "app", "2", "second", True)
     assert [package.version for package in node(yard).packages] == ["1"]
-    yard.do(nodes.restart_node, "pool", "node-000001", NodeIntent.REBOOT, DrainOption.REQUEUE)
+    yard.do(node_operations.restart_node, "pool", "node-000001", NodeIntent.REBOOT, DrainOption.REQUEUE)
     assert [package.version for package in node(yard).packages] == ["2"]

@@ -1,8 +1,10 @@
 """What is owed to the address of `--notify`, and when it is tried."""
 
-from batchyard.core import activity, explain, notices
+from batchyard.core import activity
+from batchyard.core.explain import explain
+from batchyard.core.jobs import notices
 from batchyard.model.records import JobResult
-from batchyard.model.runs import JobSecrets
+from batchyard.model.specs.runs import JobSecrets
 from batchyard.model.times import HOUR, MINUTE, SECOND
 from tests.core.runs import cancel, change_machine, delete, retry, submit
 

@@ -1,5 +1,5 @@
-from batchyard.core import applications
-from batchyard.model.transfers import PackageReference
+from batchyard.core.account import applications
+from batchyard.model.specs.files import PackageReference
 
 USES = {"application_package_references": (PackageReference(application_id="tool"),)}
 

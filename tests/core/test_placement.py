@@ -1,7 +1,7 @@
 import pytest
 
-from batchyard.model.pools import FillType, JobOrder
-from batchyard.model.tasks import Affinity
+from batchyard.model.specs.pools import FillType, JobOrder
+from batchyard.model.specs.tasks import Affinity
 
 
 @pytest.mark.parametrize(("fill", "nodes"), [(FillType.PACK, [1, 1, 2, 2, 3]), (FillType.SPREAD, [1, 2, 3, 1, 2])])

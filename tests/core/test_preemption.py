@@ -1,10 +1,11 @@
 import pytest
 
-from batchyard.core import jobs, pools, tasks
+from batchyard.core.jobs import job_operations, task_operations
+from batchyard.core.pools import pool_operations
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.jobs import DisableOption, JobPatch
-from batchyard.model.pools import FillType, Resize
-from batchyard.model.tasks import Affinity, TaskSpec
+from batchyard.model.specs.jobs import DisableOption, JobPatch
+from batchyard.model.specs.pools import FillType, Resize
+from batchyard.model.specs.tasks import Affinity, TaskSpec
 from tests.core.yard import PREPARED, gang_of, manager
 from tests.simulator.parts import output_file
 
@@ -33,7 +34,7 @@ def test_it_takes_both_the_leave_of_the_victim_and_a_higher_priority(yard, low):
     yard.add_tasks("a", job="low")
     yard.add_tasks("urgent")
     assert not yard.dying
-    yard.do(jobs.update_job, "low", JobPatch(allow_task_preemption=True, priority=4), UNCONDITIONAL)
+    yard.do(job_operations.update_job, "low", JobPatch(allow_task_preemption=True, priority=4), UNCONDITIONAL)
     assert yard.dying == {"a"}
 
 
@@ -72,7 +73,7 @@ def test_the_room_goes_back_at_once_if_the_claimant_is_deleted(yard):
     yard.add_tasks("a", "b", job="low")
     yard.add_tasks("urgent", required_slots=2)
     yard.finish("b")
-    yard.do(tasks.delete_task, "job", "urgent", UNCONDITIONAL)
+    yard.do(task_operations.delete_task, "job", "urgent", UNCONDITIONAL)
     assert yard.busy == {"a", "b"}
 
 
@@ -123,7 +124,7 @@ def test_a_task_that_still_waits_for_preparation_makes_way_at_once(yard):
 def test_one_gang_goes_whole_and_with_grace_and_its_room_serves_two_claimants(yard):
     compete(yard, nodes=2, slots=2)
     yard.add_tasks("old", "young", job="low", gang=gang_of(2))
-    yard.do(tasks.add_tasks, "job", [TaskSpec(id=name, command_line="work") for name in "xy"])
+    yard.do(task_operations.add_tasks, "job", [TaskSpec(id=name, command_line="work") for name in "xy"])
     assert yard.dying == {"young"}
     assert [process.has_grace for process in yard.agent.dying] == [True, True]
     yard.kills_work = True
@@ -169,7 +170,7 @@ def test_a_node_that_the_claimant_did_not_take_after_all_is_open_to_the_next_job
     compete(yard, nodes=0, slots=2)
     yard.add_tasks("a", job="low")
     yard.add_tasks("urgent", affinity_info=Affinity(affinity_id="node-000002"))
-    yard.do(pools.resize_pool, "pool", Resize(target_dedicated_nodes=2), UNCONDITIONAL)
+    yard.do(pool_operations.resize_pool, "pool", Resize(target_dedicated_nodes=2), UNCONDITIONAL)
     assert yard.running == {"urgent": 2, "a": 1}
 
 
@@ -178,7 +179,7 @@ def test_a_victim_that_has_not_begun_leaves_only_once_the_free_room_is_taken(yar
     yard.add_job("low", allow_task_preemption=True, **PREPARED)
     yard.add_tasks("x", "y", "z", job="low")
     yard.add_job(priority=5, job_manager_task=manager(run_exclusive=False))
-    yard.do(jobs.disable_job, "job", DisableOption.REQUEUE, UNCONDITIONAL)
+    yard.do(job_operations.disable_job, "job", DisableOption.REQUEUE, UNCONDITIONAL)
     yard.add_tasks("a", "b", "c")
-    yard.do(jobs.enable_job, "job", UNCONDITIONAL)
+    yard.do(job_operations.enable_job, "job", UNCONDITIONAL)
     assert yard.running == {"jobpreparation": 1, "manager": 2, "a": 2, "b": 2, "c": 1}

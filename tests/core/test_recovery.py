@@ -1,10 +1,10 @@
 """Exact orders of events that the simulator has shown to be dangerous."""
 
-from batchyard.core import tasks
-from batchyard.model.jobs import PreparationTask
-from batchyard.model.pools import StartTask
-from batchyard.model.runs import RunSettings
-from batchyard.model.tasks import TaskSpec
+from batchyard.core.jobs import task_operations
+from batchyard.model.specs.jobs import PreparationTask
+from batchyard.model.specs.pools import StartTask
+from batchyard.model.specs.runs import RunSettings
+from batchyard.model.specs.tasks import TaskSpec
 from batchyard.model.times import HOUR
 from tests.core.yard import PREPARED, limited
 
@@ -32,7 +32,7 @@ def test_a_task_that_runs_on_a_lost_node_moves_to_its_replacement(yard):
 def test_lost_launches_are_sent_again_with_preparation_first(yard):
     yard.add_pool()
     yard.add_job(job_preparation_task=PreparationTask(command_line="prepare", wait_for_success=False))
-    yard.apply(tasks.add_task, "job", TaskSpec(id="task", command_line="work"))
+    yard.apply(task_operations.add_task, "job", TaskSpec(id="task", command_line="work"))
     yard.break_link(yard.agent)
     yard.reconnect()
     assert list(yard.running) == ["jobpreparation", "task"]

@@ -5,15 +5,17 @@ import shlex
 
 import pytest
 
-from batchyard.core import explain, jobs, nodes, pools, remedies, retries
+from batchyard.core.explain import explain, remedies
+from batchyard.core.jobs import job_operations, job_retry
+from batchyard.core.pools import node_operations, pool_operations
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.explanations import Outlook
-from batchyard.model.fields import TaskConstraints
-from batchyard.model.gangs import Role
-from batchyard.model.jobs import DisableOption, JobRetry
-from batchyard.model.pools import DrainOption, JobOrder, Resize, StartTask
 from batchyard.model.records import NodeIntent
-from batchyard.model.tasks import Dependencies, TaskIdRange
+from batchyard.model.replies.explanations import Outlook
+from batchyard.model.specs.fields import TaskConstraints
+from batchyard.model.specs.gangs import Role
+from batchyard.model.specs.jobs import DisableOption, JobRetry
+from batchyard.model.specs.pools import DrainOption, JobOrder, Resize, StartTask
+from batchyard.model.specs.tasks import Dependencies, TaskIdRange
 from batchyard.model.times import DAY
 from tests.core.told import told
 from tests.core.yard import PREPARED, after, gang_of, limited
@@ -25,7 +27,7 @@ def arguments_of(name, why):
 
 def resize_as_told(yard, why):
     pool_id, count = arguments_of("resize", why)
-    yard.do(pools.resize_pool, pool_id, Resize(target_dedicated_nodes=int(count)), UNCONDITIONAL)
+    yard.do(pool_operations.resize_pool, pool_id, Resize(target_dedicated_nodes=int(count)), UNCONDITIONAL)
     return int(count)
 
 
@@ -90,7 +92,7 @@ def test_a_failed_parent_gets_its_verdict_and_the_retry_helps(yard):
     verdict = told(yard, "FailureExitCode", Outlook.FAILED, "root")
     assert ("code 3" in verdict.message, arguments_of("logs", verdict)) == (True, ["job", "root"])
     job_id, task_id = arguments_of("retry", told(yard, "ParentFailed", Outlook.NEVER))
-    yard.do(retries.retry_tasks, job_id, JobRetry(task_ids=(task_id,)))
+    yard.do(job_retry.retry_tasks, job_id, JobRetry(task_ids=(task_id,)))
     yard.finish("root")
     assert yard.busy == {"task"}
 
@@ -110,7 +112,7 @@ def test_output_is_offered_after_its_node_has_gone_but_not_after_its_retention(y
     yard.add_tasks("task")
     yard.finish("task", exit_code=3)
     assert "batchyard logs" in told(yard, "FailureExitCode", Outlook.FAILED).remedy
-    yard.do(pools.delete_pool, "pool", UNCONDITIONAL)
+    yard.do(pool_operations.delete_pool, "pool", UNCONDITIONAL)
     assert "batchyard logs" in told(yard, "FailureExitCode", Outlook.FAILED).remedy
     yard.wait(8 * DAY)
     assert "batchyard logs" not in told(yard, "FailureExitCode", Outlook.FAILED).remedy
@@ -160,7 +162,7 @@ def test_failed_preparation_is_never_and_the_reimage_helps(yard):
     yard.add_tasks("task")
     yard.finish("jobpreparation", exit_code=1)
     assert "Reimage Node on node-000001" in told(yard, "PreparationFailed", Outlook.NEVER).remedy
-    yard.do(nodes.restart_node, "pool", "node-000001", NodeIntent.REIMAGE, DrainOption.REQUEUE)
+    yard.do(node_operations.restart_node, "pool", "node-000001", NodeIntent.REIMAGE, DrainOption.REQUEUE)
     assert yard.busy == {"jobpreparation"}
 
 
@@ -217,7 +219,7 @@ def test_a_job_is_named_as_ahead_only_if_it_is_sure_to_be_served_first(yard, pol
 
 def test_a_drained_node_is_never_and_the_command_that_undoes_it_is_given(yard):
     yard.add_pool()
-    yard.do(nodes.disable_scheduling, "pool", "node-000001", DrainOption.REQUEUE)
+    yard.do(node_operations.disable_scheduling, "pool", "node-000001", DrainOption.REQUEUE)
     yard.add_job()
     yard.add_tasks("task")
     assert arguments_of("drain", told(yard, "SchedulingDisabled", Outlook.NEVER)) == ["pool", "node-000001", "--undo"]
@@ -227,7 +229,7 @@ def test_a_disabled_job_is_never_also_for_its_blocked_tasks(yard):
     yard.add_job(uses_task_dependencies=True)
     yard.add_tasks("task")
     yard.add_tasks("child", depends_on=after("task"))
-    yard.do(jobs.disable_job, "job", DisableOption.REQUEUE, UNCONDITIONAL)
+    yard.do(job_operations.disable_job, "job", DisableOption.REQUEUE, UNCONDITIONAL)
     assert "Enable Job" in told(yard, "JobDisabled", Outlook.NEVER).remedy
     assert "Enable Job" in told(yard, "ParentStuck", Outlook.NEVER, "child").remedy
 

@@ -2,10 +2,11 @@
 
 import pytest
 
-from batchyard.core import explain, jobs, tasks
+from batchyard.core.explain import explain
+from batchyard.core.jobs import job_operations, task_operations
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.gangs import MultiInstanceSettings, Role
-from batchyard.model.jobs import DisableOption, JobPatch
+from batchyard.model.specs.gangs import MultiInstanceSettings, Role
+from batchyard.model.specs.jobs import DisableOption, JobPatch
 from batchyard.model.times import MINUTE, parse_instant
 from tests.core.yard import PREPARED, gang_of, limited
 
@@ -90,7 +91,7 @@ def test_the_gap_shrinks_as_time_passes(blocked):
 
 
 def test_nothing_fills_in_while_a_task_in_the_way_has_no_time_limit(blocked):
-    blocked.do(tasks.update_task, "job", "blocker", limited("P10675199DT2H48M5.4775807S"), UNCONDITIONAL)
+    blocked.do(task_operations.update_task, "job", "blocker", limited("P10675199DT2H48M5.4775807S"), UNCONDITIONAL)
     blocked.add_tasks("short", constraints=limited("PT1S"))
     assert (blocked.busy, reservation(blocked).starts_by) == ({"blocker"}, None)
 
@@ -102,7 +103,7 @@ def test_nothing_fills_in_that_would_first_have_to_prepare_the_node(blocked):
 
 
 def test_the_promised_start_allows_for_the_retries_of_a_task_in_the_way(blocked):
-    blocked.do(tasks.update_task, "job", "blocker", limited("PT10M", retries=2), UNCONDITIONAL)
+    blocked.do(task_operations.update_task, "job", "blocker", limited("PT10M", retries=2), UNCONDITIONAL)
     assert minutes_until_start(blocked) == 30
     blocked.wait(MINUTE)
     blocked.finish("blocker", 1)
@@ -175,10 +176,10 @@ def test_a_gang_of_higher_priority_takes_the_reservation_over(blocked):
 @pytest.mark.parametrize(
     "cancel",
     [
-        (tasks.terminate_task, "job", "train"),
-        (tasks.delete_task, "job", "train"),
-        (jobs.disable_job, "job", DisableOption.WAIT),
-        (jobs.delete_job, "job", True),
+        (task_operations.terminate_task, "job", "train"),
+        (task_operations.delete_task, "job", "train"),
+        (job_operations.disable_job, "job", DisableOption.WAIT),
+        (job_operations.delete_job, "job", True),
     ],
     ids=lambda cancel: cancel[0].__name__,
 )
@@ -218,7 +219,10 @@ def test_a_claim_on_gpus_binds_other_pools(two_pools):
 
 @pytest.mark.parametrize(
     "change",
-    [(jobs.update_job, "job", JobPatch(priority=-1)), (tasks.update_task, "job", "blocker", limited("PT1H"))],
+    [
+        (job_operations.update_job, "job", JobPatch(priority=-1)),
+        (task_operations.update_task, "job", "blocker", limited("PT1H")),
+    ],
     ids=lambda change: change[0].__name__,
 )
 def test_other_pools_look_again_when_a_claim_on_gpus_stops_binding_them(two_pools, change):

@@ -1,8 +1,8 @@
-from batchyard.core import pools
+from batchyard.core.pools import pool_operations
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.fields import TaskConstraints
-from batchyard.model.pools import DrainOption, Resize
 from batchyard.model.records import AllocationState, NodeState
+from batchyard.model.specs.fields import TaskConstraints
+from batchyard.model.specs.pools import DrainOption, Resize
 from batchyard.model.times import MINUTE
 
 
@@ -10,7 +10,12 @@ def shrink_under_a_task(yard, option, **settings):
     yard.add_pool()
     yard.add_job()
     yard.add_tasks("task", **settings)
-    yard.do(pools.resize_pool, "pool", Resize(target_dedicated_nodes=0, node_deallocation_option=option), UNCONDITIONAL)
+    yard.do(
+        pool_operations.resize_pool,
+        "pool",
+        Resize(target_dedicated_nodes=0, node_deallocation_option=option),
+        UNCONDITIONAL,
+    )
 
 
 def status(pool):
@@ -25,7 +30,7 @@ def test_a_pool_without_machines_times_out_and_the_next_resize_clears_the_error(
     yard.wait(2 * MINUTE)
     assert status(yard.pool) == (AllocationState.STEADY, 0, ["AllocationTimedout"])
     yard.reconnect()
-    yard.do(pools.resize_pool, "pool", Resize(target_dedicated_nodes=2), UNCONDITIONAL)
+    yard.do(pool_operations.resize_pool, "pool", Resize(target_dedicated_nodes=2), UNCONDITIONAL)
     assert status(yard.pool) == (AllocationState.STEADY, 2, [])
 
 
@@ -39,7 +44,7 @@ def test_a_drain_that_outlasts_the_timeout_is_an_error_until_it_ends(yard):
 
 def test_stopping_a_resize_keeps_the_node_and_the_new_target(yard):
     shrink_under_a_task(yard, DrainOption.TASK_COMPLETION)
-    yard.do(pools.stop_resize, "pool", UNCONDITIONAL)
+    yard.do(pool_operations.stop_resize, "pool", UNCONDITIONAL)
     assert status(yard.pool) == (AllocationState.STEADY, 1, ["ResizeStopped"])
     assert yard.pool.spec.target_dedicated_nodes == 0
     yard.finish("task")
@@ -62,6 +67,6 @@ def test_shrinking_takes_idle_nodes_first(yard):
     yard.add_job()
     yard.add_tasks("a", "b")
     yard.finish("a")
-    yard.do(pools.resize_pool, "pool", Resize(target_dedicated_nodes=1), UNCONDITIONAL)
+    yard.do(pool_operations.resize_pool, "pool", Resize(target_dedicated_nodes=1), UNCONDITIONAL)
     assert list(yard.view.nodes) == ["node-000002"]
     assert yard.task("b").requeue_count == 0

@@ -1,6 +1,6 @@
-from batchyard.core import jobs
+from batchyard.core.jobs import job_operations
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.fields import TaskConstraints
+from batchyard.model.specs.fields import TaskConstraints
 from batchyard.model.times import HOUR, MINUTE
 from batchyard.store import database
 
@@ -13,7 +13,7 @@ def test_the_rows_of_a_deleted_job_neither_stay_due_nor_hide_a_live_task(yard, m
         yard.add_tasks(*names, job=job, constraints=TaskConstraints(retention_time=retention))
         for name in names:
             yard.finish(name)
-    yard.do(jobs.delete_job, "deleted", False, UNCONDITIONAL)
+    yard.do(job_operations.delete_job, "deleted", False, UNCONDITIONAL)
     yard.wait(HOUR + MINUTE)
     assert yard.store.needs_purge()
     assert yard.core.next_wake == yard.task("z").expires

@@ -1,10 +1,10 @@
 import pytest
 
-from batchyard.core import jobs, schedules
+from batchyard.core.jobs import job_operations, schedules
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.errors import BatchError
 from batchyard.model.records import JobState, ScheduleState
-from batchyard.model.schedules import SchedulePatch, Timetable
+from batchyard.model.specs.schedules import SchedulePatch, Timetable
 from batchyard.model.times import HOUR, MINUTE, SECOND, format_instant
 from tests.core.yard import PREPARED, template
 
@@ -134,6 +134,6 @@ def test_an_update_affects_only_later_jobs(yard):
 
 def test_the_number_of_a_deleted_job_is_not_used_again(yard):
     yard.add_schedule(recurrence_interval="PT1M")
-    yard.do(jobs.delete_job, "s:job-1", False, UNCONDITIONAL)
+    yard.do(job_operations.delete_job, "s:job-1", False, UNCONDITIONAL)
     yard.wait(2 * MINUTE)
     assert yard.job.spec.id == "s:job-2"

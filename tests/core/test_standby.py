@@ -1,16 +1,18 @@
 import pytest
 
-from batchyard.core import jobs, pools, standby, tasks
+from batchyard.core.jobs import job_operations, task_operations
+from batchyard.core.pools import pool_operations
+from batchyard.core.tasks import prefetch
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.fields import TaskConstraints
-from batchyard.model.jobs import DisableOption, OnTaskFailure
-from batchyard.model.pools import Resize
 from batchyard.model.records import JobState, TaskState
+from batchyard.model.specs.fields import TaskConstraints
+from batchyard.model.specs.files import UploadCondition
+from batchyard.model.specs.jobs import DisableOption, OnTaskFailure
+from batchyard.model.specs.pools import Resize
 from batchyard.model.times import HOUR, MINUTE
-from batchyard.model.transfers import UploadCondition
 from tests.simulator.parts import output_file
 
-RUNNING = standby.PROVING_RUNS + 3
+RUNNING = prefetch.PROVING_RUNS + 3
 
 
 def get_through(yard, duration, output_files=(), **job):
@@ -35,7 +37,7 @@ def stocked(yard):
 
 
 def test_slow_tasks_are_not_sent_ahead(yard):
-    get_through(yard, duration=2 * standby.HORIZON)
+    get_through(yard, duration=2 * prefetch.HORIZON)
     assert on_standby(yard) == []
 
 
@@ -60,7 +62,7 @@ def test_a_job_of_higher_priority_gets_the_next_slot(stocked):
 
 
 def test_a_new_node_gets_the_oldest_task_on_standby(stocked):
-    stocked.do(pools.resize_pool, "pool", Resize(target_dedicated_nodes=2), UNCONDITIONAL)
+    stocked.do(pool_operations.resize_pool, "pool", Resize(target_dedicated_nodes=2), UNCONDITIONAL)
     assert stocked.running == {str(RUNNING): 1, str(RUNNING + 1): 2}
 
 
@@ -71,7 +73,7 @@ def test_tasks_keep_their_order_after_a_failure(stocked):
 
 
 def test_a_terminated_task_never_starts(stocked):
-    stocked.do(tasks.terminate_task, "job", str(RUNNING + 1), UNCONDITIONAL)
+    stocked.do(task_operations.terminate_task, "job", str(RUNNING + 1), UNCONDITIONAL)
     ended = stocked.task(str(RUNNING + 1))
     assert (ended.state, ended.failure.code, ended.node_id) == (TaskState.COMPLETED, "TaskEnded", None)
     stocked.finish(str(RUNNING))
@@ -80,7 +82,7 @@ def test_a_terminated_task_never_starts(stocked):
 
 @pytest.mark.parametrize("option", DisableOption)
 def test_disabling_the_job_leaves_them_active(stocked, option):
-    stocked.do(jobs.disable_job, "job", option, UNCONDITIONAL)
+    stocked.do(job_operations.disable_job, "job", option, UNCONDITIONAL)
     if option is DisableOption.WAIT:
         stocked.finish(str(RUNNING))
     waiting = stocked.task(str(RUNNING + 1))
@@ -111,5 +113,5 @@ def test_a_job_that_ends_on_a_failure_sends_nothing_ahead(yard):
 
 def test_ending_the_job_by_force_leaves_no_task_active_that_has_run(stocked):
     stocked.end(stocked.agent, stocked.agent.running[0])
-    stocked.do(jobs.terminate_job, "job", "UserTerminate", True, UNCONDITIONAL)
+    stocked.do(job_operations.terminate_job, "job", "UserTerminate", True, UNCONDITIONAL)
     assert stocked.task(str(RUNNING + 1)).state is TaskState.COMPLETED

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batchyard.core.stretches import Stretches
+from batchyard.core.state.intervals import Stretches
 from tests.model.seeded import seeded
 
 

@@ -1,10 +1,10 @@
 import pytest
 
-from batchyard.core import job_lifecycle, jobs, tasks
+from batchyard.core.jobs import job_lifecycle, job_operations, task_operations
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.fields import TaskConstraints
-from batchyard.model.jobs import JobConstraints, OnAllTasksComplete
 from batchyard.model.records import JobState, TaskState
+from batchyard.model.specs.fields import TaskConstraints
+from batchyard.model.specs.jobs import JobConstraints, OnAllTasksComplete
 from batchyard.model.times import DAY, MINUTE, SECOND
 from tests.core.yard import PREPARED
 
@@ -30,7 +30,7 @@ def test_a_new_limit_applies_to_a_running_task_from_its_start(yard):
     yard.add_job()
     yard.add_tasks("task")
     yard.wait(2 * MINUTE)
-    yard.do(tasks.update_task, "job", "task", TaskConstraints(max_wall_clock_time="PT1M"), UNCONDITIONAL)
+    yard.do(task_operations.update_task, "job", "task", TaskConstraints(max_wall_clock_time="PT1M"), UNCONDITIONAL)
     assert "maxWallClockTime" in yard.task("task").failure.message
 
 
@@ -57,7 +57,7 @@ def test_a_release_that_hangs_is_killed_and_the_job_completes(yard):
     yard.add_job(**PREPARED)
     yard.add_tasks("task")
     yard.finish("jobpreparation")
-    yard.do(jobs.terminate_job, "job", "UserTerminate", False, UNCONDITIONAL)
+    yard.do(job_operations.terminate_job, "job", "UserTerminate", False, UNCONDITIONAL)
     yard.wait(14 * MINUTE)
     assert (yard.job.state, list(yard.running)) == (JobState.TERMINATING, ["jobrelease"])
     yard.wait(2 * MINUTE)

@@ -1,16 +1,17 @@
 import pytest
 
-from batchyard.core import jobs, nodes, retries, tasks
+from batchyard.core.jobs import job_operations, job_retry, task_operations
+from batchyard.core.pools import node_operations
 from batchyard.model.conditions import Conditions
 from batchyard.model.errors import BatchError
-from batchyard.model.fields import EnvironmentSetting, TaskConstraints
-from batchyard.model.jobs import AutoPool, JobRetry, JobSpec, OnAllTasksComplete, PoolInfo, PoolLifetime
-from batchyard.model.messages import Collect
-from batchyard.model.pools import DrainOption, FillType, PoolTemplate, StartTask
-from batchyard.model.runs import JobSecrets, RunSettings
+from batchyard.model.protocol.messages import Collect
+from batchyard.model.specs.fields import EnvironmentSetting, TaskConstraints
+from batchyard.model.specs.jobs import AutoPool, JobRetry, JobSpec, OnAllTasksComplete, PoolInfo, PoolLifetime
+from batchyard.model.specs.pools import DrainOption, FillType, PoolTemplate, StartTask
+from batchyard.model.specs.runs import JobSecrets, RunSettings
 from batchyard.model.times import DAY, HOUR, SECOND
-from batchyard.store import discards, tries
-from batchyard.store.view import View
+from batchyard.store.queries import discards, tries
+from batchyard.store.queries.view import View
 from tests.core.yard import PREPARED, after, gang_of, limited
 
 RUN = {"run": RunSettings(), "on_all_tasks_complete": OnAllTasksComplete.TERMINATE_JOB}
@@ -32,7 +33,7 @@ def end(yard, name, exit_code=0):
 
 
 def cancel(yard):
-    yard.do(jobs.terminate_job, "job", "UserTerminate", False, Conditions())
+    yard.do(job_operations.terminate_job, "job", "UserTerminate", False, Conditions())
     yard.finish_uploads()
 
 
@@ -44,12 +45,12 @@ def test_every_try_has_a_record_and_a_log_of_its_own(yard, gang, name):
     logs = [yard.process(name).launch.log.number]
     end(yard, name, 3)
     logs.append(yard.process(name).launch.log.number)
-    yard.do(nodes.disable_scheduling, "pool", "node-000001", DrainOption.REQUEUE)
+    yard.do(node_operations.disable_scheduling, "pool", "node-000001", DrainOption.REQUEUE)
     yard.restart()
-    yard.do(nodes.enable_scheduling, "pool", "node-000001")
+    yard.do(node_operations.enable_scheduling, "pool", "node-000001")
     logs.append(yard.process(name).launch.log.number)
     end(yard, name, 4)
-    yard.do(tasks.reactivate_task, "job", "a", Conditions())
+    yard.do(task_operations.reactivate_task, "job", "a", Conditions())
     logs.append(yard.process(name).launch.log.number)
     end(yard, name)
 
@@ -78,9 +79,9 @@ def test_a_planned_stop_has_the_jobs_grace_until_that_is_cut_short(yard, gang, n
     yard.add_job(run=RunSettings(grace_period="PT45S"))
     yard.add_tasks("a", gang=gang)
     launch = yard.process(name).launch
-    yard.do(jobs.terminate_job, "job", "UserTerminate", False, Conditions())
+    yard.do(job_operations.terminate_job, "job", "UserTerminate", False, Conditions())
     assert (launch.grace, yard.view.orders[launch.order].graceful) == (45 * SECOND, True)
-    yard.do(jobs.cut_grace_short, "job")
+    yard.do(job_operations.cut_grace_short, "job")
     yard.wait(SECOND)
     assert not yard.view.orders[launch.order].graceful
 
@@ -95,7 +96,7 @@ def test_a_private_directory_is_the_same_until_a_fresh_retry_or_the_end_of_its_r
         assert len(discards.due(stored(yard), 0, 9)) == (generations[-1] == 2)
         end(yard, "a", 1)
         yard.wait(pause)
-        yard.do(retries.retry_all, "job", retry, "")
+        yard.do(job_retry.retry_all, "job", retry, "")
     assert generations == [0, 0, 1, 2]
     (discard,) = discards.due(stored(yard), 0, 9)
     assert (discard.generation, discard.tries) == (2, 0), "its logs stay as long as the job"
@@ -121,12 +122,12 @@ def test_a_retry_runs_what_was_cancelled_and_what_never_ran(yard):
     yard.add_tasks(*"abcd")
     end(yard, "a")
     cancel(yard)
-    assert yard.do(retries.retry_all, "job", JobRetry(), "") == (3, None)
+    assert yard.do(job_retry.retry_all, "job", JobRetry(), "") == (3, None)
     for _ in "bcd":
         end(yard, *yard.running)
     assert (yard.job.state, yard.job.task_counts.succeeded) == ("completed", 4)
     assert [yard.task(name).tries for name in "abcd"] == [1, 2, 1, 1]
-    assert yard.do(retries.retry_all, "job", JobRetry(), "") == (0, None)
+    assert yard.do(job_retry.retry_all, "job", JobRetry(), "") == (0, None)
     assert yard.job.state == "completed"
 
 
@@ -138,18 +139,18 @@ def test_a_retry_of_one_task_runs_only_that_and_what_waits_for_it(yard):
     yard.add_tasks("sum", depends_on=after(*"abc"))
     cancel(yard)
     with pytest.raises(BatchError, match="child waits for one that has not succeeded"):
-        yard.do(retries.retry_tasks, "job", JobRetry(task_ids=("child",)))
+        yard.do(job_retry.retry_tasks, "job", JobRetry(task_ids=("child",)))
 
-    yard.do(retries.retry_tasks, "job", JobRetry(task_ids=("a",)))
+    yard.do(job_retry.retry_tasks, "job", JobRetry(task_ids=("a",)))
     for name in ("a", "child"):
         yard.restart()
         assert yard.running.keys() == {name}
         end(yard, name)
     assert (yard.job.state, yard.job.task_counts.active) == ("completed", 3)
 
-    yard.do(retries.retry_tasks, "job", JobRetry(task_ids=("c",)))
+    yard.do(job_retry.retry_tasks, "job", JobRetry(task_ids=("c",)))
     assert yard.running.keys() == {"c"}
-    assert yard.do(retries.retry_all, "job", JobRetry(), "") == (1, None)
+    assert yard.do(job_retry.retry_all, "job", JobRetry(), "") == (1, None)
     for name in ("c", "b", "sum"):
         end(yard, name)
     assert (yard.job.state, yard.job.task_counts.succeeded) == ("completed", 5)
@@ -168,10 +169,10 @@ def test_secrets_reach_the_task_after_a_restart_and_are_no_part_of_the_job(yard)
 def test_an_own_pool_stays_for_the_files_of_preparation_and_release_but_runs_nothing(yard):
     pool = PoolTemplate(target_dedicated_nodes=1, start_task=StartTask(command_line="start"))
     own = PoolInfo(auto_pool_specification=AutoPool(pool_lifetime_option=PoolLifetime.JOB, pool=pool))
-    yard.do(jobs.add_job, JobSpec(id="job", pool_info=own, **PREPARED, **RUN))
+    yard.do(job_operations.add_job, JobSpec(id="job", pool_info=own, **PREPARED, **RUN))
     yard.add_tasks("a")
     for exit_code in (1, 0):
-        yard.do(retries.retry_all, "job", JobRetry(), "")
+        yard.do(job_retry.retry_all, "job", JobRetry(), "")
         for name, code in [("startup", 0), ("jobpreparation", 0), ("a", exit_code), ("jobrelease", 0)]:
             end(yard, name, code)
             yard.wait(2 * SECOND)

@@ -1,12 +1,12 @@
 import pytest
 
-from batchyard.core import jobs, tasks
+from batchyard.core.jobs import job_operations, task_operations
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.gangs import MultiInstanceSettings
 from batchyard.model.records import JobState, TaskState
-from batchyard.model.tasks import DependencyAction, ExitCodeMapping, ExitConditions, ExitOptions
+from batchyard.model.specs.files import UploadCondition
+from batchyard.model.specs.gangs import MultiInstanceSettings
+from batchyard.model.specs.tasks import DependencyAction, ExitCodeMapping, ExitConditions, ExitOptions
 from batchyard.model.times import HOUR, MINUTE
-from batchyard.model.transfers import UploadCondition
 from tests.core.yard import after, gang_of, limited
 from tests.simulator.parts import output_file
 
@@ -37,7 +37,7 @@ def test_a_task_runs_on_until_the_files_of_its_last_try_are_up(yard, kind, proce
     assert not yard.agent.uploads
     yard.finish(process, 1)
     assert [upload.files for upload in yard.agent.uploads.values()] == [files[1:]]
-    yard.do(tasks.update_task, "job", "task", limited("PT1M", retries=5), UNCONDITIONAL)
+    yard.do(task_operations.update_task, "job", "task", limited("PT1M", retries=5), UNCONDITIONAL)
     yard.wait(HOUR)
     yard.restart()
     assert (yard.task("task").state, yard.why("task").code) == (TaskState.RUNNING, "Uploading")
@@ -56,7 +56,7 @@ def test_files_go_up_after_a_time_limit_too(yard):
 def test_the_end_of_the_job_waits_for_an_upload(yard):
     yard.add_tasks("task", **OUTPUTS)
     yard.finish("task")
-    yard.do(jobs.terminate_job, "job", "UserTerminate", False, UNCONDITIONAL)
+    yard.do(job_operations.terminate_job, "job", "UserTerminate", False, UNCONDITIONAL)
     assert yard.job.state is JobState.TERMINATING
     yard.finish_uploads()
     assert (yard.job.state, yard.task("task").failure) == (JobState.COMPLETED, None)
@@ -66,14 +66,14 @@ def test_the_end_of_the_job_waits_for_an_upload(yard):
 def test_terminating_the_task_itself_cuts_its_upload_short(yard, kind, process):
     yard.add_tasks("task", **OUTPUTS, **kind)
     yard.finish(process)
-    yard.do(tasks.terminate_task, "job", "task", UNCONDITIONAL)
+    yard.do(task_operations.terminate_task, "job", "task", UNCONDITIONAL)
     assert (yard.agent.uploads, yard.task("task").failure.code) == ({}, "TaskEnded")
     assert yard.task("task").failure.details[-1].name == "UploadFailure"
 
 
 def test_a_job_that_is_ended_by_force_says_that_it_skipped_the_upload(yard):
     yard.add_tasks("task", **OUTPUTS)
-    yard.do(jobs.terminate_job, "job", "UserTerminate", True, UNCONDITIONAL)
+    yard.do(job_operations.terminate_job, "job", "UserTerminate", True, UNCONDITIONAL)
     assert yard.task("task").failure.details[-1].name == "UploadFailure"
 
 
@@ -106,7 +106,7 @@ def test_a_task_that_ends_just_as_its_node_is_found_lost_runs_again(yard):
 
 def test_a_terminated_task_does_not_run_again_for_its_lost_files(yard):
     yard.add_tasks("task", **OUTPUTS)
-    yard.do(tasks.terminate_task, "job", "task", UNCONDITIONAL)
+    yard.do(task_operations.terminate_task, "job", "task", UNCONDITIONAL)
     lose_the_node(yard)
     yard.reconnect()
     assert (yard.task("task").state, yard.busy) == (TaskState.COMPLETED, set())

@@ -2,12 +2,13 @@
 
 import pytest
 
-from batchyard.core import jobs, nodes, tasks
+from batchyard.core.jobs import job_operations, task_operations
+from batchyard.core.pools import node_operations
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.gangs import GangSpec, Role
-from batchyard.model.jobs import DisableOption
-from batchyard.model.pools import DrainOption
 from batchyard.model.records import Complaint, TaskState
+from batchyard.model.specs.gangs import GangSpec, Role
+from batchyard.model.specs.jobs import DisableOption
+from batchyard.model.specs.pools import DrainOption
 from batchyard.model.times import HOUR, MINUTE, SECOND
 from tests.core.yard import gang_of, limited
 from tests.simulator.agent import ECHO
@@ -114,7 +115,7 @@ def test_background_members_are_stopped_when_the_others_have_succeeded(yard):
 def test_a_terminated_gang_does_not_show_the_success_of_a_member_as_its_own(yard):
     start(yard)
     yard.finish("train/0")
-    yard.do(tasks.terminate_task, "job", "train", UNCONDITIONAL)
+    yard.do(task_operations.terminate_task, "job", "train", UNCONDITIONAL)
     assert (verdict(yard)["code"], yard.task("train").exit_code) == ("TaskEnded", None)
 
 
@@ -165,8 +166,8 @@ def test_the_absence_of_the_server_is_no_stall(yard):
 @pytest.mark.parametrize(
     "requeue",
     [
-        (jobs.disable_job, "job", DisableOption.REQUEUE, UNCONDITIONAL),
-        (nodes.disable_scheduling, "pool", "node-000002", DrainOption.REQUEUE),
+        (job_operations.disable_job, "job", DisableOption.REQUEUE, UNCONDITIONAL),
+        (node_operations.disable_scheduling, "pool", "node-000002", DrainOption.REQUEUE),
     ],
     ids=lambda requeue: requeue[0].__name__,
 )
@@ -188,15 +189,15 @@ def test_a_planned_requeue_gives_notice_and_grace_and_is_no_success(yard, requeu
 def test_terminating_a_gang_cuts_its_grace_short(yard):
     start(yard)
     yard.kills_work = False
-    yard.do(jobs.disable_job, "job", DisableOption.REQUEUE, UNCONDITIONAL)
-    yard.do(tasks.terminate_task, "job", "train", UNCONDITIONAL)
+    yard.do(job_operations.disable_job, "job", DisableOption.REQUEUE, UNCONDITIONAL)
+    yard.do(task_operations.terminate_task, "job", "train", UNCONDITIONAL)
     assert [process.has_grace for process in yard.agent.dying] == [False] * 3
 
 
 def test_a_gang_that_will_not_run_again_gets_no_notice_of_a_requeue(yard):
     start(yard)
     yard.kills_work = False
-    yard.do(tasks.terminate_task, "job", "train", UNCONDITIONAL)
+    yard.do(task_operations.terminate_task, "job", "train", UNCONDITIONAL)
     yard.finish("train/0")
     assert not yard.process("train/coordinator").bulletin.preempted
 

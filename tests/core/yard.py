@@ -2,14 +2,16 @@
 
 import re
 
-from batchyard.core import explain, jobs, pools, schedules, tasks
+from batchyard.core.explain import explain
+from batchyard.core.jobs import job_operations, schedules, task_operations
+from batchyard.core.pools import pool_operations
 from batchyard.model.errors import BatchError
-from batchyard.model.fields import TaskConstraints
-from batchyard.model.gangs import GangSpec, Role
-from batchyard.model.jobs import JobSpec, JobTemplate, ManagerTask, PoolInfo, PreparationTask, ReleaseTask
-from batchyard.model.pools import PoolSpec, SchedulingPolicy
-from batchyard.model.schedules import ScheduleSpec, Timetable
-from batchyard.model.tasks import Dependencies, TaskIdRange, TaskSpec
+from batchyard.model.specs.fields import TaskConstraints
+from batchyard.model.specs.gangs import GangSpec, Role
+from batchyard.model.specs.jobs import JobSpec, JobTemplate, ManagerTask, PoolInfo, PreparationTask, ReleaseTask
+from batchyard.model.specs.pools import PoolSpec, SchedulingPolicy
+from batchyard.model.specs.schedules import ScheduleSpec, Timetable
+from batchyard.model.specs.tasks import Dependencies, TaskIdRange, TaskSpec
 from tests.simulator.world import World
 
 PREPARED = {
@@ -81,10 +83,10 @@ class Yard(World):
     def add_pool(self, nodes=1, slots=1, policy=None, pool_id="pool", **settings):
         size = {"target_dedicated_nodes": nodes, "task_slots_per_node": slots}
         spec = PoolSpec(id=pool_id, task_scheduling_policy=SchedulingPolicy(**policy or {}), **size, **settings)
-        self.do(pools.add_pool, spec)
+        self.do(pool_operations.add_pool, spec)
 
     def add_job(self, job_id="job", pool_id="pool", **settings):
-        self.do(jobs.add_job, JobSpec(id=job_id, pool_info=PoolInfo(pool_id=pool_id), **settings))
+        self.do(job_operations.add_job, JobSpec(id=job_id, pool_info=PoolInfo(pool_id=pool_id), **settings))
 
     def add_schedule(self, job_template=None, **timetable):
         spec = ScheduleSpec(id="s", schedule=Timetable(**timetable), job_specification=job_template or template())
@@ -92,7 +94,7 @@ class Yard(World):
 
     def add_tasks(self, *task_ids, job="job", **settings):
         for task_id in task_ids:
-            self.do(tasks.add_task, job, TaskSpec(id=task_id, command_line="work", **settings))
+            self.do(task_operations.add_task, job, TaskSpec(id=task_id, command_line="work", **settings))
 
     def process(self, name):
         (process,) = (process for process in self.agent.running if _name(process.launch.directory) == name)

@@ -12,7 +12,7 @@ from azure.core.exceptions import ServiceRequestError
 
 from batchyard.client.datadir import DataDirectory
 from batchyard.server import ServerError, ServerOptions, embedded_server
-from batchyard.server.listening import endpoint
+from batchyard.server.http.listening import endpoint
 from batchyard.store.database import Database
 from tests.support.processes import is_alive
 from tests.support.sdk import batch_client

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from batchyard.agent import cgroups
-from batchyard.engines.ray.launching import RayNode
+from batchyard.agent.process import cgroups
+from batchyard.engines.ray.setup.launching import RayNode
 from tests.engines.harness import Machine
 
 ON_RAY = os.environ.get("BATCHYARD_TEST_ENGINE") == "ray"

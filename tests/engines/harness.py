@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 import uvloop
 
-from batchyard.engines.local import MACHINE, LocalEngine
-from batchyard.model.messages import (
+from batchyard.engines.local.engine import MACHINE, LocalEngine
+from batchyard.model.protocol.messages import (
     Boot,
     Clear,
     Complained,

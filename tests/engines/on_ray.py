@@ -8,10 +8,10 @@ import threading
 
 import ray
 
-from batchyard.engines.ray.cluster import Cluster
-from batchyard.engines.ray.direct import DirectEngine
-from batchyard.engines.ray.launching import RayNode
-from batchyard.model.fleet import MachineRequest
+from batchyard.engines.ray.driver.cluster import Cluster
+from batchyard.engines.ray.driver.direct import DirectEngine
+from batchyard.engines.ray.setup.launching import RayNode
+from batchyard.model.protocol.fleet import MachineRequest
 from tests.engines.harness import Machine
 from tests.support.waiting import wait_for
 

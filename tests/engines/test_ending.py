@@ -8,9 +8,9 @@ import time
 import psutil
 import pytest
 
-from batchyard.agent import cgroups
-from batchyard.agent.tree import GRACE_SECONDS
-from batchyard.model.messages import Stop
+from batchyard.agent.process import cgroups
+from batchyard.agent.process.tree import GRACE_SECONDS
+from batchyard.model.protocol.messages import Stop
 from tests.engines.harness import TASK, is_alive
 from tests.support.waiting import wait_for
 

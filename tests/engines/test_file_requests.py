@@ -2,7 +2,7 @@
 
 import os
 
-from batchyard.model.files import LARGEST_READ, DeleteFile, ListFiles, Place, ReadFile
+from batchyard.model.protocol.file_requests import LARGEST_READ, DeleteFile, ListFiles, Place, ReadFile
 from tests.engines.harness import NODE, TASK
 
 PLACE = Place(node_id=NODE, directory=TASK)

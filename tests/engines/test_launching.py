@@ -7,7 +7,7 @@ import resource
 import pytest
 
 from batchyard.model.layout import NODE_DIRECTORIES
-from batchyard.model.messages import Boot, PrivateDirectory
+from batchyard.model.protocol.messages import Boot, PrivateDirectory
 from tests.engines.harness import NODE, TASK
 from tests.support.waiting import wait_for
 

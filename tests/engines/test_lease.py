@@ -5,9 +5,9 @@ import socket
 import psutil
 import pytest
 
-from batchyard.agent.home import Home
-from batchyard.agent.lease import Lease, lease_clock
-from batchyard.engines.spawning import spawn_agent
+from batchyard.engines.local.spawning import spawn_agent
+from batchyard.host.home import Home
+from batchyard.host.lease import Lease, lease_clock
 from batchyard.model.times import SECOND
 from tests.engines.harness import is_alive
 from tests.support.waiting import wait_for

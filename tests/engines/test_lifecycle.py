@@ -12,12 +12,12 @@ import msgspec
 import psutil
 import pytest
 
-from batchyard.agent import linux
-from batchyard.agent.home import Home
 from batchyard.agent.journal import Journal, SessionStarted
 from batchyard.engines.base import EngineError
-from batchyard.model.files import Place, StatFile
-from batchyard.model.messages import Boot, Confirm, Resync
+from batchyard.host import linux
+from batchyard.host.home import Home
+from batchyard.model.protocol.file_requests import Place, StatFile
+from batchyard.model.protocol.messages import Boot, Confirm, Resync
 from tests.engines.harness import NODE, Machine, is_alive
 from tests.support.waiting import wait_for
 
@@ -210,8 +210,8 @@ def test_an_unreadable_message_costs_only_its_connection(machine):
 def test_an_agent_of_another_version_is_refused_and_left_alone(machine, monkeypatch):
     machine.stop(keep_tasks=True)
     with monkeypatch.context() as patch:
-        patch.setattr("batchyard.engines.local.PROTOCOL_VERSION", 99)
-        patch.setattr("batchyard.engines.link.PROTOCOL_VERSION", 99)
+        patch.setattr("batchyard.engines.local.engine.PROTOCOL_VERSION", 99)
+        patch.setattr("batchyard.engines.local.link.PROTOCOL_VERSION", 99)
         with pytest.raises(EngineError, match=rf"this server speaks 99.*kill {machine.agent_pid()}"):
             machine.start()
     assert len(machine.hellos) == 1

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from batchyard import __version__
-from batchyard.agent.tree import GRACE_SECONDS
-from batchyard.model.messages import Stop
+from batchyard.agent.process.tree import GRACE_SECONDS
+from batchyard.model.protocol.messages import Stop
 from batchyard.model.times import HOUR, SECOND
 from tests.engines.harness import TASK, is_alive
 from tests.support.waiting import wait_for

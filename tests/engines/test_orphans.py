@@ -5,10 +5,10 @@ import subprocess
 
 import psutil
 
-from batchyard.agent.custody import Custody
-from batchyard.agent.home import Home
 from batchyard.agent.journal import Journal
-from batchyard.engines.orphans import end_orphans
+from batchyard.agent.process.supervisor import Custody
+from batchyard.engines.local.orphans import end_orphans
+from batchyard.host.home import Home
 from tests.engines.harness import Machine, is_alive
 from tests.support.waiting import wait_for
 

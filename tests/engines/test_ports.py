@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from batchyard.model.gangs import MOST_MEMBERS
-from batchyard.model.messages import FindPorts, Stop
+from batchyard.model.protocol.messages import FindPorts, Stop
+from batchyard.model.specs.gangs import MOST_MEMBERS
 from tests.engines.harness import NODE, TASK, Machine
 
 # With these as the ephemeral ports, the agent is left with those from 20000 to 24095.

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from batchyard.model.messages import Probe, Stop
+from batchyard.model.protocol.messages import Probe, Stop
 from batchyard.model.records import LastOutput
 from batchyard.model.times import SECOND
 from tests.engines.harness import NODE, TASK

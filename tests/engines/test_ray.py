@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from batchyard.engines.ray.engine import RayEngine
-from batchyard.model.files import Place, StatFile
-from batchyard.model.fleet import MachineRequest
+from batchyard.model.protocol.file_requests import Place, StatFile
+from batchyard.model.protocol.fleet import MachineRequest
 from tests.engines.harness import NODE, TASK, is_alive
 from tests.support.waiting import wait_for
 
@@ -45,7 +45,9 @@ def test_a_driver_that_dies_is_replaced_and_costs_no_task(unstarted):
     pids = machine.pids(2)
     stat = StatFile(place=Place(node_id=NODE, directory=TASK), path="wd/pids")
     reply = machine.ask(stat)
-    (driver,) = (child for child in psutil.Process().children() if "batchyard.engines.ray.driver" in child.cmdline())
+    (driver,) = (
+        child for child in psutil.Process().children() if "batchyard.engines.ray.driver.main" in child.cmdline()
+    )
     driver.kill()
     with pytest.raises(ConnectionError):
         machine.ask(stat)

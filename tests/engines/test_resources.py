@@ -3,9 +3,9 @@
 import shutil
 import sys
 
-from batchyard.model.containers import ContainerSettings
-from batchyard.model.messages import Measure, Resync, Stop
+from batchyard.model.protocol.messages import Measure, Resync, Stop
 from batchyard.model.settings import AgentSettings
+from batchyard.model.specs.containers import ContainerSettings
 from batchyard.model.times import SECOND
 from tests.support.waiting import wait_for
 

@@ -9,10 +9,10 @@ import msgspec
 import psutil
 import pytest
 
-from batchyard.model.briefings import Briefing, Bulletin, Peer
-from batchyard.model.gangs import Framework
-from batchyard.model.messages import Complained, FindPorts, Finished, Resync, Stop, Tell
+from batchyard.model.protocol.coordinator import Briefing, Bulletin, Peer
+from batchyard.model.protocol.messages import Complained, FindPorts, Finished, Resync, Stop, Tell
 from batchyard.model.records import Complaint
+from batchyard.model.specs.gangs import Framework
 from batchyard.model.times import HOUR
 from tests.engines.harness import NODE, TASK, is_alive
 from tests.support.waiting import wait_for

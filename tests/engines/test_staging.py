@@ -8,11 +8,11 @@ from urllib.parse import unquote
 import psutil
 import pytest
 
-from batchyard.model.files import UploadLogs
-from batchyard.model.messages import Boot, Resync, Stop, Upload
+from batchyard.model.protocol.file_requests import UploadLogs
+from batchyard.model.protocol.messages import Boot, Resync, Stop, Upload
 from batchyard.model.records import Package
 from batchyard.model.settings import AgentSettings, StorageAccess
-from batchyard.model.transfers import ContainerDestination, Destination, OutputFile, ResourceFile, UploadOptions
+from batchyard.model.specs.files import ContainerDestination, Destination, OutputFile, ResourceFile, UploadOptions
 from tests.engines.harness import NODE, TASK, is_alive
 from tests.support.waiting import wait_for
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from batchyard.model.messages import Recall, Resync, Standby, Stop
+from batchyard.model.protocol.messages import Recall, Resync, Standby, Stop
 from tests.engines.harness import NODE
 from tests.support.waiting import wait_for
 

@@ -11,8 +11,8 @@ from contextlib import closing
 import pytest
 
 from batchyard.client.datadir import DataDirectory
-from batchyard.model.archive import Changes
 from batchyard.model.records import Counters
+from batchyard.model.store import Changes
 from batchyard.server.backup import BackupError, back_up
 from batchyard.store.backup import copy_database
 from batchyard.store.database import Database

@@ -3,8 +3,8 @@
 import os
 from urllib.parse import parse_qs, quote, urlsplit
 
-from batchyard.model.errands import Deliver, Fetch
-from batchyard.model.transfers import ResourceFile
+from batchyard.model.protocol.transfers import Deliver, Fetch
+from batchyard.model.specs.files import ResourceFile
 from tests.files.azurite import Blobs
 from tests.files.builders import output, resource
 from tests.sdk15.builders import details, task

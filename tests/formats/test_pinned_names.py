@@ -9,10 +9,10 @@ from msgspec import inspect
 
 from batchyard.agent import journal
 from batchyard.model import records
-from batchyard.model.events import Change
-from batchyard.model.files import FileRequest
-from batchyard.model.messages import Command, Report
-from batchyard.model.wire import Spec
+from batchyard.model.protocol.file_requests import FileRequest
+from batchyard.model.protocol.messages import Command, Report
+from batchyard.model.replies.events import Change
+from batchyard.model.specs.wire import Spec
 
 ROOTS = {
     "applications": records.ApplicationRecord,

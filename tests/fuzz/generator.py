@@ -6,10 +6,12 @@ from base64 import urlsafe_b64encode
 from functools import cache
 from urllib.parse import quote
 
-from batchyard.api import results, routes, tasks
+from batchyard.api import routes
+from batchyard.api.batch import tasks
+from batchyard.api.native import results
 from batchyard.client.http import API_VERSION
 from batchyard.model import tokens
-from batchyard.model.tasks import TaskSpec
+from batchyard.model.specs.tasks import TaskSpec
 from batchyard.odata import properties
 from batchyard.web import app as dashboard
 from batchyard.web import routes as dashboard_routes

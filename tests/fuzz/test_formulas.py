@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from batchyard.autoscale.formulas import check, evaluate
 from batchyard.model.errors import BatchError
-from batchyard.model.pools import MOST_NODES
+from batchyard.model.specs.pools import MOST_NODES
 from tests.autoscale.pool import UNCHANGED, pool, value_of
 from tests.fuzz.mutations import damaged
 from tests.model.seeded import seeded

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchyard.model.errors import PropertyError
-from batchyard.model.fields import LONGEST_COMMAND_LINE, split_command_line
-from batchyard.model.tasks import TaskSpec
+from batchyard.model.specs.fields import LONGEST_COMMAND_LINE, split_command_line
+from batchyard.model.specs.tasks import TaskSpec
+from batchyard.model.specs.wire import decode
 from batchyard.model.times import UNLIMITED, format_duration, parse_duration
-from batchyard.model.wire import decode
 from batchyard.odata.parser import LONGEST_FILTER, FilterError, parse_filter
 from batchyard.odata.properties import TASKS
 from tests.fuzz.mutations import damaged

@@ -6,19 +6,21 @@ from bisect import bisect_left
 from pathlib import Path
 from typing import get_type_hints
 
-from batchyard.agent import run
-from batchyard.api import call, lists, tasks
+from batchyard.agent.launch import run
+from batchyard.api.batch import tasks
+from batchyard.api.http import lists, request
 from batchyard.autoscale import interpreter
 from batchyard.autoscale import parser as formulas
+from batchyard.cli.files import file_selection
 from batchyard.cli.jobfile import axes, document
-from batchyard.cli.run import file_selection
-from batchyard.core import logins
-from batchyard.model import blobs, fields, gangs, jobs, pools, runs, schedules, transfers
+from batchyard.core.pools import logins
+from batchyard.model import blobs
 from batchyard.model.errors import PropertyError
-from batchyard.model.tasks import LONGEST_DEPENDENCY_LIST, TaskSpec
-from batchyard.model.wire import decode
+from batchyard.model.specs import fields, files, gangs, jobs, pools, runs, schedules
+from batchyard.model.specs.tasks import LONGEST_DEPENDENCY_LIST, TaskSpec
+from batchyard.model.specs.wire import decode
 from batchyard.odata import parser as filters
-from batchyard.server import heads
+from batchyard.server.http import heads
 from batchyard.transfer import archives
 
 PAGE = Path(__file__).parents[2] / "docs/limits.md"
@@ -62,7 +64,7 @@ def test_the_page_states_the_limits_of_the_code():
     (long_text,) = {most(TaskSpec, "display_name", text), most(jobs.JobTermination, "terminate_reason", text)}
     interval = (pools.PoolSpec, "auto_scale_evaluation_interval")
     assert stated() == {
-        "Request body": [call.LARGEST_BODY],
+        "Request body": [request.LARGEST_BODY],
         "Tasks in one bulk add": [tasks.MOST_TASKS_AT_ONCE],
         "Path and query": [heads.LONGEST_ADDRESS],
         "Request line and headers": [heads.LARGEST_HEAD],
@@ -98,7 +100,7 @@ def test_the_page_states_the_limits_of_the_code():
         "`notify`": [most(runs.JobSecrets, "notify_url", text)],
         "Nesting in a job file": [document._DEEPEST_NESTING],
         "What aliases expand to": [document._MOST_WEIGHT_FROM_ALIASES // document._WEIGHT_OF_A_VALUE],
-        "A container's name": [most(transfers.ResourceFile, "auto_storage_container_name", text)],
+        "A container's name": [most(files.ResourceFile, "auto_storage_container_name", text)],
         "A stored file's name": [blobs._LONGEST_NAME, blobs._MOST_PARTS, blobs._LONGEST_PART],
         "A package's entries": [archives.MOST_ENTRIES, archives.LARGEST_DIRECTORY],
         "A package, unpacked": [archives.MOST_BYTES, archives.ANY_RATIO_BYTES, archives.LARGEST_RATIO],

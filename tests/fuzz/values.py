@@ -9,7 +9,7 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 import msgspec
 
 from batchyard.model.errors import PropertyError
-from batchyard.model.wire import Spec, decode
+from batchyard.model.specs.wire import Spec, decode
 
 INTEGERS = [0, 1, 1, 2, 2, 3, -1, 256, 1000, -1000, 1024, 10_000, 2**31 - 1, -(2**31), 2**31, 2**63, -(2**63) - 1]
 TIMES = [

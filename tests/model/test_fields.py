@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchyard.model.errors import PropertyError
-from batchyard.model.fields import LONGEST_COMMAND_LINE, split_command_line
-from batchyard.model.jobs import JobSpec
-from batchyard.model.pools import PoolSpec
-from batchyard.model.tasks import TaskSpec
-from batchyard.model.wire import decode
+from batchyard.model.specs.fields import LONGEST_COMMAND_LINE, split_command_line
+from batchyard.model.specs.jobs import JobSpec
+from batchyard.model.specs.pools import PoolSpec
+from batchyard.model.specs.tasks import TaskSpec
+from batchyard.model.specs.wire import decode
 from tests.model.seeded import seeded
 
 

@@ -1,5 +1,5 @@
-from batchyard.model.gangs import GangSpec
-from batchyard.model.wire import decode
+from batchyard.model.specs.gangs import GangSpec
+from batchyard.model.specs.wire import decode
 
 
 def test_a_real_parameter_server_leads_even_if_hosting_is_asked_for():

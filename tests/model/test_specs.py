@@ -4,11 +4,11 @@ import msgspec
 import pytest
 
 from batchyard.model.errors import PropertyError
-from batchyard.model.jobs import JobSpec, PoolInfo
-from batchyard.model.pools import PoolSpec
-from batchyard.model.schedules import ScheduleSpec, Timetable
-from batchyard.model.transfers import OutputFile, ResourceFile, UploadHeader
-from batchyard.model.wire import decode
+from batchyard.model.specs.files import OutputFile, ResourceFile, UploadHeader
+from batchyard.model.specs.jobs import JobSpec, PoolInfo
+from batchyard.model.specs.pools import PoolSpec
+from batchyard.model.specs.schedules import ScheduleSpec, Timetable
+from batchyard.model.specs.wire import decode
 
 AUTO_POOL = {"autoPoolSpecification": {"poolLifetimeOption": "jobSchedule", "pool": {"targetDedicatedNodes": 1}}}
 JOB = {"id": "j", "poolInfo": {"poolId": "p"}}

@@ -1,8 +1,8 @@
 import pytest
 
 from batchyard.model.errors import PropertyError
-from batchyard.model.transfers import ResourceFile
-from batchyard.model.wire import decode
+from batchyard.model.specs.files import ResourceFile
+from batchyard.model.specs.wire import decode
 
 
 @pytest.mark.parametrize("name", ["a#2", "a?b"])

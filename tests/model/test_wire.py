@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchyard.model.errors import PropertyError
-from batchyard.model.jobs import JobPatch, JobSpec
-from batchyard.model.pools import FillType, PoolPatch, PoolSpec
-from batchyard.model.tasks import TaskSpec
-from batchyard.model.transfers import ResourceFile
-from batchyard.model.wire import decode, encode
+from batchyard.model.specs.files import ResourceFile
+from batchyard.model.specs.jobs import JobPatch, JobSpec
+from batchyard.model.specs.pools import FillType, PoolPatch, PoolSpec
+from batchyard.model.specs.tasks import TaskSpec
+from batchyard.model.specs.wire import decode, encode
 from tests.model.seeded import seeded
 
 TASK = {"id": "t", "commandLine": "true"}

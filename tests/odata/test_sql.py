@@ -9,9 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchyard.api.render import jobs, nodes, pools, schedules, tasks
-from batchyard.model.archive import Changes
-from batchyard.model.jobs import JobSpec, JobTemplate, PoolInfo, PreparationTask, ReleaseTask
-from batchyard.model.pools import PoolSpec
 from batchyard.model.records import (
     AllocationState,
     Execution,
@@ -29,16 +26,19 @@ from batchyard.model.records import (
     TaskState,
     VisitRecord,
 )
-from batchyard.model.schedules import ScheduleSpec, Timetable
-from batchyard.model.tasks import TaskSpec
+from batchyard.model.specs.jobs import JobSpec, JobTemplate, PoolInfo, PreparationTask, ReleaseTask
+from batchyard.model.specs.pools import PoolSpec
+from batchyard.model.specs.schedules import ScheduleSpec, Timetable
+from batchyard.model.specs.tasks import TaskSpec
+from batchyard.model.store import Changes
 from batchyard.model.times import format_instant, parse_instant
 from batchyard.odata import properties
 from batchyard.odata.expressions import Operator, matches
 from batchyard.odata.parser import DEEPEST_NESTING, LONGEST_FILTER, parse_filter
 from batchyard.odata.properties import Kind
 from batchyard.store.database import Database
+from batchyard.store.queries.view import Query
 from batchyard.store.reader import Reader
-from batchyard.store.view import Query
 
 IDS = ["a", "A-1", "a_1", "Ab", "ab1", "b", "B-2", "ba", "c", "0", "_", "Zz", "local", "node-1", "node-2", "x9"]
 HOSTILE = ["", "%", "a%", "_", "'", "a' OR '1'='1", "'); DROP TABLE tasks; --", "?", "a\0", "é", "\U0010ffff"]

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from batchyard.model.messages import PROTOCOL_VERSION, Hello, Welcome
+from batchyard.model.protocol.messages import PROTOCOL_VERSION, Hello, Welcome
 from batchyard.service import committer
 from batchyard.service.loop import Service
 from batchyard.store.database import Database

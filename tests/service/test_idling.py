@@ -10,7 +10,7 @@ import pytest
 from starlette.responses import Response
 
 from batchyard.client.datadir import DataDirectory
-from batchyard.server.listening import HttpServer, listen
+from batchyard.server.http.listening import HttpServer, listen
 from batchyard.server.options import ServerOptions
 
 pytestmark = pytest.mark.anyio

@@ -6,18 +6,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from batchyard.agent.shipper import Shipper
-from batchyard.agent.spool import Spool
-from batchyard.agent.trash import Trash
-from batchyard.model.files import FetchLogs
-from batchyard.model.fleet import MachineRequest
-from batchyard.model.logs import Obstacle
-from batchyard.model.messages import LogName
-from batchyard.model.shipping import Cap
+from batchyard.agent.files.spool import Spool
+from batchyard.agent.files.trash import Trash
+from batchyard.agent.requests.log_shipper import Shipper
+from batchyard.model.protocol.file_requests import FetchLogs
+from batchyard.model.protocol.fleet import MachineRequest
+from batchyard.model.protocol.log_shipping import Cap
+from batchyard.model.protocol.messages import LogName
+from batchyard.model.replies.logs import Obstacle
 from batchyard.service.logs import LogService
 from batchyard.service.provisioning import Provisioner
-from batchyard.store import log_queries
 from batchyard.store.logs import LogStore
+from batchyard.store.queries import log_queries
 
 pytestmark = pytest.mark.anyio
 

@@ -3,15 +3,17 @@ from itertools import pairwise
 
 import pytest
 
-from batchyard.core import jobs, machines, pools, tasks
+from batchyard.core import agent_reports
+from batchyard.core.jobs import job_operations, task_operations
+from batchyard.core.pools import pool_operations
 from batchyard.core.scheduler import Core
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.errors import BatchError
-from batchyard.model.fields import MetadataItem
-from batchyard.model.jobs import JobConstraints, JobSpec, PoolInfo
-from batchyard.model.messages import Boot, Resync
-from batchyard.model.pools import PoolSpec
-from batchyard.model.tasks import TaskSpec
+from batchyard.model.protocol.messages import Boot, Resync
+from batchyard.model.specs.fields import MetadataItem
+from batchyard.model.specs.jobs import JobConstraints, JobSpec, PoolInfo
+from batchyard.model.specs.pools import PoolSpec
+from batchyard.model.specs.tasks import TaskSpec
 from batchyard.store.database import StoreError
 
 pytestmark = pytest.mark.anyio
@@ -28,11 +30,11 @@ def job_spec(name, **fields):
 
 
 def add_job(rig, name, **fields):
-    return begin(rig, jobs.add_job, job_spec(name, **fields))
+    return begin(rig, job_operations.add_job, job_spec(name, **fields))
 
 
 def add_pool(rig, **fields):
-    return begin(rig, pools.add_pool, PoolSpec(id="pool", target_dedicated_nodes=1, **fields))
+    return begin(rig, pool_operations.add_pool, PoolSpec(id="pool", target_dedicated_nodes=1, **fields))
 
 
 async def codes(*calls):
@@ -41,7 +43,7 @@ async def codes(*calls):
 
 
 def add_job_then_crash(state):
-    jobs.add_job(state, job_spec("half-done"))
+    job_operations.add_job(state, job_spec("half-done"))
     raise ZeroDivisionError
 
 
@@ -74,7 +76,7 @@ async def test_what_arrives_during_a_commit_shares_the_next_one(rig):
 
 async def test_a_refusal_costs_no_commit(rig):
     before = rig.database.commits
-    assert await codes(begin(rig, jobs.enable_job, "absent", UNCONDITIONAL)) == ["JobNotFound"]
+    assert await codes(begin(rig, job_operations.enable_job, "absent", UNCONDITIONAL)) == ["JobNotFound"]
     assert rig.database.commits == before
 
 
@@ -118,9 +120,11 @@ async def test_an_idle_service_does_not_turn(rig, monkeypatch):
 
 async def test_a_deleted_jobs_rows_go_with_no_other_event(rig):
     await add_job(rig, "large")
-    await begin(rig, tasks.add_tasks, "large", [TaskSpec(id=f"t{n}", command_line="true") for n in range(1200)])
+    await begin(
+        rig, task_operations.add_tasks, "large", [TaskSpec(id=f"t{n}", command_line="true") for n in range(1200)]
+    )
     assert len(rig.stored("task_specs", "key")) == 1200
-    await begin(rig, jobs.delete_job, "large", False, UNCONDITIONAL)
+    await begin(rig, job_operations.delete_job, "large", False, UNCONDITIONAL)
     await rig.wait_for(lambda: not rig.stored("jobs") and not rig.stored("purges", "job"))
     assert rig.stored("tasks") == rig.stored("task_specs", "key") == []
 
@@ -156,7 +160,7 @@ async def test_a_report_that_always_meets_a_bug_is_asked_for_ever_more_slowly(ri
         asked.append(asyncio.get_running_loop().time())
         rig.report()
 
-    monkeypatch.setattr(machines, "receive", lambda state, *_: add_job_then_crash(state))
+    monkeypatch.setattr(agent_reports, "receive", lambda state, *_: add_job_then_crash(state))
     monkeypatch.setattr(rig, "send", report_again)
     rig.report()
     await rig.wait_for(lambda: len(asked) >= 3)

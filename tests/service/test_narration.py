@@ -5,11 +5,11 @@ import logging
 
 import pytest
 
-from batchyard.core import pools
+from batchyard.core.pools import pool_operations
 from batchyard.model.errors import BatchError
-from batchyard.model.events import Change, EventKind
-from batchyard.model.fields import MetadataItem
-from batchyard.model.pools import PoolSpec
+from batchyard.model.replies.events import Change, EventKind
+from batchyard.model.specs.fields import MetadataItem
+from batchyard.model.specs.pools import PoolSpec
 from batchyard.service.narration import LineFormatter, Narrator, log
 
 pytestmark = pytest.mark.anyio
@@ -43,7 +43,7 @@ def test_text_cannot_start_a_line_or_command_the_terminal():
 
 async def test_a_server_inside_another_program_stays_quiet(rig, caplog):
     caplog.set_level(logging.INFO)
-    await rig.service.apply(pools.add_pool, PoolSpec(id="pool"))
+    await rig.service.apply(pool_operations.add_pool, PoolSpec(id="pool"))
     rig.service.disconnected("local")
     assert caplog.messages == []
 
@@ -65,7 +65,7 @@ async def test_the_database_is_found_well_again_though_nobody_writes(rig):
     rig.database.limit_pages(1)
     with pytest.raises(BatchError, match="disk is full"):
         await rig.service.apply(
-            pools.add_pool, PoolSpec(id="p", metadata=(MetadataItem(name="n", value="x" * 50_000),))
+            pool_operations.add_pool, PoolSpec(id="p", metadata=(MetadataItem(name="n", value="x" * 50_000),))
         )
     assert "The database cannot commit." in rig.service.problems
     rig.database.limit_pages(10_000)

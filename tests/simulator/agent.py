@@ -1,10 +1,10 @@
-"""An agent that keeps the protocol of model/messages.py, with processes that end only when told to."""
+"""An agent that keeps the protocol of model/protocol/messages.py, with processes that end only when told to."""
 
 from itertools import count, islice
 
 from msgspec.structs import replace
 
-from batchyard.model.messages import (
+from batchyard.model.protocol.messages import (
     PROTOCOL_VERSION,
     Boot,
     Clear,
@@ -29,7 +29,7 @@ from batchyard.model.messages import (
     Welcome,
 )
 from batchyard.model.records import Failure, FileTally, LastOutput
-from batchyard.model.runs import Submitter
+from batchyard.model.specs.runs import Submitter
 from batchyard.model.usage import Usage
 from tests.simulator.parts import Link, Process, vitals_at
 

@@ -1,10 +1,14 @@
 """The end of a simulation: with the faults gone, all work must end or be explained, and nothing may leak."""
 
-from batchyard.core import activity, applications, autoscaling, explain, jobs, pools, schedules
+from batchyard.core import activity
+from batchyard.core.account import applications
+from batchyard.core.explain import explain
+from batchyard.core.jobs import job_operations, schedules
+from batchyard.core.pools import autoscaling, pool_operations
 from batchyard.model import layout
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.jobs import OnAllTasksComplete
 from batchyard.model.records import AllocationState, JobState, NodeState, OrderKind, PoolState, ScheduleState, TaskState
+from batchyard.model.specs.jobs import OnAllTasksComplete
 
 _RESTING_JOB = {JobState.ACTIVE, JobState.DISABLED, JobState.COMPLETED}
 _RESTING_NODE = {
@@ -31,12 +35,12 @@ def wind_down(world):
     for schedule in world.view.schedules.values():
         world.apply(schedules.delete_schedule, schedule.spec.id, False, UNCONDITIONAL)
     for job in world.view.jobs.values():
-        world.apply(jobs.delete_job, job.spec.id, job.has_unfetched_outputs, UNCONDITIONAL)
+        world.apply(job_operations.delete_job, job.spec.id, job.has_unfetched_outputs, UNCONDITIONAL)
     _come_to_rest(world)
     _jobs_left_nothing(world)
     _logs_have_arrived(world)
     for pool in world.view.pools.values():
-        world.apply(pools.delete_pool, pool.spec.id, UNCONDITIONAL)
+        world.apply(pool_operations.delete_pool, pool.spec.id, UNCONDITIONAL)
     world.apply(applications.remove, "app", None)
     _come_to_rest(world)
     _nothing_leaks(world)
@@ -78,7 +82,7 @@ def _end_open_predecessors(world):
     """A job that does not end with its tasks ends when its client says so, and its successors wait for that."""
     for key in sorted({awaited.key for job in world.view.jobs.values() for awaited in job.awaits}):
         if (job := world.view.jobs.get(key)) and job.end_time is None and not job.task_counts.active:
-            world.apply(jobs.terminate_job, job.spec.id, "UserTerminate", False, UNCONDITIONAL)
+            world.apply(job_operations.terminate_job, job.spec.id, "UserTerminate", False, UNCONDITIONAL)
             _come_to_rest(world)
 
 

@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager
 
-from batchyard.core import machines
+from batchyard.core import agent_reports
 from batchyard.model.settings import Settings
 from tests.simulator.agent import Agent
 from tests.simulator.world import World
@@ -55,7 +55,7 @@ class Fleet(World):
         # The commit that noted the broken link may have timed a resize out, and given the machine up.
         if agent in self.agents:
             self._remove(agent)
-        self.apply(machines.lose, agent.name)
+        self.apply(agent_reports.lose, agent.name)
 
     def _remove(self, agent):
         self.agents.remove(agent)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from batchyard.model.messages import Stop, Tell
+from batchyard.model.protocol.messages import Stop, Tell
 from batchyard.model.records import OrderKind, StopReason
 
 

@@ -1,7 +1,7 @@
 """What must hold of schedules, auto pools, job managers, disks and usage after every commit."""
 
-from batchyard.model.jobs import PoolLifetime
 from batchyard.model.records import JobState, OrderKind, PoolState, ScheduleState, TaskState
+from batchyard.model.specs.jobs import PoolLifetime
 
 
 def schedules_take_turns(world, before):

@@ -2,37 +2,26 @@
 
 from msgspec.structs import replace
 
-from batchyard.core import explain, jobs, nodes, pools, retries, schedules, tasks
+from batchyard.core.explain import explain
+from batchyard.core.jobs import job_operations, job_retry, schedules, task_operations
+from batchyard.core.pools import node_operations, pool_operations
 from batchyard.model.conditions import UNCONDITIONAL, Conditions
-from batchyard.model.fields import TaskConstraints
-from batchyard.model.jobs import (
-    DisableOption,
-    JobPatch,
-    JobReplacement,
-    JobRetry,
-)
-from batchyard.model.pools import (
-    DrainOption,
-    NodeRemoval,
-    PoolPatch,
-    PoolProperties,
-    Resize,
-)
 from batchyard.model.records import JobState, NodeIntent
-from batchyard.model.tasks import (
-    TaskSpec,
-)
+from batchyard.model.specs.fields import TaskConstraints
+from batchyard.model.specs.jobs import DisableOption, JobPatch, JobReplacement, JobRetry
+from batchyard.model.specs.pools import DrainOption, NodeRemoval, PoolPatch, PoolProperties, Resize
+from batchyard.model.specs.tasks import TaskSpec
 from batchyard.model.times import UNLIMITED_TEXT
 from tests.simulator.specs import SpecMaker
 
 # These can hide what came before them in the same commit from the checks.
 LEADS_ITS_COMMIT = {
-    jobs.delete_job,
-    jobs.terminate_job,
-    tasks.delete_task,
-    tasks.reactivate_task,
-    retries.retry_all,
-    retries.retry_tasks,
+    job_operations.delete_job,
+    job_operations.terminate_job,
+    task_operations.delete_task,
+    task_operations.reactivate_task,
+    job_retry.retry_all,
+    job_retry.retry_tasks,
     schedules.terminate_schedule,
     schedules.delete_schedule,
 }
@@ -43,28 +32,34 @@ class Client(SpecMaker):
         super().__init__(random, world, uniform=uniform, gang_share=gang_share, has_gpus=has_gpus)
         # Each operation with its usual weight, and what makes its arguments.
         self._menu = {
-            pools.add_pool: (4, lambda: [self.pool_spec()]),
-            pools.update_pool: (1, lambda: [self._pool(), self._pool_update(), self._when()]),
-            pools.resize_pool: (3, lambda: [self._pool(), self._resize(), self._when()]),
-            pools.stop_resize: (1, lambda: [self._pool(), self._when()]),
-            pools.remove_nodes: (1, self._removal),
-            pools.delete_pool: (0.5, lambda: [self._pool(), self._when()]),
-            nodes.restart_node: (3, lambda: [*self._node(), self._restart(), self._one(*DrainOption)]),
-            nodes.disable_scheduling: (1, lambda: [*self._node(), self._one(*list(DrainOption)[:3])]),
-            nodes.enable_scheduling: (3, self._node),
-            jobs.add_job: (8, lambda: [self.job_spec()]),
-            jobs.update_job: (3, lambda: [self._job().id, self._job_update(), self._when()]),
-            jobs.disable_job: (2, lambda: [self._job().id, self._one(*DisableOption), self._when()]),
-            jobs.enable_job: (4, lambda: [self._job().id, self._when()]),
-            jobs.terminate_job: (1.5, lambda: [self._job().id, "UserTerminate", self._chance(0.3), self._when()]),
-            jobs.delete_job: (3, lambda: [self._job().id, self._chance(0.3), self._when()]),
-            tasks.add_task: (15, lambda: [(job := self._open_job()).id, self._task_spec(job)]),
-            tasks.add_tasks: (12, lambda: [(job := self._open_job()).id, [self._task_spec(job) for _ in range(4)]]),
-            tasks.update_task: (2, lambda: [*self._task(), self._constraints(), self._when()]),
-            tasks.terminate_task: (3, lambda: [*self._task(), self._when()]),
-            tasks.reactivate_task: (5, lambda: [*self._task(), self._when()]),
-            retries.retry_all: (3, lambda: [self._job().id, JobRetry(), ""]),
-            tasks.delete_task: (5, lambda: [*self._task(), self._when()]),
+            pool_operations.add_pool: (4, lambda: [self.pool_spec()]),
+            pool_operations.update_pool: (1, lambda: [self._pool(), self._pool_update(), self._when()]),
+            pool_operations.resize_pool: (3, lambda: [self._pool(), self._resize(), self._when()]),
+            pool_operations.stop_resize: (1, lambda: [self._pool(), self._when()]),
+            pool_operations.remove_nodes: (1, self._removal),
+            pool_operations.delete_pool: (0.5, lambda: [self._pool(), self._when()]),
+            node_operations.restart_node: (3, lambda: [*self._node(), self._restart(), self._one(*DrainOption)]),
+            node_operations.disable_scheduling: (1, lambda: [*self._node(), self._one(*list(DrainOption)[:3])]),
+            node_operations.enable_scheduling: (3, self._node),
+            job_operations.add_job: (8, lambda: [self.job_spec()]),
+            job_operations.update_job: (3, lambda: [self._job().id, self._job_update(), self._when()]),
+            job_operations.disable_job: (2, lambda: [self._job().id, self._one(*DisableOption), self._when()]),
+            job_operations.enable_job: (4, lambda: [self._job().id, self._when()]),
+            job_operations.terminate_job: (
+                1.5,
+                lambda: [self._job().id, "UserTerminate", self._chance(0.3), self._when()],
+            ),
+            job_operations.delete_job: (3, lambda: [self._job().id, self._chance(0.3), self._when()]),
+            task_operations.add_task: (15, lambda: [(job := self._open_job()).id, self._task_spec(job)]),
+            task_operations.add_tasks: (
+                12,
+                lambda: [(job := self._open_job()).id, [self._task_spec(job) for _ in range(4)]],
+            ),
+            task_operations.update_task: (2, lambda: [*self._task(), self._constraints(), self._when()]),
+            task_operations.terminate_task: (3, lambda: [*self._task(), self._when()]),
+            task_operations.reactivate_task: (5, lambda: [*self._task(), self._when()]),
+            job_retry.retry_all: (3, lambda: [self._job().id, JobRetry(), ""]),
+            task_operations.delete_task: (5, lambda: [*self._task(), self._when()]),
             explain.explain_task: (2, self._task),
             explain.explain_job: (1, lambda: [self._job().id]),
         }
@@ -87,12 +82,16 @@ class Client(SpecMaker):
         served = {key: job for key, job in view.jobs.items() if (pool := view.pool_of(job)) and pool.key in peopled}
         job = self._existing({key: job for key, job in served.items() if job.state is JobState.ACTIVE})
         if job is None or self._chance(0.1):
-            return (jobs.add_job, self.job_spec()) if self._chance(0.7) else (pools.add_pool, self.pool_spec())
+            return (
+                (job_operations.add_job, self.job_spec())
+                if self._chance(0.7)
+                else (pool_operations.add_pool, self.pool_spec())
+            )
         limit = self._one("PT5S", "PT20S", "PT10M", "PT1H", UNLIMITED_TEXT)
         constraints = TaskConstraints(max_wall_clock_time=limit, max_task_retry_count=self._one(0, 0, 1))
         plain = {"depends_on": None, "exit_conditions": None, "required_slots": 1, "constraints": constraints}
         specs = [replace(self._task_spec(job.spec), id=f"r{self._random.randrange(30)}", **plain) for _ in range(2)]
-        return tasks.add_tasks, job.spec.id, specs
+        return task_operations.add_tasks, job.spec.id, specs
 
     def _more_operations(self):
         return {}

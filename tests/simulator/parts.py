@@ -3,11 +3,11 @@
 from collections import deque
 from dataclasses import dataclass
 
-from batchyard.model.briefings import Bulletin
-from batchyard.model.messages import Launch
+from batchyard.model.protocol.coordinator import Bulletin
+from batchyard.model.protocol.messages import Launch
 from batchyard.model.records import Complaint
+from batchyard.model.specs.files import ContainerDestination, Destination, OutputFile, UploadCondition, UploadOptions
 from batchyard.model.times import SECOND
-from batchyard.model.transfers import ContainerDestination, Destination, OutputFile, UploadCondition, UploadOptions
 from batchyard.model.usage import Vitals
 
 

@@ -1,7 +1,7 @@
 """Who may have which room. The core states its reservations; whether they are justified is judged here."""
 
-from batchyard.model.pools import FillType, JobOrder
 from batchyard.model.records import JobState, OrderKind, TaskState
+from batchyard.model.specs.pools import FillType, JobOrder
 from batchyard.model.times import UNLIMITED
 from tests.simulator.room import (
     could_start,

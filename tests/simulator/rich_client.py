@@ -2,13 +2,15 @@
 
 from msgspec.structs import asdict, replace
 
-from batchyard.core import applications, autoscaling, jobs, nodes, schedules, tasks
-from batchyard.model.jobs import AutoPool, JobTemplate, ManagerTask, PoolInfo, PoolLifetime
-from batchyard.model.pools import AutoScaleChange, PoolTemplate
+from batchyard.core.account import applications
+from batchyard.core.jobs import job_operations, schedules, task_operations
+from batchyard.core.pools import autoscaling, node_operations
 from batchyard.model.records import NodeIntent
-from batchyard.model.schedules import SchedulePatch, ScheduleSpec, Timetable
+from batchyard.model.specs.files import PackageReference, UploadCondition
+from batchyard.model.specs.jobs import AutoPool, JobTemplate, ManagerTask, PoolInfo, PoolLifetime
+from batchyard.model.specs.pools import AutoScaleChange, PoolTemplate
+from batchyard.model.specs.schedules import SchedulePatch, ScheduleSpec, Timetable
 from batchyard.model.times import HOUR, MINUTE, format_instant
-from batchyard.model.transfers import PackageReference, UploadCondition
 from tests.simulator.operations import Client
 from tests.simulator.parts import output_file
 
@@ -48,7 +50,7 @@ class RichClient(Client):
         }
         job = replace(self.job_spec(), id=f"u{self._random.randrange(6)}", **place)
         specs = [replace(self._task_spec(job), depends_on=None) for _ in range(self._one(1, 2, 3))]
-        return [(jobs.add_job, job), (tasks.add_tasks, job.id, specs)]
+        return [(job_operations.add_job, job), (task_operations.add_tasks, job.id, specs)]
 
     def _more_operations(self):
         def on_schedule(*more):
@@ -66,7 +68,7 @@ class RichClient(Client):
             schedules.delete_schedule: (1, on_schedule(force)),
             autoscaling.enable: (0.7, lambda: [self._pool(), self._scaling(), self._when()]),
             autoscaling.disable: (0.5, lambda: [self._pool()]),
-            nodes.start_node: (3, self._node),
+            node_operations.start_node: (3, self._node),
             applications.add_version: (2, lambda: ["App", self._one("1", "2"), "digest", self._chance(0.5)]),
             applications.remove: (0.3, lambda: ["app", self._one(None, "1")]),
         }

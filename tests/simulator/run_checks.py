@@ -1,9 +1,9 @@
 """What must hold of tries, job dependencies, notices, a pause and the default pool after every commit."""
 
-from batchyard.model.jobs import OnAllTasksComplete
-from batchyard.model.messages import Launch, LogName, Standby
+from batchyard.model.protocol.messages import Launch, LogName, Standby
 from batchyard.model.records import JobResult, JobState, PoolState, TaskState, TryResult
-from batchyard.model.runs import After
+from batchyard.model.specs.jobs import OnAllTasksComplete
+from batchyard.model.specs.runs import After
 
 
 def every_try_has_its_record(world, before):

@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from batchyard.core import jobs, retries, tasks
+from batchyard.core.jobs import job_operations, job_retry, task_operations
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.jobs import JobPatch, JobRetry, OnAllTasksComplete, PoolInfo, PoolLifetime
-from batchyard.model.runs import DEFAULT_POOL, After, JobDependency, JobSecrets, RunSettings
-from batchyard.model.tasks import Dependencies
+from batchyard.model.specs.jobs import JobPatch, JobRetry, OnAllTasksComplete, PoolInfo, PoolLifetime
+from batchyard.model.specs.runs import DEFAULT_POOL, After, JobDependency, JobSecrets, RunSettings
+from batchyard.model.specs.tasks import Dependencies
 from tests.simulator.agent import SUBMITTER
 from tests.simulator.operations import Client
 from tests.simulator.rich_client import RichClient
@@ -34,9 +34,9 @@ class RunClient(Client):
             specs.append(replace(spec, depends_on=parent))
         closing = JobPatch(on_all_tasks_complete=OnAllTasksComplete.TERMINATE_JOB)
         return [
-            (jobs.add_job, job),
-            (tasks.add_tasks, job.id, specs),
-            (jobs.update_job, job.id, closing, UNCONDITIONAL),
+            (job_operations.add_job, job),
+            (task_operations.add_tasks, job.id, specs),
+            (job_operations.update_job, job.id, closing, UNCONDITIONAL),
         ]
 
     def _run_settings(self):
@@ -55,10 +55,10 @@ class RunClient(Client):
 
     def _more_operations(self):
         return super()._more_operations() | {
-            retries.retry_all: (5, lambda: [self._job().id, JobRetry(fresh=self._chance(0.3)), ""]),
-            retries.retry_tasks: (4, self._named_retry),
-            jobs.cut_grace_short: (1, lambda: [self._job().id]),
-            jobs.note_fetched: (3, lambda: [self._job().id, self._one(1, 100)]),
+            job_retry.retry_all: (5, lambda: [self._job().id, JobRetry(fresh=self._chance(0.3)), ""]),
+            job_retry.retry_tasks: (4, self._named_retry),
+            job_operations.cut_grace_short: (1, lambda: [self._job().id]),
+            job_operations.note_fetched: (3, lambda: [self._job().id, self._one(1, 100)]),
         }
 
     def _named_retry(self):

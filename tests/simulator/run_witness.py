@@ -1,6 +1,6 @@
 """What the witness remembers about logs, private directories and secrets, and what it objects to."""
 
-from batchyard.core import jobs, retries
+from batchyard.core.jobs import job_operations, job_retry
 from batchyard.model.records import OrderKind, TaskState
 
 
@@ -15,10 +15,10 @@ class RunWitness:
 
     def asked(self, operation, arguments):
         """Hears of each request that was not refused."""
-        if operation is jobs.add_job:
+        if operation is job_operations.add_job:
             (spec,) = arguments
             self._addresses[spec.id] = spec.secrets and spec.secrets.notify_url
-        elif operation in (retries.retry_all, retries.retry_tasks) and arguments[1].fresh:
+        elif operation in (job_retry.retry_all, job_retry.retry_tasks) and arguments[1].fresh:
             self._fresh.add(arguments[0].lower())
 
     def committed(self, view, before):

@@ -6,10 +6,10 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from batchyard.agent.spool import Spool
-from batchyard.agent.trash import Trash
-from batchyard.model.messages import LogName
-from batchyard.model.shipping import STREAMS
+from batchyard.agent.files.spool import Spool
+from batchyard.agent.files.trash import Trash
+from batchyard.model.protocol.log_shipping import STREAMS
+from batchyard.model.protocol.messages import LogName
 from batchyard.store.logs import LogStore
 from tests.simulator.run_witness import covers
 

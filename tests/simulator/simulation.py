@@ -6,11 +6,13 @@ from unittest.mock import patch
 
 from msgspec import Struct, structs
 
-from batchyard.core import jobs, pools, standby, tasks
+from batchyard.core.jobs import job_operations, task_operations
+from batchyard.core.pools import pool_operations
 from batchyard.core.scheduler import tick
+from batchyard.core.tasks import prefetch
 from batchyard.model.conditions import UNCONDITIONAL
+from batchyard.model.protocol.log_shipping import CAP, Cap
 from batchyard.model.records import Complaint
-from batchyard.model.shipping import CAP, Cap
 from batchyard.model.times import DAY, HOUR, MINUTE, SECOND
 from tests.simulator import calm
 from tests.simulator.agent import ECHO
@@ -29,7 +31,7 @@ def simulate(seed):
     simulation = Simulation(seed)
     try:
         # Decisions must be right however readily tasks are sent ahead, so half of the seeds do it at every chance.
-        with patch.multiple(standby, PROVING_RUNS=0, HORIZON=DAY) if seed % 2 else nullcontext():
+        with patch.multiple(prefetch, PROVING_RUNS=0, HORIZON=DAY) if seed % 2 else nullcontext():
             simulation.run()
     except Exception as failure:
         steps = simulation.world.recent_steps
@@ -133,8 +135,8 @@ class Simulation:
 
     def run(self):
         world = self.world
-        world.apply(pools.add_pool, self.client.pool_spec())
-        world.apply(jobs.add_job, self.client.job_spec())
+        world.apply(pool_operations.add_pool, self.client.pool_spec())
+        world.apply(job_operations.add_job, self.client.job_spec())
         for step in self.random.choices(list(self._weights), list(self._weights.values()), k=self._steps):
             if world.agents:
                 step(self.random.choice(world.agents))
@@ -262,7 +264,7 @@ class Simulation:
     def _rush(self, agent):
         """A flood of short tasks, which is what puts tasks on standby."""
         if self._has_rushes:
-            self.world.apply(tasks.add_tasks, *self.client.flood())
+            self.world.apply(task_operations.add_tasks, *self.client.flood())
             for _ in range(16):
                 self._deliver_commands(agent)
                 if agent.workers:

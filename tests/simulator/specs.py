@@ -1,8 +1,8 @@
 """Random pools, jobs and tasks. They draw on few ids, so they collide."""
 
-from batchyard.model.fields import TaskConstraints
-from batchyard.model.gangs import Framework, GangSpec, MultiInstanceSettings, Role
-from batchyard.model.jobs import (
+from batchyard.model.specs.fields import TaskConstraints
+from batchyard.model.specs.gangs import Framework, GangSpec, MultiInstanceSettings, Role
+from batchyard.model.specs.jobs import (
     JobConstraints,
     JobSpec,
     OnAllTasksComplete,
@@ -11,14 +11,8 @@ from batchyard.model.jobs import (
     PreparationTask,
     ReleaseTask,
 )
-from batchyard.model.pools import (
-    FillType,
-    JobOrder,
-    PoolSpec,
-    SchedulingPolicy,
-    StartTask,
-)
-from batchyard.model.tasks import (
+from batchyard.model.specs.pools import FillType, JobOrder, PoolSpec, SchedulingPolicy, StartTask
+from batchyard.model.specs.tasks import (
     Affinity,
     Dependencies,
     DependencyAction,

@@ -19,7 +19,7 @@ from batchyard.model.records import (
     TryRecord,
     VisitRecord,
 )
-from batchyard.model.tasks import TaskSpec
+from batchyard.model.specs.tasks import TaskSpec
 from batchyard.store.database import IN_MEMORY, Database
 
 

@@ -7,46 +7,34 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from batchyard.core import (
-    autopools,
-    dependencies,
-    environments,
-    fitting,
-    gangs,
-    job_lifecycle,
-    jobs,
-    machines,
-    members,
-    nodes,
-    orders,
-    outcomes,
-    placement,
-    preemption,
-    preparation,
-    queues,
-    reservations,
-    retention,
-    running,
-    schedules,
-    stalls,
-    tries,
-    verdicts,
-)
-from batchyard.core.entities import Job, Machine, Node
-from batchyard.core.outcomes import Outcome
+from batchyard.core import agent_reports
+from batchyard.core.gangs import gang_lifecycle, members, root_cause, stalls
+from batchyard.core.jobs import job_lifecycle, job_operations, schedules
+from batchyard.core.orders import environments, orders, outcomes
+from batchyard.core.orders.outcomes import Outcome
+from batchyard.core.placement import backfill, binpack, placer, preemption
+from batchyard.core.pools import auto_pools, node_operations
+from batchyard.core.state import queues
+from batchyard.core.state.entities import Job, Machine, Node
+from batchyard.core.tasks import dependencies, preparation, retention, task_lifecycle, tries
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.gangs import MultiInstanceSettings
-from batchyard.model.jobs import DisableOption
-from batchyard.model.pools import DrainOption
 from batchyard.model.records import OrderKind
+from batchyard.model.specs.gangs import MultiInstanceSettings
+from batchyard.model.specs.jobs import DisableOption
+from batchyard.model.specs.pools import DrainOption
 from batchyard.model.times import HOUR
 from tests.core.yard import Yard, gang_of, limited
 from tests.simulator.agent import ECHO
 from tests.simulator.simulation import is_rich, simulate
 
-_count, _stop, _settle_debt = running.count, running.stop, preparation._settle_debt
-_fit, _renew, _blame, _order_on_each_node = fitting.fit, gangs._renew, verdicts.blame, members.order_on_each_node
-_has_succeeded, _wind_down, _seat = verdicts._has_succeeded, gangs._wind_down, gangs.seat
+_count, _stop, _settle_debt = task_lifecycle.count, task_lifecycle.stop, preparation._settle_debt
+_fit, _renew, _blame, _order_on_each_node = (
+    binpack.fit,
+    gang_lifecycle._renew,
+    root_cause.blame,
+    members.order_on_each_node,
+)
+_has_succeeded, _wind_down, _seat = root_cause._has_succeeded, gang_lifecycle._wind_down, gang_lifecycle.seat
 _run, _terminate, _note = schedules._run, job_lifecycle.terminate, queues._note
 
 
@@ -63,7 +51,7 @@ def finish_with_success(state, order, report):
 
 
 def launch_unprepared(state, job, node, order):
-    running.launch(state, job, order)
+    task_lifecycle.launch(state, job, order)
 
 
 def touch_then_refuse(state, job_id, when):
@@ -90,7 +78,7 @@ def seat_all_but_the_last(state, job, task, nodes):
 
 
 def always_spread(gang, space, preference=None):
-    return _fit(gang, space, fitting.spread)
+    return _fit(gang, space, binpack.spread)
 
 
 def repeat_the_number(state, task, *, retry):
@@ -135,7 +123,7 @@ def skip_a_number(state, schedule, due):
 
 
 def let_go_early(state, job, reason):
-    autopools.release(state, job.record, None)
+    auto_pools.release(state, job.record, None)
     _terminate(state, job, reason)
 
 
@@ -144,52 +132,52 @@ def count_every_job_as_yielding(state, index, job, *, belongs):
 
 
 def on_finish(kind, handler):
-    return machines, "_ON_FINISH", machines._ON_FINISH | {kind: handler}
+    return agent_reports, "_ON_FINISH", agent_reports._ON_FINISH | {kind: handler}
 
 
 _FAULTS = {
     "released twice": (preparation, "_settle_debt", release_again),
     "a slot is oversold": (Node, "free_slots", property(lambda node: 9 - node.record.used_slots)),
-    "counts differ": (running, "count", count_only_up),
+    "counts differ": (task_lifecycle, "count", count_only_up),
     "before its node's preparation": (preparation, "launch_when_prepared", launch_unprepared),
     "runs before its parents|mistaken about its parents": (dependencies, "_closed_gate", nothing),
     "true exit code": on_finish(OrderKind.TASK, finish_with_success),
     "exceeds maxParallelTasks": (queues, "is_at_parallel_limit", nothing),
-    "a slot idles": (placement, "fill", nothing),
+    "a slot idles": (placer, "fill", nothing),
     "on the wrong node": (queues, "packs", nothing),
-    "a refused operation changed something": (jobs, "enable_job", touch_then_refuse),
+    "a refused operation changed something": (job_operations, "enable_job", touch_then_refuse),
     "never released": (preparation, "_release", skip_release),
     "directories leak": (retention, "retain", nothing),
     "left in transit": (job_lifecycle, "_wind_up", nothing),
-    "seated in part": (gangs, "seat", seat_all_but_the_last),
-    "SEAT.* on the wrong node": (fitting, "fit", always_spread),
-    "a member starts before preparation": (gangs, "_await_preparation", gangs._begin),
-    "number does not grow": (gangs, "_renew", repeat_the_number),
+    "seated in part": (gang_lifecycle, "seat", seat_all_but_the_last),
+    "SEAT.* on the wrong node": (binpack, "fit", always_spread),
+    "a member starts before preparation": (gang_lifecycle, "_await_preparation", gang_lifecycle._begin),
+    "number does not grow": (gang_lifecycle, "_renew", repeat_the_number),
     "leaves something behind": (members, "order_on_each_node", never_sweep),
-    "exceeds its retries": (gangs, "outcomes", SimpleNamespace(has_retry_left=lambda used, limit: used < 3)),
+    "exceeds its retries": (gang_lifecycle, "outcomes", SimpleNamespace(has_retry_left=lambda used, limit: used < 3)),
     "a port is shared": on_finish(OrderKind.PORTS, give_one_port_to_all),
     "a GPU is shared": (Machine, "free_gpus", property(lambda machine: list(machine.record.gpus))),
     "sees the wrong GPUs": (environments, "_show_gpus", nothing),
-    "succeeds though a member has not": (verdicts, "_has_succeeded", succeed_with_the_first),
-    "names a member that did not fail": (verdicts, "blame", blame_the_first_rank),
-    "names an echo too soon": (verdicts, "ECHO_WAIT", 0),
+    "succeeds though a member has not": (root_cause, "_has_succeeded", succeed_with_the_first),
+    "names a member that did not fail": (root_cause, "blame", blame_the_first_rank),
+    "names an echo too soon": (root_cause, "ECHO_WAIT", 0),
     "a stall is made up": on_finish(OrderKind.PROBE, overstate_silence),
-    "no room is kept": (reservations, "_choose", nothing),
-    "no right to the room": (reservations, "_binds", nothing),
+    "no room is kept": (backfill, "_choose", nothing),
+    "no right to the room": (backfill, "_binds", nothing),
 }
 # Only the seeds with a rich client can show these.
 _RICH_FAULTS = {
     "too many unfinished jobs": (schedules, "_current_job", nothing),
     "misnumbered": (schedules, "_run", skip_a_number),
-    "an auto pool outlives its owner": (autopools, "release", nothing),
+    "an auto pool outlives its owner": (auto_pools, "release", nothing),
     "an auto pool ends before": (job_lifecycle, "terminate", let_go_early),
     "goes before its job manager": (Job, "waiting_manager", None),
     "exclusive manager is not alone": (queues, "slots_on", lambda pool, job, task: task.slots),
     "is not preempted": (preemption, "review", nothing),
     "without its job's leave": (queues, "_note", count_every_job_as_yielding),
     "succeeds without its outputs|true exit code": (Outcome, "after_upload", lambda outcome, *result: outcome),
-    "disk is misjudged": (machines, "_note_disk", nothing),
-    "usage is miscounted": (running, "count_usage", nothing),
+    "disk is misjudged": (agent_reports, "_note_disk", nothing),
+    "usage is miscounted": (task_lifecycle, "count_usage", nothing),
 }
 
 
@@ -214,19 +202,19 @@ def test_a_broken_core_is_caught(monkeypatch, complaint):
 def test_a_requeue_that_does_not_wait_for_the_process_is_caught(monkeypatch):
     def stop_without_waiting(state, order, reason):
         _stop(state, order, reason)
-        machines._finish(state, order, outcomes.cut_short(order, state.now))
+        agent_reports._finish(state, order, outcomes.cut_short(order, state.now))
 
-    monkeypatch.setattr(running, "stop", stop_without_waiting)
+    monkeypatch.setattr(task_lifecycle, "stop", stop_without_waiting)
     yard = Yard()
     yard.add_pool(nodes=2)
     yard.add_job()
     yard.add_tasks("task")
     with closing(yard.store), pytest.raises(AssertionError, match="two runs of a task overlap"):
-        yard.do(nodes.disable_scheduling, "pool", "node-000001", DrainOption.REQUEUE)
+        yard.do(node_operations.disable_scheduling, "pool", "node-000001", DrainOption.REQUEUE)
 
 
 def test_a_success_after_a_preemption_notice_is_caught(monkeypatch):
-    monkeypatch.setattr(gangs, "_wind_down", succeed_when_all_have_saved)
+    monkeypatch.setattr(gang_lifecycle, "_wind_down", succeed_when_all_have_saved)
     yard = Yard()
     yard.add_pool()
     yard.add_job()
@@ -236,7 +224,7 @@ def test_a_success_after_a_preemption_notice_is_caught(monkeypatch):
 
 
 def obey_the_notice_before_the_signal(yard):
-    yard.apply(jobs.disable_job, "job", DisableOption.REQUEUE, UNCONDITIONAL)
+    yard.apply(job_operations.disable_job, "job", DisableOption.REQUEUE, UNCONDITIONAL)
     yard.finish("train/0")
 
 
@@ -253,7 +241,7 @@ def test_a_retry_beside_what_the_last_attempt_left_running_is_caught(monkeypatch
 
 
 def test_a_verdict_that_names_an_echo_though_the_cause_is_known_is_caught(monkeypatch):
-    monkeypatch.setattr(verdicts, "_echo", lambda attempt, rank: verdicts.Echo.SURE)
+    monkeypatch.setattr(root_cause, "_echo", lambda attempt, rank: root_cause.Echo.SURE)
     yard = Yard()
     yard.add_pool(slots=2)
     yard.add_job()

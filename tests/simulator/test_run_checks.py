@@ -6,27 +6,18 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from batchyard.agent.spool import Spool
-from batchyard.agent.spool_file import SpoolFile
-from batchyard.core import (
-    activity,
-    commands,
-    eligibility,
-    job_dependencies,
-    job_lifecycle,
-    job_results,
-    notices,
-    placement,
-    pools,
-    reservations,
-    retention,
-    running,
-    sizing,
-)
-from batchyard.core.entities import Job
-from batchyard.model.messages import LogName
+from batchyard.agent.files.spool import Spool
+from batchyard.agent.files.spool_file import SpoolFile
+from batchyard.core import activity
+from batchyard.core.jobs import job_dependencies, job_lifecycle, job_results, notices
+from batchyard.core.orders import commands
+from batchyard.core.placement import backfill, placer, sizing
+from batchyard.core.pools import pool_operations
+from batchyard.core.state.entities import Job
+from batchyard.core.tasks import eligibility, retention, task_lifecycle
+from batchyard.model.protocol.messages import LogName
 from batchyard.model.records import Need, Predecessor
-from batchyard.model.runs import After
+from batchyard.model.specs.runs import After
 from batchyard.model.times import after
 from batchyard.store.logs import LogStore
 from tests.core.runs import cancel, submit
@@ -34,8 +25,13 @@ from tests.core.yard import Yard
 from tests.simulator.simulation import has_runs
 from tests.simulator.test_checks import failures, nothing
 
-_end_try, _return_to_queue, _launch, _fill = running.end_try, running.return_to_queue, commands._launch, placement.fill
-_discard_task, _discard_job, _turns = retention.discard_task, retention.discard_job, reservations._turns
+_end_try, _return_to_queue, _launch, _fill = (
+    task_lifecycle.end_try,
+    task_lifecycle.return_to_queue,
+    commands._launch,
+    placer.fill,
+)
+_discard_task, _discard_job, _turns = retention.discard_task, retention.discard_job, backfill._turns
 _review_unfinished, _strike, _request_of = (
     job_lifecycle._review_unfinished,
     job_dependencies._strike_satisfied,
@@ -116,13 +112,13 @@ def keep_nothing(spool, log):
 
 
 _FAULTS = {
-    "tries have a gap": (running, "end_try", nothing),
-    "a try's log is another's": (running, "end_try", record_another_exit_code),
+    "tries have a gap": (task_lifecycle, "end_try", nothing),
+    "a try's log is another's": (task_lifecycle, "end_try", record_another_exit_code),
     "two tries share a log": (commands, "LogName", number_every_log_one),
     "runs in the wrong place": (commands, "_launch", lambda *arguments: replace(_launch(*arguments), cwd="")),
     "runs as another user": (eligibility, "is_foreign", nothing),
-    "loses its private directory": (running, "return_to_queue", requeue_into_a_new_directory),
-    "true exit code|without its outputs": (running, "needs_collecting", nothing),
+    "loses its private directory": (task_lifecycle, "return_to_queue", requeue_into_a_new_directory),
+    "true exit code|without its outputs": (task_lifecycle, "needs_collecting", nothing),
     "a job starts too early": (Job, "is_held", False),
     "a held job runs out of time": (job_lifecycle, "_review_unfinished", count_the_time_of_a_held_job),
     "a held job has nodes": (job_dependencies, "_size_own_pool", nothing),
@@ -133,10 +129,10 @@ _FAULTS = {
     "a notice is never posted": (notices, "note_try", nothing),
     "would exit though a notice is owed": (activity, "is_idle", always),
     "would never exit": (activity, "is_idle", nothing),
-    "launched during a pause": (placement, "fill", fill_during_a_pause),
-    "does not follow the cores": (pools, "_follow_cores", nothing),
-    "no room is kept for the job whose turn": (reservations, "_choose_by_turn", nothing),
-    "room is kept out of turn": (reservations, "_turns", lambda state, pool: reversed(list(_turns(state, pool)))),
+    "launched during a pause": (placer, "fill", fill_during_a_pause),
+    "does not follow the cores": (pool_operations, "_follow_cores", nothing),
+    "no room is kept for the job whose turn": (backfill, "_choose_by_turn", nothing),
+    "room is kept out of turn": (backfill, "_turns", lambda state, pool: reversed(list(_turns(state, pool)))),
     "oversubscribes part of a node": (sizing, "request_of", oversubscribe_one_slot),
     "discarded while it exists": (retention, "discard_task", discard_the_job_with_a_task),
     "discarded while it is in use": (retention, "discard_task", discard_the_next_directory_too),
@@ -160,7 +156,7 @@ def test_a_fault_is_caught(monkeypatch, complaint):
 
 
 def test_room_that_is_kept_for_a_cancelled_job_is_caught(monkeypatch):
-    monkeypatch.setattr(reservations, "_still_waits", always)
+    monkeypatch.setattr(backfill, "_still_waits", always)
     yard = Yard()
     submit(yard, "narrow")
     submit(yard, "wide", task={"required_slots": 2})

@@ -2,7 +2,7 @@
 
 import pytest
 
-from batchyard.core import retention
+from batchyard.core.tasks import retention
 from batchyard.model.times import after
 from tests.simulator.history import digest
 from tests.simulator.simulation import simulate

@@ -4,17 +4,20 @@ from contextlib import closing
 
 import pytest
 
-from batchyard.core import jobs, orders, pools, standby, tasks
+from batchyard.core.jobs import job_operations, task_operations
+from batchyard.core.orders import orders
+from batchyard.core.pools import pool_operations
+from batchyard.core.tasks import prefetch
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.jobs import JobPatch
-from batchyard.model.messages import Stop
-from batchyard.model.pools import Resize
+from batchyard.model.protocol.messages import Stop
+from batchyard.model.specs.jobs import JobPatch
+from batchyard.model.specs.pools import Resize
 from tests.core.test_standby import RUNNING, get_through
 from tests.core.yard import Yard, gang_of
 
 
 def a_node_comes_free(yard):
-    yard.do(pools.resize_pool, "pool", Resize(target_dedicated_nodes=2), UNCONDITIONAL)
+    yard.do(pool_operations.resize_pool, "pool", Resize(target_dedicated_nodes=2), UNCONDITIONAL)
 
 
 def a_higher_priority_waits(yard):
@@ -32,15 +35,15 @@ def a_gang_waits(yard):
 
 
 def the_job_gets_a_limit(yard):
-    yard.do(jobs.update_job, "job", JobPatch(max_parallel_tasks=1), UNCONDITIONAL)
+    yard.do(job_operations.update_job, "job", JobPatch(max_parallel_tasks=1), UNCONDITIONAL)
 
 
 def the_job_is_terminated(yard):
-    yard.do(jobs.terminate_job, "job", "UserTerminate", False, UNCONDITIONAL)
+    yard.do(job_operations.terminate_job, "job", "UserTerminate", False, UNCONDITIONAL)
 
 
 def a_task_is_terminated(yard):
-    yard.do(tasks.terminate_task, "job", str(RUNNING + 1), UNCONDITIONAL)
+    yard.do(task_operations.terminate_task, "job", str(RUNNING + 1), UNCONDITIONAL)
 
 
 _COMPLAINTS = {
@@ -58,7 +61,7 @@ _COMPLAINTS = {
 def test_a_core_that_takes_nothing_back_is_caught(monkeypatch, event):
     yard = Yard()
     get_through(yard, duration=0)
-    monkeypatch.setattr(standby, "_recall", lambda state, node: None)
+    monkeypatch.setattr(prefetch, "_recall", lambda state, node: None)
     monkeypatch.setattr(orders, "tell_agent", tell_all_but_stop)
     with closing(yard.store), pytest.raises(AssertionError, match=_COMPLAINTS[event]):
         event(yard)

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
-from batchyard.model.messages import Collect
+from batchyard.model.protocol.messages import Collect
 from batchyard.model.records import NodePhase, OrderKind, TaskState
-from batchyard.model.tasks import DependencyAction
+from batchyard.model.specs.tasks import DependencyAction
 from tests.simulator.gang_witness import GangWitness
 from tests.simulator.run_witness import RunWitness
 

@@ -6,11 +6,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from batchyard.core import activity, explain, fitting, jobs, machines, notices, pools, retention, schedules
+from batchyard.core import activity, agent_reports
+from batchyard.core.explain import explain
+from batchyard.core.jobs import job_operations, notices, schedules
+from batchyard.core.placement import binpack
+from batchyard.core.pools import pool_operations
 from batchyard.core.scheduler import Core, tick
+from batchyard.core.tasks import retention
 from batchyard.model.errors import BatchError
-from batchyard.model.explanations import HeldNode, ReservationReport
-from batchyard.model.messages import Hello, Recall, Resync, Standby, Stop
+from batchyard.model.protocol.messages import Hello, Recall, Resync, Standby, Stop
+from batchyard.model.replies.explanations import HeldNode, ReservationReport
 from batchyard.model.settings import Settings
 from batchyard.model.times import DAY
 from tests.simulator import checks
@@ -22,7 +27,12 @@ from tests.simulator.witness import Witness
 _START = 20_000 * DAY
 _STEPS_REMEMBERED = 40
 _MOST_ROUNDS = 2_000
-_FORCEFUL = jobs.terminate_job, jobs.delete_job, schedules.terminate_schedule, schedules.delete_schedule
+_FORCEFUL = (
+    job_operations.terminate_job,
+    job_operations.delete_job,
+    schedules.terminate_schedule,
+    schedules.delete_schedule,
+)
 
 
 class Kept(NamedTuple):
@@ -31,7 +41,7 @@ class Kept(NamedTuple):
 
 
 def _claims(reservation):
-    held = zip(reservation.nodes, fitting.needs_by_rank(reservation.request), strict=True)
+    held = zip(reservation.nodes, binpack.needs_by_rank(reservation.request), strict=True)
     nodes = tuple(HeldNode(node_id=node.id, slots=need.slots, gpus=need.gpus) for node, need in held)
     return reservation.task.key, nodes
 
@@ -74,7 +84,7 @@ class World:
         self.note(operation.__name__, *arguments)
         if operation in _FORCEFUL and arguments[-2]:
             self._note_force(arguments[0].lower())
-        elif operation is pools.delete_pool:
+        elif operation is pool_operations.delete_pool:
             self.witness.deleted_pools.add(arguments[0].lower())
         try:
             result = self.core.apply(self.now, operation, *arguments)
@@ -155,7 +165,7 @@ class World:
         if agent.link is not None:
             agent.link = None
             self.in_reach.discard(agent.name)
-            self.apply(machines.disconnect, agent.name)
+            self.apply(agent_reports.disconnect, agent.name)
 
     def restart_agent(self, agent, *, cleanly):
         self.break_link(agent)
@@ -175,7 +185,7 @@ class World:
         reports = [report for _ in range(batches) for report in agent.link.reports.popleft()]
         if any(isinstance(report, Hello) for report in reports):
             self.in_reach.add(agent.name)
-        self.apply(machines.receive, agent.name, reports)
+        self.apply(agent_reports.receive, agent.name, reports)
 
     def end(self, agent, process, exit_code=0, *, linger=False, stderr=""):
         self.note("ends", process.launch.order, "killed" if process.dying else exit_code, "lingers" * linger, stderr)

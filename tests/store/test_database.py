@@ -7,19 +7,19 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from batchyard.model import records
-from batchyard.model.archive import Changes, Snapshot
-from batchyard.model.events import Change, EventKind
-from batchyard.model.jobs import JobSpec, JobTemplate, PoolInfo
-from batchyard.model.pools import PoolSpec
 from batchyard.model.records import Failure, TaskState
-from batchyard.model.schedules import ScheduleSpec, Timetable
-from batchyard.model.tasks import TaskSpec
+from batchyard.model.replies.events import Change, EventKind
+from batchyard.model.specs.jobs import JobSpec, JobTemplate, PoolInfo
+from batchyard.model.specs.pools import PoolSpec
+from batchyard.model.specs.schedules import ScheduleSpec, Timetable
+from batchyard.model.specs.tasks import TaskSpec
+from batchyard.model.store import Changes, Snapshot
 from batchyard.model.times import DAY
 from batchyard.odata import properties
 from batchyard.odata.parser import parse_filter
 from batchyard.store.database import IN_MEMORY, Database, StoreError
+from batchyard.store.queries.view import Query, View
 from batchyard.store.reader import Reader
-from batchyard.store.view import Query, View
 from batchyard.store.writing import EVENTS_KEPT
 
 TIMES = {"created": 1, "modified": 1, "state_time": 1}

@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from batchyard.model.archive import Changes
 from batchyard.model.records import Counters
+from batchyard.model.store import Changes
 from batchyard.store import inspection, opening
 from batchyard.store.database import Database, StoreError
 from batchyard.store.schema import APPLICATION_ID, MIGRATIONS

@@ -6,17 +6,17 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from batchyard.core import jobs, tasks
+from batchyard.core.jobs import job_operations, task_operations
 from batchyard.core.scheduler import Core, tick
-from batchyard.model.archive import Changes
 from batchyard.model.conditions import Conditions
-from batchyard.model.jobs import JobSpec, PoolInfo
 from batchyard.model.records import TaskRecord, TaskState, VisitRecord
-from batchyard.model.tasks import TaskSpec
+from batchyard.model.specs.jobs import JobSpec, PoolInfo
+from batchyard.model.specs.tasks import TaskSpec
+from batchyard.model.store import Changes
 from batchyard.model.times import DAY
 from batchyard.store import writing
 from batchyard.store.database import IN_MEMORY, Database
-from batchyard.store.view import Query, View
+from batchyard.store.queries.view import Query, View
 
 NOW = 20_000 * DAY
 MANY = 3000
@@ -31,7 +31,7 @@ class Account:
         self.database = database
         self.restart()
         self.core.state.ledger.counters.last_key = 1000
-        self.do(jobs.add_job, JobSpec(id="job", pool_info=PoolInfo(pool_id="pool")))
+        self.do(job_operations.add_job, JobSpec(id="job", pool_info=PoolInfo(pool_id="pool")))
         self.job = self.core.state.job("job").record
 
     def restart(self):
@@ -45,7 +45,11 @@ class Account:
 
     def queue(self, numbers):
         for first in numbers[::100]:
-            self.do(tasks.add_tasks, "job", [TaskSpec(id=f"t{first + n}", command_line="true") for n in range(100)])
+            self.do(
+                task_operations.add_tasks,
+                "job",
+                [TaskSpec(id=f"t{first + n}", command_line="true") for n in range(100)],
+            )
 
     def store_finished(self, keys, job=None):
         fields = {"job": job or self.job.key, "created": 1, "modified": 1, "state_time": 1}
@@ -106,7 +110,7 @@ def test_a_deleted_job_that_has_been_on_a_node_frees_its_tasks_at_once(account):
     with traced():
         account.queue(range(100, 100 + MANY))
         held = tracemalloc.get_traced_memory()[0]
-        account.do(jobs.delete_job, "job", False, Conditions())
+        account.do(job_operations.delete_job, "job", False, Conditions())
         assert tracemalloc.get_traced_memory()[0] < held / 10
 
 
@@ -148,10 +152,10 @@ def test_the_database_stops_growing_once_the_history_of_events_is_full(account, 
 
     def pages_after_a_job():
         account.queue(range(1000))
-        account.do(jobs.delete_job, "job", False, Conditions())
+        account.do(job_operations.delete_job, "job", False, Conditions())
         while account.database.needs_purge():
             account.database.purge(1000)
-        account.do(jobs.add_job, account.job.spec)
+        account.do(job_operations.add_job, account.job.spec)
         return account.database._connection.execute("PRAGMA page_count").fetchone()[0]
 
     pages = [pages_after_a_job() for _ in range(8)]

@@ -2,7 +2,7 @@
 
 import shlex
 
-from batchyard.cli.run.file_selection import OUTPUTS_MARK
+from batchyard.cli.files.file_selection import OUTPUTS_MARK
 
 
 def shell(script, **settings):

@@ -1,8 +1,8 @@
 """Drives the coordination service's state machine by hand."""
 
-from batchyard.model.briefings import Briefing, Bulletin, Peer
-from batchyard.model.gangs import Framework
+from batchyard.model.protocol.coordinator import Briefing, Bulletin, Peer
 from batchyard.model.records import Complaint
+from batchyard.model.specs.gangs import Framework
 from batchyard.model.times import SECOND
 from batchyard.training.coordination.calls import Call, CallError, Failure
 from batchyard.training.coordination.machine import Machine

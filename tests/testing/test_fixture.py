@@ -112,5 +112,5 @@ def test_an_ordinary_server_does_not_even_load_the_controls(tmp_path):
     result = python(tmp_path, "-c", script)
 
     loaded = set(result.stdout.split())
-    assert {"batchyard.api.routes", "batchyard.core.nodes"} <= loaded, result.stderr
-    assert not {"batchyard.testing", "batchyard.core.faults"} & loaded
+    assert {"batchyard.api.routes", "batchyard.core.pools.node_operations"} <= loaded, result.stderr
+    assert not {"batchyard.testing", "batchyard.core.pools.faults"} & loaded

@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from batchyard.model.briefings import Briefing, Peer
-from batchyard.model.gangs import MOST_MEMBERS, Framework
+from batchyard.model.protocol.coordinator import Briefing, Peer
+from batchyard.model.specs.gangs import MOST_MEMBERS, Framework
 from batchyard.training.environment import member_defaults, member_environment
 
 SERVICE = "10.0.0.1:6000"

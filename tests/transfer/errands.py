@@ -15,11 +15,11 @@ from batchyard.client.datadir import Credentials
 from batchyard.client.http import Client
 from batchyard.model import tokens
 from batchyard.model.blobs import STORAGE_ROUTE, blob_route
-from batchyard.model.errands import ErrandResult
+from batchyard.model.protocol.transfers import ErrandResult
 from batchyard.model.records import Package
 from batchyard.model.settings import StorageAccess
-from batchyard.model.transfers import OutputFile
-from batchyard.model.wire import decode
+from batchyard.model.specs.files import OutputFile
+from batchyard.model.specs.wire import decode
 from batchyard.transfer import errand as errands
 from batchyard.transfer.web import Web
 

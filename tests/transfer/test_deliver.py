@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from batchyard.model.errands import Deliver
+from batchyard.model.protocol.transfers import Deliver
 from batchyard.model.settings import StorageAccess
 from batchyard.transfer import retries
 from tests.transfer.errands import output, run, write_tree

@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
-from batchyard.model.errands import Fetch
+from batchyard.model.protocol.transfers import Fetch
 from batchyard.model.settings import StorageAccess
-from batchyard.model.transfers import ResourceFile
+from batchyard.model.specs.files import ResourceFile
 from batchyard.transfer import retries, web
 from tests.transfer.errands import read_tree, run
 from tests.transfer.sites import content, hang_up, once_set, status

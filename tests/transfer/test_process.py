@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 import trustme
 
-from batchyard.model.errands import Fetch, Unpack
+from batchyard.model.protocol.transfers import Fetch, Unpack
 from batchyard.model.records import Package
 from batchyard.model.settings import StorageAccess
-from batchyard.model.transfers import ResourceFile
+from batchyard.model.specs.files import ResourceFile
 from tests.support.waiting import wait_for
 from tests.transfer.errands import entry, package_of, read_tree, result_of, run, started, tell, zipped
 from tests.transfer.sites import Site, content, hang_up, once_set, status

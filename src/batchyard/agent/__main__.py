@@ -15,9 +15,9 @@ from typing import Any
 import uvloop
 
 from batchyard.agent.agent import Agent
-from batchyard.agent.exits import ExitWatch
-from batchyard.agent.home import Home
 from batchyard.agent.serving import serve
+from batchyard.host.exits import ExitWatch
+from batchyard.host.home import Home
 
 log = logging.getLogger("batchyard.agent")
 

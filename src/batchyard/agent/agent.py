@@ -1,4 +1,4 @@
-"""The agent's side of the protocol in model/messages.py. It knows nothing of how the messages travel."""
+"""The agent's side of the protocol in model/protocol/messages.py. It knows nothing of how the messages travel."""
 
 import asyncio
 import os
@@ -6,28 +6,28 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from batchyard.agent.containers import Containers
-from batchyard.agent.custody import Custody
-from batchyard.agent.errands import Errands
-from batchyard.agent.executor import Executor
-from batchyard.agent.files import Files
-from batchyard.agent.home import Home
-from batchyard.agent.identity import host_id
+from batchyard.agent.containers.runner import Containers
+from batchyard.agent.files.directories import Nodes
+from batchyard.agent.files.spool import Spool
+from batchyard.agent.files.trash import Trash
 from batchyard.agent.journal import Journal
-from batchyard.agent.launcher import Launcher
-from batchyard.agent.logs import Logs
-from batchyard.agent.metering import read_vitals
-from batchyard.agent.nodes import Nodes
-from batchyard.agent.outbox import Outbox
-from batchyard.agent.ports import Ports
+from batchyard.agent.launch.launcher import Launcher
+from batchyard.agent.launch.ports import Ports
+from batchyard.agent.launch.staging import Staging
+from batchyard.agent.orders.executor import Executor
+from batchyard.agent.orders.outbox import Outbox
+from batchyard.agent.pressure import passing_over_scarcity
 from batchyard.agent.private.workspace import Workspace
-from batchyard.agent.scarcity import passing_over_scarcity
-from batchyard.agent.shipper import Shipper
-from batchyard.agent.spool import Spool
-from batchyard.agent.staging import Staging
-from batchyard.agent.trash import Trash
-from batchyard.model.files import FetchLogs, FileReply, FileRequest, ReadLog, UploadLogs
-from batchyard.model.messages import (
+from batchyard.agent.process.metering import read_vitals
+from batchyard.agent.process.supervisor import Custody
+from batchyard.agent.process.transfers import Errands
+from batchyard.agent.requests.browse import Files
+from batchyard.agent.requests.log_shipper import Shipper
+from batchyard.agent.requests.log_upload import Logs
+from batchyard.host.home import Home
+from batchyard.host.identity import host_id
+from batchyard.model.protocol.file_requests import FetchLogs, FileReply, FileRequest, ReadLog, UploadLogs
+from batchyard.model.protocol.messages import (
     PROTOCOL_VERSION,
     Command,
     Hello,

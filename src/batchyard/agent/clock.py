@@ -2,7 +2,7 @@
 
 import time
 
-from batchyard.model.messages import Finished
+from batchyard.model.protocol.messages import Finished
 from batchyard.model.records import Failure
 from batchyard.model.times import Instant
 

@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 import msgspec
 
-from batchyard.model.messages import Confirm, Finished, Message
+from batchyard.model.protocol.messages import Confirm, Finished, Message
 
 log = logging.getLogger(__name__)
 

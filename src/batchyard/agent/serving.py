@@ -7,10 +7,10 @@ from functools import partial
 import msgspec
 
 from batchyard.agent.agent import Agent
-from batchyard.agent.channel import Answer, Channel, Commands, Greeting, Hurry, Leaving, Question, Reports, ToAgent
-from batchyard.agent.home import Home
-from batchyard.model.files import FileReply
-from batchyard.model.messages import PROTOCOL_VERSION, Shutdown
+from batchyard.host.channel import Answer, Channel, Commands, Greeting, Hurry, Leaving, Question, Reports, ToAgent
+from batchyard.host.home import Home
+from batchyard.model.protocol.file_requests import FileReply
+from batchyard.model.protocol.messages import PROTOCOL_VERSION, Shutdown
 
 _decoder: msgspec.msgpack.Decoder[ToAgent] = msgspec.msgpack.Decoder(ToAgent)
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from batchyard.api import access, routes
-from batchyard.api.authentication import Account
-from batchyard.api.call import Call, Handler
-from batchyard.api.gateway import CALL, Gateway
+from batchyard.api import routes
+from batchyard.api.http import access
+from batchyard.api.http.authentication import Account
+from batchyard.api.http.gateway import CALL, Gateway
+from batchyard.api.http.request import Call, Handler
 from batchyard.model.errors import BatchError, shorten
 from batchyard.service.loop import Service
 from batchyard.storage import Storage

@@ -16,7 +16,7 @@ from batchyard.model.records import JobState, NodeState
 from batchyard.service.loop import Service
 from batchyard.service.tally import COMMIT_BOUNDS
 from batchyard.store.errors import StoreError
-from batchyard.store.view import View
+from batchyard.store.queries.view import View
 
 
 def scrape(service: Service, replies: Mapping[int, int], accept: str) -> Response:

@@ -3,29 +3,23 @@
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from batchyard.api import (
+from batchyard.api.batch import (
     applications,
     autoscale,
     certificates,
-    events,
-    extensions,
     files,
     images,
     jobs,
     logins,
-    members,
     nodes,
     pools,
-    queue,
-    results,
     schedules,
-    storage,
-    submitters,
     tasks,
     usage,
 )
-from batchyard.api.call import Handler
-from batchyard.api.logs import routes as logs
+from batchyard.api.http.request import Handler
+from batchyard.api.native import events, extensions, members, queue, results, storage, submitters
+from batchyard.api.native.logs import routes as logs
 
 Routes: TypeAlias = Mapping[str, Mapping[str, Handler]]
 

@@ -3,8 +3,8 @@
 from batchyard.autoscale.errors import FormulaError, undefined
 from batchyard.autoscale.values import Interval, Value, double, show
 from batchyard.model.errors import shorten
-from batchyard.model.pools import MOST_NODES, DrainOption
 from batchyard.model.scaling import Evaluation, Inputs, Metric
+from batchyard.model.specs.pools import MOST_NODES, DrainOption
 from batchyard.model.times import DAY, HOUR, MINUTE, SECOND
 
 _DEDICATED = "$TargetDedicatedNodes"

@@ -7,7 +7,7 @@ import msgspec
 
 from batchyard.client.errors import ClientError, is_outage
 from batchyard.client.http import OWN_ROUTES, Client, route
-from batchyard.model.events import DELETED, Event, Progress
+from batchyard.model.replies.events import DELETED, Event, Progress
 
 _PAUSE = 0.2
 

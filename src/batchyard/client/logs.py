@@ -6,7 +6,7 @@ import msgspec
 
 from batchyard.client.errors import UnreachableError
 from batchyard.client.http import OWN_ROUTES, Client, route
-from batchyard.model.logs import End, Excerpt, Frame
+from batchyard.model.replies.logs import End, Excerpt, Frame
 
 _decoder: msgspec.json.Decoder[Frame] = msgspec.json.Decoder(Frame)
 

@@ -9,7 +9,7 @@ from typing import IO, Any, Self
 from batchyard.client.errors import ClientError, RefusedError
 from batchyard.client.http import Client
 from batchyard.model.blobs import STORAGE_ROUTE, blob_route, check_blob_name
-from batchyard.model.transfers import OWN_SCHEME, check_container_name
+from batchyard.model.specs.files import OWN_SCHEME, check_container_name
 
 _CHUNK = 1024 * 1024
 

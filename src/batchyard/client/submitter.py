@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from batchyard.client.http import OWN_ROUTES, Client
-from batchyard.model.runs import Submitter
-from batchyard.model.wire import decode
+from batchyard.model.specs.runs import Submitter
+from batchyard.model.specs.wire import decode
 
 _KERNEL_BOOT = Path("/proc/sys/kernel/random/boot_id")
 

@@ -1,8 +1,8 @@
 """Whether the account has anything to do, and the end of the pause that follows `batchyard stop`."""
 
-from batchyard.core import explain
-from batchyard.core.entities import Job
+from batchyard.core.explain import explain
 from batchyard.core.state import State
+from batchyard.core.state.entities import Job
 from batchyard.model.records import JobState, ScheduleState
 from batchyard.model.times import UNLIMITED
 

@@ -1,13 +1,16 @@
 """Rebuilds the core's memory from the archive."""
 
-from batchyard.core import dependencies, job_lifecycle, node_lifecycle, orders, preparation, schedules
-from batchyard.core.entities import Job, Machine, Pool, Visit
-from batchyard.core.ledger import Ledger
+from batchyard.core.jobs import job_lifecycle, schedules
+from batchyard.core.orders import orders
+from batchyard.core.pools import node_lifecycle
 from batchyard.core.state import State
-from batchyard.model.archive import Archive
-from batchyard.model.certificates import certificate_name
+from batchyard.core.state.entities import Job, Machine, Pool, Visit
+from batchyard.core.state.unit_of_work import Ledger
+from batchyard.core.tasks import dependencies, preparation
 from batchyard.model.records import OrderKind, OrderRecord, StopReason, TaskState
 from batchyard.model.settings import Settings
+from batchyard.model.specs.certificates import certificate_name
+from batchyard.model.store import Archive
 from batchyard.model.times import UNLIMITED
 
 

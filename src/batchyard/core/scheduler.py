@@ -8,39 +8,32 @@ only mark a subject too, so a restart needs no more than to review everything.
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from batchyard.core import (
-    autoscaling,
-    gangs,
-    job_lifecycle,
-    machines,
-    node_lifecycle,
-    orders,
-    placement,
-    pools,
-    preparation,
-    requests,
-    retention,
-    schedules,
-)
-from batchyard.core.entities import Gang, Job, Machine, Node, Pool, Scaler, Schedule, Visit
+from batchyard.core import agent_reports
+from batchyard.core.gangs import gang_lifecycle
+from batchyard.core.jobs import job_lifecycle, schedules
+from batchyard.core.orders import orders
+from batchyard.core.placement import placer
+from batchyard.core.pools import autoscaling, machine_requests, node_lifecycle, pool_operations
 from batchyard.core.restore import restore
 from batchyard.core.state import State
-from batchyard.model.archive import Archive
-from batchyard.model.fleet import MachineRequest
-from batchyard.model.messages import Command
+from batchyard.core.state.entities import Gang, Job, Machine, Node, Pool, Scaler, Schedule, Visit
+from batchyard.core.tasks import preparation, retention
+from batchyard.model.protocol.fleet import MachineRequest
+from batchyard.model.protocol.messages import Command
 from batchyard.model.settings import Settings
+from batchyard.model.store import Archive
 from batchyard.model.times import UNLIMITED, Instant
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _REVIEWS: dict[type, Callable[[State, Any], None]] = {
-    Machine: machines.review,
-    Pool: pools.review,
+    Machine: agent_reports.review,
+    Pool: pool_operations.review,
     Node: node_lifecycle.review,
     Job: job_lifecycle.review,
     Visit: preparation.review,
-    Gang: gangs.review,
+    Gang: gang_lifecycle.review,
     Schedule: schedules.review,
     Scaler: autoscaling.review,
     int: orders.review,
@@ -75,7 +68,7 @@ class Core:
         if not self.state.requests_changed:
             return None
         self.state.requests_changed = False
-        return requests.standing(self.state)
+        return machine_requests.standing(self.state)
 
     @property
     def next_wake(self) -> Instant | None:
@@ -98,4 +91,4 @@ def _settle(state: State) -> None:
             subject, _ = state.to_review.popitem(last=False)
             _REVIEWS[type(subject)](state, subject)
         if state.to_fill:
-            placement.fill(state, state.to_fill.popitem()[0])
+            placer.fill(state, state.to_fill.popitem()[0])

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from batchyard.model.files import FileReply, FileRequest
-from batchyard.model.fleet import HostInfo, MachineRequest
-from batchyard.model.messages import Command, Report
+from batchyard.model.protocol.file_requests import FileReply, FileRequest
+from batchyard.model.protocol.fleet import HostInfo, MachineRequest
+from batchyard.model.protocol.messages import Command, Report
 
 
 class EngineError(Exception):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TypeAlias
 
-from batchyard.model.pools import DrainOption
 from batchyard.model.records import Failure
+from batchyard.model.specs.pools import DrainOption
 from batchyard.model.times import Instant, Ticks
 
 Sample: TypeAlias = tuple[Instant, float]

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from batchyard.agent import cgroups
+from batchyard.agent.process import cgroups
 from batchyard.client.autostart import FAILED, READY
 from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.client.provenance import Provenance

@@ -14,9 +14,9 @@ import psutil
 from batchyard import __version__
 from batchyard.client.datadir import keep_private, write_private
 from batchyard.engines.base import Engine
-from batchyard.engines.ray.greeting import Terms, WrongTokenError, check_ray
-from batchyard.engines.ray.head import Head
-from batchyard.engines.ray.launching import PATIENT_AND_QUIET, ray_version
+from batchyard.engines.ray.setup.handshake import Terms, WrongTokenError, check_ray
+from batchyard.engines.ray.setup.head import Head
+from batchyard.engines.ray.setup.launching import PATIENT_AND_QUIET, ray_version
 from batchyard.server.options import RayOptions, ServerError, ServerOptions
 
 

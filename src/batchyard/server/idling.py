@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from batchyard.client.datadir import DataDirectory
 from batchyard.core.activity import is_idle
 from batchyard.model.errors import BatchError
-from batchyard.server.connections import refuse
+from batchyard.server.http.connections import refuse
 from batchyard.service.loop import Service
 from batchyard.service.narration import log
 

@@ -11,18 +11,18 @@ from dataclasses import replace
 import uvloop
 
 from batchyard.api.app import create_app
-from batchyard.api.authentication import Account
+from batchyard.api.http.authentication import Account
 from batchyard.api.monitoring import Monitor
 from batchyard.client.datadir import ACCOUNT, Credentials, DataDirectory
 from batchyard.engines.base import Engine, EngineError
-from batchyard.engines.local import LocalEngine
+from batchyard.engines.local.engine import LocalEngine
 from batchyard.model import tokens
 from batchyard.model.settings import AgentSettings, Settings, StorageAccess
-from batchyard.server.connections import raise_descriptor_limit
 from batchyard.server.directory import announced, bind_to_engine, claim, record_provenance, require_database
-from batchyard.server.fittings import Fittings
+from batchyard.server.hooks import Fittings
+from batchyard.server.http.connections import raise_descriptor_limit
+from batchyard.server.http.listening import HttpServer, endpoint, listen, load_certificate
 from batchyard.server.idling import IdleWatch
-from batchyard.server.listening import HttpServer, endpoint, listen, load_certificate
 from batchyard.server.options import ServerError, ServerOptions, named_gpus
 from batchyard.server.signals import Stop, stop_on_signals
 from batchyard.server.task_user import admit, find_task_user

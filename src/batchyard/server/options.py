@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from batchyard.agent.gpus import parse_gpus
 from batchyard.client.datadir import DataDirectory
+from batchyard.host.gpus import parse_gpus
 
 
 class ServerError(Exception):

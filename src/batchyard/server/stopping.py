@@ -7,12 +7,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 
-from batchyard.agent.home import Home
 from batchyard.client.datadir import DataDirectory
 from batchyard.client.locks import is_served
 from batchyard.client.provenance import why_not_ours
 from batchyard.engines.base import EngineError
-from batchyard.engines.orphans import end_orphans
+from batchyard.engines.local.orphans import end_orphans
+from batchyard.host.home import Home
 from batchyard.server.holders import PAUSE, Holder, turn_to_start_or_stop
 from batchyard.server.options import ServerError
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from contextlib import closing
 
-from batchyard.agent.home import Home
 from batchyard.client.datadir import DataDirectory
-from batchyard.model.messages import PROTOCOL_VERSION
+from batchyard.host.home import Home
+from batchyard.model.protocol.messages import PROTOCOL_VERSION
 from batchyard.server.backup import BackupError, back_up_before_migration
 from batchyard.server.holders import Holder
 from batchyard.server.options import ServerError, ServerOptions

@@ -4,7 +4,7 @@ import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from batchyard.model.events import Change
+from batchyard.model.replies.events import Change
 from batchyard.store.database import Database
 
 QUICK_SECONDS = 0.005

@@ -7,15 +7,16 @@ import asyncio
 import logging
 from itertools import groupby
 
-from batchyard.core import applications, retention
+from batchyard.core.account import applications
+from batchyard.core.tasks import retention
 from batchyard.model.errors import BatchError
-from batchyard.model.files import DiscardDirectories
+from batchyard.model.protocol.file_requests import DiscardDirectories
 from batchyard.model.records import DiscardRecord
 from batchyard.service.backoff import Backoff
 from batchyard.service.loop import Service
 from batchyard.storage import Storage
-from batchyard.store import discards
 from batchyard.store.errors import StoreError
+from batchyard.store.queries import discards
 
 _log = logging.getLogger(__name__)
 

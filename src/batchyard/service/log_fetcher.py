@@ -4,8 +4,8 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-from batchyard.model.files import FetchLogs, FileReply
-from batchyard.model.shipping import LogBatch, Receipt
+from batchyard.model.protocol.file_requests import FetchLogs, FileReply
+from batchyard.model.protocol.log_shipping import LogBatch, Receipt
 from batchyard.service.backoff import Backoff
 from batchyard.store.errors import StoreError
 

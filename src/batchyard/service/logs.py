@@ -8,16 +8,16 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
-from batchyard.model.files import FileReply, FileRequest, ReadLog
-from batchyard.model.logs import Excerpt, Obstacle
-from batchyard.model.shipping import Chunk, LogBatch, Receipt
+from batchyard.model.protocol.file_requests import FileReply, FileRequest, ReadLog
+from batchyard.model.protocol.log_shipping import Chunk, LogBatch, Receipt
+from batchyard.model.replies.logs import Excerpt, Obstacle
 from batchyard.service.log_fetcher import LogFetcher
-from batchyard.store import log_queries
 from batchyard.store.errors import StoreError
-from batchyard.store.log_queries import Log
 from batchyard.store.logs import LogStore
+from batchyard.store.queries import log_queries
+from batchyard.store.queries.log_queries import Log
+from batchyard.store.queries.view import View
 from batchyard.store.reader import Reader
-from batchyard.store.view import View
 
 T = TypeVar("T")
 

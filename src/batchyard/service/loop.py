@@ -18,15 +18,15 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from msgspec.structs import replace
 
-from batchyard.core import activity, machines
+from batchyard.core import activity, agent_reports
 from batchyard.core.scheduler import Core, tick
 from batchyard.core.state import State
 from batchyard.engines.base import Engine
 from batchyard.model.errors import BatchError
-from batchyard.model.events import Change
-from batchyard.model.files import FileReply, FileRequest
-from batchyard.model.fleet import HostInfo
-from batchyard.model.messages import Command, Report, Resync, Welcome
+from batchyard.model.protocol.file_requests import FileReply, FileRequest
+from batchyard.model.protocol.fleet import HostInfo
+from batchyard.model.protocol.messages import Command, Report, Resync, Welcome
+from batchyard.model.replies.events import Change
 from batchyard.model.settings import Settings
 from batchyard.model.times import Instant
 from batchyard.service import narration
@@ -182,14 +182,14 @@ class Service:
             narration.log.info("Machine %s is connected.", machine)
             self._connected.add(machine)
             self.logs.connect(machine)
-        self._enqueue(Event(machines.receive, (machine, reports)))
+        self._enqueue(Event(agent_reports.receive, (machine, reports)))
 
     def disconnected(self, machine: str) -> None:
         if machine in self._connected and not self._stopping:
             narration.log.info("Machine %s is out of reach. Its tasks may still be running.", machine)
         self._connected.discard(machine)
         self.logs.disconnect(machine)
-        self._enqueue(Event(machines.disconnect, (machine,)))
+        self._enqueue(Event(agent_reports.disconnect, (machine,)))
 
     def lost(self, machine: str) -> None:
         if machine not in self._lost:
@@ -197,7 +197,7 @@ class Service:
         self._connected.discard(machine)
         self.logs.disconnect(machine)
         self._lost.add(machine)
-        self._enqueue(Event(machines.lose, (machine,)))
+        self._enqueue(Event(agent_reports.lose, (machine,)))
 
     async def hosts(self) -> list[HostInfo]:
         return await self._engine.hosts()
@@ -267,7 +267,7 @@ class Service:
         if self._resync_due:
             self._resync_due = False
             self._send({machine: [Resync()] for machine in self._connected})
-            self._queue.extend(Event(machines.lose, (machine,)) for machine in sorted(self._lost))
+            self._queue.extend(Event(agent_reports.lose, (machine,)) for machine in sorted(self._lost))
             if self._health.fault is not None and not self._connected:
                 self._queue.append(Event(_write_something))
         self._purger.work()

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import time
 
-from batchyard.model.events import Change, EventKind
 from batchyard.model.records import NodeState
+from batchyard.model.replies.events import Change, EventKind
 
 log = logging.getLogger(__name__)
 # A server inside another program stays quiet, whatever that program asks of its own logs.

@@ -10,8 +10,8 @@ import httpx
 from msgspec.structs import asdict
 
 from batchyard import __version__
-from batchyard.core import notices
-from batchyard.core.notices import Owed
+from batchyard.core.jobs import notices
+from batchyard.core.jobs.notices import Owed
 from batchyard.model.errors import BatchError
 from batchyard.model.times import SECOND, format_instant
 from batchyard.service.loop import Service

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from batchyard.engines.base import Engine
-from batchyard.model.fleet import MachineRequest
+from batchyard.model.protocol.fleet import MachineRequest
 from batchyard.service.logs import LogService
 
 _SECONDS_FOR_LOGS = 120

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from dataclasses import dataclass, field
 
-from batchyard.model.events import Change
+from batchyard.model.replies.events import Change
 
 # Upper bounds in seconds. A last bucket takes the rest.
 COMMIT_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)

@@ -13,8 +13,8 @@ from typing import BinaryIO
 
 from batchyard.model.blobs import check_blob_name
 from batchyard.model.errors import BatchError, shorten
+from batchyard.model.specs.files import check_container_name
 from batchyard.model.times import Instant
-from batchyard.model.transfers import check_container_name
 from batchyard.storage.disk import Draft, make_directories, needing_room, sync_directory
 
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)

@@ -16,8 +16,8 @@ from contextlib import closing
 import msgspec
 from msgspec.structs import replace
 
-from batchyard.model.directories import STORED, Directory, Entry, Kind, Tree, arrange, latest, stored_folder
-from batchyard.model.runs import OUTPUTS_CONTAINER
+from batchyard.model.protocol.directories import STORED, Directory, Entry, Kind, Tree, arrange, latest, stored_folder
+from batchyard.model.specs.runs import OUTPUTS_CONTAINER
 from batchyard.storage.containers import Containers
 from batchyard.storage.disk import Inbox
 

@@ -8,8 +8,6 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from batchyard.model.archive import Changes, Parent, Snapshot
-from batchyard.model.events import Change
 from batchyard.model.records import (
     ApplicationRecord,
     CertificateRecord,
@@ -23,8 +21,10 @@ from batchyard.model.records import (
     TaskRecord,
     VisitRecord,
 )
-from batchyard.model.runs import JobSecrets
-from batchyard.model.tasks import TaskSpec
+from batchyard.model.replies.events import Change
+from batchyard.model.specs.runs import JobSecrets
+from batchyard.model.specs.tasks import TaskSpec
+from batchyard.model.store import Changes, Parent, Snapshot
 from batchyard.model.times import Instant
 from batchyard.store.errors import StoreError, store_error
 from batchyard.store.opening import IN_MEMORY, close_untouched, empty_log, open_for_writing

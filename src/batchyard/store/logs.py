@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from enum import IntEnum
 from pathlib import Path
 
-from batchyard.model.shipping import CAP, Cap, Chunk, LogUpdate, Receipt
+from batchyard.model.protocol.log_shipping import CAP, Cap, Chunk, LogUpdate, Receipt
 from batchyard.store.errors import StoreError, store_error
 from batchyard.store.inspection import check_files, connect_read_only, naming_faults
 

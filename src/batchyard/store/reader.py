@@ -8,9 +8,9 @@ from pathlib import Path
 
 from msgspec import DecodeError
 
-from batchyard.store import filters
 from batchyard.store.errors import DamageError, store_error
-from batchyard.store.view import View
+from batchyard.store.queries import filters
+from batchyard.store.queries.view import View
 
 
 class Reader:

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 
-from batchyard.model.tasks import TaskSpec
+from batchyard.model.specs.tasks import TaskSpec
 
 # Enough for the standby of a few busy nodes.
 _MOST_SPECS = 4096

@@ -5,9 +5,9 @@ from typing import TypeAlias, TypeVar
 
 import msgspec
 
-from batchyard.model.archive import Changes
-from batchyard.model.events import Change
 from batchyard.model.records import TaskRecord, TaskState
+from batchyard.model.replies.events import Change
+from batchyard.model.store import Changes
 from batchyard.model.times import DAY
 
 Statement: TypeAlias = tuple[str, list[tuple[object, ...]]]

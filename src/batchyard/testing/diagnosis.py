@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import chain
 from textwrap import indent
 
-from batchyard.core import explain
-from batchyard.core.entities import Job, Pool
+from batchyard.core.explain import explain
 from batchyard.core.state import State
-from batchyard.model.explanations import Explanation
+from batchyard.core.state.entities import Job, Pool
+from batchyard.model.replies.explanations import Explanation
 
 _MOST_JOBS = 20
 _RUNNING_SAMPLES = 3

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from batchyard.api.replies import error_reply
+from batchyard.api.http.replies import error_reply
 from batchyard.model.errors import BatchError
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from batchyard.core import orders
+from batchyard.core.orders import orders
 from batchyard.core.state import State
 from batchyard.model.records import OrderKind, OrderRecord
 from batchyard.model.times import SECOND, Instant

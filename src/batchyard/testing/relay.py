@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Sequence
 
 from batchyard.engines.base import Engine, Listener
-from batchyard.model.files import FileReply, FileRequest
-from batchyard.model.fleet import HostInfo, MachineRequest
-from batchyard.model.messages import Command, Hello, Measure, Measured, Report
+from batchyard.model.protocol.file_requests import FileReply, FileRequest
+from batchyard.model.protocol.fleet import HostInfo, MachineRequest
+from batchyard.model.protocol.messages import Command, Hello, Measure, Measured, Report
 from batchyard.testing.timeline import Timeline
 
 

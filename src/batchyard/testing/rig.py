@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 from starlette.types import ASGIApp
 
 from batchyard.client.datadir import Credentials, DataDirectory
-from batchyard.core import faults
+from batchyard.core.pools import faults
 from batchyard.engines.base import Engine
 from batchyard.model.errors import BatchError
 from batchyard.model.times import SECOND, Instant
 from batchyard.server import ServerOptions, embedded_server
-from batchyard.server.fittings import Fittings
+from batchyard.server.hooks import Fittings
 from batchyard.service.loop import Service
 from batchyard.testing import diagnosis
 from batchyard.testing.outages import Outages

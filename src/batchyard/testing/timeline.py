@@ -6,7 +6,7 @@ from operator import itemgetter
 
 from msgspec.structs import replace
 
-from batchyard.model.messages import Finished, Hello, Measured, Report
+from batchyard.model.protocol.messages import Finished, Hello, Measured, Report
 from batchyard.model.times import SECOND, Instant, Ticks
 from batchyard.service.clock import wall_time
 

@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 
-from batchyard.model.briefings import Briefing, Peer
-from batchyard.model.gangs import Framework
+from batchyard.model.protocol.coordinator import Briefing, Peer
+from batchyard.model.specs.gangs import Framework
 
 _EVALUATOR = "evaluator"
 

@@ -13,9 +13,9 @@ from typing import BinaryIO
 
 import msgspec
 
-from batchyard.model.briefings import Briefing, Bulletin
-from batchyard.model.gangs import Framework
+from batchyard.model.protocol.coordinator import Briefing, Bulletin
 from batchyard.model.records import Complaint
+from batchyard.model.specs.gangs import Framework
 from batchyard.model.times import SECOND
 from batchyard.training.coordination.machine import Machine
 from batchyard.training.coordination.roster import Policy

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from batchyard.model import layout
-from batchyard.model.briefings import Attendance, MeetingState, Notice
+from batchyard.model.protocol.coordinator import Attendance, MeetingState, Notice
 from batchyard.training.coordination.machine import Machine
 from batchyard.training.coordination.meetings import Meeting
 

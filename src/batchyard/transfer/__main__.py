@@ -1,4 +1,4 @@
-"""The process of one errand. model/errands.py describes what it reads and writes."""
+"""The process of one errand. model/protocol/transfers.py describes what it reads and writes."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from batchyard.model.errands import Errand
+from batchyard.model.protocol.transfers import Errand
 from batchyard.model.settings import StorageAccess
 
 if TYPE_CHECKING:

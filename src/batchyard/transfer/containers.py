@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, urlsplit
 import msgspec
 
 from batchyard.model.blobs import STORAGE_ROUTE, blob_route
-from batchyard.model.transfers import OWN_SCHEME
+from batchyard.model.specs.files import OWN_SCHEME
 from batchyard.transfer.faults import Cause, RemoteError
 from batchyard.transfer.retries import persist
 from batchyard.transfer.web import Web

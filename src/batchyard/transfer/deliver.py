@@ -5,10 +5,10 @@ from contextlib import suppress
 from posixpath import join
 
 from batchyard.model import layout
-from batchyard.model.errands import Deliver, ErrandResult
 from batchyard.model.errors import shorten
+from batchyard.model.protocol.transfers import Deliver, ErrandResult
 from batchyard.model.records import Failure
-from batchyard.model.transfers import OutputFile
+from batchyard.model.specs.files import OutputFile
 from batchyard.transfer.containers import Container, open_container
 from batchyard.transfer.faults import Cause, ErrandError, RemoteError, public, reason_of
 from batchyard.transfer.patterns import Pattern

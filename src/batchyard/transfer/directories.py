@@ -11,12 +11,12 @@ import msgspec
 from msgspec.structs import replace
 
 from batchyard.model.blobs import blob_route, check_blob_name
-from batchyard.model.directories import Directory, Entry, Kind, Tree, latest
-from batchyard.model.errands import ErrandResult, FetchInputs, Restore, Store
 from batchyard.model.errors import shorten
+from batchyard.model.protocol.directories import Directory, Entry, Kind, Tree, latest
+from batchyard.model.protocol.transfers import ErrandResult, FetchInputs, Restore, Store
 from batchyard.model.records import Failure
-from batchyard.model.runs import INPUTS, OUTPUTS_CONTAINER
-from batchyard.model.transfers import OWN_SCHEME
+from batchyard.model.specs.files import OWN_SCHEME
+from batchyard.model.specs.runs import INPUTS, OUTPUTS_CONTAINER
 from batchyard.transfer.containers import OwnContainer
 from batchyard.transfer.faults import Cause, ErrandError, RemoteError, reason_of
 from batchyard.transfer.fetch import Fetcher

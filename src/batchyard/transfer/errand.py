@@ -2,7 +2,7 @@
 
 import traceback
 
-from batchyard.model.errands import Deliver, Errand, ErrandResult, Fetch, FetchInputs, Restore, Store, Unpack
+from batchyard.model.protocol.transfers import Deliver, Errand, ErrandResult, Fetch, FetchInputs, Restore, Store, Unpack
 from batchyard.transfer.deliver import deliver
 from batchyard.transfer.directories import fetch_inputs, restore, store
 from batchyard.transfer.faults import ErrandError

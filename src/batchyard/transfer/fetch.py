@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from posixpath import join, normpath
 
-from batchyard.model.errands import Fetch
 from batchyard.model.errors import shorten
-from batchyard.model.transfers import OWN_SCHEME, ResourceFile
+from batchyard.model.protocol.transfers import Fetch
+from batchyard.model.specs.files import OWN_SCHEME, ResourceFile
 from batchyard.transfer.containers import address_of, open_container
 from batchyard.transfer.downloads import download
 from batchyard.transfer.faults import Cause, ErrandError, RemoteError, disk_code, public, reason_of

@@ -5,7 +5,7 @@ import os
 import pwd
 from collections.abc import Iterable
 
-from batchyard.model.errands import Deliver, Errand, Fetch
+from batchyard.model.protocol.transfers import Deliver, Errand, Fetch
 from batchyard.transfer import web
 from batchyard.transfer.containers import is_own_url
 from batchyard.transfer.faults import ErrandError, reason_of

@@ -9,9 +9,9 @@ import tempfile
 from pathlib import Path
 
 from batchyard.model.blobs import PACKAGES_ROUTE
-from batchyard.model.errands import Unpack
+from batchyard.model.protocol.transfers import Unpack
 from batchyard.model.records import Package
-from batchyard.model.transfers import SHIPPED_FOLDERS
+from batchyard.model.specs.files import SHIPPED_FOLDERS
 from batchyard.transfer import archives
 from batchyard.transfer.downloads import download
 from batchyard.transfer.faults import ErrandError, RemoteError, disk_code, reason_of

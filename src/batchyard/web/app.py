@@ -7,10 +7,10 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from batchyard.api.app import own_router
-from batchyard.api.authentication import Account
-from batchyard.api.call import Call
-from batchyard.api.gateway import Gateway
-from batchyard.api.replies import json_reply, now
+from batchyard.api.http.authentication import Account
+from batchyard.api.http.gateway import Gateway
+from batchyard.api.http.replies import json_reply, now
+from batchyard.api.http.request import Call
 from batchyard.service.loop import Service
 from batchyard.storage import Storage
 from batchyard.web import guard, routes

@@ -5,16 +5,16 @@ from functools import partial
 import msgspec
 from starlette.responses import Response
 
-from batchyard.api.call import Call
-from batchyard.api.replies import json_reply
-from batchyard.api.tasks import addressed_task
+from batchyard.api.batch.tasks import addressed_task
+from batchyard.api.http.replies import json_reply
+from batchyard.api.http.request import Call
 from batchyard.model import layout
-from batchyard.model.briefings import Notice
 from batchyard.model.errors import BatchError
-from batchyard.model.files import LARGEST_READ, FileReply, Place, ReadFile, StatFile
-from batchyard.model.logs import STREAM_NAMES
-from batchyard.store import log_queries
-from batchyard.store.log_queries import Log
+from batchyard.model.protocol.coordinator import Notice
+from batchyard.model.protocol.file_requests import LARGEST_READ, FileReply, Place, ReadFile, StatFile
+from batchyard.model.replies.logs import STREAM_NAMES
+from batchyard.store.queries import log_queries
+from batchyard.store.queries.log_queries import Log
 from batchyard.web.values import number
 
 _FILES = {"stdout": layout.STDOUT, "stderr": layout.STDERR}

@@ -5,14 +5,14 @@ from contextlib import suppress
 
 from starlette.responses import Response
 
-from batchyard.api.call import Call
-from batchyard.api.replies import Json, json_reply
-from batchyard.core import explain
+from batchyard.api.http.replies import Json, json_reply
+from batchyard.api.http.request import Call
+from batchyard.core.explain import explain
 from batchyard.model.errors import BatchError
 from batchyard.model.records import JobRecord, NodeRecord, PoolRecord
-from batchyard.store import overview
-from batchyard.store.overview import Holder
-from batchyard.store.view import View
+from batchyard.store.queries import overview
+from batchyard.store.queries.overview import Holder
+from batchyard.store.queries.view import View
 from batchyard.web.values import milliseconds, number
 
 _MOST_JOBS = 50

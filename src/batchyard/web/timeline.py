@@ -2,12 +2,12 @@
 
 from starlette.responses import Response
 
-from batchyard.api.call import Call
-from batchyard.api.replies import Json, json_reply
+from batchyard.api.http.replies import Json, json_reply
+from batchyard.api.http.request import Call
 from batchyard.model.records import Execution, VisitRecord
-from batchyard.store import timeline
-from batchyard.store.timeline import Run, Scope
-from batchyard.store.view import View
+from batchyard.store.queries import timeline
+from batchyard.store.queries.timeline import Run, Scope
+from batchyard.store.queries.view import View
 from batchyard.web.values import MILLISECOND, milliseconds, number
 
 _LANES_AT_ONCE = 32

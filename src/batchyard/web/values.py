@@ -2,7 +2,7 @@
 
 import re
 
-from batchyard.api.call import Call
+from batchyard.api.http.request import Call
 from batchyard.model.times import SECOND, Instant
 
 MILLISECOND = SECOND // 1000

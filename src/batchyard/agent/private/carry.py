@@ -8,13 +8,13 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 
-from batchyard.agent.copying import Copier
-from batchyard.agent.descriptors import Descriptor, make_accessible
+from batchyard.agent.files.copying import Copier
 from batchyard.agent.private.contents import Contents, Stamp, open_parent, remove
 from batchyard.agent.private.manifest import Survey
 from batchyard.agent.private.workspace import ranks_in
-from batchyard.model.directories import Kind
-from batchyard.model.messages import PrivateDirectory
+from batchyard.host.descriptors import Descriptor, make_accessible
+from batchyard.model.protocol.directories import Kind
+from batchyard.model.protocol.messages import PrivateDirectory
 
 # In the task's folder, for a copy that is not whole yet.
 _PARTIAL = "carried.partial"

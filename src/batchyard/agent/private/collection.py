@@ -4,23 +4,23 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from batchyard.agent.copying import in_thread
-from batchyard.agent.descriptors import Descriptor
-from batchyard.agent.errands import Errands
+from batchyard.agent.files.copying import in_thread
+from batchyard.agent.files.users import User
 from batchyard.agent.private.carry import own_contents
 from batchyard.agent.private.contents import Contents, remove
 from batchyard.agent.private.manifest import Survey
 from batchyard.agent.private.refresh import is_member, try_number
 from batchyard.agent.private.selection import Selection, select
 from batchyard.agent.private.workspace import Workspace, manifest_name
-from batchyard.agent.users import User
-from batchyard.model.directories import Directory, Entry, Kind, stored_folder, task_route
-from batchyard.model.errands import ErrandResult, Store
+from batchyard.agent.process.transfers import Errands
+from batchyard.host.descriptors import Descriptor
 from batchyard.model.errors import shorten
-from batchyard.model.messages import Collect, PrivateDirectory
+from batchyard.model.protocol.directories import Directory, Entry, Kind, stored_folder, task_route
+from batchyard.model.protocol.messages import Collect, PrivateDirectory
+from batchyard.model.protocol.transfers import ErrandResult, Store
 from batchyard.model.records import Failure, FileTally
-from batchyard.model.runs import OUTPUTS_CONTAINER
-from batchyard.model.transfers import OWN_SCHEME
+from batchyard.model.specs.files import OWN_SCHEME
+from batchyard.model.specs.runs import OUTPUTS_CONTAINER
 from batchyard.transfer.faults import encodable
 
 _MOST_NAMES = 3

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple, Self, TypeAlias
 
-from batchyard.agent.descriptors import Descriptor, make_accessible, open_directory
-from batchyard.model.directories import Kind
+from batchyard.host.descriptors import Descriptor, make_accessible, open_directory
+from batchyard.model.protocol.directories import Kind
 
 
 class Stamp(NamedTuple):

@@ -5,13 +5,13 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from batchyard.agent.confinement import public_name
+from batchyard.agent.files.safe_paths import public_name
 from batchyard.agent.private.carry import own_contents
 from batchyard.agent.private.manifest import Survey
 from batchyard.agent.private.selection import describe
 from batchyard.agent.private.workspace import Workspace, ranks_in
-from batchyard.model.directories import Directory
-from batchyard.model.messages import PrivateDirectory
+from batchyard.model.protocol.directories import Directory
+from batchyard.model.protocol.messages import PrivateDirectory
 
 
 def list_written(workspace: Workspace, latest: PrivateDirectory) -> Iterator[Directory]:

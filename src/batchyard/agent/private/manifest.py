@@ -8,9 +8,9 @@ from typing import Self
 
 import msgspec
 
-from batchyard.agent.descriptors import Descriptor, open_directory
 from batchyard.agent.private.contents import Contents, Stamp, scan
 from batchyard.agent.private.workspace import manifest_name, working_name
+from batchyard.host.descriptors import Descriptor, open_directory
 
 
 class Manifest(msgspec.Struct, omit_defaults=True):

@@ -7,19 +7,19 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
 
-from batchyard.agent.copying import Copier, in_thread
-from batchyard.agent.descriptors import Descriptor, make_accessible, open_directory
-from batchyard.agent.errands import Errands
-from batchyard.agent.nodes import Nodes, steps_to
+from batchyard.agent.files.copying import Copier, in_thread
+from batchyard.agent.files.directories import Nodes, steps_to
+from batchyard.agent.files.users import User
 from batchyard.agent.private.carry import carry
 from batchyard.agent.private.contents import move_in, open_parent, remove, scan
 from batchyard.agent.private.manifest import Survey
 from batchyard.agent.private.workspace import Workspace
-from batchyard.agent.users import User
-from batchyard.model.directories import task_route
-from batchyard.model.errands import Fetch, FetchInputs, Restore
-from batchyard.model.messages import Launch, PrivateDirectory
-from batchyard.model.runs import INPUTS
+from batchyard.agent.process.transfers import Errands
+from batchyard.host.descriptors import Descriptor, make_accessible, open_directory
+from batchyard.model.protocol.directories import task_route
+from batchyard.model.protocol.messages import Launch, PrivateDirectory
+from batchyard.model.protocol.transfers import Fetch, FetchInputs, Restore
+from batchyard.model.specs.runs import INPUTS
 
 # In the task's folder. Files are gathered here, so that the manifest has them before the working directory does.
 _INCOMING = "incoming"

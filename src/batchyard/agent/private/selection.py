@@ -5,7 +5,7 @@ from posixpath import dirname, join, normpath, relpath
 from typing import NamedTuple
 
 from batchyard.agent.private.contents import Contents
-from batchyard.model.directories import Entry, Kind, ancestors
+from batchyard.model.protocol.directories import Entry, Kind, ancestors
 from batchyard.transfer.patterns import OutputPattern
 
 

@@ -13,11 +13,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from batchyard.agent.descriptors import Descriptor, make_accessible, open_directory
-from batchyard.agent.trash import Trash
+from batchyard.agent.files.trash import Trash
+from batchyard.host.descriptors import Descriptor, make_accessible, open_directory
 from batchyard.model import layout
-from batchyard.model.files import DiscardDirectories
-from batchyard.model.messages import PrivateDirectory
+from batchyard.model.protocol.file_requests import DiscardDirectories
+from batchyard.model.protocol.messages import PrivateDirectory
 
 # A task user must get through, but need not see the names.
 _FOLDER_MODE = 0o711

@@ -1,6 +1,6 @@
 """The parts that several resources share."""
 
-from batchyard.api.replies import Json
+from batchyard.api.http.replies import Json
 from batchyard.model.records import (
     CertificateRecord,
     Execution,
@@ -10,8 +10,8 @@ from batchyard.model.records import (
     ScheduleRecord,
     TaskRecord,
 )
+from batchyard.model.specs.wire import Spec
 from batchyard.model.times import Instant, etag, format_instant
-from batchyard.model.wire import Spec
 
 
 def properties_of(kind: type[Spec]) -> frozenset[str]:

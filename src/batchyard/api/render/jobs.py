@@ -1,6 +1,7 @@
 """Jobs, their task counts, and their preparation and release on each node."""
 
-from batchyard.api import passwords
+from batchyard.api.http import passwords
+from batchyard.api.http.replies import Json
 from batchyard.api.render import urls
 from batchyard.api.render.common import (
     directory,
@@ -13,10 +14,9 @@ from batchyard.api.render.common import (
     run_with_retries,
     time,
 )
-from batchyard.api.replies import Json
-from batchyard.model.jobs import JobSpec, JobTemplate
 from batchyard.model.layout import task_directory
 from batchyard.model.records import Counts, JobRecord, VisitRecord
+from batchyard.model.specs.jobs import JobSpec, JobTemplate
 
 PROPERTIES = properties_of(JobSpec)
 VISIT_PROPERTIES = frozenset(

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from batchyard import __version__
-from batchyard.api import passwords
+from batchyard.api.http import passwords
+from batchyard.api.http.replies import Json
 from batchyard.api.render import tasks, urls
 from batchyard.api.render.common import affinity_id, error, present, run_with_retries, time
-from batchyard.api.replies import Json
 from batchyard.model.records import NodeRecord, NodeState, PoolRecord, TaskRecord
-from batchyard.model.wire import encode
+from batchyard.model.specs.wire import encode
 from batchyard.odata.properties import AZURE_ONLY_NODE_STATES
 
 PROPERTIES = frozenset(

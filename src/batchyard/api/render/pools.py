@@ -1,11 +1,11 @@
 """Pools."""
 
-from batchyard.api import passwords
+from batchyard.api.http import passwords
+from batchyard.api.http.replies import Json
 from batchyard.api.render import urls
 from batchyard.api.render.common import error, lifecycle, present, properties_of, time
-from batchyard.api.replies import Json
-from batchyard.model.pools import PoolSpec
 from batchyard.model.records import AllocationState, AutoScaleRun, PoolRecord
+from batchyard.model.specs.pools import PoolSpec
 
 PROPERTIES = properties_of(PoolSpec)
 

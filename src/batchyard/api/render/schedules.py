@@ -1,11 +1,11 @@
 """Job schedules."""
 
-from batchyard.api import passwords
+from batchyard.api.http import passwords
+from batchyard.api.http.replies import Json
 from batchyard.api.render import jobs, urls
 from batchyard.api.render.common import lifecycle, present, previous_state, properties_of, time
-from batchyard.api.replies import Json
 from batchyard.model.records import ScheduleRecord
-from batchyard.model.schedules import ScheduleSpec
+from batchyard.model.specs.schedules import ScheduleSpec
 
 PROPERTIES = properties_of(ScheduleSpec)
 

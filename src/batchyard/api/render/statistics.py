@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from batchyard.api.replies import Json
+from batchyard.api.http.replies import Json
 from batchyard.model.records import JobRecord, PoolRecord, TaskRecord
 from batchyard.model.times import Instant, format_duration, format_instant
 from batchyard.model.usage import Usage
-from batchyard.store.view import View
+from batchyard.store.queries.view import View
 
 _GIB = 2**30
 

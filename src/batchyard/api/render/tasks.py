@@ -1,6 +1,7 @@
 """Tasks."""
 
-from batchyard.api import passwords
+from batchyard.api.http import passwords
+from batchyard.api.http.replies import Json
 from batchyard.api.render import urls
 from batchyard.api.render.common import (
     affinity_id,
@@ -14,12 +15,11 @@ from batchyard.api.render.common import (
     retries,
     time,
 )
-from batchyard.api.replies import Json
 from batchyard.model.layout import member_directory, task_directory
 from batchyard.model.records import TaskRecord, TaskState, TryRecord
-from batchyard.model.tasks import TaskSpec
+from batchyard.model.specs.tasks import TaskSpec
+from batchyard.model.specs.wire import encode
 from batchyard.model.times import format_duration
-from batchyard.model.wire import encode
 
 PROPERTIES = properties_of(TaskSpec)
 

@@ -1,9 +1,10 @@
 """Cancels, resizes, drains and deletes. Every id is checked before anything is changed."""
 
-from batchyard.cli import executions, queries
-from batchyard.cli.account import lookup, pools
-from batchyard.cli.display import Display, Json, counted
+from batchyard.cli.account import pools
 from batchyard.cli.errors import CommandError
+from batchyard.cli.output import executions
+from batchyard.cli.output.display import Display, Json, counted
+from batchyard.cli.status import lookup, queries
 from batchyard.client.errors import RefusedError, ignoring
 from batchyard.client.http import Client, route
 

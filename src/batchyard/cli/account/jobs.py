@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
-from batchyard.cli import executions, queries
-from batchyard.cli.account import lookup
-from batchyard.cli.display import Cell, Display, Json, Value, counted, duration, moment, note, state
-from batchyard.cli.executions import PREPARATION, RELEASE
+from batchyard.cli.output import executions
+from batchyard.cli.output.display import Cell, Display, Json, Value, counted, duration, moment, note, state
+from batchyard.cli.output.executions import PREPARATION, RELEASE
+from batchyard.cli.status import lookup, queries
 from batchyard.client.errors import ignoring
 from batchyard.client.http import Client
-from batchyard.model.runs import After
+from batchyard.model.specs.runs import After
 from batchyard.model.times import parse_instant
 
 _TITLES = ("JOB", "STATE", "WAITING", "RUNNING", "SUCCEEDED", "FAILED", "CREATED", "POOL")

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from batchyard.cli import executions
-from batchyard.cli.account import lookup
-from batchyard.cli.display import Display, Json, Value, moment, state
+from batchyard.cli.output import executions
+from batchyard.cli.output.display import Display, Json, Value, moment, state
+from batchyard.cli.status import lookup
 from batchyard.client.errors import ignoring
 from batchyard.client.http import Client, route
 

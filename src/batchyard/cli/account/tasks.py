@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from batchyard.cli import executions, queries, sweep_values
-from batchyard.cli.account import lookup
-from batchyard.cli.account.exits import exit_code, signal
-from batchyard.cli.display import Display, Json, Value, duration, moment, note, plain, state
-from batchyard.cli.spreadsheet import write_csv
+from batchyard.cli import sweep_values
+from batchyard.cli.output import executions
+from batchyard.cli.output.display import Display, Json, Value, duration, moment, note, plain, state
+from batchyard.cli.output.exits import exit_code, signal
+from batchyard.cli.output.spreadsheet import write_csv
+from batchyard.cli.status import lookup, queries
 from batchyard.client.http import Client, route
 
 _TITLES = ("TASK", "STATE", "EXIT", "TIME", "NODE", "COMMAND")

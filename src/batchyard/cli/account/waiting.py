@@ -1,12 +1,12 @@
 """`batchyard wait`."""
 
-from batchyard.cli.account import lookup
-from batchyard.cli.account.feeds import OutOfTime, time_limit
-from batchyard.cli.account.verdicts import JobWatch, Result, TaskWatch, Verdict, Watch
-from batchyard.cli.display import Display, note
 from batchyard.cli.errors import FAILED
-from batchyard.cli.patience import patient_client
-from batchyard.cli.terminal import Terminal
+from batchyard.cli.output.display import Display, note
+from batchyard.cli.output.terminal import Terminal
+from batchyard.cli.status import lookup
+from batchyard.cli.status.feeds import OutOfTime, time_limit
+from batchyard.cli.status.reconnecting import patient_client
+from batchyard.cli.status.verdicts import JobWatch, Result, TaskWatch, Verdict, Watch
 from batchyard.client.http import Client
 
 _SECONDS_BETWEEN_LOOKS = 0.5

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from batchyard.cli.display import write_array
 from batchyard.cli.errors import InputError, printable
 from batchyard.cli.options import AsJson, Data
+from batchyard.cli.output.display import write_array
 
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Manage application packages. Needs a running server."
@@ -28,7 +28,7 @@ def add(
     """Add a version of an application, or replace one."""
     from tempfile import TemporaryFile
 
-    from batchyard.cli import copying
+    from batchyard.cli.files import copying
     from batchyard.client import storage
     from batchyard.client.discovery import connect
 
@@ -73,7 +73,7 @@ def rm(application: Id, version: Annotated[str | None, Argument()] = None, data:
 
 def _route(application: str, version: str | None) -> str:
     from batchyard.model.blobs import APPLICATIONS_ROUTE
-    from batchyard.model.transfers import check_package_name
+    from batchyard.model.specs.files import check_package_name
 
     for kind, name in (("id", application), ("version", version)):
         try:

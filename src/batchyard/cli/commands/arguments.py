@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context
 
-from batchyard.cli.display import Display
 from batchyard.cli.errors import CommandError
+from batchyard.cli.output.display import Display
 from batchyard.client.errors import ClientError
 
 if TYPE_CHECKING:
@@ -37,8 +37,8 @@ def completing(collection: str, owner: str | None = None) -> Callable[[Context, 
     """Offers the ids in a collection, which may belong to the job or pool that an earlier argument names."""
 
     def complete(context: Context, incomplete: str) -> list[str]:
-        from batchyard.cli.account import lookup
-        from batchyard.cli.account.feeds import OutOfTime, time_limit
+        from batchyard.cli.status import lookup
+        from batchyard.cli.status.feeds import OutOfTime, time_limit
         from batchyard.client.discovery import connect
         from batchyard.client.http import route
 

@@ -10,7 +10,7 @@ from typer import Option
 from batchyard.cli.errors import CommandError, InputError, printable
 
 if TYPE_CHECKING:
-    from batchyard.model.briefings import Peer
+    from batchyard.model.protocol.coordinator import Peer
     from batchyard.training.coordination.machine import Machine
 
 _ADDRESS = re.compile(r"(?P<host>\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9_.-]+):(?P<port>[0-9]{1,5})")
@@ -60,8 +60,8 @@ def _seconds(option: str, value: float) -> float:
 
 
 def _peers(roles: list[str]) -> list["Peer"]:
-    from batchyard.model.briefings import Peer
-    from batchyard.model.gangs import MOST_MEMBERS, check_role_name
+    from batchyard.model.protocol.coordinator import Peer
+    from batchyard.model.specs.gangs import MOST_MEMBERS, check_role_name
 
     counts: dict[str, int] = {}
     for text in roles:

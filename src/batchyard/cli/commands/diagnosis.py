@@ -7,8 +7,8 @@ from batchyard.cli.options import AsJson, Data
 
 def why(job: Job, task: OptionalTask = None, as_json: AsJson = False, data: Data = None) -> None:
     """Say why a job or a task waits or why it failed, and what to do about it."""
-    from batchyard.cli.account import lookup
-    from batchyard.cli.explanations import job_report, task_report
+    from batchyard.cli.status import lookup
+    from batchyard.cli.status.explanations import job_report, task_report
     from batchyard.client.discovery import connect
 
     with connect(data) as client:

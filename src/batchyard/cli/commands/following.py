@@ -37,9 +37,9 @@ def logs(
 
     Standard output goes to standard output, and standard error to standard error.
     """
-    from batchyard.cli.logs.node_files import LogOptions
-    from batchyard.cli.logs.subjects import Logs
-    from batchyard.model.logs import Step
+    from batchyard.cli.follow.node_files import LogOptions
+    from batchyard.cli.follow.subjects import Logs
+    from batchyard.model.replies.logs import Step
 
     if (job is None) == (start_task is None):
         raise InputError("name a job (batchyard logs JOB [TASK]) or a pool (batchyard logs --start-task POOL)")

@@ -9,14 +9,14 @@ import socket
 import threading
 from contextlib import ExitStack
 
-from batchyard.agent.gpus import find_gpus
 from batchyard.cli.errors import CommandError, InputError, printable
 from batchyard.cli.options import split_address
 from batchyard.client.datadir import DataDirectory, write_private
 from batchyard.engines.base import EngineError
-from batchyard.engines.ray.greeting import WrongTokenError, read_terms
-from batchyard.engines.ray.joining import Membership, Offer, address_towards
-from batchyard.engines.ray.launching import SECRET_VARIABLE, ray_version
+from batchyard.engines.ray.setup.handshake import WrongTokenError, read_terms
+from batchyard.engines.ray.setup.joining import Membership, Offer, address_towards
+from batchyard.engines.ray.setup.launching import SECRET_VARIABLE, ray_version
+from batchyard.host.gpus import find_gpus
 from batchyard.server.options import ServerError, named_gpus
 from batchyard.server.task_user import admit, find_task_user
 

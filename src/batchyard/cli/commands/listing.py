@@ -6,9 +6,9 @@ from typing import Annotated
 from typer import Option
 
 from batchyard.cli.commands.arguments import Job, OptionalJob, OptionalNode, OptionalPool, OptionalTask, session
-from batchyard.cli.display import Display
 from batchyard.cli.errors import InputError
 from batchyard.cli.options import AsJson, Data
+from batchyard.cli.output.display import Display
 
 _ROWS_ON_A_TERMINAL = 40
 

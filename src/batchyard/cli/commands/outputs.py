@@ -22,12 +22,12 @@ def outputs(
     data: Data = None,
 ) -> None:
     """Fetch the outputs that a job's tasks have left so far, into a folder for each task."""
-    from batchyard.cli.account import lookup
+    from batchyard.cli.files.outputs import bring
     from batchyard.cli.run.interrupts import Interrupted, Interrupts
-    from batchyard.cli.run.next_steps import NextSteps
-    from batchyard.cli.run.origin import outputs_folder
-    from batchyard.cli.run.outputs import bring
-    from batchyard.model.runs import OUTPUTS_CONTAINER
+    from batchyard.cli.status import lookup
+    from batchyard.cli.status.next_steps import NextSteps
+    from batchyard.cli.status.origin import outputs_folder
+    from batchyard.model.specs.runs import OUTPUTS_CONTAINER
 
     with session(data, as_json=False) as (client, _):
         found = lookup.job(client, job)

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from batchyard.cli.display import write_array
 from batchyard.cli.errors import InputError, printable
 from batchyard.cli.options import AsJson, Data
+from batchyard.cli.output.display import write_array
 
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Keep files in the account's storage. Needs a running server."
@@ -23,7 +23,7 @@ def put(source: Annotated[Path, Argument(metavar="FILE|FOLDER")], target: Remote
 
     A file keeps its name if PATH is left out or ends in a slash. Files of the same name are replaced.
     """
-    from batchyard.cli import copying
+    from batchyard.cli.files import copying
     from batchyard.client import storage
     from batchyard.client.discovery import connect
 
@@ -43,7 +43,7 @@ def get(
     data: Data = None,
 ) -> None:
     """Fetch a file, or everything inside a folder or a container."""
-    from batchyard.cli import copying
+    from batchyard.cli.files import copying
     from batchyard.client.discovery import connect
 
     address = copying.address_of(source)
@@ -60,7 +60,7 @@ def ls(
     data: Data = None,
 ) -> None:
     """List the containers, or the size, time and name of each file whose name starts with PREFIX."""
-    from batchyard.cli import copying
+    from batchyard.cli.files import copying
     from batchyard.client import storage
     from batchyard.client.discovery import connect
     from batchyard.model.blobs import STORAGE_ROUTE
@@ -83,7 +83,7 @@ def rm(
     data: Data = None,
 ) -> None:
     """Delete a file, a folder or a container."""
-    from batchyard.cli import copying
+    from batchyard.cli.files import copying
     from batchyard.client import storage
     from batchyard.client.discovery import connect
     from batchyard.client.errors import ignoring

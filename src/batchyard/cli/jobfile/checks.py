@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import msgspec
 
 from batchyard.cli.jobfile.shapes import Steps
-from batchyard.model import wire
 from batchyard.model.errors import BatchError, PropertyError
-from batchyard.model.fields import split_command_line
-from batchyard.model.jobs import JobSpec
-from batchyard.model.pools import PoolTemplate
-from batchyard.model.processes import CommandSpec
-from batchyard.model.tasks import TaskSpec
+from batchyard.model.specs import wire
+from batchyard.model.specs.fields import split_command_line
+from batchyard.model.specs.jobs import JobSpec
+from batchyard.model.specs.pools import PoolTemplate
+from batchyard.model.specs.processes import CommandSpec
+from batchyard.model.specs.tasks import TaskSpec
 
 LARGEST_REQUEST = 1_000_000
 # Leaves room for what a request puts around a task.

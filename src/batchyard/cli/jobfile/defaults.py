@@ -3,8 +3,8 @@
 from typing import Any
 
 from batchyard.model.errors import PropertyError
-from batchyard.model.jobs import PoolLifetime
-from batchyard.model.runs import DEFAULT_POOL
+from batchyard.model.specs.jobs import PoolLifetime
+from batchyard.model.specs.runs import DEFAULT_POOL
 
 _SIZE_KEYS = {"targetDedicatedNodes", "targetLowPriorityNodes"}
 _JOB_COMMANDS = ("jobManagerTask", "jobPreparationTask", "jobReleaseTask")

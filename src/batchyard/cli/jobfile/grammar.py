@@ -11,12 +11,12 @@ import msgspec
 from batchyard.cli.jobfile import shapes
 from batchyard.cli.jobfile.axes import Axes
 from batchyard.cli.jobfile.shapes import ANYTHING, ListOf, Record, Schema, Shape, Text
-from batchyard.model.containers import ContainerConfiguration, ContainerSettings
-from batchyard.model.fields import CommandLineOrEmpty, EnvironmentSetting, MetadataItem
-from batchyard.model.jobs import AutoPool, JobSpec
-from batchyard.model.pools import PoolSpec
-from batchyard.model.tasks import Dependencies, TaskSpec
-from batchyard.model.wire import Spec
+from batchyard.model.specs.containers import ContainerConfiguration, ContainerSettings
+from batchyard.model.specs.fields import CommandLineOrEmpty, EnvironmentSetting, MetadataItem
+from batchyard.model.specs.jobs import AutoPool, JobSpec
+from batchyard.model.specs.pools import PoolSpec
+from batchyard.model.specs.tasks import Dependencies, TaskSpec
+from batchyard.model.specs.wire import Spec
 
 _SCALARS: dict[object, Shape] = {str: Text(), int: shapes.Integer(), bool: shapes.Flag(), Any: ANYTHING}
 _COMMAND_CHECK = get_args(CommandLineOrEmpty)[-1]

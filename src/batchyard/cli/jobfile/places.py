@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from batchyard.cli.jobfile.shapes import under
-from batchyard.model import wire
 from batchyard.model.errors import PropertyError, shorten
-from batchyard.model.fields import Name
+from batchyard.model.specs import wire
+from batchyard.model.specs.fields import Name
 
 
 @dataclass(frozen=True)

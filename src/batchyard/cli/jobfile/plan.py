@@ -21,13 +21,13 @@ from batchyard.cli.jobfile.settings import read_settings
 from batchyard.cli.jobfile.shapes import Steps, under
 from batchyard.cli.jobfile.sizing import fits_one_node, fitting_pool
 from batchyard.cli.jobfile.tasklist import TaskList
-from batchyard.model import wire
 from batchyard.model.errors import PropertyError
-from batchyard.model.fields import EnvironmentSetting, MetadataItem
-from batchyard.model.jobs import JobSpec
-from batchyard.model.pools import PoolSpec, PoolTemplate
-from batchyard.model.processes import CommandSpec
-from batchyard.model.tasks import TaskSpec
+from batchyard.model.specs import wire
+from batchyard.model.specs.fields import EnvironmentSetting, MetadataItem
+from batchyard.model.specs.jobs import JobSpec
+from batchyard.model.specs.pools import PoolSpec, PoolTemplate
+from batchyard.model.specs.processes import CommandSpec
+from batchyard.model.specs.tasks import TaskSpec
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any
 
-from batchyard.model import wire
-from batchyard.model.containers import ImageName
 from batchyard.model.errors import PropertyError
-from batchyard.model.fields import Id, duration
-from batchyard.model.runs import JobSecrets, RunSettings
+from batchyard.model.specs import wire
+from batchyard.model.specs.containers import ImageName
+from batchyard.model.specs.fields import Id, duration
+from batchyard.model.specs.runs import JobSecrets, RunSettings
 from batchyard.model.times import DAY
 
 

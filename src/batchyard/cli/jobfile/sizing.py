@@ -5,9 +5,9 @@ import os
 from collections import Counter
 from collections.abc import Iterable
 
-from batchyard.model.jobs import ManagerTask
-from batchyard.model.pools import MOST_SLOTS, PoolSpec
-from batchyard.model.tasks import TaskSpec
+from batchyard.model.specs.jobs import ManagerTask
+from batchyard.model.specs.pools import MOST_SLOTS, PoolSpec
+from batchyard.model.specs.tasks import TaskSpec
 
 
 def fitting_pool(pool_id: str, tasks: tuple[TaskSpec, ...], manager: ManagerTask | None) -> PoolSpec:

@@ -14,10 +14,10 @@ from batchyard.cli.jobfile.rows import Table
 from batchyard.cli.jobfile.shapes import under
 from batchyard.cli.jobfile.templates import Template, Values
 from batchyard.cli.sweep_values import label, variable
-from batchyard.model import wire
 from batchyard.model.errors import PropertyError, shorten
-from batchyard.model.fields import EnvironmentSetting
-from batchyard.model.tasks import TaskIdRange, TaskSpec
+from batchyard.model.specs import wire
+from batchyard.model.specs.fields import EnvironmentSetting
+from batchyard.model.specs.tasks import TaskIdRange, TaskSpec
 
 _MOST_CHECKED_IN_FULL = 1000
 _LONGEST_DISPLAY_NAME = 1024

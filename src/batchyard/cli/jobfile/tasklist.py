@@ -13,10 +13,10 @@ from batchyard.cli.jobfile.checks import check_task
 from batchyard.cli.jobfile.shapes import under
 from batchyard.cli.jobfile.spelling import nearest
 from batchyard.cli.jobfile.sweeps import Sweep
-from batchyard.model import wire
 from batchyard.model.errors import PropertyError
-from batchyard.model.jobs import JobSpec
-from batchyard.model.tasks import Dependencies, TaskSpec
+from batchyard.model.specs import wire
+from batchyard.model.specs.jobs import JobSpec
+from batchyard.model.specs.tasks import Dependencies, TaskSpec
 
 _LIKENESS_OF_A_TYPO = 0.6
 

@@ -11,7 +11,7 @@ from batchyard.cli.jobfile.shapes import Arguments, Duration, Shape, Steps, unde
 from batchyard.cli.jobfile.spelling import iso_duration, nearest
 from batchyard.cli.sweep_values import variable
 from batchyard.model.errors import PropertyError, shorten
-from batchyard.model.fields import split_command_line
+from batchyard.model.specs.fields import split_command_line
 
 Values: TypeAlias = Mapping[str, str]
 _Filler: TypeAlias = Callable[[Values], Any]

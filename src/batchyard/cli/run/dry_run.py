@@ -9,10 +9,10 @@ import msgspec
 from msgspec.structs import replace
 from ruamel.yaml import YAML
 
-from batchyard.cli.display import counted
+from batchyard.cli.files.shipping import Shipment
 from batchyard.cli.jobfile.plan import Plan
-from batchyard.cli.run.shipping import Shipment
-from batchyard.model.wire import Spec
+from batchyard.cli.output.display import counted
+from batchyard.model.specs.wire import Spec
 
 _MOST_FILES = 20
 _TASKS_AT_EACH_END = 10

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from batchyard.model.fields import EnvironmentSetting
+from batchyard.model.specs.fields import EnvironmentSetting
 
 _CREDENTIALS = ("AZURE_BATCH_*", "RAY_AUTH_*")
 # These describe a terminal or a login that the task does not have, and that may be gone by the time it runs.

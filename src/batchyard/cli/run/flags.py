@@ -18,12 +18,12 @@ from batchyard.cli.jobfile import plan as plans
 from batchyard.cli.jobfile.plan import Outputs, Plan
 from batchyard.cli.run import environment
 from batchyard.cli.run.submission import outputs_parent
-from batchyard.model import wire
 from batchyard.model.errors import PropertyError
-from batchyard.model.fields import EnvironmentSetting
-from batchyard.model.jobs import JobSpec
-from batchyard.model.pools import MOST_SLOTS
-from batchyard.model.runs import check_output_pattern
+from batchyard.model.specs import wire
+from batchyard.model.specs.fields import EnvironmentSetting
+from batchyard.model.specs.jobs import JobSpec
+from batchyard.model.specs.pools import MOST_SLOTS
+from batchyard.model.specs.runs import check_output_pattern
 
 _ROLE = re.compile(r"(?:([^=]+)=)?([0-9]{1,9})")
 # The flags that describe a command, each with the key that takes its place in a job file.

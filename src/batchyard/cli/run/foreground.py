@@ -4,20 +4,20 @@ import time
 from abc import ABC, abstractmethod
 from contextlib import closing
 
-from batchyard.cli import explanations, queries
-from batchyard.cli.account.verdicts import JobWatch, Result
-from batchyard.cli.logs.follower import Follower
-from batchyard.cli.logs.node_files import LogOptions
-from batchyard.cli.logs.outlets import Outlets
-from batchyard.cli.logs.printer import Printer
+from batchyard.cli.follow.follower import Follower
+from batchyard.cli.follow.node_files import LogOptions
+from batchyard.cli.follow.outlets import Outlets
+from batchyard.cli.follow.printer import Printer
+from batchyard.cli.output.terminal import Terminal
 from batchyard.cli.run.interrupts import Interrupts
 from batchyard.cli.run.submission import Submission
-from batchyard.cli.terminal import Terminal
+from batchyard.cli.status import explanations, queries
+from batchyard.cli.status.verdicts import JobWatch, Result
 from batchyard.client.http import Client
-from batchyard.model.events import Progress
-from batchyard.model.explanations import JobExplanation
 from batchyard.model.records import JobState
-from batchyard.model.tasks import JobAction, TaskSpec
+from batchyard.model.replies.events import Progress
+from batchyard.model.replies.explanations import JobExplanation
+from batchyard.model.specs.tasks import JobAction, TaskSpec
 
 _SECONDS_BETWEEN_LOOKS = 0.25
 _SECONDS_BEFORE_EXPLAINING = 3

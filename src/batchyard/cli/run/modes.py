@@ -4,22 +4,22 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
-from batchyard.cli import queries
-from batchyard.cli.account import lookup
-from batchyard.cli.account.feeds import OutOfTime, time_limit
-from batchyard.cli.display import counted
 from batchyard.cli.errors import FAILED, CommandError
-from batchyard.cli.patience import patient_client
-from batchyard.cli.run import outputs, pools, predecessors, preparing, workplace
+from batchyard.cli.files import outputs
+from batchyard.cli.output.display import counted
+from batchyard.cli.output.terminal import STDOUT, Terminal
+from batchyard.cli.run import pools, predecessors, preparing, workplace
 from batchyard.cli.run.cautions import cautions
 from batchyard.cli.run.flags import Request
 from batchyard.cli.run.foreground import Attachment, ForegroundRun
 from batchyard.cli.run.interrupts import Interrupted, Interrupts
-from batchyard.cli.run.next_steps import NextSteps
-from batchyard.cli.run.origin import Origin, outputs_folder
 from batchyard.cli.run.submission import Submission, outputs_parent
-from batchyard.cli.run.summary import Outcome, show_summary
-from batchyard.cli.terminal import STDOUT, Terminal
+from batchyard.cli.status import lookup, queries
+from batchyard.cli.status.feeds import OutOfTime, time_limit
+from batchyard.cli.status.next_steps import NextSteps
+from batchyard.cli.status.origin import Origin, outputs_folder
+from batchyard.cli.status.reconnecting import patient_client
+from batchyard.cli.status.summary import Outcome, show_summary
 from batchyard.client.discovery import connect
 from batchyard.client.errors import ClientError, ignoring, is_outage
 from batchyard.client.http import OWN_ROUTES, Client, route

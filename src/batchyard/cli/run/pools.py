@@ -5,11 +5,11 @@ import os
 
 from msgspec.structs import asdict, replace
 
-from batchyard.cli.display import counted
 from batchyard.cli.jobfile.plan import Plan
-from batchyard.model.jobs import AutoPool, PoolInfo, PoolLifetime
-from batchyard.model.pools import PoolTemplate
-from batchyard.model.runs import DEFAULT_POOL
+from batchyard.cli.output.display import counted
+from batchyard.model.specs.jobs import AutoPool, PoolInfo, PoolLifetime
+from batchyard.model.specs.pools import PoolTemplate
+from batchyard.model.specs.runs import DEFAULT_POOL
 
 
 def choose(plan: Plan, slots: int | None) -> tuple[Plan, str | None]:

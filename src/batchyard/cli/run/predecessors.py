@@ -1,11 +1,11 @@
 """Finds the jobs that --after and --after-any name."""
 
-from batchyard.cli.account import lookup
 from batchyard.cli.errors import CommandError, InputError
 from batchyard.cli.jobfile.plan import Plan
-from batchyard.cli.run.origin import Origin
+from batchyard.cli.status import lookup
+from batchyard.cli.status.origin import Origin
 from batchyard.client.http import Client
-from batchyard.model.runs import After, JobDependency
+from batchyard.model.specs.runs import After, JobDependency
 from batchyard.model.times import parse_instant
 
 # The number that `run` adds to a long id takes the place of its end.

@@ -8,16 +8,16 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from batchyard.agent.users import own_umask
+from batchyard.agent.files.users import own_umask
 from batchyard.cli.errors import InputError
+from batchyard.cli.files.shipping import Shipment
 from batchyard.cli.jobfile.plan import LARGEST_REQUEST, Plan
 from batchyard.cli.run import environment, predecessors
 from batchyard.cli.run.flags import Request
-from batchyard.cli.run.origin import Origin, this_user
-from batchyard.cli.run.shipping import Shipment
 from batchyard.cli.run.submission import outputs_parent
+from batchyard.cli.status.origin import Origin, this_user
 from batchyard.client.datadir import DataDirectory
-from batchyard.model.runs import JobSecrets, RunSettings, Submitter
+from batchyard.model.specs.runs import JobSecrets, RunSettings, Submitter
 
 # What a submission adds to a job: its final id, a mark and the name of the shipped folder.
 _ROOM_TO_LEAVE = 500

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from batchyard.cli import executions, queries
-from batchyard.cli.account import lookup
-from batchyard.cli.display import Display, Json, counted, note
 from batchyard.cli.errors import CommandError, InputError
-from batchyard.cli.run.next_steps import NextSteps
-from batchyard.cli.run.origin import Origin, this_user
-from batchyard.cli.run.shipping import Shipment
+from batchyard.cli.files.shipping import Shipment
+from batchyard.cli.output import executions
+from batchyard.cli.output.display import Display, Json, counted, note
 from batchyard.cli.run.submission import end_with_its_tasks, with_shipment
+from batchyard.cli.status import lookup, queries
+from batchyard.cli.status.next_steps import NextSteps
+from batchyard.cli.status.origin import Origin, this_user
 from batchyard.client import events, submitter
 from batchyard.client.datadir import DataDirectory
 from batchyard.client.errors import ignoring

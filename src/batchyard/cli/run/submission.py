@@ -9,18 +9,18 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from batchyard.cli import queries
 from batchyard.cli.errors import CommandError, InputError
-from batchyard.cli.executions import JOB_HAS_ENDED, MARK_OF_RUN
+from batchyard.cli.files.shipping import Shipment
 from batchyard.cli.jobfile.plan import LARGEST_REQUEST, Plan
-from batchyard.cli.run.shipping import Shipment
+from batchyard.cli.output.executions import JOB_HAS_ENDED, MARK_OF_RUN
+from batchyard.cli.status import queries
 from batchyard.client.errors import RefusedError, ignoring
 from batchyard.client.http import Client, route
-from batchyard.model import wire
-from batchyard.model.fields import MetadataItem
-from batchyard.model.jobs import JobSpec, OnAllTasksComplete
-from batchyard.model.runs import DEFAULT_POOL
-from batchyard.model.tasks import TaskSpec
+from batchyard.model.specs import wire
+from batchyard.model.specs.fields import MetadataItem
+from batchyard.model.specs.jobs import JobSpec, OnAllTasksComplete
+from batchyard.model.specs.runs import DEFAULT_POOL
+from batchyard.model.specs.tasks import TaskSpec
 
 T = TypeVar("T")
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from batchyard.cli.errors import InputError
+from batchyard.cli.files import file_selection
 from batchyard.cli.jobfile.plan import Outputs, Plan
-from batchyard.cli.run import file_selection
 from batchyard.cli.run.flags import Request
 from batchyard.client import submitter
 from batchyard.client.http import Client
-from batchyard.model.runs import Submitter
+from batchyard.model.specs.runs import Submitter
 
 _EVERYTHING = Outputs((".",), None)
 

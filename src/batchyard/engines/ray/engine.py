@@ -17,13 +17,13 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from batchyard.agent.channel import Channel, Hurry
-from batchyard.agent.installation import module_command
 from batchyard.engines.base import EngineError, Listener
 from batchyard.engines.ray import frames
-from batchyard.model.files import FileReply, FileRequest
-from batchyard.model.fleet import HostInfo, MachineRequest
-from batchyard.model.messages import Command, Hello
+from batchyard.host.channel import Channel, Hurry
+from batchyard.host.installation import module_command
+from batchyard.model.protocol.file_requests import FileReply, FileRequest
+from batchyard.model.protocol.fleet import HostInfo, MachineRequest
+from batchyard.model.protocol.messages import Command, Hello
 
 log = logging.getLogger(__name__)
 
@@ -132,7 +132,7 @@ class RayEngine:
             with theirs:
                 await asyncio.get_running_loop().create_unix_connection(lambda: driver, sock=ours)
                 process = subprocess.Popen(
-                    [*module_command("batchyard.engines.ray.driver"), self._settings],
+                    [*module_command("batchyard.engines.ray.driver.main"), self._settings],
                     # Ray would otherwise start a cluster of its own for a call that comes after its shutdown.
                     env=os.environ | {"RAY_ENABLE_AUTO_CONNECT": "0"},
                     stdin=theirs.fileno(),

@@ -2,10 +2,10 @@
 
 from typing import TypeAlias
 
-from batchyard.agent.channel import Hurry
-from batchyard.model.files import FileReply, FileRequest
-from batchyard.model.fleet import HostInfo, MachineRequest
-from batchyard.model.messages import Command, Message, Report
+from batchyard.host.channel import Hurry
+from batchyard.model.protocol.file_requests import FileReply, FileRequest
+from batchyard.model.protocol.fleet import HostInfo, MachineRequest
+from batchyard.model.protocol.messages import Command, Message, Report
 
 
 class Provide(Message, frozen=True, kw_only=True):

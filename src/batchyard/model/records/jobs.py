@@ -4,10 +4,10 @@ from enum import StrEnum
 
 import msgspec
 
-from batchyard.model.jobs import AutoPool, JobSpec
 from batchyard.model.records.common import Execution, Failure, Record
-from batchyard.model.runs import After
-from batchyard.model.schedules import ScheduleSpec
+from batchyard.model.specs.jobs import AutoPool, JobSpec
+from batchyard.model.specs.runs import After
+from batchyard.model.specs.schedules import ScheduleSpec
 from batchyard.model.times import Instant, Ticks
 from batchyard.model.usage import Usage
 

@@ -2,9 +2,9 @@
 
 from enum import StrEnum
 
-from batchyard.model.pools import DrainOption, StartTask
 from batchyard.model.records.account import Package
 from batchyard.model.records.common import Execution, Failure, Record
+from batchyard.model.specs.pools import DrainOption, StartTask
 from batchyard.model.times import Instant
 
 

@@ -2,8 +2,8 @@
 
 from enum import StrEnum
 
-from batchyard.model.pools import PoolSpec
 from batchyard.model.records.common import Failure, Record
+from batchyard.model.specs.pools import PoolSpec
 from batchyard.model.times import Instant, Ticks
 from batchyard.model.usage import Usage
 

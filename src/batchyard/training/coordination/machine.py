@@ -7,7 +7,7 @@ Its driver calls `advance` with the time before anything else, and again at `nex
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from batchyard.model.briefings import Bulletin, Peer
+from batchyard.model.protocol.coordinator import Bulletin, Peer
 from batchyard.training.coordination.barriers import Barriers
 from batchyard.training.coordination.calls import Call, CallError, Code, Failure
 from batchyard.training.coordination.gatherings import Gatherings

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from batchyard.model.briefings import Peer
-from batchyard.model.gangs import member_name
+from batchyard.model.protocol.coordinator import Peer
 from batchyard.model.records import Complaint
+from batchyard.model.specs.gangs import member_name
 from batchyard.training.coordination.calls import Code, Failure, refusal
 from batchyard.training.coordination.timers import Timers
 

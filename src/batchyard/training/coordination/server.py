@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import grpc
 from google.protobuf.message import DecodeError
 
-from batchyard.model.briefings import Bulletin
+from batchyard.model.protocol.coordinator import Bulletin
 from batchyard.model.records import Complaint
 from batchyard.training.coordination.calls import Call, CallError, Code, Failure, clip, refusal
 from batchyard.training.coordination.dialects.base import Dialect, Handler

@@ -1,0 +1,139 @@
+"""Runs launches in containers, and sees to it that none is left behind.
+
+A container's processes are the runtime's and outside our custody. So each container has a private directory, made
+before it and removed after it, whose name is also its label. By these the next agent finds what this one left.
+"""
+
+import asyncio
+import logging
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from batchyard.agent.containers.container_options import create_options, variable_options
+from batchyard.agent.containers.container_run import attend
+from batchyard.agent.containers.registries import write_credentials
+from batchyard.agent.containers.runtimes import COMMAND_SECONDS, DOCKER, PODMAN, Runtime, RuntimeFinder
+from batchyard.agent.errors import RefusalError, directory_failure
+from batchyard.agent.launch.environment import Environments
+from batchyard.agent.launch.launcher import Prepared
+from batchyard.agent.process.operations import Chore
+from batchyard.agent.process.subprocesses import Outcome
+from batchyard.agent.process.supervisor import Custody
+from batchyard.model.protocol.messages import Finished, Launch
+from batchyard.model.specs.containers import Registry
+
+log = logging.getLogger(__name__)
+
+_LABEL = "batchyard.launch"
+# A server waits only so long for an agent's Hello.
+_SWEEP_SECONDS = 20
+# Runtimes lock their stores, so more at once would only use memory.
+_MOST_REMOVALS = 8
+
+
+class Containers:
+    def __init__(self, path: Path, custody: Custody, environments: Environments) -> None:
+        self._path = path
+        self._custody = custody
+        self._environments = environments
+        self._finder = RuntimeFinder(custody)
+        self._removals = asyncio.Semaphore(_MOST_REMOVALS)
+
+    async def sweep(self) -> None:
+        """Remove the containers of earlier agents."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SWEEP_SECONDS), asyncio.TaskGroup() as removals:
+                for name in (DOCKER, PODMAN):
+                    for private in self._path.glob(f"{name}-*"):
+                        removals.create_task(self._remove(Runtime(self._custody, name), private))
+
+    async def pull(self, images: Sequence[str], registries: Sequence[Registry]) -> None:
+        """Get those that the machine lacks. Raises RefusalError."""
+        runtime = await self._finder.find()
+        private = self._new_directory(runtime)
+        try:
+            with _filling(private):
+                credentials = write_credentials(private, registries)
+            for image in images:
+                if not await _has_image(runtime, image):
+                    pulled = await runtime.call("pull", "--quiet", image, variables=credentials)
+                    if pulled.status:
+                        raise _missing_image(image, pulled)
+        finally:
+            shutil.rmtree(private, ignore_errors=True)
+
+    async def run(self, chore: Chore, launch: Launch, prepared: Prepared) -> Finished:
+        """Returns when the container has been removed. Raises RefusalError."""
+        runtime = await self._finder.find()
+        private = self._new_directory(runtime)
+        container = None
+        try:
+            container = await self._create(runtime, private, launch, prepared)
+            chore.shield()
+            return await attend(runtime, container, chore, launch, prepared)
+        finally:
+            chore.shield()
+            await self._remove(runtime, private, container)
+
+    def _new_directory(self, runtime: Runtime) -> Path:
+        private = self._path / f"{runtime.name}-{os.urandom(8).hex()}"
+        with _filling(private):
+            self._path.mkdir(mode=0o700, exist_ok=True)
+            private.mkdir(mode=0o700)
+        return private
+
+    async def _create(self, runtime: Runtime, private: Path, launch: Launch, prepared: Prepared) -> str:
+        settings = launch.container
+        assert settings is not None
+        environment = self._environments.in_container(launch, prepared.user)
+        with _filling(private):
+            own = [settings.registry] if settings.registry else []
+            credentials = write_credentials(private, [*launch.registries, *own])
+            variables, passed = variable_options(private, environment)
+        options = [f"--label={_LABEL}={private.name}", *variables]
+        options += create_options(runtime, settings, environment, prepared.user)
+        created = await runtime.call(
+            "create", *options, settings.image_name, *launch.arguments, variables=passed | credentials, cwd=str(private)
+        )
+        if created.status == 0 and created.stdout.strip():
+            return created.stdout.split()[-1]
+        # Both runtimes refuse an unknown option before they look for the image, and then point to their help.
+        if "--help" not in created.stderr and not await _has_image(runtime, settings.image_name):
+            raise _missing_image(settings.image_name, created)
+        message = f"{runtime.name} refused the container's settings or containerRunOptions: {created.last_words}"
+        raise RefusalError("ContainerInvalidSettings", message)
+
+    async def _remove(self, runtime: Runtime, private: Path, container: str | None = None) -> None:
+        async with self._removals:
+            if container is None:
+                label = f"--filter=label={_LABEL}={private.name}"
+                outcome = await runtime.call("ps", "--all", "--quiet", label, seconds=COMMAND_SECONDS)
+            else:
+                outcome = Outcome(0, container, "")
+            if outcome.status == 0 and (found := outcome.stdout.split()):
+                outcome = await runtime.call("rm", "--force", "--volumes", *found, seconds=COMMAND_SECONDS)
+        shutil.rmtree(private, ignore_errors=True)
+        if outcome.status:
+            log.error("Cannot remove the container labelled %s: %s", private.name, outcome.last_words)
+            with suppress(OSError):  # The next agent tries again, and needs only the name.
+                private.mkdir(mode=0o700)
+
+
+async def _has_image(runtime: Runtime, image: str) -> bool:
+    return (await runtime.call("image", "inspect", "--format={{.Id}}", image, seconds=COMMAND_SECONDS)).status == 0
+
+
+def _missing_image(image: str, outcome: Outcome) -> RefusalError:
+    message = f"The image {image!r} is not on the node and cannot be pulled: {outcome.last_words}"
+    return RefusalError("ContainerInvalidImage", message)
+
+
+@contextmanager
+def _filling(private: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RefusalError.of(directory_failure(error, "fill", (str(private),))) from error

@@ -1,0 +1,87 @@
+"""Finds the container runtime that works on this machine, and runs its commands."""
+
+import asyncio
+import logging
+import os
+import shutil
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from batchyard.agent.errors import RefusalError
+from batchyard.agent.process.subprocesses import Helper, Outcome
+from batchyard.agent.process.supervisor import Custody
+
+log = logging.getLogger(__name__)
+
+DOCKER = "docker"
+PODMAN = "podman"
+# For commands that pull nothing.
+COMMAND_SECONDS = 60
+
+_PROBE_SECONDS = 20
+# Each prints something only if there is an engine behind the client, with "true" or "rootless" if that is rootless.
+_PROBES = {
+    DOCKER: "{{if .ServerVersion}}{{.ServerVersion}} {{.SecurityOptions}}{{end}}",
+    PODMAN: "{{.Version.Version}} {{.Host.Security.Rootless}}",
+}
+
+
+class Runtime(NamedTuple):
+    custody: Custody
+    name: str
+    # Whether root in a container is the agent's own user outside it.
+    is_rootless: bool = False
+
+    def attach(self, container: str, output: tuple[int, int]) -> Helper:
+        """Start a container, with its output going to these files. Raises OSError."""
+        return Helper(self.custody, [self.name, "start", "--attach", container], output=output)
+
+    async def call(
+        self, *arguments: str, variables: Mapping[str, str] | None = None, seconds: float | None = None, cwd: str = "/"
+    ) -> Outcome:
+        """A command that cannot be started, or takes too long, fails like any other."""
+        try:
+            async with asyncio.timeout(seconds):
+                return await Helper(self.custody, [self.name, *arguments], variables, cwd=cwd).outcome()
+        except TimeoutError:
+            return Outcome(1, "", f"no answer within {seconds} s")
+        except (OSError, ValueError) as error:
+            return Outcome(1, "", str(error))
+
+
+class RuntimeFinder:
+    """Only a success is remembered, so a runtime can be installed or started while the agent runs."""
+
+    def __init__(self, custody: Custody) -> None:
+        self._custody = custody
+        self._found: Runtime | None = None
+        self._looking = asyncio.Lock()
+        self._searches = 0
+        self._causes: list[str] = []
+
+    async def find(self) -> Runtime:
+        searches = self._searches
+        async with self._looking:
+            # Those who waited for one search share its answer.
+            if self._found is None and searches == self._searches:
+                await self._search()
+                self._searches += 1
+        if self._found is None:
+            message = f"The task needs Docker or Podman, and neither works on its node. {' '.join(self._causes)}"
+            raise RefusalError("ContainerRuntimeUnavailable", message, category="servererror")
+        return self._found
+
+    async def _search(self) -> None:
+        causes = []
+        for name, template in _PROBES.items():
+            if shutil.which(name, path=os.environ.get("PATH")) is None:
+                causes.append(f"There is no {name} on the server's PATH.")
+                continue
+            runtime = Runtime(self._custody, name)
+            answer = await runtime.call("info", "--format", template, seconds=_PROBE_SECONDS)
+            if answer.status == 0 and answer.stdout.strip():
+                log.info("Containers are run by %s %s.", name, answer.stdout.split()[0])
+                self._found = runtime._replace(is_rootless="true" in answer.stdout or "rootless" in answer.stdout)
+                return
+            causes.append(f"`{name} info` failed: {answer.last_words.rstrip('.')}.")
+        self._causes = causes

@@ -1,0 +1,149 @@
+"""The directories of nodes and tasks. Tasks may have done anything to them, so no link is ever followed."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Sequence
+from pathlib import Path
+
+from batchyard.agent.files.trash import Trash
+from batchyard.host.descriptors import Descriptor, make_accessible, open_directory, open_entry
+from batchyard.model import layout
+
+# Appending keeps the output whole when a task also opens /dev/stdout.
+_NEW_OUTPUT = os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND
+
+
+def steps_to(node_id: str, directory: str) -> tuple[str, ...]:
+    """The names that lead from the directory of all nodes to one inside a node."""
+    steps = (node_id, *filter(None, directory.split("/")))
+    if "/" in node_id or any(step in ("", ".", "..") or "\0" in step for step in steps):
+        raise PermissionError(errno.EACCES, "Not a directory of a node", f"{node_id}/{directory}")
+    return steps
+
+
+class Nodes:
+    def __init__(self, path: Path, trash: Trash) -> None:
+        path.mkdir(exist_ok=True)
+        self.path = path
+        self._trash = trash
+
+    def ids(self) -> list[str]:
+        try:
+            with os.scandir(self.path) as entries:
+                names = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+        except FileNotFoundError:
+            return []
+        return sorted(filter(str.isprintable, names))
+
+    def boot(self, node_id: str) -> None:
+        with self._build(steps_to(node_id, layout.ROOT)) as root:
+            for name in layout.NODE_DIRECTORIES:
+                os.close(self._ensure_directory(root, name))
+
+    def prepare_task(
+        self, steps: Sequence[str], *, keep_contents: bool, keep_output: bool = False, working: Path | None = None
+    ) -> tuple[Descriptor, Descriptor]:
+        """Make a task's directory, and return its stdout and stderr. Given `working`, its wd is a link to that."""
+        with self._build(steps[:-1]) as parent:
+            make = self._ensure_directory if keep_contents else self._fresh_directory
+            task = make(parent, steps[-1])
+        with task:
+            for name in (layout.WORKING, layout.CERTIFICATES):
+                if name == layout.WORKING and working is not None:
+                    # Relative, so that the data directory can be moved.
+                    self._link(task, name, os.path.relpath(working, self.path.joinpath(*steps)))
+                elif keep_contents:
+                    os.close(self._ensure_directory(task, name))
+                else:
+                    os.mkdir(name, dir_fd=task)
+            open_output = self._reopen_output if keep_output else self._create_output
+            stdout = open_output(task, layout.STDOUT)
+            try:
+                return stdout, open_output(task, layout.STDERR)
+            except OSError:
+                os.close(stdout)
+                raise
+
+    def take_away(self, steps: Sequence[str]) -> Path | None:
+        """Move a directory, if it exists, to the trash. Returns where it now lies."""
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError), self.open(steps[:-1], repair=True) as parent:
+            return self._trash.take(parent, steps[-1])
+        return None
+
+    def prune_schedule(self, steps: Sequence[str]) -> None:
+        """After the removal of a schedule's job, remove the schedule's own directory if that is empty."""
+        if len(steps) == 4 and steps[1] == "workitems" and steps[3].startswith("job-"):
+            with contextlib.suppress(OSError), self.open(steps[:2]) as parent:
+                os.rmdir(steps[2], dir_fd=parent)
+
+    def open(self, steps: Sequence[str], *, repair: bool = False) -> Descriptor:
+        """Open a directory that exists. `repair` restores the rights that tasks took from those on the way."""
+        directory = Descriptor(os.open(self.path, os.O_PATH))
+        for step in steps:
+            with directory as parent:
+                if repair:
+                    make_accessible(parent)
+                directory = open_directory(parent, step)
+        return directory
+
+    def _build(self, steps: Sequence[str]) -> Descriptor:
+        """Open a directory, making or mending whatever is on the way to it."""
+        if (intact := _open_if_intact("/".join((str(self.path), *steps)))) is not None:
+            return intact
+        self.path.mkdir(exist_ok=True)
+        directory = self.open(())
+        for step in steps:
+            with directory as parent:
+                directory = self._ensure_directory(parent, step)
+        return directory
+
+    def _ensure_directory(self, parent: int, name: str) -> Descriptor:
+        try:
+            directory = open_directory(parent, name)
+        except (FileNotFoundError, NotADirectoryError):
+            return self._fresh_directory(parent, name)
+        with contextlib.suppress(OSError):  # If the rights matter, the next step fails and says so.
+            make_accessible(directory)
+        return directory
+
+    def _fresh_directory(self, parent: int, name: str) -> Descriptor:
+        try:
+            os.mkdir(name, dir_fd=parent)
+        except FileExistsError:
+            self._trash.discard(parent, name)
+            os.mkdir(name, dir_fd=parent)
+        return open_directory(parent, name)
+
+    def _link(self, parent: int, name: str, target: str) -> None:
+        try:
+            os.symlink(target, name, dir_fd=parent)
+        except FileExistsError:
+            self._trash.discard(parent, name)
+            os.symlink(target, name, dir_fd=parent)
+
+    def _reopen_output(self, task: int, name: str) -> Descriptor:
+        with contextlib.suppress(FileNotFoundError, PermissionError), open_entry(task, name) as entry:
+            if stat.S_ISREG(os.fstat(entry).st_mode):
+                return Descriptor(os.open(entry.path, os.O_RDWR | os.O_APPEND))
+        return self._create_output(task, name)
+
+    def _create_output(self, task: int, name: str) -> Descriptor:
+        try:
+            return Descriptor(os.open(name, _NEW_OUTPUT, 0o666, dir_fd=task))
+        except FileExistsError:
+            self._trash.discard(task, name)
+            return Descriptor(os.open(name, _NEW_OUTPUT, 0o666, dir_fd=task))
+
+
+def _open_if_intact(path: str) -> Descriptor | None:
+    """The short cut for nearly every launch: a writable directory, reached without a link."""
+    try:
+        directory = Descriptor(os.open(path, os.O_PATH | os.O_DIRECTORY))
+    except OSError:
+        return None
+    if os.readlink(directory.path) == path and os.access(".", os.W_OK, dir_fd=directory):
+        return directory
+    os.close(directory)
+    return None

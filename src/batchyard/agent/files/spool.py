@@ -1,0 +1,185 @@
+"""Holds on to launches' standard output and error until the server has them.
+
+Each file gets a second link here, so it outlives its directory, the next try and this agent. All that the next agent
+needs to know is in the link's name.
+"""
+
+import logging
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from batchyard.agent.files.spool_file import SpoolFile
+from batchyard.agent.files.trash import Trash
+from batchyard.agent.pressure import is_scarcity
+from batchyard.model.protocol.log_shipping import CAP, STREAMS, Cap, Chunk, LogBatch, LogUpdate, Receipt
+from batchyard.model.protocol.messages import Launch, LogName
+
+log = logging.getLogger(__name__)
+
+_BATCH_BYTES = 2 * 1024 * 1024
+_BATCH_UPDATES = 500
+
+
+@dataclass(slots=True)
+class _Log:
+    order: int
+    name: LogName
+    node_id: str
+    files: list[SpoolFile]
+    is_finished: bool = False
+    # After that, only a launch that may linger still has processes that write.
+    lingers: bool = False
+    # Whether the server holds it as ended. None if the server may not know it at all.
+    stored_as_ended: bool | None = None
+
+    @property
+    def is_stored(self) -> bool:
+        return bool(self.stored_as_ended) and all(file.is_stored for file in self.files)
+
+
+class Spool:
+    def __init__(self, path: Path, trash: Trash, cap: Cap = CAP) -> None:
+        path.mkdir(mode=0o700, exist_ok=True)
+        # Called when a log is added.
+        self.on_open: Callable[[], object] = lambda: None
+        self._path = str(path)
+        self._trash = trash
+        self._cap = cap
+        # All three are by order. The second has those beyond the cap, of which the server has all that it keeps.
+        self._logs: dict[int, _Log] = {}
+        self._kept: dict[int, _Log] = {}
+        self._running: dict[int, _Log] = {}
+        self._load()
+
+    def __len__(self) -> int:
+        """How many logs may still have something for the server."""
+        return len(self._logs)
+
+    def open(self, launch: Launch, stdout: int, stderr: int) -> None:
+        if launch.log is None:
+            return
+        if (unused := self._running.get(launch.order)) and not launch.resumes:
+            # It met a shortage before it could start, and has new files now.
+            self._remove(unused)
+        try:
+            each = (launch.resumes and self._reopen(launch.log, stdout)) or self._link(launch, (stdout, stderr))
+        except OSError as error:
+            log.error("The output in %s/%s will not reach the server: %s", launch.node_id, launch.directory, error)
+            return
+        each.is_finished, each.lingers = False, launch.may_linger
+        self._logs[each.order] = self._running[launch.order] = each
+        self.on_open()
+
+    def finish(self, order: int) -> None:
+        if finished := self._running.pop(order, None):
+            finished.is_finished = True
+
+    def take(self, has_processes: Callable[[int], bool]) -> LogBatch:
+        """What the server lacks. Launches that have ended go first, so a try's output precedes the next try's."""
+        updates: list[LogUpdate] = []
+        room = _BATCH_BYTES
+        for each in sorted(self._logs.values(), key=lambda each: not each.is_finished):
+            is_final = each.is_finished and not (each.lingers and has_processes(each.order))
+            if (update := self._update(each, room, is_final=is_final)) is None:
+                continue
+            updates.append(update)
+            room -= sum(len(chunk.data) for chunk in update.chunks)
+            if not each.is_finished:
+                # Running launches take turns, so that a flood starves no other.
+                self._logs[each.order] = self._logs.pop(each.order)
+            if room <= 0 or len(updates) == _BATCH_UPDATES:
+                return LogBatch(tuple(updates), has_more=True)
+        return LogBatch(tuple(updates))
+
+    def acknowledge(self, receipts: Iterable[Receipt]) -> None:
+        for receipt in receipts:
+            if (each := self._logs.get(receipt.order)) is None:
+                continue
+            if receipt.sizes is None:
+                self._remove(each)
+                continue
+            each.stored_as_ended = receipt.ended
+            for file in each.files:
+                file.acknowledge(receipt.sizes[file.stream - 1])
+            self._settle(each)
+
+    def offer_kept(self) -> None:
+        """Have the server say again whether it wants the logs that stay here."""
+        self._logs |= self._kept
+        self._kept = {}
+        # One whose processes linger is not kept yet, but may come to be with no further word to the server.
+        for each in self._logs.values():
+            if each.stored_as_ended:
+                each.stored_as_ended = None
+
+    def find(self, order: int, stream: int) -> SpoolFile | None:
+        each = self._logs.get(order) or self._kept.get(order)
+        return next((file for file in each.files if file.stream == stream), None) if each else None
+
+    def _link(self, launch: Launch, descriptors: tuple[int, int]) -> _Log:
+        name = launch.log
+        assert name is not None
+        label = f"{launch.order},{name.job},{name.task},{name.number},{name.part},{launch.node_id}"
+        each = _Log(launch.order, name, launch.node_id, [])
+        try:
+            for stream, descriptor in zip(STREAMS, descriptors, strict=True):
+                # What a resumed file holds already was shipped for the launch before.
+                base = -os.fstat(descriptor).st_size if launch.resumes else 0
+                each.files.append(SpoolFile.link(descriptor, f"{self._path}/{label}", stream, base))
+        except OSError:
+            self._remove(each)
+            raise
+        return each
+
+    def _reopen(self, name: LogName, stdout: int) -> _Log | None:
+        for each in (*self._logs.values(), *self._kept.values()):
+            if each.name == name and each.files[0].is_open_as(stdout):
+                self._kept.pop(each.order, None)
+                for file in each.files:
+                    file.is_final = False
+                return each
+        return None
+
+    def _update(self, each: _Log, room: int, *, is_final: bool) -> LogUpdate | None:
+        chunks: list[Chunk] = []
+        try:
+            # The stream with less to ship gets its room first, or a flood on the other would hide it.
+            for file in sorted(each.files, key=lambda file: file.look(is_final=is_final)):
+                chunks += file.read_new(room - sum(len(chunk.data) for chunk in chunks), self._cap)
+        except OSError as error:
+            if not is_scarcity(error):
+                log.error("The output of order %d cannot be read, and will not reach the server: %s", each.order, error)
+                self._remove(each)
+            return None
+        chunks.sort(key=lambda chunk: chunk.stream)
+        ended = each.is_finished and all(file.is_sent for file in each.files)
+        if chunks or each.stored_as_ended is None or (ended and not each.stored_as_ended):
+            return LogUpdate(each.order, each.name, each.node_id, tuple(chunks), ended)
+        self._settle(each)
+        return None
+
+    def _settle(self, each: _Log) -> None:
+        if each.is_stored and any(file.size > sum(self._cap) for file in each.files):
+            self._kept[each.order] = self._logs.pop(each.order)
+        elif each.is_stored:
+            self._remove(each)
+
+    def _remove(self, each: _Log) -> None:
+        self._logs.pop(each.order, None)
+        for file in each.files:
+            file.remove(self._trash)
+
+    def _load(self) -> None:
+        """By the time that these are shipped, the processes of earlier agents have been ended."""
+        found: dict[int, _Log] = {}
+        for entry in sorted(os.listdir(self._path)):
+            try:
+                label, file = SpoolFile.parse(f"{self._path}/{entry}")
+                order, job, task, number, part, node_id = label.split(",")
+                name = LogName(int(job), int(task), int(number), part)
+                found.setdefault(int(order), _Log(int(order), name, node_id, [], is_finished=True)).files.append(file)
+            except ValueError:
+                log.warning("%s/%s is no log, and is left alone.", self._path, entry)
+        self._logs = dict(sorted(found.items()))

@@ -1,0 +1,116 @@
+"""Whom a launch runs as, and what that user must be given."""
+
+import os
+import pwd
+import stat
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from batchyard.agent.errors import RefusalError
+from batchyard.agent.files.directories import Nodes
+from batchyard.host.descriptors import Descriptor, open_directory, open_entry
+from batchyard.model import layout
+
+_TASK_ENTRIES = (layout.WORKING, layout.CERTIFICATES, layout.STDOUT, layout.STDERR)
+
+
+class User(NamedTuple):
+    name: str
+    uid: int
+    gid: int
+    groups: list[int]
+
+
+def own_umask() -> int:
+    """It can be read only by changing it, so call this before any thread makes files."""
+    os.umask(umask := os.umask(0o077))
+    return umask
+
+
+def own_name() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:  # Containers often run under an id that has no name.
+        return str(os.geteuid())
+
+
+def home_of(user: User | None) -> str:
+    return os.path.expanduser("~" if user is None else f"~{user.name}")
+
+
+def find_user(name: str) -> User | None:
+    """None stands for the agent's own user."""
+    try:
+        entry = pwd.getpwnam(name)
+    except (KeyError, ValueError):
+        raise user_refusal(name, "this machine has no such user") from None
+    if entry.pw_uid == os.geteuid():
+        return None
+    return User(name, entry.pw_uid, entry.pw_gid, os.getgrouplist(name, entry.pw_gid))
+
+
+def user_refusal(name: str, cause: str) -> RefusalError:
+    return RefusalError("TaskUserUnavailable", f"Tasks cannot run as {name!r}: {cause}.", category="servererror")
+
+
+def hand_over(nodes: Nodes, steps: Sequence[str], user: User, *, with_parent: bool) -> None:
+    """Give the user a task's directory and the node's shared one, and a way to both."""
+    try:
+        # All else in the agent's directory is private by its own mode.
+        for directory in (nodes.path.parent, nodes.path):
+            _let_pass(str(directory))
+        _give_directories(nodes, steps, user, with_parent=with_parent)
+    except PermissionError:
+        raise user_refusal(user.name, f"the server runs as {own_name()!r} without the right to change users") from None
+    for directory in reversed(nodes.path.parents):
+        if not _may_pass(directory, user):
+            cause = f"that user may not enter {directory}. Allow that, or keep the data directory elsewhere"
+            raise user_refusal(user.name, cause)
+
+
+def _give_directories(nodes: Nodes, steps: Sequence[str], user: User, *, with_parent: bool) -> None:
+    directory = nodes.open(())
+    for depth, step in enumerate(steps, 1):
+        with directory as parent:
+            _let_pass(parent.path)
+            if depth == 2:
+                _give(parent, layout.SHARED, user)
+            if depth == len(steps) or (with_parent and depth == len(steps) - 1):
+                _give(parent, step, user)
+            directory = open_directory(parent, step)
+    with directory as task:
+        for name in _TASK_ENTRIES:
+            _give(task, name, user)
+
+
+def _give(parent: Descriptor, name: str, user: User) -> None:
+    with suppress(FileNotFoundError), open_entry(parent, name) as entry:
+        status = os.fstat(entry)
+        # A link of either kind may lead to something that is not the task's.
+        if stat.S_ISDIR(status.st_mode) or (stat.S_ISREG(status.st_mode) and status.st_nlink == 1):
+            os.chown(entry.path, user.uid, user.gid)
+
+
+def _let_pass(path: str) -> None:
+    mode = stat.S_IMODE(os.stat(path).st_mode)
+    if not mode & stat.S_IXOTH:
+        os.chmod(path, mode | stat.S_IXGRP | stat.S_IXOTH)
+
+
+def _may_pass(directory: Path, user: User) -> bool:
+    status = directory.stat()
+    if status.st_uid == user.uid:
+        needed = stat.S_IXUSR
+    else:
+        needed = stat.S_IXGRP if status.st_gid in user.groups else stat.S_IXOTH
+    return bool(status.st_mode & needed) or _has_access_list(directory)
+
+
+def _has_access_list(directory: Path) -> bool:
+    """If so, the mode does not tell who may enter, and the task will have to find out."""
+    try:
+        return "system.posix_acl_access" in os.listxattr(directory)
+    except OSError:
+        return False

@@ -1,0 +1,92 @@
+"""The pipes to a gang's coordination service, as model/protocol/coordinator.py describes them. Nothing here blocks."""
+
+import asyncio
+import fcntl
+import logging
+import os
+from collections.abc import Callable
+
+import msgspec
+
+from batchyard.model.protocol.coordinator import Briefing, Bulletin
+from batchyard.model.records import Complaint
+
+log = logging.getLogger(__name__)
+
+_decoder = msgspec.json.Decoder(Complaint)
+
+
+class Intercom:
+    """It takes over our ends of the service's stdin and stdout."""
+
+    def __init__(self, stdin: int, stdout: int, briefing: Briefing, on_complaint: Callable[[Complaint], None]) -> None:
+        self.bulletin = Bulletin()
+        # The last fatal one, or else the last.
+        self.complaint: Complaint | None = None
+        self._loop = asyncio.get_running_loop()
+        self._stdin, self._stdout = stdin, stdout
+        self._on_complaint = on_complaint
+        self._unwritten = _line(briefing)
+        self._bulletin_is_due = False
+        self._unfinished_line = b""
+        self._closed = False
+        os.set_blocking(stdin, False)
+        os.set_blocking(stdout, False)
+        self._loop.add_reader(stdout, self._read)
+        self._write()
+
+    def tell(self, bulletin: Bulletin) -> None:
+        """While the pipe is full only the newest bulletin waits, since it tells all that the others did."""
+        if not self._closed:
+            self.bulletin, self._bulletin_is_due = bulletin, True
+            self._write()
+
+    def close(self) -> None:
+        """Pass on the service's last words first."""
+        self._closed = True
+        self._read()
+        self._hear(self._unfinished_line)
+        self._loop.remove_reader(self._stdout)
+        self._loop.remove_writer(self._stdin)
+        os.close(self._stdout)
+        os.close(self._stdin)
+
+    def _write(self) -> None:
+        try:
+            while self._unwritten or self._bulletin_is_due:
+                if not self._unwritten:
+                    self._unwritten, self._bulletin_is_due = _line(self.bulletin), False
+                self._unwritten = self._unwritten[os.write(self._stdin, self._unwritten) :]
+        except BlockingIOError:
+            self._loop.add_writer(self._stdin, self._write)
+            return
+        except BrokenPipeError:
+            pass  # The service has ended, and its Finished will say how.
+        self._loop.remove_writer(self._stdin)
+
+    def _read(self) -> None:
+        try:
+            data = os.read(self._stdout, fcntl.fcntl(self._stdout, fcntl.F_GETPIPE_SZ))
+        except BlockingIOError:
+            return
+        if not data:
+            self._loop.remove_reader(self._stdout)
+        *lines, self._unfinished_line = (self._unfinished_line + data).split(b"\n")
+        for line in lines:
+            self._hear(line)
+
+    def _hear(self, line: bytes) -> None:
+        if not line.strip():
+            return
+        try:
+            complaint = _decoder.decode(line)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            log.warning("A coordination service wrote a line that is no complaint: %r", line[:200])
+            return
+        if complaint.fatal or self.complaint is None or not self.complaint.fatal:
+            self.complaint = complaint
+        self._on_complaint(complaint)
+
+
+def _line(message: Briefing | Bulletin) -> bytes:
+    return msgspec.json.encode(message) + b"\n"

@@ -1,0 +1,80 @@
+"""The variables of a launch."""
+
+import os
+from pathlib import Path
+
+from batchyard.agent.files.users import User, home_of, own_name
+from batchyard.agent.private.workspace import Workspace
+from batchyard.model import layout
+from batchyard.model.protocol.messages import Launch
+
+
+class Environments:
+    def __init__(self, nodes: Path, workspace: Workspace, tools: Path, address: str) -> None:
+        self._workspace = workspace
+        self._nodes = str(nodes)
+        self._tools = tools
+        self._member_defaults = _member_defaults(address)
+        self._own_name = own_name()
+        self._base: dict[str, str] = {}
+        self._account: dict[str, str] = {}
+        self._reserved_bytes = "0"
+
+    def configure(self, base: dict[str, str], least_free_bytes: int) -> None:
+        self._base = base
+        self._account = {name: value for name, value in base.items() if name.startswith("AZ_BATCH_")}
+        self._reserved_bytes = str(least_free_bytes)
+
+    def on_host(self, launch: Launch, user: User | None) -> dict[str, str]:
+        base = self._base
+        if launch.inherited is not None:
+            base = {"HOME": home_of(user), **launch.inherited, **self._account}
+        elif launch.real_home:
+            base = {**base, "HOME": home_of(user)}
+        environment = self._build(base, launch, user)
+        # In the user's own folder, a name must find the same program as it does in their shell.
+        ours = () if launch.cwd else (environment["AZ_BATCH_NODE_SHARED_DIR"], environment["AZ_BATCH_TASK_WORKING_DIR"])
+        environment["PATH"] = ":".join(filter(None, (environment.get("PATH", os.defpath), *ours)))
+        if launch.needs_tools:
+            environment["PATH"] += f":{self._tools}"
+        return environment
+
+    def in_container(self, launch: Launch, user: User | None) -> dict[str, str]:
+        """The host's PATH and locale mean nothing to an image, which has its own."""
+        return self._build(self._account, launch, user)
+
+    def _build(self, base: dict[str, str], launch: Launch, user: User | None) -> dict[str, str]:
+        root = f"{self._nodes}/{launch.node_id}"
+        task = f"{root}/{launch.directory}"
+        # In place this is still a directory of ours, so that a fresh HOME puts no dot files into the user's folder.
+        own = f"{task}/{layout.WORKING}" if launch.private is None else str(self._workspace.working(launch.private))
+        working = launch.cwd or own
+        return {
+            "HOME": own,
+            **(self._member_defaults if "BATCHYARD_RANK" in launch.environment else {}),
+            **base,
+            **({"PWD": working} if launch.cwd or launch.private or "PWD" in base else {}),
+            **launch.environment,
+            **{name: f"{root}/{path}".rstrip("/") for name, path in launch.directory_variables.items()},
+            "AZ_BATCH_NODE_ROOT_DIR": root,
+            "AZ_BATCH_NODE_SHARED_DIR": f"{root}/{layout.SHARED}",
+            "AZ_BATCH_NODE_STARTUP_DIR": f"{root}/{layout.STARTUP}",
+            "AZ_BATCH_NODE_MOUNTS_DIR": f"{root}/{layout.MOUNTS}",
+            "AZ_BATCH_TASK_DIR": task,
+            "AZ_BATCH_TASK_WORKING_DIR": working,
+            "AZ_BATCH_CERTIFICATES_DIR": f"{task}/{layout.CERTIFICATES}",
+            "AZ_BATCH_TASK_USER": self._own_name if user is None else user.name,
+            "AZ_BATCH_TASK_RESERVED_EPHEMERAL_DISK_SPACE_BYTES": self._reserved_bytes,
+        }
+
+
+def _member_defaults(address: str) -> dict[str, str]:
+    """Gloo would listen wherever the host's name resolves to, which other hosts often cannot reach."""
+    if address.startswith("127."):
+        return {}
+    import psutil
+
+    for interface, entries in psutil.net_if_addrs().items():
+        if any(entry.address == address for entry in entries):
+            return {"GLOO_SOCKET_IFNAME": interface}
+    return {}

@@ -1,0 +1,160 @@
+"""Turns a Launch into a directory, and then into a process."""
+
+import os
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from batchyard.agent.errors import RefusalError, command_failure, directory_failure, entry_failure
+from batchyard.agent.files.copying import Copier
+from batchyard.agent.files.directories import Nodes, steps_to
+from batchyard.agent.files.spool import Spool
+from batchyard.agent.files.users import User, find_user, hand_over
+from batchyard.agent.launch.environment import Environments
+from batchyard.agent.private.workspace import Workspace
+from batchyard.agent.process.groups import Enclosure
+from batchyard.agent.process.spawning import spawn
+from batchyard.agent.process.supervisor import Custody
+from batchyard.host.installation import module_command, provide_tools, with_our_imports
+from batchyard.model.protocol.messages import Launch, Welcome
+
+
+class Prepared(NamedTuple):
+    """A launch's directory. Whoever holds this must close it, or pass it to `spawn`."""
+
+    steps: tuple[str, ...]
+    stdout: int
+    stderr: int
+    # None for the agent's own.
+    user: User | None
+
+    def close(self) -> None:
+        os.close(self.stdout)
+        os.close(self.stderr)
+
+
+class Started(NamedTuple):
+    steps: tuple[str, ...]
+    pid: int
+    enclosure: Enclosure
+    # Kept open, so that its tail can be read whatever the task does to the file's name.
+    stderr: int
+    # Our ends of a coordination service's stdin and stdout.
+    pipes: tuple[int, int] | None = None
+    # Only for a launch that quotes it.
+    stdout: int | None = None
+
+
+class Launcher:
+    """Its methods raise RefusalError."""
+
+    def __init__(
+        self, nodes: Nodes, workspace: Workspace, custody: Custody, spool: Spool, tools: Path, address: str
+    ) -> None:
+        self.workspace = workspace
+        self.environments = Environments(nodes.path, workspace, tools, address)
+        self._nodes = nodes
+        self._custody = custody
+        self._spool = spool
+        self._tools = tools
+        self._task_user: str | None = None
+        # A look-up may go over the network, so each server gets one that succeeds.
+        self._users: dict[str, User | None] = {}
+        self._stdin = os.open(os.devnull, os.O_RDONLY)
+
+    def configure(self, welcome: Welcome) -> None:
+        self.environments.configure(welcome.environment, welcome.settings.least_free_bytes)
+        self._task_user = welcome.settings.task_user
+        self._users.clear()
+
+    def user_of(self, launch: Launch) -> User | None:
+        if self._task_user is None or launch.elevated or launch.briefing is not None:
+            return None
+        if self._task_user not in self._users:
+            self._users[self._task_user] = find_user(self._task_user)
+        return self._users[self._task_user]
+
+    def prepare(self, launch: Launch) -> Prepared:
+        user = self.user_of(launch)
+        try:
+            if launch.needs_tools:
+                provide_tools(self._tools)
+        except OSError as error:
+            raise RefusalError.of(directory_failure(error, "fill", (str(self._tools),))) from error
+        if launch.cwd:
+            _check_folder(launch.cwd)
+        working = self._provide_private(launch, user)
+        try:
+            steps = steps_to(launch.node_id, launch.directory)
+            stdout, stderr = self._nodes.prepare_task(
+                steps, keep_contents=launch.retry or launch.resumes, keep_output=launch.resumes, working=working
+            )
+            prepared = Prepared(steps, stdout, stderr, user)
+            if user is not None:
+                self._hand_over(launch, prepared, user)
+            self._spool.open(launch, stdout, stderr)
+            return prepared
+        except OSError as error:
+            raise RefusalError.of(directory_failure(error, "create", (launch.node_id, launch.directory))) from error
+
+    def spawn(self, launch: Launch, prepared: Prepared) -> Started:
+        steps, stdout, stderr, user = prepared
+        arguments, environment = launch.arguments, self.environments.on_host(launch, user)
+        try:
+            if launch.briefing is not None:
+                arguments = module_command("batchyard.training.hosted")
+                started = self._start_service(steps, arguments, with_our_imports(environment), stderr)
+            else:
+                start = partial(spawn, arguments, environment, (self._stdin, stdout, stderr), user, launch.umask)
+                quoted = stdout if launch.quotes_stdout else None
+                started = Started(steps, *self._custody.start(start), stderr, stdout=quoted)
+        except (OSError, ValueError) as error:
+            prepared.close()
+            failure = command_failure(error, arguments, environment, environment["AZ_BATCH_TASK_WORKING_DIR"])
+            raise RefusalError.of(failure) from error
+        if started.stdout is None:
+            os.close(stdout)
+        return started
+
+    def _provide_private(self, launch: Launch, user: User | None) -> Path | None:
+        if launch.private is None:
+            return None
+        path = self.workspace.working(launch.private)
+        try:
+            # If the agent may not change owners, the handing over that follows says so.
+            with self.workspace.provide(launch.private) as working, suppress(PermissionError):
+                Copier(user).give(working)
+        except OSError as error:
+            raise RefusalError.of(directory_failure(error, "create", (str(path),))) from error
+        return path
+
+    def _hand_over(self, launch: Launch, prepared: Prepared, user: User) -> None:
+        shares_parent = bool(launch.common_files) or "AZ_BATCH_TASK_SHARED_DIR" in launch.directory_variables
+        try:
+            hand_over(self._nodes, prepared.steps, user, with_parent=shares_parent)
+        except BaseException:
+            prepared.close()
+            raise
+
+    def _start_service(
+        self, steps: tuple[str, ...], arguments: list[str], environment: dict[str, str], stderr: int
+    ) -> Started:
+        with ExitStack() as theirs, ExitStack() as ours:
+            stdin, to_service = os.pipe()
+            theirs.callback(os.close, stdin)
+            ours.callback(os.close, to_service)
+            from_service, stdout = os.pipe()
+            theirs.callback(os.close, stdout)
+            ours.callback(os.close, from_service)
+            pid, enclosure = self._custody.start(partial(spawn, arguments, environment, (stdin, stdout, stderr)))
+            ours.pop_all()
+        return Started(steps, pid, enclosure, stderr, (to_service, from_service))
+
+
+def _check_folder(path: str) -> None:
+    """Else its absence would pass for the program's, and a container runtime would make it."""
+    try:
+        os.stat(f"{path}/.")
+    except OSError as error:
+        raise RefusalError.of(entry_failure(error, path)) from error

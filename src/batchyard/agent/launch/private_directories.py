@@ -1,0 +1,64 @@
+"""The steps in a private directory's life that take time. Those of one task take turns."""
+
+import asyncio
+import os
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from msgspec.structs import replace
+
+from batchyard.agent.clock import ended
+from batchyard.agent.errors import RefusalError, directory_failure
+from batchyard.agent.files.directories import Nodes
+from batchyard.agent.files.users import User
+from batchyard.agent.launch.launcher import Launcher
+from batchyard.agent.private.collection import Collection
+from batchyard.agent.private.refresh import Refresh, is_member
+from batchyard.agent.process.transfers import Errands
+from batchyard.model.protocol.messages import Collect, Finished, Launch
+from batchyard.model.records import Failure
+from batchyard.model.times import Instant
+
+
+class PrivateDirectories:
+    """Its coroutines raise RefusalError."""
+
+    def __init__(self, nodes: Nodes, launcher: Launcher, errands: Errands) -> None:
+        self._nodes = nodes
+        self._launcher = launcher
+        self._workspace = launcher.workspace
+        self._errands = errands
+        self._locks: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
+
+    async def refresh(self, launch: Launch, user: User | None) -> None:
+        assert launch.private is not None
+        async with self._locks.setdefault(self._workspace.folder(launch.private), asyncio.Lock()):
+            try:
+                await Refresh(self._workspace, self._nodes, self._errands, launch, user).run()
+            except OSError as error:
+                working = str(self._workspace.working(launch.private))
+                raise RefusalError.of(directory_failure(error, "fill", (working,))) from error
+
+    async def collect(self, order: Collect, start_time: Instant) -> Finished:
+        private, user = order.launch.private, self._launcher.user_of(order.launch)
+        assert private is not None
+        environment = self._launcher.environments.on_host(order.launch, user)
+        collection = Collection(self._workspace, self._errands, order, user, environment)
+        async with self._locks.setdefault(self._workspace.folder(private), asyncio.Lock()):
+            try:
+                if not self._workspace.folder(private).is_dir():
+                    # A try that left nothing may still have stale outputs, or some outside its directory.
+                    os.close(self._workspace.provide(private))
+                with self._workspace.open_folder(private) as folder:
+                    tally, failure = await collection.run(folder)
+            except OSError as error:
+                message = f"The task's files cannot be collected from its directory: {error.strerror}."
+                tally, failure = None, Failure(code="FileUploadMiscError", message=message, category="servererror")
+        return replace(ended(order.order, start_time, failure), files=tally)
+
+    def remove_if_unused(self, launch: Launch) -> bool:
+        """After a try: whether it left nothing to collect, either here or in storage."""
+        private = launch.private
+        if private is None or private.is_stored or private.generation or is_member(launch):
+            return False
+        return self._workspace.remove_if_empty(private)

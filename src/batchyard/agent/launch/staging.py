@@ -1,0 +1,119 @@
+"""Brings a launch's packages and files to its node, and takes its output files away."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from weakref import WeakValueDictionary
+
+from msgspec.structs import replace
+
+from batchyard.agent.errors import RefusalError, directory_failure
+from batchyard.agent.files.copying import Copier
+from batchyard.agent.files.directories import Nodes, steps_to
+from batchyard.agent.launch.launcher import Launcher, Prepared
+from batchyard.agent.launch.private_directories import PrivateDirectories
+from batchyard.agent.private.refresh import needs_refreshing
+from batchyard.agent.process.transfers import Errands
+from batchyard.model import layout
+from batchyard.model.protocol.messages import Launch, Upload
+from batchyard.model.protocol.transfers import Deliver, Fetch, Unpack
+from batchyard.model.records import Package
+
+# Lies in a task's directory until all its files are there. Being on disk, it also tells the next agent.
+_INCOMPLETE = ".fetching"
+
+
+def needs_staging(launch: Launch) -> bool:
+    return bool(launch.resource_files or launch.common_files or launch.packages) or needs_refreshing(launch)
+
+
+class Staging:
+    """Its coroutines raise RefusalError."""
+
+    def __init__(self, nodes: Nodes, launcher: Launcher, errands: Errands) -> None:
+        self.private = PrivateDirectories(nodes, launcher, errands)
+        self._nodes = nodes
+        self._launcher = launcher
+        self._errands = errands
+        self._unpacking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def stage(self, launch: Launch) -> Prepared:
+        if launch.cwd and launch.resource_files:
+            message = "A task that runs in place cannot have resourceFiles, which would replace the folder's own."
+            raise RefusalError("ResourceFileCreateFailed", message)
+        # A private directory gets its own files anew for every try.
+        own = launch if launch.private is None else replace(launch, resource_files=(), working_files="")
+        fetches = bool(own.resource_files or own.common_files or own.working_files) and not self._was_fetched(own)
+        prepared = self._launcher.prepare(launch)
+        try:
+            if fetches:
+                self._mark_incomplete(prepared.steps)
+            await self.unpack(launch.node_id, launch.packages)
+            if fetches:
+                await self._fetch(own, prepared)
+            if needs_refreshing(launch):
+                await self.private.refresh(launch, prepared.user)
+        except BaseException:
+            prepared.close()
+            raise
+        return prepared
+
+    async def unpack(self, node_id: str, packages: Sequence[Package]) -> None:
+        root = f"{self._nodes.path}/{node_id}"
+        for package in packages:
+            path = f"{root}/{package.directory}"
+            # Launches that want the same package wait here, where they cost no process.
+            async with self._unpacking.setdefault(path, asyncio.Lock()):
+                if package.problem or not os.path.isdir(path):
+                    await self._errands.run(Unpack(storage=None, node_root=root, packages=(package,)))
+
+    async def upload(self, upload: Upload) -> None:
+        user = self._launcher.user_of(upload.launch)
+        environment = self._launcher.environments.on_host(upload.launch, user)
+        await self._errands.run(
+            Deliver(
+                storage=None,
+                user=user.name if user else None,
+                task_directory=environment["AZ_BATCH_TASK_DIR"],
+                working_directory=environment["AZ_BATCH_TASK_WORKING_DIR"],
+                files=upload.files,
+                environment=environment,
+                prefix=upload.prefix,
+            )
+        )
+
+    async def _fetch(self, launch: Launch, prepared: Prepared) -> None:
+        task = self._nodes.path.joinpath(*prepared.steps)
+        user = prepared.user.name if prepared.user else None
+        if launch.working_files:
+            await self._copy_package(steps_to(launch.node_id, launch.working_files), prepared)
+        for directory, files in ((task.parent, launch.common_files), (task / layout.WORKING, launch.resource_files)):
+            if files:
+                await self._errands.run(Fetch(storage=None, user=user, directory=str(directory), files=files))
+        with suppress(OSError), self._nodes.open(prepared.steps) as held:
+            os.unlink(_INCOMPLETE, dir_fd=held)
+
+    async def _copy_package(self, package: tuple[str, ...], prepared: Prepared) -> None:
+        copier, working = Copier(prepared.user), (*prepared.steps, layout.WORKING)
+        try:
+            with self._nodes.open(package) as source, self._nodes.open(working) as target:
+                await copier.run(partial(copier.copy_folder, source, target))
+        except OSError as error:
+            raise RefusalError.of(directory_failure(error, "fill", working)) from error
+
+    def _was_fetched(self, launch: Launch) -> bool:
+        # A launch that resumes shares its directory with another, whose fetch says nothing about this one's.
+        if launch.retry and not launch.resumes:
+            with suppress(OSError), self._nodes.open(steps_to(launch.node_id, launch.directory)) as task:
+                names = os.listdir(task.path)
+                return layout.WORKING in names and _INCOMPLETE not in names
+        return False
+
+    def _mark_incomplete(self, steps: tuple[str, ...]) -> None:
+        try:
+            with suppress(FileExistsError), self._nodes.open(steps) as task:
+                os.close(os.open(_INCOMPLETE, os.O_CREAT | os.O_EXCL, 0o644, dir_fd=task))
+        except OSError as error:
+            raise RefusalError.of(directory_failure(error, "fill", steps)) from error

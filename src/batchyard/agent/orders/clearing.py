@@ -1,0 +1,71 @@
+"""Carries out Clear orders, which wait for the processes that they end."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from batchyard.agent.clock import ended, now
+from batchyard.agent.errors import directory_failure
+from batchyard.agent.files.directories import Nodes, steps_to
+from batchyard.agent.files.trash import Trash
+from batchyard.agent.launch.ports import Lease, Ports
+from batchyard.agent.orders.process_table import Occupant, Roster
+from batchyard.model.protocol.messages import Clear, Finished
+from batchyard.model.records import Failure
+from batchyard.model.times import Instant
+
+
+@dataclass
+class _Clearing:
+    order: int
+    start_time: Instant
+    waiting: set[Occupant] = field(default_factory=set)
+    leases: list[Lease] = field(default_factory=list)
+    taken: Path | None = None
+    failure: Failure | None = None
+
+
+class Clearings:
+    def __init__(
+        self, nodes: Nodes, trash: Trash, ports: Ports, roster: Roster, on_finished: Callable[[Finished], None]
+    ) -> None:
+        self._nodes = nodes
+        self._trash = trash
+        self._ports = ports
+        self._roster = roster
+        self._on_finished = on_finished
+        self._awaiting: defaultdict[Occupant, list[_Clearing]] = defaultdict(list)
+
+    def begin(self, clear: Clear) -> None:
+        clearing = _Clearing(clear.order, now())
+        try:
+            steps = steps_to(clear.node_id, clear.directory)
+            clearing.leases = self._ports.take_under(steps)
+            for occupant in self._roster.under(steps):
+                clearing.waiting.add(occupant)
+                self._awaiting[occupant].append(clearing)
+                occupant.stop()
+            if clear.remove:
+                clearing.taken = self._nodes.take_away(steps)
+                self._nodes.prune_schedule(steps)
+        except OSError as error:
+            clearing.failure = directory_failure(error, "remove", (clear.node_id, clear.directory))
+        self._advance(clearing)
+
+    def are_under_way(self, steps: tuple[str, ...]) -> bool:
+        """Whether a Clear waits for a process at or below this directory."""
+        return bool(self._awaiting) and any(occupant in self._awaiting for occupant in self._roster.under(steps))
+
+    def note_gone(self, occupant: Occupant) -> None:
+        for clearing in self._awaiting.pop(occupant, ()):
+            clearing.waiting.remove(occupant)
+            self._advance(clearing)
+
+    def _advance(self, clearing: _Clearing) -> None:
+        if not clearing.waiting:
+            # Only now can nothing write to the directory or bind its ports any more.
+            if clearing.taken is not None:
+                self._trash.delete(clearing.taken)
+            self._ports.release(clearing.leases)
+            self._on_finished(ended(clearing.order, clearing.start_time, clearing.failure))

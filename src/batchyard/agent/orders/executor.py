@@ -1,0 +1,311 @@
+"""Carries out a server's orders, each once, and records how they end."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+from msgspec.structs import replace
+
+from batchyard.agent.clock import ended, now
+from batchyard.agent.containers.runner import Containers
+from batchyard.agent.errors import RefusalError, directory_failure
+from batchyard.agent.files.directories import Nodes
+from batchyard.agent.files.disk import DiskWatch
+from batchyard.agent.files.probing import last_output
+from batchyard.agent.files.spool import Spool
+from batchyard.agent.files.trash import Trash
+from batchyard.agent.journal import Journal
+from batchyard.agent.launch.launcher import Launcher, Prepared
+from batchyard.agent.launch.ports import Ports
+from batchyard.agent.launch.run import Run
+from batchyard.agent.launch.staging import Staging, needs_staging
+from batchyard.agent.orders.clearing import Clearings
+from batchyard.agent.orders.outbox import Outbox
+from batchyard.agent.orders.prefetch import TimedStock
+from batchyard.agent.orders.process_table import Occupant, Roster
+from batchyard.agent.pressure import RETRY_SECONDS, descriptor_scarcity, scarcity_behind
+from batchyard.agent.process.operations import Chore
+from batchyard.model.protocol.coordinator import Bulletin
+from batchyard.model.protocol.messages import (
+    Boot,
+    Clear,
+    Collect,
+    Command,
+    Complained,
+    Confirm,
+    FindPorts,
+    Finished,
+    Launch,
+    Probe,
+    Recall,
+    Standby,
+    Stop,
+    Tell,
+    Upload,
+)
+from batchyard.model.records import Failure
+from batchyard.model.times import Instant
+
+# With fewer launches on standby than this, a node needs more soon, so its results are not held back.
+_AMPLE_STOCK = 8
+
+
+@dataclass
+class _Deferred:
+    """A launch that waits out a shortage, or its directory's last user, whose last acts would hit the new files."""
+
+    launch: Launch
+    steps: tuple[str, ...]
+    bulletin: Bulletin | None = None
+    shortage: Failure | None = None
+
+
+class Executor:
+    def __init__(
+        self,
+        nodes: Nodes,
+        trash: Trash,
+        launcher: Launcher,
+        staging: Staging,
+        containers: Containers,
+        ports: Ports,
+        journal: Journal,
+        outbox: Outbox,
+        spool: Spool,
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.roster = Roster()
+        self.stock = TimedStock(self._loop, outbox.add)
+        self.unfinished: dict[int, Occupant | Clear | _Deferred] = {}
+        self.disk = DiskWatch(nodes.path.parent, lambda: bool(self.roster.under(())), outbox.add)
+        self._nodes = nodes
+        self._staging = staging
+        self._containers = containers
+        self._launcher = launcher
+        self._ports = ports
+        self._journal = journal
+        self._outbox = outbox
+        self._spool = spool
+        self._deferred: dict[int, _Deferred] = {}
+        self._clearings = Clearings(nodes, trash, ports, self.roster, self._finish)
+        self._shutting_down = False
+        self._retry: asyncio.TimerHandle | None = None
+
+    def obey(self, command: Command) -> None:
+        match command:
+            case Confirm():
+                self._journal.record(command)
+            case Standby():
+                self.stock.add(command, self._loop.time())
+            case Recall():
+                self.stock.give_back(lambda waiting: waiting.launch.node_id == command.node_id)
+            case Stop():
+                self._stop(command)
+            case Tell():
+                self._tell(command.order, command.bulletin)
+            case Launch() | Upload() | Collect() | Clear() | Boot() | FindPorts() | Probe():
+                if command.order not in self.unfinished and command.order not in self._journal.results:
+                    self._begin(command)
+
+    def complaints(self) -> tuple[Complained, ...]:
+        return tuple(
+            Complained(order=order, complaint=run.intercom.complaint)
+            for order, run in self.unfinished.items()
+            if isinstance(run, Run) and run.intercom is not None and run.intercom.complaint is not None
+        )
+
+    def shut_down(self) -> None:
+        """Start nothing more, and begin to end what runs."""
+        self.stock.drop_all()
+        self._deferred.clear()
+        self._shutting_down = True
+        self.roster.preempt_all()
+
+    def _begin(self, order: Launch | Upload | Collect | Clear | Boot | FindPorts | Probe) -> None:
+        match order:
+            case Launch():
+                self._launch(order)
+            case Upload():
+                steps = _steps(order.launch.node_id, order.launch.directory)
+                self._start_repeatable(order.order, steps, lambda _: self._staging.upload(order))
+            case Collect():
+                steps = _steps(order.launch.node_id, order.launch.directory)
+                self._start_repeatable(order.order, steps, partial(self._staging.private.collect, order))
+            case Clear():
+                self._clear(order)
+            case Boot():
+                self._boot(order)
+            case FindPorts():
+                self._find_ports(order)
+            case Probe():
+                self._probe(order)
+
+    def _stop(self, stop: Stop) -> None:
+        if isinstance(run := self.unfinished.get(stop.order), Run | Chore):
+            run.stop(graceful=stop.graceful)
+        else:
+            self._cancel_deferred(stop.order)
+            self.stock.give_back(lambda waiting: waiting.launch.order == stop.order)
+
+    def _tell(self, order: int, bulletin: Bulletin) -> None:
+        match service := self.unfinished.get(order):
+            case Run() if service.intercom is not None:
+                service.intercom.tell(bulletin)
+            case _Deferred():
+                service.bulletin = bulletin
+
+    def _boot(self, boot: Boot) -> None:
+        start_time, failure = now(), None
+        try:
+            self._nodes.boot(boot.node_id)
+        except OSError as error:
+            failure = directory_failure(error, "create", (boot.node_id,))
+        if failure is None and (boot.packages or boot.images):
+            self._start_repeatable(boot.order, (boot.node_id,), lambda _: self._equip(boot))
+        else:
+            self._finish(ended(boot.order, start_time, failure))
+
+    async def _equip(self, boot: Boot) -> None:
+        await self._staging.unpack(boot.node_id, boot.packages)
+        if boot.images:
+            await self._containers.pull(boot.images, boot.registries)
+
+    def _find_ports(self, find: FindPorts) -> None:
+        start_time = now()
+        found = self._ports.find(_steps(find.node_id, find.directory), find.count)
+        if isinstance(found, Failure):
+            self._finish(ended(find.order, start_time, found))
+        else:
+            self._finish(replace(ended(find.order, start_time), ports=found))
+
+    def _probe(self, probe: Probe) -> None:
+        time = now()
+        outputs = []
+        for directory in probe.directories:
+            runs = self.roster.under(_steps(probe.node_id, directory))
+            start_time = max((run.start_time for run in runs), default=None)
+            outputs.append(last_output(self._nodes, probe.node_id, directory, start_time, time))
+        self._finish(Finished(order=probe.order, start_time=time, end_time=time, outputs=tuple(outputs)))
+
+    def _launch(self, launch: Launch) -> None:
+        steps = _steps(launch.node_id, launch.directory)
+        if self._clearings.are_under_way(steps):
+            self.unfinished[launch.order] = self._deferred[launch.order] = _Deferred(launch, steps)
+        elif scarcity := descriptor_scarcity(len(self.unfinished)):
+            self._await_room(launch, scarcity)
+        elif needs_staging(launch) or launch.container:
+            work = partial(self._stage, launch)
+            self._admit(Chore(launch.order, steps, work, partial(self._staged, launch), launch.grace))
+        else:
+            start_time = now()
+            try:
+                self._run(launch, self._launcher.prepare(launch), start_time)
+            except RefusalError as refusal:
+                if shortage := self._shortage_behind(refusal):
+                    self._await_room(launch, shortage)
+                else:
+                    self._finish(ended(launch.order, start_time, refusal.failure))
+
+    def _shortage_behind(self, refusal: RefusalError) -> Failure | None:
+        self.disk.look()
+        return self.disk.lack_of_space if refusal.failure.code == "DiskFull" else scarcity_behind(refusal.__cause__)
+
+    def _await_room(self, launch: Launch, shortage: Failure) -> None:
+        deferred = _Deferred(launch, _steps(launch.node_id, launch.directory), shortage=shortage)
+        self.unfinished[launch.order] = self._deferred[launch.order] = deferred
+        self.disk.note_scarcity(shortage)
+        self._retry = self._retry or self._loop.call_later(RETRY_SECONDS, self._retry_deferred)
+
+    def _retry_deferred(self) -> None:
+        self._retry = None
+        self._launch_deferred()
+        if not any(each.shortage for each in self._deferred.values()):
+            self.disk.note_scarcity(None)
+
+    async def _stage(self, launch: Launch, chore: Chore) -> Finished | None:
+        prepared = await self._staging.stage(launch)
+        if launch.container is not None:
+            with closing(prepared):
+                return await self._containers.run(chore, launch, prepared)
+        self._run(launch, prepared, chore.start_time)
+        return None
+
+    def _staged(self, launch: Launch, chore: Chore, result: Finished | None) -> None:
+        if result is not None:
+            self._hand_on(launch, result)
+        self._forget(chore)
+
+    def _run(self, launch: Launch, prepared: Prepared, start_time: Instant) -> None:
+        started = self._launcher.spawn(launch, prepared)
+        self._admit(Run(self._loop, launch, started, start_time, self._outbox.add, self._hand_on, self._forget))
+
+    def _start_repeatable(
+        self, order: int, steps: tuple[str, ...], work: Callable[[Instant], Awaitable[Finished | None]]
+    ) -> None:
+        """If a shutdown cuts this short, there is no result, so the next agent gets the order again."""
+
+        async def do(chore: Chore) -> Finished:
+            return await work(chore.start_time) or ended(order, chore.start_time)
+
+        def done(chore: Chore, result: Finished | None) -> None:
+            if result is not None and not (result.stopped and self._shutting_down):
+                self._finish(result)
+            self._forget(chore)
+
+        self._admit(Chore(order, steps, do, done))
+
+    def _admit(self, occupant: Occupant) -> None:
+        self.unfinished[occupant.order] = occupant
+        self.roster.add(occupant)
+
+    def _launch_deferred(self) -> None:
+        for deferred in [each for each in self._deferred.values() if not self._clearings.are_under_way(each.steps)]:
+            del self._deferred[deferred.launch.order]
+            self._launch(deferred.launch)
+            if deferred.bulletin is not None:
+                self._tell(deferred.launch.order, deferred.bulletin)
+
+    def _cancel_deferred(self, order: int) -> None:
+        if self._deferred.pop(order, None):
+            self._finish(ended(order, now(), stopped=True))
+
+    def _clear(self, clear: Clear) -> None:
+        self.unfinished[clear.order] = clear
+        steps = _steps(clear.node_id, clear.directory)
+        for order in [order for order, each in self._deferred.items() if each.steps[: len(steps)] == steps]:
+            self._cancel_deferred(order)
+        self._clearings.begin(clear)
+
+    def _forget(self, occupant: Occupant) -> None:
+        self.roster.remove(occupant)
+        self._clearings.note_gone(occupant)
+        if self._deferred:
+            self._launch_deferred()
+
+    def _hand_on(self, launch: Launch, result: Finished) -> None:
+        # The server hears of a shortage before it hears of the free slot.
+        self.disk.look()
+        if self._staging.private.remove_if_unused(launch):
+            result = replace(result, left_nothing=True)
+        # Files that are yet to be collected keep the slot.
+        is_free = launch.private is None or result.left_nothing
+        successor = self.stock.take_successor(launch, result) if is_free and not self.disk.shortage else None
+        if successor is None:
+            self._finish(result)
+            return
+        self._finish(replace(result, successor=successor.order), urgent=self.stock.count(launch.node_id) < _AMPLE_STOCK)
+        self._journal.flush()
+        self._launch(successor)
+
+    def _finish(self, result: Finished, *, urgent: bool = True) -> None:
+        self.unfinished.pop(result.order, None)
+        self._spool.finish(result.order)
+        self._journal.record(result)
+        self._outbox.add(result, urgent=urgent)
+
+
+def _steps(node_id: str, directory: str) -> tuple[str, ...]:
+    """Unchecked, so only for use as a key."""
+    return (node_id, *filter(None, directory.split("/")))

@@ -1,0 +1,78 @@
+"""The launches that wait on each node for a slot."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from batchyard.model.protocol.messages import Finished, Launch, Returned, Standby
+
+# A launch that is still on standby at the second look goes back.
+_LOOK_SECONDS = 0.5
+
+
+class Waiting(NamedTuple):
+    lane: int
+    launch: Launch
+    since: float
+
+
+class Stock:
+    def __init__(self) -> None:
+        self._by_node: dict[str, deque[Waiting]] = {}
+
+    def __bool__(self) -> bool:
+        return any(self._by_node.values())
+
+    def count(self, node_id: str) -> int:
+        return len(self._by_node.get(node_id, ()))
+
+    def add(self, standby: Standby, now: float) -> None:
+        self._by_node.setdefault(standby.launch.node_id, deque()).append(Waiting(standby.lane, standby.launch, now))
+
+    def take_successor(self, ended: Launch, result: Finished) -> Launch | None:
+        queue = self._by_node.get(ended.node_id)
+        if queue and queue[0].lane == ended.lane and result.exit_code == 0 and not result.stopped:
+            return queue.popleft().launch
+        return None
+
+    def take_out(self, chosen: Callable[[Waiting], bool]) -> list[int]:
+        taken = {entry.launch.order: None for queue in self._by_node.values() for entry in queue if chosen(entry)}
+        if taken:
+            kept = {
+                node_id: deque(entry for entry in queue if entry.launch.order not in taken)
+                for node_id, queue in self._by_node.items()
+            }
+            self._by_node = {node_id: queue for node_id, queue in kept.items() if queue}
+        return list(taken)
+
+
+class TimedStock(Stock):
+    """A stock that reports what it gives back, and gives back by itself what has waited too long."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, on_returned: Callable[[Returned], None]) -> None:
+        super().__init__()
+        self._loop = loop
+        self._on_returned = on_returned
+        self._timer: asyncio.TimerHandle | None = None
+
+    def add(self, standby: Standby, now: float) -> None:
+        super().add(standby, now)
+        self._watch()
+
+    def give_back(self, chosen: Callable[[Waiting], bool]) -> None:
+        if orders := self.take_out(chosen):
+            self._on_returned(Returned(orders=orders))
+
+    def drop_all(self) -> None:
+        """No report is needed: the next Hello returns them by leaving them out."""
+        self._by_node = {}
+
+    def _watch(self) -> None:
+        if self._timer is None and self:
+            self._timer = self._loop.call_later(_LOOK_SECONDS, self._return_stale, self._loop.time())
+
+    def _return_stale(self, last_look: float) -> None:
+        self._timer = None
+        self.give_back(lambda waiting: waiting.since <= last_look)
+        self._watch()

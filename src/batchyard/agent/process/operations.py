@@ -1,0 +1,73 @@
+"""Work that takes several steps and processes, such as staging a launch or running a container."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from batchyard.agent.clock import ended, now
+from batchyard.agent.errors import RefusalError
+from batchyard.agent.process.tree import grace_seconds
+from batchyard.model.protocol.messages import Finished
+from batchyard.model.times import Ticks
+
+
+class Chore:
+    """Runs a coroutine, which a stop cancels, and which leaves no process behind however it ends.
+
+    `on_done` gets the result, or None if the coroutine handed its order on.
+    """
+
+    def __init__(
+        self,
+        order: int,
+        steps: tuple[str, ...],
+        work: Callable[["Chore"], Awaitable[Finished | None]],
+        on_done: Callable[["Chore", Finished | None], None],
+        grace: Ticks | None = None,
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.order = order
+        self.steps = steps
+        self.start_time = now()
+        self.stopping: asyncio.Future[None] = self._loop.create_future()
+        # Done when the grace of a stop is over.
+        self.overdue: asyncio.Future[None] = self._loop.create_future()
+        self._grace = grace
+        self._deadline: float | None = None
+        self._cancellable = True
+        self._task = self._loop.create_task(self._do(work))
+        self._task.add_done_callback(lambda _: on_done(self, self._result()))
+
+    def stop(self, *, graceful: bool = False) -> None:
+        if not self.stopping.done():
+            self.stopping.set_result(None)
+            if self._cancellable:
+                self._task.cancel()
+        seconds = grace_seconds(self._grace, graceful=graceful)
+        if self._deadline is None or self._loop.time() + seconds < self._deadline:
+            self._deadline = self._loop.time() + seconds
+            self._loop.call_later(seconds, self._expire)
+
+    def kill(self) -> None:
+        """A stop without any grace."""
+        self.stop()
+        self._expire()
+
+    def shield(self) -> None:
+        """From now on a stop cancels nothing, and the coroutine must heed `stopping` and `overdue`."""
+        self._cancellable = False
+
+    def seconds_left(self) -> float:
+        return 0 if self._cancellable else max((self._deadline or 0) - self._loop.time(), 0)
+
+    def _expire(self) -> None:
+        if not self.overdue.done():
+            self.overdue.set_result(None)
+
+    async def _do(self, work: Callable[["Chore"], Awaitable[Finished | None]]) -> Finished | None:
+        try:
+            return await work(self)
+        except RefusalError as refusal:
+            return ended(self.order, self.start_time, refusal.failure)
+
+    def _result(self) -> Finished | None:
+        return ended(self.order, self.start_time, stopped=True) if self._task.cancelled() else self._task.result()

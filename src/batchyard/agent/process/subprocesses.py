@@ -1,0 +1,127 @@
+"""The agent's own child processes: errands, and a container runtime's commands. They are in custody like tasks."""
+
+import asyncio
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from subprocess import PIPE, Popen
+from typing import IO, NamedTuple
+
+from batchyard.agent.process.supervisor import Custody
+from batchyard.agent.process.tree import ProcessTree
+from batchyard.host.exits import ExitWatch
+
+_MOST_KEPT_BYTES = 1024 * 1024
+_LONGEST_QUOTE = 1000
+
+
+class Outcome(NamedTuple):
+    # Negative for a signal.
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def last_words(self) -> str:
+        return self.stderr.strip()[-_LONGEST_QUOTE:] or f"it ended with status {self.status}"
+
+
+class Helper:
+    """It has the agent's environment and `variables`. Its output is collected, unless `output` names two files.
+
+    Raises OSError or ValueError if it cannot be started.
+    """
+
+    def __init__(
+        self,
+        custody: Custody,
+        arguments: Sequence[str],
+        variables: Mapping[str, str] | None = None,
+        output: tuple[int, int] = (PIPE, PIPE),
+        cwd: str = "/",
+        *,
+        keeps_all: bool = False,
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        environment = {**os.environ, **(variables or {}), **custody.mark}
+
+        def spawn() -> Popen[bytes]:
+            stdout, stderr = output
+            return Popen(
+                arguments, env=environment, cwd=cwd, stdin=PIPE, stdout=stdout, stderr=stderr, start_new_session=True
+            )
+
+        self._process, enclosure = custody.start(spawn)
+        self.exited: asyncio.Future[Outcome] = self._loop.create_future()
+        self._gone = asyncio.Event()
+        self._tree = ProcessTree(self._loop, enclosure, self._gone.set, on_kill=self._process.kill)
+        self._outputs = (_Collector(self._process.stdout, keeps_all=keeps_all), _Collector(self._process.stderr))
+        assert self._process.stdin is not None
+        self._stdin = self._process.stdin
+        self._unwritten = bytearray()
+        os.set_blocking(self._stdin.fileno(), False)
+        ExitWatch(self._loop, self._process.pid, self._exited)
+
+    def write(self, data: bytes) -> None:
+        if not self.exited.done():
+            self._unwritten += data
+            self._loop.add_writer(self._stdin.fileno(), self._write)
+
+    async def outcome(self) -> Outcome:
+        """A cancellation kills the process, and is passed on only when that is gone."""
+        try:
+            return await asyncio.shield(self.exited)
+        except asyncio.CancelledError:
+            await self.kill()
+            raise
+
+    async def kill(self) -> None:
+        if not self._gone.is_set():
+            self._tree.kill()
+        await self._gone.wait()
+
+    def _write(self) -> None:
+        try:
+            del self._unwritten[: os.write(self._stdin.fileno(), self._unwritten)]
+        except BlockingIOError:
+            return
+        except BrokenPipeError:
+            self._unwritten.clear()
+        if not self._unwritten:
+            self._loop.remove_writer(self._stdin.fileno())
+
+    def _exited(self) -> None:
+        self._loop.remove_writer(self._stdin.fileno())
+        self._stdin.close()
+        self.exited.set_result(Outcome(self._process.wait(), self._outputs[0].close(), self._outputs[1].close()))
+        # What it left is not ended: rootless Podman keeps one process for all of a user's containers.
+        self._tree.follow()
+
+
+class _Collector:
+    """Keeps what comes through a pipe, or its end."""
+
+    def __init__(self, pipe: IO[bytes] | None, *, keeps_all: bool = False) -> None:
+        self._keeps_all = keeps_all
+        self._loop = asyncio.get_running_loop()
+        self._pipe = pipe
+        self._data = bytearray()
+        if pipe is not None:
+            os.set_blocking(pipe.fileno(), False)
+            self._loop.add_reader(pipe.fileno(), self._read, pipe.fileno())
+
+    def close(self) -> str:
+        if self._pipe is not None:
+            self._read(self._pipe.fileno())
+            self._loop.remove_reader(self._pipe.fileno())
+            self._pipe.close()
+        return self._data.decode(errors="replace")
+
+    def _read(self, descriptor: int) -> None:
+        with suppress(BlockingIOError):
+            chunk = os.read(descriptor, _MOST_KEPT_BYTES)
+            self._data += chunk
+            if not self._keeps_all:
+                del self._data[:-_MOST_KEPT_BYTES]
+            if not chunk:
+                self._loop.remove_reader(descriptor)

@@ -1,0 +1,238 @@
+"""Answers the requests in model/protocol/file_requests.py. It runs on worker threads, so it may take its time."""
+
+import contextlib
+import errno
+import logging
+import os
+import stat
+from collections.abc import Generator, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from batchyard.agent.files.directories import Nodes, steps_to
+from batchyard.agent.files.safe_paths import leads_outside, public_name, real_name, resolve, split_path
+from batchyard.agent.files.trash import Trash
+from batchyard.agent.private.listing import list_written
+from batchyard.agent.private.workspace import Workspace
+from batchyard.host.descriptors import Descriptor, open_directory
+from batchyard.host.identity import check_folder
+from batchyard.model import layout
+from batchyard.model.protocol.file_requests import (
+    LARGEST_READ,
+    CheckFolder,
+    DeleteFile,
+    DiscardDirectories,
+    DiskRequest,
+    FileEntry,
+    FileReply,
+    ListFiles,
+    ListWritten,
+    Place,
+    ReadFile,
+    StatFile,
+)
+from batchyard.model.times import SECOND
+
+log = logging.getLogger(__name__)
+
+# A task can give a file any time, but a reply cannot carry one after the year 9999.
+_LAST_INSTANT = 253_402_300_799 * SECOND
+_ERROR_CODES: dict[int | None, str] = {
+    errno.ENOENT: "FileNotFound",
+    errno.ENOTDIR: "FileNotFound",
+    errno.ENAMETOOLONG: "FileNotFound",
+    errno.ENOTEMPTY: "DirectoryNotEmpty",
+    errno.EMFILE: "ServerBusy",
+    errno.ENFILE: "ServerBusy",
+}
+
+
+class Files:
+    def __init__(self, nodes: Nodes, workspace: Workspace, trash: Trash) -> None:
+        self._nodes = nodes
+        self._workspace = workspace
+        self._trash = trash
+
+    def answer(self, request: DiskRequest) -> FileReply:
+        try:
+            match request:
+                case CheckFolder():
+                    return check_folder(request)
+                case ListWritten():
+                    return FileReply(directories=tuple(list_written(self._workspace, request.private)))
+                case DiscardDirectories():
+                    self._workspace.discard(request)
+                    return FileReply()
+                case _:
+                    return self._answer_in_place(request)
+        except OSError as error:
+            return FileReply(error=_ERROR_CODES.get(error.errno, "FileAccessDenied"), reason=f"{error.strerror}.")
+        except Exception:  # A bug here is no reason to lose the agent's tasks.
+            log.exception("Cannot answer %r.", request)
+            return FileReply(error="InternalError")
+
+    def _answer_in_place(self, request: ListFiles | StatFile | ReadFile | DeleteFile) -> FileReply:
+        with contextlib.ExitStack() as held:
+            place = self._open_place(request.place, held)
+            match request:
+                case ListFiles():
+                    return place.list_files(request)
+                case StatFile():
+                    return place.stat_file(request)
+                case ReadFile():
+                    return place.read_file(request)
+                case DeleteFile():
+                    return place.delete_file(request, self._trash)
+
+    def _open_place(self, place: Place, held: contextlib.ExitStack) -> "_OpenPlace":
+        working = None
+        if place.private is not None:
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                directory = held.enter_context(self._workspace.open(place.private))
+                working = _Root(directory, str(self._workspace.working(place.private)))
+            if not place.node_id:
+                if working is None:
+                    raise FileNotFoundError(errno.ENOENT, "The private directory is gone")
+                return _OpenPlace(working)
+        steps = steps_to(place.node_id, place.directory)
+        root = _Root(held.enter_context(self._open_in_node(steps)), str(self._nodes.path.joinpath(*steps)))
+        return _OpenPlace(root, working, has_private=place.private is not None)
+
+    def _open_in_node(self, steps: tuple[str, ...]) -> Descriptor:
+        try:
+            return self._nodes.open(steps)
+        except NotADirectoryError:
+            raise PermissionError(errno.EACCES, "The directory has been replaced by a link or a file") from None
+
+
+class _Root(NamedTuple):
+    directory: Descriptor
+    path: str
+
+
+class _OpenPlace:
+    """With a private directory, its wd is `working`, wherever the link of that name leads. None if that is gone."""
+
+    def __init__(self, root: _Root, working: _Root | None = None, *, has_private: bool = False) -> None:
+        self._root = root
+        self._working = working
+        self._has_private = has_private
+
+    def stat_file(self, request: StatFile) -> FileReply:
+        steps = split_path(request.path)
+        with self._resolve(steps) as file:
+            return FileReply(entries=(_entry(steps, os.fstat(file)),))
+
+    def read_file(self, request: ReadFile) -> FileReply:
+        if request.offset < 0 or request.length < 0:
+            return FileReply(error="InvalidRange", reason="An offset or a length is negative.")
+        with self._resolve(split_path(request.path)) as held:
+            status = os.fstat(held)
+            if not stat.S_ISREG(status.st_mode):
+                raise PermissionError(errno.EACCES, "Only a regular file can be read")
+            with Descriptor(os.open(held.path, os.O_RDONLY | os.O_NONBLOCK)) as file:
+                offset = min(request.offset, status.st_size)
+                return FileReply(data=os.pread(file, min(request.length, LARGEST_READ), offset))
+
+    def delete_file(self, request: DeleteFile, trash: Trash) -> FileReply:
+        steps = split_path(request.path)
+        if not steps or steps[-1] == "..":
+            raise PermissionError(errno.EACCES, "The path must end in the name of something inside the directory")
+        with self._resolve(steps[:-1]) as parent:
+            name = real_name(parent, steps[-1])
+            try:
+                os.unlink(name, dir_fd=parent)
+            except IsADirectoryError:
+                if request.recursive:
+                    trash.discard(parent, name)
+                else:
+                    os.rmdir(name, dir_fd=parent)
+        return FileReply()
+
+    def list_files(self, request: ListFiles) -> FileReply:
+        directory, _, start = request.prefix.replace("\\", "/").rpartition("/")
+        steps = split_path(directory)
+        if ".." in steps:
+            raise leads_outside()
+        walk = self._walk(steps, start, split_path(request.after), recursive=request.recursive)
+        with contextlib.closing(walk):
+            return FileReply(entries=tuple(islice(walk, max(request.limit, 0))))
+
+    def _walk(
+        self, top: list[str], start: str, after: list[str], *, recursive: bool
+    ) -> Generator[FileEntry, None, None]:
+        """Depth first, which is the order of path components. It keeps its own stack, as trees can be very deep."""
+        try:
+            directory = self._open_without_links(top)
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        stack = [(directory, top, _names(directory, top, after, start))]
+        try:
+            while stack:
+                directory, above, names = stack[-1]
+                public, name = next(names, ("", ""))
+                if not name:
+                    os.close(stack.pop()[0])
+                    continue
+                steps = [*above, public]
+                # An entry that vanishes or is closed to us is left out.
+                with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                    root, rest = self._start(steps)
+                    parent, name = (directory, name) if rest else (root.directory, ".")
+                    status = os.lstat(name, dir_fd=parent)
+                    if steps > after:
+                        yield _entry(steps, self._shown_status(steps, status))
+                    if recursive and stat.S_ISDIR(status.st_mode):
+                        below = open_directory(parent, name)
+                        stack.append((below, steps, _names(below, steps, after)))
+        finally:
+            for directory, _, _ in stack:
+                os.close(directory)
+
+    def _shown_status(self, steps: list[str], status: os.stat_result) -> os.stat_result:
+        """A link to a file that can be read shows as that file."""
+        if stat.S_ISLNK(status.st_mode):
+            with contextlib.suppress(OSError), self._resolve(steps) as target:
+                if stat.S_ISREG((followed := os.fstat(target)).st_mode):
+                    return followed
+        return status
+
+    def _open_without_links(self, steps: list[str]) -> Descriptor:
+        root, rest = self._start(steps)
+        directory = Descriptor(os.dup(root.directory))
+        for step in rest:
+            with directory as parent:
+                directory = open_directory(parent, real_name(parent, step))
+        return directory
+
+    def _resolve(self, steps: list[str]) -> Descriptor:
+        root, rest = self._start(steps)
+        return resolve(root.directory, root.path, rest)
+
+    def _start(self, steps: list[str]) -> tuple[_Root, list[str]]:
+        """The directory that confines a path, and the path from there."""
+        if not self._has_private or steps[:1] != [layout.WORKING]:
+            return self._root, steps
+        if self._working is None:
+            raise FileNotFoundError(errno.ENOENT, "The task left nothing in its working directory")
+        return self._working, steps[1:]
+
+
+def _names(directory: Descriptor, steps: list[str], after: list[str], start: str = "") -> Iterator[tuple[str, str]]:
+    """A directory's public and real names in order, less those that an earlier page has dealt with."""
+    first = after[len(steps)] if len(after) > len(steps) and after[: len(steps)] == steps else ""
+    try:
+        names = ((public_name(name), name) for name in os.listdir(directory.path))
+    except (FileNotFoundError, PermissionError):
+        return
+    yield from sorted(pair for pair in names if pair[0] >= first and pair[0].startswith(start))
+
+
+def _entry(steps: list[str], status: os.stat_result) -> FileEntry:
+    return FileEntry(
+        name="/".join(steps),
+        is_directory=stat.S_ISDIR(status.st_mode),
+        size=status.st_size,
+        modified=min(max(status.st_mtime_ns // 100, 0), _LAST_INSTANT),
+        mode=status.st_mode,
+    )

@@ -1,0 +1,77 @@
+"""Certificate operations."""
+
+import re
+from functools import partial
+from urllib.parse import quote
+
+from starlette.responses import Response
+
+from batchyard.api.http.lists import list_query, page_reply, selector
+from batchyard.api.http.replies import Json, changed, created, item_reply
+from batchyard.api.http.request import Call
+from batchyard.api.render.common import error, present, previous_state, time
+from batchyard.core.account import certificates as core
+from batchyard.model.errors import BatchError, shorten
+from batchyard.model.records import CertificateRecord
+from batchyard.model.specs.certificates import CertificateSpec, certificate_name
+from batchyard.odata import properties
+
+_KEY = re.compile(r"\(thumbprintAlgorithm=([^,]*),thumbprint=(.*)\)", re.IGNORECASE)
+_PROPERTIES = frozenset(
+    {"thumbprint", "thumbprintAlgorithm", "url", "publicData", "deleteCertificateError"}
+    | {"state", "stateTransitionTime", "previousState", "previousStateTransitionTime"}
+)
+
+
+async def list_certificates(call: Call) -> Response:
+    query, show = list_query(call, properties.CERTIFICATES), partial(_show, call.base)
+    return await call.scan(lambda view: page_reply(call, "certificates", view.certificates(query), show, _PROPERTIES))
+
+
+async def get_certificate(call: Call) -> Response:
+    select, name = selector(call, _PROPERTIES), certificate_name(*_key(call))
+    return item_reply(call, "certificates", select(_show(call.base, call.read(lambda view: view.certificate(name)))))
+
+
+async def add_certificate(call: Call) -> Response:
+    spec = await call.body(CertificateSpec)
+    await call.service.apply(core.add_certificate, spec)
+    return created(_url(call.base, spec))
+
+
+async def delete_certificate(call: Call) -> Response:
+    algorithm, thumbprint = _key(call)
+    await call.service.apply(core.delete_certificate, algorithm, thumbprint)
+    return changed(call, 202)
+
+
+async def cancel_deletion(call: Call) -> Response:
+    algorithm, thumbprint = _key(call)
+    await call.service.apply(core.cancel_deletion, algorithm, thumbprint)
+    return changed(call, 204)
+
+
+def _key(call: Call) -> tuple[str, str]:
+    match = _KEY.fullmatch(call.segment("key"))
+    if match is None:
+        reason = "Expected /certificates(thumbprintAlgorithm=...,thumbprint=...)."
+        raise BatchError("InvalidUri", reason, {"UriPath": shorten(call.request.scope["path"])})
+    return match[1], match[2]
+
+
+def _url(base: str, certificate: CertificateSpec | CertificateRecord) -> str:
+    algorithm, thumbprint = quote(certificate.thumbprint_algorithm, safe=""), quote(certificate.thumbprint, safe="")
+    return f"{base}/certificates(thumbprintAlgorithm={algorithm},thumbprint={thumbprint})"
+
+
+def _show(base: str, record: CertificateRecord) -> Json:
+    return present(
+        thumbprint=record.thumbprint,
+        thumbprintAlgorithm=record.thumbprint_algorithm,
+        url=_url(base, record),
+        state=record.state,
+        stateTransitionTime=time(record.state_time),
+        **previous_state(record),
+        publicData=record.public_data,
+        deleteCertificateError=record.delete_error and error(record.delete_error),
+    )

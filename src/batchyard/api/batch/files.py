@@ -1,0 +1,192 @@
+"""The files of tasks and nodes. They lie with the agents, which also keep each path inside its directory."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from functools import partial
+from urllib.parse import quote
+
+from starlette.responses import Response, StreamingResponse
+
+from batchyard.api.batch.nodes import addressed_node
+from batchyard.api.batch.tasks import addressed_task
+from batchyard.api.http.lists import list_query, page_reply
+from batchyard.api.http.replies import Json, changed, needs_sending
+from batchyard.api.http.request import Call
+from batchyard.api.http.streaming import byte_range
+from batchyard.api.render import urls
+from batchyard.api.render.tasks import files_directory
+from batchyard.model import layout
+from batchyard.model.errors import BatchError
+from batchyard.model.protocol.file_requests import (
+    LARGEST_READ,
+    DeleteFile,
+    FileEntry,
+    FileReply,
+    FileRequest,
+    ListFiles,
+    Place,
+    ReadFile,
+    StatFile,
+)
+from batchyard.model.protocol.messages import PrivateDirectory
+from batchyard.model.records import JobRecord, TaskRecord, TaskState
+from batchyard.model.times import Instant, format_http_date, format_instant, parse_instant
+from batchyard.odata import properties
+from batchyard.odata.expressions import matches, required_prefix
+from batchyard.service.loop import Service
+from batchyard.store.queries.view import Page, View
+
+_LAST_DATE = parse_instant("9999-12-31")
+
+
+@dataclass(frozen=True)
+class Folder:
+    """The directory of one task or node, and the way to its agent."""
+
+    service: Service
+    machine: str
+    place: Place
+    owner_url: str
+    code_if_unreachable: str
+
+    @property
+    def name(self) -> str:
+        return f"Node {self.place.node_id}" if self.place.node_id else f"The machine {self.machine}"
+
+    async def ask(self, request: FileRequest) -> FileReply:
+        try:
+            reply = await self.service.ask(self.machine, request)
+        except ConnectionError:
+            raise BatchError(self.code_if_unreachable, f"{self.name} is out of reach.") from None
+        if reply.error is not None:
+            raise BatchError(reply.error, reply.reason)
+        return reply
+
+    async def read(self, path: str, start: int, end: int) -> bytes:
+        """The first chunk of a range."""
+        length = min(end - start, LARGEST_READ)
+        return (await self.ask(ReadFile(place=self.place, path=path, offset=start, length=length))).data
+
+
+async def list_files(call: Call) -> Response:
+    query, folder = list_query(call, properties.FILES), call.read(partial(_folder, call))
+    request = ListFiles(
+        place=folder.place,
+        recursive=call.flag("recursive"),
+        limit=query.limit + 1,
+        prefix=required_prefix(query.where, "name"),
+        after=query.after,
+    )
+    found = (await folder.ask(request)).entries
+    entries = found[: query.limit]
+    page = Page(
+        [entry for entry in entries if matches(query.where, {"name": entry.name})],
+        resume=entries[-1].name if len(found) > query.limit else None,
+    )
+    return page_reply(call, "files", page, partial(_show, folder), ("name", "url", "isDirectory", "properties"))
+
+
+async def get_file(call: Call) -> Response:
+    """Serves GET and HEAD. A file that is growing is sent as far as it went when the request came."""
+    return await send_file(call, call.read(partial(_folder, call)))
+
+
+async def send_file(call: Call, folder: Folder) -> Response:
+    conditions, path = call.conditions(tags=False), call.segment("path")
+    (entry,) = (await folder.ask(StatFile(place=folder.place, path=path))).entries
+    headers = _headers(folder, path, entry)
+    if not needs_sending(conditions, _modified(entry)):
+        return Response(status_code=304, headers=headers)
+    if call.request.method == "HEAD":
+        return Response(headers=headers | {"Content-Length": str(0 if entry.is_directory else entry.size)})
+    start, end = byte_range(call, "ocp-range", entry.size)
+    first = await folder.read(path, start, end)
+    if len(first) < LARGEST_READ:
+        return Response(first, headers=headers)
+    headers["Content-Length"] = str(end - start)
+    return StreamingResponse(_chunks(folder, path, first, start, end), headers=headers)
+
+
+async def delete_file(call: Call) -> Response:
+    folder = call.read(partial(_folder, call))
+    await folder.ask(DeleteFile(place=folder.place, path=call.segment("path"), recursive=call.flag("recursive")))
+    return changed(call, 200)
+
+
+def private_directory(job: JobRecord, task: TaskRecord) -> PrivateDirectory:
+    """The task's present one. Member 0's stands for a gang."""
+    return PrivateDirectory(
+        job=job.key, job_id=job.spec.id, task=task.key, task_id=task.id, generation=task.private.generation
+    )
+
+
+def _folder(call: Call, view: View) -> Folder:
+    return _task_folder(call, view) if "task" in call.request.path_params else _node_folder(call, view)
+
+
+def _node_folder(call: Call, view: View) -> Folder:
+    pool, node = addressed_node(call, view)
+    place, url = Place(node_id=node.id, directory=layout.ROOT), urls.node(call.base, pool.spec.id, node.id)
+    return Folder(call.service, node.machine, place, url, "OperationNotValidOnNode")
+
+
+def _task_folder(call: Call, view: View) -> Folder:
+    job, task, _ = addressed_task(call, view)
+    if task.node_id is None or task.state in (TaskState.ACTIVE, TaskState.PREPARING):
+        raise BatchError("OperationInvalidForCurrentState", "The task has no files, as it has not started.")
+    machine = view.machine_of(task.node_id)
+    if machine is None:
+        raise BatchError("TaskFilesUnavailable", f"Node {task.node_id} has been removed.")
+    if task.cleaned:
+        raise BatchError("TaskFilesCleanedup")
+    private = private_directory(job, task) if job.spec.has_private_directories else None
+    place = Place(node_id=task.node_id, directory=files_directory(job.spec.id, task), private=private)
+    url = urls.task(call.base, job.spec.id, task.id)
+    return Folder(call.service, machine, place, url, "TaskFilesUnavailable")
+
+
+async def _chunks(folder: Folder, path: str, first: bytes, start: int, end: int) -> AsyncIterator[bytes]:
+    yield first
+    position = start + len(first)
+    while position < end:
+        chunk = await folder.read(path, position, end)
+        if not chunk:
+            raise BatchError("InvalidRange", "The file shrank while it was being sent.")
+        yield chunk
+        position += len(chunk)
+
+
+def _show(folder: Folder, entry: FileEntry) -> Json:
+    body: Json = {"name": entry.name, "url": _url(folder, entry.name), "isDirectory": entry.is_directory}
+    if not entry.is_directory:
+        body["properties"] = {
+            "lastModified": format_instant(_modified(entry)),
+            "contentLength": str(entry.size),
+            "contentType": _content_type(entry.name),
+            "fileMode": oct(entry.mode),
+        }
+    return body
+
+
+def _headers(folder: Folder, path: str, entry: FileEntry) -> dict[str, str]:
+    return {
+        "Content-Type": _content_type(path),
+        "Last-Modified": format_http_date(_modified(entry)),
+        "ocp-batch-file-isdirectory": "true" if entry.is_directory else "false",
+        "ocp-batch-file-mode": oct(entry.mode),
+        "ocp-batch-file-url": _url(folder, path),
+    }
+
+
+def _modified(entry: FileEntry) -> Instant:
+    """A task can give its files times that no date format can hold."""
+    return min(max(entry.modified, 0), _LAST_DATE)
+
+
+def _url(folder: Folder, path: str) -> str:
+    return f"{folder.owner_url}/files/{quote(path)}"
+
+
+def _content_type(path: str) -> str:
+    # Anything more specific would invite a client to parse or unpack what a task wrote.
+    return "text/plain" if path.endswith(".txt") else "application/octet-stream"

@@ -1,0 +1,142 @@
+"""Task operations."""
+
+from collections.abc import Iterable
+from functools import lru_cache, partial
+from typing import Any
+
+from starlette.responses import Response
+
+from batchyard.api.http.lists import list_query, page_reply, selector, wants_stats
+from batchyard.api.http.replies import Json, changed, created, error_body, item_reply, json_reply
+from batchyard.api.http.request import Call
+from batchyard.api.render import statistics, urls
+from batchyard.api.render import tasks as render
+from batchyard.core.jobs import task_operations as core
+from batchyard.model.errors import BatchError, shorten
+from batchyard.model.records import JobRecord, TaskRecord
+from batchyard.model.specs.tasks import TaskReplacement, TaskSpec
+from batchyard.model.specs.wire import Spec, decode
+from batchyard.model.times import Instant, etag, format_instant
+from batchyard.odata import properties
+from batchyard.store.queries.view import View
+
+MOST_TASKS_AT_ONCE = 100
+
+# Clients do not poll after terminating a task, and expect to find it completed. This outlasts the grace before SIGKILL.
+_TERMINATION_SECONDS = 10
+# From this version on, SDKs recognise a bulk add's statuses only in lower case. Before it, az needs capitals.
+_LOWER_CASE_STATUS_VERSION = "2025-06-01"
+
+
+class _Collection(Spec, frozen=True, kw_only=True):
+    # Read one by one, so that a bad task fails alone.
+    value: tuple[Any, ...]
+
+
+def addressed_task(call: Call, view: View) -> tuple[JobRecord, TaskRecord, TaskSpec]:
+    job = view.job(call.segment("job"))
+    return job, *view.task(job, call.segment("task"))
+
+
+async def list_tasks(call: Call) -> Response:
+    query = list_query(call, properties.TASKS)
+
+    def reply(view: View) -> Response:
+        job = view.job(call.segment("job"))
+        page = view.tasks(job, query)
+        return page_reply(call, "tasks", page, lambda task: _show(call, job, *task), render.PROPERTIES)
+
+    return await call.scan(reply)
+
+
+async def get_task(call: Call) -> Response:
+    select = selector(call, render.PROPERTIES)
+    job, task, spec = call.read(lambda view: addressed_task(call, view))
+    return item_reply(call, "tasks", select(_show(call, job, task, spec)), task.modified)
+
+
+async def add_task(call: Call) -> Response:
+    job_id, spec = call.segment("job"), await call.body(TaskSpec)
+    modified = await call.service.apply(core.add_task, job_id, spec)
+    return created(f"{call.url}/{spec.id}", modified)
+
+
+async def add_tasks(call: Call) -> Response:
+    documents = (await call.body(_Collection)).value
+    if len(documents) > MOST_TASKS_AT_ONCE:
+        # This is the code on which SDKs split a batch and try again.
+        raise BatchError("RequestBodyTooLarge", f"The limit is {MOST_TASKS_AT_ONCE} tasks.")
+    readings = [_read_task(document) for document in documents]
+    specs = [reading for reading in readings if isinstance(reading, TaskSpec)]
+    admissions = iter(await call.service.apply(core.add_tasks, call.segment("job"), specs))
+    outcomes = (
+        (reading.id, next(admissions)) if isinstance(reading, TaskSpec) else (_claimed_id(document), reading)
+        for document, reading in zip(documents, readings, strict=True)
+    )
+    return json_reply({"odata.metadata": f"{call.base}/$metadata#taskaddresult", "value": _results(call, outcomes)})
+
+
+async def replace_task(call: Call) -> Response:
+    constraints = (await call.body(TaskReplacement)).constraints
+    job_id, task_id = _ids(call)
+    modified = await call.service.apply(core.update_task, job_id, task_id, constraints, call.conditions())
+    return changed(call, 200, modified)
+
+
+async def terminate_task(call: Call) -> Response:
+    job_id, task_id = _ids(call)
+    modified = await call.service.apply(core.terminate_task, job_id, task_id, call.conditions())
+    await call.linger_while(lambda view: addressed_task(call, view)[1].end_time is None, _TERMINATION_SECONDS)
+    return changed(call, 204, modified)
+
+
+async def reactivate_task(call: Call) -> Response:
+    job_id, task_id = _ids(call)
+    return changed(call, 204, await call.service.apply(core.reactivate_task, job_id, task_id, call.conditions()))
+
+
+async def delete_task(call: Call) -> Response:
+    job_id, task_id = _ids(call)
+    await call.service.apply(core.delete_task, job_id, task_id, call.conditions())
+    return changed(call, 200)
+
+
+def _show(call: Call, job: JobRecord, task: TaskRecord, spec: TaskSpec) -> Json:
+    body = render.task(call.base, job.spec.id, task, spec)
+    if wants_stats(call) and (stats := statistics.of_task(f"{body['url']}/stats", task, call.service.wall())):
+        body["stats"] = stats
+    return body
+
+
+def _ids(call: Call) -> tuple[str, str]:
+    return call.segment("job"), call.segment("task")
+
+
+def _read_task(document: object) -> TaskSpec | BatchError:
+    try:
+        return decode(TaskSpec, document)
+    except BatchError as error:
+        return error
+
+
+def _claimed_id(document: object) -> str:
+    task_id = document.get("id") if isinstance(document, dict) else None
+    return shorten(task_id) if isinstance(task_id, str) else ""
+
+
+def _results(call: Call, outcomes: Iterable[tuple[str, Instant | BatchError]]) -> list[Json]:
+    locate = partial(urls.task, call.base, call.segment("job"))
+    is_lower_case = call.options["api-version"] >= _LOWER_CASE_STATUS_VERSION
+    success, refusal = ("success", "clienterror") if is_lower_case else ("Success", "ClientError")
+    return [
+        {"status": refusal, "taskId": task_id, "error": error_body(outcome, call.request_id)}
+        if isinstance(outcome, BatchError)
+        else {"status": success, "taskId": task_id, **_version(outcome), "location": locate(task_id)}
+        for task_id, outcome in outcomes
+    ]
+
+
+@lru_cache(maxsize=1)
+def _version(modified: Instant) -> Json:
+    """The tasks of one request share their time, which costs more to format than the rest of a result."""
+    return {"eTag": etag(modified), "lastModified": format_instant(modified)}

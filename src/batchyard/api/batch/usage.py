@@ -1,0 +1,78 @@
+"""What the account has used: core hours by the half hour, and the lifetime statistics of older API versions."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from starlette.responses import Response
+
+from batchyard.api.http.lists import list_query, page_of, page_reply
+from batchyard.api.http.replies import Json, item_reply
+from batchyard.api.http.request import Call
+from batchyard.api.render import statistics
+from batchyard.model.records import StayRecord
+from batchyard.model.times import HOUR, MINUTE, UNLIMITED, Instant, format_instant, parse_instant
+from batchyard.odata import properties
+from batchyard.odata.expressions import matches
+
+_INTERVAL = 30 * MINUTE
+_PROPERTIES = ("poolId", "startTime", "endTime", "vmSize", "totalCoreHours")
+
+
+async def list_metrics(call: Call) -> Response:
+    """Covers each interval that overlaps the times asked for, the unfinished one included."""
+    query, present = list_query(call, properties.USAGE_METRICS), call.service.wall()
+    end = _time_option(call, "endtime", UNLIMITED)
+    start = _time_option(call, "starttime", min(end, present) - 1)
+    if end < start:
+        raise call.bad_option("endtime", "must not lie before starttime")
+    start = max(start, _resume_time(call, query.after), 0) // _INTERVAL * _INTERVAL
+
+    def reply(stays: list[StayRecord]) -> Response:
+        wanted = [stay for stay in stays if matches(query.where, {"poolId": stay.pool_id.lower()})]
+        page = page_of(_metrics(wanted, start, end, present), query)
+        return page_reply(call, "poolusagemetrics", page, dict, _PROPERTIES)
+
+    return await call.scan(lambda view: reply(view.stays(start, present)))
+
+
+async def get_job_statistics(call: Call) -> Response:
+    now = call.service.wall()
+    body = await call.scan(lambda view: statistics.of_jobs(call.url, view.all_jobs(), now, now))
+    return item_reply(call, "jobstats", body)
+
+
+async def get_pool_statistics(call: Call) -> Response:
+    body = await call.scan(lambda view: statistics.of_pools(call.url, view, view.all_pools(), call.service.wall()))
+    return item_reply(call, "poolstats", body)
+
+
+def _metrics(stays: list[StayRecord], start: Instant, end: Instant, present: Instant) -> Iterator[tuple[str, Json]]:
+    """Rows in the order of their keys, each of which begins with its interval's start."""
+    while stays := [stay for stay in stays if stay.end > start]:
+        start = max(start, min(stay.start for stay in stays) // _INTERVAL * _INTERVAL)
+        if start >= end:
+            return
+        close = min(start + _INTERVAL, present)
+        core_time = Counter[tuple[str, str]]()
+        for stay in stays:
+            if stay.start < close:
+                core_time[stay.pool_id, stay.vm_size] += stay.cores * (min(stay.end, close) - max(stay.start, start))
+        span = {"startTime": format_instant(start), "endTime": format_instant(close)}
+        for (pool_id, vm_size), ticks in sorted(core_time.items()):
+            row = {"poolId": pool_id, **span, "vmSize": vm_size, "totalCoreHours": ticks / HOUR}
+            yield f"{start:020} {pool_id} {vm_size}", row
+        start += _INTERVAL
+
+
+def _time_option(call: Call, name: str, default: Instant) -> Instant:
+    try:
+        return parse_instant(call.options[name]) if name in call.options else default
+    except ValueError as fault:
+        raise call.bad_option(name, str(fault)) from None
+
+
+def _resume_time(call: Call, key: str) -> Instant:
+    try:
+        return min(int(key.partition(" ")[0] or 0), call.service.wall())
+    except ValueError:
+        raise call.bad_option("$skiptoken", "expected the token from an odata.nextLink") from None

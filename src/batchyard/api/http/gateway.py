@@ -1,0 +1,107 @@
+"""What every request passes through: authentication on the way in, Batch's headers and error body on the way out."""
+
+import logging
+import re
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from urllib.parse import parse_qsl, quote
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from batchyard.api.http.authentication import Authenticator
+from batchyard.api.http.replies import error_reply, now
+from batchyard.api.http.request import Call
+from batchyard.model.errors import BatchError
+from batchyard.service.health import refusal_for
+from batchyard.service.loop import Service
+from batchyard.storage import Storage
+
+CALL = "batchyard.call"
+
+_HOST = re.compile(r"([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?")
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Gateway:
+    """The app behind it finds a Call in its scope, and a path whose escapes are intact: `%2F` divides no segment."""
+
+    app: ASGIApp
+    service: Service
+    storage: Storage
+    account: Authenticator
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        outlet = _Outlet(send, headers, _base(scope, headers))
+        try:
+            await self.app(self._admit(scope, receive, headers, outlet.request_id), receive, outlet.send)
+        except ClientDisconnect:
+            return None
+        except BatchError as error:
+            await outlet.fail(error, scope, receive)
+        except Exception as fault:
+            if (refusal := refusal_for(fault)) is None:
+                _log.exception("Request %s failed: %s %r", outlet.request_id, scope["method"], scope["path"])
+            await outlet.fail(refusal or BatchError("InternalError"), scope, receive)
+
+    def _admit(self, scope: Scope, receive: Receive, headers: Mapping[str, str], request_id: str) -> Scope:
+        path, query = scope["raw_path"].decode("latin-1"), scope["query_string"].decode("latin-1")
+        token_scope = self.account.token_scope(headers)
+        if token_scope is None:
+            options = self.account.authenticate(scope["method"], path, query, headers, now())
+        else:
+            options = dict(parse_qsl(query))
+        base = _base(scope, headers)
+        if not base:
+            reason = "Host: expected a name or address and a port"
+            raise BatchError("InvalidHeaderValue", reason, {"HeaderName": "Host"})
+        scope = {**scope, "path": quote(scope["raw_path"], safe="/%:(=,)")}
+        scope[CALL] = Call(
+            request=Request(scope, receive),
+            service=self.service,
+            storage=self.storage,
+            account=self.account.name,
+            token_scope=token_scope,
+            request_id=request_id,
+            base=base,
+            headers=headers,
+            options={name.lower(): value for name, value in options.items() if value},
+        )
+        return scope
+
+
+class _Outlet:
+    """Carries one reply."""
+
+    def __init__(self, send: Send, request_headers: Mapping[str, str], base: str) -> None:
+        self.request_id = str(uuid.uuid4())
+        self._send = send
+        self._base = base
+        self._started = False
+        self._headers = [(b"request-id", self.request_id.encode()), (b"dataserviceversion", b"3.0")]
+        wants_echo = request_headers.get("return-client-request-id", "").lower() == "true"
+        if wants_echo and "client-request-id" in request_headers:
+            self._headers.append((b"client-request-id", quote(request_headers["client-request-id"]).encode()))
+
+    async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self._started = True
+            message["headers"] = [*message["headers"], *self._headers]
+        await self._send(message)
+
+    async def fail(self, error: BatchError, scope: Scope, receive: Receive) -> None:
+        if self._started:
+            # Leaving the reply unfinished closes the connection, so the client cannot take it for complete.
+            _log.warning("Request %s was cut short: %s", self.request_id, error.message)
+            return
+        await error_reply(error, self.request_id, self._base)(scope, receive, self.send)
+
+
+def _base(scope: Scope, headers: Mapping[str, str]) -> str:
+    """Every link in a reply starts with this, so it is empty unless the Host header is a host and nothing more."""
+    return f"{scope['scheme']}://{headers['host']}" if _HOST.fullmatch(headers.get("host", "")) else ""

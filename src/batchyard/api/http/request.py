@@ -1,0 +1,133 @@
+"""An authenticated request, and the ways in which handlers read it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+from urllib.parse import unquote
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+
+from batchyard.api.http import passwords
+from batchyard.model.conditions import Conditions
+from batchyard.model.errors import BatchError, shorten
+from batchyard.model.specs.wire import Spec, SpecT, decode, encode
+from batchyard.model.times import Instant, parse_instant
+from batchyard.service.loop import Service
+from batchyard.storage import Storage
+from batchyard.store.queries.view import View
+
+LARGEST_BODY = 1024 * 1024
+# The SDK's pollers sleep for five seconds if their first look finds a transitional state.
+_POLLER_GRACE = 0.5
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Call:
+    # Its stream has no limit of size; `body` has one.
+    request: Request
+    service: Service
+    storage: Storage
+    account: str
+    # None if the call was signed with the account's key.
+    token_scope: str | None
+    request_id: str
+    # The scheme, host and port by which the client reached the server.
+    base: str
+    # The names in both are in lower case. An option with an empty value is left out.
+    headers: Mapping[str, str]
+    options: Mapping[str, str]
+
+    @property
+    def url(self) -> str:
+        """The address that was asked for, without its query, and safe to put in a header."""
+        return f"{self.base}{self.request.scope['path']}"
+
+    def segment(self, name: str) -> str:
+        return unquote(self.request.path_params[name])
+
+    def flag(self, name: str) -> bool:
+        value = self.options.get(name, "false").lower()
+        if value not in ("true", "false"):
+            raise self.bad_option(name, "expected true or false")
+        return value == "true"
+
+    def bad_option(self, name: str, problem: str) -> BatchError:
+        values = {"QueryParameterName": name, "QueryParameterValue": shorten(self.options[name])}
+        return BatchError("InvalidQueryParameterValue", f"{name}: {problem}", values)
+
+    def bad_header(self, name: str, problem: str) -> BatchError:
+        values = {"HeaderName": name, "HeaderValue": shorten(self.headers[name])}
+        return BatchError("InvalidHeaderValue", f"{name}: {problem}", values)
+
+    def conditions(self, *, tags: bool = True) -> Conditions:
+        match, none_match = (self.headers.get(name) if tags else None for name in ("if-match", "if-none-match"))
+        modified, unmodified = self._time("if-modified-since"), self._time("if-unmodified-since")
+        if (match, unmodified) != (None, None) and (none_match, modified) != (None, None):
+            reason = "If-Match goes only with If-Unmodified-Since, and If-None-Match only with If-Modified-Since."
+            raise BatchError("MultipleConditionHeadersNotSupported", reason)
+        return Conditions(match, none_match, modified, unmodified)
+
+    async def body(self, kind: type[SpecT]) -> SpecT:
+        return decode(kind, await self._document())
+
+    async def update(self, kind: type[SpecT], stored: Callable[[View], Spec]) -> SpecT:
+        """A body that changes a stored spec, whose passwords the client could not read."""
+        document = await self._document()
+        passwords.restore(document, encode(self.read(stored)))
+        return decode(kind, document)
+
+    def read(self, look: Callable[[View], T]) -> T:
+        """For lookups by id, which take less time than handing them to a thread would."""
+        with self.service.reader.view() as view:
+            return look(view)
+
+    async def scan(self, look: Callable[[View], T]) -> T:
+        """For reads that grow with the data, and must not hold up scheduling."""
+        return await asyncio.to_thread(self.read, look)
+
+    async def linger_while(self, in_transition: Callable[[View], bool], seconds: float = _POLLER_GRACE) -> None:
+        """Hold the reply briefly, in the hope that the change is over, or the resource gone, when the client looks."""
+
+        def settled() -> bool:
+            with suppress(BatchError):
+                return not self.read(in_transition)
+            return True
+
+        await self.service.until(settled, seconds)
+
+    def _time(self, name: str) -> Instant | None:
+        try:
+            return parse_instant(self.headers[name]) if name in self.headers else None
+        except ValueError as fault:
+            raise self.bad_header(name, str(fault)) from None
+
+    async def _document(self) -> object:
+        """No body at all reads as an empty object, which is how clients leave out optional settings."""
+        try:
+            return msgspec.json.decode((await self._content()).strip() or b"{}")
+        except (msgspec.DecodeError, UnicodeDecodeError) as fault:
+            raise BatchError("InvalidRequestBody", str(fault)) from None
+        except RecursionError:
+            raise BatchError("InvalidRequestBody", "The JSON is nested too deeply.") from None
+
+    async def _content(self) -> bytearray:
+        _check_size(int(self.headers.get("content-length", 0)))
+        content = bytearray()
+        async for chunk in self.request.stream():
+            content += chunk
+            _check_size(len(content))
+        return content
+
+
+Handler: TypeAlias = Callable[[Call], Awaitable[Response]]
+
+
+def _check_size(size: int) -> None:
+    if size > LARGEST_BODY:
+        raise BatchError("RequestBodyTooLarge", f"The limit is {LARGEST_BODY} bytes.")

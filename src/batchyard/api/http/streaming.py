@@ -1,0 +1,90 @@
+"""Request and reply bodies of any size, between the socket and the disk.
+
+The disk is used from Starlette's threads. Those of asyncio are few, and the database's readers need them.
+"""
+
+import os
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import BinaryIO
+
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from batchyard.api.http.request import Call
+from batchyard.model.errors import BatchError
+from batchyard.model.times import format_http_date
+from batchyard.storage.disk import Draft
+
+_CHUNK = 1024 * 1024
+_RANGE = re.compile(r"bytes=([0-9]{1,19})?-([0-9]{1,19})?")
+
+
+@asynccontextmanager
+async def received(call: Call) -> AsyncIterator[Draft]:
+    """The whole body in a file, which is discarded unless it is moved."""
+    draft = await run_in_threadpool(call.storage.inbox.begin)
+    try:
+        pending = bytearray()
+        async for chunk in call.request.stream():
+            pending += chunk
+            if len(pending) >= _CHUNK:
+                await run_in_threadpool(draft.write, pending)
+                pending = bytearray()
+        await run_in_threadpool(draft.write, pending)
+        yield draft
+    finally:
+        await run_in_threadpool(draft.close)
+
+
+def byte_range(call: Call, header: str, size: int) -> tuple[int, int]:
+    """The first byte to send, and the one after the last."""
+    if header not in call.headers:
+        return 0, size
+    match = _RANGE.fullmatch(call.headers[header])
+    first, last = match.groups() if match else (None, None)
+    if not (first or last) or (first and last and int(last) < int(first)):
+        raise call.bad_header(header, "expected bytes=FIRST-LAST, bytes=FIRST- or bytes=-COUNT")
+    start = int(first) if first else max(size - int(last or 0), 0)
+    if start >= size:
+        raise BatchError("InvalidRange", f"The file has {size} bytes.")
+    return start, min(int(last) + 1, size) if first and last else size
+
+
+class FileReply(Response):
+    """Sends an open file and closes it. So a file that is replaced meanwhile still goes out whole, as it was."""
+
+    def __init__(self, call: Call, file: BinaryIO) -> None:
+        self._call = call
+        self._file = file
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            reply = self._reply(await run_in_threadpool(os.fstat, self._file.fileno()))
+            await reply(scope, receive, send)
+        finally:
+            # Closing a file that has been deleted frees its blocks, which takes time.
+            await run_in_threadpool(self._file.close)
+
+    def _reply(self, status: os.stat_result) -> Response:
+        size, tag = status.st_size, f'"{status.st_ino:x}-{status.st_mtime_ns:x}-{status.st_size:x}"'
+        headers = {
+            "Accept-Ranges": "bytes",
+            "Content-Length": str(size),
+            "Content-Type": "application/octet-stream",
+            "ETag": tag,
+            "Last-Modified": format_http_date(status.st_mtime_ns // 100),
+        }
+        if self._call.request.method == "HEAD":
+            return Response(headers=headers)
+        if "range" not in self._call.headers or self._call.headers.get("if-range", tag) != tag:
+            return StreamingResponse(self._chunks(0, size), headers=headers)
+        start, end = byte_range(self._call, "range", size)
+        headers |= {"Content-Length": str(end - start), "Content-Range": f"bytes {start}-{end - 1}/{size}"}
+        return StreamingResponse(self._chunks(start, end), 206, headers)
+
+    async def _chunks(self, start: int, end: int) -> AsyncIterator[bytes]:
+        for offset in range(start, end, _CHUNK):
+            yield await run_in_threadpool(os.pread, self._file.fileno(), min(_CHUNK, end - offset), offset)

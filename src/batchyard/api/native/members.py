@@ -1,0 +1,123 @@
+"""The members of a gang or of a multi-instance task: as Batch's subtasks, in full, and as TensorFlow's cluster map."""
+
+from starlette.responses import Response
+
+from batchyard.api.batch.tasks import addressed_task
+from batchyard.api.http.lists import selector
+from batchyard.api.http.replies import Json, json_reply
+from batchyard.api.http.request import Call
+from batchyard.api.render.common import failure_info, present, run
+from batchyard.api.render.tasks import node_info
+from batchyard.model import layout
+from batchyard.model.errors import BatchError
+from batchyard.model.records import GangRecord, MemberRecord, TaskRecord, TaskState
+from batchyard.model.specs.gangs import Part
+from batchyard.model.times import format_instant
+
+_SUBTASK_PROPERTIES = frozenset(
+    {"id", "nodeInfo", "containerInfo", "startTime", "endTime", "exitCode", "result", "failureInfo"}
+    | {"state", "stateTransitionTime", "previousState", "previousStateTransitionTime"}
+)
+_PROTOBUF = "application/x-protobuf"
+
+
+async def list_subtasks(call: Call) -> Response:
+    select = selector(call, _SUBTASK_PROPERTIES)
+    job, task, _ = call.read(lambda view: addressed_task(call, view))
+    members = task.gang.members if task.gang else ()
+    subtasks = [select(_subtask(call.base, job.spec.id, task, rank, members[rank])) for rank in range(1, len(members))]
+    return json_reply({"odata.metadata": f"{call.base}/$metadata#subtaskinfo", "value": subtasks})
+
+
+async def list_members(call: Call) -> Response:
+    job, task, spec = call.read(lambda view: addressed_task(call, view))
+    gang = _gang_of(task)
+    members = [
+        _identity(rank, part) | _placement(job.spec.id, task, rank, member) | _course(task, member)
+        for rank, (part, member) in enumerate(zip(spec.parts(), gang.members, strict=False))
+    ]
+    previous = gang.previous_failure and failure_info(gang.previous_failure)
+    report = present(attempt=gang.attempt, phase=gang.phase, poolId=task.pool_id, previousFailureInfo=previous)
+    return json_reply(report | {"members": members})
+
+
+async def get_cluster(call: Call) -> Response:
+    from google.protobuf.json_format import MessageToDict
+
+    from batchyard.training.cluster import cluster_def
+
+    binary = _wants_binary(call)
+    _, task, spec = call.read(lambda view: addressed_task(call, view))
+    members = _gang_of(task).members
+    if not members or not all(member.port for member in members):
+        reason = f"The members of task {task.id} have no addresses; they get them when it starts."
+        raise BatchError("OperationInvalidForCurrentState", reason)
+    addresses: dict[str, list[str]] = {}
+    for part, member in zip(spec.parts(), members, strict=True):
+        addresses.setdefault(part.role.name, []).append(_address(member))
+    cluster = cluster_def(addresses)
+    if binary:
+        return Response(cluster.SerializeToString(deterministic=True), media_type=_PROTOBUF)
+    return json_reply(MessageToDict(cluster))
+
+
+def _wants_binary(call: Call) -> bool:
+    if "format" not in call.options:
+        return _PROTOBUF in call.headers.get("accept", "").lower()
+    if (choice := call.options["format"].lower()) not in ("json", "binary"):
+        raise call.bad_option("format", "expected json or binary")
+    return choice == "binary"
+
+
+def _gang_of(task: TaskRecord) -> GangRecord:
+    if task.gang is None:
+        raise BatchError("TaskHasNoMembers", f"Task {task.id} has neither gang nor multiInstanceSettings.")
+    return task.gang
+
+
+def _subtask(base: str, job_id: str, task: TaskRecord, rank: int, member: MemberRecord) -> Json:
+    directory = layout.member_directory(job_id, task.id, rank)
+    place = task.pool_id and node_info(base, task.pool_id, member.node_id, directory)
+    course = member.execution
+    if course is None:
+        since = {"stateTransitionTime": format_instant(task.state_time)}
+    else:
+        since = {"stateTransitionTime": format_instant(course.end_time or course.start_time)}
+        if course.end_time is not None:
+            since |= {"previousState": "running", "previousStateTransitionTime": format_instant(course.start_time)}
+    return present(id=rank, nodeInfo=place) | _progress(task, member) | since
+
+
+def _identity(rank: int, part: Part) -> Json:
+    return {
+        "name": part.name,
+        "role": part.role.name,
+        "roleIndex": part.role_index,
+        "rank": rank,
+        "background": part.background,
+    }
+
+
+def _placement(job_id: str, task: TaskRecord, rank: int, member: MemberRecord) -> Json:
+    return present(
+        nodeId=member.node_id,
+        address=_address(member) if member.port else None,
+        gpus=member.gpus,
+        directory=layout.member_directory(job_id, task.id, rank),
+    )
+
+
+def _course(task: TaskRecord, member: MemberRecord) -> Json:
+    tail = member.execution.stderr_tail if member.execution else ""
+    return _progress(task, member) | present(stderrTail=tail or None)
+
+
+def _progress(task: TaskRecord, member: MemberRecord) -> Json:
+    if member.execution is not None:
+        return run(member.execution)
+    # A member that has not started by the time that its task ends has no result.
+    return {"state": TaskState.COMPLETED if task.state is TaskState.COMPLETED else TaskState.PREPARING}
+
+
+def _address(member: MemberRecord) -> str:
+    return f"[{member.address}]:{member.port}" if ":" in member.address else f"{member.address}:{member.port}"

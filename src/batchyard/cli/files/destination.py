@@ -1,0 +1,119 @@
+"""The folder that a job's outputs are fetched into. Nothing that is in it already is ever replaced."""
+
+import filecmp
+import hashlib
+import os
+import secrets
+import stat
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+
+from batchyard.cli.files.copying import inside
+from batchyard.cli.files.file_selection import OUTPUTS_MARK
+from batchyard.model.protocol.directories import ancestors
+
+_MARK_TEXT = "These are a job's outputs. `batchyard run` does not ship this folder.\n"
+
+
+class Destination:
+    """Raises OSError. The mark of a folder that a fetch made lists what was fetched, to tell that from the user's."""
+
+    def __init__(self, path: Path, source: str) -> None:
+        """`source` tells this job's files from those of another that were fetched here."""
+        self.path = path
+        self.files = 0
+        # Those that went beside a different file of their name.
+        self.renamed: list[Path] = []
+        # Where the files of earlier tries went, to leave their names to the latest.
+        self.outdated: list[Path] = []
+        self._source = source
+        self._mark = path / OUTPUTS_MARK
+        self._receipts = set(self._mark.read_bytes().splitlines()) if _is_plain_file(self._mark) else set()
+
+    def add_folder(self, name: str, mode: int | None) -> None:
+        folder = self._place(name)
+        self._clear_for_folder(name)
+        if not folder.is_dir():
+            folder.mkdir()
+            if mode is not None:
+                folder.chmod(mode | stat.S_IRWXU)
+
+    def add_file(self, name: str, mode: int | None, download: Callable[[Callable[[bytes], object]], None]) -> None:
+        def make(path: Path) -> None:
+            with path.open("xb") as file:
+                if mode is not None:
+                    os.fchmod(file.fileno(), mode | stat.S_IRUSR)
+                download(file.write)
+
+        self._add(name, make)
+
+    def add_link(self, name: str, target: str) -> None:
+        self._add(name, lambda path: path.symlink_to(target))
+
+    def _place(self, name: str) -> Path:
+        if not self.path.exists():
+            self.path.mkdir(parents=True)
+            self._mark.write_text(_MARK_TEXT)
+        for folder in reversed(list(ancestors(name))):
+            self._clear_for_folder(folder)
+        return inside(self.path, name)
+
+    def _clear_for_folder(self, name: str) -> None:
+        """An earlier try may have had a file or a link of that name."""
+        if self._was_fetched(name, path := inside(self.path, name)):
+            self._set_aside(path)
+
+    def _set_aside(self, path: Path) -> None:
+        self.outdated.append(path.replace(_place_for(path, path, first=2)))
+
+    def _add(self, name: str, make: Callable[[Path], None]) -> None:
+        wanted = self._place(name)
+        fresh = wanted.with_name(f".batchyard-{secrets.token_hex(8)}")
+        try:
+            make(fresh)
+            if self._was_fetched(name, wanted) and not _is_same(fresh, wanted):
+                self._set_aside(wanted)
+            self._note(name, fresh)
+            if not os.path.lexists(path := _place_for(fresh, wanted)):
+                fresh.rename(path)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(wanted)) from None
+        finally:
+            fresh.unlink(missing_ok=True)
+        self.files += 1
+        if path != wanted:
+            self.renamed.append(path)
+
+    def _was_fetched(self, name: str, path: Path) -> bool:
+        return (path.is_symlink() or path.is_file()) and self._receipt(name, path) in self._receipts
+
+    def _note(self, name: str, path: Path) -> None:
+        if _is_plain_file(self._mark) and (receipt := self._receipt(name, path)) not in self._receipts:
+            with self._mark.open("ab") as mark:
+                mark.write(receipt + b"\n")
+
+    def _receipt(self, name: str, path: Path) -> bytes:
+        digest = hashlib.sha256(f"{self._source}\0{name}\0{path.is_symlink()}\0".encode())
+        if path.is_symlink():
+            digest.update(os.readlink(bytes(path)))
+        else:
+            with path.open("rb") as content:
+                hashlib.file_digest(content, lambda: digest)
+        return digest.hexdigest().encode()
+
+
+def _is_plain_file(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink()
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    if one.is_symlink() or other.is_symlink():
+        return one.is_symlink() and other.is_symlink() and one.readlink() == other.readlink()
+    return other.is_file() and filecmp.cmp(one, other, shallow=False)
+
+
+def _place_for(content: Path, wanted: Path, first: int = 1) -> Path:
+    """The first of a.csv, a.2.csv and so on that is free, or holds the same already."""
+    paths = (wanted if n == 1 else wanted.with_name(f"{wanted.stem}.{n}{wanted.suffix}") for n in count(first))
+    return next(path for path in paths if not os.path.lexists(path) or _is_same(content, path))

@@ -1,0 +1,57 @@
+"""Puts into words how a process went: a task, a member, or a preparation, release or start task."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from batchyard.cli.output.display import Json
+from batchyard.model.records import TERMINATED
+
+PREPARATION = "jobPreparationTaskExecutionInfo"
+RELEASE = "jobReleaseTaskExecutionInfo"
+ENDED_JOB_STATES = ("terminating", "completed", "deleting")
+# The refusals of a job in one of those states.
+JOB_HAS_ENDED = ("JobCompleted", "JobBeingTerminated", "JobBeingDeleted")
+# `run` puts this name in its job's metadata, and makes the job end with its tasks once it has added the last.
+MARK_OF_RUN = "batchyard-run"
+
+
+def outcome(execution: Mapping[str, Any] | None) -> str:
+    if not execution:
+        return "not-run"
+    if "result" not in execution:
+        return "running" if "startTime" in execution else "waiting"
+    if "failureInfo" not in execution:
+        return "succeeded"
+    return "stopped" if execution["failureInfo"]["message"] == TERMINATED else "failed"
+
+
+def cause(execution: Mapping[str, Any]) -> str | None:
+    failure = execution.get("failureInfo")
+    if failure is None:
+        return None
+    if failure["code"] == "FailureExitCode":
+        signal = detail(failure, "Signal")
+        return f"killed by {signal}" if signal else f"exit code {execution['exitCode']}"
+    return f"{failure['message'].splitlines()[0]} [{failure['code']}]"
+
+
+def detail(failure: Mapping[str, Any], name: str) -> str:
+    return next((each["value"] for each in failure.get("details", ()) if each["name"] == name), "")
+
+
+def try_number(execution: Mapping[str, Any]) -> int:
+    return int(1 + execution.get("retryCount", 0) + execution.get("requeueCount", 0))
+
+
+def has_members(task: Json) -> bool:
+    return "gang" in task or "multiInstanceSettings" in task
+
+
+def member_label(member: Json) -> str:
+    return f"{member['role']}:{member['roleIndex']}"
+
+
+def tally(counts: Mapping[str, int], *, has_ended: bool) -> str:
+    labels = {"succeeded": "succeeded", "failed": "failed", "running": "running"}
+    labels["active"] = "not run" if has_ended else "waiting"
+    return ", ".join(f"{counts[name]:,} {label}" for name, label in labels.items() if counts[name]) or "none"

@@ -1,0 +1,150 @@
+"""Puts into words the server's answer to why work waits or why it failed."""
+
+import json
+import re
+import shlex
+import textwrap
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from batchyard.cli.output import executions
+from batchyard.cli.output.display import Json, counted, duration, task_name
+from batchyard.cli.status import queries, unshipped
+from batchyard.cli.status.origin import Origin
+from batchyard.client.http import Client, route
+from batchyard.model.records import TryResult
+from batchyard.model.replies.explanations import Explanation, JobExplanation, Outlook
+
+_TAIL_LINES = 10
+_MOST_TRIES = 20
+_RESULTS: dict[str | None, str] = {
+    None: "running for {span}",
+    TryResult.SUCCEEDED: "succeeded in {span}",
+    TryResult.FAILED: "failed after {span}",
+    TryResult.TIMED_OUT: "timed out after {span}",
+    TryResult.CANCELLED: "cancelled after {span}",
+    TryResult.INTERRUPTED: "interrupted after {span}",
+}
+_LABELS: dict[Outlook | None, str] = {Outlook.NOT_YET: "Not yet.", Outlook.NEVER: "Never, unless you act."}
+
+
+def task_report(client: Client, job_id: str, task_id: str, *, as_json: bool = False) -> str:
+    answer = queries.task_explanation(client, job_id, task_id)
+    tries = queries.tries(client, job_id, task_id)
+    has_failed = answer.get("outlook") == Outlook.FAILED
+    causes = unshipped.diagnoses(client, client.get(route("jobs", job_id)), [task_id]) if has_failed else []
+    if as_json:
+        return json.dumps(answer | {"tries": tries, "notShipped": causes})
+    lines = [describe([msgspec.convert(answer, Explanation)]), *causes]
+    # The explanation says all that there is to say of a lone try that is still the latest word.
+    if len(tries) > 1 or (tries and answer.get("outlook") in (Outlook.NOT_YET, Outlook.NEVER)):
+        lines += _tries(job_id, task_id, tries)
+    return "\n".join(lines)
+
+
+def _tries(job_id: str, task_id: str, tries: list[Json]) -> list[str]:
+    shown = tries[-_MOST_TRIES:]
+    lines = ["Tries:" if shown == tries else f"Tries (the last {len(shown)} of {len(tries):,}):"]
+    for each in shown:
+        span, cause = duration(each), executions.cause(each)
+        result = _RESULTS[each.get("result")].format(span=span.pretty if span else "")
+        lines.append(f"  {each['number']}: on {each['nodeId']}, {result}" + (f": {cause}" if cause else ""))
+    return [*lines, f"Read one with `batchyard logs {job_id} {task_id} --try {shown[0]['number']}`."]
+
+
+def job_report(client: Client, job_id: str, *, as_json: bool = False) -> str:
+    explanation = queries.job_explanation(client, job_id)
+    job = client.get(route("jobs", job_id))
+    counts = queries.task_counts(client, job_id)
+    causes = unshipped.diagnoses(client, job, (sample.task_id for sample in explanation.failed))
+    if as_json:
+        facts = {"jobId": job["id"], "state": job["state"], "executionInfo": job.get("executionInfo", {})}
+        return json.dumps(facts | {"taskCounts": counts, "notShipped": causes} | msgspec.to_builtins(explanation))
+    lines = _headlines(job, counts, explanation)
+    for title, samples, total in (
+        ("Waiting", explanation.waiting, counts["active"]),
+        ("Failed", explanation.failed, counts["failed"]),
+    ):
+        if covered := sum(sample.count for sample in samples):
+            lines.append(f"{title} ({covered:,} of {total:,}):" if covered < total else f"{title}:")
+            lines.append(textwrap.indent(describe(samples), "  "))
+    lines += causes
+    if explanation.notice:
+        lines.append(explanation.notice)
+    if "jobReleaseTask" in job:
+        lines += _failed_releases(client, job)
+    return "\n".join(lines)
+
+
+def _failed_releases(client: Client, job: Json) -> list[str]:
+    releases = {visit["nodeId"]: visit.get(executions.RELEASE, {}) for visit in queries.visits(client, job)}
+    failures = {node: release["failureInfo"] for node, release in releases.items() if "failureInfo" in release}
+    if not failures:
+        return []
+    (node, first), others = next(iter(failures.items())), len(failures) - 1
+    nodes = f"{node} and {others:,} more" if others else node
+    return [
+        f"Job release failed on {nodes}: {with_code(first['message'], first['code'])}",
+        f"  Read its output with `batchyard logs --release -- {shlex.quote(job['id'])}`.",
+    ]
+
+
+def _headlines(job: Json, counts: dict[str, int], explanation: JobExplanation) -> list[str]:
+    execution = job.get("executionInfo", {})
+    reason = execution.get("terminateReason")
+    state = f"{job['state']} ({reason})" if reason else job["state"]
+    tally = ", ".join(f"{counts[name]} {name}" for name in ("active", "running", "succeeded", "failed"))
+    lines = [f"Job {job['id']} is {state}. Tasks: {tally}."]
+    if error := execution.get("schedulingError"):
+        lines.append(with_code(error["message"], error["code"]))
+    origin = Origin.of(job)
+    if origin and job["state"] == "completed" and (missing := origin.missing_tasks(job, counts)):
+        lines.append(f"It ended before {counted(missing, 'task')} had been submitted. Submit the job again.")
+    elif explanation.stuck and job["state"] == "completed":
+        lines.append(f"It ended before its active tasks could run. `batchyard retry {job['id']}` runs them.")
+    elif explanation.stuck:
+        lines.append("It is stuck: nothing more will run unless something is changed.")
+    return lines
+
+
+def describe(explanations: Iterable[Explanation], *, commands: bool = True) -> str:
+    """One entry for each distinct reason, with the tasks that share it and the remedy for the first of them.
+
+    Without `commands`, for a job that is about to be ended, a remedy keeps only what to change before submitting again.
+    """
+    groups: dict[str, list[Explanation]] = {}
+    for item in explanations:
+        reason = "\n".join([with_code(item.message, item.code), *quote_tail(item.stderr_tail)])
+        groups.setdefault(reason, []).append(item)
+    lines = []
+    for reason, items in groups.items():
+        lines.append(f"{_subjects(items)}: {reason}")
+        sentences = [_LABELS.get(items[0].outlook, ""), *re.split(r"(?<=\.) ", items[0].remedy)]
+        if not commands:
+            sentences = [sentence for sentence in sentences[1:] if "`batchyard " not in sentence]
+        if advice := " ".join(sentences).strip():
+            lines.append(f"  {advice}")
+    return "\n".join(lines)
+
+
+def _subjects(items: list[Explanation]) -> str:
+    total, ids = sum(item.count for item in items), ", ".join(item.task_id for item in items)
+    others = f" and {total - len(items):,} more" if total > len(items) else ""
+    return task_name(ids, capital=True) if total == 1 else f"Tasks {ids}{others}"
+
+
+def with_code(message: str, code: str) -> str:
+    """A message's further lines, such as the last output of each member of a stalled gang, go under its first."""
+    first, *others = message.split("\n")
+    return "\n  ".join([f"{first} [{code}]", *others])
+
+
+def quote_culprit(failure: Mapping[str, Any]) -> list[str]:
+    """The end of the standard error that a gang's failureInfo holds."""
+    return quote_tail(executions.detail(failure, "StderrTail"))
+
+
+def quote_tail(stderr: str) -> list[str]:
+    return [f"  | {line}" for line in stderr.splitlines()[-_TAIL_LINES:]]

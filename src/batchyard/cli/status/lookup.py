@@ -1,0 +1,69 @@
+"""Fetches what the user names, and offers the nearest id when there is no such thing."""
+
+import difflib
+import re
+from itertools import islice
+
+from batchyard.cli.errors import CommandError
+from batchyard.cli.output.display import Json
+from batchyard.client.errors import ignoring
+from batchyard.client.http import Client, route
+
+_ID = re.compile(r"[A-Za-z0-9_:-]{1,200}")
+_PAGE = 1000
+
+
+def job(client: Client, job_id: str) -> Json:
+    return _find(client, route("jobs"), job_id, "job", "", "jobs")
+
+
+def pool(client: Client, pool_id: str) -> Json:
+    return _find(client, route("pools"), pool_id, "pool", "", "pools")
+
+
+def task(client: Client, job_id: str, task_id: str) -> Json:
+    return _find(client, route("jobs", job_id, "tasks"), task_id, "task", f" in job {job_id}", f"tasks {job_id}")
+
+
+def node(client: Client, pool_id: str, node_id: str) -> Json:
+    return _find(client, route("pools", pool_id, "nodes"), node_id, "node", f" in pool {pool_id}", f"nodes {pool_id}")
+
+
+def ids(client: Client, path: str, prefix: str) -> list[str]:
+    """At most one page of the ids in a list that start with the prefix, in any letter case."""
+    if prefix and not _ID.fullmatch(prefix):
+        return []
+    query = {"$select": "id"}
+    # Nodes cannot be filtered by id.
+    if prefix and not path.endswith("/nodes"):
+        query["$filter"] = f"startswith(id, '{prefix}')"
+    found = (item["id"] for item in client.items(path, query))
+    return list(islice((name for name in found if name.lower().startswith(prefix.lower())), _PAGE))
+
+
+def nearest(wanted: str, known: list[str]) -> str | None:
+    spellings = {name.lower(): name for name in known}
+    wanted = wanted.lower()
+    # People leave out the generated part of an id, and the zeros that pad a number.
+    same = [name for name in spellings if _unpadded(name) == _unpadded(wanted)]
+    longer = [name for name in spellings if wanted and wanted in name]
+    matches = same or difflib.get_close_matches(wanted, spellings, 1) or longer
+    return spellings[matches[0]] if matches else None
+
+
+def _find(client: Client, path: str, wanted: str, noun: str, place: str, listing: str) -> Json:
+    if _ID.fullmatch(wanted):
+        with ignoring(f"{noun.title()}NotFound"):
+            item: Json = client.get(path + route(wanted))
+            return item
+    # A long list is not read whole, but a page of it at each of a few lengths of common prefix,
+    # and where the id would be if its number were padded.
+    prefixes = {wanted[:length] for length in (0, len(wanted) // 2, -2, -1, len(wanted))}
+    prefixes |= {re.sub(r"[0-9]+$", "0" * zeros + r"\g<0>", wanted) for zeros in (1, 2, 3)}
+    match = nearest(wanted, [name for prefix in sorted(prefixes) for name in ids(client, path, prefix)])
+    advice = f"the nearest is {match}" if match else f"`batchyard {listing}` lists them"
+    raise CommandError(f"the {noun} does not exist{place}: {wanted!r}; {advice}")
+
+
+def _unpadded(name: str) -> str:
+    return re.sub(r"(?<![0-9])0+(?=[0-9])", "", name)

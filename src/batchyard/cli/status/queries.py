@@ -1,0 +1,44 @@
+"""The questions about a job and its tasks that several commands put to the server."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from batchyard.cli.output.display import Json
+from batchyard.client.http import OWN_ROUTES, Client, route
+from batchyard.model.replies.explanations import JobExplanation
+
+
+def task_counts(client: Client, job_id: str) -> dict[str, int]:
+    counts: dict[str, int] = client.get(route("jobs", job_id, "taskcounts"))["taskCounts"]
+    return counts
+
+
+def visits(client: Client, job: Json) -> Iterator[Json]:
+    """The job's preparation and release on each node."""
+    if "jobPreparationTask" in job:
+        yield from client.items(route("jobs", job["id"], "jobpreparationandreleasetaskstatus"))
+
+
+def gang(client: Client, job_id: str, task_id: str) -> Json:
+    report: Json = client.get(OWN_ROUTES + route("jobs", job_id, "tasks", task_id, "members"))
+    return report
+
+
+def job_explanation(client: Client, job_id: str) -> JobExplanation:
+    return msgspec.convert(client.get(OWN_ROUTES + route("jobs", job_id, "why")), JobExplanation)
+
+
+def task_explanation(client: Client, job_id: str, task_id: str) -> Json:
+    answer: Json = client.get(OWN_ROUTES + route("jobs", job_id, "tasks", task_id, "why"))
+    return answer
+
+
+def tries(client: Client, job_id: str, task_id: str) -> list[Json]:
+    return list(client.items(OWN_ROUTES + route("jobs", job_id, "tasks", task_id, "tries")))
+
+
+def default_pool_slots(client: Client) -> int | None:
+    """None on a cluster, which has no such pool."""
+    slots: int | None = client.get(f"{OWN_ROUTES}/default-pool")["slots"]
+    return slots

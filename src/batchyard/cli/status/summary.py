@@ -1,0 +1,196 @@
+"""What became of a job: its nodes' preparation and release, its failed tasks, and the verdict."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Self
+
+from rich.table import Table
+from rich.text import Text
+
+from batchyard.cli.errors import FAILED
+from batchyard.cli.output import executions
+from batchyard.cli.output.display import Json, counted, duration, task_name
+from batchyard.cli.output.terminal import Terminal
+from batchyard.cli.status import queries, unshipped
+from batchyard.cli.status.explanations import quote_culprit, quote_tail, with_code
+from batchyard.cli.status.origin import Origin
+from batchyard.client.errors import RefusedError
+from batchyard.client.http import Client, route
+from batchyard.model import layout
+from batchyard.model.records import TERMINATED
+from batchyard.model.specs.runs import OUTPUTS_CONTAINER
+from batchyard.model.times import SECOND, parse_instant
+
+_STEPS = {"Preparation": executions.PREPARATION, "Release": executions.RELEASE}
+_ORDINARY_ENDS = ("AllTasksComplete", "JMComplete")
+_MOST_FAILED_TASKS = 20
+_MOST_TAILS = 3
+_TAIL_BYTES = 2000
+# The statuses that a shell gives.
+_LAUNCH_STATUS = {"CommandProgramNotFound": 127, "CommandLaunchFailed": 126}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    job: Json
+    origin: Origin | None
+    succeeded: int
+    failed: int
+    unrun: int
+    # Of those that did not run, the ones that were never submitted.
+    missing: int
+    # The first few.
+    failed_tasks: list[Json]
+    nodes: list[Json]
+
+    @classmethod
+    def fetch(cls, client: Client, job_id: str) -> Self:
+        path = route("jobs", job_id)
+        job, counts = client.get(path), queries.task_counts(client, job_id)
+        origin = Origin.of(job)
+        missing = origin.missing_tasks(job, counts) if origin else 0
+        failures = {"$filter": "executionInfo/result eq 'failure'", "$select": "id,commandLine,executionInfo"}
+        return cls(
+            job=job,
+            origin=origin,
+            succeeded=counts["succeeded"],
+            failed=counts["failed"],
+            unrun=counts["active"] + counts["running"] + missing,
+            missing=missing,
+            failed_tasks=list(islice(client.items(f"{path}/tasks", failures), _MOST_FAILED_TASKS)),
+            nodes=list(queries.visits(client, job)),
+        )
+
+    def failed_nodes(self, step: str) -> list[Json]:
+        return [node for node in self.nodes if _has_failed(node.get(_STEPS[step], {}))]
+
+    @property
+    def end_reason(self) -> str:
+        """Empty if the job has not ended."""
+        info = self.job["executionInfo"]
+        return str(info.get("terminateReason") or info.get("schedulingError", {}).get("message", ""))
+
+    @property
+    def is_success(self) -> bool:
+        return bool(self.succeeded) and not (self.failed or self.unrun or self.failed_nodes("Release"))
+
+    @property
+    def can_be_retried(self) -> bool:
+        return not self.missing and bool(self.failed or (self.unrun and self.job["state"] == "completed"))
+
+    @property
+    def has_files(self) -> bool:
+        """Whether its tasks may have left outputs, or files in private directories."""
+        if "run" in self.job:
+            return "cwd" not in self.job["run"]
+        # Jobs from before there were run settings name their outputs in this item.
+        return any(item["name"] == OUTPUTS_CONTAINER for item in self.job.get("metadata", ()))
+
+    @property
+    def status(self) -> int:
+        if self.origin and self.origin.is_command and self.failed_tasks:
+            info = self.failed_tasks[0]["executionInfo"]
+            return int(info.get("exitCode") or _LAUNCH_STATUS.get(info["failureInfo"]["code"], FAILED))
+        return 0 if self.is_success else FAILED
+
+
+def show_summary(outcome: Outcome, client: Client, terminal: Terminal) -> None:
+    if outcome.nodes:
+        terminal.show(_node_table(outcome))
+    for step, key in _STEPS.items():
+        for position, node in enumerate(outcome.failed_nodes(step)):
+            terminal.say(f"{step} failed on {node['nodeId']}: {_cause(node[key])}", "red")
+            if position < _MOST_TAILS and (tail := _stderr_tail(client, node, node[key])):
+                terminal.say("\n".join(quote_tail(tail)))
+    _show_failed_tasks(outcome, client, terminal)
+    if outcome.end_reason == "JMComplete" and (outcome.unrun or any(map(_was_terminated, outcome.failed_tasks))):
+        terminal.say("The job ended with its manager. To let other tasks finish, set killJobOnCompletion to false.")
+    if outcome.missing:
+        terminal.say(f"The job ended before {counted(outcome.missing, 'task')} had been submitted.")
+    terminal.say(_verdict(outcome), "bold green" if outcome.is_success else "bold red")
+
+
+def _show_failed_tasks(outcome: Outcome, client: Client, terminal: Terminal) -> None:
+    for task in outcome.failed_tasks:
+        name = task_name(task["id"], capital=True)
+        terminal.say(f"{name} failed: {_cause(task['executionInfo'])}", "red")
+        if lines := quote_culprit(task["executionInfo"]["failureInfo"]):
+            terminal.say("\n".join(lines))
+    if outcome.failed > len(outcome.failed_tasks):
+        terminal.say(f"... and {outcome.failed - len(outcome.failed_tasks)} more.", "red")
+    for sentence in unshipped.diagnoses(client, outcome.job, (task["id"] for task in outcome.failed_tasks)):
+        terminal.say(sentence, "yellow")
+
+
+def _verdict(outcome: Outcome) -> str:
+    total = outcome.succeeded + outcome.failed + outcome.unrun
+    parts = [f"{outcome.succeeded:,} of {counted(total, 'task')} succeeded"]
+    if outcome.failed:
+        parts.append(f"{outcome.failed:,} failed")
+    if outcome.unrun:
+        parts.append(f"{outcome.unrun:,} did not run")
+    for step in _STEPS:
+        if nodes := outcome.failed_nodes(step):
+            parts.append(f"{step.lower()} failed on {counted(len(nodes), 'node')}")
+    job, tally = outcome.job, ", ".join(parts)
+    info = job["executionInfo"]
+    if "endTime" not in info:
+        return f"Job {job['id']} is still {job['state']}: {tally}."
+    result = "succeeded" if outcome.is_success else "failed"
+    early = "" if outcome.end_reason in _ORDINARY_ENDS else f" It was terminated: {outcome.end_reason}."
+    return f"Job {job['id']} {result} in {_time_taken(info)}: {tally}.{early}"
+
+
+def _time_taken(info: Json) -> str:
+    seconds = (parse_instant(info["endTime"]) - parse_instant(info["startTime"])) / SECOND
+    return span.pretty if seconds >= 60 and (span := duration(info)) else f"{seconds:.1f} s"
+
+
+def _node_table(outcome: Outcome) -> Table:
+    steps = {step: key for step, key in _STEPS.items() if f"job{step}Task" in outcome.job}
+    table = Table("Node", *steps, box=None, pad_edge=False)
+    for node in sorted(outcome.nodes, key=lambda node: node["nodeId"]):
+        table.add_row(node["nodeId"], *(_step_result(node.get(key)) for key in steps.values()))
+    return table
+
+
+def _step_result(info: Json | None) -> Text:
+    if info is None or "endTime" not in info:
+        return Text("not run" if info is None else "not finished", "dim")
+    time = _time_taken(info)
+    if _has_failed(info):
+        return Text(f"FAILED in {time}", "bold red")
+    if "failureInfo" in info:
+        return Text(f"stopped after {time}", "yellow")
+    return Text(f"succeeded in {time}", "green")
+
+
+def _has_failed(info: Json) -> bool:
+    """Preparation that was still running when the job ended is not at fault."""
+    return "failureInfo" in info and info["failureInfo"]["message"] != TERMINATED
+
+
+def _was_terminated(task: Json) -> bool:
+    return not _has_failed(task["executionInfo"])
+
+
+def _cause(info: Json) -> str:
+    failure = info["failureInfo"]
+    if failure["code"] == "FailureExitCode":
+        return str(executions.cause(info))
+    if failure["code"].startswith("Gang"):
+        # Its message says what its details do.
+        return with_code(failure["message"], failure["code"])
+    news = (detail for detail in failure.get("details", ()) if detail["value"] != failure["message"])
+    details = "".join(f" {detail['name']}: {detail['value']}" for detail in news)
+    return f"{failure['message']}{details} [{failure['code']}]"
+
+
+def _stderr_tail(client: Client, node: Json, info: Json) -> str:
+    file = f"{info.get('taskRootDirectory')}/{layout.STDERR}"
+    path = route("pools", node["poolId"], "nodes", node["nodeId"], "files", file)
+    # The file may be empty, or the node gone.
+    with suppress(RefusedError):
+        return client.request("GET", path, headers={"ocp-range": f"bytes=-{_TAIL_BYTES}"}).text
+    return ""

@@ -1,0 +1,201 @@
+"""Decides when a job or a task is over, and whether it succeeded, at a cost that does not depend on the job's size."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import msgspec
+
+from batchyard.cli.output import executions
+from batchyard.cli.output.display import Json, counted
+from batchyard.cli.status import explanations, queries
+from batchyard.cli.status.feeds import Feed
+from batchyard.cli.status.origin import Origin
+from batchyard.client import events
+from batchyard.client.errors import RefusedError
+from batchyard.client.http import Client, route
+from batchyard.model.replies.events import DELETED, Progress
+from batchyard.model.replies.explanations import Explanation
+
+# A program that adds tasks one by one leaves its job done, or stuck, for a moment between two of them.
+_SECONDS_TO_SETTLE = 1
+_SECONDS_BEFORE_EXPLAINING = 3
+_CUT_SHORT = ("Interrupted", "RunFailed")
+
+
+class Result(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    STUCK = "stuck"
+    DELETED = "deleted"
+    TIMEOUT = "timeout"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    result: Result
+    sentence: str
+    reasons: str = ""
+    # False if a client that is still at work could overturn it.
+    is_final: bool = True
+    facts: Json = field(default_factory=dict)
+
+
+class Watch(ABC):
+    """With `patient`, work that is stuck is waited for like any other."""
+
+    def __init__(self, client: Client, job_id: str, say: Callable[[str], None], *, patient: bool = False) -> None:
+        self.client = client
+        self.job_id = job_id
+        self.tentative: Verdict | None = None
+        self._say = say
+        self._patient = patient
+        self._said: set[str] = set()
+        self._feed = Feed(events.progress(client, job_id))
+        self.progress: Progress = self._feed.take(None)[-1]
+        self._changed = self._tentative_since = time.monotonic()
+
+    def look(self, seconds: float) -> Verdict | None:
+        """Wait at most so long for news."""
+        try:
+            verdict = self._verdict()
+            if verdict is None and (news := self._feed.take(seconds)):
+                self.progress, self._changed = news[-1], time.monotonic()
+        except RefusedError as error:
+            if error.code not in ("JobNotFound", "TaskNotFound"):
+                raise
+            return self._deleted()
+        return verdict
+
+    @property
+    def subject(self) -> str:
+        return f"Job {self.job_id}"
+
+    def tally(self) -> str:
+        return executions.tally(self._counts(), has_ended=self.progress.state in executions.ENDED_JOB_STATES)
+
+    def _counts(self) -> dict[str, int]:
+        return {name: getattr(self.progress, name) for name in ("active", "running", "succeeded", "failed")}
+
+    def _verdict(self) -> Verdict | None:
+        if self.progress.state in (DELETED, "deleting"):
+            return self._deleted()
+        verdict = self._judge()
+        if verdict is not None and verdict.result is Result.STUCK and self._patient:
+            self._say_once(verdict.reasons)
+            verdict = None
+        if verdict is None or verdict.is_final:
+            self.tentative = None
+            return verdict
+        if self.tentative is None or (self.tentative.result, self.tentative.facts) != (verdict.result, verdict.facts):
+            self._tentative_since = time.monotonic()
+        self.tentative = verdict
+        return verdict if time.monotonic() - self._tentative_since >= _SECONDS_TO_SETTLE else None
+
+    @abstractmethod
+    def _judge(self) -> Verdict | None:
+        """None while the work goes on."""
+
+    def _deleted(self) -> Verdict:
+        return Verdict(Result.DELETED, f"{self.subject} was deleted.")
+
+    def _is_quiet(self) -> bool:
+        return time.monotonic() - self._changed > _SECONDS_BEFORE_EXPLAINING
+
+    def _say_once(self, message: str, topic: str | None = None) -> None:
+        if (topic or message) not in self._said:
+            self._said.add(topic or message)
+            self._say(message)
+
+
+class JobWatch(Watch):
+    def _judge(self) -> Verdict | None:
+        now = self.progress
+        if now.state == "completed":
+            return self._outcome(self.client.get(route("jobs", self.job_id)))
+        if now.state == "terminating" or now.running:
+            return None
+        if now.stuck:
+            reasons = explanations.describe(queries.job_explanation(self.client, self.job_id).waiting)
+            sentence = f"{self.subject} can never finish as things stand. Tasks: {self.tally()}."
+            return Verdict(Result.STUCK, sentence, reasons, is_final=False, facts=self._counts())
+        if now.active:
+            for waiting in queries.job_explanation(self.client, self.job_id).waiting[:1] if self._is_quiet() else ():
+                self._say_once(f"Nothing is running. {explanations.describe([waiting])}", waiting.code)
+            return None
+        return self._judge_idle_job()
+
+    def _judge_idle_job(self) -> Verdict | None:
+        """Most programs written for Batch leave their job active after its last task."""
+        if not self.progress.succeeded + self.progress.failed:
+            self._say_once(f"{self.subject} has no tasks yet. Waiting for some.")
+            return None
+        job = self.client.get(route("jobs", self.job_id))
+        if job["state"] == "active" and job.get("onAllTasksComplete") == "terminatejob":
+            return None
+        is_of_run = any(item["name"] == executions.MARK_OF_RUN for item in job.get("metadata", ()))
+        if job["state"] == "active" and is_of_run:
+            if self._is_quiet():
+                self._say_once("`batchyard run` has not added the last task yet. If it was killed, cancel the job.")
+            return None
+        return self._outcome(job)
+
+    def _outcome(self, job: Json) -> Verdict:
+        now, info = self.progress, job["executionInfo"]
+        releases = ((visit["nodeId"], visit.get(executions.RELEASE)) for visit in queries.visits(self.client, job))
+        reasons = [
+            f"Release failed on {node}: {executions.cause(release)}"
+            for node, release in releases
+            if release and executions.outcome(release) == "failed"
+        ]
+        if "schedulingError" in info:
+            reasons.append(info["schedulingError"]["message"])
+        counts = self._counts() | {"completed": now.succeeded + now.failed}
+        if (origin := Origin.of(job)) and (missing := origin.missing_tasks(job, counts)):
+            reasons.append(f"The job ended before {counted(missing, 'task')} had been submitted.")
+        end = info.get("terminateReason", "AllTasksComplete")
+        is_success = now.succeeded and not (now.failed or now.active or reasons or end in _CUT_SHORT)
+        if not is_success and end != "AllTasksComplete":
+            reasons.append(f"The job was ended early: {end}.")
+        if now.failed:
+            reasons.append(explanations.describe(queries.job_explanation(self.client, self.job_id).failed))
+        result = Result.SUCCEEDED if is_success else Result.FAILED
+        sentence = f"{self.subject} {result}. Tasks: {self.tally()}."
+        return Verdict(result, sentence, "\n".join(reasons), now.state == "completed", self._counts())
+
+
+class TaskWatch(Watch):
+    """The job's progress only wakes it. The event stream would cost as much as the job has tasks."""
+
+    def __init__(
+        self, client: Client, job_id: str, task_id: str, say: Callable[[str], None], *, patient: bool = False
+    ) -> None:
+        super().__init__(client, job_id, say, patient=patient)
+        self._task_id = task_id
+        self._path = route("jobs", job_id, "tasks", task_id)
+
+    @property
+    def subject(self) -> str:
+        return f"Task {self._task_id} of job {self.job_id}"
+
+    def _judge(self) -> Verdict | None:
+        task = self.client.get(self._path, {"$select": "state,executionInfo"})
+        facts = {"exitCode": task["executionInfo"].get("exitCode")}
+        if task["executionInfo"].get("result") == "success":
+            return Verdict(Result.SUCCEEDED, f"{self.subject} succeeded.", facts=facts)
+        if task["state"] not in ("active", "completed"):
+            return None
+        explanation = msgspec.convert(queries.task_explanation(self.client, self.job_id, self._task_id), Explanation)
+        reasons = explanations.describe([explanation])
+        if task["state"] == "completed":
+            return Verdict(Result.FAILED, f"{self.subject} failed.", reasons, facts=facts)
+        if explanation.stuck and self.progress.state == "completed":
+            return Verdict(Result.FAILED, f"{self.subject} did not run.", reasons, facts=facts)
+        # A task that runs, such as a job manager, may yet add the parent.
+        if explanation.stuck and not (explanation.code == "ParentMissing" and self.progress.running):
+            return Verdict(Result.STUCK, f"{self.subject} can never run as things stand.", reasons, False, facts)
+        if self._is_quiet():
+            self._say_once(reasons, explanation.code)
+        return None

@@ -1,0 +1,224 @@
+"""What agents report, and how the core catches up with one that it has lost touch with."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from batchyard.core.gangs import members, stalls
+from batchyard.core.orders import orders, outcomes
+from batchyard.core.orders.commands import commands_for
+from batchyard.core.pools import machine_requests, node_lifecycle
+from batchyard.core.state import State
+from batchyard.core.state.entities import Machine, Node
+from batchyard.core.tasks import prefetch, preparation, task_lifecycle, tries
+from batchyard.model.protocol.messages import (
+    Complained,
+    DiskChanged,
+    Finished,
+    Hello,
+    Measured,
+    Report,
+    Returned,
+    Stop,
+    Welcome,
+)
+from batchyard.model.records import MachineRecord, NodePhase, OrderKind, OrderRecord, StopReason
+
+_ON_FINISH: dict[OrderKind, Callable[[State, OrderRecord, Finished], None]] = {
+    OrderKind.TASK: tries.finish,
+    OrderKind.PREPARATION: preparation.finish_preparation,
+    OrderKind.RELEASE: preparation.finish_release,
+    OrderKind.START_TASK: node_lifecycle.finish_start_task,
+    OrderKind.PORTS: members.finish_ports,
+    OrderKind.COORDINATOR: members.finish_coordinator,
+    OrderKind.MEMBER: members.finish_member,
+    OrderKind.UPLOAD: tries.finish_upload,
+    OrderKind.MEMBER_UPLOAD: members.finish_upload,
+    OrderKind.PROBE: stalls.finish_probe,
+    OrderKind.BOOT: node_lifecycle.finish_boot,
+    OrderKind.SWEEP: node_lifecycle.finish_clearing,
+    OrderKind.ERASE: node_lifecycle.finish_clearing,
+}
+_MAY_LACK_DIRECTORY = frozenset({NodePhase.BOOTING, NodePhase.CLEARING, NodePhase.BROKEN, NodePhase.PREEMPTED})
+
+
+def receive(state: State, machine: str, reports: list[Report]) -> None:
+    for report in reports:
+        if isinstance(report, Hello):
+            _greet(state, machine, report)
+        elif machine not in state.machines or not state.machines[machine].connected:
+            # Earlier reports may have been dropped. The next Hello repeats them all, in order.
+            continue
+        elif isinstance(report, Finished):
+            _record(state, machine, report)
+        elif isinstance(report, Complained):
+            members.hear_complaint(state, report)
+        elif isinstance(report, Returned):
+            _take_back(state, report.orders)
+        elif isinstance(report, Measured):
+            state.machines[machine].vitals = report.vitals
+        else:
+            _note_disk(state, state.machines[machine], report)
+
+
+def disconnect(state: State, machine: str) -> None:
+    """Its tasks may well be running, so they stay as they are; its nodes only take no new ones."""
+    if machine in state.machines:
+        _set_connected(state, state.machines[machine], connected=False)
+
+
+def lose(state: State, name: str) -> None:
+    """The engine vouches that nothing runs there any more, so its work may start elsewhere."""
+    machine = state.machines.get(name)
+    if machine is None or machine.record.lost:
+        return
+    if awaiting := machine_requests.pool_awaiting(state, machine):
+        del awaiting.requested[name]
+        machine_requests.give_up(state, machine)
+        machine_requests.add(state, awaiting, dedicated=machine.record.dedicated)
+        return
+    machine.record.lost, machine.connected, state.requests_changed = True, False, True
+    state.ledger.changes.machines[name] = machine.record
+    for node in list(machine.nodes.values()):
+        node_lifecycle.replace(state, node)
+    review(state, machine)
+    # Any of these may have started unheard, and sent some of its log. So each counts as an interrupted try.
+    for order in [order for node in machine.nodes.values() for order in node.standby.values()]:
+        report = outcomes.cut_short(order, state.now)
+        prefetch.start(state, order, report)
+        _finish(state, order, report)
+
+
+def review(state: State, machine: Machine) -> None:
+    """Answers for a lost machine, so that its node, its gangs and its jobs wind up by their usual ways."""
+    for node in list(machine.nodes.values()):
+        for order in _sent_orders(node):
+            if order.key in state.orders:
+                _finish(state, order, outcomes.cut_short(order, state.now))
+
+
+def _record(state: State, machine: str, report: Finished) -> None:
+    """A report that comes late or twice names an order that is no longer open, and changes nothing."""
+    state.ledger.confirm(machine, report.order)
+    if order := state.orders.get(report.order):
+        if order.kind is OrderKind.TASK:
+            prefetch.note_pace(state, order, report)
+        _finish(state, order, report)
+    if (successor := state.orders.get(report.successor or 0)) and successor.standby:
+        prefetch.start(state, successor, report)
+
+
+def _note_disk(state: State, machine: Machine, report: DiskChanged) -> None:
+    machine.record.shortage = report.shortage
+    state.ledger.changes.machines[machine.record.name] = machine.record
+    for node in machine.nodes.values():
+        state.review(node)
+
+
+def _take_back(state: State, keys: list[int]) -> None:
+    for key in keys:
+        if order := state.orders.get(key):
+            prefetch.take_back(state, order)
+
+
+def _finish(state: State, order: OrderRecord, report: Finished) -> None:
+    orders.close(state, order)
+    if order.stop is not StopReason.ABANDONED:
+        _ON_FINISH[order.kind](state, order, report)
+
+
+def _greet(state: State, name: str, hello: Hello) -> None:
+    if name not in state.machines and not state.settings.machine_per_node:
+        state.machines[name] = Machine(MachineRecord(name=name, boot=hello.boot, address=hello.address))
+    machine = state.machines.get(name)
+    # It is no longer wanted, and the engine is about to hear so.
+    if machine is None or machine.record.lost:
+        return
+    has_restarted = machine.record.boot != hello.boot
+    state.requests_changed |= machine.record.host != hello.host
+    state.ledger.changes.machines[name] = machine.record = replace(
+        machine.record,
+        boot=hello.boot,
+        address=hello.address,
+        gpus=hello.gpus,
+        shortage=hello.shortage,
+        host=hello.host,
+        cores=hello.cores,
+        host_id=hello.host_id,
+        uid=hello.uid,
+    )
+    # Nothing is sent while the core catches up; afterwards, whatever the agent lacks goes out in order.
+    machine.connected = False
+    for report in hello.finished:
+        _record(state, name, report)
+    for complaint in hello.complaints:
+        members.hear_complaint(state, complaint)
+    on_disk, unfinished = set(hello.nodes), set(hello.unfinished)
+    for node in list(machine.nodes.values()):
+        _take_back(state, list(node.standby))
+        if node.id not in on_disk and node.record.phase not in _MAY_LACK_DIRECTORY:
+            node_lifecycle.replace(state, node)
+        if has_restarted:
+            _reboot(state, node)
+        _finish_unknown(state, node, unfinished)
+        _review_gangs(state, node)
+    _set_connected(state, machine, connected=True)
+    state.ledger.send(
+        name, Welcome(session=hello.session, environment=state.environment, settings=state.settings.agents)
+    )
+    _send_what_is_missing(state, machine, unfinished)
+    if awaiting := machine_requests.pool_awaiting(state, machine):
+        del awaiting.requested[name]
+        node_lifecycle.allocate(state, awaiting, machine, dedicated=machine.record.dedicated)
+    for pool in state.pools.values():
+        state.review(pool)
+
+
+def _finish_unknown(state: State, node: Node, unfinished: set[int]) -> None:
+    """What is to be stopped, and never reached the agent, need not start."""
+    for order in _sent_orders(node):
+        if order.stop and order.key not in unfinished:
+            _finish(state, order, outcomes.cut_short(order, state.now))
+
+
+def _review_gangs(state: State, node: Node) -> None:
+    for order in node.orders.values():
+        if order.kind is OrderKind.SEAT:
+            # Its coordination service may have missed a bulletin.
+            state.gangs[order.task].told = None
+            state.review(state.gangs[order.task])
+
+
+def _sent_orders(node: Node) -> list[OrderRecord]:
+    sent = (order for order in node.orders.values() if order.sent is not None)
+    return [order for order in sent if order.kind is not OrderKind.SEAT and not order.standby]
+
+
+def _send_what_is_missing(state: State, machine: Machine, unfinished: set[int]) -> None:
+    for key in sorted(unfinished):
+        order = state.orders.get(key)
+        if order is None or order.stop is not None:
+            state.ledger.send(machine.record.name, Stop(order=key, graceful=order is not None and order.graceful))
+    missing = [order for node in machine.nodes.values() for order in _sent_orders(node) if order.key not in unfinished]
+    # A task's order is older than that of the preparation which it sets off, yet must arrive after it.
+    missing.sort(key=lambda order: (order.sent, order.kind is OrderKind.TASK))
+    for command in commands_for(state, missing):
+        state.ledger.send(machine.record.name, command)
+
+
+def _reboot(state: State, node: Node) -> None:
+    """A new agent has ended all that its predecessor ran, which for a node is a reboot."""
+    # The end of a preparation task sends the tasks that waited for it back to the queue.
+    for order in [order for order in node.orders.values() if order.kind in orders.PROCESS_KINDS and order.sent]:
+        _finish(state, order, outcomes.cut_short(order, state.now))
+    for seat in [order for order in node.orders.values() if order.kind is OrderKind.SEAT]:
+        task_lifecycle.stop(state, seat, StopReason.INTERRUPTED)
+    if node.record.phase not in (NodePhase.BOOTING, NodePhase.CLEARING, NodePhase.DEALLOCATED, NodePhase.PREEMPTED):
+        preparation.after_restart(state, node, wiped=False)
+        node_lifecycle.boot(state, node)
+
+
+def _set_connected(state: State, machine: Machine, *, connected: bool) -> None:
+    machine.connected = connected
+    for node in machine.nodes.values():
+        state.review(node)

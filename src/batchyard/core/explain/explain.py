@@ -1,0 +1,155 @@
+"""Says why a task waits or why it failed."""
+
+from functools import partial
+from itertools import chain, islice
+
+from batchyard.core.explain import predecessors, remedies
+from batchyard.core.explain.dependency_chain import Ancestry, names_of
+from batchyard.core.explain.unschedulable import Reason, why_not_placed
+from batchyard.core.placement import backfill, binpack
+from batchyard.core.state import State, queues
+from batchyard.core.state.entities import Gate, Job
+from batchyard.model.records import GangPhase, GangRecord, JobState, OrderKind, Readiness, TaskRecord, TaskState
+from batchyard.model.replies.explanations import Explanation, HeldNode, JobExplanation, Outlook, ReservationReport
+from batchyard.model.times import UNLIMITED, format_instant
+
+_SAMPLES = 10
+# How many parents are followed for a task that is asked about, and for each sample of a job.
+_LONGEST_CHAIN = 10_000
+_LONGEST_SAMPLED_CHAIN = 32
+
+
+def explain_task(state: State, job_id: str, task_id: str) -> Explanation:
+    job = state.job(job_id)
+    task = state.task(job, task_id)
+    if not task.blocked or job.has_ended:
+        return _explanation(task, _why(state, job, task))
+    ancestry = Ancestry(state, job, _some_failed(state, job), partial(_why, state, job))
+    return _explanation(task, ancestry.why_blocked(task, _LONGEST_CHAIN, partial(is_stuck, state, job_id)))
+
+
+def explain_job(state: State, job_id: str) -> JobExplanation:
+    job, stuck = state.job(job_id), is_stuck(state, job_id)
+    failed, why = _some_failed(state, job), partial(_why, state, job)
+    waiting = [
+        _explanation(task, why(task), 1 if task is job.waiting_manager else len(queues.line_of(job, task)))
+        for task in queues.next_tasks(job)[:_SAMPLES]
+    ]
+    looked_at = islice(job.tasks.values(), _LONGEST_CHAIN if job.record.is_partial else 0)
+    if skipped := [task for task in looked_at if task.skipped]:
+        waiting.append(_explanation(skipped[0], why(skipped[0]), len(skipped)))
+    ancestry = Ancestry(state, job, failed, why)
+    for gate in _some_gates(job, failed):
+        task = next(iter(gate.tasks.values()))
+        reason = why(task) if job.has_ended else ancestry.why_blocked(task, _LONGEST_SAMPLED_CHAIN, lambda: stuck)
+        waiting.append(_explanation(task, reason, len(gate.tasks)))
+    return JobExplanation(
+        stuck=stuck,
+        waiting=tuple(waiting),
+        failed=tuple(_explanation(task, why(task)) for task in failed),
+        notice=_undelivered_notice(job),
+    )
+
+
+def is_stuck(state: State, job_id: str) -> bool:
+    """It looks at one ready task of each size, and at no blocked one: those can only follow another's end."""
+    job = state.job(job_id)
+    only_waits = job.record.task_counts.active > 0 and not job.task_orders
+    return only_waits and all(_why(state, job, task).stuck for task in queues.next_tasks(job))
+
+
+def reservation(state: State, pool_id: str) -> ReservationReport | None:
+    kept = state.reservations.get(state.pool(pool_id).name)
+    if kept is None:
+        return None
+    gpus = dict.fromkeys(kept.slots, 0)
+    for need, node in zip(binpack.needs_by_rank(kept.request), kept.nodes, strict=True):
+        gpus[node] += need.gpus
+    start = backfill.starts_by(state, kept)
+    return ReservationReport(
+        job_id=kept.job.spec.id,
+        task_id=kept.task.id,
+        nodes=tuple(HeldNode(node_id=node.id, slots=slots, gpus=gpus[node]) for node, slots in kept.slots.items()),
+        starts_by=None if start == UNLIMITED else format_instant(max(start, state.now)),
+    )
+
+
+def _undelivered_notice(job: Job) -> str:
+    notice = next((notice for notice in job.record.notices if notice.failed_tries), None)
+    if notice is None:
+        return ""
+    tries = "1 try" if notice.failed_tries == 1 else f"{notice.failed_tries} tries"
+    if notice.due is None:
+        return f"The notice of its end was given up after {tries}: {notice.problem}."
+    failed = f"The notice of its end is not delivered after {tries}: {notice.problem}."
+    return f"{failed} The next is at {format_instant(notice.due)}."
+
+
+def _some_failed(state: State, job: Job) -> list[TaskRecord]:
+    return state.ledger.archive().failed_tasks(job.key, _SAMPLES) if job.record.task_counts.failed else []
+
+
+def _some_gates(job: Job, failed: list[TaskRecord]) -> list[Gate]:
+    """Those that wait for a failed task say the most, so they come first."""
+    doomed = (gate for task in failed for parent in names_of(task) for gate in job.watchers.get(parent, ()))
+    return list(dict.fromkeys(chain(islice(doomed, _SAMPLES), islice(job.gates.values(), _SAMPLES))))[:_SAMPLES]
+
+
+def _explanation(task: TaskRecord, reason: Reason, count: int = 1) -> Explanation:
+    return Explanation(
+        task_id=task.id,
+        code=reason.code,
+        message=reason.message,
+        stuck=reason.stuck,
+        stderr_tail=reason.stderr_tail,
+        outlook=_outlook(task, reason),
+        remedy=reason.remedy,
+        count=count,
+    )
+
+
+def _outlook(task: TaskRecord, reason: Reason) -> Outlook:
+    if task.failure is not None:
+        return Outlook.FAILED
+    if task.state is TaskState.ACTIVE:
+        return Outlook.NEVER if reason.stuck else Outlook.NOT_YET
+    return Outlook.SUCCEEDED if task.state is TaskState.COMPLETED else Outlook.UNDER_WAY
+
+
+def _why(state: State, job: Job, task: TaskRecord) -> Reason:
+    if task.failure is not None:
+        remedy = remedies.mend_failure(state, job, task)
+        return Reason(task.failure.code, task.failure.message, stderr_tail=task.stderr_tail, remedy=remedy)
+    if task.state is TaskState.COMPLETED:
+        return Reason("Succeeded", "The task succeeded.")
+    if task.gang is not None and task.gang.members:
+        return _where_gang_is(job, task, task.gang)
+    if task.key in job.placed and job.placed[task.key].kind is OrderKind.UPLOAD:
+        return Reason("Uploading", f"The task has ended, and its output files are being uploaded from {task.node_id}.")
+    if task.state is TaskState.RUNNING:
+        return Reason("Running", f"The task is running on {task.node_id}.")
+    if task.state is TaskState.PREPARING:
+        return Reason("Preparing", f"The task waits for job preparation on {task.node_id}.")
+    if job.has_ended:
+        message = f"The job is {job.record.state}, so the task will not run."
+        return Reason("JobEnded", message, stuck=True, remedy=remedies.reopen(job))
+    if task.skipped:
+        message = "The job was opened again to retry other tasks, and this one was not named."
+        return Reason("NotRetried", message, stuck=True, remedy=remedies.reopen(job))
+    if job.record.state is not JobState.ACTIVE:
+        return Reason("JobDisabled", "The job is disabled.", stuck=True, remedy=remedies.enable(job))
+    if job.is_held:
+        return predecessors.why_held(state, job, partial(is_stuck, state))
+    return why_not_placed(state, job, task)
+
+
+def _where_gang_is(job: Job, task: TaskRecord, gang: GangRecord) -> Reason:
+    nodes = list(dict.fromkeys(member.node_id for member in gang.members))
+    if task.state is TaskState.PREPARING:
+        nodes = [node_id for node_id in nodes if job.visits[node_id].record.readiness is not Readiness.PREPARED]
+    places = ", ".join(nodes[:_SAMPLES]) + (f" and {len(nodes) - _SAMPLES} more" if len(nodes) > _SAMPLES else "")
+    if task.state is TaskState.PREPARING:
+        return Reason("Preparing", f"The gang waits for job preparation on {places}.")
+    if gang.phase is GangPhase.UPLOADING:
+        return Reason("Uploading", f"The gang has ended, and its output files are being uploaded from {places}.")
+    return Reason("Running", f"Attempt {gang.attempt} of the gang is running on {places}.")

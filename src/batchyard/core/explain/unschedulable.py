@@ -1,0 +1,277 @@
+"""Says what keeps a ready task from being placed, by the same tests that placement applies."""
+
+from collections import Counter
+from itertools import islice
+
+import msgspec
+from msgspec.structs import replace
+
+from batchyard.core.explain import remedies
+from batchyard.core.placement import backfill, binpack, placer, sizing
+from batchyard.core.placement.backfill import Allowance
+from batchyard.core.placement.binpack import Space
+from batchyard.core.state import State, queues
+from batchyard.core.state.entities import Job, Node, Pool, Reservation
+from batchyard.core.tasks import eligibility
+from batchyard.model.records import AllocationState, Execution, GangRecord, NodePhase, PoolState, TaskRecord
+from batchyard.model.specs.pools import JobOrder
+from batchyard.model.times import UNLIMITED, format_instant
+
+_SAMPLES = 10
+
+
+class Reason(msgspec.Struct, frozen=True):
+    code: str
+    message: str
+    stuck: bool = False
+    stderr_tail: str = ""
+    remedy: str = ""
+
+
+def why_not_placed(state: State, job: Job, task: TaskRecord) -> Reason:
+    pool = state.pools.get(job.pool_name)
+    if pool is not None and pool.record.is_wanted_again and job.spec.run is not None:
+        remedy = f"{remedies.command('nodes', pool.spec.id)} shows how far they are."
+        return Reason("WaitingForNodes", f"Pool {pool.spec.id} is made again once its nodes have left.", remedy=remedy)
+    if pool is None or pool.record.state is PoolState.DELETING:
+        message = f"There is no pool {job.record.pool_id}."
+        return Reason("PoolMissing", message, stuck=True, remedy=remedies.create_pool(state, job))
+    if (manager := job.waiting_manager) and manager is not task:
+        cause = why_not_placed(state, job, manager)
+        message = f"The job manager {manager.id} must start first. {cause.message}"
+        return replace(cause, code="WaitingForManager", message=message)
+    obstacles = _obstacles(state, pool, job, task)
+    if reason := _why_unfit(state, pool, job, task, obstacles):
+        return reason
+    if state.paused:
+        return paused(job)
+    if queues.is_at_parallel_limit(job):
+        message = f"The job already runs its limit of {_count(job.spec.max_parallel_tasks, 'task')}."
+        return Reason("MaxParallelTasks", message, remedy="Raise the job's maxParallelTasks (Batch's Update Job).")
+    return _why_kept(state, pool, job, task) or _why_no_room(state, pool, job, task, obstacles)
+
+
+def paused(job: Job) -> Reason:
+    message = "The server was stopped with `batchyard stop`, and starts no work until it is asked to."
+    return Reason("Paused", message, stuck=True, remedy=remedies.resume(job))
+
+
+def _obstacles(state: State, pool: Pool, job: Job, task: TaskRecord) -> dict[Node, Reason]:
+    obstacles = {node: _obstacle(state, job, node) for node in pool.nodes.values() if not node.is_leaving}
+    if queues.needs_dedicated_node(job, task):
+        barred = Reason("NoDedicatedNode", "the job manager does not allow a low-priority node", stuck=True)
+        obstacles |= {node: barred for node in obstacles if not node.record.dedicated}
+    return obstacles
+
+
+def _why_unfit(state: State, pool: Pool, job: Job, task: TaskRecord, obstacles: dict[Node, Reason]) -> Reason | None:
+    """None if the task would fit once the pool's usable nodes were empty."""
+    shape = sizing.request_of(pool, job, task)
+    if (most := max(need.slots for need in shape.needs)) > (slots := pool.spec.task_slots_per_node):
+        who = "A member" if task.gang else "The task"
+        message = f"{who} needs {most} slots, but the nodes of pool {job.record.pool_id} have only {slots} each."
+        return Reason("NeverFits", message, stuck=True, remedy=remedies.larger_nodes(pool, most))
+    usable = [node for node, obstacle in obstacles.items() if not obstacle.stuck]
+    if binpack.fit(shape, Space.of_empty(usable)) is not None:
+        return None
+    whole = Space.of_empty(list(obstacles))
+    if reason := _why_growing(pool, shape, whole):
+        return reason
+    if not obstacles:
+        remedy = remedies.grow(pool, _nodes_for(pool, shape))
+        return Reason("PoolEmpty", f"Pool {pool.spec.id} has no nodes.", stuck=True, remedy=remedy)
+    if binpack.fit(shape, whole) is None:
+        return _shortage(state, pool, task, shape, whole)
+    lasting = {node: obstacle for node, obstacle in obstacles.items() if obstacle.stuck}
+    node, first = next(iter(lasting.items()))
+    subject = "Too few nodes" if usable else "No node"
+    message = f"{subject} of pool {pool.spec.id} can take the task. {_tally(list(lasting.values()))}"
+    return replace(first, message=message, remedy=remedies.for_node(first.code, job, node))
+
+
+def _why_growing(pool: Pool, shape: GangRecord, whole: Space) -> Reason | None:
+    name = pool.spec.id
+    if pool.requested:
+        message = f"Pool {name} waits for {_count(len(pool.requested), 'machine')}."
+        return Reason("WaitingForNodes", message, remedy=remedies.ADD_MACHINE)
+    if pool.record.allocation_state is AllocationState.RESIZING and len(whole.slots) < pool.target_nodes:
+        remedy = f"{remedies.command('nodes', name)} shows how far they are."
+        return Reason("WaitingForNodes", f"Pool {name} is still getting its nodes.", remedy=remedy)
+    run = pool.record.auto_scale_run
+    slots_alone = replace(shape, needs=tuple(replace(need, gpus=0) for need in shape.needs))
+    if run is None or binpack.fit(slots_alone, whole) is not None:
+        return None
+    if run.error is not None:
+        causes = " ".join(detail.value for detail in run.error.details)
+        message = f"Pool {name} is too small, and its autoscale formula fails. {causes}"
+    else:
+        message = f"Pool {name} is too small so far. Its autoscale formula last gave {run.results}."
+    return Reason("WaitingForNodes", message, remedy=remedies.CHANGE_FORMULA)
+
+
+def _shortage(state: State, pool: Pool, task: TaskRecord, shape: GangRecord, whole: Space) -> Reason:
+    name, nodes, members = pool.spec.id, len(whole.slots), sum(need.count for need in shape.needs)
+    remedy = remedies.grow(pool, max(_nodes_for(pool, shape) - nodes, 1))
+    if (most := max(need.gpus for need in shape.needs)) > (best := max(whole.gpus.values())):
+        who = "A member" if task.gang else "The task"
+        stock = f"more than {best}" if best else "any"
+        message = f"{who} needs {_count(most, 'GPU')}, but no machine of pool {name} has {stock}."
+        remedy = remedies.more_gpus(state, most)
+    elif task.gpus > (gpus := sum(whole.gpus.values())):
+        message = f"The gang needs {task.gpus} GPUs at once, but the machines of pool {name} have only {gpus}."
+        # Local nodes share one machine, so more of them bring no more GPUs.
+        remedy = remedy if state.settings.machine_per_node else remedies.more_gpus(state, task.gpus)
+    elif shape.one_per_node and members > nodes:
+        message = f"The task needs {members} nodes, but pool {name} has only {nodes}."
+    else:
+        room = f"{_count(nodes, 'node')} of {_count(pool.spec.task_slots_per_node, 'slot')}"
+        message = f"The gang's {members} members need {task.slots} slots at once, and do not fit pool {name}'s {room}."
+    return Reason("NeverFits", message, stuck=True, remedy=remedy)
+
+
+def _nodes_for(pool: Pool, shape: GangRecord) -> int:
+    """So many empty nodes have the slots for it, filled with the largest members first."""
+    if shape.one_per_node:
+        return sum(need.count for need in shape.needs)
+    free: list[int] = []
+    for need in sorted(shape.needs, key=lambda need: -need.slots):
+        left, place = need.count, 0
+        while left:
+            if place == len(free):
+                free.append(pool.spec.task_slots_per_node)
+            taken = min(left, free[place] // need.slots)
+            free[place] -= taken * need.slots
+            left, place = left - taken, place + 1
+    return len(free)
+
+
+def _why_kept(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reason | None:
+    own = state.reservations.get(pool.name)
+    if own is not None and own.task is task:
+        message = f"The {_kind(task)} is first in line, and room is kept for it. {_prospect(state, own)}"
+        return Reason("Reserving", message, remedy=remedies.more_room(state, pool, job))
+    binding = backfill.allowance(state, job, task).binding
+    if binding and (task.gang or placer.choose_nodes(state, pool, task, Allowance(job, [], []))):
+        kept = binding[0]
+        holder = f"{_kind(kept.task)} {kept.task.id} of job {kept.job.spec.id}"
+        has_gap = backfill.starts_by(state, kept) < UNLIMITED
+        remedy = remedies.pass_reservation(job, kept.job, kept.task, has_gap=has_gap)
+        return Reason("Reserved", f"The free room is kept for the {holder}. {_prospect(state, kept)}", remedy=remedy)
+    if any(priority > job.spec.priority for priority in pool.cleared.values()) and pool.vacancies:
+        rival = _job_ahead(state, pool, job)
+        claimant = f"job {rival.spec.id}, which has" if rival else "a job of"
+        message = f"The free room is kept for {claimant} a higher priority, and for which tasks make way."
+        remedy = remedies.overtake(job, rival) if rival else remedies.more_room(state, pool, job)
+        return Reason("Reserved", message, remedy=remedy)
+    return None
+
+
+def _why_no_room(state: State, pool: Pool, job: Job, task: TaskRecord, obstacles: dict[Node, Reason]) -> Reason:
+    if task.gpus and placer.choose_nodes(state, pool, _without_gpus(task), Allowance(job, [], [])):
+        free = [len(machine.free_gpus) for machine in {node.machine for node in obstacles if node.rank is not None}]
+        apart = f", at most {max(free)} on one machine" if sum(free) > max(free) else ""
+        message = (
+            f"The task needs {_count(task.gpus, 'GPU')}. The nodes with free slots have {sum(free)} to spare{apart}."
+        )
+        return Reason("WaitingForGpus", message, remedy=_free_gpus(state, job, list(obstacles)))
+    if rival := _job_ahead(state, pool, job):
+        if rival.spec.priority > job.spec.priority:
+            cause = f"its priority is {rival.spec.priority}, and this job's is {job.spec.priority}"
+        else:
+            cause = "it is older, and the pool's jobDefaultOrder is creationTime"
+        message = f"Job {rival.spec.id} is ahead in pool {pool.spec.id}, and gets the room that comes free: {cause}."
+        return Reason("BehindOtherJob", message, remedy=remedies.overtake(job, rival))
+    message = f"No node of pool {pool.spec.id} has room for it yet. {_tally(list(obstacles.values()))}"
+    if any(node.in_service and node.machine.connected for node in obstacles):
+        return Reason("WaitingForSlots", message, remedy=remedies.more_room(state, pool, job))
+    return Reason("WaitingForSlots", message, remedy=f"{remedies.command('nodes', pool.spec.id)} shows their states.")
+
+
+def _job_ahead(state: State, pool: Pool, job: Job) -> Job | None:
+    """The first job that is sure to be served before this one. Jobs that take turns are not ahead of each other."""
+    by_age = pool.spec.task_scheduling_policy.job_default_order is JobOrder.CREATION_TIME
+    for *_, key in islice(state.queues.get(pool.name, ()), _SAMPLES):
+        rival = state.jobs_by_key[key]
+        is_older = by_age and rival.spec.priority == job.spec.priority and key < job.key
+        if rival.spec.priority <= job.spec.priority and not is_older:
+            return None
+        tasks = queues.next_tasks(rival)[:_SAMPLES]
+        unfit = (_why_unfit(state, pool, rival, task, _obstacles(state, pool, rival, task)) for task in tasks)
+        if not tasks or not all(unfit):
+            return rival
+    return None
+
+
+def _free_gpus(state: State, job: Job, nodes: list[Node]) -> str:
+    holders = (state.jobs_by_key.get(order.job) for node in nodes for order in node.machine.gpu_holders.values())
+    if other := next((holder for holder in holders if holder is not None and holder is not job), None):
+        return f"Job {other.spec.id} holds GPUs, which {remedies.command('cancel', other.spec.id)} would free."
+    return "Only more GPUs, or a lower gpus for each task, would let more run at once."
+
+
+def _without_gpus(task: TaskRecord) -> TaskRecord:
+    gang = task.gang and replace(task.gang, needs=tuple(replace(need, gpus=0) for need in task.gang.needs))
+    return replace(task, gpus=0, gang=gang)
+
+
+def _prospect(state: State, reservation: Reservation) -> str:
+    start = backfill.starts_by(state, reservation)
+    if start == UNLIMITED:
+        return "It starts when the tasks in its way have ended; some have no time limit."
+    return f"By the time limits of the tasks in its way, it starts by {format_instant(max(start, state.now))}."
+
+
+def _kind(task: TaskRecord) -> str:
+    return "gang" if task.gang else "task"
+
+
+def _obstacle(state: State, job: Job, node: Node) -> Reason:
+    record = node.record
+    if eligibility.is_foreign(state, job, node):
+        return Reason("NotSubmittersMachine", _how_foreign(state, job, node), stuck=True)
+    if not record.scheduling_enabled:
+        return Reason("SchedulingDisabled", "scheduling is disabled", stuck=True)
+    if record.intent is not None or record.phase is NodePhase.PREEMPTED:
+        return Reason("Restarting", f"it is {record.state}")
+    if eligibility.preparation_has_failed(job, node):
+        return _failed("PreparationFailed", "job preparation", job.visits[node.id].record.preparation)
+    if record.phase is NodePhase.START_TASK_FAILED:
+        return _failed("StartTaskFailed", "the start task", record.start_task_info)
+    if record.phase is NodePhase.BROKEN:
+        return Reason("NodeUnusable", f"it is unusable ({record.errors[0].message})", stuck=True)
+    if record.phase is NodePhase.DEALLOCATED:
+        return Reason("Deallocated", "it is deallocated", stuck=True)
+    if record.errors:
+        code, words = record.errors[0].code, record.errors[0].message.rstrip(".")
+        return Reason(code, f"it is short of {'disk' if code == 'DiskFull' else 'resources'} ({words})")
+    if not node.machine.connected:
+        return Reason("OutOfReach", "its agent is out of reach")
+    if record.phase is NodePhase.START_TASK:
+        return Reason("Starting", "the start task is running")
+    return Reason("Busy", "too few slots are free" if node.in_service else "it is starting")
+
+
+def _how_foreign(state: State, job: Job, node: Node) -> str:
+    assert job.spec.run is not None
+    assert job.spec.run.submitter is not None
+    if job.spec.run.submitter.host_id != node.machine.record.host_id:
+        return "the machine is not the one on which the job was submitted"
+    uid = eligibility.task_uid(state, node)
+    return f"tasks run as the user with id {uid}, and the job's submitter has the id {job.spec.run.submitter.uid}"
+
+
+def _failed(code: str, what: str, execution: Execution | None) -> Reason:
+    assert execution is not None
+    assert execution.failure is not None
+    exited = execution.failure.code == "FailureExitCode"
+    cause = f"with exit code {execution.exit_code}" if exited else f"({execution.failure.message.rstrip('.')})"
+    return Reason(code, f"{what} failed {cause}", stuck=True, stderr_tail=execution.stderr_tail)
+
+
+def _tally(obstacles: list[Reason]) -> str:
+    counts = Counter(obstacle.message for obstacle in obstacles).most_common(_SAMPLES)
+    return " ".join(f"On {_count(count, 'node')}, {message}." for message, count in counts)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -1,0 +1,229 @@
+"""A gang's way through an attempt. A multi-instance task is a gang with one more phase and no coordination service.
+
+    preparing -> finding ports -> (coordinating) -> running -> (warning) -> stopping -> sweeping -> (uploading)
+                      ^------------------------------ a retry ------------------------------'
+
+Its seats hold all its slots from placement until the last of its processes is gone, so it is never there in part.
+Whoever wants it stopped marks a seat; the review does the rest.
+"""
+
+from batchyard.core.gangs import members, root_cause, stalls
+from batchyard.core.orders import orders, outcomes
+from batchyard.core.orders.gang_attempt import Attempt
+from batchyard.core.state import State
+from batchyard.core.state.entities import Gang, Job, Node
+from batchyard.core.tasks import eligibility, preparation, task_lifecycle
+from batchyard.model import layout
+from batchyard.model.records import (
+    GangPhase,
+    GangRecord,
+    JobState,
+    MemberRecord,
+    OrderKind,
+    Readiness,
+    StopReason,
+    TaskRecord,
+    TaskState,
+)
+from batchyard.model.times import SECOND, UNLIMITED, UNLIMITED_TEXT
+
+# Members that are told of a failure have this long to report it in their own output, and exit.
+WARNING_TIME = 1 * SECOND
+
+
+def seat(state: State, job: Job, task: TaskRecord, nodes: list[Node]) -> None:
+    assert task.gang is not None
+    seats = []
+    for rank, (part, node) in enumerate(zip(state.ledger.task_spec(task.key).parts(), nodes, strict=True)):
+        directory = layout.member_directory(job.spec.id, task.id, rank)
+        # An oversubscribed gang's last members hold none.
+        slots = min(part.slots, node.free_slots)
+        seats.append(
+            orders.create(
+                state, OrderKind.SEAT, node, directory, job, task=task.key, rank=rank, slots=slots, gpus=part.gpus
+            )
+        )
+        preparation.begin_if_due(state, job, node)
+    job.placed[task.key] = seats[0]
+    task_lifecycle.note_node(state, task, nodes[0])
+    _await_preparation(_renew(state, task, retry=False))
+
+
+def review(state: State, gang: Gang) -> None:
+    stop = gang.stop
+    if stop is StopReason.ABANDONED:
+        _abandon(state, gang)
+        return
+    attempt = Attempt.of(state, gang.task)
+    state.timers.cancel(gang)
+    if attempt.record.phase is GangPhase.PREPARING:
+        if stop is None:
+            _await_preparation(attempt)
+        else:
+            _conclude(attempt, stop)
+        return
+    if attempt.is_live:
+        _watch(attempt, stop)
+    members.tell_coordinator(attempt)
+    if not attempt.is_live:
+        _wind_down(attempt, stop)
+
+
+def _renew(state: State, task: TaskRecord, *, retry: bool) -> Attempt:
+    before = task.gang
+    assert before is not None
+    seats = state.gangs[task.key].seats.values()
+    task.gang = GangRecord(
+        needs=before.needs,
+        one_per_node=before.one_per_node,
+        oversubscribes=before.oversubscribes,
+        attempt=before.attempt,
+        phase=GangPhase.PREPARING,
+        retry=retry,
+        members=tuple(
+            MemberRecord(node_id=seat.node_id, address=state.nodes[seat.node_id].record.address, gpus=seat.gpus)
+            for seat in seats
+        ),
+    )
+    state.save_task(task)
+    return Attempt.of(state, task.key)
+
+
+def _await_preparation(attempt: Attempt) -> None:
+    state, job, spec = attempt.state, attempt.job, attempt.job.spec.job_preparation_task
+    awaited = attempt.ranks_by_node if spec is not None and spec.wait_for_success else {}
+    readiness = {job.visits[node.id].record.readiness for node in awaited}
+    if readiness <= {Readiness.PREPARED}:
+        _begin(attempt)
+    elif readiness <= {Readiness.PREPARED, Readiness.PREPARING}:
+        task_lifecycle.move(state, job, attempt.task, TaskState.PREPARING)
+    else:
+        _conclude(attempt, StopReason.INTERRUPTED)
+
+
+def _begin(attempt: Attempt) -> None:
+    state, task = attempt.state, attempt.task
+    attempt.record.attempt += 1
+    task_lifecycle.begin_try(state, attempt.job, task, attempt.ranks_by_node)
+    orders.start_clock(state, attempt.gang.first_seat, attempt.spec.constraints.max_wall_clock_time)
+    _enter(attempt, GangPhase.FINDING_PORTS)
+    members.order_on_each_node(attempt, OrderKind.PORTS)
+
+
+def _watch(attempt: Attempt, stop: StopReason | None) -> None:
+    record = attempt.record
+    stall_due = stalls.review(attempt) if record.phase is GangPhase.RUNNING else UNLIMITED
+    verdict_due = root_cause.review(attempt, may_wait=stop is None)
+    if record.verdict is not None or record.lost is not None:
+        record.due = attempt.state.now + (WARNING_TIME if attempt.spec.gang else 0)
+        _end(attempt, GangPhase.WARNING)
+    elif record.succeeded or stop is not None:
+        _end(attempt, GangPhase.STOPPING)
+    elif record.phase is GangPhase.RUNNING or attempt.gang.work or record.suspects:
+        attempt.state.timers.set(attempt.gang, min(stall_due, verdict_due))
+    else:
+        _launch_next(attempt)
+
+
+def _launch_next(attempt: Attempt) -> None:
+    everyone = range(len(attempt.members))
+    if attempt.spec.gang is not None:
+        _enter(attempt, GangPhase.RUNNING)
+        members.launch_coordinator(attempt)
+        members.launch(attempt, everyone)
+        attempt.state.timers.set(attempt.gang, stalls.review(attempt))
+    elif attempt.record.phase is GangPhase.FINDING_PORTS:
+        _enter(attempt, GangPhase.COORDINATING)
+        members.launch(attempt, everyone)
+    else:
+        _enter(attempt, GangPhase.RUNNING)
+        members.launch(attempt, [0])
+
+
+def _end(attempt: Attempt, phase: GangPhase) -> None:
+    orders.limit(attempt.state, attempt.gang.first_seat, UNLIMITED_TEXT)
+    _enter(attempt, phase)
+
+
+def _wind_down(attempt: Attempt, stop: StopReason | None) -> None:
+    state, record, work = attempt.state, attempt.record, attempt.gang.work.values()
+    alive = [order for order in work if order.kind is OrderKind.MEMBER]
+    if record.phase is GangPhase.WARNING:
+        assert record.due is not None
+        if alive and state.now < record.due:
+            state.timers.set(attempt.gang, record.due)
+            return
+        _enter(attempt, GangPhase.STOPPING)
+    if record.phase is GangPhase.STOPPING:
+        reason, graceful = stop or StopReason.TERMINATED, attempt.has_grace and bool(alive)
+        # The coordination service goes last, as a member that loses it may abort before it has saved its work.
+        for order in alive or list(work):
+            orders.stop(state, order, reason, graceful=graceful)
+        if not work:
+            _enter(attempt, GangPhase.SWEEPING)
+            members.order_on_each_node(attempt, OrderKind.SWEEP)
+    elif not work:
+        _conclude(attempt, stop)
+
+
+def _conclude(attempt: Attempt, stop: StopReason | None) -> None:
+    state, job, task, record = attempt.state, attempt.job, attempt.task, attempt.record
+    has_begun, nodes = record.phase is not GangPhase.PREPARING, list(attempt.ranks_by_node)
+    outcome = root_cause.outcome(attempt, stop)
+    retries = attempt.spec.constraints.max_task_retry_count
+    may_run_again = task_lifecycle.may_run_again(job, stop) and outcomes.has_retry_left(task.retry_count, retries)
+    has_failed = outcome.stopped is StopReason.TIMED_OUT or root_cause.deserves_retry(attempt)
+    is_retried = may_run_again and record.phase is not GangPhase.UPLOADING and has_failed
+    is_final = not is_retried and outcome.stopped is not StopReason.INTERRUPTED
+    if has_begun and not is_final:
+        task_lifecycle.end_try(state, task, outcome)
+    if is_retried:
+        task_lifecycle.count_retry(state, job, task)
+        may_stay = all(node.in_service and eligibility.may_start_again(state, job, node) for node in nodes)
+        if stop is None and job.record.state is JobState.ACTIVE and may_stay:
+            retry = _renew(state, task, retry=True)
+            retry.record.previous_failure = outcome.failure
+            _begin(retry)
+            return
+    if is_final and has_begun and members.upload(attempt):
+        _enter(attempt, GangPhase.UPLOADING)
+        return
+    record.phase = None
+    del job.placed[task.key]
+    _leave_seats(state, attempt.gang)
+    if not is_final:
+        task_lifecycle.return_to_queue(state, job, task, counted=has_begun and not is_retried)
+        return
+    outcome = outcome.after_upload(record.upload_failure, state.now)
+    for node in nodes if has_begun else ():
+        task_lifecycle.count_run(node, outcome)
+    task_lifecycle.complete(state, job, task, attempt.spec, outcome)
+
+
+def _abandon(state: State, gang: Gang) -> None:
+    """Its task may be gone, and its id in use again, so all that touches its directory is ordered at once."""
+    if not gang.dismissed:
+        gang.dismissed = True
+        state.timers.cancel(gang)
+        for order in gang.work.values():
+            if order.kind is not OrderKind.SWEEP:
+                orders.stop(state, order, StopReason.ABANDONED)
+        directory, job = gang.first_seat.directory.rpartition("/")[0], state.jobs_by_key.get(gang.job)
+        for node_id in dict.fromkeys(seat.node_id for seat in gang.seats.values()):
+            orders.send(
+                state, orders.create(state, OrderKind.SWEEP, state.nodes[node_id], directory, job, task=gang.task)
+            )
+    if not gang.work:
+        _leave_seats(state, gang)
+
+
+def _leave_seats(state: State, gang: Gang) -> None:
+    for order in list(gang.seats.values()):
+        orders.close(state, order)
+    del state.gangs[gang.task]
+    state.forget(gang)
+
+
+def _enter(attempt: Attempt, phase: GangPhase) -> None:
+    attempt.record.phase = phase
+    attempt.save()

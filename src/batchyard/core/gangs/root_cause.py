@@ -1,0 +1,183 @@
+"""Decides how a gang's attempt ends, and whose fault that is.
+
+When one member dies, its peers soon die of the lost connection, and may well be reaped first. So a failure that
+reads like such an echo is held for a while, in case the cause comes in behind it.
+"""
+
+from msgspec.structs import replace
+
+from batchyard.core.orders import outcomes
+from batchyard.core.orders.gang_attempt import Attempt
+from batchyard.core.orders.outcomes import Outcome
+from batchyard.model.protocol.messages import Finished
+from batchyard.model.records import Complaint, Detail, Execution, Failure, GangPhase, OrderKind, StopReason
+from batchyard.model.times import SECOND, UNLIMITED, Instant
+from batchyard.training.echoes import Echo, echo_in
+
+ECHO_WAIT = 5 * SECOND
+# A background member that loses a peer which has finished may be reaped this much sooner than that peer.
+_REAPING_LAG = 1 * SECOND
+# So much of a complaint in a member's last output shows that it failed of that.
+_QUOTE = 60
+_NAMED = 8
+MEMBER_FAILED = "GangMemberFailed"
+
+
+def review(attempt: Attempt, *, may_wait: bool) -> Instant:
+    """Decide if it can be decided. Returns when to look again."""
+    record, now = attempt.record, attempt.state.now
+    if _has_succeeded(attempt):
+        record.succeeded, record.verdict, record.culprit, record.lost = True, None, None, None
+    elif record.suspected is not None and record.verdict is None and record.lost is None:
+        others_run = any(order.kind is OrderKind.MEMBER for order in attempt.gang.work.values())
+        # A machine that is out of reach may be the cause, in whatever words. Its Hello or its loss brings a review.
+        if may_wait and not all(node.machine.connected for node in attempt.ranks_by_node):
+            return UNLIMITED
+        if may_wait and others_run and not _has_cause(attempt) and now < record.suspected + ECHO_WAIT:
+            return record.suspected + ECHO_WAIT
+        _blame_exit(attempt, record.suspects[-1])
+    return UNLIMITED
+
+
+def suspect(attempt: Attempt, rank: int) -> None:
+    """Of those that fail by themselves, a later one is kept only if it sounds less like an echo."""
+    record = attempt.record
+    if not record.suspects:
+        record.suspects, record.suspected = (rank,), attempt.state.now
+    elif _echo(attempt, rank) < _echo(attempt, record.suspects[-1]):
+        record.suspects += (rank,)
+
+
+def consider(attempt: Attempt, complaint: Complaint) -> None:
+    record, rank = attempt.record, complaint.rank
+    if not complaint.fatal:
+        record.complaint = complaint
+    elif not _is_open(attempt):
+        return
+    elif rank is None:
+        record.verdict = Failure(code="GangStartupTimeout", message=complaint.message)
+    elif 0 <= rank < len(attempt.members) and _run(attempt, rank).end_time is None:
+        blame(attempt, rank, MEMBER_FAILED, f"{attempt.describe(rank)} failed first. {complaint.message}")
+    attempt.save()
+
+
+def blame_coordinator(attempt: Attempt, report: Finished) -> None:
+    if _is_open(attempt):
+        how = report.failure.message if report.failure else f"It exited with code {report.exit_code}."
+        attempt.record.verdict = Failure(
+            code="GangCoordinatorFailed",
+            category="servererror",
+            message=f"The gang's coordination service on {attempt.members[0].node_id} ended. {how}",
+            details=(Detail(name="StderrTail", value=report.stderr_tail),),
+        )
+        attempt.save()
+
+
+def blame(attempt: Attempt, rank: int, code: str, message: str, details: tuple[Detail, ...] = ()) -> None:
+    facts = {"Member": attempt.parts[rank].name, "Rank": str(rank), "NodeId": attempt.members[rank].node_id}
+    attempt.record.verdict = Failure(code=code, message=message, details=_details(facts) + details)
+    attempt.record.culprit = rank
+    attempt.save()
+
+
+def deserves_retry(attempt: Attempt) -> bool:
+    """As with any task, what could not even be started is not tried again."""
+    record = attempt.record
+    if record.verdict is None or attempt.members[0].execution is None:
+        return False
+    return record.culprit not in record.suspects or _run(attempt, record.culprit or 0).exit_code is not None
+
+
+def outcome(attempt: Attempt, stop: StopReason | None) -> Outcome:
+    """The task's result, once all its processes are gone. This also ends the subtasks that had no process to end."""
+    record, now = attempt.record, attempt.state.now
+    for member in attempt.members:
+        if member.execution is not None and member.execution.end_time is None:
+            member.execution.end_time, member.execution.exit_code = now, 0
+    report = Finished(order=0, start_time=attempt.task.start_time or now, end_time=now)
+    if record.succeeded:
+        return Outcome(replace(report, exit_code=0), None, None)
+    if record.verdict is None:
+        first = attempt.members[0].execution
+        if first is not None:
+            report = replace(report, exit_code=first.exit_code or None, stderr_tail=first.stderr_tail)
+        return outcomes.stopped(report, stop or StopReason.INTERRUPTED)
+    if record.culprit is None:
+        return Outcome(report, record.verdict, StopReason.TERMINATED)
+    run = _run(attempt, record.culprit)
+    was_stopped = run.failure is not None and run.failure.code == outcomes.ENDED
+    report = replace(report, exit_code=None if was_stopped else run.exit_code or None, stderr_tail=run.stderr_tail)
+    failure = record.verdict
+    if failure.code == MEMBER_FAILED:
+        facts = {"ExitCode": str(report.exit_code)} if report.exit_code else {}
+        if run.failure is not None and (signal := outcomes.signal_of(run.failure)):
+            facts[outcomes.SIGNAL] = signal
+        failure = replace(failure, details=failure.details + _details({**facts, "StderrTail": run.stderr_tail}))
+    return Outcome(report, failure, None if record.culprit in record.suspects else StopReason.TERMINATED)
+
+
+def _has_succeeded(attempt: Attempt) -> bool:
+    record = attempt.record
+    if record.phase is not GangPhase.RUNNING:
+        return False
+    runs = [_run(attempt, rank) for rank, part in enumerate(attempt.parts) if not part.background]
+    if not all(run.end_time is not None and run.failure is None for run in runs):
+        return False
+    first_finish = min(run.end_time or 0 for run in runs)
+    return all(first_finish <= (_run(attempt, rank).end_time or 0) + _REAPING_LAG for rank in record.suspects)
+
+
+def _is_open(attempt: Attempt) -> bool:
+    return attempt.record.verdict is None and attempt.record.lost is None and not _has_cause(attempt)
+
+
+def _has_cause(attempt: Attempt) -> bool:
+    return bool(attempt.record.suspects) and _echo(attempt, attempt.record.suspects[-1]) is Echo.NONE
+
+
+def _echo(attempt: Attempt, rank: int) -> Echo:
+    run = _run(attempt, rank)
+    return echo_in(run.stderr_tail, run.exit_code)
+
+
+def _blame_exit(attempt: Attempt, rank: int) -> None:
+    record, run = attempt.record, _run(attempt, rank)
+    assert run.failure is not None
+    if attempt.spec.gang is None and record.phase is GangPhase.RUNNING:
+        record.verdict, record.culprit = run.failure, rank
+        return
+    how = f"could not start. {run.failure.message}" if run.exit_code is None else f"exited with code {run.exit_code}."
+    if signal := outcomes.signal_of(run.failure):
+        how += f" It was killed by {signal}."
+    complaint = record.complaint.message if record.complaint else ""
+    if complaint and complaint[-_QUOTE:] in run.stderr_tail:
+        sentences = [complaint, f"{attempt.describe(rank)} was the first to give up waiting: it {how}"]
+    else:
+        sentences = [f"{attempt.describe(rank)} failed first: it {how}", _doubt(attempt, rank)]
+        sentences.append(complaint and f"The coordination service had reported: {complaint}")
+    blame(attempt, rank, MEMBER_FAILED, " ".join(filter(None, sentences)))
+
+
+def _doubt(attempt: Attempt, culprit: int) -> str:
+    if _echo(attempt, culprit) is Echo.NONE:
+        return ""
+    runs = [(rank, member.execution) for rank, member in enumerate(attempt.members) if member.execution is not None]
+    left = [rank for rank, run in runs if run.exit_code == 0]
+    alive = [attempt.parts[rank].name for rank, run in runs if run.end_time is None]
+    doubt = "It seems to have lost a peer" if _echo(attempt, culprit) is Echo.SURE else "It may have lost a peer"
+    if left:
+        return f"{doubt}, and {attempt.describe(left[0])} had exited with code 0."
+    if alive:
+        more = f" and {len(alive) - _NAMED} more" if len(alive) > _NAMED else ""
+        return f"{doubt}; the cause may lie with one that still ran: {', '.join(alive[:_NAMED])}{more}."
+    return f"{doubt}, but no other member showed a cause."
+
+
+def _run(attempt: Attempt, rank: int) -> Execution:
+    execution = attempt.members[rank].execution
+    assert execution is not None
+    return execution
+
+
+def _details(facts: dict[str, str]) -> tuple[Detail, ...]:
+    return tuple(Detail(name=name, value=value) for name, value in facts.items())

@@ -1,0 +1,210 @@
+"""A job's way through its states.
+
+active <-> disabling -> disabled -> active
+any of those -> terminating -> completed
+any state -> deleting -> gone
+"""
+
+from msgspec.structs import replace
+
+from batchyard.core.jobs import job_dependencies, job_results, notices
+from batchyard.core.orders import orders
+from batchyard.core.pools import auto_pools, default_pool
+from batchyard.core.state import State, events, queues
+from batchyard.core.state.entities import Job, Schedule
+from batchyard.core.tasks import admission, retention, task_lifecycle
+from batchyard.model import layout
+from batchyard.model.records import JobRecord, JobState, OrderKind, StopReason
+from batchyard.model.replies.events import DELETED
+from batchyard.model.specs.jobs import DisableOption, JobSpec, PoolLifetime
+from batchyard.model.specs.tasks import JobAction
+from batchyard.model.times import SECOND, UNLIMITED, after
+
+# Tasks here can finish before a client has added the next, which on Azure they never do. These waits keep
+# onAllTasksComplete from ending a job that is still being filled.
+WAIT_FOR_FIRST_TASK = 30 * SECOND
+WAIT_FOR_NEXT_TASK = 1 * SECOND
+_TRANSIENT = frozenset({JobState.DISABLING, JobState.TERMINATING})
+
+
+def create(state: State, spec: JobSpec, schedule: Schedule | None = None) -> None:
+    record = JobRecord(
+        key=state.ledger.new_key(),
+        spec=_with_manager_defaults(spec),
+        pool_id=spec.pool_info.pool_id or "",
+        created=state.now,
+        modified=state.now,
+        state=JobState.ACTIVE,
+        state_time=state.now,
+        open_until=state.now + WAIT_FOR_FIRST_TASK,
+        schedule=schedule.record.key if schedule else None,
+        awaits=job_dependencies.resolve(state, spec),
+    )
+    job = index(state, record)
+    state.save_job(job)
+    events.of_job(state, job, record.state)
+    default_pool.provide(state, job)
+    if auto_pool := spec.pool_info.auto_pool_specification:
+        if schedule is None or auto_pool.pool_lifetime_option is PoolLifetime.JOB:
+            record.scheduling_error = auto_pools.create(state, record, auto_pool)
+        else:
+            record.scheduling_error = auto_pools.share(state, schedule.record, record, auto_pool)
+    if record.scheduling_error is not None:
+        complete(state, job)
+    elif record.spec.job_manager_task is not None:
+        admission.admit_manager(state, job, record.spec.job_manager_task)
+        expect_more_tasks(state, job)
+
+
+def expect_more_tasks(state: State, job: Job) -> None:
+    job.record.open_until = state.now + WAIT_FOR_NEXT_TASK if job.ends_with_its_tasks else 0
+
+
+def index(state: State, record: JobRecord) -> Job:
+    state.jobs[record.spec.id.lower()] = state.jobs_by_key[record.key] = job = Job(record)
+    if record.schedule is not None:
+        state.schedules_by_key[record.schedule].jobs[record.key] = job
+    job_dependencies.index(state, job)
+    notices.index(state, job)
+    return job
+
+
+def review(state: State, job: Job) -> None:
+    job_dependencies.review(state, job)
+    if not job.has_ended:
+        _review_unfinished(state, job)
+    job.actions.clear()
+    job.manager_has_ended = False
+    queues.rank_job(state, job)
+    if job.queued_as is not None or job.standby or state.has_claims(job.pool_name):
+        state.to_fill[job.pool_name] = None
+    job_dependencies.tell_successors(state, job)
+    notices.review(state, job)
+    if job.has_ended and not job.task_orders:
+        _wind_up(state, job)
+
+
+def _review_unfinished(state: State, job: Job) -> None:
+    record = job.record
+    start = max(record.created, record.reopened or 0, record.released or 0)
+    deadline = UNLIMITED if job.is_held else after(start, job.spec.constraints.max_wall_clock_time)
+    is_done = record.state is JobState.ACTIVE and job.ends_with_its_tasks and job.is_out_of_tasks
+    manager = job.spec.job_manager_task
+    if job.manager_has_ended and manager is not None and manager.kill_job_on_completion:
+        terminate(state, job, "JMComplete")
+    elif JobAction.TERMINATE in job.actions:
+        terminate(state, job, "TaskFailed")
+    elif state.now >= deadline:
+        terminate(state, job, "MaxWallClockTimeExpiry")
+    elif JobAction.DISABLE in job.actions:
+        disable(state, job, DisableOption.REQUEUE)
+        state.review(job)
+    elif is_done and state.now >= record.open_until:
+        terminate(state, job, "AllTasksComplete")
+    elif record.state is JobState.DISABLING and not job.task_orders:
+        move(state, job, JobState.DISABLED)
+    else:
+        is_closing = state.now < record.open_until and (is_done or job_results.is_at_dead_end(job))
+        state.timers.set(job, min(deadline, record.open_until if is_closing else UNLIMITED))
+
+
+def _wind_up(state: State, job: Job) -> None:
+    """With its tasks gone, an ended job releases its nodes, and then completes or is erased."""
+    if not job.closing_visits:
+        job.closing_visits = True
+        state.timers.cancel(job)
+        for visit in job.open_visits.values():
+            state.review(visit)
+    if job.open_visits or job.other_orders:
+        return
+    if job.record.state is JobState.TERMINATING:
+        complete(state, job)
+    elif job.record.state is JobState.DELETING:
+        if not job.erasing:
+            erase_files(state, job)
+        if not job.other_orders:
+            drop(state, job)
+    elif job.record.own_pool is not None:
+        _let_go(state, job)
+
+
+def disable(state: State, job: Job, option: DisableOption) -> None:
+    if job.record.state is JobState.ACTIVE:
+        move(state, job, JobState.DISABLING)
+    if option is not DisableOption.WAIT:
+        stop_tasks(state, job, StopReason.INTERRUPTED if option is DisableOption.REQUEUE else StopReason.TERMINATED)
+
+
+def terminate(state: State, job: Job, reason: str) -> None:
+    job.record.terminate_reason = reason
+    move(state, job, JobState.TERMINATING)
+    stop_tasks(state, job, StopReason.TERMINATED)
+
+
+def complete(state: State, job: Job) -> None:
+    job.record.end_time = state.now
+    move(state, job, JobState.COMPLETED)
+    for unfinished in (job.tasks, job.ready, job.gates, job.watchers):
+        unfinished.clear()
+    _let_go(state, job)
+
+
+def _let_go(state: State, job: Job) -> None:
+    auto_pools.release(state, job.record, job.spec.pool_info.auto_pool_specification)
+    if job.record.schedule is not None:
+        state.review(state.schedules_by_key[job.record.schedule])
+
+
+def stop_tasks(state: State, job: Job, reason: StopReason) -> None:
+    for order in list(job.placed.values()):
+        task_lifecycle.stop(state, order, reason)
+
+
+def erase_files(state: State, job: Job) -> None:
+    job.erasing = True
+    for node_id in job.visits:
+        if node := state.nodes.get(node_id):
+            orders.issue(state, OrderKind.ERASE, node, layout.job_directory(job.spec.id), job)
+
+
+def drop(state: State, job: Job) -> None:
+    job.placed.clear()
+    queues.rank_job(state, job)
+    state.to_fill[job.pool_name] = None
+    if job.record.schedule is not None:
+        del state.schedules_by_key[job.record.schedule].jobs[job.key]
+    for node_id, visit in job.visits.items():
+        state.forget(visit)
+        if node := state.nodes.get(node_id):
+            del node.visits[job.key]
+            # It may have been waiting out this job's retention times.
+            state.review(node)
+    # Visits point back at it, and would keep it and all its tasks until the collector's next full pass.
+    job.visits.clear()
+    job.open_visits.clear()
+    del state.jobs[job.spec.id.lower()], state.jobs_by_key[job.key]
+    state.forget(job)
+    job_dependencies.drop(state, job)
+    state.notifying.pop(job.key, None)
+    retention.discard_job(state, job)
+    state.ledger.changes.jobs[job.key] = None
+    events.of_job(state, job, DELETED)
+    _let_go(state, job)
+
+
+def move(state: State, job: Job, new_state: JobState) -> None:
+    record = job.record
+    if new_state is not record.state:
+        if record.state not in _TRANSIENT:
+            record.previous_state, record.previous_state_time = record.state, record.state_time
+        record.state, record.state_time = new_state, state.now
+        state.save_job(job)
+        events.of_job(state, job, new_state)
+
+
+def _with_manager_defaults(spec: JobSpec) -> JobSpec:
+    manager = spec.job_manager_task
+    if manager is None or manager.constraints.max_task_retry_count is not None:
+        return spec
+    constraints = replace(manager.constraints, max_task_retry_count=spec.constraints.max_task_retry_count)
+    return replace(spec, job_manager_task=replace(manager, constraints=constraints))

@@ -1,0 +1,140 @@
+"""Runs again what has not succeeded in a job, even if the job has completed, which Batch does not allow."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from batchyard.core import restore
+from batchyard.core.account import applications
+from batchyard.core.jobs import job_lifecycle, job_operations, task_operations
+from batchyard.core.pools import auto_pools, default_pool
+from batchyard.core.state import State
+from batchyard.core.state.entities import Job
+from batchyard.core.tasks import dependencies, preparation
+from batchyard.model.errors import BatchError, PropertyError
+from batchyard.model.records import FileTally, JobState, PoolState, TaskRecord, TaskState
+from batchyard.model.specs.jobs import JobRetry, PoolInfo
+
+# Bounds the work of one step.
+_BATCH = 200
+
+
+class Step(NamedTuple):
+    retried: int
+    # Where the next step goes on, if one is needed.
+    resume: str | None
+
+
+def retry_tasks(state: State, job_id: str, retry: JobRetry) -> int:
+    """Of the job's other tasks that have not run, only those that wait for these will."""
+    job = state.job(job_id)
+    chosen = {task.key: task for task in (state.task(job, task_id) for task_id in retry.task_ids or ())}
+    has_completed = job.record.state is JobState.COMPLETED
+    for task in chosen.values():
+        if not (task.state is TaskState.ACTIVE and (has_completed or task.skipped)):
+            task_operations.require_failed(task)
+    if not chosen:
+        return 0
+    if all(task.blocked for task in chosen.values()):
+        reason = f"The task {next(iter(chosen.values())).id} waits for one that has not succeeded. Retry that too."
+        raise BatchError("OperationInvalidForCurrentState", reason)
+    _open(state, job, retry)
+    if has_completed:
+        _skip_others(state, job, set(chosen))
+    for task in chosen.values():
+        _run_again(state, job, job.tasks.get(task.key, task), retry)
+    return len(chosen)
+
+
+def retry_all(state: State, job_id: str, retry: JobRetry, after: str) -> Step:
+    """Going by id makes sure that a task which fails again at once is not retried twice."""
+    job = state.job(job_id)
+    failed = state.ledger.archive().failed_tasks(job.key, _BATCH, after)
+    has_completed = job.record.state is JobState.COMPLETED
+    has_unrun = not after and job.record.task_counts.active > 0 and (has_completed or job.record.is_partial)
+    if not failed and not has_unrun:
+        return Step(0, None)
+    _open(state, job, retry)
+    unrun = [task for task in job.tasks.values() if has_completed or task.skipped] if has_unrun else []
+    job.record.is_partial = False
+    for task in (*unrun, *failed):
+        _run_again(state, job, task, retry)
+    return Step(len(unrun) + len(failed), failed[-1].id.lower() if len(failed) == _BATCH else None)
+
+
+def _open(state: State, job: Job, retry: JobRetry) -> None:
+    run = job.spec.run
+    if retry.fresh and not job.spec.has_private_directories and run is not None:
+        raise PropertyError("fresh", "the job runs in place, so it has no directory to make anew")
+    if retry.working_files is not None:
+        if run is not None and run.cwd is not None:
+            raise PropertyError("workingFiles", "the job runs in place, so nothing is shipped")
+        applications.require(state, (retry.working_files,))
+    if job.record.state is JobState.COMPLETED:
+        _reopen(state, job)
+    job_operations.require_unfinished(job)
+    default_pool.provide(state, job)
+    if run is not None and run.submitter is not None and retry.submitter is not None:
+        job.record.spec = replace(job.spec, run=replace(run, submitter=retry.submitter))
+    if retry.metadata is not None:
+        job.record.spec = replace(job.spec, metadata=retry.metadata)
+    if retry.working_files is not None:
+        earlier, job.record.spec = job.spec.working_files, replace(job.spec, working_files=retry.working_files)
+        applications.release_folder(state, earlier)
+    state.save_job(job)
+
+
+def _skip_others(state: State, job: Job, chosen: set[int]) -> None:
+    job.record.is_partial = True
+    for task in job.tasks.values():
+        # No task starts before its job's manager.
+        if not (task.blocked or task.skipped or task.key in chosen or task.key == job.record.manager):
+            dependencies.dequeue(state, job, task)
+            task.skipped = True
+            state.save_task(task)
+
+
+def _run_again(state: State, job: Job, task: TaskRecord, retry: JobRetry) -> None:
+    if retry.fresh and task.tries:
+        task.change_private(generation=task.private.generation + 1)
+        # Its old outputs must still give way to the new.
+        task.change_private(tally=task.private.tally and FileTally())
+        state.save_task(task)
+    if task.state is TaskState.COMPLETED:
+        task_operations.reactivate(state, job, task)
+    elif task.skipped:
+        task.skipped = False
+        dependencies.enqueue(state, job, task, None)
+        state.save_task(task)
+
+
+def _reopen(state: State, job: Job) -> None:
+    if job.record.schedule is not None:
+        raise BatchError("JobCompleted", "A schedule's job cannot be opened again, as the next may be running.")
+    if job.task_orders or any(visit.order or visit.record.owes_release for visit in job.open_visits.values()):
+        raise BatchError("JobBeingTerminated", "It was ended by force, and its nodes are still winding it up.")
+    _provide_pool(state, job)
+    record = job.record
+    record.end_time = record.terminate_reason = None
+    record.reopened = record.modified = state.now
+    job.closing_visits = record.has_stranded_files = False
+    for visit in job.visits.values():
+        preparation.reopen(state, visit)
+    job_lifecycle.move(state, job, JobState.ACTIVE)
+    restore.load_tasks(state, job)
+
+
+def _provide_pool(state: State, job: Job) -> None:
+    pool, auto_pool = state.pools.get(job.pool_name), job.spec.pool_info.auto_pool_specification
+    if pool is not None and pool.record.state is PoolState.ACTIVE:
+        auto_pools.wake(state, job.record)
+        return
+    if default_pool.is_wanted_by(state, job):
+        return
+    if auto_pool is None:
+        raise BatchError("PoolNotFound", f"The job's pool {job.record.pool_id} is gone. Create it again first.")
+    if failure := auto_pools.create(state, job.record, auto_pool):
+        raise BatchError("OperationInvalidForCurrentState", failure.message)
+    # Whoever kept the first pool has deleted it since, and would not know of this one.
+    pool_info = PoolInfo(auto_pool_specification=replace(auto_pool, keep_alive=False))
+    job.record.spec = replace(job.spec, pool_info=pool_info)

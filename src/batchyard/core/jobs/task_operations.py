@@ -1,0 +1,130 @@
+"""What clients can do to tasks."""
+
+from batchyard.core.jobs import job_lifecycle, job_operations
+from batchyard.core.orders import orders, outcomes
+from batchyard.core.state import State, events, queues
+from batchyard.core.state.entities import Job
+from batchyard.core.tasks import admission, dependencies, retention, task_lifecycle
+from batchyard.model.conditions import Conditions
+from batchyard.model.errors import BatchError
+from batchyard.model.records import JobState, StopReason, TaskRecord, TaskState
+from batchyard.model.replies.events import DELETED
+from batchyard.model.specs.fields import TaskConstraints
+from batchyard.model.specs.tasks import TaskSpec
+from batchyard.model.times import Instant
+
+
+def add_task(state: State, job_id: str, spec: TaskSpec) -> Instant:
+    (result,) = add_tasks(state, job_id, [spec])
+    if isinstance(result, BatchError):
+        raise result
+    return result
+
+
+def add_tasks(state: State, job_id: str, specs: list[TaskSpec]) -> list[Instant | BatchError]:
+    job = state.job(job_id)
+    job_operations.require_unfinished(job)
+    taken = state.ledger.archive().taken_ids(job.key, [spec.id for spec in specs])
+    results: list[Instant | BatchError] = []
+    for spec in specs:
+        try:
+            if spec.id.lower() in taken:
+                raise BatchError("TaskExists")
+            spec.check_for(job.spec)
+        except BatchError as error:
+            results.append(error)
+        else:
+            taken.add(spec.id.lower())
+            admission.admit(state, job, spec)
+            job_lifecycle.expect_more_tasks(state, job)
+            results.append(state.now)
+    return results
+
+
+def update_task(state: State, job_id: str, task_id: str, constraints: TaskConstraints, when: Conditions) -> Instant:
+    job, task = _unfinished_task(state, job_id, task_id, when)
+    is_ready = task.key not in job.placed and not task.blocked and not task.skipped
+    # Its time limit decides which line it waits in.
+    if is_ready:
+        queues.remove_ready(job, task)
+    admission.store_spec(state, job, task, state.ledger.task_spec(task.key), constraints)
+    if is_ready:
+        queues.add_ready(job, task)
+    elif order := job.placed.get(task.key):
+        orders.limit(state, order, constraints.max_wall_clock_time)
+    state.review(job)
+    if job.pool_name in state.reservations:
+        state.to_fill[job.pool_name] = None
+    return _touch(state, task)
+
+
+def terminate_task(state: State, job_id: str, task_id: str, when: Conditions) -> Instant:
+    job, task = _unfinished_task(state, job_id, task_id, when)
+    if order := job.placed.get(task.key):
+        task_lifecycle.stop(state, order, StopReason.CANCELLED)
+    else:
+        dependencies.dequeue(state, job, task)
+        task_lifecycle.complete(state, job, task, state.ledger.task_spec(task.key), outcomes.terminated(state.now))
+    return _touch(state, task)
+
+
+def reactivate_task(state: State, job_id: str, task_id: str, when: Conditions) -> Instant:
+    job, task = _task(state, job_id, task_id, when)
+    job_operations.require_unfinished(job)
+    require_failed(task)
+    return reactivate(state, job, task)
+
+
+def require_failed(task: TaskRecord) -> None:
+    if task.state is not TaskState.COMPLETED:
+        raise BatchError("TaskNotCompleted")
+    if task.failure is None:
+        raise BatchError("TaskSucceeded")
+
+
+def reactivate(state: State, job: Job, task: TaskRecord) -> Instant:
+    task_lifecycle.leave_node(state, job, task)
+    task_lifecycle.move(state, job, task, TaskState.ACTIVE)
+    task.end_time = task.exit_code = task.failure = task.last_retry_time = task.last_requeue_time = None
+    task.retry_count, task.requeue_count, task.stderr_tail, task.cleaned = 0, 0, "", False
+    task.container = None
+    job.tasks[task.key] = task
+    dependencies.enqueue(state, job, task, state.ledger.task_spec(task.key).depends_on)
+    return _touch(state, task)
+
+
+def delete_task(state: State, job_id: str, task_id: str, when: Conditions) -> None:
+    job, task = _task(state, job_id, task_id, when)
+    if job.record.state is JobState.DELETING:
+        raise BatchError("JobBeingDeleted")
+    if order := job.placed.get(task.key):
+        task_lifecycle.stop(state, order, StopReason.ABANDONED)
+    elif task.key in job.tasks:
+        dependencies.dequeue(state, job, task)
+    job.tasks.pop(task.key, None)
+    retention.erase_directory(state, job, task)
+    retention.discard_task(state, task, logs=True)
+    task_lifecycle.count(state, job, task, -1)
+    state.ledger.changes.tasks[task.key] = None
+    events.of_task(state, job, task, DELETED)
+
+
+def _task(state: State, job_id: str, task_id: str, when: Conditions) -> tuple[Job, TaskRecord]:
+    job = state.job(job_id)
+    task = state.task(job, task_id)
+    when.check_write(task.modified)
+    return job, task
+
+
+def _unfinished_task(state: State, job_id: str, task_id: str, when: Conditions) -> tuple[Job, TaskRecord]:
+    job, task = _task(state, job_id, task_id, when)
+    if task.state is TaskState.COMPLETED:
+        raise BatchError("TaskCompleted")
+    job_operations.require_unfinished(job)
+    return job, task
+
+
+def _touch(state: State, task: TaskRecord) -> Instant:
+    task.modified = state.now
+    state.save_task(task)
+    return state.now

@@ -1,0 +1,234 @@
+"""Turns an order into the command that an agent needs to carry it out."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
+
+from msgspec.structs import replace
+
+from batchyard.core.account import applications
+from batchyard.core.orders import environments
+from batchyard.core.orders.gang_attempt import Attempt
+from batchyard.core.state import State
+from batchyard.core.state.entities import Job, Node
+from batchyard.model import layout, tokens
+from batchyard.model.protocol.messages import (
+    Boot,
+    Clear,
+    Collect,
+    Command,
+    FindPorts,
+    Launch,
+    LogName,
+    PrivateDirectory,
+    Probe,
+    Standby,
+    Upload,
+)
+from batchyard.model.records import GangPhase, OrderKind, OrderRecord
+from batchyard.model.specs.fields import Elevation, split_command_line
+from batchyard.model.specs.gangs import GangSpec
+from batchyard.model.specs.processes import CommandSpec
+from batchyard.model.specs.tasks import TaskSpec
+from batchyard.model.times import SECOND, Ticks, parse_duration
+
+_PREPARED_FILES = "AZ_BATCH_JOB_PREP_WORKING_DIR"
+_SHORTEST_GANG_GRACE = 2 * SECOND
+_MAY_LINGER = frozenset({OrderKind.START_TASK, OrderKind.PREPARATION})
+_GANG_WORK = frozenset(
+    {OrderKind.PORTS, OrderKind.PROBE, OrderKind.COORDINATOR, OrderKind.MEMBER, OrderKind.MEMBER_UPLOAD}
+)
+
+
+def command_for(state: State, order: OrderRecord, attempt: Attempt | None = None) -> Command:
+    """If one attempt is passed for all the members of a gang, its cluster map is built once."""
+    node = state.nodes[order.node_id]
+    if order.kind is OrderKind.BOOT:
+        containers = node.pool.spec.containers
+        return Boot(
+            order=order.key,
+            node_id=order.node_id,
+            packages=node.record.packages,
+            images=containers.container_image_names,
+            registries=containers.container_registries,
+        )
+    if order.kind in (OrderKind.SWEEP, OrderKind.ERASE):
+        remove = order.kind is OrderKind.ERASE
+        return Clear(order=order.key, node_id=order.node_id, directory=order.directory, remove=remove)
+    if order.kind in _GANG_WORK:
+        return _gang_command(attempt or Attempt.of(state, order.task), order)
+    job = state.jobs_by_key.get(order.job)
+    spec = _spec_of(state, order, node, job)
+    launch = _launch(state, order, spec, spec.command_line, environments.for_process(state, order, spec))
+    if job is not None and order.collects:
+        return _collect(state, job, launch)
+    if order.run is not None:
+        assert isinstance(spec, TaskSpec)
+        return Upload(order=order.key, launch=launch, files=spec.outputs_due(succeeded=order.run.failure is None))
+    return Standby(lane=order.job, launch=launch) if order.standby else launch
+
+
+def commands_for(state: State, orders: Iterable[OrderRecord]) -> Iterator[Command]:
+    attempt_of = cache(partial(Attempt.of, state))
+    for order in orders:
+        yield command_for(state, order, attempt_of(order.task) if order.kind in _GANG_WORK else None)
+
+
+def _gang_command(attempt: Attempt, order: OrderRecord) -> Command:
+    if order.kind is OrderKind.MEMBER:
+        return _member_launch(attempt, order)
+    if order.kind is OrderKind.MEMBER_UPLOAD and attempt.record.collected:
+        return _collect(attempt.state, attempt.job, _member_launch(attempt, order))
+    if order.kind is OrderKind.MEMBER_UPLOAD:
+        files = attempt.spec.outputs_due(succeeded=attempt.record.succeeded)
+        prefix = f"member-{order.rank}/" if order.rank else ""
+        return Upload(order=order.key, launch=_member_launch(attempt, order), files=files, prefix=prefix)
+    ranks = attempt.ranks_by_node[attempt.state.nodes[order.node_id]]
+    if order.kind is OrderKind.PROBE:
+        return Probe(order=order.key, node_id=order.node_id, directories=list(map(attempt.member_directory, ranks)))
+    if order.kind is OrderKind.PORTS:
+        # The first node's last port is the coordination service's.
+        count = len(ranks) + (0 in ranks and attempt.spec.gang is not None)
+        return FindPorts(order=order.key, node_id=order.node_id, directory=order.directory, count=count)
+    return Launch(
+        order=order.key,
+        node_id=order.node_id,
+        directory=order.directory,
+        arguments=[],
+        environment={},
+        directory_variables={},
+        briefing=attempt.briefing,
+    )
+
+
+def _member_launch(attempt: Attempt, order: OrderRecord) -> Launch:
+    gang, instances = attempt.spec.gang, attempt.spec.multi_instance_settings
+    command_line = attempt.parts[order.rank].command_line
+    coordinates = instances is not None and attempt.record.phase is GangPhase.COORDINATING
+    if instances is not None and coordinates:
+        command_line = instances.coordination_command_line
+    launch = _launch(attempt.state, order, attempt.spec, command_line, environments.for_member(attempt, order))
+    gets_files = instances is None or (coordinates and order.rank == 0)
+    return replace(
+        launch,
+        directory_variables={**launch.directory_variables, "AZ_BATCH_TASK_SHARED_DIR": attempt.directory},
+        resource_files=launch.resource_files if gets_files else (),
+        working_files=launch.working_files if instances is None or coordinates else "",
+        common_files=instances.common_resource_files if instances and coordinates else (),
+        retry=attempt.record.retry,
+        may_linger=coordinates,
+        resumes=instances is not None and not coordinates,
+        grace=_gang_grace(gang, launch.grace) if gang else launch.grace,
+        private=launch.private
+        and replace(launch.private, rank=attempt.directory_rank(order.rank), ranks=attempt.directory_ranks),
+        needs_tools=gang is not None,
+        quotes_stdout=gang is not None,
+    )
+
+
+def _gang_grace(gang: GangSpec, of_run: Ticks | None) -> Ticks:
+    if of_run is not None and gang.grace_period == GangSpec(roles=()).grace_period:
+        return of_run
+    return max(parse_duration(gang.grace_period), _SHORTEST_GANG_GRACE)
+
+
+def _collect(state: State, job: Job, launch: Launch) -> Collect:
+    assert job.spec.run is not None
+    patterns = job.spec.run.outputs
+    return Collect(order=launch.order, launch=launch, patterns=patterns, stores_all=state.settings.machine_per_node)
+
+
+def _launch(
+    state: State, order: OrderRecord, spec: CommandSpec, command_line: str, environment: dict[str, str]
+) -> Launch:
+    node, job = state.nodes[order.node_id], state.jobs_by_key.get(order.job)
+    packages, lane = node.record.packages, None
+    if job is not None and isinstance(spec, TaskSpec):
+        packages += applications.resolve(state, spec.application_package_references)
+        if spec.authentication_token_settings is not None:
+            environment["AZ_BATCH_AUTHENTICATION_TOKEN"] = tokens.mint(
+                state.settings.token_secret, tokens.job_scope(job.key)
+            )
+        # Its slot can go straight to the next task only if the core has nothing to do at its end.
+        is_plain = order.kind is OrderKind.TASK and order.slots == 1 and not order.gpus and not spec.output_files
+        is_plain = is_plain and job.may_skip_collecting(job.tasks[order.task])
+        lane = job.key if is_plain and order.task != job.record.manager else None
+    shipped = applications.resolve(state, (job.spec.working_files,)) if job and job.spec.working_files else ()
+    user = spec.user_identity.auto_user
+    launch = Launch(
+        order=order.key,
+        node_id=order.node_id,
+        directory=order.directory,
+        arguments=split_command_line(command_line),
+        environment=environment,
+        directory_variables=_directory_variables(order, job) | {each.variable: each.directory for each in packages},
+        retry=order.retry,
+        may_linger=order.kind in _MAY_LINGER,
+        lane=lane,
+        resource_files=spec.resource_files,
+        packages=packages[len(node.record.packages) :] + shipped,
+        working_files=shipped[0].directory if shipped else "",
+        container=spec.container_settings,
+        registries=node.pool.spec.containers.container_registries if spec.container_settings else (),
+        elevated=user.elevation_level is Elevation.ADMIN
+        if user
+        else node.pool.spec.is_admin(spec.user_identity.username),
+        log=_log_name(order, job) if job else None,
+    )
+    return _with_run_settings(state, launch, order, job, spec) if job and job.spec.run else launch
+
+
+def _log_name(order: OrderRecord, job: Job) -> LogName:
+    if not order.task:
+        return LogName(job.key, 0, order.key, f"{order.kind}.{order.node_id}")
+    task = job.tasks[order.task]
+    # A try on standby has yet to be counted.
+    return LogName(job.key, task.key, task.tries + order.standby, str(order.rank) if task.gang else "")
+
+
+def _with_run_settings(state: State, launch: Launch, order: OrderRecord, job: Job, spec: CommandSpec) -> Launch:
+    run = job.spec.run
+    assert run is not None
+    if run.cwd is not None and _PREPARED_FILES in launch.directory_variables:
+        del launch.directory_variables[_PREPARED_FILES]
+        launch.environment[_PREPARED_FILES] = run.cwd
+    private = None
+    if run.cwd is None and isinstance(spec, TaskSpec):
+        task = job.tasks[order.task]
+        private = PrivateDirectory(
+            job=job.key,
+            job_id=job.spec.id,
+            task=task.key,
+            task_id=task.id,
+            generation=task.private.generation,
+            outputs_folder=job.record.outputs_folder,
+            has_inputs=bool(run.outputs and spec.depends_on),
+            is_stored=task.private.tally is not None and bool(task.private.tally.outputs or task.private.tally.left),
+        )
+    return replace(
+        launch,
+        cwd=run.cwd or "",
+        private=private,
+        inherited=environments.inherited(state, job, spec),
+        real_home=not run.clean_env,
+        umask=run.umask,
+        grace=parse_duration(run.grace_period) if order.task else None,
+    )
+
+
+def _spec_of(state: State, order: OrderRecord, node: Node, job: Job | None) -> CommandSpec:
+    spec: CommandSpec | None
+    if job is None:
+        spec = node.record.start_task
+    elif order.task:
+        spec = state.ledger.task_spec(order.task)
+    else:
+        spec = job.spec.job_preparation_task if order.kind is OrderKind.PREPARATION else job.spec.job_release_task
+    assert spec is not None
+    return spec
+
+
+def _directory_variables(order: OrderRecord, job: Job | None) -> dict[str, str]:
+    if job is None or job.spec.job_preparation_task is None or order.kind is OrderKind.PREPARATION:
+        return {}
+    directory = layout.task_directory(job.spec.id, job.spec.job_preparation_task.id)
+    return {"AZ_BATCH_JOB_PREP_DIR": directory, _PREPARED_FILES: f"{directory}/{layout.WORKING}"}

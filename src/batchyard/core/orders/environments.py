@@ -1,0 +1,92 @@
+"""The variables that the core gives a process. The agent adds those that name directories."""
+
+from batchyard.core.orders.gang_attempt import Attempt
+from batchyard.core.state import State
+from batchyard.core.state.entities import Job, Node
+from batchyard.model.records import OrderKind, OrderRecord
+from batchyard.model.specs.fields import AutoUser, Elevation, EnvironmentSetting, UserIdentity
+from batchyard.model.specs.processes import CommandSpec
+from batchyard.training.environment import member_defaults, member_environment
+
+
+def inherited(state: State, job: Job, spec: CommandSpec) -> dict[str, str] | None:
+    """Placement keeps such a job to its submitter's machines. A container keeps its image's variables."""
+    settings = state.secrets_of(job).inherited if job.spec.run and spec.container_settings is None else ()
+    return _settings(settings) if settings else None
+
+
+def for_process(
+    state: State, order: OrderRecord, spec: CommandSpec, defaults: dict[str, str] | None = None
+) -> dict[str, str]:
+    node, job = state.nodes[order.node_id], state.jobs_by_key.get(order.job)
+    variables = _for_job(state, job, spec, defaults or {}) if job else {}
+    variables |= _settings(spec.environment_settings) | _place(spec, node)
+    if job is not None:
+        variables["AZ_BATCH_JOB_ID"] = job.spec.id
+        variables["AZ_BATCH_TASK_ID"] = order.directory.rpartition("/")[2]
+    if order.kind is OrderKind.TASK:
+        _show_gpus(variables, node, order.gpus)
+    return variables
+
+
+def for_member(attempt: Attempt, order: OrderRecord) -> dict[str, str]:
+    node, rank = attempt.state.nodes[order.node_id], order.rank
+    variables = {
+        **for_process(attempt.state, order, attempt.spec, member_defaults(attempt.briefing, rank)),
+        **_settings(attempt.parts[rank].role.environment_settings),
+        **_place(attempt.spec, node),
+        "AZ_BATCH_JOB_ID": attempt.job.spec.id,
+        "AZ_BATCH_TASK_ID": attempt.task.id,
+        **member_environment(attempt.briefing, rank),
+    }
+    if attempt.spec.multi_instance_settings is not None:
+        variables |= _instances(attempt, rank)
+    _show_gpus(variables, node, attempt.members[rank].gpus)
+    return variables
+
+
+def _for_job(state: State, job: Job, spec: CommandSpec, defaults: dict[str, str]) -> dict[str, str]:
+    if job.spec.run is not None:
+        # A buffer would hold output back, and lose it when the task is stopped.
+        defaults = {"PYTHONUNBUFFERED": "1"} | defaults
+        theirs = inherited(state, job, spec) or {}
+        defaults = {name: value for name, value in defaults.items() if name not in theirs}
+    return defaults | _settings(job.spec.common_environment_settings) | _settings(state.secrets_of(job).variables)
+
+
+def _settings(settings: tuple[EnvironmentSetting, ...]) -> dict[str, str]:
+    return {setting.name: setting.value or "" for setting in settings}
+
+
+def _place(spec: CommandSpec, node: Node) -> dict[str, str]:
+    return {
+        "AZ_BATCH_POOL_ID": node.pool.spec.id,
+        "AZ_BATCH_NODE_ID": node.id,
+        "AZ_BATCH_NODE_IS_DEDICATED": "true" if node.record.dedicated else "false",
+        "AZ_BATCH_TASK_USER_IDENTITY": _identity_name(spec.user_identity),
+    }
+
+
+def _identity_name(identity: UserIdentity) -> str:
+    user = identity.auto_user or AutoUser()
+    level = "Admin" if user.elevation_level is Elevation.ADMIN else "NonAdmin"
+    return identity.username or user.scope.capitalize() + level
+
+
+def _instances(attempt: Attempt, rank: int) -> dict[str, str]:
+    hosts, cores = [member.address for member in attempt.members], attempt.spec.required_slots
+    return {
+        "AZ_BATCH_NODE_LIST": ";".join(hosts),
+        "AZ_BATCH_HOST_LIST": ",".join(hosts),
+        "AZ_BATCH_MASTER_NODE": attempt.briefing.peers[0].address,
+        "AZ_BATCH_IS_CURRENT_NODE_MASTER": "true" if rank == 0 else "false",
+        "CCP_NODES": " ".join([str(len(hosts)), *(f"{host} {cores}" for host in hosts)]),
+    }
+
+
+def _show_gpus(variables: dict[str, str], node: Node, gpus: tuple[str, ...]) -> None:
+    if gpus:
+        # Without the order, CUDA would number the devices by speed, and not as nvidia-smi does.
+        variables.update(CUDA_VISIBLE_DEVICES=",".join(gpus), CUDA_DEVICE_ORDER="PCI_BUS_ID")
+    elif node.machine.record.gpus:
+        variables.setdefault("CUDA_VISIBLE_DEVICES", "")

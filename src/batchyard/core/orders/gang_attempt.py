@@ -1,0 +1,135 @@
+"""One attempt of a gang, with everything that belongs to it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from batchyard.core.state import State
+from batchyard.core.state.entities import Gang, Job, Node
+from batchyard.model import layout
+from batchyard.model.protocol.coordinator import Briefing, Bulletin, Peer
+from batchyard.model.records import GangPhase, GangRecord, MemberRecord, StopReason, TaskRecord
+from batchyard.model.specs.gangs import Framework, Part
+from batchyard.model.specs.tasks import TaskSpec
+from batchyard.model.times import parse_duration
+
+_LIVE = frozenset({GangPhase.FINDING_PORTS, GangPhase.COORDINATING, GangPhase.RUNNING})
+
+
+@dataclass
+class Attempt:
+    """A view that is good for one step. A gang that is abandoned has none."""
+
+    state: State
+    gang: Gang
+    job: Job
+    task: TaskRecord
+    record: GangRecord
+    spec: TaskSpec
+
+    @classmethod
+    def of(cls, state: State, task_key: int) -> "Attempt":
+        gang = state.gangs[task_key]
+        job = state.jobs_by_key[gang.job]
+        task = job.tasks[task_key]
+        assert task.gang is not None
+        return cls(state, gang, job, task, task.gang, state.ledger.task_spec(task_key))
+
+    @property
+    def members(self) -> tuple[MemberRecord, ...]:
+        return self.record.members
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it has begun, and its end is still open."""
+        return self.record.phase in _LIVE
+
+    @property
+    def directory(self) -> str:
+        return layout.task_directory(self.job.spec.id, self.task.id)
+
+    @property
+    def parts(self) -> list[Part]:
+        self.gang.parts = self.gang.parts or self.spec.parts()
+        return self.gang.parts
+
+    @cached_property
+    def ranks_by_node(self) -> dict[Node, list[int]]:
+        ranks: dict[Node, list[int]] = {}
+        for seat in self.gang.seats.values():
+            ranks.setdefault(self.state.nodes[seat.node_id], []).append(seat.rank)
+        return ranks
+
+    @cached_property
+    def briefing(self) -> Briefing:
+        spec, first = self.spec.gang, self.members[0]
+        return Briefing(
+            address=_address(first.address, self.record.coordinator_port) if spec else "",
+            attempt=self.record.attempt,
+            run_id=f"{self.job.spec.id}.{self.task.id}",
+            max_retries=self.spec.constraints.max_task_retry_count or 0,
+            framework=spec.framework if spec else Framework.NONE,
+            hosted=spec is not None and spec.is_hosted,
+            startup_timeout=parse_duration(spec.startup_timeout) if spec else 0,
+            peers=tuple(map(_peer, self.parts, self.members)),
+        )
+
+    @property
+    def is_preempted(self) -> bool:
+        """Whether it is being requeued for no fault, with all its members there to save their work."""
+        return self._is_stopped_from_outside and self.gang.stop is StopReason.INTERRUPTED
+
+    @property
+    def has_grace(self) -> bool:
+        return self.is_preempted or (self._is_stopped_from_outside and self.job.spec.run is not None)
+
+    @property
+    def _is_stopped_from_outside(self) -> bool:
+        record = self.record
+        return not (self.is_live or record.succeeded or record.verdict or record.lost is not None)
+
+    @cached_property
+    def directory_ranks(self) -> tuple[int, ...]:
+        """The lowest rank in each of its private directories."""
+        return tuple(sorted({self.directory_rank(rank) for rank in range(len(self.members))}))
+
+    def directory_rank(self, rank: int) -> int:
+        if self.spec.gang is None or not self.spec.gang.shared_directory:
+            return rank
+        return self.ranks_by_node[self.state.nodes[self.members[rank].node_id]][0]
+
+    def bulletin(self) -> Bulletin:
+        record = self.record
+        runs = enumerate(member.execution for member in self.members)
+        failure = record.verdict.message if record.verdict else None
+        if failure is None and record.lost is not None:
+            failure = f"{self.describe(record.lost)} was lost with its node."
+        return Bulletin(
+            ended={rank: run.exit_code for rank, run in runs if run is not None and run.end_time is not None},
+            failure=failure,
+            culprit=record.lost if record.culprit is None else record.culprit,
+            preempted=self.is_preempted,
+        )
+
+    def describe(self, rank: int) -> str:
+        return f"{self.parts[rank].name} (rank {rank}, on {self.members[rank].node_id})"
+
+    def member_directory(self, rank: int) -> str:
+        return layout.member_directory(self.job.spec.id, self.task.id, rank)
+
+    def save(self) -> None:
+        self.state.save_task(self.task)
+
+
+def _peer(part: Part, member: MemberRecord) -> Peer:
+    return Peer(
+        role=part.role.name,
+        index=part.role_index,
+        node_id=member.node_id,
+        address=_address(member.address, member.port),
+        gpus=part.gpus,
+        background=part.background,
+    )
+
+
+def _address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -1,0 +1,177 @@
+"""Requeues the tasks of jobs that allow it, to make room for jobs of a higher priority.
+
+The lowest priority goes first, and then the youngest. None is stopped that the waiting tasks can do without, counting
+the room that is already coming free. A task that would not fit even then displaces nothing.
+"""
+
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from batchyard.core.placement import backfill, binpack, forecasts, sizing
+from batchyard.core.placement.binpack import Space
+from batchyard.core.state import State, queues
+from batchyard.core.state.entities import Job, Node, Pool
+from batchyard.core.tasks import task_lifecycle
+from batchyard.model.records import GangRecord, Need, OrderKind, OrderRecord, StopReason, TaskRecord
+
+
+def review(state: State, pool: Pool) -> bool:
+    """Precedes placement. Returns whether it has stopped a task."""
+    pool.cleared.clear()
+    yielding = state.yielding.get(pool.name)
+    if not yielding:
+        return False
+    least = min(job.spec.priority for job in yielding.values())
+    above = takewhile(lambda rank: -rank[0] > least, state.queues.get(pool.name, ()))
+    claimants = [state.jobs_by_key[rank[-1]] for rank in above]
+    if not claimants:
+        return False
+    plan = _Plan.of(state, pool)
+    for job in claimants:
+        limit = job.spec.max_parallel_tasks
+        allowed = limit - len(job.task_orders) if limit > 0 else len(job.tasks)
+        for task in queues.next_tasks(job):
+            wanted = min(allowed, 1 if task.gang or job.waiting_manager else len(queues.line_of(job, task)))
+            if wanted > 0:
+                allowed -= plan.make_room(job, task, wanted)
+    for victim in plan.evicted:
+        task_lifecycle.stop(state, victim, StopReason.INTERRUPTED)
+    return bool(plan.evicted)
+
+
+@dataclass
+class _Plan:
+    state: State
+    pool: Pool
+    # The room that is free or coming free, less what claimants have been promised.
+    coming: Space
+    # The tasks that could be stopped, each with its job's priority, in the order in which they would be.
+    victims: list[tuple[int, OrderRecord]]
+    evicted: list[OrderRecord] = field(default_factory=list)
+    served: set[int] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, state: State, pool: Pool) -> "_Plan":
+        nodes, ending = pool.nodes.values(), _ending_tasks(state, pool)
+        coming = Space({node: node.free_slots for node in nodes}, {n.machine: len(n.machine.free_gpus) for n in nodes})
+        _shift(state, coming, ending, +1)
+        leaving = {order.task for order in ending}
+        # A job manager goes last.
+        ranked = sorted(
+            (job.spec.priority, order.task == job.record.manager, -order.key)
+            for job in state.yielding[pool.name].values()
+            for order in job.placed.values()
+            if not order.standby and order.task not in leaving and _is_in_reach(state, order)
+        )
+        return cls(state, pool, coming, [(priority, state.orders[-key]) for priority, _, key in ranked])
+
+    def make_room(self, job: Job, task: TaskRecord, wanted: int) -> int:
+        """Returns for how many tasks like this one there will be room."""
+        state, room = self.state, self._room_for(job, task)
+        victims = [order for priority, order in self.victims if priority < job.spec.priority]
+        need = Need(wanted, queues.slots_on(self.pool, job, task), task.gpus)
+        gang = task.gang and sizing.request_of(self.pool, job, task)
+
+        def choose(stopped: int) -> list[Node]:
+            return _choose(state, gang or need, room, victims[:stopped])
+
+        enough, chosen = 0, choose(0)
+        if victims and len(chosen) < (1 if task.gang else wanted):
+            most = len(choose(len(victims)))
+            enough = bisect_left(range(len(victims)), most, key=lambda stopped: len(choose(stopped)))
+            chosen = choose(enough)
+        if not chosen:
+            return 0
+        claims = binpack.space_taken(gang or GangRecord(needs=(Need(len(chosen), need.slots, need.gpus),)), chosen)
+        self._evict(_indispensable(state, victims[:enough], room, claims))
+        self._promise(job, task, claims)
+        return 1 if task.gang else len(chosen)
+
+    def _room_for(self, job: Job, task: TaskRecord) -> Space:
+        """What is kept for a gang is of no use to the task, so it is not worth a victim."""
+        nodes = forecasts.serving_nodes(self.state, job, self.pool.nodes.values())
+        nodes = [node for node in nodes if node.record.dedicated or not queues.needs_dedicated_node(job, task)]
+        room = Space({node: self.coming.slots[node] for node in nodes}, dict(self.coming.gpus))
+        for kept in backfill.allowance(self.state, job, task).binding:
+            if kept.task is not task and kept.task.key not in self.served:
+                room.deduct(Space(kept.slots, kept.gpus))
+        return room
+
+    def _evict(self, victims: list[OrderRecord]) -> None:
+        keys = {victim.key for victim in victims}
+        self.victims = [pair for pair in self.victims if pair[1].key not in keys]
+        self.evicted += victims
+        _shift(self.state, self.coming, _holdings(self.state, victims), +1)
+
+    def _promise(self, job: Job, task: TaskRecord, claims: Space) -> None:
+        self.served.add(task.key)
+        self.coming.deduct(claims)
+        for node in claims.slots:
+            self.pool.cleared.setdefault(node, job.spec.priority)
+        for machine in claims.gpus:
+            self.pool.cleared.setdefault(machine, job.spec.priority)
+
+
+def _choose(state: State, shape: GangRecord | Need, room: Space, victims: list[OrderRecord]) -> list[Node]:
+    """Where the claimant would go without these victims. It takes the room that is free anyway first."""
+    space = Space(dict(room.slots), dict(room.gpus))
+    _shift(state, space, _holdings(state, victims), +1)
+    space.slots = {node: slots for node, slots in space.slots.items() if slots > 0}
+    occupied = {node: slots - room.slots[node] for node, slots in space.slots.items()}
+
+    def least_harm(node: Node, left: int) -> int:
+        return occupied[node] - left
+
+    if isinstance(shape, Need):
+        return binpack.take(shape, space, least_harm, one_per_node=False)
+    return binpack.fit(shape, space, least_harm) or []
+
+
+def _indispensable(state: State, victims: list[OrderRecord], room: Space, claims: Space) -> list[OrderRecord]:
+    """Spare each that the claims can do without, beginning with the one that has most to lose."""
+    left, needed = Space(dict(room.slots), dict(room.gpus)), []
+    _shift(state, left, _holdings(state, victims), +1)
+    left.deduct(claims)
+
+    def is_short(node: Node) -> bool:
+        lacks_slots = node in claims.slots and left.slots[node] < 0
+        return lacks_slots or (node.machine in claims.gpus and left.gpus[node.machine] < 0)
+
+    for victim in reversed(victims):
+        holdings = _holdings(state, [victim])
+        _shift(state, left, holdings, -1)
+        if any(is_short(state.nodes[order.node_id]) for order in holdings):
+            _shift(state, left, holdings, +1)
+            needed.append(victim)
+    return needed
+
+
+def _ending_tasks(state: State, pool: Pool) -> list[OrderRecord]:
+    """The orders whose slots come free without more ado. A gang ends as a whole."""
+    orders = [order for node in pool.nodes.values() for order in node.orders.values() if not order.standby]
+    uploads = (OrderKind.UPLOAD, OrderKind.MEMBER_UPLOAD)
+    ending = {order.task for order in orders if order.kind in uploads or (order.slots and order.stop is not None)}
+    return [order for order in orders if (order.slots or order.gpus) and order.task in ending]
+
+
+def _is_in_reach(state: State, victim: OrderRecord) -> bool:
+    return all(state.nodes[order.node_id].machine.connected for order in _holdings(state, [victim]))
+
+
+def _holdings(state: State, victims: list[OrderRecord]) -> list[OrderRecord]:
+    return [
+        order
+        for victim in victims
+        for order in (state.gangs[victim.task].seats.values() if victim.kind is OrderKind.SEAT else (victim,))
+    ]
+
+
+def _shift(state: State, space: Space, orders: list[OrderRecord], sign: int) -> None:
+    """Add what these orders hold to a space, or take it out."""
+    for order in orders:
+        node = state.nodes[order.node_id]
+        if node in space.slots:
+            space.slots[node] += sign * order.slots
+        if order.gpus:
+            space.gpus[node.machine] += sign * sum(gpu in node.machine.record.gpus for gpu in order.gpus)

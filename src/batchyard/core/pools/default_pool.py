@@ -1,0 +1,42 @@
+"""The pool that jobs of `run` share on the local engine: one node, with a slot for each core of the machine.
+
+A pool that a client has made under the same id is used as it is.
+"""
+
+from batchyard.core.pools import pool_operations
+from batchyard.core.state import State
+from batchyard.core.state.entities import Job
+from batchyard.model.records import PoolState
+from batchyard.model.specs.pools import DrainOption
+from batchyard.model.specs.runs import DEFAULT_POOL
+
+
+def slots(state: State) -> int | None:
+    if state.settings.machine_per_node:
+        return None
+    pool = state.pools.get(DEFAULT_POOL)
+    return (
+        pool.spec.task_slots_per_node
+        if pool and pool.record.state is PoolState.ACTIVE
+        else pool_operations.cores(state)
+    )
+
+
+def is_wanted_by(state: State, job: Job) -> bool:
+    return job.spec.run is not None and job.pool_name == DEFAULT_POOL and not state.settings.machine_per_node
+
+
+def provide(state: State, job: Job) -> bool:
+    """Make the pool, or give it its node back, for a job that is new or retried. Returns whether it is the job's."""
+    if not is_wanted_by(state, job):
+        return False
+    pool = state.pools.get(DEFAULT_POOL)
+    if pool is None:
+        pool_operations.add_default_pool(state)
+    elif pool.record.state is PoolState.DELETING:
+        pool.record.is_wanted_again = True
+        state.save_pool(pool)
+    elif pool.record.is_default and not pool.target_nodes and not pool.spec.enable_auto_scale:
+        pool_operations.aim(state, pool, 1, 0, DrainOption.REQUEUE)
+        pool_operations.touch(state, pool)
+    return True

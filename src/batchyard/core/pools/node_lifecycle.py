@@ -1,0 +1,295 @@
+"""A node's way from boot to removal.
+
+booting -> start task -> up -> (drains) -> clearing -> booting again, deallocated, preempted, or gone
+"""
+
+from batchyard.core.account import applications
+from batchyard.core.orders import orders, outcomes
+from batchyard.core.orders.outcomes import Outcome
+from batchyard.core.pools import machine_requests
+from batchyard.core.state import State, events, queues
+from batchyard.core.state.entities import Machine, Node, Pool
+from batchyard.core.tasks import prefetch, preparation, task_lifecycle
+from batchyard.model import layout
+from batchyard.model.protocol.messages import Finished
+from batchyard.model.records import (
+    Execution,
+    NodeIntent,
+    NodePhase,
+    NodeRecord,
+    NodeState,
+    OrderKind,
+    OrderRecord,
+    StayRecord,
+    StopReason,
+)
+from batchyard.model.replies.events import DELETED
+from batchyard.model.specs.pools import DrainOption
+
+_JOB_WORK = frozenset({OrderKind.PREPARATION, OrderKind.RELEASE})
+_STOP_REASONS = {DrainOption.REQUEUE: StopReason.INTERRUPTED, DrainOption.TERMINATE: StopReason.TERMINATED}
+_STATE_BY_INTENT = {
+    NodeIntent.REMOVE: NodeState.LEAVING_POOL,
+    NodeIntent.REBOOT: NodeState.REBOOTING,
+    NodeIntent.REIMAGE: NodeState.REIMAGING,
+    NodeIntent.DEALLOCATE: NodeState.DEALLOCATING,
+    NodeIntent.PREEMPT: NodeState.PREEMPTED,
+}
+_RESTING_PHASES = {NodeIntent.DEALLOCATE: NodePhase.DEALLOCATED, NodeIntent.PREEMPT: NodePhase.PREEMPTED}
+_STATE_BY_PHASE = {
+    NodePhase.START_TASK: NodeState.WAITING_FOR_START_TASK,
+    NodePhase.START_TASK_FAILED: NodeState.START_TASK_FAILED,
+    NodePhase.BROKEN: NodeState.UNUSABLE,
+    NodePhase.DEALLOCATED: NodeState.DEALLOCATED,
+    NodePhase.PREEMPTED: NodeState.PREEMPTED,
+}
+
+
+def allocate(state: State, pool: Pool, machine: Machine, *, dedicated: bool) -> None:
+    state.ledger.counters.last_node += 1
+    record = NodeRecord(
+        id=f"node-{state.ledger.counters.last_node:06d}",
+        pool=pool.record.key,
+        machine=machine.record.name,
+        address=machine.record.address,
+        dedicated=dedicated,
+        allocated=state.now,
+        phase=NodePhase.BOOTING,
+        state=NodeState.CREATING,
+        state_time=state.now,
+    )
+    node = index(state, pool, record)
+    _count(state, node, +1)
+    events.of_node(state, node, record.state)
+    boot(state, node)
+
+
+def index(state: State, pool: Pool, record: NodeRecord) -> Node:
+    node = Node(record, pool, state.machines[record.machine])
+    state.nodes[node.id] = pool.nodes[node.id] = node.machine.nodes[node.id] = node
+    _note_transit(state, node)
+    return node
+
+
+def boot(state: State, node: Node) -> None:
+    node.record.phase, node.record.errors = NodePhase.BOOTING, ()
+    node.record.packages = applications.resolve(state, node.pool.spec.application_package_references)
+    state.save_node(node)
+    orders.issue(state, OrderKind.BOOT, node, layout.ROOT)
+
+
+def drain(state: State, node: Node, intent: NodeIntent, option: DrainOption) -> None:
+    node.record.intent, node.record.drain_option = intent, option
+    state.save_node(node)
+    _note_transit(state, node)
+    stop_tasks(state, node, option)
+
+
+def keep(state: State, node: Node) -> None:
+    """Call off a node's removal, unless it is too late."""
+    if node.is_leaving and node.record.phase is not NodePhase.CLEARING:
+        node.record.intent = None
+        state.save_node(node)
+        _note_transit(state, node)
+        _review_visits(state, node)
+
+
+def replace(state: State, node: Node) -> None:
+    """A node that has lost its directory may still have processes, so it leaves by the usual way."""
+    if not node.is_leaving and node.machine.record.pool is None:
+        allocate(state, node.pool, node.machine, dedicated=node.record.dedicated)
+    elif not node.is_leaving:
+        machine_requests.add(state, node.pool, dedicated=node.record.dedicated)
+    drain(state, node, NodeIntent.REMOVE, DrainOption.REQUEUE)
+    _begin_clearing(state, node)
+    # An upload would find no files, which counts as a success.
+    for order in node.orders.values():
+        if order.kind in (OrderKind.UPLOAD, OrderKind.MEMBER_UPLOAD):
+            orders.stop(state, order, StopReason.INTERRUPTED)
+
+
+def drop(state: State, node: Node) -> None:
+    """Forget a node on which nothing runs."""
+    for order in list(node.orders.values()):
+        orders.close(state, order)
+    preparation.after_restart(state, node, wiped=True)
+    del state.nodes[node.id], node.pool.nodes[node.id], node.machine.nodes[node.id]
+    node.pool.in_transit.pop(node.id, None)
+    node.pool.to_restock.pop(node.id, None)
+    for outlook in node.pool.outlooks.values():
+        outlook.discard(node)
+    _count(state, node, -1)
+    _record_stay(state, node)
+    state.forget(node)
+    state.ledger.changes.nodes[node.id] = None
+    events.of_node(state, node, DELETED)
+    if node.machine.record.pool is not None:
+        machine_requests.give_up(state, node.machine)
+
+
+def finish_boot(state: State, order: OrderRecord, report: Finished) -> None:
+    node = state.nodes[order.node_id]
+    record = node.record
+    # During a pause, a node with a start task stays as it is. Its review boots it again afterwards.
+    if record.phase is not NodePhase.BOOTING or (state.paused and node.pool.spec.start_task is not None):
+        return
+    record.boot_time, record.start_task, record.start_task_info = state.now, node.pool.spec.start_task, None
+    if report.failure is not None:
+        record.errors = (report.failure,)
+        _enter(state, node, NodePhase.BROKEN)
+    elif record.start_task is None:
+        _enter(state, node, NodePhase.UP)
+    else:
+        record.start_task_info = Execution(start_time=state.now)
+        orders.issue(state, OrderKind.START_TASK, node, layout.STARTUP)
+        _enter(state, node, NodePhase.START_TASK if record.start_task.wait_for_success else NodePhase.UP)
+
+
+def finish_start_task(state: State, order: OrderRecord, report: Finished) -> None:
+    node, outcome = state.nodes[order.node_id], Outcome.of(order, report)
+    spec, execution = node.record.start_task, node.record.start_task_info
+    assert spec is not None
+    assert execution is not None
+    state.save_node(node)
+    if order.stop is None and outcome.earns_retry(execution.retry_count, spec.max_task_retry_count):
+        outcomes.count_retry(execution, state.now)
+        orders.send(state, orders.create(state, OrderKind.START_TASK, node, layout.STARTUP, retry=True))
+        return
+    outcome.close(execution)
+    # One that was stopped says nothing about the node, which is about to restart or leave.
+    if node.record.phase is NodePhase.START_TASK and outcome.stopped is None:
+        _enter(state, node, NodePhase.START_TASK_FAILED if outcome.failure else NodePhase.UP)
+
+
+def finish_clearing(state: State, order: OrderRecord, report: Finished) -> None:
+    node = state.nodes[order.node_id]
+    if order.directory != layout.ROOT:
+        return
+    if (intent := node.record.intent) in _RESTING_PHASES:
+        node.record.intent = None
+        _enter(state, node, _RESTING_PHASES[intent])
+    elif not node.is_leaving:
+        node.record.intent = None
+        boot(state, node)
+    elif order.kind is OrderKind.ERASE:
+        drop(state, node)
+
+
+def review(state: State, node: Node) -> None:
+    record = node.record
+    if record.intent is not None and record.phase is not NodePhase.CLEARING and _has_drained(state, node):
+        _begin_clearing(state, node)
+    if record.phase is NodePhase.BOOTING and not node.orders and not state.paused:
+        boot(state, node)
+    if record.phase is NodePhase.CLEARING and not node.orders:
+        wipes = record.intent not in (NodeIntent.REBOOT, NodeIntent.DEALLOCATE)
+        preparation.after_restart(state, node, wiped=wipes)
+        orders.issue(state, OrderKind.ERASE if wipes else OrderKind.SWEEP, node, layout.ROOT)
+    # With no order open, no task can be using one.
+    if record.copies and record.phase is NodePhase.UP and not node.orders:
+        for copy in applications.take_stale_copies(state, node):
+            orders.issue(state, OrderKind.ERASE, node, copy.directory)
+    errors = (shortage,) if (shortage := node.machine.record.shortage) and record.phase is NodePhase.UP else ()
+    if record.phase is not NodePhase.BROKEN and record.errors != errors:
+        record.errors = errors
+        state.ledger.changes.nodes[node.id] = record
+    if (shown := _shown_state(node)) is not record.state:
+        record.state, record.state_time = shown, state.now
+        events.of_node(state, node, shown)
+        state.ledger.changes.nodes[node.id] = record
+        _note_transit(state, node)
+    node.touch()
+    queues.rank_node(node)
+    prefetch.review_node(state, node)
+    if node.rank is not None or node.standby or node.id in node.pool.to_restock or state.has_claims(node.pool.name):
+        state.to_fill[node.pool.name] = None
+
+
+def _begin_clearing(state: State, node: Node) -> None:
+    halt(state, node, NodePhase.CLEARING)
+
+
+def halt(state: State, node: Node, phase: NodePhase) -> None:
+    """Enter a phase in which nothing runs."""
+    _enter(state, node, phase)
+    for order in node.orders.values():
+        if order.kind in orders.PROCESS_KINDS:
+            orders.stop(state, order, StopReason.INTERRUPTED)
+
+
+def _has_drained(state: State, node: Node) -> bool:
+    if node.record.running_tasks:
+        return False
+    if not node.lets_work_finish:
+        return True
+    if any(order.kind is OrderKind.RELEASE for order in node.orders.values()):
+        return False
+    if node.record.drain_option is DrainOption.RETAINED_DATA:
+        expiry = state.ledger.archive().last_expiry(node.id)
+        if expiry is not None and expiry > state.now:
+            state.timers.set(node, expiry)
+            return False
+    return True
+
+
+def _shown_state(node: Node) -> NodeState:
+    record = node.record
+    if record.intent is not None:
+        return _STATE_BY_INTENT[record.intent]
+    if record.phase is NodePhase.BOOTING:
+        return NodeState.CREATING if record.boot_time is None else NodeState.STARTING
+    if record.phase is not NodePhase.UP:
+        return _STATE_BY_PHASE[record.phase]
+    if record.errors:
+        return NodeState.UNUSABLE
+    if record.running_tasks or any(order.kind in _JOB_WORK for order in node.orders.values()):
+        return NodeState.RUNNING
+    return NodeState.IDLE if record.scheduling_enabled else NodeState.OFFLINE
+
+
+def _enter(state: State, node: Node, phase: NodePhase) -> None:
+    node.record.phase = phase
+    state.save_node(node)
+    _review_visits(state, node)
+
+
+def _review_visits(state: State, node: Node) -> None:
+    for visit in node.visits.values():
+        if visit.record.owes_release:
+            state.review(visit)
+
+
+def _note_transit(state: State, node: Node) -> None:
+    in_transit = node.is_leaving or node.record.boot_time is None
+    if in_transit != (node.id in node.pool.in_transit):
+        if in_transit:
+            node.pool.in_transit[node.id] = node
+        else:
+            del node.pool.in_transit[node.id]
+        state.review(node.pool)
+
+
+def _count(state: State, node: Node, sign: int) -> None:
+    if node.record.dedicated:
+        node.pool.record.dedicated_nodes += sign
+    else:
+        node.pool.record.low_priority_nodes += sign
+    state.save_pool(node.pool)
+
+
+def _record_stay(state: State, node: Node) -> None:
+    record, pool = node.record, node.pool.spec
+    cores = pool.task_slots_per_node
+    state.ledger.changes.stays.append(
+        StayRecord(
+            node_id=node.id, pool_id=pool.id, vm_size=pool.vm_size, cores=cores, start=record.allocated, end=state.now
+        )
+    )
+    if record.dedicated:
+        node.pool.record.past_core_time += cores * (state.now - record.allocated)
+
+
+def stop_tasks(state: State, node: Node, option: DrainOption) -> None:
+    if option in _STOP_REASONS:
+        for order in [order for order in node.orders.values() if order.kind in orders.SLOT_KINDS]:
+            task_lifecycle.stop(state, order, _STOP_REASONS[option])

@@ -1,0 +1,265 @@
+"""A pool's size, and what clients can do to it."""
+
+from msgspec.structs import fields, replace
+
+from batchyard.autoscale import formulas
+from batchyard.core.account import applications, certificates
+from batchyard.core.pools import machine_requests, node_lifecycle
+from batchyard.core.state import State, events
+from batchyard.core.state.entities import Node, Pool
+from batchyard.model.conditions import Conditions
+from batchyard.model.errors import BatchError, shorten
+from batchyard.model.records import AllocationState, Failure, NodeIntent, PoolRecord, PoolState
+from batchyard.model.replies.events import DELETED
+from batchyard.model.specs.pools import DrainOption, NodeRemoval, PoolPatch, PoolProperties, PoolSpec, Resize
+from batchyard.model.specs.runs import DEFAULT_POOL
+from batchyard.model.specs.wire import updated
+from batchyard.model.times import Instant, after
+
+_CHANGEABLE_WITH_NODES = frozenset(
+    {
+        "display_name",
+        "start_task",
+        "metadata",
+        "resource_tags",
+        "upgrade_policy",
+        "target_node_communication_mode",
+        "application_package_references",
+        "certificate_references",
+    }
+)
+USUAL_INTERVAL = "PT15M"
+_STOPPED = Failure(code="ResizeStopped", message="The resize was stopped before the pool met its target.")
+_NO_NODES_IN_TIME = Failure(code="AllocationTimedout", message="Not all nodes were allocated within resizeTimeout.")
+_STILL_DRAINING = Failure(
+    code="RemoveNodesFailed", message="Some nodes were still busy at resizeTimeout. They leave when they have drained."
+)
+
+
+def add_pool(state: State, spec: PoolSpec) -> Instant:
+    if existing := state.pools.get(spec.id.lower()):
+        raise BatchError("PoolBeingDeleted" if existing.record.state is PoolState.DELETING else "PoolExists")
+    applications.require(state, spec.application_package_references)
+    certificates.require(state, spec.certificate_references)
+    if spec.auto_scale_formula:
+        formulas.check(spec.auto_scale_formula)
+        spec = replace(spec, auto_scale_evaluation_interval=spec.auto_scale_evaluation_interval or USUAL_INTERVAL)
+    record = PoolRecord(
+        key=state.ledger.new_key(),
+        spec=spec,
+        created=state.now,
+        modified=state.now,
+        state=PoolState.ACTIVE,
+        state_time=state.now,
+        allocation_state=AllocationState.RESIZING,
+        allocation_time=state.now,
+    )
+    state.pools[spec.id.lower()] = pool = Pool(record)
+    events.of_pool(state, pool, record.allocation_state)
+    state.review(pool.scaler)
+    _rank_jobs_again(state, pool)
+    return touch(state, pool)
+
+
+def add_default_pool(state: State) -> None:
+    add_pool(state, PoolSpec(id=DEFAULT_POOL, target_dedicated_nodes=1, task_slots_per_node=cores(state)))
+    state.pools[DEFAULT_POOL].record.is_default = True
+
+
+def cores(state: State) -> int:
+    """Of the machine that all nodes share."""
+    return max([1, *(machine.record.cores for machine in state.machines.values())])
+
+
+def update_pool(state: State, pool_id: str, update: PoolPatch | PoolProperties, when: Conditions) -> Instant:
+    pool = active_pool(state, pool_id, when)
+    spec = updated(pool.spec, update, keep_unset=isinstance(update, PoolPatch))
+    for field in fields(spec):
+        is_fixed = (pool.nodes or pool.requested) and field.name not in _CHANGEABLE_WITH_NODES
+        if is_fixed and getattr(spec, field.name) != getattr(pool.spec, field.name):
+            reason = f"{field.encode_name} can change only while the pool has no nodes."
+            raise BatchError("OperationInvalidForCurrentState", reason, {"PropertyName": field.encode_name})
+    applications.require(state, update.application_package_references or ())
+    certificates.require(state, update.certificate_references or ())
+    pool.record.spec = spec
+    _rank_jobs_again(state, pool)
+    return touch(state, pool)
+
+
+def resize_pool(state: State, pool_id: str, resize: Resize, when: Conditions) -> Instant:
+    pool = steady_pool(state, pool_id, when)
+    if pool.spec.enable_auto_scale:
+        raise BatchError("OperationInvalidForCurrentState", "The pool autoscales. Disable that to resize it by hand.")
+    dedicated, low_priority = resize.target_dedicated_nodes, resize.target_low_priority_nodes
+    return _resize(
+        state,
+        pool,
+        pool.spec.target_dedicated_nodes if dedicated is None else dedicated,
+        pool.spec.target_low_priority_nodes if low_priority is None else low_priority,
+        resize,
+    )
+
+
+def remove_nodes(state: State, pool_id: str, removal: NodeRemoval, when: Conditions) -> Instant:
+    pool = steady_pool(state, pool_id, when)
+    for node_id in removal.node_list:
+        if node_id.lower() not in pool.nodes:
+            raise BatchError("NodeNotFound", f"nodeList names {shorten(node_id)}, which is not in the pool.")
+    for node_id in removal.node_list:
+        node_lifecycle.drain(state, pool.nodes[node_id.lower()], NodeIntent.REMOVE, removal.node_deallocation_option)
+    return _resize(state, pool, _staying(pool, dedicated=True), _staying(pool, dedicated=False), removal)
+
+
+def stop_resize(state: State, pool_id: str, when: Conditions) -> Instant:
+    pool = active_pool(state, pool_id, when)
+    if pool.record.allocation_state is AllocationState.STEADY:
+        # A resize here is over at once, where a program written for Azure counts on minutes in which to stop it.
+        return pool.record.modified
+    _move(state, pool, AllocationState.STOPPING)
+    for node in list(pool.in_transit.values()):
+        node_lifecycle.keep(state, node)
+    return pool.record.modified
+
+
+def delete_pool(state: State, pool_id: str, when: Conditions) -> None:
+    dismantle(state, active_pool(state, pool_id, when))
+
+
+def dismantle(state: State, pool: Pool) -> None:
+    state.forget(pool.scaler)
+    machine_requests.withdraw(state, pool)
+    pool.record.state, pool.record.state_time = PoolState.DELETING, state.now
+    events.of_pool(state, pool, PoolState.DELETING)
+    for node in pool.nodes.values():
+        node_lifecycle.drain(state, node, NodeIntent.REMOVE, DrainOption.REQUEUE)
+    touch(state, pool)
+
+
+def review(state: State, pool: Pool) -> None:
+    record = pool.record
+    if record.is_default and pool.spec.task_slots_per_node != cores(state):
+        _follow_cores(state, pool)
+    if record.state is PoolState.DELETING:
+        if not pool.nodes:
+            del state.pools[pool.spec.id.lower()]
+            state.forget(pool)
+            state.ledger.changes.pools[record.key] = None
+            events.of_pool(state, pool, DELETED)
+            if record.is_wanted_again:
+                add_default_pool(state)
+    elif record.allocation_state is AllocationState.RESIZING:
+        _go_on_resizing(state, pool)
+    elif record.allocation_state is AllocationState.STOPPING:
+        if not pool.in_transit:
+            _move(state, pool, AllocationState.STEADY, _STOPPED)
+    elif record.resize_errors and _meets_target(pool):
+        # A node above the target may have been lost, and its replacement would put the pool above it again.
+        machine_requests.withdraw(state, pool)
+        record.resize_errors = ()
+        state.save_pool(pool)
+
+
+def _follow_cores(state: State, pool: Pool) -> None:
+    """Only a new agent reports other cores, so no task's process is running."""
+    pool.record.spec = replace(pool.spec, task_slots_per_node=cores(state))
+    touch(state, pool)
+    for node in pool.nodes.values():
+        state.review(node)
+
+
+def _resize(state: State, pool: Pool, dedicated: int, low_priority: int, request: Resize | NodeRemoval) -> Instant:
+    pool.record.spec = replace(pool.spec, resize_timeout=request.resize_timeout)
+    aim(state, pool, dedicated, low_priority, request.node_deallocation_option)
+    return touch(state, pool)
+
+
+def aim(state: State, pool: Pool, dedicated: int, low_priority: int, option: DrainOption) -> None:
+    """Set new targets, and begin to meet them."""
+    pool.record.spec = replace(pool.spec, target_dedicated_nodes=dedicated, target_low_priority_nodes=low_priority)
+    for is_dedicated, target in _targets(pool):
+        staying = [
+            node for node in pool.nodes.values() if node.record.dedicated == is_dedicated and not node.is_leaving
+        ]
+        for node in sorted(staying, key=_claim_to_stay)[target:]:
+            node_lifecycle.drain(state, node, NodeIntent.REMOVE, option)
+    # The targets decide whether a gang oversubscribes, even if no node comes or goes.
+    state.to_fill[pool.name] = None
+    _move(state, pool, AllocationState.RESIZING)
+
+
+def _claim_to_stay(node: Node) -> tuple[bool, int, bool, str]:
+    """A job manager's node stays before busy ones, those before idle ones, and those before any that take no work."""
+    hosts_manager = any(
+        visit.job.record.manager == order.task for visit in node.visits.values() for order in node.orders.values()
+    )
+    return (not hosts_manager, -node.record.used_slots, not node.in_service, node.id)
+
+
+def _go_on_resizing(state: State, pool: Pool) -> None:
+    if state.settings.machine_per_node:
+        for dedicated, target in _targets(pool):
+            machine_requests.keep_open(state, pool, target - _staying(pool, dedicated=dedicated), dedicated=dedicated)
+    elif machines := [machine for machine in state.machines.values() if machine.connected]:
+        for dedicated, target in _targets(pool):
+            for _ in range(target - _staying(pool, dedicated=dedicated)):
+                node_lifecycle.allocate(
+                    state, pool, min(machines, key=lambda machine: len(machine.nodes)), dedicated=dedicated
+                )
+    deadline = after(pool.record.allocation_time, pool.spec.resize_timeout)
+    if _meets_target(pool):
+        _move(state, pool, AllocationState.STEADY)
+    elif state.now >= deadline:
+        draining = any(node.is_leaving for node in pool.in_transit.values())
+        _move(state, pool, AllocationState.STEADY, _STILL_DRAINING if draining else _NO_NODES_IN_TIME)
+    else:
+        state.timers.set(pool, deadline)
+
+
+def _targets(pool: Pool) -> tuple[tuple[bool, int], ...]:
+    return (True, pool.spec.target_dedicated_nodes), (False, pool.spec.target_low_priority_nodes)
+
+
+def _staying(pool: Pool, *, dedicated: bool) -> int:
+    present = pool.record.dedicated_nodes if dedicated else pool.record.low_priority_nodes
+    return present - sum(node.is_leaving and node.record.dedicated == dedicated for node in pool.in_transit.values())
+
+
+def _meets_target(pool: Pool) -> bool:
+    return not pool.in_transit and all(_staying(pool, dedicated=kind) == target for kind, target in _targets(pool))
+
+
+def _move(state: State, pool: Pool, allocation_state: AllocationState, *errors: Failure) -> None:
+    record = pool.record
+    record.allocation_state, record.allocation_time, record.resize_errors = allocation_state, state.now, errors
+    events.of_pool(state, pool, allocation_state)
+    if allocation_state is not AllocationState.RESIZING:
+        machine_requests.withdraw(state, pool)
+    state.timers.cancel(pool)
+    state.save_pool(pool)
+
+
+def _rank_jobs_again(state: State, pool: Pool) -> None:
+    """A job's place in the queue depends on its pool's jobDefaultOrder."""
+    for rank in state.queues.get(pool.spec.id.lower(), ()):
+        state.review(state.jobs_by_key[rank[-1]])
+
+
+def active_pool(state: State, pool_id: str, when: Conditions) -> Pool:
+    pool = state.pool(pool_id)
+    when.check_write(pool.record.modified)
+    if pool.record.state is PoolState.DELETING:
+        raise BatchError("PoolBeingDeleted")
+    return pool
+
+
+def steady_pool(state: State, pool_id: str, when: Conditions) -> Pool:
+    pool = active_pool(state, pool_id, when)
+    if pool.record.allocation_state is not AllocationState.STEADY:
+        raise BatchError("PoolBeingResized")
+    return pool
+
+
+def touch(state: State, pool: Pool) -> Instant:
+    pool.record.modified = state.now
+    state.save_pool(pool)
+    return state.now

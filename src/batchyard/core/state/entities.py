@@ -1,0 +1,352 @@
+"""Each thing that the core holds in memory: its stored record, and indexes that can be rebuilt from records."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from sortedcontainers import SortedList
+
+from batchyard.core.state.indexes import LazyIndex
+from batchyard.core.state.intervals import Stretches
+from batchyard.model.protocol.coordinator import Bulletin
+from batchyard.model.records import (
+    GangRecord,
+    JobRecord,
+    JobState,
+    MachineRecord,
+    Need,
+    NodeIntent,
+    NodePhase,
+    NodeRecord,
+    OrderRecord,
+    PoolRecord,
+    ScheduleRecord,
+    StopReason,
+    TaskRecord,
+    VisitRecord,
+)
+from batchyard.model.scaling import Metric, Sample
+from batchyard.model.specs.gangs import Part
+from batchyard.model.specs.jobs import JobSpec, OnAllTasksComplete
+from batchyard.model.specs.pools import DrainOption, PoolSpec
+from batchyard.model.specs.tasks import Dependencies, JobAction
+from batchyard.model.store import Parent
+from batchyard.model.times import Instant
+from batchyard.model.usage import Vitals
+
+# Lower goes first: priority negated, slots in use, when last served, key.
+JobRank: TypeAlias = tuple[int, int, int, int]
+# Lower goes first: free slots (negated under spread), id.
+NodeRank: TypeAlias = tuple[int, str]
+
+_ENDED = frozenset({JobState.TERMINATING, JobState.COMPLETED, JobState.DELETING})
+# A later reason to stop replaces an earlier one only if it is more final.
+_FINALITY = (
+    None,
+    StopReason.INTERRUPTED,
+    StopReason.TIMED_OUT,
+    StopReason.TERMINATED,
+    StopReason.CANCELLED,
+    StopReason.ABANDONED,
+)
+
+
+def most_final(reasons: set[StopReason | None]) -> StopReason | None:
+    return max(reasons, key=_FINALITY.index)
+
+
+class Size(NamedTuple):
+    """What ready tasks have in common that wait in one line."""
+
+    slots: int
+    gpus: int
+    # Time limits within a factor of two share a line, so that a short task can be found to fill a gap.
+    limit_class: int
+    needs: tuple[Need, ...] = ()
+    one_per_node: bool = False
+    oversubscribes: bool = False
+
+
+class Shape(NamedTuple):
+    """The least that a ready task asks for. Of a gang, the slots are those of its smallest member."""
+
+    slots: int
+    members: int = 0
+    one_per_node: bool = False
+
+
+class Lineup(NamedTuple):
+    """A pool's queued jobs, in a line for each shape that their next tasks have."""
+
+    by_rank: LazyIndex[Job, Shape | None]
+    by_age: LazyIndex[Job, Shape]
+    by_limit: LazyIndex[Job, Shape]
+
+
+@dataclass(eq=False, slots=True)
+class Machine:
+    record: MachineRecord
+    # Whether its agent has said Hello to this core, and is still in reach.
+    connected: bool = False
+    nodes: dict[str, Node] = field(default_factory=dict)
+    # GPUs belong to the machine, so its nodes share one stock of them, whatever their pools.
+    gpu_holders: dict[str, OrderRecord] = field(default_factory=dict)
+    # The last reading, taken only for pools that autoscale.
+    vitals: Vitals | None = None
+
+    @property
+    def free_gpus(self) -> list[str]:
+        return [gpu for gpu in self.record.gpus if gpu not in self.gpu_holders]
+
+
+@dataclass(eq=False, slots=True)
+class Pool:
+    record: PoolRecord
+    nodes: dict[str, Node] = field(default_factory=dict)
+    # The nodes that a resize still waits for, because they are being created or removed.
+    in_transit: dict[str, Node] = field(default_factory=dict)
+    # The machines that it has asked for, and that have not come.
+    requested: dict[str, Machine] = field(default_factory=dict)
+    # The nodes that would take a task now.
+    vacancies: SortedList[NodeRank] = field(default_factory=SortedList)
+    # The nodes with tasks on standby that have not been recalled, and the one job that all those belong to.
+    stocked: dict[str, Node] = field(default_factory=dict)
+    stocked_for: int = 0
+    # The nodes on which a task has just succeeded.
+    to_restock: dict[str, Node] = field(default_factory=dict)
+    # Where tasks are making way, the least priority that may take a node's slots or a machine's GPUs.
+    cleared: dict[Node | Machine, int] = field(default_factory=dict)
+    # Made when first read. For a number of slots and GPUs, the nodes by when they will have that many free.
+    outlooks: dict[tuple[int, int], LazyIndex[Node, None]] = field(default_factory=dict)
+    # Made when a gang first waits or a job is first passed over.
+    lineup: Lineup | None = None
+    scaler: Scaler = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.scaler = Scaler(self)
+
+    @property
+    def spec(self) -> PoolSpec:
+        return self.record.spec
+
+    @property
+    def name(self) -> str:
+        return self.spec.id.lower()
+
+    @property
+    def target_nodes(self) -> int:
+        return self.spec.target_dedicated_nodes + self.spec.target_low_priority_nodes
+
+
+@dataclass(eq=False, slots=True)
+class Scaler:
+    """What autoscale has seen of a pool. It is not stored, so after a restart there is no history."""
+
+    pool: Pool
+    history: dict[Metric, deque[Sample]] = field(default_factory=dict)
+    next_sample: Instant = 0
+    # By machine, the reading that the last sample ended with.
+    readings: dict[str, Vitals] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Pace:
+    """A job's unbroken run of successes on a node."""
+
+    job: int = 0
+    streak: int = 0
+    # A moving average.
+    duration: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    record: NodeRecord
+    pool: Pool
+    machine: Machine
+    orders: dict[int, OrderRecord] = field(default_factory=dict)
+    visits: dict[int, Visit] = field(default_factory=dict)
+    rank: NodeRank | None = None
+    standby: dict[int, OrderRecord] = field(default_factory=dict)
+    pace: Pace = field(default_factory=Pace)
+
+    @property
+    def id(self) -> str:
+        return self.record.id
+
+    @property
+    def free_slots(self) -> int:
+        return self.pool.spec.task_slots_per_node - self.record.used_slots
+
+    @property
+    def in_service(self) -> bool:
+        record = self.record
+        is_up = record.phase is NodePhase.UP and self.machine.record.shortage is None
+        return is_up and record.scheduling_enabled and record.intent is None
+
+    def touch(self) -> None:
+        """Its room has changed, or the time at which that comes free."""
+        for outlook in self.pool.outlooks.values():
+            outlook.touch(self)
+
+    @property
+    def is_leaving(self) -> bool:
+        return self.record.intent is NodeIntent.REMOVE
+
+    @property
+    def is_clearing(self) -> bool:
+        """With a task still on it, that means that it has lost its files."""
+        return self.record.phase is NodePhase.CLEARING
+
+    @property
+    def lets_work_finish(self) -> bool:
+        patient = (DrainOption.TASK_COMPLETION, DrainOption.RETAINED_DATA)
+        return self.record.intent is None or self.record.drain_option in patient
+
+
+@dataclass(eq=False, slots=True)
+class Gate:
+    """The tasks that wait on one set of dependencies. It watches only the first parent that is missing."""
+
+    dependencies: Dependencies
+    watching: Parent | None = None
+    # How many of the ids, and then of the ranges, are known to be satisfied.
+    passed: int = 0
+    # How far it has come in the range after those.
+    number: int | None = None
+    tasks: dict[int, TaskRecord] = field(default_factory=dict)
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    record: JobRecord
+    # Its unfinished tasks, by key. A job that has completed keeps none, as they will never run.
+    tasks: dict[int, TaskRecord] = field(default_factory=dict)
+    # The keys of tasks that wait only for room, by their size.
+    ready: dict[Size, SortedList[int]] = field(default_factory=dict)
+    gates: dict[Dependencies, Gate] = field(default_factory=dict)
+    watchers: dict[Parent, dict[Gate, None]] = field(default_factory=dict)
+    # The numbers that ranges have found satisfied, by prefix and digits, so that none is looked up twice.
+    known_satisfied: dict[tuple[str | None, int | None], Stretches] = field(default_factory=dict)
+    # Its tasks' orders by task key, and also by their own key: a deleted task's order is only in the latter.
+    # A gang's first seat stands for it.
+    placed: dict[int, OrderRecord] = field(default_factory=dict)
+    task_orders: dict[int, OrderRecord] = field(default_factory=dict)
+    standby: dict[int, OrderRecord] = field(default_factory=dict)
+    other_orders: dict[int, OrderRecord] = field(default_factory=dict)
+    visits: dict[str, Visit] = field(default_factory=dict)
+    # The visits that the job's end still waits for.
+    open_visits: dict[str, Visit] = field(default_factory=dict)
+    # By key, the jobs that wait for it.
+    successors: dict[int, Job] = field(default_factory=dict)
+    # What exit conditions have asked for since the job was last reviewed.
+    actions: set[JobAction] = field(default_factory=set)
+    manager_has_ended: bool = False
+    queued_as: tuple[str, JobRank] | None = None
+    last_served: int = 0
+    closing_visits: bool = False
+    erasing: bool = False
+
+    @property
+    def key(self) -> int:
+        return self.record.key
+
+    @property
+    def spec(self) -> JobSpec:
+        return self.record.spec
+
+    @property
+    def pool_name(self) -> str:
+        return self.record.pool_id.lower()
+
+    @property
+    def waiting_manager(self) -> TaskRecord | None:
+        key = self.record.manager
+        return None if key is None or key in self.placed else self.tasks.get(key)
+
+    @property
+    def is_out_of_tasks(self) -> bool:
+        return not self.tasks or (self.record.is_partial and not self.ready and not self.placed)
+
+    @property
+    def retains_files(self) -> bool:
+        """Whether its preparation or release still has a directory on some node."""
+        return any(visit.record.retained for visit in self.visits.values())
+
+    def may_skip_collecting(self, task: TaskRecord) -> bool:
+        """Whether a try that leaves its private directory empty leaves nothing to collect."""
+        return task.private.tally is None and not (self.spec.run and self.spec.run.has_outputs_elsewhere)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.record.state in _ENDED
+
+    @property
+    def ends_with_its_tasks(self) -> bool:
+        return self.spec.on_all_tasks_complete is OnAllTasksComplete.TERMINATE_JOB
+
+    @property
+    def is_held(self) -> bool:
+        """Whether it waits for other jobs."""
+        run = self.record.spec.run
+        return run is not None and bool(run.after) and self.record.released is None
+
+
+@dataclass(eq=False, slots=True)
+class Schedule:
+    record: ScheduleRecord
+    jobs: dict[int, Job] = field(default_factory=dict)
+
+
+@dataclass(eq=False, slots=True)
+class Visit:
+    record: VisitRecord
+    job: Job
+    # The preparation or release task that is running.
+    order: OrderRecord | None = None
+    # The orders of tasks that hold their slots until preparation ends.
+    waiting: dict[int, OrderRecord] = field(default_factory=dict)
+
+
+@dataclass(eq=False, slots=True)
+class Gang:
+    """A gang that holds slots. It outlives a deleted task or job until its processes are gone."""
+
+    task: int
+    job: int
+    # In the order of their ranks.
+    seats: dict[int, OrderRecord] = field(default_factory=dict)
+    work: dict[int, OrderRecord] = field(default_factory=dict)
+    told: Bulletin | None = None
+    # Read from the spec when first needed.
+    parts: list[Part] = field(default_factory=list)
+    # For a gang that is abandoned: whether its end has been ordered.
+    dismissed: bool = False
+
+    @property
+    def first_seat(self) -> OrderRecord:
+        return next(iter(self.seats.values()))
+
+    @property
+    def stop(self) -> StopReason | None:
+        return most_final({seat.stop for seat in self.seats.values()})
+
+
+@dataclass(eq=False, slots=True)
+class Reservation:
+    """The room that a pool keeps for its first waiting gang or wide task."""
+
+    job: Job
+    task: TaskRecord
+    # What the task asks of this pool, and the node of each part of that.
+    request: GangRecord
+    nodes: list[Node]
+    slots: dict[Node, int]
+    gpus: dict[Machine, int]
+    # When it let older tasks go first, which it does once.
+    yielded: Instant | None = None
+    reviews: int = 0
+    # For one with GPUs: the priority and the start that other pools last went by.
+    terms: tuple[int, Instant] | None = None

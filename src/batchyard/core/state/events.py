@@ -1,0 +1,25 @@
+"""Records each change of state for the event stream."""
+
+from batchyard.core.state.entities import Job, Node, Pool
+from batchyard.core.state.state import State
+from batchyard.model.records import TaskRecord, TaskState
+from batchyard.model.replies.events import Change, EventKind
+
+
+def of_task(state: State, job: Job, task: TaskRecord, new_state: str) -> None:
+    change = Change(EventKind.TASK, state.now, task.id, new_state, job.record.spec.id, task.node_id)
+    if new_state is TaskState.COMPLETED:
+        change.result, change.exit_code = "failure" if task.failure else "success", task.exit_code
+    state.ledger.changes.events.append(change)
+
+
+def of_job(state: State, job: Job, new_state: str) -> None:
+    state.ledger.changes.events.append(Change(EventKind.JOB, state.now, job.spec.id, new_state))
+
+
+def of_node(state: State, node: Node, new_state: str) -> None:
+    state.ledger.changes.events.append(Change(EventKind.NODE, state.now, node.id, new_state, node.pool.spec.id))
+
+
+def of_pool(state: State, pool: Pool, new_state: str) -> None:
+    state.ledger.changes.events.append(Change(EventKind.POOL, state.now, pool.spec.id, new_state))

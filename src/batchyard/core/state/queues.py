@@ -1,0 +1,160 @@
+"""The orderings that placement reads: a job's ready tasks, a pool's jobs, and a pool's nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from operator import attrgetter
+from typing import Any
+
+from sortedcontainers import SortedList
+
+from batchyard.core.state.entities import Job, JobRank, Node, Pool, Size
+from batchyard.core.state.indexes import LazyIndex
+from batchyard.core.state.state import State
+from batchyard.model.records import JobState, TaskRecord
+from batchyard.model.specs.pools import FillType, JobOrder
+
+_NEEDS = attrgetter("needs")
+
+
+def add_ready(job: Job, task: TaskRecord) -> None:
+    size = _size_of(task)
+    if size not in job.ready:
+        job.ready[size] = SortedList()
+    job.ready[size].add(task.key)
+
+
+def remove_ready(job: Job, task: TaskRecord) -> None:
+    size = _size_of(task)
+    job.ready[size].remove(task.key)
+    if not job.ready[size]:
+        del job.ready[size]
+
+
+def line_of(job: Job, task: TaskRecord) -> SortedList[int]:
+    """The ready tasks of this one's size."""
+    return job.ready[_size_of(task)]
+
+
+def _size_of(task: TaskRecord) -> Size:
+    limit_class = (task.longest or 0).bit_length()
+    if task.gang is None:
+        return Size(task.slots, task.gpus, limit_class)
+    return Size(task.slots, task.gpus, limit_class, task.gang.needs, task.gang.one_per_node, task.gang.oversubscribes)
+
+
+def next_tasks(job: Job) -> list[TaskRecord]:
+    """The oldest ready task of each size, oldest first, so that a small task can pass one that does not fit."""
+    if job.record.manager is not None and (manager := job.waiting_manager):
+        return [manager]
+    return [job.tasks[key] for key in sorted(keys[0] for keys in job.ready.values())]
+
+
+def slots_on(pool: Pool, job: Job, task: TaskRecord) -> int:
+    """An exclusive job manager keeps its node to itself by holding every slot."""
+    manager = job.spec.job_manager_task if task.key == job.record.manager else None
+    return max(task.slots, pool.spec.task_slots_per_node) if manager and manager.run_exclusive else task.slots
+
+
+def needs_dedicated_node(job: Job, task: TaskRecord) -> bool:
+    manager = job.spec.job_manager_task if task.key == job.record.manager else None
+    return manager is not None and not manager.allow_low_priority_node
+
+
+def is_at_parallel_limit(job: Job) -> bool:
+    return 0 < job.spec.max_parallel_tasks <= len(job.task_orders) - len(job.standby)
+
+
+def rank_job(state: State, job: Job) -> None:
+    """Move a job to its place in its pool's queue, or out of the queue if it cannot start a task."""
+    has_waiting = bool(job.ready or job.standby)
+    wants_room = job.record.state is JobState.ACTIVE and has_waiting and not (job.is_held or is_at_parallel_limit(job))
+    entry = (job.pool_name, _job_rank(state, job)) if wants_room else None
+    _note(state, state.wide_jobs, job, belongs=wants_room and _has_wide_task(state, job))
+    # One that only waits counts too, or it would take back the room that it has just given up.
+    _note(state, state.yielding, job, belongs=job.spec.allow_task_preemption and (wants_room or bool(job.placed)))
+    if job.queued_as is not None and (entry is None or entry[0] != job.queued_as[0]):
+        for index in _lineup(state, job.queued_as[0]):
+            index.discard(job)
+    if entry is not None:
+        for index in _lineup(state, entry[0]):
+            index.touch(job)
+    if entry == job.queued_as:
+        return
+    if job.queued_as is not None:
+        name, rank = job.queued_as
+        state.queues[name].remove(rank)
+        if not state.queues[name]:
+            del state.queues[name]
+    job.queued_as = entry
+    if entry is not None:
+        if job.pool_name not in state.queues:
+            state.queues[job.pool_name] = SortedList()
+        state.queues[job.pool_name].add(entry[1])
+
+
+def _has_wide_task(state: State, job: Job) -> bool:
+    """Any pool keeps room for gangs. The default pool also does for whatever may need several slots or GPUs."""
+    pool = state.pools.get(job.pool_name)
+    if pool is None or not pool.record.is_default:
+        return any(map(_NEEDS, job.ready))
+    return job.waiting_manager is not None or any(size.slots > 1 or size.gpus > 1 for size in job.ready)
+
+
+def _lineup(state: State, pool_name: str) -> tuple[LazyIndex[Job, Any], ...]:
+    pool = state.pools.get(pool_name)
+    return pool.lineup if pool and pool.lineup else ()
+
+
+def _note(state: State, index: dict[str, dict[int, Job]], job: Job, *, belongs: bool) -> None:
+    if belongs:
+        index.setdefault(job.pool_name, {})[job.key] = job
+    elif job.key in index.get(job.pool_name, ()):
+        del index[job.pool_name][job.key]
+        if not index[job.pool_name]:
+            del index[job.pool_name]
+        # Room may have been kept for it, or from it.
+        state.to_fill[job.pool_name] = None
+
+
+def sure_next_job(state: State, pool: Pool) -> Job | None:
+    """The job that gets the next free slot, whichever task ends to free it."""
+    queue = state.queues.get(pool.name)
+    if not queue:
+        return None
+    takes_turns = len(queue) > 1 and queue[0][0] == queue[1][0] and not _serves_oldest_first(pool)
+    return None if takes_turns else state.jobs_by_key[queue[0][-1]]
+
+
+def _serves_oldest_first(pool: Pool) -> bool:
+    return pool.spec.task_scheduling_policy.job_default_order is JobOrder.CREATION_TIME
+
+
+def _job_rank(state: State, job: Job) -> JobRank:
+    pool = state.pools.get(job.pool_name)
+    if pool is not None and _serves_oldest_first(pool):
+        return (-job.spec.priority, 0, 0, job.key)
+    return (-job.spec.priority, job.record.slot_counts.running, job.last_served, job.key)
+
+
+def rank_node(node: Node) -> None:
+    """Move a node to its place among its pool's vacancies, or out of them if it cannot take a task."""
+    # Tasks on standby there are older than those in the queue, so a free slot waits until they are back.
+    free = node.free_slots if node.in_service and node.machine.connected and not node.standby else 0
+    rank = (free if packs(node.pool) else -free, node.id) if free > 0 else None
+    if rank != node.rank:
+        if node.rank is not None:
+            node.pool.vacancies.remove(node.rank)
+        if rank is not None:
+            node.pool.vacancies.add(rank)
+        node.rank = rank
+
+
+def nodes_with_room(pool: Pool, slots: int) -> Iterator[Node]:
+    """Fullest first under pack, emptiest first under spread, and by id among equals."""
+    ranks = pool.vacancies.irange((slots, "")) if packs(pool) else pool.vacancies.irange(None, (1 - slots, ""))
+    return (pool.nodes[node_id] for _, node_id in ranks)
+
+
+def packs(pool: Pool) -> bool:
+    return pool.spec.task_scheduling_policy.node_fill_type is FillType.PACK

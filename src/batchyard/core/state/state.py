@@ -1,0 +1,143 @@
+"""All that the core holds in memory, and the ways to find it, save it and mark it for review."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from typing import NoReturn, TypeAlias
+
+from sortedcontainers import SortedList
+
+from batchyard.core.state.entities import Gang, Job, JobRank, Machine, Node, Pool, Reservation, Scaler, Schedule, Visit
+from batchyard.core.state.timers import Timers
+from batchyard.core.state.unit_of_work import Ledger
+from batchyard.model.errors import BatchError
+from batchyard.model.records import (
+    ApplicationRecord,
+    CertificateRecord,
+    OrderRecord,
+    TaskRecord,
+)
+from batchyard.model.settings import Settings
+from batchyard.model.specs.runs import JobSecrets
+from batchyard.model.times import UNLIMITED, Instant
+
+# Something whose next step may be due. A number is the key of an order with a deadline.
+Subject: TypeAlias = Machine | Pool | Node | Job | Visit | Gang | Schedule | Scaler | int
+
+
+@dataclass(eq=False)
+class State:
+    ledger: Ledger
+    environment: dict[str, str]
+    settings: Settings
+    now: Instant
+    machines: dict[str, Machine] = field(default_factory=dict)
+    # By lower-cased id.
+    pools: dict[str, Pool] = field(default_factory=dict)
+    jobs: dict[str, Job] = field(default_factory=dict)
+    jobs_by_key: dict[int, Job] = field(default_factory=dict)
+    schedules: dict[str, Schedule] = field(default_factory=dict)
+    schedules_by_key: dict[int, Schedule] = field(default_factory=dict)
+    applications: dict[str, ApplicationRecord] = field(default_factory=dict)
+    certificates: dict[str, CertificateRecord] = field(default_factory=dict)
+    nodes: dict[str, Node] = field(default_factory=dict)
+    orders: dict[int, OrderRecord] = field(default_factory=dict)
+    # By pool name, whether or not the pool exists: the jobs that could start a task.
+    queues: dict[str, SortedList[JobRank]] = field(default_factory=dict)
+    # By task key.
+    gangs: dict[int, Gang] = field(default_factory=dict)
+    # By pool name: the queued jobs with a ready task that room may be kept for, and the room kept for the first.
+    wide_jobs: dict[str, dict[int, Job]] = field(default_factory=dict)
+    reservations: dict[str, Reservation] = field(default_factory=dict)
+    # By pool name: the jobs that allow preemption, and have tasks under way or waiting for room.
+    yielding: dict[str, dict[int, Job]] = field(default_factory=dict)
+    # By key: the jobs with a notice that is still to be tried.
+    notifying: dict[int, Job] = field(default_factory=dict)
+    # While it is set, nothing is launched.
+    paused: bool = field(init=False)
+    timers: Timers[Subject] = field(default_factory=Timers)
+    # Whether the engine has yet to hear of the machines that are wanted.
+    requests_changed: bool = True
+    next_expiry: Instant = UNLIMITED
+    # Dictionaries stand in for sets here and above, so that the same events always give the same decisions.
+    to_review: OrderedDict[Subject, None] = field(default_factory=OrderedDict)
+    to_fill: dict[str, None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.paused = self.settings.paused
+
+    def review(self, subject: Subject) -> None:
+        self.to_review[subject] = None
+
+    def forget(self, subject: Subject) -> None:
+        self.to_review.pop(subject, None)
+        self.timers.cancel(subject)
+
+    def has_claims(self, pool_name: str) -> bool:
+        """Whether room may be kept or cleared in a pool, so that even a full one has decisions to make."""
+        return pool_name in self.wide_jobs or pool_name in self.reservations or pool_name in self.yielding
+
+    def fill_every_pool(self) -> None:
+        """GPUs have come free. The pool that is filled first is the last one marked, here the one with the best job."""
+        for name in sorted(self.queues, key=lambda name: self.queues[name][0], reverse=True):
+            self.to_fill.pop(name, None)
+            self.to_fill[name] = None
+
+    def save_pool(self, pool: Pool) -> None:
+        self.ledger.changes.pools[pool.record.key] = pool.record
+        self.review(pool)
+
+    def save_node(self, node: Node) -> None:
+        self.ledger.changes.nodes[node.id] = node.record
+        self.review(node)
+
+    def save_job(self, job: Job) -> None:
+        self.ledger.changes.jobs[job.key] = job.record
+        self.review(job)
+
+    def save_schedule(self, schedule: Schedule) -> None:
+        self.ledger.changes.schedules[schedule.record.key] = schedule.record
+        self.review(schedule)
+
+    def save_visit(self, visit: Visit) -> None:
+        self.ledger.changes.visits[visit.job.key, visit.record.node_id] = visit.record
+        self.review(visit)
+
+    def save_task(self, task: TaskRecord) -> None:
+        self.ledger.changes.tasks[task.key] = task
+
+    def save_order(self, order: OrderRecord) -> None:
+        self.ledger.changes.orders[order.key] = order
+        if (node := self.nodes[order.node_id]).pool.outlooks:
+            node.touch()
+            # The clock of a gang's first seat is that of all its seats.
+            if (gang := self.gangs.get(order.task)) and order is gang.first_seat:
+                for seat in gang.seats.values():
+                    self.nodes[seat.node_id].touch()
+
+    def pool(self, pool_id: str) -> Pool:
+        return self.pools.get(pool_id.lower()) or _raise("PoolNotFound")
+
+    def node(self, pool_id: str, node_id: str) -> Node:
+        return self.pool(pool_id).nodes.get(node_id.lower()) or _raise("NodeNotFound")
+
+    def job(self, job_id: str) -> Job:
+        return self.jobs.get(job_id.lower()) or _raise("JobNotFound")
+
+    def schedule(self, schedule_id: str) -> Schedule:
+        return self.schedules.get(schedule_id.lower()) or _raise("JobScheduleNotFound")
+
+    def secrets_of(self, job: Job) -> JobSecrets:
+        return self.ledger.job_secrets(job.key)
+
+    def find_task(self, job: Job, task_id: str) -> TaskRecord | None:
+        stored = self.ledger.archive().task(job.key, task_id)
+        return stored and job.tasks.get(stored.key, stored)
+
+    def task(self, job: Job, task_id: str) -> TaskRecord:
+        return self.find_task(job, task_id) or _raise("TaskNotFound")
+
+
+def _raise(code: str) -> NoReturn:
+    raise BatchError(code)

@@ -1,0 +1,58 @@
+"""Collects what the core decides: records to store, and commands to send once they are committed."""
+
+from collections import defaultdict
+from functools import lru_cache
+
+from batchyard.model.protocol.messages import Command, Confirm
+from batchyard.model.records import Counters
+from batchyard.model.specs.runs import JobSecrets
+from batchyard.model.specs.tasks import TaskSpec
+from batchyard.model.store import Archive, Changes
+
+
+class Ledger:
+    def __init__(self, archive: Archive, counters: Counters) -> None:
+        self.counters = counters
+        self.changes = Changes()
+        self._archive = archive
+        self._stored_secrets = lru_cache(archive.job_secrets)
+        self._commands: defaultdict[str, list[Command]] = defaultdict(list)
+        self._confirmed: defaultdict[str, list[int]] = defaultdict(list)
+
+    def new_key(self) -> int:
+        self.counters.last_key += 1
+        return self.counters.last_key
+
+    def archive(self) -> Archive:
+        """The archive, brought up to date so that a lookup sees every decision so far."""
+        if self.changes:
+            changes, self.changes = self.changes, Changes()
+            self.counters.last_event += len(changes.events)
+            changes.counters = self.counters
+            self._archive.write(changes)
+        return self._archive
+
+    def task_spec(self, task: int) -> TaskSpec:
+        return self.changes.task_specs.get(task) or self._archive.task_spec(task)
+
+    def job_secrets(self, job: int) -> JobSecrets:
+        return self.changes.job_secrets.get(job) or self._stored_secrets(job)
+
+    def dependency_archive(self) -> Archive:
+        """The archive, up to date only as to what is satisfied, which spares a bulk add a write for each task."""
+        return self.archive() if self.changes.satisfied else self._archive
+
+    def send(self, machine: str, command: Command) -> None:
+        self._commands[machine].append(command)
+
+    def confirm(self, machine: str, order: int) -> None:
+        self._confirmed[machine].append(order)
+
+    def flush(self) -> dict[str, list[Command]]:
+        self.archive()
+        for machine, orders in self._confirmed.items():
+            self.send(machine, Confirm(orders=orders))
+        commands = dict(self._commands)
+        self._commands.clear()
+        self._confirmed.clear()
+        return commands

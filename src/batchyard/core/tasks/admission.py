@@ -1,0 +1,56 @@
+"""Turns the spec of a task into its record."""
+
+from msgspec.structs import asdict, replace
+
+from batchyard.core.state import State, events
+from batchyard.core.state.entities import Job
+from batchyard.core.tasks import dependencies, task_lifecycle
+from batchyard.model.records import GangRecord, Need, TaskRecord, TaskState
+from batchyard.model.specs.fields import TaskConstraints
+from batchyard.model.specs.jobs import ManagerTask
+from batchyard.model.specs.processes import AccessScope, TokenSettings, WorkSpec
+from batchyard.model.specs.tasks import TaskSpec
+from batchyard.model.times import UNLIMITED, parse_duration
+
+
+def admit(state: State, job: Job, spec: TaskSpec) -> TaskRecord:
+    task = TaskRecord(
+        key=state.ledger.new_key(),
+        job=job.key,
+        id=spec.id,
+        slots=spec.required_slots,
+        gpus=spec.gpus or 0,
+        created=state.now,
+        modified=state.now,
+        state=TaskState.ACTIVE,
+        state_time=state.now,
+    )
+    if parts := spec.parts():
+        roles = (part for part in parts if part.role_index == 0)
+        needs = tuple(Need(part.role.num_tasks, part.slots, part.gpus) for part in roles)
+        task.gang = GangRecord(needs=needs, one_per_node=spec.multi_instance_settings is not None)
+        task.slots, task.gpus = sum(part.slots for part in parts), sum(part.gpus for part in parts)
+        task.gang.oversubscribes = spec.gang is not None and spec.gang.oversubscribe
+    store_spec(state, job, task, spec, spec.constraints)
+    job.tasks[task.key] = task
+    dependencies.enqueue(state, job, task, spec.depends_on)
+    task_lifecycle.count(state, job, task, +1)
+    events.of_task(state, job, task, task.state)
+    state.save_task(task)
+    return task
+
+
+def admit_manager(state: State, job: Job, manager: ManagerTask) -> None:
+    shared = {name: value for name, value in asdict(manager).items() if name in WorkSpec.__struct_fields__}
+    # Newer clients have no field in which to ask for the token.
+    shared["authentication_token_settings"] = TokenSettings(access=(AccessScope.JOB,))
+    job.record.manager = admit(state, job, TaskSpec(**shared)).key
+
+
+def store_spec(state: State, job: Job, task: TaskRecord, spec: TaskSpec, constraints: TaskConstraints) -> None:
+    if constraints.max_task_retry_count is None:
+        constraints = replace(constraints, max_task_retry_count=job.spec.constraints.max_task_retry_count)
+    state.ledger.changes.task_specs[task.key] = replace(spec, constraints=constraints)
+    tries = 1 + (constraints.max_task_retry_count or 0)
+    longest = tries * parse_duration(constraints.max_wall_clock_time)
+    task.longest = longest if 0 < longest < UNLIMITED else None

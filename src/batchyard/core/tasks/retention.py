@@ -1,0 +1,86 @@
+"""Removes what tasks and jobs leave behind. Finished tasks are not in memory, so the archive knows which is next.
+
+A directory on a node goes by an order. Private directories, logs and outputs outlive nodes, so the core only records
+that they are to be discarded, and the service sees to it.
+"""
+
+from collections.abc import Iterable
+
+from batchyard.core.account import applications
+from batchyard.core.orders import orders
+from batchyard.core.state import State
+from batchyard.core.state.entities import Job
+from batchyard.model import layout
+from batchyard.model.records import DiscardRecord, FileTally, OrderKind, TaskRecord
+from batchyard.model.specs.files import SHIPPED_FOLDERS
+from batchyard.model.times import UNLIMITED, after
+
+# Bounds the work of one step; the rest follows at once, between other events.
+_BATCH = 200
+
+
+def retain(state: State, task: TaskRecord, retention_time: str) -> None:
+    task.expires = after(state.now, retention_time)
+    state.next_expiry = min(state.next_expiry, task.expires)
+
+
+def erase_directory(state: State, job: Job, task: TaskRecord) -> None:
+    task.expires = None
+    node_ids = [member.node_id for member in task.gang.members] if task.gang else [task.node_id or ""]
+    for node_id in dict.fromkeys(node_ids):
+        if node_id in state.nodes and not task.cleaned:
+            orders.issue(state, OrderKind.ERASE, state.nodes[node_id], layout.task_directory(job.spec.id, task.id))
+
+
+def discard_task(state: State, task: TaskRecord, *, logs: bool) -> None:
+    """Give up its private directories. A later try starts from its outputs."""
+    if task.private.machines or (logs and task.tries):
+        task.change_private(generation=task.private.generation + 1)
+        discard = DiscardRecord(
+            key=state.ledger.new_key(),
+            job=task.job,
+            task=task.key,
+            tries=task.tries if logs else 0,
+            generation=task.private.generation,
+            has_directories=bool(task.private.machines),
+        )
+        state.ledger.changes.discards[discard.key] = discard
+    task.change_private(machines=())
+    if task.private.tally is not None and not state.settings.machine_per_node:
+        task.change_private(tally=FileTally(outputs=task.private.tally.outputs, matched=task.private.tally.matched))
+
+
+def discard_preparation(state: State, job: Job) -> None:
+    """The logs of preparation and release are numbered by their orders' keys."""
+    key = state.ledger.new_key()
+    state.ledger.changes.discards[key] = DiscardRecord(key=key, job=job.key, task=0, tries=key)
+
+
+def discard_job(state: State, job: Job) -> None:
+    """Call once the job is out of the state."""
+    key = state.ledger.new_key()
+    state.ledger.changes.discards[key] = DiscardRecord(
+        key=key, job=job.key, has_directories=job.spec.has_private_directories, outputs_folder=job.record.outputs_folder
+    )
+    applications.release_folder(state, job.spec.working_files)
+    # A node that many jobs share may never be idle, which is when other packages go.
+    for node in state.nodes.values() if job.spec.working_files else ():
+        for copy in applications.take_stale_copies(state, node, SHIPPED_FOLDERS):
+            orders.issue(state, OrderKind.ERASE, node, copy.directory)
+
+
+def finish_discards(state: State, keys: Iterable[int]) -> None:
+    state.ledger.changes.discards.update(dict.fromkeys(keys))
+
+
+def expire(state: State) -> None:
+    """Each search starts where the last ended, so the rows of a deleted job are passed once and never stay due."""
+    expired = state.ledger.archive().expired_tasks(state.now, _BATCH, since=state.next_expiry)
+    for task in expired:
+        job = state.jobs_by_key[task.job]
+        erase_directory(state, job, task)
+        discard_task(state, task, logs=job.spec.run is None)
+        task.cleaned = True
+        state.save_task(task)
+    since = state.next_expiry if len(expired) == _BATCH else state.now + 1
+    state.next_expiry = state.ledger.archive().next_expiry(since) or UNLIMITED

@@ -1,0 +1,255 @@
+"""A task's way through its states.
+
+    active -> preparing -> running -> completed
+       ^---------'------------'
+
+A task leaves `running` only when its processes are known to be gone, so two copies never run at once.
+"""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from batchyard.core.orders import orders, outcomes
+from batchyard.core.orders.outcomes import Outcome
+from batchyard.core.state import State, events, queues
+from batchyard.core.state.entities import Gang, Job, Node
+from batchyard.core.tasks import dependencies, retention
+from batchyard.model import layout
+from batchyard.model.protocol.messages import Finished
+from batchyard.model.records import (
+    FileTally,
+    GangRecord,
+    JobState,
+    OrderKind,
+    OrderRecord,
+    StopReason,
+    TaskRecord,
+    TaskState,
+    TryRecord,
+)
+from batchyard.model.specs.jobs import OnTaskFailure
+from batchyard.model.specs.tasks import DependencyAction, ExitOptions, JobAction, TaskSpec
+
+_RECENT_TASKS = 5
+
+
+def count(state: State, job: Job, task: TaskRecord, sign: int) -> None:
+    """Add a task to its job's counts, or take it out."""
+    if task.state is TaskState.COMPLETED:
+        bucket = "failed" if task.failure else "succeeded"
+    else:
+        bucket = "active" if task.state is TaskState.ACTIVE else "running"
+    for counts, weight in ((job.record.task_counts, 1), (job.record.slot_counts, task.slots)):
+        setattr(counts, bucket, getattr(counts, bucket) + sign * weight)
+    state.save_job(job)
+
+
+def move(state: State, job: Job, task: TaskRecord, new_state: TaskState) -> None:
+    if new_state is not task.state:
+        count(state, job, task, -1)
+        task.previous_state, task.previous_state_time = task.state, task.state_time
+        task.state, task.state_time = new_state, state.now
+        count(state, job, task, +1)
+        events.of_task(state, job, task, new_state)
+    state.save_task(task)
+
+
+def seat(state: State, job: Job, task: TaskRecord, node: Node, *, retry: bool = False) -> OrderRecord:
+    """Give a task its slots on a node."""
+    directory, slots = layout.task_directory(job.spec.id, task.id), queues.slots_on(node.pool, job, task)
+    order = orders.create(
+        state, OrderKind.TASK, node, directory, job, task=task.key, slots=slots, gpus=task.gpus, retry=retry
+    )
+    job.placed[task.key] = order
+    note_node(state, task, node)
+    return order
+
+
+def note_node(state: State, task: TaskRecord, node: Node) -> None:
+    task.pool_id, task.node_id, task.start_time = node.pool.spec.id, node.id, state.now
+    if task.key not in node.record.recent_tasks:
+        node.record.recent_tasks = (*node.record.recent_tasks, task.key)[-_RECENT_TASKS:]
+
+
+def launch(state: State, job: Job, order: OrderRecord) -> None:
+    task = job.tasks[order.task]
+    begin_try(state, job, task, [state.nodes[order.node_id]])
+    orders.send(state, order, state.ledger.task_spec(task.key).constraints.max_wall_clock_time)
+
+
+def begin_try(state: State, job: Job, task: TaskRecord, nodes: Iterable[Node]) -> None:
+    task.tries += 1
+    task.start_time = state.now
+    if job.spec.has_private_directories:
+        before = task.private
+        machines = tuple(dict.fromkeys((*before.machines, *(node.record.machine for node in nodes))))
+        task.change_private(machines=machines, tally=before.tally and replace(before.tally, is_behind=False))
+    move(state, job, task, TaskState.RUNNING)
+
+
+def end_try(state: State, task: TaskRecord, outcome: Outcome) -> None:
+    """A try includes the upload that follows it."""
+    assert task.pool_id is not None
+    assert task.node_id is not None
+    record = TryRecord(
+        job=task.job,
+        task=task.key,
+        number=task.tries,
+        pool_id=task.pool_id,
+        node_id=task.node_id,
+        start_time=task.start_time or outcome.report.start_time,
+        end_time=outcome.report.end_time,
+        result=outcome.result,
+        exit_code=outcome.report.exit_code,
+        failure=outcome.failure,
+        stderr_tail=outcome.report.stderr_tail,
+        usage=task.try_usage,
+    )
+    task.try_usage = None
+    state.ledger.changes.tries.append(record)
+
+
+def may_run_again(job: Job, stop: StopReason | None) -> bool:
+    """Whether this reason to stop leaves room for another try. On Azure a time limit does not."""
+    return stop in (None, StopReason.INTERRUPTED) or (stop is StopReason.TIMED_OUT and job.spec.run is not None)
+
+
+def needs_collecting(job: Job) -> bool:
+    return job.spec.has_private_directories and job.record.state is not JobState.DELETING
+
+
+def note_collected(state: State, job: Job, task: TaskRecord, report: Finished, *, adds: bool = False) -> None:
+    if report.files is not None:
+        task.change_private(tally=task.private.tally + report.files if adds and task.private.tally else report.files)
+        job.record.outputs_version += report.files.outputs + report.files.unstored > 0
+    elif report.stopped or report.failure:
+        note_uncollected(state, job, task)
+    job.record.has_stranded_files |= state.settings.machine_per_node and (report.stopped or bool(report.failure))
+    state.save_task(task)
+    state.save_job(job)
+
+
+def note_uncollected(state: State, job: Job, task: TaskRecord) -> None:
+    """The try may be the task's last, and nobody knows what it wrote, so that counts as outputs yet to be fetched."""
+    if job.spec.run is not None and needs_collecting(job) and task.state is TaskState.RUNNING:
+        task.change_private(tally=replace(task.private.tally or FileTally(), is_behind=True))
+        job.record.outputs_version += bool(job.spec.run.outputs)
+        state.save_task(task)
+        state.save_job(job)
+
+
+def stop(state: State, order: OrderRecord, reason: StopReason) -> None:
+    """End a task's order: at once if it is still waiting for preparation, else when the agent reports."""
+    job = state.jobs_by_key.get(order.job)
+    if job is None or order.stop is StopReason.ABANDONED:
+        return
+    # The work is done, so only a word about this very task gives up its results.
+    if order.kind is OrderKind.UPLOAD and reason not in (StopReason.CANCELLED, StopReason.ABANDONED):
+        return
+    if order.kind is OrderKind.SEAT and reason is StopReason.CANCELLED:
+        _stop_uploads(state, state.gangs[order.task])
+    if reason is StopReason.ABANDONED:
+        del job.placed[order.task]
+    if order.sent is not None or order.kind is OrderKind.SEAT:
+        has_grace = job.spec.run is not None and order.kind is OrderKind.TASK and reason is not StopReason.ABANDONED
+        orders.stop(state, order, reason, graceful=has_grace)
+        if order.standby and reason is StopReason.ABANDONED:
+            # It may have started by now, and its task will never lead to that directory.
+            orders.issue(state, OrderKind.ERASE, state.nodes[order.node_id], order.directory)
+        return
+    del job.visits[order.node_id].waiting[order.key]
+    order.stop = reason
+    orders.close(state, order)
+    if reason is StopReason.ABANDONED:
+        return
+    task = job.tasks[job.placed.pop(order.task).task]
+    if reason is StopReason.INTERRUPTED:
+        return_to_queue(state, job, task, counted=False)
+    else:
+        complete(state, job, task, state.ledger.task_spec(task.key), outcomes.terminated(state.now))
+
+
+def _stop_uploads(state: State, gang: Gang) -> None:
+    for order in gang.work.values():
+        if order.kind is OrderKind.MEMBER_UPLOAD:
+            orders.stop(state, order, StopReason.CANCELLED)
+
+
+def count_usage(state: State, job: Job, task: TaskRecord, node: Node, report: Finished) -> None:
+    if (usage := report.usage) is not None:
+        task.usage = usage if task.usage is None else task.usage + usage
+        task.try_usage = usage if task.try_usage is None else task.try_usage + usage
+        job.record.usage += usage
+        node.pool.record.usage += usage
+        state.save_task(task)
+        state.save_job(job)
+        state.ledger.changes.pools[node.pool.record.key] = node.pool.record
+
+
+def count_retry(state: State, job: Job, task: TaskRecord) -> None:
+    job.record.retries += 1
+    state.save_job(job)
+    task.retry_count += 1
+    task.last_retry_time = state.now
+
+
+def count_run(node: Node, outcome: Outcome) -> None:
+    node.record.tasks_run += 1
+    node.record.tasks_succeeded += outcome.failure is None
+
+
+def complete(state: State, job: Job, task: TaskRecord, spec: TaskSpec, outcome: Outcome) -> None:
+    if task.state is TaskState.RUNNING:
+        end_try(state, task, outcome)
+    task.end_time, task.exit_code = outcome.report.end_time, outcome.report.exit_code
+    task.failure, task.stderr_tail = outcome.failure, outcome.report.stderr_tail
+    task.container = outcome.report.container
+    if task.start_time is not None:
+        job.record.wait_time += max(task.start_time - task.created, 0)
+    if task.gang is not None:
+        _end_members(task.gang, outcome)
+    if task.node_id is not None or task.tries:
+        retention.retain(state, task, spec.constraints.retention_time)
+    move(state, job, task, TaskState.COMPLETED)
+    del job.tasks[task.key]
+    job.manager_has_ended |= task.key == job.record.manager
+
+    options = outcome.exit_options(spec.exit_conditions) or ExitOptions()
+    failed = outcome.failure is not None
+    dependency_action = options.dependency_action or (DependencyAction.BLOCK if failed else DependencyAction.SATISFY)
+    if job.spec.uses_task_dependencies and dependency_action is DependencyAction.SATISFY:
+        dependencies.satisfy(state, job, task)
+    if job.spec.on_task_failure is OnTaskFailure.PERFORM_EXIT_OPTIONS:
+        job.actions.add(options.job_action or (JobAction.TERMINATE if failed else JobAction.NONE))
+
+
+def _end_members(gang: GangRecord, outcome: Outcome) -> None:
+    """Only a task that is ended by force still has members that run."""
+    gang.phase = None
+    for member in gang.members:
+        if member.execution is not None and member.execution.end_time is None:
+            outcome.close(member.execution)
+
+
+def leave_node(state: State, job: Job, task: TaskRecord) -> None:
+    """Forget where a task ran. No route leads to its directory on the node afterwards, so that goes too."""
+    retention.erase_directory(state, job, task)
+    task.pool_id = task.node_id = task.start_time = None
+    if task.gang is not None:
+        task.gang = GangRecord(
+            needs=task.gang.needs,
+            one_per_node=task.gang.one_per_node,
+            oversubscribes=task.gang.oversubscribes,
+            attempt=task.gang.attempt,
+        )
+
+
+def return_to_queue(state: State, job: Job, task: TaskRecord, *, counted: bool) -> None:
+    if counted:
+        task.requeue_count += 1
+        task.last_requeue_time = state.now
+    note_uncollected(state, job, task)
+    leave_node(state, job, task)
+    move(state, job, task, TaskState.ACTIVE)
+    queues.add_ready(job, task)

@@ -1,0 +1,90 @@
+"""What follows a try of an ordinary task: another try, the upload of its files, or its result."""
+
+from batchyard.core.orders import orders, outcomes
+from batchyard.core.orders.outcomes import Outcome
+from batchyard.core.state import State
+from batchyard.core.state.entities import Job
+from batchyard.core.tasks import eligibility, task_lifecycle
+from batchyard.model.protocol.messages import Finished
+from batchyard.model.records import Execution, JobState, OrderKind, OrderRecord, StopReason
+
+
+def finish(state: State, order: OrderRecord, report: Finished) -> None:
+    job, node = state.jobs_by_key[order.job], state.nodes[order.node_id]
+    del job.placed[order.task]
+    task, outcome = job.tasks[order.task], Outcome.of(order, report)
+    spec, may_rerun = state.ledger.task_spec(task.key), task_lifecycle.may_run_again(job, order.stop)
+    task_lifecycle.count_usage(state, job, task, node, report)
+    task.start_time = report.start_time
+    if outcome.stopped is StopReason.INTERRUPTED:
+        task_lifecycle.end_try(state, task, outcome)
+        task_lifecycle.return_to_queue(state, job, task, counted=True)
+    elif may_rerun and outcome.earns_retry(task.retry_count, spec.constraints.max_task_retry_count):
+        task_lifecycle.end_try(state, task, outcome)
+        task_lifecycle.count_retry(state, job, task)
+        has_room = node.in_service and len(node.machine.free_gpus) >= task.gpus
+        has_room = has_room and eligibility.may_start_again(state, job, node)
+        # What is found stopped when an agent returns may have ended in a reboot, which the node has yet to show.
+        has_room = has_room and (node.machine.connected or not report.stopped)
+        # Endless retries must not hold up a drain, so there the next try queues like any other task.
+        if order.stop is not StopReason.INTERRUPTED and has_room and job.record.state is JobState.ACTIVE:
+            task_lifecycle.launch(state, job, task_lifecycle.seat(state, job, task, node, retry=True))
+        else:
+            task_lifecycle.return_to_queue(state, job, task, counted=False)
+    else:
+        # To run again for its files' sake would give a task more time than its limit and its retries allow.
+        may_rerun &= order.stop is not StopReason.TIMED_OUT
+        if report.exit_code is not None and spec.outputs_due(succeeded=outcome.failure is None):
+            _upload(state, job, order, outcome, may_rerun=may_rerun, collects=False)
+        elif task_lifecycle.needs_collecting(job) and not (report.left_nothing and job.may_skip_collecting(task)):
+            _upload(state, job, order, outcome, may_rerun=may_rerun, collects=True)
+        else:
+            _complete(state, job, order, outcome)
+
+
+def finish_upload(state: State, order: OrderRecord, report: Finished) -> None:
+    job, outcome = state.jobs_by_key[order.job], Outcome.before_upload(order)
+    del job.placed[order.task]
+    if report.stopped and order.stop is None:
+        # The agent cut it short unasked, and the files are still there.
+        _upload(state, job, order, outcome, may_rerun=order.may_rerun, collects=order.collects)
+    elif report.stopped and order.stop is StopReason.INTERRUPTED:
+        _lose_files(state, job, order, outcome, may_rerun=order.may_rerun)
+    else:
+        outcome = outcome.after_upload(Outcome.of(order, report).failure, report.end_time)
+        if order.collects:
+            task_lifecycle.note_collected(state, job, job.tasks[order.task], report)
+        elif task_lifecycle.needs_collecting(job) and order.stop is None:
+            _upload(state, job, order, outcome, may_rerun=order.may_rerun, collects=True)
+            return
+        else:
+            task_lifecycle.note_uncollected(state, job, job.tasks[order.task])
+        _complete(state, job, order, outcome)
+
+
+def _upload(state: State, job: Job, ended: OrderRecord, outcome: Outcome, *, may_rerun: bool, collects: bool) -> None:
+    node = state.nodes[ended.node_id]
+    if node.is_clearing:
+        _lose_files(state, job, ended, outcome, may_rerun=may_rerun)
+        return
+    order = orders.create(state, OrderKind.UPLOAD, node, ended.directory, job, task=ended.task, slots=ended.slots)
+    order.run, order.run_stopped = Execution(start_time=outcome.report.start_time), outcome.stopped
+    order.may_rerun, order.collects, order.upload_failed = may_rerun, collects, outcome.upload_failed
+    outcome.close(order.run)
+    job.placed[ended.task] = order
+    state.save_task(job.tasks[ended.task])
+    orders.send(state, order)
+
+
+def _lose_files(state: State, job: Job, ended: OrderRecord, outcome: Outcome, *, may_rerun: bool) -> None:
+    if may_rerun and not job.has_ended:
+        task_lifecycle.end_try(state, job.tasks[ended.task], outcomes.stopped(outcome.report, StopReason.INTERRUPTED))
+        task_lifecycle.return_to_queue(state, job, job.tasks[ended.task], counted=True)
+    else:
+        task_lifecycle.note_uncollected(state, job, job.tasks[ended.task])
+        _complete(state, job, ended, outcome.after_upload(outcomes.files_lost(ended.node_id), state.now))
+
+
+def _complete(state: State, job: Job, ended: OrderRecord, outcome: Outcome) -> None:
+    task_lifecycle.count_run(state.nodes[ended.node_id], outcome)
+    task_lifecycle.complete(state, job, job.tasks[ended.task], state.ledger.task_spec(ended.task), outcome)

@@ -1,0 +1,64 @@
+"""Has an agent process shut down, and waits for as long as its launches have grace."""
+
+import asyncio
+import logging
+import math
+import signal
+from typing import Any
+
+from batchyard.agent.process.tree import GRACE_SECONDS
+from batchyard.engines.local.link import Link
+from batchyard.host import linux
+from batchyard.host.channel import Commands, Hurry
+from batchyard.host.exits import ExitWatch
+from batchyard.model.protocol.messages import Shutdown
+
+log = logging.getLogger(__name__)
+
+_PATIENCE_SECONDS = 30.0
+_MOST_NAMED = 4
+
+
+async def dismiss(link: Link, pid: int, hurried: asyncio.Event) -> None:
+    """An agent that overstays is killed."""
+    loop = asyncio.get_running_loop()
+    exited: asyncio.Future[None] = loop.create_future()
+    link.send(Commands(batch=[Shutdown()]))
+    try:
+        watch = ExitWatch(loop, pid, lambda: exited.set_result(None))
+    except ProcessLookupError:
+        return
+    hurry = asyncio.create_task(hurried.wait())
+    try:
+        await _wait_for_any(_PATIENCE_SECONDS, exited, link.leaving)
+        if link.leaving.done():
+            if not hurried.is_set():
+                grace = _announce(link.leaving.result().graces)
+                await _wait_for_any(grace, exited, hurry)
+            if hurried.is_set():
+                link.send(Hurry())
+            await _wait_for_any(_PATIENCE_SECONDS, exited)
+        if not exited.done():
+            linux.signal_all([pid], signal.SIGKILL)
+    finally:
+        hurry.cancel()
+        watch.cancel()
+
+
+async def _wait_for_any(seconds: float, *futures: asyncio.Future[Any]) -> None:
+    await asyncio.wait(futures, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+
+
+def _announce(graces: dict[str, float]) -> float:
+    """Say what takes longer than usual, and return the longest grace."""
+    longest = max(graces.values(), default=0)
+    # The margin is for the rounding of the agent's clock.
+    if slow := sorted(directory for directory, seconds in graces.items() if seconds > GRACE_SECONDS + 0.01):
+        others = f" and {len(slow) - _MOST_NAMED} more" if len(slow) > _MOST_NAMED else ""
+        log.warning(
+            "Waiting up to %d s for gang members to save their work: %s%s. Signal again to cut that short.",
+            math.ceil(round(longest, 1)),
+            ", ".join(slow[:_MOST_NAMED]),
+            others,
+        )
+    return longest

@@ -1,0 +1,115 @@
+"""Keeps this machine in a server's Ray cluster."""
+
+import asyncio
+import json
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from batchyard.engines.base import EngineError
+from batchyard.engines.local.orphans import end_orphans
+from batchyard.engines.ray.setup.handshake import HeadAwayError, read_terms
+from batchyard.engines.ray.setup.launching import RayNode
+from batchyard.host import linux
+from batchyard.host.home import Home
+
+_SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_BETWEEN_TRIES = 2
+_SECONDS_FOR_AGENT = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offer:
+    """What this machine brings."""
+
+    address: str
+    cores: int
+    gpus: tuple[str, ...]
+    labels: Mapping[str, str]
+    # Where its agent keeps the node.
+    directory: Path
+
+
+def address_towards(host: str, port: int) -> str:
+    """This machine's address on the route to the host. No packet is sent."""
+    family, kind, _, _, target = socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)[0]
+    with socket.socket(family, kind) as probe:
+        probe.connect(target)
+        return str(probe.getsockname()[0])
+
+
+class Membership:
+    def __init__(self, head: str, token: str, directory: Path, offer: Offer, say: Callable[[str], None]) -> None:
+        self._head = head
+        self._token = token
+        self._offer = offer
+        self._say = say
+        options = [
+            f"--address={head}",
+            f"--node-ip-address={offer.address}",
+            f"--num-cpus={offer.cores}",
+            f"--num-gpus={len(offer.gpus)}",
+            f"--resources={json.dumps({'batchyard_node': 1})}",
+        ]
+        if offer.labels:
+            options.append(f"--labels={json.dumps(dict(offer.labels), sort_keys=True)}")
+        variables = {"BATCHYARD_MACHINE_DIR": str(offer.directory), "CUDA_VISIBLE_DEVICES": ",".join(offer.gpus)}
+        self._node = RayNode(directory, options, variables)
+
+    def keep_until(self, stop: threading.Event) -> None:
+        """Raises EngineError if the first start fails, or the cluster will no longer have this machine."""
+        try:
+            if not self._node.adopt():
+                self._leave()
+                self._node.start(stop)
+            while not stop.is_set():
+                self._say(f"Joined the cluster at {self._head} as {self._offer.address}.")
+                while self._node.is_running() and not stop.wait(_SECONDS_BETWEEN_LOOKS):
+                    pass
+                if not stop.is_set():
+                    self._say(f"This machine's Ray node has ended, and will join again; its log is {self._node.log}.")
+                    self._leave()
+                    self._return(stop)
+        finally:
+            self._leave()
+
+    def _return(self, stop: threading.Event) -> None:
+        last_complaint = ""
+        while not stop.wait(_SECONDS_BETWEEN_TRIES if last_complaint else 0):
+            complaint = self._try_to_return(stop)
+            if complaint is None:
+                return
+            if complaint != last_complaint:
+                self._say(f"{complaint} Still trying.")
+            last_complaint = complaint
+
+    def _try_to_return(self, stop: threading.Event) -> str | None:
+        """What is in the way, if waiting may mend it."""
+        try:
+            read_terms(self._head, self._token)
+        except HeadAwayError as fault:
+            return str(fault)
+        try:
+            self._node.start(stop)
+        except EngineError as fault:
+            return str(fault)
+        return None
+
+    def _leave(self) -> None:
+        """The node goes first, so that the end of the tasks counts as the machine's loss and not as their failure."""
+        self._node.end()
+        home = Home(self._offer.directory)
+        deadline = time.monotonic() + _SECONDS_FOR_AGENT
+        while home.is_occupied():
+            # A second SIGTERM cuts the tasks' grace short. An agent that has just started has yet to write its id.
+            with suppress(ValueError):
+                number = signal.SIGTERM if time.monotonic() < deadline else signal.SIGKILL
+                linux.signal_all([int(home.pid_file.read_text())], number)
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+        if not home.was_left_clean():
+            asyncio.run(end_orphans(home))

@@ -1,0 +1,190 @@
+"""Runs `ray start` in a session of its own, finds it again later, and ends it without touching any other Ray."""
+
+import hashlib
+import os
+import signal
+import stat
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from batchyard.engines.base import EngineError
+from batchyard.host import linux
+from batchyard.host.installation import module_command, with_our_imports
+
+SECRET_VARIABLE = "BATCHYARD_JOIN_SECRET"
+
+PATIENT_AND_QUIET = {
+    # Ray's processes, the server among them, would exit after a minute without the head. The lease decides instead.
+    "RAY_gcs_rpc_server_reconnect_timeout_s": str(7 * 24 * 3600),
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Should Ray's reporter run after all, it would send one report to say that they are off.
+    "RAY_USAGE_STATS_REPORT_URL": "",
+    # SIGTERM is no crash, and needs no stack trace.
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
+}
+
+# At SIGTERM a node would wait for actors that never leave of their own accord.
+_NO_DRAINING = {"RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0"}
+# Ray puts sockets some 70 characters below its temporary directory, and their paths hold 107.
+_LONGEST_TEMPORARY_ROOT = 12
+_SECONDS_TO_START = 90
+_SECONDS_TO_END = 10
+_LARGEST_LOG = 4 * 1024 * 1024
+_COMMON_OPTIONS = (
+    "--block",
+    "--object-store-memory=80000000",
+    "--include-log-monitor=false",
+    # Any free ports, so that a head and a joined node can share a machine.
+    "--min-worker-port=0",
+    "--max-worker-port=0",
+    "--dashboard-agent-listen-port=0",
+)
+
+
+class _Launch(msgspec.Struct, frozen=True):
+    session: int
+    # Differs if the node would now be started in another way.
+    recipe: str
+
+
+def ray_version() -> str:
+    try:
+        return metadata.version("ray")
+    except metadata.PackageNotFoundError:
+        raise EngineError(
+            "Ray is not installed. It is Batchyard's ray extra; in a clone: pip install '.[ray]'"
+        ) from None
+
+
+class RayNode:
+    """The directory holds its token, its log and the id of its session. All methods block."""
+
+    def __init__(self, directory: Path, options: Sequence[str], variables: Mapping[str, str]) -> None:
+        self.log = directory / "ray.log"
+        self._token_file = directory / "token"
+        self._launch_file = directory / "launch.json"
+        self._temporary = _temporary_directory(directory)
+        self._options = [*options, *_COMMON_OPTIONS, f"--temp-dir={self._temporary}"]
+        self._vital_names = {"raylet", "gcs_server"} if "--head" in options else {"raylet"}
+        self._vital: list[psutil.Process] = []
+        self.access = PATIENT_AND_QUIET | {
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN_PATH": str(self._token_file),
+            "RAY_TMPDIR": str(self._temporary),
+        }
+        self._variables = self.access | _NO_DRAINING | dict(variables)
+        self._recipe = hashlib.sha256(repr((self._options, self._variables, ray_version())).encode()).hexdigest()
+
+    def adopt(self) -> bool:
+        """Whether an earlier process left this very node running."""
+        launch = self._last_launch()
+        return launch is not None and launch.recipe == self._recipe and self._find_vital_processes()
+
+    def start(self, cancelled: threading.Event) -> None:
+        """Ends what is left of the last one first."""
+        self.end()
+        # Ray writes this once the node is registered. An old one can make it believe that the last head still runs.
+        registered = self._temporary / "ray_current_cluster"
+        try:
+            _make_private(self._temporary)
+            registered.unlink(missing_ok=True)
+            self._launch_file.touch(mode=0o600)
+            process = self._spawn()
+            self._launch_file.write_bytes(msgspec.json.encode(_Launch(process.pid, self._recipe)))
+        except OSError as fault:
+            raise EngineError(f"Cannot start Ray: {fault}.") from fault
+        deadline = time.monotonic() + _SECONDS_TO_START
+        while not (registered.exists() and self._find_vital_processes()) and not cancelled.wait(0.2):
+            if process.returncode is not None or time.monotonic() > deadline:
+                self.end()
+                last_words = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
+                raise EngineError(f"Ray did not start: {last_words} ({self.log})")
+
+    def is_running(self) -> bool:
+        """`ray start` itself lives on when a part of the node exits with 0."""
+        return bool(self._vital) and all(map(_is_alive, self._vital))
+
+    def end(self) -> None:
+        self._vital = []
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            processes = self._processes()
+            # The leader stops the others in good order, which lets the raylet sign off.
+            leaders = [each for each in processes if linux.session_of(each.pid) == each.pid]
+            chosen = leaders if number == signal.SIGTERM else processes
+            linux.signal_all([each.pid for each in chosen], number)
+            deadline = time.monotonic() + _SECONDS_TO_END
+            while any(map(_is_alive, chosen)) and time.monotonic() < deadline:
+                time.sleep(0.05)
+        self._launch_file.unlink(missing_ok=True)
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
+        withheld = ("AZURE_", "AZ_BATCH_", "RAY_AUTH_", "RAY_ADDRESS", SECRET_VARIABLE)
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(withheld)}
+        if self.log.exists() and self.log.stat().st_size > _LARGEST_LOG:
+            self.log.replace(self.log.with_suffix(".old.log"))
+        self.log.touch(mode=0o600)
+        with self.log.open("ab") as log:
+            process = subprocess.Popen(
+                [*module_command("batchyard.engines.ray.setup.launching_main"), "start", *self._options],
+                cwd="/",
+                env=with_our_imports(inherited) | self._variables | {"PYTHONUNBUFFERED": "1"},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        threading.Thread(target=process.wait, name="ray-reaper", daemon=True).start()
+        return process
+
+    def _last_launch(self) -> _Launch | None:
+        try:
+            return msgspec.json.decode(self._launch_file.read_bytes(), type=_Launch)
+        except (FileNotFoundError, msgspec.DecodeError):
+            return None
+
+    def _processes(self) -> list[psutil.Process]:
+        launch = self._last_launch()
+        members, is_ours = [], False
+        for pid in linux.all_pids():
+            if launch is not None and linux.session_of(pid) == launch.session:
+                with suppress(psutil.Error):
+                    members.append(process := psutil.Process(pid))
+                    # The session's id may have gone to a stranger since.
+                    is_ours = is_ours or process.environ().get("RAY_AUTH_TOKEN_PATH") == str(self._token_file)
+        return members if is_ours else []
+
+    def _find_vital_processes(self) -> bool:
+        found: dict[str, psutil.Process] = {}
+        for process in self._processes():
+            with suppress(psutil.Error):
+                if (name := process.name()) in self._vital_names and _is_alive(process):
+                    found.setdefault(name, process)
+        self._vital = list(found.values()) if len(found) == len(self._vital_names) else []
+        return bool(self._vital)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    status = linux.status(process.pid)
+    return status is not None and status.alive and process.is_running()
+
+
+def _temporary_directory(directory: Path) -> Path:
+    root = tempfile.gettempdir()
+    name = hashlib.sha256(os.fsencode(f"{os.geteuid()} {directory}")).hexdigest()[:8]
+    return Path(root if len(root) <= _LONGEST_TEMPORARY_ROOT else "/tmp", f"batchyard-{name}")
+
+
+def _make_private(directory: Path) -> None:
+    directory.mkdir(mode=0o700, exist_ok=True)
+    found = directory.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid():
+        raise EngineError(f"Cannot start Ray: {directory} is not this user's directory. Remove it.")

@@ -1,0 +1,70 @@
+"""What the core tells the coordination service of one attempt of a gang.
+
+The agent writes these to the service's stdin as lines of JSON: the Briefing, and then each Bulletin. Each line of
+the service's stdout is a Complaint.
+"""
+
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from batchyard.model.specs.gangs import Framework
+from batchyard.model.times import Ticks
+
+MeetingState: TypeAlias = Literal["waiting", "passed", "failed", "abandoned"]
+
+
+class Peer(msgspec.Struct, kw_only=True, frozen=True, gc=False):
+    role: str
+    index: int
+    node_id: str
+    # host:port
+    address: str
+    gpus: int = 0
+    background: bool = False
+
+
+class Briefing(msgspec.Struct, kw_only=True, frozen=True, gc=False):
+    # Where the service listens, as host:port.
+    address: str
+    attempt: int
+    framework: Framework
+    # Whether the framework is pointed at the service. Barriers and keys are served either way.
+    hosted: bool
+    startup_timeout: Ticks
+    # By rank.
+    peers: tuple[Peer, ...]
+    # The same in every attempt.
+    run_id: str = "none"
+    # -1 for no limit.
+    max_retries: int = 0
+
+
+class Bulletin(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, gc=False):
+    """All that has happened so far, so that one may be lost or repeated."""
+
+    # The exit code of each rank that has ended; None if it never started or was lost with its node.
+    ended: dict[int, int | None] = {}
+    # Why the gang has failed. Every member is to be told.
+    failure: str | None = None
+    culprit: int | None = None
+    # The gang is about to be requeued, and should save its work.
+    preempted: bool = False
+
+
+class Attendance(msgspec.Struct, kw_only=True, frozen=True):
+    """One use of a barrier, or a framework's start-up or shutdown."""
+
+    title: str
+    state: MeetingState
+    # Ranks.
+    arrived: tuple[int, ...]
+    missing: tuple[int, ...]
+    message: str = ""
+
+
+class Notice(msgspec.Struct, kw_only=True, frozen=True):
+    """What the service keeps in a file in its directory, for people to look at."""
+
+    attempt: int
+    barriers: tuple[Attendance, ...]

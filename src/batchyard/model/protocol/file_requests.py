@@ -1,0 +1,127 @@
+"""Questions to an agent about a node's files. Unlike orders, they are not stored or repeated."""
+
+from typing import TypeAlias
+
+from batchyard.model.protocol.directories import Directory
+from batchyard.model.protocol.log_shipping import LogBatch, Receipt
+from batchyard.model.protocol.messages import Message, PrivateDirectory
+from batchyard.model.times import Instant
+
+LARGEST_READ = 1024 * 1024
+
+
+class Place(Message, frozen=True, kw_only=True):
+    """A directory under a node's root. No path or link in a request may lead out of it."""
+
+    node_id: str
+    directory: str
+    # It stands in for the directory's wd. Without a node, it is the whole place.
+    private: PrivateDirectory | None = None
+
+
+class ListFiles(Message, frozen=True, kw_only=True):
+    """Up to `limit` entries whose names start with `prefix`, continuing after the entry named `after`.
+
+    Entries come sorted by their path's components. Without `recursive`, the list covers the one directory
+    that the prefix names up to its last slash. Links to directories are not followed.
+    """
+
+    place: Place
+    recursive: bool
+    limit: int
+    prefix: str = ""
+    after: str = ""
+
+
+class StatFile(Message, frozen=True, kw_only=True):
+    place: Place
+    path: str
+
+
+class ReadFile(Message, frozen=True, kw_only=True):
+    place: Place
+    path: str
+    offset: int
+    length: int
+
+
+class DeleteFile(Message, frozen=True, kw_only=True):
+    place: Place
+    path: str
+    recursive: bool
+
+
+class UploadLogs(Message, frozen=True, kw_only=True):
+    """Upload the part of the agent's log between two times. The reply lists the files."""
+
+    container_url: str
+    directory: str
+    start: Instant
+    end: Instant | None = None
+
+
+class DiscardDirectories(Message, frozen=True, kw_only=True):
+    """Remove a job's private directories. The reply comes once a restart of the agent could not undo that."""
+
+    job: int
+    # By task key: the generation below which they go. None for all of the job's.
+    tasks: dict[int, int] | None = None
+
+
+class ListWritten(Message, frozen=True, kw_only=True):
+    """What a task wrote in each of its private directories on the machine, up to this one's generation."""
+
+    private: PrivateDirectory
+
+
+class CheckFolder(Message, frozen=True, kw_only=True):
+    """Whether a path leads to the very folder that a client sees. The reply has the host's id, or else a reason."""
+
+    path: str
+    # The id of the client's running kernel, and the folder's DEVICE:INODE there.
+    boot: str
+    identity: str
+
+
+class FetchLogs(Message, frozen=True, kw_only=True):
+    """Asks for the output that the server lacks. An earlier FetchLogs that still waits is answered with nothing."""
+
+    receipts: tuple[Receipt, ...] = ()
+    # The seconds between looks, until one finds something. With None the first look is at once, and is the answer.
+    pause: float | None = None
+    # Also list the logs that stay on the machine for their size, so that those no longer wanted can go.
+    offer_kept: bool = False
+
+
+class ReadLog(Message, frozen=True, kw_only=True):
+    """Part of a stream that is still in the spool. The reply is empty if it is not."""
+
+    order: int
+    stream: int
+    offset: int
+    length: int
+
+
+class FileEntry(Message, frozen=True, kw_only=True):
+    # Relative to the place.
+    name: str
+    is_directory: bool
+    size: int
+    modified: Instant
+    mode: int
+
+
+class FileReply(Message, frozen=True, kw_only=True):
+    """A list or a stat fills `entries`, and a read fills `data`. `error` is a BatchError code."""
+
+    entries: tuple[FileEntry, ...] = ()
+    data: bytes = b""
+    directories: tuple[Directory, ...] = ()
+    logs: LogBatch | None = None
+    error: str | None = None
+    reason: str = ""
+
+
+# What an agent answers from its disk alone.
+DiskRequest: TypeAlias = ListFiles | StatFile | ReadFile | DeleteFile | ListWritten | DiscardDirectories | CheckFolder
+FileRequest: TypeAlias = DiskRequest | FetchLogs | ReadLog | UploadLogs

@@ -1,0 +1,321 @@
+"""What the server and an agent say to each other, in batches over an ordered stream that may break.
+
+An agent opens with Hello, which tells all that it holds. It then ignores every command but Resync and
+Shutdown until the Welcome for that Hello, because those were decided without knowing its state.
+
+Launch, Upload, Collect, Boot, Clear, FindPorts and Probe are orders. An agent carries out an order's key once, however
+often it arrives, answers with one Finished, and remembers that answer until Confirm says that it is committed.
+Directories are relative to the node's root.
+
+A Launch inside a Standby waits for a slot instead. It either starts, as the successor named in a Finished, or
+comes back in a Returned. Hello returns all that still wait.
+"""
+
+from typing import TypeAlias
+
+import msgspec
+
+from batchyard.model.protocol.coordinator import Briefing, Bulletin
+from batchyard.model.records import Complaint, ContainerInfo, Failure, FileTally, LastOutput, Package
+from batchyard.model.settings import AgentSettings
+from batchyard.model.specs.containers import ContainerSettings, Registry
+from batchyard.model.specs.files import OutputFile, ResourceFile
+from batchyard.model.times import Instant, Ticks
+from batchyard.model.usage import Usage, Vitals
+
+PROTOCOL_VERSION = 2
+
+
+class Message(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True, frozen=True, gc=False):
+    pass
+
+
+class Welcome(Message, frozen=True, kw_only=True):
+    session: str
+    # What every process's environment starts from.
+    environment: dict[str, str]
+    settings: AgentSettings = AgentSettings()
+
+
+class Resync(Message, frozen=True, kw_only=True):
+    """Asks for a new Hello: the server may have dropped reports."""
+
+
+class Shutdown(Message, frozen=True, kw_only=True):
+    """End every process, keep the results on disk, and exit."""
+
+
+class Boot(Message, frozen=True, kw_only=True):
+    """Make whichever of the node's directories are missing, unpack its packages and pull its images."""
+
+    order: int
+    node_id: str
+    packages: tuple[Package, ...] = ()
+    images: tuple[str, ...] = ()
+    registries: tuple[Registry, ...] = ()
+
+
+class LogName(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """Whose standard output and error a launch writes. Job and task are keys."""
+
+    job: int
+    # 0 for preparation and release.
+    task: int
+    # The try's number. For preparation and release it is the order's key, which rises likewise.
+    number: int
+    # A member's rank, "preparation.NODE" or "release.NODE". Empty for an ordinary task.
+    part: str = ""
+
+
+class PrivateDirectory(Message, frozen=True, kw_only=True):
+    """A working directory that belongs to a task rather than to a node, and lasts until the server discards it."""
+
+    job: int
+    job_id: str
+    task: int
+    task_id: str
+    generation: int = 0
+    # For a gang: the lowest rank of the members that share this directory, and that of each of its directories.
+    rank: int = 0
+    ranks: tuple[int, ...] = (0,)
+    # The job's folder in the container of outputs.
+    outputs_folder: str = ""
+    # Whether the task depends on others, and its job has outputs.
+    has_inputs: bool = False
+    # Whether an earlier try's files are in storage, for a machine that lacks the directory to fetch.
+    is_stored: bool = False
+
+
+class Launch(Message, frozen=True, kw_only=True):
+    order: int
+    node_id: str
+    directory: str
+    arguments: list[str]
+    environment: dict[str, str]
+    # Variables whose values are directories, which the agent makes absolute.
+    directory_variables: dict[str, str]
+    # A retry finds its directory as the last try left it; any other launch finds it empty.
+    retry: bool = False
+    # Background processes outlive the command, until a Clear covers the directory.
+    may_linger: bool = False
+    # If this launch exits with 0, the oldest one on standby on its node takes its slot, provided their lanes are equal.
+    lane: int | None = None
+    # It finds its directory as it is, and adds to the output that is there.
+    resumes: bool = False
+    # The time from SIGTERM to SIGKILL under a graceful Stop or a Shutdown. None for the usual.
+    grace: Ticks | None = None
+    # Its PATH ends in a directory with this installation's `batchyard` command.
+    needs_tools: bool = False
+    # If it writes no stderr, as under 2>&1, its result quotes stdout instead.
+    quotes_stdout: bool = False
+    # Run a gang's coordination service, in place of `arguments`.
+    briefing: Briefing | None = None
+    # Before the command starts, these go into its wd, into the directory above its own, and under the node's root.
+    # A retry fetches them only if the try before it did not get them all.
+    resource_files: tuple[ResourceFile, ...] = ()
+    common_files: tuple[ResourceFile, ...] = ()
+    packages: tuple[Package, ...] = ()
+    # The directory of one of the packages, which is copied into its wd before the resource files are fetched.
+    working_files: str = ""
+    container: ContainerSettings | None = None
+    # The pool's, for a container that names none of its own.
+    registries: tuple[Registry, ...] = ()
+    # It runs as the agent's own user, even if there is a task user.
+    elevated: bool = False
+    # None for a start task or a coordination service, whose output stays on the node.
+    log: LogName | None = None
+    # In place of the wd in its directory: the user's own folder, which is only entered, or a private directory.
+    cwd: str = ""
+    private: PrivateDirectory | None = None
+    # The submitter's variables, in place of the base that Welcome gave. No message or log may quote their values.
+    inherited: dict[str, str] | None = None
+    # Without `inherited`: whether HOME is the user's real one rather than the working directory.
+    real_home: bool = False
+    # None for the agent's own.
+    umask: int | None = None
+
+
+class Upload(Message, frozen=True, kw_only=True):
+    """Upload the output files of a launch that has ended, as that launch's user and with its variables."""
+
+    order: int
+    launch: Launch
+    files: tuple[OutputFile, ...]
+    prefix: str = ""
+
+
+class Collect(Message, frozen=True, kw_only=True):
+    """After a task's last try: make its outputs in storage exactly the matching files that it wrote, and tally them.
+
+    `launch` names the private directory. A gang gets one for each of its directories.
+    """
+
+    order: int
+    launch: Launch
+    patterns: tuple[str, ...]
+    # The machine is about to be given back, so the files that match no pattern go to storage too.
+    stores_all: bool = False
+
+
+class Measure(Message, frozen=True, kw_only=True):
+    """Asks for one Measured."""
+
+
+class Standby(Message, frozen=True, kw_only=True):
+    lane: int
+    launch: Launch
+
+
+class Recall(Message, frozen=True, kw_only=True):
+    """Return whatever is on standby on a node."""
+
+    node_id: str
+
+
+class Stop(Message, frozen=True, kw_only=True):
+    """End a launch and all its descendants, or an upload. An order that is unknown or has finished is left alone.
+
+    A second Stop can shorten the time until SIGKILL, but never lengthens it.
+    """
+
+    order: int
+    graceful: bool = False
+
+
+class Tell(Message, frozen=True, kw_only=True):
+    """Pass a bulletin to a coordination service. An order that is unknown or has finished is left alone."""
+
+    order: int
+    bulletin: Bulletin
+
+
+class FindPorts(Message, frozen=True, kw_only=True):
+    """Find TCP ports that are free at the machine's address.
+
+    No agent on the machine hands them out again until a Clear covers the directory.
+    """
+
+    order: int
+    node_id: str
+    directory: str
+    count: int
+
+
+class Probe(Message, frozen=True, kw_only=True):
+    """Look up the last output in each of these launches' directories."""
+
+    order: int
+    node_id: str
+    directories: list[str]
+
+
+class Clear(Message, frozen=True, kw_only=True):
+    """End the processes launched at or below a directory, and optionally remove it.
+
+    Finished waits until the processes are gone, and so does a later Launch in one of their directories.
+    """
+
+    order: int
+    node_id: str
+    directory: str
+    remove: bool
+
+
+class Confirm(Message, frozen=True, kw_only=True):
+    orders: list[int]
+
+
+class Finished(Message, frozen=True, kw_only=True):
+    """An order has ended, and so have its processes, apart from those that may linger."""
+
+    order: int
+    start_time: Instant
+    end_time: Instant
+    # 128 plus the signal's number for a process that a signal killed. None if there was no process.
+    exit_code: int | None = None
+    # Why the order could not be carried out.
+    failure: Failure | None = None
+    # Whether the agent cut it short. A process that had already exited by itself was not stopped.
+    stopped: bool = False
+    # Only for a launch that was stopped or did not exit with 0.
+    stderr_tail: str = ""
+    successor: int | None = None
+    ports: tuple[int, ...] = ()
+    # For a Probe, in the order of its directories. `end_time` is when it looked.
+    outputs: tuple[LastOutput, ...] = ()
+    usage: Usage | None = None
+    container: ContainerInfo | None = None
+    # The name of the signal that killed the process, such as SIGKILL.
+    signal: str = ""
+    # For a launch with a private directory: that held nothing at all, and is gone, so there is nothing to collect.
+    left_nothing: bool = False
+    # For a Collect, even one that failed.
+    files: FileTally | None = None
+
+
+class Measured(Message, frozen=True, kw_only=True):
+    vitals: Vitals
+
+
+class DiskChanged(Message, frozen=True, kw_only=True):
+    """The machine has run short of disk, or has room again."""
+
+    shortage: Failure | None
+
+
+class Complained(Message, frozen=True, kw_only=True):
+    """A coordination service has spoken."""
+
+    order: int
+    complaint: Complaint
+
+
+class Returned(Message, frozen=True, kw_only=True):
+    """These were on standby, and will never start."""
+
+    orders: list[int]
+
+
+class Hello(Message, frozen=True, kw_only=True):
+    version: int
+    # New for each agent process. Before it says Hello, an agent has ended all that earlier ones left running.
+    boot: str
+    # New for each Hello.
+    session: str
+    address: str
+    # The nodes that have a directory.
+    nodes: list[str]
+    unfinished: list[int]
+    finished: list[Finished]
+    # For each coordination service that runs: its last fatal complaint, or else its last.
+    complaints: tuple[Complained, ...] = ()
+    # The machine's GPUs, as CUDA_VISIBLE_DEVICES names them.
+    gpus: tuple[str, ...] = ()
+    shortage: Failure | None = None
+    # Filled in by an engine that has many hosts.
+    host: str = ""
+    cores: int = 0
+    # What tells this host from others across reboots, and the user that the agent runs as.
+    host_id: str = ""
+    uid: int | None = None
+
+
+Command: TypeAlias = (
+    Welcome
+    | Resync
+    | Shutdown
+    | Boot
+    | Launch
+    | Standby
+    | Recall
+    | Stop
+    | Tell
+    | FindPorts
+    | Probe
+    | Upload
+    | Collect
+    | Measure
+    | Clear
+    | Confirm
+)
+Report: TypeAlias = Hello | Finished | Returned | Complained | Measured | DiskChanged

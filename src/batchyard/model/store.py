@@ -1,0 +1,109 @@
+"""The contract between the core and the store."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Protocol, TypeAlias
+
+from batchyard.model.records import (
+    ApplicationRecord,
+    CertificateRecord,
+    Counters,
+    DiscardRecord,
+    JobRecord,
+    MachineRecord,
+    NodeRecord,
+    OrderRecord,
+    PoolRecord,
+    ScheduleRecord,
+    StayRecord,
+    TaskRecord,
+    TryRecord,
+    VisitRecord,
+)
+from batchyard.model.replies.events import Change
+from batchyard.model.specs.runs import JobSecrets
+from batchyard.model.specs.tasks import TaskSpec
+from batchyard.model.times import Instant
+
+# What a dependency names: a lower-cased task id, or one number of an id range.
+Parent: TypeAlias = str | int
+
+
+@dataclass
+class Changes:
+    """Records to write, by key. None deletes; deleting a job deletes everything in it."""
+
+    counters: Counters | None = None
+    machines: dict[str, MachineRecord | None] = field(default_factory=dict)
+    pools: dict[int, PoolRecord | None] = field(default_factory=dict)
+    nodes: dict[str, NodeRecord | None] = field(default_factory=dict)
+    jobs: dict[int, JobRecord | None] = field(default_factory=dict)
+    tasks: dict[int, TaskRecord | None] = field(default_factory=dict)
+    task_specs: dict[int, TaskSpec] = field(default_factory=dict)
+    tries: list[TryRecord] = field(default_factory=list)
+    job_secrets: dict[int, JobSecrets] = field(default_factory=dict)
+    discards: dict[int, DiscardRecord | None] = field(default_factory=dict)
+    visits: dict[tuple[int, str], VisitRecord] = field(default_factory=dict)
+    orders: dict[int, OrderRecord | None] = field(default_factory=dict)
+    schedules: dict[int, ScheduleRecord | None] = field(default_factory=dict)
+    # By lower-cased name.
+    applications: dict[str, ApplicationRecord | None] = field(default_factory=dict)
+    certificates: dict[str, CertificateRecord | None] = field(default_factory=dict)
+    stays: list[StayRecord] = field(default_factory=list)
+    satisfied: set[tuple[int, Parent]] = field(default_factory=set)
+    events: list[Change] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+
+@dataclass
+class Snapshot:
+    """What the core keeps in memory. Each kind comes in the order of its keys."""
+
+    counters: Counters
+    machines: Iterable[MachineRecord]
+    pools: Iterable[PoolRecord]
+    nodes: Iterable[NodeRecord]
+    applications: Iterable[ApplicationRecord]
+    certificates: Iterable[CertificateRecord]
+    schedules: Iterable[ScheduleRecord]
+    jobs: Iterable[JobRecord]
+    visits: Iterable[VisitRecord]
+    orders: Iterable[OrderRecord]
+
+
+class Archive(Protocol):
+    """Everything that the core does not keep in memory. Reads see earlier writes, committed or not."""
+
+    def write(self, changes: Changes) -> None: ...
+
+    def snapshot(self) -> Snapshot: ...
+
+    def unfinished_tasks(self, job: int) -> Iterable[TaskRecord]:
+        """In the order of their keys."""
+
+    def task(self, job: int, task_id: str) -> TaskRecord | None: ...
+
+    def taken_ids(self, job: int, task_ids: list[str]) -> set[str]:
+        """Those of these ids that a task of the job has, in lower case."""
+
+    def task_spec(self, task: int) -> TaskSpec: ...
+
+    def job_secrets(self, job: int) -> JobSecrets:
+        """Empty if the job has none."""
+
+    def failed_tasks(self, job: int, limit: int, after: str = "") -> list[TaskRecord]:
+        """In the order of their lower-cased ids, from the first beyond `after`."""
+
+    def is_satisfied(self, job: int, parent: Parent) -> bool: ...
+
+    def first_unsatisfied(self, job: int, start: int) -> int:
+        """The lowest number from `start` on that no task of the job has satisfied."""
+
+    def expired_tasks(self, now: Instant, limit: int, since: Instant = 0) -> list[TaskRecord]: ...
+
+    def next_expiry(self, since: Instant = 0) -> Instant | None:
+        """It may be too early while the rows of a large deleted job remain, but is never too late."""
+
+    def last_expiry(self, node_id: str) -> Instant | None: ...

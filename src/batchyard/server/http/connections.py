@@ -1,0 +1,108 @@
+"""Keeps clients that stall, vanish or crowd in from using up the server's descriptors."""
+
+import asyncio
+import logging
+import resource
+import socket
+import uuid
+from contextlib import suppress
+from functools import partial
+
+from starlette.types import Receive, Scope, Send
+
+from batchyard.api.http.replies import error_reply
+from batchyard.model.errors import BatchError
+from batchyard.server.http.heads import BoundedHeads
+
+log = logging.getLogger(__name__)
+
+# For the whole head of a request, and for each pause in its body.
+SECONDS_TO_SPEAK = 60.0
+# For a client that takes none of what it is sent, or whose machine is gone.
+SECONDS_TO_LISTEN = 600
+_SECONDS_TO_BE_REFUSED = 1.0
+_SECONDS_BETWEEN_WARNINGS = 60
+# No connection may keep one of these. They are for the database, stored files and the agent.
+_RESERVED_DESCRIPTORS = 64
+_WANTED_DESCRIPTORS = 65536
+
+
+def raise_descriptor_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _WANTED_DESCRIPTORS)), hard))
+
+
+class Connection(BoundedHeads):
+    # Since when the client has owed us more of a request. None between requests, and while we answer one.
+    _awaited_since: float | None = None
+    _alarm: asyncio.TimerHandle | None = None
+    _is_refused = False
+    _next_warning = 0.0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        # It may be closed already.
+        with suppress(OSError):
+            link = transport.get_extra_info("socket")
+            link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, SECONDS_TO_LISTEN * 1000)
+            limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+            # Linux gives out the lowest free number, so all below this one are taken.
+            if link.fileno() >= limit - min(_RESERVED_DESCRIPTORS, limit // 4):
+                self._turn_away(limit)
+        self._await_client()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self._alarm is not None:
+            self._alarm.cancel()
+
+    def data_received(self, data: bytes) -> None:
+        if self._awaited_since is None:
+            self._await_client()
+        super().data_received(data)
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._await_client()
+
+    def on_body(self, body: bytes) -> None:
+        super().on_body(body)
+        self._await_client()
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        self._awaited_since = None
+
+    @property
+    def _patience(self) -> float:
+        return _SECONDS_TO_BE_REFUSED if self._is_refused else SECONDS_TO_SPEAK
+
+    def _await_client(self) -> None:
+        """One timer serves many requests, as setting one for each would cost more."""
+        self._awaited_since = self.loop.time()
+        self._alarm = self._alarm or self.loop.call_later(self._patience, self._check_on_client)
+
+    def _check_on_client(self) -> None:
+        self._alarm = None
+        if self._awaited_since is None:
+            return
+        if self.flow.read_paused:
+            self._await_client()
+        elif (left := self._awaited_since + self._patience - self.loop.time()) > 0:
+            self._alarm = self.loop.call_later(left, self._check_on_client)
+        else:
+            self.transport.abort()
+
+    def _turn_away(self, limit: int) -> None:
+        self._is_refused, self.app = True, partial(refuse, "It is near its limit of open files.")
+        if self.loop.time() >= Connection._next_warning:
+            Connection._next_warning = self.loop.time() + _SECONDS_BETWEEN_WARNINGS
+            log.warning("New connections are refused: the server is near its limit of %d open files.", limit)
+
+
+async def refuse(reason: str, scope: Scope, receive: Receive, send: Send) -> None:
+    request_id = str(uuid.uuid4())
+    reply = error_reply(BatchError("ServerBusy", reason), request_id, "")
+    reply.headers.update({"connection": "close", "request-id": request_id})
+    await reply(scope, receive, send)

@@ -1,0 +1,43 @@
+"""The account at a glance: who holds each node's slots, and the newest jobs."""
+
+from typing import NamedTuple
+
+from msgspec.json import decode
+
+from batchyard.model.records import JobRecord, PoolRecord
+from batchyard.store.queries.view import View
+
+# A task on standby has an order, and no slots yet.
+_HOLDERS = """
+    SELECT nodes.id, json_extract(jobs.record, '$.spec.id'), json_extract(tasks.record, '$.id'),
+        json_extract(orders.record, '$.slots')
+    FROM orders
+        CROSS JOIN nodes ON nodes.id = json_extract(orders.record, '$.node_id')
+        CROSS JOIN jobs ON jobs.key = json_extract(orders.record, '$.job')
+        LEFT JOIN tasks ON tasks.key = json_extract(orders.record, '$.task')
+    WHERE nodes.pool = :pool AND json_extract(orders.record, '$.slots') > 0
+        AND json_extract(orders.record, '$.standby') IS NULL
+    ORDER BY jobs.key, orders.key
+"""
+_NEWEST_JOBS = """
+    SELECT record FROM jobs WHERE instr(name, :text) ORDER BY key DESC LIMIT :limit OFFSET :skip
+"""
+
+
+class Holder(NamedTuple):
+    node_id: str
+    job_id: str
+    # None for a deleted task whose processes have yet to end.
+    task_id: str | None
+    slots: int
+
+
+def holders(view: View, pool: PoolRecord) -> list[Holder]:
+    return [Holder(*row) for row in view.rows(_HOLDERS, {"pool": pool.key})]
+
+
+def newest_jobs(view: View, text: str, skip: int, limit: int) -> tuple[int, list[JobRecord]]:
+    """How many jobs have the text in their ids, and some of them."""
+    values = {"text": text.lower(), "skip": skip, "limit": limit}
+    [(total,)] = view.rows("SELECT count(*) FROM jobs WHERE instr(name, :text)", values)
+    return total, [decode(record, type=JobRecord) for (record,) in view.rows(_NEWEST_JOBS, values)]
