@@ -14,7 +14,7 @@ from pathlib import Path
 
 from batchyard.client.datadir import Credentials
 from batchyard.client.http import Client
-from batchyard.model.protocol.coordinator import Briefing, Peer
+from batchyard.model.protocol.coordinator import CoordinatorConfig, Peer
 from batchyard.model.specs.gangs import Framework
 from batchyard.training.environment import member_defaults, member_environment
 from tests.support.gangs import PATIENCE, Gang, command_line
@@ -35,11 +35,13 @@ def time_alone(directory: Path) -> float:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     peers = tuple(Peer(role="worker", index=rank, node_id="", address=address) for rank in range(SIZE))
-    briefing = Briefing(
+    coordinator_config = CoordinatorConfig(
         address=address, attempt=1, framework=Framework.JAX, hosted=False, startup_timeout=0, peers=peers
     )
     command = shlex.split(command_line("endless.py", "jax", directory))
-    environments = [member_defaults(briefing, rank) | member_environment(briefing, rank) for rank in range(SIZE)]
+    environments = [
+        member_defaults(coordinator_config, rank) | member_environment(coordinator_config, rank) for rank in range(SIZE)
+    ]
     processes = [
         subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         for environment in environments

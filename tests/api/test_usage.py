@@ -3,7 +3,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from batchyard.model.records import StayRecord
+from batchyard.model.records import UsageInterval
 from batchyard.model.store import Changes
 from batchyard.model.times import parse_instant
 from batchyard.store.database import Database
@@ -21,7 +21,7 @@ def history(tmp_path_factory):
     with ServerProcess(tmp_path_factory.mktemp("usage") / "data") as server:
         server.stop()
         stays = [
-            StayRecord(
+            UsageInterval(
                 node_id="n",
                 pool_id=pool,
                 vm_size="local",

@@ -205,7 +205,7 @@ def test_a_bad_option_is_named(api, yard, path, option, value):
         api.get(f"/batchyard/v1/jobs/{yard.job()}/logs{path}", {"log": "1", option: value})
 
 
-def test_tasks_that_start_from_standby_keep_their_logs(quick, yard):
+def test_tasks_that_start_from_prefetch_keep_their_logs(quick, yard):
     job = yard.job(*({"id": f"t{number}", "commandLine": f"echo {number}"} for number in range(600)))
     yard.await_counts(job, succeeded=600)
 

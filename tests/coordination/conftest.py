@@ -5,8 +5,8 @@ from contextlib import ExitStack
 import msgspec
 import pytest
 
-from batchyard.model.protocol.coordinator import Bulletin
-from batchyard.model.records import Complaint
+from batchyard.model.protocol.coordinator import GangStatus
+from batchyard.model.records import ErrorReport
 from tests.support.coordination import running
 
 
@@ -19,19 +19,19 @@ class Hosted:
     def tell(self, message):
         print(msgspec.json.encode(message).decode(), file=self.process.stdin, flush=True)
 
-    def bulletin(self, **news):
-        self.tell(Bulletin(**news))
+    def gang_status(self, **news):
+        self.tell(GangStatus(**news))
 
-    def complaint(self):
-        return msgspec.json.decode(self.process.stdout.readline(), type=Complaint)
+    def error_report(self):
+        return msgspec.json.decode(self.process.stdout.readline(), type=ErrorReport)
 
 
 @pytest.fixture
 def host():
-    def start(briefing):
+    def start(coordinator_config):
         command = [sys.executable, "-m", "batchyard.training.hosted"]
         service = Hosted(stack.enter_context(running(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)))
-        service.tell(briefing)
+        service.tell(coordinator_config)
         return service
 
     with ExitStack() as stack:

@@ -15,19 +15,19 @@ from batchyard.training.coordination.roster import Policy, State
 from batchyard.training.coordination.server import CoordinationServer
 from batchyard.training.protos import message_class
 from tests.support.coordination import PATIENCE, TF, XLA, Wire, free_address
-from tests.support.machine import briefing, peers
+from tests.support.machine import coordinator_config, peers
 
 
-def test_bulletins_reach_jax(host):
+def test_gang_statuses_reach_jax(host):
     address = free_address()
-    service = host(briefing(peers(a=1, b=1), address=address))
+    service = host(coordinator_config(peers(a=1, b=1), address=address))
     with Wire(address, XLA) as wire:
         wire.register(0, 1)
         poll = wire.send("PollForError", task=0)
         service.tell("no bulletin")
-        service.bulletin(preempted=True)
+        service.gang_status(preempted=True)
         assert wire.call("GetKeyValue", key=PREEMPTION_KEY).body.entry.value.endswith(b"+00:00")
-        service.bulletin(ended={1: 3}, failure="exited with code 3", culprit=1)
+        service.gang_status(ended={1: 3}, failure="exited with code 3", culprit=1)
         for reply in (poll.reply(), wire.call("Heartbeat", task=0, incarnation=100)):
             assert (reply.code, "/job:b/task:0: exited with code 3" in reply.body) == ("UNAVAILABLE", True)
             assert (
@@ -40,12 +40,12 @@ def test_bulletins_reach_jax(host):
 
 def test_a_caller_with_a_deadline_learns_who_is_missing(host):
     address = free_address()
-    service = host(briefing(peers(worker=2), address=address))
+    service = host(coordinator_config(peers(worker=2), address=address))
     with Wire(address, TF, "jax_worker") as wire:
         wire.call("TryGetKeyValue", key="is it up")
         reply = wire.call("RegisterTask", task=0, deadline=5)
-    complaint = service.complaint()
-    assert (complaint.fatal, complaint.rank, complaint.message) == (True, None, reply.body)
+    error_report = service.error_report()
+    assert (error_report.fatal, error_report.rank, error_report.message) == (True, None, reply.body)
     assert "Missing: /job:worker/task:1 (node n1, h1:70, never registered)" in reply.body
 
 
@@ -59,11 +59,11 @@ def test_the_verdict_is_pushed_to_a_tensorflow_worker(host):
     worker.start()
     members = tuple(replace(peer, address=own) for peer, own in zip(peers(worker=2), addresses, strict=True))
     address = free_address()
-    service = host(briefing(members, Framework.TENSORFLOW, address))
+    service = host(coordinator_config(members, Framework.TENSORFLOW, address))
     try:
         with Wire(address, TF) as wire:
             wire.register(0, 1)
-        service.bulletin(ended={1: 1}, failure="it raised", culprit=1)
+        service.gang_status(ended={1: 1}, failure="it raised", culprit=1)
         notice = message_class("tensorflow.ErrorNotice").FromString(notices.get(timeout=PATIENCE))
     finally:
         worker.stop(None)
@@ -74,14 +74,14 @@ def test_the_verdict_is_pushed_to_a_tensorflow_worker(host):
 def test_of_two_silent_workers_only_the_one_with_an_open_port_is_blamed():
     async def observe(members):
         machine = Machine(members, Policy(supervised=True, tensorflow_heartbeat_timeout=0.01), 1)
-        complaints, exited = asyncio.Queue(), asyncio.Event()
+        error_reports, exited = asyncio.Queue(), asyncio.Event()
         machine.roster.observers.append(lambda task: task.state is State.DISCONNECTED and exited.set())
-        server = CoordinationServer(machine, complaints.put_nowait)
+        server = CoordinationServer(machine, error_reports.put_nowait)
         with Wire(f"127.0.0.1:{await server.start('127.0.0.1:0')}", TF) as wire:
             await asyncio.to_thread(wire.register, 0, 1)
-        first, _ = await asyncio.wait_for(asyncio.gather(complaints.get(), exited.wait()), PATIENCE)
+        first, _ = await asyncio.wait_for(asyncio.gather(error_reports.get(), exited.wait()), PATIENCE)
         await server.stop()
-        return first.rank, complaints.qsize()
+        return first.rank, error_reports.qsize()
 
     with socket.create_server(("127.0.0.1", 0)) as frozen:
         addresses = [free_address(), f"127.0.0.1:{frozen.getsockname()[1]}"]
@@ -92,7 +92,7 @@ def test_of_two_silent_workers_only_the_one_with_an_open_port_is_blamed():
 @pytest.mark.parametrize("stop", [lambda process: process.terminate(), lambda process: process.stdin.close()])
 def test_it_exits_when_told_or_when_the_agent_goes(host, stop):
     address = free_address()
-    service = host(briefing(peers(worker=1), address=address))
+    service = host(coordinator_config(peers(worker=1), address=address))
     with Wire(address, XLA) as wire:
         wire.register(0)
         wire.send("PollForError", task=0)
@@ -101,10 +101,10 @@ def test_it_exits_when_told_or_when_the_agent_goes(host, stop):
         assert service.process.wait(PATIENCE) == 0
 
 
-def test_it_fails_without_a_briefing_or_a_port(host, capfd):
+def test_it_fails_without_a_coordinator_config_or_a_port(host, capfd):
     assert host("nonsense").process.wait(PATIENCE) == 1
     assert "expects a briefing" in capfd.readouterr().err
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
-        assert host(briefing(peers(worker=1), address=address)).process.wait(PATIENCE) == 1
+        assert host(coordinator_config(peers(worker=1), address=address)).process.wait(PATIENCE) == 1
     assert f"cannot listen at {address}" in capfd.readouterr().err

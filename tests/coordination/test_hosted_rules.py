@@ -14,10 +14,10 @@ def tensorflow(**roles):
 
 
 def verdicts(gang):
-    return [(complaint.fatal, complaint.rank) for complaint in gang.complaints]
+    return [(error_report.fatal, error_report.rank) for error_report in gang.error_reports]
 
 
-def test_silence_is_complained_of_and_only_the_verdict_fails_anyone():
+def test_silence_is_error_reported_of_and_only_the_verdict_fails_anyone():
     gang = hosted(worker=2).start()
     calls = [gang.poll(0), gang.barrier(0, timeout=1000), gang.gather(0), gang.ask(gang.machine.keys.get, "k")]
     gang.wait(50)
@@ -38,7 +38,7 @@ def test_a_member_that_has_ended_is_not_silent(exit_code):
     gang = hosted(worker=1).start()
     gang.hear(ended={0: exit_code})
     gang.wait(1000)
-    assert gang.complaints == []
+    assert gang.error_reports == []
 
 
 @pytest.mark.parametrize(("has_exited", "expected"), [(True, []), (False, [(True, 0)])])
@@ -67,7 +67,7 @@ def test_a_report_is_fatal_unless_it_follows_from_a_death():
     gang.hear(ended={2: 1})
     gang.report(0, Code.INTERNAL, "collective aborted")
     assert verdicts(gang) == [(True, 1)]
-    assert "shapes differ" in gang.complaints[0].message
+    assert "shapes differ" in gang.error_reports[0].message
 
 
 def test_a_start_up_timeout_is_fatal_and_a_barriers_is_not():
@@ -76,7 +76,7 @@ def test_a_start_up_timeout_is_fatal_and_a_barriers_is_not():
     gang.wait(5)
     gang.wait(295)
     assert verdicts(gang) == [(False, None), (True, None)]
-    assert [complaint.message for complaint in gang.complaints] == [waiting.message, registering.message]
+    assert [error_report.message for error_report in gang.error_reports] == [waiting.message, registering.message]
 
 
 def test_nobody_waits_for_a_member_that_has_finished():
@@ -114,7 +114,7 @@ def test_one_alone_at_shutdown_is_released_without_disturbing_the_rest():
     assert leaving.code == "waits"
     gang.wait(0.1)
     assert [call.code for call in (leaving, *polls, waiting)] == ["OK", "CANCELLED", "waits", "waits"]
-    assert (gang.shut_down(1).code, polls[1].code, gang.complaints) == ("OK", "CANCELLED", [])
+    assert (gang.shut_down(1).code, polls[1].code, gang.error_reports) == ("OK", "CANCELLED", [])
 
 
 def test_a_member_may_start_its_next_script_while_another_is_still_in_the_first():

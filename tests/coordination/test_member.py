@@ -11,12 +11,12 @@ import pytest
 from batchyard import member
 from batchyard.training.environment import member_environment
 from tests.support.coordination import BATCHYARD, XLA, Wire, free_address
-from tests.support.machine import briefing, peers
+from tests.support.machine import coordinator_config, peers
 
 
 @pytest.fixture
 def gang():
-    return briefing(peers(["ps"], chief=1, worker=2, ps=1), address=free_address())
+    return coordinator_config(peers(["ps"], chief=1, worker=2, ps=1), address=free_address())
 
 
 def me(gang, rank):
@@ -78,10 +78,10 @@ def test_errors_say_what_happened(gang, host):
         own.get("unset", timeout=0.01)
     with pytest.raises(member.GangTimeoutError, match=r"Missing: /job:worker/task:1 \(node n2, h2:70, running\)"):
         own.barrier("b", 0.01, roles="worker")
-    assert not service.complaint().fatal
+    assert not service.error_report().fatal
     with pytest.raises(member.GangError, match="no role 'cook'"):
         own.barrier("b", roles=["cook"])
-    service.bulletin(failure="it raised", culprit=0)
+    service.gang_status(failure="it raised", culprit=0)
     with pytest.raises(member.GangError, match=r"^Batchyard is stopping this gang: /job:chief/task:0: it raised"):
         own.get("unset", timeout=float("inf"))
 

@@ -152,7 +152,7 @@ def test_two_runs_get_different_gpus_and_a_third_waits(yard):
     change_machine(yard, cores=4, gpus=tuple("0123"))
     for name in "abc":
         submit(yard, name, task={"gpus": 2})
-    assert sorted(order.gpus for order in yard.view.seats) == [("0", "1"), ("2", "3")]
+    assert sorted(order.gpus for order in yard.view.allocations) == [("0", "1"), ("2", "3")]
     assert yard.why("c", "c").outlook is Outlook.NOT_YET
     delete(yard, "a")
     assert yard.busy == {"b", "c"}

@@ -5,7 +5,7 @@ import pytest
 from batchyard.core.jobs import job_operations, task_operations
 from batchyard.core.pools import node_operations
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.records import Complaint, TaskState
+from batchyard.model.records import ErrorReport, TaskState
 from batchyard.model.specs.gangs import GangSpec, Role
 from batchyard.model.specs.jobs import DisableOption
 from batchyard.model.specs.pools import DrainOption
@@ -28,15 +28,15 @@ def verdict(yard):
     return {"code": task.failure.code} | {detail.name: detail.value for detail in task.failure.details}
 
 
-def complain(yard, **complaint):
-    yard.complain(yard.agent, yard.process("train/coordinator"), Complaint(message="It is late.", **complaint))
+def complain(yard, **error_report):
+    yard.complain(yard.agent, yard.process("train/coordinator"), ErrorReport(message="It is late.", **error_report))
     yard.settle()
 
 
 def test_the_first_to_fail_is_blamed_and_the_rest_are_told_before_they_are_stopped(yard):
     start(yard)
     yard.finish("train/1", 3, stderr="boom")
-    assert yard.process("train/coordinator").bulletin.culprit == 1
+    assert yard.process("train/coordinator").gang_status.culprit == 1
     yard.finish("train/0", 4, stderr="bang")
     assert "train/2" in yard.running
     facts = {"Member": "/job:worker/task:1", "Rank": "1", "NodeId": "node-000002", "ExitCode": "3"}
@@ -81,7 +81,7 @@ def test_a_member_that_raised_and_hangs_is_blamed_on_the_word_of_the_service(yar
     assert (found["Rank"], "ExitCode" in found) == ("2", False)
 
 
-def test_a_complaint_made_while_the_server_was_down_is_heard(yard):
+def test_a_error_report_made_while_the_server_was_down_is_heard(yard):
     start(yard)
     yard.restart_server()
     complain(yard, fatal=True)
@@ -89,7 +89,7 @@ def test_a_complaint_made_while_the_server_was_down_is_heard(yard):
     assert verdict(yard) == {"code": "GangStartupTimeout"}
 
 
-def test_a_complaint_that_is_not_fatal_only_adds_to_a_later_verdict(yard):
+def test_a_error_report_that_is_not_fatal_only_adds_to_a_later_verdict(yard):
     start(yard)
     complain(yard, rank=2)
     yard.wait(HOUR)
@@ -176,7 +176,7 @@ def test_a_planned_requeue_gives_notice_and_grace_and_is_no_success(yard, requeu
     yard.kills_work = False
     yard.do(*requeue)
     service = yard.process("train/coordinator")
-    assert service.bulletin.preempted
+    assert service.gang_status.preempted
     for name in ("train/0", "train/1", "train/2"):
         assert (yard.process(name).has_grace, yard.process(name).launch.grace) == (True, 30 * SECOND)
         assert not service.dying
@@ -199,7 +199,7 @@ def test_a_gang_that_will_not_run_again_gets_no_notice_of_a_requeue(yard):
     yard.kills_work = False
     yard.do(task_operations.terminate_task, "job", "train", UNCONDITIONAL)
     yard.finish("train/0")
-    assert not yard.process("train/coordinator").bulletin.preempted
+    assert not yard.process("train/coordinator").gang_status.preempted
 
 
 REFUSED = "db: Connection refused"

@@ -14,8 +14,8 @@ from batchyard.engines.local.engine import MACHINE, LocalEngine
 from batchyard.model.protocol.messages import (
     Boot,
     Clear,
-    Complained,
     DiskChanged,
+    ErrorReported,
     Finished,
     Hello,
     Launch,
@@ -49,8 +49,8 @@ class Machine:
         self.wd = self.root / TASK / "wd"
         self.welcoming = True
         self.batches, self.hellos, self.results = [], [], {}
-        self.returned, self.complaints = [], []
-        self.vitals, self.shortages = [], []
+        self.returned, self.error_reports = [], []
+        self.host_metrics, self.shortages = [], []
         self.settings = AgentSettings()
         self.disconnections = 0
         self.engine = None
@@ -66,10 +66,10 @@ class Machine:
                 self.results[report.order] = report
             elif isinstance(report, Returned):
                 self.returned += report.orders
-            elif isinstance(report, Complained):
-                self.complaints.append(report)
+            elif isinstance(report, ErrorReported):
+                self.error_reports.append(report)
             elif isinstance(report, Measured):
-                self.vitals.append(report.vitals)
+                self.host_metrics.append(report.host_metrics)
             elif isinstance(report, DiskChanged):
                 self.shortages.append(report.shortage)
             else:

@@ -33,9 +33,9 @@ def test_a_stopped_launch_has_usage_too(machine):
 
 def test_the_machine_is_measured(machine):
     machine.send(Measure())
-    (vitals,) = wait_for(lambda: machine.vitals)
-    assert 0 < vitals.busy_cpu_seconds <= vitals.total_cpu_seconds
-    assert vitals.memory_bytes > 0
+    (host_metrics,) = wait_for(lambda: machine.host_metrics)
+    assert 0 < host_metrics.busy_cpu_seconds <= host_metrics.total_cpu_seconds
+    assert host_metrics.memory_bytes > 0
 
 
 def test_a_shortage_is_reported_is_in_hello_and_ends_with_the_limit(unstarted, tmp_path):

@@ -9,9 +9,9 @@ import msgspec
 import psutil
 import pytest
 
-from batchyard.model.protocol.coordinator import Briefing, Bulletin, Peer
-from batchyard.model.protocol.messages import Complained, FindPorts, Finished, Resync, Stop, Tell
-from batchyard.model.records import Complaint
+from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus, Peer
+from batchyard.model.protocol.messages import ErrorReported, FindPorts, Finished, Resync, Stop, Tell
+from batchyard.model.records import ErrorReport
 from batchyard.model.specs.gangs import Framework
 from batchyard.model.times import HOUR
 from tests.engines.harness import NODE, TASK, is_alive
@@ -23,9 +23,11 @@ GATE = "until [ -e go ]; do sleep 0.01; done"
 RECORDER = "echo $$ >pids; exec cat >heard"
 
 
-def briefing(members=1, address="127.0.0.1:1"):
+def coordinator_config(members=1, address="127.0.0.1:1"):
     peers = tuple(Peer(role="worker", index=index, node_id=NODE, address=PEER) for index in range(members))
-    return Briefing(address=address, attempt=1, framework=Framework.JAX, hosted=True, startup_timeout=HOUR, peers=peers)
+    return CoordinatorConfig(
+        address=address, attempt=1, framework=Framework.JAX, hosted=True, startup_timeout=HOUR, peers=peers
+    )
 
 
 @pytest.fixture
@@ -42,7 +44,9 @@ def scripted(unstarted, tmp_path, monkeypatch):
 
 
 def serve(machine, script, members=1):
-    return machine.launch([], directory=SERVICE, briefing=briefing(members), environment={"SCRIPT": script})
+    return machine.launch(
+        [], directory=SERVICE, coordinator_config=coordinator_config(members), environment={"SCRIPT": script}
+    )
 
 
 def heard(machine):
@@ -50,26 +54,26 @@ def heard(machine):
     return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
 
-def say(**complaint):
-    return f"echo '{json.dumps(complaint)}'"
+def say(**error_report):
+    return f"echo '{json.dumps(error_report)}'"
 
 
-def test_the_real_service_hears_members_and_bulletins_and_complains(machine):
+def test_the_real_service_hears_members_and_gang_statuses_and_complains(machine):
     (port,) = machine.carry_out(FindPorts(order=machine.next_order(), node_id=NODE, directory=TASK, count=1)).ports
     address = f"127.0.0.1:{port}"
     machine.run("echo 'raise SystemExit(9)' >msgspec.py", directory=SERVICE)
     shadowed = {"directory": SERVICE, "retry": True, "environment": {"PYTHONPATH": "."}}
-    order = machine.launch([], briefing=briefing(2, address), **shadowed)
+    order = machine.launch([], coordinator_config=coordinator_config(2, address), **shadowed)
     place = {"ROLE": "worker", "ROLE_INDEX": 0, "RANK": 0, "WORLD_SIZE": 2, "ATTEMPT": 1, "ADDRESS": PEER}
     place |= {"CLUSTER": json.dumps({"worker": [PEER, PEER]}), "COORDINATOR": address}
     environment = {f"BATCHYARD_{name}": str(value) for name, value in place.items()}
     member = {"directory": f"{TASK}/0", "needs_tools": True, "environment": environment}
 
     assert machine.run("batchyard kv set up yes && batchyard barrier alone --timeout 0.5", **member).exit_code == 1
-    (report,) = wait_for(lambda: machine.complaints)
+    (report,) = wait_for(lambda: machine.error_reports)
     assert report.order == order
-    assert "/job:worker/task:1" in report.complaint.message
-    machine.send(Tell(order=order, bulletin=Bulletin(failure="It is all over.")))
+    assert "/job:worker/task:1" in report.error_report.message
+    machine.send(Tell(order=order, gang_status=GangStatus(failure="It is all over.")))
     assert "It is all over." in machine.run("batchyard kv get never", **member).stderr_tail
     machine.send(Stop(order=order))
     assert machine.result(order).stopped
@@ -77,13 +81,13 @@ def test_the_real_service_hears_members_and_bulletins_and_complains(machine):
 
 def test_a_service_that_does_not_read_holds_up_nothing(scripted):
     order = serve(scripted, f"{GATE}; {RECORDER}", members=5000)
-    scripted.send(*(Tell(order=order, bulletin=Bulletin(ended={0: code})) for code in (1, 2)))
+    scripted.send(*(Tell(order=order, gang_status=GangStatus(ended={0: code})) for code in (1, 2)))
     scripted.boot()
     (scripted.root / SERVICE / "wd" / "go").touch()
     wait_for(lambda: heard(scripted)[1:])
-    scripted.send(Tell(order=order, bulletin=Bulletin(failure="é\n")))
+    scripted.send(Tell(order=order, gang_status=GangStatus(failure="é\n")))
     wait_for(lambda: heard(scripted)[2:])
-    assert msgspec.convert(heard(scripted)[0], Briefing, strict=False) == briefing(5000)
+    assert msgspec.convert(heard(scripted)[0], CoordinatorConfig, strict=False) == coordinator_config(5000)
     assert heard(scripted)[1:] == [{"ended": {"0": 2}}, {"failure": "é\n"}]
 
 
@@ -95,27 +99,29 @@ def test_last_words_come_before_the_end_and_no_descriptor_is_left(scripted):
     order = serve(scripted, script, members=5000)
     assert (scripted.result(order).exit_code, scripted.result(order).stderr_tail) == (3, "why\n")
     *said, end = [each for batch in scripted.batches for each in batch if getattr(each, "order", None) == order]
-    assert [report.complaint.message for report in said] == ["one", "two"]
+    assert [report.error_report.message for report in said] == ["one", "two"]
     assert isinstance(end, Finished)
-    scripted.send(Tell(order=order, bulletin=Bulletin()))
+    scripted.send(Tell(order=order, gang_status=GangStatus()))
     scripted.boot()
     assert agent.num_fds() == descriptors
 
 
-def test_hello_repeats_the_last_fatal_complaint(scripted):
+def test_hello_repeats_the_last_fatal_error_report(scripted):
     order = serve(scripted, f"{say(message='a')}; {say(message='b', fatal=True)}; {say(message='c')}; {RECORDER}")
-    wait_for(lambda: len(scripted.complaints) == 3)
+    wait_for(lambda: len(scripted.error_reports) == 3)
     scripted.send(Resync())
     (hello,) = wait_for(lambda: scripted.hellos[1:])
-    assert hello.complaints == (Complained(order=order, complaint=Complaint(message="b", fatal=True)),)
+    assert hello.error_reports == (ErrorReported(order=order, error_report=ErrorReport(message="b", fatal=True)),)
 
 
-def test_a_service_that_waits_for_its_directory_misses_no_bulletin(scripted):
+def test_a_service_that_waits_for_its_directory_misses_no_gang_status(scripted):
     serve(scripted, RECORDER)
     scripted.pids(1, SERVICE)
     clear = scripted.clear_order(TASK, remove=False)
-    launch = scripted.launch_order([], directory=SERVICE, briefing=briefing(), environment={"SCRIPT": RECORDER})
-    scripted.send(clear, launch, Tell(order=launch.order, bulletin=Bulletin(culprit=0)))
+    launch = scripted.launch_order(
+        [], directory=SERVICE, coordinator_config=coordinator_config(), environment={"SCRIPT": RECORDER}
+    )
+    scripted.send(clear, launch, Tell(order=launch.order, gang_status=GangStatus(culprit=0)))
     scripted.result(clear.order)
     scripted.boot()
     assert wait_for(lambda: heard(scripted)[1:]) == [{"culprit": 0}]
@@ -123,7 +129,7 @@ def test_a_service_that_waits_for_its_directory_misses_no_bulletin(scripted):
 
 def test_in_a_shutdown_a_service_is_warned_and_outlasts_its_own_members(scripted):
     order = serve(scripted, RECORDER)
-    scripted.send(Tell(order=order, bulletin=Bulletin(ended={0: 0})))
+    scripted.send(Tell(order=order, gang_status=GangStatus(ended={0: 0})))
     saver = f"trap '{GATE}; exit 0' TERM; echo $$ >pids; while :; do sleep 0.02; done"
     scripted.launch(saver, node_id="node-2", directory=f"{TASK}/1", grace=HOUR)
     scripted.launch(saver, directory=f"{TASK}-2/0", grace=HOUR)

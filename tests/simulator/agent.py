@@ -9,20 +9,20 @@ from batchyard.model.protocol.messages import (
     Boot,
     Clear,
     Collect,
-    Complained,
     Confirm,
     DiskChanged,
+    ErrorReported,
     FindPorts,
     Finished,
     Hello,
     Launch,
     Measure,
     Measured,
+    Prefetch,
     Probe,
     Recall,
     Resync,
     Returned,
-    Standby,
     Stop,
     Tell,
     Upload,
@@ -31,7 +31,7 @@ from batchyard.model.protocol.messages import (
 from batchyard.model.records import Failure, FileTally, LastOutput
 from batchyard.model.specs.runs import Submitter
 from batchyard.model.usage import Usage
-from tests.simulator.parts import Link, Process, vitals_at
+from tests.simulator.parts import Link, Process, host_metrics_at
 
 KILLED = 137
 SUBMITTER = Submitter(host_id="workstation", uid="1000")
@@ -79,11 +79,11 @@ class Agent:
     @property
     def workers(self):
         """The processes that can be expected to end by themselves."""
-        return [process for process in self.running if process.launch.briefing is None]
+        return [process for process in self.running if process.launch.coordinator_config is None]
 
     @property
     def services(self):
-        return [process for process in self.running if process.launch.briefing is not None]
+        return [process for process in self.running if process.launch.coordinator_config is not None]
 
     @property
     def dying(self):
@@ -151,11 +151,11 @@ class Agent:
         if shipping := self._witness.shipping:
             shipping.write(process.launch)
 
-    def complain(self, service, complaint):
-        self._witness.gangs.complained(service.launch.order, complaint)
-        if complaint.fatal or not (service.complaint and service.complaint.fatal):
-            service.complaint = complaint
-        self._send(Complained(order=service.launch.order, complaint=complaint))
+    def complain(self, service, error_report):
+        self._witness.gangs.error_reported(service.launch.order, error_report)
+        if error_report.fatal or not (service.error_report and service.error_report.fatal):
+            service.error_report = error_report
+        self._send(ErrorReported(order=service.launch.order, error_report=error_report))
 
     def give_back(self, chosen=lambda waiting: True):
         orders = [waiting.launch.order for waiting in self.stock if chosen(waiting)]
@@ -165,7 +165,7 @@ class Agent:
 
     def _successor(self, ended):
         oldest = next((waiting for waiting in self.stock if waiting.launch.node_id == ended.node_id), None)
-        if oldest is None or oldest.lane != ended.lane:
+        if oldest is None or oldest.prefetch_key != ended.prefetch_key:
             return None
         self.stock.remove(oldest)
         return oldest.launch
@@ -204,8 +204,10 @@ class Agent:
             nodes=list(self.disk),
             unfinished=self._unfinished(),
             finished=list(self.unconfirmed.values()),
-            complaints=tuple(
-                Complained(order=s.launch.order, complaint=s.complaint) for s in self.services if s.complaint
+            error_reports=tuple(
+                ErrorReported(order=s.launch.order, error_report=s.error_report)
+                for s in self.services
+                if s.error_report
             ),
             gpus=self.gpus,
             shortage=self.shortage,
@@ -230,11 +232,11 @@ class Agent:
                 self.end_upload(command.order, stopped=True)
             self.give_back(lambda waiting: waiting.launch.order == command.order)
         elif isinstance(command, Measure):
-            self._announce(Measured(vitals=vitals_at(self._clock())))
+            self._announce(Measured(host_metrics=host_metrics_at(self._clock())))
         elif isinstance(command, Tell):
             if process := self.processes.get(command.order):
-                process.bulletin = command.bulletin
-        elif isinstance(command, Standby):
+                process.gang_status = command.gang_status
+        elif isinstance(command, Prefetch):
             self.stock.append(command)
         elif isinstance(command, Recall):
             self.give_back(lambda waiting: waiting.launch.node_id == command.node_id)

@@ -29,7 +29,7 @@ def after_commit(world, before, results, commands):
     # Within a group, the state that a placement saw is never committed.
     if len(results) == 1:
         preemption_checks.victims_are_fair(world, before)
-        for order in world.view.seats:
+        for order in world.view.allocations:
             if order.key not in before.orders and not order.retry and order.kind is not OrderKind.UPLOAD:
                 lifecycle_checks.may_start(world, order)
                 placement_checks.placement_is_exact(world, order, before)
@@ -51,25 +51,27 @@ def _memory_equals_the_store(world):
     for job in state.jobs.values():
         held.append((view.jobs.get(job.key), job.record))
         held += [(view.tasks.get(key), task) for key, task in job.tasks.items()]
-        held += [(view.visits.get((job.key, node_id)), visit.record) for node_id, visit in job.visits.items()]
+        held += [
+            (view.job_nodes.get((job.key, node_id)), job_node.record) for node_id, job_node in job.job_nodes.items()
+        ]
     for stored, record in held:
         assert stored == record, f"memory holds {record} but the store holds {stored}"
 
 
 def _slots_add_up(world, before):
-    view, seats = world.view, world.view.seats
+    view, allocations = world.view, world.view.allocations
     for node in view.nodes.values():
-        held = [order.slots for order in seats if order.node_id == node.id]
+        held = [order.slots for order in allocations if order.node_id == node.id]
         assert (node.running_tasks, node.used_slots) == (len(held), sum(held)), f"slots are miscounted on {node}"
         # What was placed before a machine lost cores is only on its way out.
         is_leftover = view.pools[node.pool].is_default and all(
-            order.key in before.orders or order.run for order in seats if order.node_id == node.id
+            order.key in before.orders or order.run for order in allocations if order.node_id == node.id
         )
         slots = view.pools[node.pool].spec.task_slots_per_node
         assert is_leftover or sum(held) <= slots, f"a slot is oversold on {node}"
-    seated = sorted((s.task, s.node_id) for s in seats if s.rank == 0 and s.stop is not StopReason.ABANDONED)
+    allocated = sorted((s.task, s.node_id) for s in allocations if s.rank == 0 and s.stop is not StopReason.ABANDONED)
     busy = [(task.key, task.node_id) for task in view.tasks.values() if _BUCKETS.get(task.state) == "running"]
-    assert seated == busy, f"the tasks {busy} are under way, but {seated} hold slots"
+    assert allocated == busy, f"the tasks {busy} are under way, but {allocated} hold slots"
 
 
 def _counts_equal_the_lists(world, before):
@@ -118,7 +120,7 @@ def _result(task):
 
 def _no_result_is_lost(world, before):
     view, witness = world.view, world.witness
-    for order in before.seats:
+    for order in before.allocations:
         task = view.tasks.get(order.task)
         if (
             order.key in view.orders
@@ -132,7 +134,7 @@ def _no_result_is_lost(world, before):
         exit_code = witness.results[order.key].exit_code
         is_retried = exit_code and task.retry_count == before.tasks[task.key].retry_count + 1
         is_recorded = task.state is TaskState.COMPLETED and task.exit_code == exit_code
-        is_carried = any(s.task == task.key and s.run and s.run.exit_code == exit_code for s in view.seats)
+        is_carried = any(s.task == task.key and s.run and s.run.exit_code == exit_code for s in view.allocations)
         assert is_retried or is_recorded or is_carried, f"the true exit code {exit_code} of {order} is lost: {task}"
 
 
@@ -144,14 +146,14 @@ _CHECKS = (
     _parents_come_first,
     _results_are_true,
     _no_result_is_lost,
-    gang_checks.seats_are_whole,
-    gang_checks.nothing_outlives_the_seats,
+    gang_checks.allocations_are_whole,
+    gang_checks.nothing_outlives_the_allocations,
     gang_checks.every_node_is_prepared,
     gang_checks.attempts_are_counted,
     gang_checks.success_is_true,
     placement_checks.the_first_gang_has_the_reservation,
     placement_checks.no_slot_idles,
-    placement_checks.standby_is_what_would_be_placed,
+    placement_checks.prefetch_is_what_would_be_placed,
     preemption_checks.no_claimant_waits_in_vain,
     lifecycle_checks.schedules_take_turns,
     lifecycle_checks.auto_pools_end_with_their_owners,

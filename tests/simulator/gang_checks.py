@@ -10,49 +10,56 @@ from tests.simulator.agent import ECHO
 _ECHO_WAIT = 5 * SECOND
 
 
-def seats_are_whole(world, before):
-    view, seats = world.view, defaultdict(list)
-    for order in view.seats:
-        if order.kind is OrderKind.SEAT:
-            seats[order.task].append(order)
-    for key, held in seats.items():
+def allocations_are_whole(world, before):
+    view, allocations = world.view, defaultdict(list)
+    for order in view.allocations:
+        if order.kind is OrderKind.ALLOCATION:
+            allocations[order.task].append(order)
+    for key, held in allocations.items():
         if spec := world.witness.specs.get(key):
             wanted = [(rank, part.slots, part.gpus) for rank, part in enumerate(spec.parts())]
-            seated = [(s.rank, s.slots, len(s.gpus)) for s in held]
-            if seated != wanted and spec.gang and spec.gang.oversubscribe:
+            allocated = [(s.rank, s.slots, len(s.gpus)) for s in held]
+            if allocated != wanted and spec.gang and spec.gang.oversubscribe:
                 is_new = held[0].key not in before.orders
                 assert not is_new or _shares_whole_nodes(view, held), f"a gang oversubscribes part of a node: {held}"
-                seated, wanted = ([(rank, gpus) for rank, _, gpus in members] for members in (seated, wanted))
-            assert seated == wanted, f"a gang is seated in part: {held}"
-            is_apart = len({seat.node_id for seat in held}) == len(held)
+                allocated, wanted = ([(rank, gpus) for rank, _, gpus in members] for members in (allocated, wanted))
+            assert allocated == wanted, f"a gang is seated in part: {held}"
+            is_apart = len({allocation.node_id for allocation in held}) == len(held)
             assert is_apart or spec.gang, f"two instances share a node: {held}"
     for order in view.orders.values():
         if order.kind is OrderKind.MEMBER:
-            places = {(seat.rank, seat.node_id) for seat in seats[order.task]}
+            places = {(allocation.rank, allocation.node_id) for allocation in allocations[order.task]}
             assert (order.rank, order.node_id) in places, f"a member has no seat: {order}"
-    gpus = Counter((view.nodes[seat.node_id].machine, gpu) for seat in view.seats for gpu in seat.gpus)
+    gpus = Counter(
+        (view.nodes[allocation.node_id].machine, gpu) for allocation in view.allocations for gpu in allocation.gpus
+    )
     assert max(gpus.values(), default=1) == 1, f"a GPU is shared: {gpus}"
 
 
 def _shares_whole_nodes(view, held):
     """Evenly, and only if it has more members than they have slots."""
-    members = Counter(seat.node_id for seat in held)
+    members = Counter(allocation.node_id for allocation in held)
     slots = len(members) * view.pools[view.nodes[held[0].node_id].pool].spec.task_slots_per_node
-    return sum(seat.slots for seat in held) == slots < len(held) and max(members.values()) - min(members.values()) <= 1
+    return (
+        sum(allocation.slots for allocation in held) == slots < len(held)
+        and max(members.values()) - min(members.values()) <= 1
+    )
 
 
-def nothing_outlives_the_seats(world, before):
-    for seat in before.seats:
-        if seat.kind is OrderKind.SEAT and seat.key not in world.view.orders:
-            agent = next((agent for agent in world.agents if agent.name == before.nodes[seat.node_id].machine), None)
+def nothing_outlives_the_allocations(world, before):
+    for allocation in before.allocations:
+        if allocation.kind is OrderKind.ALLOCATION and allocation.key not in world.view.orders:
+            agent = next(
+                (agent for agent in world.agents if agent.name == before.nodes[allocation.node_id].machine), None
+            )
             if agent is None:
                 continue
-            left = [key for key in agent.processes if world.witness.orders[key].task == seat.task]
+            left = [key for key in agent.processes if world.witness.orders[key].task == allocation.task]
             # The directory of a deleted task may have passed to another of its name.
-            if seat.task in world.view.tasks and before.tasks[seat.task].state is TaskState.RUNNING:
-                place = seat.node_id, seat.directory.rpartition("/")[0]
+            if allocation.task in world.view.tasks and before.tasks[allocation.task].state is TaskState.RUNNING:
+                place = allocation.node_id, allocation.directory.rpartition("/")[0]
                 left += [port for port, lease in agent.leases.items() if lease == place]
-            assert not left, f"a gang leaves something behind: {left} of {seat}"
+            assert not left, f"a gang leaves something behind: {left} of {allocation}"
 
 
 def every_node_is_prepared(world, before):
@@ -111,7 +118,7 @@ def verdicts_are_true(world, before, *, is_alone):
 def _echo_is_the_last_resort(world, task, failures):
     assert all(result.stderr_tail == ECHO for result in failures.values()), f"the verdict names an echo: {task}"
     own = [order for order in world.view.orders.values() if order.task == task.key]
-    is_stopped = any(order.kind is OrderKind.SEAT and order.stop for order in own)
+    is_stopped = any(order.kind is OrderKind.ALLOCATION and order.stop for order in own)
     if not is_stopped and any(order.kind is OrderKind.MEMBER for order in own):
         first = min(world.witness.closed[result.order] for result in failures.values())
         assert world.core.state.now + SECOND >= first + _ECHO_WAIT, f"the verdict names an echo too soon: {task}"

@@ -26,15 +26,15 @@ class GangWitness:
             if order.key not in self.run_of and (task := view.tasks.get(order.task)) and task.gang:
                 self.run_of[order.key] = task.key, task.gang.attempt
         for command in commands:
-            is_notice = isinstance(command, Tell) and command.bulletin.preempted
+            is_notice = isinstance(command, Tell) and command.gang_status.preempted
             # A job of `run` has its grace at any stop.
             is_graceful = isinstance(command, Stop) and command.graceful and command.order in view.orders
             if is_notice or (is_graceful and view.orders[command.order].stop is StopReason.INTERRUPTED):
                 self.preempted.add(self.run_of.get(command.order))
 
-    def complained(self, order, complaint):
-        if complaint.fatal:
-            self.accused[self.run_of[order]].add(complaint.rank)
+    def error_reported(self, order, error_report):
+        if error_report.fatal:
+            self.accused[self.run_of[order]].add(error_report.rank)
 
     def launching(self, agent, launch):
         order = self._orders[launch.order]
@@ -59,7 +59,11 @@ class GangWitness:
 
     def _follows_the_last_attempt(self, launch, order):
         task, attempt = run = self.run_of[order.key]
-        told = launch.briefing.attempt if launch.briefing else int(launch.environment["BATCHYARD_ATTEMPT"])
+        told = (
+            launch.coordinator_config.attempt
+            if launch.coordinator_config
+            else int(launch.environment["BATCHYARD_ATTEMPT"])
+        )
         assert told == attempt >= self._latest[task], f"the attempt number does not grow: {order}"
         self._latest[task] = attempt
         for key in (key for agent in self.agents for key in agent.processes):
@@ -79,7 +83,9 @@ def _has_its_own_port(agent, launch, others):
 
 
 def _address(launch):
-    return launch.briefing.address if launch.briefing else launch.environment.get("BATCHYARD_ADDRESS")
+    return (
+        launch.coordinator_config.address if launch.coordinator_config else launch.environment.get("BATCHYARD_ADDRESS")
+    )
 
 
 def _gpus(launch):

@@ -54,19 +54,22 @@ def may_start(world, order):
     assert job.state is JobState.ACTIVE, f"{order} was placed for {job}"
     manager = view.tasks.get(job.manager)
     if manager is not None and manager.state is not TaskState.COMPLETED:
-        leads = any(s.task == manager.key and (s.key <= order.key or s.retry or s.run) for s in view.seats)
+        leads = any(s.task == manager.key and (s.key <= order.key or s.retry or s.run) for s in view.allocations)
         assert leads, f"a task goes before its job manager: {order}"
 
 
 def exclusive_managers_are_alone(world, before):
     view = world.view
-    for seat in view.seats:
-        job = view.jobs.get(seat.job)
-        if job is not None and seat.task == job.manager and seat.kind is OrderKind.TASK:
-            manager, beside = job.spec.job_manager_task, [s for s in view.seats if s.node_id == seat.node_id]
-            assert not manager.run_exclusive or beside == [seat], f"an exclusive manager is not alone: {beside}"
-            is_allowed = manager.allow_low_priority_node or view.nodes[seat.node_id].dedicated
-            assert is_allowed, f"a manager is on a low-priority node: {seat}"
+    for allocation in view.allocations:
+        job = view.jobs.get(allocation.job)
+        if job is not None and allocation.task == job.manager and allocation.kind is OrderKind.TASK:
+            manager, beside = (
+                job.spec.job_manager_task,
+                [s for s in view.allocations if s.node_id == allocation.node_id],
+            )
+            assert not manager.run_exclusive or beside == [allocation], f"an exclusive manager is not alone: {beside}"
+            is_allowed = manager.allow_low_priority_node or view.nodes[allocation.node_id].dedicated
+            assert is_allowed, f"a manager is on a low-priority node: {allocation}"
 
 
 def disks_are_known(world, before):

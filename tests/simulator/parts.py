@@ -3,12 +3,12 @@
 from collections import deque
 from dataclasses import dataclass
 
-from batchyard.model.protocol.coordinator import Bulletin
+from batchyard.model.protocol.coordinator import GangStatus
 from batchyard.model.protocol.messages import Launch
-from batchyard.model.records import Complaint
+from batchyard.model.records import ErrorReport
 from batchyard.model.specs.files import ContainerDestination, Destination, OutputFile, UploadCondition, UploadOptions
 from batchyard.model.times import SECOND
-from batchyard.model.usage import Vitals
+from batchyard.model.usage import HostMetrics
 
 
 @dataclass(eq=False)
@@ -21,8 +21,8 @@ class Process:
     # It is dying, but has time to save its work and exit with a code of its own.
     has_grace: bool = False
     # Only for a coordination service.
-    bulletin: Bulletin | None = None
-    complaint: Complaint | None = None
+    gang_status: GangStatus | None = None
+    error_report: ErrorReport | None = None
 
 
 class Link:
@@ -36,10 +36,10 @@ class Link:
         self.wants_kept, self.asked_for_kept = True, False
 
 
-def vitals_at(time):
+def host_metrics_at(time):
     """Of a machine that is always half busy."""
-    counters = dict.fromkeys(Vitals.__struct_fields__, time // SECOND)
-    return Vitals(
+    counters = dict.fromkeys(HostMetrics.__struct_fields__, time // SECOND)
+    return HostMetrics(
         **counters | {"time": time, "busy_cpu_seconds": time / SECOND, "total_cpu_seconds": 2 * time / SECOND}
     )
 

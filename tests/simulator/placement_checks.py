@@ -20,13 +20,13 @@ from tests.simulator.room import (
 
 
 def no_slot_idles(world, before):
-    """Room may wait for a reservation, or for tasks that are on their way back from standby."""
+    """Room may wait for a reservation, or for tasks that are on their way back from prefetch."""
     view = world.view
-    awaited = {view.nodes[order.node_id].pool for order in view.standby if order.key in world.unwanted}
+    awaited = {view.nodes[order.node_id].pool for order in view.prefetch if order.key in world.unwanted}
     for job in view.jobs.values():
         if (pool := view.pool_of(job)) and pool.key not in awaited:
             makes_way = _is_outranked(view, job) and has_ending_work(view, pool)
-            assert makes_way or not could_start(world, job, view.seats), f"a slot idles while a task fits: {job}"
+            assert makes_way or not could_start(world, job, view.allocations), f"a slot idles while a task fits: {job}"
 
 
 def the_first_gang_has_the_reservation(world, before):
@@ -36,7 +36,7 @@ def the_first_gang_has_the_reservation(world, before):
         if pool.is_default:
             _the_job_whose_turn_it_is_has_room(world, pool, jobs)
             continue
-        waiting = [task for job in jobs for task in waiting_tasks(world, job, view.seats) if task.gang]
+        waiting = [task for job in jobs for task in waiting_tasks(world, job, view.allocations) if task.gang]
         fitting = [task for task in waiting if fits(world, task, room_for(world, view.jobs[task.job], [], idle=True))]
         first = min((precedence(view, task) for task in fitting), default=None)
         if (kept := world.reservations.get(pool.key)) is None:
@@ -55,7 +55,7 @@ def the_first_gang_has_the_reservation(world, before):
 def _the_job_whose_turn_it_is_has_room(world, pool, jobs):
     """Judged where one job is plainly first: it has the highest priority, and then the fewest slots in use."""
     view, kept = world.view, world.reservations.get(pool.key)
-    waiting = {job.key: tasks for job in jobs if (tasks := waiting_tasks(world, job, view.seats))}
+    waiting = {job.key: tasks for job in jobs if (tasks := waiting_tasks(world, job, view.allocations))}
     ranks = sorted((-view.jobs[key].spec.priority, view.jobs[key].slot_counts.running, key) for key in waiting)
     if kept is not None:
         assert any(view.tasks.get(kept.task) in tasks for tasks in waiting.values()), f"room is kept in vain: {kept}"
@@ -65,7 +65,7 @@ def _the_job_whose_turn_it_is_has_room(world, pool, jobs):
     first = view.jobs[ranks[0][2]]
     task = waiting[first.key][0]
     if not fits(world, task, room_for(world, first, [], idle=True)) or any(
-        order.job == first.key for order in view.standby
+        order.job == first.key for order in view.prefetch
     ):
         return
     is_wide = task.gpus > 1 or (task.slots > 1 and (nodes_shared(view, task) != 1 or pool.spec.task_slots_per_node > 1))
@@ -76,9 +76,9 @@ def _the_job_whose_turn_it_is_has_room(world, pool, jobs):
         assert has_waited or holder.spec.priority > first.spec.priority, f"room is kept out of turn: {kept}"
 
 
-def standby_is_what_would_be_placed(world, before):
+def prefetch_is_what_would_be_placed(world, before):
     view = world.view
-    for order in view.standby:
+    for order in view.prefetch:
         node = view.nodes[order.node_id]
         if order.key in world.unwanted or node.machine not in world.in_reach:
             continue
@@ -87,21 +87,27 @@ def standby_is_what_would_be_placed(world, before):
         assert (job.state, job.spec.max_parallel_tasks) == (JobState.ACTIVE, -1), f"{order} waits for {job}"
         assert order.stop is None, f"{order} waits though it is to be stopped"
         assert pool.key not in world.reservations, f"{order} waits for room that is kept for a gang"
-        free, _ = room_for(world, job, view.seats)
+        free, _ = room_for(world, job, view.allocations)
         assert free.get(node.id) == 0, f"{order} waits on {node}"
         assert not any(free.values()), f"{order} waits while there is room: {free}"
         by_age = pool.spec.task_scheduling_policy.job_default_order is JobOrder.CREATION_TIME
         for rival in view.jobs.values():
-            if rival is not job and view.pool_of(rival) is pool and waiting_tasks(world, rival, view.seats):
+            if rival is not job and view.pool_of(rival) is pool and waiting_tasks(world, rival, view.allocations):
                 leads = job.spec.priority - rival.spec.priority or (by_age and rival.key - job.key)
                 assert leads > 0, f"{order} would pass {rival}"
 
 
 def placement_is_exact(world, order, before):
     view, job, task = world.view, world.view.jobs[order.job], world.view.tasks[order.task]
-    earlier = [seat for seat in view.seats if seat.key < order.key or seat.key in before.orders]
+    earlier = [
+        allocation for allocation in view.allocations if allocation.key < order.key or allocation.key in before.orders
+    ]
     # A task that still waits for preparation leaves at once if it is preempted, which may be later in this commit.
-    earlier += [seat for seat in before.seats if seat.key not in view.orders and seat.key in world.open_at[order.key]]
+    earlier += [
+        allocation
+        for allocation in before.allocations
+        if allocation.key not in view.orders and allocation.key in world.open_at[order.key]
+    ]
     assert job.state is JobState.ACTIVE, f"{order} was placed for {job}"
     assert order.rank or not is_at_parallel_limit(job, earlier), f"{order} exceeds maxParallelTasks"
     _has_a_right_to_the_room(world, order, earlier)
@@ -118,7 +124,9 @@ def placement_is_exact(world, order, before):
 def _is_on_the_best_node(world, order, earlier):
     view, job, spec = world.view, world.view.jobs[order.job], world.view.specs[order.task]
     slots, gpus = room_for(world, job, earlier)
-    taken = {seat.node_id for seat in earlier if seat.task == order.task and spec.multi_instance_settings}
+    taken = {
+        allocation.node_id for allocation in earlier if allocation.task == order.task and spec.multi_instance_settings
+    }
     room = {
         node_id: free
         for node_id, free in slots.items()
@@ -143,8 +151,12 @@ def _has_a_right_to_the_room(world, order, earlier):
         if takes_slots and view.pool_of(view.jobs[order.job]).is_default:
             takes_slots = _could_delay(view, order, claims, earlier)
         if (takes_slots or takes_gpus) and _must_make_way(world, order, view.tasks[gang], earlier):
-            others = [seat for seat in earlier if seat.sent and seat.task in view.specs and seat.task != task.key]
-            ends = [seat.sent + longest(view, seat.task) for seat in others]
+            others = [
+                allocation
+                for allocation in earlier
+                if allocation.sent and allocation.task in view.specs and allocation.task != task.key
+            ]
+            ends = [allocation.sent + longest(view, allocation.task) for allocation in others]
             latest = max((end for end in ends if end < UNLIMITED), default=0)
             end = world.core.state.now + longest(view, task.key)
             assert end <= latest, f"{order} has no right to the room that is kept for {gang}: {claims}"
@@ -155,7 +167,7 @@ def _must_make_way(world, order, holder, earlier):
     ours, theirs = precedence(view, task), precedence(view, holder)
     if not view.pool_of(job).is_default or view.pool_of(view.jobs[holder.job]) is not view.pool_of(job):
         return ours > theirs
-    if ours[0] == theirs[0] and holder.job != job.key and any(seat.task == job.manager for seat in earlier):
+    if ours[0] == theirs[0] and holder.job != job.key and any(allocation.task == job.manager for allocation in earlier):
         return False
     return ours[0] >= theirs[0] and task is not holder
 
@@ -163,9 +175,9 @@ def _must_make_way(world, order, holder, earlier):
 def _could_delay(view, order, claims, earlier):
     """Whether some tasks' ends would have made the room on its node, and now do not."""
     staying = {0}
-    for seat in earlier:
-        if seat.node_id == order.node_id:
-            staying |= {slots + seat.slots for slots in staying}
+    for allocation in earlier:
+        if allocation.node_id == order.node_id:
+            staying |= {slots + allocation.slots for slots in staying}
     room = view.pool_of(view.jobs[order.job]).spec.task_slots_per_node
     room -= sum(claim.slots for claim in claims if claim.node_id == order.node_id)
     return any(slots <= room < slots + order.slots for slots in staying)
@@ -184,9 +196,13 @@ def _may_have_met_a_reservation(world, task, before):
     if pool.is_default:
         return True
     rivals = {kept.task for kept in world.reservations.values()}
-    rivals |= {seat.task for seat in view.seats if seat.kind is OrderKind.SEAT and seat.key not in before.orders}
+    rivals |= {
+        allocation.task
+        for allocation in view.allocations
+        if allocation.kind is OrderKind.ALLOCATION and allocation.key not in before.orders
+    }
     for job in view.jobs.values():
-        if is_at_parallel_limit(job, view.seats):
+        if is_at_parallel_limit(job, view.allocations):
             rivals |= {other.key for other in view.tasks_of(job) if other.gang and other.state is TaskState.ACTIVE}
     others = [view.tasks[key] for key in rivals - {task.key}]
     return any(view.pool_of(view.jobs[other.job]) is pool or (task.gpus and other.gpus) for other in others)

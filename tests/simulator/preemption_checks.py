@@ -6,7 +6,7 @@ from tests.simulator.room import has_ending_work, room_for, sizes, waiting_tasks
 
 def victims_are_fair(world, before):
     view = world.view
-    for order in view.seats:
+    for order in view.allocations:
         old = before.orders.get(order.key)
         if (
             order.stop is StopReason.INTERRUPTED
@@ -26,7 +26,7 @@ def victims_are_fair(world, before):
 def no_claimant_waits_in_vain(world, before):
     """Judged only for the plainest case: one slot is wanted, and none is kept or coming free."""
     view = world.view
-    for victim in view.seats:
+    for victim in view.allocations:
         job = view.jobs.get(victim.job)
         if job is None or not job.spec.allow_task_preemption or victim.kind is not OrderKind.TASK:
             continue
@@ -35,8 +35,10 @@ def no_claimant_waits_in_vain(world, before):
             continue
         for rival in view.jobs.values():
             if rival.spec.priority > job.spec.priority and view.pool_of(rival) is pool:
-                wants = any(not t.gang and sizes(view, t) == {(1, 0)} for t in waiting_tasks(world, rival, view.seats))
-                could = wants and victim.node_id in room_for(world, rival, view.seats)[0]
+                wants = any(
+                    not t.gang and sizes(view, t) == {(1, 0)} for t in waiting_tasks(world, rival, view.allocations)
+                )
+                could = wants and victim.node_id in room_for(world, rival, view.allocations)[0]
                 assert not could, f"{victim} is not preempted for {rival}"
 
 

@@ -7,11 +7,11 @@ from batchyard.model.records import JobState, NodePhase, OrderKind, Readiness, T
 from batchyard.model.times import UNLIMITED, parse_duration
 
 
-def could_start(world, job, seats, *, gpus=True):
-    view, waiting = world.view, waiting_tasks(world, job, seats)
+def could_start(world, job, allocations, *, gpus=True):
+    view, waiting = world.view, waiting_tasks(world, job, allocations)
     if not waiting or view.pool_of(job) is None:
         return False
-    room = room_for(world, job, seats)
+    room = room_for(world, job, allocations)
     for task in {(task.gang and task.key, task.slots, task.gpus): task for task in waiting}.values():
         left = room
         for kept in world.reservations.values():
@@ -66,41 +66,49 @@ def longest(view, key):
     return UNLIMITED if retries == -1 else (retries + 1) * parse_duration(constraints.max_wall_clock_time)
 
 
-def waiting_tasks(world, job, seats):
+def waiting_tasks(world, job, allocations):
     view = world.view
-    if job.state is not JobState.ACTIVE or not job.task_counts.active or is_at_parallel_limit(job, seats):
+    if job.state is not JobState.ACTIVE or not job.task_counts.active or is_at_parallel_limit(job, allocations):
         return []
     if job.awaits or world.settings.paused:
         return []
     manager = view.tasks.get(job.manager)
-    if manager and manager.state is not TaskState.COMPLETED and all(seat.task != manager.key for seat in seats):
+    if (
+        manager
+        and manager.state is not TaskState.COMPLETED
+        and all(allocation.task != manager.key for allocation in allocations)
+    ):
         return [manager] if manager.state is TaskState.ACTIVE else []
-    out_of_reach = {order.task for order in view.standby if view.nodes[order.node_id].machine not in world.in_reach}
+    out_of_reach = {order.task for order in view.prefetch if view.nodes[order.node_id].machine not in world.in_reach}
     ready = (
         task for task in view.tasks_of(job) if task.state is TaskState.ACTIVE and not (task.blocked or task.skipped)
     )
     return [task for task in ready if task.key not in out_of_reach]
 
 
-def is_at_parallel_limit(job, seats):
-    return 0 < job.spec.max_parallel_tasks <= sum(seat.job == job.key and seat.rank == 0 for seat in seats)
+def is_at_parallel_limit(job, allocations):
+    return (
+        0
+        < job.spec.max_parallel_tasks
+        <= sum(allocation.job == job.key and allocation.rank == 0 for allocation in allocations)
+    )
 
 
-def room_for(world, job, seats, *, idle=False):
+def room_for(world, job, allocations, *, idle=False):
     """The free slots of each node that would take a task of the job, and the free GPUs of each machine."""
     view, slots = world.view, {}
     pool = view.pool_of(job)
-    stocked = {order.node_id for order in view.standby if order.key not in world.unwanted}
-    emptying = set() if idle else {order.node_id for order in view.standby} - stocked
+    stocked = {order.node_id for order in view.prefetch if order.key not in world.unwanted}
+    emptying = set() if idle else {order.node_id for order in view.prefetch} - stocked
     for node in view.nodes_of(pool) if pool else ():
-        visit = view.visits.get((job.key, node.id))
+        job_node = view.job_nodes.get((job.key, node.id))
         serves = node.phase is NodePhase.UP and node.scheduling_enabled and node.intent is None
         serves = serves and view.machines[node.machine].shortage is None
         serves = serves and is_submitters(job, view.machines[node.machine])
-        has_failed = visit and visit.readiness is Readiness.FAILED
+        has_failed = job_node and job_node.readiness is Readiness.FAILED
         if serves and node.machine in world.in_reach and not has_failed and node.id not in emptying:
-            slots[node.id] = pool.spec.task_slots_per_node - sum(s.slots for s in seats if s.node_id == node.id)
-    held = {(view.nodes[seat.node_id].machine, gpu) for seat in seats for gpu in seat.gpus}
+            slots[node.id] = pool.spec.task_slots_per_node - sum(s.slots for s in allocations if s.node_id == node.id)
+    held = {(view.nodes[allocation.node_id].machine, gpu) for allocation in allocations for gpu in allocation.gpus}
     return slots, {name: sum((name, gpu) not in held for gpu in m.gpus) for name, m in view.machines.items()}
 
 
@@ -127,7 +135,7 @@ def has_ending_work(view, pool):
     ending = (
         order
         for order in view.orders.values()
-        if order.kind in uploads or order.standby or (order.slots and order.stop)
+        if order.kind in uploads or order.prefetch or (order.slots and order.stop)
     )
     return any(view.nodes[order.node_id].pool == pool.key for order in ending)
 

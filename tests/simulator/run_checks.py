@@ -1,6 +1,6 @@
 """What must hold of tries, job dependencies, notices, a pause and the default pool after every commit."""
 
-from batchyard.model.protocol.messages import Launch, LogName, Standby
+from batchyard.model.protocol.messages import Launch, LogName, Prefetch
 from batchyard.model.records import JobResult, JobState, PoolState, TaskState, TryResult
 from batchyard.model.specs.jobs import OnAllTasksComplete
 from batchyard.model.specs.runs import After
@@ -50,7 +50,7 @@ def ends_are_acted_on(world, before, *, is_alone):
 
 
 def a_pause_launches_nothing(world, commands):
-    launches = [each for batch in commands.values() for each in batch if isinstance(each, Launch | Standby)]
+    launches = [each for batch in commands.values() for each in batch if isinstance(each, Launch | Prefetch)]
     assert not (world.settings.paused and launches), f"work is launched during a pause: {launches}"
 
 
@@ -103,7 +103,9 @@ def _result(world, job):
     if job.state is not JobState.COMPLETED:
         return JobResult.FAILED if _is_at_dead_end(world, job) and world.core.state.now >= job.open_until else None
     tasks = view.tasks_of(job)
-    releases = [visit.release for visit in view.visits.values() if visit.job == job.key and visit.release]
+    releases = [
+        job_node.release for job_node in view.job_nodes.values() if job_node.job == job.key and job_node.release
+    ]
     is_whole = tasks and all(task.state is TaskState.COMPLETED and not task.failure for task in tasks)
     if job.spec.run is None:
         was_cut_short = job.terminate_reason in ("MaxWallClockTimeExpiry", "TaskFailed")
@@ -117,7 +119,7 @@ def _is_at_dead_end(world, job):
     if job.state is not JobState.ACTIVE or not _is_closed(job) or not (job.spec.run or job.task_counts.failed):
         return False
     left = [task for task in world.view.tasks_of(job) if task.state is not TaskState.COMPLETED]
-    is_busy = any(order.job == job.key for order in (*world.view.seats, *world.view.standby))
+    is_busy = any(order.job == job.key for order in (*world.view.allocations, *world.view.prefetch))
     return bool(left) and all(task.blocked or task.skipped for task in left) and not is_busy
 
 

@@ -12,7 +12,7 @@ from batchyard.core.scheduler import tick
 from batchyard.core.tasks import prefetch
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.protocol.log_shipping import CAP, Cap
-from batchyard.model.records import Complaint
+from batchyard.model.records import ErrorReport
 from batchyard.model.times import DAY, HOUR, MINUTE, SECOND
 from tests.simulator import calm
 from tests.simulator.agent import ECHO
@@ -98,7 +98,7 @@ class Simulation:
             self.world.connect: 15,
             self._purge: 1,
             self._rush: 2,
-            self._expire_standby: 1,
+            self._expire_prefetch: 1,
             self._write: 3,
             self._complain: 3,
             self._stir_gangs: 12 if gang_share >= 0.2 else 0,
@@ -250,8 +250,10 @@ class Simulation:
     def _complain(self, agent):
         if agent.services:
             service = self.random.choice(agent.services)
-            rank = self.random.choice((None, *range(len(service.launch.briefing.peers))))
-            self.world.complain(agent, service, Complaint(message="Late.", fatal=self.random.random() < 0.6, rank=rank))
+            rank = self.random.choice((None, *range(len(service.launch.coordinator_config.peers))))
+            self.world.complain(
+                agent, service, ErrorReport(message="Late.", fatal=self.random.random() < 0.6, rank=rank)
+            )
 
     def _end_service(self, agent):
         if agent.services:
@@ -262,7 +264,7 @@ class Simulation:
             agent.gpus = tuple(self.random.sample("01234", self.random.choice((0, 2, 3, 4, 4))))
 
     def _rush(self, agent):
-        """A flood of short tasks, which is what puts tasks on standby."""
+        """A flood of short tasks, which is what puts tasks on prefetch."""
         if self._has_rushes:
             self.world.apply(task_operations.add_tasks, *self.client.flood())
             for _ in range(16):
@@ -271,7 +273,7 @@ class Simulation:
                     self.world.end(agent, self.random.choice(agent.workers))
                 self._deliver_reports(agent)
 
-    def _expire_standby(self, agent):
+    def _expire_prefetch(self, agent):
         agent.give_back()
 
     def _pass_time(self, agent):

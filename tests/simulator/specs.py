@@ -32,7 +32,7 @@ _TASK_IDS = (*map(str, range(1, 21)), "02", "004", "x", "X", "y", "z", "jobprepa
 
 class SpecMaker:
     def __init__(self, random, world, *, uniform, gang_share, has_gpus):
-        """A uniform client seldom asks for what keeps tasks off standby."""
+        """A uniform client seldom asks for what keeps tasks off prefetch."""
         self._random, self._world, self._plainness = random, world, 30 if uniform else 1
         self._gang_share, self._has_gpus = gang_share, has_gpus
 

@@ -8,6 +8,7 @@ import msgspec
 
 from batchyard.model.records import (
     DiscardRecord,
+    JobNodeRecord,
     JobRecord,
     MachineRecord,
     NodeRecord,
@@ -17,7 +18,6 @@ from batchyard.model.records import (
     ScheduleRecord,
     TaskRecord,
     TryRecord,
-    VisitRecord,
 )
 from batchyard.model.specs.tasks import TaskSpec
 from batchyard.store.database import IN_MEMORY, Database
@@ -31,7 +31,7 @@ class View:
     pools: dict
     nodes: dict
     jobs: dict
-    visits: dict
+    job_nodes: dict
     orders: dict
     tasks: dict
     specs: dict
@@ -73,14 +73,14 @@ class View:
         return {task: list(tries) for task, tries in groupby(self.tries.values(), lambda record: record.task)}
 
     @cached_property
-    def seats(self):
+    def allocations(self):
         """The orders that hold slots, oldest first."""
-        kinds = OrderKind.TASK, OrderKind.SEAT, OrderKind.UPLOAD
-        return [order for order in self.orders.values() if order.kind in kinds and not order.standby]
+        kinds = OrderKind.TASK, OrderKind.ALLOCATION, OrderKind.UPLOAD
+        return [order for order in self.orders.values() if order.kind in kinds and not order.prefetch]
 
     @cached_property
-    def standby(self):
-        return [order for order in self.orders.values() if order.standby]
+    def prefetch(self):
+        return [order for order in self.orders.values() if order.prefetch]
 
 
 # By field of the view: the type of its records, and the table and columns that they come from.
@@ -89,7 +89,7 @@ _SOURCES = {
     "pools": (PoolRecord, "pools", "key, record"),
     "nodes": (NodeRecord, "nodes", "id, record"),
     "jobs": (JobRecord, "jobs", "key, record"),
-    "visits": (VisitRecord, "visits", "rowid, record"),
+    "job_nodes": (JobNodeRecord, "visits", "rowid, record"),
     "orders": (OrderRecord, "orders", "key, record"),
     "tasks": (TaskRecord, "tasks", "key, record"),
     "specs": (TaskSpec, "task_specs", "key, spec"),
@@ -128,7 +128,11 @@ class Store(Database):
         live = "WHERE job NOT IN purges" if table == "tasks" else ""
         decode = _decoder(kind)
         records = {key: decode(text) for key, text in self._query(f"SELECT {columns} FROM {table} {live} ORDER BY 1")}
-        return {(visit.job, visit.node_id): visit for visit in records.values()} if table == "visits" else records
+        return (
+            {(job_node.job, job_node.node_id): job_node for job_node in records.values()}
+            if table == "visits"
+            else records
+        )
 
 
 @cache

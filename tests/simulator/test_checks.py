@@ -34,7 +34,11 @@ _fit, _renew, _blame, _order_on_each_node = (
     root_cause.blame,
     members.order_on_each_node,
 )
-_has_succeeded, _wind_down, _seat = root_cause._has_succeeded, gang_lifecycle._wind_down, gang_lifecycle.seat
+_has_succeeded, _wind_down, _allocation = (
+    root_cause._has_succeeded,
+    gang_lifecycle._wind_down,
+    gang_lifecycle.allocation,
+)
 _run, _terminate, _note = schedules._run, job_lifecycle.terminate, queues._note
 
 
@@ -61,20 +65,20 @@ def touch_then_refuse(state, job_id, when):
     state.pool("no such pool")
 
 
-def skip_release(state, visit, node):
-    _settle_debt(state, visit)
+def skip_release(state, job_node, node):
+    _settle_debt(state, job_node)
 
 
-def release_again(state, visit):
-    if visit.record.release is not None and visit.record.release.exit_code is not None:
+def release_again(state, job_node):
+    if job_node.record.release is not None and job_node.record.release.exit_code is not None:
         return
-    _settle_debt(state, visit)
+    _settle_debt(state, job_node)
 
 
-def seat_all_but_the_last(state, job, task, nodes):
-    _seat(state, job, task, nodes)
+def allocate_all_but_the_last(state, job, task, nodes):
+    _allocation(state, job, task, nodes)
     if len(nodes) > 1:
-        orders.close(state, list(state.gangs[task.key].seats.values())[-1])
+        orders.close(state, list(state.gangs[task.key].allocations.values())[-1])
 
 
 def always_spread(gang, space, preference=None):
@@ -88,7 +92,7 @@ def repeat_the_number(state, task, *, retry):
 
 def never_sweep(attempt, kind):
     if kind is OrderKind.SWEEP:
-        attempt.state.review(attempt.gang)
+        attempt.state.mark_dirty(attempt.gang)
     else:
         _order_on_each_node(attempt, kind)
 
@@ -149,7 +153,7 @@ _FAULTS = {
     "never released": (preparation, "_release", skip_release),
     "directories leak": (retention, "retain", nothing),
     "left in transit": (job_lifecycle, "_wind_up", nothing),
-    "seated in part": (gang_lifecycle, "seat", seat_all_but_the_last),
+    "seated in part": (gang_lifecycle, "allocate", allocate_all_but_the_last),
     "SEAT.* on the wrong node": (binpack, "fit", always_spread),
     "a member starts before preparation": (gang_lifecycle, "_await_preparation", gang_lifecycle._begin),
     "number does not grow": (gang_lifecycle, "_renew", repeat_the_number),
@@ -173,7 +177,7 @@ _RICH_FAULTS = {
     "an auto pool ends before": (job_lifecycle, "terminate", let_go_early),
     "goes before its job manager": (Job, "waiting_manager", None),
     "exclusive manager is not alone": (queues, "slots_on", lambda pool, job, task: task.slots),
-    "is not preempted": (preemption, "review", nothing),
+    "is not preempted": (preemption, "reconcile", nothing),
     "without its job's leave": (queues, "_note", count_every_job_as_yielding),
     "succeeds without its outputs|true exit code": (Outcome, "after_upload", lambda outcome, *result: outcome),
     "disk is misjudged": (agent_reports, "_note_disk", nothing),
@@ -189,12 +193,12 @@ def failures(seeds):
             yield failure
 
 
-@pytest.mark.parametrize("complaint", _FAULTS | _RICH_FAULTS)
-def test_a_broken_core_is_caught(monkeypatch, complaint):
-    monkeypatch.setattr(*(_FAULTS | _RICH_FAULTS)[complaint])
-    seeds = [seed for seed in range(1, 171) if is_rich(seed) == (complaint in _RICH_FAULTS)]
+@pytest.mark.parametrize("message", _FAULTS | _RICH_FAULTS)
+def test_a_broken_core_is_caught(monkeypatch, message):
+    monkeypatch.setattr(*(_FAULTS | _RICH_FAULTS)[message])
+    seeds = [seed for seed in range(1, 171) if is_rich(seed) == (message in _RICH_FAULTS)]
     # One fault can break several rules, so in some seeds another check objects first.
-    failure = next((failure for failure in failures(seeds) if re.search(complaint, str(failure))), None)
+    failure = next((failure for failure in failures(seeds) if re.search(message, str(failure))), None)
     assert failure is not None
     assert "python -m tests.simulator" in failure.__notes__[0]
 

@@ -32,8 +32,8 @@ _end_try, _return_to_queue, _launch, _fill = (
     placer.fill,
 )
 _discard_task, _discard_job, _turns = retention.discard_task, retention.discard_job, backfill._turns
-_review_unfinished, _strike, _request_of = (
-    job_lifecycle._review_unfinished,
+_reconcile_unfinished, _strike, _request_of = (
+    job_lifecycle._reconcile_unfinished,
     job_dependencies._strike_satisfied,
     sizing.request_of,
 )
@@ -46,7 +46,7 @@ def always(*arguments):
 
 def record_another_exit_code(state, task, outcome):
     _end_try(state, task, outcome)
-    records = state.ledger.changes.tries
+    records = state.unit_of_work.changes.tries
     records[-1] = replace(records[-1], exit_code=99)
 
 
@@ -63,7 +63,7 @@ def count_the_time_of_a_held_job(state, job):
     if job.is_held and state.now >= after(job.record.created, job.spec.constraints.max_wall_clock_time):
         job_lifecycle.terminate(state, job, "MaxWallClockTimeExpiry")
     else:
-        _review_unfinished(state, job)
+        _reconcile_unfinished(state, job)
 
 
 def wait_for_one_more(state, job):
@@ -98,7 +98,7 @@ def discard_the_next_directory_too(state, task, *, logs):
 
 def discard_only_logs(state, job):
     _discard_job(state, job)
-    discards = state.ledger.changes.discards
+    discards = state.unit_of_work.changes.discards
     discards[max(discards)] = replace(discards[max(discards)], has_directories=False)
 
 
@@ -120,12 +120,12 @@ _FAULTS = {
     "loses its private directory": (task_lifecycle, "return_to_queue", requeue_into_a_new_directory),
     "true exit code|without its outputs": (task_lifecycle, "needs_collecting", nothing),
     "a job starts too early": (Job, "is_held", False),
-    "a held job runs out of time": (job_lifecycle, "_review_unfinished", count_the_time_of_a_held_job),
+    "a held job runs out of time": (job_lifecycle, "_reconcile_unfinished", count_the_time_of_a_held_job),
     "a held job has nodes": (job_dependencies, "_size_own_pool", nothing),
     "a job waits in vain": (job_dependencies, "tell_successors", nothing),
     "a job waits again": (job_dependencies, "_strike_satisfied", wait_for_one_more),
     "a job is let go before": (job_results, "_did_everything", lambda job: not job.record.task_counts.failed),
-    "a notice is missing": (notices, "review", nothing),
+    "a notice is missing": (notices, "reconcile", nothing),
     "a notice is never posted": (notices, "note_try", nothing),
     "would exit though a notice is owed": (activity, "is_idle", always),
     "would never exit": (activity, "is_idle", nothing),
@@ -149,10 +149,10 @@ _FAULTS = {
 }
 
 
-@pytest.mark.parametrize("complaint", _FAULTS)
-def test_a_fault_is_caught(monkeypatch, complaint):
-    monkeypatch.setattr(*_FAULTS[complaint])
-    assert any(re.search(complaint, str(failure)) for failure in failures(filter(has_runs, range(1, 300))))
+@pytest.mark.parametrize("message", _FAULTS)
+def test_a_fault_is_caught(monkeypatch, message):
+    monkeypatch.setattr(*_FAULTS[message])
+    assert any(re.search(message, str(failure)) for failure in failures(filter(has_runs, range(1, 300))))
 
 
 def test_room_that_is_kept_for_a_cancelled_job_is_caught(monkeypatch):

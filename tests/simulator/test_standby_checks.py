@@ -1,8 +1,9 @@
-"""A core that leaves tasks on standby when it should take them back is caught, whatever the reason was."""
+"""A core that leaves tasks on prefetch when it should take them back is caught, whatever the reason was."""
 
 from contextlib import closing
 
 import pytest
+from tests.core.test_prefetch import RUNNING, get_through
 
 from batchyard.core.jobs import job_operations, task_operations
 from batchyard.core.orders import orders
@@ -12,7 +13,6 @@ from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.protocol.messages import Stop
 from batchyard.model.specs.jobs import JobPatch
 from batchyard.model.specs.pools import Resize
-from tests.core.test_standby import RUNNING, get_through
 from tests.core.yard import Yard, gang_of
 
 
@@ -46,7 +46,7 @@ def a_task_is_terminated(yard):
     yard.do(task_operations.terminate_task, "job", str(RUNNING + 1), UNCONDITIONAL)
 
 
-_COMPLAINTS = {
+_ERROR_REPORTS = {
     a_node_comes_free: "a slot idles",
     a_higher_priority_waits: "would pass",
     an_equal_job_is_due_its_turn: "would pass",
@@ -57,13 +57,13 @@ _COMPLAINTS = {
 }
 
 
-@pytest.mark.parametrize("event", _COMPLAINTS)
+@pytest.mark.parametrize("event", _ERROR_REPORTS)
 def test_a_core_that_takes_nothing_back_is_caught(monkeypatch, event):
     yard = Yard()
     get_through(yard, duration=0)
     monkeypatch.setattr(prefetch, "_recall", lambda state, node: None)
     monkeypatch.setattr(orders, "tell_agent", tell_all_but_stop)
-    with closing(yard.store), pytest.raises(AssertionError, match=_COMPLAINTS[event]):
+    with closing(yard.store), pytest.raises(AssertionError, match=_ERROR_REPORTS[event]):
         event(yard)
 
 

@@ -56,6 +56,6 @@ def _was_collected(world, task):
 
 def _last(witness, uploads, task, rank):
     """Those that were ordered after the task's last try, which for a gang may end before any member starts."""
-    tries = OrderKind.TASK, OrderKind.MEMBER, OrderKind.SEAT
+    tries = OrderKind.TASK, OrderKind.MEMBER, OrderKind.ALLOCATION
     last_try = max(key for key, order in witness.orders.items() if order.task == task and order.kind in tries)
     return [key for key in uploads[task] if key > last_try and witness.orders[key].rank == rank]

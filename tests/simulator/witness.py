@@ -146,10 +146,16 @@ class Witness:
         spec = self.specs[order.task]
         if spec.gang is None or not spec.gang.oversubscribe:
             return spec.parts()[order.rank].slots
-        seats = (
-            seat for seat in reversed(self.orders.values()) if seat.kind is OrderKind.SEAT and seat.key < order.key
+        allocations = (
+            allocation
+            for allocation in reversed(self.orders.values())
+            if allocation.kind is OrderKind.ALLOCATION and allocation.key < order.key
         )
-        return next(seat.slots for seat in seats if (seat.task, seat.rank) == (order.task, order.rank))
+        return next(
+            allocation.slots
+            for allocation in allocations
+            if (allocation.task, allocation.rank) == (order.task, order.rank)
+        )
 
     def _task_starts(self, order, others):
         self._takes_its_place(order, others)

@@ -14,7 +14,7 @@ from batchyard.core.pools import pool_operations
 from batchyard.core.scheduler import Core, tick
 from batchyard.core.tasks import retention
 from batchyard.model.errors import BatchError
-from batchyard.model.protocol.messages import Hello, Recall, Resync, Standby, Stop
+from batchyard.model.protocol.messages import Hello, Prefetch, Recall, Resync, Stop
 from batchyard.model.replies.explanations import HeldNode, ReservationReport
 from batchyard.model.settings import Settings
 from batchyard.model.times import DAY
@@ -66,7 +66,7 @@ class World:
         self.reservations = {}
         # The machines whose Hello this core has had, and that it has not been told to be gone.
         self.in_reach = set()
-        # The orders on standby that the core has asked to have back.
+        # The orders on prefetch that the core has asked to have back.
         self.unwanted = set()
         self.next_commit_fails = False
         self.commits = []
@@ -199,9 +199,9 @@ class World:
         self.note("runs short of disk" if full else "has disk again", agent.name)
         agent.fill_disk(full=full)
 
-    def complain(self, agent, service, complaint):
-        self.note("complains", service.launch.order, complaint)
-        agent.complain(service, complaint)
+    def complain(self, agent, service, error_report):
+        self.note("complains", service.launch.order, error_report)
+        agent.complain(service, error_report)
 
     def exchange(self, *, ends=lambda agent: agent.dying, uploads=False):
         """Deliver every message, fire the timers that are due and end the chosen processes, until nothing moves."""
@@ -241,10 +241,10 @@ class World:
     def _note_unwanted(self, commands):
         for command in commands:
             if isinstance(command, Recall):
-                self.unwanted.update(order.key for order in self.view.standby if order.node_id == command.node_id)
+                self.unwanted.update(order.key for order in self.view.prefetch if order.node_id == command.node_id)
             elif isinstance(command, Stop):
                 self.unwanted.add(command.order)
-            elif isinstance(command, Standby):
+            elif isinstance(command, Prefetch):
                 self.unwanted.discard(command.launch.order)
 
     def _fail_commit(self):
@@ -258,7 +258,7 @@ class World:
 
     def _start_core(self):
         self.core = Core(self.store, {}, self.settings)
-        state, new_key = self.core.state, self.core.state.ledger.new_key
+        state, new_key = self.core.state, self.core.state.unit_of_work.new_key
 
         def new_key_with_note():
             key = new_key()
@@ -270,7 +270,7 @@ class World:
             self.open_at[key] = set(state.orders)
             return key
 
-        state.ledger.new_key = new_key_with_note
+        state.unit_of_work.new_key = new_key_with_note
 
     def _rebuild(self):
         self._start_core()

@@ -71,7 +71,7 @@ def whole_job(key, task_keys):
     return with_tasks(
         *(task(number, job=key) if number % 2 else done(number, job=key, expires=number) for number in task_keys),
         jobs={key: job(key, f"job{key}")},
-        visits={(key, "n"): records.VisitRecord(job=key, pool_id="pool", node_id="n")},
+        job_nodes={(key, "n"): records.JobNodeRecord(job=key, pool_id="pool", node_id="n")},
         satisfied={(key, number) for number in task_keys},
     )
 
@@ -94,23 +94,23 @@ def test_a_snapshot_after_reopening_holds_every_kind_in_key_order(database, path
     )
     counters = records.Counters(last_key=9, last_node=1, clock=5)
     machine = records.MachineRecord(name="local", boot="b", address="127.0.0.1")
-    visit = records.VisitRecord(job=1, pool_id="z", node_id=node.id)
+    job_node = records.JobNodeRecord(job=1, pool_id="z", node_id=node.id)
     order = records.OrderRecord(key=9, kind=records.OrderKind.BOOT, node_id=node.id, directory="")
     changes = with_tasks(task(7), done(6), task(5), counters=counters, machines={"local": machine}, orders={9: order})
     changes.pools = {3: pool(3, "a"), 2: pool(2, "z")}
-    changes.nodes, changes.jobs, changes.visits = {node.id: node}, {1: job(1, "j")}, {(1, node.id): visit}
+    changes.nodes, changes.jobs, changes.job_nodes = {node.id: node}, {1: job(1, "j")}, {(1, node.id): job_node}
     database.write(changes)
     database.commit()
 
     pools, tasks = [pool(2, "z"), pool(3, "a")], [task(5), task(7)]
     with closing(Database(path)) as reopened:
         assert reopened.snapshot() == Snapshot(
-            counters, [machine], pools, [node], [], [], [], [job(1, "j")], [visit], [order]
+            counters, [machine], pools, [node], [], [], [], [job(1, "j")], [job_node], [order]
         )
         assert list(reopened.unfinished_tasks(1)) == tasks
         reopened.write(Changes(pools={2: None}, nodes={node.id: None}, orders={9: None}, tasks={5: done(5)}))
         assert reopened.snapshot() == Snapshot(
-            counters, [machine], pools[1:], [], [], [], [], [job(1, "j")], [visit], []
+            counters, [machine], pools[1:], [], [], [], [], [job(1, "j")], [job_node], []
         )
         assert list(reopened.unfinished_tasks(1)) == tasks[1:]
 
@@ -138,7 +138,7 @@ def test_schedules_applications_and_certificates_are_kept_until_deleted(database
 
 def test_the_stays_of_nodes_are_kept_for_ninety_days(database, committed):
     for day in (1, 2, 92):
-        stay = records.StayRecord(node_id="n", pool_id="p", vm_size="local", cores=1, start=0, end=day * DAY)
+        stay = records.UsageInterval(node_id="n", pool_id="p", vm_size="local", cores=1, start=0, end=day * DAY)
         database.write(Changes(stays=[stay]))
     database.commit()
     assert committed("SELECT ended FROM stays ORDER BY 1") == [(2 * DAY,), (92 * DAY,)]
@@ -211,7 +211,7 @@ def test_a_deleted_job_vanishes_at_once_and_its_rows_go_in_chunks(database, comm
     database.write(Changes(jobs={1: None}))
 
     snapshot = database.snapshot()
-    assert {job.key for job in snapshot.jobs} == {visit.job for visit in snapshot.visits} == {2}
+    assert {job.key for job in snapshot.jobs} == {job_node.job for job_node in snapshot.job_nodes} == {2}
     assert database.task(1, "t10") is None
     assert database.next_expiry() == 100
     assert [record.key for record in database.expired_tasks(1000, 10)] == [100, 102]

@@ -9,7 +9,7 @@ import pytest
 from batchyard.core.jobs import job_operations, task_operations
 from batchyard.core.scheduler import Core, tick
 from batchyard.model.conditions import Conditions
-from batchyard.model.records import TaskRecord, TaskState, VisitRecord
+from batchyard.model.records import JobNodeRecord, TaskRecord, TaskState
 from batchyard.model.specs.jobs import JobSpec, PoolInfo
 from batchyard.model.specs.tasks import TaskSpec
 from batchyard.model.store import Changes
@@ -30,7 +30,7 @@ class Account:
     def __init__(self, database):
         self.database = database
         self.restart()
-        self.core.state.ledger.counters.last_key = 1000
+        self.core.state.unit_of_work.counters.last_key = 1000
         self.do(job_operations.add_job, JobSpec(id="job", pool_info=PoolInfo(pool_id="pool")))
         self.job = self.core.state.job("job").record
 
@@ -84,7 +84,7 @@ def traced():
         gc.enable()
 
 
-def test_a_queued_task_is_small_and_nothing_for_the_collector_to_visit(account):
+def test_a_queued_task_is_small_and_nothing_for_the_collector_to_job_node(account):
     account.queue(range(100))
     with traced():
         objects = len(gc.get_objects())
@@ -103,8 +103,8 @@ def test_a_restart_never_needs_more_memory_than_adding_did(account):
 
 
 def test_a_deleted_job_that_has_been_on_a_node_frees_its_tasks_at_once(account):
-    visit = VisitRecord(job=account.job.key, pool_id="pool", node_id="gone")
-    account.database.write(Changes(visits={(visit.job, visit.node_id): visit}))
+    job_node = JobNodeRecord(job=account.job.key, pool_id="pool", node_id="gone")
+    account.database.write(Changes(job_nodes={(job_node.job, job_node.node_id): job_node}))
     account.restart()
     account.queue(range(100))
     with traced():

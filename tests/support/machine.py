@@ -1,6 +1,6 @@
 """Drives the coordination service's state machine by hand."""
 
-from batchyard.model.protocol.coordinator import Briefing, Bulletin, Peer
+from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus, Peer
 from batchyard.model.records import Complaint
 from batchyard.model.specs.gangs import Framework
 from batchyard.model.times import SECOND
@@ -18,8 +18,8 @@ def peers(background=(), **roles):
     )
 
 
-def briefing(members, framework=Framework.JAX, address="", startup_timeout=300):
-    return Briefing(
+def coordinator_config(members, framework=Framework.JAX, address="", startup_timeout=300):
+    return CoordinatorConfig(
         address=address,
         attempt=1,
         framework=framework,
@@ -34,7 +34,7 @@ def stock(count, **policy):
 
 
 def hosted(framework=Framework.JAX, background=(), **roles):
-    return Driver(machine_for(briefing(peers(background, **roles), framework)))
+    return Driver(machine_for(coordinator_config(peers(background, **roles), framework)))
 
 
 class Asked:
@@ -105,7 +105,7 @@ class Driver:
         return self.ask(self.machine.gatherings.wait, rank, name, roles, timeout)
 
     def hear(self, **news):
-        self.machine.hear(Bulletin(**news), "2030-01-01T00:00:00+00:00")
+        self.machine.hear(GangStatus(**news), "2030-01-01T00:00:00+00:00")
 
     def wait(self, seconds):
         self.machine.advance(self.machine.roster.timers.now + seconds)

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from batchyard.model.protocol.coordinator import Briefing, Peer
+from batchyard.model.protocol.coordinator import CoordinatorConfig, Peer
 from batchyard.model.specs.gangs import MOST_MEMBERS, Framework
 from batchyard.training.environment import member_defaults, member_environment
 
@@ -20,16 +20,19 @@ def gang(framework, roles, *, nodes=None, hosts=None, gpus=None, hosted=False, a
         peers.append(Peer(role=role, index=seen[role], gpus=gpus[rank] if gpus else 0, **place))
         seen[role] += 1
     settings = {"address": address, "attempt": attempt, "hosted": hosted, "startup_timeout": 1}
-    return Briefing(framework=Framework(framework), peers=tuple(peers), **settings)
+    return CoordinatorConfig(framework=Framework(framework), peers=tuple(peers), **settings)
 
 
-def by_rank(briefing, name):
-    ranks = range(len(briefing.peers))
-    return [(member_defaults(briefing, rank) | member_environment(briefing, rank)).get(name) for rank in ranks]
+def by_rank(coordinator_config, name):
+    ranks = range(len(coordinator_config.peers))
+    return [
+        (member_defaults(coordinator_config, rank) | member_environment(coordinator_config, rank)).get(name)
+        for rank in ranks
+    ]
 
 
-def tf_configs(briefing):
-    return [json.loads(text) for text in by_rank(briefing, "TF_CONFIG")]
+def tf_configs(coordinator_config):
+    return [json.loads(text) for text in by_rank(coordinator_config, "TF_CONFIG")]
 
 
 def test_a_gang_without_a_framework_gets_only_our_variables():
@@ -46,9 +49,9 @@ def test_a_gang_without_a_framework_gets_only_our_variables():
 
 
 def test_a_multi_instance_task_has_no_service_and_no_defaults():
-    briefing = gang("none", ["instance"], address="")
-    assert by_rank(briefing, "BATCHYARD_COORDINATOR") == [None]
-    assert member_defaults(briefing, 0) == {}
+    coordinator_config = gang("none", ["instance"], address="")
+    assert by_rank(coordinator_config, "BATCHYARD_COORDINATOR") == [None]
+    assert member_defaults(coordinator_config, 0) == {}
 
 
 def test_trainers_do_not_see_the_evaluator_but_it_sees_itself():
@@ -61,10 +64,10 @@ def test_trainers_do_not_see_the_evaluator_but_it_sees_itself():
 
 
 def test_hosted_coordination_poses_as_the_trainers_parameter_server():
-    briefing = gang("tensorflow", ["worker", "evaluator"], hosted=True)
-    assert [config["cluster"].get("ps") for config in tf_configs(briefing)] == [[SERVICE], None]
-    assert "ps" not in json.loads(by_rank(briefing, "BATCHYARD_CLUSTER")[0])
-    assert by_rank(briefing, "GRPC_FAIL_FAST") == [None, None]
+    coordinator_config = gang("tensorflow", ["worker", "evaluator"], hosted=True)
+    assert [config["cluster"].get("ps") for config in tf_configs(coordinator_config)] == [[SERVICE], None]
+    assert "ps" not in json.loads(by_rank(coordinator_config, "BATCHYARD_CLUSTER")[0])
+    assert by_rank(coordinator_config, "GRPC_FAIL_FAST") == [None, None]
 
 
 def test_real_parameter_servers_make_grpc_fail_fast():
@@ -75,11 +78,11 @@ def test_real_parameter_servers_make_grpc_fail_fast():
     ("hosted", "called", "bound"), [(True, SERVICE, "127.0.0.1:0"), (False, "10.0.0.1:7000", "10.0.0.1:7000")]
 )
 def test_jax_calls_our_service_or_rank_0(hosted, called, bound):
-    briefing = gang("jax", ["a", "b"], hosted=hosted)
-    assert by_rank(briefing, "JAX_COORDINATOR_ADDRESS") == [called] * 2
-    assert by_rank(briefing, "JAX_COORDINATOR_BIND_ADDRESS") == [bound] * 2
-    assert by_rank(briefing, "OMPI_COMM_WORLD_RANK") == ["0", "1"]
-    assert by_rank(briefing, "OMPI_COMM_WORLD_SIZE") == ["2", "2"]
+    coordinator_config = gang("jax", ["a", "b"], hosted=hosted)
+    assert by_rank(coordinator_config, "JAX_COORDINATOR_ADDRESS") == [called] * 2
+    assert by_rank(coordinator_config, "JAX_COORDINATOR_BIND_ADDRESS") == [bound] * 2
+    assert by_rank(coordinator_config, "OMPI_COMM_WORLD_RANK") == ["0", "1"]
+    assert by_rank(coordinator_config, "OMPI_COMM_WORLD_SIZE") == ["2", "2"]
 
 
 def test_jax_takes_every_gpu_that_it_sees():
@@ -87,7 +90,7 @@ def test_jax_takes_every_gpu_that_it_sees():
 
 
 def test_pytorch_ranks_are_grouped_by_node_and_by_role():
-    briefing = gang("pytorch", "xyy", nodes="aba", attempt=2)
+    coordinator_config = gang("pytorch", "xyy", nodes="aba", attempt=2)
     expected = {
         "RANK": "012",
         "WORLD_SIZE": "333",
@@ -101,30 +104,30 @@ def test_pytorch_ranks_are_grouped_by_node_and_by_role():
         "TORCHELASTIC_RESTART_COUNT": "111",
         "TORCHELASTIC_MAX_RESTARTS": "000",
     }
-    assert {name: "".join(by_rank(briefing, name)) for name in expected} == expected
+    assert {name: "".join(by_rank(coordinator_config, name)) for name in expected} == expected
 
 
 def test_a_member_with_gpus_poses_as_a_host_of_its_own():
-    briefing = gang("pytorch", "xxxx", gpus=[0, 1, 1, 0])
-    assert by_rank(briefing, "LOCAL_RANK") == ["0", "0", "0", "1"]
-    assert by_rank(briefing, "LOCAL_WORLD_SIZE") == ["2", "1", "1", "2"]
-    assert by_rank(briefing, "GROUP_RANK") == ["0", "1", "2", "0"]
+    coordinator_config = gang("pytorch", "xxxx", gpus=[0, 1, 1, 0])
+    assert by_rank(coordinator_config, "LOCAL_RANK") == ["0", "0", "0", "1"]
+    assert by_rank(coordinator_config, "LOCAL_WORLD_SIZE") == ["2", "1", "1", "2"]
+    assert by_rank(coordinator_config, "GROUP_RANK") == ["0", "1", "2", "0"]
 
 
 @pytest.mark.parametrize(
     ("host", "master", "interface"), [("127.0.0.1", "127.0.0.1", "lo"), ("[::1]", "::1", "lo"), ("h1", "h1", None)]
 )
 def test_pytorch_meets_at_rank_0_and_stays_on_loopback_if_the_gang_does(host, master, interface):
-    briefing = gang("pytorch", "xx", hosts=[host, host])
-    assert by_rank(briefing, "MASTER_ADDR") == [master] * 2
-    assert by_rank(briefing, "MASTER_PORT") == ["7000"] * 2
-    assert by_rank(briefing, "GLOO_SOCKET_IFNAME") == [interface] * 2
+    coordinator_config = gang("pytorch", "xx", hosts=[host, host])
+    assert by_rank(coordinator_config, "MASTER_ADDR") == [master] * 2
+    assert by_rank(coordinator_config, "MASTER_PORT") == ["7000"] * 2
+    assert by_rank(coordinator_config, "GLOO_SOCKET_IFNAME") == [interface] * 2
 
 
 def test_pytorch_members_that_share_a_machine_default_to_one_thread():
-    briefing = gang("pytorch", "xxx", nodes="abc", hosts=["h1", "h1", "h2"])
-    assert by_rank(briefing, "OMP_NUM_THREADS") == ["1", "1", None]
-    assert "OMP_NUM_THREADS" not in member_environment(briefing, 0)
+    coordinator_config = gang("pytorch", "xxx", nodes="abc", hosts=["h1", "h1", "h2"])
+    assert by_rank(coordinator_config, "OMP_NUM_THREADS") == ["1", "1", None]
+    assert "OMP_NUM_THREADS" not in member_environment(coordinator_config, 0)
 
 
 def test_the_largest_gang_fits_linuxs_limit_on_a_variable():

@@ -18,7 +18,7 @@ from batchyard.agent.orders.executor import Executor
 from batchyard.agent.orders.outbox import Outbox
 from batchyard.agent.pressure import passing_over_scarcity
 from batchyard.agent.private.workspace import Workspace
-from batchyard.agent.process.metering import read_vitals
+from batchyard.agent.process.metering import read_host_metrics
 from batchyard.agent.process.supervisor import Custody
 from batchyard.agent.process.transfers import Errands
 from batchyard.agent.requests.browse import Files
@@ -115,7 +115,7 @@ class Agent:
                     self.shut_down()
                 case Measure() if self._welcomed:
                     with passing_over_scarcity():
-                        self._outbox.add(Measured(vitals=read_vitals(self._directory)))
+                        self._outbox.add(Measured(host_metrics=read_host_metrics(self._directory)))
                 case _ if self._welcomed:
                     self._executor.obey(command)
         self._executor.disk.look()
@@ -188,7 +188,7 @@ class Agent:
                 nodes=self._nodes.ids(),
                 unfinished=list(self._executor.unfinished),
                 finished=list(self._journal.results.values()),
-                complaints=self._executor.complaints(),
+                error_reports=self._executor.error_reports(),
                 shortage=self._executor.disk.shortage,
                 cores=len(os.sched_getaffinity(0)),
                 host_id=host_id(),

@@ -17,36 +17,36 @@ _decoder: msgspec.msgpack.Decoder[ToAgent] = msgspec.msgpack.Decoder(ToAgent)
 
 async def serve(agent: Agent, home: Home) -> None:
     """Returns when the agent has shut down."""
-    seat = _Seat()
+    allocation = _Allocation()
     listener = await asyncio.get_running_loop().create_unix_server(
-        lambda: _ServerConnection(agent, seat), sock=home.listen()
+        lambda: _ServerConnection(agent, allocation), sock=home.listen()
     )
     await agent.closing()
     listener.close()
     await agent.close()
 
 
-class _Seat:
+class _Allocation:
     holder: "_ServerConnection | None" = None
 
 
 class _ServerConnection(Channel[ToAgent]):
-    def __init__(self, agent: Agent, seat: _Seat) -> None:
+    def __init__(self, agent: Agent, allocation: _Allocation) -> None:
         super().__init__(_decoder.decode)
         self._agent = agent
-        self._seat = seat
+        self._allocation = allocation
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        if self._seat.holder is not None:
-            self._seat.holder.close()
-        self._seat.holder = self
+        if self._allocation.holder is not None:
+            self._allocation.holder.close()
+        self._allocation.holder = self
         self.send(Greeting(version=PROTOCOL_VERSION, pid=os.getpid()))
         self._agent.connect(lambda reports: self.send(Reports(batch=reports)))
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if self._seat.holder is self:
-            self._seat.holder = None
+        if self._allocation.holder is self:
+            self._allocation.holder = None
             self._agent.disconnect()
 
     def received(self, frame: ToAgent) -> None:

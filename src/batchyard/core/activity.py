@@ -23,12 +23,12 @@ def resume(state: State) -> None:
         return
     state.paused = False
     for node in state.nodes.values():
-        state.review(node)
-        for visit in node.visits.values():
-            if visit.record.owes_release:
-                state.review(visit)
+        state.mark_dirty(node)
+        for job_node in node.job_nodes.values():
+            if job_node.record.owes_release:
+                state.mark_dirty(job_node)
     for schedule in state.schedules.values():
-        state.review(schedule)
+        state.mark_dirty(schedule)
     state.fill_every_pool()
 
 

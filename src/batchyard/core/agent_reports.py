@@ -12,8 +12,8 @@ from batchyard.core.state import State
 from batchyard.core.state.entities import Machine, Node
 from batchyard.core.tasks import prefetch, preparation, task_lifecycle, tries
 from batchyard.model.protocol.messages import (
-    Complained,
     DiskChanged,
+    ErrorReported,
     Finished,
     Hello,
     Measured,
@@ -51,12 +51,12 @@ def receive(state: State, machine: str, reports: list[Report]) -> None:
             continue
         elif isinstance(report, Finished):
             _record(state, machine, report)
-        elif isinstance(report, Complained):
-            members.hear_complaint(state, report)
+        elif isinstance(report, ErrorReported):
+            members.hear_error_report(state, report)
         elif isinstance(report, Returned):
             _take_back(state, report.orders)
         elif isinstance(report, Measured):
-            state.machines[machine].vitals = report.vitals
+            state.machines[machine].host_metrics = report.host_metrics
         else:
             _note_disk(state, state.machines[machine], report)
 
@@ -78,18 +78,18 @@ def lose(state: State, name: str) -> None:
         machine_requests.add(state, awaiting, dedicated=machine.record.dedicated)
         return
     machine.record.lost, machine.connected, state.requests_changed = True, False, True
-    state.ledger.changes.machines[name] = machine.record
+    state.unit_of_work.changes.machines[name] = machine.record
     for node in list(machine.nodes.values()):
         node_lifecycle.replace(state, node)
-    review(state, machine)
+    reconcile(state, machine)
     # Any of these may have started unheard, and sent some of its log. So each counts as an interrupted try.
-    for order in [order for node in machine.nodes.values() for order in node.standby.values()]:
+    for order in [order for node in machine.nodes.values() for order in node.prefetch.values()]:
         report = outcomes.cut_short(order, state.now)
         prefetch.start(state, order, report)
         _finish(state, order, report)
 
 
-def review(state: State, machine: Machine) -> None:
+def reconcile(state: State, machine: Machine) -> None:
     """Answers for a lost machine, so that its node, its gangs and its jobs wind up by their usual ways."""
     for node in list(machine.nodes.values()):
         for order in _sent_orders(node):
@@ -99,20 +99,20 @@ def review(state: State, machine: Machine) -> None:
 
 def _record(state: State, machine: str, report: Finished) -> None:
     """A report that comes late or twice names an order that is no longer open, and changes nothing."""
-    state.ledger.confirm(machine, report.order)
+    state.unit_of_work.confirm(machine, report.order)
     if order := state.orders.get(report.order):
         if order.kind is OrderKind.TASK:
             prefetch.note_pace(state, order, report)
         _finish(state, order, report)
-    if (successor := state.orders.get(report.successor or 0)) and successor.standby:
+    if (successor := state.orders.get(report.successor or 0)) and successor.prefetch:
         prefetch.start(state, successor, report)
 
 
 def _note_disk(state: State, machine: Machine, report: DiskChanged) -> None:
     machine.record.shortage = report.shortage
-    state.ledger.changes.machines[machine.record.name] = machine.record
+    state.unit_of_work.changes.machines[machine.record.name] = machine.record
     for node in machine.nodes.values():
-        state.review(node)
+        state.mark_dirty(node)
 
 
 def _take_back(state: State, keys: list[int]) -> None:
@@ -136,7 +136,7 @@ def _greet(state: State, name: str, hello: Hello) -> None:
         return
     has_restarted = machine.record.boot != hello.boot
     state.requests_changed |= machine.record.host != hello.host
-    state.ledger.changes.machines[name] = machine.record = replace(
+    state.unit_of_work.changes.machines[name] = machine.record = replace(
         machine.record,
         boot=hello.boot,
         address=hello.address,
@@ -151,19 +151,19 @@ def _greet(state: State, name: str, hello: Hello) -> None:
     machine.connected = False
     for report in hello.finished:
         _record(state, name, report)
-    for complaint in hello.complaints:
-        members.hear_complaint(state, complaint)
+    for error_report in hello.error_reports:
+        members.hear_error_report(state, error_report)
     on_disk, unfinished = set(hello.nodes), set(hello.unfinished)
     for node in list(machine.nodes.values()):
-        _take_back(state, list(node.standby))
+        _take_back(state, list(node.prefetch))
         if node.id not in on_disk and node.record.phase not in _MAY_LACK_DIRECTORY:
             node_lifecycle.replace(state, node)
         if has_restarted:
             _reboot(state, node)
         _finish_unknown(state, node, unfinished)
-        _review_gangs(state, node)
+        _reconcile_gangs(state, node)
     _set_connected(state, machine, connected=True)
-    state.ledger.send(
+    state.unit_of_work.send(
         name, Welcome(session=hello.session, environment=state.environment, settings=state.settings.agents)
     )
     _send_what_is_missing(state, machine, unfinished)
@@ -171,7 +171,7 @@ def _greet(state: State, name: str, hello: Hello) -> None:
         del awaiting.requested[name]
         node_lifecycle.allocate(state, awaiting, machine, dedicated=machine.record.dedicated)
     for pool in state.pools.values():
-        state.review(pool)
+        state.mark_dirty(pool)
 
 
 def _finish_unknown(state: State, node: Node, unfinished: set[int]) -> None:
@@ -181,29 +181,29 @@ def _finish_unknown(state: State, node: Node, unfinished: set[int]) -> None:
             _finish(state, order, outcomes.cut_short(order, state.now))
 
 
-def _review_gangs(state: State, node: Node) -> None:
+def _reconcile_gangs(state: State, node: Node) -> None:
     for order in node.orders.values():
-        if order.kind is OrderKind.SEAT:
-            # Its coordination service may have missed a bulletin.
+        if order.kind is OrderKind.ALLOCATION:
+            # Its coordination service may have missed a gang status.
             state.gangs[order.task].told = None
-            state.review(state.gangs[order.task])
+            state.mark_dirty(state.gangs[order.task])
 
 
 def _sent_orders(node: Node) -> list[OrderRecord]:
     sent = (order for order in node.orders.values() if order.sent is not None)
-    return [order for order in sent if order.kind is not OrderKind.SEAT and not order.standby]
+    return [order for order in sent if order.kind is not OrderKind.ALLOCATION and not order.prefetch]
 
 
 def _send_what_is_missing(state: State, machine: Machine, unfinished: set[int]) -> None:
     for key in sorted(unfinished):
         order = state.orders.get(key)
         if order is None or order.stop is not None:
-            state.ledger.send(machine.record.name, Stop(order=key, graceful=order is not None and order.graceful))
+            state.unit_of_work.send(machine.record.name, Stop(order=key, graceful=order is not None and order.graceful))
     missing = [order for node in machine.nodes.values() for order in _sent_orders(node) if order.key not in unfinished]
     # A task's order is older than that of the preparation which it sets off, yet must arrive after it.
     missing.sort(key=lambda order: (order.sent, order.kind is OrderKind.TASK))
     for command in commands_for(state, missing):
-        state.ledger.send(machine.record.name, command)
+        state.unit_of_work.send(machine.record.name, command)
 
 
 def _reboot(state: State, node: Node) -> None:
@@ -211,8 +211,8 @@ def _reboot(state: State, node: Node) -> None:
     # The end of a preparation task sends the tasks that waited for it back to the queue.
     for order in [order for order in node.orders.values() if order.kind in orders.PROCESS_KINDS and order.sent]:
         _finish(state, order, outcomes.cut_short(order, state.now))
-    for seat in [order for order in node.orders.values() if order.kind is OrderKind.SEAT]:
-        task_lifecycle.stop(state, seat, StopReason.INTERRUPTED)
+    for allocation in [order for order in node.orders.values() if order.kind is OrderKind.ALLOCATION]:
+        task_lifecycle.stop(state, allocation, StopReason.INTERRUPTED)
     if node.record.phase not in (NodePhase.BOOTING, NodePhase.CLEARING, NodePhase.DEALLOCATED, NodePhase.PREEMPTED):
         preparation.after_restart(state, node, wiped=False)
         node_lifecycle.boot(state, node)
@@ -221,4 +221,4 @@ def _reboot(state: State, node: Node) -> None:
 def _set_connected(state: State, machine: Machine, *, connected: bool) -> None:
     machine.connected = connected
     for node in machine.nodes.values():
-        state.review(node)
+        state.mark_dirty(node)

@@ -1,30 +1,30 @@
-"""Rebuilds the core's memory from the archive."""
+"""Rebuilds the core's memory from the store."""
 
 from batchyard.core.jobs import job_lifecycle, schedules
 from batchyard.core.orders import orders
 from batchyard.core.pools import node_lifecycle
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job, Machine, Pool, Visit
-from batchyard.core.state.unit_of_work import Ledger
+from batchyard.core.state.entities import Job, JobNode, Machine, Pool
+from batchyard.core.state.unit_of_work import UnitOfWork
 from batchyard.core.tasks import dependencies, preparation
 from batchyard.model.records import OrderKind, OrderRecord, StopReason, TaskState
 from batchyard.model.settings import Settings
 from batchyard.model.specs.certificates import certificate_name
-from batchyard.model.store import Archive
+from batchyard.model.store import Store
 from batchyard.model.times import UNLIMITED
 
 
-def restore(archive: Archive, environment: dict[str, str], settings: Settings) -> State:
-    snapshot = archive.snapshot()
-    state = State(Ledger(archive, snapshot.counters), environment, settings, now=snapshot.counters.clock)
+def restore(store: Store, environment: dict[str, str], settings: Settings) -> State:
+    snapshot = store.snapshot()
+    state = State(UnitOfWork(store, snapshot.counters), environment, settings, now=snapshot.counters.clock)
     state.machines = {record.name: Machine(record) for record in snapshot.machines}
     pools = {record.key: Pool(record) for record in snapshot.pools}
     for pool in pools.values():
         state.pools[pool.spec.id.lower()] = pool
-        state.review(pool)
-        state.review(pool.scaler)
+        state.mark_dirty(pool)
+        state.mark_dirty(pool.scaler)
     for node in snapshot.nodes:
-        state.review(node_lifecycle.index(state, pools[node.pool], node))
+        state.mark_dirty(node_lifecycle.index(state, pools[node.pool], node))
     for machine in state.machines.values():
         if machine.record.pool is not None and not machine.nodes:
             pools[machine.record.pool].requested[machine.record.name] = machine
@@ -33,40 +33,40 @@ def restore(archive: Archive, environment: dict[str, str], settings: Settings) -
         certificate_name(each.thumbprint_algorithm, each.thumbprint): each for each in snapshot.certificates
     }
     for schedule in snapshot.schedules:
-        state.review(schedules.index(state, schedule))
+        state.mark_dirty(schedules.index(state, schedule))
     for job in snapshot.jobs:
-        state.review(job_lifecycle.index(state, job))
-    for visit in snapshot.visits:
-        preparation.index(state, Visit(visit, state.jobs_by_key[visit.job]))
+        state.mark_dirty(job_lifecycle.index(state, job))
+    for job_node in snapshot.job_nodes:
+        preparation.index(state, JobNode(job_node, state.jobs_by_key[job_node.job]))
     for order in snapshot.orders:
         _restore_order(state, order)
     for unfinished in state.jobs.values():
         if unfinished.record.end_time is None:
             load_tasks(state, unfinished)
-    state.next_expiry = archive.next_expiry() or UNLIMITED
+    state.next_expiry = store.next_expiry() or UNLIMITED
     return state
 
 
 def _restore_order(state: State, order: OrderRecord) -> None:
     orders.index(state, order)
     state.timers.set(order.key, order.deadline or UNLIMITED)
-    if order.kind is OrderKind.SEAT:
+    if order.kind is OrderKind.ALLOCATION:
         state.gangs[order.task].dismissed |= order.stop is StopReason.ABANDONED
-        state.review(state.gangs[order.task])
+        state.mark_dirty(state.gangs[order.task])
     job = state.jobs_by_key.get(order.job)
     if job is None or order.stop is StopReason.ABANDONED:
         return
     if order.kind in orders.SLOT_KINDS and order.rank == 0:
         job.placed[order.task] = order
         if order.sent is None and order.kind is OrderKind.TASK:
-            job.visits[order.node_id].waiting[order.key] = order
+            job.job_nodes[order.node_id].waiting[order.key] = order
     elif order.kind in (OrderKind.PREPARATION, OrderKind.RELEASE):
-        job.visits[order.node_id].order = order
+        job.job_nodes[order.node_id].order = order
 
 
 def load_tasks(state: State, job: Job) -> None:
-    for task in state.ledger.archive().unfinished_tasks(job.key):
+    for task in state.unit_of_work.store().unfinished_tasks(job.key):
         job.tasks[task.key] = task
         if task.state is TaskState.ACTIVE and task.key not in job.placed:
-            waits_for = state.ledger.task_spec(task.key).depends_on if task.blocked else None
+            waits_for = state.unit_of_work.task_spec(task.key).depends_on if task.blocked else None
             dependencies.enqueue(state, job, task, waits_for)

@@ -1,8 +1,8 @@
 """The core's one entrance.
 
-An operation checks its request, changes records and marks what it touched for review. A review takes one
+An operation checks its request, changes records and marks what it touched for reconcile. A reconcile takes one
 subject a step further if it can, which may mark others. When none is left, free slots are filled. Timers
-only mark a subject too, so a restart needs no more than to review everything.
+only mark a subject too, so a restart needs no more than to reconcile everything.
 """
 
 from collections.abc import Callable
@@ -16,33 +16,33 @@ from batchyard.core.placement import placer
 from batchyard.core.pools import autoscaling, machine_requests, node_lifecycle, pool_operations
 from batchyard.core.restore import restore
 from batchyard.core.state import State
-from batchyard.core.state.entities import Gang, Job, Machine, Node, Pool, Scaler, Schedule, Visit
+from batchyard.core.state.entities import Gang, Job, JobNode, Machine, Node, Pool, Scaler, Schedule
 from batchyard.core.tasks import preparation, retention
 from batchyard.model.protocol.fleet import MachineRequest
 from batchyard.model.protocol.messages import Command
 from batchyard.model.settings import Settings
-from batchyard.model.store import Archive
+from batchyard.model.store import Store
 from batchyard.model.times import UNLIMITED, Instant
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_REVIEWS: dict[type, Callable[[State, Any], None]] = {
-    Machine: agent_reports.review,
-    Pool: pool_operations.review,
-    Node: node_lifecycle.review,
-    Job: job_lifecycle.review,
-    Visit: preparation.review,
-    Gang: gang_lifecycle.review,
-    Schedule: schedules.review,
-    Scaler: autoscaling.review,
-    int: orders.review,
+_RECONCILIATIONS: dict[type, Callable[[State, Any], None]] = {
+    Machine: agent_reports.reconcile,
+    Pool: pool_operations.reconcile,
+    Node: node_lifecycle.reconcile,
+    Job: job_lifecycle.reconcile,
+    JobNode: preparation.reconcile,
+    Gang: gang_lifecycle.reconcile,
+    Schedule: schedules.reconcile,
+    Scaler: autoscaling.reconcile,
+    int: orders.reconcile,
 }
 
 
 class Core:
-    def __init__(self, archive: Archive, environment: dict[str, str], settings: Settings | None = None) -> None:
-        self.state = restore(archive, environment, settings or Settings())
+    def __init__(self, store: Store, environment: dict[str, str], settings: Settings | None = None) -> None:
+        self.state = restore(store, environment, settings or Settings())
 
     def apply(
         self,
@@ -54,14 +54,14 @@ class Core:
         """Run an operation and all that follows from it. One that raises BatchError has changed nothing."""
         state = self.state
         # Each operation gets a time of its own, so no two changes to a resource share an ETag.
-        state.now = state.ledger.counters.clock = max(now, state.now + 1)
+        state.now = state.unit_of_work.counters.clock = max(now, state.now + 1)
         result = operation(state, *args, **kwargs)
         _settle(state)
         return result
 
     def flush(self) -> dict[str, list[Command]]:
-        """Write the changes to the archive, and return the commands to send once it has committed them."""
-        return self.state.ledger.flush()
+        """Write the changes to the store, and return the commands to send once it has committed them."""
+        return self.state.unit_of_work.flush()
 
     def take_requests(self) -> list[MachineRequest] | None:
         """All the machines that are wanted, if that has changed since the last call. For use after the commit."""
@@ -73,7 +73,7 @@ class Core:
     @property
     def next_wake(self) -> Instant | None:
         state = self.state
-        wake = 0 if state.to_review else min(state.timers.earliest, state.next_expiry)
+        wake = 0 if state.dirty else min(state.timers.earliest, state.next_expiry)
         return wake if wake < UNLIMITED else None
 
 
@@ -83,12 +83,12 @@ def tick(state: State) -> None:
 
 def _settle(state: State) -> None:
     for subject in state.timers.take_due(state.now):
-        state.review(subject)
+        state.mark_dirty(subject)
     if state.next_expiry <= state.now:
         retention.expire(state)
-    while state.to_review or state.to_fill:
-        while state.to_review:
-            subject, _ = state.to_review.popitem(last=False)
-            _REVIEWS[type(subject)](state, subject)
+    while state.dirty or state.to_fill:
+        while state.dirty:
+            subject, _ = state.dirty.popitem(last=False)
+            _RECONCILIATIONS[type(subject)](state, subject)
         if state.to_fill:
             placer.fill(state, state.to_fill.popitem()[0])

@@ -9,16 +9,16 @@ from batchyard.model.records import (
     CertificateRecord,
     Counters,
     DiscardRecord,
+    JobNodeRecord,
     JobRecord,
     MachineRecord,
     NodeRecord,
     OrderRecord,
     PoolRecord,
     ScheduleRecord,
-    StayRecord,
     TaskRecord,
     TryRecord,
-    VisitRecord,
+    UsageInterval,
 )
 from batchyard.model.replies.events import Change
 from batchyard.model.specs.runs import JobSecrets
@@ -43,13 +43,13 @@ class Changes:
     tries: list[TryRecord] = field(default_factory=list)
     job_secrets: dict[int, JobSecrets] = field(default_factory=dict)
     discards: dict[int, DiscardRecord | None] = field(default_factory=dict)
-    visits: dict[tuple[int, str], VisitRecord] = field(default_factory=dict)
+    job_nodes: dict[tuple[int, str], JobNodeRecord] = field(default_factory=dict)
     orders: dict[int, OrderRecord | None] = field(default_factory=dict)
     schedules: dict[int, ScheduleRecord | None] = field(default_factory=dict)
     # By lower-cased name.
     applications: dict[str, ApplicationRecord | None] = field(default_factory=dict)
     certificates: dict[str, CertificateRecord | None] = field(default_factory=dict)
-    stays: list[StayRecord] = field(default_factory=list)
+    stays: list[UsageInterval] = field(default_factory=list)
     satisfied: set[tuple[int, Parent]] = field(default_factory=set)
     events: list[Change] = field(default_factory=list)
 
@@ -69,11 +69,11 @@ class Snapshot:
     certificates: Iterable[CertificateRecord]
     schedules: Iterable[ScheduleRecord]
     jobs: Iterable[JobRecord]
-    visits: Iterable[VisitRecord]
+    job_nodes: Iterable[JobNodeRecord]
     orders: Iterable[OrderRecord]
 
 
-class Archive(Protocol):
+class Store(Protocol):
     """Everything that the core does not keep in memory. Reads see earlier writes, committed or not."""
 
     def write(self, changes: Changes) -> None: ...

@@ -30,7 +30,7 @@ class Usage(msgspec.Struct, frozen=True, array_like=True, gc=False):
         )
 
 
-class Vitals(msgspec.Struct, kw_only=True, frozen=True, gc=False):
+class HostMetrics(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     """A reading of a whole machine. All but the memory and the disk in use are counters that only grow."""
 
     time: Instant

@@ -107,7 +107,7 @@ TASKS: Properties = {
     "lastModifiedTime": _TIME,
     **_execution("executionInfo"),
 }
-VISITS: Properties = {
+JOB_NODES: Properties = {
     "poolId": _NAME,
     "nodeId": _NAME,
     "jobPreparationTaskExecutionInfo/state": _RUN_STATE,

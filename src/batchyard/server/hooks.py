@@ -8,7 +8,7 @@ from batchyard.service.clock import wall_time
 from batchyard.service.loop import Service
 
 
-class Fittings:
+class Hooks:
     """These change nothing. Only code in the server's own process can supply others; no option or route does."""
 
     def wall(self) -> Instant:

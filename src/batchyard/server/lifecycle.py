@@ -19,7 +19,7 @@ from batchyard.engines.local.engine import LocalEngine
 from batchyard.model import tokens
 from batchyard.model.settings import AgentSettings, Settings, StorageAccess
 from batchyard.server.directory import announced, bind_to_engine, claim, record_provenance, require_database
-from batchyard.server.hooks import Fittings
+from batchyard.server.hooks import Hooks
 from batchyard.server.http.connections import raise_descriptor_limit
 from batchyard.server.http.listening import HttpServer, endpoint, listen, load_certificate
 from batchyard.server.idling import IdleWatch
@@ -48,14 +48,14 @@ def serve(
     """Run until a signal comes, or a background server has been idle. `say` hears what its user must know."""
 
     async def run_until_signalled() -> None:
-        await _run(options, Fittings(), on_ready, stop_on_signals(options), say)
+        await _run(options, Hooks(), on_ready, stop_on_signals(options), say)
 
     raise_descriptor_limit()
     uvloop.run(run_until_signalled())
 
 
 @contextmanager
-def embedded_server(options: ServerOptions, fittings: Fittings | None = None) -> Iterator[Credentials]:
+def embedded_server(options: ServerOptions, hooks: Hooks | None = None) -> Iterator[Credentials]:
     """Run in a thread for the length of a `with` block. Signals stay with the caller."""
     options = replace(options, is_embedded=True)
     loop, stop = uvloop.new_event_loop(), Stop(options.keep_tasks)
@@ -66,7 +66,7 @@ def embedded_server(options: ServerOptions, fittings: Fittings | None = None) ->
     def run() -> None:
         try:
             with asyncio.Runner(loop_factory=lambda: loop) as runner:
-                runner.run(_run(options, fittings or Fittings(), ready.set_result, stop, lambda _: None))
+                runner.run(_run(options, hooks or Hooks(), ready.set_result, stop, lambda _: None))
         except Exception as fault:
             if ready.done():
                 raise
@@ -85,7 +85,7 @@ def embedded_server(options: ServerOptions, fittings: Fittings | None = None) ->
 
 async def _run(
     options: ServerOptions,
-    fittings: Fittings,
+    hooks: Hooks,
     on_ready: Callable[[Credentials], None],
     stop: Stop,
     say: Callable[[str], None],
@@ -106,15 +106,15 @@ async def _run(
         credentials = Credentials(endpoint(options, ip, port), ACCOUNT, key, certificate)
         settings = _settings(options, credentials, pem, task_user and task_user.pw_uid)
         engine, footing = _engine(options, ip, gpus, stop)
-        engine = fittings.around_engine(engine)
+        engine = hooks.around_engine(engine)
         _run_beside(_pass_on(stop.hurry, engine), held)
         with _database_errors():
             prepare_migration(options, say)
-        service = _open_service(options, fittings, engine, credentials, settings, held)
+        service = _open_service(options, hooks, engine, credentials, settings, held)
         storage = _open_storage(data)
         app = create_app(service, ACCOUNT, key, storage=storage, token_secret=settings.token_secret)
         app = Dashboard(app, service, storage, Account(ACCOUNT, key, settings.token_secret))
-        app = fittings.around_app(app, service)
+        app = hooks.around_app(app, service)
         if options.idle_seconds is not None:
             app = IdleWatch(app, service, data)
             _run_beside(app.stop_when_idle(options.idle_seconds, stop.requested), held)
@@ -209,7 +209,7 @@ def _open_storage(data: DataDirectory) -> Storage:
 
 def _open_service(
     options: ServerOptions,
-    fittings: Fittings,
+    hooks: Hooks,
     engine: Engine,
     credentials: Credentials,
     settings: Settings,
@@ -225,7 +225,7 @@ def _open_service(
         reader = held.enter_context(closing(Reader(data.database)))
         bind_to_engine(data, _engine_flags(options), reader)
         logs = held.enter_context(closing(_open_logs(options)))
-        service = Service(database, reader, logs, engine, _task_environment(credentials), settings, fittings.wall)
+        service = Service(database, reader, logs, engine, _task_environment(credentials), settings, hooks.wall)
         return service
 
 

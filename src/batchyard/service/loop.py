@@ -58,7 +58,7 @@ _LONGEST_SLEEP = 10.0
 
 def _write_something(state: State) -> None:
     """Only a commit shows that the database is well again, and with no agent to say Hello none might come."""
-    state.ledger.changes.counters = state.ledger.counters
+    state.unit_of_work.changes.counters = state.unit_of_work.counters
 
 
 class Service:

@@ -1,4 +1,4 @@
-"""The database's one writer, which is also the core's archive."""
+"""The database's one writer, which is also the core's store."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -12,6 +12,7 @@ from batchyard.model.records import (
     ApplicationRecord,
     CertificateRecord,
     Counters,
+    JobNodeRecord,
     JobRecord,
     MachineRecord,
     NodeRecord,
@@ -19,7 +20,6 @@ from batchyard.model.records import (
     PoolRecord,
     ScheduleRecord,
     TaskRecord,
-    VisitRecord,
 )
 from batchyard.model.replies.events import Change
 from batchyard.model.specs.runs import JobSecrets
@@ -127,7 +127,7 @@ class Database:
             certificates=self._load(CertificateRecord, "SELECT record FROM certificates ORDER BY name"),
             schedules=self._load(ScheduleRecord, "SELECT record FROM schedules ORDER BY key"),
             jobs=self._load(JobRecord, "SELECT record FROM jobs ORDER BY key"),
-            visits=self._load(VisitRecord, "SELECT record FROM visits ORDER BY job, node"),
+            job_nodes=self._load(JobNodeRecord, "SELECT record FROM visits ORDER BY job, node"),
             orders=self._load(OrderRecord, "SELECT record FROM orders ORDER BY key"),
         )
 

@@ -17,7 +17,7 @@ _Record = TypeVar("_Record")
 
 EVENTS_KEPT = 100_000
 _EVENTS_DROPPED_AT_ONCE = 1000
-_STAYS_KEPT = 90 * DAY
+_USAGE_KEPT = 90 * DAY
 _encode = msgspec.json.Encoder().encode
 # Unlike REPLACE, this leaves unchanged indexes alone, and fails if a name is taken rather than delete its owner.
 _UPDATE = "DO UPDATE SET record = excluded.record"
@@ -99,7 +99,7 @@ def _rare_rows(changes: Changes) -> Iterator[Statement]:
     for table, records in (("applications", changes.applications), ("certificates", changes.certificates)):
         yield f"DELETE FROM {table} WHERE name = ?", _deleted(records)
         yield f"REPLACE INTO {table} VALUES (?, ?)", [(name, _json(kept)) for name, kept in records.items() if kept]
-    yield "DELETE FROM stays WHERE ended < ?", [(stay.end - _STAYS_KEPT,) for stay in changes.stays[:1]]
+    yield "DELETE FROM stays WHERE ended < ?", [(stay.end - _USAGE_KEPT,) for stay in changes.stays[:1]]
     yield "INSERT INTO stays VALUES (?, ?)", [(stay.end, _json(stay)) for stay in changes.stays]
 
 
@@ -119,7 +119,7 @@ def _job_contents(changes: Changes, gone_jobs: set[int], gone_tasks: set[int]) -
     )
     yield (
         f"INSERT INTO visits VALUES (?, ?, ?) ON CONFLICT (job, node) {_UPDATE}",
-        [(job, node, _json(visit)) for (job, node), visit in changes.visits.items() if job not in gone_jobs],
+        [(job, node, _json(job_node)) for (job, node), job_node in changes.job_nodes.items() if job not in gone_jobs],
     )
     yield (
         "INSERT OR IGNORE INTO satisfied VALUES (?, ?)",

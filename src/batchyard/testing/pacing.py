@@ -79,7 +79,7 @@ def _look(state: State) -> _Outlook:
     """Timers that are due fire right after this operation, and so before the next look."""
     chores, work = [], {}
     for order in state.orders.values():
-        if order.sent is None or order.kind is OrderKind.SEAT:
+        if order.sent is None or order.kind is OrderKind.ALLOCATION:
             continue
         if order.kind in _USERS_WORK and order.stop is None:
             work[_identity(order)] = (state.now - order.sent) / SECOND

@@ -16,7 +16,7 @@ from batchyard.engines.base import Engine
 from batchyard.model.errors import BatchError
 from batchyard.model.times import SECOND, Instant
 from batchyard.server import ServerOptions, embedded_server
-from batchyard.server.hooks import Fittings
+from batchyard.server.hooks import Hooks
 from batchyard.service.loop import Service
 from batchyard.testing import diagnosis
 from batchyard.testing.outages import Outages
@@ -27,7 +27,7 @@ from batchyard.testing.timeline import Timeline
 _Result = TypeVar("_Result")
 
 
-class Rig(Fittings):
+class Rig(Hooks):
     def __init__(self) -> None:
         self.timeline = Timeline()
         self.outages = Outages()

@@ -35,7 +35,7 @@ class Timeline:
         if isinstance(report, Hello):
             return replace(report, finished=[self._translate_result(result) for result in report.finished])
         if isinstance(report, Measured):
-            return replace(report, vitals=replace(report.vitals, time=self._at(report.vitals.time)))
+            return replace(report, host_metrics=replace(report.host_metrics, time=self._at(report.host_metrics.time)))
         return report
 
     def _translate_result(self, result: Finished) -> Finished:

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 
-from batchyard.model.protocol.coordinator import Briefing, Peer
+from batchyard.model.protocol.coordinator import CoordinatorConfig, Peer
 from batchyard.model.specs.gangs import Framework
 
 _EVALUATOR = "evaluator"
@@ -18,40 +18,40 @@ def cluster_map(peers: tuple[Peer, ...]) -> dict[str, list[str]]:
     return cluster
 
 
-def member_environment(briefing: Briefing, rank: int) -> dict[str, str]:
+def member_environment(coordinator_config: CoordinatorConfig, rank: int) -> dict[str, str]:
     """These replace any variables of the same names that the job sets."""
-    peer = briefing.peers[rank]
+    peer = coordinator_config.peers[rank]
     variables = {
         "BATCHYARD_ROLE": peer.role,
         "BATCHYARD_ROLE_INDEX": str(peer.index),
         "BATCHYARD_RANK": str(rank),
-        "BATCHYARD_WORLD_SIZE": str(len(briefing.peers)),
-        "BATCHYARD_ATTEMPT": str(briefing.attempt),
+        "BATCHYARD_WORLD_SIZE": str(len(coordinator_config.peers)),
+        "BATCHYARD_ATTEMPT": str(coordinator_config.attempt),
         "BATCHYARD_ADDRESS": peer.address,
-        "BATCHYARD_CLUSTER": _survey(briefing).cluster_json,
+        "BATCHYARD_CLUSTER": _survey(coordinator_config).cluster_json,
     }
     # A multi-instance task has no coordination service.
-    if briefing.address:
-        variables["BATCHYARD_COORDINATOR"] = briefing.address
-    match briefing.framework:
+    if coordinator_config.address:
+        variables["BATCHYARD_COORDINATOR"] = coordinator_config.address
+    match coordinator_config.framework:
         case Framework.TENSORFLOW:
-            return variables | _tensorflow(briefing, rank)
+            return variables | _tensorflow(coordinator_config, rank)
         case Framework.JAX:
-            return variables | _jax(briefing, rank)
+            return variables | _jax(coordinator_config, rank)
         case Framework.PYTORCH:
-            return variables | _pytorch(briefing, rank)
+            return variables | _pytorch(coordinator_config, rank)
         case Framework.NONE:
             return variables
 
 
-def member_defaults(briefing: Briefing, rank: int) -> dict[str, str]:
+def member_defaults(coordinator_config: CoordinatorConfig, rank: int) -> dict[str, str]:
     """The job's own settings replace these."""
-    if not briefing.address:
+    if not coordinator_config.address:
         return {}
     # A stall is judged by output, which a buffer would hold back.
     defaults = {"PYTHONUNBUFFERED": "1"}
-    survey = _survey(briefing)
-    match briefing.framework:
+    survey = _survey(coordinator_config)
+    match coordinator_config.framework:
         case Framework.TENSORFLOW:
             defaults["NO_GCE_CHECK"] = "true"
             if "ps" in survey.role_sizes:
@@ -61,8 +61,8 @@ def member_defaults(briefing: Briefing, rank: int) -> dict[str, str]:
             defaults["TPU_SKIP_MDS_QUERY"] = "1"
         case Framework.PYTORCH:
             # Libraries take the presence of a run id to mean that the processes are launched already.
-            defaults |= {"TORCHELASTIC_RUN_ID": briefing.run_id, "TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
-            if survey.host_sizes[_host(briefing.peers[rank])] > 1:
+            defaults |= {"TORCHELASTIC_RUN_ID": coordinator_config.run_id, "TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
+            if survey.host_sizes[_host(coordinator_config.peers[rank])] > 1:
                 defaults["OMP_NUM_THREADS"] = "1"
             if survey.on_loopback:
                 # Gloo would otherwise listen wherever the host's name resolves to.
@@ -70,24 +70,24 @@ def member_defaults(briefing: Briefing, rank: int) -> dict[str, str]:
     return defaults
 
 
-def _tensorflow(briefing: Briefing, rank: int) -> dict[str, str]:
-    peer, survey = briefing.peers[rank], _survey(briefing)
+def _tensorflow(coordinator_config: CoordinatorConfig, rank: int) -> dict[str, str]:
+    peer, survey = coordinator_config.peers[rank], _survey(coordinator_config)
     cluster = survey.cluster_json if peer.role == _EVALUATOR else survey.trainers_json
     task = json.dumps({"type": peer.role, "index": peer.index})
     return {"TF_CONFIG": f'{{"cluster": {cluster}, "task": {task}}}'}
 
 
-def _jax(briefing: Briefing, rank: int) -> dict[str, str]:
-    first, gpus = briefing.peers[0].address, briefing.peers[rank].gpus
+def _jax(coordinator_config: CoordinatorConfig, rank: int) -> dict[str, str]:
+    first, gpus = coordinator_config.peers[0].address, coordinator_config.peers[rank].gpus
     variables = {
-        "JAX_COORDINATOR_ADDRESS": briefing.address if briefing.hosted else first,
+        "JAX_COORDINATOR_ADDRESS": coordinator_config.address if coordinator_config.hosted else first,
         # Rank 0 always starts a service. When ours is used, that one is parked on a port that nobody calls.
-        "JAX_COORDINATOR_BIND_ADDRESS": "127.0.0.1:0" if briefing.hosted else first,
+        "JAX_COORDINATOR_BIND_ADDRESS": "127.0.0.1:0" if coordinator_config.hosted else first,
         # JAX has no variables of its own for rank and size. It reads Open MPI's if this one is present.
         "OMPI_MCA_orte_hnp_uri": "batchyard",
-        "OMPI_COMM_WORLD_SIZE": str(len(briefing.peers)),
+        "OMPI_COMM_WORLD_SIZE": str(len(coordinator_config.peers)),
         "OMPI_COMM_WORLD_RANK": str(rank),
-        "OMPI_COMM_WORLD_LOCAL_RANK": str(_survey(briefing).places[rank].local_rank),
+        "OMPI_COMM_WORLD_LOCAL_RANK": str(_survey(coordinator_config).places[rank].local_rank),
     }
     if gpus:
         # CUDA numbers the visible devices from 0. Without this list JAX would take only the first.
@@ -95,14 +95,14 @@ def _jax(briefing: Briefing, rank: int) -> dict[str, str]:
     return variables
 
 
-def _pytorch(briefing: Briefing, rank: int) -> dict[str, str]:
-    peer, first, survey = briefing.peers[rank], briefing.peers[0], _survey(briefing)
+def _pytorch(coordinator_config: CoordinatorConfig, rank: int) -> dict[str, str]:
+    peer, first, survey = coordinator_config.peers[rank], coordinator_config.peers[0], _survey(coordinator_config)
     place = survey.places[rank]
     return {
         "MASTER_ADDR": _host(first),
         "MASTER_PORT": first.address.rpartition(":")[2],
         "RANK": str(rank),
-        "WORLD_SIZE": str(len(briefing.peers)),
+        "WORLD_SIZE": str(len(coordinator_config.peers)),
         "LOCAL_RANK": str(place.local_rank),
         "LOCAL_WORLD_SIZE": str(survey.group_sizes[place.group]),
         "GROUP_RANK": str(place.group),
@@ -110,8 +110,8 @@ def _pytorch(briefing: Briefing, rank: int) -> dict[str, str]:
         "ROLE_NAME": peer.role,
         "ROLE_RANK": str(peer.index),
         "ROLE_WORLD_SIZE": str(survey.role_sizes[peer.role]),
-        "TORCHELASTIC_RESTART_COUNT": str(briefing.attempt - 1),
-        "TORCHELASTIC_MAX_RESTARTS": str(briefing.max_retries),
+        "TORCHELASTIC_RESTART_COUNT": str(coordinator_config.attempt - 1),
+        "TORCHELASTIC_MAX_RESTARTS": str(coordinator_config.max_retries),
         "TORCHELASTIC_USE_AGENT_STORE": "False",
     }
 
@@ -138,20 +138,20 @@ class _Survey:
 
 
 @lru_cache(maxsize=1)
-def _survey(briefing: Briefing) -> _Survey:
-    cluster, places = cluster_map(briefing.peers), _places(briefing.peers)
+def _survey(coordinator_config: CoordinatorConfig) -> _Survey:
+    cluster, places = cluster_map(coordinator_config.peers), _places(coordinator_config.peers)
     # TensorFlow's trainers would wait for the evaluator to join them.
     trainers = {role: addresses for role, addresses in cluster.items() if role != _EVALUATOR}
-    if briefing.hosted:
+    if coordinator_config.hosted:
         # MultiWorkerMirroredStrategy looks for its coordination service at the first ps.
-        trainers["ps"] = [briefing.address]
-    hosts = Counter(map(_host, briefing.peers))
+        trainers["ps"] = [coordinator_config.address]
+    hosts = Counter(map(_host, coordinator_config.peers))
     return _Survey(
         cluster_json=json.dumps(cluster),
         trainers_json=json.dumps(trainers),
         places=places,
         group_sizes=Counter(place.group for place in places),
-        role_sizes=Counter(peer.role for peer in briefing.peers),
+        role_sizes=Counter(peer.role for peer in coordinator_config.peers),
         host_sizes=hosts,
         on_loopback=all(host.startswith("127.") or host == "::1" for host in hosts),
     )

@@ -13,8 +13,8 @@ from typing import BinaryIO
 
 import msgspec
 
-from batchyard.model.protocol.coordinator import Briefing, Bulletin
-from batchyard.model.records import Complaint
+from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus
+from batchyard.model.records import ErrorReport
 from batchyard.model.specs.gangs import Framework
 from batchyard.model.times import SECOND
 from batchyard.training.coordination.machine import Machine
@@ -29,49 +29,49 @@ _TENSORFLOW_HEARTBEAT_TIMEOUT = 60
 _RELEASE_AFTER = 2
 
 
-def machine_for(briefing: Briefing) -> Machine:
+def machine_for(coordinator_config: CoordinatorConfig) -> Machine:
     policy = Policy(
         supervised=True,
         tensorflow_heartbeat_timeout=_TENSORFLOW_HEARTBEAT_TIMEOUT,
-        register_timeout=briefing.startup_timeout / SECOND,
+        register_timeout=coordinator_config.startup_timeout / SECOND,
         release_after=_RELEASE_AFTER,
     )
-    outsiders = ("evaluator", "ps") if briefing.framework is Framework.TENSORFLOW else ()
-    return Machine(briefing.peers, policy, secrets.randbits(64), outsiders)
+    outsiders = ("evaluator", "ps") if coordinator_config.framework is Framework.TENSORFLOW else ()
+    return Machine(coordinator_config.peers, policy, secrets.randbits(64), outsiders)
 
 
-def _write(complaint: Complaint) -> None:
-    log.warning("%s", complaint.message)
+def _write(error_report: ErrorReport) -> None:
+    log.warning("%s", error_report.message)
     # If the agent has gone, the end of stdin is about to say so.
     with suppress(BrokenPipeError):
-        sys.stdout.buffer.write(msgspec.json.encode(complaint) + b"\n")
+        sys.stdout.buffer.write(msgspec.json.encode(error_report) + b"\n")
         sys.stdout.buffer.flush()
 
 
-def _read_bulletins(lines: BinaryIO, hear: Callable[[Bulletin], object], at_end: Callable[[], object]) -> None:
+def _read_gang_statuses(lines: BinaryIO, hear: Callable[[GangStatus], object], at_end: Callable[[], object]) -> None:
     for line in lines:
         try:
-            hear(msgspec.json.decode(line, type=Bulletin))
+            hear(msgspec.json.decode(line, type=GangStatus))
         except msgspec.DecodeError as error:
             log.warning("Ignored a line that is no bulletin: %s", error)
     at_end()
 
 
-async def _serve(briefing: Briefing, lines: BinaryIO) -> None:
+async def _serve(coordinator_config: CoordinatorConfig, lines: BinaryIO) -> None:
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     loop.add_signal_handler(signal.SIGTERM, stopping.set)
-    machine = machine_for(briefing)
+    machine = machine_for(coordinator_config)
     server = CoordinationServer(machine, _write)
-    await server.start(briefing.address)
+    await server.start(coordinator_config.address)
 
     def in_loop(action: Callable[..., object], *args: object) -> None:
         # After SIGTERM the loop may have closed.
         with suppress(RuntimeError):
             loop.call_soon_threadsafe(action, *args)
 
-    reading = (lines, lambda bulletin: in_loop(server.hear, bulletin), lambda: in_loop(stopping.set))
-    threading.Thread(target=_read_bulletins, args=reading, daemon=True).start()
-    with posting(machine, briefing.attempt, os.environ.get("AZ_BATCH_TASK_DIR")):
+    reading = (lines, lambda gang_status: in_loop(server.hear, gang_status), lambda: in_loop(stopping.set))
+    threading.Thread(target=_read_gang_statuses, args=reading, daemon=True).start()
+    with posting(machine, coordinator_config.attempt, os.environ.get("AZ_BATCH_TASK_DIR")):
         await stopping.wait()
         await server.stop()
 
@@ -81,7 +81,7 @@ def main() -> None:
     # Not sys.stdin: the interpreter aborts if a thread holds that one's lock at exit.
     lines = open(0, "rb", closefd=False)  # noqa: SIM115
     try:
-        asyncio.run(_serve(msgspec.json.decode(lines.readline(), type=Briefing), lines))
+        asyncio.run(_serve(msgspec.json.decode(lines.readline(), type=CoordinatorConfig), lines))
     except msgspec.DecodeError as error:
         sys.exit(f"The coordination service expects a briefing on stdin: {error}")
     except ListenError as error:

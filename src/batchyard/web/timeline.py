@@ -4,7 +4,7 @@ from starlette.responses import Response
 
 from batchyard.api.http.replies import Json, json_reply
 from batchyard.api.http.request import Call
-from batchyard.model.records import Execution, VisitRecord
+from batchyard.model.records import Execution, JobNodeRecord
 from batchyard.store.queries import timeline
 from batchyard.store.queries.timeline import Run, Scope
 from batchyard.store.queries.view import View
@@ -25,9 +25,9 @@ async def get_timeline(call: Call) -> Response:
 
     def look(view: View) -> Json:
         job = view.job(call.segment("job"))
-        total, visits = timeline.visits(view, job, number(call, "skip"), _LANES_AT_ONCE)
-        scope = Scope(job, [visit.node_id for visit in visits], first, last, now)
-        lanes = {visit.node_id: _lane(visit) for visit in visits}
+        total, job_nodes = timeline.job_nodes(view, job, number(call, "skip"), _LANES_AT_ONCE)
+        scope = Scope(job, [job_node.node_id for job_node in job_nodes], first, last, now)
+        lanes = {job_node.node_id: _lane(job_node) for job_node in job_nodes}
         runs = timeline.runs(view, scope, _MOST_RUNS + 1)
         filling = _add_runs(lanes, runs) if len(runs) <= _MOST_RUNS else _add_loads(lanes, view, scope)
         paging = {"total": total, "size": _LANES_AT_ONCE}
@@ -36,9 +36,9 @@ async def get_timeline(call: Call) -> Response:
     return json_reply(await call.scan(look))
 
 
-def _lane(visit: VisitRecord) -> Json:
-    phases = (("preparation", visit.preparation), ("release", visit.release))
-    return {"nodeId": visit.node_id, "phases": [_phase(name, run) for name, run in phases if run], "runs": []}
+def _lane(job_node: JobNodeRecord) -> Json:
+    phases = (("preparation", job_node.preparation), ("release", job_node.release))
+    return {"nodeId": job_node.node_id, "phases": [_phase(name, run) for name, run in phases if run], "runs": []}
 
 
 def _phase(name: str, run: Execution) -> Json:

@@ -8,26 +8,32 @@ from collections.abc import Callable
 
 import msgspec
 
-from batchyard.model.protocol.coordinator import Briefing, Bulletin
-from batchyard.model.records import Complaint
+from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus
+from batchyard.model.records import ErrorReport
 
 log = logging.getLogger(__name__)
 
-_decoder = msgspec.json.Decoder(Complaint)
+_decoder = msgspec.json.Decoder(ErrorReport)
 
 
 class Intercom:
     """It takes over our ends of the service's stdin and stdout."""
 
-    def __init__(self, stdin: int, stdout: int, briefing: Briefing, on_complaint: Callable[[Complaint], None]) -> None:
-        self.bulletin = Bulletin()
+    def __init__(
+        self,
+        stdin: int,
+        stdout: int,
+        coordinator_config: CoordinatorConfig,
+        on_error_report: Callable[[ErrorReport], None],
+    ) -> None:
+        self.gang_status = GangStatus()
         # The last fatal one, or else the last.
-        self.complaint: Complaint | None = None
+        self.error_report: ErrorReport | None = None
         self._loop = asyncio.get_running_loop()
         self._stdin, self._stdout = stdin, stdout
-        self._on_complaint = on_complaint
-        self._unwritten = _line(briefing)
-        self._bulletin_is_due = False
+        self._on_error_report = on_error_report
+        self._unwritten = _line(coordinator_config)
+        self._gang_status_is_due = False
         self._unfinished_line = b""
         self._closed = False
         os.set_blocking(stdin, False)
@@ -35,10 +41,10 @@ class Intercom:
         self._loop.add_reader(stdout, self._read)
         self._write()
 
-    def tell(self, bulletin: Bulletin) -> None:
-        """While the pipe is full only the newest bulletin waits, since it tells all that the others did."""
+    def tell(self, gang_status: GangStatus) -> None:
+        """While the pipe is full only the newest gang status waits, since it tells all that the others did."""
         if not self._closed:
-            self.bulletin, self._bulletin_is_due = bulletin, True
+            self.gang_status, self._gang_status_is_due = gang_status, True
             self._write()
 
     def close(self) -> None:
@@ -53,9 +59,9 @@ class Intercom:
 
     def _write(self) -> None:
         try:
-            while self._unwritten or self._bulletin_is_due:
+            while self._unwritten or self._gang_status_is_due:
                 if not self._unwritten:
-                    self._unwritten, self._bulletin_is_due = _line(self.bulletin), False
+                    self._unwritten, self._gang_status_is_due = _line(self.gang_status), False
                 self._unwritten = self._unwritten[os.write(self._stdin, self._unwritten) :]
         except BlockingIOError:
             self._loop.add_writer(self._stdin, self._write)
@@ -79,14 +85,14 @@ class Intercom:
         if not line.strip():
             return
         try:
-            complaint = _decoder.decode(line)
+            error_report = _decoder.decode(line)
         except (msgspec.DecodeError, UnicodeDecodeError):
             log.warning("A coordination service wrote a line that is no complaint: %r", line[:200])
             return
-        if complaint.fatal or self.complaint is None or not self.complaint.fatal:
-            self.complaint = complaint
-        self._on_complaint(complaint)
+        if error_report.fatal or self.error_report is None or not self.error_report.fatal:
+            self.error_report = error_report
+        self._on_error_report(error_report)
 
 
-def _line(message: Briefing | Bulletin) -> bytes:
+def _line(message: CoordinatorConfig | GangStatus) -> bytes:
     return msgspec.json.encode(message) + b"\n"

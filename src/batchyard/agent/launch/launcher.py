@@ -69,7 +69,7 @@ class Launcher:
         self._users.clear()
 
     def user_of(self, launch: Launch) -> User | None:
-        if self._task_user is None or launch.elevated or launch.briefing is not None:
+        if self._task_user is None or launch.elevated or launch.coordinator_config is not None:
             return None
         if self._task_user not in self._users:
             self._users[self._task_user] = find_user(self._task_user)
@@ -102,7 +102,7 @@ class Launcher:
         steps, stdout, stderr, user = prepared
         arguments, environment = launch.arguments, self.environments.on_host(launch, user)
         try:
-            if launch.briefing is not None:
+            if launch.coordinator_config is not None:
                 arguments = module_command("batchyard.training.hosted")
                 started = self._start_service(steps, arguments, with_our_imports(environment), stderr)
             else:

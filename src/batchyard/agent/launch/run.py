@@ -10,7 +10,7 @@ from batchyard.agent.launch.launcher import Started
 from batchyard.agent.process.metering import MeteredProcess
 from batchyard.agent.process.tree import ProcessTree, grace_seconds
 from batchyard.host.exits import ExitWatch
-from batchyard.model.protocol.messages import Complained, Finished, Launch
+from batchyard.model.protocol.messages import ErrorReported, Finished, Launch
 from batchyard.model.times import Instant
 
 _TAIL_BYTES = 2048
@@ -26,7 +26,7 @@ class Run:
         launch: Launch,
         started: Started,
         start_time: Instant,
-        on_complained: Callable[[Complained], None],
+        on_error_reported: Callable[[ErrorReported], None],
         on_finished: Callable[[Launch, Finished], None],
         on_gone: Callable[["Run"], None],
     ) -> None:
@@ -48,11 +48,11 @@ class Run:
         # The tree cannot reach a command that has moved itself to another cgroup.
         self._tree = ProcessTree(loop, started.enclosure, self._emptied, on_kill=self._process.kill)
         ExitWatch(loop, self._process.pid, self._exited)
-        if started.pipes is not None and launch.briefing is not None:
+        if started.pipes is not None and launch.coordinator_config is not None:
             self.intercom = Intercom(
                 *started.pipes,
-                launch.briefing,
-                lambda said: on_complained(Complained(order=self.order, complaint=said)),
+                launch.coordinator_config,
+                lambda said: on_error_reported(ErrorReported(order=self.order, error_report=said)),
             )
 
     def stop(self, *, graceful: bool = False) -> None:

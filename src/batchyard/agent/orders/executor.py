@@ -27,20 +27,20 @@ from batchyard.agent.orders.prefetch import TimedStock
 from batchyard.agent.orders.process_table import Occupant, Roster
 from batchyard.agent.pressure import RETRY_SECONDS, descriptor_scarcity, scarcity_behind
 from batchyard.agent.process.operations import Chore
-from batchyard.model.protocol.coordinator import Bulletin
+from batchyard.model.protocol.coordinator import GangStatus
 from batchyard.model.protocol.messages import (
     Boot,
     Clear,
     Collect,
     Command,
-    Complained,
     Confirm,
+    ErrorReported,
     FindPorts,
     Finished,
     Launch,
+    Prefetch,
     Probe,
     Recall,
-    Standby,
     Stop,
     Tell,
     Upload,
@@ -48,7 +48,7 @@ from batchyard.model.protocol.messages import (
 from batchyard.model.records import Failure
 from batchyard.model.times import Instant
 
-# With fewer launches on standby than this, a node needs more soon, so its results are not held back.
+# With fewer launches on prefetch than this, a node needs more soon, so its results are not held back.
 _AMPLE_STOCK = 8
 
 
@@ -58,7 +58,7 @@ class _Deferred:
 
     launch: Launch
     steps: tuple[str, ...]
-    bulletin: Bulletin | None = None
+    gang_status: GangStatus | None = None
     shortage: Failure | None = None
 
 
@@ -97,23 +97,23 @@ class Executor:
         match command:
             case Confirm():
                 self._journal.record(command)
-            case Standby():
+            case Prefetch():
                 self.stock.add(command, self._loop.time())
             case Recall():
                 self.stock.give_back(lambda waiting: waiting.launch.node_id == command.node_id)
             case Stop():
                 self._stop(command)
             case Tell():
-                self._tell(command.order, command.bulletin)
+                self._tell(command.order, command.gang_status)
             case Launch() | Upload() | Collect() | Clear() | Boot() | FindPorts() | Probe():
                 if command.order not in self.unfinished and command.order not in self._journal.results:
                     self._begin(command)
 
-    def complaints(self) -> tuple[Complained, ...]:
+    def error_reports(self) -> tuple[ErrorReported, ...]:
         return tuple(
-            Complained(order=order, complaint=run.intercom.complaint)
+            ErrorReported(order=order, error_report=run.intercom.error_report)
             for order, run in self.unfinished.items()
-            if isinstance(run, Run) and run.intercom is not None and run.intercom.complaint is not None
+            if isinstance(run, Run) and run.intercom is not None and run.intercom.error_report is not None
         )
 
     def shut_down(self) -> None:
@@ -149,12 +149,12 @@ class Executor:
             self._cancel_deferred(stop.order)
             self.stock.give_back(lambda waiting: waiting.launch.order == stop.order)
 
-    def _tell(self, order: int, bulletin: Bulletin) -> None:
+    def _tell(self, order: int, gang_status: GangStatus) -> None:
         match service := self.unfinished.get(order):
             case Run() if service.intercom is not None:
-                service.intercom.tell(bulletin)
+                service.intercom.tell(gang_status)
             case _Deferred():
-                service.bulletin = bulletin
+                service.gang_status = gang_status
 
     def _boot(self, boot: Boot) -> None:
         start_time, failure = now(), None
@@ -264,8 +264,8 @@ class Executor:
         for deferred in [each for each in self._deferred.values() if not self._clearings.are_under_way(each.steps)]:
             del self._deferred[deferred.launch.order]
             self._launch(deferred.launch)
-            if deferred.bulletin is not None:
-                self._tell(deferred.launch.order, deferred.bulletin)
+            if deferred.gang_status is not None:
+                self._tell(deferred.launch.order, deferred.gang_status)
 
     def _cancel_deferred(self, order: int) -> None:
         if self._deferred.pop(order, None):

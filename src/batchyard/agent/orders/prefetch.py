@@ -5,14 +5,14 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from batchyard.model.protocol.messages import Finished, Launch, Returned, Standby
+from batchyard.model.protocol.messages import Finished, Launch, Prefetch, Returned
 
-# A launch that is still on standby at the second look goes back.
+# A launch that is still on prefetch at the second look goes back.
 _LOOK_SECONDS = 0.5
 
 
 class Waiting(NamedTuple):
-    lane: int
+    prefetch_key: int
     launch: Launch
     since: float
 
@@ -27,12 +27,14 @@ class Stock:
     def count(self, node_id: str) -> int:
         return len(self._by_node.get(node_id, ()))
 
-    def add(self, standby: Standby, now: float) -> None:
-        self._by_node.setdefault(standby.launch.node_id, deque()).append(Waiting(standby.lane, standby.launch, now))
+    def add(self, prefetch: Prefetch, now: float) -> None:
+        self._by_node.setdefault(prefetch.launch.node_id, deque()).append(
+            Waiting(prefetch.prefetch_key, prefetch.launch, now)
+        )
 
     def take_successor(self, ended: Launch, result: Finished) -> Launch | None:
         queue = self._by_node.get(ended.node_id)
-        if queue and queue[0].lane == ended.lane and result.exit_code == 0 and not result.stopped:
+        if queue and queue[0].prefetch_key == ended.prefetch_key and result.exit_code == 0 and not result.stopped:
             return queue.popleft().launch
         return None
 
@@ -56,8 +58,8 @@ class TimedStock(Stock):
         self._on_returned = on_returned
         self._timer: asyncio.TimerHandle | None = None
 
-    def add(self, standby: Standby, now: float) -> None:
-        super().add(standby, now)
+    def add(self, prefetch: Prefetch, now: float) -> None:
+        super().add(prefetch, now)
         self._watch()
 
     def give_back(self, chosen: Callable[[Waiting], bool]) -> None:

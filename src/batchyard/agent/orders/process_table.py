@@ -47,7 +47,7 @@ class Roster:
         ordinary = [run for run in self.under(()) if isinstance(run, Chore) or run.intercom is None]
         for service in self.under(()):
             if isinstance(service, Run) and service.intercom is not None:
-                service.intercom.tell(replace(service.intercom.bulletin, preempted=True))
+                service.intercom.tell(replace(service.intercom.gang_status, preempted=True))
                 # The first step is the node, and a gang has the same directory on each.
                 self._served[service] = {run for run in ordinary if run.steps[1:-1] == service.steps[1:-1]}
         for run in ordinary:

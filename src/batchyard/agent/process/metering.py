@@ -10,7 +10,7 @@ from pathlib import Path
 from batchyard.agent.clock import now
 from batchyard.host import linux
 from batchyard.model.times import SECOND, Instant
-from batchyard.model.usage import Usage, Vitals
+from batchyard.model.usage import HostMetrics, Usage
 
 _BLOCK_BYTES = 512
 _PAGE_BYTES = resource.getpagesize()
@@ -91,7 +91,7 @@ def _peak_memory(used: resource.struct_rusage) -> int:
     return min(peak, (used.ru_minflt + used.ru_majflt) * _PAGE_BYTES)
 
 
-def read_vitals(directory: Path) -> Vitals:
+def read_host_metrics(directory: Path) -> HostMetrics:
     """The disk in use is that of the directory's file system. What a sandbox hides counts as 0."""
     import psutil  # Only pools that scale or report statistics need it.
 
@@ -105,7 +105,7 @@ def read_vitals(directory: Path) -> Vitals:
         traffic = [counters for name, counters in psutil.net_io_counters(pernic=True).items() if name != "lo"]
     with suppress(OSError):
         disk_bytes = psutil.disk_usage(str(directory)).used
-    return Vitals(
+    return HostMetrics(
         time=now(),
         busy_cpu_seconds=total - cpu.idle - cpu.iowait,
         total_cpu_seconds=total,

@@ -44,14 +44,14 @@ async def count_tasks(call: Call) -> Response:
 
 
 async def list_preparation_and_release(call: Call) -> Response:
-    query = list_query(call, properties.VISITS)
+    query = list_query(call, properties.JOB_NODES)
 
     def reply(view: View) -> Response:
         job = view.job(call.segment("job"))
         if job.spec.job_preparation_task is None:
             raise BatchError("JobPreparationTaskOrReleaseTaskNotSpecified")
-        page, show = view.prepared_visits(job, query), partial(render.visit, call.base, job.spec)
-        return page_reply(call, "jobpreparationandreleasetaskstatuslist", page, show, render.VISIT_PROPERTIES)
+        page, show = view.prepared_job_nodes(job, query), partial(render.job_node, call.base, job.spec)
+        return page_reply(call, "jobpreparationandreleasetaskstatuslist", page, show, render.JOB_NODE_PROPERTIES)
 
     return await call.scan(reply)
 

@@ -9,7 +9,7 @@ from batchyard.api.http.lists import list_query, page_of, page_reply
 from batchyard.api.http.replies import Json, item_reply
 from batchyard.api.http.request import Call
 from batchyard.api.render import statistics
-from batchyard.model.records import StayRecord
+from batchyard.model.records import UsageInterval
 from batchyard.model.times import HOUR, MINUTE, UNLIMITED, Instant, format_instant, parse_instant
 from batchyard.odata import properties
 from batchyard.odata.expressions import matches
@@ -27,7 +27,7 @@ async def list_metrics(call: Call) -> Response:
         raise call.bad_option("endtime", "must not lie before starttime")
     start = max(start, _resume_time(call, query.after), 0) // _INTERVAL * _INTERVAL
 
-    def reply(stays: list[StayRecord]) -> Response:
+    def reply(stays: list[UsageInterval]) -> Response:
         wanted = [stay for stay in stays if matches(query.where, {"poolId": stay.pool_id.lower()})]
         page = page_of(_metrics(wanted, start, end, present), query)
         return page_reply(call, "poolusagemetrics", page, dict, _PROPERTIES)
@@ -46,7 +46,7 @@ async def get_pool_statistics(call: Call) -> Response:
     return item_reply(call, "poolstats", body)
 
 
-def _metrics(stays: list[StayRecord], start: Instant, end: Instant, present: Instant) -> Iterator[tuple[str, Json]]:
+def _metrics(stays: list[UsageInterval], start: Instant, end: Instant, present: Instant) -> Iterator[tuple[str, Json]]:
     """Rows in the order of their keys, each of which begins with its interval's start."""
     while stays := [stay for stay in stays if stay.end > start]:
         start = max(start, min(stay.start for stay in stays) // _INTERVAL * _INTERVAL)

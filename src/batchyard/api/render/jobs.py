@@ -15,11 +15,11 @@ from batchyard.api.render.common import (
     time,
 )
 from batchyard.model.layout import task_directory
-from batchyard.model.records import Counts, JobRecord, VisitRecord
+from batchyard.model.records import Counts, JobNodeRecord, JobRecord
 from batchyard.model.specs.jobs import JobSpec, JobTemplate
 
 PROPERTIES = properties_of(JobSpec)
-VISIT_PROPERTIES = frozenset(
+JOB_NODE_PROPERTIES = frozenset(
     {"poolId", "nodeId", "nodeUrl", "jobPreparationTaskExecutionInfo", "jobReleaseTaskExecutionInfo"}
 )
 
@@ -56,7 +56,7 @@ def task_counts(counts: Counts) -> Json:
     }
 
 
-def visit(base: str, spec: JobSpec, record: VisitRecord) -> Json:
+def job_node(base: str, spec: JobSpec, record: JobNodeRecord) -> Json:
     url = urls.node(base, record.pool_id, record.node_id)
     body: Json = {"poolId": record.pool_id, "nodeId": record.node_id, "nodeUrl": url}
     if record.preparation and spec.job_preparation_task:

@@ -72,7 +72,7 @@ def _rows(client: Client, jobs: Iterable[Json]) -> Iterator[tuple[Json, tuple[Va
 
 
 def _step_rows(client: Client, job: Json) -> Iterator[tuple[Json, tuple[Value, ...]]]:
-    for visit in queries.visits(client, job):
+    for visit in queries.job_nodes(client, job):
         for step, key in (("preparation", PREPARATION), ("release", RELEASE)):
             if info := visit.get(key):
                 course = state(executions.outcome(info)), info.get("exitCode"), duration(info), executions.cause(info)

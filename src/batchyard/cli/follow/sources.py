@@ -67,7 +67,7 @@ def _of_task(client: Client, job_id: str, task: Json) -> Iterator[Source]:
 
 
 def _of_step(client: Client, job: Json, step: str) -> Iterator[Source]:
-    for visit in queries.visits(client, job):
+    for visit in queries.job_nodes(client, job):
         if info := visit.get(step):
             yield _on_node(visit["poolId"], visit["nodeId"], info["taskRootDirectory"], info)
 

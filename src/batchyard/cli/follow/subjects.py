@@ -135,7 +135,7 @@ class Logs:
         options = self._options
         if options.node_id is not None:
             # A node that is gone is still known by the job's visit to it.
-            visited = {visit["nodeId"] for visit in queries.visits(self._client, job)}
+            visited = {visit["nodeId"] for visit in queries.job_nodes(self._client, job)}
             if options.node_id not in visited:
                 options = self._on_node_of(job["executionInfo"]["poolId"])
         return options

@@ -14,7 +14,7 @@ def task_counts(client: Client, job_id: str) -> dict[str, int]:
     return counts
 
 
-def visits(client: Client, job: Json) -> Iterator[Json]:
+def job_nodes(client: Client, job: Json) -> Iterator[Json]:
     """The job's preparation and release on each node."""
     if "jobPreparationTask" in job:
         yield from client.items(route("jobs", job["id"], "jobpreparationandreleasetaskstatus"))

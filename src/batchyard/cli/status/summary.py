@@ -59,7 +59,7 @@ class Outcome:
             unrun=counts["active"] + counts["running"] + missing,
             missing=missing,
             failed_tasks=list(islice(client.items(f"{path}/tasks", failures), _MOST_FAILED_TASKS)),
-            nodes=list(queries.visits(client, job)),
+            nodes=list(queries.job_nodes(client, job)),
         )
 
     def failed_nodes(self, step: str) -> list[Json]:

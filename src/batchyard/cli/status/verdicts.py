@@ -144,7 +144,7 @@ class JobWatch(Watch):
 
     def _outcome(self, job: Json) -> Verdict:
         now, info = self.progress, job["executionInfo"]
-        releases = ((visit["nodeId"], visit.get(executions.RELEASE)) for visit in queries.visits(self.client, job))
+        releases = ((visit["nodeId"], visit.get(executions.RELEASE)) for visit in queries.job_nodes(self.client, job))
         reasons = [
             f"Release failed on {node}: {executions.cause(release)}"
             for node, release in releases

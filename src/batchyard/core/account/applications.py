@@ -22,8 +22,8 @@ def add_version(state: State, application_id: str, version: str, digest: str, ma
     record.versions[version] = digest
     if name == SHIPPED_FOLDERS:
         _drop_unused_folders(state, record)
-    state.ledger.changes.applications[name] = record
-    _review_holders(state)
+    state.unit_of_work.changes.applications[name] = record
+    _reconcile_holders(state)
 
 
 def remove(state: State, application_id: str, version: str | None) -> None:
@@ -37,10 +37,10 @@ def remove(state: State, application_id: str, version: str | None) -> None:
     record.versions = {other: digest for other, digest in record.versions.items() if known not in (None, other)}
     if record.default_version == known:
         record.default_version = None
-    state.ledger.changes.applications[name] = record if record.versions else None
+    state.unit_of_work.changes.applications[name] = record if record.versions else None
     if not record.versions:
         del state.applications[name]
-    _review_holders(state)
+    _reconcile_holders(state)
 
 
 def digests(state: State) -> set[str]:
@@ -102,10 +102,10 @@ def _is_current(state: State, package: Package) -> bool:
     return record is not None and record.versions.get(package.version) == package.digest
 
 
-def _review_holders(state: State) -> None:
+def _reconcile_holders(state: State) -> None:
     for node in state.nodes.values():
         if node.record.copies:
-            state.review(node)
+            state.mark_dirty(node)
 
 
 def _resolve(state: State, reference: PackageReference) -> Package:

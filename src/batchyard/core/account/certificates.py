@@ -11,7 +11,7 @@ def add_certificate(state: State, spec: CertificateSpec) -> None:
     name = certificate_name(spec.thumbprint_algorithm, spec.thumbprint)
     if name in state.certificates:
         raise BatchError("CertificateExists")
-    state.certificates[name] = state.ledger.changes.certificates[name] = CertificateRecord(
+    state.certificates[name] = state.unit_of_work.changes.certificates[name] = CertificateRecord(
         thumbprint=spec.thumbprint,
         thumbprint_algorithm=spec.thumbprint_algorithm,
         state=CertificateState.ACTIVE,
@@ -31,7 +31,7 @@ def delete_certificate(state: State, algorithm: str, thumbprint: str) -> None:
         _move(state, name, CertificateState.DELETE_FAILED, error)
     else:
         del state.certificates[name]
-        state.ledger.changes.certificates[name] = None
+        state.unit_of_work.changes.certificates[name] = None
 
 
 def cancel_deletion(state: State, algorithm: str, thumbprint: str) -> None:
@@ -59,6 +59,6 @@ def _existing(state: State, algorithm: str, thumbprint: str) -> str:
 
 
 def _move(state: State, name: str, new_state: CertificateState, error: Failure | None) -> None:
-    record = state.ledger.changes.certificates[name] = state.certificates[name]
+    record = state.unit_of_work.changes.certificates[name] = state.certificates[name]
     record.previous_state, record.previous_state_time = record.state, record.state_time
     record.state, record.state_time, record.delete_error = new_state, state.now, error

@@ -86,7 +86,7 @@ def _undelivered_notice(job: Job) -> str:
 
 
 def _some_failed(state: State, job: Job) -> list[TaskRecord]:
-    return state.ledger.archive().failed_tasks(job.key, _SAMPLES) if job.record.task_counts.failed else []
+    return state.unit_of_work.store().failed_tasks(job.key, _SAMPLES) if job.record.task_counts.failed else []
 
 
 def _some_gates(job: Job, failed: list[TaskRecord]) -> list[Gate]:
@@ -146,7 +146,7 @@ def _why(state: State, job: Job, task: TaskRecord) -> Reason:
 def _where_gang_is(job: Job, task: TaskRecord, gang: GangRecord) -> Reason:
     nodes = list(dict.fromkeys(member.node_id for member in gang.members))
     if task.state is TaskState.PREPARING:
-        nodes = [node_id for node_id in nodes if job.visits[node_id].record.readiness is not Readiness.PREPARED]
+        nodes = [node_id for node_id in nodes if job.job_nodes[node_id].record.readiness is not Readiness.PREPARED]
     places = ", ".join(nodes[:_SAMPLES]) + (f" and {len(nodes) - _SAMPLES} more" if len(nodes) > _SAMPLES else "")
     if task.state is TaskState.PREPARING:
         return Reason("Preparing", f"The gang waits for job preparation on {places}.")

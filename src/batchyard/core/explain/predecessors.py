@@ -18,10 +18,10 @@ _MOST_JOBS = 1_000
 def why_held(state: State, job: Job, is_stuck: Callable[[str], bool]) -> Reason:
     """`is_stuck` takes the id of a job that is not held itself."""
     # Each with the job's own predecessor that leads to it.
-    to_visit = deque((awaited, awaited) for awaited in job.record.awaits)
+    to_job_node = deque((awaited, awaited) for awaited in job.record.awaits)
     seen: set[tuple[int, After]] = set()
-    while to_visit and len(seen) < _MOST_JOBS:
-        direct, awaited = to_visit.popleft()
+    while to_job_node and len(seen) < _MOST_JOBS:
+        direct, awaited = to_job_node.popleft()
         if (awaited.key, awaited.condition) in seen:
             continue
         seen.add((awaited.key, awaited.condition))
@@ -32,7 +32,7 @@ def why_held(state: State, job: Job, is_stuck: Callable[[str], bool]) -> Reason:
         if other is None or other.has_ended or job_results.is_at_dead_end(other) or state.paused:
             continue
         if other.is_held and other.record.state is JobState.ACTIVE:
-            to_visit.extend((direct, earlier) for earlier in other.record.awaits)
+            to_job_node.extend((direct, earlier) for earlier in other.record.awaits)
         elif is_stuck(other.spec.id):
             return Reason("PredecessorStuck", f"{opening}, which is stuck.", True, remedy=_ask_about(awaited))
     if state.paused:

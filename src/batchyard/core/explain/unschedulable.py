@@ -234,7 +234,7 @@ def _obstacle(state: State, job: Job, node: Node) -> Reason:
     if record.intent is not None or record.phase is NodePhase.PREEMPTED:
         return Reason("Restarting", f"it is {record.state}")
     if eligibility.preparation_has_failed(job, node):
-        return _failed("PreparationFailed", "job preparation", job.visits[node.id].record.preparation)
+        return _failed("PreparationFailed", "job preparation", job.job_nodes[node.id].record.preparation)
     if record.phase is NodePhase.START_TASK_FAILED:
         return _failed("StartTaskFailed", "the start task", record.start_task_info)
     if record.phase is NodePhase.BROKEN:

@@ -3,8 +3,8 @@
     preparing -> finding ports -> (coordinating) -> running -> (warning) -> stopping -> sweeping -> (uploading)
                       ^------------------------------ a retry ------------------------------'
 
-Its seats hold all its slots from placement until the last of its processes is gone, so it is never there in part.
-Whoever wants it stopped marks a seat; the review does the rest.
+Its allocations hold all its slots from placement until the last of its processes is gone, so it is never there in part.
+Whoever wants it stopped marks an allocation; the reconcile does the rest.
 """
 
 from batchyard.core.gangs import members, root_cause, stalls
@@ -31,25 +31,25 @@ from batchyard.model.times import SECOND, UNLIMITED, UNLIMITED_TEXT
 WARNING_TIME = 1 * SECOND
 
 
-def seat(state: State, job: Job, task: TaskRecord, nodes: list[Node]) -> None:
+def allocate(state: State, job: Job, task: TaskRecord, nodes: list[Node]) -> None:
     assert task.gang is not None
-    seats = []
-    for rank, (part, node) in enumerate(zip(state.ledger.task_spec(task.key).parts(), nodes, strict=True)):
+    allocations = []
+    for rank, (part, node) in enumerate(zip(state.unit_of_work.task_spec(task.key).parts(), nodes, strict=True)):
         directory = layout.member_directory(job.spec.id, task.id, rank)
         # An oversubscribed gang's last members hold none.
         slots = min(part.slots, node.free_slots)
-        seats.append(
+        allocations.append(
             orders.create(
-                state, OrderKind.SEAT, node, directory, job, task=task.key, rank=rank, slots=slots, gpus=part.gpus
+                state, OrderKind.ALLOCATION, node, directory, job, task=task.key, rank=rank, slots=slots, gpus=part.gpus
             )
         )
         preparation.begin_if_due(state, job, node)
-    job.placed[task.key] = seats[0]
+    job.placed[task.key] = allocations[0]
     task_lifecycle.note_node(state, task, nodes[0])
     _await_preparation(_renew(state, task, retry=False))
 
 
-def review(state: State, gang: Gang) -> None:
+def reconcile(state: State, gang: Gang) -> None:
     stop = gang.stop
     if stop is StopReason.ABANDONED:
         _abandon(state, gang)
@@ -72,7 +72,7 @@ def review(state: State, gang: Gang) -> None:
 def _renew(state: State, task: TaskRecord, *, retry: bool) -> Attempt:
     before = task.gang
     assert before is not None
-    seats = state.gangs[task.key].seats.values()
+    allocations = state.gangs[task.key].allocations.values()
     task.gang = GangRecord(
         needs=before.needs,
         one_per_node=before.one_per_node,
@@ -81,8 +81,10 @@ def _renew(state: State, task: TaskRecord, *, retry: bool) -> Attempt:
         phase=GangPhase.PREPARING,
         retry=retry,
         members=tuple(
-            MemberRecord(node_id=seat.node_id, address=state.nodes[seat.node_id].record.address, gpus=seat.gpus)
-            for seat in seats
+            MemberRecord(
+                node_id=allocation.node_id, address=state.nodes[allocation.node_id].record.address, gpus=allocation.gpus
+            )
+            for allocation in allocations
         ),
     )
     state.save_task(task)
@@ -92,7 +94,7 @@ def _renew(state: State, task: TaskRecord, *, retry: bool) -> Attempt:
 def _await_preparation(attempt: Attempt) -> None:
     state, job, spec = attempt.state, attempt.job, attempt.job.spec.job_preparation_task
     awaited = attempt.ranks_by_node if spec is not None and spec.wait_for_success else {}
-    readiness = {job.visits[node.id].record.readiness for node in awaited}
+    readiness = {job.job_nodes[node.id].record.readiness for node in awaited}
     if readiness <= {Readiness.PREPARED}:
         _begin(attempt)
     elif readiness <= {Readiness.PREPARED, Readiness.PREPARING}:
@@ -105,15 +107,15 @@ def _begin(attempt: Attempt) -> None:
     state, task = attempt.state, attempt.task
     attempt.record.attempt += 1
     task_lifecycle.begin_try(state, attempt.job, task, attempt.ranks_by_node)
-    orders.start_clock(state, attempt.gang.first_seat, attempt.spec.constraints.max_wall_clock_time)
+    orders.start_clock(state, attempt.gang.first_allocation, attempt.spec.constraints.max_wall_clock_time)
     _enter(attempt, GangPhase.FINDING_PORTS)
     members.order_on_each_node(attempt, OrderKind.PORTS)
 
 
 def _watch(attempt: Attempt, stop: StopReason | None) -> None:
     record = attempt.record
-    stall_due = stalls.review(attempt) if record.phase is GangPhase.RUNNING else UNLIMITED
-    verdict_due = root_cause.review(attempt, may_wait=stop is None)
+    stall_due = stalls.reconcile(attempt) if record.phase is GangPhase.RUNNING else UNLIMITED
+    verdict_due = root_cause.reconcile(attempt, may_wait=stop is None)
     if record.verdict is not None or record.lost is not None:
         record.due = attempt.state.now + (WARNING_TIME if attempt.spec.gang else 0)
         _end(attempt, GangPhase.WARNING)
@@ -131,7 +133,7 @@ def _launch_next(attempt: Attempt) -> None:
         _enter(attempt, GangPhase.RUNNING)
         members.launch_coordinator(attempt)
         members.launch(attempt, everyone)
-        attempt.state.timers.set(attempt.gang, stalls.review(attempt))
+        attempt.state.timers.set(attempt.gang, stalls.reconcile(attempt))
     elif attempt.record.phase is GangPhase.FINDING_PORTS:
         _enter(attempt, GangPhase.COORDINATING)
         members.launch(attempt, everyone)
@@ -141,7 +143,7 @@ def _launch_next(attempt: Attempt) -> None:
 
 
 def _end(attempt: Attempt, phase: GangPhase) -> None:
-    orders.limit(attempt.state, attempt.gang.first_seat, UNLIMITED_TEXT)
+    orders.limit(attempt.state, attempt.gang.first_allocation, UNLIMITED_TEXT)
     _enter(attempt, phase)
 
 
@@ -190,7 +192,7 @@ def _conclude(attempt: Attempt, stop: StopReason | None) -> None:
         return
     record.phase = None
     del job.placed[task.key]
-    _leave_seats(state, attempt.gang)
+    _leave_allocations(state, attempt.gang)
     if not is_final:
         task_lifecycle.return_to_queue(state, job, task, counted=has_begun and not is_retried)
         return
@@ -208,17 +210,17 @@ def _abandon(state: State, gang: Gang) -> None:
         for order in gang.work.values():
             if order.kind is not OrderKind.SWEEP:
                 orders.stop(state, order, StopReason.ABANDONED)
-        directory, job = gang.first_seat.directory.rpartition("/")[0], state.jobs_by_key.get(gang.job)
-        for node_id in dict.fromkeys(seat.node_id for seat in gang.seats.values()):
+        directory, job = gang.first_allocation.directory.rpartition("/")[0], state.jobs_by_key.get(gang.job)
+        for node_id in dict.fromkeys(allocation.node_id for allocation in gang.allocations.values()):
             orders.send(
                 state, orders.create(state, OrderKind.SWEEP, state.nodes[node_id], directory, job, task=gang.task)
             )
     if not gang.work:
-        _leave_seats(state, gang)
+        _leave_allocations(state, gang)
 
 
-def _leave_seats(state: State, gang: Gang) -> None:
-    for order in list(gang.seats.values()):
+def _leave_allocations(state: State, gang: Gang) -> None:
+    for order in list(gang.allocations.values()):
         orders.close(state, order)
     del state.gangs[gang.task]
     state.forget(gang)

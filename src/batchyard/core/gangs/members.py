@@ -11,7 +11,7 @@ from batchyard.core.state import State
 from batchyard.core.state.entities import Node
 from batchyard.core.tasks import task_lifecycle
 from batchyard.model import layout
-from batchyard.model.protocol.messages import Complained, Finished, Tell
+from batchyard.model.protocol.messages import ErrorReported, Finished, Tell
 from batchyard.model.records import Execution, Failure, FileTally, GangPhase, OrderKind, OrderRecord, StopReason
 from batchyard.model.times import UNLIMITED_TEXT
 
@@ -27,7 +27,7 @@ def order_on_each_node(attempt: Attempt, kind: OrderKind) -> None:
 def launch_coordinator(attempt: Attempt) -> None:
     directory = layout.coordinator_directory(attempt.job.spec.id, attempt.task.id)
     _issue(attempt, OrderKind.COORDINATOR, attempt.state.nodes[attempt.members[0].node_id], directory)
-    attempt.gang.told = attempt.bulletin()
+    attempt.gang.told = attempt.gang_status()
 
 
 def launch(attempt: Attempt, ranks: Iterable[int]) -> None:
@@ -68,9 +68,9 @@ def finish_upload(state: State, order: OrderRecord, report: Finished) -> None:
 def tell_coordinator(attempt: Attempt) -> None:
     gang = attempt.gang
     for order in gang.work.values():
-        if order.kind is OrderKind.COORDINATOR and (bulletin := attempt.bulletin()) != gang.told:
-            gang.told = bulletin
-            orders.tell_agent(attempt.state, order, Tell(order=order.key, bulletin=bulletin))
+        if order.kind is OrderKind.COORDINATOR and (gang_status := attempt.gang_status()) != gang.told:
+            gang.told = gang_status
+            orders.tell_agent(attempt.state, order, Tell(order=order.key, gang_status=gang_status))
 
 
 def finish_ports(state: State, order: OrderRecord, report: Finished) -> None:
@@ -116,11 +116,11 @@ def finish_coordinator(state: State, order: OrderRecord, report: Finished) -> No
         root_cause.blame_coordinator(attempt, report)
 
 
-def hear_complaint(state: State, report: Complained) -> None:
+def hear_error_report(state: State, report: ErrorReported) -> None:
     order = state.orders.get(report.order)
     if order is not None and order.stop is None and (attempt := Attempt.of(state, order.task)).is_live:
-        root_cause.consider(attempt, report.complaint)
-        state.review(attempt.gang)
+        root_cause.consider(attempt, report.error_report)
+        state.mark_dirty(attempt.gang)
 
 
 def _upload(attempt: Attempt, rank: int) -> None:
@@ -141,7 +141,7 @@ def _lose(attempt: Attempt, rank: int) -> None:
     if attempt.record.lost is None:
         attempt.record.lost = rank
         attempt.save()
-    orders.stop(attempt.state, attempt.gang.first_seat, StopReason.INTERRUPTED)
+    orders.stop(attempt.state, attempt.gang.first_allocation, StopReason.INTERRUPTED)
 
 
 def _issue(attempt: Attempt, kind: OrderKind, node: Node, directory: str, rank: int = 0) -> None:

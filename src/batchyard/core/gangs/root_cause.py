@@ -10,27 +10,27 @@ from batchyard.core.orders import outcomes
 from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.orders.outcomes import Outcome
 from batchyard.model.protocol.messages import Finished
-from batchyard.model.records import Complaint, Detail, Execution, Failure, GangPhase, OrderKind, StopReason
+from batchyard.model.records import Detail, ErrorReport, Execution, Failure, GangPhase, OrderKind, StopReason
 from batchyard.model.times import SECOND, UNLIMITED, Instant
 from batchyard.training.echoes import Echo, echo_in
 
 ECHO_WAIT = 5 * SECOND
 # A background member that loses a peer which has finished may be reaped this much sooner than that peer.
 _REAPING_LAG = 1 * SECOND
-# So much of a complaint in a member's last output shows that it failed of that.
+# So much of an error report in a member's last output shows that it failed of that.
 _QUOTE = 60
 _NAMED = 8
 MEMBER_FAILED = "GangMemberFailed"
 
 
-def review(attempt: Attempt, *, may_wait: bool) -> Instant:
+def reconcile(attempt: Attempt, *, may_wait: bool) -> Instant:
     """Decide if it can be decided. Returns when to look again."""
     record, now = attempt.record, attempt.state.now
     if _has_succeeded(attempt):
         record.succeeded, record.verdict, record.culprit, record.lost = True, None, None, None
     elif record.suspected is not None and record.verdict is None and record.lost is None:
         others_run = any(order.kind is OrderKind.MEMBER for order in attempt.gang.work.values())
-        # A machine that is out of reach may be the cause, in whatever words. Its Hello or its loss brings a review.
+        # A machine that is out of reach may be the cause, in whatever words. Its Hello or its loss brings a reconcile.
         if may_wait and not all(node.machine.connected for node in attempt.ranks_by_node):
             return UNLIMITED
         if may_wait and others_run and not _has_cause(attempt) and now < record.suspected + ECHO_WAIT:
@@ -48,16 +48,16 @@ def suspect(attempt: Attempt, rank: int) -> None:
         record.suspects += (rank,)
 
 
-def consider(attempt: Attempt, complaint: Complaint) -> None:
-    record, rank = attempt.record, complaint.rank
-    if not complaint.fatal:
-        record.complaint = complaint
+def consider(attempt: Attempt, error_report: ErrorReport) -> None:
+    record, rank = attempt.record, error_report.rank
+    if not error_report.fatal:
+        record.error_report = error_report
     elif not _is_open(attempt):
         return
     elif rank is None:
-        record.verdict = Failure(code="GangStartupTimeout", message=complaint.message)
+        record.verdict = Failure(code="GangStartupTimeout", message=error_report.message)
     elif 0 <= rank < len(attempt.members) and _run(attempt, rank).end_time is None:
-        blame(attempt, rank, MEMBER_FAILED, f"{attempt.describe(rank)} failed first. {complaint.message}")
+        blame(attempt, rank, MEMBER_FAILED, f"{attempt.describe(rank)} failed first. {error_report.message}")
     attempt.save()
 
 
@@ -149,12 +149,12 @@ def _blame_exit(attempt: Attempt, rank: int) -> None:
     how = f"could not start. {run.failure.message}" if run.exit_code is None else f"exited with code {run.exit_code}."
     if signal := outcomes.signal_of(run.failure):
         how += f" It was killed by {signal}."
-    complaint = record.complaint.message if record.complaint else ""
-    if complaint and complaint[-_QUOTE:] in run.stderr_tail:
-        sentences = [complaint, f"{attempt.describe(rank)} was the first to give up waiting: it {how}"]
+    error_report = record.error_report.message if record.error_report else ""
+    if error_report and error_report[-_QUOTE:] in run.stderr_tail:
+        sentences = [error_report, f"{attempt.describe(rank)} was the first to give up waiting: it {how}"]
     else:
         sentences = [f"{attempt.describe(rank)} failed first: it {how}", _doubt(attempt, rank)]
-        sentences.append(complaint and f"The coordination service had reported: {complaint}")
+        sentences.append(error_report and f"The coordination service had reported: {error_report}")
     blame(attempt, rank, MEMBER_FAILED, " ".join(filter(None, sentences)))
 
 

@@ -14,7 +14,7 @@ from batchyard.model.times import UNLIMITED, Instant, format_instant, parse_dura
 _MEMBERS_IN_MESSAGE = 8
 
 
-def review(attempt: Attempt) -> Instant:
+def reconcile(attempt: Attempt) -> Instant:
     """Returns when to look again."""
     record, now = attempt.record, attempt.state.now
     text = attempt.spec.gang and attempt.spec.gang.stall_timeout

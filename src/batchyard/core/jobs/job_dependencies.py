@@ -32,7 +32,7 @@ def index(state: State, job: Job) -> None:
             predecessor.successors[job.key] = job
 
 
-def review(state: State, job: Job) -> None:
+def reconcile(state: State, job: Job) -> None:
     if job.record.awaits:
         _strike_satisfied(state, job)
     if job.is_held and not job.has_ended:
@@ -45,13 +45,13 @@ def review(state: State, job: Job) -> None:
 def tell_successors(state: State, job: Job) -> None:
     if job.successors and job_results.result_of(state, job) is not None:
         for successor in job.successors.values():
-            state.review(successor)
+            state.mark_dirty(successor)
 
 
 def drop(state: State, job: Job) -> None:
     _unindex(state, job)
     for successor in job.successors.values():
-        state.review(successor)
+        state.mark_dirty(successor)
 
 
 def _strike_satisfied(state: State, job: Job) -> None:

@@ -29,7 +29,7 @@ _TRANSIENT = frozenset({JobState.DISABLING, JobState.TERMINATING})
 
 def create(state: State, spec: JobSpec, schedule: Schedule | None = None) -> None:
     record = JobRecord(
-        key=state.ledger.new_key(),
+        key=state.unit_of_work.new_key(),
         spec=_with_manager_defaults(spec),
         pool_id=spec.pool_info.pool_id or "",
         created=state.now,
@@ -69,22 +69,22 @@ def index(state: State, record: JobRecord) -> Job:
     return job
 
 
-def review(state: State, job: Job) -> None:
-    job_dependencies.review(state, job)
+def reconcile(state: State, job: Job) -> None:
+    job_dependencies.reconcile(state, job)
     if not job.has_ended:
-        _review_unfinished(state, job)
+        _reconcile_unfinished(state, job)
     job.actions.clear()
     job.manager_has_ended = False
     queues.rank_job(state, job)
-    if job.queued_as is not None or job.standby or state.has_claims(job.pool_name):
+    if job.queued_as is not None or job.prefetch or state.has_claims(job.pool_name):
         state.to_fill[job.pool_name] = None
     job_dependencies.tell_successors(state, job)
-    notices.review(state, job)
+    notices.reconcile(state, job)
     if job.has_ended and not job.task_orders:
         _wind_up(state, job)
 
 
-def _review_unfinished(state: State, job: Job) -> None:
+def _reconcile_unfinished(state: State, job: Job) -> None:
     record = job.record
     start = max(record.created, record.reopened or 0, record.released or 0)
     deadline = UNLIMITED if job.is_held else after(start, job.spec.constraints.max_wall_clock_time)
@@ -98,7 +98,7 @@ def _review_unfinished(state: State, job: Job) -> None:
         terminate(state, job, "MaxWallClockTimeExpiry")
     elif JobAction.DISABLE in job.actions:
         disable(state, job, DisableOption.REQUEUE)
-        state.review(job)
+        state.mark_dirty(job)
     elif is_done and state.now >= record.open_until:
         terminate(state, job, "AllTasksComplete")
     elif record.state is JobState.DISABLING and not job.task_orders:
@@ -110,12 +110,12 @@ def _review_unfinished(state: State, job: Job) -> None:
 
 def _wind_up(state: State, job: Job) -> None:
     """With its tasks gone, an ended job releases its nodes, and then completes or is erased."""
-    if not job.closing_visits:
-        job.closing_visits = True
+    if not job.closing_job_nodes:
+        job.closing_job_nodes = True
         state.timers.cancel(job)
-        for visit in job.open_visits.values():
-            state.review(visit)
-    if job.open_visits or job.other_orders:
+        for job_node in job.open_job_nodes.values():
+            state.mark_dirty(job_node)
+    if job.open_job_nodes or job.other_orders:
         return
     if job.record.state is JobState.TERMINATING:
         complete(state, job)
@@ -152,7 +152,7 @@ def complete(state: State, job: Job) -> None:
 def _let_go(state: State, job: Job) -> None:
     auto_pools.release(state, job.record, job.spec.pool_info.auto_pool_specification)
     if job.record.schedule is not None:
-        state.review(state.schedules_by_key[job.record.schedule])
+        state.mark_dirty(state.schedules_by_key[job.record.schedule])
 
 
 def stop_tasks(state: State, job: Job, reason: StopReason) -> None:
@@ -162,7 +162,7 @@ def stop_tasks(state: State, job: Job, reason: StopReason) -> None:
 
 def erase_files(state: State, job: Job) -> None:
     job.erasing = True
-    for node_id in job.visits:
+    for node_id in job.job_nodes:
         if node := state.nodes.get(node_id):
             orders.issue(state, OrderKind.ERASE, node, layout.job_directory(job.spec.id), job)
 
@@ -173,21 +173,21 @@ def drop(state: State, job: Job) -> None:
     state.to_fill[job.pool_name] = None
     if job.record.schedule is not None:
         del state.schedules_by_key[job.record.schedule].jobs[job.key]
-    for node_id, visit in job.visits.items():
-        state.forget(visit)
+    for node_id, job_node in job.job_nodes.items():
+        state.forget(job_node)
         if node := state.nodes.get(node_id):
-            del node.visits[job.key]
+            del node.job_nodes[job.key]
             # It may have been waiting out this job's retention times.
-            state.review(node)
-    # Visits point back at it, and would keep it and all its tasks until the collector's next full pass.
-    job.visits.clear()
-    job.open_visits.clear()
+            state.mark_dirty(node)
+    # Job nodes point back at it, and would keep it and all its tasks until the collector's next full pass.
+    job.job_nodes.clear()
+    job.open_job_nodes.clear()
     del state.jobs[job.spec.id.lower()], state.jobs_by_key[job.key]
     state.forget(job)
     job_dependencies.drop(state, job)
     state.notifying.pop(job.key, None)
     retention.discard_job(state, job)
-    state.ledger.changes.jobs[job.key] = None
+    state.unit_of_work.changes.jobs[job.key] = None
     events.of_job(state, job, DELETED)
     _let_go(state, job)
 

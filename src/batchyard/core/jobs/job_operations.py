@@ -34,7 +34,7 @@ def add_job(state: State, spec: JobSpec) -> Instant:
     job_lifecycle.create(state, replace(spec, secrets=None))
     record = state.job(spec.id).record
     if spec.secrets is not None:
-        state.ledger.changes.job_secrets[record.key] = spec.secrets
+        state.unit_of_work.changes.job_secrets[record.key] = spec.secrets
     if spec.has_private_directories:
         # An id may be used again before the outputs of its last job are gone.
         record.outputs_folder = f"{spec.id}-{record.key}"
@@ -76,15 +76,15 @@ def terminate_job(state: State, job_id: str, reason: str, force: bool, when: Con
         require_unfinished(job)
         job_lifecycle.terminate(state, job, reason)
     if force:
-        # Tasks on standby end too: one that has just run must not be left looking as if it never had.
+        # Tasks on prefetch end too: one that has just run must not be left looking as if it never had.
         for order in list(job.placed.values()):
             task_lifecycle.stop(state, order, StopReason.ABANDONED)
-            if order.standby:
+            if order.prefetch:
                 node = state.nodes[order.node_id]
                 task_lifecycle.note_node(state, job.tasks[order.task], node)
                 task_lifecycle.begin_try(state, job, job.tasks[order.task], [node])
                 state.save_node(node)
-            spec = state.ledger.task_spec(order.task)
+            spec = state.unit_of_work.task_spec(order.task)
             outcome = outcomes.terminated(state.now)
             if spec.output_files:
                 outcome = outcome.after_upload(outcome.failure, state.now)
@@ -121,7 +121,7 @@ def cut_grace_short(state: State, job_id: str) -> None:
 def note_fetched(state: State, job_id: str, version: int) -> None:
     record = state.job(job_id).record
     record.fetched_version = min(max(record.fetched_version, version), record.outputs_version)
-    state.ledger.changes.jobs[record.key] = record
+    state.unit_of_work.changes.jobs[record.key] = record
 
 
 def require_unfinished(job: Job) -> None:

@@ -28,7 +28,7 @@ def _did_everything(job: Job) -> bool:
     record, counts = job.record, job.record.task_counts
     if counts.failed or counts.active or counts.running or not counts.succeeded:
         return False
-    if any(visit.record.release and visit.record.release.failure for visit in job.visits.values()):
+    if any(job_node.record.release and job_node.record.release.failure for job_node in job.job_nodes.values()):
         return False
     if job.spec.run is None:
         return record.terminate_reason not in _EARLY_ENDS

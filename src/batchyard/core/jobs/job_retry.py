@@ -49,7 +49,7 @@ def retry_tasks(state: State, job_id: str, retry: JobRetry) -> int:
 def retry_all(state: State, job_id: str, retry: JobRetry, after: str) -> Step:
     """Going by id makes sure that a task which fails again at once is not retried twice."""
     job = state.job(job_id)
-    failed = state.ledger.archive().failed_tasks(job.key, _BATCH, after)
+    failed = state.unit_of_work.store().failed_tasks(job.key, _BATCH, after)
     has_completed = job.record.state is JobState.COMPLETED
     has_unrun = not after and job.record.task_counts.active > 0 and (has_completed or job.record.is_partial)
     if not failed and not has_unrun:
@@ -111,15 +111,17 @@ def _run_again(state: State, job: Job, task: TaskRecord, retry: JobRetry) -> Non
 def _reopen(state: State, job: Job) -> None:
     if job.record.schedule is not None:
         raise BatchError("JobCompleted", "A schedule's job cannot be opened again, as the next may be running.")
-    if job.task_orders or any(visit.order or visit.record.owes_release for visit in job.open_visits.values()):
+    if job.task_orders or any(
+        job_node.order or job_node.record.owes_release for job_node in job.open_job_nodes.values()
+    ):
         raise BatchError("JobBeingTerminated", "It was ended by force, and its nodes are still winding it up.")
     _provide_pool(state, job)
     record = job.record
     record.end_time = record.terminate_reason = None
     record.reopened = record.modified = state.now
-    job.closing_visits = record.has_stranded_files = False
-    for visit in job.visits.values():
-        preparation.reopen(state, visit)
+    job.closing_job_nodes = record.has_stranded_files = False
+    for job_node in job.job_nodes.values():
+        preparation.reopen(state, job_node)
     job_lifecycle.move(state, job, JobState.ACTIVE)
     restore.load_tasks(state, job)
 

@@ -26,7 +26,7 @@ class Owed(NamedTuple):
     notice: NoticeRecord
 
 
-def review(state: State, job: Job) -> None:
+def reconcile(state: State, job: Job) -> None:
     record = job.record
     if record.end_is_noted:
         # To cancel a job that had come to a dead end is no new end.
@@ -35,7 +35,7 @@ def review(state: State, job: Job) -> None:
             state.save_job(job)
     elif (result := job_results.result_of(state, job)) and state.secrets_of(job).notify_url is not None:
         notice = NoticeRecord(
-            key=state.ledger.new_key(),
+            key=state.unit_of_work.new_key(),
             time=state.now,
             result=result,
             task_counts=replace(record.task_counts),

@@ -34,7 +34,7 @@ def add_schedule(state: State, spec: ScheduleSpec) -> Instant:
     if spec.id.lower() in state.jobs:
         raise BatchError("JobWithSameIdExists")
     record = ScheduleRecord(
-        key=state.ledger.new_key(),
+        key=state.unit_of_work.new_key(),
         spec=spec,
         created=state.now,
         modified=state.now,
@@ -100,7 +100,7 @@ def index(state: State, record: ScheduleRecord) -> Schedule:
     return schedule
 
 
-def review(state: State, schedule: Schedule) -> None:
+def reconcile(state: State, schedule: Schedule) -> None:
     record = schedule.record
     state.timers.cancel(schedule)
     if record.state is ScheduleState.DELETING:
@@ -161,7 +161,7 @@ def _drop(state: State, schedule: Schedule) -> None:
     _release_pool(state, schedule)
     del state.schedules[schedule.record.spec.id.lower()], state.schedules_by_key[schedule.record.key]
     state.forget(schedule)
-    state.ledger.changes.schedules[schedule.record.key] = None
+    state.unit_of_work.changes.schedules[schedule.record.key] = None
 
 
 def _auto_pool(record: ScheduleRecord) -> AutoPool | None:

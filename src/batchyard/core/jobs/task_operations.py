@@ -24,7 +24,7 @@ def add_task(state: State, job_id: str, spec: TaskSpec) -> Instant:
 def add_tasks(state: State, job_id: str, specs: list[TaskSpec]) -> list[Instant | BatchError]:
     job = state.job(job_id)
     job_operations.require_unfinished(job)
-    taken = state.ledger.archive().taken_ids(job.key, [spec.id for spec in specs])
+    taken = state.unit_of_work.store().taken_ids(job.key, [spec.id for spec in specs])
     results: list[Instant | BatchError] = []
     for spec in specs:
         try:
@@ -47,12 +47,12 @@ def update_task(state: State, job_id: str, task_id: str, constraints: TaskConstr
     # Its time limit decides which line it waits in.
     if is_ready:
         queues.remove_ready(job, task)
-    admission.store_spec(state, job, task, state.ledger.task_spec(task.key), constraints)
+    admission.store_spec(state, job, task, state.unit_of_work.task_spec(task.key), constraints)
     if is_ready:
         queues.add_ready(job, task)
     elif order := job.placed.get(task.key):
         orders.limit(state, order, constraints.max_wall_clock_time)
-    state.review(job)
+    state.mark_dirty(job)
     if job.pool_name in state.reservations:
         state.to_fill[job.pool_name] = None
     return _touch(state, task)
@@ -64,7 +64,9 @@ def terminate_task(state: State, job_id: str, task_id: str, when: Conditions) ->
         task_lifecycle.stop(state, order, StopReason.CANCELLED)
     else:
         dependencies.dequeue(state, job, task)
-        task_lifecycle.complete(state, job, task, state.ledger.task_spec(task.key), outcomes.terminated(state.now))
+        task_lifecycle.complete(
+            state, job, task, state.unit_of_work.task_spec(task.key), outcomes.terminated(state.now)
+        )
     return _touch(state, task)
 
 
@@ -89,7 +91,7 @@ def reactivate(state: State, job: Job, task: TaskRecord) -> Instant:
     task.retry_count, task.requeue_count, task.stderr_tail, task.cleaned = 0, 0, "", False
     task.container = None
     job.tasks[task.key] = task
-    dependencies.enqueue(state, job, task, state.ledger.task_spec(task.key).depends_on)
+    dependencies.enqueue(state, job, task, state.unit_of_work.task_spec(task.key).depends_on)
     return _touch(state, task)
 
 
@@ -105,7 +107,7 @@ def delete_task(state: State, job_id: str, task_id: str, when: Conditions) -> No
     retention.erase_directory(state, job, task)
     retention.discard_task(state, task, logs=True)
     task_lifecycle.count(state, job, task, -1)
-    state.ledger.changes.tasks[task.key] = None
+    state.unit_of_work.changes.tasks[task.key] = None
     events.of_task(state, job, task, DELETED)
 
 

@@ -19,9 +19,9 @@ from batchyard.model.protocol.messages import (
     FindPorts,
     Launch,
     LogName,
+    Prefetch,
     PrivateDirectory,
     Probe,
-    Standby,
     Upload,
 )
 from batchyard.model.records import GangPhase, OrderKind, OrderRecord
@@ -64,7 +64,7 @@ def command_for(state: State, order: OrderRecord, attempt: Attempt | None = None
     if order.run is not None:
         assert isinstance(spec, TaskSpec)
         return Upload(order=order.key, launch=launch, files=spec.outputs_due(succeeded=order.run.failure is None))
-    return Standby(lane=order.job, launch=launch) if order.standby else launch
+    return Prefetch(prefetch_key=order.job, launch=launch) if order.prefetch else launch
 
 
 def commands_for(state: State, orders: Iterable[OrderRecord]) -> Iterator[Command]:
@@ -96,7 +96,7 @@ def _gang_command(attempt: Attempt, order: OrderRecord) -> Command:
         arguments=[],
         environment={},
         directory_variables={},
-        briefing=attempt.briefing,
+        coordinator_config=attempt.coordinator_config,
     )
 
 
@@ -141,7 +141,7 @@ def _launch(
     state: State, order: OrderRecord, spec: CommandSpec, command_line: str, environment: dict[str, str]
 ) -> Launch:
     node, job = state.nodes[order.node_id], state.jobs_by_key.get(order.job)
-    packages, lane = node.record.packages, None
+    packages, prefetch_key = node.record.packages, None
     if job is not None and isinstance(spec, TaskSpec):
         packages += applications.resolve(state, spec.application_package_references)
         if spec.authentication_token_settings is not None:
@@ -151,7 +151,7 @@ def _launch(
         # Its slot can go straight to the next task only if the core has nothing to do at its end.
         is_plain = order.kind is OrderKind.TASK and order.slots == 1 and not order.gpus and not spec.output_files
         is_plain = is_plain and job.may_skip_collecting(job.tasks[order.task])
-        lane = job.key if is_plain and order.task != job.record.manager else None
+        prefetch_key = job.key if is_plain and order.task != job.record.manager else None
     shipped = applications.resolve(state, (job.spec.working_files,)) if job and job.spec.working_files else ()
     user = spec.user_identity.auto_user
     launch = Launch(
@@ -163,7 +163,7 @@ def _launch(
         directory_variables=_directory_variables(order, job) | {each.variable: each.directory for each in packages},
         retry=order.retry,
         may_linger=order.kind in _MAY_LINGER,
-        lane=lane,
+        prefetch_key=prefetch_key,
         resource_files=spec.resource_files,
         packages=packages[len(node.record.packages) :] + shipped,
         working_files=shipped[0].directory if shipped else "",
@@ -181,8 +181,8 @@ def _log_name(order: OrderRecord, job: Job) -> LogName:
     if not order.task:
         return LogName(job.key, 0, order.key, f"{order.kind}.{order.node_id}")
     task = job.tasks[order.task]
-    # A try on standby has yet to be counted.
-    return LogName(job.key, task.key, task.tries + order.standby, str(order.rank) if task.gang else "")
+    # A try on prefetch has yet to be counted.
+    return LogName(job.key, task.key, task.tries + order.prefetch, str(order.rank) if task.gang else "")
 
 
 def _with_run_settings(state: State, launch: Launch, order: OrderRecord, job: Job, spec: CommandSpec) -> Launch:
@@ -220,7 +220,7 @@ def _spec_of(state: State, order: OrderRecord, node: Node, job: Job | None) -> C
     if job is None:
         spec = node.record.start_task
     elif order.task:
-        spec = state.ledger.task_spec(order.task)
+        spec = state.unit_of_work.task_spec(order.task)
     else:
         spec = job.spec.job_preparation_task if order.kind is OrderKind.PREPARATION else job.spec.job_release_task
     assert spec is not None

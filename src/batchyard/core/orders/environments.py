@@ -32,12 +32,12 @@ def for_process(
 def for_member(attempt: Attempt, order: OrderRecord) -> dict[str, str]:
     node, rank = attempt.state.nodes[order.node_id], order.rank
     variables = {
-        **for_process(attempt.state, order, attempt.spec, member_defaults(attempt.briefing, rank)),
+        **for_process(attempt.state, order, attempt.spec, member_defaults(attempt.coordinator_config, rank)),
         **_settings(attempt.parts[rank].role.environment_settings),
         **_place(attempt.spec, node),
         "AZ_BATCH_JOB_ID": attempt.job.spec.id,
         "AZ_BATCH_TASK_ID": attempt.task.id,
-        **member_environment(attempt.briefing, rank),
+        **member_environment(attempt.coordinator_config, rank),
     }
     if attempt.spec.multi_instance_settings is not None:
         variables |= _instances(attempt, rank)
@@ -78,7 +78,7 @@ def _instances(attempt: Attempt, rank: int) -> dict[str, str]:
     return {
         "AZ_BATCH_NODE_LIST": ";".join(hosts),
         "AZ_BATCH_HOST_LIST": ",".join(hosts),
-        "AZ_BATCH_MASTER_NODE": attempt.briefing.peers[0].address,
+        "AZ_BATCH_MASTER_NODE": attempt.coordinator_config.peers[0].address,
         "AZ_BATCH_IS_CURRENT_NODE_MASTER": "true" if rank == 0 else "false",
         "CCP_NODES": " ".join([str(len(hosts)), *(f"{host} {cores}" for host in hosts)]),
     }

@@ -6,7 +6,7 @@ from functools import cached_property
 from batchyard.core.state import State
 from batchyard.core.state.entities import Gang, Job, Node
 from batchyard.model import layout
-from batchyard.model.protocol.coordinator import Briefing, Bulletin, Peer
+from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus, Peer
 from batchyard.model.records import GangPhase, GangRecord, MemberRecord, StopReason, TaskRecord
 from batchyard.model.specs.gangs import Framework, Part
 from batchyard.model.specs.tasks import TaskSpec
@@ -32,7 +32,7 @@ class Attempt:
         job = state.jobs_by_key[gang.job]
         task = job.tasks[task_key]
         assert task.gang is not None
-        return cls(state, gang, job, task, task.gang, state.ledger.task_spec(task_key))
+        return cls(state, gang, job, task, task.gang, state.unit_of_work.task_spec(task_key))
 
     @property
     def members(self) -> tuple[MemberRecord, ...]:
@@ -55,14 +55,14 @@ class Attempt:
     @cached_property
     def ranks_by_node(self) -> dict[Node, list[int]]:
         ranks: dict[Node, list[int]] = {}
-        for seat in self.gang.seats.values():
-            ranks.setdefault(self.state.nodes[seat.node_id], []).append(seat.rank)
+        for allocation in self.gang.allocations.values():
+            ranks.setdefault(self.state.nodes[allocation.node_id], []).append(allocation.rank)
         return ranks
 
     @cached_property
-    def briefing(self) -> Briefing:
+    def coordinator_config(self) -> CoordinatorConfig:
         spec, first = self.spec.gang, self.members[0]
-        return Briefing(
+        return CoordinatorConfig(
             address=_address(first.address, self.record.coordinator_port) if spec else "",
             attempt=self.record.attempt,
             run_id=f"{self.job.spec.id}.{self.task.id}",
@@ -97,13 +97,13 @@ class Attempt:
             return rank
         return self.ranks_by_node[self.state.nodes[self.members[rank].node_id]][0]
 
-    def bulletin(self) -> Bulletin:
+    def gang_status(self) -> GangStatus:
         record = self.record
         runs = enumerate(member.execution for member in self.members)
         failure = record.verdict.message if record.verdict else None
         if failure is None and record.lost is not None:
             failure = f"{self.describe(record.lost)} was lost with its node."
-        return Bulletin(
+        return GangStatus(
             ended={rank: run.exit_code for rank, run in runs if run is not None and run.end_time is not None},
             failure=failure,
             culprit=record.lost if record.culprit is None else record.culprit,

@@ -4,7 +4,7 @@ from batchyard.core.account import applications
 from batchyard.core.orders.commands import command_for
 from batchyard.core.state import State
 from batchyard.core.state.entities import Gang, Job, Node, most_final
-from batchyard.model.protocol.messages import Boot, Command, Launch, Standby, Stop
+from batchyard.model.protocol.messages import Boot, Command, Launch, Prefetch, Stop
 from batchyard.model.records import OrderKind, OrderRecord, StopReason
 from batchyard.model.times import UNLIMITED, UNLIMITED_TEXT, after
 
@@ -18,7 +18,7 @@ PROCESS_KINDS = frozenset(
         OrderKind.COORDINATOR,
     }
 )
-SLOT_KINDS = frozenset({OrderKind.TASK, OrderKind.UPLOAD, OrderKind.SEAT})
+SLOT_KINDS = frozenset({OrderKind.TASK, OrderKind.UPLOAD, OrderKind.ALLOCATION})
 
 
 def create(
@@ -33,10 +33,10 @@ def create(
     slots: int = 0,
     gpus: int = 0,
     retry: bool = False,
-    standby: bool = False,
+    prefetch: bool = False,
 ) -> OrderRecord:
     order = OrderRecord(
-        key=state.ledger.new_key(),
+        key=state.unit_of_work.new_key(),
         kind=kind,
         node_id=node.id,
         directory=directory,
@@ -46,7 +46,7 @@ def create(
         slots=slots,
         gpus=tuple(node.machine.free_gpus[:gpus]) if gpus else (),
         retry=retry,
-        standby=standby,
+        prefetch=prefetch,
     )
     index(state, order)
     state.save_order(order)
@@ -55,7 +55,7 @@ def create(
 
 
 def index(state: State, order: OrderRecord) -> None:
-    if order.kind is OrderKind.SEAT and order.task not in state.gangs:
+    if order.kind is OrderKind.ALLOCATION and order.task not in state.gangs:
         state.gangs[order.task] = Gang(order.task, order.job)
     for place in _indexes(state, order):
         place[order.key] = order
@@ -64,9 +64,9 @@ def index(state: State, order: OrderRecord) -> None:
 
 
 def promote(state: State, order: OrderRecord) -> None:
-    """An order on standby has started."""
+    """An order on prefetch has started."""
     _unindex(state, order)
-    order.standby = False
+    order.prefetch = False
     index(state, order)
     _count_slots(state, order, +1)
     state.save_order(order)
@@ -88,22 +88,22 @@ def issue(state: State, kind: OrderKind, node: Node, directory: str, job: Job | 
 
 def limit(state: State, order: OrderRecord, time_limit: str) -> None:
     """Set the time that an order has, counted from when it was sent."""
-    if order.sent is not None and not order.standby and order.kind is not OrderKind.UPLOAD:
+    if order.sent is not None and not order.prefetch and order.kind is not OrderKind.UPLOAD:
         deadline = after(order.sent, time_limit)
         order.deadline = deadline if deadline < UNLIMITED else None
         state.timers.set(order.key, deadline)
         state.save_order(order)
 
 
-def review(state: State, key: int) -> None:
-    """Only its deadline brings an order up for review."""
+def reconcile(state: State, key: int) -> None:
+    """Only its deadline brings an order up for reconcile."""
     stop(state, state.orders[key], StopReason.TIMED_OUT)
 
 
 def stop(state: State, order: OrderRecord, reason: StopReason, *, graceful: bool = False) -> None:
-    """Stopping a seat stops its whole gang."""
-    if order.kind is OrderKind.SEAT:
-        state.review(state.gangs[order.task])
+    """Stopping an allocation stops its whole gang."""
+    if order.kind is OrderKind.ALLOCATION:
+        state.mark_dirty(state.gangs[order.task])
     elif order.stop is None or (order.graceful and not graceful):
         order.graceful = graceful
         tell_agent(state, order, Stop(order=order.key, graceful=graceful))
@@ -115,26 +115,26 @@ def stop(state: State, order: OrderRecord, reason: StopReason, *, graceful: bool
 
 def close(state: State, order: OrderRecord) -> None:
     _unindex(state, order)
-    state.ledger.changes.orders[order.key] = None
+    state.unit_of_work.changes.orders[order.key] = None
     state.forget(order.key)
-    state.review(state.nodes[order.node_id])
+    state.mark_dirty(state.nodes[order.node_id])
     _count_slots(state, order, -1)
     if order.gpus:
         state.fill_every_pool()
     if gang := state.gangs.get(order.task):
-        state.review(gang)
+        state.mark_dirty(gang)
     if job := state.jobs_by_key.get(order.job):
-        state.review(job)
+        state.mark_dirty(job)
 
 
 def tell_agent(state: State, order: OrderRecord, command: Command) -> None:
-    node, work = state.nodes[order.node_id], command.launch if isinstance(command, Standby) else command
+    node, work = state.nodes[order.node_id], command.launch if isinstance(command, Prefetch) else command
     if isinstance(work, Launch | Boot) and work.packages:
         applications.note_copies(state, node, work.packages)
     if node.machine.connected:
-        state.ledger.send(node.machine.record.name, command)
+        state.unit_of_work.send(node.machine.record.name, command)
     elif node.machine.record.lost:
-        state.review(node.machine)
+        state.mark_dirty(node.machine)
 
 
 def _indexes(state: State, order: OrderRecord) -> list[dict[int, OrderRecord]]:
@@ -143,9 +143,9 @@ def _indexes(state: State, order: OrderRecord) -> list[dict[int, OrderRecord]]:
     if job is not None:
         places.append(job.task_orders if order.kind in SLOT_KINDS and order.rank == 0 else job.other_orders)
     if gang := state.gangs.get(order.task):
-        places.append(gang.seats if order.kind is OrderKind.SEAT else gang.work)
-    if order.standby:
-        places += [node.standby, job.standby] if job else [node.standby]
+        places.append(gang.allocations if order.kind is OrderKind.ALLOCATION else gang.work)
+    if order.prefetch:
+        places += [node.prefetch, job.prefetch] if job else [node.prefetch]
     return places
 
 
@@ -155,12 +155,12 @@ def _unindex(state: State, order: OrderRecord) -> None:
     node = state.nodes[order.node_id]
     for gpu in order.gpus:
         del node.machine.gpu_holders[gpu]
-    if not node.standby:
+    if not node.prefetch:
         node.pool.stocked.pop(node.id, None)
 
 
 def _count_slots(state: State, order: OrderRecord, sign: int) -> None:
-    if order.kind in SLOT_KINDS and not order.standby:
+    if order.kind in SLOT_KINDS and not order.prefetch:
         node = state.nodes[order.node_id]
         node.record.running_tasks += sign
         node.record.used_slots += sign * order.slots

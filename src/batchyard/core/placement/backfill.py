@@ -24,7 +24,7 @@ from batchyard.model.records import TaskRecord
 from batchyard.model.times import UNLIMITED, Instant
 
 # A plan may look at every node, so a larger pool looks for a better one less often.
-_NODES_PER_REVIEW = 64
+_NODES_PER_RECONCILE = 64
 
 
 @dataclass(slots=True)
@@ -85,13 +85,13 @@ def _withheld(reservation: Reservation, node: Node) -> int:
     # Bit N is set if some of the node's tasks hold N slots together.
     sums = 1
     for order in node.orders.values():
-        sums |= sums << (0 if order.standby else order.slots)
+        sums |= sums << (0 if order.prefetch else order.slots)
     enough = sums >> missing
     left_over = (enough & -enough).bit_length() - 1
     return max(node.free_slots - left_over, 0)
 
 
-def review(state: State, pool_name: str) -> None:
+def reconcile(state: State, pool_name: str) -> None:
     pool, before = state.pools.get(pool_name), state.reservations.get(pool_name)
     if before is None and pool_name not in state.wide_jobs:
         return
@@ -184,8 +184,8 @@ def _still_stands(state: State, pool: Pool, reservation: Reservation) -> bool:
 
 def _improve(state: State, pool: Pool, present: Reservation) -> Reservation:
     """Claims move only to a plan that is strictly better; else they could wander for ever, and never fill."""
-    present.reviews += 1
-    if present.reviews % (len(pool.nodes) // _NODES_PER_REVIEW + 1):
+    present.reconciliations += 1
+    if present.reconciliations % (len(pool.nodes) // _NODES_PER_RECONCILE + 1):
         return present
     rival = _plan(state, pool, present.job, present.task)
     if rival is None or _distance(state, rival) >= _distance(state, present):
@@ -227,7 +227,7 @@ def _plan(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reservation |
 def _space_at(state: State, nodes: list[Node], time: Instant) -> Space:
     space = Space.of_empty(nodes)
     for node in nodes:
-        busy = (order for order in node.orders.values() if order.slots and not order.standby)
+        busy = (order for order in node.orders.values() if order.slots and not order.prefetch)
         space.slots[node] -= sum(order.slots for order in busy if forecasts.end_of(state, order) > time)
     for machine in space.gpus:
         space.gpus[machine] -= sum(forecasts.end_of(state, order) > time for order in forecasts.gpu_holders(machine))

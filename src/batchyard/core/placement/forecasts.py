@@ -39,7 +39,7 @@ def gpu_bonus(node: Node, gpus: int) -> int:
 
 
 def when_slots_are_free(state: State, node: Node, slots: int) -> Instant:
-    ends = ((end_of(state, order), order.slots) for order in node.orders.values() if not order.standby)
+    ends = ((end_of(state, order), order.slots) for order in node.orders.values() if not order.prefetch)
     return _when_freed(slots - node.free_slots, ends)
 
 
@@ -54,7 +54,7 @@ def gpu_holders(machine: Machine) -> list[OrderRecord]:
 
 def end_of(state: State, order: OrderRecord) -> Instant:
     """A retry keeps its room, so the tries that are left count too."""
-    timed = state.gangs[order.task].first_seat if order.kind is OrderKind.SEAT else order
+    timed = state.gangs[order.task].first_allocation if order.kind is OrderKind.ALLOCATION else order
     job = state.jobs_by_key.get(order.job)
     task = job.tasks.get(order.task) if job else None
     if timed.sent is None or timed.kind is OrderKind.UPLOAD:

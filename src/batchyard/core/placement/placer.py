@@ -18,12 +18,12 @@ def fill(state: State, pool_name: str) -> None:
         return
     # A gang that has only now come to wait in another pool may have a better claim on the GPUs.
     for name in [pool_name, *(name for name in state.to_fill if name not in state.reservations)]:
-        backfill.review(state, name)
+        backfill.reconcile(state, name)
     pool = state.pools.get(pool_name)
     if pool is None:
         return
-    if preemption.review(state, pool):
-        # A task that had not begun is back in its queue already, so the reviews come first.
+    if preemption.reconcile(state, pool):
+        # A task that had not begun is back in its queue already, so the reconciliations come first.
         state.to_fill[pool_name] = None
         return
     passed_over = 0
@@ -38,14 +38,14 @@ def fill(state: State, pool_name: str) -> None:
             served = job
             if task.gang is not None or task.key == job.record.manager or _has_lost_its_reservation(state, job, task):
                 # Other room is kept now, so what was passed over may fit.
-                backfill.review(state, pool_name)
+                backfill.reconcile(state, pool_name)
                 passed_over = 0
         elif prefetch.is_on_its_way_back(state, job):
             break
         else:
             # A job that is served moves only backwards in the queue, so those passed over stay in front.
             passed_over = _next_to_try(state, pool, passed_over + 1)
-    prefetch.review_pool(state, pool)
+    prefetch.reconcile_pool(state, pool)
     if pool.stocked and pool.lineup:
         # Stocking has taken its next tasks.
         queues.rank_job(state, state.jobs_by_key[pool.stocked_for])
@@ -79,9 +79,11 @@ def _place_one(state: State, pool: Pool, job: Job) -> TaskRecord | None:
         if nodes := choose_nodes(state, pool, task, backfill.allowance(state, job, task)):
             queues.remove_ready(job, task)
             if task.gang is not None:
-                gang_lifecycle.seat(state, job, task, sizing.nodes_by_rank(pool, task, nodes))
+                gang_lifecycle.allocate(state, job, task, sizing.nodes_by_rank(pool, task, nodes))
             else:
-                preparation.launch_when_prepared(state, job, nodes[0], task_lifecycle.seat(state, job, task, nodes[0]))
+                preparation.launch_when_prepared(
+                    state, job, nodes[0], task_lifecycle.allocate(state, job, task, nodes[0])
+                )
                 backfill.note_placement(state, job, task)
             job.last_served = job.placed[task.key].key
             queues.rank_job(state, job)
@@ -99,7 +101,7 @@ def _choose_node(state: State, pool: Pool, task: TaskRecord, allowance: Allowanc
     best = next((node for node in candidates if _takes(state, node, slots, task.gpus, allowance)), None)
     if best is None or len(pool.vacancies) == 1:
         return best
-    affinity = state.ledger.task_spec(task.key).affinity_info
+    affinity = state.unit_of_work.task_spec(task.key).affinity_info
     liked = affinity and pool.nodes.get(affinity.affinity_id.lower().removeprefix("tvm:"))
     if liked and liked.rank is not None and _takes(state, liked, task.slots, task.gpus, allowance):
         return liked

@@ -16,7 +16,7 @@ from batchyard.core.tasks import task_lifecycle
 from batchyard.model.records import GangRecord, Need, OrderKind, OrderRecord, StopReason, TaskRecord
 
 
-def review(state: State, pool: Pool) -> bool:
+def reconcile(state: State, pool: Pool) -> bool:
     """Precedes placement. Returns whether it has stopped a task."""
     pool.cleared.clear()
     yielding = state.yielding.get(pool.name)
@@ -62,7 +62,7 @@ class _Plan:
             (job.spec.priority, order.task == job.record.manager, -order.key)
             for job in state.yielding[pool.name].values()
             for order in job.placed.values()
-            if not order.standby and order.task not in leaving and _is_in_reach(state, order)
+            if not order.prefetch and order.task not in leaving and _is_in_reach(state, order)
         )
         return cls(state, pool, coming, [(priority, state.orders[-key]) for priority, _, key in ranked])
 
@@ -149,7 +149,7 @@ def _indispensable(state: State, victims: list[OrderRecord], room: Space, claims
 
 def _ending_tasks(state: State, pool: Pool) -> list[OrderRecord]:
     """The orders whose slots come free without more ado. A gang ends as a whole."""
-    orders = [order for node in pool.nodes.values() for order in node.orders.values() if not order.standby]
+    orders = [order for node in pool.nodes.values() for order in node.orders.values() if not order.prefetch]
     uploads = (OrderKind.UPLOAD, OrderKind.MEMBER_UPLOAD)
     ending = {order.task for order in orders if order.kind in uploads or (order.slots and order.stop is not None)}
     return [order for order in orders if (order.slots or order.gpus) and order.task in ending]
@@ -163,7 +163,9 @@ def _holdings(state: State, victims: list[OrderRecord]) -> list[OrderRecord]:
     return [
         order
         for victim in victims
-        for order in (state.gangs[victim.task].seats.values() if victim.kind is OrderKind.SEAT else (victim,))
+        for order in (
+            state.gangs[victim.task].allocations.values() if victim.kind is OrderKind.ALLOCATION else (victim,)
+        )
     ]
 
 

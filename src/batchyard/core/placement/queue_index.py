@@ -85,9 +85,9 @@ def _entries_by_age(job: Job) -> list[tuple[Shape, tuple[int, int, int]]]:
 
 
 def _entries_by_rank(job: Job) -> list[tuple[Shape | None, JobRank]]:
-    """The line None is never ruled out. Tasks on standby may hold up other jobs, and a manager's may take kept room."""
+    """The line None is never ruled out. Prefetched tasks may hold up other jobs, and a manager's may take kept room."""
     rank = _rank(job)
-    is_special = job.standby or (job.pool_name == DEFAULT_POOL and job.record.manager in job.placed)
+    is_special = job.prefetch or (job.pool_name == DEFAULT_POOL and job.record.manager in job.placed)
     return [(None, rank)] if is_special else [(_shape(task), rank) for task in queues.next_tasks(job)]
 
 

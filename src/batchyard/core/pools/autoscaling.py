@@ -43,7 +43,7 @@ def enable(state: State, pool_id: str, change: AutoScaleChange, when: Conditions
     if _period(pool) != period:
         _forget_history(pool.scaler)
     pool.record.auto_scale_run = None
-    state.review(pool.scaler)
+    state.mark_dirty(pool.scaler)
     return pool_operations.touch(state, pool)
 
 
@@ -66,7 +66,7 @@ def evaluate(state: State, pool_id: str, formula: str) -> AutoScaleRun:
     return AutoScaleRun(time=state.now, results=evaluation.results, error=evaluation.error)
 
 
-def review(state: State, scaler: Scaler) -> None:
+def reconcile(state: State, scaler: Scaler) -> None:
     pool, formula = scaler.pool, scaler.pool.spec.auto_scale_formula
     if not formula or pool.record.state is PoolState.DELETING:
         return
@@ -109,13 +109,13 @@ def _evaluate(state: State, pool: Pool, formula: str) -> Evaluation:
 def _sample(state: State, scaler: Scaler) -> None:
     """The machines answer after this step, so their figures lag by one period."""
     machines = {node.machine.record.name: node.machine for node in scaler.pool.nodes.values() if node.machine.connected}
-    readings = {name: machine.vitals for name, machine in machines.items() if machine.vitals is not None}
+    readings = {name: machine.host_metrics for name, machine in machines.items() if machine.host_metrics is not None}
     values = metrics.of_work(state, scaler.pool) | metrics.of_machines(scaler.readings, readings)
     scaler.readings = readings
     for metric, value in values.items():
         scaler.history.setdefault(metric, deque(maxlen=_SAMPLES_KEPT)).append((state.now, value))
     for name in machines:
-        state.ledger.send(name, Measure())
+        state.unit_of_work.send(name, Measure())
 
 
 def _forget_history(scaler: Scaler) -> None:

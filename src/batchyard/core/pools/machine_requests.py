@@ -11,7 +11,7 @@ from batchyard.model.records import MachineRecord
 
 def add(state: State, pool: Pool, *, dedicated: bool) -> None:
     record = MachineRecord(
-        name=f"machine-{state.ledger.new_key()}",
+        name=f"machine-{state.unit_of_work.new_key()}",
         boot="",
         address="",
         pool=pool.record.key,
@@ -20,7 +20,7 @@ def add(state: State, pool: Pool, *, dedicated: bool) -> None:
         lease_seconds=state.settings.lease_seconds,
     )
     state.machines[record.name] = pool.requested[record.name] = Machine(record)
-    state.ledger.changes.machines[record.name] = record
+    state.unit_of_work.changes.machines[record.name] = record
     state.requests_changed = True
 
 
@@ -42,7 +42,7 @@ def withdraw(state: State, pool: Pool) -> None:
 def give_up(state: State, machine: Machine) -> None:
     del state.machines[machine.record.name]
     state.forget(machine)
-    state.ledger.changes.machines[machine.record.name] = None
+    state.unit_of_work.changes.machines[machine.record.name] = None
     state.requests_changed = True
 
 

@@ -7,7 +7,7 @@ from batchyard.core.state.entities import Job, Pool
 from batchyard.model.records import JobState, NodeState, OrderKind
 from batchyard.model.scaling import Metric
 from batchyard.model.times import SECOND
-from batchyard.model.usage import Vitals
+from batchyard.model.usage import HostMetrics
 
 
 def of_work(state: State, pool: Pool) -> dict[Metric, float]:
@@ -31,7 +31,7 @@ def of_work(state: State, pool: Pool) -> dict[Metric, float]:
     }
 
 
-def of_machines(before: dict[str, Vitals], after: dict[str, Vitals]) -> dict[Metric, float]:
+def of_machines(before: dict[str, HostMetrics], after: dict[str, HostMetrics]) -> dict[Metric, float]:
     """Averages over the machines that have two readings. A pool with none has no such samples."""
     spans = [
         _between(before[name], reading)
@@ -44,7 +44,9 @@ def of_machines(before: dict[str, Vitals], after: dict[str, Vitals]) -> dict[Met
 def _tasks_ready(job: Job) -> int:
     """Each instance counts as a task, or the usual formulas would never bring a multi-instance task its nodes."""
     lines = job.ready.items()
-    return len(job.standby) + sum(len(line) * (size.needs[0].count if size.one_per_node else 1) for size, line in lines)
+    return len(job.prefetch) + sum(
+        len(line) * (size.needs[0].count if size.one_per_node else 1) for size, line in lines
+    )
 
 
 def _subtasks_running(job: Job) -> int:
@@ -55,7 +57,7 @@ def _subtasks_running(job: Job) -> int:
 def _slots_awaited(pool: Pool, job: Job) -> int:
     """An instance counts as a whole node, as no two can share one."""
     per_node = pool.spec.task_slots_per_node
-    slots = len(job.standby)
+    slots = len(job.prefetch)
     for size, line in job.ready.items():
         slots += len(line) * (size.needs[0].count * per_node if size.one_per_node else size.slots)
     if manager := job.waiting_manager:
@@ -66,14 +68,18 @@ def _slots_awaited(pool: Pool, job: Job) -> int:
 def _slots_held(state: State, pool: Pool) -> int:
     slots = 0
     for node in pool.nodes.values():
-        seats = (order for order in node.orders.values() if order.kind is OrderKind.SEAT)
-        tasks = (job.tasks.get(seat.task) for seat in seats if (job := state.jobs_by_key.get(seat.job)))
+        allocations = (order for order in node.orders.values() if order.kind is OrderKind.ALLOCATION)
+        tasks = (
+            job.tasks.get(allocation.task)
+            for allocation in allocations
+            if (job := state.jobs_by_key.get(allocation.job))
+        )
         has_instance = any(task and task.gang and task.gang.one_per_node for task in tasks)
         slots += pool.spec.task_slots_per_node if has_instance else node.record.used_slots
     return slots
 
 
-def _between(before: Vitals, after: Vitals) -> dict[Metric, float]:
+def _between(before: HostMetrics, after: HostMetrics) -> dict[Metric, float]:
     cpu_seconds = after.total_cpu_seconds - before.total_cpu_seconds
     changes = {
         Metric.CPU: (after.busy_cpu_seconds - before.busy_cpu_seconds) / cpu_seconds if cpu_seconds > 0 else 0,

@@ -20,8 +20,8 @@ from batchyard.model.records import (
     NodeState,
     OrderKind,
     OrderRecord,
-    StayRecord,
     StopReason,
+    UsageInterval,
 )
 from batchyard.model.replies.events import DELETED
 from batchyard.model.specs.pools import DrainOption
@@ -46,9 +46,9 @@ _STATE_BY_PHASE = {
 
 
 def allocate(state: State, pool: Pool, machine: Machine, *, dedicated: bool) -> None:
-    state.ledger.counters.last_node += 1
+    state.unit_of_work.counters.last_node += 1
     record = NodeRecord(
-        id=f"node-{state.ledger.counters.last_node:06d}",
+        id=f"node-{state.unit_of_work.counters.last_node:06d}",
         pool=pool.record.key,
         machine=machine.record.name,
         address=machine.record.address,
@@ -91,7 +91,7 @@ def keep(state: State, node: Node) -> None:
         node.record.intent = None
         state.save_node(node)
         _note_transit(state, node)
-        _review_visits(state, node)
+        _reconcile_job_nodes(state, node)
 
 
 def replace(state: State, node: Node) -> None:
@@ -119,9 +119,9 @@ def drop(state: State, node: Node) -> None:
     for outlook in node.pool.outlooks.values():
         outlook.discard(node)
     _count(state, node, -1)
-    _record_stay(state, node)
+    _record_usage(state, node)
     state.forget(node)
-    state.ledger.changes.nodes[node.id] = None
+    state.unit_of_work.changes.nodes[node.id] = None
     events.of_node(state, node, DELETED)
     if node.machine.record.pool is not None:
         machine_requests.give_up(state, node.machine)
@@ -130,7 +130,7 @@ def drop(state: State, node: Node) -> None:
 def finish_boot(state: State, order: OrderRecord, report: Finished) -> None:
     node = state.nodes[order.node_id]
     record = node.record
-    # During a pause, a node with a start task stays as it is. Its review boots it again afterwards.
+    # During a pause, a node with a start task stays as it is. Its reconcile boots it again afterwards.
     if record.phase is not NodePhase.BOOTING or (state.paused and node.pool.spec.start_task is not None):
         return
     record.boot_time, record.start_task, record.start_task_info = state.now, node.pool.spec.start_task, None
@@ -175,7 +175,7 @@ def finish_clearing(state: State, order: OrderRecord, report: Finished) -> None:
         drop(state, node)
 
 
-def review(state: State, node: Node) -> None:
+def reconcile(state: State, node: Node) -> None:
     record = node.record
     if record.intent is not None and record.phase is not NodePhase.CLEARING and _has_drained(state, node):
         _begin_clearing(state, node)
@@ -192,16 +192,16 @@ def review(state: State, node: Node) -> None:
     errors = (shortage,) if (shortage := node.machine.record.shortage) and record.phase is NodePhase.UP else ()
     if record.phase is not NodePhase.BROKEN and record.errors != errors:
         record.errors = errors
-        state.ledger.changes.nodes[node.id] = record
+        state.unit_of_work.changes.nodes[node.id] = record
     if (shown := _shown_state(node)) is not record.state:
         record.state, record.state_time = shown, state.now
         events.of_node(state, node, shown)
-        state.ledger.changes.nodes[node.id] = record
+        state.unit_of_work.changes.nodes[node.id] = record
         _note_transit(state, node)
     node.touch()
     queues.rank_node(node)
-    prefetch.review_node(state, node)
-    if node.rank is not None or node.standby or node.id in node.pool.to_restock or state.has_claims(node.pool.name):
+    prefetch.reconcile_node(state, node)
+    if node.rank is not None or node.prefetch or node.id in node.pool.to_restock or state.has_claims(node.pool.name):
         state.to_fill[node.pool.name] = None
 
 
@@ -225,7 +225,7 @@ def _has_drained(state: State, node: Node) -> bool:
     if any(order.kind is OrderKind.RELEASE for order in node.orders.values()):
         return False
     if node.record.drain_option is DrainOption.RETAINED_DATA:
-        expiry = state.ledger.archive().last_expiry(node.id)
+        expiry = state.unit_of_work.store().last_expiry(node.id)
         if expiry is not None and expiry > state.now:
             state.timers.set(node, expiry)
             return False
@@ -250,13 +250,13 @@ def _shown_state(node: Node) -> NodeState:
 def _enter(state: State, node: Node, phase: NodePhase) -> None:
     node.record.phase = phase
     state.save_node(node)
-    _review_visits(state, node)
+    _reconcile_job_nodes(state, node)
 
 
-def _review_visits(state: State, node: Node) -> None:
-    for visit in node.visits.values():
-        if visit.record.owes_release:
-            state.review(visit)
+def _reconcile_job_nodes(state: State, node: Node) -> None:
+    for job_node in node.job_nodes.values():
+        if job_node.record.owes_release:
+            state.mark_dirty(job_node)
 
 
 def _note_transit(state: State, node: Node) -> None:
@@ -266,7 +266,7 @@ def _note_transit(state: State, node: Node) -> None:
             node.pool.in_transit[node.id] = node
         else:
             del node.pool.in_transit[node.id]
-        state.review(node.pool)
+        state.mark_dirty(node.pool)
 
 
 def _count(state: State, node: Node, sign: int) -> None:
@@ -277,11 +277,11 @@ def _count(state: State, node: Node, sign: int) -> None:
     state.save_pool(node.pool)
 
 
-def _record_stay(state: State, node: Node) -> None:
+def _record_usage(state: State, node: Node) -> None:
     record, pool = node.record, node.pool.spec
     cores = pool.task_slots_per_node
-    state.ledger.changes.stays.append(
-        StayRecord(
+    state.unit_of_work.changes.stays.append(
+        UsageInterval(
             node_id=node.id, pool_id=pool.id, vm_size=pool.vm_size, cores=cores, start=record.allocated, end=state.now
         )
     )

@@ -45,7 +45,7 @@ def add_pool(state: State, spec: PoolSpec) -> Instant:
         formulas.check(spec.auto_scale_formula)
         spec = replace(spec, auto_scale_evaluation_interval=spec.auto_scale_evaluation_interval or USUAL_INTERVAL)
     record = PoolRecord(
-        key=state.ledger.new_key(),
+        key=state.unit_of_work.new_key(),
         spec=spec,
         created=state.now,
         modified=state.now,
@@ -56,7 +56,7 @@ def add_pool(state: State, spec: PoolSpec) -> Instant:
     )
     state.pools[spec.id.lower()] = pool = Pool(record)
     events.of_pool(state, pool, record.allocation_state)
-    state.review(pool.scaler)
+    state.mark_dirty(pool.scaler)
     _rank_jobs_again(state, pool)
     return touch(state, pool)
 
@@ -135,7 +135,7 @@ def dismantle(state: State, pool: Pool) -> None:
     touch(state, pool)
 
 
-def review(state: State, pool: Pool) -> None:
+def reconcile(state: State, pool: Pool) -> None:
     record = pool.record
     if record.is_default and pool.spec.task_slots_per_node != cores(state):
         _follow_cores(state, pool)
@@ -143,7 +143,7 @@ def review(state: State, pool: Pool) -> None:
         if not pool.nodes:
             del state.pools[pool.spec.id.lower()]
             state.forget(pool)
-            state.ledger.changes.pools[record.key] = None
+            state.unit_of_work.changes.pools[record.key] = None
             events.of_pool(state, pool, DELETED)
             if record.is_wanted_again:
                 add_default_pool(state)
@@ -164,7 +164,7 @@ def _follow_cores(state: State, pool: Pool) -> None:
     pool.record.spec = replace(pool.spec, task_slots_per_node=cores(state))
     touch(state, pool)
     for node in pool.nodes.values():
-        state.review(node)
+        state.mark_dirty(node)
 
 
 def _resize(state: State, pool: Pool, dedicated: int, low_priority: int, request: Resize | NodeRemoval) -> Instant:
@@ -190,7 +190,9 @@ def aim(state: State, pool: Pool, dedicated: int, low_priority: int, option: Dra
 def _claim_to_stay(node: Node) -> tuple[bool, int, bool, str]:
     """A job manager's node stays before busy ones, those before idle ones, and those before any that take no work."""
     hosts_manager = any(
-        visit.job.record.manager == order.task for visit in node.visits.values() for order in node.orders.values()
+        job_node.job.record.manager == order.task
+        for job_node in node.job_nodes.values()
+        for order in node.orders.values()
     )
     return (not hosts_manager, -node.record.used_slots, not node.in_service, node.id)
 
@@ -241,7 +243,7 @@ def _move(state: State, pool: Pool, allocation_state: AllocationState, *errors: 
 def _rank_jobs_again(state: State, pool: Pool) -> None:
     """A job's place in the queue depends on its pool's jobDefaultOrder."""
     for rank in state.queues.get(pool.spec.id.lower(), ()):
-        state.review(state.jobs_by_key[rank[-1]])
+        state.mark_dirty(state.jobs_by_key[rank[-1]])
 
 
 def active_pool(state: State, pool_id: str, when: Conditions) -> Pool:

@@ -10,9 +10,10 @@ from sortedcontainers import SortedList
 
 from batchyard.core.state.indexes import LazyIndex
 from batchyard.core.state.intervals import Stretches
-from batchyard.model.protocol.coordinator import Bulletin
+from batchyard.model.protocol.coordinator import GangStatus
 from batchyard.model.records import (
     GangRecord,
+    JobNodeRecord,
     JobRecord,
     JobState,
     MachineRecord,
@@ -25,7 +26,6 @@ from batchyard.model.records import (
     ScheduleRecord,
     StopReason,
     TaskRecord,
-    VisitRecord,
 )
 from batchyard.model.scaling import Metric, Sample
 from batchyard.model.specs.gangs import Part
@@ -34,7 +34,7 @@ from batchyard.model.specs.pools import DrainOption, PoolSpec
 from batchyard.model.specs.tasks import Dependencies, JobAction
 from batchyard.model.store import Parent
 from batchyard.model.times import Instant
-from batchyard.model.usage import Vitals
+from batchyard.model.usage import HostMetrics
 
 # Lower goes first: priority negated, slots in use, when last served, key.
 JobRank: TypeAlias = tuple[int, int, int, int]
@@ -94,7 +94,7 @@ class Machine:
     # GPUs belong to the machine, so its nodes share one stock of them, whatever their pools.
     gpu_holders: dict[str, OrderRecord] = field(default_factory=dict)
     # The last reading, taken only for pools that autoscale.
-    vitals: Vitals | None = None
+    host_metrics: HostMetrics | None = None
 
     @property
     def free_gpus(self) -> list[str]:
@@ -111,7 +111,7 @@ class Pool:
     requested: dict[str, Machine] = field(default_factory=dict)
     # The nodes that would take a task now.
     vacancies: SortedList[NodeRank] = field(default_factory=SortedList)
-    # The nodes with tasks on standby that have not been recalled, and the one job that all those belong to.
+    # The nodes with tasks on prefetch that have not been recalled, and the one job that all those belong to.
     stocked: dict[str, Node] = field(default_factory=dict)
     stocked_for: int = 0
     # The nodes on which a task has just succeeded.
@@ -148,7 +148,7 @@ class Scaler:
     history: dict[Metric, deque[Sample]] = field(default_factory=dict)
     next_sample: Instant = 0
     # By machine, the reading that the last sample ended with.
-    readings: dict[str, Vitals] = field(default_factory=dict)
+    readings: dict[str, HostMetrics] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -167,9 +167,9 @@ class Node:
     pool: Pool
     machine: Machine
     orders: dict[int, OrderRecord] = field(default_factory=dict)
-    visits: dict[int, Visit] = field(default_factory=dict)
+    job_nodes: dict[int, JobNode] = field(default_factory=dict)
     rank: NodeRank | None = None
-    standby: dict[int, OrderRecord] = field(default_factory=dict)
+    prefetch: dict[int, OrderRecord] = field(default_factory=dict)
     pace: Pace = field(default_factory=Pace)
 
     @property
@@ -231,22 +231,22 @@ class Job:
     # The numbers that ranges have found satisfied, by prefix and digits, so that none is looked up twice.
     known_satisfied: dict[tuple[str | None, int | None], Stretches] = field(default_factory=dict)
     # Its tasks' orders by task key, and also by their own key: a deleted task's order is only in the latter.
-    # A gang's first seat stands for it.
+    # A gang's first allocation stands for it.
     placed: dict[int, OrderRecord] = field(default_factory=dict)
     task_orders: dict[int, OrderRecord] = field(default_factory=dict)
-    standby: dict[int, OrderRecord] = field(default_factory=dict)
+    prefetch: dict[int, OrderRecord] = field(default_factory=dict)
     other_orders: dict[int, OrderRecord] = field(default_factory=dict)
-    visits: dict[str, Visit] = field(default_factory=dict)
-    # The visits that the job's end still waits for.
-    open_visits: dict[str, Visit] = field(default_factory=dict)
+    job_nodes: dict[str, JobNode] = field(default_factory=dict)
+    # The job nodes that the job's end still waits for.
+    open_job_nodes: dict[str, JobNode] = field(default_factory=dict)
     # By key, the jobs that wait for it.
     successors: dict[int, Job] = field(default_factory=dict)
-    # What exit conditions have asked for since the job was last reviewed.
+    # What exit conditions have asked for since the job was last reconciled.
     actions: set[JobAction] = field(default_factory=set)
     manager_has_ended: bool = False
     queued_as: tuple[str, JobRank] | None = None
     last_served: int = 0
-    closing_visits: bool = False
+    closing_job_nodes: bool = False
     erasing: bool = False
 
     @property
@@ -273,7 +273,7 @@ class Job:
     @property
     def retains_files(self) -> bool:
         """Whether its preparation or release still has a directory on some node."""
-        return any(visit.record.retained for visit in self.visits.values())
+        return any(job_node.record.retained for job_node in self.job_nodes.values())
 
     def may_skip_collecting(self, task: TaskRecord) -> bool:
         """Whether a try that leaves its private directory empty leaves nothing to collect."""
@@ -301,8 +301,8 @@ class Schedule:
 
 
 @dataclass(eq=False, slots=True)
-class Visit:
-    record: VisitRecord
+class JobNode:
+    record: JobNodeRecord
     job: Job
     # The preparation or release task that is running.
     order: OrderRecord | None = None
@@ -317,21 +317,21 @@ class Gang:
     task: int
     job: int
     # In the order of their ranks.
-    seats: dict[int, OrderRecord] = field(default_factory=dict)
+    allocations: dict[int, OrderRecord] = field(default_factory=dict)
     work: dict[int, OrderRecord] = field(default_factory=dict)
-    told: Bulletin | None = None
+    told: GangStatus | None = None
     # Read from the spec when first needed.
     parts: list[Part] = field(default_factory=list)
     # For a gang that is abandoned: whether its end has been ordered.
     dismissed: bool = False
 
     @property
-    def first_seat(self) -> OrderRecord:
-        return next(iter(self.seats.values()))
+    def first_allocation(self) -> OrderRecord:
+        return next(iter(self.allocations.values()))
 
     @property
     def stop(self) -> StopReason | None:
-        return most_final({seat.stop for seat in self.seats.values()})
+        return most_final({allocation.stop for allocation in self.allocations.values()})
 
 
 @dataclass(eq=False, slots=True)
@@ -347,6 +347,6 @@ class Reservation:
     gpus: dict[Machine, int]
     # When it let older tasks go first, which it does once.
     yielded: Instant | None = None
-    reviews: int = 0
+    reconciliations: int = 0
     # For one with GPUs: the priority and the start that other pools last went by.
     terms: tuple[int, Instant] | None = None

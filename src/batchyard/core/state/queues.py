@@ -62,12 +62,12 @@ def needs_dedicated_node(job: Job, task: TaskRecord) -> bool:
 
 
 def is_at_parallel_limit(job: Job) -> bool:
-    return 0 < job.spec.max_parallel_tasks <= len(job.task_orders) - len(job.standby)
+    return 0 < job.spec.max_parallel_tasks <= len(job.task_orders) - len(job.prefetch)
 
 
 def rank_job(state: State, job: Job) -> None:
     """Move a job to its place in its pool's queue, or out of the queue if it cannot start a task."""
-    has_waiting = bool(job.ready or job.standby)
+    has_waiting = bool(job.ready or job.prefetch)
     wants_room = job.record.state is JobState.ACTIVE and has_waiting and not (job.is_held or is_at_parallel_limit(job))
     entry = (job.pool_name, _job_rank(state, job)) if wants_room else None
     _note(state, state.wide_jobs, job, belongs=wants_room and _has_wide_task(state, job))
@@ -139,8 +139,8 @@ def _job_rank(state: State, job: Job) -> JobRank:
 
 def rank_node(node: Node) -> None:
     """Move a node to its place among its pool's vacancies, or out of them if it cannot take a task."""
-    # Tasks on standby there are older than those in the queue, so a free slot waits until they are back.
-    free = node.free_slots if node.in_service and node.machine.connected and not node.standby else 0
+    # Tasks on prefetch there are older than those in the queue, so a free slot waits until they are back.
+    free = node.free_slots if node.in_service and node.machine.connected and not node.prefetch else 0
     rank = (free if packs(node.pool) else -free, node.id) if free > 0 else None
     if rank != node.rank:
         if node.rank is not None:

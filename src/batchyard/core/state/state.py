@@ -1,4 +1,4 @@
-"""All that the core holds in memory, and the ways to find it, save it and mark it for review."""
+"""All that the core holds in memory, and the ways to find it, save it and mark it for reconcile."""
 
 from __future__ import annotations
 
@@ -8,9 +8,20 @@ from typing import NoReturn, TypeAlias
 
 from sortedcontainers import SortedList
 
-from batchyard.core.state.entities import Gang, Job, JobRank, Machine, Node, Pool, Reservation, Scaler, Schedule, Visit
+from batchyard.core.state.entities import (
+    Gang,
+    Job,
+    JobNode,
+    JobRank,
+    Machine,
+    Node,
+    Pool,
+    Reservation,
+    Scaler,
+    Schedule,
+)
 from batchyard.core.state.timers import Timers
-from batchyard.core.state.unit_of_work import Ledger
+from batchyard.core.state.unit_of_work import UnitOfWork
 from batchyard.model.errors import BatchError
 from batchyard.model.records import (
     ApplicationRecord,
@@ -23,12 +34,12 @@ from batchyard.model.specs.runs import JobSecrets
 from batchyard.model.times import UNLIMITED, Instant
 
 # Something whose next step may be due. A number is the key of an order with a deadline.
-Subject: TypeAlias = Machine | Pool | Node | Job | Visit | Gang | Schedule | Scaler | int
+Subject: TypeAlias = Machine | Pool | Node | Job | JobNode | Gang | Schedule | Scaler | int
 
 
 @dataclass(eq=False)
 class State:
-    ledger: Ledger
+    unit_of_work: UnitOfWork
     environment: dict[str, str]
     settings: Settings
     now: Instant
@@ -61,17 +72,17 @@ class State:
     requests_changed: bool = True
     next_expiry: Instant = UNLIMITED
     # Dictionaries stand in for sets here and above, so that the same events always give the same decisions.
-    to_review: OrderedDict[Subject, None] = field(default_factory=OrderedDict)
+    dirty: OrderedDict[Subject, None] = field(default_factory=OrderedDict)
     to_fill: dict[str, None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.paused = self.settings.paused
 
-    def review(self, subject: Subject) -> None:
-        self.to_review[subject] = None
+    def mark_dirty(self, subject: Subject) -> None:
+        self.dirty[subject] = None
 
     def forget(self, subject: Subject) -> None:
-        self.to_review.pop(subject, None)
+        self.dirty.pop(subject, None)
         self.timers.cancel(subject)
 
     def has_claims(self, pool_name: str) -> bool:
@@ -85,36 +96,36 @@ class State:
             self.to_fill[name] = None
 
     def save_pool(self, pool: Pool) -> None:
-        self.ledger.changes.pools[pool.record.key] = pool.record
-        self.review(pool)
+        self.unit_of_work.changes.pools[pool.record.key] = pool.record
+        self.mark_dirty(pool)
 
     def save_node(self, node: Node) -> None:
-        self.ledger.changes.nodes[node.id] = node.record
-        self.review(node)
+        self.unit_of_work.changes.nodes[node.id] = node.record
+        self.mark_dirty(node)
 
     def save_job(self, job: Job) -> None:
-        self.ledger.changes.jobs[job.key] = job.record
-        self.review(job)
+        self.unit_of_work.changes.jobs[job.key] = job.record
+        self.mark_dirty(job)
 
     def save_schedule(self, schedule: Schedule) -> None:
-        self.ledger.changes.schedules[schedule.record.key] = schedule.record
-        self.review(schedule)
+        self.unit_of_work.changes.schedules[schedule.record.key] = schedule.record
+        self.mark_dirty(schedule)
 
-    def save_visit(self, visit: Visit) -> None:
-        self.ledger.changes.visits[visit.job.key, visit.record.node_id] = visit.record
-        self.review(visit)
+    def save_job_node(self, job_node: JobNode) -> None:
+        self.unit_of_work.changes.job_nodes[job_node.job.key, job_node.record.node_id] = job_node.record
+        self.mark_dirty(job_node)
 
     def save_task(self, task: TaskRecord) -> None:
-        self.ledger.changes.tasks[task.key] = task
+        self.unit_of_work.changes.tasks[task.key] = task
 
     def save_order(self, order: OrderRecord) -> None:
-        self.ledger.changes.orders[order.key] = order
+        self.unit_of_work.changes.orders[order.key] = order
         if (node := self.nodes[order.node_id]).pool.outlooks:
             node.touch()
-            # The clock of a gang's first seat is that of all its seats.
-            if (gang := self.gangs.get(order.task)) and order is gang.first_seat:
-                for seat in gang.seats.values():
-                    self.nodes[seat.node_id].touch()
+            # The clock of a gang's first allocation is that of all its allocations.
+            if (gang := self.gangs.get(order.task)) and order is gang.first_allocation:
+                for allocation in gang.allocations.values():
+                    self.nodes[allocation.node_id].touch()
 
     def pool(self, pool_id: str) -> Pool:
         return self.pools.get(pool_id.lower()) or _raise("PoolNotFound")
@@ -129,10 +140,10 @@ class State:
         return self.schedules.get(schedule_id.lower()) or _raise("JobScheduleNotFound")
 
     def secrets_of(self, job: Job) -> JobSecrets:
-        return self.ledger.job_secrets(job.key)
+        return self.unit_of_work.job_secrets(job.key)
 
     def find_task(self, job: Job, task_id: str) -> TaskRecord | None:
-        stored = self.ledger.archive().task(job.key, task_id)
+        stored = self.unit_of_work.store().task(job.key, task_id)
         return stored and job.tasks.get(stored.key, stored)
 
     def task(self, job: Job, task_id: str) -> TaskRecord:

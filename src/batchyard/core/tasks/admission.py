@@ -15,7 +15,7 @@ from batchyard.model.times import UNLIMITED, parse_duration
 
 def admit(state: State, job: Job, spec: TaskSpec) -> TaskRecord:
     task = TaskRecord(
-        key=state.ledger.new_key(),
+        key=state.unit_of_work.new_key(),
         job=job.key,
         id=spec.id,
         slots=spec.required_slots,
@@ -50,7 +50,7 @@ def admit_manager(state: State, job: Job, manager: ManagerTask) -> None:
 def store_spec(state: State, job: Job, task: TaskRecord, spec: TaskSpec, constraints: TaskConstraints) -> None:
     if constraints.max_task_retry_count is None:
         constraints = replace(constraints, max_task_retry_count=job.spec.constraints.max_task_retry_count)
-    state.ledger.changes.task_specs[task.key] = replace(spec, constraints=constraints)
+    state.unit_of_work.changes.task_specs[task.key] = replace(spec, constraints=constraints)
     tries = 1 + (constraints.max_task_retry_count or 0)
     longest = tries * parse_duration(constraints.max_wall_clock_time)
     task.longest = longest if 0 < longest < UNLIMITED else None

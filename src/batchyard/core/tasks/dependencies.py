@@ -1,7 +1,7 @@
 """Holds tasks back until their parents are satisfied.
 
 Tasks with equal dependencies share a gate, and a gate watches one parent at a time. So a range is never
-expanded, and a finished task costs only the gates that it moves. What is satisfied stays in the archive.
+expanded, and a finished task costs only the gates that it moves. What is satisfied stays in the store.
 """
 
 import re
@@ -43,7 +43,7 @@ def dequeue(state: State, job: Job, task: TaskRecord) -> None:
 
 
 def gate_of(state: State, job: Job, task: TaskRecord) -> Gate:
-    dependencies = state.ledger.task_spec(task.key).depends_on
+    dependencies = state.unit_of_work.task_spec(task.key).depends_on
     assert dependencies is not None
     return job.gates[dependencies]
 
@@ -52,7 +52,7 @@ def satisfy(state: State, job: Job, task: TaskRecord) -> None:
     parents: list[Parent] = [task.id.lower()]
     if _NUMBER.fullmatch(task.id):
         parents.append(int(task.id))
-    state.ledger.changes.satisfied.update((job.key, parent) for parent in parents)
+    state.unit_of_work.changes.satisfied.update((job.key, parent) for parent in parents)
     for parent in parents:
         for gate in job.watchers.pop(parent, ()):
             if not _watch_next(state, job, gate):
@@ -75,7 +75,7 @@ def _watch_next(state: State, job: Job, gate: Gate) -> bool:
     while gate.passed < len(ids) + len(ranges):
         if gate.passed < len(ids):
             name = ids[gate.passed].lower()
-            if name != just_satisfied and not state.ledger.dependency_archive().is_satisfied(job.key, name):
+            if name != just_satisfied and not state.unit_of_work.dependency_store().is_satisfied(job.key, name):
                 gate.watching = name
         else:
             gate.watching = _first_missing(state, job, gate, ranges[gate.passed - len(ids)])
@@ -88,16 +88,16 @@ def _watch_next(state: State, job: Job, gate: Gate) -> bool:
 
 
 def _first_missing(state: State, job: Job, gate: Gate, span: TaskIdRange) -> Parent | None:
-    archive, start = state.ledger.dependency_archive(), span.start if gate.number is None else gate.number
+    store, start = state.unit_of_work.dependency_store(), span.start if gate.number is None else gate.number
     series = (span.prefix and span.prefix.lower(), span.digits)
     known, number = job.known_satisfied.get(series) or Stretches(), start
     missing: Parent | None = None
     while missing is None and (number := known.first_outside(number)) <= span.end:
         parent = number if span.prefix is None else span.name_of(number)
-        if not archive.is_satisfied(job.key, parent):
+        if not store.is_satisfied(job.key, parent):
             missing = parent
         elif span.prefix is None and not known.has_any_from(number):
-            number = archive.first_unsatisfied(job.key, number)
+            number = store.first_unsatisfied(job.key, number)
         else:
             number += 1
     if number > start:

@@ -15,8 +15,8 @@ def may_start_again(state: State, job: Job, node: Node) -> bool:
 
 
 def preparation_has_failed(job: Job, node: Node) -> bool:
-    visit = job.visits.get(node.id)
-    return visit is not None and visit.record.readiness is Readiness.FAILED
+    job_node = job.job_nodes.get(node.id)
+    return job_node is not None and job_node.record.readiness is Readiness.FAILED
 
 
 def is_foreign(state: State, job: Job, node: Node) -> bool:

@@ -38,7 +38,7 @@ def note_pace(state: State, order: OrderRecord, report: Finished) -> None:
         node.pool.to_restock[node.id] = node
 
 
-def review_pool(state: State, pool: Pool) -> None:
+def reconcile_pool(state: State, pool: Pool) -> None:
     """Follows placement."""
     if not pool.stocked and not pool.to_restock:
         return
@@ -54,14 +54,14 @@ def review_pool(state: State, pool: Pool) -> None:
     pool.to_restock.clear()
 
 
-def review_node(state: State, node: Node) -> None:
+def reconcile_node(state: State, node: Node) -> None:
     if node.id in node.pool.stocked and not _is_full_and_serving(node):
         _recall(state, node)
 
 
 def is_on_its_way_back(state: State, job: Job) -> bool:
     """Whether a job will have a task to place after one round trip, so that no job behind it may take the room."""
-    return any(state.nodes[order.node_id].machine.connected for order in job.standby.values())
+    return any(state.nodes[order.node_id].machine.connected for order in job.prefetch.values())
 
 
 def start(state: State, order: OrderRecord, predecessor: Finished) -> None:
@@ -74,7 +74,7 @@ def start(state: State, order: OrderRecord, predecessor: Finished) -> None:
         task = job.tasks[order.task]
         task_lifecycle.note_node(state, task, state.nodes[order.node_id])
         task_lifecycle.begin_try(state, job, task, [state.nodes[order.node_id]])
-        orders.limit(state, order, state.ledger.task_spec(task.key).constraints.max_wall_clock_time)
+        orders.limit(state, order, state.unit_of_work.task_spec(task.key).constraints.max_wall_clock_time)
 
 
 def take_back(state: State, order: OrderRecord) -> None:
@@ -84,14 +84,16 @@ def take_back(state: State, order: OrderRecord) -> None:
     job = state.jobs_by_key[order.job]
     task = job.tasks[job.placed.pop(order.task).task]
     if order.stop is StopReason.CANCELLED:
-        task_lifecycle.complete(state, job, task, state.ledger.task_spec(task.key), outcomes.terminated(state.now))
+        task_lifecycle.complete(
+            state, job, task, state.unit_of_work.task_spec(task.key), outcomes.terminated(state.now)
+        )
     else:
         queues.add_ready(job, task)
 
 
 def _could_hand_on(state: State, order: OrderRecord, report: Finished) -> bool:
     """A task with files to upload or collect keeps its slot for them, so a stock behind it would only be recalled."""
-    if report.exit_code != 0 or order.stop is not None or state.ledger.task_spec(order.task).output_files:
+    if report.exit_code != 0 or order.stop is not None or state.unit_of_work.task_spec(order.task).output_files:
         return False
     job = state.jobs_by_key[order.job]
     return not job.spec.has_private_directories or (
@@ -109,7 +111,7 @@ def _job_to_stock(state: State, pool: Pool) -> Job | None:
 
 
 def _takes_stock(job: Job, node: Node) -> bool:
-    is_being_recalled = bool(node.standby) and node.id not in node.pool.stocked
+    is_being_recalled = bool(node.prefetch) and node.id not in node.pool.stocked
     if node.pace.job != job.key or is_being_recalled or not _is_full_and_serving(node):
         return False
     return preparation.is_done(job, node)
@@ -124,13 +126,13 @@ def _restock(state: State, job: Job, node: Node) -> None:
     wanted = min(
         node.pool.spec.task_slots_per_node * per_slot,
         node.pace.streak - PROVING_RUNS,
-        (sum(map(len, job.ready.values())) + len(job.standby)) // len(node.pool.nodes),
+        (sum(map(len, job.ready.values())) + len(job.prefetch)) // len(node.pool.nodes),
     )
-    for key in list(islice(merge(*job.ready.values()), max(wanted - len(node.standby), 0))):
+    for key in list(islice(merge(*job.ready.values()), max(wanted - len(node.prefetch), 0))):
         task = job.tasks[key]
         queues.remove_ready(job, task)
         directory = layout.task_directory(job.spec.id, task.id)
-        job.placed[key] = orders.create(state, OrderKind.TASK, node, directory, job, task=key, slots=1, standby=True)
+        job.placed[key] = orders.create(state, OrderKind.TASK, node, directory, job, task=key, slots=1, prefetch=True)
         orders.send(state, job.placed[key])
         node.pool.stocked[node.id] = node
 
@@ -138,4 +140,4 @@ def _restock(state: State, job: Job, node: Node) -> None:
 def _recall(state: State, node: Node) -> None:
     del node.pool.stocked[node.id]
     if node.machine.connected:
-        state.ledger.send(node.machine.record.name, Recall(node_id=node.id))
+        state.unit_of_work.send(node.machine.record.name, Recall(node_id=node.id))

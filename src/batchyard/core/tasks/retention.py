@@ -1,4 +1,4 @@
-"""Removes what tasks and jobs leave behind. Finished tasks are not in memory, so the archive knows which is next.
+"""Removes what tasks and jobs leave behind. Finished tasks are not in memory, so the store knows which is next.
 
 A directory on a node goes by an order. Private directories, logs and outputs outlive nodes, so the core only records
 that they are to be discarded, and the service sees to it.
@@ -37,14 +37,14 @@ def discard_task(state: State, task: TaskRecord, *, logs: bool) -> None:
     if task.private.machines or (logs and task.tries):
         task.change_private(generation=task.private.generation + 1)
         discard = DiscardRecord(
-            key=state.ledger.new_key(),
+            key=state.unit_of_work.new_key(),
             job=task.job,
             task=task.key,
             tries=task.tries if logs else 0,
             generation=task.private.generation,
             has_directories=bool(task.private.machines),
         )
-        state.ledger.changes.discards[discard.key] = discard
+        state.unit_of_work.changes.discards[discard.key] = discard
     task.change_private(machines=())
     if task.private.tally is not None and not state.settings.machine_per_node:
         task.change_private(tally=FileTally(outputs=task.private.tally.outputs, matched=task.private.tally.matched))
@@ -52,14 +52,14 @@ def discard_task(state: State, task: TaskRecord, *, logs: bool) -> None:
 
 def discard_preparation(state: State, job: Job) -> None:
     """The logs of preparation and release are numbered by their orders' keys."""
-    key = state.ledger.new_key()
-    state.ledger.changes.discards[key] = DiscardRecord(key=key, job=job.key, task=0, tries=key)
+    key = state.unit_of_work.new_key()
+    state.unit_of_work.changes.discards[key] = DiscardRecord(key=key, job=job.key, task=0, tries=key)
 
 
 def discard_job(state: State, job: Job) -> None:
     """Call once the job is out of the state."""
-    key = state.ledger.new_key()
-    state.ledger.changes.discards[key] = DiscardRecord(
+    key = state.unit_of_work.new_key()
+    state.unit_of_work.changes.discards[key] = DiscardRecord(
         key=key, job=job.key, has_directories=job.spec.has_private_directories, outputs_folder=job.record.outputs_folder
     )
     applications.release_folder(state, job.spec.working_files)
@@ -70,12 +70,12 @@ def discard_job(state: State, job: Job) -> None:
 
 
 def finish_discards(state: State, keys: Iterable[int]) -> None:
-    state.ledger.changes.discards.update(dict.fromkeys(keys))
+    state.unit_of_work.changes.discards.update(dict.fromkeys(keys))
 
 
 def expire(state: State) -> None:
     """Each search starts where the last ended, so the rows of a deleted job are passed once and never stay due."""
-    expired = state.ledger.archive().expired_tasks(state.now, _BATCH, since=state.next_expiry)
+    expired = state.unit_of_work.store().expired_tasks(state.now, _BATCH, since=state.next_expiry)
     for task in expired:
         job = state.jobs_by_key[task.job]
         erase_directory(state, job, task)
@@ -83,4 +83,4 @@ def expire(state: State) -> None:
         task.cleaned = True
         state.save_task(task)
     since = state.next_expiry if len(expired) == _BATCH else state.now + 1
-    state.next_expiry = state.ledger.archive().next_expiry(since) or UNLIMITED
+    state.next_expiry = state.unit_of_work.store().next_expiry(since) or UNLIMITED

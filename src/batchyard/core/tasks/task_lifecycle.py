@@ -55,7 +55,7 @@ def move(state: State, job: Job, task: TaskRecord, new_state: TaskState) -> None
     state.save_task(task)
 
 
-def seat(state: State, job: Job, task: TaskRecord, node: Node, *, retry: bool = False) -> OrderRecord:
+def allocate(state: State, job: Job, task: TaskRecord, node: Node, *, retry: bool = False) -> OrderRecord:
     """Give a task its slots on a node."""
     directory, slots = layout.task_directory(job.spec.id, task.id), queues.slots_on(node.pool, job, task)
     order = orders.create(
@@ -75,7 +75,7 @@ def note_node(state: State, task: TaskRecord, node: Node) -> None:
 def launch(state: State, job: Job, order: OrderRecord) -> None:
     task = job.tasks[order.task]
     begin_try(state, job, task, [state.nodes[order.node_id]])
-    orders.send(state, order, state.ledger.task_spec(task.key).constraints.max_wall_clock_time)
+    orders.send(state, order, state.unit_of_work.task_spec(task.key).constraints.max_wall_clock_time)
 
 
 def begin_try(state: State, job: Job, task: TaskRecord, nodes: Iterable[Node]) -> None:
@@ -107,7 +107,7 @@ def end_try(state: State, task: TaskRecord, outcome: Outcome) -> None:
         usage=task.try_usage,
     )
     task.try_usage = None
-    state.ledger.changes.tries.append(record)
+    state.unit_of_work.changes.tries.append(record)
 
 
 def may_run_again(job: Job, stop: StopReason | None) -> bool:
@@ -147,18 +147,18 @@ def stop(state: State, order: OrderRecord, reason: StopReason) -> None:
     # The work is done, so only a word about this very task gives up its results.
     if order.kind is OrderKind.UPLOAD and reason not in (StopReason.CANCELLED, StopReason.ABANDONED):
         return
-    if order.kind is OrderKind.SEAT and reason is StopReason.CANCELLED:
+    if order.kind is OrderKind.ALLOCATION and reason is StopReason.CANCELLED:
         _stop_uploads(state, state.gangs[order.task])
     if reason is StopReason.ABANDONED:
         del job.placed[order.task]
-    if order.sent is not None or order.kind is OrderKind.SEAT:
+    if order.sent is not None or order.kind is OrderKind.ALLOCATION:
         has_grace = job.spec.run is not None and order.kind is OrderKind.TASK and reason is not StopReason.ABANDONED
         orders.stop(state, order, reason, graceful=has_grace)
-        if order.standby and reason is StopReason.ABANDONED:
+        if order.prefetch and reason is StopReason.ABANDONED:
             # It may have started by now, and its task will never lead to that directory.
             orders.issue(state, OrderKind.ERASE, state.nodes[order.node_id], order.directory)
         return
-    del job.visits[order.node_id].waiting[order.key]
+    del job.job_nodes[order.node_id].waiting[order.key]
     order.stop = reason
     orders.close(state, order)
     if reason is StopReason.ABANDONED:
@@ -167,7 +167,7 @@ def stop(state: State, order: OrderRecord, reason: StopReason) -> None:
     if reason is StopReason.INTERRUPTED:
         return_to_queue(state, job, task, counted=False)
     else:
-        complete(state, job, task, state.ledger.task_spec(task.key), outcomes.terminated(state.now))
+        complete(state, job, task, state.unit_of_work.task_spec(task.key), outcomes.terminated(state.now))
 
 
 def _stop_uploads(state: State, gang: Gang) -> None:
@@ -184,7 +184,7 @@ def count_usage(state: State, job: Job, task: TaskRecord, node: Node, report: Fi
         node.pool.record.usage += usage
         state.save_task(task)
         state.save_job(job)
-        state.ledger.changes.pools[node.pool.record.key] = node.pool.record
+        state.unit_of_work.changes.pools[node.pool.record.key] = node.pool.record
 
 
 def count_retry(state: State, job: Job, task: TaskRecord) -> None:

@@ -13,7 +13,7 @@ def finish(state: State, order: OrderRecord, report: Finished) -> None:
     job, node = state.jobs_by_key[order.job], state.nodes[order.node_id]
     del job.placed[order.task]
     task, outcome = job.tasks[order.task], Outcome.of(order, report)
-    spec, may_rerun = state.ledger.task_spec(task.key), task_lifecycle.may_run_again(job, order.stop)
+    spec, may_rerun = state.unit_of_work.task_spec(task.key), task_lifecycle.may_run_again(job, order.stop)
     task_lifecycle.count_usage(state, job, task, node, report)
     task.start_time = report.start_time
     if outcome.stopped is StopReason.INTERRUPTED:
@@ -28,7 +28,7 @@ def finish(state: State, order: OrderRecord, report: Finished) -> None:
         has_room = has_room and (node.machine.connected or not report.stopped)
         # Endless retries must not hold up a drain, so there the next try queues like any other task.
         if order.stop is not StopReason.INTERRUPTED and has_room and job.record.state is JobState.ACTIVE:
-            task_lifecycle.launch(state, job, task_lifecycle.seat(state, job, task, node, retry=True))
+            task_lifecycle.launch(state, job, task_lifecycle.allocate(state, job, task, node, retry=True))
         else:
             task_lifecycle.return_to_queue(state, job, task, counted=False)
     else:
@@ -87,4 +87,4 @@ def _lose_files(state: State, job: Job, ended: OrderRecord, outcome: Outcome, *,
 
 def _complete(state: State, job: Job, ended: OrderRecord, outcome: Outcome) -> None:
     task_lifecycle.count_run(state.nodes[ended.node_id], outcome)
-    task_lifecycle.complete(state, job, job.tasks[ended.task], state.ledger.task_spec(ended.task), outcome)
+    task_lifecycle.complete(state, job, job.tasks[ended.task], state.unit_of_work.task_spec(ended.task), outcome)

@@ -1,7 +1,7 @@
 """What the core tells the coordination service of one attempt of a gang.
 
-The agent writes these to the service's stdin as lines of JSON: the Briefing, and then each Bulletin. Each line of
-the service's stdout is a Complaint.
+The agent writes these to the service's stdin as lines of JSON: the CoordinatorConfig, and then each GangStatus.
+Each line of the service's stdout is an ErrorReport.
 """
 
 from typing import Literal, TypeAlias
@@ -24,7 +24,7 @@ class Peer(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     background: bool = False
 
 
-class Briefing(msgspec.Struct, kw_only=True, frozen=True, gc=False):
+class CoordinatorConfig(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     # Where the service listens, as host:port.
     address: str
     attempt: int
@@ -40,7 +40,7 @@ class Briefing(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     max_retries: int = 0
 
 
-class Bulletin(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, gc=False):
+class GangStatus(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, gc=False):
     """All that has happened so far, so that one may be lost or repeated."""
 
     # The exit code of each rank that has ended; None if it never started or was lost with its node.

@@ -7,7 +7,7 @@ Launch, Upload, Collect, Boot, Clear, FindPorts and Probe are orders. An agent c
 often it arrives, answers with one Finished, and remembers that answer until Confirm says that it is committed.
 Directories are relative to the node's root.
 
-A Launch inside a Standby waits for a slot instead. It either starts, as the successor named in a Finished, or
+A Launch inside a Prefetch waits for a slot instead. It either starts, as the successor named in a Finished, or
 comes back in a Returned. Hello returns all that still wait.
 """
 
@@ -15,13 +15,13 @@ from typing import TypeAlias
 
 import msgspec
 
-from batchyard.model.protocol.coordinator import Briefing, Bulletin
-from batchyard.model.records import Complaint, ContainerInfo, Failure, FileTally, LastOutput, Package
+from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus
+from batchyard.model.records import ContainerInfo, ErrorReport, Failure, FileTally, LastOutput, Package
 from batchyard.model.settings import AgentSettings
 from batchyard.model.specs.containers import ContainerSettings, Registry
 from batchyard.model.specs.files import OutputFile, ResourceFile
 from batchyard.model.times import Instant, Ticks
-from batchyard.model.usage import Usage, Vitals
+from batchyard.model.usage import HostMetrics, Usage
 
 PROTOCOL_VERSION = 2
 
@@ -98,8 +98,8 @@ class Launch(Message, frozen=True, kw_only=True):
     retry: bool = False
     # Background processes outlive the command, until a Clear covers the directory.
     may_linger: bool = False
-    # If this launch exits with 0, the oldest one on standby on its node takes its slot, provided their lanes are equal.
-    lane: int | None = None
+    # If this launch exits with 0, the oldest prefetched one on its node takes its slot, if their keys are equal.
+    prefetch_key: int | None = None
     # It finds its directory as it is, and adds to the output that is there.
     resumes: bool = False
     # The time from SIGTERM to SIGKILL under a graceful Stop or a Shutdown. None for the usual.
@@ -109,7 +109,7 @@ class Launch(Message, frozen=True, kw_only=True):
     # If it writes no stderr, as under 2>&1, its result quotes stdout instead.
     quotes_stdout: bool = False
     # Run a gang's coordination service, in place of `arguments`.
-    briefing: Briefing | None = None
+    coordinator_config: CoordinatorConfig | None = None
     # Before the command starts, these go into its wd, into the directory above its own, and under the node's root.
     # A retry fetches them only if the try before it did not get them all.
     resource_files: tuple[ResourceFile, ...] = ()
@@ -161,13 +161,13 @@ class Measure(Message, frozen=True, kw_only=True):
     """Asks for one Measured."""
 
 
-class Standby(Message, frozen=True, kw_only=True):
-    lane: int
+class Prefetch(Message, tag="Standby", frozen=True, kw_only=True):
+    prefetch_key: int
     launch: Launch
 
 
 class Recall(Message, frozen=True, kw_only=True):
-    """Return whatever is on standby on a node."""
+    """Return whatever is on prefetch on a node."""
 
     node_id: str
 
@@ -183,10 +183,10 @@ class Stop(Message, frozen=True, kw_only=True):
 
 
 class Tell(Message, frozen=True, kw_only=True):
-    """Pass a bulletin to a coordination service. An order that is unknown or has finished is left alone."""
+    """Pass a gang status to a coordination service. An order that is unknown or has finished is left alone."""
 
     order: int
-    bulletin: Bulletin
+    gang_status: GangStatus
 
 
 class FindPorts(Message, frozen=True, kw_only=True):
@@ -254,7 +254,7 @@ class Finished(Message, frozen=True, kw_only=True):
 
 
 class Measured(Message, frozen=True, kw_only=True):
-    vitals: Vitals
+    host_metrics: HostMetrics
 
 
 class DiskChanged(Message, frozen=True, kw_only=True):
@@ -263,15 +263,15 @@ class DiskChanged(Message, frozen=True, kw_only=True):
     shortage: Failure | None
 
 
-class Complained(Message, frozen=True, kw_only=True):
+class ErrorReported(Message, tag="Complained", frozen=True, kw_only=True):
     """A coordination service has spoken."""
 
     order: int
-    complaint: Complaint
+    error_report: ErrorReport
 
 
 class Returned(Message, frozen=True, kw_only=True):
-    """These were on standby, and will never start."""
+    """These were on prefetch, and will never start."""
 
     orders: list[int]
 
@@ -287,8 +287,8 @@ class Hello(Message, frozen=True, kw_only=True):
     nodes: list[str]
     unfinished: list[int]
     finished: list[Finished]
-    # For each coordination service that runs: its last fatal complaint, or else its last.
-    complaints: tuple[Complained, ...] = ()
+    # For each coordination service that runs: its last fatal error report, or else its last.
+    error_reports: tuple[ErrorReported, ...] = ()
     # The machine's GPUs, as CUDA_VISIBLE_DEVICES names them.
     gpus: tuple[str, ...] = ()
     shortage: Failure | None = None
@@ -306,7 +306,7 @@ Command: TypeAlias = (
     | Shutdown
     | Boot
     | Launch
-    | Standby
+    | Prefetch
     | Recall
     | Stop
     | Tell
@@ -318,4 +318,4 @@ Command: TypeAlias = (
     | Clear
     | Confirm
 )
-Report: TypeAlias = Hello | Finished | Returned | Complained | Measured | DiskChanged
+Report: TypeAlias = Hello | Finished | Returned | ErrorReported | Measured | DiskChanged

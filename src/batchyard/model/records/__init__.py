@@ -5,10 +5,11 @@ A key is a number that the account never uses twice, whereas an id is free again
 
 from batchyard.model.records.account import ApplicationRecord, CertificateRecord, CertificateState, Counters, Package
 from batchyard.model.records.common import ContainerInfo, Detail, Execution, Failure, Record
-from batchyard.model.records.gangs import Complaint, GangPhase, GangRecord, LastOutput, MemberRecord, Need
+from batchyard.model.records.gangs import ErrorReport, GangPhase, GangRecord, LastOutput, MemberRecord, Need
 from batchyard.model.records.jobs import (
     Counts,
     DiscardRecord,
+    JobNodeRecord,
     JobRecord,
     JobResult,
     JobState,
@@ -17,11 +18,10 @@ from batchyard.model.records.jobs import (
     Readiness,
     ScheduleRecord,
     ScheduleState,
-    VisitRecord,
 )
 from batchyard.model.records.nodes import MachineRecord, NodeIntent, NodePhase, NodeRecord, NodeState, NodeUser
 from batchyard.model.records.orders import OrderKind, OrderRecord, StopReason
-from batchyard.model.records.pools import AllocationState, AutoScaleRun, PoolRecord, PoolState, StayRecord
+from batchyard.model.records.pools import AllocationState, AutoScaleRun, PoolRecord, PoolState, UsageInterval
 from batchyard.model.records.tasks import TERMINATED, FileTally, TaskRecord, TaskState
 from batchyard.model.records.tries import TryRecord, TryResult
 
@@ -32,17 +32,18 @@ __all__ = [
     "AutoScaleRun",
     "CertificateRecord",
     "CertificateState",
-    "Complaint",
     "ContainerInfo",
     "Counters",
     "Counts",
     "Detail",
     "DiscardRecord",
+    "ErrorReport",
     "Execution",
     "Failure",
     "FileTally",
     "GangPhase",
     "GangRecord",
+    "JobNodeRecord",
     "JobRecord",
     "JobResult",
     "JobState",
@@ -66,11 +67,10 @@ __all__ = [
     "Record",
     "ScheduleRecord",
     "ScheduleState",
-    "StayRecord",
     "StopReason",
     "TaskRecord",
     "TaskState",
     "TryRecord",
     "TryResult",
-    "VisitRecord",
+    "UsageInterval",
 ]

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 import msgspec
+from msgspec import field
 
 from batchyard.model.records.common import Execution, Failure, Record
 from batchyard.model.times import Instant, Ticks
@@ -23,13 +24,13 @@ class LastOutput(Record, kw_only=True):
     line: str = ""
 
 
-class Complaint(Record, kw_only=True):
+class ErrorReport(Record, kw_only=True):
     """What a gang's coordination service has seen go wrong."""
 
     message: str
     # Whether the gang cannot go on. A script may well outlive a barrier's timeout.
     fatal: bool = False
-    # The member at fault. A fatal complaint without one is a start-up timeout.
+    # The member at fault. A fatal error report without one is a start-up timeout.
     rank: int | None = None
 
 
@@ -79,7 +80,7 @@ class GangRecord(Record, kw_only=True):
     # The ranks that failed by themselves, in the order in which that was heard, and when the first was.
     suspects: tuple[int, ...] = ()
     suspected: Instant | None = None
-    complaint: Complaint | None = None
+    error_report: ErrorReport | None = field(default=None, name="complaint")
     # During a look for a stall: the shortest silence that it has found.
     quiet: Ticks | None = None
     # How the attempt ends, once that is decided. With neither, it was stopped from outside.

@@ -1,4 +1,4 @@
-"""Records of jobs, of their visits to nodes, and of the schedules that make them."""
+"""Records of jobs, of their job nodes to nodes, and of the schedules that make them."""
 
 from enum import StrEnum
 
@@ -128,7 +128,7 @@ class Readiness(StrEnum):
     FAILED = "failed"
 
 
-class VisitRecord(Record, kw_only=True):
+class JobNodeRecord(Record, kw_only=True):
     """A job's presence on one node, from its first task there. It outlives the node."""
 
     job: int

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from msgspec import field
+
 from batchyard.model.records.common import Execution, Record
 from batchyard.model.times import Instant
 
@@ -17,7 +19,7 @@ class OrderKind(StrEnum):
     # The same, and removes the directory.
     ERASE = "erase"
     # Holds the slots and GPUs of one member of a gang, through all its retries. No agent sees it.
-    SEAT = "seat"
+    ALLOCATION = "seat"
     PORTS = "ports"
     COORDINATOR = "coordinator"
     MEMBER = "member"
@@ -55,7 +57,7 @@ class OrderRecord(Record, kw_only=True):
     # A retry keeps the directory of the try before it.
     retry: bool = False
     # Sent ahead, to start when a slot frees. Until then it holds none, and its task is active.
-    standby: bool = False
+    prefetch: bool = field(default=False, name="standby")
     deadline: Instant | None = None
     stop: StopReason | None = None
     # Whether the stop allows the launch its grace period.

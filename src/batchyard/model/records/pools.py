@@ -25,7 +25,7 @@ class AutoScaleRun(Record, kw_only=True):
     error: Failure | None = None
 
 
-class StayRecord(Record, kw_only=True):
+class UsageInterval(Record, kw_only=True):
     """The life of a node that has left its pool. A slot counts as a core."""
 
     node_id: str

@@ -105,7 +105,7 @@ TASKS: Columns = {
     "executionInfo/exitCode": _field("exit_code"),
     "executionInfo/result": "result",
 }
-VISITS: Columns = {
+JOB_NODES: Columns = {
     "poolId": f"lower({_field('pool_id')})",
     "nodeId": "node",
     **_execution("jobPreparationTaskExecutionInfo", "preparation"),

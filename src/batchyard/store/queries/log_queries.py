@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.json import decode
 
 from batchyard.model.protocol.log_shipping import Chunk
-from batchyard.model.records import TaskRecord, VisitRecord
+from batchyard.model.records import JobNodeRecord, TaskRecord
 from batchyard.model.specs.tasks import TaskSpec
 from batchyard.store.logs import EntryKind
 from batchyard.store.queries.view import View
@@ -132,9 +132,9 @@ def tasks_after(view: View, job: int, name: str, limit: int) -> list[TaskRecord]
     return [decode(record, type=TaskRecord) for (record,) in view.rows(sql, {"job": job, "name": name, "limit": limit})]
 
 
-def visits(view: View, job: int) -> list[VisitRecord]:
+def job_nodes(view: View, job: int) -> list[JobNodeRecord]:
     rows = view.rows("SELECT record FROM visits WHERE job = :job ORDER BY node", {"job": job})
-    return [decode(record, type=VisitRecord) for (record,) in rows]
+    return [decode(record, type=JobNodeRecord) for (record,) in rows]
 
 
 def machines_of(view: View, job: int) -> set[str | None]:

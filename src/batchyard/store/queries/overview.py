@@ -7,7 +7,7 @@ from msgspec.json import decode
 from batchyard.model.records import JobRecord, PoolRecord
 from batchyard.store.queries.view import View
 
-# A task on standby has an order, and no slots yet.
+# A task on prefetch has an order, and no slots yet.
 _HOLDERS = """
     SELECT nodes.id, json_extract(jobs.record, '$.spec.id'), json_extract(tasks.record, '$.id'),
         json_extract(orders.record, '$.slots')

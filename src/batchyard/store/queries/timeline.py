@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.json import decode, encode
 
-from batchyard.model.records import JobRecord, VisitRecord
+from batchyard.model.records import JobNodeRecord, JobRecord
 from batchyard.model.times import Instant
 from batchyard.store.queries.view import View
 
@@ -75,12 +75,12 @@ class Loads(NamedTuple):
     by_node: dict[str, Load]
 
 
-def visits(view: View, job: JobRecord, skip: int, limit: int) -> tuple[int, list[VisitRecord]]:
+def job_nodes(view: View, job: JobRecord, skip: int, limit: int) -> tuple[int, list[JobNodeRecord]]:
     """How many nodes the job has been on, and some of them."""
     values = {"job": job.key, "skip": skip, "limit": limit}
     [(total,)] = view.rows("SELECT count(*) FROM visits WHERE job = :job", values)
     rows = view.rows("SELECT record FROM visits WHERE job = :job ORDER BY node LIMIT :limit OFFSET :skip", values)
-    return total, [decode(record, type=VisitRecord) for (record,) in rows]
+    return total, [decode(record, type=JobNodeRecord) for (record,) in rows]
 
 
 def runs(view: View, scope: Scope, limit: int) -> list[Run]:

@@ -12,13 +12,13 @@ from batchyard.model.errors import BatchError
 from batchyard.model.records import (
     ApplicationRecord,
     CertificateRecord,
+    JobNodeRecord,
     JobRecord,
     NodeRecord,
     PoolRecord,
     ScheduleRecord,
-    StayRecord,
     TaskRecord,
-    VisitRecord,
+    UsageInterval,
 )
 from batchyard.model.replies.events import Change, Event
 from batchyard.model.specs.tasks import TaskSpec
@@ -84,11 +84,11 @@ _TASKS = _Listing(
     filters.TASKS,
     _task_with_spec,
 )
-_PREPARED_VISITS = _Listing(
+_PREPARED_JOB_NODES = _Listing(
     "SELECT node, record FROM visits WHERE job = ? AND json_extract(record, '$.preparation') IS NOT NULL",
     "node",
-    filters.VISITS,
-    lambda text: decode(text, type=VisitRecord),
+    filters.JOB_NODES,
+    lambda text: decode(text, type=JobNodeRecord),
 )
 
 
@@ -125,11 +125,11 @@ class View:
     def all_nodes(self, pool: PoolRecord) -> Iterator[NodeRecord]:
         return self._all(_NODES, pool.key)
 
-    def stays(self, since: Instant, now: Instant) -> list[StayRecord]:
+    def stays(self, since: Instant, now: Instant) -> list[UsageInterval]:
         """Those that ended after `since`, and those of today's nodes as if they ended now."""
         rows = self._connection.execute("SELECT record FROM stays WHERE ended > ?", (since,))
-        return [decode(record, type=StayRecord) for (record,) in rows] + [
-            StayRecord(
+        return [decode(record, type=UsageInterval) for (record,) in rows] + [
+            UsageInterval(
                 node_id=node.id,
                 pool_id=pool.spec.id,
                 vm_size=pool.spec.vm_size,
@@ -197,9 +197,9 @@ class View:
     def certificates(self, query: Query) -> Page[CertificateRecord]:
         return self._page(_CERTIFICATES, query)
 
-    def prepared_visits(self, job: JobRecord, query: Query) -> Page[VisitRecord]:
-        """The job's visits to nodes on which its preparation task has started."""
-        return self._page(_PREPARED_VISITS, query, job.key)
+    def prepared_job_nodes(self, job: JobRecord, query: Query) -> Page[JobNodeRecord]:
+        """The job's job nodes to nodes on which its preparation task has started."""
+        return self._page(_PREPARED_JOB_NODES, query, job.key)
 
     def task(self, job: JobRecord, task_id: str) -> tuple[TaskRecord, TaskSpec]:
         return self._one(_TASKS, task_id, "TaskNotFound", job.key)

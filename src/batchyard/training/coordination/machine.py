@@ -7,7 +7,7 @@ Its driver calls `advance` with the time before anything else, and again at `nex
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from batchyard.model.protocol.coordinator import Bulletin, Peer
+from batchyard.model.protocol.coordinator import GangStatus, Peer
 from batchyard.training.coordination.barriers import Barriers
 from batchyard.training.coordination.calls import Call, CallError, Code, Failure
 from batchyard.training.coordination.gatherings import Gatherings
@@ -61,18 +61,18 @@ class Machine:
         self._open_calls.add(call)
         call.when_closed(lambda: self._open_calls.remove(call))
 
-    def hear(self, bulletin: Bulletin, time_of_day: str) -> None:
+    def hear(self, gang_status: GangStatus, time_of_day: str) -> None:
         """`time_of_day` is in the form of RFC 3339."""
         if self._verdict:
             return
         members = self.roster.members
-        newly_ended = [members[rank] for rank in bulletin.ended if not members[rank].has_ended]
+        newly_ended = [members[rank] for rank in gang_status.ended if not members[rank].has_ended]
         for member in newly_ended:
-            member.has_ended, member.exit_code = True, bulletin.ended[member.rank]
-        if bulletin.failure is not None:
-            self._fail_gang(bulletin.failure, bulletin.culprit)
+            member.has_ended, member.exit_code = True, gang_status.ended[member.rank]
+        if gang_status.failure is not None:
+            self._fail_gang(gang_status.failure, gang_status.culprit)
             return
-        if bulletin.preempted and not self._is_preempted:
+        if gang_status.preempted and not self._is_preempted:
             self._is_preempted = True
             self.keys.insert(PREEMPTION_KEY, time_of_day.encode(), overwrite=True)
             self.member_keys.insert(PREEMPTION_KEY, time_of_day.encode(), overwrite=True)

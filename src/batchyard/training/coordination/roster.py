@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from batchyard.model.protocol.coordinator import Peer
-from batchyard.model.records import Complaint
+from batchyard.model.records import ErrorReport
 from batchyard.model.specs.gangs import member_name
 from batchyard.training.coordination.calls import Code, Failure, refusal
 from batchyard.training.coordination.timers import Timers
@@ -68,7 +68,7 @@ class Knock(NamedTuple):
     task: Member
 
 
-Effect = Complaint | Alarm | Knock
+Effect = ErrorReport | Alarm | Knock
 
 
 class Roster:
@@ -105,4 +105,4 @@ class Roster:
             observe(member)
 
     def complain(self, message: str, *, fatal: bool = False, about: Member | None = None) -> None:
-        self.effects.append(Complaint(message=message, fatal=fatal, rank=about.rank if about else None))
+        self.effects.append(ErrorReport(message=message, fatal=fatal, rank=about.rank if about else None))

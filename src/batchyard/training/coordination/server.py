@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 import grpc
 from google.protobuf.message import DecodeError
 
-from batchyard.model.protocol.coordinator import Bulletin
-from batchyard.model.records import Complaint
+from batchyard.model.protocol.coordinator import GangStatus
+from batchyard.model.records import ErrorReport
 from batchyard.training.coordination.calls import Call, CallError, Code, Failure, clip, refusal
 from batchyard.training.coordination.dialects.base import Dialect, Handler
 from batchyard.training.coordination.dialects.own import OwnDialect
@@ -46,9 +46,9 @@ class ListenError(Exception):
 
 
 class CoordinationServer(grpc.GenericRpcHandler):
-    def __init__(self, machine: Machine, on_complaint: Callable[[Complaint], None]) -> None:
+    def __init__(self, machine: Machine, on_error_report: Callable[[ErrorReport], None]) -> None:
         self._machine = machine
-        self._on_complaint = on_complaint
+        self._on_error_report = on_error_report
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due: float | None = None
@@ -76,8 +76,8 @@ class CoordinationServer(grpc.GenericRpcHandler):
         self._settle()
         await self._server.stop(_STOP_GRACE)
 
-    def hear(self, bulletin: Bulletin) -> None:
-        self._machine.hear(bulletin, datetime.now(UTC).isoformat())
+    def hear(self, gang_status: GangStatus) -> None:
+        self._machine.hear(gang_status, datetime.now(UTC).isoformat())
         self._tick()
 
     def service(self, handler_call_details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[Any, Any]":
@@ -133,8 +133,8 @@ class CoordinationServer(grpc.GenericRpcHandler):
     def _settle(self) -> None:
         """Replies wait for the next turn of the loop, so these effects come before them."""
         for effect in self._machine.take_effects():
-            if isinstance(effect, Complaint):
-                self._on_complaint(effect)
+            if isinstance(effect, ErrorReport):
+                self._on_error_report(effect)
             else:
                 errand = self._loop.create_task(
                     self._push(effect) if isinstance(effect, Alarm) else self._knock(effect)

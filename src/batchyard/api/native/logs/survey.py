@@ -8,7 +8,7 @@ from functools import partial
 
 from batchyard.api.http.request import Call
 from batchyard.api.native.logs.selection import Names, Selection
-from batchyard.model.records import TaskRecord, TaskState, VisitRecord
+from batchyard.model.records import JobNodeRecord, TaskRecord, TaskState
 from batchyard.model.replies.logs import Absent, Step
 from batchyard.store.queries import log_queries
 from batchyard.store.queries.log_queries import Log
@@ -77,7 +77,7 @@ class Survey:
     async def _finders(self) -> AsyncIterator[Callable[[View], list[Finding]]]:
         selection, job = self._selection, self._selection.job.key
         if selection.steps:
-            yield partial(self._find_steps, await self._call.scan(partial(log_queries.visits, job=job)))
+            yield partial(self._find_steps, await self._call.scan(partial(log_queries.job_nodes, job=job)))
         if selection.has_tasks and selection.task is not None:
             task = self._call.read(partial(log_queries.task_by_key, key=selection.task.key))
             yield partial(self._find_tasks, [task] if task else [])
@@ -118,14 +118,14 @@ class Survey:
         labels = self._names.members(task.key) if ranks else []
         return [labels[rank] for rank in ranks if rank < len(labels)]
 
-    def _find_steps(self, visits: list[VisitRecord], logs: View) -> list[Finding]:
+    def _find_steps(self, job_nodes: list[JobNodeRecord], logs: View) -> list[Finding]:
         by_part = log_queries.logs_of_steps(logs, self._selection.job.key)
-        return [finding for visit in visits for finding in self._find_on_node(visit, by_part)]
+        return [finding for job_node in job_nodes for finding in self._find_on_node(job_node, by_part)]
 
-    def _find_on_node(self, visit: VisitRecord, by_part: dict[str, list[Log]]) -> Iterator[Finding]:
-        for step in self._selection.steps if self._selection.node_id in (None, visit.node_id) else ():
-            execution = visit.preparation if step is Step.PREPARATION else visit.release
-            tries = by_part.get(f"{step}.{visit.node_id}", [])
+    def _find_on_node(self, job_node: JobNodeRecord, by_part: dict[str, list[Log]]) -> Iterator[Finding]:
+        for step in self._selection.steps if self._selection.node_id in (None, job_node.node_id) else ():
+            execution = job_node.preparation if step is Step.PREPARATION else job_node.release
+            tries = by_part.get(f"{step}.{job_node.node_id}", [])
             number = self._selection.try_number or len(tries)
             found = tries[number - 1 : number]
             is_over = number < len(tries) or execution is None or execution.end_time is not None
@@ -134,5 +134,5 @@ class Survey:
                 had_no_process = execution.exit_code is None and not any(
                     log.stdout_size + log.stderr_size for log in found
                 )
-                absent = Absent(step=step, node_id=visit.node_id) if had_no_process or not found else None
+                absent = Absent(step=step, node_id=job_node.node_id) if had_no_process or not found else None
             yield Finding(found, is_over, absent, len(tries), had_no_process)
