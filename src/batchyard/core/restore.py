@@ -4,10 +4,10 @@ from batchyard.core.jobs import job_lifecycle, schedules
 from batchyard.core.orders import orders
 from batchyard.core.pools import node_lifecycle
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job, JobNode, Machine, Pool
+from batchyard.core.state.entities import JobNode, Machine, Pool
 from batchyard.core.state.unit_of_work import UnitOfWork
-from batchyard.core.tasks import dependencies, preparation
-from batchyard.model.records import OrderKind, OrderRecord, StopReason, TaskState
+from batchyard.core.tasks import admission, preparation
+from batchyard.model.records import OrderKind, OrderRecord, StopReason
 from batchyard.model.settings import Settings
 from batchyard.model.specs.certificates import certificate_name
 from batchyard.model.store import Store
@@ -42,7 +42,7 @@ def restore(store: Store, environment: dict[str, str], settings: Settings) -> St
         _restore_order(state, order)
     for unfinished in state.jobs.values():
         if unfinished.record.end_time is None:
-            load_tasks(state, unfinished)
+            admission.load_tasks(state, unfinished)
     state.next_expiry = store.next_expiry() or UNLIMITED
     return state
 
@@ -62,11 +62,3 @@ def _restore_order(state: State, order: OrderRecord) -> None:
             job.job_nodes[order.node_id].waiting[order.key] = order
     elif order.kind in (OrderKind.PREPARATION, OrderKind.RELEASE):
         job.job_nodes[order.node_id].order = order
-
-
-def load_tasks(state: State, job: Job) -> None:
-    for task in state.unit_of_work.store().unfinished_tasks(job.key):
-        job.tasks[task.key] = task
-        if task.state is TaskState.ACTIVE and task.key not in job.placed:
-            waits_for = state.unit_of_work.task_spec(task.key).depends_on if task.blocked else None
-            dependencies.enqueue(state, job, task, waits_for)

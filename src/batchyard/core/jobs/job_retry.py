@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from batchyard.core import restore
 from batchyard.core.account import applications
 from batchyard.core.jobs import job_lifecycle, job_operations, task_operations
 from batchyard.core.pools import auto_pools, default_pool
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job
-from batchyard.core.tasks import dependencies, preparation
+from batchyard.core.tasks import admission, dependencies, preparation
 from batchyard.model.errors import BatchError, PropertyError
 from batchyard.model.records import FileTally, JobState, PoolState, TaskRecord, TaskState
 from batchyard.model.specs.jobs import JobRetry, PoolInfo
@@ -123,7 +122,7 @@ def _reopen(state: State, job: Job) -> None:
     for job_node in job.job_nodes.values():
         preparation.reopen(state, job_node)
     job_lifecycle.move(state, job, JobState.ACTIVE)
-    restore.load_tasks(state, job)
+    admission.load_tasks(state, job)
 
 
 def _provide_pool(state: State, job: Job) -> None:

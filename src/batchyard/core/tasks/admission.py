@@ -54,3 +54,11 @@ def store_spec(state: State, job: Job, task: TaskRecord, spec: TaskSpec, constra
     tries = 1 + (constraints.max_task_retry_count or 0)
     longest = tries * parse_duration(constraints.max_wall_clock_time)
     task.longest = longest if 0 < longest < UNLIMITED else None
+
+
+def load_tasks(state: State, job: Job) -> None:
+    for task in state.unit_of_work.store().unfinished_tasks(job.key):
+        job.tasks[task.key] = task
+        if task.state is TaskState.ACTIVE and task.key not in job.placed:
+            waits_for = state.unit_of_work.task_spec(task.key).depends_on if task.blocked else None
+            dependencies.enqueue(state, job, task, waits_for)
