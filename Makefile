@@ -9,7 +9,7 @@ PEERS_BIN := .venv-peers/bin
 OFFLINE := tests/support/offline.sh
 INSTALL := -m pip install --quiet --disable-pip-version-check
 NPM := npm --no-audit --no-fund --no-update-notifier --ignore-scripts --loglevel=error
-REQUIREMENTS := pyproject.toml constraints.txt
+REQUIREMENTS := pyproject.toml constraints/batchyard.txt
 AZURITE := .node/has-azurite
 QUICK_CLIENTS := .venv-az/has-az .node-client/has-sdk
 
@@ -98,32 +98,32 @@ $(BIN)/pip $(SDK14_BIN)/pip $(FRAMEWORKS_BIN)/pip $(AZ_BIN)/pip $(AIRFLOW_BIN)/p
 	$(PYTHON) -m venv $(@:/bin/pip=)
 
 .venv/has-runtime: $(REQUIREMENTS) | $(BIN)/pip
-	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable .
+	$(BIN)/python $(INSTALL) --constraint constraints/batchyard.txt --editable .
 	@touch $@
 
 .venv/has-test .venv/has-check .venv/has-ray: .venv/has-%: $(REQUIREMENTS) | $(BIN)/pip
-	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[$*]'
+	$(BIN)/python $(INSTALL) --constraint constraints/batchyard.txt --editable '.[$*]'
 	@touch $@ .venv/has-runtime
 
-.venv-sdk14/has-sdk: constraints-sdk14.txt | $(SDK14_BIN)/pip
-	$(SDK14_BIN)/python $(INSTALL) --constraint constraints-sdk14.txt azure-batch pytest pytest-timeout
+.venv-sdk14/has-sdk: constraints/sdk14.txt | $(SDK14_BIN)/pip
+	$(SDK14_BIN)/python $(INSTALL) --constraint constraints/sdk14.txt azure-batch pytest pytest-timeout
 	@touch $@
 
-.venv-frameworks/has-frameworks: $(REQUIREMENTS) constraints-frameworks.txt | $(FRAMEWORKS_BIN)/pip
-	$(FRAMEWORKS_BIN)/python $(INSTALL) --constraint constraints.txt --constraint constraints-frameworks.txt \
+.venv-frameworks/has-frameworks: $(REQUIREMENTS) constraints/frameworks.txt | $(FRAMEWORKS_BIN)/pip
+	$(FRAMEWORKS_BIN)/python $(INSTALL) --constraint constraints/batchyard.txt --constraint constraints/frameworks.txt \
 		--editable . pytest pytest-timeout tensorflow-cpu jax torch
 	@touch $@
 
-.venv-peers/has-peers: constraints-peers.txt | $(PEERS_BIN)/pip
+.venv-peers/has-peers: constraints/peers.txt | $(PEERS_BIN)/pip
 	$(PEERS_BIN)/python $(INSTALL) --constraint $< hyperqueue ray distributed psutil uvloop
 	@touch $@
 
 # These two files list all that is installed. Following the dependencies would add the SDK of every Azure service.
-.venv-az/has-az: constraints-az.txt | $(AZ_BIN)/pip
+.venv-az/has-az: constraints/az.txt | $(AZ_BIN)/pip
 	$(AZ_BIN)/python $(INSTALL) --no-compile --no-deps --requirement $<
 	@touch $@
 
-.venv-airflow/has-airflow: constraints-airflow.txt | $(AIRFLOW_BIN)/pip
+.venv-airflow/has-airflow: constraints/airflow.txt | $(AIRFLOW_BIN)/pip
 	$(AIRFLOW_BIN)/python $(INSTALL) --no-compile --no-deps --requirement $<
 	@touch $@
 

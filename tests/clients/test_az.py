@@ -20,7 +20,7 @@ def az(run_client, pytestconfig, tmp_path):
     program, settings = pytestconfig.rootpath / ".venv-az/bin/az", tmp_path / "azure"
     settings.mkdir()
     # No setting stops az from looking for a newer version of itself, but a record of a recent look does.
-    pins = dict(line.split("==") for line in (pytestconfig.rootpath / "constraints-az.txt").open() if "==" in line)
+    pins = dict(line.split("==") for line in (pytestconfig.rootpath / "constraints/az.txt").open() if "==" in line)
     version = {"local": pins["azure-cli"].strip()}
     looked = {"versions": {"azure-cli": version, "core": version}, "update_time": f"{datetime.now():%F %T.%f}"}
     (settings / "versionCheck.json").write_text(json.dumps(looked))

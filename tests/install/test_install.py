@@ -32,7 +32,7 @@ def test_an_installed_batchyard_runs_a_command_a_job_file_and_a_test(source, tmp
     request.addfinalizer(lambda: stop_background(usual))
     venv.create(tmp_path / "venv", with_pip=True)
     programs = tmp_path / "venv" / "bin"
-    install = [programs / "pip", "install", "--quiet", "--constraint", CHECKOUT / "constraints.txt"]
+    install = [programs / "pip", "install", "--quiet", "--constraint", CHECKOUT / "constraints/batchyard.txt"]
     subprocess.run([*install, source(tmp_path / "dist")], check=True, cwd=tmp_path)
     (tmp_path / "job.yaml").write_text("tasks:\n  - commandLine: echo hi\n")
 
