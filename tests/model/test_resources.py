@@ -1,0 +1,18 @@
+from batchyard.model.resources import Resources, total
+
+
+def test_arithmetic_goes_by_resource():
+    assert Resources(4, 2) + Resources(1, 1) == Resources(5, 3)
+    assert Resources(4, 2) - Resources(5, 0) == Resources(-1, 2)
+    assert Resources(2, 1) * 3 == total([Resources(2, 1)] * 3) == Resources(6, 3)
+    assert not total([])
+
+
+def test_a_request_fits_only_if_every_resource_does():
+    assert Resources(2, 1).fits(Resources(2, 1))
+    assert not Resources(2, 1).fits(Resources(8, 0))
+    assert Resources(2, 3).beyond(Resources(8, 1)) == Resources(gpus=2)
+
+
+def test_a_debt_of_what_is_not_asked_for_does_not_matter():
+    assert Resources(slots=1).fits(Resources(slots=1, gpus=-2))
