@@ -8,7 +8,7 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tests.faults.yard import MEGABYTE, STORAGE, TASKS, Yard
+from tests.server.faults.yard import MEGABYTE, STORAGE, TASKS, Yard
 from tests.support.processes import is_alive
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for

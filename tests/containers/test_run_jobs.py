@@ -8,7 +8,7 @@ import pytest
 
 from tests.containers.podman import IMAGE
 from tests.containers.test_full_disks import ServerOnSmallDisk
-from tests.faults.yard import MEGABYTE
+from tests.server.faults.yard import MEGABYTE
 from tests.support.folders import contents, write
 from tests.support.server import ServerProcess
 

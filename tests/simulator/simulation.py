@@ -14,12 +14,12 @@ from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.protocol.log_shipping import CAP, Cap
 from batchyard.model.records import ErrorReport
 from batchyard.model.times import DAY, HOUR, MINUTE, SECOND
-from tests.simulator import calm
 from tests.simulator.agent import ECHO
+from tests.simulator.checks import calm
+from tests.simulator.clients.operations import LEADS_ITS_COMMIT, Client
+from tests.simulator.clients.rich_client import RichClient
+from tests.simulator.clients.run_client import RichRunClient, RunClient
 from tests.simulator.fleet import Fleet
-from tests.simulator.operations import LEADS_ITS_COMMIT, Client
-from tests.simulator.rich_client import RichClient
-from tests.simulator.run_client import RichRunClient, RunClient
 from tests.simulator.shipping import Shipping
 from tests.simulator.world import World
 

@@ -18,8 +18,8 @@ from batchyard.model.protocol.messages import Hello, Prefetch, Recall, Resync, S
 from batchyard.model.replies.explanations import HeldNode, ReservationReport
 from batchyard.model.settings import Settings
 from batchyard.model.times import DAY
-from tests.simulator import checks
 from tests.simulator.agent import Agent
+from tests.simulator.checks import invariants
 from tests.simulator.history import Commit
 from tests.simulator.store import Store
 from tests.simulator.witness import Witness
@@ -112,7 +112,7 @@ class World:
         self.reservations = dict(self._stated_reservations())
         for batch in commands.values():
             self._note_unwanted(batch)
-        checks.after_commit(self, before, results, commands)
+        invariants.after_commit(self, before, results, commands)
         for agent in self.agents:
             if agent.link is not None and agent.name in commands:
                 agent.link.commands.append(commands[agent.name])

@@ -1,0 +1,208 @@
+"""Who may have which room. The core states its reservations; whether they are justified is judged here."""
+
+from batchyard.model.records import JobState, OrderKind, TaskState
+from batchyard.model.specs.pools import FillType, JobOrder
+from batchyard.model.times import UNLIMITED
+from tests.simulator.checks.room import (
+    could_start,
+    fits,
+    has_ending_work,
+    is_at_parallel_limit,
+    less,
+    longest,
+    may_use,
+    nodes_shared,
+    precedence,
+    room_for,
+    sizes,
+    waiting_tasks,
+)
+
+
+def no_slot_idles(world, before):
+    """Room may wait for a reservation, or for tasks that are on their way back from prefetch."""
+    view = world.view
+    awaited = {view.nodes[order.node_id].pool for order in view.prefetch if order.key in world.unwanted}
+    for job in view.jobs.values():
+        if (pool := view.pool_of(job)) and pool.key not in awaited:
+            makes_way = _is_outranked(view, job) and has_ending_work(view, pool)
+            assert makes_way or not could_start(world, job, view.allocations), f"a slot idles while a task fits: {job}"
+
+
+def the_first_gang_has_the_reservation(world, before):
+    view = world.view
+    for pool in view.pools.values():
+        jobs = [job for job in view.jobs.values() if job.task_counts.active and view.pool_of(job) is pool]
+        if pool.is_default:
+            _the_job_whose_turn_it_is_has_room(world, pool, jobs)
+            continue
+        waiting = [task for job in jobs for task in waiting_tasks(world, job, view.allocations) if task.gang]
+        fitting = [task for task in waiting if fits(world, task, room_for(world, view.jobs[task.job], [], idle=True))]
+        first = min((precedence(view, task) for task in fitting), default=None)
+        if (kept := world.reservations.get(pool.key)) is None:
+            assert first is None, f"no room is kept for a gang: {fitting}"
+            continue
+        task, report = view.tasks.get(kept.task), kept.report
+        assert task in waiting, f"room is kept for a gang that does not wait: {kept}"
+        assert first is None or precedence(view, task) <= first, f"room is kept for the wrong gang: {kept}"
+        claimed = sum(node.slots for node in report.nodes), sum(node.gpus for node in report.nodes)
+        slots = nodes_shared(view, task) * pool.spec.task_slots_per_node or task.slots
+        assert claimed == (slots, task.gpus), f"the wrong room is kept: {kept}"
+        left = less(view, room_for(world, view.jobs[task.job], [], idle=True), report.nodes)
+        assert all(amount >= 0 for kind in left for amount in kind.values()), f"the wrong room is kept: {kept}"
+
+
+def _the_job_whose_turn_it_is_has_room(world, pool, jobs):
+    """Judged where one job is plainly first: it has the highest priority, and then the fewest slots in use."""
+    view, kept = world.view, world.reservations.get(pool.key)
+    waiting = {job.key: tasks for job in jobs if (tasks := waiting_tasks(world, job, view.allocations))}
+    ranks = sorted((-view.jobs[key].spec.priority, view.jobs[key].slot_counts.running, key) for key in waiting)
+    if kept is not None:
+        assert any(view.tasks.get(kept.task) in tasks for tasks in waiting.values()), f"room is kept in vain: {kept}"
+    by_age = pool.spec.task_scheduling_policy.job_default_order is JobOrder.CREATION_TIME
+    if not ranks or by_age or (len(ranks) > 1 and ranks[0][:2] == ranks[1][:2]):
+        return
+    first = view.jobs[ranks[0][2]]
+    task = waiting[first.key][0]
+    if not fits(world, task, room_for(world, first, [], idle=True)) or any(
+        order.job == first.key for order in view.prefetch
+    ):
+        return
+    is_wide = task.gpus > 1 or (task.slots > 1 and (nodes_shared(view, task) != 1 or pool.spec.task_slots_per_node > 1))
+    assert kept is not None or not is_wide, f"no room is kept for the job whose turn it is: {task}"
+    holder = kept and view.jobs[view.tasks[kept.task].job]
+    if holder and holder is not first and not task.gpus:
+        has_waited = not holder.slot_counts.running and (holder.spec.priority == first.spec.priority or not is_wide)
+        assert has_waited or holder.spec.priority > first.spec.priority, f"room is kept out of turn: {kept}"
+
+
+def prefetch_is_what_would_be_placed(world, before):
+    view = world.view
+    for order in view.prefetch:
+        node = view.nodes[order.node_id]
+        if order.key in world.unwanted or node.machine not in world.in_reach:
+            continue
+        job, pool = view.jobs[order.job], view.pools[node.pool]
+        assert view.tasks[order.task].state is TaskState.ACTIVE, f"{order} waits for a task that is not active"
+        assert (job.state, job.spec.max_parallel_tasks) == (JobState.ACTIVE, -1), f"{order} waits for {job}"
+        assert order.stop is None, f"{order} waits though it is to be stopped"
+        assert pool.key not in world.reservations, f"{order} waits for room that is kept for a gang"
+        free, _ = room_for(world, job, view.allocations)
+        assert free.get(node.id) == 0, f"{order} waits on {node}"
+        assert not any(free.values()), f"{order} waits while there is room: {free}"
+        by_age = pool.spec.task_scheduling_policy.job_default_order is JobOrder.CREATION_TIME
+        for rival in view.jobs.values():
+            if rival is not job and view.pool_of(rival) is pool and waiting_tasks(world, rival, view.allocations):
+                leads = job.spec.priority - rival.spec.priority or (by_age and rival.key - job.key)
+                assert leads > 0, f"{order} would pass {rival}"
+
+
+def placement_is_exact(world, order, before):
+    view, job, task = world.view, world.view.jobs[order.job], world.view.tasks[order.task]
+    earlier = [
+        allocation for allocation in view.allocations if allocation.key < order.key or allocation.key in before.orders
+    ]
+    # A task that still waits for preparation leaves at once if it is preempted, which may be later in this commit.
+    earlier += [
+        allocation
+        for allocation in before.allocations
+        if allocation.key not in view.orders and allocation.key in world.open_at[order.key]
+    ]
+    assert job.state is JobState.ACTIVE, f"{order} was placed for {job}"
+    assert order.rank or not is_at_parallel_limit(job, earlier), f"{order} exceeds maxParallelTasks"
+    _has_a_right_to_the_room(world, order, earlier)
+    if _may_have_met_a_reservation(world, task, before) or _is_outranked(view, job) or _is_outranked(before, job):
+        return
+    if len(sizes(view, task)) == 1 and not nodes_shared(view, task):
+        _is_on_the_best_node(world, order, earlier)
+    for rival in view.jobs.values() if order.rank == 0 else ():
+        if rival.spec.priority > job.spec.priority and view.pool_of(rival) is view.pool_of(job):
+            could = could_start(world, rival, earlier, gpus=False)
+            assert not could, f"{order} goes before a job of higher priority: {rival}"
+
+
+def _is_on_the_best_node(world, order, earlier):
+    view, job, spec = world.view, world.view.jobs[order.job], world.view.specs[order.task]
+    slots, gpus = room_for(world, job, earlier)
+    taken = {
+        allocation.node_id for allocation in earlier if allocation.task == order.task and spec.multi_instance_settings
+    }
+    room = {
+        node_id: free
+        for node_id, free in slots.items()
+        if may_use(view, view.tasks[order.task], node_id)
+        if free >= order.slots and gpus[view.nodes[node_id].machine] >= len(order.gpus) and node_id not in taken
+    }
+    sign = 1 if view.pool_of(job).spec.task_scheduling_policy.node_fill_type is FillType.PACK else -1
+    best = min(room, key=lambda node_id: (sign * room[node_id], node_id), default=None)
+    affinity = spec.affinity_info if order.kind is OrderKind.TASK else None
+    if affinity and (liked := affinity.affinity_id.removeprefix("TVM:")) in room:
+        best = liked
+    assert order.node_id == best, f"{order} is on the wrong node: {best} is the choice among {room}"
+
+
+def _has_a_right_to_the_room(world, order, earlier):
+    """Judged by what was kept at that moment: within a commit, room can pass to an older gang and back."""
+    view, task = world.view, world.view.tasks[order.task]
+    for gang, claims in world.kept_at[order.key].values():
+        slots, gpus = less(view, room_for(world, view.jobs[order.job], earlier), claims)
+        takes_gpus = bool(order.gpus) and gpus[view.nodes[order.node_id].machine] < len(order.gpus)
+        takes_slots = slots[order.node_id] < order.slots
+        if takes_slots and view.pool_of(view.jobs[order.job]).is_default:
+            takes_slots = _could_delay(view, order, claims, earlier)
+        if (takes_slots or takes_gpus) and _must_make_way(world, order, view.tasks[gang], earlier):
+            others = [
+                allocation
+                for allocation in earlier
+                if allocation.sent and allocation.task in view.specs and allocation.task != task.key
+            ]
+            ends = [allocation.sent + longest(view, allocation.task) for allocation in others]
+            latest = max((end for end in ends if end < UNLIMITED), default=0)
+            end = world.core.state.now + longest(view, task.key)
+            assert end <= latest, f"{order} has no right to the room that is kept for {gang}: {claims}"
+
+
+def _must_make_way(world, order, holder, earlier):
+    view, task, job = world.view, world.view.tasks[order.task], world.view.jobs[order.job]
+    ours, theirs = precedence(view, task), precedence(view, holder)
+    if not view.pool_of(job).is_default or view.pool_of(view.jobs[holder.job]) is not view.pool_of(job):
+        return ours > theirs
+    if ours[0] == theirs[0] and holder.job != job.key and any(allocation.task == job.manager for allocation in earlier):
+        return False
+    return ours[0] >= theirs[0] and task is not holder
+
+
+def _could_delay(view, order, claims, earlier):
+    """Whether some tasks' ends would have made the room on its node, and now do not."""
+    staying = {0}
+    for allocation in earlier:
+        if allocation.node_id == order.node_id:
+            staying |= {slots + allocation.slots for slots in staying}
+    room = view.pool_of(view.jobs[order.job]).spec.task_slots_per_node
+    room -= sum(claim.slots for claim in claims if claim.node_id == order.node_id)
+    return any(slots <= room < slots + order.slots for slots in staying)
+
+
+def _is_outranked(view, job):
+    """Whether room may be on its way from a job that allows preemption to one above this job."""
+    rivals = [rival for rival in view.jobs.values() if rival.pool_id.lower() == job.pool_id.lower()]
+    least = min((rival.spec.priority for rival in rivals if rival.spec.allow_task_preemption), default=UNLIMITED)
+    return any(rival.task_counts.active and rival.spec.priority > max(least, job.spec.priority) for rival in rivals)
+
+
+def _may_have_met_a_reservation(world, task, before):
+    """One can come and go within a commit."""
+    view, pool = world.view, world.view.pool_of(world.view.jobs[task.job])
+    if pool.is_default:
+        return True
+    rivals = {kept.task for kept in world.reservations.values()}
+    rivals |= {
+        allocation.task
+        for allocation in view.allocations
+        if allocation.kind is OrderKind.ALLOCATION and allocation.key not in before.orders
+    }
+    for job in view.jobs.values():
+        if is_at_parallel_limit(job, view.allocations):
+            rivals |= {other.key for other in view.tasks_of(job) if other.gang and other.state is TaskState.ACTIVE}
+    others = [view.tasks[key] for key in rivals - {task.key}]
+    return any(view.pool_of(view.jobs[other.job]) is pool or (task.gpus and other.gpus) for other in others)
