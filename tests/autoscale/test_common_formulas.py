@@ -71,7 +71,7 @@ def test_a_formula_with_no_guard_fails_on_a_young_pool():
 
 
 def test_the_manuals_formulas_work_on_a_new_pool_and_an_old_one():
-    manual = (Path(__file__).parents[2] / "docs/autoscale.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/autoscale.md").read_text()
     formulas = re.findall(r"```c\n(.*?)```", manual, re.DOTALL)
 
     assert formulas

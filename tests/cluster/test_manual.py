@@ -1,4 +1,4 @@
-"""The set-up in docs/cluster.md, typed on two fresh hosts."""
+"""The set-up in docs/guides/cluster.md, typed on two fresh hosts."""
 
 from tests.docs.manual import blocks_for
 from tests.support.cluster import PATIENCE

@@ -1,4 +1,4 @@
-"""Everything that azure-batch 14 can send is known to the server, and marked in docs/compatibility.md.
+"""Everything that azure-batch 14 can send is known to the server, and marked in docs/reference/compatibility.md.
 
 `make test-sdk14` runs this file by name, in the environment that has that SDK.
 """

@@ -1,4 +1,4 @@
-"""Everything that azure-batch 15 can send is known to the server, and marked in docs/compatibility.md."""
+"""Everything that azure-batch 15 can send is known to the server, and marked in docs/reference/compatibility.md."""
 
 import inspect
 import re

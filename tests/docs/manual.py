@@ -8,27 +8,27 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
 
 # A block is run by test_pages.py unless it is marked `text` or is listed here, by its page and some of its words.
 # A suite named here has a test_manual.py that runs the block.
 ELSEWHERE = {
-    "frameworks": [("README.md", "--framework jax"), ("docs/training.md", "framework: jax")],
-    "containers": [("docs/containers.md", "containerSettings"), ("docs/nodes.md", "--task-user")],
+    "frameworks": [("README.md", "--framework jax"), ("docs/guides/training.md", "framework: jax")],
+    "containers": [("docs/reference/containers.md", "containerSettings"), ("docs/reference/nodes.md", "--task-user")],
     "cluster": [
-        ("docs/cluster.md", "batchyard serve --engine ray --host 10.0.0.1\n"),
-        ("docs/cluster.md", "batchyard join-command"),
-        ("docs/cluster.md", "BATCHYARD_JOIN_SECRET=..."),
-        ("docs/cluster.md", "batchyard machines"),
+        ("docs/guides/cluster.md", "batchyard serve --engine ray --host 10.0.0.1\n"),
+        ("docs/guides/cluster.md", "batchyard join-command"),
+        ("docs/guides/cluster.md", "BATCHYARD_JOIN_SECRET=..."),
+        ("docs/guides/cluster.md", "batchyard machines"),
     ],
 }
 # These would install, run the suites, or need systemd or someone's Ray cluster. test_commands.py checks their words.
 NOT_RUN = [
     ("README.md", "make test"),
-    ("docs/cluster.md", "pip install"),
-    ("docs/cluster.md", "[Unit]"),
-    ("docs/cluster.md", "EnvironmentFile="),
-    ("docs/cluster.md", "--ray-address"),
+    ("docs/guides/cluster.md", "pip install"),
+    ("docs/guides/cluster.md", "[Unit]"),
+    ("docs/guides/cluster.md", "EnvironmentFile="),
+    ("docs/guides/cluster.md", "--ray-address"),
     ("docs/performance.md", "make bench\n"),
 ]
 

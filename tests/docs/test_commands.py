@@ -54,7 +54,7 @@ def test_a_wrong_command_is_noticed(line):
 
 
 def test_the_command_lines_page_names_every_command():
-    named = {arguments[0] for arguments in mentions("batchyard", "docs/cli.md")}
+    named = {arguments[0] for arguments in mentions("batchyard", "docs/reference/cli.md")}
     assert set(BATCHYARD.commands) <= named
 
 
@@ -66,7 +66,7 @@ def test_make_knows_every_target():
 
 def test_pip_is_given_our_extras_or_packages_that_the_suites_install():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    pinned = {line.partition("==")[0] for file in ROOT.glob("constraints*.txt") for line in file.read_text().split()}
+    pinned = {line.partition("==")[0] for file in ROOT.glob("constraints/*.txt") for line in file.read_text().split()}
     wanted = {name for page in PAGES for arguments in mentions("pip install", page) for name in arguments}
     assert "." in wanted
     assert wanted <= {".", *(f".[{extra}]" for extra in extras), *pinned}

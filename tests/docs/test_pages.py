@@ -10,14 +10,14 @@ from tests.docs.reader import Reader
 # What the prose promises beyond success.
 PROMISED = {
     "README.md": ["[task-40] fitted seed 40", "\nbaseball: farthest at", "[throw-6] shot put", "4 9 16", "1 passed"],
-    "docs/cli.md": ["exit status 1", "no luck", "booting", "releasing"],
-    "docs/coordination.md": ["[worker:2] the seed is", "[worker:2] seed 42"],
-    "docs/dashboard.md": ["/ui/login#ticket="],
-    "docs/events.md": ["watched is active"],
-    "docs/files.md": ["HELLO"],
-    "docs/job-files.md": ["--rate 0.01 --seed 3", "hello, it's $HOME; really"],
-    "docs/monitoring.md": ["batchyard_healthy 1"],
-    "docs/run.md": ["cannot fit 3", "Retrying 1 task of job fit", "4 of 4 tasks succeeded", "ready"],
+    "docs/reference/cli.md": ["exit status 1", "no luck", "booting", "releasing"],
+    "docs/reference/coordination.md": ["[worker:2] the seed is", "[worker:2] seed 42"],
+    "docs/reference/dashboard.md": ["/ui/login#ticket="],
+    "docs/reference/api.md": ["watched is active"],
+    "docs/reference/files.md": ["HELLO"],
+    "docs/reference/job-files.md": ["--rate 0.01 --seed 3", "hello, it's $HOME; really"],
+    "docs/reference/monitoring.md": ["batchyard_healthy 1"],
+    "docs/reference/run.md": ["cannot fit 3", "Retrying 1 task of job fit", "4 of 4 tasks succeeded", "ready"],
 }
 # These tell the reader to start one. Any other page must work on a machine that has none.
 NEED_A_SERVER = set()
@@ -25,7 +25,7 @@ NEED_A_SERVER = set()
 
 def steps(page):
     # tests/testing/test_fixture.py hands this page's Python to pytest.
-    return [block for block in blocks_to_run(page) if (page, block.language) != ("docs/testing.md", "python")]
+    return [block for block in blocks_to_run(page) if (page, block.language) != ("docs/guides/testing.md", "python")]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if steps(page)])

@@ -1,4 +1,4 @@
-"""Each number in docs/limits.md is the code's own."""
+"""Each number in docs/reference/limits.md is the code's own."""
 
 import csv
 import re
@@ -23,7 +23,7 @@ from batchyard.odata import parser as filters
 from batchyard.server.http import heads
 from batchyard.transfer import archives
 
-PAGE = Path(__file__).parents[2] / "docs/limits.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/limits.md"
 UNITS = {"MiB": 1024**2, "GiB": 1024**3, "minutes": 60, "hours": 3600}
 
 

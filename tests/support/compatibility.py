@@ -1,4 +1,4 @@
-"""Holds an SDK's operations and request fields against a real server and against docs/compatibility.md.
+"""Holds an SDK's operations and request fields against a real server and against docs/reference/compatibility.md.
 
 It needs only the standard library, as each SDK has an environment of its own.
 """
@@ -11,7 +11,7 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-PAGE = Path(__file__).parents[2] / "docs/compatibility.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/compatibility.md"
 WORKS, RECORDED, REFUSED = MARKS = ("works", "recorded only", "refused")
 
 # The page's section for a request body, by a part of its route. The first that fits counts.

@@ -42,7 +42,7 @@ def python(directory, *arguments):
 
 def test_the_example_the_manual_and_a_failing_test_run_under_xdist(tmp_path):
     shutil.copytree(CHECKOUT / "examples/azure-sdk", tmp_path, dirs_exist_ok=True)
-    blocks = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/testing.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/guides/testing.md").read_text(), re.DOTALL)
     for number, block in enumerate(blocks):
         (tmp_path / f"test_manual_{number}.py").write_text(block)
     (tmp_path / "test_failing.py").write_text(FAILING)

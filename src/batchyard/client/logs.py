@@ -1,4 +1,4 @@
-"""Reads a job's logs from the server. docs/events.md describes the frames."""
+"""Reads a job's logs from the server. docs/reference/api.md describes the frames."""
 
 from collections.abc import Iterator, Mapping
 

@@ -12,8 +12,10 @@ from batchyard.cli.errors import InputError
 from batchyard.cli.jobfile import plan
 
 ROOT = Path(__file__).parents[3]
-SCHEMA = json.loads((ROOT / "docs/job.schema.json").read_text())
-IN_THE_MANUAL = [block.split("```")[0] for block in (ROOT / "docs/job-files.md").read_text().split("```yaml\n")[1:]]
+SCHEMA = json.loads((ROOT / "docs/reference/job.schema.json").read_text())
+IN_THE_MANUAL = [
+    block.split("```")[0] for block in (ROOT / "docs/reference/job-files.md").read_text().split("```yaml\n")[1:]
+]
 EXAMPLES = sorted(ROOT.glob("examples/*/*.yaml"))
 
 
@@ -135,7 +137,7 @@ def test_deep_json_is_refused(read, depth):
 
 def test_the_published_schema_is_current(alone):
     Draft202012Validator.check_schema(SCHEMA)
-    assert json.loads(alone("schema").stdout) == SCHEMA, "run: batchyard schema > docs/job.schema.json"
+    assert json.loads(alone("schema").stdout) == SCHEMA, "run: batchyard schema > docs/reference/job.schema.json"
 
 
 def test_the_schema_accepts_the_examples(read):
