@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 
+from batchyard.model.addresses import split_host_port
 from batchyard.model.protocol.coordinator import CoordinatorConfig, Peer
 from batchyard.model.specs.gangs import Framework
 
@@ -100,7 +101,7 @@ def _pytorch(coordinator_config: CoordinatorConfig, rank: int) -> dict[str, str]
     place = survey.places[rank]
     return {
         "MASTER_ADDR": _host(first),
-        "MASTER_PORT": first.address.rpartition(":")[2],
+        "MASTER_PORT": split_host_port(first.address)[1],
         "RANK": str(rank),
         "WORLD_SIZE": str(len(coordinator_config.peers)),
         "LOCAL_RANK": str(place.local_rank),
@@ -170,4 +171,4 @@ def _places(peers: tuple[Peer, ...]) -> list[_Place]:
 
 
 def _host(peer: Peer) -> str:
-    return peer.address.rpartition(":")[0].strip("[]")
+    return split_host_port(peer.address)[0]

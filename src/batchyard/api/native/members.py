@@ -9,6 +9,7 @@ from batchyard.api.http.request import Call
 from batchyard.api.render.common import failure_info, present, run
 from batchyard.api.render.tasks import node_info
 from batchyard.model import layout
+from batchyard.model.addresses import join_host_port
 from batchyard.model.errors import BatchError
 from batchyard.model.records import GangRecord, MemberRecord, TaskRecord, TaskState
 from batchyard.model.specs.gangs import Part
@@ -54,7 +55,7 @@ async def get_cluster(call: Call) -> Response:
         raise BatchError("OperationInvalidForCurrentState", reason)
     addresses: dict[str, list[str]] = {}
     for part, member in zip(spec.parts(), members, strict=True):
-        addresses.setdefault(part.role.name, []).append(_address(member))
+        addresses.setdefault(part.role.name, []).append(join_host_port(member.address, member.port))
     cluster = cluster_def(addresses)
     if binary:
         return Response(cluster.SerializeToString(deterministic=True), media_type=_PROTOBUF)
@@ -101,7 +102,7 @@ def _identity(rank: int, part: Part) -> Json:
 def _placement(job_id: str, task: TaskRecord, rank: int, member: MemberRecord) -> Json:
     return present(
         nodeId=member.node_id,
-        address=_address(member) if member.port else None,
+        address=join_host_port(member.address, member.port) if member.port else None,
         gpus=member.gpus,
         directory=layout.member_directory(job_id, task.id, rank),
     )
@@ -117,7 +118,3 @@ def _progress(task: TaskRecord, member: MemberRecord) -> Json:
         return run(member.execution)
     # A member that has not started by the time that its task ends has no result.
     return {"state": TaskState.COMPLETED if task.state is TaskState.COMPLETED else TaskState.PREPARING}
-
-
-def _address(member: MemberRecord) -> str:
-    return f"[{member.address}]:{member.port}" if ":" in member.address else f"{member.address}:{member.port}"

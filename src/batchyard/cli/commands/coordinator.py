@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from batchyard.cli.errors import CommandError, InputError, printable
+from batchyard.model.addresses import join_host_port, split_host_port
 
 if TYPE_CHECKING:
     from batchyard.model.protocol.coordinator import Peer
     from batchyard.training.coordination.machine import Machine
 
-_ADDRESS = re.compile(r"(?P<host>\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9_.-]+):(?P<port>[0-9]{1,5})")
+_ADDRESS = re.compile(r"(?:\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9_.-]+):(?P<port>[0-9]{1,5})")
 _ROLE = re.compile(r"(?P<name>[^=]*)=(?P<count>-?[0-9]{1,18})")
 
 
@@ -50,7 +51,8 @@ def coordinator(
     if heartbeat_timeout is not None:
         silence = _seconds("--heartbeat-timeout", heartbeat_timeout)
         policy = replace(policy, jax_heartbeat_timeout=silence, tensorflow_heartbeat_timeout=silence)
-    asyncio.run(_serve(Machine(_peers(roles), policy, secrets.randbits(64)), address["host"], int(address["port"])))
+    host, port = split_host_port(listen)
+    asyncio.run(_serve(Machine(_peers(roles), policy, secrets.randbits(64)), host, int(port)))
 
 
 def _seconds(option: str, value: float) -> float:
@@ -92,9 +94,9 @@ async def _serve(machine: "Machine", host: str, port: int) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     server = CoordinationServer(machine, lambda complaint: print(printable(complaint.message), file=sys.stderr))
     try:
-        port = await server.start(f"{host}:{port}")
+        port = await server.start(join_host_port(host, port))
     except ListenError as error:
         raise CommandError(str(error)) from None
-    print(f"Coordinating at {host}:{port}", flush=True)
+    print(f"Coordinating at {join_host_port(host, port)}", flush=True)
     await stopping.wait()
     await server.stop()

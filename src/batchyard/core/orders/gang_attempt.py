@@ -6,6 +6,7 @@ from functools import cached_property
 from batchyard.core.state import State
 from batchyard.core.state.entities import Gang, Job, Node
 from batchyard.model import layout
+from batchyard.model.addresses import join_host_port
 from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus, Peer
 from batchyard.model.records import GangPhase, GangRecord, MemberRecord, StopReason, TaskRecord
 from batchyard.model.specs.gangs import Framework, Part
@@ -63,7 +64,7 @@ class Attempt:
     def coordinator_config(self) -> CoordinatorConfig:
         spec, first = self.spec.gang, self.members[0]
         return CoordinatorConfig(
-            address=_address(first.address, self.record.coordinator_port) if spec else "",
+            address=join_host_port(first.address, self.record.coordinator_port) if spec else "",
             attempt=self.record.attempt,
             run_id=f"{self.job.spec.id}.{self.task.id}",
             max_retries=self.spec.constraints.max_task_retry_count or 0,
@@ -125,11 +126,7 @@ def _peer(part: Part, member: MemberRecord) -> Peer:
         role=part.role.name,
         index=part.role_index,
         node_id=member.node_id,
-        address=_address(member.address, member.port),
+        address=join_host_port(member.address, member.port),
         gpus=part.gpus,
         background=part.background,
     )
-
-
-def _address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -17,6 +17,7 @@ from uvicorn.server import ServerState
 
 from batchyard.client.provenance import Provenance
 from batchyard.host.home import Home
+from batchyard.model.addresses import join_host_port
 from batchyard.server.http.connections import Connection
 from batchyard.server.options import ServerError, ServerOptions
 
@@ -84,7 +85,7 @@ def listen(options: ServerOptions, held: ExitStack) -> list[socket.socket]:
 def endpoint(options: ServerOptions, address: str, port: int) -> str:
     """A URL that clients on this machine can connect to. A host name is kept, as a certificate may be made for it."""
     host = _LOOPBACK_FOR_WILDCARD.get(address, options.host)
-    return f"{'https' if options.certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+    return f"{'https' if options.certificate else 'http'}://{join_host_port(host, port)}"
 
 
 @lru_cache(maxsize=1)

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import grpc
 from google.protobuf.message import DecodeError
 
+from batchyard.model.addresses import split_host_port
 from batchyard.model.protocol.coordinator import GangStatus
 from batchyard.model.records import ErrorReport
 from batchyard.training.coordination.calls import Call, CallError, Code, Failure, clip, refusal
@@ -163,9 +164,8 @@ class CoordinationServer(grpc.GenericRpcHandler):
 
 async def _is_closed(address: str) -> bool:
     """A frozen process still has its port open, and a host that is cut off says nothing."""
-    host, _, port = address.rpartition(":")
     try:
-        _, writer = await asyncio.wait_for(asyncio.open_connection(host.strip("[]"), port), _ERRAND_TIMEOUT)
+        _, writer = await asyncio.wait_for(asyncio.open_connection(*split_host_port(address)), _ERRAND_TIMEOUT)
     except OSError as error:
         return isinstance(error, ConnectionRefusedError)
     writer.close()

@@ -12,6 +12,7 @@ from pathlib import Path
 from batchyard.engines.base import EngineError
 from batchyard.engines.ray.setup.handshake import HeadAwayError, Terms, check_ray, publish_terms
 from batchyard.engines.ray.setup.launching import RayNode, ray_version
+from batchyard.model.addresses import join_host_port
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ _SYSTEM_CONFIG = {
 
 class Head:
     def __init__(self, directory: Path, ip: str, port: int, token: str, terms: Terms) -> None:
-        self.address = f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}"
+        self.address = join_host_port(ip, port)
         self._directory = directory
         self._token = token
         self._terms = terms
