@@ -13,6 +13,7 @@ from batchyard.model.records import (
     AllocationState,
     Execution,
     Failure,
+    JobNodeRecord,
     JobRecord,
     JobState,
     NodePhase,
@@ -24,7 +25,6 @@ from batchyard.model.records import (
     ScheduleState,
     TaskRecord,
     TaskState,
-    VisitRecord,
 )
 from batchyard.model.specs.jobs import JobSpec, JobTemplate, PoolInfo, PreparationTask, ReleaseTask
 from batchyard.model.specs.pools import PoolSpec
@@ -104,7 +104,7 @@ def add_one_of_each(changes, key, name, pick):
     task |= ending(pick) if task["state"] is TaskState.COMPLETED else {}
     changes.tasks[key] = TaskRecord(job=OWNER, id=name, start_time=pick([None, *TIMES]), **task)
     changes.task_specs[key] = TaskSpec(id=name, command_line="true")
-    changes.visits[OWNER, node] = VisitRecord(
+    changes.visits[OWNER, node] = JobNodeRecord(
         job=OWNER, pool_id=pick(IDS), node_id=node, preparation=execution(pick), release=execution(pick)
     )
 

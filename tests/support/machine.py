@@ -1,7 +1,7 @@
 """Drives the coordination service's state machine by hand."""
 
 from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus, Peer
-from batchyard.model.records import Complaint
+from batchyard.model.records import ErrorReport
 from batchyard.model.specs.gangs import Framework
 from batchyard.model.times import SECOND
 from batchyard.training.coordination.calls import Call, CallError, Failure
@@ -116,4 +116,4 @@ class Driver:
 
     @property
     def complaints(self):
-        return self.effects(Complaint)
+        return self.effects(ErrorReport)

@@ -34,10 +34,10 @@ _fit, _renew, _blame, _order_on_each_node = (
     root_cause.blame,
     members.order_on_each_node,
 )
-_has_succeeded, _wind_down, _allocation = (
+_has_succeeded, _wind_down, _allocate = (
     root_cause._has_succeeded,
     gang_lifecycle._wind_down,
-    gang_lifecycle.allocation,
+    gang_lifecycle.allocate,
 )
 _run, _terminate, _note = schedules._run, job_lifecycle.terminate, queues._note
 
@@ -76,7 +76,7 @@ def release_again(state, job_node):
 
 
 def allocate_all_but_the_last(state, job, task, nodes):
-    _allocation(state, job, task, nodes)
+    _allocate(state, job, task, nodes)
     if len(nodes) > 1:
         orders.close(state, list(state.gangs[task.key].allocations.values())[-1])
 
