@@ -18,6 +18,8 @@ QUICK_CLIENTS := .venv-az/has-az .node-client/has-sdk
 .PHONY: chaos
 # Targets share an environment, and two pips must not write to it at once.
 .NOTPARALLEL:
+# The tests start thousands of processes, and each would compile the whole package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 # On a data directory of its own, so that trying Batchyard leaves no server and no job behind.
 run: .venv/has-runtime

@@ -17,7 +17,7 @@ from batchyard.client.datadir import Credentials
 from batchyard.client.errors import RefusedError
 from batchyard.client.http import Client
 from tests.support.background import stop_background
-from tests.support.waiting import wait_for
+from tests.support.waiting import until_exists, wait_for
 
 
 class Command:
@@ -200,7 +200,7 @@ class Latch:
 
     def __init__(self, path):
         self.open = path.touch
-        self.script = f"until test -e {shlex.quote(str(path))}; do sleep 0.02; done"
+        self.script = until_exists(path)
 
 
 @pytest.fixture

@@ -10,7 +10,6 @@ import socket
 import sqlite3
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import psutil
@@ -27,11 +26,10 @@ from batchyard.host.home import Home
 from batchyard.server import RayOptions, ServerOptions, embedded_server
 from batchyard.server.directory import record_provenance
 from batchyard.store.schema import MIGRATIONS
+from tests.formats.released import unpack
 from tests.support.background import background_servers, stop_background
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
-
-FORMATS = Path(__file__).parents[1] / "formats"
 
 
 def the_server(command):
@@ -59,9 +57,7 @@ def refusal(data):
 @pytest.fixture
 def released(alone, tmp_path):
     """The data directory is one that the first release wrote."""
-    with tarfile.open(FORMATS / "version-1.tar.gz") as archive:
-        archive.extractall(tmp_path / "sample", filter="data")
-    return (tmp_path / "sample" / "data").rename(alone.data)
+    return unpack("version-1", tmp_path / "sample").rename(alone.data)
 
 
 @pytest.fixture

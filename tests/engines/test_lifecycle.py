@@ -19,11 +19,11 @@ from batchyard.host.home import Home
 from batchyard.model.protocol.file_requests import Place, StatFile
 from batchyard.model.protocol.messages import Boot, Confirm, Resync
 from tests.engines.harness import NODE, Machine, is_alive
-from tests.support.waiting import wait_for
+from tests.support.waiting import until_exists, wait_for
 
 SLEEPERS = "sleep 600 & echo $! >>pids; echo $$ >>pids; wait"
 DAEMON = "sleep 600 & echo $! >pids"
-GATED = "echo $$ >>pids; until [ -e go ]; do sleep 0.01; done; exit 5"
+GATED = f"echo $$ >>pids; {until_exists('go')}; exit 5"
 
 
 def resync(machine):

@@ -3,13 +3,12 @@
 import json
 import subprocess
 import sys
-import tarfile
-from pathlib import Path
 
 import pytest
 
 from batchyard.store.schema import MIGRATIONS
 from tests.api.raw import Api
+from tests.formats.released import unpack
 from tests.formats.sample import STORED, TASKS, replies
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
@@ -25,9 +24,7 @@ def as_far_as(new, old):
 
 
 def unpacked(name, folder):
-    with tarfile.open(Path(__file__).with_name(f"{name}.tar.gz")) as archive:
-        archive.extractall(folder, filter="data")
-    return ServerProcess(folder / "data")
+    return ServerProcess(unpack(name, folder))
 
 
 def batchyard(server, *arguments):

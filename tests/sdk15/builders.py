@@ -4,7 +4,6 @@ import fcntl
 import shlex
 from contextlib import contextmanager
 
-import psutil
 import pytest
 from azure.batch import models
 from azure.core.exceptions import HttpResponseError, ResourceNotFoundError
@@ -91,13 +90,6 @@ def variables(**values):
 
 def text(download):
     return b"".join(download).decode()
-
-
-def is_alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 @contextmanager

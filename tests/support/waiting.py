@@ -1,5 +1,6 @@
 """Waiting for something that another process or thread brings about."""
 
+import shlex
 import time
 
 
@@ -13,3 +14,8 @@ def wait_for(condition, seconds=30):
         time.sleep(pause)
         pause = min(pause * 1.5, 0.1)
     return value
+
+
+def until_exists(path):
+    """A shell command that holds a task until the file is there."""
+    return f"until [ -e {shlex.quote(str(path))} ]; do sleep 0.02; done"

@@ -12,7 +12,8 @@ import psutil
 import pytest
 
 from batchyard.testing import Batchyard
-from tests.sdk15.builders import Journal, Scene, is_alive, task
+from tests.sdk15.builders import Journal, Scene, task
+from tests.support.processes import is_alive
 from tests.support.sdk import batch_client
 
 CHECKOUT = Path(__file__).parents[2]

@@ -1,7 +1,8 @@
 import pytest
 from azure.batch import models
 
-from tests.sdk15.builders import QUICKLY, Journal, gang, is_alive, preparation, refused, release, start_task, task
+from tests.sdk15.builders import QUICKLY, Journal, gang, preparation, refused, release, start_task, task
+from tests.support.processes import is_alive
 from tests.support.waiting import wait_for
 
 

@@ -5,8 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.waiting import wait_for
-from tests.web.yard import card, show, task, until_exists
+from tests.support.waiting import until_exists, wait_for
+from tests.web.yard import card, show, task
 
 HOSTILE = "<img src=x onerror=document.title=1><script>document.title=2</script></pre>&amp;"
 _TAKEN = (

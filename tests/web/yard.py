@@ -15,10 +15,6 @@ def task(task_id, script="exec sleep 600", **more):
     return {"id": task_id, "commandLine": shlex.join(["/bin/sh", "-c", script]), **more}
 
 
-def until_exists(path):
-    return f"until [ -e {shlex.quote(str(path))} ]; do sleep 0.05; done"
-
-
 def show(page, place):
     page.evaluate("place => { location.hash = place }", f"#/{place}")
 

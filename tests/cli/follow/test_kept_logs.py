@@ -4,9 +4,7 @@ import json
 import shutil
 import signal
 import sqlite3
-import tarfile
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -15,6 +13,7 @@ from batchyard.client.errors import RefusedError
 from batchyard.model.protocol.log_shipping import CAP
 from batchyard.server import backup
 from batchyard.store.logs import copy_logs
+from tests.formats.released import unpack
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
 
@@ -170,9 +169,7 @@ def test_a_backup_holds_no_log_that_is_newer_than_its_database(alone, latch, tmp
 
 
 def test_output_from_before_logs_were_kept_is_read_from_its_node_for_as_long_as_that_lasts(alone, tmp_path):
-    with tarfile.open(Path(__file__).parents[2] / "formats" / "version-1.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    with ServerProcess(tmp_path / "data") as server:
+    with ServerProcess(unpack("version-1", tmp_path)) as server:
         alone.environment |= server.environment
         for flags in ((), ("--follow",), ("--tail=1",)):
             result = alone("logs", "work", "1", *flags)

@@ -1,15 +1,10 @@
 """`batchyard run` with a folder to ship and outputs to bring back."""
 
-import shlex
-
 from batchyard.cli.files import file_selection
 from batchyard.cli.files.shipping import Shipment
 from batchyard.client.discovery import connect
 from batchyard.model.blobs import APPLICATIONS_ROUTE
-
-
-def shell(script, **settings):
-    return {"commandLine": shlex.join(["sh", "-c", script]), **settings}
+from tests.support.folders import shell
 
 
 def write(root, files):

@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from batchyard.cli.jobfile import plan
+from tests.support.waiting import until_exists
 
 
 def shell(script):
@@ -15,10 +16,6 @@ def shell(script):
 def gang(script, count=2, options=None, **settings):
     roles = [{"name": "worker", "numTasks": count}]
     return {"id": "train", "commandLine": shell(script), "gang": {"roles": roles, **(options or {})}, **settings}
-
-
-def until_exists(path):
-    return f"until [ -e {shlex.quote(str(path))} ]; do sleep .05; done"
 
 
 def lines(process, count):

@@ -18,11 +18,7 @@ from batchyard.cli.run.modes import run
 from batchyard.client.errors import RefusedError, UnreachableError
 from batchyard.client.http import Client
 from batchyard.model.specs.tasks import TaskSpec
-from tests.support.waiting import wait_for
-
-
-def until_exists(path):
-    return f"until [ -e {path} ]; do sleep .05; done"
+from tests.support.waiting import until_exists, wait_for
 
 
 def endless_job(release):

@@ -3,16 +3,12 @@
 import os
 import pty
 import re
-import shlex
 import sys
 
 import pytest
 
-from tests.support.waiting import wait_for
-
-
-def shell(script, **settings):
-    return {"commandLine": shlex.join(["sh", "-c", script]), **settings}
+from tests.support.folders import shell
+from tests.support.waiting import until_exists, wait_for
 
 
 def pool_ids(api):
@@ -87,7 +83,7 @@ def test_each_of_many_tasks_is_shown_once(cli):
 
 
 def test_a_retry_is_shown_from_its_start(cli, tmp_path):
-    first_try = f"touch tried; echo first; until [ -e {tmp_path}/go ]; do sleep .05; done; exit 1"
+    first_try = f"touch tried; echo first; {until_exists(tmp_path / 'go')}; exit 1"
     script = f"[ -e tried ] && exec echo the second try; {first_try}"
     process = cli.start_job(tasks=[shell(script, constraints={"maxTaskRetryCount": 1})])
     assert process.stdout.readline() == b"first\n"

@@ -15,11 +15,11 @@ from batchyard.model.records import ErrorReport
 from batchyard.model.specs.gangs import Framework
 from batchyard.model.times import HOUR
 from tests.engines.harness import NODE, TASK, is_alive
-from tests.support.waiting import wait_for
+from tests.support.waiting import until_exists, wait_for
 
 SERVICE = f"{TASK}/coordinator"
 PEER = "127.0.0.1:2"
-GATE = "until [ -e go ]; do sleep 0.01; done"
+GATE = until_exists("go")
 RECORDER = "echo $$ >pids; exec cat >heard"
 
 

@@ -6,7 +6,8 @@ import sys
 import pytest
 from azure.batch import models
 
-from tests.sdk15.builders import details, gang, is_alive, retries, role
+from tests.sdk15.builders import details, gang, retries, role
+from tests.support.processes import is_alive
 from tests.support.waiting import wait_for
 
 # Rank 2 drops its connections and is the last to exit, as an interpreter that is slow to shut down would be.

@@ -4,7 +4,8 @@ import json
 import shlex
 import sys
 
-from tests.sdk15.builders import details, gang, is_alive, own_route, role, variables
+from tests.sdk15.builders import details, gang, own_route, role, variables
+from tests.support.processes import is_alive
 
 LISTEN = """
 import os, socket, subprocess, sys

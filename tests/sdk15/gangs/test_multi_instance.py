@@ -1,6 +1,7 @@
 """Azure's multi-instance tasks."""
 
-from tests.sdk15.builders import details, is_alive, multi_instance, retries, task
+from tests.sdk15.builders import details, multi_instance, retries, task
+from tests.support.processes import is_alive
 
 IS_PRIMARY = "$AZ_BATCH_IS_CURRENT_NODE_MASTER"
 

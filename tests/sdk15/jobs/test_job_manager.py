@@ -5,7 +5,8 @@ import pytest
 from azure.batch import models
 
 from tests.api.raw import VERSION, Api
-from tests.sdk15.builders import is_alive, manager, preparation, task
+from tests.sdk15.builders import manager, preparation, task
+from tests.support.processes import is_alive
 from tests.support.waiting import wait_for
 
 ADD_TWO_TASKS = f"""

@@ -3,7 +3,8 @@ from datetime import timedelta
 import pytest
 from azure.batch import models
 
-from tests.sdk15.builders import is_alive, preparation, refused, release, task
+from tests.sdk15.builders import preparation, refused, release, task
+from tests.support.processes import is_alive
 from tests.support.waiting import wait_for
 
 

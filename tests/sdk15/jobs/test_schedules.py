@@ -4,7 +4,8 @@ import pytest
 from azure.batch import models
 from azure.core import MatchConditions
 
-from tests.sdk15.builders import is_alive, manager, refused, task
+from tests.sdk15.builders import manager, refused, task
+from tests.support.processes import is_alive
 
 DAILY = {"recurrence_interval": timedelta(days=1)}
 EVERY_SECOND = {"recurrence_interval": timedelta(seconds=1)}

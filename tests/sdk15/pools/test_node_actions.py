@@ -3,7 +3,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from azure.batch import models
 
-from tests.sdk15.builders import QUICKLY, is_alive, own_route, preparation, refused, start_task, task
+from tests.sdk15.builders import QUICKLY, own_route, preparation, refused, start_task, task
+from tests.support.processes import is_alive
 
 LONG_AGO = datetime(2001, 1, 1, tzinfo=UTC)
 

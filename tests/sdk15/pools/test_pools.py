@@ -4,7 +4,8 @@ import pytest
 from azure.batch import models
 from azure.core import MatchConditions
 
-from tests.sdk15.builders import QUICKLY, Pool, is_alive, near, refused, start_task, task
+from tests.sdk15.builders import QUICKLY, Pool, near, refused, start_task, task
+from tests.support.processes import is_alive
 
 IMAGE = models.BatchVmImageReference(publisher="canonical", offer="ubuntu-24_04-lts", sku="server")
 

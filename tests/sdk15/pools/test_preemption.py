@@ -1,6 +1,7 @@
 import pytest
 
-from tests.sdk15.builders import gang, is_alive, task
+from tests.sdk15.builders import gang, task
+from tests.support.processes import is_alive
 
 
 def test_a_higher_priority_requeues_a_task_that_allows_it_at_no_cost_in_retries(scene, gate):

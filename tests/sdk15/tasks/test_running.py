@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 from azure.batch import models
 
-from tests.sdk15.builders import is_alive, preparation, refused, release, retries, start_task, task, variables
+from tests.sdk15.builders import preparation, refused, release, retries, start_task, task, variables
+from tests.support.processes import is_alive
 
 
 def command(line, **settings):

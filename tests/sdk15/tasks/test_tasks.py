@@ -3,7 +3,8 @@ from datetime import timedelta
 import pytest
 from azure.batch import models
 
-from tests.sdk15.builders import Gate, is_alive, refused, retries, task
+from tests.sdk15.builders import Gate, refused, retries, task
+from tests.support.processes import is_alive
 from tests.support.waiting import wait_for
 
 # Fails until its third try, which it can only know from a directory that the tries share.

@@ -7,7 +7,7 @@ import pytest
 from azure.batch import models
 
 from tests.support.sdk import batch_client
-from tests.support.waiting import wait_for
+from tests.support.waiting import until_exists, wait_for
 
 
 class Workload:
@@ -30,7 +30,7 @@ class Workload:
         return wait_for(lambda: self.process_ids(name))[0]
 
     def gate(self, name):
-        return f"until [ -e {name}.open ]; do sleep 0.02; done"
+        return until_exists(f"{name}.open")
 
     def open_gate(self, name):
         (self.directory / f"{name}.open").touch()

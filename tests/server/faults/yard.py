@@ -13,7 +13,7 @@ import psutil
 
 from tests.api.raw import VERSION, Api
 from tests.support.server import ServerProcess
-from tests.support.waiting import wait_for
+from tests.support.waiting import until_exists, wait_for
 
 MEGABYTE = 1024 * 1024
 TASKS = "/jobs/job/tasks"
@@ -58,7 +58,7 @@ class Yard(Api):
 
     @property
     def hold(self):
-        return f"until [ -e {shlex.quote(str(self.notes / 'released'))} ]; do sleep 0.1; done"
+        return until_exists(self.notes / "released")
 
     def release(self):
         (self.notes / "released").touch()
