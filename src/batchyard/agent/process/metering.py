@@ -4,6 +4,7 @@ import os
 import re
 import resource
 import signal
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +19,8 @@ _PAGE_BYTES = resource.getpagesize()
 _MEMORY_SLACK = 2 * 1024 * 1024
 # A look into /proc would be a noticeable share of a shorter command's cost.
 _LEAST_TIME_FOR_OPERATIONS = SECOND // 20
+# One for the text, and one that finds its end.
+_READS_OF_A_LOOK = 2
 
 _our_peak = 0
 
@@ -44,8 +47,9 @@ class MeteredProcess:
     def reap(self) -> int:
         """Returns the exit code, which is 128 plus the number of a fatal signal."""
         wall_time = max(now() - self._start_time, 0)
-        reads, writes = _operations(self.pid) if wall_time >= _LEAST_TIME_FOR_OPERATIONS else (0, 0)
+        counted = _counter_of(self.pid) if wall_time >= _LEAST_TIME_FOR_OPERATIONS else lambda: (0, 0)
         _, status, used = os.wait4(self.pid, 0)
+        reads, writes = counted()
         code = os.waitstatus_to_exitcode(status)
         self.usage = Usage(
             wall_time,
@@ -70,12 +74,25 @@ def _signal_name(number: int) -> str:
         return f"signal {number}"
 
 
-def _operations(pid: int) -> tuple[int, int]:
-    """The read and write calls of a zombie, and of the descendants that it waited for."""
+def _counter_of(zombie: int) -> Callable[[], tuple[int, int]]:
+    """Once it is reaped, gives the read and write calls of the zombie and of the descendants that it waited for."""
+    if counts := _operations(zombie):
+        return lambda: counts
+    # Only root may read a zombie's counts, but the kernel adds them to those of the process that reaps it.
+    before = _operations("self")
+
+    def gain() -> tuple[int, int]:
+        after = _operations("self")
+        return (after[0] - before[0] - _READS_OF_A_LOOK, after[1] - before[1]) if before and after else (0, 0)
+
+    return gain
+
+
+def _operations(process: int | str) -> tuple[int, int] | None:
     with suppress(OSError):
-        if counts := re.search(rb"syscr: (\d+)\nsyscw: (\d+)", linux.read(f"/proc/{pid}/io")):
+        if counts := re.search(rb"syscr: (\d+)\nsyscw: (\d+)", linux.read(f"/proc/{process}/io")):
             return int(counts[1]), int(counts[2])
-    return 0, 0
+    return None
 
 
 def _peak_memory(used: resource.struct_rusage) -> int:
