@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from batchyard.agent.process import cgroups
 from batchyard.engines.ray.setup.launching import RayNode
 from tests.engines.harness import Machine
+from tests.support.processes import has_cgroup
 
 ON_RAY = os.environ.get("BATCHYARD_TEST_ENGINE") == "ray"
 collect_ignore = [] if ON_RAY else ["test_ray.py"]
@@ -56,7 +56,7 @@ def machine(unstarted):
 @pytest.fixture(params=["cgroup", "session"])
 def enclosure(request, monkeypatch):
     monkeypatch.setenv("BATCHYARD_NO_CGROUPS", "1" if request.param == "session" else "0")
-    if request.param == "cgroup" and not os.access(f"{cgroups.own_path()}/cgroup.procs", os.W_OK):
+    if request.param == "cgroup" and not has_cgroup():
         pytest.skip("no cgroup is writable")
     return request.param
 

@@ -1,6 +1,10 @@
 """Questions about the processes of a server under test."""
 
+import os
+
 import psutil
+
+from batchyard.agent.process import cgroups
 
 
 def is_alive(pid):
@@ -8,3 +12,8 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def has_cgroup():
+    """Whether an agent that this process starts can make cgroups."""
+    return os.access(f"{cgroups.own_path()}/cgroup.procs", os.W_OK)
