@@ -6,13 +6,13 @@ from itertools import count
 
 from batchyard.cli.follow.follower import Follower
 from batchyard.cli.follow.node_files import LogOptions
-from batchyard.cli.follow.outlets import Outlets
 from batchyard.cli.follow.printer import Printer
+from batchyard.cli.follow.writers import WriterFactory
 from batchyard.cli.output.terminal import STDOUT
 from batchyard.client.errors import RefusedError, UnreachableError, ignoring
 from batchyard.client.events import events
 from batchyard.client.http import OWN_ROUTES, Client
-from batchyard.client.patient import PatientClient
+from batchyard.client.reconnecting import ReconnectingClient
 from tests.chaos import plans
 from tests.chaos.evidence import Result
 from tests.chaos.killer import PATIENCE, ChaosError
@@ -46,7 +46,7 @@ class Watcher(Worker):
         self.ended_jobs = set()
 
     def work(self):
-        for event in events(self.client, after=0, patience=PATIENCE):
+        for event in events(self.client, after=0, timeout=PATIENCE):
             if self.dismissed.is_set():
                 return
             if event.kind != "ready":
@@ -64,8 +64,10 @@ class Reader(Worker):
         self._printed, self._said = b"", []
 
     def work(self):
-        with PatientClient(self.client.credentials, PATIENCE, lambda _: None) as client:
-            printer = Printer(client, self._job_id, Outlets(self, named=True, is_raw=True), LogOptions(follow=True))
+        with ReconnectingClient(self.client.credentials, PATIENCE, lambda _: None) as client:
+            printer = Printer(
+                client, self._job_id, WriterFactory(self, named=True, is_raw=True), LogOptions(follow=True)
+            )
             with Follower(client, self._job_id, printer) as follower:
                 while not follower.has_ended:
                     if self.dismissed.is_set():

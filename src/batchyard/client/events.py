@@ -18,7 +18,7 @@ def events(
     after: int | None = None,
     job: str | None = None,
     kinds: Collection[str] = (),
-    patience: float = 120,
+    timeout: float = 120,
 ) -> Iterator[Event]:
     """Each connection begins with the kind `ready`. After a `reset`, events were missed."""
 
@@ -27,7 +27,7 @@ def events(
         return client.lines(f"{OWN_ROUTES}/events", {name: value for name, value in query.items() if value})
 
     number = None
-    for line in _without_end(connect, patience):
+    for line in _without_end(connect, timeout):
         if line.startswith(b"id: "):
             number = int(line[4:])
         elif line.startswith(b"data: "):
@@ -39,17 +39,17 @@ def events(
             after, number = number, None
 
 
-def progress(client: Client, job_id: str, *, patience: float = 120) -> Iterator[Progress]:
+def progress(client: Client, job_id: str, *, timeout: float = 120) -> Iterator[Progress]:
     """At once, and then at each change, until the job is deleted."""
     path = OWN_ROUTES + route("jobs", job_id, "progress")
-    for line in _without_end(lambda: client.lines(path), patience):
+    for line in _without_end(lambda: client.lines(path), timeout):
         if line.startswith(b"data: "):
             yield (latest := msgspec.json.decode(line[6:], type=Progress))
             if latest.state == DELETED:
                 return
 
 
-def _without_end(connect: Callable[[], Iterator[bytes]], patience: float) -> Iterator[bytes]:
+def _without_end(connect: Callable[[], Iterator[bytes]], timeout: float) -> Iterator[bytes]:
     deadline = None
     while True:
         try:
@@ -57,7 +57,7 @@ def _without_end(connect: Callable[[], Iterator[bytes]], patience: float) -> Ite
                 deadline = None
                 yield line
         except ClientError as error:
-            deadline = deadline or time.monotonic() + patience
+            deadline = deadline or time.monotonic() + timeout
             if time.monotonic() >= deadline or not is_outage(error):
                 raise
         time.sleep(_PAUSE)

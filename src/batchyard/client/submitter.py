@@ -11,24 +11,24 @@ from batchyard.model.specs.wire import decode
 _KERNEL_BOOT = Path("/proc/sys/kernel/random/boot_id")
 
 
-class Verdict(NamedTuple):
+class SubmitterCheck(NamedTuple):
     submitter: Submitter | None
     # Why there is none, as a clause in lower case.
     reason: str = ""
 
 
-def check(client: Client, folder: Path) -> Verdict:
+def check(client: Client, folder: Path) -> SubmitterCheck:
     """Nothing is written in the folder."""
     try:
         boot = _KERNEL_BOOT.read_text().strip()
     except OSError:
-        return Verdict(None, "this machine cannot be identified")
+        return SubmitterCheck(None, "this machine cannot be identified")
     try:
         path, status = str(folder.absolute()).encode().decode(), folder.stat()
     except UnicodeEncodeError:
-        return Verdict(None, "the folder's path is not valid UTF-8")
+        return SubmitterCheck(None, "the folder's path is not valid UTF-8")
     except OSError as error:
-        return Verdict(None, f"{folder} cannot be reached ({error.strerror})")
+        return SubmitterCheck(None, f"{folder} cannot be reached ({error.strerror})")
     claim = {"folder": path, "boot": boot, "identity": f"{status.st_dev}:{status.st_ino}", "uid": str(os.geteuid())}
     reply = client.request("POST", f"{OWN_ROUTES}/submitter", body=claim).json()
-    return Verdict(reply["submitter"] and decode(Submitter, reply["submitter"]), reply["reason"])
+    return SubmitterCheck(reply["submitter"] and decode(Submitter, reply["submitter"]), reply["reason"])

@@ -19,7 +19,7 @@ from batchyard.client import http
 from batchyard.client.datadir import DataDirectory
 from batchyard.client.discovery import connect
 from batchyard.client.errors import UnreachableError
-from batchyard.client.patient import PatientClient
+from batchyard.client.reconnecting import ReconnectingClient
 from batchyard.server import ServerOptions, embedded_server
 from tests.support.background import background_servers
 from tests.support.processes import is_alive
@@ -151,7 +151,7 @@ def test_stop_refuses_while_the_variables_name_another_server(cli):
 
 def test_serve_takes_over_without_disturbing_tasks_or_followers(alone, held):
     task, old = held.start(), endpoint(alone)
-    with connect(alone.data) as probe, PatientClient(probe.credentials, 60, lambda _: None) as follower:
+    with connect(alone.data) as probe, ReconnectingClient(probe.credentials, 60, lambda _: None) as follower:
         waiting = alone.start("wait", "job")
         with ServerProcess(alone.data) as server:
             assert background_servers(alone.data) == []
@@ -205,7 +205,7 @@ def test_under_nohup_serve_outlives_its_terminal(alone):
 
 def test_a_follower_replaces_a_background_server_that_crashed_but_not_one_that_was_stopped(alone, held):
     held.start()
-    with connect(alone.data) as probe, PatientClient(probe.credentials, 60, lambda _: None) as follower:
+    with connect(alone.data) as probe, ReconnectingClient(probe.credentials, 60, lambda _: None) as follower:
         (first,) = background_servers(alone.data)
         os.kill(first, signal.SIGKILL)
         assert follower.get(TASK)["state"] == "running"
@@ -221,7 +221,7 @@ def test_a_follower_replaces_a_background_server_that_crashed_but_not_one_that_w
 def test_a_follower_finds_a_server_that_returns_at_another_address(alone):
     data, away = DataDirectory(alone.data), Event()
     with embedded_server(ServerOptions(data, port=0)), connect(alone.data) as probe:
-        follower = PatientClient(probe.credentials, 60, lambda _: away.set())
+        follower = ReconnectingClient(probe.credentials, 60, lambda _: away.set())
     with follower, ThreadPoolExecutor() as threads:
         first_line = threads.submit(lambda: next(follower.lines(f"{http.OWN_ROUTES}/events")))
         assert away.wait(30)
@@ -236,7 +236,7 @@ def test_a_follower_waits_for_a_frozen_server_far_beyond_its_patience(alone, hel
     (server,), silences = background_servers(alone.data), []
     with connect(alone.data) as probe:
         monkeypatch.setattr(http, "_TIMEOUT", httpx.Timeout(0.3))
-        follower = PatientClient(probe.credentials, 0.01, lambda _: None)
+        follower = ReconnectingClient(probe.credentials, 0.01, lambda _: None)
         follower._http.event_hooks["request"].append(silences.append)
         monkeypatch.undo()
     os.kill(server, signal.SIGSTOP)

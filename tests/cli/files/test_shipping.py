@@ -9,7 +9,7 @@ import pytest
 
 from batchyard.cli.errors import InputError
 from batchyard.cli.files import file_selection, shipping
-from batchyard.cli.files.file_selection import CREDENTIALS, Entry
+from batchyard.cli.files.file_selection import CREDENTIALS, SelectedFile
 from batchyard.cli.files.shipping import Shipment
 from batchyard.model.specs.tasks import TaskSpec
 from tests.support.waiting import wait_for
@@ -68,9 +68,9 @@ def test_global_rules_hold_with_no_repository_and_no_git_and_that_is_said(tmp_pa
     monkeypatch.setenv("PATH", str(home))
     write(home, {".config/git/ignore": "*.private\n"})
     shipment = Shipment(write(tmp_path, ["fit.py", "notes.private"]))
-    assert shipment.selection.entries == [Entry("fit.py")]
-    (caution,) = shipment.cautions([])
-    assert caution.startswith("Not shipped: notes.private (git ignores it globally).")
+    assert shipment.selection.entries == [SelectedFile("fit.py")]
+    (warning,) = shipment.warnings([])
+    assert warning.startswith("Not shipped: notes.private (git ignores it globally).")
 
 
 def test_credentials_stay_behind_and_that_is_said(tmp_path):
@@ -82,8 +82,8 @@ def test_credentials_stay_behind_and_that_is_said(tmp_path):
     assert shipped(tmp_path) == [".config/fish/x", ".env.example", ".gitignore", "ca.pem"]
     shipment = Shipment(tmp_path)
     assert shipment.withheld == dict.fromkeys(secrets, CREDENTIALS) | {"data.csv": "git ignores it"}
-    (caution,) = shipment.cautions([])
-    assert caution == f"Not shipped: {', '.join(secrets)} ({CREDENTIALS}). `--ship PATH` sends one all the same."
+    (warning,) = shipment.warnings([])
+    assert warning == f"Not shipped: {', '.join(secrets)} ({CREDENTIALS}). `--ship PATH` sends one all the same."
 
 
 def test_a_private_key_stays_behind_under_a_name_of_the_users_own(tmp_path):
@@ -115,7 +115,10 @@ def test_a_path_that_is_asked_for_goes_and_brings_no_other_credentials(tmp_path,
 def test_a_link_that_leads_out_goes_as_its_file_if_it_is_asked_for(tmp_path):
     root = write(tmp_path, {"big.csv": "1,2", "code/a": ""}) / "code"
     (root / "data.csv").symlink_to("../big.csv")
-    assert file_selection.select(root, ship=[root / "data.csv"]).entries == [Entry("a"), Entry("data.csv", size=3)]
+    assert file_selection.select(root, ship=[root / "data.csv"]).entries == [
+        SelectedFile("a"),
+        SelectedFile("data.csv", size=3),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -134,8 +137,8 @@ def test_what_no_node_could_use_is_left_out_and_named(tmp_path):
     for name, target in {"out": tmp_path, "loop": "loop", "in": root / "a"}.items():
         (root / name).symlink_to(target)
     shipment = Shipment(root, private=root / "data")
-    assert shipment.selection.entries == [Entry("a"), Entry("in", link="a")]
-    named = {caution.split()[2] for caution in shipment.cautions([])}
+    assert shipment.selection.entries == [SelectedFile("a"), SelectedFile("in", link="a")]
+    named = {warning.split()[2] for warning in shipment.warnings([])}
     assert named == {"env/", "pipe", "out", "loop", os.fsdecode(b"\xff")}
 
 
@@ -149,8 +152,8 @@ def test_a_huge_folder_is_refused_with_its_culprits(tmp_path):
 @pytest.mark.parametrize(("argument", "path"), [("./a.csv", "a.csv"), ("--input=data/b", "data/b")])
 def test_an_ignored_file_that_a_task_names_is_pointed_out(tmp_path, argument, path):
     shipment = Shipment(write(tmp_path, {".gitignore": "*.csv\ndata/", "a.csv": "", "data/b": "", "fit": ""}))
-    (caution,) = shipment.cautions([TaskSpec(id="a", command_line=f"./fit absent data/new {argument}")])
-    assert caution == f"A task names {path}, which is not shipped (git ignores it). `--ship {path}` sends it."
+    (warning,) = shipment.warnings([TaskSpec(id="a", command_line=f"./fit absent data/new {argument}")])
+    assert warning == f"A task names {path}, which is not shipped (git ignores it). `--ship {path}` sends it."
 
 
 def test_modes_are_sent_and_are_part_of_the_version(tmp_path, monkeypatch):

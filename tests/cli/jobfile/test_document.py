@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from batchyard.cli.errors import InputError
-from batchyard.cli.jobfile import plan
+from batchyard.cli.jobfile import checks, plan
 from batchyard.cli.run.submission import chunks
 
 SAMPLE = "pool: {id: p}\njob: {id: j}\ntasks:\n  - id: a\n    commandLine: |\n      sh -c 'echo é\n      echo 😀'\n"
@@ -153,7 +153,7 @@ def test_broken_json_is_reported_as_json(read):
 
 
 def test_a_task_too_large_for_any_request_is_refused(read):
-    task = {"commandLine": "a", "environmentSettings": [{"name": "A", "value": "a" * plan.LARGEST_REQUEST}]}
+    task = {"commandLine": "a", "environmentSettings": [{"name": "A", "value": "a" * checks.LARGEST_REQUEST}]}
     with pytest.raises(InputError, match=r"tasks\[0\]: it takes \d+ bytes"):
         read(json.dumps({"tasks": [task]}))
 
@@ -162,5 +162,5 @@ def test_bulk_adds_keep_within_the_limits_on_count_and_size(read):
     tasks = read(json.dumps({"tasks": [{"commandLine": "é" * 60_000}] * 20 + [{"commandLine": "a"}] * 250})).tasks
     requests = list(chunks(tasks))
     assert [len(chunk) for chunk in requests] == [8, 8, 100, 100, 54]
-    assert max(len(msgspec.json.encode({"value": chunk})) for chunk in requests) <= plan.LARGEST_REQUEST
+    assert max(len(msgspec.json.encode({"value": chunk})) for chunk in requests) <= checks.LARGEST_REQUEST
     assert tuple(task for chunk in requests for task in chunk) == tasks

@@ -10,6 +10,7 @@ from ruamel.yaml import YAML
 
 from batchyard.cli.errors import InputError
 from batchyard.cli.jobfile import plan
+from batchyard.cli.jobfile.settings import OutputPatterns
 
 ROOT = Path(__file__).parents[3]
 SCHEMA = json.loads((ROOT / "docs/reference/job.schema.json").read_text())
@@ -91,8 +92,8 @@ def test_parents(read, parents):
 
 def test_files_and_outputs_start_from_the_job_file(read, tmp_path):
     result = read("files: .\noutputs: {patterns: a, to: out}\ntasks: [{commandLine: x}]")
-    assert (result.files, result.outputs) == (tmp_path, plan.Outputs(("a",), tmp_path / "out"))
-    assert read("outputs: [a, b]\ntasks: [{commandLine: x}]").outputs == plan.Outputs(("a", "b"), None)
+    assert (result.files, result.outputs) == (tmp_path, OutputPatterns(("a",), tmp_path / "out"))
+    assert read("outputs: [a, b]\ntasks: [{commandLine: x}]").outputs == OutputPatterns(("a", "b"), None)
 
 
 @pytest.mark.parametrize(

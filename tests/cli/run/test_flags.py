@@ -11,7 +11,7 @@ from batchyard.cli.errors import InputError
 from batchyard.cli.jobfile import plan
 from batchyard.cli.main import app
 from batchyard.cli.run.flags import Request
-from batchyard.cli.run.modes import run
+from batchyard.cli.run.runner import run
 from batchyard.client.http import OWN_ROUTES, Client
 from tests.support.waiting import wait_for
 

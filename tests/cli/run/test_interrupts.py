@@ -14,7 +14,7 @@ from batchyard.cli.errors import CommandError
 from batchyard.cli.follow.follower import Follower
 from batchyard.cli.jobfile import plan
 from batchyard.cli.run.flags import Request
-from batchyard.cli.run.modes import run
+from batchyard.cli.run.runner import run
 from batchyard.client.errors import RefusedError, UnreachableError
 from batchyard.client.http import Client
 from batchyard.model.specs.tasks import TaskSpec

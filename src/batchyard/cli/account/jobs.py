@@ -72,9 +72,9 @@ def _rows(client: Client, jobs: Iterable[Json]) -> Iterator[tuple[Json, tuple[Va
 
 
 def _step_rows(client: Client, job: Json) -> Iterator[tuple[Json, tuple[Value, ...]]]:
-    for visit in queries.job_nodes(client, job):
+    for job_node in queries.job_nodes(client, job):
         for step, key in (("preparation", PREPARATION), ("release", RELEASE)):
-            if info := visit.get(key):
+            if info := job_node.get(key):
                 course = state(executions.outcome(info)), info.get("exitCode"), duration(info), executions.cause(info)
-                item = {"poolId": visit["poolId"], "nodeId": visit["nodeId"], "step": step} | info
-                yield item, (visit["nodeId"], step, *course)
+                item = {"poolId": job_node["poolId"], "nodeId": job_node["nodeId"], "step": step} | info
+                yield item, (job_node["nodeId"], step, *course)

@@ -6,7 +6,7 @@ from itertools import islice
 from batchyard.cli import sweep_values
 from batchyard.cli.output import executions
 from batchyard.cli.output.display import Display, Json, Value, duration, moment, note, plain, state
-from batchyard.cli.output.exits import exit_code, signal
+from batchyard.cli.output.executions import exit_code, signal
 from batchyard.cli.output.spreadsheet import write_csv
 from batchyard.cli.status import lookup, queries
 from batchyard.client.http import Client, route

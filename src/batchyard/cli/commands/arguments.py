@@ -37,8 +37,8 @@ def completing(collection: str, owner: str | None = None) -> Callable[[Context, 
     """Offers the ids in a collection, which may belong to the job or pool that an earlier argument names."""
 
     def complete(context: Context, incomplete: str) -> list[str]:
+        from batchyard.cli.signals import TimeLimitExceeded, time_limit
         from batchyard.cli.status import lookup
-        from batchyard.cli.status.feeds import OutOfTime, time_limit
         from batchyard.client.discovery import connect
         from batchyard.client.http import route
 
@@ -46,7 +46,7 @@ def completing(collection: str, owner: str | None = None) -> Callable[[Context, 
         path = route(collection) if owner is None else route(f"{owner}s", context.params.get(owner) or "-", collection)
         # A key that was pressed is no occasion for an error message, or for a long wait.
         with (
-            suppress(ClientError, OutOfTime),
+            suppress(ClientError, TimeLimitExceeded),
             time_limit(_SECONDS_TO_COMPLETE),
             connect(Path(data) if data else None, start=False) as client,
         ):

@@ -12,13 +12,13 @@ from batchyard.cli.errors import InputError
 from batchyard.cli.options import AsJson, Data
 
 
-class Fate(StrEnum):
+class DrainPolicy(StrEnum):
     FINISH = "finish"
     REQUEUE = "requeue"
     CANCEL = "cancel"
 
 
-Running = Annotated[Fate, Option(case_sensitive=False, help="What becomes of the tasks that run there now.")]
+Running = Annotated[DrainPolicy, Option(case_sensitive=False, help="What becomes of the tasks that run there now.")]
 Force = Annotated[bool, Option("--force", help="Even if tasks are running or waiting.")]
 
 delete = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Delete jobs or pools, with their files.")
@@ -51,17 +51,17 @@ def retry(
     data: Data = None,
 ) -> None:
     """Run again all of a job that has not succeeded, or some of its tasks."""
-    from batchyard.cli.run import retrying
+    from batchyard.cli.run import retry
 
-    flags = retrying.RetryFlags(same_files=same_files, fresh=fresh, files=files, ship=ship or [], data=data)
+    flags = retry.RetryFlags(same_files=same_files, fresh=fresh, files=files, ship=ship or [], data=data)
     with session(data, as_json) as (client, display):
-        retrying.retry(client, display, job, tasks or [], flags)
+        retry.retry(client, display, job, tasks or [], flags)
 
 
 def resize(
     pool: Pool,
     nodes: Annotated[int, Argument(min=0, max=10**9, metavar="N", show_default=False)],
-    running: Running = Fate.FINISH,
+    running: Running = DrainPolicy.FINISH,
     as_json: AsJson = False,
     data: Data = None,
 ) -> None:
@@ -75,7 +75,7 @@ def resize(
 def drain(
     pool: Pool,
     node: Node,
-    running: Running = Fate.FINISH,
+    running: Running = DrainPolicy.FINISH,
     undo: Annotated[bool, Option("--undo", help="Let the node take tasks again.")] = False,
     as_json: AsJson = False,
     data: Data = None,
@@ -83,7 +83,7 @@ def drain(
     """Keep new tasks off a node, or undo that."""
     from batchyard.cli.account import changes
 
-    if undo and running is not Fate.FINISH:
+    if undo and running is not DrainPolicy.FINISH:
         raise InputError("--undo stops no task, so it does not go with --running")
     with session(data, as_json) as (client, display):
         if undo:

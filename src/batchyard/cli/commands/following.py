@@ -37,8 +37,8 @@ def logs(
 
     Standard output goes to standard output, and standard error to standard error.
     """
+    from batchyard.cli.follow.logs import LogsCommand
     from batchyard.cli.follow.node_files import LogOptions
-    from batchyard.cli.follow.subjects import Logs
     from batchyard.model.replies.logs import Step
 
     if (job is None) == (start_task is None):
@@ -48,7 +48,7 @@ def logs(
     if start_task is not None and try_number is not None:
         raise InputError("only the latest try of a start task is kept, so --try cannot go with --start-task")
     with session(data, as_json) as (client, _):
-        output = Logs(
+        output = LogsCommand(
             client, LogOptions(follow=follow, as_json=as_json, tail=tail, node_id=node, try_number=try_number)
         )
         if job is None:
@@ -76,11 +76,11 @@ def wait(
 
     Exits with 0 only if it succeeded. If it can never finish, says why and exits with 1.
     """
-    from batchyard.cli.account import waiting
+    from batchyard.cli.account import wait
 
     seconds = None if timeout is None else _seconds(timeout)
     with session(data, as_json) as (client, display):
-        status = waiting.wait(client, display, job, task, seconds=seconds, patient=patient)
+        status = wait.wait(client, display, job, task, seconds=seconds, patient=patient)
     raise typer.Exit(status)
 
 

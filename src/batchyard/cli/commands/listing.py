@@ -26,7 +26,7 @@ Limit = Annotated[
 Everything = Annotated[bool, Option("--all", "-a", help="List all, even on a terminal.")]
 
 
-class TaskState(StrEnum):
+class StateFilter(StrEnum):
     WAITING = "waiting"
     PREPARING = "preparing"
     RUNNING = "running"
@@ -63,7 +63,9 @@ def jobs(
 def tasks(
     job: Job,
     task: OptionalTask = None,
-    state: Annotated[TaskState | None, Option(case_sensitive=False, help="List only the tasks in this state.")] = None,
+    state: Annotated[
+        StateFilter | None, Option(case_sensitive=False, help="List only the tasks in this state.")
+    ] = None,
     failed: Annotated[bool, Option("--failed", help="The same as --state failed.")] = False,
     limit: Limit = None,
     everything: Everything = False,
@@ -74,13 +76,13 @@ def tasks(
     """List a job's tasks with their sweep values, or show one."""
     from batchyard.cli.account.tasks import export_tasks, list_tasks, show_task
 
-    if failed and state not in (None, TaskState.FAILED):
+    if failed and state not in (None, StateFilter.FAILED):
         raise InputError("give --failed or --state, not both")
     if as_csv and as_json:
         raise InputError("give --csv or --json, not both")
     if task is not None and (state or failed or limit or everything or as_csv):
         raise InputError("--state, --failed, --limit, --all and --csv are for the list of tasks, not for one task")
-    only = TaskState.FAILED if failed else state
+    only = StateFilter.FAILED if failed else state
     with session(data, as_json) as (client, display):
         if as_csv:
             export_tasks(client, job, only=only, limit=limit)

@@ -22,8 +22,8 @@ def outputs(
     data: Data = None,
 ) -> None:
     """Fetch the outputs that a job's tasks have left so far, into a folder for each task."""
-    from batchyard.cli.files.outputs import bring
-    from batchyard.cli.run.interrupts import Interrupted, Interrupts
+    from batchyard.cli.files.outputs import download
+    from batchyard.cli.signals import Interrupted, Interrupts
     from batchyard.cli.status import lookup
     from batchyard.cli.status.next_steps import NextSteps
     from batchyard.cli.status.origin import outputs_folder
@@ -44,7 +44,7 @@ def outputs(
         # So that SIGTERM and a hang-up also take the half-fetched file away.
         with Interrupts() as interrupts:
             try:
-                is_whole = bring(client, found["id"], target, lines.append, everything, command)
+                is_whole = download(client, found["id"], target, lines.append, everything, command)
             except Interrupted:
                 raise typer.Exit(interrupts.status or FAILED) from None
         for line in lines:

@@ -71,7 +71,7 @@ def run(
       batchyard run --gang worker=4 --framework jax -- python train.py
       batchyard run job.yaml
     """
-    from batchyard.cli.run import modes
+    from batchyard.cli.run import runner
     from batchyard.cli.run.flags import Flags, request_for_command, request_for_file
 
     command: list[str] = context.obj or []
@@ -106,7 +106,7 @@ def run(
         name=name,
     )
     request = request_for_file(paths[0], flags) if paths else request_for_command(command, flags)
-    raise typer.Exit(modes.dry_run(request, data) if dry_run else modes.run(request, data, detach=detach))
+    raise typer.Exit(runner.dry_run(request, data) if dry_run else runner.run(request, data, detach=detach))
 
 
 def attach(job: Job, data: Data = None) -> None:
@@ -114,6 +114,6 @@ def attach(job: Job, data: Data = None) -> None:
 
     Exits with 0 only if every task succeeded. Ctrl-C leaves the job running.
     """
-    from batchyard.cli.run import modes
+    from batchyard.cli.run import runner
 
-    raise typer.Exit(modes.attach(job, data))
+    raise typer.Exit(runner.attach(job, data))

@@ -24,23 +24,23 @@ REPOSITORY = "it is git's own"
 _MOST_CULPRITS = 5
 
 
-class Size(NamedTuple):
+class FolderSize(NamedTuple):
     files: int
     bytes: int
 
     def __str__(self) -> str:
         return f"{self.files:,} {'file' if self.files == 1 else 'files'} ({format_bytes(self.bytes)})"
 
-    def exceeds(self, limit: "Size") -> bool:
+    def exceeds(self, limit: "FolderSize") -> bool:
         return self.files > limit.files or self.bytes > limit.bytes
 
 
 # Every task gets a copy, so far less is large here than a package may hold.
-LARGE = Size(2_000, 50 * 1024**2)
-LARGEST = Size(50_000, 1024**3)
+LARGE = FolderSize(2_000, 50 * 1024**2)
+LARGEST = FolderSize(50_000, 1024**3)
 
 
-class Entry(NamedTuple):
+class SelectedFile(NamedTuple):
     """A file, a link, or with a name that ends in a slash a folder."""
 
     name: str
@@ -49,12 +49,12 @@ class Entry(NamedTuple):
 
 
 @dataclass
-class Selection:
+class FileSelection:
     root: Path
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[SelectedFile] = field(default_factory=list)
     # What was left out, with the reasons. A folder's name ends in a slash, and stands for its contents.
     withheld: dict[str, str] = field(default_factory=dict)
-    size: Size = field(default=Size(0, 0))
+    size: FolderSize = field(default=FolderSize(0, 0))
 
     def culprits(self) -> str:
         """The parts at the top that weigh most, by number or by bytes, whichever is further beyond the usual."""
@@ -64,15 +64,19 @@ class Selection:
             files[top] += not entry.name.endswith("/")
             sizes[top] += entry.size
         measure = files if self.size.files / LARGE.files > self.size.bytes / LARGE.bytes else sizes
-        return "\n".join(f"  {top}: {Size(files[top], sizes[top])}" for top, _ in measure.most_common(_MOST_CULPRITS))
+        return "\n".join(
+            f"  {top}: {FolderSize(files[top], sizes[top])}" for top, _ in measure.most_common(_MOST_CULPRITS)
+        )
 
 
-def select(root: Path, *, limit: Size = LARGEST, private: Path | None = None, ship: Iterable[Path] = ()) -> Selection:
+def select(
+    root: Path, *, limit: FolderSize = LARGEST, private: Path | None = None, ship: Iterable[Path] = ()
+) -> FileSelection:
     """The search stops once the selection exceeds the limit.
 
     `private` is a folder that must not leave, and `ship` has the paths that go although they would be withheld.
     """
-    selection = Selection(Path(os.path.realpath(root)))
+    selection = FileSelection(Path(os.path.realpath(root)))
     try:
         _Search(selection, private, ship).run(limit)
     except OSError as error:
@@ -106,14 +110,14 @@ class _Folder(NamedTuple):
 
 
 class _Search:
-    def __init__(self, selection: Selection, private: Path | None, ship: Iterable[Path]) -> None:
+    def __init__(self, selection: FileSelection, private: Path | None, ship: Iterable[Path]) -> None:
         self._selection = selection
         self._root = selection.root
         self._private = os.path.realpath(private) if private else None
         self._wanted = {self._resolved(path) for path in ship}
         self._on_the_way = {str(folder) for path in self._wanted for folder in Path(path).parents}
 
-    def run(self, limit: Size) -> None:
+    def run(self, limit: FolderSize) -> None:
         pending = [_Folder(self._root, IgnoreRules.above(self._root), is_wanted=str(self._root) in self._wanted)]
         while pending and not self._selection.size.exceeds(limit):
             folder = pending.pop()
@@ -147,7 +151,7 @@ class _Search:
         if not is_folder:
             self._take_file(item, name)
             return None
-        self._selection.entries.append(Entry(f"{name}/"))
+        self._selection.entries.append(SelectedFile(f"{name}/"))
         is_secret = holds_credentials(item) or parent.reason == CREDENTIALS
         credentials_are_wanted = parent.credentials_are_wanted or (is_named and is_secret)
         return _Folder(Path(item.path), parent.rules, parent.is_wanted or is_named, credentials_are_wanted, reason)
@@ -157,8 +161,8 @@ class _Search:
         is_link = item.is_symlink() and self._leads_inside(item)
         link = os.path.relpath(os.path.realpath(item.path), os.path.dirname(item.path)) if is_link else ""
         size, total = 0 if link else item.stat().st_size, self._selection.size
-        self._selection.entries.append(Entry(name, size, link))
-        self._selection.size = Size(total.files + 1, total.bytes + size)
+        self._selection.entries.append(SelectedFile(name, size, link))
+        self._selection.size = FolderSize(total.files + 1, total.bytes + size)
 
     def _objection(self, item: os.DirEntry[str], name: str, *, is_named: bool) -> str | None:
         """Why it cannot be shipped at all."""

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from batchyard.cli.errors import CommandError
 from batchyard.cli.files.copying import using_files
-from batchyard.cli.files.destination import Destination
 from batchyard.cli.files.file_selection import format_bytes
+from batchyard.cli.files.output_folder import OutputFolder
 from batchyard.cli.output.display import Json, counted
 from batchyard.client.errors import ClientError, RefusedError
 from batchyard.client.http import OWN_ROUTES, Client, route
@@ -21,7 +21,7 @@ _MOST_PROBLEMS = 3
 _ORDER = (Kind.FOLDER, Kind.FILE, Kind.LINK)
 
 
-def bring(
+def download(
     client: Client,
     job_id: str,
     target: Path,
@@ -36,7 +36,7 @@ def bring(
     again = f"outputs {job_id} {shlex.quote(_shown(target))}"
     try:
         with using_files():
-            destination = Destination(target, source=f"{job['id']} {job['creationTime']}")
+            destination = OutputFolder(target, source=f"{job['id']} {job['creationTime']}")
             problems = list(_fetch(client, home, destination, everything=everything))
     except (CommandError, ClientError) as error:
         problems = [f"{error}."]
@@ -57,7 +57,7 @@ def bring(
     return is_whole
 
 
-def _fetch(client: Client, home: str, destination: Destination, *, everything: bool) -> Iterator[str]:
+def _fetch(client: Client, home: str, destination: OutputFolder, *, everything: bool) -> Iterator[str]:
     """Yields a sentence for each thing that the server could not give, and goes on with the rest."""
     for task in client.items(f"{home}/outputs", {"all": "true"} if everything else None):
         yield from task["problems"]
@@ -68,7 +68,7 @@ def _fetch(client: Client, home: str, destination: Destination, *, everything: b
                 yield f"{entry['path']}: {str(error).rstrip('.')}."
 
 
-def _add(client: Client, destination: Destination, entry: Json) -> None:
+def _add(client: Client, destination: OutputFolder, entry: Json) -> None:
     match entry["kind"]:
         case Kind.FOLDER:
             destination.add_folder(entry["path"], entry["mode"])
@@ -78,7 +78,7 @@ def _add(client: Client, destination: Destination, entry: Json) -> None:
             destination.add_link(entry["path"], entry["target"])
 
 
-def _arrivals(destination: Destination, *, everything: bool) -> Iterator[str]:
+def _arrivals(destination: OutputFolder, *, everything: bool) -> Iterator[str]:
     if destination.files:
         yield f"Outputs: {counted(destination.files, 'file')} in {_shown(destination.path)}"
     elif everything:

@@ -48,7 +48,7 @@ class Shipment:
         items = self.selection.withheld.items()
         return dict(sorted(items, key=lambda item: (item[1] != CREDENTIALS, item[0].rstrip("/").count("/"), item[0])))
 
-    def cautions(self, tasks: Sequence[TaskSpec]) -> Iterator[str]:
+    def warnings(self, tasks: Sequence[TaskSpec]) -> Iterator[str]:
         selection = self.selection
         yield from self._named_but_withheld(tasks)
         names_by_reason: dict[str, list[str]] = {}
@@ -97,7 +97,7 @@ class Shipment:
             whole.update(f"{entry.name}\0{mode}\0".encode() + own.digest())
         return PackageReference(application_id=SHIPPED_FOLDERS, version=whole.hexdigest()[:32])
 
-    def _content(self, entry: file_selection.Entry, mode: int) -> Iterator[bytes]:
+    def _content(self, entry: file_selection.SelectedFile, mode: int) -> Iterator[bytes]:
         if not stat.S_ISREG(mode):
             yield os.fsencode(entry.link)
             return
@@ -105,7 +105,7 @@ class Shipment:
             while chunk := file.read(_CHUNK):
                 yield chunk
 
-    def _mode(self, entry: file_selection.Entry) -> int:
+    def _mode(self, entry: file_selection.SelectedFile) -> int:
         if entry.link:
             return stat.S_IFLNK | 0o777
         permissions = (self.selection.root / entry.name).stat().st_mode & 0o777

@@ -17,7 +17,7 @@ from batchyard.model.replies.events import DELETED, Progress
 from batchyard.model.replies.logs import Absent, End, Frame, Position, Unfinished
 
 # None stands for a stream that broke.
-_News: TypeAlias = Frame | Progress | None
+_Update: TypeAlias = Frame | Progress | None
 
 _SECONDS_BEFORE_RECONNECTING = 0.3
 # When these wait for a slow terminal, the server stops sending.
@@ -51,8 +51,8 @@ class Follower:
         self._streams = [self._frames, self._progress] if ends_with_job else [self._frames]
         # Up to where output has been printed, and up to where it has been received.
         self._printed = self._received = 0
-        self._news: queue.Queue[_News] = queue.Queue(_MOST_FRAMES_HELD)
-        self._held: list[_News] = []
+        self._updates: queue.Queue[_Update] = queue.Queue(_MOST_FRAMES_HELD)
+        self._held: list[_Update] = []
         self._closed = threading.Event()
 
     def __enter__(self) -> Self:
@@ -73,20 +73,20 @@ class Follower:
         self._received = self._printed
 
     def wait(self, seconds: float) -> None:
-        """Until there is news, at the longest."""
+        """Until there is an update, at the longest."""
         with suppress(queue.Empty):
-            self._held.append(self._news.get(timeout=seconds))
+            self._held.append(self._updates.get(timeout=seconds))
 
     def poll(self) -> Iterator[None]:
         """Copy the output that has arrived, and all the rest if the job has ended."""
-        arrived, self._held = self._held + [self._news.get() for _ in range(self._news.qsize())], []
-        for news in arrived:
-            if isinstance(news, Progress):
-                self.progress = news
-            elif news is None:
+        arrived, self._held = self._held + [self._updates.get() for _ in range(self._updates.qsize())], []
+        for update in arrived:
+            if isinstance(update, Progress):
+                self.progress = update
+            elif update is None:
                 self._await_server()
             else:
-                yield from self._print(news)
+                yield from self._print(update)
         if self.progress.state in _ENDS:
             yield from self.finish()
 
@@ -117,31 +117,31 @@ class Follower:
                 self._await_server()
 
     def _await_server(self) -> None:
-        """The patient client waits for a server that is away, and is refused if the job is gone."""
+        """The reconnecting client waits for a server that is away, and is refused if the job is gone."""
         self._client.get(route("jobs", self._job_id), {"$select": "id"})
 
-    def _keep_reading(self, stream: Callable[[Client], Iterator[_News]]) -> None:
+    def _keep_reading(self, stream: Callable[[Client], Iterator[_Update]]) -> None:
         while not self._closed.is_set():
-            # The server may have come back at another address, which the patient client finds.
+            # The server may have come back at another address, which the reconnecting client finds.
             with suppress(ClientError), Client(self._client.credentials) as client:
-                if not all(map(self._hand_over, stream(client))):
+                if not all(map(self._enqueue, stream(client))):
                     return
-            self._hand_over(None)
+            self._enqueue(None)
             self._closed.wait(_SECONDS_BEFORE_RECONNECTING)
 
-    def _hand_over(self, news: _News) -> bool:
+    def _enqueue(self, update: _Update) -> bool:
         """False if nobody listens any more."""
         while not self._closed.is_set():
             with suppress(queue.Full):
-                self._news.put(news, timeout=1)
+                self._updates.put(update, timeout=1)
                 return True
         return False
 
-    def _frames(self, client: Client) -> Iterator[_News]:
+    def _frames(self, client: Client) -> Iterator[_Update]:
         for frame in logs.stream(client, self._job_id, self._query | {"follow": "true"}, self._received):
             yield frame
             if isinstance(frame, Position):
                 self._received = frame.after
 
-    def _progress(self, client: Client) -> Iterator[_News]:
-        return events.progress(client, self._job_id, patience=0)
+    def _progress(self, client: Client) -> Iterator[_Update]:
+        return events.progress(client, self._job_id, timeout=0)

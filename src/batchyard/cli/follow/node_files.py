@@ -3,8 +3,8 @@
 import time
 from dataclasses import dataclass
 
-from batchyard.cli.follow.outlets import Outlet, Outlets
-from batchyard.cli.follow.sources import Source
+from batchyard.cli.follow.sources import NodeOutput
+from batchyard.cli.follow.writers import OutputWriter, WriterFactory
 from batchyard.cli.output import executions
 from batchyard.cli.output.terminal import STDERR, STDOUT
 from batchyard.cli.status import queries
@@ -38,10 +38,10 @@ class LogOptions:
 class _File:
     """Standard output or error of one try."""
 
-    def __init__(self, client: Client, path: str, outlet: Outlet, target: int, start: int = 0) -> None:
+    def __init__(self, client: Client, path: str, writer: OutputWriter, target: int, start: int = 0) -> None:
         self._client = client
         self._path = path
-        self._outlet = outlet
+        self._writer = writer
         self._target = target
         self._offset = start
         self._last_bytes = b""
@@ -56,11 +56,11 @@ class _File:
         fresh = data[len(self._last_bytes) :]
         self._offset += len(fresh)
         self._last_bytes = data[-_OVERLAP:]
-        self._outlet.relay(self._target, fresh)
+        self._writer.relay(self._target, fresh)
         return len(data) == _CHUNK
 
     def end_line(self) -> None:
-        self._outlet.end_line()
+        self._writer.end_line()
 
     def _read_from(self, start: int) -> bytes:
         with ignoring("InvalidRange"):
@@ -80,10 +80,10 @@ class _Reading:
 
 
 class NodeFiles:
-    def __init__(self, client: Client, outlets: Outlets, options: LogOptions, job_id: str = "") -> None:
+    def __init__(self, client: Client, writers: WriterFactory, options: LogOptions, job_id: str = "") -> None:
         self._client = client
-        self._outlets = outlets
-        self._terminal = outlets.terminal
+        self._writers = writers
+        self._terminal = writers.terminal
         self._options = options
         self._job_id = job_id
         self._open: dict[str, _Reading] = {}
@@ -92,7 +92,7 @@ class NodeFiles:
         self.tail = options.tail
         self.has_read = self.has_losses = False
 
-    def copy(self, source: Source) -> None:
+    def copy(self, source: NodeOutput) -> None:
         ending = source.execution.get("endTime", "")
         if self._done.get(source.name) == ending or self._options.node_id not in (None, source.node_id):
             return
@@ -112,7 +112,7 @@ class NodeFiles:
         for reading in self._open.values():
             reading.end_lines()
 
-    def _has_restarted(self, source: Source) -> bool:
+    def _has_restarted(self, source: NodeOutput) -> bool:
         reading = self._open.get(source.name)
         if reading is None or reading.try_number == source.try_number:
             return False
@@ -120,14 +120,14 @@ class NodeFiles:
         self._terminal.say(f"{source.name} started again (try {source.try_number}).", "yellow")
         return True
 
-    def _finish(self, source: Source) -> None:
+    def _finish(self, source: NodeOutput) -> None:
         self._has_restarted(source)
         was_lost = source.node_id in self._lost_nodes
         try:
             if was_lost:  # It may be back, but is not waited for again.
                 self._drain(source)
             else:
-                self._drain_patiently(source)
+                self._drain_when_reachable(source)
         except RefusedError as error:
             if was_lost:
                 self._show_kept_end(source)
@@ -138,7 +138,7 @@ class NodeFiles:
         if "exitCode" not in source.execution and (cause := executions.cause(source.execution)):
             self._terminal.say(f"{source.name}: {cause}", "yellow")
 
-    def _drain_patiently(self, source: Source) -> None:
+    def _drain_when_reachable(self, source: NodeOutput) -> None:
         deadline = time.monotonic() + SECONDS_TO_WAIT_FOR_A_NODE * self._options.follow
         while True:
             try:
@@ -152,7 +152,7 @@ class NodeFiles:
                     raise
             time.sleep(_PAUSE)
 
-    def _drain(self, source: Source) -> None:
+    def _drain(self, source: NodeOutput) -> None:
         if source.name not in self._open:
             files = [self._open_file(source, stream) for stream in _FILES]
             self._open[source.name] = _Reading(source.try_number, files)
@@ -163,15 +163,15 @@ class NodeFiles:
                 stream.end_line()
         self._lost_nodes.discard(source.node_id)
 
-    def _open_file(self, source: Source, stream: int) -> _File:
+    def _open_file(self, source: NodeOutput, stream: int) -> _File:
         path = source.folder + route(_FILES[stream])
         start = 0 if self.tail is None else _start_of_last_lines(self._client, path, self.tail)
-        return _File(self._client, path, self._outlet(source), stream, start)
+        return _File(self._client, path, self._writer(source), stream, start)
 
-    def _outlet(self, source: Source) -> Outlet:
-        return self._outlets.open(source.task_id, source.member, source.node_id, source.try_number)
+    def _writer(self, source: NodeOutput) -> OutputWriter:
+        return self._writers.open(source.task_id, source.member, source.node_id, source.try_number)
 
-    def _report_loss(self, source: Source, error: RefusedError) -> None:
+    def _report_loss(self, source: NodeOutput, error: RefusedError) -> None:
         self.has_losses = True
         place = f"node {source.node_id} of pool {source.pool_id}"
         if error.code in _REMOVED:
@@ -187,14 +187,14 @@ class NodeFiles:
         self._terminal.say(message, "yellow")
         self._show_kept_end(source)
 
-    def _show_kept_end(self, source: Source) -> None:
+    def _show_kept_end(self, source: NodeOutput) -> None:
         kept = source.execution.get("stderrTail", "")
         if source.task_id and not source.member and "failureInfo" in source.execution:
             with ignoring("TaskNotFound"):
                 kept = queries.task_explanation(self._client, self._job_id, source.task_id).get("stderrTail", "")
         if kept:
             self._terminal.say(f"The server kept the end of the standard error of {source.name}:", "yellow")
-            self._outlet(source).relay(STDERR, kept.removesuffix("\n").encode(errors="replace") + b"\n")
+            self._writer(source).relay(STDERR, kept.removesuffix("\n").encode(errors="replace") + b"\n")
 
 
 def _start_of_last_lines(client: Client, path: str, lines: int) -> int:

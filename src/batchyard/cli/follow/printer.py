@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from batchyard.cli.follow import sources
 from batchyard.cli.follow.node_files import SECONDS_TO_WAIT_FOR_A_NODE, LogOptions, NodeFiles
-from batchyard.cli.follow.outlets import Outlet, Outlets
+from batchyard.cli.follow.writers import OutputWriter, WriterFactory
 from batchyard.cli.output import executions
 from batchyard.cli.output.display import task_name
 from batchyard.cli.status.explanations import quote_culprit, with_code
@@ -42,16 +42,16 @@ _WHEREABOUTS = {Obstacle.GONE: "is gone", Obstacle.OUT_OF_REACH: "is out of reac
 
 
 class Printer:
-    def __init__(self, client: Client, job_id: str, outlets: Outlets, options: LogOptions) -> None:
+    def __init__(self, client: Client, job_id: str, writers: WriterFactory, options: LogOptions) -> None:
         self._client = client
         self._job_id = job_id
-        self._outlets = outlets
-        self._terminal = outlets.terminal
-        self._node_files = NodeFiles(client, outlets, options, job_id)
-        self._patience = SECONDS_TO_WAIT_FOR_A_NODE if options.follow else 0
-        # By log and stream. An offset outlasts its outlet, as a frame may come again.
+        self._writers = writers
+        self._terminal = writers.terminal
+        self._node_files = NodeFiles(client, writers, options, job_id)
+        self._node_timeout = SECONDS_TO_WAIT_FOR_A_NODE if options.follow else 0
+        # By log and stream. An offset outlasts its writer, as a frame may come again.
         self._offsets: dict[tuple[int, str], int] = {}
-        self._open: dict[tuple[int, str], Outlet] = {}
+        self._open: dict[tuple[int, str], OutputWriter] = {}
         # By task: the latest try that was announced.
         self._announced: dict[str, int] = {}
         self._has_losses = self._has_started = False
@@ -94,7 +94,7 @@ class Printer:
         if self._offsets.setdefault(key, frame.offset if frame.is_first else 0) < frame.offset:
             yield from self._fetch(source, frame.stream, frame.offset)
         if frame.is_afresh and self._offsets[key] == frame.offset:
-            self._outlet(source, frame.stream).end_line()
+            self._writer(source, frame.stream).end_line()
         self._write(source, frame.stream, frame.offset, frame.data)
         if frame.is_last:
             self._end_lines(source.log)
@@ -102,18 +102,18 @@ class Printer:
     def _write(self, source: Source, stream: str, offset: int, data: bytes) -> None:
         known = self._offsets.get((source.log, stream), 0)
         if fresh := data[max(known - offset, 0) :]:
-            self._outlet(source, stream).relay(_DESCRIPTORS[stream], fresh)
+            self._writer(source, stream).relay(_DESCRIPTORS[stream], fresh)
         self._offsets[source.log, stream] = max(known, offset + len(data))
 
     def _fetch(self, source: Source, stream: str, end: int) -> Iterator[None]:
         """The server does not keep the middle of a long stream, and passes it on from the machine."""
-        while (offset := self._offsets[source.log, stream]) < end and self._outlets.is_open(_DESCRIPTORS[stream]):
+        while (offset := self._offsets[source.log, stream]) < end and self._writers.is_open(_DESCRIPTORS[stream]):
             part = self._excerpt(source, stream, offset, min(end - offset, LARGEST_READ))
             if part.obstacle is None and part.data:
                 self._write(source, stream, offset, part.data)
             else:
                 resumes = min(part.offset, end) if part.data else end
-                self._outlet(source, stream).end_line()
+                self._writer(source, stream).end_line()
                 self._report_loss(
                     f"{resumes - offset:,} bytes of the {stream} of {_name(source)} are left out here. The server "
                     f"keeps the first {CAP.head >> 20} MiB and the last {CAP.tail >> 20} MiB, and the whole copy "
@@ -139,14 +139,14 @@ class Printer:
             self._report_loss(f"The end of the output of {_name(source)} has not reached the server, and {place}.")
 
     def _excerpt(self, source: Source, stream: str, offset: int, length: int) -> Excerpt:
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self._node_timeout
         while True:
             part = logs.excerpt(self._client, self._job_id, source.log, stream, offset, length)
             if part.obstacle is not Obstacle.OUT_OF_REACH:
                 return part
             if time.monotonic() >= deadline:
                 # One machine that stays away must not cost this wait for each of its logs.
-                self._patience = 0
+                self._node_timeout = 0
                 return part
             time.sleep(_PAUSE)
 
@@ -166,16 +166,16 @@ class Printer:
                     self._terminal.say(f"Try {earlier.number} of {task_name(task)} {_ending(earlier)}", "yellow")
             self._terminal.say(f"{task_name(task, capital=True)} started again (try {retried.number}).", "yellow")
 
-    def _outlet(self, source: Source, stream: str) -> Outlet:
-        if (outlet := self._open.get((source.log, stream))) is None:
-            outlet = self._outlets.open(source.task_id, source.member, source.node_id, source.number)
-            self._open[source.log, stream] = outlet
-        return outlet
+    def _writer(self, source: Source, stream: str) -> OutputWriter:
+        if (writer := self._open.get((source.log, stream))) is None:
+            writer = self._writers.open(source.task_id, source.member, source.node_id, source.number)
+            self._open[source.log, stream] = writer
+        return writer
 
     def _end_lines(self, log: int) -> None:
         for stream in _DESCRIPTORS:
-            if outlet := self._open.pop((log, stream), None):
-                outlet.end_line()
+            if writer := self._open.pop((log, stream), None):
+                writer.end_line()
 
     def _report_loss(self, message: str) -> None:
         self._has_losses = True

@@ -16,7 +16,7 @@ _TASK_FIELDS = "id,state,executionInfo,nodeInfo,gang,multiInstanceSettings"
 
 
 @dataclass(frozen=True)
-class Source:
+class NodeOutput:
     """One try of a task, of a gang's member, or of a preparation, release or start task."""
 
     pool_id: str
@@ -37,7 +37,7 @@ class Source:
         return "result" in self.execution
 
 
-def of_absent(client: Client, job_id: str, absent: Absent) -> Iterator[Source]:
+def of_absent(client: Client, job_id: str, absent: Absent) -> Iterator[NodeOutput]:
     if absent.step is not None:
         steps = _of_step(client, client.get(route("jobs", job_id)), _STEPS[absent.step])
         yield from (source for source in steps if source.node_id == absent.node_id)
@@ -49,13 +49,13 @@ def of_absent(client: Client, job_id: str, absent: Absent) -> Iterator[Source]:
         )
 
 
-def _of_task(client: Client, job_id: str, task: Json) -> Iterator[Source]:
+def _of_task(client: Client, job_id: str, task: Json) -> Iterator[NodeOutput]:
     if task["state"] != "completed" or "nodeInfo" not in task:
         return
     pool_id, info = task["nodeInfo"]["poolId"], task["executionInfo"]
     if not executions.has_members(task):
         folder = route("jobs", job_id, "tasks", task["id"], "files")
-        yield Source(pool_id, task["nodeInfo"]["nodeId"], folder, info, executions.try_number(info), task["id"])
+        yield NodeOutput(pool_id, task["nodeInfo"]["nodeId"], folder, info, executions.try_number(info), task["id"])
         return
     with ignoring("TaskNotFound"):  # It was deleted after it was listed.
         gang = queries.gang(client, job_id, task["id"])
@@ -63,23 +63,23 @@ def _of_task(client: Client, job_id: str, task: Json) -> Iterator[Source]:
             if "startTime" in member:
                 folder = _node_folder(pool_id, member["nodeId"], member["directory"])
                 label = executions.member_label(member)
-                yield Source(pool_id, member["nodeId"], folder, member, gang["attempt"], task["id"], label)
+                yield NodeOutput(pool_id, member["nodeId"], folder, member, gang["attempt"], task["id"], label)
 
 
-def _of_step(client: Client, job: Json, step: str) -> Iterator[Source]:
-    for visit in queries.job_nodes(client, job):
-        if info := visit.get(step):
-            yield _on_node(visit["poolId"], visit["nodeId"], info["taskRootDirectory"], info)
+def _of_step(client: Client, job: Json, step: str) -> Iterator[NodeOutput]:
+    for job_node in queries.job_nodes(client, job):
+        if info := job_node.get(step):
+            yield _on_node(job_node["poolId"], job_node["nodeId"], info["taskRootDirectory"], info)
 
 
-def of_start_tasks(pool_id: str, nodes: list[Json]) -> Iterator[Source]:
+def of_start_tasks(pool_id: str, nodes: list[Json]) -> Iterator[NodeOutput]:
     for node in nodes:
         if info := node.get("startTaskInfo"):
             yield _on_node(pool_id, node["id"], layout.STARTUP, info)
 
 
-def _on_node(pool_id: str, node_id: str, directory: str, info: Json) -> Source:
-    return Source(pool_id, node_id, _node_folder(pool_id, node_id, directory), info, executions.try_number(info))
+def _on_node(pool_id: str, node_id: str, directory: str, info: Json) -> NodeOutput:
+    return NodeOutput(pool_id, node_id, _node_folder(pool_id, node_id, directory), info, executions.try_number(info))
 
 
 def _node_folder(pool_id: str, node_id: str, directory: str) -> str:

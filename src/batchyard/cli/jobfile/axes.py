@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from batchyard.cli.jobfile.rows import Table, read_table
-from batchyard.cli.jobfile.shapes import ListOf, Record, Schema, Shape, Text, Verbatim, under
+from batchyard.cli.jobfile.shapes import ListOf, ObjectOf, Schema, Shape, Text, Verbatim, under
 from batchyard.cli.sweep_values import variable
 from batchyard.model.errors import shorten
 
@@ -27,7 +27,7 @@ _RANGE = re.compile(rf"({_NUMBER}) *(?:-|\u2013|\.\.) *({_NUMBER})(?: *: *({_NUM
 _TASK_NUMBER = re.compile(r"[0-9]{1,9}")
 _FORMS = "expected a range such as 1-100 or 0-100:5, a list such as [a, b], or {glob: PATTERN}"
 _LIST = ListOf(Verbatim())
-_MAPPING = Record("SweepValues", dict.fromkeys(("start", "end", "step", "glob"), Text()))
+_MAPPING = ObjectOf("SweepValues", dict.fromkeys(("start", "end", "step", "glob"), Text()))
 
 
 class Numbered(tuple[str, ...]):

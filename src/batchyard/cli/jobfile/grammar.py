@@ -10,7 +10,7 @@ import msgspec
 
 from batchyard.cli.jobfile import shapes
 from batchyard.cli.jobfile.axes import Axes
-from batchyard.cli.jobfile.shapes import ANYTHING, ListOf, Record, Schema, Shape, Text
+from batchyard.cli.jobfile.shapes import ANYTHING, ListOf, ObjectOf, Schema, Shape, Text
 from batchyard.model.specs.containers import ContainerConfiguration, ContainerSettings
 from batchyard.model.specs.fields import CommandLineOrEmpty, EnvironmentSetting, MetadataItem
 from batchyard.model.specs.jobs import AutoPool, JobSpec
@@ -66,19 +66,19 @@ def _shape(kind: Any) -> Shape:
         return (shapes.Pairs if arguments[0] in (EnvironmentSetting, MetadataItem) else ListOf)(_shape(arguments[0]))
     if kind in _SCALARS:
         return _SCALARS[kind]
-    return shapes.Choice(tuple(map(str, kind))) if issubclass(kind, StrEnum) else _record(kind)
+    return shapes.OneOf(tuple(map(str, kind))) if issubclass(kind, StrEnum) else _object(kind)
 
 
 @cache
-def _record(kind: type[Spec]) -> Record:
+def _object(kind: type[Spec]) -> ObjectOf:
     hints, declared = get_type_hints(kind, include_extras=True), msgspec.structs.fields(kind)
     fields = {field.encode_name: _shape(hints[field.name]) for field in declared}
     if "virtualMachineConfiguration" in fields:
         # These two are opaque, but for the keys that have an effect here.
-        machine: dict[str, Shape] = {"containerConfiguration": _record(ContainerConfiguration)}
+        machine: dict[str, Shape] = {"containerConfiguration": _object(ContainerConfiguration)}
         user: dict[str, Shape] = {"name": Text(), "elevationLevel": Text()}
-        fields["virtualMachineConfiguration"] = Record("MachineConfiguration", machine, is_open=True)
-        fields["userAccounts"] = ListOf(Record("UserAccount", user, is_open=True))
+        fields["virtualMachineConfiguration"] = ObjectOf("MachineConfiguration", machine, is_open=True)
+        fields["userAccounts"] = ListOf(ObjectOf("UserAccount", user, is_open=True))
     if kind is ContainerSettings:
         fields["containerRunOptions"] = shapes.Arguments()
     if kind is JobSpec:
@@ -86,7 +86,7 @@ def _record(kind: type[Spec]) -> Record:
     if kind is TaskSpec:
         fields["sweep"] = Axes()
     required = [field.encode_name for field in declared if field.required]
-    record = Record(
+    record = ObjectOf(
         kind.__name__,
         fields,
         required=tuple(key for key in required if key not in _DEFAULTED.get(kind, ())),
@@ -96,20 +96,20 @@ def _record(kind: type[Spec]) -> Record:
     return _described(record)
 
 
-def _described(record: Record) -> Record:
+def _described(record: ObjectOf) -> ObjectOf:
     return replace(record, descriptions={key: text for key, text in _DESCRIPTIONS.items() if key in record.fields})
 
 
-TASK = _record(TaskSpec)
+TASK = _object(TaskSpec)
 JOB_FILE = _described(
-    Record(
+    ObjectOf(
         "JobFile",
         {
             "$schema": Text(),
             "cwd": Text(),
             "files": Text(),
             "ship": ListOf(Text()),
-            "outputs": Record(
+            "outputs": ObjectOf(
                 "Outputs", {"patterns": ListOf(Text()), "to": Text()}, ("patterns",), shorthand="patterns"
             ),
             "cleanEnv": shapes.Flag(),
@@ -118,8 +118,8 @@ JOB_FILE = _described(
             "after": ListOf(Text()),
             "afterAny": ListOf(Text()),
             "notify": Text(),
-            "pool": _record(PoolSpec),
-            "job": _record(JobSpec),
+            "pool": _object(PoolSpec),
+            "job": _object(JobSpec),
             "tasks": ListOf(TASK),
         },
     )

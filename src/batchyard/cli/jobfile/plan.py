@@ -12,14 +12,10 @@ from msgspec.structs import replace
 from batchyard.cli import sweep_values
 from batchyard.cli.errors import InputError
 from batchyard.cli.jobfile import checks
-from batchyard.cli.jobfile.checks import LARGEST_REQUEST as LARGEST_REQUEST
-from batchyard.cli.jobfile.defaults import section, with_defaults
+from batchyard.cli.jobfile.defaults import fits_one_node, fitting_pool, section, with_defaults
 from batchyard.cli.jobfile.grammar import JOB_FILE
-from batchyard.cli.jobfile.places import Outputs as Outputs
-from batchyard.cli.jobfile.places import read_cwd, read_files, read_outputs, read_ship
-from batchyard.cli.jobfile.settings import read_settings
+from batchyard.cli.jobfile.settings import OutputPatterns, read_cwd, read_files, read_outputs, read_settings, read_ship
 from batchyard.cli.jobfile.shapes import Steps, under
-from batchyard.cli.jobfile.sizing import fits_one_node, fitting_pool
 from batchyard.cli.jobfile.tasklist import TaskList
 from batchyard.model.errors import PropertyError
 from batchyard.model.specs import wire
@@ -45,7 +41,7 @@ class Plan:
     folder: Path
     # The absolute path of a folder whose contents each task is to find in its working directory.
     files: Path | None = None
-    outputs: Outputs | None = None
+    outputs: OutputPatterns | None = None
     # Whether the user neither described a pool nor named one. `pool` is then one that every task fits.
     pool_is_unspecified: bool = False
     # The absolute path of the folder in which the commands are to run in place.

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from batchyard.cli.jobfile.operators import check_needs_no_shell
+from batchyard.cli.jobfile.shell import check_needs_no_shell
 from batchyard.cli.jobfile.spelling import ALIASES, folded, iso_duration, nearest
 from batchyard.model.errors import PropertyError, shorten
 
@@ -163,7 +163,7 @@ class Flag(Integer):
 
 
 @dataclass
-class Choice(Integer):
+class OneOf(Integer):
     options: tuple[str, ...]
 
     def read(self, value: object) -> Any:
@@ -214,7 +214,7 @@ class Pairs(ListOf):
 
 
 @dataclass
-class Record(Shape):
+class ObjectOf(Shape):
     name: str
     fields: dict[str, Shape]
     required: tuple[str, ...] = ()
@@ -269,7 +269,7 @@ class Record(Shape):
         if meant not in self.fields:
             for key, shape in self.fields.items():
                 inner = shape.item if isinstance(shape, ListOf) and not isinstance(shape, Pairs) else shape
-                if isinstance(inner, Record) and (found := inner._keys.get(folded(meant))) in inner.fields:
+                if isinstance(inner, ObjectOf) and (found := inner._keys.get(folded(meant))) in inner.fields:
                     raise ValueError(f"no such property; the nearest is {found}, which goes under {key}")
             if found := _AT_THE_TOP.get(folded(meant)):
                 raise ValueError(f"no such property; the nearest is {found}, which goes at the top of the file")

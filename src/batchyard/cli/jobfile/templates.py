@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import reduce
 from typing import Any, TypeAlias
 
-from batchyard.cli.jobfile.scripts import Reading, expansion_after, reading_after
 from batchyard.cli.jobfile.shapes import Arguments, Duration, Shape, Steps, under
+from batchyard.cli.jobfile.shell import Reading, expansion_after, reading_after
 from batchyard.cli.jobfile.spelling import iso_duration, nearest
 from batchyard.cli.sweep_values import variable
 from batchyard.model.errors import PropertyError, shorten

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from batchyard.cli.output.display import Json
+from batchyard.cli.output.display import Cell, Json, Value
 from batchyard.model.records import TERMINATED
 
 PREPARATION = "jobPreparationTaskExecutionInfo"
@@ -30,8 +30,7 @@ def cause(execution: Mapping[str, Any]) -> str | None:
     if failure is None:
         return None
     if failure["code"] == "FailureExitCode":
-        signal = detail(failure, "Signal")
-        return f"killed by {signal}" if signal else f"exit code {execution['exitCode']}"
+        return f"killed by {name}" if (name := signal(execution)) else f"exit code {execution['exitCode']}"
     return f"{failure['message'].splitlines()[0]} [{failure['code']}]"
 
 
@@ -55,3 +54,14 @@ def tally(counts: Mapping[str, int], *, has_ended: bool) -> str:
     labels = {"succeeded": "succeeded", "failed": "failed", "running": "running"}
     labels["active"] = "not run" if has_ended else "waiting"
     return ", ".join(f"{counts[name]:,} {label}" for name, label in labels.items() if counts[name]) or "none"
+
+
+def signal(execution: Mapping[str, Any]) -> str:
+    """The name of the signal that killed the process, if one did."""
+    return detail(execution.get("failureInfo", {}), "Signal")
+
+
+def exit_code(execution: Json) -> Value:
+    """A program gets the number alone."""
+    code: int | None = execution.get("exitCode")
+    return Cell(str(code), f"{code} {name}") if code is not None and (name := signal(execution)) else code

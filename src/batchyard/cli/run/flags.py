@@ -15,7 +15,8 @@ from batchyard.cli import sweep_values
 from batchyard.cli.errors import InputError
 from batchyard.cli.jobfile import axes
 from batchyard.cli.jobfile import plan as plans
-from batchyard.cli.jobfile.plan import Outputs, Plan
+from batchyard.cli.jobfile.plan import Plan
+from batchyard.cli.jobfile.settings import OutputPatterns
 from batchyard.cli.run import environment
 from batchyard.cli.run.submission import outputs_parent
 from batchyard.model.errors import PropertyError
@@ -94,7 +95,7 @@ class Request:
     # The words of a sweep's or a gang's command, if it takes the current folder along to a private directory.
     ships_for: tuple[str, ...] = ()
     # What to say of a command that is valid, but may not be what was meant.
-    caution: str | None = None
+    warning: str | None = None
 
 
 def request_for_file(path: Path, flags: Flags) -> Request:
@@ -133,7 +134,7 @@ def request_for_command(command: list[str], flags: Flags) -> Request:
         is_command=not has_many,
         prefers_in_place=not (names_a_folder or flags.output),
         ships_for=tuple(command) if has_many and not names_a_folder else (),
-        caution=_unused_value(command) if flags.array is not None and plan.task_count > 1 else None,
+        warning=_unused_value(command) if flags.array is not None and plan.task_count > 1 else None,
     )
     return _completed(request, flags)
 
@@ -252,7 +253,7 @@ def _completed(request: Request, flags: Flags) -> Request:
     return dataclasses.replace(request, plan=dataclasses.replace(plan, job=job), passed=passed)
 
 
-def _outputs(plan: Plan, flags: Flags) -> Outputs | None:
+def _outputs(plan: Plan, flags: Flags) -> OutputPatterns | None:
     for pattern in flags.output or ():
         try:
             check_output_pattern(pattern)
@@ -266,7 +267,9 @@ def _outputs(plan: Plan, flags: Flags) -> Outputs | None:
         if flags.output_dir:
             raise InputError("--output-dir needs --output, which says what to bring back")
         return None
-    return Outputs(patterns, flags.output_dir.absolute() if flags.output_dir else written.to if written else None)
+    return OutputPatterns(
+        patterns, flags.output_dir.absolute() if flags.output_dir else written.to if written else None
+    )
 
 
 def _check_room_for_outputs(folder: Path) -> None:

@@ -6,13 +6,13 @@ from contextlib import closing
 
 from batchyard.cli.follow.follower import Follower
 from batchyard.cli.follow.node_files import LogOptions
-from batchyard.cli.follow.outlets import Outlets
 from batchyard.cli.follow.printer import Printer
+from batchyard.cli.follow.writers import WriterFactory
 from batchyard.cli.output.terminal import Terminal
-from batchyard.cli.run.interrupts import Interrupts
 from batchyard.cli.run.submission import Submission
+from batchyard.cli.signals import Interrupts
 from batchyard.cli.status import explanations, queries
-from batchyard.cli.status.verdicts import JobWatch, Result
+from batchyard.cli.status.watch import JobWatch, WaitStatus
 from batchyard.client.http import Client
 from batchyard.model.records import JobState
 from batchyard.model.replies.events import Progress
@@ -34,14 +34,14 @@ class _Foreground(ABC):
 
     def follow(self, *, prefixed: bool) -> bool:
         """Returns whether all of the output could be shown."""
-        outlets = Outlets(self._terminal, named=prefixed, is_raw=True)
-        printer = Printer(self._client, self._job_id, outlets, LogOptions(follow=True))
+        writers = WriterFactory(self._terminal, named=prefixed, is_raw=True)
+        printer = Printer(self._client, self._job_id, writers, LogOptions(follow=True))
         with closing(printer), Follower(self._client, self._job_id, printer) as follower:
             shown = time.monotonic()
             while True:
-                self._heed_signals()
+                self._handle_signals()
                 for _ in follower.poll():
-                    self._heed_signals()
+                    self._handle_signals()
                     # Copying the output of many short tasks can take longer than running them.
                     if time.monotonic() - shown > _SECONDS_BETWEEN_LOOKS:
                         self._show(follower.progress)
@@ -51,13 +51,13 @@ class _Foreground(ABC):
                 self._show(follower.progress)
                 if self._should_leave(follower.progress):
                     for _ in follower.finish():
-                        self._heed_signals()
+                        self._handle_signals()
                     break
                 follower.wait(_SECONDS_BETWEEN_LOOKS)
         return not printer.has_losses
 
     @abstractmethod
-    def _heed_signals(self) -> None: ...
+    def _handle_signals(self) -> None: ...
 
     @abstractmethod
     def _should_leave(self, progress: Progress) -> bool:
@@ -76,19 +76,19 @@ class Attachment(_Foreground):
         self._watch = JobWatch(client, job_id, terminal.say)
         self._next_look = 0.0
 
-    def _heed_signals(self) -> None:
+    def _handle_signals(self) -> None:
         """Any signal ends the command where it is."""
 
     def _should_leave(self, progress: Progress) -> bool:
         if progress.running or time.monotonic() < self._next_look:
             return False
         self._next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
-        # A final verdict means that the job has ended or is gone, which the follower finds out for itself.
-        if (verdict := self._watch.look(0)) is None or verdict.is_final:
+        # A final result means that the job has ended or is gone, which the follower finds out for itself.
+        if (result := self._watch.look(0)) is None or result.is_final:
             return False
-        if verdict.result is Result.STUCK:
+        if result.status is WaitStatus.STUCK:
             self._terminal.say("The remaining tasks cannot run as things stand:", "red")
-            self._terminal.say(verdict.reasons)
+            self._terminal.say(result.reasons)
         return True
 
 
@@ -107,7 +107,7 @@ class ForegroundRun(_Foreground):
         self._busy_time = time.monotonic()
         self._next_question = 0.0
 
-    def _heed_signals(self) -> None:
+    def _handle_signals(self) -> None:
         if self._interrupts.stop and not self._terminated:
             self._terminal.say("Terminating the job, and waiting for its tasks to stop. Ctrl-C kills them.", "yellow")
             self._terminate("Interrupted")
@@ -119,10 +119,10 @@ class ForegroundRun(_Foreground):
         if progress != self._progress:
             self._progress, self._next_question = progress, 0
         if not (progress.running or self._terminated) and progress.state in (JobState.ACTIVE, JobState.DISABLED):
-            self._look_for_obstacles()
+            self._check_if_blocked()
         return False
 
-    def _look_for_obstacles(self) -> None:
+    def _check_if_blocked(self) -> None:
         progress, now = self._progress, time.monotonic()
         if not progress.active:
             # onAllTasksComplete leaves a disabled job alone.
@@ -148,11 +148,11 @@ class ForegroundRun(_Foreground):
 
     def _explain_long_wait(self, explanation: JobExplanation) -> None:
         """Other jobs in the queue, or a full disk, may be gone later; but the user should know meanwhile."""
-        news = [task for task in explanation.waiting if task.code not in self._explained]
-        if news and time.monotonic() - self._busy_time > _SECONDS_BEFORE_EXPLAINING:
-            self._explained.update(task.code for task in news)
+        unexplained = [task for task in explanation.waiting if task.code not in self._explained]
+        if unexplained and time.monotonic() - self._busy_time > _SECONDS_BEFORE_EXPLAINING:
+            self._explained.update(task.code for task in unexplained)
             self._terminal.say("None of the job's tasks is running. Waiting; Ctrl-C ends the job.", "yellow")
-            self._terminal.say(explanations.describe(news))
+            self._terminal.say(explanations.describe(unexplained))
 
     def _is_paused(self, explanation: JobExplanation) -> bool:
         codes = {task.code for task in explanation.waiting}

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from batchyard.cli.errors import CommandError, InputError
 from batchyard.cli.files.shipping import Shipment
-from batchyard.cli.jobfile.plan import LARGEST_REQUEST, Plan
+from batchyard.cli.jobfile.checks import LARGEST_REQUEST
+from batchyard.cli.jobfile.plan import Plan
 from batchyard.cli.output.executions import JOB_HAS_ENDED, MARK_OF_RUN
 from batchyard.cli.status import queries
 from batchyard.client.errors import RefusedError, ignoring

@@ -79,7 +79,7 @@ def job_report(client: Client, job_id: str, *, as_json: bool = False) -> str:
 
 
 def _failed_releases(client: Client, job: Json) -> list[str]:
-    releases = {visit["nodeId"]: visit.get(executions.RELEASE, {}) for visit in queries.job_nodes(client, job)}
+    releases = {job_node["nodeId"]: job_node.get(executions.RELEASE, {}) for job_node in queries.job_nodes(client, job)}
     failures = {node: release["failureInfo"] for node, release in releases.items() if "failureInfo" in release}
     if not failures:
         return []

@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from batchyard.cli.status.summary import Outcome
+from batchyard.cli.status.summary import JobSummary
 
 
 class NextSteps:
@@ -13,12 +13,12 @@ class NextSteps:
     def command(self, words: str) -> str:
         return f"batchyard {words}{self._data_flag}"
 
-    def after_failure(self, outcome: Outcome) -> str:
-        job = outcome.job["id"]
+    def after_failure(self, summary: JobSummary) -> str:
+        job = summary.job["id"]
         commands = {f"why {job}": "says what went wrong"}
-        if outcome.failed_tasks:
-            commands[f"logs {job} {outcome.failed_tasks[0]['id']}"] = "shows a task's output again"
-        if outcome.can_be_retried:
+        if summary.failed_tasks:
+            commands[f"logs {job} {summary.failed_tasks[0]['id']}"] = "shows a task's output again"
+        if summary.can_be_retried:
             commands[f"retry {job}"] = "runs what has not succeeded"
         return self._table(commands)
 

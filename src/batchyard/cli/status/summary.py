@@ -1,4 +1,4 @@
-"""What became of a job: its nodes' preparation and release, its failed tasks, and the verdict."""
+"""What became of a job: its nodes' preparation and release, its failed tasks, and its result."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ _LAUNCH_STATUS = {"CommandProgramNotFound": 127, "CommandLaunchFailed": 126}
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobSummary:
     job: Json
     origin: Origin | None
     succeeded: int
@@ -95,50 +95,50 @@ class Outcome:
         return 0 if self.is_success else FAILED
 
 
-def show_summary(outcome: Outcome, client: Client, terminal: Terminal) -> None:
-    if outcome.nodes:
-        terminal.show(_node_table(outcome))
+def show_summary(summary: JobSummary, client: Client, terminal: Terminal) -> None:
+    if summary.nodes:
+        terminal.show(_node_table(summary))
     for step, key in _STEPS.items():
-        for position, node in enumerate(outcome.failed_nodes(step)):
+        for position, node in enumerate(summary.failed_nodes(step)):
             terminal.say(f"{step} failed on {node['nodeId']}: {_cause(node[key])}", "red")
             if position < _MOST_TAILS and (tail := _stderr_tail(client, node, node[key])):
                 terminal.say("\n".join(quote_tail(tail)))
-    _show_failed_tasks(outcome, client, terminal)
-    if outcome.end_reason == "JMComplete" and (outcome.unrun or any(map(_was_terminated, outcome.failed_tasks))):
+    _show_failed_tasks(summary, client, terminal)
+    if summary.end_reason == "JMComplete" and (summary.unrun or any(map(_was_terminated, summary.failed_tasks))):
         terminal.say("The job ended with its manager. To let other tasks finish, set killJobOnCompletion to false.")
-    if outcome.missing:
-        terminal.say(f"The job ended before {counted(outcome.missing, 'task')} had been submitted.")
-    terminal.say(_verdict(outcome), "bold green" if outcome.is_success else "bold red")
+    if summary.missing:
+        terminal.say(f"The job ended before {counted(summary.missing, 'task')} had been submitted.")
+    terminal.say(_last_line(summary), "bold green" if summary.is_success else "bold red")
 
 
-def _show_failed_tasks(outcome: Outcome, client: Client, terminal: Terminal) -> None:
-    for task in outcome.failed_tasks:
+def _show_failed_tasks(summary: JobSummary, client: Client, terminal: Terminal) -> None:
+    for task in summary.failed_tasks:
         name = task_name(task["id"], capital=True)
         terminal.say(f"{name} failed: {_cause(task['executionInfo'])}", "red")
         if lines := quote_culprit(task["executionInfo"]["failureInfo"]):
             terminal.say("\n".join(lines))
-    if outcome.failed > len(outcome.failed_tasks):
-        terminal.say(f"... and {outcome.failed - len(outcome.failed_tasks)} more.", "red")
-    for sentence in unshipped.diagnoses(client, outcome.job, (task["id"] for task in outcome.failed_tasks)):
+    if summary.failed > len(summary.failed_tasks):
+        terminal.say(f"... and {summary.failed - len(summary.failed_tasks)} more.", "red")
+    for sentence in unshipped.diagnoses(client, summary.job, (task["id"] for task in summary.failed_tasks)):
         terminal.say(sentence, "yellow")
 
 
-def _verdict(outcome: Outcome) -> str:
-    total = outcome.succeeded + outcome.failed + outcome.unrun
-    parts = [f"{outcome.succeeded:,} of {counted(total, 'task')} succeeded"]
-    if outcome.failed:
-        parts.append(f"{outcome.failed:,} failed")
-    if outcome.unrun:
-        parts.append(f"{outcome.unrun:,} did not run")
+def _last_line(summary: JobSummary) -> str:
+    total = summary.succeeded + summary.failed + summary.unrun
+    parts = [f"{summary.succeeded:,} of {counted(total, 'task')} succeeded"]
+    if summary.failed:
+        parts.append(f"{summary.failed:,} failed")
+    if summary.unrun:
+        parts.append(f"{summary.unrun:,} did not run")
     for step in _STEPS:
-        if nodes := outcome.failed_nodes(step):
+        if nodes := summary.failed_nodes(step):
             parts.append(f"{step.lower()} failed on {counted(len(nodes), 'node')}")
-    job, tally = outcome.job, ", ".join(parts)
+    job, tally = summary.job, ", ".join(parts)
     info = job["executionInfo"]
     if "endTime" not in info:
         return f"Job {job['id']} is still {job['state']}: {tally}."
-    result = "succeeded" if outcome.is_success else "failed"
-    early = "" if outcome.end_reason in _ORDINARY_ENDS else f" It was terminated: {outcome.end_reason}."
+    result = "succeeded" if summary.is_success else "failed"
+    early = "" if summary.end_reason in _ORDINARY_ENDS else f" It was terminated: {summary.end_reason}."
     return f"Job {job['id']} {result} in {_time_taken(info)}: {tally}.{early}"
 
 
@@ -147,10 +147,10 @@ def _time_taken(info: Json) -> str:
     return span.pretty if seconds >= 60 and (span := duration(info)) else f"{seconds:.1f} s"
 
 
-def _node_table(outcome: Outcome) -> Table:
-    steps = {step: key for step, key in _STEPS.items() if f"job{step}Task" in outcome.job}
+def _node_table(summary: JobSummary) -> Table:
+    steps = {step: key for step, key in _STEPS.items() if f"job{step}Task" in summary.job}
     table = Table("Node", *steps, box=None, pad_edge=False)
-    for node in sorted(outcome.nodes, key=lambda node: node["nodeId"]):
+    for node in sorted(summary.nodes, key=lambda node: node["nodeId"]):
         table.add_row(node["nodeId"], *(_step_result(node.get(key)) for key in steps.values()))
     return table
 
@@ -182,8 +182,8 @@ def _cause(info: Json) -> str:
     if failure["code"].startswith("Gang"):
         # Its message says what its details do.
         return with_code(failure["message"], failure["code"])
-    news = (detail for detail in failure.get("details", ()) if detail["value"] != failure["message"])
-    details = "".join(f" {detail['name']}: {detail['value']}" for detail in news)
+    others = (detail for detail in failure.get("details", ()) if detail["value"] != failure["message"])
+    details = "".join(f" {detail['name']}: {detail['value']}" for detail in others)
     return f"{failure['message']}{details} [{failure['code']}]"
 
 

@@ -18,7 +18,7 @@ from batchyard.client.http import Client, route
 from batchyard.model.records import TryResult
 from batchyard.model.specs.fields import split_command_line
 
-_COMPLAINT = re.compile(
+_NOT_FOUND = re.compile(
     r"no such file|not ?found|not exist|n't exist|missing|ENOENT|"
     r"(?:can't|cannot|could not|couldn't|unable to|failed to) (?:open|find|read|load|access|stat|cd)",
     re.IGNORECASE,
@@ -46,22 +46,22 @@ def _diagnosis(client: Client, job_id: str, task_id: str, origin: Origin) -> str
         if not tries or tries[-1].get("result") != TryResult.FAILED:
             return None
         failure = tries[-1].get("failureInfo", {})
-        complaints = [failure.get("message", ""), executions.detail(failure, "StderrTail"), tries[-1].get("stderrTail")]
+        errors = [failure.get("message", ""), executions.detail(failure, "StderrTail"), tries[-1].get("stderrTail")]
         task = client.get(route("jobs", job_id, "tasks", task_id), {"$select": "commandLine"})
-        mentions = _mentioned(task.get("commandLine", ""), "\n".join(filter(None, complaints)))
+        mentions = _mentioned(task.get("commandLine", ""), "\n".join(filter(None, errors)))
         return next(filter(None, (_not_shipped(path, origin, job_id) for path in islice(mentions, _MOST_WORDS))), None)
     return None
 
 
-def _mentioned(command_line: str, complaints: str) -> Iterator[str]:
+def _mentioned(command_line: str, errors: str) -> Iterator[str]:
     """What may be a path that the task needed, likeliest first."""
-    for line in reversed(complaints.splitlines()):
+    for line in reversed(errors.splitlines()):
         if module := _MODULE.search(line):
             stem = module[1].replace(".", "/")
             yield from (f"{stem}.py", stem)
-        elif _COMPLAINT.search(line):
+        elif _NOT_FOUND.search(line):
             yield from _QUOTED.findall(line)
-            yield from (word.rstrip(".") for word in _WORD.findall(_COMPLAINT.sub(" ", line)))
+            yield from (word.rstrip(".") for word in _WORD.findall(_NOT_FOUND.sub(" ", line)))
     for word in split_command_line(command_line):
         yield from (word, word.partition("=")[2])
 

@@ -1,4 +1,7 @@
-"""Signals. The first Ctrl-C asks for an orderly end, the second for a quick one, and a hang-up for none at all."""
+"""Signals: time limits, and interrupts.
+
+The first Ctrl-C asks for an orderly end, the second for a quick one, and a hang-up for none at all.
+"""
 
 import signal
 from collections.abc import Iterator
@@ -70,3 +73,21 @@ class Interrupts:
             self.is_repeated |= is_urgent
         if is_urgent:
             raise Interrupted
+
+
+class TimeLimitExceeded(BaseException):
+    """Raised wherever the main thread is, so that it also ends a request or the wait for a lost server."""
+
+
+@contextmanager
+def time_limit(seconds: float | None) -> Iterator[None]:
+    def expire(*_: object) -> None:
+        raise TimeLimitExceeded
+
+    previous = signal.signal(signal.SIGALRM, expire)
+    signal.setitimer(signal.ITIMER_REAL, seconds or 0)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)

@@ -35,7 +35,7 @@ class LineBuffer:
         return b"".join(prefix + line + b"\n" for line in self.whole_lines(data))
 
 
-class Outlet:
+class OutputWriter:
     """Passes one stream's bytes on as they are, or with a prefix, line by line."""
 
     def __init__(self, terminal: Terminal, prefix: str) -> None:
@@ -56,7 +56,7 @@ class Outlet:
         self._terminal.relay(stream, data)
 
 
-class LogOutlet(Outlet):
+class EscapingWriter(OutputWriter):
     """With `origin`, each line becomes a JSON object that holds those facts too."""
 
     def __init__(self, terminal: Terminal, prefix: str, origin: Json | None) -> None:
@@ -86,7 +86,7 @@ class LogOutlet(Outlet):
 
 
 @dataclass(frozen=True)
-class Outlets:
+class WriterFactory:
     """With `named`, each line starts with the task or the node that wrote it. A member's always names it."""
 
     terminal: Terminal
@@ -98,10 +98,10 @@ class Outlets:
     def is_open(self, stream: int) -> bool:
         return self.as_json or self.terminal.is_open(stream)
 
-    def open(self, task_id: str | None, member: str | None, node_id: str, number: int | None) -> Outlet:
+    def open(self, task_id: str | None, member: str | None, node_id: str, number: int | None) -> OutputWriter:
         label = (" ".join(filter(None, (task_id, member))) or node_id) if self.named else member
         prefix = f"[{label}] " if label else ""
         if self.is_raw:
-            return Outlet(self.terminal, prefix)
+            return OutputWriter(self.terminal, prefix)
         origin = {"taskId": task_id, "member": member, "nodeId": node_id, "try": number}
-        return LogOutlet(self.terminal, prefix, origin if self.as_json else None)
+        return EscapingWriter(self.terminal, prefix, origin if self.as_json else None)

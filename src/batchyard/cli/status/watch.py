@@ -1,8 +1,11 @@
-"""Decides when a job or a task is over, and whether it succeeded, at a cost that does not depend on the job's size."""
+"""Waits until a job or a task is over, and says if it succeeded, at a cost that does not depend on the job's size."""
 
+import queue
+import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -10,12 +13,14 @@ import msgspec
 
 from batchyard.cli.output import executions
 from batchyard.cli.output.display import Json, counted
+from batchyard.cli.output.terminal import Terminal
 from batchyard.cli.status import explanations, queries
-from batchyard.cli.status.feeds import Feed
 from batchyard.cli.status.origin import Origin
 from batchyard.client import events
+from batchyard.client.datadir import Credentials
 from batchyard.client.errors import RefusedError
 from batchyard.client.http import Client, route
+from batchyard.client.reconnecting import ReconnectingClient
 from batchyard.model.replies.events import DELETED, Progress
 from batchyard.model.replies.explanations import Explanation
 
@@ -23,9 +28,12 @@ from batchyard.model.replies.explanations import Explanation
 _SECONDS_TO_SETTLE = 1
 _SECONDS_BEFORE_EXPLAINING = 3
 _CUT_SHORT = ("Interrupted", "RunFailed")
+_BACKLOG = 10_000
+
+_SECONDS_TO_WAIT_FOR_A_SERVER = 120
 
 
-class Result(StrEnum):
+class WaitStatus(StrEnum):
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     STUCK = "stuck"
@@ -34,8 +42,8 @@ class Result(StrEnum):
 
 
 @dataclass(frozen=True)
-class Verdict:
-    result: Result
+class WaitResult:
+    status: WaitStatus
     sentence: str
     reasons: str = ""
     # False if a client that is still at work could overturn it.
@@ -43,31 +51,57 @@ class Verdict:
     facts: Json = field(default_factory=dict)
 
 
+class _ProgressReader:
+    """Reads a job's progress stream, in a thread that ends with the program."""
+
+    def __init__(self, stream: Iterator[Progress]) -> None:
+        self._arrivals: queue.Queue[Progress | Exception] = queue.Queue(_BACKLOG)
+        threading.Thread(target=self._read, args=(stream,), daemon=True).start()
+
+    def take(self, seconds: float | None) -> list[Progress]:
+        """All that has arrived, after waiting so long for the first. Raises what the stream raised."""
+        items: list[Progress] = []
+        with suppress(queue.Empty):
+            while len(items) < _BACKLOG:
+                item = self._arrivals.get(block=not items, timeout=seconds)
+                if isinstance(item, Exception):
+                    raise item
+                items.append(item)
+        return items
+
+    def _read(self, stream: Iterator[Progress]) -> None:
+        try:
+            for item in stream:
+                self._arrivals.put(item)
+        except Exception as error:
+            self._arrivals.put(error)
+
+
 class Watch(ABC):
-    """With `patient`, work that is stuck is waited for like any other."""
+    """With `patient`, as with `wait --patient`, work that is stuck is waited for like any other."""
 
     def __init__(self, client: Client, job_id: str, say: Callable[[str], None], *, patient: bool = False) -> None:
         self.client = client
         self.job_id = job_id
-        self.tentative: Verdict | None = None
+        self.tentative: WaitResult | None = None
         self._say = say
-        self._patient = patient
+        self._waits_when_stuck = patient
         self._said: set[str] = set()
-        self._feed = Feed(events.progress(client, job_id))
-        self.progress: Progress = self._feed.take(None)[-1]
+        self._reader = _ProgressReader(events.progress(client, job_id))
+        self.progress: Progress = self._reader.take(None)[-1]
         self._changed = self._tentative_since = time.monotonic()
 
-    def look(self, seconds: float) -> Verdict | None:
-        """Wait at most so long for news."""
+    def look(self, seconds: float) -> WaitResult | None:
+        """Wait at most so long for an update."""
         try:
-            verdict = self._verdict()
-            if verdict is None and (news := self._feed.take(seconds)):
-                self.progress, self._changed = news[-1], time.monotonic()
+            result = self._settled_result()
+            if result is None and (updates := self._reader.take(seconds)):
+                self.progress, self._changed = updates[-1], time.monotonic()
         except RefusedError as error:
             if error.code not in ("JobNotFound", "TaskNotFound"):
                 raise
             return self._deleted()
-        return verdict
+        return result
 
     @property
     def subject(self) -> str:
@@ -79,27 +113,27 @@ class Watch(ABC):
     def _counts(self) -> dict[str, int]:
         return {name: getattr(self.progress, name) for name in ("active", "running", "succeeded", "failed")}
 
-    def _verdict(self) -> Verdict | None:
+    def _settled_result(self) -> WaitResult | None:
         if self.progress.state in (DELETED, "deleting"):
             return self._deleted()
-        verdict = self._judge()
-        if verdict is not None and verdict.result is Result.STUCK and self._patient:
-            self._say_once(verdict.reasons)
-            verdict = None
-        if verdict is None or verdict.is_final:
+        result = self._evaluate()
+        if result is not None and result.status is WaitStatus.STUCK and self._waits_when_stuck:
+            self._say_once(result.reasons)
+            result = None
+        if result is None or result.is_final:
             self.tentative = None
-            return verdict
-        if self.tentative is None or (self.tentative.result, self.tentative.facts) != (verdict.result, verdict.facts):
+            return result
+        if self.tentative is None or (self.tentative.status, self.tentative.facts) != (result.status, result.facts):
             self._tentative_since = time.monotonic()
-        self.tentative = verdict
-        return verdict if time.monotonic() - self._tentative_since >= _SECONDS_TO_SETTLE else None
+        self.tentative = result
+        return result if time.monotonic() - self._tentative_since >= _SECONDS_TO_SETTLE else None
 
     @abstractmethod
-    def _judge(self) -> Verdict | None:
+    def _evaluate(self) -> WaitResult | None:
         """None while the work goes on."""
 
-    def _deleted(self) -> Verdict:
-        return Verdict(Result.DELETED, f"{self.subject} was deleted.")
+    def _deleted(self) -> WaitResult:
+        return WaitResult(WaitStatus.DELETED, f"{self.subject} was deleted.")
 
     def _is_quiet(self) -> bool:
         return time.monotonic() - self._changed > _SECONDS_BEFORE_EXPLAINING
@@ -111,23 +145,23 @@ class Watch(ABC):
 
 
 class JobWatch(Watch):
-    def _judge(self) -> Verdict | None:
+    def _evaluate(self) -> WaitResult | None:
         now = self.progress
         if now.state == "completed":
-            return self._outcome(self.client.get(route("jobs", self.job_id)))
+            return self._final_result(self.client.get(route("jobs", self.job_id)))
         if now.state == "terminating" or now.running:
             return None
         if now.stuck:
             reasons = explanations.describe(queries.job_explanation(self.client, self.job_id).waiting)
             sentence = f"{self.subject} can never finish as things stand. Tasks: {self.tally()}."
-            return Verdict(Result.STUCK, sentence, reasons, is_final=False, facts=self._counts())
+            return WaitResult(WaitStatus.STUCK, sentence, reasons, is_final=False, facts=self._counts())
         if now.active:
             for waiting in queries.job_explanation(self.client, self.job_id).waiting[:1] if self._is_quiet() else ():
                 self._say_once(f"Nothing is running. {explanations.describe([waiting])}", waiting.code)
             return None
-        return self._judge_idle_job()
+        return self._evaluate_idle_job()
 
-    def _judge_idle_job(self) -> Verdict | None:
+    def _evaluate_idle_job(self) -> WaitResult | None:
         """Most programs written for Batch leave their job active after its last task."""
         if not self.progress.succeeded + self.progress.failed:
             self._say_once(f"{self.subject} has no tasks yet. Waiting for some.")
@@ -140,11 +174,13 @@ class JobWatch(Watch):
             if self._is_quiet():
                 self._say_once("`batchyard run` has not added the last task yet. If it was killed, cancel the job.")
             return None
-        return self._outcome(job)
+        return self._final_result(job)
 
-    def _outcome(self, job: Json) -> Verdict:
+    def _final_result(self, job: Json) -> WaitResult:
         now, info = self.progress, job["executionInfo"]
-        releases = ((visit["nodeId"], visit.get(executions.RELEASE)) for visit in queries.job_nodes(self.client, job))
+        releases = (
+            (job_node["nodeId"], job_node.get(executions.RELEASE)) for job_node in queries.job_nodes(self.client, job)
+        )
         reasons = [
             f"Release failed on {node}: {executions.cause(release)}"
             for node, release in releases
@@ -161,9 +197,9 @@ class JobWatch(Watch):
             reasons.append(f"The job was ended early: {end}.")
         if now.failed:
             reasons.append(explanations.describe(queries.job_explanation(self.client, self.job_id).failed))
-        result = Result.SUCCEEDED if is_success else Result.FAILED
-        sentence = f"{self.subject} {result}. Tasks: {self.tally()}."
-        return Verdict(result, sentence, "\n".join(reasons), now.state == "completed", self._counts())
+        status = WaitStatus.SUCCEEDED if is_success else WaitStatus.FAILED
+        sentence = f"{self.subject} {status}. Tasks: {self.tally()}."
+        return WaitResult(status, sentence, "\n".join(reasons), now.state == "completed", self._counts())
 
 
 class TaskWatch(Watch):
@@ -180,22 +216,36 @@ class TaskWatch(Watch):
     def subject(self) -> str:
         return f"Task {self._task_id} of job {self.job_id}"
 
-    def _judge(self) -> Verdict | None:
+    def _evaluate(self) -> WaitResult | None:
         task = self.client.get(self._path, {"$select": "state,executionInfo"})
         facts = {"exitCode": task["executionInfo"].get("exitCode")}
         if task["executionInfo"].get("result") == "success":
-            return Verdict(Result.SUCCEEDED, f"{self.subject} succeeded.", facts=facts)
+            return WaitResult(WaitStatus.SUCCEEDED, f"{self.subject} succeeded.", facts=facts)
         if task["state"] not in ("active", "completed"):
             return None
         explanation = msgspec.convert(queries.task_explanation(self.client, self.job_id, self._task_id), Explanation)
         reasons = explanations.describe([explanation])
         if task["state"] == "completed":
-            return Verdict(Result.FAILED, f"{self.subject} failed.", reasons, facts=facts)
+            return WaitResult(WaitStatus.FAILED, f"{self.subject} failed.", reasons, facts=facts)
         if explanation.stuck and self.progress.state == "completed":
-            return Verdict(Result.FAILED, f"{self.subject} did not run.", reasons, facts=facts)
+            return WaitResult(WaitStatus.FAILED, f"{self.subject} did not run.", reasons, facts=facts)
         # A task that runs, such as a job manager, may yet add the parent.
         if explanation.stuck and not (explanation.code == "ParentMissing" and self.progress.running):
-            return Verdict(Result.STUCK, f"{self.subject} can never run as things stand.", reasons, False, facts)
+            return WaitResult(WaitStatus.STUCK, f"{self.subject} can never run as things stand.", reasons, False, facts)
         if self._is_quiet():
             self._say_once(reasons, explanation.code)
         return None
+
+
+def reconnecting_client(credentials: Credentials, terminal: Terminal) -> ReconnectingClient:
+    """Lets a command that stays with its work outlast a restart of the server."""
+
+    def report_outage(cause: str) -> None:
+        if credentials.directory and credentials.directory.stop_mark.exists():
+            cause = (
+                f"it was stopped with `batchyard stop`. This waits {_SECONDS_TO_WAIT_FOR_A_SERVER} s "
+                "for `batchyard run`, `retry` or `serve` to let the work go on."
+            )
+        terminal.say(f"Waiting for the server: {cause}", "yellow")
+
+    return ReconnectingClient(credentials, _SECONDS_TO_WAIT_FOR_A_SERVER, report_outage)

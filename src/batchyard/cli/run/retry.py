@@ -125,8 +125,8 @@ def _submitter(client: Client, job: Json, origin: Origin) -> Json:
     if cwd and not os.path.isdir(cwd):
         raise CommandError(f"job {job['id']} runs in place in {cwd}, which is gone. Put the folder back first")
     folder = Path(cwd or origin.folder)
-    verdict = submitter.check(client, folder) if os.path.isdir(folder) else None
-    return {"submitter": verdict.submitter} if verdict and verdict.submitter else {}
+    check = submitter.check(client, folder) if os.path.isdir(folder) else None
+    return {"submitter": check.submitter} if check and check.submitter else {}
 
 
 def _current_files(submitted: Path, origin: Origin, flags: RetryFlags) -> tuple[Shipment, Origin]:
@@ -140,8 +140,8 @@ def _current_files(submitted: Path, origin: Origin, flags: RetryFlags) -> tuple[
     earlier = (root / os.path.relpath(path, submitted) for path in origin.ship)
     ship = tuple(dict.fromkeys([*earlier, *(path.absolute() for path in flags.ship)]))
     shipment = Shipment(root, private=DataDirectory.find(flags.data).path, ship=ship)
-    for caution in shipment.cautions(()):
-        note(caution)
+    for warning in shipment.warnings(()):
+        note(warning)
     if not origin.is_local:
         origin = replace(origin, user=this_user(), folder=str(root), outputs=None)
     return shipment, origin.with_files(root, ship, shipment.withheld)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from batchyard.agent.files.users import own_umask
 from batchyard.cli.errors import InputError
 from batchyard.cli.files.shipping import Shipment
-from batchyard.cli.jobfile.plan import LARGEST_REQUEST, Plan
-from batchyard.cli.run import environment, predecessors
+from batchyard.cli.jobfile.checks import LARGEST_REQUEST
+from batchyard.cli.jobfile.plan import Plan
+from batchyard.cli.run import environment, job_dependencies
 from batchyard.cli.run.flags import Request
 from batchyard.cli.run.submission import outputs_parent
 from batchyard.cli.status.origin import Origin, this_user
@@ -28,8 +29,8 @@ def shipment_for(plan: Plan, data: Path | None, warn: Callable[[str], None]) -> 
         return None
     # The data directory holds the account's key.
     shipment = Shipment(plan.files, private=DataDirectory.find(data).path, ship=plan.ship)
-    for caution in shipment.cautions(plan.tasks):
-        warn(caution)
+    for warning in shipment.warnings(plan.tasks):
+        warn(warning)
     return shipment
 
 
@@ -63,7 +64,7 @@ def completed(plan: Plan, submitter: Submitter | None, secrets: JobSecrets, orig
         submitter=submitter,
         umask=own_umask() if submitter else None,
         clean_env=plan.clean_env,
-        after=predecessors.dependencies(plan),
+        after=job_dependencies.dependencies(plan),
     )
     if plan.grace is not None:
         settings = replace(settings, grace_period=plan.grace)
@@ -74,3 +75,13 @@ def completed(plan: Plan, submitter: Submitter | None, secrets: JobSecrets, orig
             "Unset the largest variables, or use --clean-env"
         )
     return dataclasses.replace(plan, job=job)
+
+
+def warnings_for(plan: Plan) -> Iterator[str]:
+    """What to say of a plan that is valid, but may not do what its author expects."""
+    manager, pool = plan.job.job_manager_task, plan.new_pool
+    if manager and manager.run_exclusive and pool and pool.target_dedicated_nodes + pool.target_low_priority_nodes == 1:
+        yield (
+            "The job manager has the pool's only node to itself, so no other task can start before it ends. "
+            "Add a node, or set runExclusive to false."
+        )

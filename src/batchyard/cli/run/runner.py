@@ -8,18 +8,16 @@ from batchyard.cli.errors import FAILED, CommandError
 from batchyard.cli.files import outputs
 from batchyard.cli.output.display import counted
 from batchyard.cli.output.terminal import STDOUT, Terminal
-from batchyard.cli.run import pools, predecessors, preparing, workplace
-from batchyard.cli.run.cautions import cautions
+from batchyard.cli.run import job_dependencies, pools, prepare, workdir
 from batchyard.cli.run.flags import Request
 from batchyard.cli.run.foreground import Attachment, ForegroundRun
-from batchyard.cli.run.interrupts import Interrupted, Interrupts
 from batchyard.cli.run.submission import Submission, outputs_parent
+from batchyard.cli.signals import Interrupted, Interrupts, TimeLimitExceeded, time_limit
 from batchyard.cli.status import lookup, queries
-from batchyard.cli.status.feeds import OutOfTime, time_limit
 from batchyard.cli.status.next_steps import NextSteps
 from batchyard.cli.status.origin import Origin, outputs_folder
-from batchyard.cli.status.reconnecting import patient_client
-from batchyard.cli.status.summary import Outcome, show_summary
+from batchyard.cli.status.summary import JobSummary, show_summary
+from batchyard.cli.status.watch import reconnecting_client
 from batchyard.client.discovery import connect
 from batchyard.client.errors import ClientError, ignoring, is_outage
 from batchyard.client.http import OWN_ROUTES, Client, route
@@ -42,7 +40,7 @@ def attach(job_id: str, data: Path | None) -> int:
         job = lookup.job(probe, job_id)
         job_id, origin, credentials = job["id"], Origin.of(job), probe.credentials
     is_lone = origin is not None and origin.task_count == 1 and "jobManagerTask" not in job
-    with Interrupts() as interrupts, suppress(Interrupted), patient_client(credentials, terminal) as client:
+    with Interrupts() as interrupts, suppress(Interrupted), reconnecting_client(credentials, terminal) as client:
         try:
             if job["state"] != "completed":
                 terminal.say(f"Following job {job_id}. Ctrl-C leaves it running.", "dim")
@@ -61,15 +59,15 @@ def dry_run(request: Request, data: Path | None) -> int:
 
     terminal = Terminal()
     warn = partial(terminal.say, style="yellow")
-    place = workplace.as_asked(request)
-    if place.caution:
-        warn(place.caution)
+    place = workdir.as_asked(request)
+    if place.warning:
+        warn(place.warning)
     plan = pools.preview(place.plan)
-    shipment = preparing.shipment_for(plan, data, warn)
-    for caution in cautions(plan):
-        warn(caution)
-    if request.caution:
-        warn(request.caution)
+    shipment = prepare.shipment_for(plan, data, warn)
+    for warning in prepare.warnings_for(plan):
+        warn(warning)
+    if request.warning:
+        warn(request.warning)
     terminal.relay(STDOUT, describe(plan, shipment, outputs_parent(plan)).encode(errors="backslashreplace"))
     if request.passed:
         terminal.say(f"Passed on, and not shown: {', '.join(variable.name for variable in request.passed)}.")
@@ -94,7 +92,7 @@ class _Run:
             stack.callback(self._terminal.clear_progress)
             with self._interrupts.deferring_hangup():
                 with connect(self._data, resume=True) as probe:
-                    client = stack.enter_context(patient_client(probe.credentials, self._terminal))
+                    client = stack.enter_context(reconnecting_client(probe.credentials, self._terminal))
                 submission, remark = self._prepare(client)
                 stack.push(lambda _kind, error, _trace: self._leave(client, submission, error))
                 with self._interrupts.deferring_stop():
@@ -119,18 +117,18 @@ class _Run:
     def _prepare(self, client: Client) -> tuple[Submission, str | None]:
         """Also returns what to say of the job's pool."""
         request, warn = self._request, partial(self._say, style="yellow")
-        predecessors.check(client, request.plan)
-        place = workplace.choose(client, request)
+        job_dependencies.check(client, request.plan)
+        place = workdir.choose(client, request)
         self._place = f"{counted(place.plan.task_count, 'task')}, {place}"
-        if place.caution:
-            warn(place.caution)
+        if place.warning:
+            warn(place.warning)
         plan, remark = pools.choose(place.plan, queries.default_pool_slots(client))
-        shipment = preparing.shipment_for(plan, self._data, warn)
-        for caution in cautions(plan):
-            warn(caution)
-        secrets = preparing.secrets_for(request, place.submitter, client.credentials.key, warn)
-        origin = preparing.origin_of(plan, shipment, is_command=request.is_command)
-        plan = preparing.completed(plan, place.submitter, secrets, origin)
+        shipment = prepare.shipment_for(plan, self._data, warn)
+        for warning in prepare.warnings_for(plan):
+            warn(warning)
+        secrets = prepare.secrets_for(request, place.submitter, client.credentials.key, warn)
+        origin = prepare.origin_of(plan, shipment, is_command=request.is_command)
+        plan = prepare.completed(plan, place.submitter, secrets, origin)
         return Submission(client, plan, shipment, self._say), remark
 
     def _submit(self, submission: Submission, remark: str | None) -> str:
@@ -138,8 +136,8 @@ class _Run:
         self._terminal.say(f"Job {job_id}: {self._place}" if self._place else f"The job is {job_id}.", "dim")
         if remark:
             self._terminal.say(remark, "dim")
-        if self._request.caution:
-            self._terminal.say(self._request.caution, "yellow")
+        if self._request.warning:
+            self._terminal.say(self._request.warning, "yellow")
         if job_id != plan.job.id:
             self._terminal.say(f"The id {plan.job.id} was used before, so this job is {job_id}.")
         try:
@@ -166,7 +164,7 @@ class _Run:
         fate = "It is kept for when the server is back." if is_cut_off else "It goes on."
         if self._interrupts.stop and not is_cut_off:
             fate = "The server does not answer, so the job may go on."
-            with suppress(ClientError, OutOfTime), time_limit(_SECONDS_FOR_LAST_REQUESTS):
+            with suppress(ClientError, TimeLimitExceeded), time_limit(_SECONDS_FOR_LAST_REQUESTS):
                 submission.terminate_job("Interrupted")
                 if self._interrupts.is_repeated:
                     with ignoring("JobNotFound"):
@@ -178,12 +176,12 @@ class _Run:
 
 def _conclude(client: Client, job_id: str, terminal: Terminal, steps: NextSteps, *, is_whole: bool) -> int:
     """Sum the job up and fetch its outputs. Returns the exit status."""
-    outcome = Outcome.fetch(client, job_id)
-    show_summary(outcome, client, terminal)
-    if outcome.has_files:
-        is_whole &= outputs.bring(client, job_id, outputs_folder(outcome.job), terminal.say, command=steps.command)
-    if not outcome.is_success:
-        terminal.say(steps.after_failure(outcome))
+    summary = JobSummary.fetch(client, job_id)
+    show_summary(summary, client, terminal)
+    if summary.has_files:
+        is_whole &= outputs.download(client, job_id, outputs_folder(summary.job), terminal.say, command=steps.command)
+    if not summary.is_success:
+        terminal.say(steps.after_failure(summary))
     if terminal.fault:
         terminal.say(f"Some of the output could not be written: {terminal.fault}", "red")
-    return outcome.status or (0 if is_whole and not terminal.fault else FAILED)
+    return summary.status or (0 if is_whole and not terminal.fault else FAILED)

@@ -8,17 +8,18 @@ from pathlib import Path
 
 from batchyard.cli.errors import InputError
 from batchyard.cli.files import file_selection
-from batchyard.cli.jobfile.plan import Outputs, Plan
+from batchyard.cli.jobfile.plan import Plan
+from batchyard.cli.jobfile.settings import OutputPatterns
 from batchyard.cli.run.flags import Request
 from batchyard.client import submitter
 from batchyard.client.http import Client
 from batchyard.model.specs.runs import Submitter
 
-_EVERYTHING = Outputs((".",), None)
+_EVERYTHING = OutputPatterns((".",), None)
 
 
 @dataclass(frozen=True)
-class Workplace:
+class WorkingDirectory:
     # With its `cwd`, `files` and `outputs` settled.
     plan: Plan
     # None unless the machine sees the user's folder, and runs tasks as that user.
@@ -26,7 +27,7 @@ class Workplace:
     # Why a command that would have run in place cannot.
     fallback_reason: str | None = None
     # Why a folder that a sweep or a gang would take along is not shipped.
-    caution: str | None = None
+    warning: str | None = None
 
     def __str__(self) -> str:
         plan = self.plan
@@ -41,36 +42,36 @@ class Workplace:
         return f"{place}. All that is written there comes back, as it cannot run in place: {self.fallback_reason}."
 
 
-def choose(client: Client, request: Request) -> Workplace:
+def choose(client: Client, request: Request) -> WorkingDirectory:
     plan = request.plan
-    verdict = submitter.check(client, plan.cwd or plan.folder)
-    reason = verdict.reason.rstrip(".")
-    if verdict.submitter is not None or not (plan.cwd or request.prefers_in_place):
-        return dataclasses.replace(as_asked(request), submitter=verdict.submitter)
+    check = submitter.check(client, plan.cwd or plan.folder)
+    reason = check.reason.rstrip(".")
+    if check.submitter is not None or not (plan.cwd or request.prefers_in_place):
+        return dataclasses.replace(as_asked(request), submitter=check.submitter)
     if plan.cwd is not None:
         raise InputError(f"the job cannot run in place in {plan.cwd}: {reason}. To ship a copy, use --files or files:")
     place = _with_files(request)
     return dataclasses.replace(place, plan=dataclasses.replace(place.plan, outputs=_EVERYTHING), fallback_reason=reason)
 
 
-def as_asked(request: Request) -> Workplace:
+def as_asked(request: Request) -> WorkingDirectory:
     """The choice on a machine that passes the check."""
     if request.prefers_in_place:
-        return Workplace(dataclasses.replace(request.plan, cwd=request.plan.folder))
+        return WorkingDirectory(dataclasses.replace(request.plan, cwd=request.plan.folder))
     return _with_files(request)
 
 
-def _with_files(request: Request) -> Workplace:
+def _with_files(request: Request) -> WorkingDirectory:
     plan = request.plan
     if not request.ships_for:
-        return Workplace(plan)
-    if not plan.ship and (objection := _objection_to_shipping(plan.folder, request.ships_for)):
-        caution = f"{plan.folder} {objection}, and is not shipped. If the tasks need it, add `--files .`"
-        return Workplace(plan, caution=caution)
-    return Workplace(dataclasses.replace(plan, files=plan.folder))
+        return WorkingDirectory(plan)
+    if not plan.ship and (reason := _reason_not_to_ship(plan.folder, request.ships_for)):
+        warning = f"{plan.folder} {reason}, and is not shipped. If the tasks need it, add `--files .`"
+        return WorkingDirectory(plan, warning=warning)
+    return WorkingDirectory(dataclasses.replace(plan, files=plan.folder))
 
 
-def _objection_to_shipping(folder: Path, command: tuple[str, ...]) -> str | None:
+def _reason_not_to_ship(folder: Path, command: tuple[str, ...]) -> str | None:
     """Unasked, a home or a large folder goes only with a command that names something in it."""
     words = (word for argument in command for word in re.split(r"[\s=]+", argument))
     if any(word and not os.path.isabs(word) and os.path.lexists(folder / word) for word in words):

@@ -16,7 +16,7 @@ from batchyard.model.protocol.directories import ancestors
 _MARK_TEXT = "These are a job's outputs. `batchyard run` does not ship this folder.\n"
 
 
-class Destination:
+class OutputFolder:
     """Raises OSError. The mark of a folder that a fetch made lists what was fetched, to tell that from the user's."""
 
     def __init__(self, path: Path, source: str) -> None:

@@ -19,7 +19,7 @@ _Result = TypeVar("_Result")
 _PAUSE = 0.2
 
 
-class PatientClient(Client):
+class ReconnectingClient(Client):
     """Repeats a request that gets no reply or a 503, so a request may arrive twice.
 
     A server that is frozen is waited for without end, and one that is gone or refuses work for `seconds`.

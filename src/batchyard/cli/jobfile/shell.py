@@ -1,6 +1,11 @@
-"""Finds the arguments of a command that are themselves code, where a value could be taken for more than text."""
+"""What a shell or another interpreter would make of a command line.
+
+It finds the arguments that are themselves code, where a value could be taken for more than text, and refuses a line
+that was written for a shell.
+"""
 
 import re
+import shlex
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from posixpath import basename
@@ -25,6 +30,16 @@ _TOKEN = re.compile(r"\$?\(\(|\$\(|\$\{\w+\}|\$[{']|<<<|<<|.", re.DOTALL)
 # Each has quoting rules of its own, or evaluates what it is given.
 _NOT_FOLLOWED = {"$((", "${", "`"}
 _NOT_FOLLOWED_UNLESS_QUOTED = {"((", "$'", "<<"}
+
+_PIECE = re.compile(
+    r"""\\. | '[^']*' | "[^"\\]*(?:\\.[^"\\]*)*"
+      | (?P<operator> && | \|\|? | ; | >>? | (?<!\S)< | (?<!\S)&(?!\S) )
+      # A line that is indented, or starts with an option or a quote, goes on with the arguments.
+      | (?P<newline> \n(?=[\w./]) )
+      | (?P<unclosed> ['"] )""",
+    re.DOTALL | re.VERBOSE,
+)
+_LONGEST_SHOWN = 300
 
 
 class Reading(Enum):
@@ -129,3 +144,19 @@ def _take(level: _Level, token: str) -> None:
         level.words += [""] if level.words[-1] else []
     else:
         level.words[-1] += token
+
+
+def check_needs_no_shell(line: str) -> None:
+    """Without a shell, `a && b` would run `a` alone, and succeed."""
+    line = line.strip()
+    for piece in _PIECE.finditer(line):
+        if piece["unclosed"]:
+            return  # The model reports that.
+        if piece["operator"]:
+            problem = f"no shell reads this line, so {piece[0]} would reach the program as text. If it should, quote it"
+        elif piece["newline"]:
+            problem = "no shell reads these lines, so they would be one command. If they are, indent all but the first"
+        else:
+            continue
+        script = shlex.quote(line) if line.isprintable() and len(line) <= _LONGEST_SHOWN else "'...'"
+        raise ValueError(f"{problem}. For a shell, write: sh -c {script}")
