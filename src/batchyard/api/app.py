@@ -9,8 +9,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from batchyard.api import routes
 from batchyard.api.http import access
 from batchyard.api.http.authentication import Account
-from batchyard.api.http.gateway import CALL, Gateway
-from batchyard.api.http.request import Call, Handler
+from batchyard.api.http.gateway import REQUEST, Gateway
+from batchyard.api.http.request import ApiRequest, Handler
 from batchyard.model.errors import BatchError, shorten
 from batchyard.service.loop import Service
 from batchyard.storage import Storage
@@ -40,13 +40,13 @@ class _Resource:
     versioned: bool
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        call: Call = scope[CALL]
+        request: ApiRequest = scope[REQUEST]
         if scope["method"] not in self.handlers:
             raise BatchError("UnsupportedHttpVerb", f"It takes {', '.join(self.handlers)}.")
-        if call.token_scope is not None:
-            access.check(call, self.route)
-        self._check_options(call.options)
-        response = await self.handlers[scope["method"]](call)
+        if request.token_scope is not None:
+            access.check(request, self.route)
+        self._check_options(request.options)
+        response = await self.handlers[scope["method"]](request)
         await response(scope, receive, send)
 
     def _check_options(self, options: Mapping[str, str]) -> None:

@@ -21,14 +21,14 @@ from batchyard.store.queries.view import View
 
 def scrape(service: Service, replies: Mapping[int, int], accept: str) -> Response:
     registry = CollectorRegistry()
-    registry.register(_Figures(service, replies))
+    registry.register(_ServerCollector(service, replies))
     ProcessCollector(registry=registry)
     encode, content_type = choose_encoder(accept)
     return Response(encode(registry), headers={"content-type": content_type})
 
 
 @dataclass(eq=False)
-class _Figures(Collector):
+class _ServerCollector(Collector):
     service: Service
     replies: Mapping[int, int]
 
@@ -36,11 +36,11 @@ class _Figures(Collector):
         yield from self._of_server()
         try:
             with self.service.reader.view() as view:
-                census = [*_of_jobs(view), *_of_pools(view)]
+                gauges = [*_of_jobs(view), *_of_pools(view)]
         except StoreError:
             # The figures above matter most just when the database fails.
             return
-        yield from census
+        yield from gauges
 
     def _of_server(self) -> Iterator[Metric]:
         service, tally = self.service, self.service.tally

@@ -18,7 +18,8 @@ from batchyard.api.batch import (
     usage,
 )
 from batchyard.api.http.request import Handler
-from batchyard.api.native import events, extensions, members, queue, results, storage, submitters
+from batchyard.api.native import account, events, members, results, storage, submitters
+from batchyard.api.native import jobs as native_jobs
 from batchyard.api.native.logs import routes as logs
 
 Routes: TypeAlias = Mapping[str, Mapping[str, Handler]]
@@ -101,29 +102,29 @@ BATCH: Routes = {
 }
 
 OWN: Routes = {
-    "/batchyard/v1/account": {"GET": extensions.get_account},
+    "/batchyard/v1/account": {"GET": account.get_account},
     "/batchyard/v1/submitter": {"POST": submitters.check_submitter},
-    "/batchyard/v1/machines": {"GET": extensions.list_machines},
-    "/batchyard/v1/default-pool": {"GET": queue.get_default_pool},
-    "/batchyard/v1/resume": {"POST": queue.resume},
+    "/batchyard/v1/machines": {"GET": account.list_machines},
+    "/batchyard/v1/default-pool": {"GET": account.get_default_pool},
+    "/batchyard/v1/resume": {"POST": account.resume},
     "/batchyard/v1/events": {"GET": events.follow_events},
     "/batchyard/v1" + _JOB + "/progress": {"GET": events.follow_progress},
     "/batchyard/v1" + _JOB + "/logs": {"GET": logs.read_logs},
     "/batchyard/v1" + _JOB + "/logs/stream": {"GET": logs.stream_logs},
     "/batchyard/v1" + _JOB + "/logs/excerpt": {"GET": logs.get_excerpt},
-    "/batchyard/v1" + _JOB + "/retry": {"POST": extensions.retry_job},
-    "/batchyard/v1" + _JOB + "/kill": {"POST": extensions.kill_job},
+    "/batchyard/v1" + _JOB + "/retry": {"POST": native_jobs.retry_job},
+    "/batchyard/v1" + _JOB + "/kill": {"POST": native_jobs.kill_job},
     "/batchyard/v1" + _JOB + "/results": {"GET": results.get_results},
     "/batchyard/v1" + _JOB + "/outputs": {"GET": results.list_outputs},
     "/batchyard/v1" + _TASK + "/inputs": {"GET": results.list_inputs},
     "/batchyard/v1" + _TASK + "/stored": {"GET": results.list_stored, "PUT": results.commit_stored},
     "/batchyard/v1" + _TASK + _PRIVATE + "/files/{path:path}": {"GET": results.get_private_file},
-    "/batchyard/v1" + _JOB + "/outputs/fetched": {"POST": extensions.note_fetched},
-    "/batchyard/v1" + _TASK + "/tries": {"GET": extensions.list_tries},
-    "/batchyard/v1" + _JOB + "/why": {"GET": extensions.explain_job},
-    "/batchyard/v1" + _TASK + "/why": {"GET": extensions.explain_task},
+    "/batchyard/v1" + _JOB + "/outputs/fetched": {"POST": native_jobs.note_fetched},
+    "/batchyard/v1" + _TASK + "/tries": {"GET": native_jobs.list_tries},
+    "/batchyard/v1" + _JOB + "/why": {"GET": native_jobs.explain_job},
+    "/batchyard/v1" + _TASK + "/why": {"GET": native_jobs.explain_task},
     "/batchyard/v1" + _TASK + "/members": {"GET": members.list_members},
     "/batchyard/v1" + _TASK + "/cluster": {"GET": members.get_cluster},
-    "/batchyard/v1" + _POOL + "/reservation": {"GET": extensions.get_reservation},
+    "/batchyard/v1" + _POOL + "/reservation": {"GET": account.get_reservation},
     **storage.ROUTES,
 }

@@ -9,8 +9,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from batchyard.api.app import own_router
 from batchyard.api.http.authentication import Account
 from batchyard.api.http.gateway import Gateway
-from batchyard.api.http.replies import json_reply, now
-from batchyard.api.http.request import Call
+from batchyard.api.http.replies import json_reply
+from batchyard.api.http.request import ApiRequest
+from batchyard.service.clock import wall_time
 from batchyard.service.loop import Service
 from batchyard.storage import Storage
 from batchyard.web import guard, routes
@@ -30,7 +31,7 @@ class Dashboard:
         self._api = api
         self._hosts, self._tickets = guard.OwnHosts(), Tickets()
         self._sessions = Sessions(account.name, account.token_secret)
-        self._booth = Gateway(own_router({_TICKETS: {"POST": self._issue_ticket}}), service, storage, account)
+        self._ticket_api = Gateway(own_router({_TICKETS: {"POST": self._issue_ticket}}), service, storage, account)
         self._data = Gateway(own_router(routes.ROUTES), service, storage, self._sessions)
         files = {_HOME + file.relative_to(_STATIC).as_posix(): file for file in _STATIC.rglob("*.*")}
         self._files = files | {_HOME: _STATIC / "index.html", _LOGIN: _STATIC / "login.html"}
@@ -38,7 +39,7 @@ class Dashboard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope.get("path", "")
         if path == _TICKETS:
-            await self._booth(scope, receive, send)
+            await self._ticket_api(scope, receive, send)
         elif path.startswith(_HOME) or path == "/ui" or (path == "/" and _is_a_person(Request(scope))):
             await self._answer(Request(scope))(scope, receive, guard.hardened(send))
         else:
@@ -46,7 +47,7 @@ class Dashboard:
 
     def _answer(self, request: Request) -> ASGIApp:
         path, method, headers = request.scope["path"], request.method, request.headers
-        is_logged_in = self._sessions.cookie_of(headers, now()) is not None
+        is_logged_in = self._sessions.cookie_of(headers, wall_time()) is not None
         # A cookie is good for one Host, so it vouches for a name that a restart has forgotten.
         if not (is_logged_in or self._hosts.include(headers.get("host", ""), request.scope)):
             return _refusal(403, "The dashboard is not served under this host name. Run `batchyard ui` for a link.")
@@ -67,15 +68,15 @@ class Dashboard:
             return _refusal(404, "The dashboard has no such page.")
         return Response(file.read_bytes(), media_type=_TYPES.get(file.suffix))
 
-    async def _issue_ticket(self, call: Call) -> Response:
+    async def _issue_ticket(self, request: ApiRequest) -> Response:
         """The ticket goes in the link's fragment, which reaches no log and no Referer."""
-        self._hosts.learn(call.headers["host"])
-        return json_reply({"path": f"{_LOGIN}#ticket={self._tickets.issue(now())}", "seconds": TICKET_SECONDS})
+        self._hosts.learn(request.headers["host"])
+        return json_reply({"path": f"{_LOGIN}#ticket={self._tickets.issue(wall_time())}", "seconds": TICKET_SECONDS})
 
     def _log_in(self, request: Request) -> Response:
-        if not self._tickets.redeem(request.headers.get(_TICKET_HEADER, ""), now()):
+        if not self._tickets.redeem(request.headers.get(_TICKET_HEADER, ""), wall_time()):
             return _refusal(403, "This link has been used or has expired.")
-        session = self._sessions.open(request.headers["host"], now())
+        session = self._sessions.open(request.headers["host"], wall_time())
         return self._with_cookie(json_reply({"proof": session.proof}), request, session.cookie, SESSION_SECONDS)
 
     def _log_out(self, request: Request) -> Response:

@@ -21,7 +21,7 @@ SESSION_SECONDS = 7 * 24 * 3600
 PROOF_HEADER = "batchyard-proof"
 
 
-class Session(NamedTuple):
+class LoginSession(NamedTuple):
     cookie: str
     proof: str
 
@@ -51,10 +51,10 @@ class Sessions:
         """Servers on other ports share the browser's jar, and must not replace each other's cookies."""
         return f"batchyard-{self._seal('name', host)[:12]}"
 
-    def open(self, host: str, now: Instant) -> Session:
+    def open(self, host: str, now: Instant) -> LoginSession:
         claim = f"{now + SESSION_SECONDS * SECOND}.{secrets.token_hex(8)}"
         cookie = f"{claim}.{self._seal('cookie', host, claim)}"
-        return Session(cookie, self._seal("proof", cookie))
+        return LoginSession(cookie, self._seal("proof", cookie))
 
     def cookie_of(self, headers: Mapping[str, str], now: Instant) -> str | None:
         """None unless the request has a cookie of ours that is still good."""

@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from batchyard.api.batch.tasks import addressed_task
 from batchyard.api.http.replies import json_reply
-from batchyard.api.http.request import Call
+from batchyard.api.http.request import ApiRequest
 from batchyard.model import layout
 from batchyard.model.errors import BatchError
 from batchyard.model.protocol.coordinator import Notice
@@ -27,72 +27,74 @@ class _NoFileError(Exception):
     """No fault of the request: files come and go while a page is open."""
 
 
-async def get_output(call: Call) -> Response:
+async def get_output(request: ApiRequest) -> Response:
     """The bytes after `from`, in base64. If those are too many, or the file has shrunk, its end."""
-    if (stream := call.options.get("stream", "stdout")) not in _STREAMS:
-        raise call.bad_option("stream", "expected stdout or stderr")
-    log = _latest_log(call) if "job" in call.options else None
-    if "job" in call.options and (log is None or not log.ended):
+    if (stream := request.options.get("stream", "stdout")) not in _STREAMS:
+        raise request.bad_option("stream", "expected stdout or stderr")
+    log = _latest_log(request) if "job" in request.options else None
+    if "job" in request.options and (log is None or not log.ended):
         # A page stops asking when its task ends, so the last answer must hold the end.
-        machine = log.machine if log else call.read(lambda view: view.machine_of(call.segment("node")))
-        await call.service.logs.catch_up([machine], _SECONDS_TO_CATCH_UP)
-        log = _latest_log(call)
-    return await (_read_on_node(call, _FILES[stream]) if log is None else _read_log(call, log, _STREAMS[stream]))
+        machine = log.machine if log else request.read(lambda view: view.machine_of(request.segment("node")))
+        await request.service.logs.catch_up([machine], _SECONDS_TO_CATCH_UP)
+        log = _latest_log(request)
+    return await (_read_on_node(request, _FILES[stream]) if log is None else _read_log(request, log, _STREAMS[stream]))
 
 
-def _latest_log(call: Call) -> Log | None:
+def _latest_log(request: ApiRequest) -> Log | None:
     """Of a `job`: that of its `task`, or of the task's member `rank`, or of its `step` on this node."""
-    job = call.read(lambda view: view.job(call.options["job"]))
-    if "task" not in call.options:
-        steps = call.service.logs.look(partial(log_queries.logs_of_steps, job=job.key))
-        return next(reversed(steps.get(f"{call.options.get('step')}.{call.segment('node')}", [])), None)
-    task, _ = call.read(lambda view: view.task(job, call.options["task"]))
-    logs = call.service.logs.look(partial(log_queries.logs_of_try, job=job.key, task=task.key, number=task.tries))
-    return next((log for log in logs if log.part == call.options.get("rank", "")), None)
+    job = request.read(lambda view: view.job(request.options["job"]))
+    if "task" not in request.options:
+        steps = request.service.logs.look(partial(log_queries.logs_of_steps, job=job.key))
+        return next(reversed(steps.get(f"{request.options.get('step')}.{request.segment('node')}", [])), None)
+    task, _ = request.read(lambda view: view.task(job, request.options["task"]))
+    logs = request.service.logs.look(partial(log_queries.logs_of_try, job=job.key, task=task.key, number=task.tries))
+    return next((log for log in logs if log.part == request.options.get("rank", "")), None)
 
 
-async def _read_log(call: Call, log: Log, stream: int) -> Response:
-    seen, size = number(call, "from"), log.size(stream)
+async def _read_log(request: ApiRequest, log: Log, stream: int) -> Response:
+    seen, size = number(request, "from"), log.size(stream)
     start, data = max(seen if seen <= size else 0, size - _LONGEST_TAIL), b""
     while (offset := start + len(data)) < size:
-        if (chunk := await call.service.logs.read_stored(log, stream, offset, size - offset)) is None:
+        if (chunk := await request.service.logs.read_stored(log, stream, offset, size - offset)) is None:
             break
         start, data = (start, data + chunk.data) if chunk.offset == offset else (chunk.offset, chunk.data)
     return json_reply({"start": start, "data": data})
 
 
-async def _read_on_node(call: Call, name: str) -> Response:
+async def _read_on_node(request: ApiRequest, name: str) -> Response:
     """For output that has yet to reach the server, or is from before logs were kept there."""
-    place = Place(node_id=call.segment("node"), directory=layout.ROOT)
-    path, seen = f"{call.options.get('directory', '')}/{name}", number(call, "from")
+    place = Place(node_id=request.segment("node"), directory=layout.ROOT)
+    path, seen = f"{request.options.get('directory', '')}/{name}", number(request, "from")
     try:
-        (entry,) = (await _ask(call, StatFile(place=place, path=path))).entries
+        (entry,) = (await _ask(request, StatFile(place=place, path=path))).entries
         start = max(seen if seen <= entry.size else 0, entry.size - _LONGEST_TAIL)
-        request = ReadFile(place=place, path=path, offset=start, length=entry.size - start)
-        return json_reply({"start": start, "data": (await _ask(call, request)).data if request.length else b""})
+        file_request = ReadFile(place=place, path=path, offset=start, length=entry.size - start)
+        return json_reply(
+            {"start": start, "data": (await _ask(request, file_request)).data if file_request.length else b""}
+        )
     except _NoFileError as absence:
         return json_reply({"problem": str(absence)})
 
 
-async def list_barriers(call: Call) -> Response:
-    job, task, _ = call.read(lambda view: addressed_task(call, view))
+async def list_barriers(request: ApiRequest) -> Response:
+    job, task, _ = request.read(lambda view: addressed_task(request, view))
     if task.gang is None or not task.gang.members:
         return json_reply({"value": []})
     place = Place(node_id=task.gang.members[0].node_id, directory=layout.coordinator_directory(job.spec.id, task.id))
     try:
-        reply = await _ask(call, ReadFile(place=place, path=layout.BARRIERS, offset=0, length=LARGEST_READ))
+        reply = await _ask(request, ReadFile(place=place, path=layout.BARRIERS, offset=0, length=LARGEST_READ))
         notice = msgspec.json.decode(reply.data, type=Notice)
     except (_NoFileError, msgspec.DecodeError):
         return json_reply({"value": []})
     return json_reply({"value": notice.barriers if notice.attempt == task.gang.attempt else []})
 
 
-async def _ask(call: Call, request: StatFile | ReadFile) -> FileReply:
-    node_id = request.place.node_id
-    if (machine := call.read(lambda view: view.machine_of(node_id))) is None:
+async def _ask(request: ApiRequest, file_request: StatFile | ReadFile) -> FileReply:
+    node_id = file_request.place.node_id
+    if (machine := request.read(lambda view: view.machine_of(node_id))) is None:
         raise _NoFileError(f"Node {node_id} has been removed, and its files with it.")
     try:
-        reply = await call.service.ask(machine, request)
+        reply = await request.service.ask(machine, file_request)
     except ConnectionError:
         raise _NoFileError(f"Node {node_id} is out of reach.") from None
     if reply.error == "FileNotFound":

@@ -6,7 +6,7 @@ from contextlib import suppress
 from starlette.responses import Response
 
 from batchyard.api.http.replies import Json, json_reply
-from batchyard.api.http.request import Call
+from batchyard.api.http.request import ApiRequest
 from batchyard.core.explain import explain
 from batchyard.model.errors import BatchError
 from batchyard.model.records import JobRecord, NodeRecord, PoolRecord
@@ -19,35 +19,35 @@ _MOST_JOBS = 50
 _POOLS_AT_ONCE = 12
 
 
-async def list_jobs(call: Call) -> Response:
-    text, skip = call.options.get("text", ""), number(call, "skip")
-    limit = min(number(call, "limit", _MOST_JOBS), _MOST_JOBS)
-    total, jobs = await call.scan(lambda view: overview.newest_jobs(view, text, skip, limit))
+async def list_jobs(request: ApiRequest) -> Response:
+    text, skip = request.options.get("text", ""), number(request, "skip")
+    limit = min(number(request, "limit", _MOST_JOBS), _MOST_JOBS)
+    total, jobs = await request.scan(lambda view: overview.newest_jobs(view, text, skip, limit))
     return json_reply({"total": total, "value": [_job(job) for job in jobs]})
 
 
-async def list_pools(call: Call) -> Response:
-    skip = number(call, "skip")
+async def list_pools(request: ApiRequest) -> Response:
+    skip = number(request, "skip")
 
     def look(view: View) -> tuple[int, list[Json]]:
         pools = sorted(view.all_pools(), key=lambda pool: pool.spec.id.lower())
         return len(pools), [_pool(view, pool) for pool in pools[skip : skip + _POOLS_AT_ONCE]]
 
-    total, pools = await call.scan(look)
-    return json_reply({"total": total, "size": _POOLS_AT_ONCE, "value": [await _reserved(call, p) for p in pools]})
+    total, pools = await request.scan(look)
+    return json_reply({"total": total, "size": _POOLS_AT_ONCE, "value": [await _reserved(request, p) for p in pools]})
 
 
-async def get_pool(call: Call) -> Response:
+async def get_pool(request: ApiRequest) -> Response:
     """The node that the query names also gets its tasks."""
-    chosen = call.options.get("node", "")
-    pool = await call.scan(lambda view: _pool(view, view.pool(call.segment("pool")), chosen))
-    return json_reply(await _reserved(call, pool))
+    chosen = request.options.get("node", "")
+    pool = await request.scan(lambda view: _pool(view, view.pool(request.segment("pool")), chosen))
+    return json_reply(await _reserved(request, pool))
 
 
-async def _reserved(call: Call, pool: Json) -> Json:
+async def _reserved(request: ApiRequest, pool: Json) -> Json:
     # The pool may be gone by now.
     with suppress(BatchError):
-        pool["reservation"] = await call.service.apply(explain.reservation, pool["id"])
+        pool["reservation"] = await request.service.apply(explain.reservation, pool["id"])
     return pool
 
 

@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from batchyard.api.http.replies import Json, json_reply
-from batchyard.api.http.request import Call
+from batchyard.api.http.request import ApiRequest
 from batchyard.model.records import Execution, JobNodeRecord
 from batchyard.store.queries import timeline
 from batchyard.store.queries.timeline import Run, Scope
@@ -16,16 +16,16 @@ _STEPS = 240
 _NEVER = 10**14
 
 
-async def get_timeline(call: Call) -> Response:
+async def get_timeline(request: ApiRequest) -> Response:
     """`from` and `to` narrow it to a time, and `skip` passes over lanes."""
-    first, last = number(call, "from") * MILLISECOND, number(call, "to", _NEVER) * MILLISECOND
+    first, last = number(request, "from") * MILLISECOND, number(request, "to", _NEVER) * MILLISECOND
     if last < first:
-        raise call.bad_option("to", "expected a time after `from`")
-    now = call.service.now()
+        raise request.bad_option("to", "expected a time after `from`")
+    now = request.service.now()
 
     def look(view: View) -> Json:
-        job = view.job(call.segment("job"))
-        total, job_nodes = timeline.job_nodes(view, job, number(call, "skip"), _LANES_AT_ONCE)
+        job = view.job(request.segment("job"))
+        total, job_nodes = timeline.job_nodes(view, job, number(request, "skip"), _LANES_AT_ONCE)
         scope = Scope(job, [job_node.node_id for job_node in job_nodes], first, last, now)
         lanes = {job_node.node_id: _lane(job_node) for job_node in job_nodes}
         runs = timeline.runs(view, scope, _MOST_RUNS + 1)
@@ -33,7 +33,7 @@ async def get_timeline(call: Call) -> Response:
         paging = {"total": total, "size": _LANES_AT_ONCE}
         return {"now": milliseconds(scope.now), "lanes": list(lanes.values()), **paging, **filling}
 
-    return json_reply(await call.scan(look))
+    return json_reply(await request.scan(look))
 
 
 def _lane(job_node: JobNodeRecord) -> Json:

@@ -2,7 +2,7 @@
 
 import re
 
-from batchyard.api.http.request import Call
+from batchyard.api.http.request import ApiRequest
 from batchyard.model.times import SECOND, Instant
 
 MILLISECOND = SECOND // 1000
@@ -11,12 +11,12 @@ MILLISECOND = SECOND // 1000
 _NUMBER = re.compile(r"[0-9]{1,14}")
 
 
-def number(call: Call, name: str, default: int = 0) -> int:
-    if name not in call.options:
+def number(request: ApiRequest, name: str, default: int = 0) -> int:
+    if name not in request.options:
         return default
-    if not _NUMBER.fullmatch(call.options[name]):
-        raise call.bad_option(name, "expected a whole number")
-    return int(call.options[name])
+    if not _NUMBER.fullmatch(request.options[name]):
+        raise request.bad_option(name, "expected a whole number")
+    return int(request.options[name])
 
 
 def milliseconds(instant: Instant | None) -> float | None:

@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from batchyard.api.http.lists import list_query, page_reply, selector
 from batchyard.api.http.replies import Json, changed, created, item_reply
-from batchyard.api.http.request import Call
+from batchyard.api.http.request import ApiRequest
 from batchyard.api.render.common import error, present, previous_state, time
 from batchyard.core.account import certificates as core
 from batchyard.model.errors import BatchError, shorten
@@ -23,39 +23,43 @@ _PROPERTIES = frozenset(
 )
 
 
-async def list_certificates(call: Call) -> Response:
-    query, show = list_query(call, properties.CERTIFICATES), partial(_show, call.base)
-    return await call.scan(lambda view: page_reply(call, "certificates", view.certificates(query), show, _PROPERTIES))
+async def list_certificates(request: ApiRequest) -> Response:
+    query, show = list_query(request, properties.CERTIFICATES), partial(_show, request.base)
+    return await request.scan(
+        lambda view: page_reply(request, "certificates", view.certificates(query), show, _PROPERTIES)
+    )
 
 
-async def get_certificate(call: Call) -> Response:
-    select, name = selector(call, _PROPERTIES), certificate_name(*_key(call))
-    return item_reply(call, "certificates", select(_show(call.base, call.read(lambda view: view.certificate(name)))))
+async def get_certificate(request: ApiRequest) -> Response:
+    select, name = selector(request, _PROPERTIES), certificate_name(*_key(request))
+    return item_reply(
+        request, "certificates", select(_show(request.base, request.read(lambda view: view.certificate(name))))
+    )
 
 
-async def add_certificate(call: Call) -> Response:
-    spec = await call.body(CertificateSpec)
-    await call.service.apply(core.add_certificate, spec)
-    return created(_url(call.base, spec))
+async def add_certificate(request: ApiRequest) -> Response:
+    spec = await request.body(CertificateSpec)
+    await request.service.apply(core.add_certificate, spec)
+    return created(_url(request.base, spec))
 
 
-async def delete_certificate(call: Call) -> Response:
-    algorithm, thumbprint = _key(call)
-    await call.service.apply(core.delete_certificate, algorithm, thumbprint)
-    return changed(call, 202)
+async def delete_certificate(request: ApiRequest) -> Response:
+    algorithm, thumbprint = _key(request)
+    await request.service.apply(core.delete_certificate, algorithm, thumbprint)
+    return changed(request, 202)
 
 
-async def cancel_deletion(call: Call) -> Response:
-    algorithm, thumbprint = _key(call)
-    await call.service.apply(core.cancel_deletion, algorithm, thumbprint)
-    return changed(call, 204)
+async def cancel_deletion(request: ApiRequest) -> Response:
+    algorithm, thumbprint = _key(request)
+    await request.service.apply(core.cancel_deletion, algorithm, thumbprint)
+    return changed(request, 204)
 
 
-def _key(call: Call) -> tuple[str, str]:
-    match = _KEY.fullmatch(call.segment("key"))
+def _key(request: ApiRequest) -> tuple[str, str]:
+    match = _KEY.fullmatch(request.segment("key"))
     if match is None:
         reason = "Expected /certificates(thumbprintAlgorithm=...,thumbprint=...)."
-        raise BatchError("InvalidUri", reason, {"UriPath": shorten(call.request.scope["path"])})
+        raise BatchError("InvalidUri", reason, {"UriPath": shorten(request.http.scope["path"])})
     return match[1], match[2]
 
 

@@ -11,7 +11,7 @@ from batchyard.api.batch.nodes import addressed_node
 from batchyard.api.batch.tasks import addressed_task
 from batchyard.api.http.lists import list_query, page_reply
 from batchyard.api.http.replies import Json, changed, needs_sending
-from batchyard.api.http.request import Call
+from batchyard.api.http.request import ApiRequest
 from batchyard.api.http.streaming import byte_range
 from batchyard.api.render import urls
 from batchyard.api.render.tasks import files_directory
@@ -53,9 +53,9 @@ class Folder:
     def name(self) -> str:
         return f"Node {self.place.node_id}" if self.place.node_id else f"The machine {self.machine}"
 
-    async def ask(self, request: FileRequest) -> FileReply:
+    async def ask(self, file_request: FileRequest) -> FileReply:
         try:
-            reply = await self.service.ask(self.machine, request)
+            reply = await self.service.ask(self.machine, file_request)
         except ConnectionError:
             raise BatchError(self.code_if_unreachable, f"{self.name} is out of reach.") from None
         if reply.error is not None:
@@ -68,38 +68,38 @@ class Folder:
         return (await self.ask(ReadFile(place=self.place, path=path, offset=start, length=length))).data
 
 
-async def list_files(call: Call) -> Response:
-    query, folder = list_query(call, properties.FILES), call.read(partial(_folder, call))
-    request = ListFiles(
+async def list_files(request: ApiRequest) -> Response:
+    query, folder = list_query(request, properties.FILES), request.read(partial(_folder, request))
+    file_request = ListFiles(
         place=folder.place,
-        recursive=call.flag("recursive"),
+        recursive=request.flag("recursive"),
         limit=query.limit + 1,
         prefix=required_prefix(query.where, "name"),
         after=query.after,
     )
-    found = (await folder.ask(request)).entries
+    found = (await folder.ask(file_request)).entries
     entries = found[: query.limit]
     page = Page(
         [entry for entry in entries if matches(query.where, {"name": entry.name})],
         resume=entries[-1].name if len(found) > query.limit else None,
     )
-    return page_reply(call, "files", page, partial(_show, folder), ("name", "url", "isDirectory", "properties"))
+    return page_reply(request, "files", page, partial(_show, folder), ("name", "url", "isDirectory", "properties"))
 
 
-async def get_file(call: Call) -> Response:
+async def get_file(request: ApiRequest) -> Response:
     """Serves GET and HEAD. A file that is growing is sent as far as it went when the request came."""
-    return await send_file(call, call.read(partial(_folder, call)))
+    return await send_file(request, request.read(partial(_folder, request)))
 
 
-async def send_file(call: Call, folder: Folder) -> Response:
-    conditions, path = call.conditions(tags=False), call.segment("path")
+async def send_file(request: ApiRequest, folder: Folder) -> Response:
+    conditions, path = request.conditions(tags=False), request.segment("path")
     (entry,) = (await folder.ask(StatFile(place=folder.place, path=path))).entries
     headers = _headers(folder, path, entry)
     if not needs_sending(conditions, _modified(entry)):
         return Response(status_code=304, headers=headers)
-    if call.request.method == "HEAD":
+    if request.method == "HEAD":
         return Response(headers=headers | {"Content-Length": str(0 if entry.is_directory else entry.size)})
-    start, end = byte_range(call, "ocp-range", entry.size)
+    start, end = byte_range(request, "ocp-range", entry.size)
     first = await folder.read(path, start, end)
     if len(first) < LARGEST_READ:
         return Response(first, headers=headers)
@@ -107,10 +107,10 @@ async def send_file(call: Call, folder: Folder) -> Response:
     return StreamingResponse(_chunks(folder, path, first, start, end), headers=headers)
 
 
-async def delete_file(call: Call) -> Response:
-    folder = call.read(partial(_folder, call))
-    await folder.ask(DeleteFile(place=folder.place, path=call.segment("path"), recursive=call.flag("recursive")))
-    return changed(call, 200)
+async def delete_file(request: ApiRequest) -> Response:
+    folder = request.read(partial(_folder, request))
+    await folder.ask(DeleteFile(place=folder.place, path=request.segment("path"), recursive=request.flag("recursive")))
+    return changed(request, 200)
 
 
 def private_directory(job: JobRecord, task: TaskRecord) -> PrivateDirectory:
@@ -120,18 +120,18 @@ def private_directory(job: JobRecord, task: TaskRecord) -> PrivateDirectory:
     )
 
 
-def _folder(call: Call, view: View) -> Folder:
-    return _task_folder(call, view) if "task" in call.request.path_params else _node_folder(call, view)
+def _folder(request: ApiRequest, view: View) -> Folder:
+    return _task_folder(request, view) if "task" in request.http.path_params else _node_folder(request, view)
 
 
-def _node_folder(call: Call, view: View) -> Folder:
-    pool, node = addressed_node(call, view)
-    place, url = Place(node_id=node.id, directory=layout.ROOT), urls.node(call.base, pool.spec.id, node.id)
-    return Folder(call.service, node.machine, place, url, "OperationNotValidOnNode")
+def _node_folder(request: ApiRequest, view: View) -> Folder:
+    pool, node = addressed_node(request, view)
+    place, url = Place(node_id=node.id, directory=layout.ROOT), urls.node(request.base, pool.spec.id, node.id)
+    return Folder(request.service, node.machine, place, url, "OperationNotValidOnNode")
 
 
-def _task_folder(call: Call, view: View) -> Folder:
-    job, task, _ = addressed_task(call, view)
+def _task_folder(request: ApiRequest, view: View) -> Folder:
+    job, task, _ = addressed_task(request, view)
     if task.node_id is None or task.state in (TaskState.ACTIVE, TaskState.PREPARING):
         raise BatchError("OperationInvalidForCurrentState", "The task has no files, as it has not started.")
     machine = view.machine_of(task.node_id)
@@ -141,8 +141,8 @@ def _task_folder(call: Call, view: View) -> Folder:
         raise BatchError("TaskFilesCleanedup")
     private = private_directory(job, task) if job.spec.has_private_directories else None
     place = Place(node_id=task.node_id, directory=files_directory(job.spec.id, task), private=private)
-    url = urls.task(call.base, job.spec.id, task.id)
-    return Folder(call.service, machine, place, url, "TaskFilesUnavailable")
+    url = urls.task(request.base, job.spec.id, task.id)
+    return Folder(request.service, machine, place, url, "TaskFilesUnavailable")
 
 
 async def _chunks(folder: Folder, path: str, first: bytes, start: int, end: int) -> AsyncIterator[bytes]:

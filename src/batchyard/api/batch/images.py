@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from batchyard.api.http.lists import list_query, page_of, page_reply
 from batchyard.api.http.replies import Json
-from batchyard.api.http.request import Call
+from batchyard.api.http.request import ApiRequest
 from batchyard.odata import properties
 from batchyard.odata.expressions import matches
 
@@ -53,10 +53,10 @@ _IMAGES = (
 _PROPERTIES = ("imageReference", "nodeAgentSKUId", "osType", "verificationType", "capabilities")
 
 
-async def list_images(call: Call) -> Response:
-    query = list_query(call, properties.IMAGES)
+async def list_images(request: ApiRequest) -> Response:
+    query = list_query(request, properties.IMAGES)
     found = sorted((" ".join(image[:3]), image) for image in _IMAGES if matches(query.where, image.filterable))
-    return page_reply(call, "supportedimages", page_of(found, query), _show, _PROPERTIES)
+    return page_reply(request, "supportedimages", page_of(found, query), _show, _PROPERTIES)
 
 
 def _show(image: _Image) -> Json:

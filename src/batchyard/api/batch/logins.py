@@ -6,38 +6,40 @@ from starlette.responses import Response
 
 from batchyard.api.batch.nodes import addressed_node
 from batchyard.api.http.replies import changed, created, result_reply
-from batchyard.api.http.request import Call
+from batchyard.api.http.request import ApiRequest
 from batchyard.core.pools import logins as core
 from batchyard.model.specs.nodes import NodeUserChange, NodeUserSpec
 
 _SSH_PORT = 22
 
 
-async def add_user(call: Call) -> Response:
-    spec = await call.body(NodeUserSpec)
-    await call.service.apply(core.add_user, call.segment("pool"), call.segment("node"), spec)
-    return created(f"{call.url}/{quote(spec.name, safe='')}")
+async def add_user(request: ApiRequest) -> Response:
+    spec = await request.body(NodeUserSpec)
+    await request.service.apply(core.add_user, request.segment("pool"), request.segment("node"), spec)
+    return created(f"{request.url}/{quote(spec.name, safe='')}")
 
 
-async def replace_user(call: Call) -> Response:
-    name, change = call.segment("user"), await call.body(NodeUserChange)
-    await call.service.apply(core.replace_user, call.segment("pool"), call.segment("node"), name, change)
-    return changed(call, 200)
+async def replace_user(request: ApiRequest) -> Response:
+    name, change = request.segment("user"), await request.body(NodeUserChange)
+    await request.service.apply(core.replace_user, request.segment("pool"), request.segment("node"), name, change)
+    return changed(request, 200)
 
 
-async def delete_user(call: Call) -> Response:
-    await call.service.apply(core.delete_user, call.segment("pool"), call.segment("node"), call.segment("user"))
-    return changed(call, 200)
+async def delete_user(request: ApiRequest) -> Response:
+    await request.service.apply(
+        core.delete_user, request.segment("pool"), request.segment("node"), request.segment("user")
+    )
+    return changed(request, 200)
 
 
-async def get_login_settings(call: Call) -> Response:
-    settings = {"remoteLoginIPAddress": _address(call), "remoteLoginPort": _SSH_PORT}
-    return result_reply(call, "RemoteLoginSettings", settings)
+async def get_login_settings(request: ApiRequest) -> Response:
+    settings = {"remoteLoginIPAddress": _address(request), "remoteLoginPort": _SSH_PORT}
+    return result_reply(request, "RemoteLoginSettings", settings)
 
 
-async def get_desktop_file(call: Call) -> Response:
-    return Response(f"full address:s:{_address(call)}\r\n", media_type="application/octet-stream")
+async def get_desktop_file(request: ApiRequest) -> Response:
+    return Response(f"full address:s:{_address(request)}\r\n", media_type="application/octet-stream")
 
 
-def _address(call: Call) -> str:
-    return call.read(lambda view: addressed_node(call, view)[1].address)
+def _address(request: ApiRequest) -> str:
+    return request.read(lambda view: addressed_node(request, view)[1].address)

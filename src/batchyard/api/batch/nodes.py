@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from batchyard.api.http.lists import list_query, page_of, page_reply, selector
 from batchyard.api.http.replies import Json, changed, item_reply, result_reply
-from batchyard.api.http.request import Call
+from batchyard.api.http.request import ApiRequest
 from batchyard.api.render import nodes as render
 from batchyard.core.pools import node_operations as core
 from batchyard.model.errors import BatchError, PropertyError
@@ -24,98 +24,100 @@ from batchyard.store.queries.view import Query, View
 _MOST_REPEATED_BYTES = 4 * 1024 * 1024
 
 
-def addressed_node(call: Call, view: View) -> tuple[PoolRecord, NodeRecord]:
-    pool = view.pool(call.segment("pool"))
-    return pool, view.node(pool, call.segment("node"))
+def addressed_node(request: ApiRequest, view: View) -> tuple[PoolRecord, NodeRecord]:
+    pool = view.pool(request.segment("pool"))
+    return pool, view.node(pool, request.segment("node"))
 
 
-async def list_nodes(call: Call) -> Response:
-    query = list_query(call, properties.NODES)
+async def list_nodes(request: ApiRequest) -> Response:
+    query = list_query(request, properties.NODES)
 
     def reply(view: View) -> Response:
-        pool = view.pool(call.segment("pool"))
-        show = partial(_show, call, view, pool)
-        return page_reply(call, "nodes", view.nodes(pool, _narrowed(query, pool)), show, render.PROPERTIES)
+        pool = view.pool(request.segment("pool"))
+        show = partial(_show, request, view, pool)
+        return page_reply(request, "nodes", view.nodes(pool, _narrowed(query, pool)), show, render.PROPERTIES)
 
-    return await call.scan(reply)
-
-
-async def get_node(call: Call) -> Response:
-    select = selector(call, render.PROPERTIES)
-    return item_reply(call, "nodes", select(call.read(lambda view: _show(call, view, *addressed_node(call, view)))))
+    return await request.scan(reply)
 
 
-async def reboot_node(call: Call) -> Response:
-    return await _restart(call, NodeIntent.REBOOT, (await call.body(Reboot)).node_reboot_option)
+async def get_node(request: ApiRequest) -> Response:
+    select = selector(request, render.PROPERTIES)
+    return item_reply(
+        request, "nodes", select(request.read(lambda view: _show(request, view, *addressed_node(request, view))))
+    )
 
 
-async def reimage_node(call: Call) -> Response:
-    return await _restart(call, NodeIntent.REIMAGE, (await call.body(Reimage)).node_reimage_option)
+async def reboot_node(request: ApiRequest) -> Response:
+    return await _restart(request, NodeIntent.REBOOT, (await request.body(Reboot)).node_reboot_option)
 
 
-async def deallocate_node(call: Call) -> Response:
-    return await _restart(call, NodeIntent.DEALLOCATE, (await call.body(Deallocation)).node_deallocate_option)
+async def reimage_node(request: ApiRequest) -> Response:
+    return await _restart(request, NodeIntent.REIMAGE, (await request.body(Reimage)).node_reimage_option)
 
 
-async def start_node(call: Call) -> Response:
-    await call.service.apply(core.start_node, call.segment("pool"), call.segment("node"))
-    await _linger_while(call, NodeState.STARTING)
-    return changed(call, 202)
+async def deallocate_node(request: ApiRequest) -> Response:
+    return await _restart(request, NodeIntent.DEALLOCATE, (await request.body(Deallocation)).node_deallocate_option)
 
 
-async def disable_scheduling(call: Call) -> Response:
-    option = (await call.body(SchedulingStop)).node_disable_scheduling_option
-    await call.service.apply(core.disable_scheduling, call.segment("pool"), call.segment("node"), option)
-    return changed(call, 200)
+async def start_node(request: ApiRequest) -> Response:
+    await request.service.apply(core.start_node, request.segment("pool"), request.segment("node"))
+    await _linger_while(request, NodeState.STARTING)
+    return changed(request, 202)
 
 
-async def enable_scheduling(call: Call) -> Response:
-    await call.service.apply(core.enable_scheduling, call.segment("pool"), call.segment("node"))
-    return changed(call, 200)
+async def disable_scheduling(request: ApiRequest) -> Response:
+    option = (await request.body(SchedulingStop)).node_disable_scheduling_option
+    await request.service.apply(core.disable_scheduling, request.segment("pool"), request.segment("node"), option)
+    return changed(request, 200)
 
 
-async def upload_logs(call: Call) -> Response:
-    upload = await call.body(LogUpload)
+async def enable_scheduling(request: ApiRequest) -> Response:
+    await request.service.apply(core.enable_scheduling, request.segment("pool"), request.segment("node"))
+    return changed(request, 200)
+
+
+async def upload_logs(request: ApiRequest) -> Response:
+    upload = await request.body(LogUpload)
     start, end = parse_instant(upload.start_time), parse_instant(upload.end_time) if upload.end_time else None
     if end is not None and end < start:
         raise PropertyError("endTime", "must not lie before startTime", upload.end_time)
-    pool, node = call.read(partial(addressed_node, call))
-    directory = f"{call.account}/{pool.spec.id}/{node.id}/{call.request_id}"
-    request = UploadLogs(container_url=upload.container_url, directory=directory, start=start, end=end)
+    pool, node = request.read(partial(addressed_node, request))
+    directory = f"{request.account}/{pool.spec.id}/{node.id}/{request.request_id}"
+    file_request = UploadLogs(container_url=upload.container_url, directory=directory, start=start, end=end)
     try:
-        reply = await call.service.ask(node.machine, request)
+        reply = await request.service.ask(node.machine, file_request)
     except ConnectionError:
         raise BatchError("OperationNotValidOnNode", f"Node {node.id} is out of reach.") from None
     if reply.error is not None:
         raise BatchError(reply.error, reply.reason)
     result = {"virtualDirectoryName": directory, "numberOfFilesUploaded": len(reply.entries)}
-    return result_reply(call, "UploadBatchServiceLogsResult", result)
+    return result_reply(request, "UploadBatchServiceLogsResult", result)
 
 
-async def list_extensions(call: Call) -> Response:
-    query = list_query(call, {})
-    pool, _ = call.read(partial(addressed_node, call))
+async def list_extensions(request: ApiRequest) -> Response:
+    query = list_query(request, {})
+    pool, _ = request.read(partial(addressed_node, request))
     page = page_of(sorted(render.extensions(pool).items()), query)
-    return page_reply(call, "extensions", page, dict, render.EXTENSION_PROPERTIES)
+    return page_reply(request, "extensions", page, dict, render.EXTENSION_PROPERTIES)
 
 
-async def get_extension(call: Call) -> Response:
-    select = selector(call, render.EXTENSION_PROPERTIES)
-    pool, _ = call.read(partial(addressed_node, call))
-    extension = render.extensions(pool).get(call.segment("extension").lower())
+async def get_extension(request: ApiRequest) -> Response:
+    select = selector(request, render.EXTENSION_PROPERTIES)
+    pool, _ = request.read(partial(addressed_node, request))
+    extension = render.extensions(pool).get(request.segment("extension").lower())
     if extension is None:
         raise BatchError("ExtensionNotFound")
-    return item_reply(call, "extensions", select(extension))
+    return item_reply(request, "extensions", select(extension))
 
 
-async def _restart(call: Call, intent: NodeIntent, option: DrainOption) -> Response:
-    await call.service.apply(core.restart_node, call.segment("pool"), call.segment("node"), intent, option)
-    await _linger_while(call, NodeState.REBOOTING, NodeState.REIMAGING, NodeState.DEALLOCATING)
-    return changed(call, 202)
+async def _restart(request: ApiRequest, intent: NodeIntent, option: DrainOption) -> Response:
+    await request.service.apply(core.restart_node, request.segment("pool"), request.segment("node"), intent, option)
+    await _linger_while(request, NodeState.REBOOTING, NodeState.REIMAGING, NodeState.DEALLOCATING)
+    return changed(request, 202)
 
 
-async def _linger_while(call: Call, *states: NodeState) -> None:
-    await call.linger_while(lambda view: addressed_node(call, view)[1].state in states)
+async def _linger_while(request: ApiRequest, *states: NodeState) -> None:
+    await request.wait_while(lambda view: addressed_node(request, view)[1].state in states)
 
 
 def _narrowed(query: Query, pool: PoolRecord) -> Query:
@@ -124,5 +126,5 @@ def _narrowed(query: Query, pool: PoolRecord) -> Query:
     return replace(query, limit=min(query.limit, 1 + _MOST_REPEATED_BYTES // (len(repeated) + len(pool.spec.vm_size))))
 
 
-def _show(call: Call, view: View, pool: PoolRecord, node: NodeRecord) -> Json:
-    return render.node(call.base, pool, node, view.recent_tasks(node))
+def _show(request: ApiRequest, view: View, pool: PoolRecord, node: NodeRecord) -> Json:
+    return render.node(request.base, pool, node, view.recent_tasks(node))

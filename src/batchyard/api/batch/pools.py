@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from batchyard.api.http.lists import list_query, page_reply, read_item, selector, wants_stats
 from batchyard.api.http.replies import Json, changed, created, item_reply
-from batchyard.api.http.request import Call
+from batchyard.api.http.request import ApiRequest
 from batchyard.api.render import pools as render
 from batchyard.api.render import statistics, urls
 from batchyard.api.render.nodes import counts as node_counts
@@ -17,17 +17,17 @@ from batchyard.odata import properties
 from batchyard.store.queries.view import View
 
 
-async def list_pools(call: Call) -> Response:
-    query = list_query(call, properties.POOLS)
+async def list_pools(request: ApiRequest) -> Response:
+    query = list_query(request, properties.POOLS)
 
     def reply(view: View) -> Response:
-        return page_reply(call, "pools", view.pools(query), partial(_show, call, view), render.PROPERTIES)
+        return page_reply(request, "pools", view.pools(query), partial(_show, request, view), render.PROPERTIES)
 
-    return await call.scan(reply)
+    return await request.scan(reply)
 
 
-async def count_nodes(call: Call) -> Response:
-    query = list_query(call, properties.NODE_COUNTS, default_limit=10)
+async def count_nodes(request: ApiRequest) -> Response:
+    query = list_query(request, properties.NODE_COUNTS, default_limit=10)
 
     def counts(view: View, pool: PoolRecord) -> Json:
         return {
@@ -37,75 +37,79 @@ async def count_nodes(call: Call) -> Response:
         }
 
     selectable = ("poolId", "dedicated", "lowPriority")
-    return await call.scan(
-        lambda view: page_reply(call, "poolnodecounts", view.pools(query), partial(counts, view), selectable)
+    return await request.scan(
+        lambda view: page_reply(request, "poolnodecounts", view.pools(query), partial(counts, view), selectable)
     )
 
 
-async def get_pool(call: Call) -> Response:
-    select = selector(call, render.PROPERTIES)
+async def get_pool(request: ApiRequest) -> Response:
+    select = selector(request, render.PROPERTIES)
 
     def reply(view: View) -> Response:
-        pool = view.pool(call.segment("pool"))
-        return item_reply(call, "pools", select(_show(call, view, pool)), pool.modified)
+        pool = view.pool(request.segment("pool"))
+        return item_reply(request, "pools", select(_show(request, view, pool)), pool.modified)
 
-    return await read_item(call, reply)
-
-
-async def add_pool(call: Call) -> Response:
-    spec = await call.body(PoolSpec)
-    modified = await call.service.apply(core.add_pool, spec)
-    await _linger_until_steady(call, spec.id)
-    return created(urls.pool(call.base, spec.id), modified)
+    return await read_item(request, reply)
 
 
-async def patch_pool(call: Call) -> Response:
-    patch = await call.update(PoolPatch, lambda view: view.pool(call.segment("pool")).spec)
+async def add_pool(request: ApiRequest) -> Response:
+    spec = await request.body(PoolSpec)
+    modified = await request.service.apply(core.add_pool, spec)
+    await _linger_until_steady(request, spec.id)
+    return created(urls.pool(request.base, spec.id), modified)
+
+
+async def patch_pool(request: ApiRequest) -> Response:
+    patch = await request.update(PoolPatch, lambda view: view.pool(request.segment("pool")).spec)
     return changed(
-        call, 200, await call.service.apply(core.update_pool, call.segment("pool"), patch, call.conditions())
+        request,
+        200,
+        await request.service.apply(core.update_pool, request.segment("pool"), patch, request.conditions()),
     )
 
 
-async def replace_properties(call: Call) -> Response:
-    update = await call.update(PoolProperties, lambda view: view.pool(call.segment("pool")).spec)
-    modified = await call.service.apply(core.update_pool, call.segment("pool"), update, call.conditions())
-    return changed(call, 204, modified)
+async def replace_properties(request: ApiRequest) -> Response:
+    update = await request.update(PoolProperties, lambda view: view.pool(request.segment("pool")).spec)
+    modified = await request.service.apply(core.update_pool, request.segment("pool"), update, request.conditions())
+    return changed(request, 204, modified)
 
 
-async def resize_pool(call: Call) -> Response:
-    pool_id = call.segment("pool")
-    modified = await call.service.apply(core.resize_pool, pool_id, await call.body(Resize), call.conditions())
-    await _linger_until_steady(call, pool_id)
-    return changed(call, 202, modified)
+async def resize_pool(request: ApiRequest) -> Response:
+    pool_id = request.segment("pool")
+    modified = await request.service.apply(core.resize_pool, pool_id, await request.body(Resize), request.conditions())
+    await _linger_until_steady(request, pool_id)
+    return changed(request, 202, modified)
 
 
-async def stop_resize(call: Call) -> Response:
-    pool_id = call.segment("pool")
-    modified = await call.service.apply(core.stop_resize, pool_id, call.conditions())
-    await _linger_until_steady(call, pool_id)
-    return changed(call, 202, modified)
+async def stop_resize(request: ApiRequest) -> Response:
+    pool_id = request.segment("pool")
+    modified = await request.service.apply(core.stop_resize, pool_id, request.conditions())
+    await _linger_until_steady(request, pool_id)
+    return changed(request, 202, modified)
 
 
-async def remove_nodes(call: Call) -> Response:
-    pool_id = call.segment("pool")
-    modified = await call.service.apply(core.remove_nodes, pool_id, await call.body(NodeRemoval), call.conditions())
-    await _linger_until_steady(call, pool_id)
-    return changed(call, 202, modified)
+async def remove_nodes(request: ApiRequest) -> Response:
+    pool_id = request.segment("pool")
+    modified = await request.service.apply(
+        core.remove_nodes, pool_id, await request.body(NodeRemoval), request.conditions()
+    )
+    await _linger_until_steady(request, pool_id)
+    return changed(request, 202, modified)
 
 
-async def delete_pool(call: Call) -> Response:
-    pool_id = call.segment("pool")
-    await call.service.apply(core.delete_pool, pool_id, call.conditions())
-    await call.linger_while(lambda view: view.pool(pool_id).state is PoolState.DELETING)
-    return changed(call, 202)
+async def delete_pool(request: ApiRequest) -> Response:
+    pool_id = request.segment("pool")
+    await request.service.apply(core.delete_pool, pool_id, request.conditions())
+    await request.wait_while(lambda view: view.pool(pool_id).state is PoolState.DELETING)
+    return changed(request, 202)
 
 
-def _show(call: Call, view: View, pool: PoolRecord) -> Json:
-    body = render.pool(call.base, pool)
-    if wants_stats(call):
-        body["stats"] = statistics.of_pools(f"{body['url']}/stats", view, [pool], call.service.wall())
+def _show(request: ApiRequest, view: View, pool: PoolRecord) -> Json:
+    body = render.pool(request.base, pool)
+    if wants_stats(request):
+        body["stats"] = statistics.of_pools(f"{body['url']}/stats", view, [pool], request.service.wall())
     return body
 
 
-async def _linger_until_steady(call: Call, pool_id: str) -> None:
-    await call.linger_while(lambda view: view.pool(pool_id).allocation_state is not AllocationState.STEADY)
+async def _linger_until_steady(request: ApiRequest, pool_id: str) -> None:
+    await request.wait_while(lambda view: view.pool(pool_id).allocation_state is not AllocationState.STEADY)

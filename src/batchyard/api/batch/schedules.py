@@ -7,7 +7,7 @@ from starlette.responses import Response
 from batchyard.api.batch import jobs
 from batchyard.api.http.lists import list_query, page_reply, read_item, selector, wants_stats
 from batchyard.api.http.replies import Json, changed, created, item_reply
-from batchyard.api.http.request import Call
+from batchyard.api.http.request import ApiRequest
 from batchyard.api.render import schedules as render
 from batchyard.api.render import statistics, urls
 from batchyard.core.jobs import schedules as core
@@ -17,82 +17,90 @@ from batchyard.odata import properties
 from batchyard.store.queries.view import View
 
 
-async def list_schedules(call: Call) -> Response:
-    query = list_query(call, properties.SCHEDULES)
+async def list_schedules(request: ApiRequest) -> Response:
+    query = list_query(request, properties.SCHEDULES)
 
     def reply(view: View) -> Response:
-        return page_reply(call, "jobschedules", view.schedules(query), partial(_show, call, view), render.PROPERTIES)
+        return page_reply(
+            request, "jobschedules", view.schedules(query), partial(_show, request, view), render.PROPERTIES
+        )
 
-    return await call.scan(reply)
+    return await request.scan(reply)
 
 
-async def get_schedule(call: Call) -> Response:
-    select = selector(call, render.PROPERTIES)
+async def get_schedule(request: ApiRequest) -> Response:
+    select = selector(request, render.PROPERTIES)
 
     def reply(view: View) -> Response:
-        schedule = _addressed(call, view)
-        return item_reply(call, "jobschedules", select(_show(call, view, schedule)), schedule.modified)
+        schedule = _addressed(request, view)
+        return item_reply(request, "jobschedules", select(_show(request, view, schedule)), schedule.modified)
 
-    return await read_item(call, reply)
-
-
-async def list_jobs(call: Call) -> Response:
-    query = list_query(call, properties.JOBS)
-    return await call.scan(lambda view: jobs.jobs_reply(call, view.jobs_of(_addressed(call, view), query)))
+    return await read_item(request, reply)
 
 
-async def add_schedule(call: Call) -> Response:
-    spec = await call.body(ScheduleSpec)
-    return created(urls.schedule(call.base, spec.id), await call.service.apply(core.add_schedule, spec))
+async def list_jobs(request: ApiRequest) -> Response:
+    query = list_query(request, properties.JOBS)
+    return await request.scan(lambda view: jobs.jobs_reply(request, view.jobs_of(_addressed(request, view), query)))
 
 
-async def patch_schedule(call: Call) -> Response:
-    return await _update(call, await call.update(SchedulePatch, lambda view: _addressed(call, view).spec))
+async def add_schedule(request: ApiRequest) -> Response:
+    spec = await request.body(ScheduleSpec)
+    return created(urls.schedule(request.base, spec.id), await request.service.apply(core.add_schedule, spec))
 
 
-async def replace_schedule(call: Call) -> Response:
-    return await _update(call, await call.update(ScheduleReplacement, lambda view: _addressed(call, view).spec))
+async def patch_schedule(request: ApiRequest) -> Response:
+    return await _update(request, await request.update(SchedulePatch, lambda view: _addressed(request, view).spec))
 
 
-async def disable_schedule(call: Call) -> Response:
-    modified = await call.service.apply(core.disable_schedule, call.segment("schedule"), call.conditions())
-    return changed(call, 204, modified)
+async def replace_schedule(request: ApiRequest) -> Response:
+    return await _update(
+        request, await request.update(ScheduleReplacement, lambda view: _addressed(request, view).spec)
+    )
 
 
-async def enable_schedule(call: Call) -> Response:
-    modified = await call.service.apply(core.enable_schedule, call.segment("schedule"), call.conditions())
-    return changed(call, 204, modified)
+async def disable_schedule(request: ApiRequest) -> Response:
+    modified = await request.service.apply(core.disable_schedule, request.segment("schedule"), request.conditions())
+    return changed(request, 204, modified)
 
 
-async def terminate_schedule(call: Call) -> Response:
-    schedule_id, force = call.segment("schedule"), call.flag("force")
-    modified = await call.service.apply(core.terminate_schedule, schedule_id, force, call.conditions())
-    await _linger_while(call, ScheduleState.TERMINATING)
-    return changed(call, 202, modified)
+async def enable_schedule(request: ApiRequest) -> Response:
+    modified = await request.service.apply(core.enable_schedule, request.segment("schedule"), request.conditions())
+    return changed(request, 204, modified)
 
 
-async def delete_schedule(call: Call) -> Response:
-    await call.service.apply(core.delete_schedule, call.segment("schedule"), call.flag("force"), call.conditions())
-    await _linger_while(call, ScheduleState.DELETING)
-    return changed(call, 202)
+async def terminate_schedule(request: ApiRequest) -> Response:
+    schedule_id, force = request.segment("schedule"), request.flag("force")
+    modified = await request.service.apply(core.terminate_schedule, schedule_id, force, request.conditions())
+    await _linger_while(request, ScheduleState.TERMINATING)
+    return changed(request, 202, modified)
 
 
-def _addressed(call: Call, view: View) -> ScheduleRecord:
-    return view.schedule(call.segment("schedule"))
+async def delete_schedule(request: ApiRequest) -> Response:
+    await request.service.apply(
+        core.delete_schedule, request.segment("schedule"), request.flag("force"), request.conditions()
+    )
+    await _linger_while(request, ScheduleState.DELETING)
+    return changed(request, 202)
 
 
-def _show(call: Call, view: View, schedule: ScheduleRecord) -> Json:
-    body = render.schedule(call.base, schedule)
-    if wants_stats(call):
+def _addressed(request: ApiRequest, view: View) -> ScheduleRecord:
+    return view.schedule(request.segment("schedule"))
+
+
+def _show(request: ApiRequest, view: View, schedule: ScheduleRecord) -> Json:
+    body = render.schedule(request.base, schedule)
+    if wants_stats(request):
         jobs = view.all_jobs_of(schedule)
-        body["stats"] = statistics.of_jobs(f"{body['url']}/stats", jobs, schedule.created, call.service.wall())
+        body["stats"] = statistics.of_jobs(f"{body['url']}/stats", jobs, schedule.created, request.service.wall())
     return body
 
 
-async def _update(call: Call, update: SchedulePatch | ScheduleReplacement) -> Response:
-    modified = await call.service.apply(core.update_schedule, call.segment("schedule"), update, call.conditions())
-    return changed(call, 200, modified)
+async def _update(request: ApiRequest, update: SchedulePatch | ScheduleReplacement) -> Response:
+    modified = await request.service.apply(
+        core.update_schedule, request.segment("schedule"), update, request.conditions()
+    )
+    return changed(request, 200, modified)
 
 
-async def _linger_while(call: Call, state: ScheduleState) -> None:
-    await call.linger_while(lambda view: _addressed(call, view).state is state)
+async def _linger_while(request: ApiRequest, state: ScheduleState) -> None:
+    await request.wait_while(lambda view: _addressed(request, view).state is state)

@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from batchyard.api.http.lists import list_query, page_reply, selector, wants_stats
 from batchyard.api.http.replies import Json, changed, created, error_body, item_reply, json_reply
-from batchyard.api.http.request import Call
+from batchyard.api.http.request import ApiRequest
 from batchyard.api.render import statistics, urls
 from batchyard.api.render import tasks as render
 from batchyard.core.jobs import task_operations as core
@@ -33,83 +33,87 @@ class _Collection(Spec, frozen=True, kw_only=True):
     value: tuple[Any, ...]
 
 
-def addressed_task(call: Call, view: View) -> tuple[JobRecord, TaskRecord, TaskSpec]:
-    job = view.job(call.segment("job"))
-    return job, *view.task(job, call.segment("task"))
+def addressed_task(request: ApiRequest, view: View) -> tuple[JobRecord, TaskRecord, TaskSpec]:
+    job = view.job(request.segment("job"))
+    return job, *view.task(job, request.segment("task"))
 
 
-async def list_tasks(call: Call) -> Response:
-    query = list_query(call, properties.TASKS)
+async def list_tasks(request: ApiRequest) -> Response:
+    query = list_query(request, properties.TASKS)
 
     def reply(view: View) -> Response:
-        job = view.job(call.segment("job"))
+        job = view.job(request.segment("job"))
         page = view.tasks(job, query)
-        return page_reply(call, "tasks", page, lambda task: _show(call, job, *task), render.PROPERTIES)
+        return page_reply(request, "tasks", page, lambda task: _show(request, job, *task), render.PROPERTIES)
 
-    return await call.scan(reply)
-
-
-async def get_task(call: Call) -> Response:
-    select = selector(call, render.PROPERTIES)
-    job, task, spec = call.read(lambda view: addressed_task(call, view))
-    return item_reply(call, "tasks", select(_show(call, job, task, spec)), task.modified)
+    return await request.scan(reply)
 
 
-async def add_task(call: Call) -> Response:
-    job_id, spec = call.segment("job"), await call.body(TaskSpec)
-    modified = await call.service.apply(core.add_task, job_id, spec)
-    return created(f"{call.url}/{spec.id}", modified)
+async def get_task(request: ApiRequest) -> Response:
+    select = selector(request, render.PROPERTIES)
+    job, task, spec = request.read(lambda view: addressed_task(request, view))
+    return item_reply(request, "tasks", select(_show(request, job, task, spec)), task.modified)
 
 
-async def add_tasks(call: Call) -> Response:
-    documents = (await call.body(_Collection)).value
+async def add_task(request: ApiRequest) -> Response:
+    job_id, spec = request.segment("job"), await request.body(TaskSpec)
+    modified = await request.service.apply(core.add_task, job_id, spec)
+    return created(f"{request.url}/{spec.id}", modified)
+
+
+async def add_tasks(request: ApiRequest) -> Response:
+    documents = (await request.body(_Collection)).value
     if len(documents) > MOST_TASKS_AT_ONCE:
         # This is the code on which SDKs split a batch and try again.
         raise BatchError("RequestBodyTooLarge", f"The limit is {MOST_TASKS_AT_ONCE} tasks.")
     readings = [_read_task(document) for document in documents]
     specs = [reading for reading in readings if isinstance(reading, TaskSpec)]
-    admissions = iter(await call.service.apply(core.add_tasks, call.segment("job"), specs))
+    admissions = iter(await request.service.apply(core.add_tasks, request.segment("job"), specs))
     outcomes = (
         (reading.id, next(admissions)) if isinstance(reading, TaskSpec) else (_claimed_id(document), reading)
         for document, reading in zip(documents, readings, strict=True)
     )
-    return json_reply({"odata.metadata": f"{call.base}/$metadata#taskaddresult", "value": _results(call, outcomes)})
+    return json_reply(
+        {"odata.metadata": f"{request.base}/$metadata#taskaddresult", "value": _results(request, outcomes)}
+    )
 
 
-async def replace_task(call: Call) -> Response:
-    constraints = (await call.body(TaskReplacement)).constraints
-    job_id, task_id = _ids(call)
-    modified = await call.service.apply(core.update_task, job_id, task_id, constraints, call.conditions())
-    return changed(call, 200, modified)
+async def replace_task(request: ApiRequest) -> Response:
+    constraints = (await request.body(TaskReplacement)).constraints
+    job_id, task_id = _ids(request)
+    modified = await request.service.apply(core.update_task, job_id, task_id, constraints, request.conditions())
+    return changed(request, 200, modified)
 
 
-async def terminate_task(call: Call) -> Response:
-    job_id, task_id = _ids(call)
-    modified = await call.service.apply(core.terminate_task, job_id, task_id, call.conditions())
-    await call.linger_while(lambda view: addressed_task(call, view)[1].end_time is None, _TERMINATION_SECONDS)
-    return changed(call, 204, modified)
+async def terminate_task(request: ApiRequest) -> Response:
+    job_id, task_id = _ids(request)
+    modified = await request.service.apply(core.terminate_task, job_id, task_id, request.conditions())
+    await request.wait_while(lambda view: addressed_task(request, view)[1].end_time is None, _TERMINATION_SECONDS)
+    return changed(request, 204, modified)
 
 
-async def reactivate_task(call: Call) -> Response:
-    job_id, task_id = _ids(call)
-    return changed(call, 204, await call.service.apply(core.reactivate_task, job_id, task_id, call.conditions()))
+async def reactivate_task(request: ApiRequest) -> Response:
+    job_id, task_id = _ids(request)
+    return changed(
+        request, 204, await request.service.apply(core.reactivate_task, job_id, task_id, request.conditions())
+    )
 
 
-async def delete_task(call: Call) -> Response:
-    job_id, task_id = _ids(call)
-    await call.service.apply(core.delete_task, job_id, task_id, call.conditions())
-    return changed(call, 200)
+async def delete_task(request: ApiRequest) -> Response:
+    job_id, task_id = _ids(request)
+    await request.service.apply(core.delete_task, job_id, task_id, request.conditions())
+    return changed(request, 200)
 
 
-def _show(call: Call, job: JobRecord, task: TaskRecord, spec: TaskSpec) -> Json:
-    body = render.task(call.base, job.spec.id, task, spec)
-    if wants_stats(call) and (stats := statistics.of_task(f"{body['url']}/stats", task, call.service.wall())):
+def _show(request: ApiRequest, job: JobRecord, task: TaskRecord, spec: TaskSpec) -> Json:
+    body = render.task(request.base, job.spec.id, task, spec)
+    if wants_stats(request) and (stats := statistics.of_task(f"{body['url']}/stats", task, request.service.wall())):
         body["stats"] = stats
     return body
 
 
-def _ids(call: Call) -> tuple[str, str]:
-    return call.segment("job"), call.segment("task")
+def _ids(request: ApiRequest) -> tuple[str, str]:
+    return request.segment("job"), request.segment("task")
 
 
 def _read_task(document: object) -> TaskSpec | BatchError:
@@ -124,12 +128,12 @@ def _claimed_id(document: object) -> str:
     return shorten(task_id) if isinstance(task_id, str) else ""
 
 
-def _results(call: Call, outcomes: Iterable[tuple[str, Instant | BatchError]]) -> list[Json]:
-    locate = partial(urls.task, call.base, call.segment("job"))
-    is_lower_case = call.options["api-version"] >= _LOWER_CASE_STATUS_VERSION
+def _results(request: ApiRequest, outcomes: Iterable[tuple[str, Instant | BatchError]]) -> list[Json]:
+    locate = partial(urls.task, request.base, request.segment("job"))
+    is_lower_case = request.options["api-version"] >= _LOWER_CASE_STATUS_VERSION
     success, refusal = ("success", "clienterror") if is_lower_case else ("Success", "ClientError")
     return [
-        {"status": refusal, "taskId": task_id, "error": error_body(outcome, call.request_id)}
+        {"status": refusal, "taskId": task_id, "error": error_body(outcome, request.request_id)}
         if isinstance(outcome, BatchError)
         else {"status": success, "taskId": task_id, **_version(outcome), "location": locate(task_id)}
         for task_id, outcome in outcomes

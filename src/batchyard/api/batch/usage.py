@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from batchyard.api.http.lists import list_query, page_of, page_reply
 from batchyard.api.http.replies import Json, item_reply
-from batchyard.api.http.request import Call
+from batchyard.api.http.request import ApiRequest
 from batchyard.api.render import statistics
 from batchyard.model.records import UsageInterval
 from batchyard.model.times import HOUR, MINUTE, UNLIMITED, Instant, format_instant, parse_instant
@@ -18,32 +18,34 @@ _INTERVAL = 30 * MINUTE
 _PROPERTIES = ("poolId", "startTime", "endTime", "vmSize", "totalCoreHours")
 
 
-async def list_metrics(call: Call) -> Response:
+async def list_metrics(request: ApiRequest) -> Response:
     """Covers each interval that overlaps the times asked for, the unfinished one included."""
-    query, present = list_query(call, properties.USAGE_METRICS), call.service.wall()
-    end = _time_option(call, "endtime", UNLIMITED)
-    start = _time_option(call, "starttime", min(end, present) - 1)
+    query, present = list_query(request, properties.USAGE_METRICS), request.service.wall()
+    end = _time_option(request, "endtime", UNLIMITED)
+    start = _time_option(request, "starttime", min(end, present) - 1)
     if end < start:
-        raise call.bad_option("endtime", "must not lie before starttime")
-    start = max(start, _resume_time(call, query.after), 0) // _INTERVAL * _INTERVAL
+        raise request.bad_option("endtime", "must not lie before starttime")
+    start = max(start, _resume_time(request, query.after), 0) // _INTERVAL * _INTERVAL
 
     def reply(stays: list[UsageInterval]) -> Response:
         wanted = [stay for stay in stays if matches(query.where, {"poolId": stay.pool_id.lower()})]
         page = page_of(_metrics(wanted, start, end, present), query)
-        return page_reply(call, "poolusagemetrics", page, dict, _PROPERTIES)
+        return page_reply(request, "poolusagemetrics", page, dict, _PROPERTIES)
 
-    return await call.scan(lambda view: reply(view.stays(start, present)))
-
-
-async def get_job_statistics(call: Call) -> Response:
-    now = call.service.wall()
-    body = await call.scan(lambda view: statistics.of_jobs(call.url, view.all_jobs(), now, now))
-    return item_reply(call, "jobstats", body)
+    return await request.scan(lambda view: reply(view.stays(start, present)))
 
 
-async def get_pool_statistics(call: Call) -> Response:
-    body = await call.scan(lambda view: statistics.of_pools(call.url, view, view.all_pools(), call.service.wall()))
-    return item_reply(call, "poolstats", body)
+async def get_job_statistics(request: ApiRequest) -> Response:
+    now = request.service.wall()
+    body = await request.scan(lambda view: statistics.of_jobs(request.url, view.all_jobs(), now, now))
+    return item_reply(request, "jobstats", body)
+
+
+async def get_pool_statistics(request: ApiRequest) -> Response:
+    body = await request.scan(
+        lambda view: statistics.of_pools(request.url, view, view.all_pools(), request.service.wall())
+    )
+    return item_reply(request, "poolstats", body)
 
 
 def _metrics(stays: list[UsageInterval], start: Instant, end: Instant, present: Instant) -> Iterator[tuple[str, Json]]:
@@ -64,15 +66,15 @@ def _metrics(stays: list[UsageInterval], start: Instant, end: Instant, present: 
         start += _INTERVAL
 
 
-def _time_option(call: Call, name: str, default: Instant) -> Instant:
+def _time_option(request: ApiRequest, name: str, default: Instant) -> Instant:
     try:
-        return parse_instant(call.options[name]) if name in call.options else default
+        return parse_instant(request.options[name]) if name in request.options else default
     except ValueError as fault:
-        raise call.bad_option(name, str(fault)) from None
+        raise request.bad_option(name, str(fault)) from None
 
 
-def _resume_time(call: Call, key: str) -> Instant:
+def _resume_time(request: ApiRequest, key: str) -> Instant:
     try:
-        return min(int(key.partition(" ")[0] or 0), call.service.wall())
+        return min(int(key.partition(" ")[0] or 0), request.service.wall())
     except ValueError:
-        raise call.bad_option("$skiptoken", "expected the token from an odata.nextLink") from None
+        raise request.bad_option("$skiptoken", "expected the token from an odata.nextLink") from None

@@ -11,14 +11,15 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from batchyard.api.http.authentication import Authenticator
-from batchyard.api.http.replies import error_reply, now
-from batchyard.api.http.request import Call
+from batchyard.api.http.replies import error_reply
+from batchyard.api.http.request import ApiRequest
 from batchyard.model.errors import BatchError
+from batchyard.service.clock import wall_time
 from batchyard.service.health import refusal_for
 from batchyard.service.loop import Service
 from batchyard.storage import Storage
 
-CALL = "batchyard.call"
+REQUEST = "batchyard.request"
 
 _HOST = re.compile(r"([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?")
 _log = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Gateway:
-    """The app behind it finds a Call in its scope, and a path whose escapes are intact: `%2F` divides no segment."""
+    """The app behind it gets an ApiRequest in its scope, and a path with its escapes: `%2F` divides no segment."""
 
     app: ASGIApp
     service: Service
@@ -37,23 +38,23 @@ class Gateway:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
-        outlet = _Outlet(send, headers, _base(scope, headers))
+        responder = _Responder(send, headers, _base(scope, headers))
         try:
-            await self.app(self._admit(scope, receive, headers, outlet.request_id), receive, outlet.send)
+            await self.app(self._admit(scope, receive, headers, responder.request_id), receive, responder.send)
         except ClientDisconnect:
             return None
         except BatchError as error:
-            await outlet.fail(error, scope, receive)
+            await responder.fail(error, scope, receive)
         except Exception as fault:
             if (refusal := refusal_for(fault)) is None:
-                _log.exception("Request %s failed: %s %r", outlet.request_id, scope["method"], scope["path"])
-            await outlet.fail(refusal or BatchError("InternalError"), scope, receive)
+                _log.exception("Request %s failed: %s %r", responder.request_id, scope["method"], scope["path"])
+            await responder.fail(refusal or BatchError("InternalError"), scope, receive)
 
     def _admit(self, scope: Scope, receive: Receive, headers: Mapping[str, str], request_id: str) -> Scope:
         path, query = scope["raw_path"].decode("latin-1"), scope["query_string"].decode("latin-1")
         token_scope = self.account.token_scope(headers)
         if token_scope is None:
-            options = self.account.authenticate(scope["method"], path, query, headers, now())
+            options = self.account.authenticate(scope["method"], path, query, headers, wall_time())
         else:
             options = dict(parse_qsl(query))
         base = _base(scope, headers)
@@ -61,8 +62,8 @@ class Gateway:
             reason = "Host: expected a name or address and a port"
             raise BatchError("InvalidHeaderValue", reason, {"HeaderName": "Host"})
         scope = {**scope, "path": quote(scope["raw_path"], safe="/%:(=,)")}
-        scope[CALL] = Call(
-            request=Request(scope, receive),
+        scope[REQUEST] = ApiRequest(
+            http=Request(scope, receive),
             service=self.service,
             storage=self.storage,
             account=self.account.name,
@@ -75,7 +76,7 @@ class Gateway:
         return scope
 
 
-class _Outlet:
+class _Responder:
     """Carries one reply."""
 
     def __init__(self, send: Send, request_headers: Mapping[str, str], base: str) -> None:

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 from starlette.responses import Response
 
 from batchyard.api.http.replies import Json, json_reply
-from batchyard.api.http.request import Call
+from batchyard.api.http.request import ApiRequest
 from batchyard.model.errors import shorten
 from batchyard.odata.expressions import EVERYTHING, Expression
 from batchyard.odata.parser import FilterError, parse_filter
@@ -24,30 +24,30 @@ _COUNT = re.compile(r"0*[1-9][0-9]{0,9}")
 T = TypeVar("T")
 
 
-def list_query(call: Call, properties: Properties, default_limit: int = MOST_RESULTS) -> Query:
-    return Query(limit=_limit(call, default_limit), where=_filter(call, properties), after=_resume_point(call))
+def list_query(request: ApiRequest, properties: Properties, default_limit: int = MOST_RESULTS) -> Query:
+    return Query(limit=_limit(request, default_limit), where=_filter(request, properties), after=_resume_point(request))
 
 
-def selector(call: Call, selectable: Collection[str]) -> Callable[[Json], Json]:
+def selector(request: ApiRequest, selectable: Collection[str]) -> Callable[[Json], Json]:
     """A function that cuts an item down to what $select names."""
-    if call.options.get("$expand", "stats").strip() != "stats":
-        raise call.bad_option("$expand", "only stats can be expanded")
-    names = _selected(call)
+    if request.options.get("$expand", "stats").strip() != "stats":
+        raise request.bad_option("$expand", "only stats can be expanded")
+    names = _selected(request)
     if unknown := names.difference(selectable, ("*", "")):
         problem = f"no property is named {shorten(min(unknown))!r}; expected some of {', '.join(sorted(selectable))}"
-        raise call.bad_option("$select", problem)
+        raise request.bad_option("$select", problem)
     return lambda item: item if "*" in names else {name: value for name, value in item.items() if name in names}
 
 
-def wants_stats(call: Call) -> bool:
-    if "$select" in call.options and "stats" in _selected(call):
+def wants_stats(request: ApiRequest) -> bool:
+    if "$select" in request.options and "stats" in _selected(request):
         return True
-    return "$expand" in call.options
+    return "$expand" in request.options
 
 
-async def read_item(call: Call, look: Callable[[View], T]) -> T:
+async def read_item(request: ApiRequest, look: Callable[[View], T]) -> T:
     """For an item whose statistics are a sum over many records."""
-    return await call.scan(look) if wants_stats(call) else call.read(look)
+    return await request.scan(look) if wants_stats(request) else request.read(look)
 
 
 def page_of(items: Iterable[tuple[str, T]], query: Query) -> Page[T]:
@@ -58,41 +58,41 @@ def page_of(items: Iterable[tuple[str, T]], query: Query) -> Page[T]:
 
 
 def page_reply(
-    call: Call, collection: str, page: Page[T], show: Callable[[T], Json], selectable: Collection[str]
+    request: ApiRequest, collection: str, page: Page[T], show: Callable[[T], Json], selectable: Collection[str]
 ) -> Response:
-    select = selector(call, selectable)
+    select = selector(request, selectable)
     body = {
-        "odata.metadata": f"{call.base}/$metadata#{collection}",
+        "odata.metadata": f"{request.base}/$metadata#{collection}",
         "value": [select(show(item)) for item in page.items],
     }
     if page.resume is not None:
         token = urlsafe_b64encode(page.resume.encode()).decode().rstrip("=")
-        options = urlencode({**call.options, "$skiptoken": token}, safe="$", quote_via=quote)
-        body["odata.nextLink"] = f"{call.url}?{options}"
+        options = urlencode({**request.options, "$skiptoken": token}, safe="$", quote_via=quote)
+        body["odata.nextLink"] = f"{request.url}?{options}"
     return json_reply(body)
 
 
-def _selected(call: Call) -> set[str]:
-    return {name.strip() for name in call.options.get("$select", "*").split(",")}
+def _selected(request: ApiRequest) -> set[str]:
+    return {name.strip() for name in request.options.get("$select", "*").split(",")}
 
 
-def _limit(call: Call, default: int) -> int:
-    text = call.options.get("maxresults", str(default))
+def _limit(request: ApiRequest, default: int) -> int:
+    text = request.options.get("maxresults", str(default))
     if not _COUNT.fullmatch(text):
-        raise call.bad_option("maxresults", f"expected an integer from 1 to {MOST_RESULTS}")
+        raise request.bad_option("maxresults", f"expected an integer from 1 to {MOST_RESULTS}")
     return min(int(text.lstrip("0")), MOST_RESULTS)
 
 
-def _filter(call: Call, properties: Properties) -> Expression:
+def _filter(request: ApiRequest, properties: Properties) -> Expression:
     try:
-        return parse_filter(call.options["$filter"], properties) if "$filter" in call.options else EVERYTHING
+        return parse_filter(request.options["$filter"], properties) if "$filter" in request.options else EVERYTHING
     except FilterError as fault:
-        raise call.bad_option("$filter", str(fault)) from None
+        raise request.bad_option("$filter", str(fault)) from None
 
 
-def _resume_point(call: Call) -> str:
-    token = call.options.get("$skiptoken", "")
+def _resume_point(request: ApiRequest) -> str:
+    token = request.options.get("$skiptoken", "")
     try:
         return b64decode(token + "=" * (-len(token) % 4), altchars="-_", validate=True).decode()
     except ValueError:
-        raise call.bad_option("$skiptoken", "expected the token from an odata.nextLink") from None
+        raise request.bad_option("$skiptoken", "expected the token from an odata.nextLink") from None

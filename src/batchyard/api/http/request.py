@@ -28,13 +28,13 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Call:
+class ApiRequest:
     # Its stream has no limit of size; `body` has one.
-    request: Request
+    http: Request
     service: Service
     storage: Storage
     account: str
-    # None if the call was signed with the account's key.
+    # None if it was signed with the account's key.
     token_scope: str | None
     request_id: str
     # The scheme, host and port by which the client reached the server.
@@ -44,12 +44,16 @@ class Call:
     options: Mapping[str, str]
 
     @property
+    def method(self) -> str:
+        return self.http.method
+
+    @property
     def url(self) -> str:
         """The address that was asked for, without its query, and safe to put in a header."""
-        return f"{self.base}{self.request.scope['path']}"
+        return f"{self.base}{self.http.scope['path']}"
 
     def segment(self, name: str) -> str:
-        return unquote(self.request.path_params[name])
+        return unquote(self.http.path_params[name])
 
     def flag(self, name: str) -> bool:
         value = self.options.get(name, "false").lower()
@@ -91,7 +95,7 @@ class Call:
         """For reads that grow with the data, and must not hold up scheduling."""
         return await asyncio.to_thread(self.read, look)
 
-    async def linger_while(self, in_transition: Callable[[View], bool], seconds: float = _POLLER_GRACE) -> None:
+    async def wait_while(self, in_transition: Callable[[View], bool], seconds: float = _POLLER_GRACE) -> None:
         """Hold the reply briefly, in the hope that the change is over, or the resource gone, when the client looks."""
 
         def settled() -> bool:
@@ -119,13 +123,13 @@ class Call:
     async def _content(self) -> bytearray:
         _check_size(int(self.headers.get("content-length", 0)))
         content = bytearray()
-        async for chunk in self.request.stream():
+        async for chunk in self.http.stream():
             content += chunk
             _check_size(len(content))
         return content
 
 
-Handler: TypeAlias = Callable[[Call], Awaitable[Response]]
+Handler: TypeAlias = Callable[[ApiRequest], Awaitable[Response]]
 
 
 def _check_size(size: int) -> None:

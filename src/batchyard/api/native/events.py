@@ -5,9 +5,10 @@ import re
 from collections.abc import AsyncIterator
 
 import msgspec
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
-from batchyard.api.http.request import Call
+from batchyard.api.http.request import ApiRequest
+from batchyard.api.http.streaming import KEEP_ALIVE, KEEP_ALIVE_SECONDS, event_stream
 from batchyard.core.explain import explain
 from batchyard.model.errors import BatchError
 from batchyard.model.records import JobRecord
@@ -15,49 +16,41 @@ from batchyard.model.replies.events import DELETED, Event, EventKind, Progress
 from batchyard.store.queries.view import View
 
 _EVENTS_AT_ONCE = 500
-# After news, a stream rests this long, so that its cost does not grow with the rate of commits.
+# After an event, a stream rests this long, so that its cost does not grow with the rate of commits.
 _REST_SECONDS = 0.1
-_KEEP_ALIVE_SECONDS = 10
-_KEEP_ALIVE = b": still here\n\n"
 _POSITION = re.compile(r"[0-9]{1,18}")
 _KINDS = frozenset({EventKind.TASK, EventKind.JOB, EventKind.NODE, EventKind.POOL})
 
 
-async def follow_events(call: Call) -> Response:
-    kinds = {kind.strip().lower() for kind in call.options.get("kinds", ",".join(_KINDS)).split(",")}
+async def follow_events(request: ApiRequest) -> Response:
+    kinds = {kind.strip().lower() for kind in request.options.get("kinds", ",".join(_KINDS)).split(",")}
     if not kinds <= _KINDS:
-        raise call.bad_option("kinds", f"expected some of {', '.join(sorted(_KINDS))}")
-    return event_stream(_events(call, _position(call), kinds, call.options.get("job", "").lower()))
+        raise request.bad_option("kinds", f"expected some of {', '.join(sorted(_KINDS))}")
+    return event_stream(_events(request, _position(request), kinds, request.options.get("job", "").lower()))
 
 
-async def follow_progress(call: Call) -> Response:
-    return event_stream(_progress(call, call.read(lambda view: view.job(call.segment("job")))))
+async def follow_progress(request: ApiRequest) -> Response:
+    return event_stream(_progress(request, request.read(lambda view: view.job(request.segment("job")))))
 
 
-def _position(call: Call) -> int:
-    if text := call.headers.get("last-event-id"):
+def _position(request: ApiRequest) -> int:
+    if text := request.headers.get("last-event-id"):
         if not _POSITION.fullmatch(text):
-            raise call.bad_header("last-event-id", "expected the number of an event")
-    elif (text := call.options.get("after")) and not _POSITION.fullmatch(text):
-        raise call.bad_option("after", "expected the number of an event")
-    return int(text) if text else call.read(View.last_event)
+            raise request.bad_header("last-event-id", "expected the number of an event")
+    elif (text := request.options.get("after")) and not _POSITION.fullmatch(text):
+        raise request.bad_option("after", "expected the number of an event")
+    return int(text) if text else request.read(View.last_event)
 
 
-def event_stream(frames: AsyncIterator[bytes]) -> Response:
-    # The second header keeps nginx from gathering the frames.
-    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return StreamingResponse(frames, media_type="text/event-stream", headers=headers)
-
-
-async def _events(call: Call, position: int, kinds: set[str], job: str) -> AsyncIterator[bytes]:
+async def _events(request: ApiRequest, position: int, kinds: set[str], job: str) -> AsyncIterator[bytes]:
     """Each stream reads the store at its own pace, so a slow client holds nothing in memory."""
 
     def look(view: View) -> tuple[int, list[Event]]:
         return view.last_event(), view.events(position, _EVENTS_AT_ONCE)
 
     yield _frame(Event(number=position, kind=EventKind.READY))
-    while not call.service.is_stopping:
-        last, events = call.read(look)
+    while not request.service.is_stopping:
+        last, events = request.read(look)
         if position > last or (events and events[0].number > position + 1):
             position = last
             yield _frame(Event(number=position, kind=EventKind.RESET))
@@ -67,8 +60,8 @@ async def _events(call: Call, position: int, kinds: set[str], job: str) -> Async
             # A bare id moves a client past what it did not ask for.
             yield b"".join(map(_frame, wanted)) + b"id: %d\n\n" % position
             await asyncio.sleep(_REST_SECONDS if position == last else 0)
-        elif not await _changed(call):
-            yield _KEEP_ALIVE
+        elif not await _changed(request):
+            yield KEEP_ALIVE
 
 
 def _job_of(event: Event) -> str:
@@ -79,41 +72,41 @@ def _frame(event: Event) -> bytes:
     return b"id: %d\nevent: %s\ndata: %s\n\n" % (event.number, event.kind.encode(), msgspec.json.encode(event))
 
 
-async def _progress(call: Call, job: JobRecord) -> AsyncIterator[bytes]:
+async def _progress(request: ApiRequest, job: JobRecord) -> AsyncIterator[bytes]:
     told, told_at, loop = None, 0.0, asyncio.get_running_loop()
-    while not call.service.is_stopping:
-        commits = call.service.commits
-        progress = await _progress_of(call, job)
+    while not request.service.is_stopping:
+        commits = request.service.commits
+        progress = await _progress_of(request, job)
         if progress is not None and progress != told:
             told, told_at = progress, loop.time()
             yield b"event: progress\ndata: %s\n\n" % msgspec.json.encode(progress)
             if progress.state == DELETED:
                 return
-        elif loop.time() - told_at >= _KEEP_ALIVE_SECONDS:
+        elif loop.time() - told_at >= KEEP_ALIVE_SECONDS:
             told_at = loop.time()
-            yield _KEEP_ALIVE
+            yield KEEP_ALIVE
         await asyncio.sleep(_REST_SECONDS)
-        if call.service.commits == commits:
-            await _changed(call)
+        if request.service.commits == commits:
+            await _changed(request)
 
 
-async def _progress_of(call: Call, followed: JobRecord) -> Progress | None:
+async def _progress_of(request: ApiRequest, followed: JobRecord) -> Progress | None:
     """None if the server is too busy to say."""
     job_id = followed.spec.id
     try:
-        job = call.read(lambda view: view.job(job_id))
+        job = request.read(lambda view: view.job(job_id))
         counts, stuck = job.task_counts, False
         if job.key != followed.key:
             return Progress(state=DELETED)
         if counts.active and not counts.running and job.end_time is None:
-            stuck = await call.service.apply(explain.is_stuck, job_id)
+            stuck = await request.service.apply(explain.is_stuck, job_id)
     except BatchError as error:
         return Progress(state=DELETED) if error.code == "JobNotFound" else None
     return Progress(state=job.state, stuck=stuck, **msgspec.structs.asdict(counts))
 
 
-async def _changed(call: Call) -> bool:
+async def _changed(request: ApiRequest) -> bool:
     """Wait for the next commit, but no longer than a connection may be silent."""
-    commits = call.service.commits
-    await call.service.until(lambda: call.service.commits != commits, _KEEP_ALIVE_SECONDS)
-    return call.service.commits != commits
+    commits = request.service.commits
+    await request.service.until(lambda: request.service.commits != commits, KEEP_ALIVE_SECONDS)
+    return request.service.commits != commits

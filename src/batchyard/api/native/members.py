@@ -5,7 +5,7 @@ from starlette.responses import Response
 from batchyard.api.batch.tasks import addressed_task
 from batchyard.api.http.lists import selector
 from batchyard.api.http.replies import Json, json_reply
-from batchyard.api.http.request import Call
+from batchyard.api.http.request import ApiRequest
 from batchyard.api.render.common import failure_info, present, run
 from batchyard.api.render.tasks import node_info
 from batchyard.model import layout
@@ -22,19 +22,21 @@ _SUBTASK_PROPERTIES = frozenset(
 _PROTOBUF = "application/x-protobuf"
 
 
-async def list_subtasks(call: Call) -> Response:
-    select = selector(call, _SUBTASK_PROPERTIES)
-    job, task, _ = call.read(lambda view: addressed_task(call, view))
+async def list_subtasks(request: ApiRequest) -> Response:
+    select = selector(request, _SUBTASK_PROPERTIES)
+    job, task, _ = request.read(lambda view: addressed_task(request, view))
     members = task.gang.members if task.gang else ()
-    subtasks = [select(_subtask(call.base, job.spec.id, task, rank, members[rank])) for rank in range(1, len(members))]
-    return json_reply({"odata.metadata": f"{call.base}/$metadata#subtaskinfo", "value": subtasks})
+    subtasks = [
+        select(_subtask(request.base, job.spec.id, task, rank, members[rank])) for rank in range(1, len(members))
+    ]
+    return json_reply({"odata.metadata": f"{request.base}/$metadata#subtaskinfo", "value": subtasks})
 
 
-async def list_members(call: Call) -> Response:
-    job, task, spec = call.read(lambda view: addressed_task(call, view))
+async def list_members(request: ApiRequest) -> Response:
+    job, task, spec = request.read(lambda view: addressed_task(request, view))
     gang = _gang_of(task)
     members = [
-        _identity(rank, part) | _placement(job.spec.id, task, rank, member) | _course(task, member)
+        _identity(rank, part) | _placement(job.spec.id, task, rank, member) | _outcome(task, member)
         for rank, (part, member) in enumerate(zip(spec.parts(), gang.members, strict=False))
     ]
     previous = gang.previous_failure and failure_info(gang.previous_failure)
@@ -42,13 +44,13 @@ async def list_members(call: Call) -> Response:
     return json_reply(report | {"members": members})
 
 
-async def get_cluster(call: Call) -> Response:
+async def get_cluster(request: ApiRequest) -> Response:
     from google.protobuf.json_format import MessageToDict
 
     from batchyard.training.cluster import cluster_def
 
-    binary = _wants_binary(call)
-    _, task, spec = call.read(lambda view: addressed_task(call, view))
+    binary = _wants_binary(request)
+    _, task, spec = request.read(lambda view: addressed_task(request, view))
     members = _gang_of(task).members
     if not members or not all(member.port for member in members):
         reason = f"The members of task {task.id} have no addresses; they get them when it starts."
@@ -62,11 +64,11 @@ async def get_cluster(call: Call) -> Response:
     return json_reply(MessageToDict(cluster))
 
 
-def _wants_binary(call: Call) -> bool:
-    if "format" not in call.options:
-        return _PROTOBUF in call.headers.get("accept", "").lower()
-    if (choice := call.options["format"].lower()) not in ("json", "binary"):
-        raise call.bad_option("format", "expected json or binary")
+def _wants_binary(request: ApiRequest) -> bool:
+    if "format" not in request.options:
+        return _PROTOBUF in request.headers.get("accept", "").lower()
+    if (choice := request.options["format"].lower()) not in ("json", "binary"):
+        raise request.bad_option("format", "expected json or binary")
     return choice == "binary"
 
 
@@ -79,13 +81,13 @@ def _gang_of(task: TaskRecord) -> GangRecord:
 def _subtask(base: str, job_id: str, task: TaskRecord, rank: int, member: MemberRecord) -> Json:
     directory = layout.member_directory(job_id, task.id, rank)
     place = task.pool_id and node_info(base, task.pool_id, member.node_id, directory)
-    course = member.execution
-    if course is None:
+    execution = member.execution
+    if execution is None:
         since = {"stateTransitionTime": format_instant(task.state_time)}
     else:
-        since = {"stateTransitionTime": format_instant(course.end_time or course.start_time)}
-        if course.end_time is not None:
-            since |= {"previousState": "running", "previousStateTransitionTime": format_instant(course.start_time)}
+        since = {"stateTransitionTime": format_instant(execution.end_time or execution.start_time)}
+        if execution.end_time is not None:
+            since |= {"previousState": "running", "previousStateTransitionTime": format_instant(execution.start_time)}
     return present(id=rank, nodeInfo=place) | _progress(task, member) | since
 
 
@@ -108,7 +110,7 @@ def _placement(job_id: str, task: TaskRecord, rank: int, member: MemberRecord) -
     )
 
 
-def _course(task: TaskRecord, member: MemberRecord) -> Json:
+def _outcome(task: TaskRecord, member: MemberRecord) -> Json:
     tail = member.execution.stderr_tail if member.execution else ""
     return _progress(task, member) | present(stderrTail=tail or None)
 

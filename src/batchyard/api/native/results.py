@@ -10,9 +10,10 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
 from batchyard.api.batch.files import Folder, private_directory, send_file
+from batchyard.api.batch.tasks import addressed_task
 from batchyard.api.http.lists import list_query, page_reply
 from batchyard.api.http.replies import Json, json_reply
-from batchyard.api.http.request import Call
+from batchyard.api.http.request import ApiRequest
 from batchyard.api.http.streaming import received
 from batchyard.model.blobs import blob_route, check_blob_name
 from batchyard.model.errors import BatchError
@@ -28,82 +29,81 @@ _TASKS_IN_PAGE = 100
 _MOST_NAMES = 3
 
 
-async def get_results(call: Call) -> Response:
-    return json_reply(await call.scan(partial(_results, call.segment("job"))))
+async def get_results(request: ApiRequest) -> Response:
+    return json_reply(await request.scan(partial(_results, request.segment("job"))))
 
 
-async def list_outputs(call: Call) -> Response:
+async def list_outputs(request: ApiRequest) -> Response:
     """An item for each task. With all=true it has the task's other files too, from storage and from machines."""
-    query, everything = list_query(call, {}, _TASKS_IN_PAGE), call.flag("all")
-    job = call.read(lambda view: view.job(call.segment("job")))
-    page = await call.scan(lambda view: view.tasks(job, query))
+    query, everything = list_query(request, {}, _TASKS_IN_PAGE), request.flag("all")
+    job = request.read(lambda view: view.job(request.segment("job")))
+    page = await request.scan(lambda view: view.tasks(job, query))
     tasks = {task.id: task for task, _ in page.items}
-    ids = [*tasks, *(await call.scan(partial(_deleted_tasks, call, job)) if page.resume is None else ())]
-    stored = await run_in_threadpool(lambda: {each: _outputs(call, job, each) for each in ids})
+    ids = [*tasks, *(await request.scan(partial(_deleted_tasks, request, job)) if page.resume is None else ())]
+    stored = await run_in_threadpool(lambda: {each: _outputs(request, job, each) for each in ids})
     items = []
     for task_id, outputs in stored.items():
         entries, problems = {entry.path: _show(entry) for entry in outputs}, list[str]()
         if everything and job.spec.has_private_directories and (task := tasks.get(task_id)):
-            directories, problems = await _directories(call, job, task)
+            directories, problems = await _directories(request, job, task)
             entries |= await run_in_threadpool(dict, _others(job, task, directories, set(entries)))
         items.append({"taskId": task_id, "entries": list(entries.values()), "problems": problems})
-    return page_reply(call, "outputs", Page(items, page.resume), dict, ("taskId", "entries", "problems"))
+    return page_reply(request, "outputs", Page(items, page.resume), dict, ("taskId", "entries", "problems"))
 
 
-async def get_private_file(call: Call) -> Response:
-    job, task = call.read(partial(_addressed, call))
-    machine, generation, rank = call.segment("machine"), call.segment("generation"), call.segment("rank")
+async def get_private_file(request: ApiRequest) -> Response:
+    job, task = request.read(partial(_addressed, request))
+    machine, generation, rank = request.segment("machine"), request.segment("generation"), request.segment("rank")
     if machine not in task.private.machines or not all(
         each.isdecimal() and len(each) < 10 for each in (generation, rank)
     ):
         raise BatchError("FileNotFound", "The task has no such directory.")
     private = replace(private_directory(job, task), generation=int(generation), rank=int(rank))
-    place, url = Place(node_id="", directory="", private=private), call.url.partition("/files/")[0]
-    return await send_file(call, Folder(call.service, machine, place, url, "TaskFilesUnavailable"))
+    place, url = Place(node_id="", directory="", private=private), request.url.partition("/files/")[0]
+    return await send_file(request, Folder(request.service, machine, place, url, "TaskFilesUnavailable"))
 
 
-async def list_inputs(call: Call) -> Response:
+async def list_inputs(request: ApiRequest) -> Response:
     """The outputs of the tasks that this one depends on. The size of a page counts those tasks."""
-    query = list_query(call, {}, _TASKS_IN_PAGE)
+    query = list_query(request, {}, _TASKS_IN_PAGE)
 
     def look(view: View) -> tuple[JobRecord, list[str]]:
-        job = view.job(call.segment("job"))
-        wanted = view.task(job, call.segment("task"))[1].depends_on
+        job = view.job(request.segment("job"))
+        wanted = view.task(job, request.segment("task"))[1].depends_on
         return job, results.parents(view, job, wanted, query.after, query.limit + 1) if wanted else []
 
-    job, found = await call.scan(look)
+    job, found = await request.scan(look)
     parents = found[: query.limit]
-    entries = await run_in_threadpool(lambda: [entry for each in parents for entry in _outputs(call, job, each)])
+    entries = await run_in_threadpool(lambda: [entry for each in parents for entry in _outputs(request, job, each)])
     page = Page(entries, resume=parents[-1].lower() if len(found) > query.limit else None)
-    return page_reply(call, "inputs", page, msgspec.to_builtins, ())
+    return page_reply(request, "inputs", page, msgspec.to_builtins, ())
 
 
-async def list_stored(call: Call) -> Response:
-    return json_reply({"value": await _stored(call, *call.read(partial(_addressed, call)))})
+async def list_stored(request: ApiRequest) -> Response:
+    return json_reply({"value": await _stored(request, *request.read(partial(_addressed, request)))})
 
 
-async def commit_stored(call: Call) -> Response:
+async def commit_stored(request: ApiRequest) -> Response:
     """The body lists every file of a directory, so it has no limit of size."""
-    async with received(call) as draft:
+    async with received(request) as draft:
         directory = await run_in_threadpool(lambda: _checked(draft.path.read_bytes()))
-    job, task = call.read(partial(_addressed, call))
+    job, task = request.read(partial(_addressed, request))
     if job.state is JobState.DELETING or not job.outputs_folder:
         raise BatchError("OperationInvalidForCurrentState", "The job keeps no outputs.")
-    await run_in_threadpool(call.storage.outputs.commit, job.outputs_folder, task.id, directory)
+    await run_in_threadpool(request.storage.outputs.commit, job.outputs_folder, task.id, directory)
     return Response(status_code=204)
 
 
-def _addressed(call: Call, view: View) -> tuple[JobRecord, TaskRecord]:
-    job = view.job(call.segment("job"))
-    return job, view.task(job, call.segment("task"))[0]
+def _addressed(request: ApiRequest, view: View) -> tuple[JobRecord, TaskRecord]:
+    return addressed_task(request, view)[:2]
 
 
-def _deleted_tasks(call: Call, job: JobRecord, view: View) -> list[str]:
+def _deleted_tasks(request: ApiRequest, job: JobRecord, view: View) -> list[str]:
     """Their outputs stay as long as the job."""
     if not job.outputs_folder:
         return []
     present = set(results.task_ids(view, job))
-    return [each for each in call.storage.outputs.task_ids(job.outputs_folder) if each not in present]
+    return [each for each in request.storage.outputs.task_ids(job.outputs_folder) if each not in present]
 
 
 def _checked(body: bytes) -> Directory:
@@ -146,23 +146,23 @@ def _until(expiry: Instant) -> Json:
     return {"expiryTime": format_instant(expiry) if expiry < UNLIMITED else None}
 
 
-def _outputs(call: Call, job: JobRecord, task_id: str) -> list[Entry]:
-    return call.storage.outputs.entries(job.outputs_folder, task_id) if job.outputs_folder else []
+def _outputs(request: ApiRequest, job: JobRecord, task_id: str) -> list[Entry]:
+    return request.storage.outputs.entries(job.outputs_folder, task_id) if job.outputs_folder else []
 
 
-async def _stored(call: Call, job: JobRecord, task: TaskRecord) -> list[Directory]:
+async def _stored(request: ApiRequest, job: JobRecord, task: TaskRecord) -> list[Directory]:
     if not job.outputs_folder:
         return []
-    return await run_in_threadpool(call.storage.outputs.directories, job.outputs_folder, task.id)
+    return await run_in_threadpool(request.storage.outputs.directories, job.outputs_folder, task.id)
 
 
-async def _directories(call: Call, job: JobRecord, task: TaskRecord) -> tuple[list[Directory], list[str]]:
+async def _directories(request: ApiRequest, job: JobRecord, task: TaskRecord) -> tuple[list[Directory], list[str]]:
     """The latest copy of each of a task's directories, and a sentence for each that cannot be had."""
-    latest, problems = {(each.generation, each.rank): each for each in await _stored(call, job, task)}, []
-    private, known = private_directory(job, task), call.read(discards.machines)
+    latest, problems = {(each.generation, each.rank): each for each in await _stored(request, job, task)}, []
+    private, known = private_directory(job, task), request.read(discards.machines)
     # A machine that was given back sent its files to storage first.
     for machine in (each for each in task.private.machines if each in known):
-        folder = Folder(call.service, machine, Place(node_id="", directory=""), "", "TaskFilesUnavailable")
+        folder = Folder(request.service, machine, Place(node_id="", directory=""), "", "TaskFilesUnavailable")
         try:
             found = (await folder.ask(ListWritten(private=private))).directories
         except BatchError as error:

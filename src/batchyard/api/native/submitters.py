@@ -5,7 +5,7 @@ from typing import Annotated
 from starlette.responses import Response
 
 from batchyard.api.http.replies import json_reply
-from batchyard.api.http.request import Call
+from batchyard.api.http.request import ApiRequest
 from batchyard.core.state import State
 from batchyard.model.errors import BatchError
 from batchyard.model.protocol.file_requests import CheckFolder
@@ -24,24 +24,24 @@ class _Claim(Spec, frozen=True, kw_only=True):
     uid: Name
 
 
-async def check_submitter(call: Call) -> Response:
+async def check_submitter(request: ApiRequest) -> Response:
     """Either `submitter` is null and `reason` says why, or it is the value for a job's `run.submitter`."""
-    verdict = await _judge(call, await call.body(_Claim))
-    if isinstance(verdict, Submitter):
-        return json_reply({"submitter": encode(verdict), "reason": ""})
-    return json_reply({"submitter": None, "reason": verdict})
+    outcome = await _submitter_or_reason(request, await request.body(_Claim))
+    if isinstance(outcome, Submitter):
+        return json_reply({"submitter": encode(outcome), "reason": ""})
+    return json_reply({"submitter": None, "reason": outcome})
 
 
-async def _judge(call: Call, claim: _Claim) -> Submitter | str:
-    local = await call.service.apply(_local_machine)
+async def _submitter_or_reason(request: ApiRequest, claim: _Claim) -> Submitter | str:
+    local = await request.service.apply(_local_machine)
     if local is None:
         return "the server's tasks run on a cluster"
     if not claim.folder.startswith("/"):
         return "the folder's path is not absolute"
     machine, uid = local
     try:
-        request = CheckFolder(path=claim.folder, boot=claim.boot, identity=claim.identity)
-        reply = await call.service.ask(machine, request)
+        file_request = CheckFolder(path=claim.folder, boot=claim.boot, identity=claim.identity)
+        reply = await request.service.ask(machine, file_request)
     except ConnectionError:
         raise _agent_away() from None
     if reply.error is not None:

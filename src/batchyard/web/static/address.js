@@ -4,7 +4,7 @@ import { path, withQuery } from "./api.js";
 export const links = {
   job: (job) => path`#/jobs/${job}`,
   task: (job, task, rank) => withQuery(path`#/jobs/${job}/tasks/${task}`, { rank }),
-  visit: (job, node, phase) => withQuery(path`#/jobs/${job}/nodes/${node}`, { phase }),
+  jobNode: (job, node, phase) => withQuery(path`#/jobs/${job}/nodes/${node}`, { phase }),
   pool: (pool, node) => withQuery(path`#/pools/${pool}`, { node }),
 };
 

@@ -9,7 +9,7 @@ import { jobPage } from "./pages/job.js";
 import { jobsPage, overviewPage, poolsPage } from "./pages/lists.js";
 import { poolPage } from "./pages/pool.js";
 import { taskPage } from "./pages/task.js";
-import { visitPage } from "./pages/visit.js";
+import { jobNodePage } from "./pages/jobnode.js";
 import { empty } from "./parts/basics.js";
 import { collect, forgetAll, refreshAll, whenChanged } from "./sources.js";
 import { switchTheme } from "./theme.js";
@@ -20,7 +20,7 @@ const PAGES = new Map([
   ["jobs", jobsPage],
   ["jobs/*", jobPage],
   ["jobs/*/tasks/*", taskPage],
-  ["jobs/*/nodes/*", visitPage],
+  ["jobs/*/nodes/*", jobNodePage],
   ["pools", poolsPage],
   ["pools/*", poolPage],
 ]);

@@ -5,9 +5,10 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import suppress
 from functools import partial
 
-from batchyard.api.http.request import Call
-from batchyard.api.native.logs.selection import Names, Selection
-from batchyard.api.native.logs.survey import Finding, Survey
+from batchyard.api.http.request import ApiRequest
+from batchyard.api.http.streaming import KEEP_ALIVE_SECONDS
+from batchyard.api.native.logs.completeness import CompletenessCheck, TryLogs
+from batchyard.api.native.logs.selection import LogSelection, SourceNames
 from batchyard.api.render.common import failure_info
 from batchyard.model.replies.logs import (
     STREAM_NAMES,
@@ -27,64 +28,63 @@ from batchyard.store.queries.log_queries import Entry, Log
 from batchyard.store.queries.view import View
 
 _BYTES_AT_ONCE = 256 * 1024
-_KEEP_ALIVE_SECONDS = 10
 _MOST_EARLIER_TRIES = 20
 
 
-class Frames:
+class FrameReader:
     """Each stream reads the store at its own pace, so a slow client holds nothing in memory, and holds nobody up."""
 
-    def __init__(self, call: Call, selection: Selection, *, patient: bool) -> None:
-        self._call = call
-        self._logs = call.service.logs
+    def __init__(self, request: ApiRequest, selection: LogSelection, *, patient: bool) -> None:
+        self._request = request
+        self._logs = request.service.logs
         self._selection = selection
-        self._names = Names(call)
-        self._survey = Survey(call, selection, self._names, patient=patient)
+        self._names = SourceNames(request)
+        self._completeness = CompletenessCheck(request, selection, self._names, patient=patient)
         self._position = 0
 
     async def by_log(self, tail: int | None) -> AsyncGenerator[list[Frame], None]:
         """One try of each task as it is now, or its last lines."""
-        await self._survey.catch_up()
+        await self._completeness.catch_up()
         position, most_tries, has_started = self._logs.look(log_queries.last_position), 0, False
-        async for findings in self._survey.pages():
+        async for page in self._completeness.pages():
             yield []
-            for finding in findings:
-                most_tries, has_started = max(most_tries, finding.tries), has_started or bool(finding.logs)
-                for log in finding.logs:
+            for try_logs in page:
+                most_tries, has_started = max(most_tries, try_logs.tries), has_started or bool(try_logs.logs)
+                for log in try_logs.logs:
                     if (log.stdout_size or log.stderr_size) and (source := self._names.source(log)):
                         async for frames in self._of_log(log, source, tail):
                             yield frames
-                if shortfall := self._shortfall(finding):
-                    yield shortfall
+                if missing := self._missing(try_logs):
+                    yield missing
         yield [End(after=position, tries=most_tries, has_started=has_started)]
 
     async def follow(self, after: int) -> AsyncGenerator[list[Frame], None]:
         """All that arrives, until the server stops or the job is deleted."""
         self._position, job = after, self._selection.job.key
-        with self._logs.following(job) as news:
-            while not self._call.service.is_stopping and self._call.read(
+        with self._logs.following(job) as stored:
+            while not self._request.service.is_stopping and self._request.read(
                 partial(log_queries.existing_jobs, keys=[job])
             ):
-                news.clear()
+                stored.clear()
                 async for frames in self._arrived():
                     yield frames
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_KEEP_ALIVE_SECONDS):
-                        await news.wait()
+                    async with asyncio.timeout(KEEP_ALIVE_SECONDS):
+                        await stored.wait()
 
     async def finish(self, after: int) -> AsyncGenerator[list[Frame], None]:
         """All that has been written so far, and then what of it is missing."""
         self._position = after
-        await self._survey.catch_up()
-        shortfall: list[Frame] = []
+        await self._completeness.catch_up()
+        missing: list[Frame] = []
         has_started = False
-        async for findings in self._survey.pages():
-            has_started |= any(finding.logs for finding in findings)
-            shortfall += (frame for each in findings if not each.is_whole for frame in self._shortfall(each))
+        async for page in self._completeness.pages():
+            has_started |= any(try_logs.logs for try_logs in page)
+            missing += (frame for each in page if not each.is_whole for frame in self._missing(each))
             yield []
         async for frames in self._arrived():
             yield frames
-        yield [*shortfall, End(after=self._position, has_started=has_started)]
+        yield [*missing, End(after=self._position, has_started=has_started)]
 
     async def _arrived(self) -> AsyncIterator[list[Frame]]:
         """Up to the present, so that it ends even under a flood."""
@@ -133,7 +133,7 @@ class Frames:
                 if each.number < log.number
             ]
 
-        return Retried(task_id=task.id, number=log.number, earlier=self._call.read(earlier))
+        return Retried(task_id=task.id, number=log.number, earlier=self._request.read(earlier))
 
     async def _of_log(self, log: Log, source: Source, tail: int | None) -> AsyncIterator[list[Frame]]:
         for stream, name in STREAM_NAMES.items():
@@ -167,6 +167,6 @@ class Frames:
             lines -= len(after)
         return 0
 
-    def _shortfall(self, finding: Finding) -> list[Frame]:
-        sources = filter(None, map(self._names.source, finding.unfinished))
-        return [*(Unfinished(source=source) for source in sources), *filter(None, [finding.absent])]
+    def _missing(self, try_logs: TryLogs) -> list[Frame]:
+        sources = filter(None, map(self._names.source, try_logs.unfinished))
+        return [*(Unfinished(source=source) for source in sources), *filter(None, [try_logs.absent])]

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
-from batchyard.api.http.request import Call
+from batchyard.api.http.request import ApiRequest
 from batchyard.model.records import JobRecord, TaskRecord
 from batchyard.model.replies.logs import Source, Step
 from batchyard.store.queries import log_queries
@@ -15,16 +15,16 @@ _TASKS = "tasks"
 _NAMES_KEPT = 1024
 
 
-def number(call: Call, name: str, least: int = 0) -> int | None:
-    if name not in call.options:
+def number(request: ApiRequest, name: str, least: int = 0) -> int | None:
+    if name not in request.options:
         return None
-    if not _NUMBER.fullmatch(call.options[name]) or int(call.options[name]) < least:
-        raise call.bad_option(name, f"expected a whole number from {least}")
-    return int(call.options[name])
+    if not _NUMBER.fullmatch(request.options[name]) or int(request.options[name]) < least:
+        raise request.bad_option(name, f"expected a whole number from {least}")
+    return int(request.options[name])
 
 
 @dataclass(frozen=True)
-class Selection:
+class LogSelection:
     job: JobRecord
     has_tasks: bool
     steps: tuple[Step, ...]
@@ -33,15 +33,17 @@ class Selection:
     try_number: int | None
 
     @classmethod
-    def of(cls, call: Call) -> "Selection":
-        kinds = {kind.strip().lower() for kind in call.options.get("of", _TASKS).split(",")}
+    def of(cls, request: ApiRequest) -> "LogSelection":
+        kinds = {kind.strip().lower() for kind in request.options.get("of", _TASKS).split(",")}
         if not kinds <= {_TASKS, *Step}:
-            raise call.bad_option("of", f"expected some of {', '.join((_TASKS, *Step))}")
-        job = call.read(lambda view: view.job(call.segment("job")))
-        task = call.read(lambda view: view.task(job, call.options["task"]))[0] if "task" in call.options else None
+            raise request.bad_option("of", f"expected some of {', '.join((_TASKS, *Step))}")
+        job = request.read(lambda view: view.job(request.segment("job")))
+        task = (
+            request.read(lambda view: view.task(job, request.options["task"]))[0] if "task" in request.options else None
+        )
         steps = tuple(step for step in Step if step in kinds)
-        node_id = call.options["node"].lower() if "node" in call.options else None
-        return cls(job, _TASKS in kinds, steps, task, node_id, number(call, "try", least=1))
+        node_id = request.options["node"].lower() if "node" in request.options else None
+        return cls(job, _TASKS in kinds, steps, task, node_id, number(request, "try", least=1))
 
     def covers(self, log: Log) -> bool:
         """Which try of a step a log is cannot be told from it alone, so all are covered."""
@@ -57,12 +59,12 @@ def step_of(log: Log) -> Step:
     return Step(log.part.partition(".")[0])
 
 
-class Names:
+class SourceNames:
     """Logs know their tasks only by key, and their members by rank."""
 
-    def __init__(self, call: Call) -> None:
-        self.task = lru_cache(_NAMES_KEPT)(lambda key: call.read(partial(log_queries.task_by_key, key=key)))
-        self.members = lru_cache(_NAMES_KEPT)(lambda key: call.read(partial(log_queries.member_labels, task=key)))
+    def __init__(self, request: ApiRequest) -> None:
+        self.task = lru_cache(_NAMES_KEPT)(lambda key: request.read(partial(log_queries.task_by_key, key=key)))
+        self.members = lru_cache(_NAMES_KEPT)(lambda key: request.read(partial(log_queries.member_labels, task=key)))
 
     def source(self, log: Log) -> Source | None:
         """None if its task has been deleted."""

@@ -124,7 +124,7 @@ function bar(run, span, { name, text, style, ...props }) {
 
 function phaseBar(job, node, run, span) {
   const { phase } = run;
-  return bar(run, span, { key: phase, class: phase, name: phase, text: phase, href: links.visit(job, node, phase) });
+  return bar(run, span, { key: phase, class: phase, name: phase, text: phase, href: links.jobNode(job, node, phase) });
 }
 
 function runBar(job, run, span, isLabelled) {

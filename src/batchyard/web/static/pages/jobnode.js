@@ -13,14 +13,14 @@ const PHASES = [
   ["release", "release"],
 ];
 
-export function visitPage(options, job, node) {
+export function jobNodePage(options, job, node) {
   const phase = options.phase === "release" ? "release" : "preparation";
   const $filter = `nodeId eq '${node.replaceAll("'", "''")}'`;
-  const source = use("visit", withQuery(path`jobs/${job}/jobpreparationandreleasetaskstatus`, { $filter }), {
+  const source = use("jobNode", withQuery(path`jobs/${job}/jobpreparationandreleasetaskstatus`, { $filter }), {
     every: 2000,
   });
-  const visit = source.data?.value[0];
-  const run = phase === "release" ? visit?.jobReleaseTaskExecutionInfo : visit?.jobPreparationTaskExecutionInfo;
+  const jobNode = source.data?.value[0];
+  const run = phase === "release" ? jobNode?.jobReleaseTaskExecutionInfo : jobNode?.jobPreparationTaskExecutionInfo;
   return [
     heading({
       crumbs: [
@@ -32,7 +32,7 @@ export function visitPage(options, job, node) {
       actions: choices("Phase", PHASES, phase, (phase) => adjust({ phase })),
     }),
     loaded(source, () =>
-      run ? details(visit, run, { job, step: phase }, options) : empty(`The job's ${phase} has not run on this node`),
+      run ? details(jobNode, run, { job, step: phase }, options) : empty(`The job's ${phase} has not run on this node`),
     ),
   ];
 }

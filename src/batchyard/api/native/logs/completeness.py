@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from batchyard.api.http.request import Call
-from batchyard.api.native.logs.selection import Names, Selection
+from batchyard.api.http.request import ApiRequest
+from batchyard.api.native.logs.selection import LogSelection, SourceNames
 from batchyard.model.records import JobNodeRecord, TaskRecord, TaskState
 from batchyard.model.replies.logs import Absent, Step
 from batchyard.store.queries import log_queries
@@ -22,7 +22,7 @@ _SECONDS_BETWEEN_LOOKS = 0.2
 
 
 @dataclass(frozen=True)
-class Finding:
+class TryLogs:
     """One try of a task, or one step on a node."""
 
     logs: list[Log]
@@ -41,12 +41,12 @@ class Finding:
         return not self.unfinished and (self.absent is None or self.had_no_process)
 
 
-class Survey:
+class CompletenessCheck:
     """With `patient`, it also waits for a machine that is out of reach."""
 
-    def __init__(self, call: Call, selection: Selection, names: Names, *, patient: bool) -> None:
-        self._call = call
-        self._logs = call.service.logs
+    def __init__(self, request: ApiRequest, selection: LogSelection, names: SourceNames, *, patient: bool) -> None:
+        self._request = request
+        self._logs = request.service.logs
         self._selection = selection
         self._names = names
         self._patient = patient
@@ -54,47 +54,47 @@ class Survey:
 
     async def catch_up(self) -> bool:
         """Whether there is nothing more to wait for."""
-        machines = self._call.read(partial(log_queries.machines_of, job=self._selection.job.key))
+        machines = self._request.read(partial(log_queries.machines_of, job=self._selection.job.key))
         is_done = await self._logs.catch_up(machines, _SECONDS_FOR_RUNNING_TASKS)
         return is_done and not (self._patient and not all(map(self._logs.is_connected, machines)))
 
-    async def pages(self) -> AsyncIterator[list[Finding]]:
+    async def pages(self) -> AsyncIterator[list[TryLogs]]:
         """Tasks come in the order of their ids. An empty page means that it is still waiting."""
         async for find in self._finders():
             # The records were read first, so all that they call ended is there once the machines have been asked.
-            findings, is_last = await asyncio.to_thread(self._logs.look, find), self._seconds_left <= 0
-            while not is_last and not all(finding.is_whole for finding in findings):
+            page, is_last = await asyncio.to_thread(self._logs.look, find), self._seconds_left <= 0
+            while not is_last and not all(try_logs.is_whole for try_logs in page):
                 began = time.monotonic()
                 if not (is_last := await self.catch_up()):
                     yield []
                     await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
-                before, findings = findings, await asyncio.to_thread(self._logs.look, find)
-                if findings == before:
+                before, page = page, await asyncio.to_thread(self._logs.look, find)
+                if page == before:
                     self._seconds_left -= time.monotonic() - began
-                is_last |= self._seconds_left <= 0 or self._call.service.is_stopping
-            yield findings
+                is_last |= self._seconds_left <= 0 or self._request.service.is_stopping
+            yield page
 
-    async def _finders(self) -> AsyncIterator[Callable[[View], list[Finding]]]:
+    async def _finders(self) -> AsyncIterator[Callable[[View], list[TryLogs]]]:
         selection, job = self._selection, self._selection.job.key
         if selection.steps:
-            yield partial(self._find_steps, await self._call.scan(partial(log_queries.job_nodes, job=job)))
+            yield partial(self._find_steps, await self._request.scan(partial(log_queries.job_nodes, job=job)))
         if selection.has_tasks and selection.task is not None:
-            task = self._call.read(partial(log_queries.task_by_key, key=selection.task.key))
+            task = self._request.read(partial(log_queries.task_by_key, key=selection.task.key))
             yield partial(self._find_tasks, [task] if task else [])
         elif selection.has_tasks:
             after = partial(log_queries.tasks_after, job=job, limit=_TASKS_AT_ONCE)
             name = ""
-            while tasks := await self._call.scan(partial(after, name=name)):
+            while tasks := await self._request.scan(partial(after, name=name)):
                 yield partial(self._find_tasks, tasks)
                 name = tasks[-1].id.lower()
 
-    def _find_tasks(self, tasks: list[TaskRecord], logs: View) -> list[Finding]:
+    def _find_tasks(self, tasks: list[TaskRecord], logs: View) -> list[TryLogs]:
         return [self._find_task(task, logs) for task in tasks]
 
-    def _find_task(self, task: TaskRecord, logs: View) -> Finding:
+    def _find_task(self, task: TaskRecord, logs: View) -> TryLogs:
         number = self._selection.try_number or task.tries
         if number > task.tries:
-            return Finding([], is_over=False, tries=task.tries)
+            return TryLogs([], is_over=False, tries=task.tries)
         found = log_queries.logs_of_try(logs, task.job, task.key, number)
         absent, had_no_process = None, False
         if number < task.tries:
@@ -106,7 +106,7 @@ class Survey:
             if members or (task.gang is None and (had_no_process or not found)):
                 absent = Absent(task_id=task.id, members=members or None, number=number)
         is_over = number < task.tries or task.state is not TaskState.RUNNING
-        return Finding(list(filter(self._selection.covers, found)), is_over, absent, task.tries, had_no_process)
+        return TryLogs(list(filter(self._selection.covers, found)), is_over, absent, task.tries, had_no_process)
 
     def _members_without_log(self, task: TaskRecord, found: list[Log]) -> list[str]:
         parts = {log.part for log in found}
@@ -118,11 +118,11 @@ class Survey:
         labels = self._names.members(task.key) if ranks else []
         return [labels[rank] for rank in ranks if rank < len(labels)]
 
-    def _find_steps(self, job_nodes: list[JobNodeRecord], logs: View) -> list[Finding]:
+    def _find_steps(self, job_nodes: list[JobNodeRecord], logs: View) -> list[TryLogs]:
         by_part = log_queries.logs_of_steps(logs, self._selection.job.key)
-        return [finding for job_node in job_nodes for finding in self._find_on_node(job_node, by_part)]
+        return [try_logs for job_node in job_nodes for try_logs in self._find_on_node(job_node, by_part)]
 
-    def _find_on_node(self, job_node: JobNodeRecord, by_part: dict[str, list[Log]]) -> Iterator[Finding]:
+    def _find_on_node(self, job_node: JobNodeRecord, by_part: dict[str, list[Log]]) -> Iterator[TryLogs]:
         for step in self._selection.steps if self._selection.node_id in (None, job_node.node_id) else ():
             execution = job_node.preparation if step is Step.PREPARATION else job_node.release
             tries = by_part.get(f"{step}.{job_node.node_id}", [])
@@ -135,4 +135,4 @@ class Survey:
                     log.stdout_size + log.stderr_size for log in found
                 )
                 absent = Absent(step=step, node_id=job_node.node_id) if had_no_process or not found else None
-            yield Finding(found, is_over, absent, len(tries), had_no_process)
+            yield TryLogs(found, is_over, absent, len(tries), had_no_process)

@@ -1,0 +1,69 @@
+"""Operations on jobs and tasks that Batch lacks: why, retry, kill, and the list of tries."""
+
+from msgspec.structs import replace
+from starlette.responses import Response
+
+from batchyard.api.batch.tasks import addressed_task
+from batchyard.api.http.replies import json_reply
+from batchyard.api.http.request import ApiRequest
+from batchyard.api.render import tasks as render
+from batchyard.core.explain import explain
+from batchyard.core.jobs import job_operations, job_retry
+from batchyard.model.specs.jobs import JobRetry
+from batchyard.model.specs.wire import Spec
+from batchyard.service.janitor import sweep_packages
+from batchyard.store.queries import tries
+from batchyard.store.queries.view import View
+
+# The latest, of a task that is retried without end.
+_MOST_TRIES_LISTED = 1000
+
+
+class _Fetched(Spec, frozen=True, kw_only=True):
+    version: int
+
+
+async def explain_job(request: ApiRequest) -> Response:
+    return json_reply(await request.service.apply(explain.explain_job, request.segment("job")))
+
+
+async def explain_task(request: ApiRequest) -> Response:
+    return json_reply(
+        await request.service.apply(explain.explain_task, request.segment("job"), request.segment("task"))
+    )
+
+
+async def retry_job(request: ApiRequest) -> Response:
+    job_id, retry = request.segment("job"), await request.body(JobRetry)
+    if retry.task_ids is not None:
+        distinct = tuple({task_id.lower(): task_id for task_id in retry.task_ids}.values())
+        retried = await request.service.apply(job_retry.retry_tasks, job_id, replace(retry, task_ids=distinct))
+    else:
+        retried, step = 0, job_retry.Step(0, resume="")
+        while step.resume is not None:
+            step = await request.service.apply(job_retry.retry_all, job_id, retry, step.resume)
+            retried += step.retried
+    if retry.working_files is not None:
+        await sweep_packages(request.service, request.storage)
+    return json_reply({"retried": retried})
+
+
+async def kill_job(request: ApiRequest) -> Response:
+    await request.service.apply(job_operations.cut_grace_short, request.segment("job"))
+    return Response(status_code=204)
+
+
+async def note_fetched(request: ApiRequest) -> Response:
+    await request.service.apply(
+        job_operations.note_fetched, request.segment("job"), (await request.body(_Fetched)).version
+    )
+    return Response(status_code=204)
+
+
+async def list_tries(request: ApiRequest) -> Response:
+    def reply(view: View) -> Response:
+        _, task, _ = addressed_task(request, view)
+        shown = tries.of_task(view, task, after=task.tries - _MOST_TRIES_LISTED)
+        return json_reply({"value": render.tries(task, shown)})
+
+    return await request.scan(reply)
