@@ -181,16 +181,16 @@ class Site:
 
     def _obey(self, machine: str, command: Command) -> None:
         if isinstance(command, messages.FindPorts):
-            self._finish(machine, command.order, ports=tuple(range(4000, 4000 + command.count)))
+            self._finish(machine, command.order, messages.PortsFound, ports=tuple(range(4000, 4000 + command.count)))
         elif isinstance(command, messages.Stop):
             self._finish(machine, command.order, stopped=True)
-        elif isinstance(command, messages.Boot | messages.Clear):
-            self._finish(machine, command.order)
+        elif isinstance(command, messages.Boot):
+            self._finish(machine, command.order, messages.Booted)
+        elif isinstance(command, messages.Clear):
+            self._finish(machine, command.order, messages.Cleared)
 
-    def _finish(self, machine: str, order: int, **result: Any) -> None:
-        self._reports[machine].append(
-            Finished(order=order, start_time=self._now - SECOND, end_time=self._now, **result)
-        )
+    def _finish(self, machine: str, order: int, kind: type[messages.AnyResult] = Finished, **result: Any) -> None:
+        self._reports[machine].append(kind(order=order, start_time=self._now - SECOND, end_time=self._now, **result))
 
 
 def _receive(state: State, reports: dict[str, list[Report]]) -> None:

@@ -1,12 +1,16 @@
 import contextlib
 import errno
 import resource
+import struct
+import zlib
 
+import msgspec
 import pytest
 
 from batchyard.agent.errors import directory_failure
 from batchyard.agent.journal import Journal
-from batchyard.model.protocol.messages import Confirm, Finished
+from batchyard.model.protocol.messages import Booted, Cleared, Confirm, Finished, PortsFound, Probed, Uploaded
+from batchyard.model.records import Failure, FileTally, LastOutput
 
 
 @pytest.fixture
@@ -37,6 +41,41 @@ def file_size_limit(size):
 def test_only_unconfirmed_results_survive(path):
     write(Journal(path), result(1), result(2), Confirm(orders=[1, 7]))
     assert Journal(path).results == {2: result(2)}
+
+
+def test_each_kind_of_result_comes_back_as_it_was(path):
+    kinds = (Booted, Cleared, Finished, Uploaded, PortsFound, Probed)
+    results = [kind(order=order, start_time=1, end_time=2) for order, kind in enumerate(kinds)]
+    write(Journal(path), *results)
+    assert list(Journal(path).results.values()) == results
+
+
+def test_a_journal_of_protocol_2_keeps_every_result(path):
+    """It had one tag for the results of all orders."""
+    failure = {"code": "DiskFull", "message": "No room."}
+    stored = [
+        (Finished, {"exit_code": 3, "stderr_tail": "oh", "successor": 9}, {}),
+        (Finished, {"failure": failure}, {"failure": Failure(**failure)}),
+        (PortsFound, {"ports": [80]}, {"ports": (80,)}),
+        (Probed, {"outputs": [{"time": 5, "line": "x"}]}, {"outputs": (LastOutput(time=5, line="x"),)}),
+        (Uploaded, {"files": {}}, {"files": FileTally()}),
+        (
+            Uploaded,
+            {"files": {"left": 2}, "failure": failure},
+            {"files": FileTally(left=2), "failure": Failure(**failure)},
+        ),
+    ]
+    data, expected = b"", {}
+    for order, (kind, fields, typed) in enumerate(stored):
+        times = {"order": order, "start_time": 1, "end_time": 2}
+        body = msgspec.msgpack.encode({"type": "Finished", **times, **fields})
+        data += struct.pack("<II", len(body), zlib.crc32(body)) + body
+        expected[order] = kind(**times, **fields | typed)
+    path.write_bytes(data)
+    journal = Journal(path)
+    assert journal.results == expected
+    journal.compact()
+    assert Journal(path).results == expected
 
 
 def test_a_tail_torn_anywhere_loses_only_its_own_record(path):

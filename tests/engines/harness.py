@@ -16,10 +16,10 @@ from batchyard.model.protocol.messages import (
     Clear,
     DiskChanged,
     ErrorReported,
-    Finished,
     Hello,
     Launch,
     Measured,
+    Result,
     Returned,
     Welcome,
 )
@@ -62,7 +62,7 @@ class Machine:
     def reported(self, machine, reports):
         self.batches.append(reports)
         for report in reports:
-            if isinstance(report, Finished):
+            if isinstance(report, Result):
                 self.results[report.order] = report
             elif isinstance(report, Returned):
                 self.returned += report.orders

@@ -78,7 +78,10 @@ def test_gang_members_are_told_the_interface_that_has_the_machines_address(unsta
         pytest.skip("this machine has no address but IPv4's loopback")
     address, interface = next(iter(addresses.items()))
     assert unstarted.start(cluster_address=address).address == address
-    member = {"BATCHYARD_RANK": "0"}
-    for environment, expected in [({}, ""), (member, interface), (member | {"GLOO_SOCKET_IFNAME": "own"}, "own")]:
-        unstarted.run("echo $GLOO_SOCKET_IFNAME", environment=environment)
+    for rank, environment, expected in [
+        (None, {"BATCHYARD_RANK": "0"}, ""),
+        (0, {}, interface),
+        (0, {"GLOO_SOCKET_IFNAME": "own"}, "own"),
+    ]:
+        unstarted.run("echo $GLOO_SOCKET_IFNAME", rank=rank, environment=environment)
         assert unstarted.output().strip() == expected

@@ -30,7 +30,7 @@ ROOTS = {
     "tasks": records.TaskRecord,
     "tries": records.TryRecord,
     "visits": records.JobNodeRecord,
-    "journal": journal.Entry,
+    "journal": journal.StoredEntry,
     "command": Command,
     "report": Report,
     "question": FileRequest,

@@ -7,7 +7,9 @@ from msgspec.structs import replace
 from batchyard.model.protocol.messages import (
     PROTOCOL_VERSION,
     Boot,
+    Booted,
     Clear,
+    Cleared,
     Collect,
     Confirm,
     DiskChanged,
@@ -18,14 +20,17 @@ from batchyard.model.protocol.messages import (
     Launch,
     Measure,
     Measured,
+    PortsFound,
     Prefetch,
     Probe,
+    Probed,
     Recall,
     Resync,
     Returned,
     Stop,
     Tell,
     Upload,
+    Uploaded,
     Welcome,
 )
 from batchyard.model.records import Failure, FileTally, LastOutput
@@ -111,7 +116,9 @@ class Agent:
                 shipping.write(process.launch)
                 shipping.finish(self, order)
             exit_code = KILLED if process.dying and not process.has_grace else exit_code
-            result = self._result(order, process.start_time, exit_code=exit_code, stopped=process.dying, usage=_USAGE)
+            result = self._result(
+                Finished, order, process.start_time, exit_code=exit_code, stopped=process.dying, usage=_USAGE
+            )
             result = replace(result, stderr_tail=stderr if exit_code or process.dying else "")
             has_files = _private(process.launch) in self.private
             result = replace(result, left_nothing=process.launch.private is not None and not has_files)
@@ -132,7 +139,9 @@ class Agent:
         if isinstance(upload, Collect) and not stopped:
             written = int(_private(launch) in self.private)
             files = FileTally(outputs=written) if upload.patterns and not has_failed else FileTally(left=written)
-        self._finish(order, self._clock(), failure=_NOT_UPLOADED if has_failed else None, stopped=stopped, files=files)
+        self._finish(
+            Uploaded, order, self._clock(), failure=_NOT_UPLOADED if has_failed else None, stopped=stopped, files=files
+        )
 
     def discard(self, discard):
         self.private = {
@@ -257,12 +266,12 @@ class Agent:
         if failure is None:
             self.disk.setdefault(boot.node_id, set())
         self._witness.booted(boot.node_id, failure)
-        self._finish(boot.order, self._clock(), failure=failure)
+        self._finish(Booted, boot.order, self._clock(), failure=failure)
 
     def _launch(self, launch):
         self._witness.launching(self, launch)
         if launch.node_id not in self.disk or self._refuses() or _lacks_a_package(launch):
-            self._finish(launch.order, self._clock(), failure=_REFUSED)
+            self._finish(Finished, launch.order, self._clock(), failure=_REFUSED)
         else:
             self.disk[launch.node_id].add(launch.directory)
             if launch.private and self.writes_files(launch):
@@ -279,20 +288,20 @@ class Agent:
     def _lease(self, request):
         """The lowest ports are taken, so that one which is given up too early is soon shared."""
         if self._refuses():
-            self._finish(request.order, self._clock(), failure=_REFUSED)
+            self._finish(PortsFound, request.order, self._clock(), failure=_REFUSED)
             return
         ports = tuple(islice((port for port in count(_FIRST_PORT) if port not in self.leases), request.count))
         self.leases |= dict.fromkeys(ports, (request.node_id, request.directory))
-        self._finish(request.order, self._clock(), ports=ports)
+        self._finish(PortsFound, request.order, self._clock(), ports=ports)
 
     def _probe(self, probe):
         if self._refuses():
-            self._finish(probe.order, self._clock(), failure=_REFUSED)
+            self._finish(Probed, probe.order, self._clock(), failure=_REFUSED)
             return
         outputs = (
             self._outputs.get((probe.node_id, path), LastOutput(time=self._clock())) for path in probe.directories
         )
-        self._finish(probe.order, self._clock(), outputs=tuple(outputs))
+        self._finish(Probed, probe.order, self._clock(), outputs=tuple(outputs))
 
     def _clear(self, clear):
         on_node = [process for process in self.processes.values() if process.launch.node_id == clear.node_id]
@@ -315,13 +324,13 @@ class Agent:
             if victims.isdisjoint(self.processes):
                 del self._clears[order]
                 self.leases = {port: lease for port, lease in self.leases.items() if lease[0] != order}
-                self._finish(order, self._clock())
+                self._finish(Cleared, order, self._clock())
 
-    def _finish(self, order, start_time, **result):
-        self._report(self._result(order, start_time, **result))
+    def _finish(self, kind, order, start_time, **result):
+        self._report(self._result(kind, order, start_time, **result))
 
-    def _result(self, order, start_time, **result):
-        return Finished(order=order, start_time=start_time, end_time=max(self._clock(), start_time), **result)
+    def _result(self, kind, order, start_time, **result):
+        return kind(order=order, start_time=start_time, end_time=max(self._clock(), start_time), **result)
 
     def _report(self, report):
         self.unconfirmed[report.order] = report

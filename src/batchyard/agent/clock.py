@@ -2,7 +2,7 @@
 
 import time
 
-from batchyard.model.protocol.messages import Finished
+from batchyard.model.protocol.messages import ResultT
 from batchyard.model.records import Failure
 from batchyard.model.times import Instant
 
@@ -11,7 +11,9 @@ def now() -> Instant:
     return time.time_ns() // 100
 
 
-def ended(order: int, start_time: Instant, failure: Failure | None = None, *, stopped: bool = False) -> Finished:
-    """The result of an order that ends now, with no exit code."""
+def ended(
+    kind: type[ResultT], order: int, start_time: Instant, failure: Failure | None = None, *, stopped: bool = False
+) -> ResultT:
+    """The result of an order that ends now."""
     end_time = max(now(), start_time)
-    return Finished(order=order, start_time=start_time, end_time=end_time, failure=failure, stopped=stopped)
+    return kind(order=order, start_time=start_time, end_time=end_time, failure=failure, stopped=stopped)

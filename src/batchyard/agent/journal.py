@@ -14,7 +14,19 @@ from typing import TypeAlias
 
 import msgspec
 
-from batchyard.model.protocol.messages import Confirm, Finished, Message
+from batchyard.model.protocol.messages import (
+    AnyResult,
+    Booted,
+    Cleared,
+    Confirm,
+    Finished,
+    Message,
+    PortsFound,
+    Probed,
+    Result,
+    Uploaded,
+)
+from batchyard.model.records import FileTally, LastOutput
 
 log = logging.getLogger(__name__)
 
@@ -37,19 +49,35 @@ class SessionEnded(Message, frozen=True, kw_only=True):
     leader: int
 
 
-Entry: TypeAlias = AgentStarted | SessionStarted | SessionEnded | Finished | Confirm
+class _StoredFinished(Finished, tag="Finished", frozen=True, kw_only=True):
+    """Before protocol 3 every order's result had this tag. One with none of these fields is recast by the core."""
+
+    ports: tuple[int, ...] = ()
+    outputs: tuple[LastOutput, ...] = ()
+    files: FileTally | None = None
+
+    def result(self) -> AnyResult:
+        kind: type[AnyResult] = (
+            PortsFound if self.ports else Probed if self.outputs else Uploaded if self.files else Finished
+        )
+        return kind(**{name: getattr(self, name) for name in kind.__struct_fields__})
+
+
+_Bookkeeping: TypeAlias = AgentStarted | SessionStarted | SessionEnded | Confirm
+JournalEntry: TypeAlias = _Bookkeeping | AnyResult
+StoredEntry: TypeAlias = _Bookkeeping | Booted | Cleared | _StoredFinished | Uploaded | PortsFound | Probed
 
 _encoder = msgspec.msgpack.Encoder()
-_decoder: msgspec.msgpack.Decoder[Entry] = msgspec.msgpack.Decoder(Entry)
+_decoder: msgspec.msgpack.Decoder[StoredEntry] = msgspec.msgpack.Decoder(StoredEntry)
 
 
 class Journal:
     def __init__(self, path: Path) -> None:
         self.agent: AgentStarted | None = None
         self.sessions: dict[int, SessionStarted] = {}
-        self.results: dict[int, Finished] = {}
+        self.results: dict[int, AnyResult] = {}
         self._path = path
-        self._unwritten: list[Entry] = []
+        self._unwritten: list[JournalEntry] = []
         # None until the file is known to end in a whole record.
         self._descriptor: int | None = None
         self._room = 0
@@ -57,7 +85,7 @@ class Journal:
         for entry in _parse(path.read_bytes() if path.exists() else b""):
             self._apply(entry)
 
-    def record(self, entry: Entry) -> None:
+    def record(self, entry: JournalEntry) -> None:
         self._apply(entry)
         self._unwritten.append(entry)
 
@@ -73,7 +101,7 @@ class Journal:
         """Replace the file with the present state, synced. Returns whether that worked."""
         self.close()
         self._unwritten.clear()
-        entries: list[Entry] = [self.agent] if self.agent else []
+        entries: list[JournalEntry] = [self.agent] if self.agent else []
         data = b"".join(map(_frame, [*entries, *self.sessions.values(), *self.results.values()]))
         draft = self._path.with_suffix(".new")
         try:
@@ -102,9 +130,9 @@ class Journal:
         except OSError:
             return False
 
-    def _apply(self, entry: Entry) -> None:
+    def _apply(self, entry: JournalEntry) -> None:
         match entry:
-            case Finished():
+            case Result():
                 self.results[entry.order] = entry
             case Confirm():
                 for order in entry.orders:
@@ -118,12 +146,12 @@ class Journal:
                 self.sessions.clear()
 
 
-def _frame(entry: Entry) -> bytes:
+def _frame(entry: JournalEntry) -> bytes:
     body = _encoder.encode(entry)
     return _HEADER.pack(len(body), zlib.crc32(body)) + body
 
 
-def _parse(data: bytes) -> Iterator[Entry]:
+def _parse(data: bytes) -> Iterator[JournalEntry]:
     """Stops at the first record that is torn or damaged."""
     offset = 0
     while offset + _HEADER.size <= len(data):
@@ -134,6 +162,7 @@ def _parse(data: bytes) -> Iterator[Entry]:
             log.warning("The journal ends in a damaged record, which is ignored.")
             return
         try:
-            yield _decoder.decode(body)
+            entry = _decoder.decode(body)
+            yield entry.result() if isinstance(entry, _StoredFinished) else entry
         except msgspec.DecodeError as error:
             log.warning("Ignoring a journal record of another version: %s", error)

@@ -1,6 +1,7 @@
 """What agents report, and how the core catches up with one that it has lost touch with."""
 
 from collections.abc import Callable
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,19 +13,37 @@ from batchyard.core.state import State
 from batchyard.core.state.entities import Machine, Node
 from batchyard.core.tasks import prefetch, preparation, task_lifecycle, tries
 from batchyard.model.protocol.messages import (
+    AnyResult,
+    Booted,
+    Cleared,
     DiskChanged,
     ErrorReported,
     Finished,
     Hello,
     Measured,
+    PortsFound,
+    Probed,
     Report,
+    Result,
     Returned,
     Stop,
+    Uploaded,
     Welcome,
+    recast,
 )
 from batchyard.model.records import MachineRecord, NodePhase, OrderKind, OrderRecord, StopReason
 
-_ON_FINISH: dict[OrderKind, Callable[[State, OrderRecord, Finished], None]] = {
+# The orders that are no launches. Each handler gets the kind of result that its order has.
+_RESULT_KINDS: dict[OrderKind, type[AnyResult]] = {
+    OrderKind.PORTS: PortsFound,
+    OrderKind.UPLOAD: Uploaded,
+    OrderKind.MEMBER_UPLOAD: Uploaded,
+    OrderKind.PROBE: Probed,
+    OrderKind.BOOT: Booted,
+    OrderKind.SWEEP: Cleared,
+    OrderKind.ERASE: Cleared,
+}
+_ON_FINISH: dict[OrderKind, Callable[[State, OrderRecord, Any], None]] = {
     OrderKind.TASK: tries.finish,
     OrderKind.PREPARATION: preparation.finish_preparation,
     OrderKind.RELEASE: preparation.finish_release,
@@ -49,7 +68,7 @@ def receive(state: State, machine: str, reports: list[Report]) -> None:
         elif machine not in state.machines or not state.machines[machine].connected:
             # Earlier reports may have been dropped. The next Hello repeats them all, in order.
             continue
-        elif isinstance(report, Finished):
+        elif isinstance(report, Result):
             _record(state, machine, report)
         elif isinstance(report, ErrorReported):
             members.hear_error_report(state, report)
@@ -97,14 +116,14 @@ def reconcile(state: State, machine: Machine) -> None:
                 _finish(state, order, outcomes.cut_short(order, state.now))
 
 
-def _record(state: State, machine: str, report: Finished) -> None:
+def _record(state: State, machine: str, report: Result) -> None:
     """A report that comes late or twice names an order that is no longer open, and changes nothing."""
     state.unit_of_work.confirm(machine, report.order)
     if order := state.orders.get(report.order):
-        if order.kind is OrderKind.TASK:
+        if order.kind is OrderKind.TASK and isinstance(report, Finished):
             prefetch.note_pace(state, order, report)
         _finish(state, order, report)
-    if (successor := state.orders.get(report.successor or 0)) and successor.prefetch:
+    if isinstance(report, Finished) and (successor := state.orders.get(report.successor or 0)) and successor.prefetch:
         prefetch.start(state, successor, report)
 
 
@@ -121,10 +140,11 @@ def _take_back(state: State, keys: list[int]) -> None:
             prefetch.take_back(state, order)
 
 
-def _finish(state: State, order: OrderRecord, report: Finished) -> None:
+def _finish(state: State, order: OrderRecord, report: Result) -> None:
     orders.close(state, order)
     if order.stop is not StopReason.ABANDONED:
-        _ON_FINISH[order.kind](state, order, report)
+        # A stand-in from `cut_short`, or a result from an earlier release's journal, is a Finished whatever its order.
+        _ON_FINISH[order.kind](state, order, recast(report, _RESULT_KINDS.get(order.kind, Finished)))
 
 
 def _greet(state: State, name: str, hello: Hello) -> None:

@@ -6,7 +6,7 @@ from operator import itemgetter
 
 from msgspec.structs import replace
 
-from batchyard.model.protocol.messages import Finished, Hello, Measured, Report
+from batchyard.model.protocol.messages import AnyResult, Finished, Hello, Measured, Probed, Report, Result
 from batchyard.model.times import SECOND, Instant, Ticks
 from batchyard.service.clock import wall_time
 
@@ -30,7 +30,7 @@ class Timeline:
 
     def translate(self, report: Report) -> Report:
         """An agent knows only real time. A task that it ran across a jump has taken that much longer."""
-        if isinstance(report, Finished):
+        if isinstance(report, Result):
             return self._translate_result(report)
         if isinstance(report, Hello):
             return replace(report, finished=[self._translate_result(result) for result in report.finished])
@@ -38,16 +38,14 @@ class Timeline:
             return replace(report, host_metrics=replace(report.host_metrics, time=self._at(report.host_metrics.time)))
         return report
 
-    def _translate_result(self, result: Finished) -> Finished:
-        start, end, usage = self._at(result.start_time), self._at(result.end_time), result.usage
-        jumped = (end - start) - (result.end_time - result.start_time)
-        return replace(
-            result,
-            start_time=start,
-            end_time=end,
-            usage=None if usage is None else replace(usage, wall_time=usage.wall_time + jumped),
-            outputs=tuple(replace(output, time=self._at(output.time)) for output in result.outputs),
-        )
+    def _translate_result(self, result: AnyResult) -> AnyResult:
+        start, end = self._at(result.start_time), self._at(result.end_time)
+        if isinstance(result, Finished) and result.usage is not None:
+            jumped = (end - start) - (result.end_time - result.start_time)
+            result = replace(result, usage=replace(result.usage, wall_time=result.usage.wall_time + jumped))
+        elif isinstance(result, Probed):
+            result = replace(result, outputs=tuple(replace(each, time=self._at(each.time)) for each in result.outputs))
+        return replace(result, start_time=start, end_time=end)
 
     def _at(self, real: Instant) -> Instant:
         return real + self._leads[max(bisect_right(self._leads, real, key=itemgetter(0)) - 1, 0)][1]

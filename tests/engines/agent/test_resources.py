@@ -3,7 +3,7 @@
 import shutil
 import sys
 
-from batchyard.model.protocol.messages import Measure, Resync, Stop
+from batchyard.model.protocol.messages import Measure, Owner, Resync, Stop
 from batchyard.model.settings import AgentSettings
 from batchyard.model.specs.containers import ContainerSettings
 from batchyard.model.times import SECOND
@@ -67,7 +67,7 @@ def test_an_unknown_task_user_fails_all_but_elevated_tasks(unstarted):
     unstarted.settings = AgentSettings(task_user="no-such-person")
     unstarted.start()
     assert "'no-such-person': this machine has no such user" in unstarted.run("true").failure.message
-    assert unstarted.run("true", elevated=True).exit_code == 0
+    assert unstarted.run("true", owner=Owner.AGENT).exit_code == 0
 
 
 def test_a_task_user_that_cannot_be_used_is_refused(unstarted):

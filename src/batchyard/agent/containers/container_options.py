@@ -4,37 +4,32 @@ import csv
 import io
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from batchyard.agent.containers.runtimes import DOCKER, Runtime
 from batchyard.agent.errors import RefusalError
 from batchyard.agent.files.users import User
+from batchyard.agent.launch.environment import LaunchPaths
 from batchyard.model import layout
 from batchyard.model.errors import shorten
+from batchyard.model.protocol.messages import Launch
 from batchyard.model.specs.containers import ContainerSettings, MountSource, WorkingDirectory
 
 # Both runtimes read a file of variables by lines, and these must be shorter than 64 KiB.
 _LONGEST_LINE = 60_000
 _RUNTIME_PREFIXES = ("LD_", "DOCKER_", "CONTAINER", "REGISTRY_", "XDG_")
-_MOUNT_VARIABLES = {
-    MountSource.SHARED: "AZ_BATCH_NODE_SHARED_DIR",
-    MountSource.STARTUP: "AZ_BATCH_NODE_STARTUP_DIR",
-    MountSource.MOUNTS: "AZ_BATCH_NODE_MOUNTS_DIR",
-    MountSource.TASK: "AZ_BATCH_TASK_DIR",
-    MountSource.PREPARATION: "AZ_BATCH_JOB_PREP_DIR",
-}
 
 
-def create_options(
-    runtime: Runtime, settings: ContainerSettings, environment: Mapping[str, str], user: User | None
-) -> list[str]:
+def create_options(runtime: Runtime, launch: Launch, paths: LaunchPaths, user: User | None) -> list[str]:
     """The task's own options come after ours, so that they win."""
+    settings = launch.container
+    assert settings is not None
     theirs = shlex.split(settings.container_run_options or "")
-    mounts = dict(_mounts(settings, environment))
+    mounts = dict(_mounts(launch, settings, paths))
     options = [f"--user={_ids(runtime, user)}"]
-    working = environment["AZ_BATCH_TASK_WORKING_DIR"]
-    if working != f"{environment['AZ_BATCH_TASK_DIR']}/{layout.WORKING}":
+    working = paths.working
+    if working != f"{paths.task}/{layout.WORKING}":
         # The user's folder or a private directory. It is mounted as it is, with no new label or owner.
         mounts[working] = False
     options += [_mount_option(path, read_only=read_only) for path, read_only in mounts.items()]
@@ -42,10 +37,9 @@ def create_options(
     if is_mounted and settings.working_directory is not WorkingDirectory.IMAGE:
         options.append(f"--workdir={working}")
     # Members listen on the ports that were found for them on the host.
-    is_member = "BATCHYARD_RANK" in environment or "AZ_BATCH_MASTER_NODE" in environment
-    if is_member and not any(option.partition("=")[0] in ("--net", "--network") for option in theirs):
+    if launch.is_member and not any(option.partition("=")[0] in ("--net", "--network") for option in theirs):
         options.append("--network=host")
-    if gpus := _gpus(environment):
+    if gpus := launch.devices:
         if runtime.name == DOCKER:
             options.append(f'--gpus="device={",".join(gpus)}"')
         else:
@@ -54,14 +48,16 @@ def create_options(
     return [*options, *theirs, "--stop-timeout=0", "--rm=false", "--restart=no"]
 
 
-def variable_options(private: Path, environment: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+def variable_options(
+    private: Path, environment: Mapping[str, str], devices: Sequence[str]
+) -> tuple[list[str], dict[str, str]]:
     """Keeps values out of arguments, which any user can read. Returns options, and variables for the runtime.
 
     A value goes through the runtime's own environment only if it does not fit on a line of a file.
     """
-    if gpus := _gpus(environment):
+    if devices:
         # A container numbers the devices that it is given from 0.
-        environment = {**environment, "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(len(gpus))))}
+        environment = {**environment, "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(len(devices))))}
     lines, passed = [], {}
     for name, value in environment.items():
         line = os.fsencode(f"{name}={value}")
@@ -94,20 +90,18 @@ def _ids(runtime: Runtime, user: User | None) -> str:
     return "0:0" if runtime.is_rootless else f"{os.geteuid()}:{os.getegid()}"
 
 
-def _gpus(environment: Mapping[str, str]) -> list[str]:
-    """Those that the scheduler gave, which always come with their order. A task's own setting asks for none."""
-    if environment.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
-        return []
-    return list(filter(None, environment.get("CUDA_VISIBLE_DEVICES", "").split(",")))
-
-
-def _mounts(settings: ContainerSettings, environment: Mapping[str, str]) -> Iterator[tuple[str, bool]]:
+def _mounts(launch: Launch, settings: ContainerSettings, paths: LaunchPaths) -> Iterator[tuple[str, bool]]:
     """Each path, and whether it is read-only."""
-    root = environment["AZ_BATCH_NODE_ROOT_DIR"]
     if settings.container_host_batch_bind_mounts is None:
-        yield root, False
+        yield paths.root, False
+    below_root = {
+        MountSource.APPLICATIONS: "applications",
+        MountSource.SHARED: layout.SHARED,
+        MountSource.STARTUP: layout.STARTUP,
+        MountSource.MOUNTS: layout.MOUNTS,
+        MountSource.TASK: launch.directory,
+        MountSource.PREPARATION: launch.preparation_directory,
+    }
     for mount in settings.container_host_batch_bind_mounts or ():
-        if mount.source is MountSource.APPLICATIONS:
-            yield f"{root}/applications", mount.is_read_only
-        elif path := environment.get(_MOUNT_VARIABLES[mount.source]):
-            yield path, mount.is_read_only
+        if directory := below_root[mount.source]:
+            yield f"{paths.root}/{directory}", mount.is_read_only

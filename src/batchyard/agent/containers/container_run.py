@@ -27,7 +27,9 @@ class _State(msgspec.Struct, rename="pascal"):
     is_out_of_memory: bool = msgspec.field(default=False, name="OOMKilled")
 
 
-async def attend(runtime: Runtime, container: str, chore: Chore, launch: Launch, prepared: Prepared) -> Finished:
+async def attend(
+    runtime: Runtime, container: str, chore: Chore[Finished], launch: Launch, prepared: Prepared
+) -> Finished:
     try:
         client = runtime.attach(container, (prepared.stdout, prepared.stderr))
     except OSError as error:
@@ -37,7 +39,7 @@ async def attend(runtime: Runtime, container: str, chore: Chore, launch: Launch,
         await _end(runtime, container, client, chore)
     state = await _inspect(runtime, container)
     outputs = [prepared.stderr, prepared.stdout] if launch.quotes_stdout else [prepared.stderr]
-    result = ended(launch.order, chore.start_time, stopped=stopped)
+    result = ended(Finished, launch.order, chore.start_time, stopped=stopped)
     if state.status in ("exited", "stopped"):
         # The runtime's processes do the work, so wait4 knows nothing of it.
         result = replace(result, exit_code=state.exit_code, usage=Usage(result.end_time - result.start_time))
@@ -54,7 +56,7 @@ async def attend(runtime: Runtime, container: str, chore: Chore, launch: Launch,
     )
 
 
-async def _end(runtime: Runtime, container: str, client: Helper, chore: Chore) -> None:
+async def _end(runtime: Runtime, container: str, client: Helper, chore: Chore[Finished]) -> None:
     """SIGTERM, and SIGKILL after the grace. A container takes no signal until it has started, hence the repeats."""
     while not client.exited.done():
         overdue = chore.overdue.done()

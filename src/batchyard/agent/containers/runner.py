@@ -65,7 +65,7 @@ class Containers:
         finally:
             shutil.rmtree(private, ignore_errors=True)
 
-    async def run(self, chore: Chore, launch: Launch, prepared: Prepared) -> Finished:
+    async def run(self, chore: Chore[Finished], launch: Launch, prepared: Prepared) -> Finished:
         """Returns when the container has been removed. Raises RefusalError."""
         runtime = await self._finder.find()
         private = self._new_directory(runtime)
@@ -92,9 +92,9 @@ class Containers:
         with _filling(private):
             own = [settings.registry] if settings.registry else []
             credentials = write_credentials(private, [*launch.registries, *own])
-            variables, passed = variable_options(private, environment)
+            variables, passed = variable_options(private, environment, launch.devices)
         options = [f"--label={_LABEL}={private.name}", *variables]
-        options += create_options(runtime, settings, environment, prepared.user)
+        options += create_options(runtime, launch, self._environments.paths(launch), prepared.user)
         created = await runtime.call(
             "create", *options, settings.image_name, *launch.arguments, variables=passed | credentials, cwd=str(private)
         )

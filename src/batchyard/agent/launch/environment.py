@@ -1,12 +1,23 @@
-"""The variables of a launch."""
+"""The directories and variables of a launch."""
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 from batchyard.agent.files.users import User, home_of, own_name
 from batchyard.agent.private.workspace import Workspace
 from batchyard.model import layout
 from batchyard.model.protocol.messages import Launch
+
+
+class LaunchPaths(NamedTuple):
+    """All are absolute."""
+
+    root: str
+    task: str
+    # In place this is still a directory of ours, so that a fresh HOME puts no dot files into the user's folder.
+    home: str
+    working: str
 
 
 class Environments:
@@ -25,15 +36,22 @@ class Environments:
         self._account = {name: value for name, value in base.items() if name.startswith("AZ_BATCH_")}
         self._reserved_bytes = str(least_free_bytes)
 
+    def paths(self, launch: Launch) -> LaunchPaths:
+        root = f"{self._nodes}/{launch.node_id}"
+        task = f"{root}/{launch.directory}"
+        home = f"{task}/{layout.WORKING}" if launch.private is None else str(self._workspace.working(launch.private))
+        return LaunchPaths(root, task, home, launch.cwd or home)
+
     def on_host(self, launch: Launch, user: User | None) -> dict[str, str]:
         base = self._base
         if launch.inherited is not None:
             base = {"HOME": home_of(user), **launch.inherited, **self._account}
         elif launch.real_home:
             base = {**base, "HOME": home_of(user)}
-        environment = self._build(base, launch, user)
+        paths = self.paths(launch)
+        environment = self._build(base, launch, paths, user)
         # In the user's own folder, a name must find the same program as it does in their shell.
-        ours = () if launch.cwd else (environment["AZ_BATCH_NODE_SHARED_DIR"], environment["AZ_BATCH_TASK_WORKING_DIR"])
+        ours = () if launch.cwd else (f"{paths.root}/{layout.SHARED}", paths.working)
         environment["PATH"] = ":".join(filter(None, (environment.get("PATH", os.defpath), *ours)))
         if launch.needs_tools:
             environment["PATH"] += f":{self._tools}"
@@ -41,17 +59,13 @@ class Environments:
 
     def in_container(self, launch: Launch, user: User | None) -> dict[str, str]:
         """The host's PATH and locale mean nothing to an image, which has its own."""
-        return self._build(self._account, launch, user)
+        return self._build(self._account, launch, self.paths(launch), user)
 
-    def _build(self, base: dict[str, str], launch: Launch, user: User | None) -> dict[str, str]:
-        root = f"{self._nodes}/{launch.node_id}"
-        task = f"{root}/{launch.directory}"
-        # In place this is still a directory of ours, so that a fresh HOME puts no dot files into the user's folder.
-        own = f"{task}/{layout.WORKING}" if launch.private is None else str(self._workspace.working(launch.private))
-        working = launch.cwd or own
+    def _build(self, base: dict[str, str], launch: Launch, paths: LaunchPaths, user: User | None) -> dict[str, str]:
+        root, task, home, working = paths
         return {
-            "HOME": own,
-            **(self._member_defaults if "BATCHYARD_RANK" in launch.environment else {}),
+            "HOME": home,
+            **(self._member_defaults if launch.is_member else {}),
             **base,
             **({"PWD": working} if launch.cwd or launch.private or "PWD" in base else {}),
             **launch.environment,

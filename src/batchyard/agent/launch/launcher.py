@@ -17,7 +17,7 @@ from batchyard.agent.process.groups import Enclosure
 from batchyard.agent.process.spawning import spawn
 from batchyard.agent.process.supervisor import Custody
 from batchyard.host.installation import module_command, provide_tools, with_our_imports
-from batchyard.model.protocol.messages import Launch, Welcome
+from batchyard.model.protocol.messages import Launch, Owner, Welcome
 
 
 class Prepared(NamedTuple):
@@ -69,7 +69,7 @@ class Launcher:
         self._users.clear()
 
     def user_of(self, launch: Launch) -> User | None:
-        if self._task_user is None or launch.elevated or launch.coordinator_config is not None:
+        if self._task_user is None or launch.owner is Owner.AGENT:
             return None
         if self._task_user not in self._users:
             self._users[self._task_user] = find_user(self._task_user)
@@ -101,17 +101,20 @@ class Launcher:
     def spawn(self, launch: Launch, prepared: Prepared) -> Started:
         steps, stdout, stderr, user = prepared
         arguments, environment = launch.arguments, self.environments.on_host(launch, user)
+        working = self.environments.paths(launch).working
         try:
             if launch.coordinator_config is not None:
                 arguments = module_command("batchyard.training.hosted")
-                started = self._start_service(steps, arguments, with_our_imports(environment), stderr)
+                started = self._start_service(steps, arguments, with_our_imports(environment), working, stderr)
             else:
-                start = partial(spawn, arguments, environment, (self._stdin, stdout, stderr), user, launch.umask)
+                start = partial(
+                    spawn, arguments, environment, working, (self._stdin, stdout, stderr), user, launch.umask
+                )
                 quoted = stdout if launch.quotes_stdout else None
                 started = Started(steps, *self._custody.start(start), stderr, stdout=quoted)
         except (OSError, ValueError) as error:
             prepared.close()
-            failure = command_failure(error, arguments, environment, environment["AZ_BATCH_TASK_WORKING_DIR"])
+            failure = command_failure(error, arguments, environment, working)
             raise RefusalError.of(failure) from error
         if started.stdout is None:
             os.close(stdout)
@@ -130,15 +133,14 @@ class Launcher:
         return path
 
     def _hand_over(self, launch: Launch, prepared: Prepared, user: User) -> None:
-        shares_parent = bool(launch.common_files) or "AZ_BATCH_TASK_SHARED_DIR" in launch.directory_variables
         try:
-            hand_over(self._nodes, prepared.steps, user, with_parent=shares_parent)
+            hand_over(self._nodes, prepared.steps, user, with_parent=launch.is_member)
         except BaseException:
             prepared.close()
             raise
 
     def _start_service(
-        self, steps: tuple[str, ...], arguments: list[str], environment: dict[str, str], stderr: int
+        self, steps: tuple[str, ...], arguments: list[str], environment: dict[str, str], working: str, stderr: int
     ) -> Started:
         with ExitStack() as theirs, ExitStack() as ours:
             stdin, to_service = os.pipe()
@@ -147,7 +149,9 @@ class Launcher:
             from_service, stdout = os.pipe()
             theirs.callback(os.close, stdout)
             ours.callback(os.close, from_service)
-            pid, enclosure = self._custody.start(partial(spawn, arguments, environment, (stdin, stdout, stderr)))
+            pid, enclosure = self._custody.start(
+                partial(spawn, arguments, environment, working, (stdin, stdout, stderr))
+            )
             ours.pop_all()
         return Started(steps, pid, enclosure, stderr, (to_service, from_service))
 

@@ -13,9 +13,9 @@ from batchyard.agent.files.directories import Nodes
 from batchyard.agent.files.users import User
 from batchyard.agent.launch.launcher import Launcher
 from batchyard.agent.private.collection import Collection
-from batchyard.agent.private.refresh import Refresh, is_member
+from batchyard.agent.private.refresh import Refresh
 from batchyard.agent.process.transfers import Errands
-from batchyard.model.protocol.messages import Collect, Finished, Launch
+from batchyard.model.protocol.messages import Collect, Launch, Uploaded
 from batchyard.model.records import Failure
 from batchyard.model.times import Instant
 
@@ -39,11 +39,18 @@ class PrivateDirectories:
                 working = str(self._workspace.working(launch.private))
                 raise RefusalError.of(directory_failure(error, "fill", (working,))) from error
 
-    async def collect(self, order: Collect, start_time: Instant) -> Finished:
+    async def collect(self, order: Collect, start_time: Instant) -> Uploaded:
         private, user = order.launch.private, self._launcher.user_of(order.launch)
         assert private is not None
         environment = self._launcher.environments.on_host(order.launch, user)
-        collection = Collection(self._workspace, self._errands, order, user, environment)
+        collection = Collection(
+            self._workspace,
+            self._errands,
+            order,
+            user,
+            environment,
+            self._launcher.environments.paths(order.launch).task,
+        )
         async with self._locks.setdefault(self._workspace.folder(private), asyncio.Lock()):
             try:
                 if not self._workspace.folder(private).is_dir():
@@ -54,11 +61,11 @@ class PrivateDirectories:
             except OSError as error:
                 message = f"The task's files cannot be collected from its directory: {error.strerror}."
                 tally, failure = None, Failure(code="FileUploadMiscError", message=message, category="servererror")
-        return replace(ended(order.order, start_time, failure), files=tally)
+        return replace(ended(Uploaded, order.order, start_time, failure), files=tally)
 
     def remove_if_unused(self, launch: Launch) -> bool:
         """After a try: whether it left nothing to collect, either here or in storage."""
         private = launch.private
-        if private is None or private.is_stored or private.generation or is_member(launch):
+        if private is None or private.is_stored or private.generation or launch.is_member:
             return False
         return self._workspace.remove_if_empty(private)

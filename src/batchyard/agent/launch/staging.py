@@ -72,12 +72,13 @@ class Staging:
     async def upload(self, upload: Upload) -> None:
         user = self._launcher.user_of(upload.launch)
         environment = self._launcher.environments.on_host(upload.launch, user)
+        paths = self._launcher.environments.paths(upload.launch)
         await self._errands.run(
             Deliver(
                 storage=None,
                 user=user.name if user else None,
-                task_directory=environment["AZ_BATCH_TASK_DIR"],
-                working_directory=environment["AZ_BATCH_TASK_WORKING_DIR"],
+                task_directory=paths.task,
+                working_directory=paths.working,
                 files=upload.files,
                 environment=environment,
                 prefix=upload.prefix,

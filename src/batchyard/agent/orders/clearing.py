@@ -11,7 +11,7 @@ from batchyard.agent.files.directories import Nodes, steps_to
 from batchyard.agent.files.trash import Trash
 from batchyard.agent.launch.ports import Lease, Ports
 from batchyard.agent.orders.process_table import Occupant, Roster
-from batchyard.model.protocol.messages import Clear, Finished
+from batchyard.model.protocol.messages import Clear, Cleared
 from batchyard.model.records import Failure
 from batchyard.model.times import Instant
 
@@ -28,7 +28,7 @@ class _Clearing:
 
 class Clearings:
     def __init__(
-        self, nodes: Nodes, trash: Trash, ports: Ports, roster: Roster, on_finished: Callable[[Finished], None]
+        self, nodes: Nodes, trash: Trash, ports: Ports, roster: Roster, on_finished: Callable[[Cleared], None]
     ) -> None:
         self._nodes = nodes
         self._trash = trash
@@ -68,4 +68,4 @@ class Clearings:
             if clearing.taken is not None:
                 self._trash.delete(clearing.taken)
             self._ports.release(clearing.leases)
-            self._on_finished(ended(clearing.order, clearing.start_time, clearing.failure))
+            self._on_finished(ended(Cleared, clearing.order, clearing.start_time, clearing.failure))

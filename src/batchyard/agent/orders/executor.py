@@ -29,7 +29,9 @@ from batchyard.agent.pressure import RETRY_SECONDS, descriptor_scarcity, scarcit
 from batchyard.agent.process.operations import Chore
 from batchyard.model.protocol.coordinator import GangStatus
 from batchyard.model.protocol.messages import (
+    AnyResult,
     Boot,
+    Booted,
     Clear,
     Collect,
     Command,
@@ -38,12 +40,16 @@ from batchyard.model.protocol.messages import (
     FindPorts,
     Finished,
     Launch,
+    PortsFound,
     Prefetch,
     Probe,
+    Probed,
     Recall,
+    ResultT,
     Stop,
     Tell,
     Upload,
+    Uploaded,
 )
 from batchyard.model.records import Failure
 from batchyard.model.times import Instant
@@ -129,10 +135,10 @@ class Executor:
                 self._launch(order)
             case Upload():
                 steps = _steps(order.launch.node_id, order.launch.directory)
-                self._start_repeatable(order.order, steps, lambda _: self._staging.upload(order))
+                self._start_repeatable(Uploaded, order.order, steps, lambda _: self._staging.upload(order))
             case Collect():
                 steps = _steps(order.launch.node_id, order.launch.directory)
-                self._start_repeatable(order.order, steps, partial(self._staging.private.collect, order))
+                self._start_repeatable(Uploaded, order.order, steps, partial(self._staging.private.collect, order))
             case Clear():
                 self._clear(order)
             case Boot():
@@ -163,9 +169,9 @@ class Executor:
         except OSError as error:
             failure = directory_failure(error, "create", (boot.node_id,))
         if failure is None and (boot.packages or boot.images):
-            self._start_repeatable(boot.order, (boot.node_id,), lambda _: self._equip(boot))
+            self._start_repeatable(Booted, boot.order, (boot.node_id,), lambda _: self._equip(boot))
         else:
-            self._finish(ended(boot.order, start_time, failure))
+            self._finish(ended(Booted, boot.order, start_time, failure))
 
     async def _equip(self, boot: Boot) -> None:
         await self._staging.unpack(boot.node_id, boot.packages)
@@ -176,9 +182,9 @@ class Executor:
         start_time = now()
         found = self._ports.find(_steps(find.node_id, find.directory), find.count)
         if isinstance(found, Failure):
-            self._finish(ended(find.order, start_time, found))
+            self._finish(ended(PortsFound, find.order, start_time, found))
         else:
-            self._finish(replace(ended(find.order, start_time), ports=found))
+            self._finish(replace(ended(PortsFound, find.order, start_time), ports=found))
 
     def _probe(self, probe: Probe) -> None:
         time = now()
@@ -187,7 +193,7 @@ class Executor:
             runs = self.roster.under(_steps(probe.node_id, directory))
             start_time = max((run.start_time for run in runs), default=None)
             outputs.append(last_output(self._nodes, probe.node_id, directory, start_time, time))
-        self._finish(Finished(order=probe.order, start_time=time, end_time=time, outputs=tuple(outputs)))
+        self._finish(Probed(order=probe.order, start_time=time, end_time=time, outputs=tuple(outputs)))
 
     def _launch(self, launch: Launch) -> None:
         steps = _steps(launch.node_id, launch.directory)
@@ -197,7 +203,7 @@ class Executor:
             self._await_room(launch, scarcity)
         elif needs_staging(launch) or launch.container:
             work = partial(self._stage, launch)
-            self._admit(Chore(launch.order, steps, work, partial(self._staged, launch), launch.grace))
+            self._admit(Chore(Finished, launch.order, steps, work, partial(self._staged, launch), launch.grace))
         else:
             start_time = now()
             try:
@@ -206,7 +212,7 @@ class Executor:
                 if shortage := self._shortage_behind(refusal):
                     self._await_room(launch, shortage)
                 else:
-                    self._finish(ended(launch.order, start_time, refusal.failure))
+                    self._finish(ended(Finished, launch.order, start_time, refusal.failure))
 
     def _shortage_behind(self, refusal: RefusalError) -> Failure | None:
         self.disk.look()
@@ -224,7 +230,7 @@ class Executor:
         if not any(each.shortage for each in self._deferred.values()):
             self.disk.note_scarcity(None)
 
-    async def _stage(self, launch: Launch, chore: Chore) -> Finished | None:
+    async def _stage(self, launch: Launch, chore: Chore[Finished]) -> Finished | None:
         prepared = await self._staging.stage(launch)
         if launch.container is not None:
             with closing(prepared):
@@ -232,7 +238,7 @@ class Executor:
         self._run(launch, prepared, chore.start_time)
         return None
 
-    def _staged(self, launch: Launch, chore: Chore, result: Finished | None) -> None:
+    def _staged(self, launch: Launch, chore: Chore[Finished], result: Finished | None) -> None:
         if result is not None:
             self._hand_on(launch, result)
         self._forget(chore)
@@ -242,19 +248,23 @@ class Executor:
         self._admit(Run(self._loop, launch, started, start_time, self._outbox.add, self._hand_on, self._forget))
 
     def _start_repeatable(
-        self, order: int, steps: tuple[str, ...], work: Callable[[Instant], Awaitable[Finished | None]]
+        self,
+        kind: type[ResultT],
+        order: int,
+        steps: tuple[str, ...],
+        work: Callable[[Instant], Awaitable[ResultT | None]],
     ) -> None:
         """If a shutdown cuts this short, there is no result, so the next agent gets the order again."""
 
-        async def do(chore: Chore) -> Finished:
-            return await work(chore.start_time) or ended(order, chore.start_time)
+        async def do(chore: Chore[ResultT]) -> ResultT:
+            return await work(chore.start_time) or ended(kind, order, chore.start_time)
 
-        def done(chore: Chore, result: Finished | None) -> None:
+        def done(chore: Chore[ResultT], result: ResultT | None) -> None:
             if result is not None and not (result.stopped and self._shutting_down):
                 self._finish(result)
             self._forget(chore)
 
-        self._admit(Chore(order, steps, do, done))
+        self._admit(Chore(kind, order, steps, do, done))
 
     def _admit(self, occupant: Occupant) -> None:
         self.unfinished[occupant.order] = occupant
@@ -269,7 +279,7 @@ class Executor:
 
     def _cancel_deferred(self, order: int) -> None:
         if self._deferred.pop(order, None):
-            self._finish(ended(order, now(), stopped=True))
+            self._finish(ended(Finished, order, now(), stopped=True))
 
     def _clear(self, clear: Clear) -> None:
         self.unfinished[clear.order] = clear
@@ -299,7 +309,7 @@ class Executor:
         self._journal.flush()
         self._launch(successor)
 
-    def _finish(self, result: Finished, *, urgent: bool = True) -> None:
+    def _finish(self, result: AnyResult, *, urgent: bool = True) -> None:
         self.unfinished.pop(result.order, None)
         self._spool.finish(result.order)
         self._journal.record(result)

@@ -3,14 +3,14 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Set
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
 from batchyard.agent.launch.run import Run
 from batchyard.agent.process.operations import Chore
 
-Occupant: TypeAlias = Run | Chore
+Occupant: TypeAlias = Run | Chore[Any]
 
 
 class Roster:

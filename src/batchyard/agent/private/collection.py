@@ -9,7 +9,6 @@ from batchyard.agent.files.users import User
 from batchyard.agent.private.carry import own_contents
 from batchyard.agent.private.contents import Contents, remove
 from batchyard.agent.private.manifest import Survey
-from batchyard.agent.private.refresh import is_member, try_number
 from batchyard.agent.private.selection import Selection, select
 from batchyard.agent.private.workspace import Workspace, manifest_name
 from batchyard.agent.process.transfers import Errands
@@ -38,6 +37,7 @@ class Collection:
         order: Collect,
         user: User | None,
         environment: Mapping[str, str],
+        task_directory: str,
     ) -> None:
         assert order.launch.private is not None
         self._workspace = workspace
@@ -46,8 +46,9 @@ class Collection:
         self._private: PrivateDirectory = order.launch.private
         self._user = user.name if user else None
         self._environment = environment
+        self._task_directory = task_directory
         self._working = str(workspace.working(self._private))
-        self._number = try_number(order.launch)
+        self._number = order.launch.try_number
 
     async def run(self, folder: Descriptor) -> tuple[FileTally | None, Failure | None]:
         """There is no tally if the last one still holds."""
@@ -83,7 +84,7 @@ class Collection:
             storage=None,
             user=self._user,
             directory=self._working,
-            task_directory=self._environment["AZ_BATCH_TASK_DIR"],
+            task_directory=self._task_directory,
             route=f"{task_route(private)}/stored",
             folder=self._stored_folder(),
             contents=Directory(
@@ -109,7 +110,7 @@ class Collection:
         manifest = survey.manifest
         manifest.ready = self._number
         manifest.outputs = {each.path: own[each.path] for each in result.stored if each.is_output and each.path in own}
-        if survey.written or manifest.has_uploaded or is_member(self._order.launch):
+        if survey.written or manifest.has_uploaded or self._order.launch.is_member:
             _save_if_possible(survey)
             return
         with suppress(OSError):

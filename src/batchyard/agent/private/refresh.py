@@ -27,21 +27,13 @@ _INCOMING = "incoming"
 _AGE_NANOSECONDS = 2 * 10**9
 
 
-def try_number(launch: Launch) -> int:
-    return launch.order if launch.log is None else launch.log.number
-
-
 def needs_refreshing(launch: Launch) -> bool:
     """Most sweeps need only an empty directory, which takes no thread and no manifest."""
     private = launch.private
     if private is None or launch.resumes:
         return False
     is_given_files = launch.working_files or launch.resource_files or private.has_inputs or private.is_stored
-    return bool(is_given_files or is_member(launch))
-
-
-def is_member(launch: Launch) -> bool:
-    return launch.log is not None and bool(launch.log.part)
+    return bool(is_given_files or launch.is_member)
 
 
 class Refresh:
@@ -59,7 +51,7 @@ class Refresh:
         self._incoming_path = str(workspace.folder(launch.private) / _INCOMING)
 
     async def run(self) -> None:
-        private, number = self._private, try_number(self._launch)
+        private, number = self._private, self._launch.try_number
         with self._workspace.open_folder(private) as folder:
             survey = await in_thread(partial(Survey, folder, private.rank))
             # The members that share a directory each come here.
@@ -67,7 +59,7 @@ class Refresh:
                 return
             if private.is_stored and survey.manifest.ready < number - 1:
                 await self._restore(folder, survey)
-            if is_member(self._launch):
+            if self._launch.is_member:
                 await self._copier.run(partial(carry, folder, private, number, self._copier))
             survey = await in_thread(partial(self._clear, folder))
             with self._incoming(folder) as incoming:
@@ -125,7 +117,7 @@ class Refresh:
         survey.save(durably=bool(survey.manifest.given))
         with survey.open() as working:
             move_in(incoming, working)
-        survey.manifest.ready = try_number(self._launch)
+        survey.manifest.ready = self._launch.try_number
         # And were this one lost, the stored files would replace what this try writes.
         survey.save(durably=bool(survey.manifest.given) or self._private.is_stored)
 

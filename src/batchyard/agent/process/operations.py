@@ -2,15 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from typing import Generic
 
 from batchyard.agent.clock import ended, now
 from batchyard.agent.errors import RefusalError
 from batchyard.agent.process.tree import grace_seconds
-from batchyard.model.protocol.messages import Finished
+from batchyard.model.protocol.messages import ResultT
 from batchyard.model.times import Ticks
 
 
-class Chore:
+class Chore(Generic[ResultT]):
     """Runs a coroutine, which a stop cancels, and which leaves no process behind however it ends.
 
     `on_done` gets the result, or None if the coroutine handed its order on.
@@ -18,13 +19,15 @@ class Chore:
 
     def __init__(
         self,
+        kind: type[ResultT],
         order: int,
         steps: tuple[str, ...],
-        work: Callable[["Chore"], Awaitable[Finished | None]],
-        on_done: Callable[["Chore", Finished | None], None],
+        work: Callable[["Chore[ResultT]"], Awaitable[ResultT | None]],
+        on_done: Callable[["Chore[ResultT]", ResultT | None], None],
         grace: Ticks | None = None,
     ) -> None:
         self._loop = asyncio.get_running_loop()
+        self._kind = kind
         self.order = order
         self.steps = steps
         self.start_time = now()
@@ -63,11 +66,15 @@ class Chore:
         if not self.overdue.done():
             self.overdue.set_result(None)
 
-    async def _do(self, work: Callable[["Chore"], Awaitable[Finished | None]]) -> Finished | None:
+    async def _do(self, work: Callable[["Chore[ResultT]"], Awaitable[ResultT | None]]) -> ResultT | None:
         try:
             return await work(self)
         except RefusalError as refusal:
-            return ended(self.order, self.start_time, refusal.failure)
+            return ended(self._kind, self.order, self.start_time, refusal.failure)
 
-    def _result(self) -> Finished | None:
-        return ended(self.order, self.start_time, stopped=True) if self._task.cancelled() else self._task.result()
+    def _result(self) -> ResultT | None:
+        return (
+            ended(self._kind, self.order, self.start_time, stopped=True)
+            if self._task.cancelled()
+            else self._task.result()
+        )

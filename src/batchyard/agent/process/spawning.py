@@ -15,6 +15,7 @@ _OWN_UMASK = own_umask()
 def spawn(
     arguments: list[str],
     environment: dict[str, str],
+    working: str,
     streams: tuple[int, int, int],
     user: User | None = None,
     umask: int | None = None,
@@ -22,7 +23,6 @@ def spawn(
     """Returns its pid. Raises OSError or ValueError."""
     if not arguments or not arguments[0]:
         raise ValueError("the command line names no program")
-    working = environment["AZ_BATCH_TASK_WORKING_DIR"]
     if user is None and umask in (None, _OWN_UMASK):
         try:
             return _spawn_directly(arguments, environment, streams, working)

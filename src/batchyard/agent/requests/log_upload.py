@@ -16,7 +16,7 @@ from batchyard.agent.process.transfers import Errands
 from batchyard.host.home import Home
 from batchyard.model import layout
 from batchyard.model.protocol.file_requests import FileEntry, FileReply, UploadLogs
-from batchyard.model.protocol.messages import Finished
+from batchyard.model.protocol.messages import Uploaded
 from batchyard.model.protocol.transfers import Deliver
 from batchyard.model.specs.files import ContainerDestination, Destination, OutputFile, UploadCondition, UploadOptions
 from batchyard.model.times import SECOND, Instant
@@ -35,16 +35,16 @@ class Logs:
     def upload(self, request: UploadLogs) -> asyncio.Future[FileReply]:
         reply: asyncio.Future[FileReply] = asyncio.get_running_loop().create_future()
 
-        async def work(_: Chore) -> None:
+        async def work(_: Chore[Uploaded]) -> None:
             reply.set_result(await self._upload(request))
 
-        def done(chore: Chore, _: Finished | None) -> None:
+        def done(chore: Chore[Uploaded], _: Uploaded | None) -> None:
             self._roster.remove(chore)
             if not reply.done():
                 reply.set_result(FileReply(error="LogUploadFailed", reason="The node is shutting down."))
 
         # It is no order and has no node's directory, so only a shutdown stops it.
-        self._roster.add(Chore(0, (), work, done))
+        self._roster.add(Chore(Uploaded, 0, (), work, done))
         return reply
 
     async def _upload(self, request: UploadLogs) -> FileReply:

@@ -11,7 +11,7 @@ from batchyard.core.state import State
 from batchyard.core.state.entities import Node
 from batchyard.core.tasks import task_lifecycle
 from batchyard.model import layout
-from batchyard.model.protocol.messages import ErrorReported, Finished, Tell
+from batchyard.model.protocol.messages import ErrorReported, Finished, PortsFound, Tell, Uploaded
 from batchyard.model.records import Execution, Failure, FileTally, GangPhase, OrderKind, OrderRecord, StopReason
 from batchyard.model.times import UNLIMITED_TEXT
 
@@ -54,7 +54,7 @@ def upload(attempt: Attempt) -> bool:
     return bool(attempt.gang.work)
 
 
-def finish_upload(state: State, order: OrderRecord, report: Finished) -> None:
+def finish_upload(state: State, order: OrderRecord, report: Uploaded) -> None:
     attempt = Attempt.of(state, order.task)
     if report.stopped and order.stop is not StopReason.CANCELLED:
         # The agent cut it short unasked, or its node was lost.
@@ -62,7 +62,7 @@ def finish_upload(state: State, order: OrderRecord, report: Finished) -> None:
         return
     if attempt.record.collected:
         task_lifecycle.note_collected(state, attempt.job, attempt.task, report, adds=True)
-    _note_upload(attempt, Outcome.of(order, report).failure)
+    _note_upload(attempt, outcomes.failure_of(order, report))
 
 
 def tell_coordinator(attempt: Attempt) -> None:
@@ -73,7 +73,7 @@ def tell_coordinator(attempt: Attempt) -> None:
             orders.tell_agent(attempt.state, order, Tell(order=order.key, gang_status=gang_status))
 
 
-def finish_ports(state: State, order: OrderRecord, report: Finished) -> None:
+def finish_ports(state: State, order: OrderRecord, report: PortsFound) -> None:
     attempt = Attempt.of(state, order.task)
     if not attempt.is_live:
         return

@@ -7,7 +7,7 @@ the timeout could have run out. They answer with times of their own, so only dif
 from batchyard.core.gangs import members, root_cause
 from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.state import State
-from batchyard.model.protocol.messages import Finished
+from batchyard.model.protocol.messages import Probed
 from batchyard.model.records import Detail, LastOutput, OrderKind, OrderRecord
 from batchyard.model.times import UNLIMITED, Instant, format_instant, parse_duration
 
@@ -36,7 +36,7 @@ def reconcile(attempt: Attempt) -> Instant:
     return UNLIMITED
 
 
-def finish_probe(state: State, order: OrderRecord, report: Finished) -> None:
+def finish_probe(state: State, order: OrderRecord, report: Probed) -> None:
     attempt = Attempt.of(state, order.task)
     if not attempt.is_live:
         return

@@ -19,12 +19,14 @@ from batchyard.model.protocol.messages import (
     FindPorts,
     Launch,
     LogName,
+    Owner,
     Prefetch,
     PrivateDirectory,
     Probe,
     Upload,
 )
 from batchyard.model.records import GangPhase, OrderKind, OrderRecord
+from batchyard.model.resources import Resources
 from batchyard.model.specs.fields import Elevation, split_command_line
 from batchyard.model.specs.gangs import GangSpec
 from batchyard.model.specs.processes import CommandSpec
@@ -96,13 +98,17 @@ def _gang_command(attempt: Attempt, order: OrderRecord) -> Command:
         arguments=[],
         environment={},
         directory_variables={},
+        task=order.task,
+        try_number=attempt.task.tries,
+        owner=Owner.AGENT,
         coordinator_config=attempt.coordinator_config,
     )
 
 
 def _member_launch(attempt: Attempt, order: OrderRecord) -> Launch:
     gang, instances = attempt.spec.gang, attempt.spec.multi_instance_settings
-    command_line = attempt.parts[order.rank].command_line
+    part = attempt.parts[order.rank]
+    command_line = part.command_line
     coordinates = instances is not None and attempt.record.phase is GangPhase.COORDINATING
     if instances is not None and coordinates:
         command_line = instances.coordination_command_line
@@ -110,6 +116,9 @@ def _member_launch(attempt: Attempt, order: OrderRecord) -> Launch:
     gets_files = instances is None or (coordinates and order.rank == 0)
     return replace(
         launch,
+        rank=order.rank,
+        resources=Resources(part.slots, part.gpus),
+        devices=attempt.members[order.rank].gpus,
         directory_variables={**launch.directory_variables, "AZ_BATCH_TASK_SHARED_DIR": attempt.directory},
         resource_files=launch.resource_files if gets_files else (),
         working_files=launch.working_files if instances is None or coordinates else "",
@@ -154,13 +163,24 @@ def _launch(
         prefetch_key = job.key if is_plain and order.task != job.record.manager else None
     shipped = applications.resolve(state, (job.spec.working_files,)) if job and job.spec.working_files else ()
     user = spec.user_identity.auto_user
+    is_admin = user.elevation_level is Elevation.ADMIN if user else node.pool.spec.is_admin(spec.user_identity.username)
+    # A prefetched try has yet to be counted.
+    try_number = job.tasks[order.task].tries + order.prefetch if job and order.task else 0
+    prepared = _preparation_directory(order, job)
+    variables = {"AZ_BATCH_JOB_PREP_DIR": prepared, _PREPARED_FILES: f"{prepared}/{layout.WORKING}"} if prepared else {}
     launch = Launch(
         order=order.key,
         node_id=order.node_id,
         directory=order.directory,
         arguments=split_command_line(command_line),
         environment=environment,
-        directory_variables=_directory_variables(order, job) | {each.variable: each.directory for each in packages},
+        directory_variables=variables | {each.variable: each.directory for each in packages},
+        task=order.task,
+        try_number=try_number,
+        owner=Owner.AGENT if is_admin else Owner.TASK_USER,
+        resources=Resources(order.slots, len(order.gpus)),
+        devices=order.gpus,
+        preparation_directory=prepared,
         retry=order.retry,
         may_linger=order.kind in _MAY_LINGER,
         prefetch_key=prefetch_key,
@@ -169,20 +189,16 @@ def _launch(
         working_files=shipped[0].directory if shipped else "",
         container=spec.container_settings,
         registries=node.pool.spec.containers.container_registries if spec.container_settings else (),
-        elevated=user.elevation_level is Elevation.ADMIN
-        if user
-        else node.pool.spec.is_admin(spec.user_identity.username),
-        log=_log_name(order, job) if job else None,
+        log=_log_name(order, job, try_number) if job else None,
     )
     return _with_run_settings(state, launch, order, job, spec) if job and job.spec.run else launch
 
 
-def _log_name(order: OrderRecord, job: Job) -> LogName:
+def _log_name(order: OrderRecord, job: Job, try_number: int) -> LogName:
     if not order.task:
         return LogName(job.key, 0, order.key, f"{order.kind}.{order.node_id}")
     task = job.tasks[order.task]
-    # A try on prefetch has yet to be counted.
-    return LogName(job.key, task.key, task.tries + order.prefetch, str(order.rank) if task.gang else "")
+    return LogName(job.key, task.key, try_number, str(order.rank) if task.gang else "")
 
 
 def _with_run_settings(state: State, launch: Launch, order: OrderRecord, job: Job, spec: CommandSpec) -> Launch:
@@ -227,8 +243,7 @@ def _spec_of(state: State, order: OrderRecord, node: Node, job: Job | None) -> C
     return spec
 
 
-def _directory_variables(order: OrderRecord, job: Job | None) -> dict[str, str]:
+def _preparation_directory(order: OrderRecord, job: Job | None) -> str:
     if job is None or job.spec.job_preparation_task is None or order.kind is OrderKind.PREPARATION:
-        return {}
-    directory = layout.task_directory(job.spec.id, job.spec.job_preparation_task.id)
-    return {"AZ_BATCH_JOB_PREP_DIR": directory, _PREPARED_FILES: f"{directory}/{layout.WORKING}"}
+        return ""
+    return layout.task_directory(job.spec.id, job.spec.job_preparation_task.id)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from batchyard.model.protocol.messages import Finished
+from batchyard.model.protocol.messages import Finished, Uploaded
 from batchyard.model.records import TERMINATED, Detail, Execution, Failure, OrderRecord, StopReason, TryResult
 from batchyard.model.specs.tasks import ExitConditions, ExitOptions
 from batchyard.model.times import Instant
@@ -109,6 +109,10 @@ def has_retry_left(retries_used: int, limit: int | None) -> bool:
 
 def stopped(report: Finished, reason: StopReason) -> Outcome:
     return Outcome(report, _failure(ENDED, _ENDED_BECAUSE[reason]), reason)
+
+
+def failure_of(upload: OrderRecord, report: Uploaded) -> Failure | None:
+    return _failure(ENDED, _ENDED_BECAUSE[upload.stop or StopReason.INTERRUPTED]) if report.stopped else report.failure
 
 
 def terminated(now: Instant) -> Outcome:

@@ -11,7 +11,7 @@ from batchyard.core.state import State, events, queues
 from batchyard.core.state.entities import Machine, Node, Pool
 from batchyard.core.tasks import prefetch, preparation, task_lifecycle
 from batchyard.model import layout
-from batchyard.model.protocol.messages import Finished
+from batchyard.model.protocol.messages import Booted, Cleared, Finished
 from batchyard.model.records import (
     Execution,
     NodeIntent,
@@ -127,7 +127,7 @@ def drop(state: State, node: Node) -> None:
         machine_requests.give_up(state, node.machine)
 
 
-def finish_boot(state: State, order: OrderRecord, report: Finished) -> None:
+def finish_boot(state: State, order: OrderRecord, report: Booted) -> None:
     node = state.nodes[order.node_id]
     record = node.record
     # During a pause, a node with a start task stays as it is. Its reconcile boots it again afterwards.
@@ -161,7 +161,7 @@ def finish_start_task(state: State, order: OrderRecord, report: Finished) -> Non
         _enter(state, node, NodePhase.START_TASK_FAILED if outcome.failure else NodePhase.UP)
 
 
-def finish_clearing(state: State, order: OrderRecord, report: Finished) -> None:
+def finish_clearing(state: State, order: OrderRecord, report: Cleared) -> None:
     node = state.nodes[order.node_id]
     if order.directory != layout.ROOT:
         return

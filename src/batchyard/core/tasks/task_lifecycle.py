@@ -16,7 +16,7 @@ from batchyard.core.state import State, events, queues
 from batchyard.core.state.entities import Gang, Job, Node
 from batchyard.core.tasks import dependencies, retention
 from batchyard.model import layout
-from batchyard.model.protocol.messages import Finished
+from batchyard.model.protocol.messages import Finished, Uploaded
 from batchyard.model.records import (
     FileTally,
     GangRecord,
@@ -119,7 +119,7 @@ def needs_collecting(job: Job) -> bool:
     return job.spec.has_private_directories and job.record.state is not JobState.DELETING
 
 
-def note_collected(state: State, job: Job, task: TaskRecord, report: Finished, *, adds: bool = False) -> None:
+def note_collected(state: State, job: Job, task: TaskRecord, report: Uploaded, *, adds: bool = False) -> None:
     if report.files is not None:
         task.change_private(tally=task.private.tally + report.files if adds and task.private.tally else report.files)
         job.record.outputs_version += report.files.outputs + report.files.unstored > 0

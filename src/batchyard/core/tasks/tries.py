@@ -5,7 +5,7 @@ from batchyard.core.orders.outcomes import Outcome
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job
 from batchyard.core.tasks import eligibility, task_lifecycle
-from batchyard.model.protocol.messages import Finished
+from batchyard.model.protocol.messages import Finished, Uploaded
 from batchyard.model.records import Execution, JobState, OrderKind, OrderRecord, StopReason
 
 
@@ -42,7 +42,7 @@ def finish(state: State, order: OrderRecord, report: Finished) -> None:
             _complete(state, job, order, outcome)
 
 
-def finish_upload(state: State, order: OrderRecord, report: Finished) -> None:
+def finish_upload(state: State, order: OrderRecord, report: Uploaded) -> None:
     job, outcome = state.jobs_by_key[order.job], Outcome.before_upload(order)
     del job.placed[order.task]
     if report.stopped and order.stop is None:
@@ -51,7 +51,7 @@ def finish_upload(state: State, order: OrderRecord, report: Finished) -> None:
     elif report.stopped and order.stop is StopReason.INTERRUPTED:
         _lose_files(state, job, order, outcome, may_rerun=order.may_rerun)
     else:
-        outcome = outcome.after_upload(Outcome.of(order, report).failure, report.end_time)
+        outcome = outcome.after_upload(outcomes.failure_of(order, report), report.end_time)
         if order.collects:
             task_lifecycle.note_collected(state, job, job.tasks[order.task], report)
         elif task_lifecycle.needs_collecting(job) and order.stop is None:

@@ -4,26 +4,28 @@ An agent opens with Hello, which tells all that it holds. It then ignores every 
 Shutdown until the Welcome for that Hello, because those were decided without knowing its state.
 
 Launch, Upload, Collect, Boot, Clear, FindPorts and Probe are orders. An agent carries out an order's key once, however
-often it arrives, answers with one Finished, and remembers that answer until Confirm says that it is committed.
+often it arrives, answers with one Result of the order's kind, and remembers that until Confirm says it is committed.
 Directories are relative to the node's root.
 
 A Launch inside a Prefetch waits for a slot instead. It either starts, as the successor named in a Finished, or
 comes back in a Returned. Hello returns all that still wait.
 """
 
-from typing import TypeAlias
+from enum import StrEnum
+from typing import TypeAlias, TypeVar
 
 import msgspec
 
 from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus
 from batchyard.model.records import ContainerInfo, ErrorReport, Failure, FileTally, LastOutput, Package
+from batchyard.model.resources import Resources
 from batchyard.model.settings import AgentSettings
 from batchyard.model.specs.containers import ContainerSettings, Registry
 from batchyard.model.specs.files import OutputFile, ResourceFile
 from batchyard.model.times import Instant, Ticks
 from batchyard.model.usage import HostMetrics, Usage
 
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 
 
 class Message(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True, frozen=True, gc=False):
@@ -86,7 +88,17 @@ class PrivateDirectory(Message, frozen=True, kw_only=True):
     is_stored: bool = False
 
 
+class Owner(StrEnum):
+    """Whom a launch runs as."""
+
+    # The agent's own user, where no task user is set.
+    TASK_USER = "taskuser"
+    AGENT = "agent"
+
+
 class Launch(Message, frozen=True, kw_only=True):
+    """Run a command. Its variables are for the command alone: what the agent must know is in the other fields."""
+
     order: int
     node_id: str
     directory: str
@@ -94,6 +106,17 @@ class Launch(Message, frozen=True, kw_only=True):
     environment: dict[str, str]
     # Variables whose values are directories, which the agent makes absolute.
     directory_variables: dict[str, str]
+    # The task's key, and its try counted from 1. Both are 0 for a start task, a preparation and a release.
+    task: int = 0
+    try_number: int = 0
+    # None unless it is a gang's member.
+    rank: int | None = None
+    owner: Owner = Owner.TASK_USER
+    # What the scheduler holds for it, and which of the machine's GPUs those are.
+    resources: Resources = Resources()
+    devices: tuple[str, ...] = ()
+    # Where its job's preparation task ran, if there is one.
+    preparation_directory: str = ""
     # A retry finds its directory as the last try left it; any other launch finds it empty.
     retry: bool = False
     # Background processes outlive the command, until a Clear covers the directory.
@@ -120,8 +143,6 @@ class Launch(Message, frozen=True, kw_only=True):
     container: ContainerSettings | None = None
     # The pool's, for a container that names none of its own.
     registries: tuple[Registry, ...] = ()
-    # It runs as the agent's own user, even if there is a task user.
-    elevated: bool = False
     # None for a start task or a coordination service, whose output stays on the node.
     log: LogName | None = None
     # In place of the wd in its directory: the user's own folder, which is only entered, or a private directory.
@@ -133,6 +154,10 @@ class Launch(Message, frozen=True, kw_only=True):
     real_home: bool = False
     # None for the agent's own.
     umask: int | None = None
+
+    @property
+    def is_member(self) -> bool:
+        return self.rank is not None
 
 
 class Upload(Message, frozen=True, kw_only=True):
@@ -212,7 +237,7 @@ class Probe(Message, frozen=True, kw_only=True):
 class Clear(Message, frozen=True, kw_only=True):
     """End the processes launched at or below a directory, and optionally remove it.
 
-    Finished waits until the processes are gone, and so does a later Launch in one of their directories.
+    Cleared waits until the processes are gone, and so does a later Launch in one of their directories.
     """
 
     order: int
@@ -225,32 +250,66 @@ class Confirm(Message, frozen=True, kw_only=True):
     orders: list[int]
 
 
-class Finished(Message, frozen=True, kw_only=True):
-    """An order has ended, and so have its processes, apart from those that may linger."""
+class Result(Message, frozen=True, kw_only=True):
+    """What the end of any order tells."""
 
     order: int
     start_time: Instant
     end_time: Instant
-    # 128 plus the signal's number for a process that a signal killed. None if there was no process.
-    exit_code: int | None = None
     # Why the order could not be carried out.
     failure: Failure | None = None
     # Whether the agent cut it short. A process that had already exited by itself was not stopped.
     stopped: bool = False
-    # Only for a launch that was stopped or did not exit with 0.
-    stderr_tail: str = ""
-    successor: int | None = None
-    ports: tuple[int, ...] = ()
-    # For a Probe, in the order of its directories. `end_time` is when it looked.
-    outputs: tuple[LastOutput, ...] = ()
-    usage: Usage | None = None
-    container: ContainerInfo | None = None
+
+
+class Booted(Result, frozen=True, kw_only=True):
+    """Answers a Boot."""
+
+
+class Cleared(Result, frozen=True, kw_only=True):
+    """Answers a Clear."""
+
+
+class Finished(Result, frozen=True, kw_only=True):
+    """A launch has ended, and so have its processes, apart from those that may linger."""
+
+    # 128 plus the signal's number for a process that a signal killed. None if there was no process.
+    exit_code: int | None = None
     # The name of the signal that killed the process, such as SIGKILL.
     signal: str = ""
-    # For a launch with a private directory: that held nothing at all, and is gone, so there is nothing to collect.
+    # Only if it was stopped or did not exit with 0.
+    stderr_tail: str = ""
+    usage: Usage | None = None
+    container: ContainerInfo | None = None
+    # The prefetched launch that took its slot.
+    successor: int | None = None
+    # Its private directory held nothing at all, and is gone, so there is nothing to collect.
     left_nothing: bool = False
-    # For a Collect, even one that failed.
+
+
+class Uploaded(Result, frozen=True, kw_only=True):
+    """Answers an Upload or a Collect."""
+
+    # Only from a Collect, even one that failed. None if its last tally still holds.
     files: FileTally | None = None
+
+
+class PortsFound(Result, frozen=True, kw_only=True):
+    ports: tuple[int, ...] = ()
+
+
+class Probed(Result, frozen=True, kw_only=True):
+    # In the order of the Probe's directories. `end_time` is when it looked.
+    outputs: tuple[LastOutput, ...] = ()
+
+
+AnyResult: TypeAlias = Booted | Cleared | Finished | Uploaded | PortsFound | Probed
+ResultT = TypeVar("ResultT", bound=AnyResult)
+
+
+def recast(result: Result, kind: type[ResultT]) -> ResultT:
+    """For a result that was made without knowing its order's kind. It keeps the fields that both kinds have."""
+    return result if isinstance(result, kind) else msgspec.convert(result, kind, from_attributes=True)
 
 
 class Measured(Message, frozen=True, kw_only=True):
@@ -286,7 +345,7 @@ class Hello(Message, frozen=True, kw_only=True):
     # The nodes that have a directory.
     nodes: list[str]
     unfinished: list[int]
-    finished: list[Finished]
+    finished: list[AnyResult]
     # For each coordination service that runs: its last fatal error report, or else its last.
     error_reports: tuple[ErrorReported, ...] = ()
     # The machine's GPUs, as CUDA_VISIBLE_DEVICES names them.
@@ -318,4 +377,4 @@ Command: TypeAlias = (
     | Clear
     | Confirm
 )
-Report: TypeAlias = Hello | Finished | Returned | ErrorReported | Measured | DiskChanged
+Report: TypeAlias = Hello | AnyResult | Returned | ErrorReported | Measured | DiskChanged
