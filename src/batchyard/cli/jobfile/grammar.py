@@ -2,11 +2,7 @@
 
 from dataclasses import replace
 from enum import StrEnum
-from functools import cache
-from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
-
-import msgspec
+from typing import Any, get_args
 
 from batchyard.cli.jobfile import shapes
 from batchyard.cli.jobfile.axes import Axes
@@ -16,7 +12,7 @@ from batchyard.model.specs.fields import CommandLineOrEmpty, EnvironmentSetting,
 from batchyard.model.specs.jobs import AutoPool, JobSpec
 from batchyard.model.specs.pools import PoolSpec
 from batchyard.model.specs.tasks import Dependencies, TaskSpec
-from batchyard.model.specs.wire import Spec
+from batchyard.model.specs.wire import Check, Compiler, Spec
 
 _SCALARS: dict[object, Shape] = {str: Text(), int: shapes.Integer(), bool: shapes.Flag(), Any: ANYTHING}
 _COMMAND_CHECK = get_args(CommandLineOrEmpty)[-1]
@@ -54,53 +50,51 @@ _DESCRIPTIONS = {
 }
 
 
-def _shape(kind: Any) -> Shape:
-    origin, arguments = get_origin(kind), get_args(kind)
-    if origin is Annotated:
-        if any(check.is_duration for check in arguments[1:]):
-            return shapes.Duration()
-        return shapes.Command() if _COMMAND_CHECK in arguments else _shape(arguments[0])
-    if origin in (Union, UnionType):
-        return _shape(arguments[0])
-    if origin is tuple:
-        return (shapes.Pairs if arguments[0] in (EnvironmentSetting, MetadataItem) else ListOf)(_shape(arguments[0]))
-    if kind in _SCALARS:
+class _ShapeCompiler(Compiler[Shape]):
+    def scalar(self, kind: object) -> Shape:
         return _SCALARS[kind]
-    return shapes.OneOf(tuple(map(str, kind))) if issubclass(kind, StrEnum) else _object(kind)
+
+    def checked(self, inner: Shape, checks: tuple[Check, ...]) -> Shape:
+        if any(check.is_duration for check in checks):
+            return shapes.Duration()
+        return shapes.Command() if _COMMAND_CHECK in checks else inner
+
+    def list_of(self, kind: object, item: Shape) -> Shape:
+        return shapes.Pairs(item) if kind in (EnvironmentSetting, MetadataItem) else ListOf(item)
+
+    def enum(self, kind: type[StrEnum]) -> Shape:
+        return shapes.OneOf(tuple(map(str, kind)))
+
+    def spec(self, kind: type[Spec], fields: dict[str, Shape], required: list[str]) -> Shape:
+        if "virtualMachineConfiguration" in fields:
+            # These two are opaque, but for the keys that have an effect here.
+            machine = {"containerConfiguration": self.compile(ContainerConfiguration)}
+            user: dict[str, Shape] = {"name": Text(), "elevationLevel": Text()}
+            fields["virtualMachineConfiguration"] = ObjectOf("MachineConfiguration", machine, is_open=True)
+            fields["userAccounts"] = ListOf(ObjectOf("UserAccount", user, is_open=True))
+        if kind is ContainerSettings:
+            fields["containerRunOptions"] = shapes.Arguments()
+        if kind is JobSpec:
+            fields = {key: shape for key, shape in fields.items() if key not in _SET_BY_RUN}
+        if kind is TaskSpec:
+            fields["sweep"] = Axes()
+        shape = ObjectOf(
+            kind.__name__,
+            fields,
+            required=tuple(key for key in required if key not in _DEFAULTED.get(kind, ())),
+            passed=kind.ignored | kind.refused,
+            shorthand="taskIds" if kind is Dependencies else None,
+        )
+        return _described(shape)
 
 
-@cache
-def _object(kind: type[Spec]) -> ObjectOf:
-    hints, declared = get_type_hints(kind, include_extras=True), msgspec.structs.fields(kind)
-    fields = {field.encode_name: _shape(hints[field.name]) for field in declared}
-    if "virtualMachineConfiguration" in fields:
-        # These two are opaque, but for the keys that have an effect here.
-        machine: dict[str, Shape] = {"containerConfiguration": _object(ContainerConfiguration)}
-        user: dict[str, Shape] = {"name": Text(), "elevationLevel": Text()}
-        fields["virtualMachineConfiguration"] = ObjectOf("MachineConfiguration", machine, is_open=True)
-        fields["userAccounts"] = ListOf(ObjectOf("UserAccount", user, is_open=True))
-    if kind is ContainerSettings:
-        fields["containerRunOptions"] = shapes.Arguments()
-    if kind is JobSpec:
-        fields = {key: shape for key, shape in fields.items() if key not in _SET_BY_RUN}
-    if kind is TaskSpec:
-        fields["sweep"] = Axes()
-    required = [field.encode_name for field in declared if field.required]
-    record = ObjectOf(
-        kind.__name__,
-        fields,
-        required=tuple(key for key in required if key not in _DEFAULTED.get(kind, ())),
-        passed=kind.ignored | kind.refused,
-        shorthand="taskIds" if kind is Dependencies else None,
-    )
-    return _described(record)
+def _described(shape: ObjectOf) -> ObjectOf:
+    return replace(shape, descriptions={key: text for key, text in _DESCRIPTIONS.items() if key in shape.fields})
 
 
-def _described(record: ObjectOf) -> ObjectOf:
-    return replace(record, descriptions={key: text for key, text in _DESCRIPTIONS.items() if key in record.fields})
+_shape_of = _ShapeCompiler().compile
 
-
-TASK = _object(TaskSpec)
+TASK = _shape_of(TaskSpec)
 JOB_FILE = _described(
     ObjectOf(
         "JobFile",
@@ -118,8 +112,8 @@ JOB_FILE = _described(
             "after": ListOf(Text()),
             "afterAny": ListOf(Text()),
             "notify": Text(),
-            "pool": _object(PoolSpec),
-            "job": _object(JobSpec),
+            "pool": _shape_of(PoolSpec),
+            "job": _shape_of(JobSpec),
             "tasks": ListOf(TASK),
         },
     )

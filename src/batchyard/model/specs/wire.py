@@ -5,13 +5,14 @@ is compiled for each type from its annotations.
 """
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import StrEnum
 from functools import cache
 from types import NoneType, UnionType
-from typing import Annotated, Any, ClassVar, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ClassVar, Generic, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -44,6 +45,49 @@ class Check:
 
 
 SpecT = TypeVar("SpecT", bound=Spec)
+T = TypeVar("T")
+
+
+class Compiler(ABC, Generic[T]):
+    """The one walk over a spec's annotations, from the leaves up. A subclass says what each kind of type becomes."""
+
+    def __init__(self) -> None:
+        self.compile: Callable[[Any], T] = cache(self._compile)
+
+    def _compile(self, kind: Any) -> T:
+        origin, arguments = get_origin(kind), get_args(kind)
+        if origin is Annotated:
+            return self.checked(self.compile(arguments[0]), arguments[1:])
+        if origin in (Union, UnionType):
+            (present,) = (argument for argument in arguments if argument is not NoneType)
+            return self.compile(present)
+        if origin is tuple:
+            return self.list_of(arguments[0], self.compile(arguments[0]))
+        if kind in _SCALAR_READERS:
+            return self.scalar(kind)
+        if issubclass(kind, StrEnum):
+            return self.enum(kind)
+        hints, declared = get_type_hints(kind, include_extras=True), msgspec.structs.fields(kind)
+        fields = {field.encode_name: self.compile(hints[field.name]) for field in declared}
+        return self.spec(kind, fields, [field.encode_name for field in declared if field.required])
+
+    @abstractmethod
+    def scalar(self, kind: object) -> T:
+        """For str, int, bool or Any."""
+
+    @abstractmethod
+    def checked(self, inner: T, checks: tuple[Check, ...]) -> T: ...
+
+    @abstractmethod
+    def list_of(self, kind: object, item: T) -> T:
+        """`kind` is the type of an item."""
+
+    @abstractmethod
+    def enum(self, kind: type[StrEnum]) -> T: ...
+
+    @abstractmethod
+    def spec(self, kind: type[Spec], fields: dict[str, T], required: list[str]) -> T:
+        """The keys are Batch's names."""
 
 
 def decode(kind: type[SpecT], body: object) -> SpecT:
@@ -83,58 +127,50 @@ def _read_at(path: tuple[str | int, ...], read: _Reader, value: object) -> Any:
         raise error.under(*path) from None
 
 
-@cache
-def _reader(kind: Any) -> _Reader:
-    origin, arguments = get_origin(kind), get_args(kind)
-    if origin is Annotated:
-        return _checked_reader(_reader(arguments[0]), arguments[1:])
-    if origin in (Union, UnionType):
-        (present,) = (argument for argument in arguments if argument is not NoneType)
-        return _reader(present)
-    if origin is tuple:
-        return _list_reader(_reader(arguments[0]))
-    if kind in _PLAIN_READERS:
-        return _PLAIN_READERS[kind]
-    return _enum_reader(kind) if issubclass(kind, StrEnum) else _SpecReader(kind)
+class _ReaderCompiler(Compiler[_Reader]):
+    def scalar(self, kind: object) -> _Reader:
+        return _SCALAR_READERS[kind]
+
+    def checked(self, inner: _Reader, checks: tuple[Check, ...]) -> _Reader:
+        def read(value: object) -> object:
+            value = inner(value)
+            for check in checks:
+                value = check.normalise(value)
+            return value
+
+        return read
+
+    def list_of(self, kind: object, item: _Reader) -> _Reader:
+        def read(value: object) -> tuple[object, ...]:
+            if not isinstance(value, list):
+                raise ValueError("expected a list")
+            return tuple(_read_at((position,), item, each) for position, each in enumerate(value))
+
+        return read
+
+    def enum(self, kind: type[StrEnum]) -> _Reader:
+        members = {member.lower(): member for member in kind}
+
+        def read(value: object) -> StrEnum:
+            if isinstance(value, str) and value.lower() in members:
+                return members[value.lower()]
+            raise ValueError(f"expected one of {', '.join(kind)}")
+
+        return read
+
+    def spec(self, kind: type[Spec], fields: dict[str, _Reader], required: list[str]) -> _Reader:
+        return _SpecReader(kind, fields, required)
 
 
-def _checked_reader(read: _Reader, checks: tuple[Check, ...]) -> _Reader:
-    def read_and_check(value: object) -> object:
-        value = read(value)
-        for check in checks:
-            value = check.normalise(value)
-        return value
-
-    return read_and_check
-
-
-def _list_reader(read_item: _Reader) -> _Reader:
-    def read(value: object) -> tuple[object, ...]:
-        if not isinstance(value, list):
-            raise ValueError("expected a list")
-        return tuple(_read_at((position,), read_item, item) for position, item in enumerate(value))
-
-    return read
-
-
-def _enum_reader(kind: type[StrEnum]) -> _Reader:
-    members = {member.lower(): member for member in kind}
-
-    def read(value: object) -> StrEnum:
-        if isinstance(value, str) and value.lower() in members:
-            return members[value.lower()]
-        raise ValueError(f"expected one of {', '.join(kind)}")
-
-    return read
+_reader = _ReaderCompiler().compile
 
 
 class _SpecReader:
-    def __init__(self, kind: type[Spec]) -> None:
-        hints = get_type_hints(kind, include_extras=True)
-        fields = msgspec.structs.fields(kind)
+    def __init__(self, kind: type[Spec], fields: dict[str, _Reader], required: list[str]) -> None:
+        names = dict(zip(kind.__struct_encode_fields__, kind.__struct_fields__, strict=True))
         self._kind = kind
-        self._fields = {field.encode_name: (field.name, _reader(hints[field.name])) for field in fields}
-        self._required = [field.encode_name for field in fields if field.required]
+        self._fields = {key: (names[key], read) for key, read in fields.items()}
+        self._required = required
 
     def __call__(self, body: object) -> Spec:
         if not isinstance(body, dict):
@@ -195,7 +231,7 @@ def _read_flag(value: object) -> bool:
     return value
 
 
-_PLAIN_READERS: dict[object, _Reader] = {
+_SCALAR_READERS: dict[object, _Reader] = {
     str: _read_text,
     int: _read_integer,
     bool: _read_flag,
