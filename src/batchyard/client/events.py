@@ -1,9 +1,10 @@
 """Follows the server's streams, through broken connections and restarts."""
 
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 import msgspec
+from httpx_sse import EventSource, ServerSentEvent
 
 from batchyard.client.errors import ClientError, is_outage
 from batchyard.client.http import OWN_ROUTES, Client, route
@@ -22,40 +23,40 @@ def events(
 ) -> Iterator[Event]:
     """Each connection begins with the kind `ready`. After a `reset`, events were missed."""
 
-    def connect() -> Iterator[bytes]:
+    def connect() -> Iterator[ServerSentEvent]:
         query = {"after": "" if after is None else str(after), "job": job or "", "kinds": ",".join(kinds)}
-        return client.lines(f"{OWN_ROUTES}/events", {name: value for name, value in query.items() if value})
+        return server_sent(client, f"{OWN_ROUTES}/events", {name: value for name, value in query.items() if value})
 
-    number = None
-    for line in _without_end(connect, timeout):
-        if line.startswith(b"id: "):
-            number = int(line[4:])
-        elif line.startswith(b"data: "):
-            event = msgspec.json.decode(line[6:], type=Event)
-            after = event.number
-            yield event
-        elif not line and number is not None:
-            # Only a frame that has arrived whole counts as seen.
-            after, number = number, None
+    for message in _reconnecting(connect, timeout):
+        # An id without data moves the client past the events that it did not ask for.
+        after = int(message.id)
+        if message.data:
+            yield msgspec.json.decode(message.data, type=Event)
 
 
 def progress(client: Client, job_id: str, *, timeout: float = 120) -> Iterator[Progress]:
     """At once, and then at each change, until the job is deleted."""
     path = OWN_ROUTES + route("jobs", job_id, "progress")
-    for line in _without_end(lambda: client.lines(path), timeout):
-        if line.startswith(b"data: "):
-            yield (latest := msgspec.json.decode(line[6:], type=Progress))
-            if latest.state == DELETED:
-                return
+    for message in _reconnecting(lambda: server_sent(client, path), timeout):
+        yield (latest := msgspec.json.decode(message.data, type=Progress))
+        if latest.state == DELETED:
+            return
 
 
-def _without_end(connect: Callable[[], Iterator[bytes]], timeout: float) -> Iterator[bytes]:
+def server_sent(client: Client, path: str, query: Mapping[str, str] | None = None) -> Iterator[ServerSentEvent]:
+    """The messages of one connection."""
+    with client.stream(path, query) as response:
+        yield from EventSource(response).iter_sse()
+
+
+def _reconnecting(connect: Callable[[], Iterator[ServerSentEvent]], timeout: float) -> Iterator[ServerSentEvent]:
+    """Gives up once the server has been away for `timeout` seconds."""
     deadline = None
     while True:
         try:
-            for line in connect():
+            for message in connect():
                 deadline = None
-                yield line
+                yield message
         except ClientError as error:
             deadline = deadline or time.monotonic() + timeout
             if time.monotonic() >= deadline or not is_outage(error):

@@ -78,17 +78,15 @@ class Client:
         )
 
     def download(self, path: str, write: Callable[[bytes], object]) -> None:
-        with closing(self._open(path)) as response, self._reaching():
+        with self.stream(path) as response:
             for chunk in response.iter_raw():
                 write(chunk)
 
-    def lines(self, path: str, query: Mapping[str, str] | None = None) -> Iterator[bytes]:
-        """Of a reply that goes on for as long as there is something to tell."""
+    @contextmanager
+    def stream(self, path: str, query: Mapping[str, str] | None = None) -> Iterator[httpx.Response]:
+        """A reply whose body is still to be read. If it breaks off, that is an UnreachableError."""
         with closing(self._open(path, query)) as response, self._reaching():
-            rest = b""
-            for chunk in response.iter_bytes():
-                *lines, rest = (rest + chunk).split(b"\n")
-                yield from lines
+            yield response
 
     def get(self, path: str, query: Mapping[str, str] | None = None) -> Any:
         response = self.request("GET", path, query=query)

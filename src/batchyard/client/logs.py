@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 import msgspec
 
 from batchyard.client.errors import UnreachableError
+from batchyard.client.events import server_sent
 from batchyard.client.http import OWN_ROUTES, Client, route
 from batchyard.model.replies.logs import End, Excerpt, Frame
 
@@ -32,9 +33,9 @@ def _path(job_id: str, *rest: str) -> str:
 
 def _frames(client: Client, path: str, query: Mapping[str, str]) -> Iterator[Frame]:
     """Raises UnreachableError unless the last frame is an End."""
-    for line in client.lines(path, query):
-        if line.startswith(b"data: "):
-            yield (frame := _decoder.decode(line[6:]))
+    for message in server_sent(client, path, query):
+        if message.data:
+            yield (frame := _decoder.decode(message.data))
             if isinstance(frame, End):
                 return
     raise UnreachableError(f"the server at {client.credentials.endpoint} broke off its reply")

@@ -19,6 +19,7 @@ from batchyard.client import http
 from batchyard.client.datadir import DataDirectory
 from batchyard.client.discovery import connect
 from batchyard.client.errors import UnreachableError
+from batchyard.client.events import server_sent
 from batchyard.client.reconnecting import ReconnectingClient
 from batchyard.server import ServerOptions, embedded_server
 from tests.support.background import background_servers
@@ -223,10 +224,10 @@ def test_a_follower_finds_a_server_that_returns_at_another_address(alone):
     with embedded_server(ServerOptions(data, port=0)), connect(alone.data) as probe:
         follower = ReconnectingClient(probe.credentials, 60, lambda _: away.set())
     with follower, ThreadPoolExecutor() as threads:
-        first_line = threads.submit(lambda: next(follower.lines(f"{http.OWN_ROUTES}/events")))
+        first_message = threads.submit(lambda: next(server_sent(follower, f"{http.OWN_ROUTES}/events")))
         assert away.wait(30)
         with embedded_server(ServerOptions(data, host="127.0.0.2", port=0)) as credentials:
-            assert first_line.result(60)
+            assert first_message.result(60)
             assert follower.credentials == credentials
     assert not data.log.exists()
 
