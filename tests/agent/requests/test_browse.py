@@ -1,4 +1,5 @@
 import os
+import resource
 import stat
 import threading
 
@@ -178,6 +179,9 @@ def test_deleting(ask, task):
 
 
 def test_a_tree_deeper_than_the_interpreters_stack_is_listed(ask, task):
+    # Each level takes a descriptor. The agent raises its limit as it starts, and a login's is often 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4096)), hard))
     paths = [f"{task}/empty{'/d' * depth}" for depth in range(1, 1101)]
     for path in paths:
         os.mkdir(path)
@@ -186,3 +190,4 @@ def test_a_tree_deeper_than_the_interpreters_stack_is_listed(ask, task):
     finally:
         for path in reversed(paths):
             os.rmdir(path)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
