@@ -11,7 +11,7 @@ from batchyard.agent.files.trash import Trash
 from batchyard.agent.requests.log_shipper import Shipper
 from batchyard.model.protocol.file_requests import FetchLogs
 from batchyard.model.protocol.fleet import MachineRequest
-from batchyard.model.protocol.log_shipping import Cap
+from batchyard.model.protocol.log_shipping import Cap, Receipt
 from batchyard.model.protocol.messages import LogName
 from batchyard.model.replies.logs import Obstacle
 from batchyard.service.logs import LogService
@@ -47,13 +47,13 @@ class Site:
             (self.shipper.fetch if isinstance(request, FetchLogs) else self.shipper.read)(request)
         )
 
-    def launch(self, number=1):
+    def launch(self, number=1, *, may_linger=False):
         """Returns a function that writes to its standard output. Its order has the number of its try."""
         paths = [self.directory / f"{name}-{number}" for name in ("stdout", "stderr")]
         descriptors = [os.open(path, os.O_CREAT | os.O_WRONLY) for path in paths]
         name = LogName(JOB, TASK, number, "")
         self.spool.open(
-            SimpleNamespace(order=number, log=name, node_id="n", resumes=False, may_linger=False), *descriptors
+            SimpleNamespace(order=number, log=name, node_id="n", resumes=False, may_linger=may_linger), *descriptors
         )
         for descriptor in descriptors:
             os.close(descriptor)
@@ -157,3 +157,16 @@ async def test_a_machine_is_given_back_only_when_its_logs_have_arrived(site, rig
     site.is_open.set()
     await rig.wait_for(lambda: not told[-1][0])
     assert told[-1] == ([], [(0, b"last")])
+
+
+async def test_a_long_log_whose_process_lingers_is_offered_again_after_a_discard(site):
+    site.launch(may_linger=True)(b"head, middle and tail")
+    site.spool.finish(1)
+    (update,) = site.spool.take(lambda _: True).updates
+    site.spool.acknowledge([Receipt(order=1, sizes=(21, 0), ended=update.ended)])
+    assert (update.ended, len(site.spool)) == (True, 1)
+
+    site.spool.offer_kept()
+    assert [update.order for update in site.spool.take(lambda _: False).updates] == [1]
+    site.spool.acknowledge([Receipt(order=1, sizes=None)])
+    assert site.spooled() == []

@@ -4,6 +4,7 @@ import pytest
 
 from batchyard.core import agent_reports
 from batchyard.core.pools import machine_requests, pool_operations
+from batchyard.core.tasks import prefetch
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.records import AllocationState
 from batchyard.model.settings import Settings
@@ -145,3 +146,26 @@ def test_a_gang_oversubscribes_the_one_node_once_the_pool_stops_waiting_for_more
     assert cluster.load == [0]
     cluster.do(pool_operations.resize_pool, "pool", Resize(target_dedicated_nodes=1), UNCONDITIONAL)
     assert cluster.load == [5]
+
+
+def test_a_machine_that_is_lost_just_after_it_was_given_up_is_not_asked_for_again(cluster):
+    cluster.hosts = 0
+    cluster.add_pool()
+    cluster.hosts = 1
+    cluster.provide()
+    cluster.now += HOUR
+    cluster.lose_host(0)
+    assert (cluster.requests, cluster.pool.allocation_state) == ([], AllocationState.STEADY)
+
+
+def test_a_prefetched_task_of_a_lost_machine_counts_as_tried_since_it_may_have_started(cluster):
+    cluster.add_pool()
+    cluster.add_job()
+    cluster.add_tasks(*map(str, range(prefetch.PROVING_RUNS + 6)))
+    (agent,) = cluster.agents
+    while not cluster.view.prefetch:
+        cluster.end(agent, *agent.workers, 0)
+        cluster.settle()
+    sent_ahead = [cluster.view.tasks[order.task].id for order in cluster.view.prefetch]
+    cluster.lose_host(0)
+    assert {(task.requeue_count, task.retry_count) for task in map(cluster.task, sent_ahead)} == {(1, 0)}
