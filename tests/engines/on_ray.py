@@ -8,8 +8,9 @@ import threading
 
 import ray
 
-from batchyard.engines.ray.driver.cluster import Cluster
+from batchyard.engines.ray.driver.cluster import RayCluster
 from batchyard.engines.ray.driver.direct import DirectEngine
+from batchyard.engines.ray.frames import DriverSettings
 from batchyard.engines.ray.setup.launching import RayNode
 from batchyard.model.protocol.fleet import MachineRequest
 from tests.engines.harness import Machine
@@ -48,7 +49,7 @@ class RayMachine(Machine):
     def __init__(self, directory):
         super().__init__(directory)
         self.losses = []
-        self.cluster = Cluster(f"batchyard-{CLUSTER_ID}", shared=False)
+        self.cluster = RayCluster(f"batchyard-{CLUSTER_ID}", shared=False)
 
     def lost(self, machine):
         self.losses.append(machine)
@@ -76,7 +77,9 @@ class RayMachine(Machine):
     def start_engine(self, *, kind=DirectEngine, lease_seconds=60, shared=False):
         """A RayEngine runs a DirectEngine in a process of its own, which takes seconds to start."""
         self.engine = kind(
-            address=ADDRESS, node_ip=None, cluster_id=CLUSTER_ID, lease_seconds=lease_seconds, shared=shared
+            DriverSettings(
+                address=ADDRESS, node_ip=None, cluster_id=CLUSTER_ID, lease_seconds=lease_seconds, shared=shared
+            )
         )
         self._call(self.engine.start(self))
 

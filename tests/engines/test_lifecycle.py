@@ -211,7 +211,7 @@ def test_an_agent_of_another_version_is_refused_and_left_alone(machine, monkeypa
     machine.stop(keep_tasks=True)
     with monkeypatch.context() as patch:
         patch.setattr("batchyard.engines.local.engine.PROTOCOL_VERSION", 99)
-        patch.setattr("batchyard.engines.local.link.PROTOCOL_VERSION", 99)
+        patch.setattr("batchyard.engines.local.connection.PROTOCOL_VERSION", 99)
         with pytest.raises(EngineError, match=rf"this server speaks 99.*kill {machine.agent_pid()}"):
             machine.start()
     assert len(machine.hellos) == 1

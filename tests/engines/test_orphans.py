@@ -7,7 +7,7 @@ import psutil
 
 from batchyard.agent.journal import Journal
 from batchyard.agent.process.supervisor import Custody
-from batchyard.engines.local.orphans import end_orphans
+from batchyard.engines.local.engine import end_orphans
 from batchyard.host.home import Home
 from tests.engines.harness import Machine, is_alive
 from tests.support.waiting import wait_for

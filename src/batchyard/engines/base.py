@@ -12,6 +12,11 @@ class EngineError(Exception):
     """The engine cannot start; the message says why."""
 
 
+class UnreachableError(ConnectionError):
+    def __init__(self, machine: str) -> None:
+        super().__init__(f"The machine {machine!r} is out of reach.")
+
+
 class Listener(Protocol):
     def reported(self, machine: str, reports: list[Report]) -> None:
         """A batch arrived. The first of each connection begins with Hello."""
@@ -40,5 +45,5 @@ class Engine(Protocol):
     async def stop(self, *, keep_tasks: bool) -> None:
         """Unless tasks are kept, return only when the agents and all their processes are gone."""
 
-    def hurry(self) -> None:
+    def force_stop(self) -> None:
         """Cut short the grace that launches have in a stop, whether it has begun or is yet to."""

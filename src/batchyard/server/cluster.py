@@ -14,13 +14,15 @@ import psutil
 from batchyard import __version__
 from batchyard.client.datadir import keep_private, write_private
 from batchyard.engines.base import Engine
+from batchyard.engines.ray.engine import RayEngine
+from batchyard.engines.ray.frames import DriverSettings
 from batchyard.engines.ray.setup.handshake import Terms, WrongTokenError, check_ray
 from batchyard.engines.ray.setup.head import Head
-from batchyard.engines.ray.setup.launching import PATIENT_AND_QUIET, ray_version
+from batchyard.engines.ray.setup.launching import COMMON_VARIABLES, ray_version
 from batchyard.server.options import RayOptions, ServerError, ServerOptions
 
 
-class Cluster:
+class ClusterSetup:
     """`ip` is the address that the server listens on. Sets Ray's variables in this process."""
 
     def __init__(self, options: ServerOptions, ray: RayOptions, ip: str) -> None:
@@ -41,22 +43,21 @@ class Cluster:
                 data.head_address.unlink(missing_ok=True)
         except OSError as fault:
             raise ServerError(f"Cannot use {data.ray}: {fault.strerror}.") from fault
-        os.environ.update(PATIENT_AND_QUIET)
+        os.environ.update(COMMON_VARIABLES)
         if self._head is not None:
             # It would take precedence over the file.
             os.environ.pop("RAY_AUTH_TOKEN", None)
             os.environ.update(self._head.node.access)
 
     def engine(self) -> Engine:
-        from batchyard.engines.ray.engine import RayEngine
-
-        return RayEngine(
+        settings = DriverSettings(
             address=self._head.address if self._head else str(self._ray.address),
             node_ip=self._ip if self._head else None,
             cluster_id=self._id,
             lease_seconds=self._ray.lease_seconds,
             shared=self._head is None,
         )
+        return RayEngine(settings)
 
     @asynccontextmanager
     async def running(self, keep_tasks: Callable[[], bool]) -> AsyncIterator[None]:
@@ -88,7 +89,7 @@ def _check_port(ip: str, port: int) -> None:
 
 def _check_users_cluster(address: str) -> None:
     try:
-        # The greeting does not speak TLS.
+        # The handshake does not speak TLS.
         if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
             check_ray(address, _users_token())
     except WrongTokenError as fault:

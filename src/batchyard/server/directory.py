@@ -11,33 +11,33 @@ from msgspec.structs import replace
 from batchyard.client.datadir import Credentials, DataDirectory, write_private
 from batchyard.client.locks import is_served, try_lock
 from batchyard.client.provenance import Provenance, as_text
-from batchyard.server.holders import PAUSE, Holder, sign, turn_to_start_or_stop
+from batchyard.server.locks import POLL_SECONDS, LockOwner, holding_start_lock, record_owner
 from batchyard.server.options import ServerError, ServerOptions
 from batchyard.service.narration import log
 from batchyard.store.errors import DamageError
 from batchyard.store.reader import Reader
 
 
-def claim(options: ServerOptions, held: ExitStack, is_called_off: Callable[[], bool]) -> str:
+def claim(options: ServerOptions, held: ExitStack, is_cancelled: Callable[[], bool]) -> str:
     """Lock the data directory, making it or taking it from a background server, and return the account's key."""
     data = options.data
 
     def pause(seconds: float) -> None:
-        if is_called_off():
+        if is_cancelled():
             raise ServerError(f"Stopped while waiting for another server to leave {data.path}.")
         time.sleep(seconds)
 
     try:
         data.create()
-        # The command that starts a background server holds the turn for it.
-        with nullcontext() if options.is_background else turn_to_start_or_stop(data, pause):
+        # The command that starts a background server holds the start lock for it.
+        with nullcontext() if options.is_background else holding_start_lock(data, pause):
             if not options.is_background:
                 _take_over(data, pause)
             while (lock := held.enter_context(try_lock(data.lock))) is None:
                 if is_served(data):
                     raise ServerError(f"Another server is using the data directory {data.path}.")
-                pause(PAUSE)
-            sign(lock, options)
+                pause(POLL_SECONDS)
+            record_owner(lock, options)
         # A server that crashed left its address behind.
         data.withdraw()
         # The data directory may be an existing one that others can enter.
@@ -53,12 +53,12 @@ def claim(options: ServerOptions, held: ExitStack, is_called_off: Callable[[], b
 
 
 def _take_over(data: DataDirectory, pause: Callable[[float], None]) -> None:
-    holder = Holder.of(data.lock)
-    if holder is not None and holder.is_background:
-        log.info("Taking over from the background server, process %d. Its tasks go on.", holder.process.pid)
-        holder.signal(signal.SIGHUP)
-        while holder.is_alive:
-            pause(PAUSE)
+    owner = LockOwner.of(data.lock)
+    if owner is not None and owner.is_background:
+        log.info("Taking over from the background server, process %d. Its tasks go on.", owner.process.pid)
+        owner.signal(signal.SIGHUP)
+        while owner.is_alive:
+            pause(POLL_SECONDS)
 
 
 def record_provenance(options: ServerOptions, port: int) -> None:

@@ -14,8 +14,8 @@ from batchyard.server.http.connections import refuse
 from batchyard.service.loop import Service
 from batchyard.service.narration import log
 
-_LOOKS_PER_IDLE_TIME = 10
-_MOST_SECONDS_BETWEEN_LOOKS = 30
+_CHECKS_PER_IDLE_TIME = 10
+_MOST_SECONDS_BETWEEN_CHECKS = 30
 # Logs that take longer than this to arrive count as work.
 _SECONDS_FOR_LOGS = 1
 
@@ -40,7 +40,7 @@ class IdleWatch:
             await send(message)
 
         if self._is_leaving:
-            # A command that was greeted now would find nobody at its next request.
+            # A command that got an answer now would find nobody at its next request.
             return await refuse("It is stopping.", scope, receive, send)
         self._open_requests += 1
         try:
@@ -53,7 +53,7 @@ class IdleWatch:
         await self._service.ready.wait()
         self._last_used = time.monotonic()
         while time.monotonic() - self._last_used < seconds:
-            await asyncio.sleep(min(seconds / _LOOKS_PER_IDLE_TIME, _MOST_SECONDS_BETWEEN_LOOKS))
+            await asyncio.sleep(min(seconds / _CHECKS_PER_IDLE_TIME, _MOST_SECONDS_BETWEEN_CHECKS))
             self._die_if_removed()
             if not await self._has_no_work() or self._open_requests:
                 self._last_used = time.monotonic()

@@ -24,7 +24,7 @@ from batchyard.server.http.connections import raise_descriptor_limit
 from batchyard.server.http.listening import HttpServer, endpoint, listen, load_certificate
 from batchyard.server.idling import IdleWatch
 from batchyard.server.options import ServerError, ServerOptions, named_gpus
-from batchyard.server.signals import Stop, stop_on_signals
+from batchyard.server.signals import StopRequest, stop_on_signals
 from batchyard.server.task_user import admit, find_task_user
 from batchyard.server.upgrade import prepare_migration
 from batchyard.service import notices
@@ -58,9 +58,9 @@ def serve(
 def embedded_server(options: ServerOptions, hooks: Hooks | None = None) -> Iterator[Credentials]:
     """Run in a thread for the length of a `with` block. Signals stay with the caller."""
     options = replace(options, is_embedded=True)
-    loop, stop = uvloop.new_event_loop(), Stop(options.keep_tasks)
+    loop, stop = uvloop.new_event_loop(), StopRequest(options.keep_tasks)
     # With the signals elsewhere, nothing could end a long grace.
-    stop.hurry.set()
+    stop.forced.set()
     ready: Future[Credentials] = Future()
 
     def run() -> None:
@@ -87,7 +87,7 @@ async def _run(
     options: ServerOptions,
     hooks: Hooks,
     on_ready: Callable[[Credentials], None],
-    stop: Stop,
+    stop: StopRequest,
     say: Callable[[str], None],
 ) -> None:
     """Whatever can refuse to start comes before the engine's start, so that a refusal disturbs no agent."""
@@ -105,9 +105,9 @@ async def _run(
         certificate = options.certificate.absolute() if options.certificate else None
         credentials = Credentials(endpoint(options, ip, port), ACCOUNT, key, certificate)
         settings = _settings(options, credentials, pem, task_user and task_user.pw_uid)
-        engine, footing = _engine(options, ip, gpus, stop)
+        engine, cluster = _engine(options, ip, gpus, stop)
         engine = hooks.around_engine(engine)
-        _run_beside(_pass_on(stop.hurry, engine), held)
+        _run_in_background(_force_stop_when(stop.forced, engine), held)
         with _database_errors():
             prepare_migration(options, say)
         service = _open_service(options, hooks, engine, credentials, settings, held)
@@ -117,18 +117,18 @@ async def _run(
         app = hooks.around_app(app, service)
         if options.idle_seconds is not None:
             app = IdleWatch(app, service, data)
-            _run_beside(app.stop_when_idle(options.idle_seconds, stop.requested), held)
+            _run_in_background(app.stop_when_idle(options.idle_seconds, stop.requested), held)
         http = HttpServer(Monitor(app, service, settings.token_secret), options)
         record_provenance(options, port)
 
-        async with footing:
+        async with cluster:
             scheduling = asyncio.create_task(service.run())
             scheduling.add_done_callback(lambda _: stop.requested.set())
             try:
                 await engine.start(service)
                 service.engine_started()
-                _run_beside(Janitor(service, storage).run(), held)
-                _run_beside(notices.deliver(service), held)
+                _run_in_background(Janitor(service, storage).run(), held)
+                _run_in_background(notices.deliver(service), held)
                 # A cluster may have no machine yet.
                 if options.ray or await _await_first_agent(service, stop.requested):
                     with announced(data, credentials):
@@ -142,7 +142,7 @@ async def _run(
                     await engine.stop(keep_tasks=stop.keep_tasks)
 
 
-def _run_beside(work: Coroutine[None, None, None], held: ExitStack) -> None:
+def _run_in_background(work: Coroutine[None, None, None], held: ExitStack) -> None:
     def report(task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (fault := task.exception()):
             log.error("Some background work has stopped until the server starts again.", exc_info=fault)
@@ -153,14 +153,15 @@ def _run_beside(work: Coroutine[None, None, None], held: ExitStack) -> None:
 
 
 def _engine(
-    options: ServerOptions, ip: str, gpus: tuple[str, ...] | None, stop: Stop
+    options: ServerOptions, ip: str, gpus: tuple[str, ...] | None, stop: StopRequest
 ) -> tuple[Engine, AbstractAsyncContextManager[None]]:
     """The engine, and what must be up for as long as it runs."""
     if options.ray is None:
         return LocalEngine(options.data.machine, gpus=gpus), nullcontext()
-    from batchyard.server.cluster import Cluster
+    # It loads gRPC, which a local server has no use for.
+    from batchyard.server.cluster import ClusterSetup
 
-    cluster = Cluster(options, options.ray, ip)
+    cluster = ClusterSetup(options, options.ray, ip)
     return cluster.engine(), cluster.running(lambda: stop.keep_tasks)
 
 
@@ -172,9 +173,9 @@ def _engine_errors() -> Iterator[None]:
         raise ServerError(str(fault)) from fault
 
 
-async def _pass_on(hurry: asyncio.Event, engine: Engine) -> None:
-    await hurry.wait()
-    engine.hurry()
+async def _force_stop_when(forced: asyncio.Event, engine: Engine) -> None:
+    await forced.wait()
+    engine.force_stop()
 
 
 def _settings(options: ServerOptions, credentials: Credentials, certificate: str, task_uid: int | None) -> Settings:

@@ -12,21 +12,21 @@ from batchyard.service.narration import LineFormatter, log
 
 
 @dataclass
-class Stop:
+class StopRequest:
     keep_tasks: bool
     requested: asyncio.Event = field(default_factory=asyncio.Event)
     # Cuts short the grace that tasks get.
-    hurry: asyncio.Event = field(default_factory=asyncio.Event)
+    forced: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-def stop_on_signals(options: ServerOptions) -> Stop:
-    """SIGINT and SIGTERM stop the server, and a second one hurries it. SIGHUP stops it and keeps the tasks."""
-    loop, stop = asyncio.get_running_loop(), Stop(options.keep_tasks)
+def stop_on_signals(options: ServerOptions) -> StopRequest:
+    """SIGINT and SIGTERM stop the server, and a second one forces the stop. SIGHUP stops it and keeps the tasks."""
+    loop, stop = asyncio.get_running_loop(), StopRequest(options.keep_tasks)
 
     def terminate() -> None:
         if not stop.requested.is_set():
             log.info("Stopping. Running tasks %s.", "go on" if stop.keep_tasks else "are ended and requeued")
-        (stop.hurry if stop.requested.is_set() else stop.requested).set()
+        (stop.forced if stop.requested.is_set() else stop.requested).set()
 
     def hang_up() -> None:
         # Both the shell and the kernel may send one.

@@ -11,13 +11,13 @@ from batchyard.client.datadir import DataDirectory
 from batchyard.client.locks import is_served
 from batchyard.client.provenance import why_not_ours
 from batchyard.engines.base import EngineError
-from batchyard.engines.local.orphans import end_orphans
+from batchyard.engines.local.engine import end_orphans
 from batchyard.host.home import Home
-from batchyard.server.holders import PAUSE, Holder, turn_to_start_or_stop
+from batchyard.server.locks import POLL_SECONDS, LockOwner, holding_start_lock
 from batchyard.server.options import ServerError
 
 # An ordinary stop is over sooner than this.
-_SECONDS_BEFORE_A_WORD = 5
+_SECONDS_BEFORE_NOTICE = 5
 
 
 class Stopped(Enum):
@@ -35,9 +35,9 @@ def stop_server(data: DataDirectory, say: Callable[[str], None]) -> Stopped:
         if not data.lock.exists() and not data.start_lock.exists():
             return Stopped.NOTHING
         # A server that is in sight may be stopped by whoever may signal it.
-        if Holder.of(data.lock) is None and (cause := why_not_ours(data)):
+        if LockOwner.of(data.lock) is None and (cause := why_not_ours(data)):
             raise ServerError(f"Cannot stop a server on {data.path}, as {cause}")
-        with turn_to_start_or_stop(data):
+        with holding_start_lock(data):
             return _stop(data, Home(data.machine), say)
     except OSError as fault:
         raise ServerError(f"Cannot use the data directory {data.path}: {fault.strerror}.") from fault
@@ -46,7 +46,7 @@ def stop_server(data: DataDirectory, say: Callable[[str], None]) -> Stopped:
 
 
 def _stop(data: DataDirectory, home: Home, say: Callable[[str], None]) -> Stopped:
-    server = Holder.of(data.lock)
+    server = LockOwner.of(data.lock)
     if server is None and is_served(data):
         raise ServerError(
             f"The server on {data.path} is of an earlier release, is part of another program, or runs in another "
@@ -62,31 +62,31 @@ def _stop(data: DataDirectory, home: Home, say: Callable[[str], None]) -> Stoppe
     except OSError as fault:
         say(f"Any command may let the work go on, as {data.stop_mark} cannot be written: {fault.strerror}.")
     if server is not None:
-        return Stopped.SERVER_BUT_NOT_TASKS if Holder.of(home.pid_file) else Stopped.SERVER
+        return Stopped.SERVER_BUT_NOT_TASKS if LockOwner.of(home.pid_file) else Stopped.SERVER
     data.withdraw()
     if home.was_left_clean():
         return Stopped.NOTHING
     # By a signal, which an agent of any release understands.
-    if agent := Holder.of(home.pid_file):
+    if agent := LockOwner.of(home.pid_file):
         _end(agent, say)
     if not home.was_left_clean():
         asyncio.run(end_orphans(home))
     return Stopped.TASKS
 
 
-def _end(holder: Holder, say: Callable[[str], None]) -> None:
+def _end(owner: LockOwner, say: Callable[[str], None]) -> None:
     try:
-        holder.signal(signal.SIGTERM)
-        if not _wait(holder, _SECONDS_BEFORE_A_WORD):
+        owner.signal(signal.SIGTERM)
+        if not _wait(owner, _SECONDS_BEFORE_NOTICE):
             say("Waiting for running tasks to save their work. Ctrl-C cuts their grace short.")
-            _wait(holder)
+            _wait(owner)
     except KeyboardInterrupt:
-        holder.signal(signal.SIGTERM)
-        _wait(holder)
+        owner.signal(signal.SIGTERM)
+        _wait(owner)
 
 
-def _wait(holder: Holder, seconds: float = float("inf")) -> bool:
+def _wait(owner: LockOwner, seconds: float = float("inf")) -> bool:
     deadline = time.monotonic() + seconds
-    while holder.is_alive and time.monotonic() < deadline:
-        time.sleep(PAUSE)
-    return not holder.is_alive
+    while owner.is_alive and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+    return not owner.is_alive

@@ -7,7 +7,7 @@ from batchyard.client.datadir import DataDirectory
 from batchyard.host.home import Home
 from batchyard.model.protocol.messages import PROTOCOL_VERSION
 from batchyard.server.backup import BackupError, back_up_before_migration
-from batchyard.server.holders import Holder
+from batchyard.server.locks import LockOwner
 from batchyard.server.options import ServerError, ServerOptions
 from batchyard.service.narration import log
 from batchyard.store.inspection import check_files, connect_read_only, naming_faults, version_of
@@ -39,7 +39,7 @@ def _schema_version(data: DataDirectory) -> int:
 
 def _require_no_agent(data: DataDirectory) -> None:
     """The agent is not asked for its protocol, as each connection would put off its exit by another minute."""
-    if agent := Holder.of(Home(data.machine).pid_file):
+    if agent := LockOwner.of(Home(data.machine).pid_file):
         raise ServerError(
             f"An earlier release left its agent running on {data.path}, as process {agent.process.pid}, and this "
             "release cannot take over its tasks. Nothing was changed. The agent exits a minute after its last task, "
@@ -54,9 +54,9 @@ def _back_up(data: DataDirectory, schema: int, say: Callable[[str], None]) -> No
     except BackupError as fault:
         remedy = "`batchyard serve` migrates it without one"
         raise ServerError(f"The database needs a migration, and no backup could be made: {fault}. {remedy}.") from fault
-    news = (
+    notice = (
         f"Upgrading {data.path}. A backup for the earlier release is in {backup}. It keeps today's jobs, with "
         "their settings, secrets and stored files, even after they are deleted: remove it once you do not need it."
     )
-    log.warning("%s", news)
-    say(news)
+    log.warning("%s", notice)
+    say(notice)

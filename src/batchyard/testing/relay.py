@@ -54,5 +54,5 @@ class Relay:
     async def stop(self, *, keep_tasks: bool) -> None:
         await self._engine.stop(keep_tasks=keep_tasks)
 
-    def hurry(self) -> None:
-        self._engine.hurry()
+    def force_stop(self) -> None:
+        self._engine.force_stop()

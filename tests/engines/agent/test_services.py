@@ -147,7 +147,7 @@ def test_in_a_shutdown_a_service_is_warned_and_outlasts_its_own_members(scripted
             wait_for(lambda: not is_alive(service))
             assert not stopping.done()
         finally:
-            scripted.loop.call_soon_threadsafe(scripted.engine.hurry)
+            scripted.loop.call_soon_threadsafe(scripted.engine.force_stop)
         stopping.result()
     results = scripted.start().finished
     assert sorted(result.exit_code for result in results) == [0, 137, 137, 143]

@@ -12,13 +12,15 @@ import pytest
 from tests.server.faults.yard import MEGABYTE, STORAGE, TASKS, PreparedServer, Yard, peak_memory
 from tests.support.waiting import wait_for
 
-IMPATIENT = "from batchyard.server import connections as c; c.SECONDS_TO_SPEAK = 1; c.SECONDS_TO_LISTEN = 2"
+SHORT_TIMEOUTS = (
+    "from batchyard.server.http import connections as c; c.READ_TIMEOUT_SECONDS = 1; c.WRITE_TIMEOUT_SECONDS = 2"
+)
 LARGE = 64 * MEGABYTE
 
 
 @pytest.fixture(scope="module")
 def yard(tmp_path_factory):
-    with PreparedServer(tmp_path_factory.mktemp("clients") / "data", IMPATIENT) as server:
+    with PreparedServer(tmp_path_factory.mktemp("clients") / "data", SHORT_TIMEOUTS) as server:
         yard = Yard(server).with_job()
         yard.add("large", f"truncate -s {LARGE} large")
         yard.ended("large")

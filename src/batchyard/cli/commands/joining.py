@@ -14,7 +14,7 @@ from batchyard.cli.options import split_address
 from batchyard.client.datadir import DataDirectory, write_private
 from batchyard.engines.base import EngineError
 from batchyard.engines.ray.setup.handshake import WrongTokenError, read_terms
-from batchyard.engines.ray.setup.joining import Membership, Offer, address_towards
+from batchyard.engines.ray.setup.joining import JoinedNode, Offer, address_towards
 from batchyard.engines.ray.setup.launching import SECRET_VARIABLE, ray_version
 from batchyard.host.gpus import find_gpus
 from batchyard.server.options import ServerError, named_gpus
@@ -57,7 +57,7 @@ def join(
             _claim(data, secret, offer, held)
             if terms.task_user is not None and (user := find_task_user(terms.task_user)):
                 admit(user, data.path, data.joined, offer.directory)
-            Membership(head, secret, data.joined, offer, _say).keep_until(_stop_on_signals())
+            JoinedNode(head, secret, data.joined, offer, _say).keep_until(_stop_on_signals())
     except WrongTokenError as fault:
         raise CommandError(f"{fault} The join secret is wrong. {_REMEDY}") from None
     except (EngineError, ServerError) as fault:

@@ -66,7 +66,7 @@ def serve(
     """Run the server in the foreground, taking over from one in the background."""
     from batchyard import server
     from batchyard.client.autostart import start_if_absent
-    from batchyard.server.holders import Holder
+    from batchyard.server.locks import LockOwner
     from batchyard.service.narration import log_to_stderr
 
     if (tls_cert is None) != (tls_key is None):
@@ -100,7 +100,7 @@ def serve(
         print(printable(f'To point a client at it: eval "$(batchyard env{where})"'), flush=True)
 
     log_to_stderr(log_level)
-    predecessor = Holder.of(directory.lock)
+    predecessor = LockOwner.of(directory.lock)
     try:
         server.serve(options, announce)
     except server.ServerError as error:

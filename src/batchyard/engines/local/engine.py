@@ -1,19 +1,21 @@
-"""The local engine: one agent process on this machine hosts every node."""
+"""Keeps one agent process running on this machine, and stays connected to it."""
 
 import asyncio
 import logging
 import os
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from subprocess import Popen
 
 from msgspec.structs import replace
 
-from batchyard.engines.base import EngineError, Listener
-from batchyard.engines.local.link import Link
-from batchyard.engines.local.shutdown import dismiss
+from batchyard.backoff import delays
+from batchyard.engines.base import EngineError, Listener, UnreachableError
+from batchyard.engines.local.connection import AgentConnection
+from batchyard.engines.local.shutdown import shut_down
 from batchyard.engines.local.spawning import last_words, spawn_agent
 from batchyard.host.channel import Commands
 from batchyard.host.gpus import find_gpus
@@ -26,10 +28,10 @@ log = logging.getLogger(__name__)
 
 MACHINE = "local"
 
-_PATIENCE_SECONDS = 30.0
-_KNOCK_SECONDS = 0.005
-_FIRST_BACK_OFF_SECONDS = 0.05
-_LONGEST_BACK_OFF_SECONDS = 5.0
+_TIMEOUT_SECONDS = 30.0
+_CONNECT_POLL_SECONDS = 0.005
+_FIRST_BACKOFF_SECONDS = 0.05
+_LONGEST_BACKOFF_SECONDS = 5.0
 _SHUTDOWN_TRIES = 3
 # One death proves nothing: the agent may have been killed, or have given way to another that then was.
 _SPAWN_TRIES = 5
@@ -54,9 +56,9 @@ class LocalEngine:
         self._home = Home(directory.resolve())
         self._idle_seconds = idle_seconds
         self._gpus = gpus
-        self._hurried = asyncio.Event()
+        self._forced = asyncio.Event()
         self._listener: Listener | None = None
-        self._link: Link | None = None
+        self._connection: AgentConnection | None = None
         self._child: Popen[bytes] | None = None
         self._supervisor: asyncio.Task[None] | None = None
 
@@ -64,7 +66,7 @@ class LocalEngine:
         self._listener = listener
         if self._gpus is None:
             self._gpus = await asyncio.to_thread(find_gpus)
-        self._supervisor = asyncio.create_task(self._supervise(await self._join(), listener))
+        self._supervisor = asyncio.create_task(self._supervise(await self._attach(), listener))
 
     def provide(self, requests: Sequence[MachineRequest]) -> None:
         """The one machine is always there."""
@@ -75,7 +77,7 @@ class LocalEngine:
                 host=MACHINE,
                 hostname=socket.gethostname(),
                 address="127.0.0.1",
-                alive=self._link is not None and not self._link.lost.is_set(),
+                alive=self._connection is not None and not self._connection.lost.is_set(),
                 cores=len(os.sched_getaffinity(0)),
                 gpus=len(self._gpus or ()),
                 labels={},
@@ -84,13 +86,13 @@ class LocalEngine:
         ]
 
     def send(self, machine: str, commands: Sequence[Command]) -> None:
-        if machine == MACHINE and self._link is not None:
-            self._link.send(Commands(batch=list(commands)))
+        if machine == MACHINE and self._connection is not None:
+            self._connection.send(Commands(batch=list(commands)))
 
     async def ask(self, machine: str, request: FileRequest) -> FileReply:
-        if machine != MACHINE or self._link is None:
-            raise ConnectionError(f"The machine {machine!r} is out of reach.")
-        return await self._link.ask(request)
+        if machine != MACHINE or self._connection is None:
+            raise UnreachableError(machine)
+        return await self._connection.ask(request)
 
     async def stop(self, *, keep_tasks: bool) -> None:
         """The listener hears nothing more. Results that come about from now on are in the next Hello."""
@@ -106,46 +108,45 @@ class LocalEngine:
         except EngineError as error:
             log.error("Tasks may still be running. %s", error)
         finally:
-            if self._link is not None:
-                self._link.close()
-                await self._link.lost.wait()
+            if self._connection is not None:
+                self._connection.close()
+                await self._connection.lost.wait()
 
-    def hurry(self) -> None:
-        self._hurried.set()
+    def force_stop(self) -> None:
+        self._forced.set()
 
-    def _deliver(self, link: Link, reports: list[Report]) -> None:
-        self._link = link
+    def _deliver(self, connection: AgentConnection, reports: list[Report]) -> None:
+        self._connection = connection
         if self._gpus:
             # They are this server's to name: the agent may date from one with other settings.
             reports = [replace(each, gpus=self._gpus) if isinstance(each, Hello) else each for each in reports]
         if self._listener is not None:
             self._listener.reported(MACHINE, reports)
 
-    async def _supervise(self, link: Link, listener: Listener) -> None:
-        delay = 0.0
+    async def _supervise(self, connection: AgentConnection, listener: Listener) -> None:
+        pauses = _reconnection_delays()
         while True:
-            joined = time.monotonic()
-            await link.lost.wait()
+            attached = time.monotonic()
+            await connection.lost.wait()
             log.warning("Lost the agent; its log is %s.", self._home.log)
             listener.disconnected(MACHINE)
-            if time.monotonic() - joined > _LONGEST_BACK_OFF_SECONDS:
-                delay = 0.0
-            while True:
-                await asyncio.sleep(delay)
-                delay = min(max(2 * delay, _FIRST_BACK_OFF_SECONDS), _LONGEST_BACK_OFF_SECONDS)
+            if time.monotonic() - attached > _LONGEST_BACKOFF_SECONDS:
+                pauses = _reconnection_delays()
+            for pause in pauses:
+                await asyncio.sleep(pause)
                 try:
-                    link = await self._join()
+                    connection = await self._attach()
                     break
                 except EngineError as error:
                     log.error("%s", error)
 
-    async def _join(self) -> Link:
+    async def _attach(self) -> AgentConnection:
         """Connect to the agent, starting one if need be, and deliver its Hello."""
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
                 self._home.create()
                 spawns = 0
-                while (link := await self._connect()) is None:
+                while (connection := await self._connect()) is None:
                     if not self._agent_exists():
                         # An exit with 0 is no failure: that agent was told to stop, or saw no server in time.
                         if spawns >= _SPAWN_TRIES and self._child is not None and (status := self._child.returncode):
@@ -153,8 +154,8 @@ class LocalEngine:
                             raise EngineError(f"The agent cannot start: {cause} ({self._home.log})")
                         self._child = spawn_agent(self._home, self._idle_seconds, self._cluster_address)
                         spawns += 1
-                    await asyncio.sleep(_KNOCK_SECONDS)
-                return link
+                    await asyncio.sleep(_CONNECT_POLL_SECONDS)
+                return connection
         except TimeoutError:
             raise EngineError(
                 f"The agent does not answer; its log is {self._home.log}. "
@@ -167,43 +168,65 @@ class LocalEngine:
         # Our own child is asked first, because a look at the lock could take it from under that child.
         return (self._child is not None and self._child.returncode is None) or self._home.is_occupied()
 
-    async def _connect(self) -> Link | None:
-        connection = self._home.connect()
-        if connection is None:
+    async def _connect(self) -> AgentConnection | None:
+        sock = self._home.connect()
+        if sock is None:
             return None
-        link = Link(self._deliver)
+        connection = AgentConnection(self._deliver)
         try:
-            await asyncio.get_running_loop().create_unix_connection(lambda: link, sock=connection)
-            await link.settled.wait()
+            await asyncio.get_running_loop().create_unix_connection(lambda: connection, sock=sock)
+            await connection.opened.wait()
         except BaseException:
-            link.close()
+            connection.close()
             raise
-        if link.greeting is not None and link.greeting.version != PROTOCOL_VERSION:
+        if (greeting := connection.greeting) is not None and greeting.version != PROTOCOL_VERSION:
             raise EngineError(
                 f"Another release of Batchyard left its agent running in {self._home.path}. It speaks protocol "
-                f"{link.greeting.version} and this server speaks {PROTOCOL_VERSION}. It exits a minute after its last "
-                f"task. To end it now and requeue its tasks: `batchyard stop`, or `kill {link.greeting.pid}`."
+                f"{greeting.version} and this server speaks {PROTOCOL_VERSION}. It exits a minute after its last "
+                f"task. To end it now and requeue its tasks: `batchyard stop`, or `kill {greeting.pid}`."
             )
-        return link if self._link is link else None
+        return connection if self._connection is connection else None
 
     async def _shut_down_agent(self) -> None:
         """An agent that dies instead leaves orphans, which only a new agent can end."""
         for _ in range(_SHUTDOWN_TRIES):
-            link = self._link
-            if link is None or link.lost.is_set():
+            connection = self._connection
+            if connection is None or connection.lost.is_set():
                 if not self._agent_exists() and self._home.was_left_clean():
                     return
-                link = await self._join()
-            await self._dismiss(link)
+                connection = await self._attach()
+            await self._end_agent(connection)
             if self._home.was_left_clean():
                 return
         raise EngineError(f"The agent does not stop cleanly; its log is {self._home.log}.")
 
-    async def _dismiss(self, link: Link) -> None:
-        assert link.greeting is not None
-        pid = link.greeting.pid
-        await dismiss(link, pid, self._hurried)
-        link.close()
-        await link.lost.wait()
+    async def _end_agent(self, connection: AgentConnection) -> None:
+        assert connection.greeting is not None
+        pid = connection.greeting.pid
+        await shut_down(connection, pid, self._forced)
+        connection.close()
+        await connection.lost.wait()
         if self._child is not None and self._child.pid == pid:
             await asyncio.to_thread(self._child.wait)
+
+
+def _reconnection_delays() -> Iterator[float]:
+    return chain([0.0], delays(_FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS))
+
+
+class _NullListener:
+    def reported(self, machine: str, reports: list[Report]) -> None:
+        """The results stay in the agent's journal."""
+
+    def disconnected(self, machine: str) -> None:
+        pass
+
+    def lost(self, machine: str) -> None:
+        pass
+
+
+async def end_orphans(home: Home) -> None:
+    """End what a killed agent left running, where no server will start another. A new agent does so before Hello."""
+    engine = LocalEngine(home.path, gpus=())
+    await engine.start(_NullListener())
+    await engine.stop(keep_tasks=False)

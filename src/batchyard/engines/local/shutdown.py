@@ -7,7 +7,7 @@ import signal
 from typing import Any
 
 from batchyard.agent.process.tree import GRACE_SECONDS
-from batchyard.engines.local.link import Link
+from batchyard.engines.local.connection import AgentConnection
 from batchyard.host import linux
 from batchyard.host.channel import Commands, Hurry
 from batchyard.host.exits import ExitWatch
@@ -15,33 +15,33 @@ from batchyard.model.protocol.messages import Shutdown
 
 log = logging.getLogger(__name__)
 
-_PATIENCE_SECONDS = 30.0
+_TIMEOUT_SECONDS = 30.0
 _MOST_NAMED = 4
 
 
-async def dismiss(link: Link, pid: int, hurried: asyncio.Event) -> None:
-    """An agent that overstays is killed."""
+async def shut_down(connection: AgentConnection, pid: int, forced: asyncio.Event) -> None:
+    """An agent that does not exit in time is killed."""
     loop = asyncio.get_running_loop()
     exited: asyncio.Future[None] = loop.create_future()
-    link.send(Commands(batch=[Shutdown()]))
+    connection.send(Commands(batch=[Shutdown()]))
     try:
         watch = ExitWatch(loop, pid, lambda: exited.set_result(None))
     except ProcessLookupError:
         return
-    hurry = asyncio.create_task(hurried.wait())
+    force = asyncio.create_task(forced.wait())
     try:
-        await _wait_for_any(_PATIENCE_SECONDS, exited, link.leaving)
-        if link.leaving.done():
-            if not hurried.is_set():
-                grace = _announce(link.leaving.result().graces)
-                await _wait_for_any(grace, exited, hurry)
-            if hurried.is_set():
-                link.send(Hurry())
-            await _wait_for_any(_PATIENCE_SECONDS, exited)
+        await _wait_for_any(_TIMEOUT_SECONDS, exited, connection.leaving)
+        if connection.leaving.done():
+            if not forced.is_set():
+                grace = _announce(connection.leaving.result().graces)
+                await _wait_for_any(grace, exited, force)
+            if forced.is_set():
+                connection.send(Hurry())
+            await _wait_for_any(_TIMEOUT_SECONDS, exited)
         if not exited.done():
             linux.signal_all([pid], signal.SIGKILL)
     finally:
-        hurry.cancel()
+        force.cancel()
         watch.cancel()
 
 

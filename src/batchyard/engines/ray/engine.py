@@ -5,7 +5,6 @@ A Ray driver is tied to one raylet, and cannot outlive a restart of the head. Th
 
 import asyncio
 import itertools
-import json
 import logging
 import os
 import socket
@@ -17,7 +16,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from batchyard.engines.base import EngineError, Listener
+from batchyard.engines.base import EngineError, Listener, UnreachableError
 from batchyard.engines.ray import frames
 from batchyard.host.channel import Channel, Hurry
 from batchyard.host.installation import module_command
@@ -36,37 +35,32 @@ _decoder: msgspec.msgpack.Decoder[frames.FromDriver] = msgspec.msgpack.Decoder(f
 class _Driver(Channel[frames.FromDriver]):
     def __init__(self, receive: Callable[[frames.FromDriver], None]) -> None:
         super().__init__(_decoder.decode)
-        self.started: asyncio.Future[frames.Started] = asyncio.get_running_loop().create_future()
+        self.started: asyncio.Future[frames.DriverReady] = asyncio.get_running_loop().create_future()
         self.ended = asyncio.Event()
         self._receive = receive
 
     def received(self, frame: frames.FromDriver) -> None:
-        if not isinstance(frame, frames.Started):
+        if not isinstance(frame, frames.DriverReady):
             self._receive(frame)
         elif not self.started.done():
             self.started.set_result(frame)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.received(frames.Started(refusal="Ray's driver exited as it started."))
+        self.received(frames.DriverReady(refusal="Ray's driver exited as it started."))
         self.ended.set()
 
 
 class RayEngine:
-    """`shared` means that the cluster runs other work too, so that hosts are reserved by their CPUs and GPUs."""
-
-    def __init__(
-        self, *, address: str, node_ip: str | None, cluster_id: str, lease_seconds: float, shared: bool
-    ) -> None:
-        settings = {"address": address, "node_ip": node_ip, "cluster_id": cluster_id}
-        self._settings = json.dumps(settings | {"lease_seconds": lease_seconds, "shared": shared})
+    def __init__(self, settings: frames.DriverSettings) -> None:
+        self._settings = msgspec.json.encode(settings).decode()
         self._listener: Listener | None = None
         self._driver: _Driver | None = None
         self._supervisor: asyncio.Task[None] | None = None
-        self._hurried = False
+        self._forced = False
         # None until the server has said what it wants.
         self._requests: dict[str, MachineRequest] | None = None
         # The host of each machine that has said Hello, which the server may have yet to record.
-        self._homes: dict[str, str] = {}
+        self._host_of: dict[str, str] = {}
         self._connected: set[str] = set()
         self._hosts: list[HostInfo] = []
         self._numbers = itertools.count()
@@ -79,9 +73,9 @@ class RayEngine:
 
     def provide(self, requests: Sequence[MachineRequest]) -> None:
         self._requests = {request.name: request for request in requests}
-        self._homes = {name: host for name, host in self._homes.items() if name in self._requests}
+        self._host_of = {name: host for name, host in self._host_of.items() if name in self._requests}
         self._connected &= self._requests.keys()
-        self._tell(frames.Provide(requests=[replace(r, host=self._homes.get(r.name, r.host)) for r in requests]))
+        self._tell(frames.Provide(requests=[replace(r, host=self._host_of.get(r.name, r.host)) for r in requests]))
 
     async def hosts(self) -> list[HostInfo]:
         """As last seen, while the head is away."""
@@ -101,7 +95,7 @@ class RayEngine:
                     return reply
             finally:
                 del self._questions[number]
-        raise ConnectionError(f"The machine {machine!r} is out of reach.")
+        raise UnreachableError(machine)
 
     async def stop(self, *, keep_tasks: bool) -> None:
         self._listener = None
@@ -117,8 +111,8 @@ class RayEngine:
             log.error("Ray is out of reach, so tasks may run until their machines' leases end.")
         self._forget_driver()
 
-    def hurry(self) -> None:
-        self._hurried = True
+    def force_stop(self) -> None:
+        self._forced = True
         self._tell(Hurry())
 
     def _tell(self, frame: frames.ToDriver) -> None:
@@ -147,7 +141,7 @@ class RayEngine:
             if isinstance(fault, OSError):
                 raise EngineError(f"Ray's driver does not start: {fault.strerror or 'it timed out'}.") from fault
             raise
-        if self._hurried:
+        if self._forced:
             driver.send(Hurry())
         return driver
 
@@ -175,7 +169,7 @@ class RayEngine:
 
     def _receive(self, frame: frames.FromDriver) -> None:
         match frame:
-            case frames.Counted():
+            case frames.HostList():
                 self._hosts = frame.hosts
             case frames.Logged():
                 log.log(frame.level, "%s", frame.text)
@@ -186,12 +180,12 @@ class RayEngine:
                 if self._listener is not None and frame.machine in (self._requests or ()):
                     self._pass_on(frame, self._listener)
 
-    def _pass_on(self, news: frames.Reported | frames.Disconnected | frames.Lost, listener: Listener) -> None:
-        if isinstance(news, frames.Reported):
-            if isinstance(hello := news.reports[0], Hello):
-                self._homes[news.machine] = hello.host
-                self._connected.add(news.machine)
-            listener.reported(news.machine, news.reports)
+    def _pass_on(self, frame: frames.Reported | frames.Disconnected | frames.Lost, listener: Listener) -> None:
+        if isinstance(frame, frames.Reported):
+            if isinstance(hello := frame.reports[0], Hello):
+                self._host_of[frame.machine] = hello.host
+                self._connected.add(frame.machine)
+            listener.reported(frame.machine, frame.reports)
         else:
-            self._connected.discard(news.machine)
-            (listener.lost if isinstance(news, frames.Lost) else listener.disconnected)(news.machine)
+            self._connected.discard(frame.machine)
+            (listener.lost if isinstance(frame, frames.Lost) else listener.disconnected)(frame.machine)

@@ -2,10 +2,24 @@
 
 from typing import TypeAlias
 
+import msgspec
+
 from batchyard.host.channel import Hurry
 from batchyard.model.protocol.file_requests import FileReply, FileRequest
 from batchyard.model.protocol.fleet import HostInfo, MachineRequest
 from batchyard.model.protocol.messages import Command, Message, Report
+
+
+class DriverSettings(msgspec.Struct, frozen=True, kw_only=True):
+    """The driver's one argument, as JSON."""
+
+    address: str
+    # The address of the Ray node that the driver works through. None lets Ray choose.
+    node_ip: str | None
+    cluster_id: str
+    lease_seconds: float
+    # The cluster runs other work too, so hosts are reserved by their CPUs and GPUs.
+    shared: bool
 
 
 class Provide(Message, frozen=True, kw_only=True):
@@ -27,11 +41,11 @@ class Quit(Message, frozen=True, kw_only=True):
     keep_tasks: bool
 
 
-class Started(Message, frozen=True, kw_only=True):
+class DriverReady(Message, frozen=True, kw_only=True, tag="Started"):
     refusal: str = ""
 
 
-class Counted(Message, frozen=True, kw_only=True):
+class HostList(Message, frozen=True, kw_only=True, tag="Counted"):
     hosts: list[HostInfo]
 
 
@@ -60,4 +74,4 @@ class Logged(Message, frozen=True, kw_only=True):
 
 
 ToDriver: TypeAlias = Provide | Send | Ask | Quit | Hurry
-FromDriver: TypeAlias = Started | Counted | Reported | Disconnected | Lost | Answered | Logged
+FromDriver: TypeAlias = DriverReady | HostList | Reported | Disconnected | Lost | Answered | Logged

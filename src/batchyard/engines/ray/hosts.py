@@ -18,7 +18,7 @@ class Host(msgspec.Struct, kw_only=True, frozen=True):
     labels: dict[str, str]
 
 
-async def take_census() -> dict[str, Host]:
+async def fetch_hosts() -> dict[str, Host]:
     """Waits while the head is away."""
     return {node["NodeID"]: _host(node) for node in await off_loop(ray.nodes)}
 

@@ -17,10 +17,10 @@ from batchyard.server.http.heads import BoundedHeads
 log = logging.getLogger(__name__)
 
 # For the whole head of a request, and for each pause in its body.
-SECONDS_TO_SPEAK = 60.0
+READ_TIMEOUT_SECONDS = 60.0
 # For a client that takes none of what it is sent, or whose machine is gone.
-SECONDS_TO_LISTEN = 600
-_SECONDS_TO_BE_REFUSED = 1.0
+WRITE_TIMEOUT_SECONDS = 600
+_REFUSED_READ_TIMEOUT_SECONDS = 1.0
 _SECONDS_BETWEEN_WARNINGS = 60
 # No connection may keep one of these. They are for the database, stored files and the agent.
 _RESERVED_DESCRIPTORS = 64
@@ -35,7 +35,7 @@ def raise_descriptor_limit() -> None:
 class Connection(BoundedHeads):
     # Since when the client has owed us more of a request. None between requests, and while we answer one.
     _awaited_since: float | None = None
-    _alarm: asyncio.TimerHandle | None = None
+    _timer: asyncio.TimerHandle | None = None
     _is_refused = False
     _next_warning = 0.0
 
@@ -43,19 +43,19 @@ class Connection(BoundedHeads):
         super().connection_made(transport)
         # It may be closed already.
         with suppress(OSError):
-            link = transport.get_extra_info("socket")
-            link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, SECONDS_TO_LISTEN * 1000)
+            sock = transport.get_extra_info("socket")
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, WRITE_TIMEOUT_SECONDS * 1000)
             limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
             # Linux gives out the lowest free number, so all below this one are taken.
-            if link.fileno() >= limit - min(_RESERVED_DESCRIPTORS, limit // 4):
-                self._turn_away(limit)
+            if sock.fileno() >= limit - min(_RESERVED_DESCRIPTORS, limit // 4):
+                self._mark_refused(limit)
         self._await_client()
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        if self._alarm is not None:
-            self._alarm.cancel()
+        if self._timer is not None:
+            self._timer.cancel()
 
     def data_received(self, data: bytes) -> None:
         if self._awaited_since is None:
@@ -75,26 +75,26 @@ class Connection(BoundedHeads):
         self._awaited_since = None
 
     @property
-    def _patience(self) -> float:
-        return _SECONDS_TO_BE_REFUSED if self._is_refused else SECONDS_TO_SPEAK
+    def _timeout(self) -> float:
+        return _REFUSED_READ_TIMEOUT_SECONDS if self._is_refused else READ_TIMEOUT_SECONDS
 
     def _await_client(self) -> None:
         """One timer serves many requests, as setting one for each would cost more."""
         self._awaited_since = self.loop.time()
-        self._alarm = self._alarm or self.loop.call_later(self._patience, self._check_on_client)
+        self._timer = self._timer or self.loop.call_later(self._timeout, self._check_on_client)
 
     def _check_on_client(self) -> None:
-        self._alarm = None
+        self._timer = None
         if self._awaited_since is None:
             return
         if self.flow.read_paused:
             self._await_client()
-        elif (left := self._awaited_since + self._patience - self.loop.time()) > 0:
-            self._alarm = self.loop.call_later(left, self._check_on_client)
+        elif (left := self._awaited_since + self._timeout - self.loop.time()) > 0:
+            self._timer = self.loop.call_later(left, self._check_on_client)
         else:
             self.transport.abort()
 
-    def _turn_away(self, limit: int) -> None:
+    def _mark_refused(self, limit: int) -> None:
         self._is_refused, self.app = True, partial(refuse, "It is near its limit of open files.")
         if self.loop.time() >= Connection._next_warning:
             Connection._next_warning = self.loop.time() + _SECONDS_BETWEEN_WARNINGS

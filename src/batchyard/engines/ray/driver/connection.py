@@ -9,9 +9,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from batchyard.engines.base import EngineError, Listener
+from batchyard.backoff import delays
+from batchyard.engines.base import EngineError, Listener, UnreachableError
 from batchyard.engines.ray.calls import FAULTS, call
-from batchyard.engines.ray.driver.cluster import Cluster
+from batchyard.engines.ray.driver.cluster import RayCluster
 from batchyard.engines.ray.driver.stream import Stream
 from batchyard.engines.ray.host.actor import installed_version
 from batchyard.model.protocol.file_requests import FileReply, FileRequest
@@ -20,15 +21,15 @@ from batchyard.model.protocol.messages import Command, Hello, Report
 
 log = logging.getLogger(__name__)
 
-_FIRST_BACK_OFF_SECONDS = 0.1
-_LONGEST_BACK_OFF_SECONDS = 5.0
-_LOOK_SECONDS = 1.0
+_FIRST_BACKOFF_SECONDS = 0.1
+_LONGEST_BACKOFF_SECONDS = 5.0
+_PLACEMENT_POLL_SECONDS = 1.0
 # On a shared cluster, how long to wait for other work to leave a host before looking for another.
 _CROWDED_SECONDS = 30.0
 
 
-class Keeper:
-    def __init__(self, request: MachineRequest, cluster: Cluster, listener: Listener, lease_seconds: float) -> None:
+class MachineConnection:
+    def __init__(self, request: MachineRequest, cluster: RayCluster, listener: Listener, lease_seconds: float) -> None:
         self.name = request.name
         # Set by the first Hello, for good.
         self.host = request.host
@@ -41,9 +42,9 @@ class Keeper:
         self._claimed = ""
         self._stream: Stream | None = None
         self._connected = False
-        self._last_complaint = ""
+        self._last_problem = ""
         self._claim(request.host)
-        self._task = asyncio.create_task(self._keep())
+        self._task = asyncio.create_task(self._supervise())
 
     def send(self, commands: Sequence[Command]) -> None:
         if self._connected and self._stream is not None:
@@ -51,7 +52,7 @@ class Keeper:
 
     async def ask(self, request: FileRequest) -> FileReply:
         if not self._connected or self._stream is None:
-            raise ConnectionError(f"The machine {self.name!r} is out of reach.")
+            raise UnreachableError(self.name)
         return await self._stream.ask(request)
 
     def close(self) -> None:
@@ -60,8 +61,8 @@ class Keeper:
         self._task.cancel()
         self._claim("")
 
-    async def _keep(self) -> None:
-        delay = 0.0
+    async def _supervise(self) -> None:
+        pauses = delays(_FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS)
         while True:
             began = time.monotonic()
             try:
@@ -69,19 +70,18 @@ class Keeper:
                     self._stream = Stream(self.actor)
                     await self._stream.run(self.lease_seconds, self._receive)
             except (EngineError, *FAULTS) as fault:
-                self._complain(" ".join(str(fault).split()) or "It does not answer.")
+                self._warn_once(" ".join(str(fault).split()) or "It does not answer.")
             except Exception:
                 log.exception("Machine %s: the connection failed.", self.name)
             self._receive(None)
             self._claim(self.host)
-            if time.monotonic() - began > _LONGEST_BACK_OFF_SECONDS:
-                delay = 0.0
-            delay = min(max(2 * delay, _FIRST_BACK_OFF_SECONDS), _LONGEST_BACK_OFF_SECONDS)
-            await asyncio.sleep(delay)
+            if time.monotonic() - began > _LONGEST_BACKOFF_SECONDS:
+                pauses = delays(_FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS)
+            await asyncio.sleep(next(pauses))
 
     async def _find_actor(self) -> bool:
         self.actor = None
-        if self.host and (not self._cluster.is_alive(self.host) or self.host in self._cluster.unfit):
+        if self.host and (not self._cluster.is_alive(self.host) or self.host in self._cluster.incompatible):
             return False
         demand = self._demand()
         actor = await self._cluster.create(self.name, demand)
@@ -107,7 +107,7 @@ class Keeper:
         identity = asyncio.create_task(call(actor.identify, seconds=None))
         began = time.monotonic()
         try:
-            while not (await asyncio.wait([identity], timeout=_LOOK_SECONDS))[0]:
+            while not (await asyncio.wait([identity], timeout=_PLACEMENT_POLL_SECONDS))[0]:
                 crowded = self._claimed and time.monotonic() - began > _CROWDED_SECONDS
                 if not self.host and (crowded or self._demand() != demand):
                     return None
@@ -126,8 +126,8 @@ class Keeper:
             self._cluster.claims[host] = self.name
 
     def _refuse(self, host: str, hostname: str, version: str) -> None:
-        if host not in self._cluster.unfit:
-            self._cluster.unfit.add(host)
+        if host not in self._cluster.incompatible:
+            self._cluster.incompatible.add(host)
             log.error(
                 "The host %s has %s and this server has %s, so it gets no work. "
                 "Install the server's version there, and restart its `batchyard join` or its Ray node.",
@@ -144,13 +144,13 @@ class Keeper:
                 self._connected = False
                 self._listener.disconnected(self.name)
             return
-        self.host, self._connected, self._last_complaint = self._claimed, True, ""
+        self.host, self._connected, self._last_problem = self._claimed, True, ""
         self._listener.reported(
             self.name, [replace(each, host=self.host) if isinstance(each, Hello) else each for each in reports]
         )
 
-    def _complain(self, complaint: str) -> None:
-        if complaint != self._last_complaint:
-            self._last_complaint = complaint
+    def _warn_once(self, problem: str) -> None:
+        if problem != self._last_problem:
+            self._last_problem = problem
             host = self._cluster.hosts.get(self._claimed)
-            log.warning("Machine %s%s: %s", self.name, f" on {host.name}" if host else "", complaint)
+            log.warning("Machine %s%s: %s", self.name, f" on {host.name}" if host else "", problem)

@@ -1,7 +1,6 @@
 """The process that is Ray's driver for a server, to which its standard input is a socket. It ends with that."""
 
 import asyncio
-import json
 import logging
 import os
 import socket
@@ -19,7 +18,7 @@ from batchyard.host.channel import Channel, Hurry
 from batchyard.model.protocol.fleet import HostInfo
 from batchyard.model.protocol.messages import Hello, Report
 
-_COUNT_SECONDS = 0.25
+_PUBLISH_SECONDS = 0.25
 
 _decoder: msgspec.msgpack.Decoder[frames.ToDriver] = msgspec.msgpack.Decoder(frames.ToDriver)
 
@@ -37,21 +36,21 @@ class _Server(Channel[frames.ToDriver]):
                 self._engine.send(frame.machine, frame.commands)
             case frames.Provide():
                 self._engine.provide(frame.requests)
-                self.count_hosts()
+                self.publish_hosts()
             case frames.Ask():
                 self._begin(self._answer(frame))
             case frames.Quit():
                 self._begin(self._quit(frame))
             case Hurry():
-                self._engine.hurry()
+                self._engine.force_stop()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        # Ray's own farewell would wait for a head that may be away.
+        # Ray's own shutdown would wait for a head that may be away.
         os._exit(0)
 
     def reported(self, machine: str, reports: list[Report]) -> None:
         if isinstance(reports[0], Hello):
-            self.count_hosts()
+            self.publish_hosts()
         self.send(frames.Reported(machine=machine, reports=reports))
 
     def disconnected(self, machine: str) -> None:
@@ -60,10 +59,10 @@ class _Server(Channel[frames.ToDriver]):
     def lost(self, machine: str) -> None:
         self.send(frames.Lost(machine=machine))
 
-    def count_hosts(self) -> None:
+    def publish_hosts(self) -> None:
         if (hosts := self._engine.list_hosts()) != self._hosts:
             self._hosts = hosts
-            self.send(frames.Counted(hosts=hosts))
+            self.send(frames.HostList(hosts=hosts))
 
     def _begin(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
@@ -102,15 +101,16 @@ async def _drive(engine: DirectEngine) -> None:
     try:
         await engine.start(server)
     except EngineError as refusal:
-        server.send(frames.Started(refusal=str(refusal)))
+        server.send(frames.DriverReady(refusal=str(refusal)))
         return
-    server.count_hosts()
-    server.send(frames.Started())
+    server.publish_hosts()
+    server.send(frames.DriverReady())
     while not engine.is_stranded():
-        await asyncio.sleep(_COUNT_SECONDS)
-        server.count_hosts()
+        await asyncio.sleep(_PUBLISH_SECONDS)
+        server.publish_hosts()
 
 
 if __name__ == "__main__":
-    uvloop.new_event_loop().run_until_complete(_drive(DirectEngine(**json.loads(sys.argv[1]))))
+    settings = msgspec.json.decode(sys.argv[1], type=frames.DriverSettings)
+    uvloop.new_event_loop().run_until_complete(_drive(DirectEngine(settings)))
     os._exit(1)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import ray
 
 if TYPE_CHECKING:
-    from batchyard.engines.ray.host.relay import Relay
+    from batchyard.engines.ray.host.relay import AgentRelay
 
 
 def installed_version() -> str:
@@ -22,19 +22,22 @@ def installed_version() -> str:
     return f"Batchyard {__version__} (protocol {PROTOCOL_VERSION})"
 
 
-class Machine:
-    """Until `open` it touches nothing on its host, which may turn out to be another machine's."""
+class MachineActor:
+    """Until `open` it touches nothing on its host, which may turn out to be another machine's.
 
-    def __init__(self, tenant: str, holds_host: bool) -> None:
-        self._tenant = tenant
+    The methods' names are a wire format and never change: a server also stops the actors that an earlier release made.
+    """
+
+    def __init__(self, owner: str, holds_host: bool) -> None:
+        self._owner = owner
         self._holds_host = holds_host
-        self._made: Relay | None = None
+        self._made: AgentRelay | None = None
 
     @property
-    def _relay(self) -> "Relay":
-        from batchyard.engines.ray.host.relay import Relay
+    def _relay(self) -> "AgentRelay":
+        from batchyard.engines.ray.host.relay import AgentRelay
 
-        self._made = self._made or Relay(self._tenant)
+        self._made = self._made or AgentRelay(self._owner)
         return self._made
 
     async def identify(self) -> tuple[str, str, str, bool]:
@@ -54,10 +57,10 @@ class Machine:
         return await self._relay.ask(question)
 
     async def dismiss(self) -> bool:
-        return await self._relay.dismiss()
+        return await self._relay.shut_down()
 
     async def hurry(self) -> None:
-        self._relay.hurry()
+        self._relay.force_stop()
 
     async def vacate(self) -> None:
-        await self._relay.vacate()
+        await self._relay.kill_agent()

@@ -8,27 +8,29 @@ from contextlib import suppress
 from pathlib import Path
 
 from batchyard.agent.journal import Journal
+from batchyard.engines.ray import DIRECTORY_VARIABLE
 from batchyard.host import linux
 from batchyard.host.home import Home
 from batchyard.host.lease import MARGIN_SECONDS
 from batchyard.model.protocol.messages import Confirm
 
-_LOOK_SECONDS = 0.02
+_OWNER_FILE = "tenant"
+_POLL_SECONDS = 0.02
 
 
 def find_home(host: str) -> Home:
     """The default is named after the Ray node, as one computer may run several."""
     default = Path(tempfile.gettempdir(), f"batchyard-{host[-16:]}")
-    return Home(Path(os.environ.get("BATCHYARD_MACHINE_DIR") or default).resolve())
+    return Home(Path(os.environ.get(DIRECTORY_VARIABLE) or default).resolve())
 
 
-async def move_in(home: Home, tenant: str) -> None:
-    """Nothing of an earlier tenant stays. What its agent left running, the next agent ends before it says Hello."""
+async def take_ownership(home: Home, owner: str) -> None:
+    """Nothing of an earlier owner stays. What its agent left running, the next agent ends before it says Hello."""
     home.create()
-    nameplate = home.path / "tenant"
-    if nameplate.exists() and nameplate.read_text() == tenant:
+    owner_file = home.path / _OWNER_FILE
+    if owner_file.exists() and owner_file.read_text() == owner:
         return
-    await evict(home)
+    await end_agent(home)
     journal = Journal(home.path / "journal")
     journal.record(Confirm(orders=list(journal.results)))
     written = journal.compact()
@@ -39,11 +41,11 @@ async def move_in(home: Home, tenant: str) -> None:
     for name in ("nodes", "spool", "work"):
         with suppress(FileNotFoundError):
             (home.path / name).rename(home.path / "trash" / f"{name}-{os.urandom(8).hex()}")
-    nameplate.touch(mode=0o600)
-    nameplate.write_text(tenant)
+    owner_file.touch(mode=0o600)
+    owner_file.write_text(owner)
 
 
-async def evict(home: Home) -> None:
+async def end_agent(home: Home) -> None:
     """Return when no agent is left."""
     home.lease.revoke()
     # The signal is for an agent that still waits for its first lease.
@@ -53,6 +55,6 @@ async def evict(home: Home) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(MARGIN_SECONDS):
                 while home.is_occupied():
-                    await asyncio.sleep(_LOOK_SECONDS)
+                    await asyncio.sleep(_POLL_SECONDS)
                 return
     raise OSError("an earlier agent does not exit")

@@ -1,6 +1,7 @@
 """What an actor does on its host: it keeps an ordinary agent, and passes messages between that and the server."""
 
 import asyncio
+import logging
 import os
 import time
 from contextlib import suppress
@@ -12,35 +13,38 @@ from msgspec.structs import replace
 from batchyard.engines.base import EngineError
 from batchyard.engines.local.engine import MACHINE, LocalEngine
 from batchyard.engines.ray.calls import POLL_SECONDS
-from batchyard.engines.ray.host.ownership import evict, find_home, move_in
-from batchyard.engines.ray.host.renewal import keep_renewing
-from batchyard.engines.ray.hosts import Host, take_census
+from batchyard.engines.ray.host.ownership import end_agent, find_home, take_ownership
+from batchyard.engines.ray.hosts import Host, fetch_hosts
 from batchyard.host.channel import Answer, Question
 from batchyard.host.gpus import parse_gpus
 from batchyard.host.home import Home
+from batchyard.host.lease import Lease, lease_clock
 from batchyard.model.protocol.messages import Command, Finished, Hello, Report, Welcome
 
+log = logging.getLogger(__name__)
+
+_LONGEST_RENEWAL_SECONDS = 2.0
 # A call through Ray costs more than a short task does, so under a backlog reports are gathered for this long.
 _GATHERING_SECONDS = 0.08
 
 _commands = msgspec.msgpack.Decoder(list[Command])
 
 
-class Relay:
+class AgentRelay:
     """A stream is one connection of a server, and ends when the next is opened."""
 
-    def __init__(self, tenant: str) -> None:
-        self._tenant = tenant
+    def __init__(self, owner: str) -> None:
+        self._owner = owner
         self._host = ray.get_runtime_context().get_node_id()
         self._changing = asyncio.Lock()
         self._home: Home | None = None
         self._engine: LocalEngine | None = None
         self._renewal: asyncio.Task[None] | None = None
-        self._dismissal: asyncio.Task[None] | None = None
+        self._shutdown: asyncio.Task[None] | None = None
         self._stream = ""
         # None marks where the agent was lost.
         self._batches: list[list[Report] | None] = []
-        self._news = asyncio.Event()
+        self._has_reports = asyncio.Event()
         self._last_poll = 0.0
 
     def reported(self, machine: str, reports: list[Report]) -> None:
@@ -48,11 +52,11 @@ class Relay:
             latest += reports
         else:
             self._batches.append(reports)
-        self._news.set()
+        self._has_reports.set()
 
     def disconnected(self, machine: str) -> None:
         self._batches.append(None)
-        self._news.set()
+        self._has_reports.set()
 
     def lost(self, machine: str) -> None:
         """A local engine never gives its machine up."""
@@ -62,10 +66,10 @@ class Relay:
         async with self._changing:
             try:
                 if self._engine is None:
-                    self._engine = await self._settle()
+                    self._engine = await self._create_engine()
                 assert self._home is not None
                 self._stop_renewing()
-                self._renewal = asyncio.create_task(keep_renewing(self._home.lease, self._host, lease_seconds))
+                self._renewal = asyncio.create_task(_keep_renewing(self._home.lease, self._host, lease_seconds))
                 await self._engine.stop(keep_tasks=True)
                 self._begin(stream)
                 await self._engine.start(self)
@@ -78,17 +82,17 @@ class Relay:
         if stream == self._stream and not self._batches:
             with suppress(TimeoutError):
                 async with asyncio.timeout(POLL_SECONDS):
-                    await self._news.wait()
+                    await self._has_reports.wait()
         with suppress(TimeoutError):
             async with asyncio.timeout(self._last_poll + _GATHERING_SECONDS - time.monotonic()):
                 while stream == self._stream and self._slots_are_fed():
-                    self._news.clear()
-                    await self._news.wait()
+                    self._has_reports.clear()
+                    await self._has_reports.wait()
         self._last_poll = time.monotonic()
         if stream != self._stream:
             return None
         batches, self._batches = self._batches, []
-        self._news.clear()
+        self._has_reports.clear()
         return msgspec.msgpack.encode(batches)
 
     def deliver(self, stream: str, commands: bytes) -> None:
@@ -103,40 +107,40 @@ class Relay:
                 return msgspec.msgpack.encode(Answer(number=0, reply=reply))
         return None
 
-    async def dismiss(self) -> bool:
+    async def shut_down(self) -> bool:
         """Have the agent shut down, with grace for its launches. Call again until it returns True."""
-        dismissal = self._dismissal = self._dismissal or asyncio.create_task(self._dismiss())
-        await asyncio.wait([dismissal], timeout=POLL_SECONDS)
-        return dismissal.done()
+        shutdown = self._shutdown = self._shutdown or asyncio.create_task(self._shut_down())
+        await asyncio.wait([shutdown], timeout=POLL_SECONDS)
+        return shutdown.done()
 
-    def hurry(self) -> None:
+    def force_stop(self) -> None:
         if self._engine is not None:
-            self._engine.hurry()
+            self._engine.force_stop()
 
-    async def vacate(self) -> None:
+    async def kill_agent(self) -> None:
         """End the agent at once, before the actor is killed."""
         async with self._changing:
             self._stop_renewing()
             if self._engine is not None and self._home is not None:
                 await self._engine.stop(keep_tasks=True)
-                await evict(self._home)
+                await end_agent(self._home)
 
-    async def _settle(self) -> LocalEngine:
-        host = (await take_census())[self._host]
+    async def _create_engine(self) -> LocalEngine:
+        host = (await fetch_hosts())[self._host]
         self._home = find_home(self._host)
         try:
-            await move_in(self._home, self._tenant)
+            await take_ownership(self._home, self._owner)
         except OSError as fault:
             raise EngineError(f"Cannot use {self._home.path}: {fault}") from fault
         return LocalEngine(self._home.path, gpus=_gpus(host), cluster_address=host.address)
 
-    async def _dismiss(self) -> None:
+    async def _shut_down(self) -> None:
         async with self._changing:
             self._begin("")
             if self._engine is not None:
                 await self._engine.stop(keep_tasks=False)
             self._stop_renewing()
-            self._engine = self._dismissal = None
+            self._engine = self._shutdown = None
 
     def _slots_are_fed(self) -> bool:
         """Whether the latest report's slot went straight to the next task, so that no work waits for the server."""
@@ -144,12 +148,27 @@ class Relay:
         return bool(latest and isinstance(latest[-1], Finished) and latest[-1].successor)
 
     def _begin(self, stream: str) -> None:
-        self._news.set()
-        self._stream, self._batches, self._news = stream, [], asyncio.Event()
+        self._has_reports.set()
+        self._stream, self._batches, self._has_reports = stream, [], asyncio.Event()
 
     def _stop_renewing(self) -> None:
         if self._renewal is not None:
             self._renewal.cancel()
+
+
+async def _keep_renewing(lease: Lease, host: str, seconds: float) -> None:
+    """Renew the agent's lease for as long as Ray's control store says that its host is alive."""
+    while True:
+        # Counted from before the question, the lease ends at most `seconds` after Ray has declared the host dead.
+        asked = lease_clock()
+        try:
+            found = (await fetch_hosts()).get(host)
+            if found is not None and found.alive:
+                lease.extend_to(asked + seconds)
+        # Whatever the fault, giving up would cost every task here.
+        except Exception as fault:
+            log.warning("Cannot renew the lease: %s", fault)
+        await asyncio.sleep(asked + min(seconds / 10, _LONGEST_RENEWAL_SECONDS) - lease_clock())
 
 
 def _localized(command: Command) -> Command:

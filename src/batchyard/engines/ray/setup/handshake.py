@@ -17,7 +17,7 @@ _RAYS_ENTRY = {"namespace": b"cluster", "key": b"CLUSTER_METADATA"}
 _OUR_ENTRY = {"namespace": b"batchyard", "key": b"terms"}
 
 
-class HeadAwayError(EngineError):
+class HeadUnreachableError(EngineError):
     """It may yet come."""
 
 
@@ -61,7 +61,9 @@ def _compare(what: str, theirs: str, ours: str, remedy: str) -> None:
 def _read(address: str, token: str | None, entry: dict[str, bytes]) -> bytes:
     value: bytes = _call(address, token, "InternalKVGet", **entry).value
     if not value:
-        raise HeadAwayError(f"The Ray head at {address} is still starting, or was not started by `batchyard serve`.")
+        raise HeadUnreachableError(
+            f"The Ray head at {address} is still starting, or was not started by `batchyard serve`."
+        )
     return value
 
 
@@ -78,7 +80,7 @@ def _call(address: str, token: str | None, method: str, **fields: object) -> Any
         except grpc.RpcError as fault:
             if fault.code() is grpc.StatusCode.UNAUTHENTICATED:
                 raise WrongTokenError(f"The Ray head at {address} refused the token.") from None
-            raise HeadAwayError(
+            raise HeadUnreachableError(
                 f"Cannot reach a Ray head at {address}. Check that it runs, that this is its address and Ray's port, "
                 "and that no firewall is in the way."
             ) from None

@@ -10,14 +10,14 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from batchyard.engines.base import EngineError
-from batchyard.engines.ray.setup.handshake import HeadAwayError, Terms, check_ray, publish_terms
+from batchyard.engines.ray.setup.handshake import HeadUnreachableError, Terms, check_ray, publish_terms
 from batchyard.engines.ray.setup.launching import RayNode, ray_version
 from batchyard.model.addresses import join_host_port
 
 log = logging.getLogger(__name__)
 
 _SECONDS_TO_ANSWER = 60
-_SECONDS_BETWEEN_LOOKS = 0.5
+_POLL_SECONDS = 0.5
 _SECONDS_BETWEEN_TRIES = 5
 # The head hands these to every node.
 _SYSTEM_CONFIG = {
@@ -64,7 +64,7 @@ class Head:
         must_end = not adopted
         watcher = threading.Thread(target=self._watch, name="ray-head")
         try:
-            await asyncio.to_thread(self._greet if adopted else self._start)
+            await asyncio.to_thread(self._handshake if adopted else self._start)
             must_end = not (adopted or keep())
             watcher.start()
             yield
@@ -84,22 +84,22 @@ class Head:
         except OSError as fault:
             raise EngineError(f"Cannot write to {self._directory}: {fault.strerror}.") from fault
         self.node.start(self._cancelled)
-        self._greet()
+        self._handshake()
 
-    def _greet(self) -> None:
+    def _handshake(self) -> None:
         deadline = time.monotonic() + _SECONDS_TO_ANSWER
         while not self._cancelled.is_set():
             try:
                 check_ray(self.address, self._token)
                 publish_terms(self.address, self._token, self._terms)
                 return
-            except HeadAwayError:
+            except HeadUnreachableError:
                 if time.monotonic() > deadline or not self.node.is_running():
                     raise EngineError(f"The Ray head does not answer; its log is {self.node.log}.") from None
                 self._cancelled.wait(0.2)
 
     def _watch(self) -> None:
-        while not self._cancelled.wait(_SECONDS_BETWEEN_LOOKS):
+        while not self._cancelled.wait(_POLL_SECONDS):
             if not self.node.is_running():
                 log.warning("The Ray head has died, and is being started again; its log is %s.", self.node.log)
                 try:

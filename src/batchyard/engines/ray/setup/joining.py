@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from batchyard.engines.base import EngineError
-from batchyard.engines.local.orphans import end_orphans
-from batchyard.engines.ray.setup.handshake import HeadAwayError, read_terms
+from batchyard.engines.local.engine import end_orphans
+from batchyard.engines.ray import DIRECTORY_VARIABLE, NODE_RESOURCE
+from batchyard.engines.ray.setup.handshake import HeadUnreachableError, read_terms
 from batchyard.engines.ray.setup.launching import RayNode
 from batchyard.host import linux
 from batchyard.host.home import Home
 
-_SECONDS_BETWEEN_LOOKS = 0.5
+_POLL_SECONDS = 0.5
 _SECONDS_BETWEEN_TRIES = 2
 _SECONDS_FOR_AGENT = 30
 
@@ -43,7 +44,7 @@ def address_towards(host: str, port: int) -> str:
         return str(probe.getsockname()[0])
 
 
-class Membership:
+class JoinedNode:
     def __init__(self, head: str, token: str, directory: Path, offer: Offer, say: Callable[[str], None]) -> None:
         self._head = head
         self._token = token
@@ -54,11 +55,11 @@ class Membership:
             f"--node-ip-address={offer.address}",
             f"--num-cpus={offer.cores}",
             f"--num-gpus={len(offer.gpus)}",
-            f"--resources={json.dumps({'batchyard_node': 1})}",
+            f"--resources={json.dumps({NODE_RESOURCE: 1})}",
         ]
         if offer.labels:
             options.append(f"--labels={json.dumps(dict(offer.labels), sort_keys=True)}")
-        variables = {"BATCHYARD_MACHINE_DIR": str(offer.directory), "CUDA_VISIBLE_DEVICES": ",".join(offer.gpus)}
+        variables = {DIRECTORY_VARIABLE: str(offer.directory), "CUDA_VISIBLE_DEVICES": ",".join(offer.gpus)}
         self._node = RayNode(directory, options, variables)
 
     def keep_until(self, stop: threading.Event) -> None:
@@ -69,30 +70,30 @@ class Membership:
                 self._node.start(stop)
             while not stop.is_set():
                 self._say(f"Joined the cluster at {self._head} as {self._offer.address}.")
-                while self._node.is_running() and not stop.wait(_SECONDS_BETWEEN_LOOKS):
+                while self._node.is_running() and not stop.wait(_POLL_SECONDS):
                     pass
                 if not stop.is_set():
                     self._say(f"This machine's Ray node has ended, and will join again; its log is {self._node.log}.")
                     self._leave()
-                    self._return(stop)
+                    self._rejoin(stop)
         finally:
             self._leave()
 
-    def _return(self, stop: threading.Event) -> None:
-        last_complaint = ""
-        while not stop.wait(_SECONDS_BETWEEN_TRIES if last_complaint else 0):
-            complaint = self._try_to_return(stop)
-            if complaint is None:
+    def _rejoin(self, stop: threading.Event) -> None:
+        last_problem = ""
+        while not stop.wait(_SECONDS_BETWEEN_TRIES if last_problem else 0):
+            problem = self._try_to_rejoin(stop)
+            if problem is None:
                 return
-            if complaint != last_complaint:
-                self._say(f"{complaint} Still trying.")
-            last_complaint = complaint
+            if problem != last_problem:
+                self._say(f"{problem} Still trying.")
+            last_problem = problem
 
-    def _try_to_return(self, stop: threading.Event) -> str | None:
+    def _try_to_rejoin(self, stop: threading.Event) -> str | None:
         """What is in the way, if waiting may mend it."""
         try:
             read_terms(self._head, self._token)
-        except HeadAwayError as fault:
+        except HeadUnreachableError as fault:
             return str(fault)
         try:
             self._node.start(stop)
@@ -110,6 +111,6 @@ class Membership:
             with suppress(ValueError):
                 number = signal.SIGTERM if time.monotonic() < deadline else signal.SIGKILL
                 linux.signal_all([int(home.pid_file.read_text())], number)
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            time.sleep(_POLL_SECONDS)
         if not home.was_left_clean():
             asyncio.run(end_orphans(home))

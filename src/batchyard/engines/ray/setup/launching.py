@@ -22,7 +22,7 @@ from batchyard.host.installation import module_command, with_our_imports
 
 SECRET_VARIABLE = "BATCHYARD_JOIN_SECRET"
 
-PATIENT_AND_QUIET = {
+COMMON_VARIABLES = {
     # Ray's processes, the server among them, would exit after a minute without the head. The lease decides instead.
     "RAY_gcs_rpc_server_reconnect_timeout_s": str(7 * 24 * 3600),
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -76,7 +76,7 @@ class RayNode:
         self._options = [*options, *_COMMON_OPTIONS, f"--temp-dir={self._temporary}"]
         self._vital_names = {"raylet", "gcs_server"} if "--head" in options else {"raylet"}
         self._vital: list[psutil.Process] = []
-        self.access = PATIENT_AND_QUIET | {
+        self.access = COMMON_VARIABLES | {
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN_PATH": str(self._token_file),
             "RAY_TMPDIR": str(self._temporary),

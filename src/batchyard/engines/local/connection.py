@@ -13,12 +13,12 @@ from batchyard.model.protocol.messages import PROTOCOL_VERSION, Report
 _decoder: msgspec.msgpack.Decoder[FromAgent] = msgspec.msgpack.Decoder(FromAgent)
 
 
-class Link(Channel[FromAgent]):
-    def __init__(self, deliver: Callable[["Link", list[Report]], None]) -> None:
+class AgentConnection(Channel[FromAgent]):
+    def __init__(self, deliver: Callable[["AgentConnection", list[Report]], None]) -> None:
         super().__init__(_decoder.decode)
         self.greeting: Greeting | None = None
         # Set once the first batch has been delivered, or none will be.
-        self.settled = asyncio.Event()
+        self.opened = asyncio.Event()
         self.lost = asyncio.Event()
         self.leaving: asyncio.Future[Leaving] = asyncio.get_running_loop().create_future()
         self._deliver = deliver
@@ -40,7 +40,7 @@ class Link(Channel[FromAgent]):
         match frame:
             case Reports():
                 self._deliver(self, frame.batch)
-                self.settled.set()
+                self.opened.set()
             case Answer():
                 if (reply := self._questions.get(frame.number)) and not reply.done():
                     reply.set_result(frame.reply)
@@ -53,7 +53,7 @@ class Link(Channel[FromAgent]):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.lost.set()
-        self.settled.set()
+        self.opened.set()
         for reply in self._questions.values():
             if not reply.done():
                 reply.set_exception(ConnectionError("The connection to the agent broke."))

@@ -15,17 +15,17 @@ from batchyard.client.datadir import DataDirectory
 from batchyard.client.locks import try_lock
 from batchyard.server.options import ServerOptions
 
-PAUSE = 0.02
+POLL_SECONDS = 0.02
 _BACKGROUND = "background"
 
 
 @dataclass(frozen=True)
-class Holder:
+class LockOwner:
     process: psutil.Process
     is_background: bool
 
     @classmethod
-    def of(cls, lock: Path) -> "Holder | None":
+    def of(cls, lock: Path) -> "LockOwner | None":
         """The process that the file names, if it has that very file open."""
         with suppress(OSError, ValueError, psutil.Error):
             pid, *words = lock.read_text().split()
@@ -52,7 +52,7 @@ class Holder:
             return False
 
 
-def sign(lock: TextIO, options: ServerOptions) -> None:
+def record_owner(lock: TextIO, options: ServerOptions) -> None:
     """Write in the lock file that this process holds it. A full disk is no reason not to serve."""
     with suppress(OSError):
         os.ftruncate(lock.fileno(), 0)
@@ -62,11 +62,11 @@ def sign(lock: TextIO, options: ServerOptions) -> None:
 
 
 @contextmanager
-def turn_to_start_or_stop(data: DataDirectory, pause: Callable[[float], None] = sleep) -> Iterator[None]:
+def holding_start_lock(data: DataDirectory, pause: Callable[[float], None] = sleep) -> Iterator[None]:
     """Wait for `start.lock`, and hold it. `pause` may raise, to give up."""
     while True:
-        with try_lock(data.start_lock) as turn:
-            if turn is not None:
+        with try_lock(data.start_lock) as lock:
+            if lock is not None:
                 yield
                 return
-        pause(PAUSE)
+        pause(POLL_SECONDS)
