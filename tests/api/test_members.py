@@ -3,7 +3,7 @@
 import pytest
 from google.protobuf.json_format import ParseDict
 
-from batchyard.training.cluster import cluster_def
+from batchyard.training.protos import cluster_def
 
 OWN = "/batchyard/v1"
 ROLES = [

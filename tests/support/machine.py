@@ -1,13 +1,13 @@
-"""Drives the coordination service's state machine by hand."""
+"""Drives the coordination service's `Coordinator` by hand."""
 
 from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus, Peer
 from batchyard.model.records import ErrorReport
 from batchyard.model.specs.gangs import Framework
 from batchyard.model.times import SECOND
-from batchyard.training.coordination.calls import Call, CallError, Failure
-from batchyard.training.coordination.machine import Machine
+from batchyard.training.coordination.calls import Call, CallError, CallFailure
+from batchyard.training.coordination.coordinator import Coordinator
 from batchyard.training.coordination.roster import Policy
-from batchyard.training.hosted import machine_for
+from batchyard.training.hosted import coordinator_for
 
 
 def peers(background=(), **roles):
@@ -30,11 +30,11 @@ def coordinator_config(members, framework=Framework.JAX, address="", startup_tim
 
 
 def stock(count, **policy):
-    return Driver(Machine(peers(worker=count), Policy(**policy), 1))
+    return Driver(Coordinator(peers(worker=count), Policy(**policy), 1))
 
 
 def hosted(framework=Framework.JAX, background=(), **roles):
-    return Driver(machine_for(coordinator_config(peers(background, **roles), framework)))
+    return Driver(coordinator_for(coordinator_config(peers(background, **roles), framework)))
 
 
 class Asked:
@@ -47,7 +47,7 @@ class Asked:
         if not self.answers:
             return "waits"
         (answer,) = self.answers
-        return answer.code.name if isinstance(answer, Failure) else "OK"
+        return answer.code.name if isinstance(answer, CallFailure) else "OK"
 
     @property
     def message(self):
@@ -55,16 +55,16 @@ class Asked:
 
 
 class Driver:
-    def __init__(self, machine):
-        self.machine, self.members = machine, machine.roster.members
+    def __init__(self, coordinator):
+        self.coordinator, self.members = coordinator, coordinator.roster.members
         self._effects = []
 
     def ask(self, step, *arguments, deadline=None, **options):
         """For a step that takes a call."""
         asked = Asked(deadline)
-        self.machine.track(asked.call)
+        self.coordinator.track(asked.call)
         try:
-            self.machine.check_open()
+            self.coordinator.check_open()
             step(asked.call, *arguments, **options)
         except CallError as error:
             asked.call.answer(error.failure)
@@ -75,45 +75,47 @@ class Driver:
         return self.ask(lambda call: call.answer(step(*arguments, **options)))
 
     def register(self, rank, incarnation=1, is_jax=True, **options):
-        return self.ask(self.machine.membership.register, self.members[rank], incarnation, is_jax=is_jax, **options)
+        return self.ask(
+            self.coordinator.registration.register, self.members[rank], incarnation, is_jax=is_jax, **options
+        )
 
     def start(self, **options):
-        calls = [self.register(task.rank, **options) for task in self.machine.roster.tasks]
+        calls = [self.register(task.rank, **options) for task in self.coordinator.roster.tasks]
         assert {call.code for call in calls} == {"OK"}
         return self
 
     def wait_for_all(self, rank, *devices):
-        return self.ask(self.machine.membership.wait_for_all, self.members[rank], devices)
+        return self.ask(self.coordinator.registration.wait_for_all, self.members[rank], devices)
 
     def heartbeat(self, rank, incarnation=1):
-        return self.do(self.machine.health.heartbeat, self.members[rank], incarnation)
+        return self.do(self.coordinator.health.heartbeat, self.members[rank], incarnation)
 
     def report(self, rank, code, message):
-        return self.do(self.machine.health.report, self.members[rank], code, message)
+        return self.do(self.coordinator.health.report, self.members[rank], code, message)
 
     def poll(self, rank):
-        return self.ask(self.machine.health.poll, self.members[rank])
+        return self.ask(self.coordinator.health.poll, self.members[rank])
 
     def shut_down(self, rank):
-        return self.ask(self.machine.membership.shut_down, self.members[rank])
+        return self.ask(self.coordinator.registration.shut_down, self.members[rank])
 
     def barrier(self, rank, name="b", counter=0, ranks=(), timeout=30):
         listed = [self.members[other] for other in ranks]
-        return self.ask(self.machine.barriers.wait, self.members[rank], name, counter, listed, timeout)
+        return self.ask(self.coordinator.barriers.wait, self.members[rank], name, counter, listed, timeout)
 
-    def gather(self, rank, name="b", roles=(), timeout=None):
-        return self.ask(self.machine.gatherings.wait, rank, name, roles, timeout)
+    def member_barrier(self, rank, name="b", roles=(), timeout=None):
+        return self.ask(self.coordinator.member_barriers.wait, rank, name, roles, timeout)
 
-    def hear(self, **news):
-        self.machine.hear(GangStatus(**news), "2030-01-01T00:00:00+00:00")
+    def update(self, **status):
+        self.coordinator.update(GangStatus(**status), "2030-01-01T00:00:00+00:00")
 
     def wait(self, seconds):
-        self.machine.advance(self.machine.roster.timers.now + seconds)
+        self.coordinator.advance(self.coordinator.roster.timers.now + seconds)
 
     def effects(self, kind):
-        self._effects += self.machine.take_effects()
+        self._effects += self.coordinator.take_effects()
         return [effect for effect in self._effects if isinstance(effect, kind)]
 
     @property
-    def complaints(self):
+    def error_reports(self):
         return self.effects(ErrorReport)

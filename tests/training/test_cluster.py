@@ -2,7 +2,7 @@
 
 from google.protobuf.json_format import MessageToDict
 
-from batchyard.training.cluster import cluster_def
+from batchyard.training.protos import cluster_def
 
 
 def test_roles_keep_their_order_and_tasks_are_numbered_from_0():

@@ -1,4 +1,4 @@
-"""The coordination service of one attempt of a gang. `model.briefings` gives its protocol with the agent."""
+"""The coordination service of one attempt of a gang. The agent talks to it by `model.protocol.coordinator`."""
 
 import asyncio
 import logging
@@ -17,10 +17,10 @@ from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus
 from batchyard.model.records import ErrorReport
 from batchyard.model.specs.gangs import Framework
 from batchyard.model.times import SECOND
-from batchyard.training.coordination.machine import Machine
+from batchyard.training.barrier_status import publishing
+from batchyard.training.coordination.coordinator import Coordinator
 from batchyard.training.coordination.roster import Policy
 from batchyard.training.coordination.server import CoordinationServer, ListenError
-from batchyard.training.noticeboard import posting
 
 log = logging.getLogger(__name__)
 
@@ -29,49 +29,49 @@ _TENSORFLOW_HEARTBEAT_TIMEOUT = 60
 _RELEASE_AFTER = 2
 
 
-def machine_for(coordinator_config: CoordinatorConfig) -> Machine:
+def coordinator_for(config: CoordinatorConfig) -> Coordinator:
     policy = Policy(
         supervised=True,
         tensorflow_heartbeat_timeout=_TENSORFLOW_HEARTBEAT_TIMEOUT,
-        register_timeout=coordinator_config.startup_timeout / SECOND,
+        register_timeout=config.startup_timeout / SECOND,
         release_after=_RELEASE_AFTER,
     )
-    outsiders = ("evaluator", "ps") if coordinator_config.framework is Framework.TENSORFLOW else ()
-    return Machine(coordinator_config.peers, policy, secrets.randbits(64), outsiders)
+    outsiders = ("evaluator", "ps") if config.framework is Framework.TENSORFLOW else ()
+    return Coordinator(config.peers, policy, secrets.randbits(64), outsiders)
 
 
-def _write(error_report: ErrorReport) -> None:
-    log.warning("%s", error_report.message)
+def _write(report: ErrorReport) -> None:
+    log.warning("%s", report.message)
     # If the agent has gone, the end of stdin is about to say so.
     with suppress(BrokenPipeError):
-        sys.stdout.buffer.write(msgspec.json.encode(error_report) + b"\n")
+        sys.stdout.buffer.write(msgspec.json.encode(report) + b"\n")
         sys.stdout.buffer.flush()
 
 
-def _read_gang_statuses(lines: BinaryIO, hear: Callable[[GangStatus], object], at_end: Callable[[], object]) -> None:
+def _read_statuses(lines: BinaryIO, update: Callable[[GangStatus], object], at_end: Callable[[], object]) -> None:
     for line in lines:
         try:
-            hear(msgspec.json.decode(line, type=GangStatus))
+            update(msgspec.json.decode(line, type=GangStatus))
         except msgspec.DecodeError as error:
-            log.warning("Ignored a line that is no bulletin: %s", error)
+            log.warning("Ignored a line that is no gang status: %s", error)
     at_end()
 
 
-async def _serve(coordinator_config: CoordinatorConfig, lines: BinaryIO) -> None:
+async def _serve(config: CoordinatorConfig, lines: BinaryIO) -> None:
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     loop.add_signal_handler(signal.SIGTERM, stopping.set)
-    machine = machine_for(coordinator_config)
-    server = CoordinationServer(machine, _write)
-    await server.start(coordinator_config.address)
+    coordinator = coordinator_for(config)
+    server = CoordinationServer(coordinator, _write)
+    await server.start(config.address)
 
     def in_loop(action: Callable[..., object], *args: object) -> None:
         # After SIGTERM the loop may have closed.
         with suppress(RuntimeError):
             loop.call_soon_threadsafe(action, *args)
 
-    reading = (lines, lambda gang_status: in_loop(server.hear, gang_status), lambda: in_loop(stopping.set))
-    threading.Thread(target=_read_gang_statuses, args=reading, daemon=True).start()
-    with posting(machine, coordinator_config.attempt, os.environ.get("AZ_BATCH_TASK_DIR")):
+    reading = (lines, lambda status: in_loop(server.update, status), lambda: in_loop(stopping.set))
+    threading.Thread(target=_read_statuses, args=reading, daemon=True).start()
+    with publishing(coordinator, config.attempt, os.environ.get("AZ_BATCH_TASK_DIR")):
         await stopping.wait()
         await server.stop()
 
@@ -83,7 +83,7 @@ def main() -> None:
     try:
         asyncio.run(_serve(msgspec.json.decode(lines.readline(), type=CoordinatorConfig), lines))
     except msgspec.DecodeError as error:
-        sys.exit(f"The coordination service expects a briefing on stdin: {error}")
+        sys.exit(f"The coordination service expects its configuration on stdin: {error}")
     except ListenError as error:
         sys.exit(f"The coordination service {error}")
 

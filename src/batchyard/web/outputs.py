@@ -10,7 +10,7 @@ from batchyard.api.http.replies import json_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.model import layout
 from batchyard.model.errors import BatchError
-from batchyard.model.protocol.coordinator import Notice
+from batchyard.model.protocol.coordinator import BarrierReport
 from batchyard.model.protocol.file_requests import LARGEST_READ, FileReply, Place, ReadFile, StatFile
 from batchyard.model.replies.logs import STREAM_NAMES
 from batchyard.store.queries import log_queries
@@ -83,10 +83,10 @@ async def list_barriers(request: ApiRequest) -> Response:
     place = Place(node_id=task.gang.members[0].node_id, directory=layout.coordinator_directory(job.spec.id, task.id))
     try:
         reply = await _ask(request, ReadFile(place=place, path=layout.BARRIERS, offset=0, length=LARGEST_READ))
-        notice = msgspec.json.decode(reply.data, type=Notice)
+        report = msgspec.json.decode(reply.data, type=BarrierReport)
     except (_NoFileError, msgspec.DecodeError):
         return json_reply({"value": []})
-    return json_reply({"value": notice.barriers if notice.attempt == task.gang.attempt else []})
+    return json_reply({"value": report.barriers if report.attempt == task.gang.attempt else []})
 
 
 async def _ask(request: ApiRequest, file_request: StatFile | ReadFile) -> FileReply:

@@ -245,7 +245,7 @@ def test_a_retry_beside_what_the_last_attempt_left_running_is_caught(monkeypatch
 
 
 def test_a_verdict_that_names_an_echo_though_the_cause_is_known_is_caught(monkeypatch):
-    monkeypatch.setattr(root_cause, "_echo", lambda attempt, rank: root_cause.Echo.SURE)
+    monkeypatch.setattr(root_cause, "_echo", lambda attempt, rank: root_cause.PeerLoss.SURE)
     yard = Yard()
     yard.add_pool(slots=2)
     yard.add_job()

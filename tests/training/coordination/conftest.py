@@ -19,8 +19,8 @@ class Hosted:
     def tell(self, message):
         print(msgspec.json.encode(message).decode(), file=self.process.stdin, flush=True)
 
-    def gang_status(self, **news):
-        self.tell(GangStatus(**news))
+    def status(self, **status):
+        self.tell(GangStatus(**status))
 
     def error_report(self):
         return msgspec.json.decode(self.process.stdout.readline(), type=ErrorReport)

@@ -10,8 +10,8 @@ import pytest
 from msgspec.structs import replace
 
 from batchyard.model.specs.gangs import Framework
-from batchyard.training.coordination.machine import PREEMPTION_KEY, Machine
-from batchyard.training.coordination.roster import Policy, State
+from batchyard.training.coordination.coordinator import PREEMPTION_KEY, Coordinator
+from batchyard.training.coordination.roster import ConnectionState, Policy
 from batchyard.training.coordination.server import CoordinationServer
 from batchyard.training.protos import message_class
 from tests.support.coordination import PATIENCE, TF, XLA, Wire, free_address
@@ -24,10 +24,10 @@ def test_gang_statuses_reach_jax(host):
     with Wire(address, XLA) as wire:
         wire.register(0, 1)
         poll = wire.send("PollForError", task=0)
-        service.tell("no bulletin")
-        service.gang_status(preempted=True)
+        service.tell("no gang status")
+        service.status(preempted=True)
         assert wire.call("GetKeyValue", key=PREEMPTION_KEY).body.entry.value.endswith(b"+00:00")
-        service.gang_status(ended={1: 3}, failure="exited with code 3", culprit=1)
+        service.status(ended={1: 3}, failure="exited with code 3", culprit=1)
         for reply in (poll.reply(), wire.call("Heartbeat", task=0, incarnation=100)):
             assert (reply.code, "/job:b/task:0: exited with code 3" in reply.body) == ("UNAVAILABLE", True)
             assert (
@@ -63,7 +63,7 @@ def test_the_verdict_is_pushed_to_a_tensorflow_worker(host):
     try:
         with Wire(address, TF) as wire:
             wire.register(0, 1)
-        service.gang_status(ended={1: 1}, failure="it raised", culprit=1)
+        service.status(ended={1: 1}, failure="it raised", culprit=1)
         notice = message_class("tensorflow.ErrorNotice").FromString(notices.get(timeout=PATIENCE))
     finally:
         worker.stop(None)
@@ -73,10 +73,10 @@ def test_the_verdict_is_pushed_to_a_tensorflow_worker(host):
 
 def test_of_two_silent_workers_only_the_one_with_an_open_port_is_blamed():
     async def observe(members):
-        machine = Machine(members, Policy(supervised=True, tensorflow_heartbeat_timeout=0.01), 1)
+        coordinator = Coordinator(members, Policy(supervised=True, tensorflow_heartbeat_timeout=0.01), 1)
         error_reports, exited = asyncio.Queue(), asyncio.Event()
-        machine.roster.observers.append(lambda task: task.state is State.DISCONNECTED and exited.set())
-        server = CoordinationServer(machine, error_reports.put_nowait)
+        coordinator.roster.observers.append(lambda task: task.state is ConnectionState.DISCONNECTED and exited.set())
+        server = CoordinationServer(coordinator, error_reports.put_nowait)
         with Wire(f"127.0.0.1:{await server.start('127.0.0.1:0')}", TF) as wire:
             await asyncio.to_thread(wire.register, 0, 1)
         first, _ = await asyncio.wait_for(asyncio.gather(error_reports.get(), exited.wait()), PATIENCE)
@@ -103,7 +103,7 @@ def test_it_exits_when_told_or_when_the_agent_goes(host, stop):
 
 def test_it_fails_without_a_coordinator_config_or_a_port(host, capfd):
     assert host("nonsense").process.wait(PATIENCE) == 1
-    assert "expects a briefing" in capfd.readouterr().err
+    assert "expects its configuration" in capfd.readouterr().err
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
         assert host(coordinator_config(peers(worker=1), address=address)).process.wait(PATIENCE) == 1

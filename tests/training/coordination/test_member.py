@@ -81,7 +81,7 @@ def test_errors_say_what_happened(gang, host):
     assert not service.error_report().fatal
     with pytest.raises(member.GangError, match="no role 'cook'"):
         own.barrier("b", roles=["cook"])
-    service.gang_status(failure="it raised", culprit=0)
+    service.status(failure="it raised", culprit=0)
     with pytest.raises(member.GangError, match=r"^Batchyard is stopping this gang: /job:chief/task:0: it raised"):
         own.get("unset", timeout=float("inf"))
 

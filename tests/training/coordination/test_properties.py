@@ -5,7 +5,7 @@ import random
 import pytest
 
 from batchyard.training.coordination.keys import Keys
-from batchyard.training.coordination.timers import Timers
+from batchyard.training.coordination.timers import TimerQueue
 from tests.support.machine import hosted, stock
 
 SEEDS = range(20)
@@ -20,7 +20,7 @@ def test_a_barrier_in_a_loop_passes_exactly_when_the_last_one_comes(seed, counte
     calls = [[] for _ in range(size)]
     for _ in range(100):
         rank = chance.choice([rank for rank, own in enumerate(calls) if not own or own[-1].code == "OK"])
-        calls[rank].append(gang.barrier(rank, counter=len(calls[rank])) if counted else gang.gather(rank))
+        calls[rank].append(gang.barrier(rank, counter=len(calls[rank])) if counted else gang.member_barrier(rank))
         passed = min(map(len, calls))
         for own in calls:
             assert [call.code for call in own] == ["OK"] * passed + ["waits"] * (len(own) - passed)
@@ -28,7 +28,7 @@ def test_a_barrier_in_a_loop_passes_exactly_when_the_last_one_comes(seed, counte
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_keys_behave_like_a_tree(seed):
-    chance, keys, tree = random.Random(seed), Keys(Timers()), {}
+    chance, keys, tree = random.Random(seed), Keys(TimerQueue()), {}
     for step in range(200):
         path = tuple(chance.choices(["a", "a0", "a.", "é"], k=chance.randint(1, 3)))
         spelling = chance.choice(["", "/"]) + chance.choice(["/", "//"]).join(path) + chance.choice(["", "/"])
@@ -43,7 +43,7 @@ def test_keys_behave_like_a_tree(seed):
 
 
 def any_step(gang, chance, asked):
-    machine, rank = gang.machine, chance.randrange(3)
+    coordinator, rank = gang.coordinator, chance.randrange(3)
     task, ranks = gang.members[rank], chance.choice([(), (), (0, 1), (1, 2)])
     incarnation, is_jax = chance.choice([1] * 9 + [2]), chance.random() < 0.8
     steps = {
@@ -52,17 +52,17 @@ def any_step(gang, chance, asked):
         lambda: gang.heartbeat(rank, incarnation): 3,
         lambda: gang.poll(rank): 2,
         lambda: gang.shut_down(rank): 3,
-        lambda: gang.do(machine.health.reset, task): 1,
+        lambda: gang.do(coordinator.health.reset, task): 1,
         lambda: gang.report(rank, chance.randint(-1, 20), "oops"): 0.2,
         lambda: gang.barrier(rank, chance.choice("ab"), chance.randrange(3), ranks): 6,
-        lambda: gang.do(machine.barriers.cancel, task, "a", chance.randrange(3)): 1,
-        lambda: gang.gather(rank, chance.choice("ab"), timeout=chance.choice([0, 9])): 4,
-        lambda: gang.ask(machine.liveness.census, task, [gang.members[other] for other in ranks]): 1,
-        lambda: gang.ask(machine.liveness.watch, machine.liveness.version): 1,
-        lambda: gang.ask(machine.keys.get, "k", chance.choice([None, 1])): 1,
-        lambda: gang.do(machine.keys.increment, "k", 1): 0.3,
+        lambda: gang.do(coordinator.barriers.cancel, task, "a", chance.randrange(3)): 1,
+        lambda: gang.member_barrier(rank, chance.choice("ab"), timeout=chance.choice([0, 9])): 4,
+        lambda: gang.ask(coordinator.liveness.alive_tasks, task, [gang.members[other] for other in ranks]): 1,
+        lambda: gang.ask(coordinator.liveness.watch, coordinator.liveness.version): 1,
+        lambda: gang.ask(coordinator.keys.get, "k", chance.choice([None, 1])): 1,
+        lambda: gang.do(coordinator.keys.increment, "k", 1): 0.3,
         lambda: gang.wait(chance.choice([0.5, 3, 60])): 2,
-        lambda: gang.hear(ended={rank: chance.choice([0, 1, None])}): 0.2,
+        lambda: gang.update(ended={rank: chance.choice([0, 1, None])}): 0.2,
         lambda: chance.choice(asked).call.close() if asked else None: 2,
     }
     (step,) = chance.choices(list(steps), list(steps.values()))
@@ -79,7 +79,7 @@ def test_whatever_is_asked_in_whatever_order_the_verdict_leaves_nothing_open(see
             if call := any_step(gang, chance, asked):
                 asked.append(call)
         still_open = [one for one in asked if one.call.is_open]
-        gang.hear(failure="over")
+        gang.update(failure="over")
         assert all(one.code == "UNAVAILABLE" for one in still_open)
         assert all(len(one.answers) <= 1 for one in asked)
-        assert gang.machine.next_due is None
+        assert gang.coordinator.next_due is None

@@ -1,9 +1,9 @@
-"""The machine as `batchyard coordinator` runs it. tests/frameworks holds it against the frameworks' own servers."""
+"""The coordinator as `batchyard coordinator` runs it. tests/frameworks holds it against the frameworks' own servers."""
 
 import pytest
 
 from batchyard.training.coordination.calls import LONGEST_MESSAGE, Code, clip
-from batchyard.training.coordination.roster import Alarm
+from batchyard.training.coordination.roster import ErrorPush
 from tests.support.machine import hosted, stock
 
 
@@ -19,7 +19,7 @@ def test_devices_are_joined_in_order_of_task():
     gang = stock(2).start(is_jax=False)
     calls = [gang.wait_for_all(1, b"c"), gang.wait_for_all(0, b"a", b"b")]
     assert [call.code for call in calls] == ["OK", "OK"]
-    assert gang.machine.membership.devices() == [b"a", b"b", b"c"]
+    assert gang.coordinator.registration.devices() == [b"a", b"b", b"c"]
 
 
 def test_a_newer_incarnation_replaces_one_that_still_waits():
@@ -57,10 +57,10 @@ def test_silence_fails_polls_barriers_and_later_heartbeats():
 def test_tensorflow_is_told_by_a_push_and_by_its_heartbeat_until_the_culprit_is_reset():
     gang = stock(2).start(is_jax=False)
     gang.report(1, Code.DATA_LOSS, "bad disk")
-    assert [(alarm.address, alarm.failure.source) for alarm in gang.effects(Alarm)] == [("h0:70", 1)]
+    assert [(push.address, push.failure.source) for push in gang.effects(ErrorPush)] == [("h0:70", 1)]
     assert gang.heartbeat(0).code == "DATA_LOSS"
     assert gang.register(1, 2, is_jax=False).code == "ABORTED"
-    gang.do(gang.machine.health.reset, gang.members[1])
+    gang.do(gang.coordinator.health.reset, gang.members[1])
     assert [gang.register(1, 2, is_jax=False).code, gang.heartbeat(0).code] == ["OK", "OK"]
 
 
@@ -83,7 +83,7 @@ def test_the_run_after_a_shutdown_starts_afresh():
     gang = stock(2)
     for incarnation in (1, 2):
         gang.start(incarnation=incarnation)
-        assert gang.do(gang.machine.keys.insert, "k", b"", overwrite=False).code == "OK"
+        assert gang.do(gang.coordinator.keys.insert, "k", b"", overwrite=False).code == "OK"
         for step in (gang.barrier, gang.shut_down):
             first = step(0)
             assert (first.code, step(1).code, first.code) == ("waits", "OK", "OK")
@@ -113,10 +113,10 @@ def test_a_wrong_call_fails_those_who_wait(wrong, code):
     assert (gang.barrier(**wrong).code, waiting.code) == (code, code)
 
 
-def test_a_roll_call_of_the_largest_gang_fits_and_puts_the_ended_first():
+def test_the_list_of_arrivals_in_the_largest_gang_fits_and_puts_the_ended_first():
     gang = hosted(**{"r" * 64: 1024})
-    calls = [gang.gather(rank, timeout=1) for rank in range(0, 1024, 2)]
-    gang.hear(ended={1023: None})
+    calls = [gang.member_barrier(rank, timeout=1) for rank in range(0, 1024, 2)]
+    gang.update(ended={1023: None})
     gang.wait(1)
     message = calls[0].message
     assert clip(message) == message

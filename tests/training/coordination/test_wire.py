@@ -32,7 +32,7 @@ def test_our_messages_stay_out_of_the_default_pool():
 @pytest.mark.parametrize("dialect", [TfDialect, XlaDialect, OwnDialect])
 def test_every_rpc_is_served(dialect):
     described = set(pool().FindServiceByName(dialect.service).methods_by_name) - {"ReportErrorToTask"}
-    assert set(dialect(stock(1).machine).handlers()) == described
+    assert set(dialect(stock(1).coordinator).handlers()) == described
 
 
 @pytest.mark.parametrize(("service", "role"), [(TF, "worker"), (TF, "jax_worker"), (TF, ""), (XLA, None)])

@@ -74,7 +74,7 @@ async def replace_job(request: ApiRequest) -> Response:
 async def disable_job(request: ApiRequest) -> Response:
     option = (await request.body(JobDisabling)).disable_tasks
     modified = await request.service.apply(core.disable_job, request.segment("job"), option, request.conditions())
-    await _linger_while(request, JobState.DISABLING)
+    await _wait_while(request, JobState.DISABLING)
     return changed(request, 202, modified)
 
 
@@ -89,13 +89,13 @@ async def terminate_job(request: ApiRequest) -> Response:
     modified = await request.service.apply(
         core.terminate_job, request.segment("job"), reason, force, request.conditions()
     )
-    await _linger_while(request, JobState.TERMINATING)
+    await _wait_while(request, JobState.TERMINATING)
     return changed(request, 202, modified)
 
 
 async def delete_job(request: ApiRequest) -> Response:
     await request.service.apply(core.delete_job, request.segment("job"), request.flag("force"), request.conditions())
-    await _linger_while(request, JobState.DELETING)
+    await _wait_while(request, JobState.DELETING)
     return changed(request, 202)
 
 
@@ -112,5 +112,5 @@ async def _update(request: ApiRequest, update: JobPatch | JobReplacement) -> Res
     )
 
 
-async def _linger_while(request: ApiRequest, state: JobState) -> None:
+async def _wait_while(request: ApiRequest, state: JobState) -> None:
     await request.wait_while(lambda view: view.job(request.segment("job")).state is state)

@@ -61,7 +61,7 @@ async def deallocate_node(request: ApiRequest) -> Response:
 
 async def start_node(request: ApiRequest) -> Response:
     await request.service.apply(core.start_node, request.segment("pool"), request.segment("node"))
-    await _linger_while(request, NodeState.STARTING)
+    await _wait_while(request, NodeState.STARTING)
     return changed(request, 202)
 
 
@@ -112,11 +112,11 @@ async def get_extension(request: ApiRequest) -> Response:
 
 async def _restart(request: ApiRequest, intent: NodeIntent, option: DrainOption) -> Response:
     await request.service.apply(core.restart_node, request.segment("pool"), request.segment("node"), intent, option)
-    await _linger_while(request, NodeState.REBOOTING, NodeState.REIMAGING, NodeState.DEALLOCATING)
+    await _wait_while(request, NodeState.REBOOTING, NodeState.REIMAGING, NodeState.DEALLOCATING)
     return changed(request, 202)
 
 
-async def _linger_while(request: ApiRequest, *states: NodeState) -> None:
+async def _wait_while(request: ApiRequest, *states: NodeState) -> None:
     await request.wait_while(lambda view: addressed_node(request, view)[1].state in states)
 
 

@@ -71,7 +71,7 @@ async def enable_schedule(request: ApiRequest) -> Response:
 async def terminate_schedule(request: ApiRequest) -> Response:
     schedule_id, force = request.segment("schedule"), request.flag("force")
     modified = await request.service.apply(core.terminate_schedule, schedule_id, force, request.conditions())
-    await _linger_while(request, ScheduleState.TERMINATING)
+    await _wait_while(request, ScheduleState.TERMINATING)
     return changed(request, 202, modified)
 
 
@@ -79,7 +79,7 @@ async def delete_schedule(request: ApiRequest) -> Response:
     await request.service.apply(
         core.delete_schedule, request.segment("schedule"), request.flag("force"), request.conditions()
     )
-    await _linger_while(request, ScheduleState.DELETING)
+    await _wait_while(request, ScheduleState.DELETING)
     return changed(request, 202)
 
 
@@ -102,5 +102,5 @@ async def _update(request: ApiRequest, update: SchedulePatch | ScheduleReplaceme
     return changed(request, 200, modified)
 
 
-async def _linger_while(request: ApiRequest, state: ScheduleState) -> None:
+async def _wait_while(request: ApiRequest, state: ScheduleState) -> None:
     await request.wait_while(lambda view: _addressed(request, view).state is state)

@@ -47,7 +47,7 @@ async def list_members(request: ApiRequest) -> Response:
 async def get_cluster(request: ApiRequest) -> Response:
     from google.protobuf.json_format import MessageToDict
 
-    from batchyard.training.cluster import cluster_def
+    from batchyard.training.protos import cluster_def
 
     binary = _wants_binary(request)
     _, task, spec = request.read(lambda view: addressed_task(request, view))

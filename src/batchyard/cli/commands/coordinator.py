@@ -12,7 +12,7 @@ from batchyard.model.addresses import join_host_port, split_host_port
 
 if TYPE_CHECKING:
     from batchyard.model.protocol.coordinator import Peer
-    from batchyard.training.coordination.machine import Machine
+    from batchyard.training.coordination.coordinator import Coordinator
 
 _ADDRESS = re.compile(r"(?:\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9_.-]+):(?P<port>[0-9]{1,5})")
 _ROLE = re.compile(r"(?P<name>[^=]*)=(?P<count>-?[0-9]{1,18})")
@@ -38,7 +38,7 @@ def coordinator(
     import secrets
     from dataclasses import replace
 
-    from batchyard.training.coordination.machine import Machine
+    from batchyard.training.coordination.coordinator import Coordinator
     from batchyard.training.coordination.roster import Policy
 
     address = _ADDRESS.fullmatch(listen)
@@ -52,7 +52,7 @@ def coordinator(
         silence = _seconds("--heartbeat-timeout", heartbeat_timeout)
         policy = replace(policy, jax_heartbeat_timeout=silence, tensorflow_heartbeat_timeout=silence)
     host, port = split_host_port(listen)
-    asyncio.run(_serve(Machine(_peers(roles), policy, secrets.randbits(64)), host, int(port)))
+    asyncio.run(_serve(Coordinator(_peers(roles), policy, secrets.randbits(64)), host, int(port)))
 
 
 def _seconds(option: str, value: float) -> float:
@@ -83,7 +83,7 @@ def _peers(roles: list[str]) -> list["Peer"]:
     return [Peer(role=name, index=index, node_id="", address="") for name in counts for index in range(counts[name])]
 
 
-async def _serve(machine: "Machine", host: str, port: int) -> None:
+async def _serve(coordinator: "Coordinator", host: str, port: int) -> None:
     import asyncio
     import signal
 
@@ -92,7 +92,7 @@ async def _serve(machine: "Machine", host: str, port: int) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    server = CoordinationServer(machine, lambda complaint: print(printable(complaint.message), file=sys.stderr))
+    server = CoordinationServer(coordinator, lambda report: print(printable(report.message), file=sys.stderr))
     try:
         port = await server.start(join_host_port(host, port))
     except ListenError as error:

@@ -12,7 +12,7 @@ from batchyard.core.orders.outcomes import Outcome
 from batchyard.model.protocol.messages import Finished
 from batchyard.model.records import Detail, ErrorReport, Execution, Failure, GangPhase, OrderKind, StopReason
 from batchyard.model.times import SECOND, UNLIMITED, Instant
-from batchyard.training.echoes import Echo, echo_in
+from batchyard.training.secondary_failures import PeerLoss, peer_loss_in
 
 ECHO_WAIT = 5 * SECOND
 # A background member that loses a peer which has finished may be reaped this much sooner than that peer.
@@ -132,12 +132,12 @@ def _is_open(attempt: Attempt) -> bool:
 
 
 def _has_cause(attempt: Attempt) -> bool:
-    return bool(attempt.record.suspects) and _echo(attempt, attempt.record.suspects[-1]) is Echo.NONE
+    return bool(attempt.record.suspects) and _echo(attempt, attempt.record.suspects[-1]) is PeerLoss.NONE
 
 
-def _echo(attempt: Attempt, rank: int) -> Echo:
+def _echo(attempt: Attempt, rank: int) -> PeerLoss:
     run = _run(attempt, rank)
-    return echo_in(run.stderr_tail, run.exit_code)
+    return peer_loss_in(run.stderr_tail, run.exit_code)
 
 
 def _blame_exit(attempt: Attempt, rank: int) -> None:
@@ -159,12 +159,12 @@ def _blame_exit(attempt: Attempt, rank: int) -> None:
 
 
 def _doubt(attempt: Attempt, culprit: int) -> str:
-    if _echo(attempt, culprit) is Echo.NONE:
+    if _echo(attempt, culprit) is PeerLoss.NONE:
         return ""
     runs = [(rank, member.execution) for rank, member in enumerate(attempt.members) if member.execution is not None]
     left = [rank for rank, run in runs if run.exit_code == 0]
     alive = [attempt.parts[rank].name for rank, run in runs if run.end_time is None]
-    doubt = "It seems to have lost a peer" if _echo(attempt, culprit) is Echo.SURE else "It may have lost a peer"
+    doubt = "It seems to have lost a peer" if _echo(attempt, culprit) is PeerLoss.SURE else "It may have lost a peer"
     if left:
         return f"{doubt}, and {attempt.describe(left[0])} had exited with code 0."
     if alive:

@@ -11,7 +11,7 @@ import msgspec
 from batchyard.model.specs.gangs import Framework
 from batchyard.model.times import Ticks
 
-MeetingState: TypeAlias = Literal["waiting", "passed", "failed", "abandoned"]
+BarrierState: TypeAlias = Literal["waiting", "passed", "failed", "abandoned"]
 
 
 class Peer(msgspec.Struct, kw_only=True, frozen=True, gc=False):
@@ -52,19 +52,19 @@ class GangStatus(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, 
     preempted: bool = False
 
 
-class Attendance(msgspec.Struct, kw_only=True, frozen=True):
+class BarrierStatus(msgspec.Struct, kw_only=True, frozen=True):
     """One use of a barrier, or a framework's start-up or shutdown."""
 
     title: str
-    state: MeetingState
+    state: BarrierState
     # Ranks.
     arrived: tuple[int, ...]
     missing: tuple[int, ...]
     message: str = ""
 
 
-class Notice(msgspec.Struct, kw_only=True, frozen=True):
+class BarrierReport(msgspec.Struct, kw_only=True, frozen=True):
     """What the service keeps in a file in its directory, for people to look at."""
 
     attempt: int
-    barriers: tuple[Attendance, ...]
+    barriers: tuple[BarrierStatus, ...]

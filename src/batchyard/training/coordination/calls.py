@@ -34,7 +34,7 @@ class Code(IntEnum):
 
 
 @dataclass(frozen=True)
-class Failure:
+class CallFailure:
     code: Code
     message: str
     # The rank at fault, and whether it said so itself.
@@ -51,25 +51,25 @@ class Failure:
 class CallError(Exception):
     """Ends the call at hand."""
 
-    def __init__(self, failure: Failure) -> None:
+    def __init__(self, failure: CallFailure) -> None:
         super().__init__(failure.message)
         self.failure = failure
 
 
 def refusal(code: Code, message: str) -> CallError:
-    return CallError(Failure(code, message))
+    return CallError(CallFailure(code, message))
 
 
 class Call(Generic[T]):
     """Only the first answer counts, so nobody need check whether a call is still open."""
 
-    def __init__(self, deliver: Callable[[T | Failure], None], deadline: float | None = None) -> None:
+    def __init__(self, deliver: Callable[[T | CallFailure], None], deadline: float | None = None) -> None:
         self.deadline = deadline
         self.is_open = True
         self._deliver = deliver
         self._clean_ups: list[Callable[[], object]] = []
 
-    def answer(self, outcome: T | Failure) -> None:
+    def answer(self, outcome: T | CallFailure) -> None:
         if self.is_open:
             self.close()
             self._deliver(outcome)

@@ -4,8 +4,8 @@ import re
 
 from sortedcontainers import SortedDict
 
-from batchyard.training.coordination.calls import Call, CallError, Code, Failure, refusal
-from batchyard.training.coordination.timers import Timers
+from batchyard.training.coordination.calls import Call, CallError, CallFailure, Code, refusal
+from batchyard.training.coordination.timers import TimerQueue
 
 # Python refuses to read a number of many thousand digits.
 _NUMBER = re.compile(rb"\s*[-+]?[0-9]{1,1000}\s*")
@@ -17,7 +17,7 @@ def normalize(key: str) -> str:
 
 
 class Keys:
-    def __init__(self, timers: Timers) -> None:
+    def __init__(self, timers: TimerQueue) -> None:
         self._timers = timers
         self._values: SortedDict[str, bytes] = SortedDict()
         self._readers: dict[str, set[Call[bytes]]] = {}
@@ -25,7 +25,7 @@ class Keys:
     def insert(self, key: str, value: bytes, *, overwrite: bool) -> None:
         key = normalize(key)
         if key in self._values and not overwrite:
-            raise CallError(Failure(Code.ALREADY_EXISTS, f"Key {key!r} is set already.", marked=False))
+            raise CallError(CallFailure(Code.ALREADY_EXISTS, f"Key {key!r} is set already.", marked=False))
         self._values[key] = value
         for call in list(self._readers.get(key, ())):
             call.answer(value)
@@ -38,7 +38,7 @@ class Keys:
         self._readers.setdefault(key, set()).add(call)
         call.when_closed(lambda: self._drop_reader(key, call))
         if timeout is not None:
-            missing = Failure(Code.NOT_FOUND, f"Key {key!r} was not set within {timeout:g} s.")
+            missing = CallFailure(Code.NOT_FOUND, f"Key {key!r} was not set within {timeout:g} s.")
             self._timers.set(call, self._timers.now + timeout, lambda: call.answer(missing))
 
     def try_get(self, key: str) -> bytes:

@@ -1,4 +1,4 @@
-"""Gives the machine a socket and a clock."""
+"""Gives the coordinator a socket and a clock."""
 
 import asyncio
 import logging
@@ -13,13 +13,13 @@ from google.protobuf.message import DecodeError
 from batchyard.model.addresses import split_host_port
 from batchyard.model.protocol.coordinator import GangStatus
 from batchyard.model.records import ErrorReport
-from batchyard.training.coordination.calls import Call, CallError, Code, Failure, clip, refusal
+from batchyard.training.coordination.calls import Call, CallError, CallFailure, Code, clip, refusal
+from batchyard.training.coordination.coordinator import Coordinator
 from batchyard.training.coordination.dialects.base import Dialect, Handler
 from batchyard.training.coordination.dialects.own import OwnDialect
 from batchyard.training.coordination.dialects.tf import TfDialect
 from batchyard.training.coordination.dialects.xla import XlaDialect
-from batchyard.training.coordination.machine import Machine
-from batchyard.training.coordination.roster import Alarm, Knock
+from batchyard.training.coordination.roster import ErrorPush, PortProbe
 from batchyard.training.protos import method_classes
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ _OPTIONS = (
     ("grpc.server.max_pending_requests_hard_limit", 1 << 20),
 )
 _ADVICE = "The framework may be newer than Batchyard: set `coordination: framework` in the gang."
-_ERRAND_TIMEOUT = 5
+_CONNECT_TIMEOUT = 5
 # For the last replies to leave.
 _STOP_GRACE = 1
 
@@ -47,18 +47,18 @@ class ListenError(Exception):
 
 
 class CoordinationServer(grpc.GenericRpcHandler):
-    def __init__(self, machine: Machine, on_error_report: Callable[[ErrorReport], None]) -> None:
-        self._machine = machine
+    def __init__(self, coordinator: Coordinator, on_error_report: Callable[[ErrorReport], None]) -> None:
+        self._coordinator = coordinator
         self._on_error_report = on_error_report
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due: float | None = None
-        self._errands: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Task[None]] = set()
         self._unknown: set[str] = set()
-        self._tf = TfDialect(machine)
+        self._tf = TfDialect(coordinator)
         self._routes = {
             f"/{dialect.service}/{name}": _unary(partial(self._serve, dialect, name, handler))
-            for dialect in (self._tf, XlaDialect(machine), OwnDialect(machine))
+            for dialect in (self._tf, XlaDialect(coordinator), OwnDialect(coordinator))
             for name, handler in dialect.handlers().items()
         }
         self._server = grpc.aio.server(handlers=[self], options=_OPTIONS)
@@ -73,12 +73,12 @@ class CoordinationServer(grpc.GenericRpcHandler):
         return port
 
     async def stop(self) -> None:
-        self._machine.close(Failure(Code.UNAVAILABLE, "Batchyard's coordination service has been stopped."))
-        self._settle()
+        self._coordinator.close(CallFailure(Code.UNAVAILABLE, "Batchyard's coordination service has been stopped."))
+        self._run_effects()
         await self._server.stop(_STOP_GRACE)
 
-    def hear(self, gang_status: GangStatus) -> None:
-        self._machine.hear(gang_status, datetime.now(UTC).isoformat())
+    def update(self, status: GangStatus) -> None:
+        self._coordinator.update(status, datetime.now(UTC).isoformat())
         self._tick()
 
     def service(self, handler_call_details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[Any, Any]":
@@ -87,16 +87,16 @@ class CoordinationServer(grpc.GenericRpcHandler):
 
     async def _serve(self, dialect: Dialect, name: str, handler: Handler, body: bytes, context: _Context) -> bytes:
         request_class, response_class = method_classes(dialect.service, name)
-        self._machine.advance(self._loop.time())
+        self._coordinator.advance(self._loop.time())
         try:
-            self._machine.check_open()
+            self._coordinator.check_open()
             request = _parse(request_class, name, body)
             dialect.check(request)
             fields = await handler(request, partial(self._wait, context))
         except CallError as error:
-            self._settle()
+            self._run_effects()
             await _abort(context, dialect, error.failure)
-        self._settle()
+        self._run_effects()
         return bytes(response_class(**fields or {}).SerializeToString())
 
     async def _wait(self, context: _Context, step: Callable[..., None], /, *args: Any, **kwargs: Any) -> Any:
@@ -108,11 +108,11 @@ class CoordinationServer(grpc.GenericRpcHandler):
 
         left = context.time_remaining()
         call = Call[Any](deliver, None if left is None else self._loop.time() + left)
-        self._machine.track(call)
+        self._coordinator.track(call)
         try:
             step(call, *args, **kwargs)
-            self._settle()
-            if isinstance(value := await outcome, Failure):
+            self._run_effects()
+            if isinstance(value := await outcome, CallFailure):
                 raise CallError(value)
             return value
         finally:
@@ -124,48 +124,48 @@ class CoordinationServer(grpc.GenericRpcHandler):
             self._unknown.add(method)
             log.warning("%s", message)
         # Marked as the service's own word, or a client would try again until its deadline.
-        await _abort(context, self._tf, Failure(Code.UNIMPLEMENTED, message))
+        await _abort(context, self._tf, CallFailure(Code.UNIMPLEMENTED, message))
 
     def _tick(self) -> None:
         self._timer_due = None
-        self._machine.advance(self._loop.time())
-        self._settle()
+        self._coordinator.advance(self._loop.time())
+        self._run_effects()
 
-    def _settle(self) -> None:
+    def _run_effects(self) -> None:
         """Replies wait for the next turn of the loop, so these effects come before them."""
-        for effect in self._machine.take_effects():
+        for effect in self._coordinator.take_effects():
             if isinstance(effect, ErrorReport):
                 self._on_error_report(effect)
             else:
-                errand = self._loop.create_task(
-                    self._push(effect) if isinstance(effect, Alarm) else self._knock(effect)
+                task = self._loop.create_task(
+                    self._push(effect) if isinstance(effect, ErrorPush) else self._probe(effect)
                 )
-                self._errands.add(errand)
-                errand.add_done_callback(self._errands.discard)
-        if (due := self._machine.next_due) != self._timer_due:
+                self._background.add(task)
+                task.add_done_callback(self._background.discard)
+        if (due := self._coordinator.next_due) != self._timer_due:
             if self._timer:
                 self._timer.cancel()
             self._timer_due = due
             self._timer = None if due is None else self._loop.call_at(due, self._tick)
 
-    async def _knock(self, knock: Knock) -> None:
-        self._machine.health.judge_silence(knock.task, has_exited=await _is_closed(knock.task.peer.address))
-        self._settle()
+    async def _probe(self, probe: PortProbe) -> None:
+        self._coordinator.health.judge_silence(probe.task, has_exited=await _is_closed(probe.task.peer.address))
+        self._run_effects()
 
-    async def _push(self, alarm: Alarm) -> None:
-        notice = self._tf.error_notice(alarm.failure).SerializeToString()
-        async with grpc.aio.insecure_channel(alarm.address, options=[("grpc.enable_http_proxy", 0)]) as channel:
+    async def _push(self, push: ErrorPush) -> None:
+        notice = self._tf.error_notice(push.failure).SerializeToString()
+        async with grpc.aio.insecure_channel(push.address, options=[("grpc.enable_http_proxy", 0)]) as channel:
             try:
-                await channel.unary_unary(f"/{self._tf.service}/ReportErrorToTask")(notice, timeout=_ERRAND_TIMEOUT)
+                await channel.unary_unary(f"/{self._tf.service}/ReportErrorToTask")(notice, timeout=_CONNECT_TIMEOUT)
             except grpc.aio.AioRpcError as error:
                 # If it is still alive, its next heartbeat tells it.
-                log.info("Could not tell %s of the failure: %s", alarm.address, error.code().name)
+                log.info("Could not tell %s of the failure: %s", push.address, error.code().name)
 
 
 async def _is_closed(address: str) -> bool:
     """A frozen process still has its port open, and a host that is cut off says nothing."""
     try:
-        _, writer = await asyncio.wait_for(asyncio.open_connection(*split_host_port(address)), _ERRAND_TIMEOUT)
+        _, writer = await asyncio.wait_for(asyncio.open_connection(*split_host_port(address)), _CONNECT_TIMEOUT)
     except OSError as error:
         return isinstance(error, ConnectionRefusedError)
     writer.close()
@@ -176,7 +176,7 @@ def _unary(behaviour: Callable[[bytes, _Context], Any]) -> "grpc.RpcMethodHandle
     return grpc.unary_unary_rpc_method_handler(behaviour)
 
 
-async def _abort(context: _Context, dialect: Dialect, failure: Failure) -> NoReturn:
+async def _abort(context: _Context, dialect: Dialect, failure: CallFailure) -> NoReturn:
     await context.abort(grpc.StatusCode[failure.code.name], clip(failure.message), dialect.trailers(failure))
 
 

@@ -6,7 +6,7 @@ from itertools import count
 from sortedcontainers import SortedDict
 
 
-class Timers:
+class TimerQueue:
     def __init__(self) -> None:
         self.now = 0.0
         self._serials = count()

@@ -32,3 +32,9 @@ def method_classes(service: str, method: str) -> tuple[Any, Any]:
     """The classes of an RPC's request and response."""
     found = pool().FindServiceByName(service).methods_by_name[method]
     return message_class(found.input_type.full_name), message_class(found.output_type.full_name)
+
+
+def cluster_def(cluster: dict[str, list[str]]) -> Any:
+    """A gang's cluster map as TensorFlow's ClusterDef."""
+    jobs = [{"name": role, "tasks": dict(enumerate(addresses))} for role, addresses in cluster.items()]
+    return message_class("tensorflow.ClusterDef")(job=jobs)

@@ -28,10 +28,8 @@ async def read_logs(request: ApiRequest) -> Response:
 
 
 async def stream_logs(request: ApiRequest) -> Response:
-    frames, after = (
-        FrameReader(request, LogSelection.of(request), patient=request.flag("patient")),
-        number(request, "after") or 0,
-    )
+    frames = FrameReader(request, LogSelection.of(request), patient=request.flag("patient"))
+    after = number(request, "after") or 0
     return event_stream(_encoded(frames.follow(after) if request.flag("follow") else frames.finish(after)))
 
 

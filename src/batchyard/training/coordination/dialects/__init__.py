@@ -1,1 +1,1 @@
-"""The codecs: each turns the requests of one gRPC service into steps of the machine, and decides nothing."""
+"""Each dialect turns the requests of one gRPC service into steps of the coordinator, and decides nothing."""

@@ -1,11 +1,11 @@
-"""What every codec is."""
+"""What every dialect has."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, ClassVar, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar
 
-from batchyard.training.coordination.calls import Call, Failure
-from batchyard.training.coordination.machine import Machine
+from batchyard.training.coordination.calls import Call, CallFailure
+from batchyard.training.coordination.coordinator import Coordinator
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -17,7 +17,7 @@ Fields: TypeAlias = dict[str, Any]
 
 
 class Wait(Protocol):
-    """Takes a step of the machine whose answer may come later."""
+    """Takes a step of the coordinator whose answer may come later."""
 
     def __call__(
         self, step: Callable[Concatenate[Call[T], P], None], /, *args: P.args, **kwargs: P.kwargs
@@ -30,8 +30,8 @@ Handler: TypeAlias = Callable[[Request, Wait], Awaitable[Fields | None]]
 class Dialect(ABC):
     service: ClassVar[str]
 
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
+    def __init__(self, coordinator: Coordinator) -> None:
+        self.coordinator = coordinator
 
     @abstractmethod
     def handlers(self) -> Mapping[str, Handler]:
@@ -41,5 +41,5 @@ class Dialect(ABC):
         """Refuse a request that is not for this service, whatever it asks."""
 
     @abstractmethod
-    def trailers(self, failure: Failure) -> tuple[tuple[str, bytes], ...]:
+    def trailers(self, failure: CallFailure) -> tuple[tuple[str, bytes], ...]:
         """A tuple, because gRPC turns an error whose trailers are a list into UNKNOWN."""

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from batchyard.training.coordination.calls import Failure, clip
+from batchyard.training.coordination.calls import CallFailure, clip
+from batchyard.training.coordination.coordinator import Coordinator
 from batchyard.training.coordination.dialects.base import Fields, Handler, Request, Wait
 from batchyard.training.coordination.dialects.framework import FrameworkDialect
-from batchyard.training.coordination.machine import Machine
-from batchyard.training.coordination.roster import Member
+from batchyard.training.coordination.roster import Participant
 from batchyard.training.protos import message_class
 
 # What JAX calls its one role, by version.
@@ -18,8 +18,8 @@ class TfDialect(FrameworkDialect):
     package = "tensorflow"
     service = "tensorflow.CoordinationService"
 
-    def __init__(self, machine: Machine) -> None:
-        super().__init__(machine)
+    def __init__(self, coordinator: Coordinator) -> None:
+        super().__init__(coordinator)
         # Set once JAX has registered, since it must be answered in its own spelling.
         self._jax_role: str | None = None
 
@@ -37,12 +37,12 @@ class TfDialect(FrameworkDialect):
     def read_task(self, task: Any) -> tuple[str | None, int]:
         return None if task.role in _JAX_ROLES else task.role, task.index
 
-    def write_task(self, member: Member) -> Fields:
+    def write_task(self, member: Participant) -> Fields:
         if self._jax_role is None:
             return {"role": member.peer.role, "index": member.peer.index}
         return {"role": self._jax_role, "index": member.rank}
 
-    def error_notice(self, failure: Failure) -> Any:
+    def error_notice(self, failure: CallFailure) -> Any:
         """The request of ReportErrorToTask."""
         notice = message_class("tensorflow.ErrorNotice")
         return notice(code=failure.code, message=clip(failure.message), origin=self.origin(failure))
@@ -50,25 +50,25 @@ class TfDialect(FrameworkDialect):
     async def _register(self, request: Request, wait: Wait) -> Fields:
         task, is_jax = self.caller(request), request.task.role in _JAX_ROLES
         self._jax_role = request.task.role if is_jax else None
-        register = self.machine.membership.register
+        register = self.coordinator.registration.register
         await wait(register, task, request.incarnation, is_jax=is_jax, recoverable=request.task.recoverable)
-        return {"service_incarnation": self.machine.incarnation}
+        return {"service_incarnation": self.coordinator.incarnation}
 
     async def _wait_for_all(self, request: Request, wait: Wait) -> Fields:
-        membership = self.machine.membership
-        await wait(membership.wait_for_all, self.caller(request), list(request.own.devices))
-        return {"service_incarnation": self.machine.incarnation, "all": {"devices": membership.devices()}}
+        registration = self.coordinator.registration
+        await wait(registration.wait_for_all, self.caller(request), list(request.own.devices))
+        return {"service_incarnation": self.coordinator.incarnation, "all": {"devices": registration.devices()}}
 
     async def _reset(self, request: Request, _wait: Wait) -> None:
-        self.machine.health.reset(self.caller(request))
+        self.coordinator.health.reset(self.caller(request))
 
     async def _task_states(self, request: Request, _wait: Wait) -> Fields:
-        return {"states": self.states(self.machine.roster.require(*self.read_task(task)) for task in request.tasks)}
+        return {"states": self.states(self.coordinator.roster.require(*self.read_task(task)) for task in request.tasks)}
 
     async def _role_states(self, request: Request, _wait: Wait) -> Fields:
-        tasks = (task for task in self.machine.roster.tasks if request.role in (task.peer.role, *_JAX_ROLES))
+        tasks = (task for task in self.coordinator.roster.tasks if request.role in (task.peer.role, *_JAX_ROLES))
         return {"states": self.states(tasks)}
 
     async def _watch_role(self, request: Request, wait: Wait) -> Fields:
-        await wait(self.machine.liveness.watch, request.version)
-        return await self._role_states(request, wait) | {"version": self.machine.liveness.version}
+        await wait(self.coordinator.liveness.watch, request.version)
+        return await self._role_states(request, wait) | {"version": self.coordinator.liveness.version}

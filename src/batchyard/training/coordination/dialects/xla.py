@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from batchyard.training.coordination.calls import CallError, Code, Failure
+from batchyard.training.coordination.calls import CallError, CallFailure, Code
 from batchyard.training.coordination.dialects.base import Fields, Handler, Request, Wait
 from batchyard.training.coordination.dialects.framework import FrameworkDialect
-from batchyard.training.coordination.roster import Member
+from batchyard.training.coordination.roster import Participant
 
 
 class XlaDialect(FrameworkDialect):
@@ -16,21 +16,21 @@ class XlaDialect(FrameworkDialect):
         return {**super().handlers(), "RegisterTask": self._register, "WatchTasks": self._watch}
 
     def check(self, request: Request) -> None:
-        ours = self.machine.incarnation
+        ours = self.coordinator.incarnation
         if hasattr(request, "between") and request.between.service_incarnation != ours:
             problem = "This is not the coordination service that the task registered with: it has been restarted."
-            raise CallError(Failure(Code.INTERNAL, problem, mismatch=ours))
+            raise CallError(CallFailure(Code.INTERNAL, problem, mismatch=ours))
 
     def read_task(self, task: int) -> tuple[None, int]:
         return None, task
 
-    def write_task(self, member: Member) -> int:
+    def write_task(self, member: Participant) -> int:
         return member.rank
 
     async def _register(self, request: Request, wait: Wait) -> Fields:
-        await wait(self.machine.membership.register, self.caller(request), request.incarnation, is_jax=True)
-        return {"service_incarnation": self.machine.incarnation}
+        await wait(self.coordinator.registration.register, self.caller(request), request.incarnation, is_jax=True)
+        return {"service_incarnation": self.coordinator.incarnation}
 
     async def _watch(self, request: Request, wait: Wait) -> Fields:
-        await wait(self.machine.liveness.watch, request.version)
-        return {"states": self.states(self.machine.roster.tasks), "version": self.machine.liveness.version}
+        await wait(self.coordinator.liveness.watch, request.version)
+        return {"states": self.states(self.coordinator.roster.tasks), "version": self.coordinator.liveness.version}

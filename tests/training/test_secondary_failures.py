@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from batchyard.training.echoes import Echo, echo_in
+from batchyard.training.secondary_failures import PeerLoss, peer_loss_in
 
 
 def traceback(exception, prefix=""):
@@ -38,7 +38,7 @@ Collective ops is aborted by: recvmsg:Connection reset by peer
 The error could be from a previous operation. Restart your program to reset."""
 RULE = "-" * 74 + "\n"
 
-ECHOES = {
+SECONDARY = {
     "gloo in pytorch": traceback(GLOO, "[rank0]: "),
     "gloo in jax": traceback("ValueError: UNKNOWN: Gloo AllGather failed: Read error: Connection reset by peer"),
     "jax's abort": JAX_ABORT,
@@ -70,33 +70,33 @@ OWN_FAILURES = {
 }
 
 
-@pytest.mark.parametrize("name", ECHOES)
-def test_the_loss_of_a_peer_is_an_echo(name):
-    assert echo_in(ECHOES[name])
+@pytest.mark.parametrize("name", SECONDARY)
+def test_the_loss_of_a_peer_is_secondary(name):
+    assert peer_loss_in(SECONDARY[name])
 
 
 @pytest.mark.parametrize("name", OWN_FAILURES)
-def test_a_members_own_failure_is_no_echo(name):
-    assert not echo_in(OWN_FAILURES[name])
+def test_a_members_own_failure_is_not_secondary(name):
+    assert not peer_loss_in(OWN_FAILURES[name])
 
 
-@pytest.mark.parametrize("name", ECHOES)
-def test_an_earlier_echo_does_not_excuse_a_later_exception(name):
-    assert not echo_in(ECHOES[name] + OWN)
+@pytest.mark.parametrize("name", SECONDARY)
+def test_an_earlier_lost_peer_does_not_excuse_a_later_exception(name):
+    assert not peer_loss_in(SECONDARY[name] + OWN)
 
 
-def test_an_earlier_echo_does_not_excuse_a_later_message():
-    assert not echo_in("curl: (56) Recv failure: Connection reset by peer\nfatal: no such data set\n")
+def test_an_earlier_lost_peer_does_not_excuse_a_later_message():
+    assert not peer_loss_in("curl: (56) Recv failure: Connection reset by peer\nfatal: no such data set\n")
 
 
-def test_writing_to_a_socket_whose_peer_has_gone_is_an_echo():
+def test_writing_to_a_socket_whose_peer_has_gone_is_secondary():
     ours, theirs = socket.socketpair()
     with ours:
         theirs.close()
         program = "import socket; socket.socket(fileno=0).send(b'x')"
         result = subprocess.run([sys.executable, "-c", program], stdin=ours, capture_output=True, text=True)
-    assert echo_in(result.stderr)
+    assert peer_loss_in(result.stderr)
 
 
-def test_a_plain_lost_connection_is_only_a_possible_echo():
-    assert echo_in("ConnectionResetError: [Errno 104] Connection reset by peer") is Echo.POSSIBLE
+def test_a_plain_lost_connection_is_only_possibly_secondary():
+    assert peer_loss_in("ConnectionResetError: [Errno 104] Connection reset by peer") is PeerLoss.POSSIBLE

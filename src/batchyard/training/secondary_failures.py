@@ -1,7 +1,7 @@
-"""Tells a member that died of losing a peer from one that failed by itself.
+"""Tells a secondary failure, of a member that died of losing a peer, from a failure of the member's own.
 
-Only its last words count: the exception that ended it, or else the last line that says anything. Frameworks warn of
-lost connections that they go on to mend, and such a warning must not excuse a later failure of the member's own.
+Only the end of the output counts: the exception that ended the member, or else the last line that says anything.
+Frameworks warn of lost connections that they go on to mend, and such a warning must not excuse a later failure.
 """
 
 import re
@@ -13,7 +13,7 @@ def _any_of(*patterns: str, flags: int = 0) -> re.Pattern[str]:
     return re.compile("|".join(patterns), flags)
 
 
-class Echo(IntEnum):
+class PeerLoss(IntEnum):
     NONE = 0
     # A lost connection, which may as well have led to a database or a data set.
     POSSIBLE = 1
@@ -59,15 +59,15 @@ _TRAILER = _any_of(
 _RULE = "-" * 74
 
 
-def echo_in(stderr_tail: str, exit_code: int | None = None) -> Echo:
+def peer_loss_in(stderr_tail: str, exit_code: int | None = None) -> PeerLoss:
     # No process answers a lost peer with SIGKILL, so whatever it last wrote is beside the point.
     if exit_code == _KILLED:
-        return Echo.NONE
+        return PeerLoss.NONE
     text = _RANK_PREFIX.sub("", stderr_tail)
-    last_words = _fatal_exception(text) or _last_remark(text)
-    if _LOST_PEER.search(last_words):
-        return Echo.SURE
-    return Echo.POSSIBLE if _LOST_CONNECTION.search(last_words) else Echo.NONE
+    last_message = _fatal_exception(text) or _last_remark(text)
+    if _LOST_PEER.search(last_message):
+        return PeerLoss.SURE
+    return PeerLoss.POSSIBLE if _LOST_CONNECTION.search(last_message) else PeerLoss.NONE
 
 
 def _fatal_exception(text: str) -> str:
