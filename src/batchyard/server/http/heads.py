@@ -12,6 +12,7 @@ LARGEST_HEAD = 1024 * 1024
 class BoundedHeads(HttpToolsProtocol):
     # Bytes since the parser last handed on a whole head or some body. A chunked body's trailers count too.
     _gathered = 0
+    _address_length = 0
 
     def data_received(self, data: bytes) -> None:
         room = LARGEST_HEAD - self._gathered
@@ -25,9 +26,14 @@ class BoundedHeads(HttpToolsProtocol):
         elif len(data) > room:
             self.data_received(data[room:])
 
+    def on_message_begin(self) -> None:
+        self._address_length = 0
+        super().on_message_begin()
+
     def on_url(self, url: bytes) -> None:
+        self._address_length += len(url)
         super().on_url(url)
-        if len(self.url) > LONGEST_ADDRESS:
+        if self._address_length > LONGEST_ADDRESS:
             # It stops the parser, and uvicorn then calls send_400_response.
             raise ValueError("the address is too long")
 
@@ -40,7 +46,7 @@ class BoundedHeads(HttpToolsProtocol):
         super().on_body(body)
 
     def send_400_response(self, msg: str) -> None:
-        if len(getattr(self, "url", b"")) > LONGEST_ADDRESS:
+        if self._address_length > LONGEST_ADDRESS:
             self._refuse(HTTPStatus.REQUEST_URI_TOO_LONG, f"The path and query may take {LONGEST_ADDRESS} bytes.")
         else:
             super().send_400_response(msg)

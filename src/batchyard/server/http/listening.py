@@ -19,6 +19,7 @@ from batchyard.client.provenance import Provenance
 from batchyard.host.home import Home
 from batchyard.model.addresses import join_host_port
 from batchyard.server.http.connections import Connection
+from batchyard.server.http.internals import check_uvicorn
 from batchyard.server.options import ServerError, ServerOptions
 
 _LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -123,6 +124,7 @@ class HttpServer(uvicorn.Server):
             ssl_certfile=options.certificate,
             ssl_keyfile=options.private_key,
         )
+        check_uvicorn(config)
         super().__init__(config)
         self.server_state = _DatedState()
         self._leaving = asyncio.Event()

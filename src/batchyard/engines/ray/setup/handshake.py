@@ -7,12 +7,14 @@ from typing import Any
 
 import grpc
 import msgspec
+from google.protobuf.message_factory import GetMessageClass
 
 from batchyard import __version__
 from batchyard.engines.base import EngineError
 from batchyard.engines.ray.setup.launching import ray_version
 
 _SECONDS_FOR_AN_ANSWER = 5
+_SERVICE = "InternalKVGcsService"
 _RAYS_ENTRY = {"namespace": b"cluster", "key": b"CLUSTER_METADATA"}
 _OUR_ENTRY = {"namespace": b"batchyard", "key": b"terms"}
 
@@ -68,13 +70,12 @@ def _read(address: str, token: str | None, entry: dict[str, bytes]) -> bytes:
 
 
 def _call(address: str, token: str | None, method: str, **fields: object) -> Any:
-    from ray.core.generated import gcs_service_pb2 as messages
-
-    request = getattr(messages, f"{method}Request")(**fields).SerializeToString()
+    rpc = _find_rpc(method)
+    request = GetMessageClass(rpc.input_type)(**fields).SerializeToString()
     headers = (("authorization", f"Bearer {token}"),) if token else ()
     options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
     with grpc.insecure_channel(address, options) as channel:
-        send: Any = channel.unary_unary(f"/ray.rpc.InternalKVGcsService/{method}")
+        send: Any = channel.unary_unary(f"/{rpc.containing_service.full_name}/{rpc.name}")
         try:
             reply = send(request, timeout=_SECONDS_FOR_AN_ANSWER, metadata=headers)
         except grpc.RpcError as fault:
@@ -84,4 +85,17 @@ def _call(address: str, token: str | None, method: str, **fields: object) -> Any
                 f"Cannot reach a Ray head at {address}. Check that it runs, that this is its address and Ray's port, "
                 "and that no firewall is in the way."
             ) from None
-    return getattr(messages, f"{method}Reply").FromString(reply)
+    return GetMessageClass(rpc.output_type).FromString(reply)
+
+
+def _find_rpc(method: str) -> Any:
+    """Ray's key-value store has no public client that fails fast. A call that is gone would look like a dead head."""
+    try:
+        from ray.core.generated import gcs_service_pb2
+
+        return gcs_service_pb2.DESCRIPTOR.services_by_name[_SERVICE].methods_by_name[method]
+    except (ImportError, KeyError) as fault:
+        raise EngineError(
+            f"Batchyard does not support Ray {ray_version()}, which has no {_SERVICE}.{method} ({fault}). "
+            "Install its ray extra again."
+        ) from fault
