@@ -67,7 +67,7 @@ def gate(tmp_path):
 
 @pytest.fixture
 def account(server):
-    from tests.transfer.errands import Account
+    from tests.transfer.builders import Account
 
     with Account(server) as opened:
         yield opened

@@ -7,7 +7,7 @@ import stat
 from tests.files.builders import output, package, resource
 from tests.sdk15.builders import preparation, release, task, text
 from tests.support.hosts import DISK
-from tests.transfer.errands import Account, entry, zipped
+from tests.transfer.builders import Account, entry, zipped
 
 
 def test_a_job_with_preparation_release_storage_and_a_package(cluster, batch, scene, witness):

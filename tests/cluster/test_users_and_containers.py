@@ -13,7 +13,7 @@ from tests.files.builders import output, resource
 from tests.sdk15.builders import task
 from tests.support.cluster import DATA, PATIENCE
 from tests.support.waiting import wait_for
-from tests.transfer.errands import Account
+from tests.transfer.builders import Account
 
 ADMIN = models.UserIdentity(auto_user=models.AutoUserSpecification(elevation_level="admin"))
 

@@ -6,7 +6,7 @@ import subprocess
 import psutil
 
 from batchyard.agent.journal import Journal
-from batchyard.agent.process.supervisor import Custody
+from batchyard.agent.process.supervisor import Supervisor
 from batchyard.engines.local.engine import end_orphans
 from batchyard.host.home import Home
 from tests.engines.harness import Machine, is_alive
@@ -34,7 +34,7 @@ def test_an_unrecorded_session_is_ended_though_its_leader_has_exited(tmp_path):
     nodes = tmp_path / "nodes"
     nodes.mkdir()
     journal = Journal(tmp_path / "journal")
-    asyncio.run(Custody(nodes, journal).take_over(use_cgroups=False))
+    asyncio.run(Supervisor(nodes, journal).take_over(use_cgroups=False))
     leave_child = ["/bin/sh", "-c", "sleep 600 >/dev/null & echo $!"]
     ours, strangers = (
         int(subprocess.check_output(leave_child, env={"AZ_BATCH_NODE_ROOT_DIR": f"{root}/n"}, start_new_session=True))
@@ -42,7 +42,7 @@ def test_an_unrecorded_session_is_ended_though_its_leader_has_exited(tmp_path):
     )
     try:
         wait_for(lambda: psutil.Process(ours).cmdline() == ["sleep", "600"])
-        asyncio.run(Custody(nodes, journal).take_over(use_cgroups=False))
+        asyncio.run(Supervisor(nodes, journal).take_over(use_cgroups=False))
         assert not is_alive(ours)
         assert is_alive(strangers)
     finally:

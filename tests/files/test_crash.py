@@ -10,7 +10,7 @@ from tests.files.builders import output, resource
 from tests.sdk15.builders import Scene, task
 from tests.support.sdk import batch_client
 from tests.support.waiting import wait_for
-from tests.transfer.errands import Account
+from tests.transfer.builders import Account
 
 # Far more than the sockets' buffers hold.
 DATA = os.urandom(1_000_000) * 100

@@ -3,7 +3,7 @@ import stat
 
 from tests.files.builders import package
 from tests.sdk15.builders import refused, start_task, task
-from tests.transfer.errands import entry, zipped
+from tests.transfer.builders import entry, zipped
 
 
 def tool(words):

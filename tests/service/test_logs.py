@@ -8,7 +8,7 @@ import pytest
 
 from batchyard.agent.files.spool import Spool
 from batchyard.agent.files.trash import Trash
-from batchyard.agent.requests.log_shipper import Shipper
+from batchyard.agent.requests.log_shipper import LogShipper
 from batchyard.model.protocol.file_requests import FetchLogs
 from batchyard.model.protocol.fleet import MachineRequest
 from batchyard.model.protocol.log_shipping import Cap, Receipt
@@ -37,7 +37,7 @@ class Site:
 
     def start_agent(self):
         self.spool = Spool(self.directory / "spool", self.trash, CAP)
-        self.shipper = Shipper(self.spool, SimpleNamespace(under=lambda _: ()), None)
+        self.shipper = LogShipper(self.spool, SimpleNamespace(under=lambda _: ()), None)
         self.logs.disconnect("m")
         self.logs.connect("m")
 

@@ -7,7 +7,7 @@ import pytest
 from batchyard.cli.main import main
 from batchyard.model.blobs import APPLICATIONS_ROUTE, PACKAGES_ROUTE
 from batchyard.transfer import archives
-from tests.transfer.errands import read_tree, write_tree
+from tests.transfer.builders import read_tree, write_tree
 from tests.transfer.sites import Site, content, status
 
 FILES = {"a.txt": b"1", "deep/er/b c": b"22", ".hidden": b""}

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchyard.storage import Storage
-from tests.transfer.errands import write_tree
+from tests.transfer.builders import write_tree
 
 
 def put(storage, name):

@@ -9,7 +9,7 @@ import pytest
 from batchyard.client.errors import RefusedError
 from batchyard.model.blobs import APPLICATIONS_ROUTE, PACKAGES_ROUTE, STORAGE_ROUTE, blob_route
 from tests.support.waiting import wait_for
-from tests.transfer.errands import Account, entry, zipped
+from tests.transfer.builders import Account, entry, zipped
 
 MEGABYTE = os.urandom(1024 * 1024)
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchyard.transfer import archives
-from tests.transfer.errands import entry, link, read_tree, zipped
+from tests.transfer.builders import entry, link, read_tree, zipped
 
 
 def test_modes_links_and_empty_folders_are_kept(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from batchyard.model.protocol.transfers import Deliver
 from batchyard.model.settings import StorageAccess
 from batchyard.transfer import retries
-from tests.transfer.errands import output, run, write_tree
+from tests.transfer.builders import output, run, write_tree
 from tests.transfer.sites import hang_up, status
 
 

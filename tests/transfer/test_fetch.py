@@ -9,7 +9,7 @@ from batchyard.model.protocol.transfers import Fetch
 from batchyard.model.settings import StorageAccess
 from batchyard.model.specs.files import ResourceFile
 from batchyard.transfer import retries, web
-from tests.transfer.errands import read_tree, run
+from tests.transfer.builders import read_tree, run
 from tests.transfer.sites import content, hang_up, once_set, status
 
 DATA = os.urandom(100_000)

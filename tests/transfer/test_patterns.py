@@ -3,7 +3,7 @@ import os
 import pytest
 
 from batchyard.transfer.patterns import Pattern
-from tests.transfer.errands import write_tree
+from tests.transfer.builders import write_tree
 
 FILES = "a.txt b.txt c.log .hidden.txt *.txt $NONE out/x.txt out/deep/y.txt out/.git/z.txt ../stdout.txt"
 

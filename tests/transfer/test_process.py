@@ -1,4 +1,4 @@
-"""The errand as a real process."""
+"""The transfer as a real process."""
 
 import os
 import pwd
@@ -17,7 +17,7 @@ from batchyard.model.records import Package
 from batchyard.model.settings import StorageAccess
 from batchyard.model.specs.files import ResourceFile
 from tests.support.waiting import wait_for
-from tests.transfer.errands import entry, package_of, read_tree, result_of, run, started, tell, zipped
+from tests.transfer.builders import entry, package_of, read_tree, result_of, run, started, tell, zipped
 from tests.transfer.sites import Site, content, hang_up, once_set, status
 
 ZIP = zipped(entry("bin/tool", b"#!/bin/sh"), entry("data", os.urandom(1000)))
@@ -34,8 +34,8 @@ def fetching(url, directory, storage=None, **options):
     return Fetch(storage=storage, directory=str(directory), files=files, **options)
 
 
-def finish(errand, **options):
-    with started(errand, **options) as process:
+def finish(transfer, **options):
+    with started(transfer, **options) as process:
         return result_of(process)
 
 
@@ -82,8 +82,8 @@ def test_it_follows_a_server_that_has_moved_and_trusts_its_certificate(site, tmp
     certificate, tls = trustme.CA().issue_cert("another.name.test"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     certificate.configure_cert(tls)
     site.serve("/batchyard/v1/storage/box/a", hang_up)
-    errand = fetching("batchyard://box/a", tmp_path, StorageAccess(endpoint=site.url, token="old"))
-    with Site(tls) as moved, started(errand) as process:
+    transfer = fetching("batchyard://box/a", tmp_path, StorageAccess(endpoint=site.url, token="old"))
+    with Site(tls) as moved, started(transfer) as process:
         url = moved.serve("/batchyard/v1/storage/box/a", content(b"found"))
         wait_for(lambda: site.requests)
         pem = certificate.cert_chain_pems[0].bytes().decode()

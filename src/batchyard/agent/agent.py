@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from batchyard.agent.containers.runner import Containers
+from batchyard.agent.containers.runner import ContainerRunner
 from batchyard.agent.files.directories import Nodes
 from batchyard.agent.files.spool import Spool
 from batchyard.agent.files.trash import Trash
@@ -16,14 +16,14 @@ from batchyard.agent.launch.ports import Ports
 from batchyard.agent.launch.staging import Staging
 from batchyard.agent.orders.executor import Executor
 from batchyard.agent.orders.outbox import Outbox
-from batchyard.agent.pressure import passing_over_scarcity
+from batchyard.agent.pressure import suppress_exhaustion
 from batchyard.agent.private.workspace import Workspace
 from batchyard.agent.process.metering import read_host_metrics
-from batchyard.agent.process.supervisor import Custody
-from batchyard.agent.process.transfers import Errands
-from batchyard.agent.requests.browse import Files
-from batchyard.agent.requests.log_shipper import Shipper
-from batchyard.agent.requests.log_upload import Logs
+from batchyard.agent.process.supervisor import Supervisor
+from batchyard.agent.process.transfers import TransferRunner
+from batchyard.agent.requests.browse import FileBrowser
+from batchyard.agent.requests.log_shipper import LogShipper
+from batchyard.agent.requests.log_upload import LogUploader
 from batchyard.host.home import Home
 from batchyard.host.identity import host_id
 from batchyard.model.protocol.file_requests import FetchLogs, FileReply, FileRequest, ReadLog, UploadLogs
@@ -54,16 +54,16 @@ class Agent:
         self._journal = Journal(directory / "journal")
         self._trash = Trash(directory / "trash")
         self._nodes = Nodes(directory / "nodes", self._trash)
-        self._custody = Custody(self._nodes.path, self._journal)
+        self._supervisor = Supervisor(self._nodes.path, self._journal)
         workspace = Workspace(directory / "work", self._trash)
         spool = Spool(directory / "spool", self._trash)
-        self._launcher = Launcher(self._nodes, workspace, self._custody, spool, directory / "tools", address)
-        self._files = Files(self._nodes, workspace, self._trash)
+        self._launcher = Launcher(self._nodes, workspace, self._supervisor, spool, directory / "tools", address)
+        self._files = FileBrowser(self._nodes, workspace, self._trash)
         self._file_threads = ThreadPoolExecutor(_FILE_THREADS, "files")
         self._outbox = Outbox(self._loop, self._flush)
-        self._errands = Errands(self._custody)
-        self._containers = Containers(directory / "containers", self._custody, self._launcher.environments)
-        staging = Staging(self._nodes, self._launcher, self._errands)
+        self._transfers = TransferRunner(self._supervisor)
+        self._containers = ContainerRunner(directory / "containers", self._supervisor, self._launcher.environments)
+        staging = Staging(self._nodes, self._launcher, self._transfers)
         self._executor = Executor(
             self._nodes,
             self._trash,
@@ -75,8 +75,8 @@ class Agent:
             self._outbox,
             spool,
         )
-        self._logs = Logs(Home(directory), self._errands, self._executor.roster)
-        self._shipper = Shipper(spool, self._executor.roster, self._file_threads)
+        self._logs = LogUploader(Home(directory), self._transfers, self._executor.process_table)
+        self._shipper = LogShipper(spool, self._executor.process_table, self._file_threads)
 
         self._send: Callable[[list[Report]], None] | None = None
         self._session = ""
@@ -85,7 +85,7 @@ class Agent:
         self._closing = asyncio.Event()
 
     async def start(self, *, use_cgroups: bool) -> None:
-        await self._custody.take_over(use_cgroups=use_cgroups)
+        await self._supervisor.take_over(use_cgroups=use_cgroups)
         await self._containers.sweep()
         self._consider_idling()
 
@@ -98,7 +98,7 @@ class Agent:
     def disconnect(self) -> None:
         self._send = None
         self._welcomed = False
-        self._executor.stock.drop_all()
+        self._executor.prefetched.drop_all()
         self._shipper.hang_up()
         self._consider_idling()
 
@@ -114,7 +114,7 @@ class Agent:
                 case Shutdown():
                     self.shut_down()
                 case Measure() if self._welcomed:
-                    with passing_over_scarcity():
+                    with suppress_exhaustion():
                         self._outbox.add(Measured(host_metrics=read_host_metrics(self._directory)))
                 case _ if self._welcomed:
                     self._executor.obey(command)
@@ -141,18 +141,20 @@ class Agent:
     def hurry(self) -> None:
         """Shut down, and give no launch more than the usual grace."""
         self.shut_down()
-        for run in self._executor.roster.under(()):
+        for run in self._executor.process_table.under(()):
             run.stop()
 
     def fence(self) -> None:
         """Shut down with no grace at all, because the launches may be about to start elsewhere."""
         self.shut_down()
-        for run in self._executor.roster.under(()):
+        for run in self._executor.process_table.under(()):
             run.kill()
 
     def graces(self) -> dict[str, float]:
         """The seconds left to each launch that is being stopped, by its path from the directory of all nodes."""
-        return {"/".join(run.steps): left for run in self._executor.roster.under(()) if (left := run.seconds_left())}
+        return {
+            "/".join(run.parts): left for run in self._executor.process_table.under(()) if (left := run.seconds_left())
+        }
 
     async def closing(self) -> None:
         await self._closing.wait()
@@ -160,23 +162,23 @@ class Agent:
     async def close(self) -> None:
         """Return when every process is gone and every result is on disk."""
         self.shut_down()
-        await self._executor.roster.until_empty()
+        await self._executor.process_table.until_empty()
         self._journal.compact()
         self._journal.close()
-        self._custody.close()
+        self._supervisor.close()
         self._file_threads.shutdown(wait=False, cancel_futures=True)
 
     def _welcome(self, welcome: Welcome) -> None:
         self._welcomed = True
         self._launcher.configure(welcome)
-        self._errands.use(welcome.settings.storage)
+        self._transfers.use(welcome.settings.storage)
         self._executor.disk.set_limit(welcome.settings.least_free_bytes)
 
     def _say_hello(self) -> None:
         self._executor.disk.look()
         self._session = os.urandom(8).hex()
         self._welcomed = False
-        self._executor.stock.drop_all()
+        self._executor.prefetched.drop_all()
         # Hello tells all that the reports still waiting would have told.
         self._outbox.take()
         self._outbox.add(

@@ -29,9 +29,9 @@ class RefusalError(Exception):
         return refusal
 
 
-def directory_failure(error: OSError, action: str, steps: Sequence[str]) -> Failure:
+def directory_failure(error: OSError, action: str, parts: Sequence[str]) -> Failure:
     code = "DiskFull" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "ResourceDirectoryCreateFailed"
-    message = f"Cannot {action} the directory {shorten('/'.join(steps))!r}: {error.strerror}."
+    message = f"Cannot {action} the directory {shorten('/'.join(parts))!r}: {error.strerror}."
     return Failure(code=code, message=message, category="servererror")
 
 

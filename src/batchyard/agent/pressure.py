@@ -10,7 +10,7 @@ from batchyard.model.records import Failure
 
 RETRY_SECONDS = 0.25
 
-_SCARCE = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN})
+_EXHAUSTED = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN})
 # No launch may take these. They serve to end tasks, read their files and let a server in.
 _RESERVED_DESCRIPTORS = 24
 # Generous guesses, which spare a machine with room the cost of counting.
@@ -18,21 +18,21 @@ _OWN_DESCRIPTORS = 512
 _DESCRIPTORS_PER_ORDER = 16
 
 
-def is_scarcity(error: BaseException | None) -> bool:
-    return isinstance(error, OSError) and error.errno in _SCARCE
+def is_exhaustion(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in _EXHAUSTED
 
 
 @contextmanager
-def passing_over_scarcity() -> Iterator[None]:
+def suppress_exhaustion() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if not is_scarcity(error):
+        if not is_exhaustion(error):
             raise
 
 
-def scarcity_behind(error: BaseException | None) -> Failure | None:
-    if not isinstance(error, OSError) or not is_scarcity(error):
+def pressure_behind(error: BaseException | None) -> Failure | None:
+    if not isinstance(error, OSError) or not is_exhaustion(error):
         return None
     cause = "its limit on processes is reached" if error.errno == errno.EAGAIN else error.strerror
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -41,7 +41,7 @@ def scarcity_behind(error: BaseException | None) -> Failure | None:
     return Failure(code="ResourcesExhausted", message=message, category="servererror")
 
 
-def descriptor_scarcity(orders: int) -> Failure | None:
+def descriptor_pressure(orders: int) -> Failure | None:
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     if limit > _OWN_DESCRIPTORS + _DESCRIPTORS_PER_ORDER * orders:
         return None
@@ -50,5 +50,5 @@ def descriptor_scarcity(orders: int) -> Failure | None:
             for _ in range(_RESERVED_DESCRIPTORS):
                 held.callback(os.close, os.open("/", os.O_PATH))
     except OSError as error:
-        return scarcity_behind(error)
+        return pressure_behind(error)
     return None

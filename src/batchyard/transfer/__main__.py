@@ -1,4 +1,4 @@
-"""The process of one errand. model/protocol/transfers.py describes what it reads and writes."""
+"""The process of one transfer. model/protocol/transfers.py describes what it reads and writes."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from batchyard.model.protocol.transfers import Errand
+from batchyard.model.protocol.transfers import Transfer
 from batchyard.model.settings import StorageAccess
 
 if TYPE_CHECKING:
@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 def main() -> None:
     # httpx would import its own command line, and Rich with it, which takes as long as all the rest of httpx.
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
-    from batchyard.transfer.errand import run
+    from batchyard.transfer.dispatch import run
     from batchyard.transfer.web import Web
 
-    errand: Errand = msgspec.convert(json.loads(sys.stdin.buffer.readline()), Errand, str_keys=True)
-    web = Web(errand.storage)
+    transfer: Transfer = msgspec.convert(json.loads(sys.stdin.buffer.readline()), Transfer, str_keys=True)
+    web = Web(transfer.storage)
     threading.Thread(target=_follow_server, args=(web,), daemon=True).start()
-    sys.stdout.buffer.write(msgspec.json.encode(run(errand, web)) + b"\n")
+    sys.stdout.buffer.write(msgspec.json.encode(run(transfer, web)) + b"\n")
     sys.stdout.flush()
     # An orderly exit would trip over the thread that is reading stdin.
     os._exit(0)

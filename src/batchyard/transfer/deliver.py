@@ -6,11 +6,11 @@ from posixpath import join
 
 from batchyard.model import layout
 from batchyard.model.errors import shorten
-from batchyard.model.protocol.transfers import Deliver, ErrandResult
+from batchyard.model.protocol.transfers import Deliver, TransferResult
 from batchyard.model.records import Failure
 from batchyard.model.specs.files import OutputFile
 from batchyard.transfer.containers import Container, open_container
-from batchyard.transfer.faults import Cause, ErrandError, RemoteError, public, reason_of
+from batchyard.transfer.faults import Cause, RemoteError, TransferError, public, reason_of
 from batchyard.transfer.patterns import Pattern
 from batchyard.transfer.retries import in_parallel
 from batchyard.transfer.web import Web
@@ -21,15 +21,15 @@ ERROR_LOG = "fileuploaderr.txt"
 _CODES = {Cause.DENIED: "FileUploadAccessDenied", Cause.NOT_FOUND: "FileUploadContainerNotFound"}
 
 
-def deliver(errand: Deliver, web: Web) -> ErrandResult:
+def deliver(transfer: Deliver, web: Web) -> TransferResult:
     # No pattern would match, which would pass for a success.
-    if not os.path.isdir(errand.task_directory):
+    if not os.path.isdir(transfer.task_directory):
         message = "The output files cannot be uploaded, as the task's directory is gone."
-        return ErrandResult(failure=Failure(code="FileUploadMiscError", message=message))
-    report = _Report(errand.task_directory)
-    for rule in errand.files:
-        _Shipment(errand, rule, report).send(web)
-    return ErrandResult(failure=report.failure, files=report.files)
+        return TransferResult(failure=Failure(code="FileUploadMiscError", message=message))
+    report = _Report(transfer.task_directory)
+    for rule in transfer.files:
+        _Shipment(transfer, rule, report).send(web)
+    return TransferResult(failure=report.failure, files=report.files)
 
 
 class _Report:
@@ -61,14 +61,14 @@ class _Report:
 class _Shipment:
     """The files of one pattern."""
 
-    def __init__(self, errand: Deliver, rule: OutputFile, report: _Report) -> None:
+    def __init__(self, transfer: Deliver, rule: OutputFile, report: _Report) -> None:
         self._rule = rule
         self._report = report
-        self._prefix = errand.prefix
+        self._prefix = transfer.prefix
         self._destination = rule.destination.container
         self._shown_url = public(self._destination.container_url).rstrip("/")
-        working = errand.working_directory or join(errand.task_directory, layout.WORKING)
-        self._pattern = Pattern(rule.file_pattern, working, errand.environment, errand.task_directory)
+        working = transfer.working_directory or join(transfer.task_directory, layout.WORKING)
+        self._pattern = Pattern(rule.file_pattern, working, transfer.environment, transfer.task_directory)
         # Once a file has used up its tries, the others get one each. Else a dead host would cost minutes for each.
         self._seems_down = False
 
@@ -107,7 +107,7 @@ class _Shipment:
     def _failure(self, error: RemoteError | OSError, path: str, name: str) -> Failure:
         cause = error.cause if isinstance(error, RemoteError) else Cause.OTHER
         path, target = os.path.normpath(path), f"{self._shown_url}/{name}"
-        return ErrandError(
+        return TransferError(
             _CODES.get(cause, "FileUploadMiscError"),
             f"The output file {shorten(path)!r} cannot be uploaded to {target}: {reason_of(error)}.",
             by_user=cause in _CODES or isinstance(error, OSError),

@@ -13,12 +13,12 @@ from msgspec.structs import replace
 from batchyard.model.blobs import blob_route, check_blob_name
 from batchyard.model.errors import shorten
 from batchyard.model.protocol.directories import Directory, Entry, Kind, Tree, latest
-from batchyard.model.protocol.transfers import ErrandResult, FetchInputs, Restore, Store
+from batchyard.model.protocol.transfers import FetchInputs, Restore, StoreDirectory, TransferResult
 from batchyard.model.records import Failure
 from batchyard.model.specs.files import OWN_SCHEME
 from batchyard.model.specs.runs import INPUTS, OUTPUTS_CONTAINER
 from batchyard.transfer.containers import OwnContainer
-from batchyard.transfer.faults import Cause, ErrandError, RemoteError, reason_of
+from batchyard.transfer.faults import Cause, RemoteError, TransferError, reason_of
 from batchyard.transfer.fetch import Fetcher
 from batchyard.transfer.patterns import Pattern
 from batchyard.transfer.retries import in_parallel, persist
@@ -35,74 +35,74 @@ class _Page(msgspec.Struct, Generic[T]):
     next_link: str = msgspec.field(default="", name="odata.nextLink")
 
 
-def fetch_inputs(errand: FetchInputs, web: Web) -> ErrandResult:
-    inputs = (replace(entry, path=f"{INPUTS}/{entry.path}") for entry in _items(web, errand.route, _Page[Entry]))
-    return ErrandResult(files=_plant(web, errand.directory, [Entry(path=INPUTS, kind=Kind.FOLDER), *inputs]))
+def fetch_inputs(transfer: FetchInputs, web: Web) -> TransferResult:
+    inputs = (replace(entry, path=f"{INPUTS}/{entry.path}") for entry in _items(web, transfer.route, _Page[Entry]))
+    return TransferResult(files=_plant(web, transfer.directory, [Entry(path=INPUTS, kind=Kind.FOLDER), *inputs]))
 
 
-def restore(errand: Restore, web: Web) -> ErrandResult:
+def restore(transfer: Restore, web: Web) -> TransferResult:
     """A directory gets its own files back, and of the gang's other directories those that it has room for."""
     # They may be those of an earlier directory, whose retention time is over.
-    stored = list(_items(web, errand.route, _Page[Directory]))
-    newer = [each for each in latest(stored) if each.number > errand.after]
+    stored = list(_items(web, transfer.route, _Page[Directory]))
+    newer = [each for each in latest(stored) if each.number > transfer.after]
     tree, entries, origins = Tree(), [], dict[str, int]()
-    for directory in sorted(newer, key=lambda each: (each.rank != errand.rank, each.rank)):
+    for directory in sorted(newer, key=lambda each: (each.rank != transfer.rank, each.rank)):
         for entry in directory.entries:
             if not entry.is_outside and tree.claim(entry.path, entry.kind):
                 entries.append(replace(entry, kind=Kind.LINK) if entry.target else entry)
                 origins.setdefault(entry.path, directory.rank)
-    copies = {path: rank for path, rank in origins.items() if rank != errand.rank}
-    return ErrandResult(files=_plant(web, errand.directory, entries), origins=copies)
+    copies = {path: rank for path, rank in origins.items() if rank != transfer.rank}
+    return TransferResult(files=_plant(web, transfer.directory, entries), origins=copies)
 
 
-def store(errand: Store, web: Web) -> ErrandResult:
+def store(transfer: StoreDirectory, web: Web) -> TransferResult:
     """A file that fails stops no other. Until the commit at the end, the task's outputs stay as they were."""
-    upload = _Upload(errand, web)
+    upload = _Upload(transfer, web)
     sources = upload.sources()
     stored = [entry for entry in in_parallel(lambda pair: upload.send(*pair), sources) if entry is not None]
-    body = msgspec.json.encode(replace(errand.contents, entries=tuple(stored), is_whole=upload.failure is None))
+    body = msgspec.json.encode(replace(transfer.contents, entries=tuple(stored), is_whole=upload.failure is None))
 
     def commit() -> None:
-        with web.request("PUT", errand.route, {"Content-Length": str(len(body))}, [body]) as reply:
+        with web.request("PUT", transfer.route, {"Content-Length": str(len(body))}, [body]) as reply:
             reply.read()
 
     try:
         persist(commit)
     except RemoteError as error:
-        failure = ErrandError("FileUploadMiscError", f"The task's outputs cannot be stored: {error}.").failure
-        return ErrandResult(failure=upload.failure or failure, matched=upload.matched)
-    return ErrandResult(failure=upload.failure, stored=stored, matched=upload.matched)
+        failure = TransferError("FileUploadMiscError", f"The task's outputs cannot be stored: {error}.").failure
+        return TransferResult(failure=upload.failure or failure, matched=upload.matched)
+    return TransferResult(failure=upload.failure, stored=stored, matched=upload.matched)
 
 
 class _Upload:
-    def __init__(self, errand: Store, web: Web) -> None:
+    def __init__(self, transfer: StoreDirectory, web: Web) -> None:
         self.failure: Failure | None = None
         self.matched: list[int] = []
-        self._errand = errand
+        self._transfer = transfer
         self._container = OwnContainer(web, _CONTAINER_URL)
-        self._paths = {entry.path for entry in errand.contents.entries if entry.is_output}
+        self._paths = {entry.path for entry in transfer.contents.entries if entry.is_output}
         # Once a file has used up its tries, the others get one each.
         self._seems_down = False
 
     def sources(self) -> list[tuple[Entry, str]]:
         """Each entry with its place on this machine."""
-        errand, tree = self._errand, Tree()
-        sources = [(entry, join(errand.directory, entry.path)) for entry in errand.contents.entries]
+        transfer, tree = self._transfer, Tree()
+        sources = [(entry, join(transfer.directory, entry.path)) for entry in transfer.contents.entries]
         for entry, _ in sources:
             tree.claim(entry.path, entry.kind)
-        for position, text in errand.patterns.items():
-            pattern = Pattern(text, errand.directory, errand.environment, errand.task_directory)
+        for position, text in transfer.patterns.items():
+            pattern = Pattern(text, transfer.directory, transfer.environment, transfer.task_directory)
             for file in pattern.files(lambda error: self._fail(error.filename, error)):
                 self.matched.append(position)
-                is_tasks = normpath(file).startswith(f"{errand.task_directory}/")
-                path = relpath(file, errand.task_directory) if is_tasks else pattern.blob_name(file, "", "")
+                is_tasks = normpath(file).startswith(f"{transfer.task_directory}/")
+                path = relpath(file, transfer.task_directory) if is_tasks else pattern.blob_name(file, "", "")
                 if tree.claim(path, Kind.FILE):
                     sources.append((Entry(path=path, is_output=True, is_outside=True), file))
         return sources
 
     def send(self, entry: Entry, source: str) -> Entry | None:
         try:
-            name = check_blob_name(f"{self._errand.folder}/{entry.path}")
+            name = check_blob_name(f"{self._transfer.folder}/{entry.path}")
             entry.target.encode()
             if entry.kind is not Kind.FILE and not self._stands_for_file(entry, source):
                 return entry
@@ -125,7 +125,9 @@ class _Upload:
 
     def _fail(self, path: str, error: Exception) -> None:
         message = f"The file {shorten(path)!r} cannot be stored: {reason_of(error)}."
-        refusal = ErrandError("FileUploadMiscError", message, by_user=not isinstance(error, RemoteError), FilePath=path)
+        refusal = TransferError(
+            "FileUploadMiscError", message, by_user=not isinstance(error, RemoteError), FilePath=path
+        )
         self.failure = self.failure or refusal.failure
 
 
@@ -142,7 +144,9 @@ def _items(web: Web, route: str, page: type[_Page[T]]) -> Iterator[T]:
         try:
             found = persist(partial(read, address))
         except RemoteError as error:
-            raise ErrandError("BlobDownloadMiscError", f"The task's stored files cannot be listed: {error}.") from None
+            raise TransferError(
+                "BlobDownloadMiscError", f"The task's stored files cannot be listed: {error}."
+            ) from None
         yield from found.value
         if not found.next_link:
             return

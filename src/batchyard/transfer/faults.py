@@ -35,7 +35,7 @@ class RemoteError(Exception):
         return self.cause in (Cause.TIMED_OUT, Cause.TRANSIENT, Cause.SERVER_AWAY)
 
 
-class ErrandError(Exception):
+class TransferError(Exception):
     def __init__(self, code: str, message: str, *, by_user: bool = False, **details: str) -> None:
         super().__init__(message)
         self.failure = Failure(

@@ -12,7 +12,7 @@ from batchyard.model.protocol.transfers import Fetch
 from batchyard.model.specs.files import OWN_SCHEME, ResourceFile
 from batchyard.transfer.containers import address_of, open_container
 from batchyard.transfer.downloads import download
-from batchyard.transfer.faults import Cause, ErrandError, RemoteError, disk_code, public, reason_of
+from batchyard.transfer.faults import Cause, RemoteError, TransferError, disk_code, public, reason_of
 from batchyard.transfer.retries import in_parallel
 from batchyard.transfer.web import Web
 
@@ -21,10 +21,10 @@ _FILE_CODES = {Cause.NOT_FOUND: "BlobNotFound", Cause.DENIED: "BlobAccessDenied"
 _CONTAINER_CODES = {Cause.NOT_FOUND: "ResourceContainerNotFound", Cause.DENIED: "ResourceContainerAccessDenied"}
 
 
-def fetch(errand: Fetch, web: Web) -> int:
+def fetch(transfer: Fetch, web: Web) -> int:
     """Returns the number of files. Entries go one after another, so of two for one path the later wins."""
-    fetcher = Fetcher(web, os.path.realpath(errand.directory))
-    return sum(fetcher.bring(resource) for resource in errand.files)
+    fetcher = Fetcher(web, os.path.realpath(transfer.directory))
+    return sum(fetcher.bring(resource) for resource in transfer.files)
 
 
 class Fetcher:
@@ -50,7 +50,7 @@ class Fetcher:
             source = f"{public(url).rstrip('/')}/{name}"
             if ".." in name.split("/") or "\0" in name:
                 message = f"The name of {shorten(source)!r} would lead out of the task's directory."
-                raise ErrandError("ResourceFileCreateFailed", message, by_user=True, BlobSource=source)
+                raise TransferError("ResourceFileCreateFailed", message, by_user=True, BlobSource=source)
             path = normpath(join(folder, name.lstrip("/")))
             if not name.endswith("/"):
                 return self.file(container.address(name), source, path, mode)
@@ -106,9 +106,9 @@ def _on_disk(code: str, path: str, source: str) -> Iterator[None]:
         yield
     except OSError as error:
         message = f"{shorten(path)!r} cannot be written, for {source}: {reason_of(error)}."
-        raise ErrandError(disk_code(error, code), message, BlobSource=source, FilePath=path) from None
+        raise TransferError(disk_code(error, code), message, BlobSource=source, FilePath=path) from None
 
 
-def _remote_failure(error: RemoteError, codes: dict[Cause, str], message: str, **details: str) -> ErrandError:
+def _remote_failure(error: RemoteError, codes: dict[Cause, str], message: str, **details: str) -> TransferError:
     otherwise = "BlobDownloadTimedOut" if error.cause is Cause.TIMED_OUT else "BlobDownloadMiscError"
-    return ErrandError(codes.get(error.cause, otherwise), message, by_user=error.cause in codes, **details)
+    return TransferError(codes.get(error.cause, otherwise), message, by_user=error.cause in codes, **details)

@@ -5,33 +5,33 @@ import os
 import pwd
 from collections.abc import Iterable
 
-from batchyard.model.protocol.transfers import Deliver, Errand, Fetch
+from batchyard.model.protocol.transfers import Deliver, Fetch, Transfer
 from batchyard.transfer import web
 from batchyard.transfer.containers import is_own_url
-from batchyard.transfer.faults import ErrandError, reason_of
+from batchyard.transfer.faults import TransferError, reason_of
 
 # What the libraries import only when they first need it.
 _LATE_IMPORTS = ("encodings.cp437", "encodings.idna", "httpcore", "idna.uts46data", "netrc")
 
 
-def become(user: str, errand: Errand) -> None:
+def become(user: str, transfer: Transfer) -> None:
     try:
         account = pwd.getpwnam(user)
         if account.pw_uid == os.geteuid():
             return
-        _load_everything(errand)
+        _load_everything(transfer)
         os.initgroups(user, account.pw_gid)
         os.setgid(account.pw_gid)
         os.setuid(account.pw_uid)
     except (KeyError, OSError) as error:
         reason = "there is no such user" if isinstance(error, KeyError) else reason_of(error)
-        raise ErrandError("Unknown", f"Files cannot be transferred as the user {user!r}: {reason}.") from None
+        raise TransferError("Unknown", f"Files cannot be transferred as the user {user!r}: {reason}.") from None
 
 
-def _load_everything(errand: Errand) -> None:
+def _load_everything(transfer: Transfer) -> None:
     for name in _LATE_IMPORTS:
         importlib.import_module(name)
-    files, containers = _urls(errand)
+    files, containers = _urls(transfer)
     if _any_foreign(files + containers):
         # Even a plain URL can redirect to one with TLS.
         web.trust("")
@@ -39,13 +39,13 @@ def _load_everything(errand: Errand) -> None:
         importlib.import_module("batchyard.transfer.azure").load_everything()
 
 
-def _urls(errand: Errand) -> tuple[list[str], list[str]]:
+def _urls(transfer: Transfer) -> tuple[list[str], list[str]]:
     """Those of single files, and those of containers."""
-    if isinstance(errand, Fetch):
-        files = [each.http_url for each in errand.files if each.http_url]
-        return files, [each.storage_container_url for each in errand.files if each.storage_container_url]
-    if isinstance(errand, Deliver):
-        return [], [each.destination.container.container_url for each in errand.files]
+    if isinstance(transfer, Fetch):
+        files = [each.http_url for each in transfer.files if each.http_url]
+        return files, [each.storage_container_url for each in transfer.files if each.storage_container_url]
+    if isinstance(transfer, Deliver):
+        return [], [each.destination.container.container_url for each in transfer.files]
     return [], []
 
 

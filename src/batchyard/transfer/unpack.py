@@ -14,20 +14,20 @@ from batchyard.model.records import Package
 from batchyard.model.specs.files import SHIPPED_FOLDERS
 from batchyard.transfer import archives
 from batchyard.transfer.downloads import download
-from batchyard.transfer.faults import ErrandError, RemoteError, disk_code, reason_of
+from batchyard.transfer.faults import RemoteError, TransferError, disk_code, reason_of
 from batchyard.transfer.web import Web
 
 _CODE = "ApplicationPackageError"
 
 
-def unpack(errand: Unpack, web: Web) -> int:
+def unpack(transfer: Unpack, web: Web) -> int:
     """Returns the number of packages that were not there yet."""
-    for package in errand.packages:
+    for package in transfer.packages:
         if package.problem:
             raise _failure(package, package.problem)
     # Tasks of every user share the one copy.
     os.umask(0o022)
-    return sum(_provide(package, Path(errand.node_root, package.directory), web) for package in errand.packages)
+    return sum(_provide(package, Path(transfer.node_root, package.directory), web) for package in transfer.packages)
 
 
 def _provide(package: Package, target: Path, web: Web) -> bool:
@@ -81,8 +81,8 @@ def _sync(folder: Path) -> None:
         os.fsync(directory)
 
 
-def _failure(package: Package, reason: str, code: str = _CODE) -> ErrandError:
+def _failure(package: Package, reason: str, code: str = _CODE) -> TransferError:
     name = f"{package.application_id} {package.version}".rstrip()
     details = {"ApplicationId": package.application_id} | ({"Version": package.version} if package.version else {})
     message = f"The application package {name} cannot be installed: {reason.rstrip('.')}."
-    return ErrandError(code, message, by_user=code == _CODE, **details)
+    return TransferError(code, message, by_user=code == _CODE, **details)

@@ -8,7 +8,7 @@ import pytest
 from batchyard.agent.files.directories import Nodes
 from batchyard.agent.files.trash import Trash
 from batchyard.agent.private.workspace import Workspace
-from batchyard.agent.requests.browse import Files
+from batchyard.agent.requests.browse import FileBrowser
 from batchyard.model.protocol.file_requests import DeleteFile, ListFiles, Place, ReadFile, StatFile
 
 PLACE = Place(node_id="node", directory="task")
@@ -31,7 +31,7 @@ def task(tmp_path):
 @pytest.fixture
 def ask(task, tmp_path):
     trash = Trash(tmp_path / "trash")
-    return Files(Nodes(tmp_path / "nodes", trash), Workspace(tmp_path / "work", trash), trash).answer
+    return FileBrowser(Nodes(tmp_path / "nodes", trash), Workspace(tmp_path / "work", trash), trash).answer
 
 
 def read(path, offset=0, length=100, place=PLACE):

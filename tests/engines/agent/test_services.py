@@ -58,7 +58,7 @@ def say(**error_report):
     return f"echo '{json.dumps(error_report)}'"
 
 
-def test_the_real_service_hears_members_and_gang_statuses_and_complains(machine):
+def test_the_real_service_hears_members_and_gang_statuses_and_reports_errors(machine):
     (port,) = machine.carry_out(FindPorts(order=machine.next_order(), node_id=NODE, directory=TASK, count=1)).ports
     address = f"127.0.0.1:{port}"
     machine.run("echo 'raise SystemExit(9)' >msgspec.py", directory=SERVICE)

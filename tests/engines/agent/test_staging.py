@@ -78,10 +78,10 @@ def site(unstarted):
         site.shutdown()
 
 
-def stalled_errand(machine, site):
+def stalled_transfer(machine, site):
     wait_for(lambda: "slow" in site.requests)
-    (errand,) = psutil.Process(machine.agent_pid()).children()
-    return errand.pid
+    (transfer,) = psutil.Process(machine.agent_pid()).children()
+    return transfer.pid
 
 
 def upload_order(machine, launch, name):
@@ -115,7 +115,7 @@ def test_a_failed_fetch_runs_nothing_and_a_retry_fetches_again(site, machine):
 
 def test_a_stalled_fetch_blocks_nobody_and_counts_as_running_time(site, machine):
     order = machine.launch("cat slow", resource_files=(site.file("slow"),))
-    stalled_errand(machine, site)
+    stalled_transfer(machine, site)
     site.files["quick"] = b""
     other = machine.run("cat quick", directory=f"{TASK}2", resource_files=(site.file("quick"),))
     site.release.set()
@@ -126,7 +126,7 @@ def test_a_stalled_fetch_blocks_nobody_and_counts_as_running_time(site, machine)
 @pytest.mark.parametrize("how", ["stop", "clear", "shutdown"])
 def test_a_launch_is_stopped_while_it_fetches(site, machine, how):
     order = machine.launch("true", resource_files=(site.file("slow"),))
-    errand = stalled_errand(machine, site)
+    transfer = stalled_transfer(machine, site)
     if how == "shutdown":
         machine.stop(keep_tasks=False)
         (result,) = machine.start().finished
@@ -134,15 +134,15 @@ def test_a_launch_is_stopped_while_it_fetches(site, machine, how):
         machine.send(Stop(order=order) if how == "stop" else machine.clear_order("workitems", remove=True))
         result = machine.result(order)
     assert (result.stopped, result.exit_code, result.failure) == (True, None, None)
-    assert not is_alive(errand)
+    assert not is_alive(transfer)
 
 
-def test_the_next_agent_ends_an_errand(site, either_machine):
+def test_the_next_agent_ends_a_transfer(site, either_machine):
     either_machine.launch("true", resource_files=(site.file("slow"),))
-    errand = stalled_errand(either_machine, site)
+    transfer = stalled_transfer(either_machine, site)
     either_machine.signal_agent()
     wait_for(lambda: len(either_machine.hellos) == 2)
-    assert not is_alive(errand)
+    assert not is_alive(transfer)
 
 
 def test_an_upload_that_a_shutdown_cuts_short_can_be_sent_again(site, machine):
@@ -150,16 +150,16 @@ def test_an_upload_that_a_shutdown_cuts_short_can_be_sent_again(site, machine):
     machine.carry_out(launch)
     upload = upload_order(machine, launch, "slow")
     machine.send(upload)
-    errand = stalled_errand(machine, site)
+    transfer = stalled_transfer(machine, site)
     machine.stop(keep_tasks=False)
-    assert not is_alive(errand)
+    assert not is_alive(transfer)
     assert [result.order for result in machine.start().finished] == [launch.order]
     site.release.set()
     assert machine.carry_out(upload).failure is None
     assert site.files["slow"] == b"result\n"
 
 
-def test_a_running_errand_follows_a_server_that_has_moved(site, unstarted):
+def test_a_running_transfer_follows_a_server_that_has_moved(site, unstarted):
     moved = unstarted.settings
     unstarted.settings = AgentSettings(storage=StorageAccess(endpoint=f"{site.url}/old", token="token"))
     site.RequestHandlerClass = type(
@@ -176,9 +176,9 @@ def test_a_running_errand_follows_a_server_that_has_moved(site, unstarted):
     assert (unstarted.root / package.directory / "tool.txt").read_text() == "packed"
 
 
-def test_an_errand_that_dies_is_a_failure(site, machine):
+def test_a_transfer_that_dies_is_a_failure(site, machine):
     order = machine.launch("true", resource_files=(site.file("slow"),))
-    psutil.Process(stalled_errand(machine, site)).kill()
+    psutil.Process(stalled_transfer(machine, site)).kill()
     assert machine.result(order).failure.message == "The transfer's process gave no result: it ended with status -9."
 
 

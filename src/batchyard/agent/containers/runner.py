@@ -1,6 +1,6 @@
 """Runs launches in containers, and sees to it that none is left behind.
 
-A container's processes are the runtime's and outside our custody. So each container has a private directory, made
+A container's processes are the runtime's and outside our supervision. So each container has a private directory, made
 before it and removed after it, whose name is also its label. By these the next agent finds what this one left.
 """
 
@@ -12,16 +12,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from batchyard.agent.containers.container_options import create_options, variable_options
-from batchyard.agent.containers.container_run import attend
+from batchyard.agent.containers.options import create_options, variable_options
 from batchyard.agent.containers.registries import write_credentials
 from batchyard.agent.containers.runtimes import COMMAND_SECONDS, DOCKER, PODMAN, Runtime, RuntimeFinder
+from batchyard.agent.containers.waiting import wait_for_container
 from batchyard.agent.errors import RefusalError, directory_failure
 from batchyard.agent.launch.environment import Environments
 from batchyard.agent.launch.launcher import Prepared
-from batchyard.agent.process.operations import Chore
-from batchyard.agent.process.subprocesses import Outcome
-from batchyard.agent.process.supervisor import Custody
+from batchyard.agent.process.operations import Operation
+from batchyard.agent.process.subprocesses import CompletedCommand
+from batchyard.agent.process.supervisor import Supervisor
 from batchyard.model.protocol.messages import Finished, Launch
 from batchyard.model.specs.containers import Registry
 
@@ -34,12 +34,12 @@ _SWEEP_SECONDS = 20
 _MOST_REMOVALS = 8
 
 
-class Containers:
-    def __init__(self, path: Path, custody: Custody, environments: Environments) -> None:
+class ContainerRunner:
+    def __init__(self, path: Path, supervisor: Supervisor, environments: Environments) -> None:
         self._path = path
-        self._custody = custody
+        self._supervisor = supervisor
         self._environments = environments
-        self._finder = RuntimeFinder(custody)
+        self._finder = RuntimeFinder(supervisor)
         self._removals = asyncio.Semaphore(_MOST_REMOVALS)
 
     async def sweep(self) -> None:
@@ -48,7 +48,7 @@ class Containers:
             async with asyncio.timeout(_SWEEP_SECONDS), asyncio.TaskGroup() as removals:
                 for name in (DOCKER, PODMAN):
                     for private in self._path.glob(f"{name}-*"):
-                        removals.create_task(self._remove(Runtime(self._custody, name), private))
+                        removals.create_task(self._remove(Runtime(self._supervisor, name), private))
 
     async def pull(self, images: Sequence[str], registries: Sequence[Registry]) -> None:
         """Get those that the machine lacks. Raises RefusalError."""
@@ -65,17 +65,17 @@ class Containers:
         finally:
             shutil.rmtree(private, ignore_errors=True)
 
-    async def run(self, chore: Chore[Finished], launch: Launch, prepared: Prepared) -> Finished:
+    async def run(self, operation: Operation[Finished], launch: Launch, prepared: Prepared) -> Finished:
         """Returns when the container has been removed. Raises RefusalError."""
         runtime = await self._finder.find()
         private = self._new_directory(runtime)
         container = None
         try:
             container = await self._create(runtime, private, launch, prepared)
-            chore.shield()
-            return await attend(runtime, container, chore, launch, prepared)
+            operation.shield()
+            return await wait_for_container(runtime, container, operation, launch, prepared)
         finally:
-            chore.shield()
+            operation.shield()
             await self._remove(runtime, private, container)
 
     def _new_directory(self, runtime: Runtime) -> Path:
@@ -112,7 +112,7 @@ class Containers:
                 label = f"--filter=label={_LABEL}={private.name}"
                 outcome = await runtime.call("ps", "--all", "--quiet", label, seconds=COMMAND_SECONDS)
             else:
-                outcome = Outcome(0, container, "")
+                outcome = CompletedCommand(0, container, "")
             if outcome.status == 0 and (found := outcome.stdout.split()):
                 outcome = await runtime.call("rm", "--force", "--volumes", *found, seconds=COMMAND_SECONDS)
         shutil.rmtree(private, ignore_errors=True)
@@ -126,7 +126,7 @@ async def _has_image(runtime: Runtime, image: str) -> bool:
     return (await runtime.call("image", "inspect", "--format={{.Id}}", image, seconds=COMMAND_SECONDS)).status == 0
 
 
-def _missing_image(image: str, outcome: Outcome) -> RefusalError:
+def _missing_image(image: str, outcome: CompletedCommand) -> RefusalError:
     message = f"The image {image!r} is not on the node and cannot be pulled: {outcome.last_words}"
     return RefusalError("ContainerInvalidImage", message)
 

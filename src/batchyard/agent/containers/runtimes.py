@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from batchyard.agent.errors import RefusalError
-from batchyard.agent.process.subprocesses import Helper, Outcome
-from batchyard.agent.process.supervisor import Custody
+from batchyard.agent.process.subprocesses import CompletedCommand, Subprocess
+from batchyard.agent.process.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
 
@@ -27,33 +27,33 @@ _PROBES = {
 
 
 class Runtime(NamedTuple):
-    custody: Custody
+    supervisor: Supervisor
     name: str
     # Whether root in a container is the agent's own user outside it.
     is_rootless: bool = False
 
-    def attach(self, container: str, output: tuple[int, int]) -> Helper:
+    def attach(self, container: str, output: tuple[int, int]) -> Subprocess:
         """Start a container, with its output going to these files. Raises OSError."""
-        return Helper(self.custody, [self.name, "start", "--attach", container], output=output)
+        return Subprocess(self.supervisor, [self.name, "start", "--attach", container], output=output)
 
     async def call(
         self, *arguments: str, variables: Mapping[str, str] | None = None, seconds: float | None = None, cwd: str = "/"
-    ) -> Outcome:
+    ) -> CompletedCommand:
         """A command that cannot be started, or takes too long, fails like any other."""
         try:
             async with asyncio.timeout(seconds):
-                return await Helper(self.custody, [self.name, *arguments], variables, cwd=cwd).outcome()
+                return await Subprocess(self.supervisor, [self.name, *arguments], variables, cwd=cwd).outcome()
         except TimeoutError:
-            return Outcome(1, "", f"no answer within {seconds} s")
+            return CompletedCommand(1, "", f"no answer within {seconds} s")
         except (OSError, ValueError) as error:
-            return Outcome(1, "", str(error))
+            return CompletedCommand(1, "", str(error))
 
 
 class RuntimeFinder:
     """Only a success is remembered, so a runtime can be installed or started while the agent runs."""
 
-    def __init__(self, custody: Custody) -> None:
-        self._custody = custody
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
         self._found: Runtime | None = None
         self._looking = asyncio.Lock()
         self._searches = 0
@@ -77,7 +77,7 @@ class RuntimeFinder:
             if shutil.which(name, path=os.environ.get("PATH")) is None:
                 causes.append(f"There is no {name} on the server's PATH.")
                 continue
-            runtime = Runtime(self._custody, name)
+            runtime = Runtime(self._supervisor, name)
             answer = await runtime.call("info", "--format", template, seconds=_PROBE_SECONDS)
             if answer.status == 0 and answer.stdout.strip():
                 log.info("Containers are run by %s %s.", name, answer.stdout.split()[0])

@@ -15,12 +15,12 @@ from batchyard.model import layout
 _NEW_OUTPUT = os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND
 
 
-def steps_to(node_id: str, directory: str) -> tuple[str, ...]:
+def path_parts(node_id: str, directory: str) -> tuple[str, ...]:
     """The names that lead from the directory of all nodes to one inside a node."""
-    steps = (node_id, *filter(None, directory.split("/")))
-    if "/" in node_id or any(step in ("", ".", "..") or "\0" in step for step in steps):
+    parts = (node_id, *filter(None, directory.split("/")))
+    if "/" in node_id or any(part in ("", ".", "..") or "\0" in part for part in parts):
         raise PermissionError(errno.EACCES, "Not a directory of a node", f"{node_id}/{directory}")
-    return steps
+    return parts
 
 
 class Nodes:
@@ -38,22 +38,22 @@ class Nodes:
         return sorted(filter(str.isprintable, names))
 
     def boot(self, node_id: str) -> None:
-        with self._build(steps_to(node_id, layout.ROOT)) as root:
+        with self._build(path_parts(node_id, layout.ROOT)) as root:
             for name in layout.NODE_DIRECTORIES:
                 os.close(self._ensure_directory(root, name))
 
     def prepare_task(
-        self, steps: Sequence[str], *, keep_contents: bool, keep_output: bool = False, working: Path | None = None
+        self, parts: Sequence[str], *, keep_contents: bool, keep_output: bool = False, working: Path | None = None
     ) -> tuple[Descriptor, Descriptor]:
         """Make a task's directory, and return its stdout and stderr. Given `working`, its wd is a link to that."""
-        with self._build(steps[:-1]) as parent:
+        with self._build(parts[:-1]) as parent:
             make = self._ensure_directory if keep_contents else self._fresh_directory
-            task = make(parent, steps[-1])
+            task = make(parent, parts[-1])
         with task:
             for name in (layout.WORKING, layout.CERTIFICATES):
                 if name == layout.WORKING and working is not None:
                     # Relative, so that the data directory can be moved.
-                    self._link(task, name, os.path.relpath(working, self.path.joinpath(*steps)))
+                    self._link(task, name, os.path.relpath(working, self.path.joinpath(*parts)))
                 elif keep_contents:
                     os.close(self._ensure_directory(task, name))
                 else:
@@ -66,37 +66,37 @@ class Nodes:
                 os.close(stdout)
                 raise
 
-    def take_away(self, steps: Sequence[str]) -> Path | None:
+    def take_away(self, parts: Sequence[str]) -> Path | None:
         """Move a directory, if it exists, to the trash. Returns where it now lies."""
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError), self.open(steps[:-1], repair=True) as parent:
-            return self._trash.take(parent, steps[-1])
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError), self.open(parts[:-1], repair=True) as parent:
+            return self._trash.take(parent, parts[-1])
         return None
 
-    def prune_schedule(self, steps: Sequence[str]) -> None:
+    def prune_schedule(self, parts: Sequence[str]) -> None:
         """After the removal of a schedule's job, remove the schedule's own directory if that is empty."""
-        if len(steps) == 4 and steps[1] == "workitems" and steps[3].startswith("job-"):
-            with contextlib.suppress(OSError), self.open(steps[:2]) as parent:
-                os.rmdir(steps[2], dir_fd=parent)
+        if len(parts) == 4 and parts[1] == "workitems" and parts[3].startswith("job-"):
+            with contextlib.suppress(OSError), self.open(parts[:2]) as parent:
+                os.rmdir(parts[2], dir_fd=parent)
 
-    def open(self, steps: Sequence[str], *, repair: bool = False) -> Descriptor:
+    def open(self, parts: Sequence[str], *, repair: bool = False) -> Descriptor:
         """Open a directory that exists. `repair` restores the rights that tasks took from those on the way."""
         directory = Descriptor(os.open(self.path, os.O_PATH))
-        for step in steps:
+        for part in parts:
             with directory as parent:
                 if repair:
                     make_accessible(parent)
-                directory = open_directory(parent, step)
+                directory = open_directory(parent, part)
         return directory
 
-    def _build(self, steps: Sequence[str]) -> Descriptor:
+    def _build(self, parts: Sequence[str]) -> Descriptor:
         """Open a directory, making or mending whatever is on the way to it."""
-        if (intact := _open_if_intact("/".join((str(self.path), *steps)))) is not None:
+        if (intact := _open_if_intact("/".join((str(self.path), *parts)))) is not None:
             return intact
         self.path.mkdir(exist_ok=True)
         directory = self.open(())
-        for step in steps:
+        for part in parts:
             with directory as parent:
-                directory = self._ensure_directory(parent, step)
+                directory = self._ensure_directory(parent, part)
         return directory
 
     def _ensure_directory(self, parent: int, name: str) -> Descriptor:

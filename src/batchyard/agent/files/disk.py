@@ -22,7 +22,7 @@ class DiskWatch:
 
     def __init__(self, path: Path, is_busy: Callable[[], bool], on_change: Callable[[DiskChanged], None]) -> None:
         self.lack_of_space: Failure | None = None
-        self._scarcity: Failure | None = None
+        self._pressure: Failure | None = None
         self._loop = asyncio.get_running_loop()
         self._path = str(path)
         self._is_busy = is_busy
@@ -33,13 +33,13 @@ class DiskWatch:
     @property
     def shortage(self) -> Failure | None:
         """Why the nodes take no work."""
-        return self.lack_of_space or self._scarcity
+        return self.lack_of_space or self._pressure
 
-    def note_scarcity(self, scarcity: Failure | None) -> None:
+    def note_pressure(self, pressure: Failure | None) -> None:
         """Why launches wait, or None once none does. The server hears of it as it does of a full disk."""
-        if (scarcity is None) != (self._scarcity is None):
-            self._scarcity = scarcity
-            log.warning("%s", scarcity.message if scarcity else "No launch waits for the machine any more.")
+        if (pressure is None) != (self._pressure is None):
+            self._pressure = pressure
+            log.warning("%s", pressure.message if pressure else "No launch waits for the machine any more.")
             self._on_change(DiskChanged(shortage=self.shortage))
 
     def set_limit(self, least_free_bytes: int) -> None:

@@ -5,7 +5,7 @@ import stat
 from contextlib import suppress
 from typing import NamedTuple
 
-from batchyard.agent.files.directories import Nodes, steps_to
+from batchyard.agent.files.directories import Nodes, path_parts
 from batchyard.host.descriptors import Descriptor, open_entry
 from batchyard.model import layout
 from batchyard.model.records import LastOutput
@@ -23,7 +23,7 @@ class _Tail(NamedTuple):
 def last_output(nodes: Nodes, node_id: str, directory: str, start_time: Instant | None, now: Instant) -> LastOutput:
     """`start_time` is that of the launch which runs there, if one does."""
     tails: list[_Tail] = []
-    with suppress(OSError), nodes.open(steps_to(node_id, directory)) as task:
+    with suppress(OSError), nodes.open(path_parts(node_id, directory)) as task:
         tails = [tail for name in (layout.STDOUT, layout.STDERR) if (tail := _tail(task, name))]
     written = sorted((tail for tail in tails if tail.data), key=lambda tail: tail.time, reverse=True)
     if not written:

@@ -1,6 +1,6 @@
 """Resolves a client's path inside one directory.
 
-The kernel is never left to follow a link or a "..". Each step opens one name below a descriptor already held, so
+The kernel is never left to follow a link or a "..". Each part opens one name below a descriptor already held, so
 nothing that a task does in the meantime can lead the walk outside.
 """
 
@@ -21,7 +21,7 @@ _UNSPEAKABLE = re.compile("[\udc80-\udcff\\\\]")
 def split_path(path: str) -> list[str]:
     if "\0" in path:
         raise FileNotFoundError(errno.ENOENT, "No file's name holds a NUL")
-    return [step for step in path.replace("\\", "/").split("/") if step not in ("", ".")]
+    return [part for part in path.replace("\\", "/").split("/") if part not in ("", ".")]
 
 
 def public_name(name: str) -> str:
@@ -41,20 +41,20 @@ def leads_outside() -> PermissionError:
     return PermissionError(errno.EACCES, "The path leads outside its directory")
 
 
-def resolve(root: int, root_path: str, steps: list[str]) -> Descriptor:
-    """Open what the steps name below `root`, following the links that stay inside it."""
-    pending = deque(steps)
+def resolve(root: int, root_path: str, parts: list[str]) -> Descriptor:
+    """Open what the parts name below `root`, following the links that stay inside it."""
+    pending = deque(parts)
     trail = [Descriptor(os.dup(root))]
     links = 0
     try:
         while pending:
-            step = pending.popleft()
-            if step == "..":
+            part = pending.popleft()
+            if part == "..":
                 if len(trail) == 1:
                     raise leads_outside()
                 os.close(trail.pop())
                 continue
-            trail.append(open_entry(trail[-1], real_name(trail[-1], step)))
+            trail.append(open_entry(trail[-1], real_name(trail[-1], part)))
             if not stat.S_ISLNK(os.fstat(trail[-1]).st_mode):
                 continue
             links += 1
@@ -64,7 +64,7 @@ def resolve(root: int, root_path: str, steps: list[str]) -> Descriptor:
                 target = os.readlink("", dir_fd=link)
             if target.startswith("/"):
                 target = "../" * (len(trail) - 1) + _below(root_path, target)
-            pending.extendleft(step for step in reversed(target.split("/")) if step not in ("", "."))
+            pending.extendleft(part for part in reversed(target.split("/")) if part not in ("", "."))
         return trail.pop()
     finally:
         for descriptor in trail:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from batchyard.agent.files.spool_file import SpoolFile
 from batchyard.agent.files.trash import Trash
-from batchyard.agent.pressure import is_scarcity
+from batchyard.agent.pressure import is_exhaustion
 from batchyard.model.protocol.log_shipping import CAP, STREAMS, Cap, Chunk, LogBatch, LogUpdate, Receipt
 from batchyard.model.protocol.messages import Launch, LogName
 
@@ -149,7 +149,7 @@ class Spool:
             for file in sorted(each.files, key=lambda file: file.look(is_final=is_final)):
                 chunks += file.read_new(room - sum(len(chunk.data) for chunk in chunks), self._cap)
         except OSError as error:
-            if not is_scarcity(error):
+            if not is_exhaustion(error):
                 log.error("The output of order %d cannot be read, and will not reach the server: %s", each.order, error)
                 self._remove(each)
             return None

@@ -55,13 +55,13 @@ def user_refusal(name: str, cause: str) -> RefusalError:
     return RefusalError("TaskUserUnavailable", f"Tasks cannot run as {name!r}: {cause}.", category="servererror")
 
 
-def hand_over(nodes: Nodes, steps: Sequence[str], user: User, *, with_parent: bool) -> None:
+def hand_over(nodes: Nodes, parts: Sequence[str], user: User, *, with_parent: bool) -> None:
     """Give the user a task's directory and the node's shared one, and a way to both."""
     try:
         # All else in the agent's directory is private by its own mode.
         for directory in (nodes.path.parent, nodes.path):
             _let_pass(str(directory))
-        _give_directories(nodes, steps, user, with_parent=with_parent)
+        _give_directories(nodes, parts, user, with_parent=with_parent)
     except PermissionError:
         raise user_refusal(user.name, f"the server runs as {own_name()!r} without the right to change users") from None
     for directory in reversed(nodes.path.parents):
@@ -70,16 +70,16 @@ def hand_over(nodes: Nodes, steps: Sequence[str], user: User, *, with_parent: bo
             raise user_refusal(user.name, cause)
 
 
-def _give_directories(nodes: Nodes, steps: Sequence[str], user: User, *, with_parent: bool) -> None:
+def _give_directories(nodes: Nodes, parts: Sequence[str], user: User, *, with_parent: bool) -> None:
     directory = nodes.open(())
-    for depth, step in enumerate(steps, 1):
+    for depth, part in enumerate(parts, 1):
         with directory as parent:
             _let_pass(parent.path)
             if depth == 2:
                 _give(parent, layout.SHARED, user)
-            if depth == len(steps) or (with_parent and depth == len(steps) - 1):
-                _give(parent, step, user)
-            directory = open_directory(parent, step)
+            if depth == len(parts) or (with_parent and depth == len(parts) - 1):
+                _give(parent, part, user)
+            directory = open_directory(parent, part)
     with directory as task:
         for name in _TASK_ENTRIES:
             _give(task, name, user)

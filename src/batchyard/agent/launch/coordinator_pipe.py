@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 _decoder = msgspec.json.Decoder(ErrorReport)
 
 
-class Intercom:
+class CoordinatorPipe:
     """It takes over our ends of the service's stdin and stdout."""
 
     def __init__(
@@ -41,7 +41,7 @@ class Intercom:
         self._loop.add_reader(stdout, self._read)
         self._write()
 
-    def tell(self, gang_status: GangStatus) -> None:
+    def send(self, gang_status: GangStatus) -> None:
         """While the pipe is full only the newest gang status waits, since it tells all that the others did."""
         if not self._closed:
             self.gang_status, self._gang_status_is_due = gang_status, True
@@ -87,7 +87,7 @@ class Intercom:
         try:
             error_report = _decoder.decode(line)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            log.warning("A coordination service wrote a line that is no complaint: %r", line[:200])
+            log.warning("A coordination service wrote a line that is no error report: %r", line[:200])
             return
         if error_report.fatal or self.error_report is None or not self.error_report.fatal:
             self.error_report = error_report

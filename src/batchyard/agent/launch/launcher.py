@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from batchyard.agent.errors import RefusalError, command_failure, directory_failure, entry_failure
 from batchyard.agent.files.copying import Copier
-from batchyard.agent.files.directories import Nodes, steps_to
+from batchyard.agent.files.directories import Nodes, path_parts
 from batchyard.agent.files.spool import Spool
 from batchyard.agent.files.users import User, find_user, hand_over
 from batchyard.agent.launch.environment import Environments
 from batchyard.agent.private.workspace import Workspace
-from batchyard.agent.process.groups import Enclosure
+from batchyard.agent.process.groups import ProcessGroup
 from batchyard.agent.process.spawning import spawn
-from batchyard.agent.process.supervisor import Custody
+from batchyard.agent.process.supervisor import Supervisor
 from batchyard.host.installation import module_command, provide_tools, with_our_imports
 from batchyard.model.protocol.messages import Launch, Owner, Welcome
 
@@ -23,7 +23,7 @@ from batchyard.model.protocol.messages import Launch, Owner, Welcome
 class Prepared(NamedTuple):
     """A launch's directory. Whoever holds this must close it, or pass it to `spawn`."""
 
-    steps: tuple[str, ...]
+    parts: tuple[str, ...]
     stdout: int
     stderr: int
     # None for the agent's own.
@@ -34,10 +34,10 @@ class Prepared(NamedTuple):
         os.close(self.stderr)
 
 
-class Started(NamedTuple):
-    steps: tuple[str, ...]
+class Spawned(NamedTuple):
+    parts: tuple[str, ...]
     pid: int
-    enclosure: Enclosure
+    process_group: ProcessGroup
     # Kept open, so that its tail can be read whatever the task does to the file's name.
     stderr: int
     # Our ends of a coordination service's stdin and stdout.
@@ -50,12 +50,12 @@ class Launcher:
     """Its methods raise RefusalError."""
 
     def __init__(
-        self, nodes: Nodes, workspace: Workspace, custody: Custody, spool: Spool, tools: Path, address: str
+        self, nodes: Nodes, workspace: Workspace, supervisor: Supervisor, spool: Spool, tools: Path, address: str
     ) -> None:
         self.workspace = workspace
         self.environments = Environments(nodes.path, workspace, tools, address)
         self._nodes = nodes
-        self._custody = custody
+        self._supervisor = supervisor
         self._spool = spool
         self._tools = tools
         self._task_user: str | None = None
@@ -86,11 +86,11 @@ class Launcher:
             _check_folder(launch.cwd)
         working = self._provide_private(launch, user)
         try:
-            steps = steps_to(launch.node_id, launch.directory)
+            parts = path_parts(launch.node_id, launch.directory)
             stdout, stderr = self._nodes.prepare_task(
-                steps, keep_contents=launch.retry or launch.resumes, keep_output=launch.resumes, working=working
+                parts, keep_contents=launch.retry or launch.resumes, keep_output=launch.resumes, working=working
             )
-            prepared = Prepared(steps, stdout, stderr, user)
+            prepared = Prepared(parts, stdout, stderr, user)
             if user is not None:
                 self._hand_over(launch, prepared, user)
             self._spool.open(launch, stdout, stderr)
@@ -98,20 +98,20 @@ class Launcher:
         except OSError as error:
             raise RefusalError.of(directory_failure(error, "create", (launch.node_id, launch.directory))) from error
 
-    def spawn(self, launch: Launch, prepared: Prepared) -> Started:
-        steps, stdout, stderr, user = prepared
+    def spawn(self, launch: Launch, prepared: Prepared) -> Spawned:
+        parts, stdout, stderr, user = prepared
         arguments, environment = launch.arguments, self.environments.on_host(launch, user)
         working = self.environments.paths(launch).working
         try:
             if launch.coordinator_config is not None:
                 arguments = module_command("batchyard.training.hosted")
-                started = self._start_service(steps, arguments, with_our_imports(environment), working, stderr)
+                started = self._start_service(parts, arguments, with_our_imports(environment), working, stderr)
             else:
                 start = partial(
                     spawn, arguments, environment, working, (self._stdin, stdout, stderr), user, launch.umask
                 )
                 quoted = stdout if launch.quotes_stdout else None
-                started = Started(steps, *self._custody.start(start), stderr, stdout=quoted)
+                started = Spawned(parts, *self._supervisor.start(start), stderr, stdout=quoted)
         except (OSError, ValueError) as error:
             prepared.close()
             failure = command_failure(error, arguments, environment, working)
@@ -134,14 +134,14 @@ class Launcher:
 
     def _hand_over(self, launch: Launch, prepared: Prepared, user: User) -> None:
         try:
-            hand_over(self._nodes, prepared.steps, user, with_parent=launch.is_member)
+            hand_over(self._nodes, prepared.parts, user, with_parent=launch.is_member)
         except BaseException:
             prepared.close()
             raise
 
     def _start_service(
-        self, steps: tuple[str, ...], arguments: list[str], environment: dict[str, str], working: str, stderr: int
-    ) -> Started:
+        self, parts: tuple[str, ...], arguments: list[str], environment: dict[str, str], working: str, stderr: int
+    ) -> Spawned:
         with ExitStack() as theirs, ExitStack() as ours:
             stdin, to_service = os.pipe()
             theirs.callback(os.close, stdin)
@@ -149,11 +149,11 @@ class Launcher:
             from_service, stdout = os.pipe()
             theirs.callback(os.close, stdout)
             ours.callback(os.close, from_service)
-            pid, enclosure = self._custody.start(
+            pid, process_group = self._supervisor.start(
                 partial(spawn, arguments, environment, working, (stdin, stdout, stderr))
             )
             ours.pop_all()
-        return Started(steps, pid, enclosure, stderr, (to_service, from_service))
+        return Spawned(parts, pid, process_group, stderr, (to_service, from_service))
 
 
 def _check_folder(path: str) -> None:

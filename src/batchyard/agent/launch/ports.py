@@ -22,7 +22,7 @@ _USUAL_EPHEMERAL = range(32768, 61000)
 _ENOUGH_PORTS = 4096
 
 
-class Lease(NamedTuple):
+class PortLease(NamedTuple):
     port: int
     holder: socket.socket
 
@@ -30,16 +30,16 @@ class Lease(NamedTuple):
 class Ports:
     def __init__(self, address: str) -> None:
         self._address = address
-        self._leases: dict[tuple[str, ...], list[Lease]] = {}
+        self._leases: dict[tuple[str, ...], list[PortLease]] = {}
         self._leased = 0
 
-    def find(self, steps: tuple[str, ...], count: int) -> tuple[int, ...] | Failure:
-        """Lease all of them to a directory, or none."""
+    def find(self, parts: tuple[str, ...], count: int) -> tuple[int, ...] | Failure:
+        """PortLease all of them to a directory, or none."""
         limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         # Running the members takes two more descriptors for each port.
         if 3 * (self._leased + count) > limit:
             return self._failure(count, f"the agent may open only {limit} files; raise `ulimit -Hn` for the server")
-        found: list[Lease] = []
+        found: list[PortLease] = []
         try:
             self._gather(found, count)
             cause = f"only {len(found)} are free"
@@ -48,15 +48,15 @@ class Ports:
         if len(found) < count:
             self.release(found)
             return self._failure(count, cause)
-        self._leases.setdefault(steps, []).extend(found)
+        self._leases.setdefault(parts, []).extend(found)
         return tuple(lease.port for lease in found)
 
-    def take_under(self, steps: tuple[str, ...]) -> list[Lease]:
+    def take_under(self, parts: tuple[str, ...]) -> list[PortLease]:
         """The leases at or below a directory. They hold until they are passed to `release`."""
-        covered = [path for path in self._leases if path[: len(steps)] == steps]
+        covered = [path for path in self._leases if path[: len(parts)] == parts]
         return [lease for path in covered for lease in self._leases.pop(path)]
 
-    def release(self, leases: list[Lease]) -> None:
+    def release(self, leases: list[PortLease]) -> None:
         for lease in leases:
             lease.holder.close()
             # Last in line, so that a straggler of one attempt does not meet the next.
@@ -73,7 +73,7 @@ class Ports:
         safe = [port for port in ports if port not in ephemeral]
         return deque(safe if len(safe) >= _ENOUGH_PORTS else sorted(ports, key=ephemeral.__contains__))
 
-    def _gather(self, found: list[Lease], count: int) -> None:
+    def _gather(self, found: list[PortLease], count: int) -> None:
         hosts = (self._address, "::" if socket.has_dualstack_ipv6() else "0.0.0.0")
         for _ in range(len(self._queue)):
             if len(found) >= count:
@@ -90,7 +90,7 @@ class Ports:
         return Failure(code="PortsUnavailable", message=message, category="servererror")
 
 
-def _lease(port: int, hosts: tuple[str, ...]) -> Lease | None:
+def _lease(port: int, hosts: tuple[str, ...]) -> PortLease | None:
     holder = socket.socket(socket.AF_UNIX)
     try:
         holder.bind(f"\0batchyard-port-{port}")
@@ -101,7 +101,7 @@ def _lease(port: int, hosts: tuple[str, ...]) -> Lease | None:
         if error.errno in (errno.EADDRINUSE, errno.EACCES):
             return None
         raise
-    return Lease(port, holder)
+    return PortLease(port, holder)
 
 
 def _try_binding(host: str, port: int) -> None:

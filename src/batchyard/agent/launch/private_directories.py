@@ -14,7 +14,7 @@ from batchyard.agent.files.users import User
 from batchyard.agent.launch.launcher import Launcher
 from batchyard.agent.private.collection import Collection
 from batchyard.agent.private.refresh import Refresh
-from batchyard.agent.process.transfers import Errands
+from batchyard.agent.process.transfers import TransferRunner
 from batchyard.model.protocol.messages import Collect, Launch, Uploaded
 from batchyard.model.records import Failure
 from batchyard.model.times import Instant
@@ -23,18 +23,18 @@ from batchyard.model.times import Instant
 class PrivateDirectories:
     """Its coroutines raise RefusalError."""
 
-    def __init__(self, nodes: Nodes, launcher: Launcher, errands: Errands) -> None:
+    def __init__(self, nodes: Nodes, launcher: Launcher, transfers: TransferRunner) -> None:
         self._nodes = nodes
         self._launcher = launcher
         self._workspace = launcher.workspace
-        self._errands = errands
+        self._transfers = transfers
         self._locks: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
 
     async def refresh(self, launch: Launch, user: User | None) -> None:
         assert launch.private is not None
         async with self._locks.setdefault(self._workspace.folder(launch.private), asyncio.Lock()):
             try:
-                await Refresh(self._workspace, self._nodes, self._errands, launch, user).run()
+                await Refresh(self._workspace, self._nodes, self._transfers, launch, user).run()
             except OSError as error:
                 working = str(self._workspace.working(launch.private))
                 raise RefusalError.of(directory_failure(error, "fill", (working,))) from error
@@ -45,7 +45,7 @@ class PrivateDirectories:
         environment = self._launcher.environments.on_host(order.launch, user)
         collection = Collection(
             self._workspace,
-            self._errands,
+            self._transfers,
             order,
             user,
             environment,

@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable, Sequence
 
 from batchyard.agent.clock import now
-from batchyard.agent.launch.coordinator_pipe import Intercom
-from batchyard.agent.launch.launcher import Started
+from batchyard.agent.launch.coordinator_pipe import CoordinatorPipe
+from batchyard.agent.launch.launcher import Spawned
 from batchyard.agent.process.metering import MeteredProcess
 from batchyard.agent.process.tree import ProcessTree, grace_seconds
 from batchyard.host.exits import ExitWatch
@@ -17,24 +17,24 @@ _TAIL_BYTES = 2048
 _UTF8_CONTINUATIONS = bytes(range(0x80, 0xC0))
 
 
-class Run:
+class RunningLaunch:
     """Calls `on_finished` and then `on_gone`, each once. Time passes between them only while processes linger."""
 
     def __init__(
         self,
         loop: asyncio.AbstractEventLoop,
         launch: Launch,
-        started: Started,
+        started: Spawned,
         start_time: Instant,
         on_error_reported: Callable[[ErrorReported], None],
         on_finished: Callable[[Launch, Finished], None],
-        on_gone: Callable[["Run"], None],
+        on_gone: Callable[["RunningLaunch"], None],
     ) -> None:
         self.order = launch.order
-        self.steps = started.steps
+        self.parts = started.parts
         self.start_time = start_time
         self.finished = False
-        self.intercom: Intercom | None = None
+        self.pipe: CoordinatorPipe | None = None
         self._loop = loop
         self._launch = launch
         self._may_linger = launch.may_linger
@@ -46,10 +46,10 @@ class Run:
         self._stopped = False
         self._gone = False
         # The tree cannot reach a command that has moved itself to another cgroup.
-        self._tree = ProcessTree(loop, started.enclosure, self._emptied, on_kill=self._process.kill)
+        self._tree = ProcessTree(loop, started.process_group, self._emptied, on_kill=self._process.kill)
         ExitWatch(loop, self._process.pid, self._exited)
         if started.pipes is not None and launch.coordinator_config is not None:
-            self.intercom = Intercom(
+            self.pipe = CoordinatorPipe(
                 *started.pipes,
                 launch.coordinator_config,
                 lambda said: on_error_reported(ErrorReported(order=self.order, error_report=said)),
@@ -92,8 +92,8 @@ class Run:
         tail = quote(self._quotable) if self._exit_code or self._stopped else ""
         for descriptor in self._quotable:
             os.close(descriptor)
-        if self.intercom is not None:
-            self.intercom.close()
+        if self.pipe is not None:
+            self.pipe.close()
         self._on_finished(
             self._launch,
             Finished(

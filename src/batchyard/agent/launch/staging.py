@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from batchyard.agent.errors import RefusalError, directory_failure
 from batchyard.agent.files.copying import Copier
-from batchyard.agent.files.directories import Nodes, steps_to
+from batchyard.agent.files.directories import Nodes, path_parts
 from batchyard.agent.launch.launcher import Launcher, Prepared
 from batchyard.agent.launch.private_directories import PrivateDirectories
 from batchyard.agent.private.refresh import needs_refreshing
-from batchyard.agent.process.transfers import Errands
+from batchyard.agent.process.transfers import TransferRunner
 from batchyard.model import layout
 from batchyard.model.protocol.messages import Launch, Upload
 from batchyard.model.protocol.transfers import Deliver, Fetch, Unpack
@@ -32,11 +32,11 @@ def needs_staging(launch: Launch) -> bool:
 class Staging:
     """Its coroutines raise RefusalError."""
 
-    def __init__(self, nodes: Nodes, launcher: Launcher, errands: Errands) -> None:
-        self.private = PrivateDirectories(nodes, launcher, errands)
+    def __init__(self, nodes: Nodes, launcher: Launcher, transfers: TransferRunner) -> None:
+        self.private = PrivateDirectories(nodes, launcher, transfers)
         self._nodes = nodes
         self._launcher = launcher
-        self._errands = errands
+        self._transfers = transfers
         self._unpacking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def stage(self, launch: Launch) -> Prepared:
@@ -49,7 +49,7 @@ class Staging:
         prepared = self._launcher.prepare(launch)
         try:
             if fetches:
-                self._mark_incomplete(prepared.steps)
+                self._mark_incomplete(prepared.parts)
             await self.unpack(launch.node_id, launch.packages)
             if fetches:
                 await self._fetch(own, prepared)
@@ -67,13 +67,13 @@ class Staging:
             # Launches that want the same package wait here, where they cost no process.
             async with self._unpacking.setdefault(path, asyncio.Lock()):
                 if package.problem or not os.path.isdir(path):
-                    await self._errands.run(Unpack(storage=None, node_root=root, packages=(package,)))
+                    await self._transfers.run(Unpack(storage=None, node_root=root, packages=(package,)))
 
     async def upload(self, upload: Upload) -> None:
         user = self._launcher.user_of(upload.launch)
         environment = self._launcher.environments.on_host(upload.launch, user)
         paths = self._launcher.environments.paths(upload.launch)
-        await self._errands.run(
+        await self._transfers.run(
             Deliver(
                 storage=None,
                 user=user.name if user else None,
@@ -86,18 +86,18 @@ class Staging:
         )
 
     async def _fetch(self, launch: Launch, prepared: Prepared) -> None:
-        task = self._nodes.path.joinpath(*prepared.steps)
+        task = self._nodes.path.joinpath(*prepared.parts)
         user = prepared.user.name if prepared.user else None
         if launch.working_files:
-            await self._copy_package(steps_to(launch.node_id, launch.working_files), prepared)
+            await self._copy_package(path_parts(launch.node_id, launch.working_files), prepared)
         for directory, files in ((task.parent, launch.common_files), (task / layout.WORKING, launch.resource_files)):
             if files:
-                await self._errands.run(Fetch(storage=None, user=user, directory=str(directory), files=files))
-        with suppress(OSError), self._nodes.open(prepared.steps) as held:
+                await self._transfers.run(Fetch(storage=None, user=user, directory=str(directory), files=files))
+        with suppress(OSError), self._nodes.open(prepared.parts) as held:
             os.unlink(_INCOMPLETE, dir_fd=held)
 
     async def _copy_package(self, package: tuple[str, ...], prepared: Prepared) -> None:
-        copier, working = Copier(prepared.user), (*prepared.steps, layout.WORKING)
+        copier, working = Copier(prepared.user), (*prepared.parts, layout.WORKING)
         try:
             with self._nodes.open(package) as source, self._nodes.open(working) as target:
                 await copier.run(partial(copier.copy_folder, source, target))
@@ -107,14 +107,14 @@ class Staging:
     def _was_fetched(self, launch: Launch) -> bool:
         # A launch that resumes shares its directory with another, whose fetch says nothing about this one's.
         if launch.retry and not launch.resumes:
-            with suppress(OSError), self._nodes.open(steps_to(launch.node_id, launch.directory)) as task:
+            with suppress(OSError), self._nodes.open(path_parts(launch.node_id, launch.directory)) as task:
                 names = os.listdir(task.path)
                 return layout.WORKING in names and _INCOMPLETE not in names
         return False
 
-    def _mark_incomplete(self, steps: tuple[str, ...]) -> None:
+    def _mark_incomplete(self, parts: tuple[str, ...]) -> None:
         try:
-            with suppress(FileExistsError), self._nodes.open(steps) as task:
+            with suppress(FileExistsError), self._nodes.open(parts) as task:
                 os.close(os.open(_INCOMPLETE, os.O_CREAT | os.O_EXCL, 0o644, dir_fd=task))
         except OSError as error:
-            raise RefusalError.of(directory_failure(error, "fill", steps)) from error
+            raise RefusalError.of(directory_failure(error, "fill", parts)) from error

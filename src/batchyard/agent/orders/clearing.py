@@ -7,10 +7,10 @@ from pathlib import Path
 
 from batchyard.agent.clock import ended, now
 from batchyard.agent.errors import directory_failure
-from batchyard.agent.files.directories import Nodes, steps_to
+from batchyard.agent.files.directories import Nodes, path_parts
 from batchyard.agent.files.trash import Trash
-from batchyard.agent.launch.ports import Lease, Ports
-from batchyard.agent.orders.process_table import Occupant, Roster
+from batchyard.agent.launch.ports import PortLease, Ports
+from batchyard.agent.orders.process_table import ProcessTable, TableEntry
 from batchyard.model.protocol.messages import Clear, Cleared
 from batchyard.model.records import Failure
 from batchyard.model.times import Instant
@@ -20,46 +20,51 @@ from batchyard.model.times import Instant
 class _Clearing:
     order: int
     start_time: Instant
-    waiting: set[Occupant] = field(default_factory=set)
-    leases: list[Lease] = field(default_factory=list)
+    waiting: set[TableEntry] = field(default_factory=set)
+    leases: list[PortLease] = field(default_factory=list)
     taken: Path | None = None
     failure: Failure | None = None
 
 
 class Clearings:
     def __init__(
-        self, nodes: Nodes, trash: Trash, ports: Ports, roster: Roster, on_finished: Callable[[Cleared], None]
+        self,
+        nodes: Nodes,
+        trash: Trash,
+        ports: Ports,
+        process_table: ProcessTable,
+        on_finished: Callable[[Cleared], None],
     ) -> None:
         self._nodes = nodes
         self._trash = trash
         self._ports = ports
-        self._roster = roster
+        self._process_table = process_table
         self._on_finished = on_finished
-        self._awaiting: defaultdict[Occupant, list[_Clearing]] = defaultdict(list)
+        self._awaiting: defaultdict[TableEntry, list[_Clearing]] = defaultdict(list)
 
     def begin(self, clear: Clear) -> None:
         clearing = _Clearing(clear.order, now())
         try:
-            steps = steps_to(clear.node_id, clear.directory)
-            clearing.leases = self._ports.take_under(steps)
-            for occupant in self._roster.under(steps):
-                clearing.waiting.add(occupant)
-                self._awaiting[occupant].append(clearing)
-                occupant.stop()
+            parts = path_parts(clear.node_id, clear.directory)
+            clearing.leases = self._ports.take_under(parts)
+            for entry in self._process_table.under(parts):
+                clearing.waiting.add(entry)
+                self._awaiting[entry].append(clearing)
+                entry.stop()
             if clear.remove:
-                clearing.taken = self._nodes.take_away(steps)
-                self._nodes.prune_schedule(steps)
+                clearing.taken = self._nodes.take_away(parts)
+                self._nodes.prune_schedule(parts)
         except OSError as error:
             clearing.failure = directory_failure(error, "remove", (clear.node_id, clear.directory))
         self._advance(clearing)
 
-    def are_under_way(self, steps: tuple[str, ...]) -> bool:
+    def are_under_way(self, parts: tuple[str, ...]) -> bool:
         """Whether a Clear waits for a process at or below this directory."""
-        return bool(self._awaiting) and any(occupant in self._awaiting for occupant in self._roster.under(steps))
+        return bool(self._awaiting) and any(entry in self._awaiting for entry in self._process_table.under(parts))
 
-    def note_gone(self, occupant: Occupant) -> None:
-        for clearing in self._awaiting.pop(occupant, ()):
-            clearing.waiting.remove(occupant)
+    def note_gone(self, entry: TableEntry) -> None:
+        for clearing in self._awaiting.pop(entry, ()):
+            clearing.waiting.remove(entry)
             self._advance(clearing)
 
     def _advance(self, clearing: _Clearing) -> None:

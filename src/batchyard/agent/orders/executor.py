@@ -9,7 +9,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from batchyard.agent.clock import ended, now
-from batchyard.agent.containers.runner import Containers
+from batchyard.agent.containers.runner import ContainerRunner
 from batchyard.agent.errors import RefusalError, directory_failure
 from batchyard.agent.files.directories import Nodes
 from batchyard.agent.files.disk import DiskWatch
@@ -19,14 +19,14 @@ from batchyard.agent.files.trash import Trash
 from batchyard.agent.journal import Journal
 from batchyard.agent.launch.launcher import Launcher, Prepared
 from batchyard.agent.launch.ports import Ports
-from batchyard.agent.launch.run import Run
+from batchyard.agent.launch.run import RunningLaunch
 from batchyard.agent.launch.staging import Staging, needs_staging
 from batchyard.agent.orders.clearing import Clearings
 from batchyard.agent.orders.outbox import Outbox
-from batchyard.agent.orders.prefetch import TimedStock
-from batchyard.agent.orders.process_table import Occupant, Roster
-from batchyard.agent.pressure import RETRY_SECONDS, descriptor_scarcity, scarcity_behind
-from batchyard.agent.process.operations import Chore
+from batchyard.agent.orders.prefetch import PrefetchQueue
+from batchyard.agent.orders.process_table import ProcessTable, TableEntry
+from batchyard.agent.pressure import RETRY_SECONDS, descriptor_pressure, pressure_behind
+from batchyard.agent.process.operations import Operation
 from batchyard.model.protocol.coordinator import GangStatus
 from batchyard.model.protocol.messages import (
     AnyResult,
@@ -54,8 +54,8 @@ from batchyard.model.protocol.messages import (
 from batchyard.model.records import Failure
 from batchyard.model.times import Instant
 
-# With fewer launches on prefetch than this, a node needs more soon, so its results are not held back.
-_AMPLE_STOCK = 8
+# With fewer prefetched launches than this, a node needs more soon, so its results are not held back.
+_AMPLE_PREFETCH = 8
 
 
 @dataclass
@@ -63,7 +63,7 @@ class _Deferred:
     """A launch that waits out a shortage, or its directory's last user, whose last acts would hit the new files."""
 
     launch: Launch
-    steps: tuple[str, ...]
+    parts: tuple[str, ...]
     gang_status: GangStatus | None = None
     shortage: Failure | None = None
 
@@ -75,17 +75,17 @@ class Executor:
         trash: Trash,
         launcher: Launcher,
         staging: Staging,
-        containers: Containers,
+        containers: ContainerRunner,
         ports: Ports,
         journal: Journal,
         outbox: Outbox,
         spool: Spool,
     ) -> None:
         self._loop = asyncio.get_running_loop()
-        self.roster = Roster()
-        self.stock = TimedStock(self._loop, outbox.add)
-        self.unfinished: dict[int, Occupant | Clear | _Deferred] = {}
-        self.disk = DiskWatch(nodes.path.parent, lambda: bool(self.roster.under(())), outbox.add)
+        self.process_table = ProcessTable()
+        self.prefetched = PrefetchQueue(self._loop, outbox.add)
+        self.unfinished: dict[int, TableEntry | Clear | _Deferred] = {}
+        self.disk = DiskWatch(nodes.path.parent, lambda: bool(self.process_table.under(())), outbox.add)
         self._nodes = nodes
         self._staging = staging
         self._containers = containers
@@ -95,7 +95,7 @@ class Executor:
         self._outbox = outbox
         self._spool = spool
         self._deferred: dict[int, _Deferred] = {}
-        self._clearings = Clearings(nodes, trash, ports, self.roster, self._finish)
+        self._clearings = Clearings(nodes, trash, ports, self.process_table, self._finish)
         self._shutting_down = False
         self._retry: asyncio.TimerHandle | None = None
 
@@ -104,41 +104,41 @@ class Executor:
             case Confirm():
                 self._journal.record(command)
             case Prefetch():
-                self.stock.add(command, self._loop.time())
+                self.prefetched.add(command)
             case Recall():
-                self.stock.give_back(lambda waiting: waiting.launch.node_id == command.node_id)
+                self.prefetched.give_back(lambda waiting: waiting.launch.node_id == command.node_id)
             case Stop():
                 self._stop(command)
             case Tell():
-                self._tell(command.order, command.gang_status)
+                self._send_gang_status(command.order, command.gang_status)
             case Launch() | Upload() | Collect() | Clear() | Boot() | FindPorts() | Probe():
                 if command.order not in self.unfinished and command.order not in self._journal.results:
                     self._begin(command)
 
     def error_reports(self) -> tuple[ErrorReported, ...]:
         return tuple(
-            ErrorReported(order=order, error_report=run.intercom.error_report)
+            ErrorReported(order=order, error_report=run.pipe.error_report)
             for order, run in self.unfinished.items()
-            if isinstance(run, Run) and run.intercom is not None and run.intercom.error_report is not None
+            if isinstance(run, RunningLaunch) and run.pipe is not None and run.pipe.error_report is not None
         )
 
     def shut_down(self) -> None:
         """Start nothing more, and begin to end what runs."""
-        self.stock.drop_all()
+        self.prefetched.drop_all()
         self._deferred.clear()
         self._shutting_down = True
-        self.roster.preempt_all()
+        self.process_table.preempt_all()
 
     def _begin(self, order: Launch | Upload | Collect | Clear | Boot | FindPorts | Probe) -> None:
         match order:
             case Launch():
                 self._launch(order)
             case Upload():
-                steps = _steps(order.launch.node_id, order.launch.directory)
-                self._start_repeatable(Uploaded, order.order, steps, lambda _: self._staging.upload(order))
+                parts = _parts(order.launch.node_id, order.launch.directory)
+                self._start_repeatable(Uploaded, order.order, parts, lambda _: self._staging.upload(order))
             case Collect():
-                steps = _steps(order.launch.node_id, order.launch.directory)
-                self._start_repeatable(Uploaded, order.order, steps, partial(self._staging.private.collect, order))
+                parts = _parts(order.launch.node_id, order.launch.directory)
+                self._start_repeatable(Uploaded, order.order, parts, partial(self._staging.private.collect, order))
             case Clear():
                 self._clear(order)
             case Boot():
@@ -149,16 +149,16 @@ class Executor:
                 self._probe(order)
 
     def _stop(self, stop: Stop) -> None:
-        if isinstance(run := self.unfinished.get(stop.order), Run | Chore):
+        if isinstance(run := self.unfinished.get(stop.order), RunningLaunch | Operation):
             run.stop(graceful=stop.graceful)
         else:
             self._cancel_deferred(stop.order)
-            self.stock.give_back(lambda waiting: waiting.launch.order == stop.order)
+            self.prefetched.give_back(lambda waiting: waiting.launch.order == stop.order)
 
-    def _tell(self, order: int, gang_status: GangStatus) -> None:
+    def _send_gang_status(self, order: int, gang_status: GangStatus) -> None:
         match service := self.unfinished.get(order):
-            case Run() if service.intercom is not None:
-                service.intercom.tell(gang_status)
+            case RunningLaunch() if service.pipe is not None:
+                service.pipe.send(gang_status)
             case _Deferred():
                 service.gang_status = gang_status
 
@@ -180,7 +180,7 @@ class Executor:
 
     def _find_ports(self, find: FindPorts) -> None:
         start_time = now()
-        found = self._ports.find(_steps(find.node_id, find.directory), find.count)
+        found = self._ports.find(_parts(find.node_id, find.directory), find.count)
         if isinstance(found, Failure):
             self._finish(ended(PortsFound, find.order, start_time, found))
         else:
@@ -190,20 +190,20 @@ class Executor:
         time = now()
         outputs = []
         for directory in probe.directories:
-            runs = self.roster.under(_steps(probe.node_id, directory))
+            runs = self.process_table.under(_parts(probe.node_id, directory))
             start_time = max((run.start_time for run in runs), default=None)
             outputs.append(last_output(self._nodes, probe.node_id, directory, start_time, time))
         self._finish(Probed(order=probe.order, start_time=time, end_time=time, outputs=tuple(outputs)))
 
     def _launch(self, launch: Launch) -> None:
-        steps = _steps(launch.node_id, launch.directory)
-        if self._clearings.are_under_way(steps):
-            self.unfinished[launch.order] = self._deferred[launch.order] = _Deferred(launch, steps)
-        elif scarcity := descriptor_scarcity(len(self.unfinished)):
-            self._await_room(launch, scarcity)
+        parts = _parts(launch.node_id, launch.directory)
+        if self._clearings.are_under_way(parts):
+            self.unfinished[launch.order] = self._deferred[launch.order] = _Deferred(launch, parts)
+        elif pressure := descriptor_pressure(len(self.unfinished)):
+            self._await_room(launch, pressure)
         elif needs_staging(launch) or launch.container:
             work = partial(self._stage, launch)
-            self._admit(Chore(Finished, launch.order, steps, work, partial(self._staged, launch), launch.grace))
+            self._admit(Operation(Finished, launch.order, parts, work, partial(self._staged, launch), launch.grace))
         else:
             start_time = now()
             try:
@@ -216,66 +216,68 @@ class Executor:
 
     def _shortage_behind(self, refusal: RefusalError) -> Failure | None:
         self.disk.look()
-        return self.disk.lack_of_space if refusal.failure.code == "DiskFull" else scarcity_behind(refusal.__cause__)
+        return self.disk.lack_of_space if refusal.failure.code == "DiskFull" else pressure_behind(refusal.__cause__)
 
     def _await_room(self, launch: Launch, shortage: Failure) -> None:
-        deferred = _Deferred(launch, _steps(launch.node_id, launch.directory), shortage=shortage)
+        deferred = _Deferred(launch, _parts(launch.node_id, launch.directory), shortage=shortage)
         self.unfinished[launch.order] = self._deferred[launch.order] = deferred
-        self.disk.note_scarcity(shortage)
+        self.disk.note_pressure(shortage)
         self._retry = self._retry or self._loop.call_later(RETRY_SECONDS, self._retry_deferred)
 
     def _retry_deferred(self) -> None:
         self._retry = None
         self._launch_deferred()
         if not any(each.shortage for each in self._deferred.values()):
-            self.disk.note_scarcity(None)
+            self.disk.note_pressure(None)
 
-    async def _stage(self, launch: Launch, chore: Chore[Finished]) -> Finished | None:
+    async def _stage(self, launch: Launch, operation: Operation[Finished]) -> Finished | None:
         prepared = await self._staging.stage(launch)
         if launch.container is not None:
             with closing(prepared):
-                return await self._containers.run(chore, launch, prepared)
-        self._run(launch, prepared, chore.start_time)
+                return await self._containers.run(operation, launch, prepared)
+        self._run(launch, prepared, operation.start_time)
         return None
 
-    def _staged(self, launch: Launch, chore: Chore[Finished], result: Finished | None) -> None:
+    def _staged(self, launch: Launch, operation: Operation[Finished], result: Finished | None) -> None:
         if result is not None:
             self._hand_on(launch, result)
-        self._forget(chore)
+        self._forget(operation)
 
     def _run(self, launch: Launch, prepared: Prepared, start_time: Instant) -> None:
         started = self._launcher.spawn(launch, prepared)
-        self._admit(Run(self._loop, launch, started, start_time, self._outbox.add, self._hand_on, self._forget))
+        self._admit(
+            RunningLaunch(self._loop, launch, started, start_time, self._outbox.add, self._hand_on, self._forget)
+        )
 
     def _start_repeatable(
         self,
         kind: type[ResultT],
         order: int,
-        steps: tuple[str, ...],
+        parts: tuple[str, ...],
         work: Callable[[Instant], Awaitable[ResultT | None]],
     ) -> None:
         """If a shutdown cuts this short, there is no result, so the next agent gets the order again."""
 
-        async def do(chore: Chore[ResultT]) -> ResultT:
-            return await work(chore.start_time) or ended(kind, order, chore.start_time)
+        async def do(operation: Operation[ResultT]) -> ResultT:
+            return await work(operation.start_time) or ended(kind, order, operation.start_time)
 
-        def done(chore: Chore[ResultT], result: ResultT | None) -> None:
+        def done(operation: Operation[ResultT], result: ResultT | None) -> None:
             if result is not None and not (result.stopped and self._shutting_down):
                 self._finish(result)
-            self._forget(chore)
+            self._forget(operation)
 
-        self._admit(Chore(kind, order, steps, do, done))
+        self._admit(Operation(kind, order, parts, do, done))
 
-    def _admit(self, occupant: Occupant) -> None:
-        self.unfinished[occupant.order] = occupant
-        self.roster.add(occupant)
+    def _admit(self, entry: TableEntry) -> None:
+        self.unfinished[entry.order] = entry
+        self.process_table.add(entry)
 
     def _launch_deferred(self) -> None:
-        for deferred in [each for each in self._deferred.values() if not self._clearings.are_under_way(each.steps)]:
+        for deferred in [each for each in self._deferred.values() if not self._clearings.are_under_way(each.parts)]:
             del self._deferred[deferred.launch.order]
             self._launch(deferred.launch)
             if deferred.gang_status is not None:
-                self._tell(deferred.launch.order, deferred.gang_status)
+                self._send_gang_status(deferred.launch.order, deferred.gang_status)
 
     def _cancel_deferred(self, order: int) -> None:
         if self._deferred.pop(order, None):
@@ -283,14 +285,14 @@ class Executor:
 
     def _clear(self, clear: Clear) -> None:
         self.unfinished[clear.order] = clear
-        steps = _steps(clear.node_id, clear.directory)
-        for order in [order for order, each in self._deferred.items() if each.steps[: len(steps)] == steps]:
+        parts = _parts(clear.node_id, clear.directory)
+        for order in [order for order, each in self._deferred.items() if each.parts[: len(parts)] == parts]:
             self._cancel_deferred(order)
         self._clearings.begin(clear)
 
-    def _forget(self, occupant: Occupant) -> None:
-        self.roster.remove(occupant)
-        self._clearings.note_gone(occupant)
+    def _forget(self, entry: TableEntry) -> None:
+        self.process_table.remove(entry)
+        self._clearings.note_gone(entry)
         if self._deferred:
             self._launch_deferred()
 
@@ -301,11 +303,13 @@ class Executor:
             result = replace(result, left_nothing=True)
         # Files that are yet to be collected keep the slot.
         is_free = launch.private is None or result.left_nothing
-        successor = self.stock.take_successor(launch, result) if is_free and not self.disk.shortage else None
+        successor = self.prefetched.take_successor(launch, result) if is_free and not self.disk.shortage else None
         if successor is None:
             self._finish(result)
             return
-        self._finish(replace(result, successor=successor.order), urgent=self.stock.count(launch.node_id) < _AMPLE_STOCK)
+        self._finish(
+            replace(result, successor=successor.order), urgent=self.prefetched.count(launch.node_id) < _AMPLE_PREFETCH
+        )
         self._journal.flush()
         self._launch(successor)
 
@@ -316,6 +320,6 @@ class Executor:
         self._outbox.add(result, urgent=urgent)
 
 
-def _steps(node_id: str, directory: str) -> tuple[str, ...]:
+def _parts(node_id: str, directory: str) -> tuple[str, ...]:
     """Unchecked, so only for use as a key."""
     return (node_id, *filter(None, directory.split("/")))

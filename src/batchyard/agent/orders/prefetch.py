@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from batchyard.model.protocol.messages import Finished, Launch, Prefetch, Returned
 
-# A launch that is still on prefetch at the second look goes back.
+# A launch that still waits at the second look goes back.
 _LOOK_SECONDS = 0.5
 
 
@@ -17,20 +17,22 @@ class Waiting(NamedTuple):
     since: float
 
 
-class Stock:
-    def __init__(self) -> None:
-        self._by_node: dict[str, deque[Waiting]] = {}
+class PrefetchQueue:
+    """It reports what it gives back, and gives back by itself what has waited too long."""
 
-    def __bool__(self) -> bool:
-        return any(self._by_node.values())
+    def __init__(self, loop: asyncio.AbstractEventLoop, on_returned: Callable[[Returned], None]) -> None:
+        self._loop = loop
+        self._on_returned = on_returned
+        self._by_node: dict[str, deque[Waiting]] = {}
+        self._timer: asyncio.TimerHandle | None = None
 
     def count(self, node_id: str) -> int:
         return len(self._by_node.get(node_id, ()))
 
-    def add(self, prefetch: Prefetch, now: float) -> None:
-        self._by_node.setdefault(prefetch.launch.node_id, deque()).append(
-            Waiting(prefetch.prefetch_key, prefetch.launch, now)
-        )
+    def add(self, prefetch: Prefetch) -> None:
+        waiting = Waiting(prefetch.prefetch_key, prefetch.launch, self._loop.time())
+        self._by_node.setdefault(prefetch.launch.node_id, deque()).append(waiting)
+        self._watch()
 
     def take_successor(self, ended: Launch, result: Finished) -> Launch | None:
         queue = self._by_node.get(ended.node_id)
@@ -38,7 +40,7 @@ class Stock:
             return queue.popleft().launch
         return None
 
-    def take_out(self, chosen: Callable[[Waiting], bool]) -> list[int]:
+    def give_back(self, chosen: Callable[[Waiting], bool]) -> None:
         taken = {entry.launch.order: None for queue in self._by_node.values() for entry in queue if chosen(entry)}
         if taken:
             kept = {
@@ -46,32 +48,14 @@ class Stock:
                 for node_id, queue in self._by_node.items()
             }
             self._by_node = {node_id: queue for node_id, queue in kept.items() if queue}
-        return list(taken)
-
-
-class TimedStock(Stock):
-    """A stock that reports what it gives back, and gives back by itself what has waited too long."""
-
-    def __init__(self, loop: asyncio.AbstractEventLoop, on_returned: Callable[[Returned], None]) -> None:
-        super().__init__()
-        self._loop = loop
-        self._on_returned = on_returned
-        self._timer: asyncio.TimerHandle | None = None
-
-    def add(self, prefetch: Prefetch, now: float) -> None:
-        super().add(prefetch, now)
-        self._watch()
-
-    def give_back(self, chosen: Callable[[Waiting], bool]) -> None:
-        if orders := self.take_out(chosen):
-            self._on_returned(Returned(orders=orders))
+            self._on_returned(Returned(orders=list(taken)))
 
     def drop_all(self) -> None:
         """No report is needed: the next Hello returns them by leaving them out."""
         self._by_node = {}
 
     def _watch(self) -> None:
-        if self._timer is None and self:
+        if self._timer is None and any(self._by_node.values()):
             self._timer = self._loop.call_later(_LOOK_SECONDS, self._return_stale, self._loop.time())
 
     def _return_stale(self, last_look: float) -> None:

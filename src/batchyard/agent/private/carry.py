@@ -97,9 +97,9 @@ def _fill(folder: Descriptor, survey: Survey, sources: Sequence[Survey], copier:
 
 
 def _copy(folder: Descriptor, source: Descriptor, target: Descriptor, path: str, stamp: Stamp, copier: Copier) -> Stamp:
-    *steps, name = path.split("/")
+    *parts, name = path.split("/")
     parent = Descriptor(os.dup(target))
-    for step in steps:
+    for step in parts:
         with parent as above:
             make_accessible(above)
             parent = copier.make_folder(above, step)

@@ -11,12 +11,12 @@ from batchyard.agent.private.contents import Contents, remove
 from batchyard.agent.private.manifest import Survey
 from batchyard.agent.private.selection import Selection, select
 from batchyard.agent.private.workspace import Workspace, manifest_name
-from batchyard.agent.process.transfers import Errands
+from batchyard.agent.process.transfers import TransferRunner
 from batchyard.host.descriptors import Descriptor
 from batchyard.model.errors import shorten
 from batchyard.model.protocol.directories import Directory, Entry, Kind, stored_folder, task_route
 from batchyard.model.protocol.messages import Collect, PrivateDirectory
-from batchyard.model.protocol.transfers import ErrandResult, Store
+from batchyard.model.protocol.transfers import StoreDirectory, TransferResult
 from batchyard.model.records import Failure, FileTally
 from batchyard.model.specs.files import OWN_SCHEME
 from batchyard.model.specs.runs import OUTPUTS_CONTAINER
@@ -33,7 +33,7 @@ class Collection:
     def __init__(
         self,
         workspace: Workspace,
-        errands: Errands,
+        transfers: TransferRunner,
         order: Collect,
         user: User | None,
         environment: Mapping[str, str],
@@ -41,7 +41,7 @@ class Collection:
     ) -> None:
         assert order.launch.private is not None
         self._workspace = workspace
-        self._errands = errands
+        self._transfers = transfers
         self._order = order
         self._private: PrivateDirectory = order.launch.private
         self._user = user.name if user else None
@@ -56,11 +56,11 @@ class Collection:
         if self._private.is_stored and not survey.manifest.ready and not own:
             # The try ended before the stored files were here. To commit their absence would delete them.
             return None, None
-        result = ErrandResult()
+        result = TransferResult()
         if self._must_store(survey, selection):
             survey.manifest.has_uploaded = True
             await in_thread(partial(_save_if_possible, survey))
-            result = await self._errands.attempt(self._errand(selection))
+            result = await self._transfers.attempt(self._transfer(selection))
         await in_thread(partial(self._tidy, folder, survey, own, result))
         return self._tally(selection, result), result.failure
 
@@ -78,9 +78,9 @@ class Collection:
     def _to_store(self, selection: Selection) -> tuple[Entry, ...]:
         return tuple(entry for entry in selection.entries if entry.is_output or self._order.stores_all)
 
-    def _errand(self, selection: Selection) -> Store:
+    def _transfer(self, selection: Selection) -> StoreDirectory:
         private = self._private
-        return Store(
+        return StoreDirectory(
             storage=None,
             user=self._user,
             directory=self._working,
@@ -103,7 +103,7 @@ class Collection:
         home = stored_folder(private.outputs_folder, private.task_id, private.generation, private.rank)
         return f"{home}/{self._number}"
 
-    def _tidy(self, folder: Descriptor, survey: Survey, own: Contents, result: ErrandResult) -> None:
+    def _tidy(self, folder: Descriptor, survey: Survey, own: Contents, result: TransferResult) -> None:
         """The outputs are safe by now, so a fault here costs only disk space until the directory is discarded."""
         with suppress(OSError), survey.open() as working:
             remove(working, survey.untouched)
@@ -117,7 +117,7 @@ class Collection:
             remove(folder, [manifest_name(survey.rank)])
         self._workspace.remove_if_empty(self._private)
 
-    def _tally(self, selection: Selection, result: ErrandResult) -> FileTally:
+    def _tally(self, selection: Selection, result: TransferResult) -> FileTally:
         outputs = [entry for entry in result.stored if entry.is_output]
         delivered, stored = {entry.path for entry in outputs}, {entry.path for entry in result.stored}
         left = [entry for entry in selection.entries if entry.path not in delivered and _is_worth_telling(entry)]

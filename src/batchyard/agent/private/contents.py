@@ -74,9 +74,9 @@ def scan(root: Descriptor) -> Contents:
 
 def open_parent(root: Descriptor, path: str) -> tuple[Descriptor, str]:
     """The folder that holds a path, and the name in it."""
-    *steps, name = path.split("/")
+    *parts, name = path.split("/")
     folder = Descriptor(os.dup(root))
-    for step in steps:
+    for step in parts:
         with folder as above:
             folder = open_directory(above, step)
     return folder, name

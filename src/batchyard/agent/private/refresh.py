@@ -8,13 +8,13 @@ from functools import partial
 from itertools import count
 
 from batchyard.agent.files.copying import Copier, in_thread
-from batchyard.agent.files.directories import Nodes, steps_to
+from batchyard.agent.files.directories import Nodes, path_parts
 from batchyard.agent.files.users import User
 from batchyard.agent.private.carry import carry
 from batchyard.agent.private.contents import move_in, open_parent, remove, scan
 from batchyard.agent.private.manifest import Survey
 from batchyard.agent.private.workspace import Workspace
-from batchyard.agent.process.transfers import Errands
+from batchyard.agent.process.transfers import TransferRunner
 from batchyard.host.descriptors import Descriptor, make_accessible, open_directory
 from batchyard.model.protocol.directories import task_route
 from batchyard.model.protocol.messages import Launch, PrivateDirectory
@@ -39,11 +39,13 @@ def needs_refreshing(launch: Launch) -> bool:
 class Refresh:
     """For the holder of the task's lock. Raises OSError or RefusalError."""
 
-    def __init__(self, workspace: Workspace, nodes: Nodes, errands: Errands, launch: Launch, user: User | None) -> None:
+    def __init__(
+        self, workspace: Workspace, nodes: Nodes, transfers: TransferRunner, launch: Launch, user: User | None
+    ) -> None:
         assert launch.private is not None
         self._workspace = workspace
         self._nodes = nodes
-        self._errands = errands
+        self._transfers = transfers
         self._launch = launch
         self._private: PrivateDirectory = launch.private
         self._user = user.name if user else None
@@ -69,7 +71,7 @@ class Refresh:
     async def _restore(self, folder: Descriptor, survey: Survey) -> None:
         """Get what a later try than this directory has seen sent to storage."""
         private = self._private
-        errand = Restore(
+        transfer = Restore(
             storage=None,
             user=self._user,
             directory=self._incoming_path,
@@ -78,7 +80,7 @@ class Refresh:
             after=survey.manifest.ready,
         )
         with self._incoming(folder) as incoming:
-            origins = (await self._errands.run(errand)).origins
+            origins = (await self._transfers.run(transfer)).origins
             await in_thread(partial(self._take_restored, incoming, survey, origins))
 
     def _take_restored(self, incoming: Descriptor, survey: Survey, origins: dict[str, int]) -> None:
@@ -101,14 +103,14 @@ class Refresh:
     async def _gather(self, incoming: Descriptor) -> None:
         launch, directory = self._launch, self._incoming_path
         if launch.working_files:
-            with self._nodes.open(steps_to(launch.node_id, launch.working_files)) as package:
+            with self._nodes.open(path_parts(launch.node_id, launch.working_files)) as package:
                 await self._copier.run(partial(self._copier.copy_folder, package, incoming))
         if self._private.has_inputs:
             route = f"{task_route(self._private)}/inputs"
-            await self._errands.run(FetchInputs(storage=None, user=self._user, directory=directory, route=route))
+            await self._transfers.run(FetchInputs(storage=None, user=self._user, directory=directory, route=route))
         if launch.resource_files:
             files = launch.resource_files
-            await self._errands.run(Fetch(storage=None, user=self._user, directory=directory, files=files))
+            await self._transfers.run(Fetch(storage=None, user=self._user, directory=directory, files=files))
 
     def _hand_in(self, incoming: Descriptor, survey: Survey) -> None:
         _backdate(incoming)

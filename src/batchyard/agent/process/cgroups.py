@@ -1,7 +1,7 @@
 """One cgroup (v2) for each running launch, which no descendant leaves by forking or by setsid.
 
 A child has to be born inside its cgroup, since it could fork before anyone moved it there. So the agent itself
-steps in before it spawns. A move can cost milliseconds, so the agent stays put until it needs another cgroup or has
+parts in before it spawns. A move can cost milliseconds, so the agent stays put until it needs another cgroup or has
 to kill this one, and empty cgroups are used again.
 """
 
@@ -72,7 +72,7 @@ class Cgroups:
 
 
 class Cgroup:
-    """The enclosure of one launch at a time."""
+    """The process group of one launch at a time."""
 
     def __init__(self, owner: Cgroups, path: str) -> None:
         os.makedirs(path, exist_ok=True)

@@ -8,14 +8,14 @@ from batchyard.host import linux
 _MOST_SCANS = 20
 
 
-class Enclosure(Protocol):
+class ProcessGroup(Protocol):
     def members(self) -> list[int]:
         """The living processes inside."""
 
     def kill(self) -> None: ...
 
     def release(self) -> None:
-        """Give up an enclosure that is empty."""
+        """Give up a process group that is empty."""
 
 
 class Session:

@@ -11,7 +11,7 @@ from batchyard.model.protocol.messages import ResultT
 from batchyard.model.times import Ticks
 
 
-class Chore(Generic[ResultT]):
+class Operation(Generic[ResultT]):
     """Runs a coroutine, which a stop cancels, and which leaves no process behind however it ends.
 
     `on_done` gets the result, or None if the coroutine handed its order on.
@@ -21,15 +21,15 @@ class Chore(Generic[ResultT]):
         self,
         kind: type[ResultT],
         order: int,
-        steps: tuple[str, ...],
-        work: Callable[["Chore[ResultT]"], Awaitable[ResultT | None]],
-        on_done: Callable[["Chore[ResultT]", ResultT | None], None],
+        parts: tuple[str, ...],
+        work: Callable[["Operation[ResultT]"], Awaitable[ResultT | None]],
+        on_done: Callable[["Operation[ResultT]", ResultT | None], None],
         grace: Ticks | None = None,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._kind = kind
         self.order = order
-        self.steps = steps
+        self.parts = parts
         self.start_time = now()
         self.stopping: asyncio.Future[None] = self._loop.create_future()
         # Done when the grace of a stop is over.
@@ -66,7 +66,7 @@ class Chore(Generic[ResultT]):
         if not self.overdue.done():
             self.overdue.set_result(None)
 
-    async def _do(self, work: Callable[["Chore[ResultT]"], Awaitable[ResultT | None]]) -> ResultT | None:
+    async def _do(self, work: Callable[["Operation[ResultT]"], Awaitable[ResultT | None]]) -> ResultT | None:
         try:
             return await work(self)
         except RefusalError as refusal:

@@ -1,4 +1,4 @@
-"""The agent's own child processes: errands, and a container runtime's commands. They are in custody like tasks."""
+"""The agent's own child processes: transfers, and a container runtime's commands. They are supervised like tasks."""
 
 import asyncio
 import os
@@ -7,7 +7,7 @@ from contextlib import suppress
 from subprocess import PIPE, Popen
 from typing import IO, NamedTuple
 
-from batchyard.agent.process.supervisor import Custody
+from batchyard.agent.process.supervisor import Supervisor
 from batchyard.agent.process.tree import ProcessTree
 from batchyard.host.exits import ExitWatch
 
@@ -15,7 +15,7 @@ _MOST_KEPT_BYTES = 1024 * 1024
 _LONGEST_QUOTE = 1000
 
 
-class Outcome(NamedTuple):
+class CompletedCommand(NamedTuple):
     # Negative for a signal.
     status: int
     stdout: str
@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
         return self.stderr.strip()[-_LONGEST_QUOTE:] or f"it ended with status {self.status}"
 
 
-class Helper:
+class Subprocess:
     """It has the agent's environment and `variables`. Its output is collected, unless `output` names two files.
 
     Raises OSError or ValueError if it cannot be started.
@@ -34,7 +34,7 @@ class Helper:
 
     def __init__(
         self,
-        custody: Custody,
+        supervisor: Supervisor,
         arguments: Sequence[str],
         variables: Mapping[str, str] | None = None,
         output: tuple[int, int] = (PIPE, PIPE),
@@ -43,7 +43,7 @@ class Helper:
         keeps_all: bool = False,
     ) -> None:
         self._loop = asyncio.get_running_loop()
-        environment = {**os.environ, **(variables or {}), **custody.mark}
+        environment = {**os.environ, **(variables or {}), **supervisor.mark}
 
         def spawn() -> Popen[bytes]:
             stdout, stderr = output
@@ -51,10 +51,10 @@ class Helper:
                 arguments, env=environment, cwd=cwd, stdin=PIPE, stdout=stdout, stderr=stderr, start_new_session=True
             )
 
-        self._process, enclosure = custody.start(spawn)
-        self.exited: asyncio.Future[Outcome] = self._loop.create_future()
+        self._process, process_group = supervisor.start(spawn)
+        self.exited: asyncio.Future[CompletedCommand] = self._loop.create_future()
         self._gone = asyncio.Event()
-        self._tree = ProcessTree(self._loop, enclosure, self._gone.set, on_kill=self._process.kill)
+        self._tree = ProcessTree(self._loop, process_group, self._gone.set, on_kill=self._process.kill)
         self._outputs = (_Collector(self._process.stdout, keeps_all=keeps_all), _Collector(self._process.stderr))
         assert self._process.stdin is not None
         self._stdin = self._process.stdin
@@ -67,7 +67,7 @@ class Helper:
             self._unwritten += data
             self._loop.add_writer(self._stdin.fileno(), self._write)
 
-    async def outcome(self) -> Outcome:
+    async def outcome(self) -> CompletedCommand:
         """A cancellation kills the process, and is passed on only when that is gone."""
         try:
             return await asyncio.shield(self.exited)
@@ -93,7 +93,9 @@ class Helper:
     def _exited(self) -> None:
         self._loop.remove_writer(self._stdin.fileno())
         self._stdin.close()
-        self.exited.set_result(Outcome(self._process.wait(), self._outputs[0].close(), self._outputs[1].close()))
+        self.exited.set_result(
+            CompletedCommand(self._process.wait(), self._outputs[0].close(), self._outputs[1].close())
+        )
         # What it left is not ended: rootless Podman keeps one process for all of a user's containers.
         self._tree.follow()
 

@@ -1,4 +1,4 @@
-"""Starts each process inside an enclosure that the next agent can find, and ends what the last agent left."""
+"""Starts each process inside a process group that the next agent can find, and ends what the last agent left."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from batchyard.agent.journal import AgentStarted, Journal, SessionEnded, SessionStarted
 from batchyard.agent.process import cgroups
-from batchyard.agent.process.groups import Enclosure, Session
+from batchyard.agent.process.groups import ProcessGroup, Session
 from batchyard.agent.process.tree import ProcessTree
 from batchyard.host import linux
 
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _Child = TypeVar("_Child", int, Popen[bytes])
 
 
-class Custody:
+class Supervisor:
     def __init__(self, nodes: Path, journal: Journal) -> None:
         # By this variable the next agent knows a session that was never recorded.
         self.mark = {"AZ_BATCH_NODE_ROOT_DIR": f"{nodes}/"}
@@ -53,7 +53,7 @@ class Custody:
         self._journal.record(AgentStarted(origin=origin, cgroup=path if self._cgroups else None))
         self._journal.flush()
 
-    def start(self, spawn: Callable[[], _Child]) -> tuple[_Child, Enclosure]:
+    def start(self, spawn: Callable[[], _Child]) -> tuple[_Child, ProcessGroup]:
         """`spawn` must make its child the leader of a new session."""
         if self._cgroups is None:
             child = spawn()
@@ -132,7 +132,7 @@ class _OrphanedSessions:
             return False
 
 
-async def _end(orphans: Enclosure) -> None:
+async def _end(orphans: ProcessGroup) -> None:
     if members := orphans.members():
         log.warning("Ending %d processes that an earlier agent left.", len(members))
     gone = asyncio.Event()

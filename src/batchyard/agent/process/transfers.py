@@ -7,10 +7,19 @@ import msgspec
 from msgspec.structs import replace
 
 from batchyard.agent.errors import RefusalError
-from batchyard.agent.process.subprocesses import Helper
-from batchyard.agent.process.supervisor import Custody
+from batchyard.agent.process.subprocesses import Subprocess
+from batchyard.agent.process.supervisor import Supervisor
 from batchyard.host.installation import module_command
-from batchyard.model.protocol.transfers import Deliver, Errand, ErrandResult, Fetch, FetchInputs, Restore, Store, Unpack
+from batchyard.model.protocol.transfers import (
+    Deliver,
+    Fetch,
+    FetchInputs,
+    Restore,
+    StoreDirectory,
+    Transfer,
+    TransferResult,
+    Unpack,
+)
 from batchyard.model.records import Failure
 from batchyard.model.settings import StorageAccess
 
@@ -22,54 +31,54 @@ _FAILURE_CODES = {
     Deliver: "FileUploadMiscError",
     FetchInputs: "BlobDownloadMiscError",
     Restore: "BlobDownloadMiscError",
-    Store: "FileUploadMiscError",
+    StoreDirectory: "FileUploadMiscError",
 }
 
 
-class Errands:
-    def __init__(self, custody: Custody) -> None:
-        self._custody = custody
+class TransferRunner:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
         self._storage: StorageAccess | None = None
-        self._running: set[Helper] = set()
+        self._running: set[Subprocess] = set()
         self._room = {kind: asyncio.Semaphore(_MOST_AT_ONCE) for kind in _FAILURE_CODES}
 
     def use(self, storage: StorageAccess | None) -> None:
         if storage is not None and storage != self._storage:
-            for helper in self._running:
-                helper.write(_line(storage))
+            for child in self._running:
+                child.write(_line(storage))
         self._storage = storage
 
-    async def run(self, errand: Errand) -> ErrandResult:
+    async def run(self, transfer: Transfer) -> TransferResult:
         """Raises RefusalError."""
-        result = await self.attempt(errand)
+        result = await self.attempt(transfer)
         if result.failure is not None:
             raise RefusalError.of(result.failure)
         return result
 
-    async def attempt(self, errand: Errand) -> ErrandResult:
-        """The errand gets the storage of the moment at which it starts."""
-        async with self._room[type(errand)]:
+    async def attempt(self, transfer: Transfer) -> TransferResult:
+        """The transfer gets the storage of the moment at which it starts."""
+        async with self._room[type(transfer)]:
             try:
-                helper = Helper(self._custody, module_command("batchyard.transfer"), keeps_all=True)
+                child = Subprocess(self._supervisor, module_command("batchyard.transfer"), keeps_all=True)
             except OSError as error:
-                return _breakdown(errand, f"cannot be started: {error.strerror}")
-            helper.write(_line(replace(errand, storage=self._storage)))
-            self._running.add(helper)
+                return _breakdown(transfer, f"cannot be started: {error.strerror}")
+            child.write(_line(replace(transfer, storage=self._storage)))
+            self._running.add(child)
             try:
-                outcome = await helper.outcome()
+                outcome = await child.outcome()
             finally:
-                self._running.remove(helper)
+                self._running.remove(child)
         try:
-            return msgspec.json.decode(outcome.stdout, type=ErrandResult)
+            return msgspec.json.decode(outcome.stdout, type=TransferResult)
         except msgspec.DecodeError:
-            return _breakdown(errand, f"gave no result: {outcome.last_words.splitlines()[-1]}")
+            return _breakdown(transfer, f"gave no result: {outcome.last_words.splitlines()[-1]}")
 
 
-def _line(message: Errand | StorageAccess) -> bytes:
+def _line(message: Transfer | StorageAccess) -> bytes:
     """Unlike msgspec's encoder, this one takes the names of files that are not UTF-8."""
     return json.dumps(msgspec.to_builtins(message)).encode() + b"\n"
 
 
-def _breakdown(errand: Errand, cause: str) -> ErrandResult:
+def _breakdown(transfer: Transfer, cause: str) -> TransferResult:
     message = f"The transfer's process {cause}."
-    return ErrandResult(failure=Failure(code=_FAILURE_CODES[type(errand)], message=message, category="servererror"))
+    return TransferResult(failure=Failure(code=_FAILURE_CODES[type(transfer)], message=message, category="servererror"))

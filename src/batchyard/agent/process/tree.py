@@ -4,8 +4,8 @@ import asyncio
 import signal
 from collections.abc import Callable
 
-from batchyard.agent.pressure import RETRY_SECONDS, is_scarcity, passing_over_scarcity
-from batchyard.agent.process.groups import Enclosure
+from batchyard.agent.pressure import RETRY_SECONDS, is_exhaustion, suppress_exhaustion
+from batchyard.agent.process.groups import ProcessGroup
 from batchyard.host import linux
 from batchyard.host.exits import ExitWatch
 from batchyard.model.times import SECOND, Ticks
@@ -27,14 +27,14 @@ class ProcessTree:
     def __init__(
         self,
         loop: asyncio.AbstractEventLoop,
-        enclosure: Enclosure,
+        process_group: ProcessGroup,
         on_empty: Callable[[], object],
         on_kill: Callable[[], object] | None = None,
     ) -> None:
         # When SIGKILL is due, on the loop's clock.
         self.deadline: float | None = None
         self._loop = loop
-        self._enclosure = enclosure
+        self._process_group = process_group
         self._on_empty = on_empty
         self._on_kill = on_kill
         self._following = False
@@ -54,19 +54,19 @@ class ProcessTree:
             if self._watch_a_member():
                 return
         except OSError as error:
-            if not is_scarcity(error):
+            if not is_exhaustion(error):
                 raise
             self._retry = self._loop.call_later(RETRY_SECONDS, self.follow)
             return
         if self._timer is not None:
             self._timer.cancel()
-        self._enclosure.release()
+        self._process_group.release()
         self._on_empty()
 
     def _watch_a_member(self) -> bool:
-        while members := self._enclosure.members():
+        while members := self._process_group.members():
             if self._killing:
-                self._enclosure.kill()
+                self._process_group.kill()
             try:
                 self._watch = ExitWatch(self._loop, members[0], self.follow)
                 return True
@@ -81,8 +81,8 @@ class ProcessTree:
             return
         if self._timer is None:
             # If this fails, SIGKILL still follows, and is tried until it works.
-            with passing_over_scarcity():
-                members = self._enclosure.members()
+            with suppress_exhaustion():
+                members = self._process_group.members()
                 linux.signal_all(members, signal.SIGTERM)
                 # A suspended process acts on SIGTERM only when it runs again.
                 linux.signal_all(members, signal.SIGCONT)
@@ -107,5 +107,5 @@ class ProcessTree:
         if self._following:
             self.follow()
         else:
-            with passing_over_scarcity():
-                self._enclosure.kill()
+            with suppress_exhaustion():
+                self._process_group.kill()

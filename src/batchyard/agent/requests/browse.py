@@ -9,7 +9,7 @@ from collections.abc import Generator, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from batchyard.agent.files.directories import Nodes, steps_to
+from batchyard.agent.files.directories import Nodes, path_parts
 from batchyard.agent.files.safe_paths import leads_outside, public_name, real_name, resolve, split_path
 from batchyard.agent.files.trash import Trash
 from batchyard.agent.private.listing import list_written
@@ -47,7 +47,7 @@ _ERROR_CODES: dict[int | None, str] = {
 }
 
 
-class Files:
+class FileBrowser:
     def __init__(self, nodes: Nodes, workspace: Workspace, trash: Trash) -> None:
         self._nodes = nodes
         self._workspace = workspace
@@ -94,13 +94,13 @@ class Files:
                 if working is None:
                     raise FileNotFoundError(errno.ENOENT, "The private directory is gone")
                 return _OpenPlace(working)
-        steps = steps_to(place.node_id, place.directory)
-        root = _Root(held.enter_context(self._open_in_node(steps)), str(self._nodes.path.joinpath(*steps)))
+        parts = path_parts(place.node_id, place.directory)
+        root = _Root(held.enter_context(self._open_in_node(parts)), str(self._nodes.path.joinpath(*parts)))
         return _OpenPlace(root, working, has_private=place.private is not None)
 
-    def _open_in_node(self, steps: tuple[str, ...]) -> Descriptor:
+    def _open_in_node(self, parts: tuple[str, ...]) -> Descriptor:
         try:
-            return self._nodes.open(steps)
+            return self._nodes.open(parts)
         except NotADirectoryError:
             raise PermissionError(errno.EACCES, "The directory has been replaced by a link or a file") from None
 
@@ -119,9 +119,9 @@ class _OpenPlace:
         self._has_private = has_private
 
     def stat_file(self, request: StatFile) -> FileReply:
-        steps = split_path(request.path)
-        with self._resolve(steps) as file:
-            return FileReply(entries=(_entry(steps, os.fstat(file)),))
+        parts = split_path(request.path)
+        with self._resolve(parts) as file:
+            return FileReply(entries=(_entry(parts, os.fstat(file)),))
 
     def read_file(self, request: ReadFile) -> FileReply:
         if request.offset < 0 or request.length < 0:
@@ -135,11 +135,11 @@ class _OpenPlace:
                 return FileReply(data=os.pread(file, min(request.length, LARGEST_READ), offset))
 
     def delete_file(self, request: DeleteFile, trash: Trash) -> FileReply:
-        steps = split_path(request.path)
-        if not steps or steps[-1] == "..":
+        parts = split_path(request.path)
+        if not parts or parts[-1] == "..":
             raise PermissionError(errno.EACCES, "The path must end in the name of something inside the directory")
-        with self._resolve(steps[:-1]) as parent:
-            name = real_name(parent, steps[-1])
+        with self._resolve(parts[:-1]) as parent:
+            name = real_name(parent, parts[-1])
             try:
                 os.unlink(name, dir_fd=parent)
             except IsADirectoryError:
@@ -151,10 +151,10 @@ class _OpenPlace:
 
     def list_files(self, request: ListFiles) -> FileReply:
         directory, _, start = request.prefix.replace("\\", "/").rpartition("/")
-        steps = split_path(directory)
-        if ".." in steps:
+        parts = split_path(directory)
+        if ".." in parts:
             raise leads_outside()
-        walk = self._walk(steps, start, split_path(request.after), recursive=request.recursive)
+        walk = self._walk(parts, start, split_path(request.after), recursive=request.recursive)
         with contextlib.closing(walk):
             return FileReply(entries=tuple(islice(walk, max(request.limit, 0))))
 
@@ -174,53 +174,53 @@ class _OpenPlace:
                 if not name:
                     os.close(stack.pop()[0])
                     continue
-                steps = [*above, public]
+                parts = [*above, public]
                 # An entry that vanishes or is closed to us is left out.
                 with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                    root, rest = self._start(steps)
+                    root, rest = self._start(parts)
                     parent, name = (directory, name) if rest else (root.directory, ".")
                     status = os.lstat(name, dir_fd=parent)
-                    if steps > after:
-                        yield _entry(steps, self._shown_status(steps, status))
+                    if parts > after:
+                        yield _entry(parts, self._shown_status(parts, status))
                     if recursive and stat.S_ISDIR(status.st_mode):
                         below = open_directory(parent, name)
-                        stack.append((below, steps, _names(below, steps, after)))
+                        stack.append((below, parts, _names(below, parts, after)))
         finally:
             for directory, _, _ in stack:
                 os.close(directory)
 
-    def _shown_status(self, steps: list[str], status: os.stat_result) -> os.stat_result:
+    def _shown_status(self, parts: list[str], status: os.stat_result) -> os.stat_result:
         """A link to a file that can be read shows as that file."""
         if stat.S_ISLNK(status.st_mode):
-            with contextlib.suppress(OSError), self._resolve(steps) as target:
+            with contextlib.suppress(OSError), self._resolve(parts) as target:
                 if stat.S_ISREG((followed := os.fstat(target)).st_mode):
                     return followed
         return status
 
-    def _open_without_links(self, steps: list[str]) -> Descriptor:
-        root, rest = self._start(steps)
+    def _open_without_links(self, parts: list[str]) -> Descriptor:
+        root, rest = self._start(parts)
         directory = Descriptor(os.dup(root.directory))
         for step in rest:
             with directory as parent:
                 directory = open_directory(parent, real_name(parent, step))
         return directory
 
-    def _resolve(self, steps: list[str]) -> Descriptor:
-        root, rest = self._start(steps)
+    def _resolve(self, parts: list[str]) -> Descriptor:
+        root, rest = self._start(parts)
         return resolve(root.directory, root.path, rest)
 
-    def _start(self, steps: list[str]) -> tuple[_Root, list[str]]:
+    def _start(self, parts: list[str]) -> tuple[_Root, list[str]]:
         """The directory that confines a path, and the path from there."""
-        if not self._has_private or steps[:1] != [layout.WORKING]:
-            return self._root, steps
+        if not self._has_private or parts[:1] != [layout.WORKING]:
+            return self._root, parts
         if self._working is None:
             raise FileNotFoundError(errno.ENOENT, "The task left nothing in its working directory")
-        return self._working, steps[1:]
+        return self._working, parts[1:]
 
 
-def _names(directory: Descriptor, steps: list[str], after: list[str], start: str = "") -> Iterator[tuple[str, str]]:
+def _names(directory: Descriptor, parts: list[str], after: list[str], start: str = "") -> Iterator[tuple[str, str]]:
     """A directory's public and real names in order, less those that an earlier page has dealt with."""
-    first = after[len(steps)] if len(after) > len(steps) and after[: len(steps)] == steps else ""
+    first = after[len(parts)] if len(after) > len(parts) and after[: len(parts)] == parts else ""
     try:
         names = ((public_name(name), name) for name in os.listdir(directory.path))
     except (FileNotFoundError, PermissionError):
@@ -228,9 +228,9 @@ def _names(directory: Descriptor, steps: list[str], after: list[str], start: str
     yield from sorted(pair for pair in names if pair[0] >= first and pair[0].startswith(start))
 
 
-def _entry(steps: list[str], status: os.stat_result) -> FileEntry:
+def _entry(parts: list[str], status: os.stat_result) -> FileEntry:
     return FileEntry(
-        name="/".join(steps),
+        name="/".join(parts),
         is_directory=stat.S_ISDIR(status.st_mode),
         size=status.st_size,
         modified=min(max(status.st_mtime_ns // 100, 0), _LAST_INSTANT),

@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 
 from batchyard.agent.files.spool import Spool
 from batchyard.agent.files.spool_file import SpoolFile
-from batchyard.agent.orders.process_table import Roster
+from batchyard.agent.orders.process_table import ProcessTable
 from batchyard.model.protocol.file_requests import LARGEST_READ, FetchLogs, FileReply, ReadLog
 from batchyard.model.protocol.log_shipping import LogBatch
 
@@ -14,11 +14,11 @@ _SECONDS_PER_LOG = 0.0005
 _LONGEST_PAUSE = 1.0
 
 
-class Shipper:
-    def __init__(self, spool: Spool, roster: Roster, threads: Executor) -> None:
+class LogShipper:
+    def __init__(self, spool: Spool, process_table: ProcessTable, threads: Executor) -> None:
         self._loop = asyncio.get_running_loop()
         self._spool = spool
-        self._roster = roster
+        self._process_table = process_table
         self._threads = threads
         self._waiting: asyncio.Future[FileReply] | None = None
         self._pause = 0.0
@@ -60,7 +60,7 @@ class Shipper:
             self._plan_look()
 
     def _take(self) -> LogBatch:
-        return self._spool.take({occupant.order for occupant in self._roster.under(())}.__contains__)
+        return self._spool.take({entry.order for entry in self._process_table.under(())}.__contains__)
 
     def _answer(self, batch: LogBatch) -> None:
         if self._timer is not None:

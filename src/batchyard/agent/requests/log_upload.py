@@ -10,9 +10,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from batchyard.agent.errors import RefusalError
-from batchyard.agent.orders.process_table import Roster
-from batchyard.agent.process.operations import Chore
-from batchyard.agent.process.transfers import Errands
+from batchyard.agent.orders.process_table import ProcessTable
+from batchyard.agent.process.operations import Operation
+from batchyard.agent.process.transfers import TransferRunner
 from batchyard.host.home import Home
 from batchyard.model import layout
 from batchyard.model.protocol.file_requests import FileEntry, FileReply, UploadLogs
@@ -24,27 +24,27 @@ from batchyard.model.times import SECOND, Instant
 _STAMP = re.compile(rb"(\d{4})-(\d\d)-(\d\d) (\d\d):(\d\d):(\d\d),(\d{3}) ")
 
 
-class Logs:
-    def __init__(self, home: Home, errands: Errands, roster: Roster) -> None:
+class LogUploader:
+    def __init__(self, home: Home, transfers: TransferRunner, process_table: ProcessTable) -> None:
         self._log = home.log
         self._scratch = home.path / "excerpts"
-        self._errands = errands
-        self._roster = roster
+        self._transfers = transfers
+        self._process_table = process_table
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def upload(self, request: UploadLogs) -> asyncio.Future[FileReply]:
         reply: asyncio.Future[FileReply] = asyncio.get_running_loop().create_future()
 
-        async def work(_: Chore[Uploaded]) -> None:
+        async def work(_: Operation[Uploaded]) -> None:
             reply.set_result(await self._upload(request))
 
-        def done(chore: Chore[Uploaded], _: Uploaded | None) -> None:
-            self._roster.remove(chore)
+        def done(operation: Operation[Uploaded], _: Uploaded | None) -> None:
+            self._process_table.remove(operation)
             if not reply.done():
                 reply.set_result(FileReply(error="LogUploadFailed", reason="The node is shutting down."))
 
         # It is no order and has no node's directory, so only a shutdown stops it.
-        self._roster.add(Chore(Uploaded, 0, (), work, done))
+        self._process_table.add(Operation(Uploaded, 0, (), work, done))
         return reply
 
     async def _upload(self, request: UploadLogs) -> FileReply:
@@ -61,7 +61,9 @@ class Logs:
                 excerpt.parent.mkdir()
                 await asyncio.to_thread(self._write_excerpt, excerpt, request)
                 status = excerpt.stat()
-                await self._errands.run(Deliver(storage=None, task_directory=directory, files=(file,), environment={}))
+                await self._transfers.run(
+                    Deliver(storage=None, task_directory=directory, files=(file,), environment={})
+                )
         except OSError as error:
             return FileReply(error="LogUploadFailed", reason=f"The log cannot be copied: {error.strerror}.")
         except RefusalError as refusal:

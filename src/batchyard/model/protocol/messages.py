@@ -192,7 +192,7 @@ class Prefetch(Message, tag="Standby", frozen=True, kw_only=True):
 
 
 class Recall(Message, frozen=True, kw_only=True):
-    """Return whatever is on prefetch on a node."""
+    """Return the launches that are prefetched on a node."""
 
     node_id: str
 
@@ -330,7 +330,7 @@ class ErrorReported(Message, tag="Complained", frozen=True, kw_only=True):
 
 
 class Returned(Message, frozen=True, kw_only=True):
-    """These were on prefetch, and will never start."""
+    """These were prefetched, and will never start."""
 
     orders: list[int]
 

@@ -1,7 +1,7 @@
 """Transfers of files. An agent hands each to a process of its own, so that none can block it or swell its memory.
 
-That process, `python -m batchyard.transfer`, reads one errand as a line of JSON from its stdin, and writes one
-ErrandResult as a line of JSON to its stdout. A further line on its stdin is a new StorageAccess, for a server that has
+That process, `python -m batchyard.transfer`, reads one Transfer as a line of JSON from its stdin, and writes a
+TransferResult as a line of JSON to its stdout. A further line on its stdin is a new StorageAccess, for a server that has
 moved. All paths are absolute.
 """
 
@@ -15,25 +15,25 @@ from batchyard.model.settings import StorageAccess
 from batchyard.model.specs.files import OutputFile, ResourceFile
 
 
-class _Errand(msgspec.Struct, tag=True, kw_only=True, frozen=True):
+class _Transfer(msgspec.Struct, tag=True, kw_only=True, frozen=True):
     storage: StorageAccess | None
     # Once it has started up, the process becomes this user, before it touches any file.
     user: str | None = None
 
 
-class Fetch(_Errand, kw_only=True, frozen=True):
+class Fetch(_Transfer, kw_only=True, frozen=True):
     directory: str
     files: tuple[ResourceFile, ...]
 
 
-class Unpack(_Errand, kw_only=True, frozen=True):
+class Unpack(_Transfer, kw_only=True, frozen=True):
     """Each package appears under the node's root whole or not at all, and once, however many ask for it at a time."""
 
     node_root: str
     packages: tuple[Package, ...]
 
 
-class Deliver(_Errand, kw_only=True, frozen=True):
+class Deliver(_Transfer, kw_only=True, frozen=True):
     # The logs of the upload go into it. Patterns start from its wd, unless the task worked elsewhere.
     task_directory: str
     working_directory: str = ""
@@ -44,14 +44,14 @@ class Deliver(_Errand, kw_only=True, frozen=True):
     prefix: str = ""
 
 
-class FetchInputs(_Errand, kw_only=True, frozen=True):
+class FetchInputs(_Transfer, kw_only=True, frozen=True):
     """The outputs of a task's parents, which the server lists at `route`, go below the directory."""
 
     directory: str
     route: str
 
 
-class Restore(_Errand, kw_only=True, frozen=True):
+class Restore(_Transfer, kw_only=True, frozen=True):
     """Fetches a private directory's stored files, if a try later than `after` stored them."""
 
     directory: str
@@ -60,7 +60,7 @@ class Restore(_Errand, kw_only=True, frozen=True):
     after: int
 
 
-class Store(_Errand, kw_only=True, frozen=True):
+class StoreDirectory(_Transfer, tag="Store", kw_only=True, frozen=True):
     """Uploads a private directory's entries to `folder` in the container of outputs, and commits them at `route`."""
 
     directory: str
@@ -73,14 +73,14 @@ class Store(_Errand, kw_only=True, frozen=True):
     environment: dict[str, str]
 
 
-class ErrandResult(msgspec.Struct, kw_only=True, frozen=True):
+class TransferResult(msgspec.Struct, kw_only=True, frozen=True):
     failure: Failure | None = None
     files: int = 0
-    # Of a Store: what was committed, and the positions of its patterns that matched.
+    # Of a StoreDirectory: what was committed, and the positions of its patterns that matched.
     stored: list[Entry] = []
     matched: list[int] = []
     # Of a Restore: the rank of the directory that each entry came from, if that is another.
     origins: dict[str, int] = {}
 
 
-Errand: TypeAlias = Fetch | Unpack | Deliver | FetchInputs | Restore | Store
+Transfer: TypeAlias = Fetch | Unpack | Deliver | FetchInputs | Restore | StoreDirectory

@@ -1,4 +1,4 @@
-"""Builds errands, and runs them as an agent does."""
+"""Builds transfers, and runs them as an agent does."""
 
 import hashlib
 import io
@@ -15,26 +15,26 @@ from batchyard.client.datadir import Credentials
 from batchyard.client.http import Client
 from batchyard.model import tokens
 from batchyard.model.blobs import STORAGE_ROUTE, blob_route
-from batchyard.model.protocol.transfers import ErrandResult
+from batchyard.model.protocol.transfers import TransferResult
 from batchyard.model.records import Package
 from batchyard.model.settings import StorageAccess
 from batchyard.model.specs.files import OutputFile
 from batchyard.model.specs.wire import decode
-from batchyard.transfer import errand as errands
+from batchyard.transfer import dispatch as transfers
 from batchyard.transfer.web import Web
 
 
-def run(errand):
+def run(transfer):
     """In this process, which is quicker."""
-    return errands.run(errand, Web(errand.storage))
+    return transfers.run(transfer, Web(transfer.storage))
 
 
 @contextmanager
-def started(errand, *, program=("-m", "batchyard.transfer"), environment=None):
+def started(transfer, *, program=("-m", "batchyard.transfer"), environment=None):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, *program], env=os.environ | (environment or {}), **pipes) as process:
         try:
-            tell(process, errand)
+            tell(process, transfer)
             yield process
         finally:
             process.kill()
@@ -46,7 +46,7 @@ def tell(process, message):
 
 
 def result_of(process):
-    result = msgspec.json.decode(process.stdout.read(), type=ErrandResult)
+    result = msgspec.json.decode(process.stdout.read(), type=TransferResult)
     assert process.wait() == 0
     return result
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from batchyard.agent.containers.container_options import create_options, variable_options
+from batchyard.agent.containers.options import create_options, variable_options
 from batchyard.agent.containers.runtimes import Runtime
 from batchyard.agent.errors import RefusalError
 from batchyard.agent.launch.environment import LaunchPaths

@@ -10,8 +10,8 @@ from batchyard.agent.containers.runtimes import COMMAND_SECONDS, Runtime
 from batchyard.agent.errors import RefusalError
 from batchyard.agent.launch.launcher import Prepared
 from batchyard.agent.launch.run import quote
-from batchyard.agent.process.operations import Chore
-from batchyard.agent.process.subprocesses import Helper, Outcome
+from batchyard.agent.process.operations import Operation
+from batchyard.agent.process.subprocesses import CompletedCommand, Subprocess
 from batchyard.model.protocol.messages import Finished, Launch
 from batchyard.model.records import ContainerInfo, Failure
 from batchyard.model.usage import Usage
@@ -27,19 +27,19 @@ class _State(msgspec.Struct, rename="pascal"):
     is_out_of_memory: bool = msgspec.field(default=False, name="OOMKilled")
 
 
-async def attend(
-    runtime: Runtime, container: str, chore: Chore[Finished], launch: Launch, prepared: Prepared
+async def wait_for_container(
+    runtime: Runtime, container: str, operation: Operation[Finished], launch: Launch, prepared: Prepared
 ) -> Finished:
     try:
         client = runtime.attach(container, (prepared.stdout, prepared.stderr))
     except OSError as error:
         raise RefusalError("ContainerRunError", f"{runtime.name} cannot be run: {error.strerror}.") from error
-    await _first(client.exited, chore.stopping)
+    await _first(client.exited, operation.stopping)
     if stopped := not client.exited.done():
-        await _end(runtime, container, client, chore)
+        await _end(runtime, container, client, operation)
     state = await _inspect(runtime, container)
     outputs = [prepared.stderr, prepared.stdout] if launch.quotes_stdout else [prepared.stderr]
-    result = ended(Finished, launch.order, chore.start_time, stopped=stopped)
+    result = ended(Finished, launch.order, operation.start_time, stopped=stopped)
     if state.status in ("exited", "stopped"):
         # The runtime's processes do the work, so wait4 knows nothing of it.
         result = replace(result, exit_code=state.exit_code, usage=Usage(result.end_time - result.start_time))
@@ -56,21 +56,23 @@ async def attend(
     )
 
 
-async def _end(runtime: Runtime, container: str, client: Helper, chore: Chore[Finished]) -> None:
+async def _end(runtime: Runtime, container: str, client: Subprocess, operation: Operation[Finished]) -> None:
     """SIGTERM, and SIGKILL after the grace. A container takes no signal until it has started, hence the repeats."""
     while not client.exited.done():
-        overdue = chore.overdue.done()
+        overdue = operation.overdue.done()
         signal = "KILL" if overdue else "TERM"
         sent = await runtime.call("kill", f"--signal={signal}", container, seconds=COMMAND_SECONDS)
         if not overdue:
-            await _first(client.exited, chore.overdue, seconds=_SIGNAL_AGAIN_SECONDS if sent.status else None)
+            await _first(client.exited, operation.overdue, seconds=_SIGNAL_AGAIN_SECONDS if sent.status else None)
             continue
         await _first(client.exited, seconds=_SIGNAL_AGAIN_SECONDS if sent.status else _DYING_SECONDS)
         # The removal that follows is forced.
         await client.kill()
 
 
-async def _first(*futures: asyncio.Future[Outcome] | asyncio.Future[None], seconds: float | None = None) -> None:
+async def _first(
+    *futures: asyncio.Future[CompletedCommand] | asyncio.Future[None], seconds: float | None = None
+) -> None:
     await asyncio.wait(futures, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
 
 
