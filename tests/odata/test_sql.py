@@ -35,7 +35,7 @@ from batchyard.model.times import format_instant, parse_instant
 from batchyard.odata import properties
 from batchyard.odata.expressions import Operator, matches
 from batchyard.odata.parser import DEEPEST_NESTING, LONGEST_FILTER, parse_filter
-from batchyard.odata.properties import Kind
+from batchyard.odata.properties import PropertyType
 from batchyard.store.database import Database
 from batchyard.store.queries.view import Query
 from batchyard.store.reader import Reader
@@ -142,18 +142,18 @@ def sources(view):
 def shown_value(item, name, kind):
     for step in name.replace("lastModifiedTime", "lastModified").split("/"):
         item = (item or {}).get(step)
-    if item is None or kind in (Kind.INTEGER, Kind.FLAG):
+    if item is None or kind in (PropertyType.INTEGER, PropertyType.FLAG):
         return item
-    return parse_instant(item) if kind is Kind.TIME else item.lower()
+    return parse_instant(item) if kind is PropertyType.TIME else item.lower()
 
 
 def literals(rules):
-    if rules.kind is Kind.TIME:
+    if rules.kind is PropertyType.TIME:
         return [f"datetime'{format_instant(time)}'" for time in TIMES]
-    if rules.kind is Kind.TEXT:
+    if rules.kind is PropertyType.TEXT:
         texts = [choice.title() for choice in rules.choices] or [*IDS, *HOSTILE]
         return ["'" + text.replace("'", "''") + "'" for text in texts]
-    return ["true", "false"] if rules.kind is Kind.FLAG else EXIT_CODES
+    return ["true", "false"] if rules.kind is PropertyType.FLAG else EXIT_CODES
 
 
 def comparisons(table):

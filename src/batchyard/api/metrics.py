@@ -13,8 +13,8 @@ from starlette.responses import Response
 
 from batchyard import __version__
 from batchyard.model.records import JobState, NodeState
+from batchyard.service.health import COMMIT_BOUNDS
 from batchyard.service.loop import Service
-from batchyard.service.tally import COMMIT_BOUNDS
 from batchyard.store.errors import StoreError
 from batchyard.store.queries.view import View
 
@@ -43,17 +43,17 @@ class _ServerCollector(Collector):
         yield from gauges
 
     def _of_server(self) -> Iterator[Metric]:
-        service, tally = self.service, self.service.tally
+        service, stats = self.service, self.service.stats
         yield _gauge("build_info", "The version of the server.", "version", {__version__: 1})
         yield GaugeMetricFamily("batchyard_healthy", "1 while /health answers 200.", not service.problems)
         yield GaugeMetricFamily("batchyard_machines_connected", "Agents in reach.", service.connected_machines)
-        yield _counter("task_completions", "Tasks that have completed.", "result", tally.completions)
+        yield _counter("task_completions", "Tasks that have completed.", "result", stats.completions)
         replies = {str(status): count for status, count in sorted(self.replies.items())}
         yield _counter("http_requests", "Requests that were answered.", "status", replies)
-        yield CounterMetricFamily("batchyard_database_faults", "Times the database failed.", tally.database_faults)
-        buckets = list(zip([*map(str, COMMIT_BOUNDS), "+Inf"], accumulate(tally.commits_by_duration), strict=True))
+        yield CounterMetricFamily("batchyard_database_faults", "Times the database failed.", stats.database_faults)
+        buckets = list(zip([*map(str, COMMIT_BOUNDS), "+Inf"], accumulate(stats.commits_by_duration), strict=True))
         yield HistogramMetricFamily(
-            "batchyard_commit_duration_seconds", "Commits to the database.", buckets, tally.commit_seconds
+            "batchyard_commit_duration_seconds", "Commits to the database.", buckets, stats.commit_seconds
         )
 
 

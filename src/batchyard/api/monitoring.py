@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from batchyard.model import tokens
 from batchyard.model.errors import shorten
 from batchyard.service.loop import Service
-from batchyard.service.narration import log
+from batchyard.service.server_log import log
 
 _NEEDS_TOKEN = "Send the token that `batchyard metrics-token` prints, as Authorization: Bearer TOKEN.\n"
 

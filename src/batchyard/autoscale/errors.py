@@ -10,7 +10,7 @@ from batchyard.model.errors import shorten
 _LONGEST_SUGGESTION = 48
 
 
-class Position(NamedTuple):
+class SourcePosition(NamedTuple):
     line: int
     column: int
 
@@ -21,7 +21,7 @@ class FormulaError(Exception):
     code = "AutoScalingFormulaEvaluationError"
     summary = "The specified auto-scaling formula has evaluation error"
 
-    def __init__(self, cause: str, at: Position | None = None) -> None:
+    def __init__(self, cause: str, at: SourcePosition | None = None) -> None:
         super().__init__(cause)
         self.cause = cause
         self.at = at

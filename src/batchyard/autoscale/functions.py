@@ -17,7 +17,7 @@ Arguments: TypeAlias = Sequence[Value]
 _PARTIAL_DATE = re.compile(r"[0-9]{4}(-[0-9]{2})?")
 
 
-class Stop(Exception):  # noqa: N818
+class StopEvaluation(Exception):  # noqa: N818
     """The formula called stop(), which is no error."""
 
 
@@ -140,7 +140,7 @@ def _vector_and_double(arguments: Arguments) -> tuple[Vector, float]:
 
 def _stop(arguments: Arguments) -> Value:
     expect_none(arguments)
-    raise Stop
+    raise StopEvaluation
 
 
 _PURE: dict[str, Callable[[Arguments], Value]] = {

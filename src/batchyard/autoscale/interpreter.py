@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from batchyard.autoscale import operators, syntax
-from batchyard.autoscale.errors import FormulaError, Position
-from batchyard.autoscale.functions import Functions, Stop
+from batchyard.autoscale.errors import FormulaError, SourcePosition
+from batchyard.autoscale.functions import Functions, StopEvaluation
 from batchyard.autoscale.samples import History
 from batchyard.autoscale.values import Value, double, type_name
 from batchyard.autoscale.variables import Variables
@@ -28,7 +28,7 @@ class _Interpreter:
         self._elements = 0
 
     def run(self, statements: Iterable[syntax.Statement]) -> Evaluation:
-        with suppress(Stop):
+        with suppress(StopEvaluation):
             for statement in statements:
                 value = self._value(statement.expression)
                 if statement.target:
@@ -50,11 +50,11 @@ class _Interpreter:
                 return operators.unary(operator, self._value(operand))
             case syntax.Chain():
                 return self._chain(expression)
-            case syntax.Choice(_, condition, then, otherwise):
+            case syntax.Conditional(_, condition, then, otherwise):
                 return self._value(then if double(self._value(condition), "The condition") else otherwise)
-            case syntax.Call(_, name, arguments):
+            case syntax.FunctionCall(_, name, arguments):
                 return self._functions.call(name, [self._value(argument) for argument in arguments])
-            case syntax.Member(_, owner, name):
+            case syntax.Attribute(_, owner, name):
                 return operators.member(self._value(owner), name)
             case syntax.MethodCall(_, owner, name, arguments):
                 return self._history(owner).call(name, [self._value(argument) for argument in arguments])
@@ -69,7 +69,7 @@ class _Interpreter:
                     value = self._counted(operators.binary(link.operator, value, self._value(link.operand)))
         return value
 
-    def _logical(self, left: Value, link: syntax.Link) -> float:
+    def _logical(self, left: Value, link: syntax.ChainLink) -> float:
         role = f"Each side of {link.operator}"
         truth = bool(double(left, role))
         if truth == (link.operator == "&&"):
@@ -90,7 +90,7 @@ class _Interpreter:
 
 
 @contextmanager
-def _blame(at: Position) -> Iterator[None]:
+def _blame(at: SourcePosition) -> Iterator[None]:
     try:
         yield
     except FormulaError as error:

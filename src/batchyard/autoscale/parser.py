@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, cast
 
 from batchyard.autoscale import syntax
-from batchyard.autoscale.errors import MalformedError, Position, TooLongError
+from batchyard.autoscale.errors import MalformedError, SourcePosition, TooLongError
 from batchyard.model.errors import shorten
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ def _tree(text: str) -> "Tree[Token]":
         return _parser().parse(text)
     except UnexpectedCharacters as fault:
         cause = "The string has no closing quote" if fault.char == '"' else f"Unexpected character {fault.char!r}"
-        raise MalformedError(cause, Position(fault.line, fault.column)) from None
+        raise MalformedError(cause, SourcePosition(fault.line, fault.column)) from None
     except UnexpectedToken as fault:
         wanted = " or ".join(word for name, word in _TERMINAL_WORDS.items() if name in fault.accepts) or "a name"
         if fault.token.type == "$END":
@@ -124,20 +124,20 @@ def _expression(tree: "Tree[Token]", depth: int) -> syntax.Expression:
         case "name":
             return syntax.Name(at, text)
         case "call":
-            return syntax.Call(at, text, parts)
+            return syntax.FunctionCall(at, text, parts)
         case "member":
-            return syntax.Member(at, parts[0], text)
+            return syntax.Attribute(at, parts[0], text)
         case "method":
             return syntax.MethodCall(at, parts[0], text, parts[1:])
         case "unary":
             return syntax.Unary(at, text, parts[0])
         case "choice":
-            return syntax.Choice(at, *parts)
-    links = (syntax.Link(_start(token), str(token), part) for token, part in zip(tokens, parts[1:], strict=True))
+            return syntax.Conditional(at, *parts)
+    links = (syntax.ChainLink(_start(token), str(token), part) for token, part in zip(tokens, parts[1:], strict=True))
     return syntax.Chain(parts[0].at, parts[0], tuple(links))
 
 
-def _number(text: str, at: Position) -> float:
+def _number(text: str, at: SourcePosition) -> float:
     if math.isinf(number := float(text)):
         raise MalformedError("The number is too large for a double", at)
     return number
@@ -151,9 +151,9 @@ def _subtrees(tree: "Tree[Token]") -> "list[Tree[Token]]":
     return [child for child in tree.children if not isinstance(child, str)]
 
 
-def _start(token: "Token") -> Position:
-    return Position(cast(int, token.line), cast(int, token.column))
+def _start(token: "Token") -> SourcePosition:
+    return SourcePosition(cast(int, token.line), cast(int, token.column))
 
 
-def _position(text: str, offset: int) -> Position:
-    return Position(text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset))
+def _position(text: str, offset: int) -> SourcePosition:
+    return SourcePosition(text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset))

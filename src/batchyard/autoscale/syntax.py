@@ -3,31 +3,31 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from batchyard.autoscale.errors import Position
+from batchyard.autoscale.errors import SourcePosition
 
 
 @dataclass(frozen=True)
 class Literal:
-    at: Position
+    at: SourcePosition
     value: float | str
 
 
 @dataclass(frozen=True)
 class Name:
-    at: Position
+    at: SourcePosition
     name: str
 
 
 @dataclass(frozen=True)
 class Unary:
-    at: Position
+    at: SourcePosition
     operator: str
     operand: "Expression"
 
 
 @dataclass(frozen=True)
-class Link:
-    at: Position
+class ChainLink:
+    at: SourcePosition
     operator: str
     operand: "Expression"
 
@@ -36,42 +36,42 @@ class Link:
 class Chain:
     """Operators that bind equally, applied from the left. It is flat so that a long sum is not a deep tree."""
 
-    at: Position
+    at: SourcePosition
     first: "Expression"
-    links: tuple[Link, ...]
+    links: tuple[ChainLink, ...]
 
 
 @dataclass(frozen=True)
-class Choice:
-    at: Position
+class Conditional:
+    at: SourcePosition
     condition: "Expression"
     then: "Expression"
     otherwise: "Expression"
 
 
 @dataclass(frozen=True)
-class Call:
-    at: Position
+class FunctionCall:
+    at: SourcePosition
     name: str
     arguments: tuple["Expression", ...]
 
 
 @dataclass(frozen=True)
-class Member:
-    at: Position
+class Attribute:
+    at: SourcePosition
     owner: "Expression"
     name: str
 
 
 @dataclass(frozen=True)
 class MethodCall:
-    at: Position
+    at: SourcePosition
     owner: "Expression"
     name: str
     arguments: tuple["Expression", ...]
 
 
-Expression: TypeAlias = Literal | Name | Unary | Chain | Choice | Call | Member | MethodCall
+Expression: TypeAlias = Literal | Name | Unary | Chain | Conditional | FunctionCall | Attribute | MethodCall
 
 
 @dataclass(frozen=True)

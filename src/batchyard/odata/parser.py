@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, cast
 from batchyard.model.errors import shorten
 from batchyard.model.times import parse_instant
 from batchyard.odata.expressions import AllOf, AnyOf, Comparison, Expression, Operator, Value
-from batchyard.odata.properties import Kind, Properties, Property
+from batchyard.odata.properties import Properties, Property, PropertyType
 
 if TYPE_CHECKING:
     from lark import Lark, Token, Tree
@@ -35,7 +35,13 @@ _GRAMMAR = r"""
 
     %ignore /\s+/
 """
-_LITERALS = {Kind.TEXT: "TEXT", Kind.PATH: "TEXT", Kind.TIME: "TIME", Kind.INTEGER: "INTEGER", Kind.FLAG: "FLAG"}
+_LITERALS = {
+    PropertyType.TEXT: "TEXT",
+    PropertyType.PATH: "TEXT",
+    PropertyType.TIME: "TIME",
+    PropertyType.INTEGER: "INTEGER",
+    PropertyType.FLAG: "FLAG",
+}
 _TERMINAL_WORDS = {
     "NAME": "a property",
     "OPERATOR": "an operator (eq, ne, gt, ge, lt, le)",
@@ -105,14 +111,14 @@ def _comparison(name: str, operator: Operator, literal: "Token", properties: Pro
 def _value(literal: "Token", rules: Property) -> Value:
     if literal.type != _LITERALS[rules.kind]:
         raise ValueError(f"expected {rules.kind.value}")
-    if rules.kind is Kind.INTEGER:
+    if rules.kind is PropertyType.INTEGER:
         return int(literal)
-    if rules.kind is Kind.FLAG:
+    if rules.kind is PropertyType.FLAG:
         return literal.lower() == "true"
     text = literal.partition("'")[2][:-1].replace("''", "'")
-    if rules.kind is Kind.TIME:
+    if rules.kind is PropertyType.TIME:
         return parse_instant(text)
-    if rules.kind is Kind.PATH:
+    if rules.kind is PropertyType.PATH:
         return text.replace("\\", "/").lstrip("/")
     if rules.choices and text.lower() not in rules.choices:
         raise ValueError(f"expected one of {', '.join(rules.choices)}")

@@ -17,7 +17,7 @@ from batchyard.model.records import (
 from batchyard.odata.expressions import Operator
 
 
-class Kind(Enum):
+class PropertyType(Enum):
     """What a property is compared with. The values are the words for it in an error."""
 
     TEXT = "text in single quotes"
@@ -29,7 +29,7 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Property:
-    kind: Kind
+    kind: PropertyType
     operators: tuple[Operator, ...]
     # If there are any, a value outside them is a slip that would silently match nothing.
     choices: tuple[str, ...] = ()
@@ -42,13 +42,13 @@ _ORDER = (*_EQUALITY, Operator.GT, Operator.GE, Operator.LT, Operator.LE)
 
 
 def _one_of(choices: Iterable[str], operators: tuple[Operator, ...] = _EQUALITY) -> Property:
-    return Property(Kind.TEXT, operators, tuple(choices))
+    return Property(PropertyType.TEXT, operators, tuple(choices))
 
 
-_ID = Property(Kind.TEXT, tuple(Operator))
-_NAME = Property(Kind.TEXT, _EQUALITY)
-_FLAG = Property(Kind.FLAG, _EQUALITY)
-_TIME = Property(Kind.TIME, _ORDER)
+_ID = Property(PropertyType.TEXT, tuple(Operator))
+_NAME = Property(PropertyType.TEXT, _EQUALITY)
+_FLAG = Property(PropertyType.FLAG, _EQUALITY)
+_TIME = Property(PropertyType.TIME, _ORDER)
 _TIMES = {"creationTime": _TIME, "lastModified": _TIME, "stateTransitionTime": _TIME}
 _RUN_STATE = _one_of(("running", "completed"), (Operator.EQ,))
 
@@ -60,7 +60,7 @@ def _execution(parent: str) -> dict[str, Property]:
     return {
         f"{parent}/startTime": _TIME,
         f"{parent}/endTime": _TIME,
-        f"{parent}/exitCode": Property(Kind.INTEGER, _ORDER),
+        f"{parent}/exitCode": Property(PropertyType.INTEGER, _ORDER),
         f"{parent}/result": _one_of(("success", "failure")),
     }
 
@@ -83,7 +83,7 @@ NODES: Properties = {
     "startTaskInfo/state": _RUN_STATE,
     **_execution("startTaskInfo"),
 }
-NODE_COUNTS: Properties = {"poolId": Property(Kind.TEXT, (Operator.EQ,))}
+NODE_COUNTS: Properties = {"poolId": Property(PropertyType.TEXT, (Operator.EQ,))}
 JOBS: Properties = {
     "id": _ID,
     "state": _one_of((*JobState, "enabling")),
@@ -115,7 +115,7 @@ JOB_NODES: Properties = {
     "jobReleaseTaskExecutionInfo/state": _RUN_STATE,
     **_execution("jobReleaseTaskExecutionInfo"),
 }
-FILES: Properties = {"name": Property(Kind.PATH, (Operator.STARTS_WITH,))}
+FILES: Properties = {"name": Property(PropertyType.PATH, (Operator.STARTS_WITH,))}
 CERTIFICATES: Properties = {"state": _one_of((*CertificateState, "deleting")), "stateTransitionTime": _TIME}
 USAGE_METRICS: Properties = {"poolId": _ID}
 IMAGES: Properties = {

@@ -14,7 +14,7 @@ from batchyard.client.autostart import FAILED, READY
 from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.client.provenance import Provenance
 from batchyard.server import ServerError, ServerOptions, serve
-from batchyard.service.narration import log, log_to_stderr
+from batchyard.service.server_log import log, log_to_stderr
 
 _IDLE_SECONDS = 300
 # An agent's cgroup, below which are those of its tasks.

@@ -13,7 +13,7 @@ from batchyard.client.locks import is_served, try_lock
 from batchyard.client.provenance import Provenance, as_text
 from batchyard.server.locks import POLL_SECONDS, LockOwner, holding_start_lock, record_owner
 from batchyard.server.options import ServerError, ServerOptions
-from batchyard.service.narration import log
+from batchyard.service.server_log import log
 from batchyard.store.errors import DamageError
 from batchyard.store.reader import Reader
 

@@ -12,7 +12,7 @@ from batchyard.core.activity import is_idle
 from batchyard.model.errors import BatchError
 from batchyard.server.http.connections import refuse
 from batchyard.service.loop import Service
-from batchyard.service.narration import log
+from batchyard.service.server_log import log
 
 _CHECKS_PER_IDLE_TIME = 10
 _MOST_SECONDS_BETWEEN_CHECKS = 30

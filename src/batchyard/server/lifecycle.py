@@ -28,9 +28,9 @@ from batchyard.server.signals import StopRequest, stop_on_signals
 from batchyard.server.task_user import admit, find_task_user
 from batchyard.server.upgrade import prepare_migration
 from batchyard.service import notices
-from batchyard.service.janitor import Janitor
+from batchyard.service.garbage_collector import GarbageCollector
 from batchyard.service.loop import Service
-from batchyard.service.narration import log
+from batchyard.service.server_log import log
 from batchyard.storage import Storage
 from batchyard.store.database import Database
 from batchyard.store.errors import REMEDY, DamageError, StoreError
@@ -127,7 +127,7 @@ async def _run(
             try:
                 await engine.start(service)
                 service.engine_started()
-                _run_in_background(Janitor(service, storage).run(), held)
+                _run_in_background(GarbageCollector(service, storage).run(), held)
                 _run_in_background(notices.deliver(service), held)
                 # A cluster may have no machine yet.
                 if options.ray or await _await_first_agent(service, stop.requested):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from batchyard.client.datadir import open_private
 from batchyard.server.options import ServerOptions
-from batchyard.service.narration import LineFormatter, log
+from batchyard.service.server_log import LineFormatter, log
 
 
 @dataclass

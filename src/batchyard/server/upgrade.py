@@ -9,7 +9,7 @@ from batchyard.model.protocol.messages import PROTOCOL_VERSION
 from batchyard.server.backup import BackupError, back_up_before_migration
 from batchyard.server.locks import LockOwner
 from batchyard.server.options import ServerError, ServerOptions
-from batchyard.service.narration import log
+from batchyard.service.server_log import log
 from batchyard.store.inspection import check_files, connect_read_only, naming_faults, version_of
 from batchyard.store.schema import MIGRATIONS
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from batchyard.model.times import SECOND, Instant
-from batchyard.service.narration import log
+from batchyard.service.server_log import log
 
 _NANOSECONDS_PER_TICK = 1_000_000_000 // SECOND
 _SPEED_WHEN_AHEAD = 0.9

@@ -26,23 +26,23 @@ class LogFetcher:
         self._pause = pause
         self._receipts: tuple[Receipt, ...] = ()
         self._has_more = self._offer_kept = True
-        self._hurried = asyncio.Event()
+        self._urgent = asyncio.Event()
         self._waiting: list[asyncio.Future[None]] = []
         self._task = asyncio.create_task(self._run())
 
-    def hurry(self) -> None:
-        self._hurried.set()
+    def fetch_now(self) -> None:
+        self._urgent.set()
 
-    def review_kept(self) -> None:
+    def recheck_kept(self) -> None:
         """Some logs have been discarded, which may include ones that stay on the machine for their size."""
         self._offer_kept = True
-        self.hurry()
+        self.fetch_now()
 
     def catch_up(self) -> asyncio.Future[None]:
         """Done when all that was written before this call is stored, or when a fault is in the way."""
         self._waiting = [each for each in self._waiting if not each.done()]
         self._waiting.append(asyncio.get_running_loop().create_future())
-        self.hurry()
+        self.fetch_now()
         return self._waiting[-1]
 
     def close(self) -> None:
@@ -67,23 +67,23 @@ class LogFetcher:
                     _release(waiting)
 
     async def _fetch(self, *, offer_kept: bool) -> None:
-        is_urgent = self._has_more or self._hurried.is_set()
-        self._hurried.clear()
+        is_urgent = self._has_more or self._urgent.is_set()
+        self._urgent.clear()
         request = FetchLogs(receipts=self._receipts, pause=None if is_urgent else self._pause(), offer_kept=offer_kept)
-        reply = await (self._ask(request) if is_urgent else self._ask_until_hurried(request))
+        reply = await (self._ask(request) if is_urgent else self._ask_until_urgent(request))
         if reply is not None:
             batch = reply.logs or LogBatch()
             self._receipts = tuple(await self._store(batch)) if batch.updates else ()
             self._has_more = batch.has_more
 
-    async def _ask_until_hurried(self, request: FetchLogs) -> FileReply | None:
+    async def _ask_until_urgent(self, request: FetchLogs) -> FileReply | None:
         """An answer that is given up costs nothing, as the agent sends again whatever has no receipt."""
-        asking, hurried = asyncio.ensure_future(self._ask(request)), asyncio.create_task(self._hurried.wait())
+        asking, urgent = asyncio.ensure_future(self._ask(request)), asyncio.create_task(self._urgent.wait())
         try:
-            await asyncio.wait([asking, hurried], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([asking, urgent], return_when=asyncio.FIRST_COMPLETED)
             return asking.result() if asking.done() else None
         finally:
-            hurried.cancel()
+            urgent.cancel()
             if not asking.cancel() and not asking.cancelled():
                 asking.exception()
 

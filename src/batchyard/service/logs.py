@@ -85,13 +85,13 @@ class LogService:
         """The event is set whenever output of the job has been stored, and when the server stops."""
         if not self._followers:
             for fetcher in self._fetchers.values():
-                fetcher.hurry()
-        news = asyncio.Event()
-        self._followers.setdefault(job, set()).add(news)
+                fetcher.fetch_now()
+        stored = asyncio.Event()
+        self._followers.setdefault(job, set()).add(stored)
         try:
-            yield news
+            yield stored
         finally:
-            self._followers[job].remove(news)
+            self._followers[job].remove(stored)
             if not self._followers[job]:
                 del self._followers[job]
 
@@ -100,7 +100,7 @@ class LogService:
         while not await self._write(partial(self._store.discard_some, job, tasks)):
             pass
         for fetcher in self._fetchers.values():
-            fetcher.review_kept()
+            fetcher.recheck_kept()
         self._wake([job])
 
     def look(self, query: Callable[[View], T]) -> T:
@@ -179,5 +179,5 @@ class LogService:
 
     def _wake(self, jobs: Collection[int]) -> None:
         for job in jobs:
-            for news in self._followers.get(job, ()):
-                news.set()
+            for stored in self._followers.get(job, ()):
+                stored.set()

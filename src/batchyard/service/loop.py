@@ -1,6 +1,6 @@
-"""The one loop: apply a group of events to the core, commit, and only then send commands and replies.
+"""The one loop: apply a group of operations to the core, commit, and only then send commands and replies.
 
-Events that arrive during a commit form the next group, so groups grow with the load and need no timer.
+Operations that arrive during a commit form the next group, so groups grow with the load and need no timer.
 
 After any fault the core's memory may be ahead of the disk, so it is thrown away and rebuilt from the store.
 Callers are served again at once. The service's own work (timers, purges, asking agents for a new Hello) would
@@ -29,16 +29,15 @@ from batchyard.model.protocol.messages import Command, Report, Resync, Welcome
 from batchyard.model.replies.events import Change
 from batchyard.model.settings import Settings
 from batchyard.model.times import Instant
-from batchyard.service import narration
+from batchyard.service import server_log
 from batchyard.service.backoff import Backoff
 from batchyard.service.clock import Clock, wall_time
 from batchyard.service.committer import Committer
-from batchyard.service.events import Event
-from batchyard.service.health import StoreHealth, refusal
+from batchyard.service.health import ServiceStats, StoreHealth, refusal
 from batchyard.service.logs import LogService
+from batchyard.service.operations import QueuedOperation
 from batchyard.service.provisioning import Provisioner
 from batchyard.service.purging import Purger
-from batchyard.service.tally import Tally
 from batchyard.store.database import Database
 from batchyard.store.errors import DamageError, StoreError
 from batchyard.store.logs import LogStore
@@ -83,21 +82,21 @@ class Service:
         self._core: Core | None = self._make_core()
         self._clock = Clock(not_before=database.counters().clock, wall=wall)
         self._backoff = Backoff()
-        self._queue: deque[Event] = deque()
+        self._queue: deque[QueuedOperation] = deque()
         self._committer = Committer(database)
         self._wake = asyncio.Event()
         self._next_commit = asyncio.Event()
         self._stopping = False
         self.commits = 0
-        self.tally = Tally()
-        self._narrator = narration.Narrator()
-        self._watchers: list[Callable[[list[Change]], None]] = [self._narrator.hear]
+        self.stats = ServiceStats()
+        self._change_logger = server_log.ChangeLogger()
+        self._watchers: list[Callable[[list[Change]], None]] = [self._change_logger.log_changes]
         self._health = StoreHealth()
         reader.on_damage = self._health.note_fault
         # A cluster with no machine yet is sound, but a lone machine needs its agent.
         self._needs_agent = not (settings and settings.machine_per_node)
         self._connected: set[str] = set()
-        # Until the engine has heard that they are no longer wanted, as a failed commit may undo the news.
+        # Until the engine has heard that they are no longer wanted, as a failed commit may undo their loss.
         self._lost: set[str] = set()
         self._engine_listens = False
         self._resync_due = False
@@ -119,7 +118,7 @@ class Service:
         if self._stopping:
             raise BatchError("ServerBusy", "It is stopping.")
         reply: asyncio.Future[_Result] = asyncio.get_running_loop().create_future()
-        self._enqueue(Event(partial(operation, **keywords) if keywords else operation, arguments, reply))
+        self._enqueue(QueuedOperation(partial(operation, **keywords) if keywords else operation, arguments, reply))
         return await reply
 
     async def resume(self) -> None:
@@ -179,25 +178,25 @@ class Service:
 
     def reported(self, machine: str, reports: list[Report]) -> None:
         if machine not in self._connected:
-            narration.log.info("Machine %s is connected.", machine)
+            server_log.log.info("Machine %s is connected.", machine)
             self._connected.add(machine)
             self.logs.connect(machine)
-        self._enqueue(Event(agent_reports.receive, (machine, reports)))
+        self._enqueue(QueuedOperation(agent_reports.receive, (machine, reports)))
 
     def disconnected(self, machine: str) -> None:
         if machine in self._connected and not self._stopping:
-            narration.log.info("Machine %s is out of reach. Its tasks may still be running.", machine)
+            server_log.log.info("Machine %s is out of reach. Its tasks may still be running.", machine)
         self._connected.discard(machine)
         self.logs.disconnect(machine)
-        self._enqueue(Event(agent_reports.disconnect, (machine,)))
+        self._enqueue(QueuedOperation(agent_reports.disconnect, (machine,)))
 
     def lost(self, machine: str) -> None:
         if machine not in self._lost:
-            narration.log.info("Machine %s is lost. Its tasks go back to the queue.", machine)
+            server_log.log.info("Machine %s is lost. Its tasks go back to the queue.", machine)
         self._connected.discard(machine)
         self.logs.disconnect(machine)
         self._lost.add(machine)
-        self._enqueue(Event(agent_reports.lose, (machine,)))
+        self._enqueue(QueuedOperation(agent_reports.lose, (machine,)))
 
     async def hosts(self) -> list[HostInfo]:
         return await self._engine.hosts()
@@ -205,7 +204,7 @@ class Service:
     def engine_started(self) -> None:
         """From now on the engine is told which machines are wanted."""
         self._engine_listens = True
-        self._enqueue(Event(tick))
+        self._enqueue(QueuedOperation(tick))
 
     async def run(self) -> None:
         """Serve until `stop` is called and the queue is empty."""
@@ -213,19 +212,19 @@ class Service:
             while self._queue or not self._stopping:
                 await self._turn()
                 await self._wait_for_work()
-        self._narrator.sum_up()
+        self._change_logger.flush()
         self._provisioner.close()
         await self.logs.close()
 
     def stop(self) -> None:
-        """Take no more events. Agents keep what they report from now on, and tell the next server."""
+        """Take no more operations. Agents keep what they report from now on, and tell the next server."""
         self._stopping = True
         self._wake.set()
         self._next_commit.set()
 
-    def _enqueue(self, event: Event) -> None:
+    def _enqueue(self, operation: QueuedOperation) -> None:
         if not self._stopping:
-            self._queue.append(event)
+            self._queue.append(operation)
             self._wake.set()
 
     async def _turn(self) -> None:
@@ -246,10 +245,10 @@ class Service:
             await self._commit()
         except StoreError as fault:
             self._health.note_fault(fault)
-            self.tally.database_faults += 1
+            self.stats.database_faults += 1
             self._discard_core()
-            for event in group:
-                event.refuse(refusal(fault))
+            for operation in group:
+                operation.refuse(refusal(fault))
             if self.is_damaged:
                 # No Hello will ever be committed, but reads and /health should be served.
                 self.ready.set()
@@ -260,27 +259,27 @@ class Service:
         else:
             self._send(commands)
             self._pass_on_requests(core)
-            for event in group:
-                event.answer()
+            for operation in group:
+                operation.answer()
 
-    def _own_work(self) -> list[Event]:
+    def _own_work(self) -> list[QueuedOperation]:
         if self._resync_due:
             self._resync_due = False
             self._send({machine: [Resync()] for machine in self._connected})
-            self._queue.extend(Event(agent_reports.lose, (machine,)) for machine in sorted(self._lost))
+            self._queue.extend(QueuedOperation(agent_reports.lose, (machine,)) for machine in sorted(self._lost))
             if self._health.fault is not None and not self._connected:
-                self._queue.append(Event(_write_something))
+                self._queue.append(QueuedOperation(_write_something))
         self._purger.work()
-        return [Event(tick)] if self._next_wake is not None and self._next_wake <= self._clock.now() else []
+        return [QueuedOperation(tick)] if self._next_wake is not None and self._next_wake <= self._clock.now() else []
 
     async def _commit(self) -> None:
         if self._database.has_uncommitted_writes:
-            news = await self._committer.commit()
+            changes = await self._committer.commit()
             self.commits += 1
             self._health.note_commit()
-            self.tally.note_commit(self._committer.last_took, news)
-            for watcher in self._watchers if news else ():
-                watcher(news)
+            self.stats.note_commit(self._committer.last_took, changes)
+            for watcher in self._watchers if changes else ():
+                watcher(changes)
             committed, self._next_commit = self._next_commit, asyncio.Event()
             committed.set()
 
@@ -311,13 +310,13 @@ class Service:
         self._database.rollback()
         return self._make_core()
 
-    def _blame(self, culprit: Event | None, group: list[Event]) -> None:
-        """Fail the event that met a bug, and give the rest of its group another turn. With no culprit, fail all."""
-        for event in reversed(group):
-            if culprit is None or event is culprit:
-                event.refuse(BatchError("InternalError"))
-            elif event.reply is not None:
-                self._queue.appendleft(event)
+    def _blame(self, culprit: QueuedOperation | None, group: list[QueuedOperation]) -> None:
+        """Fail the operation that met a bug, and give the rest of its group another turn. With no culprit, fail all."""
+        for operation in reversed(group):
+            if culprit is None or operation is culprit:
+                operation.refuse(BatchError("InternalError"))
+            elif operation.reply is not None:
+                self._queue.appendleft(operation)
 
     async def _wait_for_work(self) -> None:
         seconds = 0 if self._queue or self._stopping else self._seconds_until_own_work()

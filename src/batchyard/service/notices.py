@@ -15,7 +15,7 @@ from batchyard.core.jobs.notices import Owed
 from batchyard.model.errors import BatchError
 from batchyard.model.times import SECOND, format_instant
 from batchyard.service.loop import Service
-from batchyard.service.narration import log
+from batchyard.service.server_log import log
 
 ANSWER_SECONDS = 10
 _MOST_AT_ONCE = 16

@@ -1,10 +1,14 @@
-"""The account's own storage: containers of files, and application packages. Its methods wait for the disk."""
+"""The account's own storage: containers of files, jobs' outputs, and application packages.
+
+It owns one folder of the data directory and never touches the database. Its methods wait for the disk, so the server
+calls them from threads.
+"""
 
 from pathlib import Path
 
-from batchyard.storage.containers import Containers
+from batchyard.storage.containers import BlobStore
 from batchyard.storage.disk import Inbox
-from batchyard.storage.outputs import Outputs
+from batchyard.storage.outputs import OutputStore
 from batchyard.storage.packages import Packages
 
 
@@ -13,6 +17,6 @@ class Storage:
 
     def __init__(self, directory: Path) -> None:
         self.inbox = Inbox(directory / "incoming")
-        self.containers = Containers(directory / "containers")
-        self.outputs = Outputs(self.containers, self.inbox)
+        self.containers = BlobStore(directory / "containers")
+        self.outputs = OutputStore(self.containers, self.inbox)
         self.packages = Packages(directory / "packages")

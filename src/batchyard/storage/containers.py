@@ -27,7 +27,7 @@ class Blob:
     modified: Instant
 
 
-class Containers:
+class BlobStore:
     def __init__(self, root: Path) -> None:
         self._root = root
         # Keeps a deletion from removing the empty folder into which a file is about to move.

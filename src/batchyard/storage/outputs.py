@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from batchyard.model.protocol.directories import STORED, Directory, Entry, Kind, Tree, arrange, latest, stored_folder
 from batchyard.model.specs.runs import OUTPUTS_CONTAINER
-from batchyard.storage.containers import Containers
+from batchyard.storage.containers import BlobStore
 from batchyard.storage.disk import Inbox
 
 
@@ -28,8 +28,8 @@ class _Index(msgspec.Struct, frozen=True):
     is_moved: bool
 
 
-class Outputs:
-    def __init__(self, containers: Containers, inbox: Inbox) -> None:
+class OutputStore:
+    def __init__(self, containers: BlobStore, inbox: Inbox) -> None:
         self._containers = containers
         self._inbox = inbox
         self._changing = threading.Lock()

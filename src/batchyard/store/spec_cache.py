@@ -4,7 +4,7 @@ from collections import OrderedDict
 
 from batchyard.model.specs.tasks import TaskSpec
 
-# Enough for the prefetch of a few busy nodes.
+# Enough for the prefetched tasks of a few busy nodes.
 _MOST_SPECS = 4096
 _MOST_BYTES = 4 * 1024 * 1024
 

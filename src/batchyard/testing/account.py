@@ -9,8 +9,8 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
+    from batchyard.testing.harness import Harness
     from batchyard.testing.outages import Outage
-    from batchyard.testing.rig import Rig
 
 _PATIENCE_SECONDS = 2.0
 
@@ -28,21 +28,21 @@ class Batchyard:
     def __init__(self, *, gpus: int | str | None = None, set_environment: bool = True) -> None:
         self._gpus = None if gpus is None else str(gpus)
         self._sets_environment = set_environment
-        self._running: Rig | None = None
+        self._running: Harness | None = None
         self._held = ExitStack()
 
     def __enter__(self) -> Self:
-        from batchyard.testing.rig import Rig
+        from batchyard.testing.harness import Harness
 
         if self._running is not None:
             raise RuntimeError("This Batchyard is running already. Make another for a second account.")
         with ExitStack() as held:
-            rig = Rig()
-            credentials = held.enter_context(rig.serving(self._gpus))
+            harness = Harness()
+            credentials = held.enter_context(harness.serving(self._gpus))
             self.endpoint, self.account, self.key = credentials.endpoint, credentials.account, credentials.key
             if self._sets_environment:
                 held.enter_context(_exported(self.environment))
-            self._running, self._held = rig, held.pop_all()
+            self._running, self._held = harness, held.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -61,41 +61,41 @@ class Batchyard:
     @property
     def now(self) -> datetime:
         """The account's time: the real time, plus all that it was advanced by."""
-        return datetime.now(UTC) + self._rig.timeline.lead
+        return datetime.now(UTC) + self._harness.clock.lead
 
     def advance(self, by: timedelta | float, *, patience: float = _PATIENCE_SECONDS) -> None:
         """Move the clock on from one due timer to the next, and return when all that fell due has happened.
 
         Processes run in real time. Each gets `patience` real seconds to end before the clock moves on without it.
         """
-        self._rig.advance(_duration("by", by), _duration("patience", patience).total_seconds())
+        self._harness.advance(_duration("by", by), _duration("patience", patience).total_seconds())
 
     def preempt_node(self, pool_id: str, node_id: str) -> None:
         """Take a low-priority node away. On return it is `preempted`, its tasks are requeued and its files are gone."""
-        self._rig.preempt_node(pool_id, node_id)
+        self._harness.preempt_node(pool_id, node_id)
 
     def fail_node(
         self, pool_id: str, node_id: str, *, code: str = "NodeFailed", message: str = "A test made the node fail."
     ) -> None:
         """On return the node is `unusable` with this error, and its tasks are requeued."""
-        self._rig.fail_node(pool_id, node_id, str(code), str(message))
+        self._harness.fail_node(pool_id, node_id, str(code), str(message))
 
     def restore_node(self, pool_id: str, node_id: str) -> None:
         """Bring back a preempted or failed node. On return it has booted; its start task may still be running."""
-        self._rig.restore_node(pool_id, node_id)
+        self._harness.restore_node(pool_id, node_id)
 
     def refuse(
         self, calls: int = 1, *, method: str | None = None, path: str | None = None, retry_after: int = 1
     ) -> Outage:
         """Answer the next calls with 503 ServerBusy, without carrying them out. `path` may hold `*` and `?`."""
-        return self._rig.outages.add(calls, method, path, retry_after)
+        return self._harness.outages.add(calls, method, path, retry_after)
 
     def explain(self) -> str:
         """Why the account's tasks failed or wait. Empty if it has no job and no faulty pool."""
-        return self._rig.explain()
+        return self._harness.explain()
 
     @property
-    def _rig(self) -> Rig:
+    def _harness(self) -> Harness:
         if self._running is None:
             raise RuntimeError("This Batchyard is not running. Use it inside its `with` block.")
         return self._running

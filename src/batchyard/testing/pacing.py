@@ -1,7 +1,7 @@
 """Moves the clock from timer to timer, and lets the agent catch up at each.
 
-The agent's chores, such as booting a node or ending a process, are always waited for. Nobody can know whether a user's
-command is about to end, so it is waited for only while it is young.
+The agent's own operations, such as booting a node or ending a process, are always waited for. Nobody can know whether
+a user's command is about to end, so it is waited for only while it is young.
 """
 
 import asyncio
@@ -15,8 +15,8 @@ from batchyard.core.state import State
 from batchyard.model.records import OrderKind, OrderRecord
 from batchyard.model.times import SECOND, Instant
 from batchyard.service.loop import Service
-from batchyard.testing.relay import Relay
-from batchyard.testing.timeline import Timeline
+from batchyard.testing.clock import VirtualClock
+from batchyard.testing.engine_proxy import EngineProxy
 
 _USERS_WORK = orders.PROCESS_KINDS | {OrderKind.UPLOAD, OrderKind.MEMBER_UPLOAD}
 _LONGEST_SILENCE_SECONDS = 120
@@ -26,66 +26,66 @@ _Work: TypeAlias = tuple[OrderKind, int, int, str]
 
 
 @dataclass(frozen=True)
-class _Outlook:
+class _Snapshot:
     now: Instant
     next_timer: Instant
-    chores: list[str]
+    operations: list[str]
     # How many seconds ago each was sent.
     work: dict[_Work, float]
 
 
 class Pacer:
-    def __init__(self, service: Service, relay: Relay, timeline: Timeline) -> None:
+    def __init__(self, service: Service, engine_proxy: EngineProxy, clock: VirtualClock) -> None:
         self._service = service
-        self._relay = relay
-        self._timeline = timeline
+        self._engine_proxy = engine_proxy
+        self._clock = clock
         # In real time, since the account's jumps.
         self._began: dict[_Work, float] = {}
 
     async def advance(self, ticks: int, patience: float) -> None:
-        target = self._timeline.now() + ticks
-        while (outlook := await self.settle(patience)).now < target:
-            self._timeline.jump_to(min(outlook.next_timer, target))
+        target = self._clock.now() + ticks
+        while (snapshot := await self.wait_until_idle(patience)).now < target:
+            self._clock.jump_to(min(snapshot.next_timer, target))
 
-    async def settle(self, patience: float = 0) -> _Outlook:
-        """Return when no timer is due, no chore is open, and every command has had `patience` seconds."""
+    async def wait_until_idle(self, patience: float = 0) -> _Snapshot:
+        """Return when no timer is due, no operation is open, and every command has had `patience` seconds."""
         # It remembers a gang between two attempts, when it has no process.
         began = self._began
         while True:
-            self._relay.heard.clear()
-            outlook = await self._service.apply(_look)
-            if outlook.next_timer <= outlook.now or self._relay.heard.is_set():
+            self._engine_proxy.has_reported.clear()
+            snapshot = await self._service.apply(_look)
+            if snapshot.next_timer <= snapshot.now or self._engine_proxy.has_reported.is_set():
                 continue
             moment = time.monotonic()
-            self._began = {work: began.setdefault(work, moment - age) for work, age in outlook.work.items()}
+            self._began = {work: began.setdefault(work, moment - age) for work, age in snapshot.work.items()}
             seconds = max(self._began.values()) + patience - moment if self._began else 0
-            if outlook.chores or self._relay.awaits_reading:
-                await self._await_chores(outlook.chores)
+            if snapshot.operations or self._engine_proxy.awaits_reading:
+                await self._await_operations(snapshot.operations)
             elif seconds > 0:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._relay.heard.wait(), seconds)
+                    await asyncio.wait_for(self._engine_proxy.has_reported.wait(), seconds)
             else:
-                return outlook
+                return snapshot
 
-    async def _await_chores(self, chores: list[str]) -> None:
+    async def _await_operations(self, operations: list[str]) -> None:
         try:
-            await asyncio.wait_for(self._relay.heard.wait(), _LONGEST_SILENCE_SECONDS)
+            await asyncio.wait_for(self._engine_proxy.has_reported.wait(), _LONGEST_SILENCE_SECONDS)
         except TimeoutError:
-            awaited = ", ".join(chores) or "a reading of the machine"
+            awaited = ", ".join(operations) or "a reading of the machine"
             raise TimeoutError(f"Waited {_LONGEST_SILENCE_SECONDS} seconds in vain for: {awaited}.") from None
 
 
-def _look(state: State) -> _Outlook:
+def _look(state: State) -> _Snapshot:
     """Timers that are due fire right after this operation, and so before the next look."""
-    chores, work = [], {}
+    operations, work = [], {}
     for order in state.orders.values():
         if order.sent is None or order.kind is OrderKind.ALLOCATION:
             continue
         if order.kind in _USERS_WORK and order.stop is None:
             work[_identity(order)] = (state.now - order.sent) / SECOND
         else:
-            chores.append(f"the end of {order.kind} on {order.node_id}")
-    return _Outlook(state.now, min(state.timers.earliest, state.next_expiry), chores, work)
+            operations.append(f"the end of {order.kind} on {order.node_id}")
+    return _Snapshot(state.now, min(state.timers.earliest, state.next_expiry), operations, work)
 
 
 def _identity(order: OrderRecord) -> _Work:

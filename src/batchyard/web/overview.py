@@ -10,8 +10,8 @@ from batchyard.api.http.request import ApiRequest
 from batchyard.core.explain import explain
 from batchyard.model.errors import BatchError
 from batchyard.model.records import JobRecord, NodeRecord, PoolRecord
-from batchyard.store.queries import overview
-from batchyard.store.queries.overview import Holder
+from batchyard.store.queries import dashboard
+from batchyard.store.queries.dashboard import SlotHolder
 from batchyard.store.queries.view import View
 from batchyard.web.values import milliseconds, number
 
@@ -22,7 +22,7 @@ _POOLS_AT_ONCE = 12
 async def list_jobs(request: ApiRequest) -> Response:
     text, skip = request.options.get("text", ""), number(request, "skip")
     limit = min(number(request, "limit", _MOST_JOBS), _MOST_JOBS)
-    total, jobs = await request.scan(lambda view: overview.newest_jobs(view, text, skip, limit))
+    total, jobs = await request.scan(lambda view: dashboard.newest_jobs(view, text, skip, limit))
     return json_reply({"total": total, "value": [_job(job) for job in jobs]})
 
 
@@ -65,8 +65,8 @@ def _job(job: JobRecord) -> Json:
 
 
 def _pool(view: View, pool: PoolRecord, chosen: str = "") -> Json:
-    held: defaultdict[str, list[Holder]] = defaultdict(list)
-    for holder in overview.holders(view, pool):
+    held: defaultdict[str, list[SlotHolder]] = defaultdict(list)
+    for holder in dashboard.holders(view, pool):
         held[holder.node_id].append(holder)
     spec = pool.spec
     return {
@@ -81,7 +81,7 @@ def _pool(view: View, pool: PoolRecord, chosen: str = "") -> Json:
     }
 
 
-def _node(node: NodeRecord, holders: list[Holder]) -> Json:
+def _node(node: NodeRecord, holders: list[SlotHolder]) -> Json:
     slots = Counter[str]()
     for holder in holders:
         slots[holder.job_id] += holder.slots

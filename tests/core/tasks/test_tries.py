@@ -10,7 +10,6 @@ from batchyard.model.specs.jobs import AutoPool, JobRetry, JobSpec, OnAllTasksCo
 from batchyard.model.specs.pools import DrainOption, FillType, PoolTemplate, StartTask
 from batchyard.model.specs.runs import JobSecrets, RunSettings
 from batchyard.model.times import DAY, HOUR, SECOND
-from batchyard.store.queries import discards, tries
 from batchyard.store.queries.view import View
 from tests.core.yard import PREPARED, after, gang_of, limited
 
@@ -23,7 +22,7 @@ def stored(yard):
 
 
 def results(yard, task_id):
-    return [(each.number, each.result, each.exit_code) for each in tries.of_task(stored(yard), yard.task(task_id))]
+    return [(each.number, each.result, each.exit_code) for each in stored(yard).tries(yard.task(task_id))]
 
 
 def end(yard, name, exit_code=0):
@@ -93,12 +92,12 @@ def test_a_private_directory_is_the_same_until_a_fresh_retry_or_the_end_of_its_r
     generations = []
     for retry, pause in [(JobRetry(), 0), (JobRetry(fresh=True), 0), (JobRetry(), 8 * DAY), (JobRetry(), 0)]:
         generations.append(yard.process("a").launch.private.generation)
-        assert len(discards.due(stored(yard), 0, 9)) == (generations[-1] == 2)
+        assert len(stored(yard).discards(0, 9)) == (generations[-1] == 2)
         end(yard, "a", 1)
         yard.wait(pause)
         yard.do(job_retry.retry_all, "job", retry, "")
     assert generations == [0, 0, 1, 2]
-    (discard,) = discards.due(stored(yard), 0, 9)
+    (discard,) = stored(yard).discards(0, 9)
     assert (discard.generation, discard.tries) == (2, 0), "its logs stay as long as the job"
 
 

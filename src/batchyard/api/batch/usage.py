@@ -27,12 +27,12 @@ async def list_metrics(request: ApiRequest) -> Response:
         raise request.bad_option("endtime", "must not lie before starttime")
     start = max(start, _resume_time(request, query.after), 0) // _INTERVAL * _INTERVAL
 
-    def reply(stays: list[UsageInterval]) -> Response:
-        wanted = [stay for stay in stays if matches(query.where, {"poolId": stay.pool_id.lower()})]
+    def reply(spans: list[UsageInterval]) -> Response:
+        wanted = [span for span in spans if matches(query.where, {"poolId": span.pool_id.lower()})]
         page = page_of(_metrics(wanted, start, end, present), query)
         return page_reply(request, "poolusagemetrics", page, dict, _PROPERTIES)
 
-    return await request.scan(lambda view: reply(view.stays(start, present)))
+    return await request.scan(lambda view: reply(view.usage_intervals(start, present)))
 
 
 async def get_job_statistics(request: ApiRequest) -> Response:
@@ -48,17 +48,17 @@ async def get_pool_statistics(request: ApiRequest) -> Response:
     return item_reply(request, "poolstats", body)
 
 
-def _metrics(stays: list[UsageInterval], start: Instant, end: Instant, present: Instant) -> Iterator[tuple[str, Json]]:
+def _metrics(spans: list[UsageInterval], start: Instant, end: Instant, present: Instant) -> Iterator[tuple[str, Json]]:
     """Rows in the order of their keys, each of which begins with its interval's start."""
-    while stays := [stay for stay in stays if stay.end > start]:
-        start = max(start, min(stay.start for stay in stays) // _INTERVAL * _INTERVAL)
+    while spans := [span for span in spans if span.end > start]:
+        start = max(start, min(span.start for span in spans) // _INTERVAL * _INTERVAL)
         if start >= end:
             return
         close = min(start + _INTERVAL, present)
         core_time = Counter[tuple[str, str]]()
-        for stay in stays:
-            if stay.start < close:
-                core_time[stay.pool_id, stay.vm_size] += stay.cores * (min(stay.end, close) - max(stay.start, start))
+        for span in spans:
+            if span.start < close:
+                core_time[span.pool_id, span.vm_size] += span.cores * (min(span.end, close) - max(span.start, start))
         span = {"startTime": format_instant(start), "endTime": format_instant(close)}
         for (pool_id, vm_size), ticks in sorted(core_time.items()):
             row = {"poolId": pool_id, **span, "vmSize": vm_size, "totalCoreHours": ticks / HOUR}

@@ -11,8 +11,7 @@ from batchyard.core.explain import explain
 from batchyard.core.jobs import job_operations, job_retry
 from batchyard.model.specs.jobs import JobRetry
 from batchyard.model.specs.wire import Spec
-from batchyard.service.janitor import sweep_packages
-from batchyard.store.queries import tries
+from batchyard.service.garbage_collector import sweep_packages
 from batchyard.store.queries.view import View
 
 # The latest, of a task that is retried without end.
@@ -63,7 +62,7 @@ async def note_fetched(request: ApiRequest) -> Response:
 async def list_tries(request: ApiRequest) -> Response:
     def reply(view: View) -> Response:
         _, task, _ = addressed_task(request, view)
-        shown = tries.of_task(view, task, after=task.tries - _MOST_TRIES_LISTED)
+        shown = view.tries(task, after=task.tries - _MOST_TRIES_LISTED)
         return json_reply({"value": render.tries(task, shown)})
 
     return await request.scan(reply)

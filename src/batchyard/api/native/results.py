@@ -22,7 +22,7 @@ from batchyard.model.protocol.file_requests import ListWritten, Place
 from batchyard.model.records import FileTally, JobRecord, JobState, TaskRecord
 from batchyard.model.specs.runs import OUTPUTS_CONTAINER
 from batchyard.model.times import UNLIMITED, Instant, format_instant
-from batchyard.store.queries import discards, results
+from batchyard.store.queries import results
 from batchyard.store.queries.view import Page, View
 
 _TASKS_IN_PAGE = 100
@@ -159,7 +159,7 @@ async def _stored(request: ApiRequest, job: JobRecord, task: TaskRecord) -> list
 async def _directories(request: ApiRequest, job: JobRecord, task: TaskRecord) -> tuple[list[Directory], list[str]]:
     """The latest copy of each of a task's directories, and a sentence for each that cannot be had."""
     latest, problems = {(each.generation, each.rank): each for each in await _stored(request, job, task)}, []
-    private, known = private_directory(job, task), request.read(discards.machines)
+    private, known = private_directory(job, task), request.read(View.joined_machines)
     # A machine that was given back sent its files to storage first.
     for machine in (each for each in task.private.machines if each in known):
         folder = Folder(request.service, machine, Place(node_id="", directory=""), "", "TaskFilesUnavailable")

@@ -15,7 +15,7 @@ from batchyard.model.errors import BatchError, shorten
 from batchyard.model.records import ApplicationRecord
 from batchyard.model.specs.files import check_package_name
 from batchyard.model.times import format_instant
-from batchyard.service.janitor import sweep_packages
+from batchyard.service.garbage_collector import sweep_packages
 from batchyard.storage.containers import Blob
 from batchyard.store.queries.view import Page
 

@@ -67,7 +67,7 @@ def serve(
     from batchyard import server
     from batchyard.client.autostart import start_if_absent
     from batchyard.server.locks import LockOwner
-    from batchyard.service.narration import log_to_stderr
+    from batchyard.service.server_log import log_to_stderr
 
     if (tls_cert is None) != (tls_key is None):
         raise InputError("--tls-cert and --tls-key go together")

@@ -36,7 +36,7 @@ class Log(NamedTuple):
         return self.stdout_size if stream == EntryKind.STDOUT else self.stderr_size
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     position: int
     kind: int
     start: int
@@ -53,14 +53,14 @@ def last_position(logs: View) -> int:
     return int(rows[0][0]) if rows else 0
 
 
-def entries(logs: View, job: int, after: int, most_bytes: int) -> list[Entry]:
+def entries(logs: View, job: int, after: int, most_bytes: int) -> list[LogEntry]:
     """The job's next entries, in the order in which they arrived."""
     values = {"job": job, "after": after, "limit": _MOST_ENTRIES}
     sql = "SELECT position, length(data) FROM entries WHERE job = :job AND position > :after ORDER BY 1 LIMIT :limit"
     values["last"] = _last_within(logs.rows(sql, values), most_bytes)
     sql = f"""SELECT position, kind, start, afresh, data, {_LOG} FROM entries JOIN logs ON logs.key = log
               WHERE entries.job = :job AND position > :after AND position <= :last ORDER BY position"""
-    return [Entry(row[0], row[1], row[2], bool(row[3]), row[4], Log(*row[5:])) for row in logs.rows(sql, values)]
+    return [LogEntry(row[0], row[1], row[2], bool(row[3]), row[4], Log(*row[5:])) for row in logs.rows(sql, values)]
 
 
 def chunk_at(logs: View, log: int, stream: int, offset: int, length: int) -> Chunk | None:

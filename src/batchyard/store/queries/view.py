@@ -12,12 +12,14 @@ from batchyard.model.errors import BatchError
 from batchyard.model.records import (
     ApplicationRecord,
     CertificateRecord,
+    DiscardRecord,
     JobNodeRecord,
     JobRecord,
     NodeRecord,
     PoolRecord,
     ScheduleRecord,
     TaskRecord,
+    TryRecord,
     UsageInterval,
 )
 from batchyard.model.replies.events import Change, Event
@@ -125,7 +127,7 @@ class View:
     def all_nodes(self, pool: PoolRecord) -> Iterator[NodeRecord]:
         return self._all(_NODES, pool.key)
 
-    def stays(self, since: Instant, now: Instant) -> list[UsageInterval]:
+    def usage_intervals(self, since: Instant, now: Instant) -> list[UsageInterval]:
         """Those that ended after `since`, and those of today's nodes as if they ended now."""
         rows = self._connection.execute("SELECT record FROM stays WHERE ended > ?", (since,))
         return [decode(record, type=UsageInterval) for (record,) in rows] + [
@@ -152,6 +154,11 @@ class View:
         sql = "SELECT json_extract(record, '$.machine') FROM nodes WHERE id = ?"
         rows = self._connection.execute(sql, (node_id,)).fetchall()
         return rows[0][0] if rows else None
+
+    def joined_machines(self) -> list[str]:
+        """Those that may hold private directories. One that was requested and has not come has no address."""
+        sql = "SELECT name FROM machines WHERE json_extract(record, '$.address') != ''"
+        return [name for (name,) in self._connection.execute(sql)]
 
     def recent_tasks(self, node: NodeRecord) -> list[tuple[str, TaskRecord]]:
         """Those that still exist and were last on this node, oldest first, each with its job's id."""
@@ -198,7 +205,7 @@ class View:
         return self._page(_CERTIFICATES, query)
 
     def prepared_job_nodes(self, job: JobRecord, query: Query) -> Page[JobNodeRecord]:
-        """The job's job nodes to nodes on which its preparation task has started."""
+        """The job's state on each node where its preparation task has started."""
         return self._page(_PREPARED_JOB_NODES, query, job.key)
 
     def task(self, job: JobRecord, task_id: str) -> tuple[TaskRecord, TaskSpec]:
@@ -206,6 +213,16 @@ class View:
 
     def tasks(self, job: JobRecord, query: Query) -> Page[tuple[TaskRecord, TaskSpec]]:
         return self._page(_TASKS, query, job.key)
+
+    def tries(self, task: TaskRecord, after: int = 0, limit: int = -1) -> list[TryRecord]:
+        """Those that have ended, oldest first, from the first whose number is beyond `after`."""
+        sql = "SELECT record FROM tries WHERE task = ? AND number > ? ORDER BY number LIMIT ?"
+        return [decode(record, type=TryRecord) for (record,) in self._connection.execute(sql, (task.key, after, limit))]
+
+    def discards(self, after: int, limit: int) -> list[DiscardRecord]:
+        """What is due for removal outside the database."""
+        sql = "SELECT record FROM discards WHERE key > ? ORDER BY key LIMIT ?"
+        return [decode(record, type=DiscardRecord) for (record,) in self._connection.execute(sql, (after, limit))]
 
     def rows(self, sql: str, values: Mapping[str, object]) -> list[Any]:
         """For the store's other modules."""

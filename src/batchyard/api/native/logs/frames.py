@@ -23,8 +23,8 @@ from batchyard.model.replies.logs import (
     Unfinished,
 )
 from batchyard.store.logs import EntryKind
-from batchyard.store.queries import log_queries, tries
-from batchyard.store.queries.log_queries import Entry, Log
+from batchyard.store.queries import log_queries
+from batchyard.store.queries.log_queries import Log, LogEntry
 from batchyard.store.queries.view import View
 
 _BYTES_AT_ONCE = 256 * 1024
@@ -105,7 +105,7 @@ class FrameReader:
         frames = [self._of_entry(entry) for entry in entries if self._selection.covers(entry.log)]
         return [*filter(None, frames), Position(after=self._position)]
 
-    def _of_entry(self, entry: Entry) -> Frame | None:
+    def _of_entry(self, entry: LogEntry) -> Frame | None:
         if entry.kind == EntryKind.END:
             return Closed(log=entry.log.key)
         if entry.kind == EntryKind.BEGIN:
@@ -129,7 +129,7 @@ class FrameReader:
                     exit_code=each.exit_code,
                     failure_info=failure_info(each.failure) if each.failure else None,
                 )
-                for each in tries.of_task(view, task, after=first - 1, limit=log.number - first)
+                for each in view.tries(task, after=first - 1, limit=log.number - first)
                 if each.number < log.number
             ]
 

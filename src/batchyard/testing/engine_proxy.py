@@ -7,19 +7,19 @@ from batchyard.engines.base import Engine, Listener
 from batchyard.model.protocol.file_requests import FileReply, FileRequest
 from batchyard.model.protocol.fleet import HostInfo, MachineRequest
 from batchyard.model.protocol.messages import Command, Hello, Measure, Measured, Report
-from batchyard.testing.timeline import Timeline
+from batchyard.testing.clock import VirtualClock
 
 
-class Relay:
+class EngineProxy:
     """An engine to the service, and a listener to the engine. It puts reports into the account's time."""
 
     _listener: Listener
 
-    def __init__(self, engine: Engine, timeline: Timeline) -> None:
+    def __init__(self, engine: Engine, clock: VirtualClock) -> None:
         self._engine = engine
-        self._timeline = timeline
+        self._clock = clock
         # Set by each batch of reports, once the service has queued it.
-        self.heard = asyncio.Event()
+        self.has_reported = asyncio.Event()
         # The core keeps no note of a Measure, as it never waits for the answer.
         self.awaits_reading = False
 
@@ -33,8 +33,8 @@ class Relay:
 
     def reported(self, machine: str, reports: list[Report]) -> None:
         self.awaits_reading &= not any(isinstance(report, Measured | Hello) for report in reports)
-        self._listener.reported(machine, [self._timeline.translate(report) for report in reports])
-        self.heard.set()
+        self._listener.reported(machine, [self._clock.translate(report) for report in reports])
+        self.has_reported.set()
 
     def disconnected(self, machine: str) -> None:
         self._listener.disconnected(machine)

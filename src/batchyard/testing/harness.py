@@ -1,4 +1,4 @@
-"""Fits the controls to a server in this process, and works them from the test's thread."""
+"""Attaches the controls to a server in this process, and runs them from the test's thread."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator
@@ -19,31 +19,31 @@ from batchyard.server import ServerOptions, embedded_server
 from batchyard.server.hooks import Hooks
 from batchyard.service.loop import Service
 from batchyard.testing import diagnosis
+from batchyard.testing.clock import VirtualClock
+from batchyard.testing.engine_proxy import EngineProxy
 from batchyard.testing.outages import Outages
 from batchyard.testing.pacing import Pacer
-from batchyard.testing.relay import Relay
-from batchyard.testing.timeline import Timeline
 
 _Result = TypeVar("_Result")
 
 
-class Rig(Hooks):
+class Harness(Hooks):
     def __init__(self) -> None:
-        self.timeline = Timeline()
+        self.clock = VirtualClock()
         self.outages = Outages()
         # Two controls at once would take each other's wake-ups.
         self._turn = asyncio.Lock()
 
     def wall(self) -> Instant:
-        return self.timeline.now()
+        return self.clock.now()
 
     def around_engine(self, engine: Engine) -> Engine:
-        self._relay = Relay(engine, self.timeline)
-        return self._relay
+        self._engine_proxy = EngineProxy(engine, self.clock)
+        return self._engine_proxy
 
     def around_app(self, app: ASGIApp, service: Service) -> ASGIApp:
         self._service, self._loop = service, asyncio.get_running_loop()
-        self._pacer = Pacer(service, self._relay, self.timeline)
+        self._pacer = Pacer(service, self._engine_proxy, self.clock)
         return self.outages.around(app)
 
     @contextmanager
@@ -79,9 +79,9 @@ class Rig(Hooks):
         async def change() -> None:
             async with self._turn:
                 # A node that has just been listed may still be booting.
-                await self._pacer.settle()
+                await self._pacer.wait_until_idle()
                 await self._service.apply(operation, pool_id, node_id, *details)
-                await self._pacer.settle()
+                await self._pacer.wait_until_idle()
 
         try:
             self._wait_for(change())

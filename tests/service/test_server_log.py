@@ -10,7 +10,10 @@ from batchyard.model.errors import BatchError
 from batchyard.model.replies.events import Change, EventKind
 from batchyard.model.specs.fields import MetadataItem
 from batchyard.model.specs.pools import PoolSpec
-from batchyard.service.narration import LineFormatter, Narrator, log
+from batchyard.service.server_log import ChangeLogger, LineFormatter
+
+# As the manual names it.
+LOGGER = "batchyard.service.narration"
 
 pytestmark = pytest.mark.anyio
 
@@ -20,19 +23,19 @@ def failures(count):
 
 
 async def test_a_flood_of_failures_is_summed_up_and_later_ones_are_told_again(caplog):
-    caplog.set_level(logging.INFO, log.name)
-    narrator = Narrator(window_seconds=0)
-    narrator.hear(failures(100_000))
+    caplog.set_level(logging.INFO, LOGGER)
+    logger = ChangeLogger(window_seconds=0)
+    logger.log_changes(failures(100_000))
     while len(caplog.messages) < 11:
         await asyncio.sleep(0)
-    narrator.hear(failures(1))
+    logger.log_changes(failures(1))
     assert caplog.messages[10:] == ["99990 more tasks failed.", "Task t0 of job job failed on node-1 with exit code 1."]
 
 
 def test_a_node_that_takes_and_ends_tasks_is_no_news(caplog):
-    caplog.set_level(logging.INFO, log.name)
+    caplog.set_level(logging.INFO, LOGGER)
     states = ("idle", "running", "idle", "running", "unusable", "idle")
-    Narrator().hear([Change(EventKind.NODE, 0, "n", state, "p") for state in states])
+    ChangeLogger().log_changes([Change(EventKind.NODE, 0, "n", state, "p") for state in states])
     assert caplog.messages == [f"Node n of pool p is {state}." for state in ("in service", "unusable", "in service")]
 
 
@@ -49,7 +52,7 @@ async def test_a_server_inside_another_program_stays_quiet(rig, caplog):
 
 
 async def test_an_absent_agent_is_a_problem_until_it_is_back(rig, caplog):
-    caplog.set_level(logging.INFO, log.name)
+    caplog.set_level(logging.INFO, LOGGER)
     rig.service.disconnected("local")
     assert rig.service.problems == ["The agent is not connected."]
     await rig.greet()

@@ -1,13 +1,32 @@
-"""What ran where and when. Sums over many tasks are left to SQLite, which does not hold the interpreter's lock."""
+"""The dashboard's queries: who holds each node's slots, the newest jobs, and what ran where and when.
+
+Sums over many tasks are left to SQLite, which does not hold the interpreter's lock.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.json import decode, encode
 
-from batchyard.model.records import JobNodeRecord, JobRecord
+from batchyard.model.records import JobNodeRecord, JobRecord, PoolRecord
 from batchyard.model.times import Instant
 from batchyard.store.queries.view import View
+
+# A prefetched task has an order, and no slots yet.
+_HOLDERS = """
+    SELECT nodes.id, json_extract(jobs.record, '$.spec.id'), json_extract(tasks.record, '$.id'),
+        json_extract(orders.record, '$.slots')
+    FROM orders
+        CROSS JOIN nodes ON nodes.id = json_extract(orders.record, '$.node_id')
+        CROSS JOIN jobs ON jobs.key = json_extract(orders.record, '$.job')
+        LEFT JOIN tasks ON tasks.key = json_extract(orders.record, '$.task')
+    WHERE nodes.pool = :pool AND json_extract(orders.record, '$.slots') > 0
+        AND json_extract(orders.record, '$.standby') IS NULL
+    ORDER BY jobs.key, orders.key
+"""
+_NEWEST_JOBS = """
+    SELECT record FROM jobs WHERE instr(name, :text) ORDER BY key DESC LIMIT :limit OFFSET :skip
+"""
 
 # The latest try of each task, or of each member of a gang. A task without members joins one row of nulls.
 # Members are given equal shares of their gang's slots.
@@ -40,7 +59,26 @@ _SUMMED = f"""{_RUNS}, cut AS (
 """
 
 
-class Scope(NamedTuple):
+class SlotHolder(NamedTuple):
+    node_id: str
+    job_id: str
+    # None for a deleted task whose processes have yet to end.
+    task_id: str | None
+    slots: int
+
+
+def holders(view: View, pool: PoolRecord) -> list[SlotHolder]:
+    return [SlotHolder(*row) for row in view.rows(_HOLDERS, {"pool": pool.key})]
+
+
+def newest_jobs(view: View, text: str, skip: int, limit: int) -> tuple[int, list[JobRecord]]:
+    """How many jobs have the text in their ids, and some of them."""
+    values = {"text": text.lower(), "skip": skip, "limit": limit}
+    [(total,)] = view.rows("SELECT count(*) FROM jobs WHERE instr(name, :text)", values)
+    return total, [decode(record, type=JobRecord) for (record,) in view.rows(_NEWEST_JOBS, values)]
+
+
+class TimelineScope(NamedTuple):
     """A job's runs on these nodes that overlap the time from `first` to `last`."""
 
     job: JobRecord
@@ -50,7 +88,7 @@ class Scope(NamedTuple):
     now: Instant
 
 
-class Run(NamedTuple):
+class TimelineRun(NamedTuple):
     node: str
     task_id: str
     # Only for a member of a gang.
@@ -83,11 +121,11 @@ def job_nodes(view: View, job: JobRecord, skip: int, limit: int) -> tuple[int, l
     return total, [decode(record, type=JobNodeRecord) for (record,) in rows]
 
 
-def runs(view: View, scope: Scope, limit: int) -> list[Run]:
-    return [Run(*row) for row in view.rows(_EACH, _values(scope) | {"limit": limit})]
+def runs(view: View, scope: TimelineScope, limit: int) -> list[TimelineRun]:
+    return [TimelineRun(*row) for row in view.rows(_EACH, _values(scope) | {"limit": limit})]
 
 
-def loads(view: View, scope: Scope, steps: int) -> Loads:
+def loads(view: View, scope: TimelineScope, steps: int) -> Loads:
     """The scope must hold a run. Its runs' span is cut into equal steps."""
     rows = view.rows(_SUMMED, _values(scope) | {"steps": steps})
     by_node = {node: Load([0.0] * steps, [0] * steps) for node in scope.nodes}
@@ -102,5 +140,5 @@ def loads(view: View, scope: Scope, steps: int) -> Loads:
     return Loads(rows[0][0], rows[0][1], sum(row[5] for row in rows), by_node)
 
 
-def _values(scope: Scope) -> dict[str, object]:
+def _values(scope: TimelineScope) -> dict[str, object]:
     return scope._asdict() | {"job": scope.job.key, "nodes": encode(scope.nodes).decode()}

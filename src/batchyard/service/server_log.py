@@ -7,7 +7,8 @@ import time
 from batchyard.model.records import NodeState
 from batchyard.model.replies.events import Change, EventKind
 
-log = logging.getLogger(__name__)
+# The manual gives this name to programs that embed a server.
+log = logging.getLogger("batchyard.service.narration")
 # A server inside another program stays quiet, whatever that program asks of its own logs.
 if log.level == logging.NOTSET:
     log.setLevel(logging.WARNING)
@@ -48,44 +49,44 @@ def _spell_out(line: str) -> str:
     return line if line.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
 
 
-class Narrator:
+class ChangeLogger:
     def __init__(self, window_seconds: float = _WINDOW_SECONDS) -> None:
         self._window_seconds = window_seconds
         self._window: asyncio.TimerHandle | None = None
         self._failures = 0
-        # A node goes between idle and running with every task, which is no news.
+        # A node goes between idle and running with every task, which is not worth a line.
         self._in_service: set[str] = set()
 
-    def hear(self, changes: list[Change]) -> None:
+    def log_changes(self, changes: list[Change]) -> None:
         if not log.isEnabledFor(logging.INFO):
             return
         for change in changes:
             if change.kind is EventKind.TASK:
                 if change.result == "failure":
-                    self._tell_failure(change)
+                    self._log_failure(change)
             elif change.kind is EventKind.NODE:
-                self._tell_node(change)
+                self._log_node(change)
             else:
                 log.info("%s %s is %s.", change.kind.title(), change.id, change.state)
 
-    def sum_up(self) -> None:
+    def flush(self) -> None:
         """End the window in which failures are counted."""
         if self._window is not None:
             self._window.cancel()
-        if (untold := self._failures - _FAILURES_PER_WINDOW) > 0:
-            log.info("%d more %s failed.", untold, "task" if untold == 1 else "tasks")
+        if (unlogged := self._failures - _FAILURES_PER_WINDOW) > 0:
+            log.info("%d more %s failed.", unlogged, "task" if unlogged == 1 else "tasks")
         self._window, self._failures = None, 0
 
-    def _tell_failure(self, change: Change) -> None:
+    def _log_failure(self, change: Change) -> None:
         if self._window is None:
-            self._window = asyncio.get_running_loop().call_later(self._window_seconds, self.sum_up)
+            self._window = asyncio.get_running_loop().call_later(self._window_seconds, self.flush)
         self._failures += 1
         if self._failures <= _FAILURES_PER_WINDOW:
             place = f" on {change.node_id}" if change.node_id else ""
             how = f" with exit code {change.exit_code}" if change.exit_code else ""
             log.info("Task %s of job %s failed%s%s.", change.id, change.owner, place, how)
 
-    def _tell_node(self, change: Change) -> None:
+    def _log_node(self, change: Change) -> None:
         if change.state not in _IN_SERVICE:
             self._in_service.discard(change.id)
             log.info("Node %s of pool %s is %s.", change.id, change.owner, _IN_WORDS.get(change.state, change.state))

@@ -16,32 +16,31 @@ from batchyard.service.backoff import Backoff
 from batchyard.service.loop import Service
 from batchyard.storage import Storage
 from batchyard.store.errors import StoreError
-from batchyard.store.queries import discards
 
 _log = logging.getLogger(__name__)
 
 _BATCH = 500
 _DAY_SECONDS = 24 * 60 * 60
-_PASSING_FAULTS = (OSError, StoreError, BatchError)
+_TRANSIENT_FAULTS = (OSError, StoreError, BatchError)
 
 
-class Janitor:
+class GarbageCollector:
     def __init__(self, service: Service, storage: Storage) -> None:
         self._service = service
         self._storage = storage
         self._backoff = Backoff()
-        self._last_complaint = ""
+        self._last_warning = ""
 
     async def run(self) -> None:
         while not self._service.is_stopping:
             try:
                 await self._service.until(lambda: self._service.has_discards, _DAY_SECONDS)
-                await self._go_round()
-            except _PASSING_FAULTS as fault:
+                await self._collect()
+            except _TRANSIENT_FAULTS as fault:
                 self._note(fault)
             await asyncio.sleep(self._backoff.seconds_left)
 
-    async def _go_round(self) -> None:
+    async def _collect(self) -> None:
         after = 0
         while due := self._due(after):
             after = due[-1].key
@@ -49,7 +48,7 @@ class Janitor:
                 # One job's trouble must not keep the others' files.
                 try:
                     await self._discard(job, list(group))
-                except _PASSING_FAULTS as fault:
+                except _TRANSIENT_FAULTS as fault:
                     self._note(fault)
 
     async def _discard(self, job: int, due: list[DiscardRecord]) -> None:
@@ -68,20 +67,20 @@ class Janitor:
 
     async def _ask_machines(self, request: DiscardDirectories) -> None:
         with self._service.reader.view() as view:
-            machines = discards.machines(view)
+            machines = view.joined_machines()
         for machine in machines:
             if (reply := await self._service.ask(machine, request)).error:
                 raise OSError(f"{machine}: {reply.reason}")
 
     def _due(self, after: int) -> list[DiscardRecord]:
         with self._service.reader.view() as view:
-            return discards.due(view, after, _BATCH)
+            return view.discards(after, _BATCH)
 
     def _note(self, fault: Exception) -> None:
         self._backoff.note_fault()
         is_told_elsewhere = isinstance(fault, ConnectionError | BatchError | StoreError)
-        if not is_told_elsewhere and str(fault) != self._last_complaint:
-            self._last_complaint = str(fault)
+        if not is_told_elsewhere and str(fault) != self._last_warning:
+            self._last_warning = str(fault)
             _log.warning("Files that are due for removal cannot be removed yet: %s", fault)
 
 

@@ -11,7 +11,7 @@ from batchyard.model.times import SECOND, Instant, Ticks
 from batchyard.service.clock import wall_time
 
 
-class Timeline:
+class VirtualClock:
     def __init__(self) -> None:
         # From each of these real times on, the account is ahead by so much.
         self._leads: list[tuple[Instant, Ticks]] = [(0, 0)]

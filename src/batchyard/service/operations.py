@@ -11,7 +11,7 @@ from batchyard.model.times import Instant
 
 
 @dataclass(slots=True)
-class Event:
+class QueuedOperation:
     """An operation for the core. Its outcome is held back until `answer`, which follows the commit."""
 
     operation: Callable[..., object]
