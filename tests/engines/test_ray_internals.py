@@ -6,8 +6,10 @@ import sys
 import pytest
 
 from batchyard.engines.base import EngineError
-from batchyard.engines.ray.host.actor import MachineActor
 from batchyard.engines.ray.setup import handshake
+
+# Ray reads its settings when it is first imported, which is left to this fixture.
+pytestmark = pytest.mark.usefixtures("new_machine")
 
 
 @pytest.mark.parametrize("name", ["scripts.get_ray_client_dependency_error", "Node.start_api_server"])
@@ -28,5 +30,5 @@ def test_a_call_that_ray_has_lost_is_not_taken_for_a_dead_head(monkeypatch, tmp_
         handshake.check_ray(f"unix:{tmp_path}/head", None)
 
 
-def test_the_actor_has_the_methods_that_a_server_calls_on_those_of_earlier_releases():
-    assert {"identify", "dismiss", "hurry", "vacate"} <= vars(MachineActor).keys()
+def test_the_actor_has_the_methods_that_a_server_calls_on_those_of_earlier_releases(machine):
+    assert {"identify", "dismiss", "hurry", "vacate"} <= set(dir(machine.actor()))

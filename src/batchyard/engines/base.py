@@ -12,7 +12,7 @@ class EngineError(Exception):
     """The engine cannot start; the message says why."""
 
 
-class UnreachableError(ConnectionError):
+class MachineUnreachableError(ConnectionError):
     def __init__(self, machine: str) -> None:
         super().__init__(f"The machine {machine!r} is out of reach.")
 

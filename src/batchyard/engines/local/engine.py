@@ -13,7 +13,7 @@ from subprocess import Popen
 from msgspec.structs import replace
 
 from batchyard.backoff import delays
-from batchyard.engines.base import EngineError, Listener, UnreachableError
+from batchyard.engines.base import EngineError, Listener, MachineUnreachableError
 from batchyard.engines.local.connection import AgentConnection
 from batchyard.engines.local.shutdown import shut_down
 from batchyard.engines.local.spawning import last_words, spawn_agent
@@ -91,7 +91,7 @@ class LocalEngine:
 
     async def ask(self, machine: str, request: FileRequest) -> FileReply:
         if machine != MACHINE or self._connection is None:
-            raise UnreachableError(machine)
+            raise MachineUnreachableError(machine)
         return await self._connection.ask(request)
 
     async def stop(self, *, keep_tasks: bool) -> None:

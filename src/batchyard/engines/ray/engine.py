@@ -16,7 +16,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from batchyard.engines.base import EngineError, Listener, UnreachableError
+from batchyard.engines.base import EngineError, Listener, MachineUnreachableError
 from batchyard.engines.ray import frames
 from batchyard.host.channel import Channel, Hurry
 from batchyard.host.installation import module_command
@@ -95,7 +95,7 @@ class RayEngine:
                     return reply
             finally:
                 del self._questions[number]
-        raise UnreachableError(machine)
+        raise MachineUnreachableError(machine)
 
     async def stop(self, *, keep_tasks: bool) -> None:
         self._listener = None

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from batchyard.backoff import delays
-from batchyard.engines.base import EngineError, Listener, UnreachableError
+from batchyard.engines.base import EngineError, Listener, MachineUnreachableError
 from batchyard.engines.ray.calls import FAULTS, call
 from batchyard.engines.ray.driver.cluster import RayCluster
 from batchyard.engines.ray.driver.stream import Stream
@@ -52,7 +52,7 @@ class MachineConnection:
 
     async def ask(self, request: FileRequest) -> FileReply:
         if not self._connected or self._stream is None:
-            raise UnreachableError(self.name)
+            raise MachineUnreachableError(self.name)
         return await self._stream.ask(request)
 
     def close(self) -> None:

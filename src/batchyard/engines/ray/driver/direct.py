@@ -9,7 +9,7 @@ from typing import Any
 
 import ray
 
-from batchyard.engines.base import EngineError, Listener, UnreachableError
+from batchyard.engines.base import EngineError, Listener, MachineUnreachableError
 from batchyard.engines.ray.calls import FAULTS, POLL_SECONDS, call, off_loop
 from batchyard.engines.ray.driver.cluster import RayCluster
 from batchyard.engines.ray.driver.connection import MachineConnection
@@ -99,7 +99,7 @@ class DirectEngine:
     async def ask(self, machine: str, request: FileRequest) -> FileReply:
         if connection := self._connections.get(machine):
             return await connection.ask(request)
-        raise UnreachableError(machine)
+        raise MachineUnreachableError(machine)
 
     async def stop(self, *, keep_tasks: bool) -> None:
         """The actors stay either way, as the pools still have their machines."""
