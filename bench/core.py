@@ -105,7 +105,7 @@ class Site:
         if self._gangs and self._random.random() < _GANG_SHARE:
             return self._gangs.popleft()
         if not self._gangs and (kept := self.core.state.reservations.get("pool")):
-            for task in (order.task for node in kept.slots for order in node.orders.values()):
+            for task in (order.task for node in kept.claim.slots for order in node.orders.values()):
                 if task in self._processes:
                     return task
         while True:

@@ -53,7 +53,7 @@ class GangWitness:
     def _has_its_own_gpus(self, agent, launch, order, others):
         spec, gpus = self._specs.get(order.task), _gpus(launch)
         if spec is not None:
-            wanted = spec.parts()[order.rank].gpus if order.kind is OrderKind.MEMBER else spec.gpus or 0
+            wanted = spec.parts()[order.rank].resources.gpus if order.kind is OrderKind.MEMBER else spec.gpus or 0
             assert len(gpus & set(agent.gpus)) == len(gpus) == wanted, f"{order} sees the wrong GPUs: {gpus}"
         assert not any(gpus & _gpus(other) for other in others), f"a GPU is shared by {order}"
 

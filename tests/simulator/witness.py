@@ -145,7 +145,7 @@ class Witness:
             return order.slots
         spec = self.specs[order.task]
         if spec.gang is None or not spec.gang.oversubscribe:
-            return spec.parts()[order.rank].slots
+            return spec.parts()[order.rank].resources.slots
         allocations = (
             allocation
             for allocation in reversed(self.orders.values())

@@ -41,7 +41,7 @@ class Kept(NamedTuple):
 
 
 def _claims(reservation):
-    held = zip(reservation.nodes, binpack.needs_by_rank(reservation.request), strict=True)
+    held = zip(reservation.nodes, binpack.resources_by_rank(reservation.request), strict=True)
     nodes = tuple(HeldNode(node_id=node.id, slots=need.slots, gpus=need.gpus) for node, need in held)
     return reservation.task.key, nodes
 

@@ -121,7 +121,7 @@ def _record(state: State, machine: str, report: Result) -> None:
     state.unit_of_work.confirm(machine, report.order)
     if order := state.orders.get(report.order):
         if order.kind is OrderKind.TASK and isinstance(report, Finished):
-            prefetch.note_pace(state, order, report)
+            prefetch.note_rate(state, order, report)
         _finish(state, order, report)
     if isinstance(report, Finished) and (successor := state.orders.get(report.successor or 0)) and successor.prefetch:
         prefetch.start(state, successor, report)

@@ -51,7 +51,7 @@ def _restore_order(state: State, order: OrderRecord) -> None:
     orders.index(state, order)
     state.timers.set(order.key, order.deadline or UNLIMITED)
     if order.kind is OrderKind.ALLOCATION:
-        state.gangs[order.task].dismissed |= order.stop is StopReason.ABANDONED
+        state.gangs[order.task].cleanup_ordered |= order.stop is StopReason.ABANDONED
         state.mark_dirty(state.gangs[order.task])
     job = state.jobs_by_key.get(order.job)
     if job is None or order.stop is StopReason.ABANDONED:

@@ -27,7 +27,7 @@ from batchyard.model.times import UNLIMITED, Instant
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_RECONCILIATIONS: dict[type, Callable[[State, Any], None]] = {
+_RECONCILERS: dict[type, Callable[[State, Any], None]] = {
     Machine: agent_reports.reconcile,
     Pool: pool_operations.reconcile,
     Node: node_lifecycle.reconcile,
@@ -56,7 +56,7 @@ class Core:
         # Each operation gets a time of its own, so no two changes to a resource share an ETag.
         state.now = state.unit_of_work.counters.clock = max(now, state.now + 1)
         result = operation(state, *args, **kwargs)
-        _settle(state)
+        _reconcile_all(state)
         return result
 
     def flush(self) -> dict[str, list[Command]]:
@@ -81,7 +81,7 @@ def tick(state: State) -> None:
     """The operation in which only time passes."""
 
 
-def _settle(state: State) -> None:
+def _reconcile_all(state: State) -> None:
     for subject in state.timers.take_due(state.now):
         state.mark_dirty(subject)
     if state.next_expiry <= state.now:
@@ -89,6 +89,6 @@ def _settle(state: State) -> None:
     while state.dirty or state.to_fill:
         while state.dirty:
             subject, _ = state.dirty.popitem(last=False)
-            _RECONCILIATIONS[type(subject)](state, subject)
+            _RECONCILERS[type(subject)](state, subject)
         if state.to_fill:
             placer.fill(state, state.to_fill.popitem()[0])

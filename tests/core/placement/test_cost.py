@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from batchyard.core.placement import forecasts, placer
+from batchyard.core.placement import feasibility, forecasts, placer
 from bench.core import SMALL_JOBS, SMALL_NODES, Case, Site
 from tests.simulator.simulation import simulate
 
@@ -27,6 +27,10 @@ def test_more_nodes_and_jobs_take_no_more_calls(case):
     assert calls_per_placement(case, 600, 200) < 1.2 * calls_per_placement(case, SMALL_NODES, SMALL_JOBS)
 
 
+def every_eligible_node(state, pool, job, task, request):
+    return list(feasibility.eligible_nodes(state, job, task, pool.nodes.values()))
+
+
 def test_looking_at_every_node_and_job_gives_the_same_decisions(monkeypatch):
     def history():
         site = Site(Case(gangs=True, time_limits=True), 30, 15)
@@ -35,8 +39,6 @@ def test_looking_at_every_node_and_job_gives_the_same_decisions(monkeypatch):
         return [site.core.state.orders, *(simulate(seed).witness.orders for seed in (4, 13))]
 
     with_indexes = history()
-    monkeypatch.setattr(
-        forecasts, "shortlist", lambda state, pool, job, gang: forecasts.serving_nodes(state, job, pool.nodes.values())
-    )
+    monkeypatch.setattr(forecasts, "shortlist", every_eligible_node)
     monkeypatch.setattr(placer, "_next_to_try", lambda state, pool, position: position)
     assert history() == with_indexes

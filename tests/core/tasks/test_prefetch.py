@@ -30,7 +30,7 @@ def on_prefetch(yard):
 
 
 @pytest.fixture
-def stocked(yard):
+def prefetching(yard):
     get_through(yard, duration=0)
     assert on_prefetch(yard) == [1, 2, 3]
     return yard
@@ -46,64 +46,64 @@ def test_no_task_is_sent_ahead_of_one_that_keeps_its_slot_for_output_files(yard)
     assert on_prefetch(yard) == []
 
 
-def test_the_next_task_starts_before_the_server_hears_of_the_last(stocked):
-    stocked.end(stocked.agent, stocked.agent.running[0])
-    assert stocked.running == {str(RUNNING + 1): 1}
-    assert stocked.task(str(RUNNING + 1)).state is TaskState.ACTIVE
-    stocked.settle()
-    assert stocked.task(str(RUNNING + 1)).state is TaskState.RUNNING
+def test_the_next_task_starts_before_the_server_hears_of_the_last(prefetching):
+    prefetching.end(prefetching.agent, prefetching.agent.running[0])
+    assert prefetching.running == {str(RUNNING + 1): 1}
+    assert prefetching.task(str(RUNNING + 1)).state is TaskState.ACTIVE
+    prefetching.settle()
+    assert prefetching.task(str(RUNNING + 1)).state is TaskState.RUNNING
 
 
-def test_a_job_of_higher_priority_gets_the_next_slot(stocked):
-    stocked.add_job("high", priority=1)
-    stocked.add_tasks("urgent", job="high")
-    stocked.finish(str(RUNNING))
-    assert stocked.running == {"urgent": 1}
+def test_a_job_of_higher_priority_gets_the_next_slot(prefetching):
+    prefetching.add_job("high", priority=1)
+    prefetching.add_tasks("urgent", job="high")
+    prefetching.finish(str(RUNNING))
+    assert prefetching.running == {"urgent": 1}
 
 
-def test_a_new_node_gets_the_oldest_task_on_prefetch(stocked):
-    stocked.do(pool_operations.resize_pool, "pool", Resize(target_dedicated_nodes=2), UNCONDITIONAL)
-    assert stocked.running == {str(RUNNING): 1, str(RUNNING + 1): 2}
+def test_a_new_node_gets_the_oldest_prefetched_task(prefetching):
+    prefetching.do(pool_operations.resize_pool, "pool", Resize(target_dedicated_nodes=2), UNCONDITIONAL)
+    assert prefetching.running == {str(RUNNING): 1, str(RUNNING + 1): 2}
 
 
-def test_tasks_keep_their_order_after_a_failure(stocked):
-    stocked.add_tasks("late")
-    stocked.finish(str(RUNNING), 1)
-    assert stocked.running == {str(RUNNING + 1): 1}
+def test_tasks_keep_their_order_after_a_failure(prefetching):
+    prefetching.add_tasks("late")
+    prefetching.finish(str(RUNNING), 1)
+    assert prefetching.running == {str(RUNNING + 1): 1}
 
 
-def test_a_terminated_task_never_starts(stocked):
-    stocked.do(task_operations.terminate_task, "job", str(RUNNING + 1), UNCONDITIONAL)
-    ended = stocked.task(str(RUNNING + 1))
+def test_a_terminated_task_never_starts(prefetching):
+    prefetching.do(task_operations.terminate_task, "job", str(RUNNING + 1), UNCONDITIONAL)
+    ended = prefetching.task(str(RUNNING + 1))
     assert (ended.state, ended.failure.code, ended.node_id) == (TaskState.COMPLETED, "TaskEnded", None)
-    stocked.finish(str(RUNNING))
-    assert stocked.running == {str(RUNNING + 2): 1}
+    prefetching.finish(str(RUNNING))
+    assert prefetching.running == {str(RUNNING + 2): 1}
 
 
 @pytest.mark.parametrize("option", DisableOption)
-def test_disabling_the_job_leaves_them_active(stocked, option):
-    stocked.do(job_operations.disable_job, "job", option, UNCONDITIONAL)
+def test_disabling_the_job_leaves_them_active(prefetching, option):
+    prefetching.do(job_operations.disable_job, "job", option, UNCONDITIONAL)
     if option is DisableOption.WAIT:
-        stocked.finish(str(RUNNING))
-    waiting = stocked.task(str(RUNNING + 1))
-    assert (stocked.job.state, waiting.state, waiting.requeue_count) == (JobState.DISABLED, TaskState.ACTIVE, 0)
+        prefetching.finish(str(RUNNING))
+    waiting = prefetching.task(str(RUNNING + 1))
+    assert (prefetching.job.state, waiting.state, waiting.requeue_count) == (JobState.DISABLED, TaskState.ACTIVE, 0)
 
 
-def test_a_start_that_the_server_missed_keeps_its_time_limit(stocked):
-    stocked.end(stocked.agent, stocked.agent.running[0])
-    stocked.restart_server()
-    stocked.now += HOUR
-    stocked.reconnect()
-    assert "maxWallClockTime" in stocked.task(str(RUNNING + 1)).failure.message
-    stocked.wait(MINUTE - 1)
-    assert stocked.running == {str(RUNNING + 2): 1}
+def test_a_start_that_the_server_missed_keeps_its_time_limit(prefetching):
+    prefetching.end(prefetching.agent, prefetching.agent.running[0])
+    prefetching.restart_server()
+    prefetching.now += HOUR
+    prefetching.reconnect()
+    assert "maxWallClockTime" in prefetching.task(str(RUNNING + 1)).failure.message
+    prefetching.wait(MINUTE - 1)
+    assert prefetching.running == {str(RUNNING + 2): 1}
 
 
-def test_a_time_limit_counts_from_the_start_however_long_the_task_was_held(stocked):
-    stocked.wait(MINUTE - 10_000)
-    stocked.finish(str(RUNNING))
-    stocked.wait(MINUTE - 10_000)
-    assert stocked.running == {str(RUNNING + 1): 1}
+def test_a_time_limit_counts_from_the_start_however_long_the_task_was_held(prefetching):
+    prefetching.wait(MINUTE - 10_000)
+    prefetching.finish(str(RUNNING))
+    prefetching.wait(MINUTE - 10_000)
+    assert prefetching.running == {str(RUNNING + 1): 1}
 
 
 def test_a_job_that_ends_on_a_failure_sends_nothing_ahead(yard):
@@ -111,7 +111,7 @@ def test_a_job_that_ends_on_a_failure_sends_nothing_ahead(yard):
     assert on_prefetch(yard) == []
 
 
-def test_ending_the_job_by_force_leaves_no_task_active_that_has_run(stocked):
-    stocked.end(stocked.agent, stocked.agent.running[0])
-    stocked.do(job_operations.terminate_job, "job", "UserTerminate", True, UNCONDITIONAL)
-    assert stocked.task(str(RUNNING + 1)).state is TaskState.COMPLETED
+def test_ending_the_job_by_force_leaves_no_task_active_that_has_run(prefetching):
+    prefetching.end(prefetching.agent, prefetching.agent.running[0])
+    prefetching.do(job_operations.terminate_job, "job", "UserTerminate", True, UNCONDITIONAL)
+    assert prefetching.task(str(RUNNING + 1)).state is TaskState.COMPLETED

@@ -17,7 +17,7 @@ def allocations_are_whole(world, before):
             allocations[order.task].append(order)
     for key, held in allocations.items():
         if spec := world.witness.specs.get(key):
-            wanted = [(rank, part.slots, part.gpus) for rank, part in enumerate(spec.parts())]
+            wanted = [(rank, part.resources.slots, part.resources.gpus) for rank, part in enumerate(spec.parts())]
             allocated = [(s.rank, s.slots, len(s.gpus)) for s in held]
             if allocated != wanted and spec.gang and spec.gang.oversubscribe:
                 is_new = held[0].key not in before.orders

@@ -117,7 +117,7 @@ def _fits(task: TaskSpec, slots: int, *, has_the_pool: bool) -> bool:
 
 
 def _slots_on_one_node(task: TaskSpec) -> int:
-    return sum(part.slots for part in task.parts()) if task.gang else task.required_slots
+    return sum(part.resources.slots for part in task.parts()) if task.gang else task.required_slots
 
 
 def _nodes_for(task: TaskSpec, slots: int) -> int:
@@ -126,5 +126,5 @@ def _nodes_for(task: TaskSpec, slots: int) -> int:
     if _slots_on_one_node(task) <= slots or not task.gang:
         return 1
     # Each size of member gets nodes of its own, which is enough in whatever order they are placed.
-    sizes = Counter(min(part.slots, slots) for part in task.parts())
+    sizes = Counter(min(part.resources.slots, slots) for part in task.parts())
     return sum(math.ceil(count / (slots // size)) for size, count in sizes.items())

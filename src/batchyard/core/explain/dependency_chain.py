@@ -18,7 +18,7 @@ _NAMED_IN_CYCLE = 8
 _NUMBER = re.compile(r"-?0*[0-9]{1,10}")
 
 
-class Ancestry:
+class DependencyChain:
     def __init__(
         self, state: State, job: Job, failed: list[TaskRecord], why_unblocked: Callable[[TaskRecord], Reason]
     ) -> None:

@@ -3,14 +3,17 @@
 from functools import partial
 from itertools import chain, islice
 
+from msgspec.structs import asdict
+
 from batchyard.core.explain import predecessors, remedies
-from batchyard.core.explain.dependency_chain import Ancestry, names_of
+from batchyard.core.explain.dependency_chain import DependencyChain, names_of
 from batchyard.core.explain.unschedulable import Reason, why_not_placed
 from batchyard.core.placement import backfill, binpack
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Gate, Job
 from batchyard.model.records import GangPhase, GangRecord, JobState, OrderKind, Readiness, TaskRecord, TaskState
 from batchyard.model.replies.explanations import Explanation, HeldNode, JobExplanation, Outlook, ReservationReport
+from batchyard.model.resources import NOTHING
 from batchyard.model.times import UNLIMITED, format_instant
 
 _SAMPLES = 10
@@ -24,8 +27,8 @@ def explain_task(state: State, job_id: str, task_id: str) -> Explanation:
     task = state.task(job, task_id)
     if not task.blocked or job.has_ended:
         return _explanation(task, _why(state, job, task))
-    ancestry = Ancestry(state, job, _some_failed(state, job), partial(_why, state, job))
-    return _explanation(task, ancestry.why_blocked(task, _LONGEST_CHAIN, partial(is_stuck, state, job_id)))
+    parents = DependencyChain(state, job, _some_failed(state, job), partial(_why, state, job))
+    return _explanation(task, parents.why_blocked(task, _LONGEST_CHAIN, partial(is_stuck, state, job_id)))
 
 
 def explain_job(state: State, job_id: str) -> JobExplanation:
@@ -38,10 +41,10 @@ def explain_job(state: State, job_id: str) -> JobExplanation:
     looked_at = islice(job.tasks.values(), _LONGEST_CHAIN if job.record.is_partial else 0)
     if skipped := [task for task in looked_at if task.skipped]:
         waiting.append(_explanation(skipped[0], why(skipped[0]), len(skipped)))
-    ancestry = Ancestry(state, job, failed, why)
+    parents = DependencyChain(state, job, failed, why)
     for gate in _some_gates(job, failed):
         task = next(iter(gate.tasks.values()))
-        reason = why(task) if job.has_ended else ancestry.why_blocked(task, _LONGEST_SAMPLED_CHAIN, lambda: stuck)
+        reason = why(task) if job.has_ended else parents.why_blocked(task, _LONGEST_SAMPLED_CHAIN, lambda: stuck)
         waiting.append(_explanation(task, reason, len(gate.tasks)))
     return JobExplanation(
         stuck=stuck,
@@ -62,14 +65,14 @@ def reservation(state: State, pool_id: str) -> ReservationReport | None:
     kept = state.reservations.get(state.pool(pool_id).name)
     if kept is None:
         return None
-    gpus = dict.fromkeys(kept.slots, 0)
-    for need, node in zip(binpack.needs_by_rank(kept.request), kept.nodes, strict=True):
-        gpus[node] += need.gpus
+    held = dict.fromkeys(kept.claim.slots, NOTHING)
+    for node, resources in zip(kept.nodes, binpack.resources_by_rank(kept.request), strict=True):
+        held[node] += resources
     start = backfill.starts_by(state, kept)
     return ReservationReport(
         job_id=kept.job.spec.id,
         task_id=kept.task.id,
-        nodes=tuple(HeldNode(node_id=node.id, slots=slots, gpus=gpus[node]) for node, slots in kept.slots.items()),
+        nodes=tuple(HeldNode(node_id=node.id, **asdict(resources)) for node, resources in held.items()),
         starts_by=None if start == UNLIMITED else format_instant(max(start, state.now)),
     )
 

@@ -1,19 +1,21 @@
-"""Says what keeps a ready task from being placed, by the same tests that placement applies."""
+"""Says what keeps a ready task from being placed, by putting into words what feasibility and placement answer."""
 
 from collections import Counter
 from itertools import islice
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from batchyard.core.explain import remedies
-from batchyard.core.placement import backfill, binpack, placer, sizing
-from batchyard.core.placement.backfill import Allowance
-from batchyard.core.placement.binpack import Space
+from batchyard.core.placement import backfill, binpack, feasibility, placer, sizing
+from batchyard.core.placement.backfill import Unreserved
+from batchyard.core.placement.feasibility import Cause, Rejection
 from batchyard.core.state import State, queues
-from batchyard.core.state.entities import Job, Node, Pool, Reservation
+from batchyard.core.state.entities import Job, Node, Pool
+from batchyard.core.state.room import Reservation, Room
 from batchyard.core.tasks import eligibility
-from batchyard.model.records import AllocationState, Execution, GangRecord, NodePhase, PoolState, TaskRecord
+from batchyard.model.records import AllocationState, Execution, GangRecord, Need, PoolState, TaskRecord
+from batchyard.model.resources import Resources, total
 from batchyard.model.specs.pools import JobOrder
 from batchyard.model.times import UNLIMITED, format_instant
 
@@ -28,6 +30,19 @@ class Reason(msgspec.Struct, frozen=True):
     remedy: str = ""
 
 
+_BUSY = Reason("Busy", "too few slots are free")
+_PLAIN_REASONS = {
+    Cause.NOT_DEDICATED: Reason("NoDedicatedNode", "the job manager does not allow a low-priority node", stuck=True),
+    Cause.SCHEDULING_DISABLED: Reason("SchedulingDisabled", "scheduling is disabled", stuck=True),
+    Cause.DEALLOCATED: Reason("Deallocated", "it is deallocated", stuck=True),
+    Cause.OUT_OF_REACH: Reason("OutOfReach", "its agent is out of reach"),
+    Cause.START_TASK_RUNNING: Reason("Starting", "the start task is running"),
+    Cause.BOOTING: Reason("Busy", "it is starting"),
+    Cause.NO_ROOM: _BUSY,
+    Cause.NOMINATED: _BUSY,
+}
+
+
 def why_not_placed(state: State, job: Job, task: TaskRecord) -> Reason:
     pool = state.pools.get(job.pool_name)
     if pool is not None and pool.record.is_wanted_again and job.spec.run is not None:
@@ -40,15 +55,15 @@ def why_not_placed(state: State, job: Job, task: TaskRecord) -> Reason:
         cause = why_not_placed(state, job, manager)
         message = f"The job manager {manager.id} must start first. {cause.message}"
         return replace(cause, code="WaitingForManager", message=message)
-    obstacles = _obstacles(state, pool, job, task)
-    if reason := _why_unfit(state, pool, job, task, obstacles):
+    reasons = _node_reasons(state, pool, job, task)
+    if reason := _why_unfit(state, pool, job, task, reasons):
         return reason
     if state.paused:
         return paused(job)
     if queues.is_at_parallel_limit(job):
         message = f"The job already runs its limit of {_count(job.spec.max_parallel_tasks, 'task')}."
         return Reason("MaxParallelTasks", message, remedy="Raise the job's maxParallelTasks (Batch's Update Job).")
-    return _why_kept(state, pool, job, task) or _why_no_room(state, pool, job, task, obstacles)
+    return _why_kept(state, pool, job, task) or _why_no_room(state, pool, job, task, reasons)
 
 
 def paused(job: Job) -> Reason:
@@ -56,40 +71,41 @@ def paused(job: Job) -> Reason:
     return Reason("Paused", message, stuck=True, remedy=remedies.resume(job))
 
 
-def _obstacles(state: State, pool: Pool, job: Job, task: TaskRecord) -> dict[Node, Reason]:
-    obstacles = {node: _obstacle(state, job, node) for node in pool.nodes.values() if not node.is_leaving}
-    if queues.needs_dedicated_node(job, task):
-        barred = Reason("NoDedicatedNode", "the job manager does not allow a low-priority node", stuck=True)
-        obstacles |= {node: barred for node in obstacles if not node.record.dedicated}
-    return obstacles
+def _node_reasons(state: State, pool: Pool, job: Job, task: TaskRecord) -> dict[Node, Reason]:
+    asked = sizing.request_of(pool, job, task).needs[0].resources
+    return {
+        node: _in_words(state, job, node, feasibility.check(state, job, task, node, asked, node.free))
+        for node in pool.nodes.values()
+        if not node.is_leaving
+    }
 
 
-def _why_unfit(state: State, pool: Pool, job: Job, task: TaskRecord, obstacles: dict[Node, Reason]) -> Reason | None:
+def _why_unfit(state: State, pool: Pool, job: Job, task: TaskRecord, reasons: dict[Node, Reason]) -> Reason | None:
     """None if the task would fit once the pool's usable nodes were empty."""
-    shape = sizing.request_of(pool, job, task)
-    if (most := max(need.slots for need in shape.needs)) > (slots := pool.spec.task_slots_per_node):
+    request = sizing.request_of(pool, job, task)
+    if (most := max(need.slots for need in request.needs)) > (slots := pool.spec.task_slots_per_node):
         who = "A member" if task.gang else "The task"
         message = f"{who} needs {most} slots, but the nodes of pool {job.record.pool_id} have only {slots} each."
         return Reason("NeverFits", message, stuck=True, remedy=remedies.larger_nodes(pool, most))
-    usable = [node for node, obstacle in obstacles.items() if not obstacle.stuck]
-    if binpack.fit(shape, Space.of_empty(usable)) is not None:
+    usable = [node for node, reason in reasons.items() if not reason.stuck]
+    if binpack.fit(request, Room.of_empty(usable)) is not None:
         return None
-    whole = Space.of_empty(list(obstacles))
-    if reason := _why_growing(pool, shape, whole):
+    whole = Room.of_empty(list(reasons))
+    if reason := _why_growing(pool, request, whole):
         return reason
-    if not obstacles:
-        remedy = remedies.grow(pool, _nodes_for(pool, shape))
+    if not reasons:
+        remedy = remedies.grow(pool, _nodes_for(pool, request))
         return Reason("PoolEmpty", f"Pool {pool.spec.id} has no nodes.", stuck=True, remedy=remedy)
-    if binpack.fit(shape, whole) is None:
-        return _shortage(state, pool, task, shape, whole)
-    lasting = {node: obstacle for node, obstacle in obstacles.items() if obstacle.stuck}
+    if binpack.fit(request, whole) is None:
+        return _shortage(state, pool, task, request, whole)
+    lasting = {node: reason for node, reason in reasons.items() if reason.stuck}
     node, first = next(iter(lasting.items()))
     subject = "Too few nodes" if usable else "No node"
     message = f"{subject} of pool {pool.spec.id} can take the task. {_tally(list(lasting.values()))}"
     return replace(first, message=message, remedy=remedies.for_node(first.code, job, node))
 
 
-def _why_growing(pool: Pool, shape: GangRecord, whole: Space) -> Reason | None:
+def _why_growing(pool: Pool, request: GangRecord, whole: Room) -> Reason | None:
     name = pool.spec.id
     if pool.requested:
         message = f"Pool {name} waits for {_count(len(pool.requested), 'machine')}."
@@ -98,8 +114,7 @@ def _why_growing(pool: Pool, shape: GangRecord, whole: Space) -> Reason | None:
         remedy = f"{remedies.command('nodes', name)} shows how far they are."
         return Reason("WaitingForNodes", f"Pool {name} is still getting its nodes.", remedy=remedy)
     run = pool.record.auto_scale_run
-    slots_alone = replace(shape, needs=tuple(replace(need, gpus=0) for need in shape.needs))
-    if run is None or binpack.fit(slots_alone, whole) is not None:
+    if run is None or binpack.fit(_slots_alone(request), whole) is not None:
         return None
     if run.error is not None:
         causes = " ".join(detail.value for detail in run.error.details)
@@ -109,19 +124,19 @@ def _why_growing(pool: Pool, shape: GangRecord, whole: Space) -> Reason | None:
     return Reason("WaitingForNodes", message, remedy=remedies.CHANGE_FORMULA)
 
 
-def _shortage(state: State, pool: Pool, task: TaskRecord, shape: GangRecord, whole: Space) -> Reason:
-    name, nodes, members = pool.spec.id, len(whole.slots), sum(need.count for need in shape.needs)
-    remedy = remedies.grow(pool, max(_nodes_for(pool, shape) - nodes, 1))
-    if (most := max(need.gpus for need in shape.needs)) > (best := max(whole.gpus.values())):
+def _shortage(state: State, pool: Pool, task: TaskRecord, request: GangRecord, whole: Room) -> Reason:
+    name, nodes, members = pool.spec.id, len(whole.slots), sum(need.count for need in request.needs)
+    remedy = remedies.grow(pool, max(_nodes_for(pool, request) - nodes, 1))
+    if (most := max(need.gpus for need in request.needs)) > (best := max(each.gpus for each in whole.shared.values())):
         who = "A member" if task.gang else "The task"
-        stock = f"more than {best}" if best else "any"
-        message = f"{who} needs {_count(most, 'GPU')}, but no machine of pool {name} has {stock}."
+        offered = f"more than {best}" if best else "any"
+        message = f"{who} needs {_count(most, 'GPU')}, but no machine of pool {name} has {offered}."
         remedy = remedies.more_gpus(state, most)
-    elif task.gpus > (gpus := sum(whole.gpus.values())):
+    elif task.gpus > (gpus := total(whole.shared.values()).gpus):
         message = f"The gang needs {task.gpus} GPUs at once, but the machines of pool {name} have only {gpus}."
         # Local nodes share one machine, so more of them bring no more GPUs.
         remedy = remedy if state.settings.machine_per_node else remedies.more_gpus(state, task.gpus)
-    elif shape.one_per_node and members > nodes:
+    elif request.one_per_node and members > nodes:
         message = f"The task needs {members} nodes, but pool {name} has only {nodes}."
     else:
         room = f"{_count(nodes, 'node')} of {_count(pool.spec.task_slots_per_node, 'slot')}"
@@ -129,12 +144,12 @@ def _shortage(state: State, pool: Pool, task: TaskRecord, shape: GangRecord, who
     return Reason("NeverFits", message, stuck=True, remedy=remedy)
 
 
-def _nodes_for(pool: Pool, shape: GangRecord) -> int:
+def _nodes_for(pool: Pool, request: GangRecord) -> int:
     """So many empty nodes have the slots for it, filled with the largest members first."""
-    if shape.one_per_node:
-        return sum(need.count for need in shape.needs)
+    if request.one_per_node:
+        return sum(need.count for need in request.needs)
     free: list[int] = []
-    for need in sorted(shape.needs, key=lambda need: -need.slots):
+    for need in sorted(request.needs, key=lambda need: -need.slots):
         left, place = need.count, 0
         while left:
             if place == len(free):
@@ -150,14 +165,14 @@ def _why_kept(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reason | 
     if own is not None and own.task is task:
         message = f"The {_kind(task)} is first in line, and room is kept for it. {_prospect(state, own)}"
         return Reason("Reserving", message, remedy=remedies.more_room(state, pool, job))
-    binding = backfill.allowance(state, job, task).binding
-    if binding and (task.gang or placer.choose_nodes(state, pool, task, Allowance(job, [], []))):
+    binding = backfill.unreserved(state, job, task).binding
+    if binding and (task.gang or placer.choose_nodes(state, pool, task, Unreserved(job, [], []))):
         kept = binding[0]
         holder = f"{_kind(kept.task)} {kept.task.id} of job {kept.job.spec.id}"
         has_gap = backfill.starts_by(state, kept) < UNLIMITED
         remedy = remedies.pass_reservation(job, kept.job, kept.task, has_gap=has_gap)
         return Reason("Reserved", f"The free room is kept for the {holder}. {_prospect(state, kept)}", remedy=remedy)
-    if any(priority > job.spec.priority for priority in pool.cleared.values()) and pool.vacancies:
+    if any(priority > job.spec.priority for priority in pool.nominated.values()) and pool.vacancies:
         rival = _job_ahead(state, pool, job)
         claimant = f"job {rival.spec.id}, which has" if rival else "a job of"
         message = f"The free room is kept for {claimant} a higher priority, and for which tasks make way."
@@ -166,14 +181,14 @@ def _why_kept(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reason | 
     return None
 
 
-def _why_no_room(state: State, pool: Pool, job: Job, task: TaskRecord, obstacles: dict[Node, Reason]) -> Reason:
-    if task.gpus and placer.choose_nodes(state, pool, _without_gpus(task), Allowance(job, [], [])):
-        free = [len(machine.free_gpus) for machine in {node.machine for node in obstacles if node.rank is not None}]
+def _why_no_room(state: State, pool: Pool, job: Job, task: TaskRecord, reasons: dict[Node, Reason]) -> Reason:
+    if task.gpus and placer.choose_nodes(state, pool, _with_slots_alone(task), Unreserved(job, [], [])):
+        free = [len(machine.free_gpus) for machine in {node.machine for node in reasons if node.rank is not None}]
         apart = f", at most {max(free)} on one machine" if sum(free) > max(free) else ""
         message = (
             f"The task needs {_count(task.gpus, 'GPU')}. The nodes with free slots have {sum(free)} to spare{apart}."
         )
-        return Reason("WaitingForGpus", message, remedy=_free_gpus(state, job, list(obstacles)))
+        return Reason("WaitingForGpus", message, remedy=_free_gpus(state, job, list(reasons)))
     if rival := _job_ahead(state, pool, job):
         if rival.spec.priority > job.spec.priority:
             cause = f"its priority is {rival.spec.priority}, and this job's is {job.spec.priority}"
@@ -181,8 +196,8 @@ def _why_no_room(state: State, pool: Pool, job: Job, task: TaskRecord, obstacles
             cause = "it is older, and the pool's jobDefaultOrder is creationTime"
         message = f"Job {rival.spec.id} is ahead in pool {pool.spec.id}, and gets the room that comes free: {cause}."
         return Reason("BehindOtherJob", message, remedy=remedies.overtake(job, rival))
-    message = f"No node of pool {pool.spec.id} has room for it yet. {_tally(list(obstacles.values()))}"
-    if any(node.in_service and node.machine.connected for node in obstacles):
+    message = f"No node of pool {pool.spec.id} has room for it yet. {_tally(list(reasons.values()))}"
+    if any(node.is_schedulable for node in reasons):
         return Reason("WaitingForSlots", message, remedy=remedies.more_room(state, pool, job))
     return Reason("WaitingForSlots", message, remedy=f"{remedies.command('nodes', pool.spec.id)} shows their states.")
 
@@ -196,7 +211,7 @@ def _job_ahead(state: State, pool: Pool, job: Job) -> Job | None:
         if rival.spec.priority <= job.spec.priority and not is_older:
             return None
         tasks = queues.next_tasks(rival)[:_SAMPLES]
-        unfit = (_why_unfit(state, pool, rival, task, _obstacles(state, pool, rival, task)) for task in tasks)
+        unfit = (_why_unfit(state, pool, rival, task, _node_reasons(state, pool, rival, task)) for task in tasks)
         if not tasks or not all(unfit):
             return rival
     return None
@@ -209,9 +224,12 @@ def _free_gpus(state: State, job: Job, nodes: list[Node]) -> str:
     return "Only more GPUs, or a lower gpus for each task, would let more run at once."
 
 
-def _without_gpus(task: TaskRecord) -> TaskRecord:
-    gang = task.gang and replace(task.gang, needs=tuple(replace(need, gpus=0) for need in task.gang.needs))
-    return replace(task, gpus=0, gang=gang)
+def _slots_alone(request: GangRecord) -> GangRecord:
+    return replace(request, needs=tuple(Need.of(need.count, Resources(need.slots)) for need in request.needs))
+
+
+def _with_slots_alone(task: TaskRecord) -> TaskRecord:
+    return replace(task, gang=task.gang and _slots_alone(task.gang), **asdict(Resources(task.slots)))
 
 
 def _prospect(state: State, reservation: Reservation) -> str:
@@ -225,30 +243,25 @@ def _kind(task: TaskRecord) -> str:
     return "gang" if task.gang else "task"
 
 
-def _obstacle(state: State, job: Job, node: Node) -> Reason:
+def _in_words(state: State, job: Job, node: Node, rejection: Rejection | None) -> Reason:
+    """A node with room for one member of a gang that waits counts as busy too."""
     record = node.record
-    if eligibility.is_foreign(state, job, node):
-        return Reason("NotSubmittersMachine", _how_foreign(state, job, node), stuck=True)
-    if not record.scheduling_enabled:
-        return Reason("SchedulingDisabled", "scheduling is disabled", stuck=True)
-    if record.intent is not None or record.phase is NodePhase.PREEMPTED:
-        return Reason("Restarting", f"it is {record.state}")
-    if eligibility.preparation_has_failed(job, node):
-        return _failed("PreparationFailed", "job preparation", job.job_nodes[node.id].record.preparation)
-    if record.phase is NodePhase.START_TASK_FAILED:
-        return _failed("StartTaskFailed", "the start task", record.start_task_info)
-    if record.phase is NodePhase.BROKEN:
-        return Reason("NodeUnusable", f"it is unusable ({record.errors[0].message})", stuck=True)
-    if record.phase is NodePhase.DEALLOCATED:
-        return Reason("Deallocated", "it is deallocated", stuck=True)
-    if record.errors:
-        code, words = record.errors[0].code, record.errors[0].message.rstrip(".")
-        return Reason(code, f"it is short of {'disk' if code == 'DiskFull' else 'resources'} ({words})")
-    if not node.machine.connected:
-        return Reason("OutOfReach", "its agent is out of reach")
-    if record.phase is NodePhase.START_TASK:
-        return Reason("Starting", "the start task is running")
-    return Reason("Busy", "too few slots are free" if node.in_service else "it is starting")
+    match rejection.cause if rejection else Cause.NO_ROOM:
+        case Cause.FOREIGN:
+            return Reason("NotSubmittersMachine", _how_foreign(state, job, node), stuck=True)
+        case Cause.RESTARTING:
+            return Reason("Restarting", f"it is {record.state}")
+        case Cause.PREPARATION_FAILED:
+            return _failed("PreparationFailed", "job preparation", job.job_nodes[node.id].record.preparation)
+        case Cause.START_TASK_FAILED:
+            return _failed("StartTaskFailed", "the start task", record.start_task_info)
+        case Cause.BROKEN:
+            return Reason("NodeUnusable", f"it is unusable ({record.errors[0].message})", stuck=True)
+        case Cause.RESOURCE_PRESSURE:
+            code, words = record.errors[0].code, record.errors[0].message.rstrip(".")
+            return Reason(code, f"it is short of {'disk' if code == 'DiskFull' else 'resources'} ({words})")
+        case cause:
+            return _PLAIN_REASONS[cause]
 
 
 def _how_foreign(state: State, job: Job, node: Node) -> str:
@@ -268,8 +281,8 @@ def _failed(code: str, what: str, execution: Execution | None) -> Reason:
     return Reason(code, f"{what} failed {cause}", stuck=True, stderr_tail=execution.stderr_tail)
 
 
-def _tally(obstacles: list[Reason]) -> str:
-    counts = Counter(obstacle.message for obstacle in obstacles).most_common(_SAMPLES)
+def _tally(reasons: list[Reason]) -> str:
+    counts = Counter(reason.message for reason in reasons).most_common(_SAMPLES)
     return " ".join(f"On {_count(count, 'node')}, {message}." for message, count in counts)
 
 

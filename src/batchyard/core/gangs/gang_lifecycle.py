@@ -36,12 +36,10 @@ def allocate(state: State, job: Job, task: TaskRecord, nodes: list[Node]) -> Non
     allocations = []
     for rank, (part, node) in enumerate(zip(state.unit_of_work.task_spec(task.key).parts(), nodes, strict=True)):
         directory = layout.member_directory(job.spec.id, task.id, rank)
-        # An oversubscribed gang's last members hold none.
-        slots = min(part.slots, node.free_slots)
+        # An oversubscribed gang's last members hold no slots.
+        held = part.resources.with_slots(min(part.resources.slots, node.free_slots))
         allocations.append(
-            orders.create(
-                state, OrderKind.ALLOCATION, node, directory, job, task=task.key, rank=rank, slots=slots, gpus=part.gpus
-            )
+            orders.create(state, OrderKind.ALLOCATION, node, directory, job, task=task.key, rank=rank, resources=held)
         )
         preparation.begin_if_due(state, job, node)
     job.placed[task.key] = allocations[0]
@@ -204,8 +202,8 @@ def _conclude(attempt: Attempt, stop: StopReason | None) -> None:
 
 def _abandon(state: State, gang: Gang) -> None:
     """Its task may be gone, and its id in use again, so all that touches its directory is ordered at once."""
-    if not gang.dismissed:
-        gang.dismissed = True
+    if not gang.cleanup_ordered:
+        gang.cleanup_ordered = True
         state.timers.cancel(gang)
         for order in gang.work.values():
             if order.kind is not OrderKind.SWEEP:

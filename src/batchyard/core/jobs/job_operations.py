@@ -76,7 +76,7 @@ def terminate_job(state: State, job_id: str, reason: str, force: bool, when: Con
         require_unfinished(job)
         job_lifecycle.terminate(state, job, reason)
     if force:
-        # Tasks on prefetch end too: one that has just run must not be left looking as if it never had.
+        # Prefetched tasks end too: one that has just run must not be left looking as if it never had.
         for order in list(job.placed.values()):
             task_lifecycle.stop(state, order, StopReason.ABANDONED)
             if order.prefetch:

@@ -26,7 +26,7 @@ from batchyard.model.protocol.messages import (
     Upload,
 )
 from batchyard.model.records import GangPhase, OrderKind, OrderRecord
-from batchyard.model.resources import Resources
+from batchyard.model.resources import ONE_SLOT
 from batchyard.model.specs.fields import Elevation, split_command_line
 from batchyard.model.specs.gangs import GangSpec
 from batchyard.model.specs.processes import CommandSpec
@@ -117,7 +117,7 @@ def _member_launch(attempt: Attempt, order: OrderRecord) -> Launch:
     return replace(
         launch,
         rank=order.rank,
-        resources=Resources(part.slots, part.gpus),
+        resources=part.resources,
         devices=attempt.members[order.rank].gpus,
         directory_variables={**launch.directory_variables, "AZ_BATCH_TASK_SHARED_DIR": attempt.directory},
         resource_files=launch.resource_files if gets_files else (),
@@ -158,7 +158,7 @@ def _launch(
                 state.settings.token_secret, tokens.job_scope(job.key)
             )
         # Its slot can go straight to the next task only if the core has nothing to do at its end.
-        is_plain = order.kind is OrderKind.TASK and order.slots == 1 and not order.gpus and not spec.output_files
+        is_plain = order.kind is OrderKind.TASK and order.resources == ONE_SLOT and not spec.output_files
         is_plain = is_plain and job.may_skip_collecting(job.tasks[order.task])
         prefetch_key = job.key if is_plain and order.task != job.record.manager else None
     shipped = applications.resolve(state, (job.spec.working_files,)) if job and job.spec.working_files else ()
@@ -178,7 +178,7 @@ def _launch(
         task=order.task,
         try_number=try_number,
         owner=Owner.AGENT if is_admin else Owner.TASK_USER,
-        resources=Resources(order.slots, len(order.gpus)),
+        resources=order.resources,
         devices=order.gpus,
         preparation_directory=prepared,
         retry=order.retry,

@@ -127,6 +127,6 @@ def _peer(part: Part, member: MemberRecord) -> Peer:
         index=part.role_index,
         node_id=member.node_id,
         address=join_host_port(member.address, member.port),
-        gpus=part.gpus,
+        gpus=part.resources.gpus,
         background=part.background,
     )

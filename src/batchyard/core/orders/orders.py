@@ -6,6 +6,7 @@ from batchyard.core.state import State
 from batchyard.core.state.entities import Gang, Job, Node, most_final
 from batchyard.model.protocol.messages import Boot, Command, Launch, Prefetch, Stop
 from batchyard.model.records import OrderKind, OrderRecord, StopReason
+from batchyard.model.resources import NOTHING, Resources
 from batchyard.model.times import UNLIMITED, UNLIMITED_TEXT, after
 
 PROCESS_KINDS = frozenset(
@@ -30,8 +31,7 @@ def create(
     *,
     task: int = 0,
     rank: int = 0,
-    slots: int = 0,
-    gpus: int = 0,
+    resources: Resources = NOTHING,
     retry: bool = False,
     prefetch: bool = False,
 ) -> OrderRecord:
@@ -43,8 +43,8 @@ def create(
         job=job.key if job else 0,
         task=task,
         rank=rank,
-        slots=slots,
-        gpus=tuple(node.machine.free_gpus[:gpus]) if gpus else (),
+        slots=resources.slots,
+        gpus=tuple(node.machine.free_gpus[: resources.gpus]) if resources.gpus else (),
         retry=retry,
         prefetch=prefetch,
     )
@@ -64,7 +64,7 @@ def index(state: State, order: OrderRecord) -> None:
 
 
 def promote(state: State, order: OrderRecord) -> None:
-    """An order on prefetch has started."""
+    """A prefetched order has started."""
     _unindex(state, order)
     order.prefetch = False
     index(state, order)
@@ -96,7 +96,7 @@ def limit(state: State, order: OrderRecord, time_limit: str) -> None:
 
 
 def reconcile(state: State, key: int) -> None:
-    """Only its deadline brings an order up for reconcile."""
+    """Only its deadline makes an order dirty."""
     stop(state, state.orders[key], StopReason.TIMED_OUT)
 
 
@@ -156,7 +156,7 @@ def _unindex(state: State, order: OrderRecord) -> None:
     for gpu in order.gpus:
         del node.machine.gpu_holders[gpu]
     if not node.prefetch:
-        node.pool.stocked.pop(node.id, None)
+        node.pool.prefetching.pop(node.id, None)
 
 
 def _count_slots(state: State, order: OrderRecord, sign: int) -> None:

@@ -1,7 +1,7 @@
 """Keeps room for the first waiting gang of each pool, so that a stream of small tasks cannot starve it.
 
 The first gang is the one of the highest priority, and then the oldest, that would fit if its pool were empty.
-It claims the slots and GPUs that come free soonest. Those go to another task only if that has a higher priority, or
+It claims the resources that come free soonest. Those go to another task only if that has a higher priority, or
 a time limit that ends before the gang can start. Tasks older than the gang get one more turn, so that a stream of
 gangs cannot starve them either.
 
@@ -14,13 +14,15 @@ Claims hold no slots and are not stored: they follow from the queue, and are mad
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
-from batchyard.core.placement import binpack, forecasts, queue_index, sizing
-from batchyard.core.placement.binpack import Space
+from batchyard.core.placement import binpack, feasibility, forecasts, queue_index, sizing
 from batchyard.core.state import State, queues
-from batchyard.core.state.entities import Job, Node, Pool, Reservation
+from batchyard.core.state.entities import Job, Node, Pool
+from batchyard.core.state.room import Reservation, Room
 from batchyard.core.tasks import preparation
 from batchyard.model.records import TaskRecord
+from batchyard.model.resources import Resources, total
 from batchyard.model.times import UNLIMITED, Instant
 
 # A plan may look at every node, so a larger pool looks for a better one less often.
@@ -28,57 +30,51 @@ _NODES_PER_RECONCILE = 64
 
 
 @dataclass(slots=True)
-class Allowance:
-    """What the reservations leave for one task."""
+class Unreserved:
+    """The capacity that the reservations leave for one task."""
 
     job: Job
     binding: list[Reservation]
     # Those that it would delay even on a node where it can start at once.
     firm: list[Reservation]
 
-    def slots(self, node: Node) -> int:
-        if not self.binding:
-            return node.free_slots
-        return node.free_slots - sum(_withheld(reservation, node) for reservation in self._on(node))
-
-    def gpus(self, node: Node) -> int:
-        claimed = sum(reservation.gpus.get(node.machine, 0) for reservation in self._on(node))
-        return max(len(node.machine.free_gpus) - claimed, 0)
-
-    def _on(self, node: Node) -> list[Reservation]:
-        return self.firm if not self.binding or preparation.is_done(self.job, node) else self.binding
+    def on(self, node: Node) -> Resources:
+        free = node.free
+        for reservation in self.firm if not self.binding or preparation.is_done(self.job, node) else self.binding:
+            if node in reservation.claim.slots or node.machine in reservation.claim.shared:
+                free -= reservation.claim.on(node).with_slots(_withheld(reservation, node))
+        return free
 
 
-def allowance(state: State, job: Job, task: TaskRecord) -> Allowance:
+def unreserved(state: State, job: Job, task: TaskRecord) -> Unreserved:
     if not state.reservations:
-        return Allowance(job, [], [])
+        return Unreserved(job, [], [])
     binding = [
         reservation
         for name, reservation in state.reservations.items()
-        if (name == job.pool_name or (task.gpus and reservation.gpus)) and _binds(state, reservation, job, task)
+        if _competes(reservation, name, job, task) and _binds(state, reservation, job, task)
     ]
     if task.longest is None:
-        return Allowance(job, binding, binding)
+        return Unreserved(job, binding, binding)
     end = state.now + task.longest
-    return Allowance(job, binding, [claim for claim in binding if not end <= starts_by(state, claim) < UNLIMITED])
+    return Unreserved(job, binding, [claim for claim in binding if not end <= starts_by(state, claim) < UNLIMITED])
 
 
 def note_placement(state: State, job: Job, task: TaskRecord) -> None:
     for name, reservation in state.reservations.items():
-        competes = name == job.pool_name or (task.gpus and reservation.gpus)
-        if competes and reservation.yielded is None and task.key < reservation.task.key:
+        if reservation.yielded is None and task.key < reservation.task.key and _competes(reservation, name, job, task):
             reservation.yielded = state.now
 
 
 def withheld_slots(reservation: Reservation) -> dict[Node, int]:
     if not reservation.nodes[0].pool.record.is_default:
-        return reservation.slots
-    return {node: _withheld(reservation, node) for node in reservation.slots}
+        return reservation.claim.slots
+    return {node: _withheld(reservation, node) for node in reservation.claim.slots}
 
 
 def _withheld(reservation: Reservation, node: Node) -> int:
     """Of a machine's cores, those are not withheld that will be left over whichever tasks end to make the room."""
-    claimed = reservation.slots.get(node, 0)
+    claimed = reservation.claim.slots.get(node, 0)
     missing = claimed - node.free_slots
     if missing <= 0 or not node.pool.record.is_default:
         return claimed
@@ -100,19 +96,21 @@ def reconcile(state: State, pool_name: str) -> None:
         state.reservations.pop(pool_name, None)
     else:
         state.reservations[pool_name] = after
-    # Claims on GPUs bind other pools, which must look again whenever those may let more through.
+    # Claims on what machines share bind other pools, which must look again whenever those may let more through.
     terms = before and before.terms
-    if after is not None and after.gpus:
+    if after is not None and after.claim.shared:
         after.terms = after.job.spec.priority, starts_by(state, after)
-    if before is not None and before.gpus and (after is not before or before.terms != terms):
+    if before is not None and before.claim.shared and (after is not before or before.terms != terms):
         state.fill_every_pool()
 
 
 def starts_by(state: State, reservation: Reservation) -> Instant:
-    """When the time limits of the tasks in its way will have freed all that it claims."""
-    times = [forecasts.when_slots_are_free(state, node, slots) for node, slots in reservation.slots.items()]
-    times += [forecasts.when_gpus_are_free(state, machine, gpus) for machine, gpus in reservation.gpus.items()]
-    return max(times)
+    return forecasts.when_free(state, reservation.claim)
+
+
+def _competes(reservation: Reservation, pool_name: str, job: Job, task: TaskRecord) -> bool:
+    """Across pools, only for what their machines share."""
+    return pool_name == job.pool_name or bool(reservation.claim.shared and task.resources.shared)
 
 
 def _binds(state: State, reservation: Reservation, job: Job, task: TaskRecord) -> bool:
@@ -165,8 +163,8 @@ def _turns(state: State, pool: Pool) -> Iterator[tuple[Job, TaskRecord]]:
 
 
 def _lacks_only_a_slot(state: State, pool: Pool, job: Job, task: TaskRecord) -> bool:
-    nodes = forecasts.serving_nodes(state, job, pool.nodes.values())
-    return any(len(node.machine.free_gpus) >= task.gpus for node in nodes)
+    nodes = feasibility.eligible_nodes(state, job, task, pool.nodes.values())
+    return any(task.resources.shared.fits(node.machine.free) for node in nodes)
 
 
 def _still_waits(pool: Pool, reservation: Reservation) -> bool:
@@ -178,14 +176,14 @@ def _still_waits(pool: Pool, reservation: Reservation) -> bool:
 def _still_stands(state: State, pool: Pool, reservation: Reservation) -> bool:
     if sizing.request_of(pool, reservation.job, reservation.task).needs != reservation.request.needs:
         return False
-    nodes = forecasts.serving_nodes(state, reservation.job, reservation.slots)
-    return Space.of_empty(nodes).holds(Space(reservation.slots, reservation.gpus))
+    nodes = feasibility.eligible_nodes(state, reservation.job, reservation.task, reservation.claim.slots)
+    return Room.of_empty(nodes).holds(reservation.claim)
 
 
 def _improve(state: State, pool: Pool, present: Reservation) -> Reservation:
     """Claims move only to a plan that is strictly better; else they could wander for ever, and never fill."""
-    present.reconciliations += 1
-    if present.reconciliations % (len(pool.nodes) // _NODES_PER_RECONCILE + 1):
+    present.times_reconciled += 1
+    if present.times_reconciled % (len(pool.nodes) // _NODES_PER_RECONCILE + 1):
         return present
     rival = _plan(state, pool, present.job, present.task)
     if rival is None or _distance(state, rival) >= _distance(state, present):
@@ -194,41 +192,29 @@ def _improve(state: State, pool: Pool, present: Reservation) -> Reservation:
     return rival
 
 
-def _distance(state: State, reservation: Reservation) -> tuple[Instant, int, int]:
-    gpus = sum(max(count - len(machine.free_gpus), 0) for machine, count in reservation.gpus.items())
-    slots = sum(max(count - node.free_slots, 0) for node, count in reservation.slots.items())
-    return starts_by(state, reservation), gpus, slots
+def _distance(state: State, reservation: Reservation) -> tuple[Instant, tuple[int, ...]]:
+    claim = reservation.claim
+    shared = total(part.beyond(machine.free) for machine, part in claim.shared.items())
+    slots = sum(max(count - node.free_slots, 0) for node, count in claim.slots.items())
+    return starts_by(state, reservation), shared.with_slots(slots).scarcest_first
 
 
 def _plan(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reservation | None:
-    gang = sizing.request_of(pool, job, task)
-    if sum(need.count * need.slots for need in gang.needs) > len(pool.nodes) * pool.spec.task_slots_per_node:
+    request, asked = sizing.request_of(pool, job, task), task.resources
+    if sum(need.count * need.slots for need in request.needs) > len(pool.nodes) * pool.spec.task_slots_per_node:
         return None
-    nodes = forecasts.shortlist(state, pool, job, gang)
-    holders = [order for node in nodes for order in node.orders.values() if order.slots]
-    holders += [order for machine in {node.machine for node in nodes} for order in forecasts.gpu_holders(machine)]
-    times = sorted({0, UNLIMITED, *(forecasts.end_of(state, order) for order in holders)})
+    nodes = forecasts.shortlist(state, pool, job, task, request)
+    forecast = forecasts.Forecast(state, nodes)
+    free_now = {node: node.free_slots + forecasts.gpu_bonus(node, asked) for node in nodes}
 
+    @cache
     def fit_at(time: Instant) -> list[Node] | None:
-        space = _space_at(state, nodes, time)
-        in_use_now = {node: slots - node.free_slots for node, slots in space.slots.items()}
-        return binpack.fit(
-            gang, space, lambda node, left: in_use_now[node] - left - forecasts.gpu_bonus(node, task.gpus)
-        )
+        room = forecast.at(time)
+        return binpack.fit(request, room, lambda node, left: room.slots[node] - left - free_now[node])
 
     if fit_at(UNLIMITED) is None:
         return None
+    times = forecast.times
     chosen = fit_at(times[bisect_left(times[:-1], True, key=lambda time: fit_at(time) is not None)])
     assert chosen is not None
-    claims = binpack.space_taken(gang, chosen)
-    return Reservation(job, task, gang, chosen, claims.slots, claims.gpus)
-
-
-def _space_at(state: State, nodes: list[Node], time: Instant) -> Space:
-    space = Space.of_empty(nodes)
-    for node in nodes:
-        busy = (order for order in node.orders.values() if order.slots and not order.prefetch)
-        space.slots[node] -= sum(order.slots for order in busy if forecasts.end_of(state, order) > time)
-    for machine in space.gpus:
-        space.gpus[machine] -= sum(forecasts.end_of(state, order) > time for order in forecasts.gpu_holders(machine))
-    return space
+    return Reservation(job, task, request, chosen, binpack.room_taken(request, chosen))

@@ -1,55 +1,69 @@
 """When time limits will have freed room, and on which nodes that is soonest."""
 
-from collections.abc import Iterable
 from functools import partial
 from itertools import islice
+from operator import itemgetter
 
+from batchyard.core.placement import feasibility
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job, Machine, Node, Pool
 from batchyard.core.state.indexes import LazyIndex
-from batchyard.core.tasks import eligibility
-from batchyard.model.records import GangRecord, OrderKind, OrderRecord, StopReason
+from batchyard.core.state.room import Room
+from batchyard.model.records import GangRecord, OrderKind, OrderRecord, StopReason, TaskRecord
+from batchyard.model.resources import Resources
 from batchyard.model.times import UNLIMITED, Instant
 
 
-def shortlist(state: State, pool: Pool, job: Job, gang: GangRecord) -> list[Node]:
-    """The nodes that can matter to a plan. With members of mixed sizes, or GPUs that nodes share, any can.
+def shortlist(state: State, pool: Pool, job: Job, task: TaskRecord, request: GangRecord) -> list[Node]:
+    """The nodes that can matter to a plan. With members of mixed sizes, or resources that nodes share, any can.
 
     Otherwise the gang starts no later than when as many nodes as it has members have room for one. So it needs
     only the nodes that have room before then, and as many again of those that have it just then.
     """
-    slots, gpus = size = gang.needs[0].slots, gang.needs[0].gpus
-    if any((need.slots, need.gpus) != size for need in gang.needs) or (gpus and not state.settings.machine_per_node):
-        return serving_nodes(state, job, pool.nodes.values())
-    if size not in pool.outlooks:
-        pool.outlooks[size] = LazyIndex(pool.nodes.values(), partial(_entries, state, slots, gpus))
-    soonest = (pool.nodes[node_id] for _, _, node_id in pool.outlooks[size].lines().get(None, ()))
-    usable = (node for node in soonest if not eligibility.is_barred(state, job, node))
-    return list(islice(usable, 2 * sum(need.count for need in gang.needs)))
+    each = request.needs[0].resources
+    if any(need.resources != each for need in request.needs) or (each.shared and not state.settings.machine_per_node):
+        return list(feasibility.eligible_nodes(state, job, task, pool.nodes.values()))
+    if each not in pool.forecasts:
+        pool.forecasts[each] = LazyIndex(pool.nodes.values(), partial(_entries, state, each))
+    soonest = (pool.nodes[node_id] for _, _, node_id in pool.forecasts[each].lines().get(None, ()))
+    enough = 2 * sum(need.count for need in request.needs)
+    return list(islice(feasibility.eligible_nodes(state, job, task, soonest), enough))
 
 
-def serving_nodes(state: State, job: Job, nodes: Iterable[Node]) -> list[Node]:
-    serving = (node for node in nodes if node.in_service and node.machine.connected)
-    return [node for node in serving if not eligibility.is_barred(state, job, node)]
-
-
-def gpu_bonus(node: Node, gpus: int) -> int:
+def gpu_bonus(node: Node, asked: Resources) -> int:
     """For a gang that wants GPUs, a machine with some to spare goes before any that has only slots to spare."""
-    return (node.pool.spec.task_slots_per_node + 1) * len(node.machine.free_gpus) if gpus else 0
+    return (node.pool.spec.task_slots_per_node + 1) * len(node.machine.free_gpus) if asked.gpus else 0
 
 
-def when_slots_are_free(state: State, node: Node, slots: int) -> Instant:
-    ends = ((end_of(state, order), order.slots) for order in node.orders.values() if not order.prefetch)
-    return _when_freed(slots - node.free_slots, ends)
+def when_free(state: State, claim: Room) -> Instant:
+    """When time limits will have freed all of it."""
+    times = [_when_slots_are_free(state, node, slots) for node, slots in claim.slots.items()]
+    times += [_when_shared_is_free(state, machine, shared) for machine, shared in claim.shared.items()]
+    return max(times)
 
 
-def when_gpus_are_free(state: State, machine: Machine, gpus: int) -> Instant:
-    return _when_freed(gpus - len(machine.free_gpus), ((end_of(state, order), 1) for order in gpu_holders(machine)))
+class Forecast:
+    """The room on some nodes at any time to come, if nothing more is placed there."""
 
+    def __init__(self, state: State, nodes: list[Node]) -> None:
+        self._empty = Room.of_empty(nodes)
+        orders = [(node, order) for node in nodes for order in node.orders.values() if order.slots]
+        self._slots = [(end_of(state, order), node, 0 if order.prefetch else order.slots) for node, order in orders]
+        self._shared = [
+            (end_of(state, order), machine, held) for machine in self._empty.shared for order, held in machine.holdings
+        ]
+        # Between these, nothing changes.
+        self.times = sorted({0, UNLIMITED, *(end for end, _, _ in (*self._slots, *self._shared))})
 
-def gpu_holders(machine: Machine) -> list[OrderRecord]:
-    """An order comes once for each GPU that it holds."""
-    return [machine.gpu_holders[gpu] for gpu in machine.record.gpus if gpu in machine.gpu_holders]
+    def at(self, time: Instant) -> Room:
+        room = self._empty.copy()
+        for end, node, slots in self._slots:
+            if end > time:
+                room.slots[node] -= slots
+        for end, machine, held in self._shared:
+            if end > time:
+                room.shared[machine] -= held
+        return room
 
 
 def end_of(state: State, order: OrderRecord) -> Instant:
@@ -67,16 +81,32 @@ def end_of(state: State, order: OrderRecord) -> Instant:
     return min(timed.sent + max(task.longest - task.retry_count * one_try, one_try), UNLIMITED)
 
 
-def _when_freed(missing: int, ends: Iterable[tuple[Instant, int]]) -> Instant:
-    freed = 0
-    for end, amount in sorted(ends) if missing > 0 else ():
-        if missing > 0 and amount:
-            freed, missing = end, missing - amount
-    return UNLIMITED if missing > 0 else freed
+def _when_slots_are_free(state: State, node: Node, slots: int) -> Instant:
+    if (missing := slots - node.free_slots) <= 0:
+        return 0
+    for end, held in sorted(
+        (end_of(state, order), order.slots) for order in node.orders.values() if not order.prefetch
+    ):
+        if (missing := missing - held) <= 0:
+            return end
+    return UNLIMITED
 
 
-def _entries(state: State, slots: int, gpus: int, node: Node) -> list[tuple[None, tuple[Instant, int, str]]]:
-    if not (node.in_service and node.machine.connected) or len(node.machine.record.gpus) < gpus:
+def _when_shared_is_free(state: State, machine: Machine, shared: Resources) -> Instant:
+    if not (missing := shared.beyond(machine.free)):
+        return 0
+    for end, held in sorted(((end_of(state, order), held) for order, held in machine.holdings), key=itemgetter(0)):
+        if not (missing := missing.beyond(held)):
+            return end
+    return UNLIMITED
+
+
+def _entries(state: State, asked: Resources, node: Node) -> list[tuple[None, tuple[Instant, int, str]]]:
+    if not node.is_schedulable:
         return []
-    when = max(when_slots_are_free(state, node, slots), when_gpus_are_free(state, node.machine, gpus) if gpus else 0)
-    return [(None, (when, -node.free_slots - gpu_bonus(node, gpus), node.id))]
+    when = _when_slots_are_free(state, node, asked.slots)
+    if shared := asked.shared:
+        if not shared.fits(node.machine.capacity):
+            return []
+        when = max(when, _when_shared_is_free(state, node.machine, shared))
+    return [(None, (when, -node.free_slots - gpu_bonus(node, asked), node.id))]

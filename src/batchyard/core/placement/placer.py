@@ -1,15 +1,17 @@
 """Chooses which task runs next, and on which nodes."""
 
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from batchyard.core.gangs import gang_lifecycle
-from batchyard.core.placement import backfill, binpack, preemption, queue_index, sizing
-from batchyard.core.placement.backfill import Allowance
-from batchyard.core.placement.binpack import Space
+from batchyard.core.placement import backfill, binpack, feasibility, preemption, queue_index, sizing
+from batchyard.core.placement.backfill import Unreserved
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job, Node, Pool
-from batchyard.core.tasks import eligibility, prefetch, preparation, task_lifecycle
+from batchyard.core.state.room import Room
+from batchyard.core.tasks import prefetch, preparation, task_lifecycle
 from batchyard.model.records import GangRecord, TaskRecord
+from batchyard.model.resources import Resources
 
 
 def fill(state: State, pool_name: str) -> None:
@@ -23,14 +25,14 @@ def fill(state: State, pool_name: str) -> None:
     if pool is None:
         return
     if preemption.reconcile(state, pool):
-        # A task that had not begun is back in its queue already, so the reconciliations come first.
+        # A task that had not begun is back in its queue already, so its job is reconciled first.
         state.to_fill[pool_name] = None
         return
     passed_over = 0
     served: Job | None = None
     while pool.vacancies and passed_over < len(queue := state.queues.get(pool_name, ())):
         job = state.jobs_by_key[queue[passed_over][-1]]
-        if pool.cleared and served is not None and served.spec.priority > job.spec.priority:
+        if pool.nominated and served is not None and served.spec.priority > job.spec.priority:
             # A claimant may have gone elsewhere than was planned, so the plan is made again.
             state.to_fill[pool_name] = None
             return
@@ -46,23 +48,23 @@ def fill(state: State, pool_name: str) -> None:
             # A job that is served moves only backwards in the queue, so those passed over stay in front.
             passed_over = _next_to_try(state, pool, passed_over + 1)
     prefetch.reconcile_pool(state, pool)
-    if pool.stocked and pool.lineup:
-        # Stocking has taken its next tasks.
-        queues.rank_job(state, state.jobs_by_key[pool.stocked_for])
+    if pool.prefetching and pool.queue_index:
+        # Prefetch has taken its next tasks.
+        queues.rank_job(state, state.jobs_by_key[pool.prefetch_job])
 
 
-def choose_nodes(state: State, pool: Pool, task: TaskRecord, allowance: Allowance) -> list[Node] | None:
+def choose_nodes(state: State, pool: Pool, task: TaskRecord, unreserved: Unreserved) -> list[Node] | None:
     """Where a task would go now: a node for each part of its request."""
     if task.gang is not None:
-        return _choose_for_gang(state, pool, task, sizing.request_of(pool, allowance.job, task), allowance)
-    node = _choose_node(state, pool, task, allowance)
+        return _choose_for_gang(state, pool, task, sizing.request_of(pool, unreserved.job, task), unreserved)
+    node = _choose_node(state, pool, task, unreserved)
     return [node] if node else None
 
 
 def _next_to_try(state: State, pool: Pool, position: int) -> int:
     """Skip the jobs for which there is surely no room."""
     queue, kept = state.queues[pool.name], state.reservations.get(pool.name)
-    if position == len(queue) or pool.cleared:
+    if position == len(queue) or pool.nominated:
         return position
     claimed, until = (backfill.withheld_slots(kept), backfill.starts_by(state, kept)) if kept else ({}, 0)
     rank = queue_index.next_hopeful(state, pool, queue[position], claimed, until)
@@ -76,7 +78,7 @@ def _has_lost_its_reservation(state: State, job: Job, placed: TaskRecord) -> boo
 
 def _place_one(state: State, pool: Pool, job: Job) -> TaskRecord | None:
     for task in queues.next_tasks(job):
-        if nodes := choose_nodes(state, pool, task, backfill.allowance(state, job, task)):
+        if nodes := choose_nodes(state, pool, task, backfill.unreserved(state, job, task)):
             queues.remove_ready(job, task)
             if task.gang is not None:
                 gang_lifecycle.allocate(state, job, task, sizing.nodes_by_rank(pool, task, nodes))
@@ -93,63 +95,44 @@ def _place_one(state: State, pool: Pool, job: Job) -> TaskRecord | None:
     return None
 
 
-def _choose_node(state: State, pool: Pool, task: TaskRecord, allowance: Allowance) -> Node | None:
-    slots = queues.slots_on(pool, allowance.job, task)
-    candidates = queues.nodes_with_room(pool, slots)
-    if queues.needs_dedicated_node(allowance.job, task):
-        candidates = (node for node in candidates if node.record.dedicated)
-    best = next((node for node in candidates if _takes(state, node, slots, task.gpus, allowance)), None)
+def _choose_node(state: State, pool: Pool, task: TaskRecord, unreserved: Unreserved) -> Node | None:
+    asked = queues.resources_on(pool, unreserved.job, task)
+    best = next(_takers(state, task, asked, unreserved, queues.nodes_with_room(pool, asked.slots)), None)
     if best is None or len(pool.vacancies) == 1:
         return best
     affinity = state.unit_of_work.task_spec(task.key).affinity_info
     liked = affinity and pool.nodes.get(affinity.affinity_id.lower().removeprefix("tvm:"))
-    if liked and liked.rank is not None and _takes(state, liked, task.slots, task.gpus, allowance):
-        return liked
-    return best
+    return next(_takers(state, task, asked, unreserved, [liked]), best) if liked and liked.rank is not None else best
 
 
 def _choose_for_gang(
-    state: State, pool: Pool, task: TaskRecord, gang: GangRecord, allowance: Allowance
+    state: State, pool: Pool, task: TaskRecord, gang: GangRecord, unreserved: Unreserved
 ) -> list[Node] | None:
-    # No more nodes can matter than there are members, unless nodes or roles compete for a machine's GPUs.
-    is_tangled = task.gpus and not (state.settings.machine_per_node and len(gang.needs) == 1)
+    # No more nodes can matter than there are members, unless nodes or roles compete for what a machine shares.
+    is_tangled = task.resources.shared and not (state.settings.machine_per_node and len(gang.needs) == 1)
     enough = None if is_tangled else sum(need.count for need in gang.needs)
     candidates: list[Node] = []
     for need in gang.needs:
         with_room = queues.nodes_with_room(pool, need.slots)
-        takers = (node for node in with_room if _takes(state, node, need.slots, need.gpus, allowance))
-        candidates += islice(takers, enough)
-    if nodes := binpack.fit(
-        gang, _space(candidates, allowance), binpack.pack if queues.packs(pool) else binpack.spread
-    ):
+        candidates += islice(_takers(state, task, need.resources, unreserved, with_room), enough)
+    preference = binpack.pack if queues.packs(pool) else binpack.spread
+    if nodes := binpack.fit(gang, Room.of(candidates, unreserved.on), preference):
         return nodes
     # Fitting is not exhaustive, and may miss the very plan for which room was kept.
-    reservation = state.reservations.get(pool.name)
-    if reservation is not None and reservation.task is task:
-        unpromised = (node for node in reservation.slots if not _is_promised(node, task.gpus, allowance.job))
-        vacant = [node for node in unpromised if node.rank is not None]
-        if _space(vacant, allowance).holds(Space(reservation.slots, reservation.gpus)):
-            return reservation.nodes
-    return None
+    kept = state.reservations.get(pool.name)
+    if kept is None or kept.task is not task:
+        return None
+    room = Room.of((node for node in kept.claim.slots if node.rank is not None), unreserved.on)
+    if not room.holds(kept.claim) or any(
+        feasibility.is_nominated(unreserved.job, node, task.resources) for node in kept.nodes
+    ):
+        return None
+    return kept.nodes
 
 
-def _takes(state: State, node: Node, slots: int, gpus: int, allowance: Allowance) -> bool:
-    has_room = allowance.slots(node) >= slots and (not gpus or allowance.gpus(node) >= gpus)
-    job = allowance.job
-    return has_room and not _is_promised(node, gpus, job) and not eligibility.is_barred(state, job, node)
-
-
-def _is_promised(node: Node, gpus: int, job: Job) -> bool:
-    """Whether the room is being cleared for a job of a higher priority."""
-    if not (cleared := node.pool.cleared):
-        return False
-    own = job.spec.priority
-    return cleared.get(node, own) > own or (gpus > 0 and cleared.get(node.machine, own) > own)
-
-
-def _space(nodes: list[Node], allowance: Allowance) -> Space:
-    space = Space({node: allowance.slots(node) for node in nodes}, {})
-    for node in space.slots:
-        gpus = allowance.gpus(node)
-        space.gpus[node.machine] = min(gpus, space.gpus.get(node.machine, gpus))
-    return space
+def _takers(
+    state: State, task: TaskRecord, asked: Resources, unreserved: Unreserved, nodes: Iterable[Node]
+) -> Iterator[Node]:
+    for node in nodes:
+        if feasibility.check(state, unreserved.job, task, node, asked, unreserved.on(node)) is None:
+            yield node

@@ -7,22 +7,23 @@ the room that is already coming free. A task that would not fit even then displa
 from bisect import bisect_left
 from dataclasses import dataclass, field
 from itertools import takewhile
+from operator import attrgetter
 
-from batchyard.core.placement import backfill, binpack, forecasts, sizing
-from batchyard.core.placement.binpack import Space
+from batchyard.core.placement import backfill, binpack, feasibility, sizing
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job, Node, Pool
+from batchyard.core.state.room import Room
 from batchyard.core.tasks import task_lifecycle
 from batchyard.model.records import GangRecord, Need, OrderKind, OrderRecord, StopReason, TaskRecord
 
 
 def reconcile(state: State, pool: Pool) -> bool:
     """Precedes placement. Returns whether it has stopped a task."""
-    pool.cleared.clear()
-    yielding = state.yielding.get(pool.name)
-    if not yielding:
+    pool.nominated.clear()
+    preemptible = state.preemptible.get(pool.name)
+    if not preemptible:
         return False
-    least = min(job.spec.priority for job in yielding.values())
+    least = min(job.spec.priority for job in preemptible.values())
     above = takewhile(lambda rank: -rank[0] > least, state.queues.get(pool.name, ()))
     claimants = [state.jobs_by_key[rank[-1]] for rank in above]
     if not claimants:
@@ -45,7 +46,7 @@ class _Plan:
     state: State
     pool: Pool
     # The room that is free or coming free, less what claimants have been promised.
-    coming: Space
+    coming: Room
     # The tasks that could be stopped, each with its job's priority, in the order in which they would be.
     victims: list[tuple[int, OrderRecord]]
     evicted: list[OrderRecord] = field(default_factory=list)
@@ -54,13 +55,13 @@ class _Plan:
     @classmethod
     def of(cls, state: State, pool: Pool) -> "_Plan":
         nodes, ending = pool.nodes.values(), _ending_tasks(state, pool)
-        coming = Space({node: node.free_slots for node in nodes}, {n.machine: len(n.machine.free_gpus) for n in nodes})
+        coming = Room.of(nodes, attrgetter("free"))
         _shift(state, coming, ending, +1)
         leaving = {order.task for order in ending}
         # A job manager goes last.
         ranked = sorted(
             (job.spec.priority, order.task == job.record.manager, -order.key)
-            for job in state.yielding[pool.name].values()
+            for job in state.preemptible[pool.name].values()
             for order in job.placed.values()
             if not order.prefetch and order.task not in leaving and _is_in_reach(state, order)
         )
@@ -70,7 +71,7 @@ class _Plan:
         """Returns for how many tasks like this one there will be room."""
         state, room = self.state, self._room_for(job, task)
         victims = [order for priority, order in self.victims if priority < job.spec.priority]
-        need = Need(wanted, queues.slots_on(self.pool, job, task), task.gpus)
+        need = Need.of(wanted, queues.resources_on(self.pool, job, task))
         gang = task.gang and sizing.request_of(self.pool, job, task)
 
         def choose(stopped: int) -> list[Node]:
@@ -83,19 +84,18 @@ class _Plan:
             chosen = choose(enough)
         if not chosen:
             return 0
-        claims = binpack.space_taken(gang or GangRecord(needs=(Need(len(chosen), need.slots, need.gpus),)), chosen)
+        claims = binpack.room_taken(gang, chosen) if gang else Room.taken_by((node, need.resources) for node in chosen)
         self._evict(_indispensable(state, victims[:enough], room, claims))
-        self._promise(job, task, claims)
+        self._nominate(job, task, claims)
         return 1 if task.gang else len(chosen)
 
-    def _room_for(self, job: Job, task: TaskRecord) -> Space:
+    def _room_for(self, job: Job, task: TaskRecord) -> Room:
         """What is kept for a gang is of no use to the task, so it is not worth a victim."""
-        nodes = forecasts.serving_nodes(self.state, job, self.pool.nodes.values())
-        nodes = [node for node in nodes if node.record.dedicated or not queues.needs_dedicated_node(job, task)]
-        room = Space({node: self.coming.slots[node] for node in nodes}, dict(self.coming.gpus))
-        for kept in backfill.allowance(self.state, job, task).binding:
+        nodes = feasibility.eligible_nodes(self.state, job, task, self.pool.nodes.values())
+        room = Room({node: self.coming.slots[node] for node in nodes}, dict(self.coming.shared))
+        for kept in backfill.unreserved(self.state, job, task).binding:
             if kept.task is not task and kept.task.key not in self.served:
-                room.deduct(Space(kept.slots, kept.gpus))
+                room.deduct(kept.claim)
         return room
 
     def _evict(self, victims: list[OrderRecord]) -> None:
@@ -104,39 +104,37 @@ class _Plan:
         self.evicted += victims
         _shift(self.state, self.coming, _holdings(self.state, victims), +1)
 
-    def _promise(self, job: Job, task: TaskRecord, claims: Space) -> None:
+    def _nominate(self, job: Job, task: TaskRecord, claims: Room) -> None:
         self.served.add(task.key)
         self.coming.deduct(claims)
         for node in claims.slots:
-            self.pool.cleared.setdefault(node, job.spec.priority)
-        for machine in claims.gpus:
-            self.pool.cleared.setdefault(machine, job.spec.priority)
+            self.pool.nominated.setdefault(node, job.spec.priority)
+        for machine in claims.shared:
+            self.pool.nominated.setdefault(machine, job.spec.priority)
 
 
-def _choose(state: State, shape: GangRecord | Need, room: Space, victims: list[OrderRecord]) -> list[Node]:
+def _choose(state: State, shape: GangRecord | Need, room: Room, victims: list[OrderRecord]) -> list[Node]:
     """Where the claimant would go without these victims. It takes the room that is free anyway first."""
-    space = Space(dict(room.slots), dict(room.gpus))
-    _shift(state, space, _holdings(state, victims), +1)
-    space.slots = {node: slots for node, slots in space.slots.items() if slots > 0}
-    occupied = {node: slots - room.slots[node] for node, slots in space.slots.items()}
+    freed = room.copy()
+    _shift(state, freed, _holdings(state, victims), +1)
+    freed.slots = {node: slots for node, slots in freed.slots.items() if slots > 0}
+    occupied = {node: slots - room.slots[node] for node, slots in freed.slots.items()}
 
     def least_harm(node: Node, left: int) -> int:
         return occupied[node] - left
 
     if isinstance(shape, Need):
-        return binpack.take(shape, space, least_harm, one_per_node=False)
-    return binpack.fit(shape, space, least_harm) or []
+        return binpack.take(shape, freed, least_harm, one_per_node=False)
+    return binpack.fit(shape, freed, least_harm) or []
 
 
-def _indispensable(state: State, victims: list[OrderRecord], room: Space, claims: Space) -> list[OrderRecord]:
+def _indispensable(state: State, victims: list[OrderRecord], room: Room, claims: Room) -> list[OrderRecord]:
     """Spare each that the claims can do without, beginning with the one that has most to lose."""
-    left, needed = Space(dict(room.slots), dict(room.gpus)), []
+    left, needed = room.copy(), []
     _shift(state, left, _holdings(state, victims), +1)
-    left.deduct(claims)
 
     def is_short(node: Node) -> bool:
-        lacks_slots = node in claims.slots and left.slots[node] < 0
-        return lacks_slots or (node.machine in claims.gpus and left.gpus[node.machine] < 0)
+        return not claims.on(node).fits(left.on(node))
 
     for victim in reversed(victims):
         holdings = _holdings(state, [victim])
@@ -152,7 +150,7 @@ def _ending_tasks(state: State, pool: Pool) -> list[OrderRecord]:
     orders = [order for node in pool.nodes.values() for order in node.orders.values() if not order.prefetch]
     uploads = (OrderKind.UPLOAD, OrderKind.MEMBER_UPLOAD)
     ending = {order.task for order in orders if order.kind in uploads or (order.slots and order.stop is not None)}
-    return [order for order in orders if (order.slots or order.gpus) and order.task in ending]
+    return [order for order in orders if order.task in ending and order.resources]
 
 
 def _is_in_reach(state: State, victim: OrderRecord) -> bool:
@@ -169,11 +167,8 @@ def _holdings(state: State, victims: list[OrderRecord]) -> list[OrderRecord]:
     ]
 
 
-def _shift(state: State, space: Space, orders: list[OrderRecord], sign: int) -> None:
-    """Add what these orders hold to a space, or take it out."""
+def _shift(state: State, room: Room, orders: list[OrderRecord], sign: int) -> None:
+    """Add what these orders hold to a room, or take it out."""
     for order in orders:
         node = state.nodes[order.node_id]
-        if node in space.slots:
-            space.slots[node] += sign * order.slots
-        if order.gpus:
-            space.gpus[node.machine] += sign * sum(gpu in node.machine.record.gpus for gpu in order.gpus)
+        room.add(node, node.held_by(order) * sign)

@@ -1,4 +1,4 @@
-"""The queued jobs' next tasks, lined up by shape, so that one look can rule out any number of jobs."""
+"""The queued jobs, indexed by the least that their next tasks ask for, so that one look can rule out many."""
 
 from collections.abc import Iterable, Iterator
 from heapq import merge
@@ -6,8 +6,9 @@ from itertools import chain, islice
 from math import isqrt
 
 from batchyard.core.state import State, queues
-from batchyard.core.state.entities import Job, JobRank, Lineup, Node, Pool, Reservation, Shape
+from batchyard.core.state.entities import Job, JobRank, LeastRequest, Node, Pool, QueueIndex
 from batchyard.core.state.indexes import LazyIndex
+from batchyard.core.state.room import Reservation
 from batchyard.model.records import TaskRecord
 from batchyard.model.specs.runs import DEFAULT_POOL
 from batchyard.model.times import UNLIMITED, Instant
@@ -15,7 +16,7 @@ from batchyard.model.times import UNLIMITED, Instant
 
 def waiting_gangs(state: State, pool: Pool) -> Iterator[tuple[Job, TaskRecord]]:
     """Highest priority first, and then oldest first."""
-    lines = [line for shape, line in _lineup(state, pool).by_age.lines().items() if shape.members]
+    lines = [line for least, line in _index_of(state, pool).by_age.lines().items() if least.members]
     for _, task, job_key in merge(*lines):
         job = state.jobs_by_key[job_key]
         yield job, job.tasks[task]
@@ -26,48 +27,50 @@ def next_hopeful(
 ) -> JobRank | None:
     """The first job in the queue, from this one on, that cannot be ruled out for the room that is free."""
     kept, hopefuls = state.reservations.get(pool.name), []
-    for shape, line in _lineup(state, pool).by_rank.lines().items():
+    for least, line in _index_of(state, pool).by_rank.lines().items():
         rank = next(line.irange(first), None)
-        if rank is None or (shape is not None and not _has_room(pool, shape, {})):
+        if rank is None or (least is not None and not _has_room(pool, least, {})):
             continue
-        if shape is None or kept is None or -rank[0] > kept.job.spec.priority or _has_room(pool, shape, claimed):
+        if least is None or kept is None or -rank[0] > kept.job.spec.priority or _has_room(pool, least, claimed):
             hopefuls.append(rank)
             continue
         many = isqrt(len(line)) + 1
-        exempt = list(islice(_exempt(state, _lineup(state, pool), shape, kept, kept_until), many))
+        exempt = list(islice(_exempt(state, _index_of(state, pool), least, kept, kept_until), many))
         # Where there are many, the queue soon leads to one anyway.
         hopefuls += [rank] if len(exempt) == many else [other for other in exempt if other >= first]
     return min(hopefuls, default=None)
 
 
-def _exempt(state: State, lineup: Lineup, shape: Shape, kept: Reservation, kept_until: Instant) -> Iterator[JobRank]:
+def _exempt(
+    state: State, index: QueueIndex, least: LeastRequest, kept: Reservation, kept_until: Instant
+) -> Iterator[JobRank]:
     """The jobs that may take kept room without a higher priority: their task is older, or ends in time."""
     entries: Iterable[tuple[int, ...]] = ()
-    if shape.members or kept.yielded in (None, state.now):
+    if least.members or kept.yielded in (None, state.now):
         priority = -kept.job.spec.priority
-        entries = lineup.by_age.lines()[shape].irange((priority,), (priority, kept.task.key + 1))
+        entries = index.by_age.lines()[least].irange((priority,), (priority, kept.task.key + 1))
     if kept_until < UNLIMITED:
-        entries = chain(entries, lineup.by_limit.lines()[shape].irange(None, (kept_until - state.now + 1,)))
+        entries = chain(entries, index.by_limit.lines()[least].irange(None, (kept_until - state.now + 1,)))
     return (_rank(state.jobs_by_key[entry[-1]]) for entry in entries)
 
 
-def _has_room(pool: Pool, shape: Shape, claimed: dict[Node, int]) -> bool:
-    missing = shape.members or 1
-    for node in queues.nodes_with_room(pool, shape.slots):
-        places = max(node.free_slots - claimed.get(node, 0), 0) // shape.slots
-        missing -= min(places, 1) if shape.one_per_node else places
+def _has_room(pool: Pool, least: LeastRequest, claimed: dict[Node, int]) -> bool:
+    missing = least.members or 1
+    for node in queues.nodes_with_room(pool, least.slots):
+        places = max(node.free_slots - claimed.get(node, 0), 0) // least.slots
+        missing -= min(places, 1) if least.one_per_node else places
         if missing <= 0:
             return True
     return False
 
 
-def _lineup(state: State, pool: Pool) -> Lineup:
-    if pool.lineup is None:
+def _index_of(state: State, pool: Pool) -> QueueIndex:
+    if pool.queue_index is None:
         jobs = [state.jobs_by_key[rank[-1]] for rank in state.queues.get(pool.name, ())]
-        pool.lineup = Lineup(
+        pool.queue_index = QueueIndex(
             LazyIndex(jobs, _entries_by_rank), LazyIndex(jobs, _entries_by_age), LazyIndex(jobs, _entries_by_limit)
         )
-    return pool.lineup
+    return pool.queue_index
 
 
 def _rank(job: Job) -> JobRank:
@@ -75,26 +78,26 @@ def _rank(job: Job) -> JobRank:
     return job.queued_as[1]
 
 
-def _entries_by_limit(job: Job) -> list[tuple[Shape, tuple[int, int]]]:
+def _entries_by_limit(job: Job) -> list[tuple[LeastRequest, tuple[int, int]]]:
     tasks = queues.next_tasks(job)
-    return [(_shape(task), (UNLIMITED if task.longest is None else task.longest, job.key)) for task in tasks]
+    return [(_least_request(task), (UNLIMITED if task.longest is None else task.longest, job.key)) for task in tasks]
 
 
-def _entries_by_age(job: Job) -> list[tuple[Shape, tuple[int, int, int]]]:
-    return [(_shape(task), (-job.spec.priority, task.key, job.key)) for task in queues.next_tasks(job)]
+def _entries_by_age(job: Job) -> list[tuple[LeastRequest, tuple[int, int, int]]]:
+    return [(_least_request(task), (-job.spec.priority, task.key, job.key)) for task in queues.next_tasks(job)]
 
 
-def _entries_by_rank(job: Job) -> list[tuple[Shape | None, JobRank]]:
+def _entries_by_rank(job: Job) -> list[tuple[LeastRequest | None, JobRank]]:
     """The line None is never ruled out. Prefetched tasks may hold up other jobs, and a manager's may take kept room."""
     rank = _rank(job)
     is_special = job.prefetch or (job.pool_name == DEFAULT_POOL and job.record.manager in job.placed)
-    return [(None, rank)] if is_special else [(_shape(task), rank) for task in queues.next_tasks(job)]
+    return [(None, rank)] if is_special else [(_least_request(task), rank) for task in queues.next_tasks(job)]
 
 
-def _shape(task: TaskRecord) -> Shape:
+def _least_request(task: TaskRecord) -> LeastRequest:
     if (gang := task.gang) is None:
-        return Shape(task.slots)
-    if task.gang and task.gang.oversubscribes:
-        return Shape(1, 1)
+        return LeastRequest(task.slots)
+    if gang.oversubscribes:
+        return LeastRequest(1, 1)
     slots, members = min(need.slots for need in gang.needs), sum(need.count for need in gang.needs)
-    return Shape(slots, members, gang.one_per_node)
+    return LeastRequest(slots, members, gang.one_per_node)

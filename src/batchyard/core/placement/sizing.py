@@ -6,18 +6,18 @@ from batchyard.core.placement import binpack
 from batchyard.core.state import queues
 from batchyard.core.state.entities import Job, Node, Pool
 from batchyard.model.records import GangRecord, Need, TaskRecord
+from batchyard.model.resources import total
 
 
 def request_of(pool: Pool, job: Job, task: TaskRecord) -> GangRecord:
-    """A gang that oversubscribes the pool asks for each node whole, and for the GPUs of the members that go there."""
+    """A gang that oversubscribes the pool asks for each node whole, and for what else its members there take."""
     if task.gang is None:
-        return GangRecord(needs=(Need(1, queues.slots_on(pool, job, task), task.gpus),))
+        return GangRecord(needs=(Need.of(1, queues.resources_on(pool, job, task)),))
     if not (shares := _members_by_node(pool, task)):
         return task.gang
-    members = iter(binpack.needs_by_rank(task.gang))
-    gpus = [sum(member.gpus for member in islice(members, share)) for share in shares]
-    slots = pool.spec.task_slots_per_node
-    return GangRecord(needs=tuple(Need(len(list(alike)), slots, count) for count, alike in groupby(gpus)))
+    members = iter(binpack.resources_by_rank(task.gang))
+    by_node = [total(islice(members, share)).with_slots(pool.spec.task_slots_per_node) for share in shares]
+    return GangRecord(needs=tuple(Need.of(len(list(alike)), each) for each, alike in groupby(by_node)))
 
 
 def nodes_by_rank(pool: Pool, task: TaskRecord, chosen: list[Node]) -> list[Node]:
@@ -27,9 +27,8 @@ def nodes_by_rank(pool: Pool, task: TaskRecord, chosen: list[Node]) -> list[Node
 
 
 def is_wide(request: GangRecord) -> bool:
-    """Whether one task's end may free too little for it."""
     first = request.needs[0]
-    return len(request.needs) > 1 or max(first.count, first.slots, first.gpus) > 1
+    return len(request.needs) > 1 or first.count > 1 or queues.is_wide(first.resources)
 
 
 def _members_by_node(pool: Pool, task: TaskRecord) -> list[int]:

@@ -27,7 +27,7 @@ def of_work(state: State, pool: Pool) -> dict[Metric, float]:
         Metric.SLOTS_PER_NODE: pool.spec.task_slots_per_node,
         Metric.PREEMPTED_NODES: sum(node.record.state is NodeState.PREEMPTED for node in pool.nodes.values()),
         Metric.SAMPLE_NODES: sum(node.machine.connected for node in pool.nodes.values()),
-        Metric.USABLE_NODES: sum(node.in_service and node.machine.connected for node in pool.nodes.values()),
+        Metric.USABLE_NODES: sum(node.is_schedulable for node in pool.nodes.values()),
     }
 
 
@@ -59,9 +59,9 @@ def _slots_awaited(pool: Pool, job: Job) -> int:
     per_node = pool.spec.task_slots_per_node
     slots = len(job.prefetch)
     for size, line in job.ready.items():
-        slots += len(line) * (size.needs[0].count * per_node if size.one_per_node else size.slots)
+        slots += len(line) * (size.needs[0].count * per_node if size.one_per_node else size.resources.slots)
     if manager := job.waiting_manager:
-        slots += queues.slots_on(pool, job, manager) - manager.slots
+        slots += queues.resources_on(pool, job, manager).slots - manager.slots
     return slots
 
 

@@ -115,9 +115,9 @@ def drop(state: State, node: Node) -> None:
     preparation.after_restart(state, node, wiped=True)
     del state.nodes[node.id], node.pool.nodes[node.id], node.machine.nodes[node.id]
     node.pool.in_transit.pop(node.id, None)
-    node.pool.to_restock.pop(node.id, None)
-    for outlook in node.pool.outlooks.values():
-        outlook.discard(node)
+    node.pool.to_prefetch.pop(node.id, None)
+    for forecast in node.pool.forecasts.values():
+        forecast.discard(node)
     _count(state, node, -1)
     _record_usage(state, node)
     state.forget(node)
@@ -130,7 +130,7 @@ def drop(state: State, node: Node) -> None:
 def finish_boot(state: State, order: OrderRecord, report: Booted) -> None:
     node = state.nodes[order.node_id]
     record = node.record
-    # During a pause, a node with a start task stays as it is. Its reconcile boots it again afterwards.
+    # During a pause, a node with a start task stays as it is. It is booted again afterwards.
     if record.phase is not NodePhase.BOOTING or (state.paused and node.pool.spec.start_task is not None):
         return
     record.boot_time, record.start_task, record.start_task_info = state.now, node.pool.spec.start_task, None
@@ -201,7 +201,7 @@ def reconcile(state: State, node: Node) -> None:
     node.touch()
     queues.rank_node(node)
     prefetch.reconcile_node(state, node)
-    if node.rank is not None or node.prefetch or node.id in node.pool.to_restock or state.has_claims(node.pool.name):
+    if node.rank is not None or node.prefetch or node.id in node.pool.to_prefetch or state.has_claims(node.pool.name):
         state.to_fill[node.pool.name] = None
 
 

@@ -9,10 +9,9 @@ from typing import NamedTuple, TypeAlias
 from sortedcontainers import SortedList
 
 from batchyard.core.state.indexes import LazyIndex
-from batchyard.core.state.intervals import Stretches
+from batchyard.core.state.intervals import IntervalSet
 from batchyard.model.protocol.coordinator import GangStatus
 from batchyard.model.records import (
-    GangRecord,
     JobNodeRecord,
     JobRecord,
     JobState,
@@ -27,6 +26,7 @@ from batchyard.model.records import (
     StopReason,
     TaskRecord,
 )
+from batchyard.model.resources import ONE_GPU, Resources
 from batchyard.model.scaling import Metric, Sample
 from batchyard.model.specs.gangs import Part
 from batchyard.model.specs.jobs import JobSpec, OnAllTasksComplete
@@ -57,11 +57,10 @@ def most_final(reasons: set[StopReason | None]) -> StopReason | None:
     return max(reasons, key=_FINALITY.index)
 
 
-class Size(NamedTuple):
+class SizeClass(NamedTuple):
     """What ready tasks have in common that wait in one line."""
 
-    slots: int
-    gpus: int
+    resources: Resources
     # Time limits within a factor of two share a line, so that a short task can be found to fill a gap.
     limit_class: int
     needs: tuple[Need, ...] = ()
@@ -69,7 +68,7 @@ class Size(NamedTuple):
     oversubscribes: bool = False
 
 
-class Shape(NamedTuple):
+class LeastRequest(NamedTuple):
     """The least that a ready task asks for. Of a gang, the slots are those of its smallest member."""
 
     slots: int
@@ -77,12 +76,12 @@ class Shape(NamedTuple):
     one_per_node: bool = False
 
 
-class Lineup(NamedTuple):
-    """A pool's queued jobs, in a line for each shape that their next tasks have."""
+class QueueIndex(NamedTuple):
+    """A pool's queued jobs, in a line for each least request of their next tasks."""
 
-    by_rank: LazyIndex[Job, Shape | None]
-    by_age: LazyIndex[Job, Shape]
-    by_limit: LazyIndex[Job, Shape]
+    by_rank: LazyIndex[Job, LeastRequest | None]
+    by_age: LazyIndex[Job, LeastRequest]
+    by_limit: LazyIndex[Job, LeastRequest]
 
 
 @dataclass(eq=False, slots=True)
@@ -91,7 +90,7 @@ class Machine:
     # Whether its agent has said Hello to this core, and is still in reach.
     connected: bool = False
     nodes: dict[str, Node] = field(default_factory=dict)
-    # GPUs belong to the machine, so its nodes share one stock of them, whatever their pools.
+    # By device. The machine's nodes share its GPUs, whatever their pools.
     gpu_holders: dict[str, OrderRecord] = field(default_factory=dict)
     # The last reading, taken only for pools that autoscale.
     host_metrics: HostMetrics | None = None
@@ -99,6 +98,19 @@ class Machine:
     @property
     def free_gpus(self) -> list[str]:
         return [gpu for gpu in self.record.gpus if gpu not in self.gpu_holders]
+
+    @property
+    def capacity(self) -> Resources:
+        return Resources(gpus=len(self.record.gpus))
+
+    @property
+    def free(self) -> Resources:
+        return Resources(gpus=len(self.free_gpus))
+
+    @property
+    def holdings(self) -> list[tuple[OrderRecord, Resources]]:
+        """Who holds what is not free. An order may come more than once."""
+        return [(self.gpu_holders[gpu], ONE_GPU) for gpu in self.record.gpus if gpu in self.gpu_holders]
 
 
 @dataclass(eq=False, slots=True)
@@ -111,17 +123,17 @@ class Pool:
     requested: dict[str, Machine] = field(default_factory=dict)
     # The nodes that would take a task now.
     vacancies: SortedList[NodeRank] = field(default_factory=SortedList)
-    # The nodes with tasks on prefetch that have not been recalled, and the one job that all those belong to.
-    stocked: dict[str, Node] = field(default_factory=dict)
-    stocked_for: int = 0
+    # The nodes with prefetched tasks that have not been recalled, and the one job that all those belong to.
+    prefetching: dict[str, Node] = field(default_factory=dict)
+    prefetch_job: int = 0
     # The nodes on which a task has just succeeded.
-    to_restock: dict[str, Node] = field(default_factory=dict)
-    # Where tasks are making way, the least priority that may take a node's slots or a machine's GPUs.
-    cleared: dict[Node | Machine, int] = field(default_factory=dict)
-    # Made when first read. For a number of slots and GPUs, the nodes by when they will have that many free.
-    outlooks: dict[tuple[int, int], LazyIndex[Node, None]] = field(default_factory=dict)
+    to_prefetch: dict[str, Node] = field(default_factory=dict)
+    # Where tasks are making way, the least priority that may take a node's or a machine's resources.
+    nominated: dict[Node | Machine, int] = field(default_factory=dict)
+    # Made when first read. For an amount, the nodes by when they will have that much free.
+    forecasts: dict[Resources, LazyIndex[Node, None]] = field(default_factory=dict)
     # Made when a gang first waits or a job is first passed over.
-    lineup: Lineup | None = None
+    queue_index: QueueIndex | None = None
     scaler: Scaler = field(init=False)
 
     def __post_init__(self) -> None:
@@ -152,7 +164,7 @@ class Scaler:
 
 
 @dataclass(slots=True)
-class Pace:
+class SuccessRate:
     """A job's unbroken run of successes on a node."""
 
     job: int = 0
@@ -170,7 +182,7 @@ class Node:
     job_nodes: dict[int, JobNode] = field(default_factory=dict)
     rank: NodeRank | None = None
     prefetch: dict[int, OrderRecord] = field(default_factory=dict)
-    pace: Pace = field(default_factory=Pace)
+    rate: SuccessRate = field(default_factory=SuccessRate)
 
     @property
     def id(self) -> str:
@@ -181,15 +193,33 @@ class Node:
         return self.pool.spec.task_slots_per_node - self.record.used_slots
 
     @property
+    def capacity(self) -> Resources:
+        return self.machine.capacity.with_slots(self.pool.spec.task_slots_per_node)
+
+    @property
+    def free(self) -> Resources:
+        return self.machine.free.with_slots(self.free_slots)
+
+    def held_by(self, order: OrderRecord) -> Resources:
+        """What the order's end would free. It may hold a GPU that the machine no longer has."""
+        return Resources(order.slots, sum(gpu in self.machine.record.gpus for gpu in order.gpus))
+
+    @property
+    def is_schedulable(self) -> bool:
+        """Whether it takes new work, given room."""
+        return self.machine.connected and self.in_service
+
+    @property
     def in_service(self) -> bool:
+        """Whether work may go on there. A retry needs no more than this, as it can wait for the agent to return."""
         record = self.record
         is_up = record.phase is NodePhase.UP and self.machine.record.shortage is None
         return is_up and record.scheduling_enabled and record.intent is None
 
     def touch(self) -> None:
         """Its room has changed, or the time at which that comes free."""
-        for outlook in self.pool.outlooks.values():
-            outlook.touch(self)
+        for forecast in self.pool.forecasts.values():
+            forecast.touch(self)
 
     @property
     def is_leaving(self) -> bool:
@@ -225,11 +255,11 @@ class Job:
     # Its unfinished tasks, by key. A job that has completed keeps none, as they will never run.
     tasks: dict[int, TaskRecord] = field(default_factory=dict)
     # The keys of tasks that wait only for room, by their size.
-    ready: dict[Size, SortedList[int]] = field(default_factory=dict)
+    ready: dict[SizeClass, SortedList[int]] = field(default_factory=dict)
     gates: dict[Dependencies, Gate] = field(default_factory=dict)
     watchers: dict[Parent, dict[Gate, None]] = field(default_factory=dict)
     # The numbers that ranges have found satisfied, by prefix and digits, so that none is looked up twice.
-    known_satisfied: dict[tuple[str | None, int | None], Stretches] = field(default_factory=dict)
+    known_satisfied: dict[tuple[str | None, int | None], IntervalSet] = field(default_factory=dict)
     # Its tasks' orders by task key, and also by their own key: a deleted task's order is only in the latter.
     # A gang's first allocation stands for it.
     placed: dict[int, OrderRecord] = field(default_factory=dict)
@@ -323,7 +353,7 @@ class Gang:
     # Read from the spec when first needed.
     parts: list[Part] = field(default_factory=list)
     # For a gang that is abandoned: whether its end has been ordered.
-    dismissed: bool = False
+    cleanup_ordered: bool = False
 
     @property
     def first_allocation(self) -> OrderRecord:
@@ -332,21 +362,3 @@ class Gang:
     @property
     def stop(self) -> StopReason | None:
         return most_final({allocation.stop for allocation in self.allocations.values()})
-
-
-@dataclass(eq=False, slots=True)
-class Reservation:
-    """The room that a pool keeps for its first waiting gang or wide task."""
-
-    job: Job
-    task: TaskRecord
-    # What the task asks of this pool, and the node of each part of that.
-    request: GangRecord
-    nodes: list[Node]
-    slots: dict[Node, int]
-    gpus: dict[Machine, int]
-    # When it let older tasks go first, which it does once.
-    yielded: Instant | None = None
-    reconciliations: int = 0
-    # For one with GPUs: the priority and the start that other pools last went by.
-    terms: tuple[int, Instant] | None = None

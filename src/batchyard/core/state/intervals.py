@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 
 @dataclass(slots=True)
-class Stretches:
-    # In turn, the first number of a stretch and the one after its last.
+class IntervalSet:
+    # In turn, the first number of an interval and the one after its last.
     _bounds: list[int] = field(default_factory=list)
 
     def add(self, start: int, stop: int) -> None:

@@ -8,13 +8,15 @@ from typing import Any
 
 from sortedcontainers import SortedList
 
-from batchyard.core.state.entities import Job, JobRank, Node, Pool, Size
+from batchyard.core.state.entities import Job, JobRank, Node, Pool, SizeClass
 from batchyard.core.state.indexes import LazyIndex
 from batchyard.core.state.state import State
 from batchyard.model.records import JobState, TaskRecord
+from batchyard.model.resources import ONE_GPU, ONE_SLOT, Resources
 from batchyard.model.specs.pools import FillType, JobOrder
 
 _NEEDS = attrgetter("needs")
+_ONE_OF_EACH = ONE_SLOT + ONE_GPU
 
 
 def add_ready(job: Job, task: TaskRecord) -> None:
@@ -36,11 +38,11 @@ def line_of(job: Job, task: TaskRecord) -> SortedList[int]:
     return job.ready[_size_of(task)]
 
 
-def _size_of(task: TaskRecord) -> Size:
+def _size_of(task: TaskRecord) -> SizeClass:
     limit_class = (task.longest or 0).bit_length()
     if task.gang is None:
-        return Size(task.slots, task.gpus, limit_class)
-    return Size(task.slots, task.gpus, limit_class, task.gang.needs, task.gang.one_per_node, task.gang.oversubscribes)
+        return SizeClass(task.resources, limit_class)
+    return SizeClass(task.resources, limit_class, task.gang.needs, task.gang.one_per_node, task.gang.oversubscribes)
 
 
 def next_tasks(job: Job) -> list[TaskRecord]:
@@ -50,10 +52,17 @@ def next_tasks(job: Job) -> list[TaskRecord]:
     return [job.tasks[key] for key in sorted(keys[0] for keys in job.ready.values())]
 
 
-def slots_on(pool: Pool, job: Job, task: TaskRecord) -> int:
+def resources_on(pool: Pool, job: Job, task: TaskRecord) -> Resources:
     """An exclusive job manager keeps its node to itself by holding every slot."""
     manager = job.spec.job_manager_task if task.key == job.record.manager else None
-    return max(task.slots, pool.spec.task_slots_per_node) if manager and manager.run_exclusive else task.slots
+    if manager and manager.run_exclusive:
+        return task.resources.with_slots(max(task.slots, pool.spec.task_slots_per_node))
+    return task.resources
+
+
+def is_wide(asked: Resources) -> bool:
+    """Whether one task's end may free too little for it."""
+    return not asked.fits(_ONE_OF_EACH)
 
 
 def needs_dedicated_node(job: Job, task: TaskRecord) -> bool:
@@ -72,12 +81,12 @@ def rank_job(state: State, job: Job) -> None:
     entry = (job.pool_name, _job_rank(state, job)) if wants_room else None
     _note(state, state.wide_jobs, job, belongs=wants_room and _has_wide_task(state, job))
     # One that only waits counts too, or it would take back the room that it has just given up.
-    _note(state, state.yielding, job, belongs=job.spec.allow_task_preemption and (wants_room or bool(job.placed)))
+    _note(state, state.preemptible, job, belongs=job.spec.allow_task_preemption and (wants_room or bool(job.placed)))
     if job.queued_as is not None and (entry is None or entry[0] != job.queued_as[0]):
-        for index in _lineup(state, job.queued_as[0]):
+        for index in _index_of(state, job.queued_as[0]):
             index.discard(job)
     if entry is not None:
-        for index in _lineup(state, entry[0]):
+        for index in _index_of(state, entry[0]):
             index.touch(job)
     if entry == job.queued_as:
         return
@@ -98,12 +107,12 @@ def _has_wide_task(state: State, job: Job) -> bool:
     pool = state.pools.get(job.pool_name)
     if pool is None or not pool.record.is_default:
         return any(map(_NEEDS, job.ready))
-    return job.waiting_manager is not None or any(size.slots > 1 or size.gpus > 1 for size in job.ready)
+    return job.waiting_manager is not None or any(is_wide(size.resources) for size in job.ready)
 
 
-def _lineup(state: State, pool_name: str) -> tuple[LazyIndex[Job, Any], ...]:
+def _index_of(state: State, pool_name: str) -> tuple[LazyIndex[Job, Any], ...]:
     pool = state.pools.get(pool_name)
-    return pool.lineup if pool and pool.lineup else ()
+    return pool.queue_index if pool and pool.queue_index else ()
 
 
 def _note(state: State, index: dict[str, dict[int, Job]], job: Job, *, belongs: bool) -> None:
@@ -139,8 +148,8 @@ def _job_rank(state: State, job: Job) -> JobRank:
 
 def rank_node(node: Node) -> None:
     """Move a node to its place among its pool's vacancies, or out of them if it cannot take a task."""
-    # Tasks on prefetch there are older than those in the queue, so a free slot waits until they are back.
-    free = node.free_slots if node.in_service and node.machine.connected and not node.prefetch else 0
+    # Prefetched tasks there are older than those in the queue, so a free slot waits until they are back.
+    free = node.free_slots if node.is_schedulable and not node.prefetch else 0
     rank = (free if packs(node.pool) else -free, node.id) if free > 0 else None
     if rank != node.rank:
         if node.rank is not None:

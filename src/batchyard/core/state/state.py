@@ -16,10 +16,10 @@ from batchyard.core.state.entities import (
     Machine,
     Node,
     Pool,
-    Reservation,
     Scaler,
     Schedule,
 )
+from batchyard.core.state.room import Reservation
 from batchyard.core.state.timers import Timers
 from batchyard.core.state.unit_of_work import UnitOfWork
 from batchyard.model.errors import BatchError
@@ -62,7 +62,7 @@ class State:
     wide_jobs: dict[str, dict[int, Job]] = field(default_factory=dict)
     reservations: dict[str, Reservation] = field(default_factory=dict)
     # By pool name: the jobs that allow preemption, and have tasks under way or waiting for room.
-    yielding: dict[str, dict[int, Job]] = field(default_factory=dict)
+    preemptible: dict[str, dict[int, Job]] = field(default_factory=dict)
     # By key: the jobs with a notice that is still to be tried.
     notifying: dict[int, Job] = field(default_factory=dict)
     # While it is set, nothing is launched.
@@ -86,8 +86,8 @@ class State:
         self.timers.cancel(subject)
 
     def has_claims(self, pool_name: str) -> bool:
-        """Whether room may be kept or cleared in a pool, so that even a full one has decisions to make."""
-        return pool_name in self.wide_jobs or pool_name in self.reservations or pool_name in self.yielding
+        """Whether room may be kept or freed in a pool, so that even a full one has decisions to make."""
+        return pool_name in self.wide_jobs or pool_name in self.reservations or pool_name in self.preemptible
 
     def fill_every_pool(self) -> None:
         """GPUs have come free. The pool that is filled first is the last one marked, here the one with the best job."""
@@ -120,7 +120,7 @@ class State:
 
     def save_order(self, order: OrderRecord) -> None:
         self.unit_of_work.changes.orders[order.key] = order
-        if (node := self.nodes[order.node_id]).pool.outlooks:
+        if (node := self.nodes[order.node_id]).pool.forecasts:
             node.touch()
             # The clock of a gang's first allocation is that of all its allocations.
             if (gang := self.gangs.get(order.task)) and order is gang.first_allocation:

@@ -6,7 +6,9 @@ from batchyard.core.state import State, events
 from batchyard.core.state.entities import Job
 from batchyard.core.tasks import dependencies, task_lifecycle
 from batchyard.model.records import GangRecord, Need, TaskRecord, TaskState
+from batchyard.model.resources import total
 from batchyard.model.specs.fields import TaskConstraints
+from batchyard.model.specs.gangs import Part
 from batchyard.model.specs.jobs import ManagerTask
 from batchyard.model.specs.processes import AccessScope, TokenSettings, WorkSpec
 from batchyard.model.specs.tasks import TaskSpec
@@ -14,23 +16,18 @@ from batchyard.model.times import UNLIMITED, parse_duration
 
 
 def admit(state: State, job: Job, spec: TaskSpec) -> TaskRecord:
+    parts = spec.parts()
     task = TaskRecord(
         key=state.unit_of_work.new_key(),
         job=job.key,
         id=spec.id,
-        slots=spec.required_slots,
-        gpus=spec.gpus or 0,
         created=state.now,
         modified=state.now,
         state=TaskState.ACTIVE,
         state_time=state.now,
+        gang=_gang_of(spec, parts) if parts else None,
+        **asdict(total(part.resources for part in parts) if parts else spec.resources),
     )
-    if parts := spec.parts():
-        roles = (part for part in parts if part.role_index == 0)
-        needs = tuple(Need(part.role.num_tasks, part.slots, part.gpus) for part in roles)
-        task.gang = GangRecord(needs=needs, one_per_node=spec.multi_instance_settings is not None)
-        task.slots, task.gpus = sum(part.slots for part in parts), sum(part.gpus for part in parts)
-        task.gang.oversubscribes = spec.gang is not None and spec.gang.oversubscribe
     store_spec(state, job, task, spec, spec.constraints)
     job.tasks[task.key] = task
     dependencies.enqueue(state, job, task, spec.depends_on)
@@ -38,6 +35,14 @@ def admit(state: State, job: Job, spec: TaskSpec) -> TaskRecord:
     events.of_task(state, job, task, task.state)
     state.save_task(task)
     return task
+
+
+def _gang_of(spec: TaskSpec, parts: list[Part]) -> GangRecord:
+    return GangRecord(
+        needs=tuple(Need.of(part.role.num_tasks, part.resources) for part in parts if part.role_index == 0),
+        one_per_node=spec.multi_instance_settings is not None,
+        oversubscribes=spec.gang is not None and spec.gang.oversubscribe,
+    )
 
 
 def admit_manager(state: State, job: Job, manager: ManagerTask) -> None:

@@ -8,7 +8,7 @@ import re
 
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Gate, Job
-from batchyard.core.state.intervals import Stretches
+from batchyard.core.state.intervals import IntervalSet
 from batchyard.model.records import TaskRecord
 from batchyard.model.specs.tasks import Dependencies, TaskIdRange
 from batchyard.model.store import Parent
@@ -90,7 +90,7 @@ def _watch_next(state: State, job: Job, gate: Gate) -> bool:
 def _first_missing(state: State, job: Job, gate: Gate, span: TaskIdRange) -> Parent | None:
     store, start = state.unit_of_work.dependency_store(), span.start if gate.number is None else gate.number
     series = (span.prefix and span.prefix.lower(), span.digits)
-    known, number = job.known_satisfied.get(series) or Stretches(), start
+    known, number = job.known_satisfied.get(series) or IntervalSet(), start
     missing: Parent | None = None
     while missing is None and (number := known.first_outside(number)) <= span.end:
         parent = number if span.prefix is None else span.name_of(number)

@@ -1,22 +1,12 @@
-"""Whether a job's work may start on a node, whatever room there is."""
+"""Whose work may start on a node. Feasibility asks this before a placement, and a retry asks it again."""
 
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job, Node
-from batchyard.model.records import Readiness
-
-
-def is_barred(state: State, job: Job, node: Node) -> bool:
-    return preparation_has_failed(job, node) or is_foreign(state, job, node)
 
 
 def may_start_again(state: State, job: Job, node: Node) -> bool:
     """For a retry in the same slots, which placement does not see."""
     return not state.paused and not is_foreign(state, job, node)
-
-
-def preparation_has_failed(job: Job, node: Node) -> bool:
-    job_node = job.job_nodes.get(node.id)
-    return job_node is not None and job_node.record.readiness is Readiness.FAILED
 
 
 def is_foreign(state: State, job: Job, node: Node) -> bool:

@@ -9,53 +9,54 @@ from itertools import islice
 
 from batchyard.core.orders import orders, outcomes
 from batchyard.core.state import State, queues
-from batchyard.core.state.entities import Job, Node, Pace, Pool
+from batchyard.core.state.entities import Job, Node, Pool, SuccessRate
 from batchyard.core.tasks import preparation, task_lifecycle
 from batchyard.model import layout
 from batchyard.model.protocol.messages import Finished, Recall
 from batchyard.model.records import OrderKind, OrderRecord, StopReason
+from batchyard.model.resources import ONE_SLOT
 from batchyard.model.specs.jobs import OnTaskFailure
 from batchyard.model.times import SECOND
 
 # A node holds as many tasks as it would get through in this time, which covers a batch of reports and a slow commit.
 HORIZON = SECOND // 4
-# A job earns its stock: one task for each success in a row beyond these.
+# A job earns its prefetch: one task for each success in a row beyond these.
 PROVING_RUNS = 8
 _MOST_PER_SLOT = 160
 
 
-def note_pace(state: State, order: OrderRecord, report: Finished) -> None:
+def note_rate(state: State, order: OrderRecord, report: Finished) -> None:
     """Call while the order is open, and its task therefore unfinished."""
     node = state.nodes[order.node_id]
     took = report.end_time - report.start_time
-    if node.pace.job != order.job:
-        node.pace = Pace(order.job, 0, took)
-    pace = node.pace
-    pace.streak = pace.streak + 1 if _could_hand_on(state, order, report) else pace.streak // 2
-    # A task that was held up for a moment should not empty the stock, but one that is really long must.
-    pace.duration = took if took > HORIZON else (3 * min(pace.duration, HORIZON) + took) // 4
-    if pace.streak > PROVING_RUNS:
-        node.pool.to_restock[node.id] = node
+    if node.rate.job != order.job:
+        node.rate = SuccessRate(order.job, 0, took)
+    rate = node.rate
+    rate.streak = rate.streak + 1 if _could_hand_on(state, order, report) else rate.streak // 2
+    # A task that was held up for a moment should not empty the prefetch queue, but one that is really long must.
+    rate.duration = took if took > HORIZON else (3 * min(rate.duration, HORIZON) + took) // 4
+    if rate.streak > PROVING_RUNS:
+        node.pool.to_prefetch[node.id] = node
 
 
 def reconcile_pool(state: State, pool: Pool) -> None:
     """Follows placement."""
-    if not pool.stocked and not pool.to_restock:
+    if not pool.prefetching and not pool.to_prefetch:
         return
-    job = _job_to_stock(state, pool)
-    if job is None or job.key != pool.stocked_for:
-        for node in list(pool.stocked.values()):
+    job = _job_to_prefetch(state, pool)
+    if job is None or job.key != pool.prefetch_job:
+        for node in list(pool.prefetching.values()):
             _recall(state, node)
     if job is not None:
-        pool.stocked_for = job.key
-        for node in pool.to_restock.values():
-            if _takes_stock(job, node):
-                _restock(state, job, node)
-    pool.to_restock.clear()
+        pool.prefetch_job = job.key
+        for node in pool.to_prefetch.values():
+            if _takes_prefetch(job, node):
+                _top_up(state, job, node)
+    pool.to_prefetch.clear()
 
 
 def reconcile_node(state: State, node: Node) -> None:
-    if node.id in node.pool.stocked and not _is_full_and_serving(node):
+    if node.id in node.pool.prefetching and not _is_full_and_serving(node):
         _recall(state, node)
 
 
@@ -92,7 +93,7 @@ def take_back(state: State, order: OrderRecord) -> None:
 
 
 def _could_hand_on(state: State, order: OrderRecord, report: Finished) -> bool:
-    """A task with files to upload or collect keeps its slot for them, so a stock behind it would only be recalled."""
+    """A task with files to upload or collect keeps its slot for them, so prefetch behind it is in vain."""
     if report.exit_code != 0 or order.stop is not None or state.unit_of_work.task_spec(order.task).output_files:
         return False
     job = state.jobs_by_key[order.job]
@@ -101,43 +102,45 @@ def _could_hand_on(state: State, order: OrderRecord, report: Finished) -> bool:
     )
 
 
-def _job_to_stock(state: State, pool: Pool) -> Job | None:
+def _job_to_prefetch(state: State, pool: Pool) -> Job | None:
     job = None if pool.vacancies or pool.name in state.reservations else queues.sure_next_job(state, pool)
     # Where any task's end may end the job, the core must hear of it before the next one starts.
     if job is None or job.spec.on_task_failure is OnTaskFailure.PERFORM_EXIT_OPTIONS:
         return None
-    is_uniform = all(size.slots == 1 and not size.gpus and not size.needs for size in job.ready)
+    is_uniform = all(size.resources == ONE_SLOT and not size.needs for size in job.ready)
     return job if is_uniform and job.waiting_manager is None and job.spec.max_parallel_tasks < 0 else None
 
 
-def _takes_stock(job: Job, node: Node) -> bool:
-    is_being_recalled = bool(node.prefetch) and node.id not in node.pool.stocked
-    if node.pace.job != job.key or is_being_recalled or not _is_full_and_serving(node):
+def _takes_prefetch(job: Job, node: Node) -> bool:
+    is_being_recalled = bool(node.prefetch) and node.id not in node.pool.prefetching
+    if node.rate.job != job.key or is_being_recalled or not _is_full_and_serving(node):
         return False
     return preparation.is_done(job, node)
 
 
 def _is_full_and_serving(node: Node) -> bool:
-    return node.in_service and node.machine.connected and not node.free_slots
+    return node.is_schedulable and not node.free_slots
 
 
-def _restock(state: State, job: Job, node: Node) -> None:
-    per_slot = min(HORIZON // max(node.pace.duration, 1), _MOST_PER_SLOT)
+def _top_up(state: State, job: Job, node: Node) -> None:
+    per_slot = min(HORIZON // max(node.rate.duration, 1), _MOST_PER_SLOT)
     wanted = min(
         node.pool.spec.task_slots_per_node * per_slot,
-        node.pace.streak - PROVING_RUNS,
+        node.rate.streak - PROVING_RUNS,
         (sum(map(len, job.ready.values())) + len(job.prefetch)) // len(node.pool.nodes),
     )
     for key in list(islice(merge(*job.ready.values()), max(wanted - len(node.prefetch), 0))):
         task = job.tasks[key]
         queues.remove_ready(job, task)
         directory = layout.task_directory(job.spec.id, task.id)
-        job.placed[key] = orders.create(state, OrderKind.TASK, node, directory, job, task=key, slots=1, prefetch=True)
+        job.placed[key] = orders.create(
+            state, OrderKind.TASK, node, directory, job, task=key, resources=ONE_SLOT, prefetch=True
+        )
         orders.send(state, job.placed[key])
-        node.pool.stocked[node.id] = node
+        node.pool.prefetching[node.id] = node
 
 
 def _recall(state: State, node: Node) -> None:
-    del node.pool.stocked[node.id]
+    del node.pool.prefetching[node.id]
     if node.machine.connected:
         state.unit_of_work.send(node.machine.record.name, Recall(node_id=node.id))

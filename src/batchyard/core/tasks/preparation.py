@@ -88,7 +88,7 @@ def finish_release(state: State, order: OrderRecord, report: Finished) -> None:
     assert job_node.record.release is not None
     outcome.close(job_node.record.release)
     if outcome.stopped is not StopReason.INTERRUPTED:
-        _settle_debt(state, job_node)
+        _end_release(state, job_node)
 
 
 def after_restart(state: State, node: Node, *, wiped: bool) -> None:
@@ -164,13 +164,13 @@ def _release(state: State, job_node: JobNode, node: Node) -> None:
     """A node that is restarting is left alone; its job nodes are reconciled when it is back."""
     spec, phase = job_node.job.spec.job_release_task, node.record.phase
     if spec is None or phase in (NodePhase.BROKEN, NodePhase.DEALLOCATED):
-        _settle_debt(state, job_node)
+        _end_release(state, job_node)
     elif phase in (NodePhase.UP, NodePhase.START_TASK_FAILED) and node.lets_work_finish and not state.paused:
         job_node.record.release = Execution(start_time=state.now)
         _launch(state, job_node, OrderKind.RELEASE, spec.id, spec.max_wall_clock_time)
 
 
-def _settle_debt(state: State, job_node: JobNode) -> None:
+def _end_release(state: State, job_node: JobNode) -> None:
     """What preparation left running may serve the release task, so it is ended only now."""
     job_node.record.owes_release = False
     state.save_job_node(job_node)

@@ -56,11 +56,9 @@ def move(state: State, job: Job, task: TaskRecord, new_state: TaskState) -> None
 
 
 def allocate(state: State, job: Job, task: TaskRecord, node: Node, *, retry: bool = False) -> OrderRecord:
-    """Give a task its slots on a node."""
-    directory, slots = layout.task_directory(job.spec.id, task.id), queues.slots_on(node.pool, job, task)
-    order = orders.create(
-        state, OrderKind.TASK, node, directory, job, task=task.key, slots=slots, gpus=task.gpus, retry=retry
-    )
+    """Give a task its resources on a node."""
+    directory, held = layout.task_directory(job.spec.id, task.id), queues.resources_on(node.pool, job, task)
+    order = orders.create(state, OrderKind.TASK, node, directory, job, task=task.key, resources=held, retry=retry)
     job.placed[task.key] = order
     note_node(state, task, node)
     return order

@@ -7,6 +7,7 @@ from batchyard.core.state.entities import Job
 from batchyard.core.tasks import eligibility, task_lifecycle
 from batchyard.model.protocol.messages import Finished, Uploaded
 from batchyard.model.records import Execution, JobState, OrderKind, OrderRecord, StopReason
+from batchyard.model.resources import Resources
 
 
 def finish(state: State, order: OrderRecord, report: Finished) -> None:
@@ -22,7 +23,7 @@ def finish(state: State, order: OrderRecord, report: Finished) -> None:
     elif may_rerun and outcome.earns_retry(task.retry_count, spec.constraints.max_task_retry_count):
         task_lifecycle.end_try(state, task, outcome)
         task_lifecycle.count_retry(state, job, task)
-        has_room = node.in_service and len(node.machine.free_gpus) >= task.gpus
+        has_room = node.in_service and task.resources.shared.fits(node.machine.free)
         has_room = has_room and eligibility.may_start_again(state, job, node)
         # What is found stopped when an agent returns may have ended in a reboot, which the node has yet to show.
         has_room = has_room and (node.machine.connected or not report.stopped)
@@ -67,7 +68,9 @@ def _upload(state: State, job: Job, ended: OrderRecord, outcome: Outcome, *, may
     if node.is_clearing:
         _lose_files(state, job, ended, outcome, may_rerun=may_rerun)
         return
-    order = orders.create(state, OrderKind.UPLOAD, node, ended.directory, job, task=ended.task, slots=ended.slots)
+    order = orders.create(
+        state, OrderKind.UPLOAD, node, ended.directory, job, task=ended.task, resources=Resources(ended.slots)
+    )
     order.run, order.run_stopped = Execution(start_time=outcome.report.start_time), outcome.stopped
     order.may_rerun, order.collects, order.upload_failed = may_rerun, collects, outcome.upload_failed
     outcome.close(order.run)

@@ -4,17 +4,28 @@ from enum import StrEnum
 
 import msgspec
 from msgspec import field
+from msgspec.structs import astuple
 
 from batchyard.model.records.common import Execution, Failure, Record
+from batchyard.model.resources import Resources
 from batchyard.model.times import Instant, Ticks
 
 
 class Need(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """So many processes that each take these slots and GPUs."""
+    """So many processes that each take the same resources."""
 
     count: int
     slots: int
     gpus: int
+
+    @classmethod
+    def of(cls, count: int, each: Resources) -> "Need":
+        return cls(count, *astuple(each))
+
+    @property
+    def resources(self) -> Resources:
+        """Of one process."""
+        return Resources(self.slots, self.gpus)
 
 
 class LastOutput(Record, kw_only=True):

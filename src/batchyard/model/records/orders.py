@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import field
 
 from batchyard.model.records.common import Execution, Record
+from batchyard.model.resources import Resources
 from batchyard.model.times import Instant
 
 
@@ -70,3 +71,7 @@ class OrderRecord(Record, kw_only=True):
     # For an upload: whether it collects a private directory, which follows the upload of any output files.
     collects: bool = False
     upload_failed: bool = False
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(self.slots, len(self.gpus))

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from batchyard.model.records.common import ContainerInfo, Failure, Record
 from batchyard.model.records.gangs import GangRecord
+from batchyard.model.resources import Resources
 from batchyard.model.times import Instant, Ticks
 from batchyard.model.usage import Usage
 
@@ -73,7 +74,7 @@ class TaskRecord(Record, kw_only=True):
     state_time: Instant
     previous_state: TaskState | None = None
     previous_state_time: Instant | None = None
-    # A gang's slots and GPUs are those of all its members.
+    # A gang's resources are those of all its members.
     slots: int = 1
     gpus: int = 0
     # The longest that it can run, retries included, if there is a limit.
@@ -106,6 +107,10 @@ class TaskRecord(Record, kw_only=True):
     try_usage: Usage | None = None
     # Apart, because every field costs each queued task eight bytes.
     private: PrivateFiles = PrivateFiles()
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(self.slots, self.gpus)
 
     def change_private(self, **values: object) -> None:
         self.private = replace(self.private, **values)

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Annotated, NamedTuple
 
 from batchyard.model.errors import PropertyError
+from batchyard.model.resources import Resources
 from batchyard.model.specs.fields import CommandLine, EnvironmentSetting, TimeLimit, at_most, between, duration
 from batchyard.model.specs.files import ResourceFile
 from batchyard.model.specs.wire import Check, Spec
@@ -124,8 +125,7 @@ class Part(NamedTuple):
 
     role: Role
     role_index: int
-    slots: int
-    gpus: int
+    resources: Resources
     command_line: str
     background: bool
 

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from batchyard.model.errors import BatchError, PropertyError
+from batchyard.model.resources import Resources
 from batchyard.model.specs.fields import READ_ONLY, CommandLineOrEmpty, Id, TaskConstraints
 from batchyard.model.specs.gangs import INSTANCE, GangSpec, Gpus, MultiInstanceSettings, Part, Role
 from batchyard.model.specs.jobs import JobSpec, OnTaskFailure
@@ -114,6 +115,11 @@ class TaskSpec(WorkSpec, frozen=True, kw_only=True):
         if not self.command_line and not roles_have_theirs and self.container_settings is None:
             raise PropertyError("commandLine", "this property is required", code="MissingRequiredProperty")
 
+    @property
+    def resources(self) -> Resources:
+        """For a gang, the default of each member."""
+        return Resources(self.required_slots, self.gpus or 0)
+
     def parts(self) -> list[Part]:
         """The members of a gang or of a multi-instance task, by rank. Any other task has none."""
         if self.multi_instance_settings is not None:
@@ -129,7 +135,7 @@ class TaskSpec(WorkSpec, frozen=True, kw_only=True):
 
     def _part(self, role: Role, index: int, *, background: bool) -> Part:
         slots, gpus = role.required_slots or self.required_slots, self.gpus if role.gpus is None else role.gpus
-        return Part(role, index, slots, gpus or 0, role.command_line or self.command_line, background)
+        return Part(role, index, Resources(slots, gpus or 0), role.command_line or self.command_line, background)
 
     def check_for(self, job: JobSpec) -> None:
         """Raise BatchError if the job's settings do not allow this task."""
