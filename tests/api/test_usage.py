@@ -32,7 +32,7 @@ def history(tmp_path_factory):
             for pool, cores, start, end in STAYS
         ]
         with closing(Database(server.data / "batchyard.db")) as database:
-            database.write(Changes(stays=stays))
+            database.write(Changes(usage_intervals=stays))
             database.commit()
         yield Api(server.start())
 

@@ -139,7 +139,7 @@ def test_schedules_applications_and_certificates_are_kept_until_deleted(database
 def test_the_stays_of_nodes_are_kept_for_ninety_days(database, committed):
     for day in (1, 2, 92):
         stay = records.UsageInterval(node_id="n", pool_id="p", vm_size="local", cores=1, start=0, end=day * DAY)
-        database.write(Changes(stays=[stay]))
+        database.write(Changes(usage_intervals=[stay]))
     database.commit()
     assert committed("SELECT ended FROM stays ORDER BY 1") == [(2 * DAY,), (92 * DAY,)]
 

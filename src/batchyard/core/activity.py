@@ -29,7 +29,7 @@ def resume(state: State) -> None:
                 state.mark_dirty(job_node)
     for schedule in state.schedules.values():
         state.mark_dirty(schedule)
-    state.fill_every_pool()
+    state.mark_all_to_fill()
 
 
 def _is_at_rest(state: State, job: Job) -> bool:

@@ -97,7 +97,7 @@ def lose(state: State, name: str) -> None:
         machine_requests.add(state, awaiting, dedicated=machine.record.dedicated)
         return
     machine.record.lost, machine.connected, state.requests_changed = True, False, True
-    state.unit_of_work.changes.machines[name] = machine.record
+    state.unit_of_work.save(machine.record)
     for node in list(machine.nodes.values()):
         node_lifecycle.replace(state, node)
     reconcile(state, machine)
@@ -129,7 +129,7 @@ def _record(state: State, machine: str, report: Result) -> None:
 
 def _note_disk(state: State, machine: Machine, report: DiskChanged) -> None:
     machine.record.shortage = report.shortage
-    state.unit_of_work.changes.machines[machine.record.name] = machine.record
+    state.unit_of_work.save(machine.record)
     for node in machine.nodes.values():
         state.mark_dirty(node)
 
@@ -156,7 +156,7 @@ def _greet(state: State, name: str, hello: Hello) -> None:
         return
     has_restarted = machine.record.boot != hello.boot
     state.requests_changed |= machine.record.host != hello.host
-    state.unit_of_work.changes.machines[name] = machine.record = replace(
+    machine.record = replace(
         machine.record,
         boot=hello.boot,
         address=hello.address,
@@ -167,6 +167,7 @@ def _greet(state: State, name: str, hello: Hello) -> None:
         host_id=hello.host_id,
         uid=hello.uid,
     )
+    state.unit_of_work.save(machine.record)
     # Nothing is sent while the core catches up; afterwards, whatever the agent lacks goes out in order.
     machine.connected = False
     for report in hello.finished:

@@ -6,7 +6,7 @@ from batchyard.core.pools import node_lifecycle
 from batchyard.core.state import State
 from batchyard.core.state.entities import JobNode, Machine, Pool
 from batchyard.core.state.unit_of_work import UnitOfWork
-from batchyard.core.tasks import admission, preparation
+from batchyard.core.tasks import admission, preparation, task_lifecycle
 from batchyard.model.records import OrderKind, OrderRecord, StopReason
 from batchyard.model.settings import Settings
 from batchyard.model.specs.certificates import certificate_name
@@ -57,7 +57,7 @@ def _restore_order(state: State, order: OrderRecord) -> None:
     if job is None or order.stop is StopReason.ABANDONED:
         return
     if order.kind in orders.SLOT_KINDS and order.rank == 0:
-        job.placed[order.task] = order
+        task_lifecycle.place(job, order)
         if order.sent is None and order.kind is OrderKind.TASK:
             job.job_nodes[order.node_id].waiting[order.key] = order
     elif order.kind in (OrderKind.PREPARATION, OrderKind.RELEASE):

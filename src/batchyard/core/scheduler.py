@@ -1,8 +1,8 @@
 """The core's one entrance.
 
-An operation checks its request, changes records and marks what it touched for reconcile. A reconcile takes one
-subject a step further if it can, which may mark others. When none is left, free slots are filled. Timers
-only mark a subject too, so a restart needs no more than to reconcile everything.
+An operation checks its request, changes records and marks what it touched as dirty. Reconciling a dirty subject takes
+it a step further if it can, which may mark others. When none is left, the pools that are marked to fill get their
+tasks. Timers only mark a subject too, so a restart needs no more than to reconcile everything.
 """
 
 from collections.abc import Callable
@@ -61,7 +61,8 @@ class Core:
 
     def flush(self) -> dict[str, list[Command]]:
         """Write the changes to the store, and return the commands to send once it has committed them."""
-        return self.state.unit_of_work.flush()
+        self.state.unit_of_work.flush()
+        return self.state.unit_of_work.take_commands()
 
     def take_requests(self) -> list[MachineRequest] | None:
         """All the machines that are wanted, if that has changed since the last call. For use after the commit."""
@@ -73,7 +74,7 @@ class Core:
     @property
     def next_wake(self) -> Instant | None:
         state = self.state
-        wake = 0 if state.dirty else min(state.timers.earliest, state.next_expiry)
+        wake = 0 if state.has_dirty else min(state.timers.earliest, state.next_expiry)
         return wake if wake < UNLIMITED else None
 
 
@@ -86,9 +87,9 @@ def _reconcile_all(state: State) -> None:
         state.mark_dirty(subject)
     if state.next_expiry <= state.now:
         retention.expire(state)
-    while state.dirty or state.to_fill:
-        while state.dirty:
-            subject, _ = state.dirty.popitem(last=False)
+    while True:
+        for subject in state.take_dirty():
             _RECONCILERS[type(subject)](state, subject)
-        if state.to_fill:
-            placer.fill(state, state.to_fill.popitem()[0])
+        if (pool_name := state.take_pool_to_fill()) is None:
+            return
+        placer.fill(state, pool_name)

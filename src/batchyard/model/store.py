@@ -49,7 +49,7 @@ class Changes:
     # By lower-cased name.
     applications: dict[str, ApplicationRecord | None] = field(default_factory=dict)
     certificates: dict[str, CertificateRecord | None] = field(default_factory=dict)
-    stays: list[UsageInterval] = field(default_factory=list)
+    usage_intervals: list[UsageInterval] = field(default_factory=list)
     satisfied: set[tuple[int, Parent]] = field(default_factory=set)
     events: list[Change] = field(default_factory=list)
 

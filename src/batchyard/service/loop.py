@@ -57,7 +57,7 @@ _LONGEST_SLEEP = 10.0
 
 def _write_something(state: State) -> None:
     """Only a commit shows that the database is well again, and with no agent to say Hello none might come."""
-    state.unit_of_work.changes.counters = state.unit_of_work.counters
+    state.unit_of_work.save_counters()
 
 
 class Service:

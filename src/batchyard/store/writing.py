@@ -33,7 +33,7 @@ def statements(changes: Changes) -> Iterator[Statement]:
     gone_tasks = {key for key, task in changes.tasks.items() if task is None or task.job in gone_jobs}
     yield from _deletions(changes, gone_jobs, gone_tasks)
     yield from _account_rows(changes)
-    if changes.schedules or changes.applications or changes.certificates or changes.stays:
+    if changes.schedules or changes.applications or changes.certificates or changes.usage_intervals:
         yield from _rare_rows(changes)
     if changes.discards:
         yield "DELETE FROM discards WHERE key = ?", _deleted(changes.discards)
@@ -99,8 +99,8 @@ def _rare_rows(changes: Changes) -> Iterator[Statement]:
     for table, records in (("applications", changes.applications), ("certificates", changes.certificates)):
         yield f"DELETE FROM {table} WHERE name = ?", _deleted(records)
         yield f"REPLACE INTO {table} VALUES (?, ?)", [(name, _json(kept)) for name, kept in records.items() if kept]
-    yield "DELETE FROM stays WHERE ended < ?", [(stay.end - _USAGE_KEPT,) for stay in changes.stays[:1]]
-    yield "INSERT INTO stays VALUES (?, ?)", [(stay.end, _json(stay)) for stay in changes.stays]
+    yield "DELETE FROM stays WHERE ended < ?", [(stay.end - _USAGE_KEPT,) for stay in changes.usage_intervals[:1]]
+    yield "INSERT INTO stays VALUES (?, ?)", [(stay.end, _json(stay)) for stay in changes.usage_intervals]
 
 
 def _job_contents(changes: Changes, gone_jobs: set[int], gone_tasks: set[int]) -> Iterator[Statement]:

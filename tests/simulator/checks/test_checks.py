@@ -27,7 +27,7 @@ from tests.core.yard import Yard, gang_of, limited
 from tests.simulator.agent import ECHO
 from tests.simulator.simulation import is_rich, simulate
 
-_count, _stop, _settle_debt = task_lifecycle.count, task_lifecycle.stop, preparation._settle_debt
+_count, _stop, _end_release = task_lifecycle._count, task_lifecycle.stop, preparation._end_release
 _fit, _renew, _blame, _order_on_each_node = (
     binpack.fit,
     gang_lifecycle._renew,
@@ -46,8 +46,8 @@ def nothing(*arguments):
     pass
 
 
-def count_only_up(state, job, task, sign):
-    _count(state, job, task, max(sign, 0))
+def count_only_up(job, task, sign):
+    _count(job, task, max(sign, 0))
 
 
 def finish_with_success(state, order, report):
@@ -61,18 +61,18 @@ def launch_unprepared(state, job, node, order):
 def touch_then_refuse(state, job_id, when):
     job = state.job(job_id)
     job.record.modified += 1
-    state.save_job(job)
+    state.save_and_mark(job)
     state.pool("no such pool")
 
 
 def skip_release(state, job_node, node):
-    _settle_debt(state, job_node)
+    _end_release(state, job_node)
 
 
 def release_again(state, job_node):
     if job_node.record.release is not None and job_node.record.release.exit_code is not None:
         return
-    _settle_debt(state, job_node)
+    _end_release(state, job_node)
 
 
 def allocate_all_but_the_last(state, job, task, nodes):
@@ -81,13 +81,13 @@ def allocate_all_but_the_last(state, job, task, nodes):
         orders.close(state, list(state.gangs[task.key].allocations.values())[-1])
 
 
-def always_spread(gang, space, preference=None):
-    return _fit(gang, space, binpack.spread)
+def always_spread(gang, room, preference=None):
+    return _fit(gang, room, binpack.spread)
 
 
-def repeat_the_number(state, task, *, retry):
+def repeat_the_number(state, task, *, retry, **more):
     task.gang.attempt -= retry
-    return _renew(state, task, retry=retry)
+    return _renew(state, task, retry=retry, **more)
 
 
 def never_sweep(attempt, kind):
@@ -131,8 +131,8 @@ def let_go_early(state, job, reason):
     _terminate(state, job, reason)
 
 
-def count_every_job_as_yielding(state, index, job, *, belongs):
-    _note(state, index, job, belongs=belongs or (index is state.yielding and bool(job.placed)))
+def count_every_job_as_preemptible(state, index, job, *, belongs):
+    _note(state, index, job, belongs=belongs or (index is state.preemptible and bool(job.placed)))
 
 
 def on_finish(kind, handler):
@@ -140,9 +140,9 @@ def on_finish(kind, handler):
 
 
 _FAULTS = {
-    "released twice": (preparation, "_settle_debt", release_again),
+    "released twice": (preparation, "_end_release", release_again),
     "a slot is oversold": (Node, "free_slots", property(lambda node: 9 - node.record.used_slots)),
-    "counts differ": (task_lifecycle, "count", count_only_up),
+    "counts differ": (task_lifecycle, "_count", count_only_up),
     "before its node's preparation": (preparation, "launch_when_prepared", launch_unprepared),
     "runs before its parents|mistaken about its parents": (dependencies, "_closed_gate", nothing),
     "true exit code": on_finish(OrderKind.TASK, finish_with_success),
@@ -164,7 +164,7 @@ _FAULTS = {
     "sees the wrong GPUs": (environments, "_show_gpus", nothing),
     "succeeds though a member has not": (root_cause, "_has_succeeded", succeed_with_the_first),
     "names a member that did not fail": (root_cause, "blame", blame_the_first_rank),
-    "names an echo too soon": (root_cause, "ECHO_WAIT", 0),
+    "names an echo too soon": (root_cause, "CAUSE_WAIT", 0),
     "a stall is made up": on_finish(OrderKind.PROBE, overstate_silence),
     "no room is kept": (backfill, "_choose", nothing),
     "no right to the room": (backfill, "_binds", nothing),
@@ -176,9 +176,9 @@ _RICH_FAULTS = {
     "an auto pool outlives its owner": (auto_pools, "release", nothing),
     "an auto pool ends before": (job_lifecycle, "terminate", let_go_early),
     "goes before its job manager": (Job, "waiting_manager", None),
-    "exclusive manager is not alone": (queues, "slots_on", lambda pool, job, task: task.slots),
+    "exclusive manager is not alone": (queues, "resources_on", lambda pool, job, task: task.resources),
     "is not preempted": (preemption, "reconcile", nothing),
-    "without its job's leave": (queues, "_note", count_every_job_as_yielding),
+    "without its job's leave": (queues, "_note", count_every_job_as_preemptible),
     "succeeds without its outputs|true exit code": (Outcome, "after_upload", lambda outcome, *result: outcome),
     "disk is misjudged": (agent_reports, "_note_disk", nothing),
     "usage is miscounted": (task_lifecycle, "count_usage", nothing),
@@ -245,7 +245,7 @@ def test_a_retry_beside_what_the_last_attempt_left_running_is_caught(monkeypatch
 
 
 def test_a_verdict_that_names_an_echo_though_the_cause_is_known_is_caught(monkeypatch):
-    monkeypatch.setattr(root_cause, "_echo", lambda attempt, rank: root_cause.PeerLoss.SURE)
+    monkeypatch.setattr(root_cause, "_peer_loss", lambda attempt, rank: root_cause.PeerLoss.SURE)
     yard = Yard()
     yard.add_pool(slots=2)
     yard.add_job()

@@ -46,7 +46,7 @@ def always(*arguments):
 
 def record_another_exit_code(state, task, outcome):
     _end_try(state, task, outcome)
-    records = state.unit_of_work.changes.tries
+    records = state.unit_of_work._changes.tries
     records[-1] = replace(records[-1], exit_code=99)
 
 
@@ -98,7 +98,7 @@ def discard_the_next_directory_too(state, task, *, logs):
 
 def discard_only_logs(state, job):
     _discard_job(state, job)
-    discards = state.unit_of_work.changes.discards
+    discards = state.unit_of_work._changes.discards
     discards[max(discards)] = replace(discards[max(discards)], has_directories=False)
 
 

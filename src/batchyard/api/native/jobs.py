@@ -38,7 +38,7 @@ async def retry_job(request: ApiRequest) -> Response:
         distinct = tuple({task_id.lower(): task_id for task_id in retry.task_ids}.values())
         retried = await request.service.apply(job_retry.retry_tasks, job_id, replace(retry, task_ids=distinct))
     else:
-        retried, step = 0, job_retry.Step(0, resume="")
+        retried, step = 0, job_retry.RetryProgress(0, resume="")
         while step.resume is not None:
             step = await request.service.apply(job_retry.retry_all, job_id, retry, step.resume)
             retried += step.retried

@@ -22,7 +22,7 @@ def add_version(state: State, application_id: str, version: str, digest: str, ma
     record.versions[version] = digest
     if name == SHIPPED_FOLDERS:
         _drop_unused_folders(state, record)
-    state.unit_of_work.changes.applications[name] = record
+    state.unit_of_work.save(record)
     _reconcile_holders(state)
 
 
@@ -37,8 +37,10 @@ def remove(state: State, application_id: str, version: str | None) -> None:
     record.versions = {other: digest for other, digest in record.versions.items() if known not in (None, other)}
     if record.default_version == known:
         record.default_version = None
-    state.unit_of_work.changes.applications[name] = record if record.versions else None
-    if not record.versions:
+    if record.versions:
+        state.unit_of_work.save(record)
+    else:
+        state.unit_of_work.delete(record)
         del state.applications[name]
     _reconcile_holders(state)
 
@@ -83,7 +85,7 @@ def note_copies(state: State, node: Node, packages: tuple[Package, ...]) -> None
     known = {copy.directory for copy in node.record.copies}
     if new := {each.directory: each for each in packages if each.digest and each.directory not in known}:
         node.record.copies += tuple(new.values())
-        state.save_node(node)
+        state.save_and_mark(node)
 
 
 def take_stale_copies(state: State, node: Node, application: str | None = None) -> list[Package]:
@@ -93,7 +95,7 @@ def take_stale_copies(state: State, node: Node, application: str | None = None) 
     stale = [copy for copy in copies if copy.directory not in of_pool and not _is_current(state, copy)]
     if stale:
         node.record.copies = tuple(copy for copy in node.record.copies if copy not in stale)
-        state.save_node(node)
+        state.save_and_mark(node)
     return stale
 
 

@@ -11,13 +11,14 @@ def add_certificate(state: State, spec: CertificateSpec) -> None:
     name = certificate_name(spec.thumbprint_algorithm, spec.thumbprint)
     if name in state.certificates:
         raise BatchError("CertificateExists")
-    state.certificates[name] = state.unit_of_work.changes.certificates[name] = CertificateRecord(
+    state.certificates[name] = CertificateRecord(
         thumbprint=spec.thumbprint,
         thumbprint_algorithm=spec.thumbprint_algorithm,
         state=CertificateState.ACTIVE,
         state_time=state.now,
         public_data=spec.data if spec.certificate_format is CertificateFormat.CER else None,
     )
+    state.unit_of_work.save(state.certificates[name])
 
 
 def delete_certificate(state: State, algorithm: str, thumbprint: str) -> None:
@@ -30,8 +31,7 @@ def delete_certificate(state: State, algorithm: str, thumbprint: str) -> None:
         )
         _move(state, name, CertificateState.DELETE_FAILED, error)
     else:
-        del state.certificates[name]
-        state.unit_of_work.changes.certificates[name] = None
+        state.unit_of_work.delete(state.certificates.pop(name))
 
 
 def cancel_deletion(state: State, algorithm: str, thumbprint: str) -> None:
@@ -59,6 +59,7 @@ def _existing(state: State, algorithm: str, thumbprint: str) -> str:
 
 
 def _move(state: State, name: str, new_state: CertificateState, error: Failure | None) -> None:
-    record = state.unit_of_work.changes.certificates[name] = state.certificates[name]
+    record = state.certificates[name]
+    state.unit_of_work.save(record)
     record.previous_state, record.previous_state_time = record.state, record.state_time
     record.state, record.state_time, record.delete_error = new_state, state.now, error

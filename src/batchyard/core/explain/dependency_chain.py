@@ -63,7 +63,7 @@ class DependencyChain:
         return gate.watching
 
     def _has_failed_for_good(self, parent: Parent) -> bool:
-        if self._state.unit_of_work.dependency_store().is_satisfied(self._job.key, parent):
+        if self._state.unit_of_work.flush_if_satisfied().is_satisfied(self._job.key, parent):
             return False
         best = self._find(parent)
         return best is not None and best.failure is not None

@@ -89,7 +89,7 @@ def _undelivered_notice(job: Job) -> str:
 
 
 def _some_failed(state: State, job: Job) -> list[TaskRecord]:
-    return state.unit_of_work.store().failed_tasks(job.key, _SAMPLES) if job.record.task_counts.failed else []
+    return state.unit_of_work.flush().failed_tasks(job.key, _SAMPLES) if job.record.task_counts.failed else []
 
 
 def _some_gates(job: Job, failed: list[TaskRecord]) -> list[Gate]:

@@ -1,10 +1,9 @@
-"""A gang's way through an attempt. A multi-instance task is a gang with one more phase and no coordination service.
+"""Drives a gang through the phases of state/gang_state.py, and issues the orders that each phase needs.
 
-    preparing -> finding ports -> (coordinating) -> running -> (warning) -> stopping -> sweeping -> (uploading)
-                      ^------------------------------ a retry ------------------------------'
+A multi-instance task is a gang with one more phase and no coordination service.
 
 Its allocations hold all its slots from placement until the last of its processes is gone, so it is never there in part.
-Whoever wants it stopped marks an allocation; the reconcile does the rest.
+Whoever wants it stopped marks an allocation; reconciling the gang does the rest.
 """
 
 from batchyard.core.gangs import members, root_cause, stalls
@@ -15,15 +14,14 @@ from batchyard.core.state.entities import Gang, Job, Node
 from batchyard.core.tasks import eligibility, preparation, task_lifecycle
 from batchyard.model import layout
 from batchyard.model.records import (
+    Failure,
     GangPhase,
-    GangRecord,
     JobState,
     MemberRecord,
     OrderKind,
     Readiness,
     StopReason,
     TaskRecord,
-    TaskState,
 )
 from batchyard.model.times import SECOND, UNLIMITED, UNLIMITED_TEXT
 
@@ -42,7 +40,7 @@ def allocate(state: State, job: Job, task: TaskRecord, nodes: list[Node]) -> Non
             orders.create(state, OrderKind.ALLOCATION, node, directory, job, task=task.key, rank=rank, resources=held)
         )
         preparation.begin_if_due(state, job, node)
-    job.placed[task.key] = allocations[0]
+    task_lifecycle.place(job, allocations[0])
     task_lifecycle.note_node(state, task, nodes[0])
     _await_preparation(_renew(state, task, retry=False))
 
@@ -67,26 +65,14 @@ def reconcile(state: State, gang: Gang) -> None:
         _wind_down(attempt, stop)
 
 
-def _renew(state: State, task: TaskRecord, *, retry: bool) -> Attempt:
-    before = task.gang
-    assert before is not None
-    allocations = state.gangs[task.key].allocations.values()
-    task.gang = GangRecord(
-        needs=before.needs,
-        one_per_node=before.one_per_node,
-        oversubscribes=before.oversubscribes,
-        attempt=before.attempt,
-        phase=GangPhase.PREPARING,
-        retry=retry,
-        members=tuple(
-            MemberRecord(
-                node_id=allocation.node_id, address=state.nodes[allocation.node_id].record.address, gpus=allocation.gpus
-            )
-            for allocation in allocations
-        ),
+def _renew(state: State, task: TaskRecord, *, retry: bool, previous_failure: Failure | None = None) -> Attempt:
+    attempt = Attempt.of(state, task.key)
+    records = (
+        MemberRecord(node_id=each.node_id, address=state.nodes[each.node_id].record.address, gpus=each.gpus)
+        for each in attempt.gang.allocations.values()
     )
-    state.save_task(task)
-    return Attempt.of(state, task.key)
+    attempt.prepare(records, retry=retry, previous_failure=previous_failure)
+    return attempt
 
 
 def _await_preparation(attempt: Attempt) -> None:
@@ -96,17 +82,16 @@ def _await_preparation(attempt: Attempt) -> None:
     if readiness <= {Readiness.PREPARED}:
         _begin(attempt)
     elif readiness <= {Readiness.PREPARED, Readiness.PREPARING}:
-        task_lifecycle.move(state, job, attempt.task, TaskState.PREPARING)
+        task_lifecycle.await_preparation(state, job, attempt.task)
     else:
         _conclude(attempt, StopReason.INTERRUPTED)
 
 
 def _begin(attempt: Attempt) -> None:
     state, task = attempt.state, attempt.task
-    attempt.record.attempt += 1
+    attempt.begin_attempt()
     task_lifecycle.begin_try(state, attempt.job, task, attempt.ranks_by_node)
     orders.start_clock(state, attempt.gang.first_allocation, attempt.spec.constraints.max_wall_clock_time)
-    _enter(attempt, GangPhase.FINDING_PORTS)
     members.order_on_each_node(attempt, OrderKind.PORTS)
 
 
@@ -115,10 +100,11 @@ def _watch(attempt: Attempt, stop: StopReason | None) -> None:
     stall_due = stalls.reconcile(attempt) if record.phase is GangPhase.RUNNING else UNLIMITED
     verdict_due = root_cause.reconcile(attempt, may_wait=stop is None)
     if record.verdict is not None or record.lost is not None:
-        record.due = attempt.state.now + (WARNING_TIME if attempt.spec.gang else 0)
-        _end(attempt, GangPhase.WARNING)
+        _stop_clock(attempt)
+        attempt.warn(attempt.state.now + (WARNING_TIME if attempt.spec.gang else 0))
     elif record.succeeded or stop is not None:
-        _end(attempt, GangPhase.STOPPING)
+        _stop_clock(attempt)
+        attempt.enter(GangPhase.STOPPING)
     elif record.phase is GangPhase.RUNNING or attempt.gang.work or record.suspects:
         attempt.state.timers.set(attempt.gang, min(stall_due, verdict_due))
     else:
@@ -128,21 +114,20 @@ def _watch(attempt: Attempt, stop: StopReason | None) -> None:
 def _launch_next(attempt: Attempt) -> None:
     everyone = range(len(attempt.members))
     if attempt.spec.gang is not None:
-        _enter(attempt, GangPhase.RUNNING)
+        attempt.enter(GangPhase.RUNNING)
         members.launch_coordinator(attempt)
         members.launch(attempt, everyone)
         attempt.state.timers.set(attempt.gang, stalls.reconcile(attempt))
     elif attempt.record.phase is GangPhase.FINDING_PORTS:
-        _enter(attempt, GangPhase.COORDINATING)
+        attempt.enter(GangPhase.COORDINATING)
         members.launch(attempt, everyone)
     else:
-        _enter(attempt, GangPhase.RUNNING)
+        attempt.enter(GangPhase.RUNNING)
         members.launch(attempt, [0])
 
 
-def _end(attempt: Attempt, phase: GangPhase) -> None:
+def _stop_clock(attempt: Attempt) -> None:
     orders.limit(attempt.state, attempt.gang.first_allocation, UNLIMITED_TEXT)
-    _enter(attempt, phase)
 
 
 def _wind_down(attempt: Attempt, stop: StopReason | None) -> None:
@@ -153,14 +138,14 @@ def _wind_down(attempt: Attempt, stop: StopReason | None) -> None:
         if alive and state.now < record.due:
             state.timers.set(attempt.gang, record.due)
             return
-        _enter(attempt, GangPhase.STOPPING)
+        attempt.enter(GangPhase.STOPPING)
     if record.phase is GangPhase.STOPPING:
         reason, graceful = stop or StopReason.TERMINATED, attempt.has_grace and bool(alive)
         # The coordination service goes last, as a member that loses it may abort before it has saved its work.
         for order in alive or list(work):
             orders.stop(state, order, reason, graceful=graceful)
         if not work:
-            _enter(attempt, GangPhase.SWEEPING)
+            attempt.enter(GangPhase.SWEEPING)
             members.order_on_each_node(attempt, OrderKind.SWEEP)
     elif not work:
         _conclude(attempt, stop)
@@ -181,15 +166,13 @@ def _conclude(attempt: Attempt, stop: StopReason | None) -> None:
         task_lifecycle.count_retry(state, job, task)
         may_stay = all(node.in_service and eligibility.may_start_again(state, job, node) for node in nodes)
         if stop is None and job.record.state is JobState.ACTIVE and may_stay:
-            retry = _renew(state, task, retry=True)
-            retry.record.previous_failure = outcome.failure
-            _begin(retry)
+            _begin(_renew(state, task, retry=True, previous_failure=outcome.failure))
             return
     if is_final and has_begun and members.upload(attempt):
-        _enter(attempt, GangPhase.UPLOADING)
+        attempt.enter(GangPhase.UPLOADING)
         return
-    record.phase = None
-    del job.placed[task.key]
+    attempt.enter(None)
+    task_lifecycle.unplace(job, attempt.gang.first_allocation)
     _leave_allocations(state, attempt.gang)
     if not is_final:
         task_lifecycle.return_to_queue(state, job, task, counted=has_begun and not is_retried)
@@ -222,8 +205,3 @@ def _leave_allocations(state: State, gang: Gang) -> None:
         orders.close(state, order)
     del state.gangs[gang.task]
     state.forget(gang)
-
-
-def _enter(attempt: Attempt, phase: GangPhase) -> None:
-    attempt.record.phase = phase
-    attempt.save()

@@ -12,7 +12,7 @@ from batchyard.core.state.entities import Node
 from batchyard.core.tasks import task_lifecycle
 from batchyard.model import layout
 from batchyard.model.protocol.messages import ErrorReported, Finished, PortsFound, Tell, Uploaded
-from batchyard.model.records import Execution, Failure, FileTally, GangPhase, OrderKind, OrderRecord, StopReason
+from batchyard.model.records import FileTally, GangPhase, OrderKind, OrderRecord, StopReason
 from batchyard.model.times import UNLIMITED_TEXT
 
 # A gang's record is stored whole at each member's end, so a larger one keeps only the stderr that a result can quote.
@@ -32,10 +32,14 @@ def launch_coordinator(attempt: Attempt) -> None:
 
 def launch(attempt: Attempt, ranks: Iterable[int]) -> None:
     for rank in ranks:
-        member = attempt.members[rank]
-        member.execution = member.execution or Execution(start_time=attempt.state.now)
-        _issue(attempt, OrderKind.MEMBER, attempt.state.nodes[member.node_id], attempt.member_directory(rank), rank)
-    attempt.save()
+        attempt.note_launch(rank)
+        _issue(
+            attempt,
+            OrderKind.MEMBER,
+            attempt.state.nodes[attempt.members[rank].node_id],
+            attempt.member_directory(rank),
+            rank,
+        )
 
 
 def upload(attempt: Attempt) -> bool:
@@ -47,7 +51,7 @@ def upload(attempt: Attempt) -> bool:
             if member.execution is not None and member.execution.exit_code is not None:
                 _upload(attempt, rank)
     if not attempt.gang.work and not record.collected and task_lifecycle.needs_collecting(attempt.job):
-        record.collected = True
+        attempt.begin_collecting()
         attempt.task.change_private(tally=FileTally())
         for rank in attempt.directory_ranks:
             _upload(attempt, rank)
@@ -62,7 +66,7 @@ def finish_upload(state: State, order: OrderRecord, report: Uploaded) -> None:
         return
     if attempt.record.collected:
         task_lifecycle.note_collected(state, attempt.job, attempt.task, report, adds=True)
-    _note_upload(attempt, outcomes.failure_of(order, report))
+    attempt.note_upload(outcomes.failure_of(order, report))
 
 
 def tell_coordinator(attempt: Attempt) -> None:
@@ -79,13 +83,10 @@ def finish_ports(state: State, order: OrderRecord, report: PortsFound) -> None:
         return
     ranks = attempt.ranks_by_node[state.nodes[order.node_id]]
     if report.failure is not None:
-        attempt.record.verdict = report.failure
+        attempt.fail(report.failure)
     else:
-        for rank, port in zip(ranks, report.ports, strict=False):
-            attempt.members[rank].port = port
-        if len(report.ports) > len(ranks):
-            attempt.record.coordinator_port = report.ports[-1]
-    attempt.save()
+        spare = report.ports[-1] if len(report.ports) > len(ranks) else None
+        attempt.note_ports(zip(ranks, report.ports, strict=False), coordinator=spare)
 
 
 def finish_member(state: State, order: OrderRecord, report: Finished) -> None:
@@ -127,20 +128,13 @@ def _upload(attempt: Attempt, rank: int) -> None:
     node = attempt.state.nodes[attempt.members[rank].node_id]
     if node.is_clearing:
         task_lifecycle.note_uncollected(attempt.state, attempt.job, attempt.task)
-        _note_upload(attempt, outcomes.files_lost(node.id))
+        attempt.note_upload(outcomes.files_lost(node.id))
     else:
         _issue(attempt, OrderKind.MEMBER_UPLOAD, node, attempt.member_directory(rank), rank)
 
 
-def _note_upload(attempt: Attempt, failure: Failure | None) -> None:
-    attempt.record.upload_failure = attempt.record.upload_failure or failure
-    attempt.save()
-
-
 def _lose(attempt: Attempt, rank: int) -> None:
-    if attempt.record.lost is None:
-        attempt.record.lost = rank
-        attempt.save()
+    attempt.lose(rank)
     orders.stop(attempt.state, attempt.gang.first_allocation, StopReason.INTERRUPTED)
 
 

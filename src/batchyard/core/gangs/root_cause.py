@@ -1,7 +1,7 @@
 """Decides how a gang's attempt ends, and whose fault that is.
 
 When one member dies, its peers soon die of the lost connection, and may well be reaped first. So a failure that
-reads like such an echo is held for a while, in case the cause comes in behind it.
+reads like such a secondary failure is held for a while, in case the cause comes in behind it.
 """
 
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from batchyard.model.records import Detail, ErrorReport, Execution, Failure, Gan
 from batchyard.model.times import SECOND, UNLIMITED, Instant
 from batchyard.training.secondary_failures import PeerLoss, peer_loss_in
 
-ECHO_WAIT = 5 * SECOND
+CAUSE_WAIT = 5 * SECOND
 # A background member that loses a peer which has finished may be reaped this much sooner than that peer.
 _REAPING_LAG = 1 * SECOND
 # So much of an error report in a member's last output shows that it failed of that.
@@ -27,57 +27,52 @@ def reconcile(attempt: Attempt, *, may_wait: bool) -> Instant:
     """Decide if it can be decided. Returns when to look again."""
     record, now = attempt.record, attempt.state.now
     if _has_succeeded(attempt):
-        record.succeeded, record.verdict, record.culprit, record.lost = True, None, None, None
+        attempt.succeed()
     elif record.suspected is not None and record.verdict is None and record.lost is None:
         others_run = any(order.kind is OrderKind.MEMBER for order in attempt.gang.work.values())
-        # A machine that is out of reach may be the cause, in whatever words. Its Hello or its loss brings a reconcile.
+        # A machine that is out of reach may be the cause, in whatever words. Its Hello or loss marks the gang dirty.
         if may_wait and not all(node.machine.connected for node in attempt.ranks_by_node):
             return UNLIMITED
-        if may_wait and others_run and not _has_cause(attempt) and now < record.suspected + ECHO_WAIT:
-            return record.suspected + ECHO_WAIT
+        if may_wait and others_run and not _has_cause(attempt) and now < record.suspected + CAUSE_WAIT:
+            return record.suspected + CAUSE_WAIT
         _blame_exit(attempt, record.suspects[-1])
     return UNLIMITED
 
 
 def suspect(attempt: Attempt, rank: int) -> None:
-    """Of those that fail by themselves, a later one is kept only if it sounds less like an echo."""
-    record = attempt.record
-    if not record.suspects:
-        record.suspects, record.suspected = (rank,), attempt.state.now
-    elif _echo(attempt, rank) < _echo(attempt, record.suspects[-1]):
-        record.suspects += (rank,)
+    """Of those that fail by themselves, a later one is kept only if it sounds less like a secondary failure."""
+    suspects = attempt.record.suspects
+    if not suspects or _peer_loss(attempt, rank) < _peer_loss(attempt, suspects[-1]):
+        attempt.suspect(rank)
 
 
 def consider(attempt: Attempt, error_report: ErrorReport) -> None:
-    record, rank = attempt.record, error_report.rank
+    rank = error_report.rank
     if not error_report.fatal:
-        record.error_report = error_report
+        attempt.note_error_report(error_report)
     elif not _is_open(attempt):
         return
     elif rank is None:
-        record.verdict = Failure(code="GangStartupTimeout", message=error_report.message)
+        attempt.fail(Failure(code="GangStartupTimeout", message=error_report.message))
     elif 0 <= rank < len(attempt.members) and _run(attempt, rank).end_time is None:
         blame(attempt, rank, MEMBER_FAILED, f"{attempt.describe(rank)} failed first. {error_report.message}")
-    attempt.save()
 
 
 def blame_coordinator(attempt: Attempt, report: Finished) -> None:
     if _is_open(attempt):
         how = report.failure.message if report.failure else f"It exited with code {report.exit_code}."
-        attempt.record.verdict = Failure(
+        verdict = Failure(
             code="GangCoordinatorFailed",
             category="servererror",
             message=f"The gang's coordination service on {attempt.members[0].node_id} ended. {how}",
             details=(Detail(name="StderrTail", value=report.stderr_tail),),
         )
-        attempt.save()
+        attempt.fail(verdict)
 
 
 def blame(attempt: Attempt, rank: int, code: str, message: str, details: tuple[Detail, ...] = ()) -> None:
     facts = {"Member": attempt.parts[rank].name, "Rank": str(rank), "NodeId": attempt.members[rank].node_id}
-    attempt.record.verdict = Failure(code=code, message=message, details=_details(facts) + details)
-    attempt.record.culprit = rank
-    attempt.save()
+    attempt.fail(Failure(code=code, message=message, details=_details(facts) + details), rank)
 
 
 def deserves_retry(attempt: Attempt) -> bool:
@@ -132,10 +127,10 @@ def _is_open(attempt: Attempt) -> bool:
 
 
 def _has_cause(attempt: Attempt) -> bool:
-    return bool(attempt.record.suspects) and _echo(attempt, attempt.record.suspects[-1]) is PeerLoss.NONE
+    return bool(attempt.record.suspects) and _peer_loss(attempt, attempt.record.suspects[-1]) is PeerLoss.NONE
 
 
-def _echo(attempt: Attempt, rank: int) -> PeerLoss:
+def _peer_loss(attempt: Attempt, rank: int) -> PeerLoss:
     run = _run(attempt, rank)
     return peer_loss_in(run.stderr_tail, run.exit_code)
 
@@ -144,7 +139,7 @@ def _blame_exit(attempt: Attempt, rank: int) -> None:
     record, run = attempt.record, _run(attempt, rank)
     assert run.failure is not None
     if attempt.spec.gang is None and record.phase is GangPhase.RUNNING:
-        record.verdict, record.culprit = run.failure, rank
+        attempt.fail(run.failure, rank)
         return
     how = f"could not start. {run.failure.message}" if run.exit_code is None else f"exited with code {run.exit_code}."
     if signal := outcomes.signal_of(run.failure):
@@ -159,12 +154,14 @@ def _blame_exit(attempt: Attempt, rank: int) -> None:
 
 
 def _doubt(attempt: Attempt, culprit: int) -> str:
-    if _echo(attempt, culprit) is PeerLoss.NONE:
+    if _peer_loss(attempt, culprit) is PeerLoss.NONE:
         return ""
     runs = [(rank, member.execution) for rank, member in enumerate(attempt.members) if member.execution is not None]
     left = [rank for rank, run in runs if run.exit_code == 0]
     alive = [attempt.parts[rank].name for rank, run in runs if run.end_time is None]
-    doubt = "It seems to have lost a peer" if _echo(attempt, culprit) is PeerLoss.SURE else "It may have lost a peer"
+    doubt = (
+        "It seems to have lost a peer" if _peer_loss(attempt, culprit) is PeerLoss.SURE else "It may have lost a peer"
+    )
     if left:
         return f"{doubt}, and {attempt.describe(left[0])} had exited with code 0."
     if alive:

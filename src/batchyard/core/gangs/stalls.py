@@ -26,12 +26,10 @@ def reconcile(attempt: Attempt) -> Instant:
         _fail(attempt, text)
         return UNLIMITED
     if record.due is None:
-        record.due, record.quiet = min(now + timeout - (record.quiet or 0), UNLIMITED), None
-        attempt.save()
-    if now < record.due:
+        attempt.schedule_probe(min(now + timeout - (record.quiet or 0), UNLIMITED))
+    if record.due is not None and now < record.due:
         return record.due
-    record.due = None
-    attempt.save()
+    attempt.begin_probe()
     members.order_on_each_node(attempt, OrderKind.PROBE)
     return UNLIMITED
 
@@ -40,12 +38,10 @@ def finish_probe(state: State, order: OrderRecord, report: Probed) -> None:
     attempt = Attempt.of(state, order.task)
     if not attempt.is_live:
         return
-    for rank, output in zip(attempt.ranks_by_node[state.nodes[order.node_id]], report.outputs, strict=False):
-        attempt.members[rank].last_output = output
+    ranks = attempt.ranks_by_node[state.nodes[order.node_id]]
     # A look that found nothing out is no evidence of a stall.
     quiet = max(min((report.end_time - output.time for output in report.outputs), default=0), 0)
-    attempt.record.quiet = quiet if attempt.record.quiet is None else min(quiet, attempt.record.quiet)
-    attempt.save()
+    attempt.note_probe(zip(ranks, report.outputs, strict=False), quiet)
 
 
 def _fail(attempt: Attempt, timeout: str) -> None:

@@ -38,7 +38,7 @@ def reconcile(state: State, job: Job) -> None:
     if job.is_held and not job.has_ended:
         if not job.record.awaits:
             job.record.released = state.now
-            state.save_job(job)
+            state.save_and_mark(job)
         _size_own_pool(state, job)
 
 
@@ -60,7 +60,7 @@ def _strike_satisfied(state: State, job: Job) -> None:
         _unindex(state, job)
         job.record.awaits = left
         index(state, job)
-        state.save_job(job)
+        state.save_and_mark(job)
 
 
 def _is_satisfied(state: State, awaited: Predecessor) -> bool:

@@ -41,7 +41,7 @@ def create(state: State, spec: JobSpec, schedule: Schedule | None = None) -> Non
         awaits=job_dependencies.resolve(state, spec),
     )
     job = index(state, record)
-    state.save_job(job)
+    state.save_and_mark(job)
     events.of_job(state, job, record.state)
     default_pool.provide(state, job)
     if auto_pool := spec.pool_info.auto_pool_specification:
@@ -77,7 +77,7 @@ def reconcile(state: State, job: Job) -> None:
     job.manager_has_ended = False
     queues.rank_job(state, job)
     if job.queued_as is not None or job.prefetch or state.has_claims(job.pool_name):
-        state.to_fill[job.pool_name] = None
+        state.mark_to_fill(job.pool_name)
     job_dependencies.tell_successors(state, job)
     notices.reconcile(state, job)
     if job.has_ended and not job.task_orders:
@@ -168,9 +168,9 @@ def erase_files(state: State, job: Job) -> None:
 
 
 def drop(state: State, job: Job) -> None:
-    job.placed.clear()
+    task_lifecycle.unplace_all(job)
     queues.rank_job(state, job)
-    state.to_fill[job.pool_name] = None
+    state.mark_to_fill(job.pool_name)
     if job.record.schedule is not None:
         del state.schedules_by_key[job.record.schedule].jobs[job.key]
     for node_id, job_node in job.job_nodes.items():
@@ -187,7 +187,7 @@ def drop(state: State, job: Job) -> None:
     job_dependencies.drop(state, job)
     state.notifying.pop(job.key, None)
     retention.discard_job(state, job)
-    state.unit_of_work.changes.jobs[job.key] = None
+    state.unit_of_work.delete(job.record)
     events.of_job(state, job, DELETED)
     _let_go(state, job)
 
@@ -198,7 +198,7 @@ def move(state: State, job: Job, new_state: JobState) -> None:
         if record.state not in _TRANSIENT:
             record.previous_state, record.previous_state_time = record.state, record.state_time
         record.state, record.state_time = new_state, state.now
-        state.save_job(job)
+        state.save_and_mark(job)
         events.of_job(state, job, new_state)
 
 

@@ -34,7 +34,7 @@ def add_job(state: State, spec: JobSpec) -> Instant:
     job_lifecycle.create(state, replace(spec, secrets=None))
     record = state.job(spec.id).record
     if spec.secrets is not None:
-        state.unit_of_work.changes.job_secrets[record.key] = spec.secrets
+        state.unit_of_work.save_job_secrets(record.key, spec.secrets)
     if spec.has_private_directories:
         # An id may be used again before the outputs of its last job are gone.
         record.outputs_folder = f"{spec.id}-{record.key}"
@@ -53,7 +53,7 @@ def update_job(state: State, job_id: str, update: JobPatch | JobReplacement, whe
     job.record.spec, job.record.pool_id = spec, spec.pool_info.pool_id or job.record.pool_id
     # Its priority, or its leave to preempt it, may matter to the jobs that wait.
     if job.placed:
-        state.to_fill[job.pool_name] = None
+        state.mark_to_fill(job.pool_name)
     return _touch(state, job)
 
 
@@ -83,7 +83,7 @@ def terminate_job(state: State, job_id: str, reason: str, force: bool, when: Con
                 node = state.nodes[order.node_id]
                 task_lifecycle.note_node(state, job.tasks[order.task], node)
                 task_lifecycle.begin_try(state, job, job.tasks[order.task], [node])
-                state.save_node(node)
+                state.save_and_mark(node)
             spec = state.unit_of_work.task_spec(order.task)
             outcome = outcomes.terminated(state.now)
             if spec.output_files:
@@ -121,7 +121,7 @@ def cut_grace_short(state: State, job_id: str) -> None:
 def note_fetched(state: State, job_id: str, version: int) -> None:
     record = state.job(job_id).record
     record.fetched_version = min(max(record.fetched_version, version), record.outputs_version)
-    state.unit_of_work.changes.jobs[record.key] = record
+    state.unit_of_work.save(record)
 
 
 def require_unfinished(job: Job) -> None:
@@ -152,5 +152,5 @@ def _changed_pool_info(job: Job, asked: PoolInfo) -> PoolInfo:
 
 def _touch(state: State, job: Job) -> Instant:
     job.record.modified = state.now
-    state.save_job(job)
+    state.save_and_mark(job)
     return state.now

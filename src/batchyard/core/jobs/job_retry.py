@@ -9,7 +9,7 @@ from batchyard.core.jobs import job_lifecycle, job_operations, task_operations
 from batchyard.core.pools import auto_pools, default_pool
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job
-from batchyard.core.tasks import admission, dependencies, preparation
+from batchyard.core.tasks import admission, dependencies, preparation, task_lifecycle
 from batchyard.model.errors import BatchError, PropertyError
 from batchyard.model.records import FileTally, JobState, PoolState, TaskRecord, TaskState
 from batchyard.model.specs.jobs import JobRetry, PoolInfo
@@ -18,7 +18,7 @@ from batchyard.model.specs.jobs import JobRetry, PoolInfo
 _BATCH = 200
 
 
-class Step(NamedTuple):
+class RetryProgress(NamedTuple):
     retried: int
     # Where the next step goes on, if one is needed.
     resume: str | None
@@ -45,20 +45,20 @@ def retry_tasks(state: State, job_id: str, retry: JobRetry) -> int:
     return len(chosen)
 
 
-def retry_all(state: State, job_id: str, retry: JobRetry, after: str) -> Step:
+def retry_all(state: State, job_id: str, retry: JobRetry, after: str) -> RetryProgress:
     """Going by id makes sure that a task which fails again at once is not retried twice."""
     job = state.job(job_id)
-    failed = state.unit_of_work.store().failed_tasks(job.key, _BATCH, after)
+    failed = state.unit_of_work.flush().failed_tasks(job.key, _BATCH, after)
     has_completed = job.record.state is JobState.COMPLETED
     has_unrun = not after and job.record.task_counts.active > 0 and (has_completed or job.record.is_partial)
     if not failed and not has_unrun:
-        return Step(0, None)
+        return RetryProgress(0, None)
     _open(state, job, retry)
     unrun = [task for task in job.tasks.values() if has_completed or task.skipped] if has_unrun else []
     job.record.is_partial = False
     for task in (*unrun, *failed):
         _run_again(state, job, task, retry)
-    return Step(len(unrun) + len(failed), failed[-1].id.lower() if len(failed) == _BATCH else None)
+    return RetryProgress(len(unrun) + len(failed), failed[-1].id.lower() if len(failed) == _BATCH else None)
 
 
 def _open(state: State, job: Job, retry: JobRetry) -> None:
@@ -80,7 +80,7 @@ def _open(state: State, job: Job, retry: JobRetry) -> None:
     if retry.working_files is not None:
         earlier, job.record.spec = job.spec.working_files, replace(job.spec, working_files=retry.working_files)
         applications.release_folder(state, earlier)
-    state.save_job(job)
+    state.save_and_mark(job)
 
 
 def _skip_others(state: State, job: Job, chosen: set[int]) -> None:
@@ -90,7 +90,7 @@ def _skip_others(state: State, job: Job, chosen: set[int]) -> None:
         if not (task.blocked or task.skipped or task.key in chosen or task.key == job.record.manager):
             dependencies.dequeue(state, job, task)
             task.skipped = True
-            state.save_task(task)
+            state.unit_of_work.save(task)
 
 
 def _run_again(state: State, job: Job, task: TaskRecord, retry: JobRetry) -> None:
@@ -98,13 +98,13 @@ def _run_again(state: State, job: Job, task: TaskRecord, retry: JobRetry) -> Non
         task.change_private(generation=task.private.generation + 1)
         # Its old outputs must still give way to the new.
         task.change_private(tally=task.private.tally and FileTally())
-        state.save_task(task)
+        state.unit_of_work.save(task)
     if task.state is TaskState.COMPLETED:
-        task_operations.reactivate(state, job, task)
+        task_lifecycle.reactivate(state, job, task)
     elif task.skipped:
         task.skipped = False
         dependencies.enqueue(state, job, task, None)
-        state.save_task(task)
+        state.unit_of_work.save(task)
 
 
 def _reopen(state: State, job: Job) -> None:

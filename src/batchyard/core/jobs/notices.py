@@ -32,7 +32,7 @@ def reconcile(state: State, job: Job) -> None:
         # To cancel a job that had come to a dead end is no new end.
         if record.state is JobState.ACTIVE and not job_results.is_at_dead_end(job):
             record.end_is_noted = False
-            state.save_job(job)
+            state.save_and_mark(job)
     elif (result := job_results.result_of(state, job)) and state.secrets_of(job).notify_url is not None:
         notice = NoticeRecord(
             key=state.unit_of_work.new_key(),
@@ -85,5 +85,5 @@ def _pending(job: Job) -> list[NoticeRecord]:
 
 def _store(state: State, job: Job, notices: tuple[NoticeRecord, ...]) -> None:
     job.record.notices = notices
-    state.save_job(job)
+    state.save_and_mark(job)
     index(state, job)

@@ -134,7 +134,7 @@ def _run(state: State, schedule: Schedule, due: Instant) -> None:
         record.jobs_made += 1
         record.recent_job = f"{record.spec.id}:job-{record.jobs_made}"
         job_lifecycle.create(state, JobSpec(id=record.recent_job, **asdict(record.spec.job_specification)), schedule)
-    state.save_schedule(schedule)
+    state.save_and_mark(schedule)
 
 
 def _next_due(state: State, record: ScheduleRecord) -> Instant | None:
@@ -161,7 +161,7 @@ def _drop(state: State, schedule: Schedule) -> None:
     _release_pool(state, schedule)
     del state.schedules[schedule.record.spec.id.lower()], state.schedules_by_key[schedule.record.key]
     state.forget(schedule)
-    state.unit_of_work.changes.schedules[schedule.record.key] = None
+    state.unit_of_work.delete(schedule.record)
 
 
 def _auto_pool(record: ScheduleRecord) -> AutoPool | None:
@@ -178,7 +178,7 @@ def _move(state: State, schedule: Schedule, new_state: ScheduleState) -> None:
         if record.state is not ScheduleState.TERMINATING:
             record.previous_state, record.previous_state_time = record.state, record.state_time
         record.state, record.state_time = new_state, state.now
-    state.save_schedule(schedule)
+    state.save_and_mark(schedule)
 
 
 def _unfinished(state: State, schedule_id: str, when: Conditions) -> Schedule:
@@ -191,5 +191,5 @@ def _unfinished(state: State, schedule_id: str, when: Conditions) -> Schedule:
 
 def _touch(state: State, schedule: Schedule) -> Instant:
     schedule.record.modified = state.now
-    state.save_schedule(schedule)
+    state.save_and_mark(schedule)
     return state.now

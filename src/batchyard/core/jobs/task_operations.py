@@ -1,14 +1,13 @@
 """What clients can do to tasks."""
 
 from batchyard.core.jobs import job_lifecycle, job_operations
-from batchyard.core.orders import orders, outcomes
-from batchyard.core.state import State, events, queues
+from batchyard.core.orders import orders
+from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job
-from batchyard.core.tasks import admission, dependencies, retention, task_lifecycle
+from batchyard.core.tasks import admission, dependencies, task_lifecycle
 from batchyard.model.conditions import Conditions
 from batchyard.model.errors import BatchError
 from batchyard.model.records import JobState, StopReason, TaskRecord, TaskState
-from batchyard.model.replies.events import DELETED
 from batchyard.model.specs.fields import TaskConstraints
 from batchyard.model.specs.tasks import TaskSpec
 from batchyard.model.times import Instant
@@ -24,7 +23,7 @@ def add_task(state: State, job_id: str, spec: TaskSpec) -> Instant:
 def add_tasks(state: State, job_id: str, specs: list[TaskSpec]) -> list[Instant | BatchError]:
     job = state.job(job_id)
     job_operations.require_unfinished(job)
-    taken = state.unit_of_work.store().taken_ids(job.key, [spec.id for spec in specs])
+    taken = state.unit_of_work.flush().taken_ids(job.key, [spec.id for spec in specs])
     results: list[Instant | BatchError] = []
     for spec in specs:
         try:
@@ -54,7 +53,7 @@ def update_task(state: State, job_id: str, task_id: str, constraints: TaskConstr
         orders.limit(state, order, constraints.max_wall_clock_time)
     state.mark_dirty(job)
     if job.pool_name in state.reservations:
-        state.to_fill[job.pool_name] = None
+        state.mark_to_fill(job.pool_name)
     return _touch(state, task)
 
 
@@ -64,9 +63,7 @@ def terminate_task(state: State, job_id: str, task_id: str, when: Conditions) ->
         task_lifecycle.stop(state, order, StopReason.CANCELLED)
     else:
         dependencies.dequeue(state, job, task)
-        task_lifecycle.complete(
-            state, job, task, state.unit_of_work.task_spec(task.key), outcomes.terminated(state.now)
-        )
+        task_lifecycle.terminate_unstarted(state, job, task)
     return _touch(state, task)
 
 
@@ -74,7 +71,8 @@ def reactivate_task(state: State, job_id: str, task_id: str, when: Conditions) -
     job, task = _task(state, job_id, task_id, when)
     job_operations.require_unfinished(job)
     require_failed(task)
-    return reactivate(state, job, task)
+    task_lifecycle.reactivate(state, job, task)
+    return state.now
 
 
 def require_failed(task: TaskRecord) -> None:
@@ -84,31 +82,11 @@ def require_failed(task: TaskRecord) -> None:
         raise BatchError("TaskSucceeded")
 
 
-def reactivate(state: State, job: Job, task: TaskRecord) -> Instant:
-    task_lifecycle.leave_node(state, job, task)
-    task_lifecycle.move(state, job, task, TaskState.ACTIVE)
-    task.end_time = task.exit_code = task.failure = task.last_retry_time = task.last_requeue_time = None
-    task.retry_count, task.requeue_count, task.stderr_tail, task.cleaned = 0, 0, "", False
-    task.container = None
-    job.tasks[task.key] = task
-    dependencies.enqueue(state, job, task, state.unit_of_work.task_spec(task.key).depends_on)
-    return _touch(state, task)
-
-
 def delete_task(state: State, job_id: str, task_id: str, when: Conditions) -> None:
     job, task = _task(state, job_id, task_id, when)
     if job.record.state is JobState.DELETING:
         raise BatchError("JobBeingDeleted")
-    if order := job.placed.get(task.key):
-        task_lifecycle.stop(state, order, StopReason.ABANDONED)
-    elif task.key in job.tasks:
-        dependencies.dequeue(state, job, task)
-    job.tasks.pop(task.key, None)
-    retention.erase_directory(state, job, task)
-    retention.discard_task(state, task, logs=True)
-    task_lifecycle.count(state, job, task, -1)
-    state.unit_of_work.changes.tasks[task.key] = None
-    events.of_task(state, job, task, DELETED)
+    task_lifecycle.delete(state, job, task)
 
 
 def _task(state: State, job_id: str, task_id: str, when: Conditions) -> tuple[Job, TaskRecord]:
@@ -128,5 +106,5 @@ def _unfinished_task(state: State, job_id: str, task_id: str, when: Conditions) 
 
 def _touch(state: State, task: TaskRecord) -> Instant:
     task.modified = state.now
-    state.save_task(task)
+    state.unit_of_work.save(task)
     return state.now

@@ -5,44 +5,29 @@ from functools import cached_property
 
 from batchyard.core.state import State
 from batchyard.core.state.entities import Gang, Job, Node
+from batchyard.core.state.gang_state import GangState
 from batchyard.model import layout
 from batchyard.model.addresses import join_host_port
 from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus, Peer
-from batchyard.model.records import GangPhase, GangRecord, MemberRecord, StopReason, TaskRecord
+from batchyard.model.records import MemberRecord, StopReason
 from batchyard.model.specs.gangs import Framework, Part
 from batchyard.model.specs.tasks import TaskSpec
 from batchyard.model.times import parse_duration
 
-_LIVE = frozenset({GangPhase.FINDING_PORTS, GangPhase.COORDINATING, GangPhase.RUNNING})
-
 
 @dataclass
-class Attempt:
+class Attempt(GangState):
     """A view that is good for one step. A gang that is abandoned has none."""
 
-    state: State
     gang: Gang
     job: Job
-    task: TaskRecord
-    record: GangRecord
     spec: TaskSpec
 
     @classmethod
     def of(cls, state: State, task_key: int) -> "Attempt":
         gang = state.gangs[task_key]
         job = state.jobs_by_key[gang.job]
-        task = job.tasks[task_key]
-        assert task.gang is not None
-        return cls(state, gang, job, task, task.gang, state.unit_of_work.task_spec(task_key))
-
-    @property
-    def members(self) -> tuple[MemberRecord, ...]:
-        return self.record.members
-
-    @property
-    def is_live(self) -> bool:
-        """Whether it has begun, and its end is still open."""
-        return self.record.phase in _LIVE
+        return cls(state, job.tasks[task_key], gang, job, state.unit_of_work.task_spec(task_key))
 
     @property
     def directory(self) -> str:
@@ -116,9 +101,6 @@ class Attempt:
 
     def member_directory(self, rank: int) -> str:
         return layout.member_directory(self.job.spec.id, self.task.id, rank)
-
-    def save(self) -> None:
-        self.state.save_task(self.task)
 
 
 def _peer(part: Part, member: MemberRecord) -> Peer:

@@ -49,7 +49,7 @@ def create(
         prefetch=prefetch,
     )
     index(state, order)
-    state.save_order(order)
+    _save(state, order)
     _count_slots(state, order, +1)
     return order
 
@@ -69,7 +69,7 @@ def promote(state: State, order: OrderRecord) -> None:
     order.prefetch = False
     index(state, order)
     _count_slots(state, order, +1)
-    state.save_order(order)
+    _save(state, order)
 
 
 def send(state: State, order: OrderRecord, time_limit: str = UNLIMITED_TEXT) -> None:
@@ -92,7 +92,7 @@ def limit(state: State, order: OrderRecord, time_limit: str) -> None:
         deadline = after(order.sent, time_limit)
         order.deadline = deadline if deadline < UNLIMITED else None
         state.timers.set(order.key, deadline)
-        state.save_order(order)
+        _save(state, order)
 
 
 def reconcile(state: State, key: int) -> None:
@@ -110,17 +110,17 @@ def stop(state: State, order: OrderRecord, reason: StopReason, *, graceful: bool
     elif order.stop is reason:
         return
     order.stop = most_final({order.stop, reason})
-    state.save_order(order)
+    _save(state, order)
 
 
 def close(state: State, order: OrderRecord) -> None:
     _unindex(state, order)
-    state.unit_of_work.changes.orders[order.key] = None
+    state.unit_of_work.delete(order)
     state.forget(order.key)
     state.mark_dirty(state.nodes[order.node_id])
     _count_slots(state, order, -1)
-    if order.gpus:
-        state.fill_every_pool()
+    if order.resources.shared:
+        state.mark_all_to_fill()
     if gang := state.gangs.get(order.task):
         state.mark_dirty(gang)
     if job := state.jobs_by_key.get(order.job):
@@ -135,6 +135,17 @@ def tell_agent(state: State, order: OrderRecord, command: Command) -> None:
         state.unit_of_work.send(node.machine.record.name, command)
     elif node.machine.record.lost:
         state.mark_dirty(node.machine)
+
+
+def _save(state: State, order: OrderRecord) -> None:
+    """Forecasts are made from orders, so those of its node are out of date."""
+    state.unit_of_work.save(order)
+    if (node := state.nodes[order.node_id]).pool.forecasts:
+        node.touch()
+        # The clock of a gang's first allocation is that of all its allocations.
+        if (gang := state.gangs.get(order.task)) and order is gang.first_allocation:
+            for allocation in gang.allocations.values():
+                state.nodes[allocation.node_id].touch()
 
 
 def _indexes(state: State, order: OrderRecord) -> list[dict[int, OrderRecord]]:
@@ -164,4 +175,4 @@ def _count_slots(state: State, order: OrderRecord, sign: int) -> None:
         node = state.nodes[order.node_id]
         node.record.running_tasks += sign
         node.record.used_slots += sign * order.slots
-        state.save_node(node)
+        state.save_and_mark(node)

@@ -101,7 +101,7 @@ def reconcile(state: State, pool_name: str) -> None:
     if after is not None and after.claim.shared:
         after.terms = after.job.spec.priority, starts_by(state, after)
     if before is not None and before.claim.shared and (after is not before or before.terms != terms):
-        state.fill_every_pool()
+        state.mark_all_to_fill()
 
 
 def starts_by(state: State, reservation: Reservation) -> Instant:

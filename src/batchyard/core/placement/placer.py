@@ -19,14 +19,14 @@ def fill(state: State, pool_name: str) -> None:
     if state.paused:
         return
     # A gang that has only now come to wait in another pool may have a better claim on the GPUs.
-    for name in [pool_name, *(name for name in state.to_fill if name not in state.reservations)]:
+    for name in [pool_name, *(name for name in state.pools_to_fill if name not in state.reservations)]:
         backfill.reconcile(state, name)
     pool = state.pools.get(pool_name)
     if pool is None:
         return
     if preemption.reconcile(state, pool):
         # A task that had not begun is back in its queue already, so its job is reconciled first.
-        state.to_fill[pool_name] = None
+        state.mark_to_fill(pool_name)
         return
     passed_over = 0
     served: Job | None = None
@@ -34,7 +34,7 @@ def fill(state: State, pool_name: str) -> None:
         job = state.jobs_by_key[queue[passed_over][-1]]
         if pool.nominated and served is not None and served.spec.priority > job.spec.priority:
             # A claimant may have gone elsewhere than was planned, so the plan is made again.
-            state.to_fill[pool_name] = None
+            state.mark_to_fill(pool_name)
             return
         if task := _place_one(state, pool, job):
             served = job

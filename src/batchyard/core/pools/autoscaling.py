@@ -84,7 +84,7 @@ def reconcile(state: State, scaler: Scaler) -> None:
 def _apply(state: State, pool: Pool, formula: str) -> AutoScaleRun:
     evaluation, record = _evaluate(state, pool, formula), pool.record
     record.auto_scale_run = AutoScaleRun(time=state.now, results=evaluation.results, error=evaluation.error)
-    state.save_pool(pool)
+    state.save_and_mark(pool)
     targets = evaluation.target_dedicated, evaluation.target_low_priority
     is_new = targets != (pool.spec.target_dedicated_nodes, pool.spec.target_low_priority_nodes)
     fell_short = record.allocation_state is AllocationState.STEADY and bool(record.resize_errors)

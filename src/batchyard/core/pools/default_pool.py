@@ -35,7 +35,7 @@ def provide(state: State, job: Job) -> bool:
         pool_operations.add_default_pool(state)
     elif pool.record.state is PoolState.DELETING:
         pool.record.is_wanted_again = True
-        state.save_pool(pool)
+        state.save_and_mark(pool)
     elif pool.record.is_default and not pool.target_nodes and not pool.spec.enable_auto_scale:
         pool_operations.aim(state, pool, 1, 0, DrainOption.REQUEUE)
         pool_operations.touch(state, pool)

@@ -57,4 +57,4 @@ def _expiry(state: State, change: NodeUserChange) -> Instant:
 
 def _save(state: State, node: Node, users: dict[str, NodeUser]) -> None:
     node.record.users = tuple(users.values())
-    state.save_node(node)
+    state.save_and_mark(node)

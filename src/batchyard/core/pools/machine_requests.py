@@ -20,7 +20,7 @@ def add(state: State, pool: Pool, *, dedicated: bool) -> None:
         lease_seconds=state.settings.lease_seconds,
     )
     state.machines[record.name] = pool.requested[record.name] = Machine(record)
-    state.unit_of_work.changes.machines[record.name] = record
+    state.unit_of_work.save(record)
     state.requests_changed = True
 
 
@@ -42,7 +42,7 @@ def withdraw(state: State, pool: Pool) -> None:
 def give_up(state: State, machine: Machine) -> None:
     del state.machines[machine.record.name]
     state.forget(machine)
-    state.unit_of_work.changes.machines[machine.record.name] = None
+    state.unit_of_work.delete(machine.record)
     state.requests_changed = True
 
 

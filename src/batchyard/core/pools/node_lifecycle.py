@@ -74,13 +74,13 @@ def index(state: State, pool: Pool, record: NodeRecord) -> Node:
 def boot(state: State, node: Node) -> None:
     node.record.phase, node.record.errors = NodePhase.BOOTING, ()
     node.record.packages = applications.resolve(state, node.pool.spec.application_package_references)
-    state.save_node(node)
+    state.save_and_mark(node)
     orders.issue(state, OrderKind.BOOT, node, layout.ROOT)
 
 
 def drain(state: State, node: Node, intent: NodeIntent, option: DrainOption) -> None:
     node.record.intent, node.record.drain_option = intent, option
-    state.save_node(node)
+    state.save_and_mark(node)
     _note_transit(state, node)
     stop_tasks(state, node, option)
 
@@ -89,7 +89,7 @@ def keep(state: State, node: Node) -> None:
     """Call off a node's removal, unless it is too late."""
     if node.is_leaving and node.record.phase is not NodePhase.CLEARING:
         node.record.intent = None
-        state.save_node(node)
+        state.save_and_mark(node)
         _note_transit(state, node)
         _reconcile_job_nodes(state, node)
 
@@ -121,7 +121,7 @@ def drop(state: State, node: Node) -> None:
     _count(state, node, -1)
     _record_usage(state, node)
     state.forget(node)
-    state.unit_of_work.changes.nodes[node.id] = None
+    state.unit_of_work.delete(node.record)
     events.of_node(state, node, DELETED)
     if node.machine.record.pool is not None:
         machine_requests.give_up(state, node.machine)
@@ -150,7 +150,7 @@ def finish_start_task(state: State, order: OrderRecord, report: Finished) -> Non
     spec, execution = node.record.start_task, node.record.start_task_info
     assert spec is not None
     assert execution is not None
-    state.save_node(node)
+    state.save_and_mark(node)
     if order.stop is None and outcome.earns_retry(execution.retry_count, spec.max_task_retry_count):
         outcomes.count_retry(execution, state.now)
         orders.send(state, orders.create(state, OrderKind.START_TASK, node, layout.STARTUP, retry=True))
@@ -192,17 +192,17 @@ def reconcile(state: State, node: Node) -> None:
     errors = (shortage,) if (shortage := node.machine.record.shortage) and record.phase is NodePhase.UP else ()
     if record.phase is not NodePhase.BROKEN and record.errors != errors:
         record.errors = errors
-        state.unit_of_work.changes.nodes[node.id] = record
+        state.unit_of_work.save(record)
     if (shown := _shown_state(node)) is not record.state:
         record.state, record.state_time = shown, state.now
         events.of_node(state, node, shown)
-        state.unit_of_work.changes.nodes[node.id] = record
+        state.unit_of_work.save(record)
         _note_transit(state, node)
     node.touch()
     queues.rank_node(node)
     prefetch.reconcile_node(state, node)
     if node.rank is not None or node.prefetch or node.id in node.pool.to_prefetch or state.has_claims(node.pool.name):
-        state.to_fill[node.pool.name] = None
+        state.mark_to_fill(node.pool.name)
 
 
 def _begin_clearing(state: State, node: Node) -> None:
@@ -225,7 +225,7 @@ def _has_drained(state: State, node: Node) -> bool:
     if any(order.kind is OrderKind.RELEASE for order in node.orders.values()):
         return False
     if node.record.drain_option is DrainOption.RETAINED_DATA:
-        expiry = state.unit_of_work.store().last_expiry(node.id)
+        expiry = state.unit_of_work.flush().last_expiry(node.id)
         if expiry is not None and expiry > state.now:
             state.timers.set(node, expiry)
             return False
@@ -249,7 +249,7 @@ def _shown_state(node: Node) -> NodeState:
 
 def _enter(state: State, node: Node, phase: NodePhase) -> None:
     node.record.phase = phase
-    state.save_node(node)
+    state.save_and_mark(node)
     _reconcile_job_nodes(state, node)
 
 
@@ -274,13 +274,13 @@ def _count(state: State, node: Node, sign: int) -> None:
         node.pool.record.dedicated_nodes += sign
     else:
         node.pool.record.low_priority_nodes += sign
-    state.save_pool(node.pool)
+    state.save_and_mark(node.pool)
 
 
 def _record_usage(state: State, node: Node) -> None:
     record, pool = node.record, node.pool.spec
     cores = pool.task_slots_per_node
-    state.unit_of_work.changes.stays.append(
+    state.unit_of_work.add_usage_interval(
         UsageInterval(
             node_id=node.id, pool_id=pool.id, vm_size=pool.vm_size, cores=cores, start=record.allocated, end=state.now
         )

@@ -53,5 +53,5 @@ def _switch_scheduling(state: State, pool_id: str, node_id: str, *, enabled: boo
     if node.record.scheduling_enabled == enabled:
         raise BatchError("NodeAlreadyInTargetSchedulingState")
     node.record.scheduling_enabled = enabled
-    state.save_node(node)
+    state.save_and_mark(node)
     return node

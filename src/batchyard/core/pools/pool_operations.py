@@ -143,7 +143,7 @@ def reconcile(state: State, pool: Pool) -> None:
         if not pool.nodes:
             del state.pools[pool.spec.id.lower()]
             state.forget(pool)
-            state.unit_of_work.changes.pools[record.key] = None
+            state.unit_of_work.delete(record)
             events.of_pool(state, pool, DELETED)
             if record.is_wanted_again:
                 add_default_pool(state)
@@ -156,7 +156,7 @@ def reconcile(state: State, pool: Pool) -> None:
         # A node above the target may have been lost, and its replacement would put the pool above it again.
         machine_requests.withdraw(state, pool)
         record.resize_errors = ()
-        state.save_pool(pool)
+        state.save_and_mark(pool)
 
 
 def _follow_cores(state: State, pool: Pool) -> None:
@@ -183,7 +183,7 @@ def aim(state: State, pool: Pool, dedicated: int, low_priority: int, option: Dra
         for node in sorted(staying, key=_claim_to_stay)[target:]:
             node_lifecycle.drain(state, node, NodeIntent.REMOVE, option)
     # The targets decide whether a gang oversubscribes, even if no node comes or goes.
-    state.to_fill[pool.name] = None
+    state.mark_to_fill(pool.name)
     _move(state, pool, AllocationState.RESIZING)
 
 
@@ -237,7 +237,7 @@ def _move(state: State, pool: Pool, allocation_state: AllocationState, *errors: 
     if allocation_state is not AllocationState.RESIZING:
         machine_requests.withdraw(state, pool)
     state.timers.cancel(pool)
-    state.save_pool(pool)
+    state.save_and_mark(pool)
 
 
 def _rank_jobs_again(state: State, pool: Pool) -> None:
@@ -263,5 +263,5 @@ def steady_pool(state: State, pool_id: str, when: Conditions) -> Pool:
 
 def touch(state: State, pool: Pool) -> Instant:
     pool.record.modified = state.now
-    state.save_pool(pool)
+    state.save_and_mark(pool)
     return state.now

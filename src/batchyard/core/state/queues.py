@@ -123,7 +123,7 @@ def _note(state: State, index: dict[str, dict[int, Job]], job: Job, *, belongs: 
         if not index[job.pool_name]:
             del index[job.pool_name]
         # Room may have been kept for it, or from it.
-        state.to_fill[job.pool_name] = None
+        state.mark_to_fill(job.pool_name)
 
 
 def sure_next_job(state: State, pool: Pool) -> Job | None:

@@ -1,8 +1,9 @@
-"""All that the core holds in memory, and the ways to find it, save it and mark it for reconcile."""
+"""All that the core holds in memory, the ways to find it, and the marks of what needs another look."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NoReturn, TypeAlias
 
@@ -72,60 +73,55 @@ class State:
     requests_changed: bool = True
     next_expiry: Instant = UNLIMITED
     # Dictionaries stand in for sets here and above, so that the same events always give the same decisions.
-    dirty: OrderedDict[Subject, None] = field(default_factory=OrderedDict)
-    to_fill: dict[str, None] = field(default_factory=dict)
+    _dirty: OrderedDict[Subject, None] = field(default_factory=OrderedDict)
+    _to_fill: dict[str, None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.paused = self.settings.paused
 
     def mark_dirty(self, subject: Subject) -> None:
-        self.dirty[subject] = None
+        """Have it reconciled before the operation ends."""
+        self._dirty[subject] = None
+
+    def save_and_mark(self, subject: Pool | Node | Job | JobNode | Schedule) -> None:
+        """For a change to its record from which more may follow."""
+        self.unit_of_work.save(subject.record)
+        self._dirty[subject] = None
 
     def forget(self, subject: Subject) -> None:
-        self.dirty.pop(subject, None)
+        self._dirty.pop(subject, None)
         self.timers.cancel(subject)
+
+    def take_dirty(self) -> Iterator[Subject]:
+        """In the order of their marks, until none is left, even of those marked meanwhile."""
+        while self._dirty:
+            yield self._dirty.popitem(last=False)[0]
+
+    @property
+    def has_dirty(self) -> bool:
+        return bool(self._dirty)
 
     def has_claims(self, pool_name: str) -> bool:
         """Whether room may be kept or freed in a pool, so that even a full one has decisions to make."""
         return pool_name in self.wide_jobs or pool_name in self.reservations or pool_name in self.preemptible
 
-    def fill_every_pool(self) -> None:
-        """GPUs have come free. The pool that is filled first is the last one marked, here the one with the best job."""
+    def mark_to_fill(self, pool_name: str) -> None:
+        """Have placement look at a pool, once nothing is dirty."""
+        self._to_fill[pool_name] = None
+
+    def mark_all_to_fill(self) -> None:
+        """Something that pools share has come free. The pool with the best job is filled first."""
         for name in sorted(self.queues, key=lambda name: self.queues[name][0], reverse=True):
-            self.to_fill.pop(name, None)
-            self.to_fill[name] = None
+            self._to_fill.pop(name, None)
+            self._to_fill[name] = None
 
-    def save_pool(self, pool: Pool) -> None:
-        self.unit_of_work.changes.pools[pool.record.key] = pool.record
-        self.mark_dirty(pool)
+    def take_pool_to_fill(self) -> str | None:
+        """The one that was marked last."""
+        return self._to_fill.popitem()[0] if self._to_fill else None
 
-    def save_node(self, node: Node) -> None:
-        self.unit_of_work.changes.nodes[node.id] = node.record
-        self.mark_dirty(node)
-
-    def save_job(self, job: Job) -> None:
-        self.unit_of_work.changes.jobs[job.key] = job.record
-        self.mark_dirty(job)
-
-    def save_schedule(self, schedule: Schedule) -> None:
-        self.unit_of_work.changes.schedules[schedule.record.key] = schedule.record
-        self.mark_dirty(schedule)
-
-    def save_job_node(self, job_node: JobNode) -> None:
-        self.unit_of_work.changes.job_nodes[job_node.job.key, job_node.record.node_id] = job_node.record
-        self.mark_dirty(job_node)
-
-    def save_task(self, task: TaskRecord) -> None:
-        self.unit_of_work.changes.tasks[task.key] = task
-
-    def save_order(self, order: OrderRecord) -> None:
-        self.unit_of_work.changes.orders[order.key] = order
-        if (node := self.nodes[order.node_id]).pool.forecasts:
-            node.touch()
-            # The clock of a gang's first allocation is that of all its allocations.
-            if (gang := self.gangs.get(order.task)) and order is gang.first_allocation:
-                for allocation in gang.allocations.values():
-                    self.nodes[allocation.node_id].touch()
+    @property
+    def pools_to_fill(self) -> list[str]:
+        return list(self._to_fill)
 
     def pool(self, pool_id: str) -> Pool:
         return self.pools.get(pool_id.lower()) or _raise("PoolNotFound")
@@ -143,7 +139,7 @@ class State:
         return self.unit_of_work.job_secrets(job.key)
 
     def find_task(self, job: Job, task_id: str) -> TaskRecord | None:
-        stored = self.unit_of_work.store().task(job.key, task_id)
+        stored = self.unit_of_work.flush().task(job.key, task_id)
         return stored and job.tasks.get(stored.key, stored)
 
     def task(self, job: Job, task_id: str) -> TaskRecord:

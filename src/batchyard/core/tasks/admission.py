@@ -2,7 +2,7 @@
 
 from msgspec.structs import asdict, replace
 
-from batchyard.core.state import State, events
+from batchyard.core.state import State
 from batchyard.core.state.entities import Job
 from batchyard.core.tasks import dependencies, task_lifecycle
 from batchyard.model.records import GangRecord, Need, TaskRecord, TaskState
@@ -29,11 +29,7 @@ def admit(state: State, job: Job, spec: TaskSpec) -> TaskRecord:
         **asdict(total(part.resources for part in parts) if parts else spec.resources),
     )
     store_spec(state, job, task, spec, spec.constraints)
-    job.tasks[task.key] = task
-    dependencies.enqueue(state, job, task, spec.depends_on)
-    task_lifecycle.count(state, job, task, +1)
-    events.of_task(state, job, task, task.state)
-    state.save_task(task)
+    task_lifecycle.add(state, job, task, spec.depends_on)
     return task
 
 
@@ -55,14 +51,14 @@ def admit_manager(state: State, job: Job, manager: ManagerTask) -> None:
 def store_spec(state: State, job: Job, task: TaskRecord, spec: TaskSpec, constraints: TaskConstraints) -> None:
     if constraints.max_task_retry_count is None:
         constraints = replace(constraints, max_task_retry_count=job.spec.constraints.max_task_retry_count)
-    state.unit_of_work.changes.task_specs[task.key] = replace(spec, constraints=constraints)
+    state.unit_of_work.save_task_spec(task.key, replace(spec, constraints=constraints))
     tries = 1 + (constraints.max_task_retry_count or 0)
     longest = tries * parse_duration(constraints.max_wall_clock_time)
     task.longest = longest if 0 < longest < UNLIMITED else None
 
 
 def load_tasks(state: State, job: Job) -> None:
-    for task in state.unit_of_work.store().unfinished_tasks(job.key):
+    for task in state.unit_of_work.flush().unfinished_tasks(job.key):
         job.tasks[task.key] = task
         if task.state is TaskState.ACTIVE and task.key not in job.placed:
             waits_for = state.unit_of_work.task_spec(task.key).depends_on if task.blocked else None

@@ -52,7 +52,7 @@ def satisfy(state: State, job: Job, task: TaskRecord) -> None:
     parents: list[Parent] = [task.id.lower()]
     if _NUMBER.fullmatch(task.id):
         parents.append(int(task.id))
-    state.unit_of_work.changes.satisfied.update((job.key, parent) for parent in parents)
+    state.unit_of_work.save_satisfied(job.key, parents)
     for parent in parents:
         for gate in job.watchers.pop(parent, ()):
             if not _watch_next(state, job, gate):
@@ -75,7 +75,7 @@ def _watch_next(state: State, job: Job, gate: Gate) -> bool:
     while gate.passed < len(ids) + len(ranges):
         if gate.passed < len(ids):
             name = ids[gate.passed].lower()
-            if name != just_satisfied and not state.unit_of_work.dependency_store().is_satisfied(job.key, name):
+            if name != just_satisfied and not state.unit_of_work.flush_if_satisfied().is_satisfied(job.key, name):
                 gate.watching = name
         else:
             gate.watching = _first_missing(state, job, gate, ranges[gate.passed - len(ids)])
@@ -88,7 +88,7 @@ def _watch_next(state: State, job: Job, gate: Gate) -> bool:
 
 
 def _first_missing(state: State, job: Job, gate: Gate, span: TaskIdRange) -> Parent | None:
-    store, start = state.unit_of_work.dependency_store(), span.start if gate.number is None else gate.number
+    store, start = state.unit_of_work.flush_if_satisfied(), span.start if gate.number is None else gate.number
     series = (span.prefix and span.prefix.lower(), span.digits)
     known, number = job.known_satisfied.get(series) or IntervalSet(), start
     missing: Parent | None = None
@@ -111,5 +111,5 @@ def _open(state: State, job: Job, gate: Gate) -> None:
     del job.gates[gate.dependencies]
     for task in gate.tasks.values():
         task.blocked = False
-        state.save_task(task)
+        state.unit_of_work.save(task)
         queues.add_ready(job, task)

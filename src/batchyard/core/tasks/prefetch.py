@@ -7,7 +7,7 @@ slot. As soon as that stops being true, the tasks are recalled. Until it starts,
 from heapq import merge
 from itertools import islice
 
-from batchyard.core.orders import orders, outcomes
+from batchyard.core.orders import orders
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job, Node, Pool, SuccessRate
 from batchyard.core.tasks import preparation, task_lifecycle
@@ -83,11 +83,10 @@ def take_back(state: State, order: OrderRecord) -> None:
     if order.stop is StopReason.ABANDONED:
         return
     job = state.jobs_by_key[order.job]
-    task = job.tasks[job.placed.pop(order.task).task]
+    task = job.tasks[order.task]
+    task_lifecycle.unplace(job, order)
     if order.stop is StopReason.CANCELLED:
-        task_lifecycle.complete(
-            state, job, task, state.unit_of_work.task_spec(task.key), outcomes.terminated(state.now)
-        )
+        task_lifecycle.terminate_unstarted(state, job, task)
     else:
         queues.add_ready(job, task)
 
@@ -133,10 +132,9 @@ def _top_up(state: State, job: Job, node: Node) -> None:
         task = job.tasks[key]
         queues.remove_ready(job, task)
         directory = layout.task_directory(job.spec.id, task.id)
-        job.placed[key] = orders.create(
-            state, OrderKind.TASK, node, directory, job, task=key, resources=ONE_SLOT, prefetch=True
-        )
-        orders.send(state, job.placed[key])
+        order = orders.create(state, OrderKind.TASK, node, directory, job, task=key, resources=ONE_SLOT, prefetch=True)
+        task_lifecycle.place(job, order)
+        orders.send(state, order)
         node.pool.prefetching[node.id] = node
 
 

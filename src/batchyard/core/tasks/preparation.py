@@ -18,7 +18,6 @@ from batchyard.model.records import (
     OrderRecord,
     Readiness,
     StopReason,
-    TaskState,
 )
 from batchyard.model.times import UNLIMITED, Instant, after
 
@@ -45,7 +44,7 @@ def launch_when_prepared(state: State, job: Job, node: Node, order: OrderRecord)
     job_node, spec = begin_if_due(state, job, node), job.spec.job_preparation_task
     if spec is not None and spec.wait_for_success and job_node.record.readiness is Readiness.PREPARING:
         job_node.waiting[order.key] = order
-        task_lifecycle.move(state, job, job.tasks[order.task], TaskState.PREPARING)
+        task_lifecycle.await_preparation(state, job, job.tasks[order.task])
     else:
         task_lifecycle.launch(state, job, order)
 
@@ -102,7 +101,7 @@ def after_restart(state: State, node: Node, *, wiped: bool) -> None:
             record.readiness, record.owes_release, record.retained = Readiness.UNPREPARED, False, ()
         elif record.readiness is Readiness.PREPARED and spec.rerun_on_node_reboot_after_success:
             record.readiness = Readiness.UNPREPARED
-        state.save_job_node(job_node)
+        state.save_and_mark(job_node)
 
 
 def reopen(state: State, job_node: JobNode) -> None:
@@ -110,7 +109,7 @@ def reopen(state: State, job_node: JobNode) -> None:
     job, record = job_node.job, job_node.record
     state.forget(job_node)
     record.readiness = Readiness.UNPREPARED
-    state.save_job_node(job_node)
+    state.save_and_mark(job_node)
     if node := state.nodes.get(record.node_id):
         job.open_job_nodes[node.id] = job_node
         if (release := job.spec.job_release_task) and release.id in record.retained:
@@ -138,7 +137,7 @@ def reconcile(state: State, job_node: JobNode) -> None:
 def _begin_job_node(state: State, job: Job, node: Node) -> JobNode:
     job_node = JobNode(JobNodeRecord(job=job.key, pool_id=node.pool.spec.id, node_id=node.id), job)
     index(state, job_node)
-    state.save_job_node(job_node)
+    state.save_and_mark(job_node)
     return job_node
 
 
@@ -150,13 +149,13 @@ def _launch(
         record.retained += (task_id,)
     job_node.order = orders.create(state, kind, state.nodes[record.node_id], directory, job_node.job, retry=retry)
     orders.send(state, job_node.order, time_limit)
-    state.save_job_node(job_node)
+    state.save_and_mark(job_node)
 
 
 def _end_order(state: State, order: OrderRecord) -> JobNode:
     job_node = state.jobs_by_key[order.job].job_nodes[order.node_id]
     job_node.order = None
-    state.save_job_node(job_node)
+    state.save_and_mark(job_node)
     return job_node
 
 
@@ -173,7 +172,7 @@ def _release(state: State, job_node: JobNode, node: Node) -> None:
 def _end_release(state: State, job_node: JobNode) -> None:
     """What preparation left running may serve the release task, so it is ended only now."""
     job_node.record.owes_release = False
-    state.save_job_node(job_node)
+    state.save_and_mark(job_node)
     node, directory = state.nodes[job_node.record.node_id], layout.job_directory(job_node.job.spec.id)
     orders.issue(state, OrderKind.SWEEP, node, directory, job_node.job)
 
@@ -186,12 +185,12 @@ def _remove_expired(state: State, job_node: JobNode, node: Node) -> None:
         if task_id not in kept:
             orders.issue(state, OrderKind.ERASE, node, layout.task_directory(job_node.job.spec.id, task_id))
             job_node.record.retained = tuple(kept)
-            state.save_job_node(job_node)
+            state.save_and_mark(job_node)
     if expiries and not kept and not job_node.job.retains_files:
         if job_node.job.spec.run is None:
             retention.discard_preparation(state, job_node.job)
         # Its own pool may have been kept for these.
-        state.save_job(job_node.job)
+        state.save_and_mark(job_node.job)
 
 
 def _expiry(job_node: JobNode, task_id: str) -> Instant:

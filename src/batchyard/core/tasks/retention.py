@@ -44,7 +44,7 @@ def discard_task(state: State, task: TaskRecord, *, logs: bool) -> None:
             generation=task.private.generation,
             has_directories=bool(task.private.machines),
         )
-        state.unit_of_work.changes.discards[discard.key] = discard
+        state.unit_of_work.save(discard)
     task.change_private(machines=())
     if task.private.tally is not None and not state.settings.machine_per_node:
         task.change_private(tally=FileTally(outputs=task.private.tally.outputs, matched=task.private.tally.matched))
@@ -53,15 +53,16 @@ def discard_task(state: State, task: TaskRecord, *, logs: bool) -> None:
 def discard_preparation(state: State, job: Job) -> None:
     """The logs of preparation and release are numbered by their orders' keys."""
     key = state.unit_of_work.new_key()
-    state.unit_of_work.changes.discards[key] = DiscardRecord(key=key, job=job.key, task=0, tries=key)
+    state.unit_of_work.save(DiscardRecord(key=key, job=job.key, task=0, tries=key))
 
 
 def discard_job(state: State, job: Job) -> None:
     """Call once the job is out of the state."""
     key = state.unit_of_work.new_key()
-    state.unit_of_work.changes.discards[key] = DiscardRecord(
+    discard = DiscardRecord(
         key=key, job=job.key, has_directories=job.spec.has_private_directories, outputs_folder=job.record.outputs_folder
     )
+    state.unit_of_work.save(discard)
     applications.release_folder(state, job.spec.working_files)
     # A node that many jobs share may never be idle, which is when other packages go.
     for node in state.nodes.values() if job.spec.working_files else ():
@@ -70,17 +71,17 @@ def discard_job(state: State, job: Job) -> None:
 
 
 def finish_discards(state: State, keys: Iterable[int]) -> None:
-    state.unit_of_work.changes.discards.update(dict.fromkeys(keys))
+    state.unit_of_work.delete_discards(keys)
 
 
 def expire(state: State) -> None:
     """Each search starts where the last ended, so the rows of a deleted job are passed once and never stay due."""
-    expired = state.unit_of_work.store().expired_tasks(state.now, _BATCH, since=state.next_expiry)
+    expired = state.unit_of_work.flush().expired_tasks(state.now, _BATCH, since=state.next_expiry)
     for task in expired:
         job = state.jobs_by_key[task.job]
         erase_directory(state, job, task)
         discard_task(state, task, logs=job.spec.run is None)
         task.cleaned = True
-        state.save_task(task)
+        state.unit_of_work.save(task)
     since = state.next_expiry if len(expired) == _BATCH else state.now + 1
-    state.next_expiry = state.unit_of_work.store().next_expiry(since) or UNLIMITED
+    state.next_expiry = state.unit_of_work.flush().next_expiry(since) or UNLIMITED

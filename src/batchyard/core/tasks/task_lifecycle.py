@@ -1,12 +1,23 @@
-"""A task's way through its states.
+"""A task's states, and every move between them.
 
-    active -> preparing -> running -> completed
-       ^---------'------------'
+A task is `active` while it waits: for its parents, for room, or as a prefetched task for a slot on its node. Placement
+gives it an order, which holds its resources. It is `preparing` if that order must wait for the job's preparation task,
+and `running` from the start of a try to the end of the upload that follows it. A retry in the same slots is a new try
+of a task that stays `running`; any other goes back to the queue. It can be ended in any state, and a completed task
+that failed can be reactivated.
 
-A task leaves `running` only when its processes are known to be gone, so two copies never run at once.
+Two rules hold throughout:
+
+- A task leaves `running` only when its processes are known to be gone, so two copies never run at once. Only a job
+  that is ended by force does not wait for that, and its orders keep their resources until then.
+- `job.placed` has one order for each task that has any, until the task no longer waits for that order's end.
+
+Only this module writes `task.state`, the job's counts of its tasks, and `job.placed`. Other modules decide what
+happens to a task, and call the function for it here.
 """
 
 from collections.abc import Iterable
+from enum import StrEnum, auto
 
 from msgspec.structs import replace
 
@@ -14,12 +25,12 @@ from batchyard.core.orders import orders, outcomes
 from batchyard.core.orders.outcomes import Outcome
 from batchyard.core.state import State, events, queues
 from batchyard.core.state.entities import Gang, Job, Node
+from batchyard.core.state.gang_state import GangState
 from batchyard.core.tasks import dependencies, retention
 from batchyard.model import layout
 from batchyard.model.protocol.messages import Finished, Uploaded
 from batchyard.model.records import (
     FileTally,
-    GangRecord,
     JobState,
     OrderKind,
     OrderRecord,
@@ -28,38 +39,100 @@ from batchyard.model.records import (
     TaskState,
     TryRecord,
 )
+from batchyard.model.replies.events import DELETED
 from batchyard.model.specs.jobs import OnTaskFailure
-from batchyard.model.specs.tasks import DependencyAction, ExitOptions, JobAction, TaskSpec
+from batchyard.model.specs.tasks import Dependencies, DependencyAction, ExitOptions, JobAction, TaskSpec
 
 _RECENT_TASKS = 5
 
 
-def count(state: State, job: Job, task: TaskRecord, sign: int) -> None:
+class TaskEvent(StrEnum):
+    AWAIT_PREPARATION = auto()
+    BEGIN_TRY = auto()
+    REQUEUE = auto()
+    COMPLETE = auto()
+    REACTIVATE = auto()
+
+
+TRANSITIONS: dict[TaskState, dict[TaskEvent, TaskState]] = {
+    TaskState.ACTIVE: {
+        TaskEvent.AWAIT_PREPARATION: TaskState.PREPARING,
+        TaskEvent.BEGIN_TRY: TaskState.RUNNING,
+        # A gang can lose its allocations in the step that made them.
+        TaskEvent.REQUEUE: TaskState.ACTIVE,
+        TaskEvent.COMPLETE: TaskState.COMPLETED,
+    },
+    TaskState.PREPARING: {
+        # A gang waits for each of its nodes.
+        TaskEvent.AWAIT_PREPARATION: TaskState.PREPARING,
+        TaskEvent.BEGIN_TRY: TaskState.RUNNING,
+        TaskEvent.REQUEUE: TaskState.ACTIVE,
+        TaskEvent.COMPLETE: TaskState.COMPLETED,
+    },
+    TaskState.RUNNING: {
+        TaskEvent.BEGIN_TRY: TaskState.RUNNING,
+        TaskEvent.REQUEUE: TaskState.ACTIVE,
+        TaskEvent.COMPLETE: TaskState.COMPLETED,
+    },
+    TaskState.COMPLETED: {
+        TaskEvent.REACTIVATE: TaskState.ACTIVE,
+    },
+}
+
+
+def _move(state: State, job: Job, task: TaskRecord, event: TaskEvent) -> None:
+    new_state = TRANSITIONS[task.state].get(event)
+    assert new_state is not None, f"task {task.id} is {task.state}, and cannot {event}"
+    if new_state is not task.state:
+        _count(job, task, -1)
+        task.previous_state, task.previous_state_time = task.state, task.state_time
+        task.state, task.state_time = new_state, state.now
+        _count(job, task, +1)
+        state.save_and_mark(job)
+        events.of_task(state, job, task, new_state)
+    state.unit_of_work.save(task)
+
+
+def _count(job: Job, task: TaskRecord, sign: int) -> None:
     """Add a task to its job's counts, or take it out."""
     if task.state is TaskState.COMPLETED:
         bucket = "failed" if task.failure else "succeeded"
     else:
         bucket = "active" if task.state is TaskState.ACTIVE else "running"
-    for counts, weight in ((job.record.task_counts, 1), (job.record.slot_counts, task.slots)):
-        setattr(counts, bucket, getattr(counts, bucket) + sign * weight)
-    state.save_job(job)
+    tasks, slots = job.record.task_counts, job.record.slot_counts
+    setattr(tasks, bucket, getattr(tasks, bucket) + sign)
+    setattr(slots, bucket, getattr(slots, bucket) + sign * task.slots)
 
 
-def move(state: State, job: Job, task: TaskRecord, new_state: TaskState) -> None:
-    if new_state is not task.state:
-        count(state, job, task, -1)
-        task.previous_state, task.previous_state_time = task.state, task.state_time
-        task.state, task.state_time = new_state, state.now
-        count(state, job, task, +1)
-        events.of_task(state, job, task, new_state)
-    state.save_task(task)
+def add(state: State, job: Job, task: TaskRecord, depends_on: Dependencies | None) -> None:
+    job.tasks[task.key] = task
+    dependencies.enqueue(state, job, task, depends_on)
+    _count(job, task, +1)
+    state.save_and_mark(job)
+    events.of_task(state, job, task, task.state)
+    state.unit_of_work.save(task)
+
+
+def place(job: Job, order: OrderRecord) -> None:
+    """From now on the task waits for this order's end."""
+    assert order.task not in job.placed, f"{order} is a second order for its task"
+    job.placed[order.task] = order
+
+
+def unplace(job: Job, order: OrderRecord) -> None:
+    del job.placed[order.task]
+
+
+def unplace_all(job: Job) -> None:
+    """For a job that is dropped with its tasks."""
+    job.placed.clear()
 
 
 def allocate(state: State, job: Job, task: TaskRecord, node: Node, *, retry: bool = False) -> OrderRecord:
     """Give a task its resources on a node."""
     directory, held = layout.task_directory(job.spec.id, task.id), queues.resources_on(node.pool, job, task)
     order = orders.create(state, OrderKind.TASK, node, directory, job, task=task.key, resources=held, retry=retry)
-    job.placed[task.key] = order
+    place(job, order)
     note_node(state, task, node)
     return order
 
@@ -68,6 +141,10 @@ def note_node(state: State, task: TaskRecord, node: Node) -> None:
     task.pool_id, task.node_id, task.start_time = node.pool.spec.id, node.id, state.now
     if task.key not in node.record.recent_tasks:
         node.record.recent_tasks = (*node.record.recent_tasks, task.key)[-_RECENT_TASKS:]
+
+
+def await_preparation(state: State, job: Job, task: TaskRecord) -> None:
+    _move(state, job, task, TaskEvent.AWAIT_PREPARATION)
 
 
 def launch(state: State, job: Job, order: OrderRecord) -> None:
@@ -83,7 +160,7 @@ def begin_try(state: State, job: Job, task: TaskRecord, nodes: Iterable[Node]) -
         before = task.private
         machines = tuple(dict.fromkeys((*before.machines, *(node.record.machine for node in nodes))))
         task.change_private(machines=machines, tally=before.tally and replace(before.tally, is_behind=False))
-    move(state, job, task, TaskState.RUNNING)
+    _move(state, job, task, TaskEvent.BEGIN_TRY)
 
 
 def end_try(state: State, task: TaskRecord, outcome: Outcome) -> None:
@@ -105,7 +182,7 @@ def end_try(state: State, task: TaskRecord, outcome: Outcome) -> None:
         usage=task.try_usage,
     )
     task.try_usage = None
-    state.unit_of_work.changes.tries.append(record)
+    state.unit_of_work.add_try(record)
 
 
 def may_run_again(job: Job, stop: StopReason | None) -> bool:
@@ -124,8 +201,8 @@ def note_collected(state: State, job: Job, task: TaskRecord, report: Uploaded, *
     elif report.stopped or report.failure:
         note_uncollected(state, job, task)
     job.record.has_stranded_files |= state.settings.machine_per_node and (report.stopped or bool(report.failure))
-    state.save_task(task)
-    state.save_job(job)
+    state.unit_of_work.save(task)
+    state.save_and_mark(job)
 
 
 def note_uncollected(state: State, job: Job, task: TaskRecord) -> None:
@@ -133,8 +210,8 @@ def note_uncollected(state: State, job: Job, task: TaskRecord) -> None:
     if job.spec.run is not None and needs_collecting(job) and task.state is TaskState.RUNNING:
         task.change_private(tally=replace(task.private.tally or FileTally(), is_behind=True))
         job.record.outputs_version += bool(job.spec.run.outputs)
-        state.save_task(task)
-        state.save_job(job)
+        state.unit_of_work.save(task)
+        state.save_and_mark(job)
 
 
 def stop(state: State, order: OrderRecord, reason: StopReason) -> None:
@@ -148,7 +225,7 @@ def stop(state: State, order: OrderRecord, reason: StopReason) -> None:
     if order.kind is OrderKind.ALLOCATION and reason is StopReason.CANCELLED:
         _stop_uploads(state, state.gangs[order.task])
     if reason is StopReason.ABANDONED:
-        del job.placed[order.task]
+        unplace(job, order)
     if order.sent is not None or order.kind is OrderKind.ALLOCATION:
         has_grace = job.spec.run is not None and order.kind is OrderKind.TASK and reason is not StopReason.ABANDONED
         orders.stop(state, order, reason, graceful=has_grace)
@@ -161,11 +238,12 @@ def stop(state: State, order: OrderRecord, reason: StopReason) -> None:
     orders.close(state, order)
     if reason is StopReason.ABANDONED:
         return
-    task = job.tasks[job.placed.pop(order.task).task]
+    unplace(job, order)
+    task = job.tasks[order.task]
     if reason is StopReason.INTERRUPTED:
         return_to_queue(state, job, task, counted=False)
     else:
-        complete(state, job, task, state.unit_of_work.task_spec(task.key), outcomes.terminated(state.now))
+        terminate_unstarted(state, job, task)
 
 
 def _stop_uploads(state: State, gang: Gang) -> None:
@@ -180,14 +258,14 @@ def count_usage(state: State, job: Job, task: TaskRecord, node: Node, report: Fi
         task.try_usage = usage if task.try_usage is None else task.try_usage + usage
         job.record.usage += usage
         node.pool.record.usage += usage
-        state.save_task(task)
-        state.save_job(job)
-        state.unit_of_work.changes.pools[node.pool.record.key] = node.pool.record
+        state.unit_of_work.save(task)
+        state.save_and_mark(job)
+        state.unit_of_work.save(node.pool.record)
 
 
 def count_retry(state: State, job: Job, task: TaskRecord) -> None:
     job.record.retries += 1
-    state.save_job(job)
+    state.save_and_mark(job)
     task.retry_count += 1
     task.last_retry_time = state.now
 
@@ -195,6 +273,10 @@ def count_retry(state: State, job: Job, task: TaskRecord) -> None:
 def count_run(node: Node, outcome: Outcome) -> None:
     node.record.tasks_run += 1
     node.record.tasks_succeeded += outcome.failure is None
+
+
+def terminate_unstarted(state: State, job: Job, task: TaskRecord) -> None:
+    complete(state, job, task, state.unit_of_work.task_spec(task.key), outcomes.terminated(state.now))
 
 
 def complete(state: State, job: Job, task: TaskRecord, spec: TaskSpec, outcome: Outcome) -> None:
@@ -206,10 +288,10 @@ def complete(state: State, job: Job, task: TaskRecord, spec: TaskSpec, outcome: 
     if task.start_time is not None:
         job.record.wait_time += max(task.start_time - task.created, 0)
     if task.gang is not None:
-        _end_members(task.gang, outcome)
+        _end_gang(GangState(state, task), outcome)
     if task.node_id is not None or task.tries:
         retention.retain(state, task, spec.constraints.retention_time)
-    move(state, job, task, TaskState.COMPLETED)
+    _move(state, job, task, TaskEvent.COMPLETE)
     del job.tasks[task.key]
     job.manager_has_ended |= task.key == job.record.manager
 
@@ -222,25 +304,20 @@ def complete(state: State, job: Job, task: TaskRecord, spec: TaskSpec, outcome: 
         job.actions.add(options.job_action or (JobAction.TERMINATE if failed else JobAction.NONE))
 
 
-def _end_members(gang: GangRecord, outcome: Outcome) -> None:
+def _end_gang(gang: GangState, outcome: Outcome) -> None:
     """Only a task that is ended by force still has members that run."""
-    gang.phase = None
+    gang.end()
     for member in gang.members:
         if member.execution is not None and member.execution.end_time is None:
             outcome.close(member.execution)
 
 
-def leave_node(state: State, job: Job, task: TaskRecord) -> None:
+def _leave_node(state: State, job: Job, task: TaskRecord) -> None:
     """Forget where a task ran. No route leads to its directory on the node afterwards, so that goes too."""
     retention.erase_directory(state, job, task)
     task.pool_id = task.node_id = task.start_time = None
     if task.gang is not None:
-        task.gang = GangRecord(
-            needs=task.gang.needs,
-            one_per_node=task.gang.one_per_node,
-            oversubscribes=task.gang.oversubscribes,
-            attempt=task.gang.attempt,
-        )
+        GangState(state, task).forget_attempt()
 
 
 def return_to_queue(state: State, job: Job, task: TaskRecord, *, counted: bool) -> None:
@@ -248,6 +325,31 @@ def return_to_queue(state: State, job: Job, task: TaskRecord, *, counted: bool) 
         task.requeue_count += 1
         task.last_requeue_time = state.now
     note_uncollected(state, job, task)
-    leave_node(state, job, task)
-    move(state, job, task, TaskState.ACTIVE)
+    _leave_node(state, job, task)
+    _move(state, job, task, TaskEvent.REQUEUE)
     queues.add_ready(job, task)
+
+
+def reactivate(state: State, job: Job, task: TaskRecord) -> None:
+    _leave_node(state, job, task)
+    _move(state, job, task, TaskEvent.REACTIVATE)
+    task.end_time = task.exit_code = task.failure = task.last_retry_time = task.last_requeue_time = None
+    task.retry_count, task.requeue_count, task.stderr_tail, task.cleaned = 0, 0, "", False
+    task.container, task.modified = None, state.now
+    job.tasks[task.key] = task
+    dependencies.enqueue(state, job, task, state.unit_of_work.task_spec(task.key).depends_on)
+    state.unit_of_work.save(task)
+
+
+def delete(state: State, job: Job, task: TaskRecord) -> None:
+    if order := job.placed.get(task.key):
+        stop(state, order, StopReason.ABANDONED)
+    elif task.key in job.tasks:
+        dependencies.dequeue(state, job, task)
+    job.tasks.pop(task.key, None)
+    retention.erase_directory(state, job, task)
+    retention.discard_task(state, task, logs=True)
+    _count(job, task, -1)
+    state.save_and_mark(job)
+    state.unit_of_work.delete(task)
+    events.of_task(state, job, task, DELETED)

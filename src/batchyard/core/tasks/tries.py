@@ -12,7 +12,7 @@ from batchyard.model.resources import Resources
 
 def finish(state: State, order: OrderRecord, report: Finished) -> None:
     job, node = state.jobs_by_key[order.job], state.nodes[order.node_id]
-    del job.placed[order.task]
+    task_lifecycle.unplace(job, order)
     task, outcome = job.tasks[order.task], Outcome.of(order, report)
     spec, may_rerun = state.unit_of_work.task_spec(task.key), task_lifecycle.may_run_again(job, order.stop)
     task_lifecycle.count_usage(state, job, task, node, report)
@@ -45,7 +45,7 @@ def finish(state: State, order: OrderRecord, report: Finished) -> None:
 
 def finish_upload(state: State, order: OrderRecord, report: Uploaded) -> None:
     job, outcome = state.jobs_by_key[order.job], Outcome.before_upload(order)
-    del job.placed[order.task]
+    task_lifecycle.unplace(job, order)
     if report.stopped and order.stop is None:
         # The agent cut it short unasked, and the files are still there.
         _upload(state, job, order, outcome, may_rerun=order.may_rerun, collects=order.collects)
@@ -74,8 +74,8 @@ def _upload(state: State, job: Job, ended: OrderRecord, outcome: Outcome, *, may
     order.run, order.run_stopped = Execution(start_time=outcome.report.start_time), outcome.stopped
     order.may_rerun, order.collects, order.upload_failed = may_rerun, collects, outcome.upload_failed
     outcome.close(order.run)
-    job.placed[ended.task] = order
-    state.save_task(job.tasks[ended.task])
+    task_lifecycle.place(job, order)
+    state.unit_of_work.save(job.tasks[ended.task])
     orders.send(state, order)
 
 
