@@ -102,3 +102,15 @@ def test_whatever_is_accepted_stays_inside(targets):
         with suppress(archives.ArchiveError):
             archives.extract(io.BytesIO(data), folder)
         assert all(Path(os.path.realpath(path)).is_relative_to(folder) for path in folder.parent.rglob("*"))
+
+
+@pytest.mark.parametrize(
+    ("limit", "words"), [("MOST_ENTRIES", "too many entries"), ("LARGEST_DIRECTORY", "list of entries takes")]
+)
+def test_a_long_directory_is_refused_before_zipfile_loads_it(monkeypatch, limit, words):
+    """The guard rests on zipfile's reading a directory in one piece."""
+    data = zipped(*(entry(str(number)) for number in range(18_000)))
+    archives.verify(io.BytesIO(data))
+    monkeypatch.setattr(archives, limit, 10)
+    with pytest.raises(archives.ArchiveError, match=words):
+        archives.verify(io.BytesIO(data))

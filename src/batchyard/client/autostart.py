@@ -1,21 +1,21 @@
 """Starts a server in the background for a command that finds none."""
 
 import os
-import subprocess
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from batchyard.client.datadir import DataDirectory, open_private
+from batchyard.client.datadir import DataDirectory
 from batchyard.client.errors import NoServerError, SettingsError
 from batchyard.client.locks import is_served, try_lock
 from batchyard.client.provenance import why_no_self_start, why_not_ours
+from batchyard.host.detached import spawn_detached
+from batchyard.host.installation import module_command
 
 # The new server writes lines for the user to its standard output, and ends with one of these.
 READY = "ready"
 FAILED = "failed: "
 
-_LARGEST_LOG = 4 * 1024 * 1024
 # The last three are where WSL keeps nvidia-smi, Ubuntu its Docker, and NixOS everything.
 _PATH = (
     *("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"),
@@ -52,20 +52,8 @@ def _refuse(data: DataDirectory, cause: str | None) -> None:
 
 
 def _spawn(data: DataDirectory, say: Callable[[str], None]) -> None:
-    if data.log.exists() and data.log.stat().st_size > _LARGEST_LOG:
-        data.log.replace(data.log.with_suffix(".old.log"))
-    with (
-        open(data.log, "ab", opener=open_private) as log,
-        subprocess.Popen(
-            [sys.executable, "-P", "-X", "utf8", "-m", "batchyard.server", data.path],
-            cwd="/",
-            env=_environment(),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            start_new_session=True,
-        ) as launcher,
-    ):
+    command = [*module_command("batchyard.server"), str(data.path)]
+    with spawn_detached(command, _environment(), data.log, pipe_stdout=True) as launcher:
         assert launcher.stdout is not None
         for line in (os.fsdecode(line).rstrip("\n") for line in launcher.stdout):
             if line == READY:

@@ -1,6 +1,5 @@
 """A small client for the Batch API and for Batchyard's own routes."""
 
-import ipaddress
 import ssl
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -15,6 +14,8 @@ import msgspec
 
 from batchyard.client.datadir import Credentials
 from batchyard.client.errors import RefusedError, SettingsError, UnreachableError
+from batchyard.host.tls import trusting_only
+from batchyard.model.addresses import is_local
 from batchyard.model.sharedkey import signature
 
 API_VERSION = "2025-06-01"
@@ -23,7 +24,6 @@ OWN_ROUTES = "/batchyard/v1"
 _TIMEOUT = httpx.Timeout(30, connect=5)
 # The server reads a whole package through before it answers.
 _UPLOAD_TIMEOUT = httpx.Timeout(60, connect=5, read=1800)
-_PEM_END = "-----END CERTIFICATE-----"
 
 
 def route(*segments: str) -> str:
@@ -42,7 +42,7 @@ class Client:
         self.credentials = credentials
         url = httpx.URL(credentials.endpoint)
         trust = _trust(credentials.certificate) if url.scheme == "https" else False
-        self._http = httpx.Client(base_url=url, verify=trust, timeout=_TIMEOUT, trust_env=not _is_local(url.host))
+        self._http = httpx.Client(base_url=url, verify=trust, timeout=_TIMEOUT, trust_env=not is_local(url.host))
 
     def __enter__(self) -> Self:
         return self
@@ -135,28 +135,14 @@ class Client:
         request.headers["Authorization"] = f"SharedKey {account}:{signed}"
 
 
-def _is_local(host: str) -> bool:
-    """Whether a proxy would take the host for its own machine."""
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost"
-    return address.is_loopback or address.is_unspecified
-
-
 def _trust(certificate: Path | None) -> ssl.SSLContext | bool:
     """Trust exactly the server's own certificate where it is known, and else the usual authorities."""
     if certificate is None:
         return True
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    # The certificate carries the machine's public name, while clients on that machine use its loopback address.
-    context.check_hostname = False
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     try:
-        context.load_verify_locations(cadata=certificate.read_text().partition(_PEM_END)[0] + _PEM_END)
+        return trusting_only(certificate.read_text())
     except (OSError, ValueError) as error:
         raise SettingsError(f"cannot read the server's certificate {certificate}: {error}") from None
-    return context
 
 
 def _refusal(response: httpx.Response) -> RefusedError:

@@ -1,4 +1,4 @@
-"""What an agent, its engine and the server all need of the Linux machine that they are on.
+"""What agents, engines, the server and clients all need of the Linux machine that they are on.
 
-That is processes, descriptors, GPUs, and the agent's home, socket and lease. It may import only model.
+That is processes, descriptors, GPUs, TLS trust, and the agent's home, socket and lease. It may import only model.
 """

@@ -37,3 +37,10 @@ def make_accessible(directory: int) -> None:
     mode = os.fstat(directory).st_mode
     if stat.S_ISDIR(mode) and mode & stat.S_IRWXU != stat.S_IRWXU:
         os.chmod(Descriptor(directory).path, stat.S_IMODE(mode) | stat.S_IRWXU)
+
+
+def read_exactly(descriptor: int, size: int, offset: int) -> bytes:
+    data = os.pread(descriptor, size, offset)
+    if len(data) < size:
+        raise OSError("it shrank while it was being read")
+    return data

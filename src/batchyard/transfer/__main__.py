@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 
 def main() -> None:
-    # httpx would import its own command line, and Rich with it, which takes as long as all the rest of httpx.
-    sys.modules["httpx._main"] = None  # type: ignore[assignment]
+    # httpx would import its own command line, which takes as long as all the rest of it. Without Click it does not.
+    sys.modules["click"] = None  # type: ignore[assignment]
     from batchyard.transfer.dispatch import run
     from batchyard.transfer.web import Web
 

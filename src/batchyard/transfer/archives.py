@@ -7,12 +7,11 @@ only lead to a place inside, by whatever chain of other links.
 import os
 import shutil
 import stat
-import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, cast
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from batchyard.model.blobs import check_blob_name
@@ -69,22 +68,40 @@ def extract(file: IO[bytes], folder: Path, *, keep_modes: bool = False) -> None:
 @contextmanager
 def _reading(file: IO[bytes]) -> Iterator[ZipFile]:
     try:
-        _check_directory(file)
-        with ZipFile(file) as archive:
+        guarded = _GuardedFile(file)
+        with ZipFile(cast(IO[bytes], guarded)) as archive:
+            guarded.is_opening = False
             yield archive
     except (BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, OverflowError) as fault:
         raise ArchiveError(f"it is not a sound zip file ({shorten(str(fault))})") from None
 
 
-def _check_directory(file: IO[bytes]) -> None:
-    """zipfile reads the whole directory and makes an object of each entry, before anyone else can count them."""
-    # Only zipfile's own reading of the last record is sure to find the directory that it will load.
-    end = zipfile._EndRecData(file)  # type: ignore[attr-defined]
-    size = end[zipfile._ECD_SIZE] if end else 0  # type: ignore[attr-defined]
+class _GuardedFile:
+    """zipfile reads the whole directory and makes an object of each entry, before anyone else can count them.
+
+    That is the one long read while it opens a file, so the check meets the very directory that it would load.
+    """
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.is_opening = True
+        self._file = file
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+    def read(self, size: int = -1) -> bytes:
+        if self.is_opening and size > _LONGEST_TAIL:
+            start = self._file.tell()
+            _check_directory(self._file, size)
+            self._file.seek(start)
+        return self._file.read(size)
+
+
+def _check_directory(file: IO[bytes], size: int) -> None:
+    """The file is positioned at the directory's start."""
     if size > LARGEST_DIRECTORY:
         raise ArchiveError(f"its list of entries takes {size:,} bytes, and the limit is {LARGEST_DIRECTORY:,}")
     # The stated number may be false, so the marks that start entries are counted. A few may be there by chance.
-    file.seek(max(file.seek(0, os.SEEK_END) - size - _LONGEST_TAIL, 0))
     marks = sum(chunk.count(_ENTRY_MARK) for chunk in iter(lambda: file.read(_CHUNK), b""))
     if marks > MOST_ENTRIES + _LONGEST_TAIL // len(_ENTRY_MARK):
         raise ArchiveError(f"it has too many entries: the limit is {MOST_ENTRIES:,}")

@@ -4,7 +4,6 @@ import importlib
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 from urllib.parse import quote, urlsplit
@@ -13,8 +12,9 @@ import certifi
 from azure.core.exceptions import AzureError, HttpResponseError, IncompleteReadError
 from azure.storage.blob import BlobBlock, BlobProperties, ContainerClient
 
+from batchyard.host.descriptors import read_exactly
+from batchyard.model.addresses import is_local
 from batchyard.transfer import web
-from batchyard.transfer.containers import read_exactly
 from batchyard.transfer.faults import Cause, RemoteError, public, status_error
 from batchyard.transfer.retries import persist
 
@@ -29,6 +29,7 @@ _BLOB_PROPERTIES = (
     "content-md5",
     "content-type",
 )
+# The second is private, so pyproject.toml bounds azure-core. Nothing public imports it short of making a request.
 _LATE_IMPORTS = ("encodings.utf_8_sig", "azure.core.rest._requests_basic")
 _QUERY = re.compile(r"\?\S*")
 
@@ -37,9 +38,8 @@ T = TypeVar("T")
 
 def load_everything() -> None:
     """Read now what the SDK would read from its installation later. No request is made."""
-    with suppress(ImportError):
-        for name in _LATE_IMPORTS:
-            importlib.import_module(name)
+    for name in _LATE_IMPORTS:
+        importlib.import_module(name)
     AzureContainer("https://localhost/account/container")
     # The HTTP library opens the authorities' file for each connection, so it gets a copy that any user can read.
     copy = os.memfd_create("authorities")
@@ -59,7 +59,7 @@ class AzureContainer:
                 connection_timeout=web.CONNECT_SECONDS,
                 read_timeout=web.SILENCE_SECONDS,
                 connection_verify=_authorities(),
-                use_env_settings=not web.is_local(self._url.hostname or ""),
+                use_env_settings=not is_local(self._url.hostname or ""),
             )
         except ValueError:
             raise RemoteError(Cause.NOT_FOUND, f"{public(url)} is not the URL of a container") from None

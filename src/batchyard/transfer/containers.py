@@ -1,6 +1,5 @@
 """What a container of files can do, and the one in the account's own storage."""
 
-import os
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, Protocol
@@ -8,6 +7,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 import msgspec
 
+from batchyard.host.descriptors import read_exactly
 from batchyard.model.blobs import STORAGE_ROUTE, blob_route
 from batchyard.model.specs.files import OWN_SCHEME
 from batchyard.transfer.faults import Cause, RemoteError
@@ -43,13 +43,6 @@ def open_container(web: Web, url: str) -> Container:
     from batchyard.transfer.azure import AzureContainer
 
     return AzureContainer(url)
-
-
-def read_exactly(descriptor: int, size: int, offset: int) -> bytes:
-    data = os.pread(descriptor, size, offset)
-    if len(data) < size:
-        raise OSError("it shrank while it was being read")
-    return data
 
 
 class OwnContainer:

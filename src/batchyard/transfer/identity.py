@@ -10,8 +10,8 @@ from batchyard.transfer import web
 from batchyard.transfer.containers import is_own_url
 from batchyard.transfer.faults import TransferError, reason_of
 
-# What the libraries import only when they first need it.
-_LATE_IMPORTS = ("encodings.cp437", "encodings.idna", "httpcore", "idna.uts46data", "netrc")
+# What is imported only when it is first needed.
+_LATE_IMPORTS = ("batchyard.backoff", "encodings.cp437", "encodings.idna", "httpcore", "idna.uts46data", "netrc")
 
 
 def become(user: str, transfer: Transfer) -> None:

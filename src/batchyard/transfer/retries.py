@@ -25,22 +25,29 @@ R = TypeVar("R")
 
 def persist(action: Callable[[], T], *, progress: Callable[[], int] = lambda: 0, once: bool = False) -> T:
     """A try that gets further than any before it does not count, nor does one that finds our own server away."""
-    furthest, failures, pause = progress(), 0, FIRST_PAUSE
+    furthest, failures = progress(), 0
+    usual, for_our_server = _delays(_LONGEST_PAUSE), _delays(_LONGEST_PAUSE_FOR_OUR_SERVER)
     while True:
         try:
             return action()
         except RemoteError as error:
             if progress() > furthest:
-                furthest, failures, pause = progress(), 0, FIRST_PAUSE
-            if error.cause is Cause.SERVER_AWAY:
-                pause = min(pause, _LONGEST_PAUSE_FOR_OUR_SERVER)
-            else:
-                failures += 1
-                if not error.is_transient or once or failures >= TRIES:
-                    raise
+                furthest, failures = progress(), 0
+                usual, for_our_server = _delays(_LONGEST_PAUSE), _delays(_LONGEST_PAUSE_FOR_OUR_SERVER)
+            is_away = error.cause is Cause.SERVER_AWAY
+            failures += not is_away
+            if not is_away and (not error.is_transient or once or failures >= TRIES):
+                raise
             # The spread keeps many tasks from coming back at the same moment.
-            time.sleep(max(pause * random.uniform(0.5, 1), min(error.retry_after, _LONGEST_RETRY_AFTER)))
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            pause = next(for_our_server if is_away else usual) * random.uniform(0.5, 1)
+            time.sleep(max(pause, min(error.retry_after, _LONGEST_RETRY_AFTER)))
+
+
+def _delays(longest: float) -> Iterator[float]:
+    # Tenacity brings asyncio along, which a transfer that never fails need not wait for.
+    from batchyard.backoff import delays
+
+    yield from delays(FIRST_PAUSE, longest)
 
 
 def in_parallel(action: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

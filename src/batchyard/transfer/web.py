@@ -1,6 +1,5 @@
 """HTTP requests to the account's own server and to others, with each failure sorted by its cause."""
 
-import ipaddress
 import ssl
 import threading
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,6 +9,8 @@ from functools import cache
 import httpx
 
 from batchyard import __version__
+from batchyard.host.tls import trusting_only
+from batchyard.model.addresses import is_local
 from batchyard.model.settings import StorageAccess
 from batchyard.transfer.faults import Cause, RemoteError, reason_of, status_error
 
@@ -17,7 +18,6 @@ CONNECT_SECONDS = 15
 SILENCE_SECONDS = 120
 
 _MOST_REDIRECTS = 20
-_PEM_END = "-----END CERTIFICATE-----"
 # A file is wanted as it is stored, which also keeps byte ranges meaningful.
 _HEADERS = {"Accept-Encoding": "identity", "User-Agent": f"batchyard/{__version__}"}
 
@@ -87,25 +87,10 @@ class Web:
             return self._clients[key]
 
 
-def is_local(host: str) -> bool:
-    """Whether a proxy would take the host for its own machine."""
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost"
-    return address.is_loopback or address.is_unspecified
-
-
 @cache
 def trust(certificate: str) -> ssl.SSLContext:
     """Exactly this certificate, under any name; or without one, the usual authorities."""
-    if not certificate:
-        return httpx.create_ssl_context()
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname = False
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    context.load_verify_locations(cadata=certificate.partition(_PEM_END)[0] + _PEM_END)
-    return context
+    return trusting_only(certificate) if certificate else httpx.create_ssl_context()
 
 
 def is_distrust(error: BaseException) -> bool:

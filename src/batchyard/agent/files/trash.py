@@ -7,10 +7,12 @@ import logging
 import os
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from batchyard.backoff import delays
 from batchyard.host.descriptors import Descriptor, make_accessible, open_directory, open_entry
 
 log = logging.getLogger(__name__)
@@ -23,9 +25,10 @@ _LONGEST_PAUSE_SECONDS = 600.0
 
 class _Turn(NamedTuple):
     due: float
-    # Since the last try; 0 for the first.
-    pause: float
+    # No two turns share it, so the heap never compares what follows.
     path: Path
+    # None for the first try.
+    pauses: Iterator[float] | None
 
 
 class Trash:
@@ -58,15 +61,16 @@ class Trash:
         return target
 
     def delete(self, taken: Path) -> None:
-        self._schedule(taken, pause=0)
+        self._schedule(taken, None)
 
     def discard(self, parent: int, name: str) -> None:
         self.delete(self.take(parent, name))
 
-    def _schedule(self, path: Path, pause: float) -> None:
+    def _schedule(self, path: Path, pauses: Iterator[float] | None) -> None:
         """The thread lasts only as long as its work: an idle one would make every launch dearer."""
+        pause = 0 if pauses is None else next(pauses)
         with self._changed:
-            heapq.heappush(self._turns, _Turn(time.monotonic() + pause, pause, path))
+            heapq.heappush(self._turns, _Turn(time.monotonic() + pause, path, pauses))
             self._changed.notify()
             # With no thread to be had, the entry waits for the next call.
             with suppress(RuntimeError):
@@ -88,9 +92,9 @@ class Trash:
                     self._remove(trash, turn.path.name, depth=0)
             except OSError as error:
                 # A task may still be writing there, or descriptors may be short.
-                if not turn.pause:
+                if turn.pauses is None:
                     log.warning("Cannot delete %s, and will try again: %s", turn.path, error)
-                self._schedule(turn.path, min(max(2 * turn.pause, _FIRST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS))
+                self._schedule(turn.path, turn.pauses or delays(_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS))
 
     def _remove(self, parent: int, name: str, depth: int) -> None:
         """No tree is too deep: what lies far down moves up into the trash for a turn of its own."""

@@ -13,6 +13,7 @@ from batchyard.agent.errors import RefusalError
 from batchyard.agent.orders.process_table import ProcessTable
 from batchyard.agent.process.operations import Operation
 from batchyard.agent.process.transfers import TransferRunner
+from batchyard.host.detached import previous_log
 from batchyard.host.home import Home
 from batchyard.model import layout
 from batchyard.model.protocol.file_requests import FileEntry, FileReply, UploadLogs
@@ -74,7 +75,7 @@ class LogUploader:
 
     def _write_excerpt(self, excerpt: Path, request: UploadLogs) -> None:
         with excerpt.open("wb") as file:
-            for path in (self._log.with_suffix(".old.log"), self._log):
+            for path in (previous_log(self._log), self._log):
                 with suppress(FileNotFoundError):
                     file.writelines(_lines_between(path, request.start, request.end))
 

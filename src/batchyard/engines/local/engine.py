@@ -16,8 +16,9 @@ from batchyard.backoff import delays
 from batchyard.engines.base import EngineError, Listener, MachineUnreachableError
 from batchyard.engines.local.connection import AgentConnection
 from batchyard.engines.local.shutdown import shut_down
-from batchyard.engines.local.spawning import last_words, spawn_agent
+from batchyard.engines.local.spawning import spawn_agent
 from batchyard.host.channel import Commands
+from batchyard.host.detached import last_line
 from batchyard.host.gpus import find_gpus
 from batchyard.host.home import Home
 from batchyard.model.protocol.file_requests import FileReply, FileRequest
@@ -150,7 +151,7 @@ class LocalEngine:
                     if not self._agent_exists():
                         # An exit with 0 is no failure: that agent was told to stop, or saw no server in time.
                         if spawns >= _SPAWN_TRIES and self._child is not None and (status := self._child.returncode):
-                            cause = f"it was killed by signal {-status}" if status < 0 else last_words(self._home)
+                            cause = f"it was killed by signal {-status}" if status < 0 else last_line(self._home.log)
                             raise EngineError(f"The agent cannot start: {cause} ({self._home.log})")
                         self._child = spawn_agent(self._home, self._idle_seconds, self._cluster_address)
                         spawns += 1

@@ -1,8 +1,8 @@
 """Transfers of files. An agent hands each to a process of its own, so that none can block it or swell its memory.
 
 That process, `python -m batchyard.transfer`, reads one Transfer as a line of JSON from its stdin, and writes a
-TransferResult as a line of JSON to its stdout. A further line on its stdin is a new StorageAccess, for a server that has
-moved. All paths are absolute.
+TransferResult as a line of JSON to its stdout. A further line on its stdin is a new StorageAccess, for a server that
+has moved. All paths are absolute.
 """
 
 from typing import TypeAlias

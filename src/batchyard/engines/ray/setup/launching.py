@@ -18,6 +18,7 @@ import psutil
 
 from batchyard.engines.base import EngineError
 from batchyard.host import linux
+from batchyard.host.detached import environment_without_secrets, last_line, spawn_detached
 from batchyard.host.installation import module_command, with_our_imports
 
 SECRET_VARIABLE = "BATCHYARD_JOIN_SECRET"
@@ -38,7 +39,6 @@ _NO_DRAINING = {"RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0"}
 _LONGEST_TEMPORARY_ROOT = 12
 _SECONDS_TO_START = 90
 _SECONDS_TO_END = 10
-_LARGEST_LOG = 4 * 1024 * 1024
 _COMMON_OPTIONS = (
     "--block",
     "--object-store-memory=80000000",
@@ -106,8 +106,7 @@ class RayNode:
         while not (registered.exists() and self._find_vital_processes()) and not cancelled.wait(0.2):
             if process.returncode is not None or time.monotonic() > deadline:
                 self.end()
-                last_words = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
-                raise EngineError(f"Ray did not start: {last_words} ({self.log})")
+                raise EngineError(f"Ray did not start: {last_line(self.log)} ({self.log})")
 
     def is_running(self) -> bool:
         """`ray start` itself lives on when a part of the node exits with 0."""
@@ -127,23 +126,9 @@ class RayNode:
         self._launch_file.unlink(missing_ok=True)
 
     def _spawn(self) -> subprocess.Popen[bytes]:
-        withheld = ("AZURE_", "AZ_BATCH_", "RAY_AUTH_", "RAY_ADDRESS", SECRET_VARIABLE)
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(withheld)}
-        if self.log.exists() and self.log.stat().st_size > _LARGEST_LOG:
-            self.log.replace(self.log.with_suffix(".old.log"))
-        self.log.touch(mode=0o600)
-        with self.log.open("ab") as log:
-            process = subprocess.Popen(
-                [*module_command("batchyard.engines.ray.setup.launching_main"), "start", *self._options],
-                cwd="/",
-                env=with_our_imports(inherited) | self._variables | {"PYTHONUNBUFFERED": "1"},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-        threading.Thread(target=process.wait, name="ray-reaper", daemon=True).start()
-        return process
+        command = [*module_command("batchyard.engines.ray.setup.launching_main"), "start", *self._options]
+        environment = with_our_imports(environment_without_secrets()) | self._variables | {"PYTHONUNBUFFERED": "1"}
+        return spawn_detached(command, environment, self.log)
 
     def _last_launch(self) -> _Launch | None:
         try:
