@@ -6,22 +6,14 @@ from typing import Annotated
 
 import typer
 from typer import Option
-from typer.completion import completion_init  # type: ignore[attr-defined]
 
 from batchyard import __version__
-from batchyard.cli.commands import apps, changing, cluster, diagnosis, following, guidance, listing, serve, storage
-from batchyard.cli.commands.backup import backup
-from batchyard.cli.commands.coordinator import coordinator
-from batchyard.cli.commands.member import barrier, kv
-from batchyard.cli.commands.outputs import outputs
-from batchyard.cli.commands.run import attach, run
-from batchyard.cli.commands.schema import schema
-from batchyard.cli.commands.ui import ui
+from batchyard.cli.commands import apps, changing, cluster, following, gangs, help, listing, run, server, storage
 from batchyard.cli.errors import BAD_INPUT, FAILED, CommandError, InputError, printable
 from batchyard.client.errors import ClientError, SettingsError
 
 app = typer.Typer(
-    cls=guidance.Sections,
+    cls=help.SectionedGroup,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -42,8 +34,8 @@ def batchyard(
     """A batch scheduler for your own machines that speaks the Azure Batch API."""
 
 
-app.command()(run)
-app.command()(attach)
+app.command()(run.run)
+app.command()(run.attach)
 app.command()(following.wait)
 app.command()(changing.cancel)
 app.command()(changing.retry)
@@ -55,24 +47,24 @@ app.command()(listing.nodes)
 app.command()(changing.resize)
 app.command()(changing.drain)
 app.add_typer(changing.delete, name="delete")
-app.command()(outputs)
-app.command()(diagnosis.why)
-app.command()(diagnosis.metrics_token)
-app.command()(ui)
-app.command()(serve.serve)
-app.command()(serve.stop)
-app.command()(serve.env)
-app.command()(backup)
+app.command()(run.outputs)
+app.command()(following.why)
+app.command()(server.metrics_token)
+app.command()(server.ui)
+app.command()(server.serve)
+app.command()(server.stop)
+app.command()(server.env)
+app.command()(server.backup)
 app.command()(cluster.join_command)
 app.command()(cluster.join)
 app.command()(cluster.machines)
 app.add_typer(storage.app, name="storage")
 app.add_typer(apps.app, name="app")
-app.command()(coordinator)
-app.command()(barrier)
-app.add_typer(kv, name="kv")
-app.command()(guidance.completion)
-app.command()(schema)
+app.command()(gangs.coordinator)
+app.command()(gangs.barrier)
+app.add_typer(gangs.kv, name="kv")
+app.command()(help.completion)
+app.command()(help.schema)
 
 
 def main() -> None:
@@ -84,8 +76,7 @@ def main() -> None:
     if arguments[:1] == ["run"] and "--" in arguments:
         split = arguments.index("--")
         arguments, command = arguments[:split], arguments[split + 1 :]
-    # Typer does this only together with options that edit the user's start-up files.
-    completion_init()
+    help.enable_completion()
     try:
         app(arguments, prog_name="batchyard", obj=command)
     except (CommandError, ClientError) as error:

@@ -1,6 +1,7 @@
-"""Options that several commands take."""
+"""Options that several commands take, and the parsers of addresses, sizes and times."""
 
 import re
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
 
@@ -22,9 +23,36 @@ Gpus = Annotated[
     ),
 ]
 
+_SIZE_UNITS = "KMGT"
+_SIZE = re.compile(rf"([0-9]{{1,18}}(?:\.[0-9]{{1,9}})?) ?(?:([{_SIZE_UNITS}])(?:I?B)?|B)?")
+_LARGEST_SIZE = 2**63 - 1
+_TIME_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_LONGEST_TIMEOUT = 10**9
+
 
 def split_address(text: str) -> tuple[str, int]:
     match = re.fullmatch(r"(?:([A-Za-z0-9._-]+)|\[([0-9A-Fa-f:.]+)\]):([0-9]{1,5})", text)
     if match is None or not 0 < int(match[3]) < 2**16:
         raise InputError(f"{text!r} is not the address of a Ray head, such as 10.0.0.1:6379")
     return match[1] or match[2], int(match[3])
+
+
+def parse_size(text: str, option: str) -> int:
+    """The bytes in 4096, 500M, 1.5GB or 2 GiB. Every unit is a power of 1,024, as in `df -h`."""
+    match = _SIZE.fullmatch(text.strip().upper())
+    if match is None or ("." in match[1] and not match[2]):
+        raise InputError(f"{option} takes a size such as 500M or 2G, not {text!r}")
+    size = int(Decimal(match[1]) * 1024 ** (_SIZE_UNITS.index(match[2]) + 1 if match[2] else 0))
+    if size > _LARGEST_SIZE:
+        raise InputError(f"{option} {text} is larger than any disk")
+    return size
+
+
+def parse_timeout(text: str) -> float:
+    part = r"([0-9]{1,10}(?:\.[0-9]{1,3})?)"
+    text = text.strip().lower()
+    if re.fullmatch(rf"{part}|(?:{part}[smhd])+", text):
+        seconds = sum(float(amount) * _TIME_UNITS[unit] for amount, unit in re.findall(rf"{part}([smhd]?)", text))
+        if seconds:
+            return min(seconds, _LONGEST_TIMEOUT)
+    raise InputError(f"--timeout takes a time above zero, such as 90, 10m or 1h30m, not {text!r}")

@@ -6,8 +6,8 @@ import re
 import pytest
 import trustme
 
-from batchyard.cli.commands.sizes import parse_size
 from batchyard.cli.errors import InputError
+from batchyard.cli.options import parse_size
 from batchyard.client.datadir import DataDirectory
 from batchyard.server import ServerOptions
 from batchyard.server.http.listening import load_certificate

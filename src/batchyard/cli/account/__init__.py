@@ -1,1 +1,4 @@
-"""What the commands do with a running server: look at its pools and jobs, follow them, and change them."""
+"""What the commands do with a running server: list, await and change its pools, jobs and tasks, and move its files.
+
+It talks to the server only through `client`, and prints through `output`.
+"""

@@ -51,11 +51,11 @@ def retry(
     data: Data = None,
 ) -> None:
     """Run again all of a job that has not succeeded, or some of its tasks."""
-    from batchyard.cli.run import retry
+    from batchyard.cli.run.retry import RetryFlags, retry
 
-    flags = retry.RetryFlags(same_files=same_files, fresh=fresh, files=files, ship=ship or [], data=data)
+    flags = RetryFlags(same_files=same_files, fresh=fresh, files=files, ship=ship or [], data=data)
     with session(data, as_json) as (client, display):
-        retry.retry(client, display, job, tasks or [], flags)
+        retry(client, display, job, tasks or [], flags)
 
 
 def resize(

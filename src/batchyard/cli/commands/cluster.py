@@ -1,31 +1,17 @@
 """The commands that put machines into a cluster, and list them."""
 
-import json
-import shlex
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
-from batchyard.cli.errors import CommandError, printable
 from batchyard.cli.options import Data, Gpus
-from batchyard.client.datadir import DataDirectory
-
-_COLUMNS = ("HOST", "ADDRESS", "STATE", "CORES", "GPUS", "POOL", "NODE", "LABELS")
 
 
 def join_command(data: Data = None) -> None:
     """Print the line that joins a machine to this server's cluster. It holds a secret."""
-    directory = DataDirectory.find(data)
-    try:
-        head, secret = (file.read_text().strip() for file in (directory.head_address, directory.join_secret))
-    except (FileNotFoundError, NotADirectoryError):
-        raise CommandError(
-            f"no server has started a Ray head on {directory.path}; "
-            "start one with `batchyard serve --engine ray --host ADDRESS`"
-        ) from None
-    except OSError as fault:
-        raise CommandError(f"cannot read {fault.filename}: {fault.strerror}") from None
-    print(f"BATCHYARD_JOIN_SECRET={shlex.quote(secret)} batchyard join {shlex.quote(head)}", flush=True)
+    from batchyard.cli.admin import access
+
+    access.print_join_command(data)
 
 
 def join(
@@ -40,32 +26,16 @@ def join(
     label: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A Ray label. May be repeated.")] = None,
 ) -> None:
     """Keep this machine in a cluster, in the foreground. `batchyard join-command` prints the whole line."""
-    from batchyard.cli.commands import joining
+    from batchyard.cli.admin.join import join, parse_labels
 
-    labels = joining.parse_labels([*(label or ()), *([] if vm_size is None else [f"vm-size={vm_size}"])])
-    joining.join(head, DataDirectory.find(data), address=address, cores=cores, gpus=gpus, labels=labels)
+    labels = parse_labels([*(label or ()), *([] if vm_size is None else [f"vm-size={vm_size}"])])
+    join(head, data, address=address, cores=cores, gpus=gpus, labels=labels)
 
 
 def machines(data: Data = None, as_json: Annotated[bool, Option("--json", help="Print a JSON list.")] = False) -> None:
     """List the server's machines, and the nodes that they are."""
+    from batchyard.cli.account.machines import list_machines
     from batchyard.client.discovery import connect
-    from batchyard.client.http import OWN_ROUTES
 
     with connect(data) as client:
-        found = list(client.items(f"{OWN_ROUTES}/machines"))
-    if as_json:
-        print(json.dumps(found), flush=True)
-    elif not found:
-        print("No machine has joined. `batchyard join-command` prints the line that joins one.", flush=True)
-    else:
-        rows = [_COLUMNS, *map(_row, found)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        print(printable("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)), flush=True)
-
-
-def _row(machine: dict[str, Any]) -> tuple[str, ...]:
-    state = "dead" if not machine["alive"] else "in use" if machine["machine"] else "free"
-    labels = ",".join(f"{key}={value}" for key, value in machine["labels"].items() if not key.startswith("ray.io/"))
-    sizes = str(machine["cores"]), str(machine["gpus"])
-    node = machine["poolId"] or "-", machine["nodeId"] or "-"
-    return machine["hostname"], machine["address"], state, *sizes, *node, labels
+        list_machines(client, as_json=as_json)

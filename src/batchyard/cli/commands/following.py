@@ -1,17 +1,13 @@
-"""The commands that follow work as it goes on."""
+"""The commands that follow work as it goes on, and say why it does not."""
 
-import re
 from typing import Annotated
 
 import typer
 from typer import Option
 
 from batchyard.cli.commands.arguments import Job, OptionalJob, OptionalTask, completing, session
-from batchyard.cli.errors import InputError
-from batchyard.cli.options import AsJson, Data
-
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_LONGEST_TIMEOUT = 10**9
+from batchyard.cli.errors import InputError, printable
+from batchyard.cli.options import AsJson, Data, parse_timeout
 
 
 def logs(
@@ -76,19 +72,18 @@ def wait(
 
     Exits with 0 only if it succeeded. If it can never finish, says why and exits with 1.
     """
-    from batchyard.cli.account import wait
+    from batchyard.cli.account.wait import wait
 
-    seconds = None if timeout is None else _seconds(timeout)
+    seconds = None if timeout is None else parse_timeout(timeout)
     with session(data, as_json) as (client, display):
-        status = wait.wait(client, display, job, task, seconds=seconds, patient=patient)
+        status = wait(client, display, job, task, seconds=seconds, patient=patient)
     raise typer.Exit(status)
 
 
-def _seconds(text: str) -> float:
-    part = r"([0-9]{1,10}(?:\.[0-9]{1,3})?)"
-    text = text.strip().lower()
-    if re.fullmatch(rf"{part}|(?:{part}[smhd])+", text):
-        seconds = sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(rf"{part}([smhd]?)", text))
-        if seconds:
-            return min(seconds, _LONGEST_TIMEOUT)
-    raise InputError(f"--timeout takes a time above zero, such as 90, 10m or 1h30m, not {text!r}")
+def why(job: Job, task: OptionalTask = None, as_json: AsJson = False, data: Data = None) -> None:
+    """Say why a job or a task waits or why it failed, and what to do about it."""
+    from batchyard.cli.status.explanations import report
+    from batchyard.client.discovery import connect
+
+    with connect(data) as client:
+        print(printable(report(client, job, task, as_json=as_json)), flush=True)

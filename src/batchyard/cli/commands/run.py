@@ -1,4 +1,4 @@
-"""`batchyard run` and `batchyard attach`."""
+"""`batchyard run`, `attach` and `outputs`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from batchyard.cli.commands.arguments import Job
+from batchyard.cli.commands.arguments import Job, session
 from batchyard.cli.errors import InputError
 from batchyard.cli.options import Data
 
@@ -117,3 +117,20 @@ def attach(job: Job, data: Data = None) -> None:
     from batchyard.cli.run import runner
 
     raise typer.Exit(runner.attach(job, data))
+
+
+def outputs(
+    job: Job,
+    folder: Annotated[
+        Path | None, Argument(metavar="[DIR]", help="Default: where run puts them.", show_default=False)
+    ] = None,
+    *,
+    everything: Annotated[bool, Option("--all", help="Also the files that match no pattern.")] = False,
+    data: Data = None,
+) -> None:
+    """Fetch the outputs that a job's tasks have left so far, into a folder for each task."""
+    from batchyard.cli.account.outputs import fetch_outputs
+
+    with session(data, as_json=False) as (client, _):
+        status = fetch_outputs(client, job, folder, everything=everything, data=data)
+    raise typer.Exit(status)

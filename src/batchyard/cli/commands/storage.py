@@ -6,9 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from batchyard.cli.errors import InputError, printable
 from batchyard.cli.options import AsJson, Data
-from batchyard.cli.output.display import write_array
 
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Keep files in the account's storage. Needs a running server."
@@ -23,17 +21,9 @@ def put(source: Annotated[Path, Argument(metavar="FILE|FOLDER")], target: Remote
 
     A file keeps its name if PATH is left out or ends in a slash. Files of the same name are replaced.
     """
-    from batchyard.cli.files import copying
-    from batchyard.client import storage
-    from batchyard.client.discovery import connect
+    from batchyard.cli.account import storage
 
-    with copying.using_files():
-        plan = copying.plan_upload(source, copying.address_of(target))
-        with connect(data) as client:
-            for address, path in plan.items():
-                with path.open("rb") as file:
-                    storage.send(client, address.route, file)
-    print(f"Stored {_files(len(plan))}.")
+    storage.put(data, source, target)
 
 
 @app.command()
@@ -43,14 +33,9 @@ def get(
     data: Data = None,
 ) -> None:
     """Fetch a file, or everything inside a folder or a container."""
-    from batchyard.cli.files import copying
-    from batchyard.client.discovery import connect
+    from batchyard.cli.account import storage
 
-    address = copying.address_of(source)
-    with connect(data) as client, copying.using_files():
-        count = copying.download(client, address, target)
-    if target != copying.STANDARD_OUTPUT:
-        print(f"Fetched {_files(count)}.")
+    storage.get(data, source, target)
 
 
 @app.command()
@@ -60,20 +45,9 @@ def ls(
     data: Data = None,
 ) -> None:
     """List the containers, or the size, time and name of each file whose name starts with PREFIX."""
-    from batchyard.cli.files import copying
-    from batchyard.client import storage
-    from batchyard.client.discovery import connect
-    from batchyard.model.blobs import STORAGE_ROUTE
+    from batchyard.cli.account import storage
 
-    address = copying.address_of(where) if where else None
-    with connect(data) as client:
-        items = storage.listing(client, address.container, address.path) if address else client.items(STORAGE_ROUTE)
-        if as_json:
-            write_array(items)
-            return
-        for item in items:
-            facts = f"{item['size']:>13}  {item['lastModified'][:19]}Z  " if address else ""
-            print(printable(facts + item["name"]).replace("\n", r"\n"))
+    storage.list_files(data, where, as_json=as_json)
 
 
 @app.command()
@@ -83,21 +57,6 @@ def rm(
     data: Data = None,
 ) -> None:
     """Delete a file, a folder or a container."""
-    from batchyard.cli.files import copying
-    from batchyard.client import storage
-    from batchyard.client.discovery import connect
-    from batchyard.client.errors import ignoring
+    from batchyard.cli.account import storage
 
-    address = copying.address_of(target)
-    with connect(data) as client:
-        files = [address] if storage.is_file(client, address) else copying.files_in(client, address)
-        if files != [address] and not recursive:
-            raise InputError(f"{address} holds {_files(len(files))}; add --recursive to delete all of it")
-        for file in files:
-            with ignoring("BlobNotFound", "ContainerNotFound"):
-                client.request("DELETE", file.route)
-    print(f"Deleted {_files(len(files))}.")
-
-
-def _files(count: int) -> str:
-    return "1 file" if count == 1 else f"{count} files"
+    storage.remove(data, target, recursive=recursive)

@@ -11,7 +11,7 @@ import msgspec
 
 from batchyard.cli.output import executions
 from batchyard.cli.output.display import Json, counted, duration, task_name
-from batchyard.cli.status import queries, unshipped
+from batchyard.cli.status import lookup, queries, unshipped
 from batchyard.cli.status.origin import Origin
 from batchyard.client.http import Client, route
 from batchyard.model.records import TryResult
@@ -28,6 +28,14 @@ _RESULTS: dict[str | None, str] = {
     TryResult.INTERRUPTED: "interrupted after {span}",
 }
 _LABELS: dict[Outlook | None, str] = {Outlook.NOT_YET: "Not yet.", Outlook.NEVER: "Never, unless you act."}
+
+
+def report(client: Client, job_id: str, task_id: str | None, *, as_json: bool) -> str:
+    """What `batchyard why` prints."""
+    job_id = lookup.job(client, job_id)["id"]
+    if task_id is None:
+        return _job_report(client, job_id, as_json=as_json)
+    return task_report(client, job_id, lookup.task(client, job_id, task_id)["id"], as_json=as_json)
 
 
 def task_report(client: Client, job_id: str, task_id: str, *, as_json: bool = False) -> str:
@@ -54,7 +62,7 @@ def _tries(job_id: str, task_id: str, tries: list[Json]) -> list[str]:
     return [*lines, f"Read one with `batchyard logs {job_id} {task_id} --try {shown[0]['number']}`."]
 
 
-def job_report(client: Client, job_id: str, *, as_json: bool = False) -> str:
+def _job_report(client: Client, job_id: str, *, as_json: bool) -> str:
     explanation = queries.job_explanation(client, job_id)
     job = client.get(route("jobs", job_id))
     counts = queries.task_counts(client, job_id)

@@ -1,4 +1,4 @@
-"""Checks all that could keep a machine out of a cluster, and only then joins it."""
+"""`batchyard join`: checks all that could keep a machine out of a cluster, and only then joins it."""
 
 import fcntl
 import ipaddress
@@ -8,6 +8,7 @@ import signal
 import socket
 import threading
 from contextlib import ExitStack
+from pathlib import Path
 
 from batchyard.cli.errors import CommandError, InputError, printable
 from batchyard.cli.options import split_address
@@ -35,10 +36,11 @@ def parse_labels(pairs: list[str]) -> dict[str, str]:
 
 
 def join(
-    head: str, data: DataDirectory, *, address: str | None, cores: int | None, gpus: str | None, labels: dict[str, str]
+    head: str, path: Path | None, *, address: str | None, cores: int | None, gpus: str | None, labels: dict[str, str]
 ) -> None:
     """Returns after SIGINT or SIGTERM."""
     host, port = split_address(head)
+    data = DataDirectory.find(path)
     secret = _take_secret(data)
     if address is not None:
         _check_own(address)
@@ -57,7 +59,7 @@ def join(
             _claim(data, secret, offer, held)
             if terms.task_user is not None and (user := find_task_user(terms.task_user)):
                 admit(user, data.path, data.joined, offer.directory)
-            JoinedNode(head, secret, data.joined, offer, _say).keep_until(_stop_on_signals())
+            JoinedNode(head, secret, data.joined, offer, _print_line).keep_until(_stop_on_signals())
     except WrongTokenError as fault:
         raise CommandError(f"{fault} The join secret is wrong. {_REMEDY}") from None
     except (EngineError, ServerError) as fault:
@@ -110,5 +112,5 @@ def _stop_on_signals() -> threading.Event:
     return stop
 
 
-def _say(news: str) -> None:
-    print(printable(news), flush=True)
+def _print_line(line: str) -> None:
+    print(printable(line), flush=True)

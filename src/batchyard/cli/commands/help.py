@@ -1,9 +1,12 @@
-"""What helps a person to find the commands: the sections of --help, and completion in the shell."""
+"""What helps a person to type the right thing: the sections of --help, completion, and the job file's schema."""
 
+import json
 from enum import StrEnum
 from typing import Any
 
-from typer.completion import get_completion_script  # type: ignore[attr-defined]
+# Typer offers completion only together with options that edit the user's start-up files. These two names avoid them,
+# but are not its public interface: pyproject.toml bounds its version, and this import fails if either is gone.
+from typer.completion import completion_init, get_completion_script  # type: ignore[attr-defined]
 from typer.core import TyperGroup
 
 _SECTIONS = {
@@ -32,7 +35,7 @@ class Shell(StrEnum):
     FISH = "fish"
 
 
-class Sections(TyperGroup):
+class SectionedGroup(TyperGroup):
     """Typer draws sections only with Rich, which is slow to import."""
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
@@ -46,6 +49,11 @@ class Sections(TyperGroup):
                     formatter.write_dl(rows)
 
 
+def enable_completion() -> None:
+    """Lets the command answer the script that `completion` prints."""
+    completion_init()
+
+
 def completion(shell: Shell) -> None:
     """Print the script that lets Tab complete commands and ids.
 
@@ -55,3 +63,10 @@ def completion(shell: Shell) -> None:
     fish: batchyard completion fish | source    in config.fish
     """
     print(get_completion_script(prog_name="batchyard", complete_var="_BATCHYARD_COMPLETE", shell=shell))
+
+
+def schema() -> None:
+    """Print the JSON Schema of job files, for an editor."""
+    from batchyard.cli.jobfile.grammar import json_schema
+
+    print(json.dumps(json_schema(), indent=2))

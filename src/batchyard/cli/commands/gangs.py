@@ -1,4 +1,4 @@
-"""The commands that a member of a gang runs."""
+"""The commands for the members of a gang, and the coordinator that they can be pointed at."""
 
 import os
 import sys
@@ -48,6 +48,33 @@ def set_key(key: str, value: str) -> None:
     """Set a key, replacing any value that it has."""
     with _member(key) as me:
         me.set(key, os.fsencode(value))
+
+
+def coordinator(
+    listen: Annotated[str, Option(metavar="HOST:PORT", help="Where to listen; port 0 takes any free one.")],
+    roles: Annotated[
+        list[str], Option("--role", metavar="NAME=COUNT", help="A role and its number of tasks; may be repeated.")
+    ],
+    heartbeat_timeout: Annotated[
+        float | None,
+        Option(metavar="SECONDS", help="Fail a task that is silent this long. Default: JAX 100, TensorFlow 10."),
+    ] = None,
+    register_timeout: Annotated[float, Option(metavar="SECONDS", help="How long start-up waits for all tasks.")] = 300,
+    shutdown_timeout: Annotated[float, Option(metavar="SECONDS", help="How long shutdown waits for all tasks.")] = 300,
+) -> None:
+    """Serve TensorFlow's and JAX's coordination protocol in the foreground.
+
+    The protocol has no credentials, so listen only on a network that you trust.
+    """
+    from batchyard.cli.admin.coordinator import serve
+
+    serve(
+        listen,
+        roles,
+        heartbeat_timeout=heartbeat_timeout,
+        register_timeout=register_timeout,
+        shutdown_timeout=shutdown_timeout,
+    )
 
 
 @contextmanager

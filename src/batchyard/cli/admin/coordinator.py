@@ -1,46 +1,29 @@
-"""The coordination service by itself, for processes that something else starts."""
+"""`batchyard coordinator`: the coordination service by itself, for processes that something else starts."""
 
+import asyncio
 import math
 import re
+import secrets
+import signal
 import sys
-from typing import TYPE_CHECKING, Annotated
-
-from typer import Option
+from dataclasses import replace
 
 from batchyard.cli.errors import CommandError, InputError, printable
 from batchyard.model.addresses import join_host_port, split_host_port
-
-if TYPE_CHECKING:
-    from batchyard.model.protocol.coordinator import Peer
-    from batchyard.training.coordination.coordinator import Coordinator
+from batchyard.model.protocol.coordinator import Peer
+from batchyard.model.specs.gangs import MOST_MEMBERS, check_role_name
+from batchyard.training.coordination.coordinator import Coordinator
+from batchyard.training.coordination.roster import Policy
+from batchyard.training.coordination.server import CoordinationServer, ListenError
 
 _ADDRESS = re.compile(r"(?:\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9_.-]+):(?P<port>[0-9]{1,5})")
 _ROLE = re.compile(r"(?P<name>[^=]*)=(?P<count>-?[0-9]{1,18})")
 
 
-def coordinator(
-    listen: Annotated[str, Option(metavar="HOST:PORT", help="Where to listen; port 0 takes any free one.")],
-    roles: Annotated[
-        list[str], Option("--role", metavar="NAME=COUNT", help="A role and its number of tasks; may be repeated.")
-    ],
-    heartbeat_timeout: Annotated[
-        float | None,
-        Option(metavar="SECONDS", help="Fail a task that is silent this long. Default: JAX 100, TensorFlow 10."),
-    ] = None,
-    register_timeout: Annotated[float, Option(metavar="SECONDS", help="How long start-up waits for all tasks.")] = 300,
-    shutdown_timeout: Annotated[float, Option(metavar="SECONDS", help="How long shutdown waits for all tasks.")] = 300,
+def serve(
+    listen: str, roles: list[str], *, heartbeat_timeout: float | None, register_timeout: float, shutdown_timeout: float
 ) -> None:
-    """Serve TensorFlow's and JAX's coordination protocol in the foreground.
-
-    The protocol has no credentials, so listen only on a network that you trust.
-    """
-    import asyncio
-    import secrets
-    from dataclasses import replace
-
-    from batchyard.training.coordination.coordinator import Coordinator
-    from batchyard.training.coordination.roster import Policy
-
+    """Returns after SIGINT or SIGTERM."""
     address = _ADDRESS.fullmatch(listen)
     if address is None or int(address["port"]) > 65535:
         raise InputError(f"--listen takes HOST:PORT, such as 127.0.0.1:7000, not {listen!r}")
@@ -61,10 +44,7 @@ def _seconds(option: str, value: float) -> float:
     return value
 
 
-def _peers(roles: list[str]) -> list["Peer"]:
-    from batchyard.model.protocol.coordinator import Peer
-    from batchyard.model.specs.gangs import MOST_MEMBERS, check_role_name
-
+def _peers(roles: list[str]) -> list[Peer]:
     counts: dict[str, int] = {}
     for text in roles:
         if (role := _ROLE.fullmatch(text)) is None:
@@ -83,12 +63,7 @@ def _peers(roles: list[str]) -> list["Peer"]:
     return [Peer(role=name, index=index, node_id="", address="") for name in counts for index in range(counts[name])]
 
 
-async def _serve(coordinator: "Coordinator", host: str, port: int) -> None:
-    import asyncio
-    import signal
-
-    from batchyard.training.coordination.server import CoordinationServer, ListenError
-
+async def _serve(coordinator: Coordinator, host: str, port: int) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
