@@ -4,7 +4,7 @@ YAML would turn the id 007 into 7 and the command `true` into a boolean. Here a 
 until the type of its field says otherwise.
 """
 
-import codecs
+import io
 import json
 import re
 import warnings
@@ -23,13 +23,6 @@ from batchyard.cli.jobfile.shapes import Bare, Braced, Steps
 from batchyard.cli.jobfile.spelling import ALIASES, folded
 from batchyard.model.errors import shorten
 
-# UTF-32 comes first, as its little-endian mark starts with that of UTF-16.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _STANDARD_TAGS = "tag:yaml.org,2002:"
 # A value weighs this much beyond its characters.
 _WEIGHT_OF_A_VALUE = 100
@@ -112,13 +105,12 @@ class Document:
             raw = self._path.read_bytes()
         except OSError as error:
             raise InputError(f"cannot read {self._path}: {error.strerror}") from None
-        encoding = next((name for mark, name in _MARKS.items() if raw.startswith(mark)), "utf-8")
         try:
-            text = raw.decode(encoding)
+            # JSON and YAML define a file's encoding alike. The YAML reader's own decoding lacks UTF-32.
+            return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw)).read().lstrip("\ufeff")
         except UnicodeDecodeError as error:
-            line = raw[: error.start].decode(encoding, "replace").count("\n") + 1
-            raise self._error(line, f"this is not {encoding.upper()} text; save the file as UTF-8") from None
-        return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+            line = error.object[: error.start].decode(error.encoding).count("\n") + 1
+            raise self._error(line, f"this is not {error.encoding.upper()} text; save the file as UTF-8") from None
 
     def _parse(self) -> object:
         # JSON is also YAML, but its own parser is a hundred times faster.
