@@ -6,6 +6,8 @@ import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from batchyard.client.errors import SettingsError
+
 ACCOUNT = "batchyard"
 
 
@@ -27,8 +29,7 @@ class DataDirectory:
     @classmethod
     def find(cls, given: Path | None = None) -> "DataDirectory":
         """The given directory, else BATCHYARD_DATA, else the user's XDG data folder."""
-        data_home = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
-        chosen = given or os.environ.get("BATCHYARD_DATA") or f"{data_home}/batchyard"
+        chosen = given or os.environ.get("BATCHYARD_DATA") or _usual_path()
         # Unlike Path's, this expansion leaves an unknown user's name as it is, as a shell does.
         return cls(Path(os.path.expanduser(chosen)).absolute())
 
@@ -122,6 +123,16 @@ class DataDirectory:
         except (FileNotFoundError, NotADirectoryError):
             return None
         return Credentials(endpoint, ACCOUNT, key, Path(certificate) if certificate else None, self)
+
+
+def _usual_path() -> Path:
+    # Imported here, as a command that was given a directory would start more slowly for nothing.
+    from platformdirs import user_data_path
+
+    try:
+        return user_data_path("batchyard")
+    except RuntimeError as error:
+        raise SettingsError(f"there is no default data directory, so set BATCHYARD_DATA: {error}") from None
 
 
 def open_private(name: str, flags: int) -> int:

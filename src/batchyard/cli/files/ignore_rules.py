@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from pathspec import GitIgnoreSpec
+from platformdirs import user_config_path
 
 IGNORED = "git ignores it"
 IGNORED_GLOBALLY = "git ignores it globally"
@@ -51,15 +52,15 @@ class IgnoreRules:
                 return reason if is_ignored else None
         return None
 
-    def _adding(self, file: Path, folder: Path, reason: str) -> Self:
-        if not os.path.isfile(file):
+    def _adding(self, file: Path | None, folder: Path, reason: str) -> Self:
+        if file is None or not os.path.isfile(file):
             return self
         lines = file.read_text("utf-8-sig", "surrogateescape").splitlines()
         patterns = GitIgnoreSpec.from_lines(filter(_is_pattern, lines))
         return type(self)((*self.files, _File(os.path.join(folder, ""), patterns, reason)))
 
 
-def _users_file(root: Path) -> Path:
+def _users_file(root: Path) -> Path | None:
     """Only git knows all the places that may set core.excludesFile. Without git, the default is still meant."""
     with suppress(OSError, subprocess.SubprocessError):
         question = ["git", "config", "--null", "--path", "--get", "core.excludesFile"]
@@ -67,7 +68,9 @@ def _users_file(root: Path) -> Path:
             question, cwd=root, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=_GIT_SECONDS
         )
         return root / os.fsdecode(answer.stdout.removesuffix(b"\0"))
-    return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git", "ignore")
+    with suppress(RuntimeError):  # A user without a home has no such file.
+        return user_config_path("git") / "ignore"
+    return None
 
 
 def _is_pattern(line: str) -> bool:
