@@ -19,7 +19,7 @@ _EVERYTHING = OutputPatterns((".",), None)
 
 
 @dataclass(frozen=True)
-class WorkingDirectory:
+class Workdir:
     # With its `cwd`, `files` and `outputs` settled.
     plan: Plan
     # None unless the machine sees the user's folder, and runs tasks as that user.
@@ -42,7 +42,7 @@ class WorkingDirectory:
         return f"{place}. All that is written there comes back, as it cannot run in place: {self.fallback_reason}."
 
 
-def choose(client: Client, request: Request) -> WorkingDirectory:
+def choose(client: Client, request: Request) -> Workdir:
     plan = request.plan
     check = submitter.check(client, plan.cwd or plan.folder)
     reason = check.reason.rstrip(".")
@@ -54,21 +54,21 @@ def choose(client: Client, request: Request) -> WorkingDirectory:
     return dataclasses.replace(place, plan=dataclasses.replace(place.plan, outputs=_EVERYTHING), fallback_reason=reason)
 
 
-def as_asked(request: Request) -> WorkingDirectory:
+def as_asked(request: Request) -> Workdir:
     """The choice on a machine that passes the check."""
     if request.prefers_in_place:
-        return WorkingDirectory(dataclasses.replace(request.plan, cwd=request.plan.folder))
+        return Workdir(dataclasses.replace(request.plan, cwd=request.plan.folder))
     return _with_files(request)
 
 
-def _with_files(request: Request) -> WorkingDirectory:
+def _with_files(request: Request) -> Workdir:
     plan = request.plan
     if not request.ships_for:
-        return WorkingDirectory(plan)
+        return Workdir(plan)
     if not plan.ship and (reason := _reason_not_to_ship(plan.folder, request.ships_for)):
         warning = f"{plan.folder} {reason}, and is not shipped. If the tasks need it, add `--files .`"
-        return WorkingDirectory(plan, warning=warning)
-    return WorkingDirectory(dataclasses.replace(plan, files=plan.folder))
+        return Workdir(plan, warning=warning)
+    return Workdir(dataclasses.replace(plan, files=plan.folder))
 
 
 def _reason_not_to_ship(folder: Path, command: tuple[str, ...]) -> str | None:
