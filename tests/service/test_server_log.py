@@ -32,7 +32,7 @@ async def test_a_flood_of_failures_is_summed_up_and_later_ones_are_told_again(ca
     assert caplog.messages[10:] == ["99990 more tasks failed.", "Task t0 of job job failed on node-1 with exit code 1."]
 
 
-def test_a_node_that_takes_and_ends_tasks_is_no_news(caplog):
+def test_a_node_that_takes_and_ends_tasks_is_not_logged(caplog):
     caplog.set_level(logging.INFO, LOGGER)
     states = ("idle", "running", "idle", "running", "unusable", "idle")
     ChangeLogger().log_changes([Change(EventKind.NODE, 0, "n", state, "p") for state in states])

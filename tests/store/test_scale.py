@@ -84,7 +84,7 @@ def traced():
         gc.enable()
 
 
-def test_a_queued_task_is_small_and_nothing_for_the_collector_to_job_node(account):
+def test_a_queued_task_is_small_and_nothing_for_the_collector_to_visit(account):
     account.queue(range(100))
     with traced():
         objects = len(gc.get_objects())

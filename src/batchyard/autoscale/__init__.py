@@ -1,4 +1,4 @@
 """The autoscale formula language. Other packages call only `formulas`.
 
-It is pure: the time, the metrics' samples and the seed of `rand` are passed in.
+It is pure: the time and the metrics' samples are passed in, and `rand` follows from the time.
 """

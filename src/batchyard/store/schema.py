@@ -1,7 +1,8 @@
 """The database's tables, as a list of forward migrations. A released migration is never edited.
 
 `record` and `spec` columns hold the JSON of the types in `model`. The other columns repeat the fields that
-need an index; `name` is the lower-cased id.
+need an index; `name` is the lower-cased id. Two tables keep older names: `visits` holds each JobNodeRecord, and
+`stays` each UsageInterval.
 """
 
 APPLICATION_ID = 0x42595244  # "BYRD"

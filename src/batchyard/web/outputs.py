@@ -69,9 +69,8 @@ async def _read_on_node(request: ApiRequest, name: str) -> Response:
         (entry,) = (await _ask(request, StatFile(place=place, path=path))).entries
         start = max(seen if seen <= entry.size else 0, entry.size - _LONGEST_TAIL)
         file_request = ReadFile(place=place, path=path, offset=start, length=entry.size - start)
-        return json_reply(
-            {"start": start, "data": (await _ask(request, file_request)).data if file_request.length else b""}
-        )
+        data = (await _ask(request, file_request)).data if file_request.length else b""
+        return json_reply({"start": start, "data": data})
     except _NoFileError as absence:
         return json_reply({"problem": str(absence)})
 

@@ -47,7 +47,7 @@ async def get_pool(request: ApiRequest) -> Response:
 async def _reserved(request: ApiRequest, pool: Json) -> Json:
     # The pool may be gone by now.
     with suppress(BatchError):
-        pool["reservation"] = await request.service.apply(explain.reservation, pool["id"])
+        pool["reservation"] = await request.apply(explain.reservation, pool["id"])
     return pool
 
 

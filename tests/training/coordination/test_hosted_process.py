@@ -101,7 +101,7 @@ def test_it_exits_when_told_or_when_the_agent_goes(host, stop):
         assert service.process.wait(PATIENCE) == 0
 
 
-def test_it_fails_without_a_coordinator_config_or_a_port(host, capfd):
+def test_it_fails_without_its_configuration_or_a_port(host, capfd):
     assert host("nonsense").process.wait(PATIENCE) == 1
     assert "expects its configuration" in capfd.readouterr().err
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -17,7 +17,7 @@ def verdicts(gang):
     return [(error_report.fatal, error_report.rank) for error_report in gang.error_reports]
 
 
-def test_silence_is_error_reported_of_and_only_the_verdict_fails_anyone():
+def test_silence_is_reported_and_only_the_verdict_fails_anyone():
     gang = hosted(worker=2).start()
     calls = [
         gang.poll(0),

@@ -11,16 +11,15 @@ from batchyard.model.specs.pools import AutoScaleChange, AutoScaleTrial
 
 async def enable(request: ApiRequest) -> Response:
     change = await request.body(AutoScaleChange)
-    return changed(
-        request, 200, await request.service.apply(core.enable, request.segment("pool"), change, request.conditions())
-    )
+    modified = await request.apply(core.enable, request.segment("pool"), change, request.conditions())
+    return changed(request, 200, modified)
 
 
 async def disable(request: ApiRequest) -> Response:
-    return changed(request, 200, await request.service.apply(core.disable, request.segment("pool")))
+    return changed(request, 200, await request.apply(core.disable, request.segment("pool")))
 
 
 async def evaluate(request: ApiRequest) -> Response:
     formula = (await request.body(AutoScaleTrial)).auto_scale_formula
-    run = await request.service.apply(core.evaluate, request.segment("pool"), formula)
+    run = await request.apply(core.evaluate, request.segment("pool"), formula)
     return result_reply(request, "AutoScaleRun", render.auto_scale_run(run))

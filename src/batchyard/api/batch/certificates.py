@@ -32,26 +32,25 @@ async def list_certificates(request: ApiRequest) -> Response:
 
 async def get_certificate(request: ApiRequest) -> Response:
     select, name = selector(request, _PROPERTIES), certificate_name(*_key(request))
-    return item_reply(
-        request, "certificates", select(_show(request.base, request.read(lambda view: view.certificate(name))))
-    )
+    certificate = request.read(lambda view: view.certificate(name))
+    return item_reply(request, "certificates", select(_show(request.base, certificate)))
 
 
 async def add_certificate(request: ApiRequest) -> Response:
     spec = await request.body(CertificateSpec)
-    await request.service.apply(core.add_certificate, spec)
+    await request.apply(core.add_certificate, spec)
     return created(_url(request.base, spec))
 
 
 async def delete_certificate(request: ApiRequest) -> Response:
     algorithm, thumbprint = _key(request)
-    await request.service.apply(core.delete_certificate, algorithm, thumbprint)
+    await request.apply(core.delete_certificate, algorithm, thumbprint)
     return changed(request, 202)
 
 
 async def cancel_deletion(request: ApiRequest) -> Response:
     algorithm, thumbprint = _key(request)
-    await request.service.apply(core.cancel_deletion, algorithm, thumbprint)
+    await request.apply(core.cancel_deletion, algorithm, thumbprint)
     return changed(request, 204)
 
 

@@ -58,7 +58,7 @@ async def list_preparation_and_release(request: ApiRequest) -> Response:
 
 async def add_job(request: ApiRequest) -> Response:
     spec = await request.body(JobSpec)
-    return created(urls.job(request.base, spec.id), await request.service.apply(core.add_job, spec))
+    return created(urls.job(request.base, spec.id), await request.apply(core.add_job, spec))
 
 
 async def patch_job(request: ApiRequest) -> Response:
@@ -66,35 +66,30 @@ async def patch_job(request: ApiRequest) -> Response:
 
 
 async def replace_job(request: ApiRequest) -> Response:
-    return await _update(
-        request, await request.update(JobReplacement, lambda view: view.job(request.segment("job")).spec)
-    )
+    replacement = await request.update(JobReplacement, lambda view: view.job(request.segment("job")).spec)
+    return await _update(request, replacement)
 
 
 async def disable_job(request: ApiRequest) -> Response:
     option = (await request.body(JobDisabling)).disable_tasks
-    modified = await request.service.apply(core.disable_job, request.segment("job"), option, request.conditions())
+    modified = await request.apply(core.disable_job, request.segment("job"), option, request.conditions())
     await _wait_while(request, JobState.DISABLING)
     return changed(request, 202, modified)
 
 
 async def enable_job(request: ApiRequest) -> Response:
-    return changed(
-        request, 202, await request.service.apply(core.enable_job, request.segment("job"), request.conditions())
-    )
+    return changed(request, 202, await request.apply(core.enable_job, request.segment("job"), request.conditions()))
 
 
 async def terminate_job(request: ApiRequest) -> Response:
     reason, force = (await request.body(JobTermination)).terminate_reason, request.flag("force")
-    modified = await request.service.apply(
-        core.terminate_job, request.segment("job"), reason, force, request.conditions()
-    )
+    modified = await request.apply(core.terminate_job, request.segment("job"), reason, force, request.conditions())
     await _wait_while(request, JobState.TERMINATING)
     return changed(request, 202, modified)
 
 
 async def delete_job(request: ApiRequest) -> Response:
-    await request.service.apply(core.delete_job, request.segment("job"), request.flag("force"), request.conditions())
+    await request.apply(core.delete_job, request.segment("job"), request.flag("force"), request.conditions())
     await _wait_while(request, JobState.DELETING)
     return changed(request, 202)
 
@@ -107,9 +102,8 @@ def _show(request: ApiRequest, job: JobRecord) -> Json:
 
 
 async def _update(request: ApiRequest, update: JobPatch | JobReplacement) -> Response:
-    return changed(
-        request, 200, await request.service.apply(core.update_job, request.segment("job"), update, request.conditions())
-    )
+    modified = await request.apply(core.update_job, request.segment("job"), update, request.conditions())
+    return changed(request, 200, modified)
 
 
 async def _wait_while(request: ApiRequest, state: JobState) -> None:

@@ -15,20 +15,18 @@ _SSH_PORT = 22
 
 async def add_user(request: ApiRequest) -> Response:
     spec = await request.body(NodeUserSpec)
-    await request.service.apply(core.add_user, request.segment("pool"), request.segment("node"), spec)
+    await request.apply(core.add_user, request.segment("pool"), request.segment("node"), spec)
     return created(f"{request.url}/{quote(spec.name, safe='')}")
 
 
 async def replace_user(request: ApiRequest) -> Response:
     name, change = request.segment("user"), await request.body(NodeUserChange)
-    await request.service.apply(core.replace_user, request.segment("pool"), request.segment("node"), name, change)
+    await request.apply(core.replace_user, request.segment("pool"), request.segment("node"), name, change)
     return changed(request, 200)
 
 
 async def delete_user(request: ApiRequest) -> Response:
-    await request.service.apply(
-        core.delete_user, request.segment("pool"), request.segment("node"), request.segment("user")
-    )
+    await request.apply(core.delete_user, request.segment("pool"), request.segment("node"), request.segment("user"))
     return changed(request, 200)
 
 

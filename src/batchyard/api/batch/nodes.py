@@ -42,9 +42,8 @@ async def list_nodes(request: ApiRequest) -> Response:
 
 async def get_node(request: ApiRequest) -> Response:
     select = selector(request, render.PROPERTIES)
-    return item_reply(
-        request, "nodes", select(request.read(lambda view: _show(request, view, *addressed_node(request, view))))
-    )
+    node = request.read(lambda view: _show(request, view, *addressed_node(request, view)))
+    return item_reply(request, "nodes", select(node))
 
 
 async def reboot_node(request: ApiRequest) -> Response:
@@ -60,19 +59,19 @@ async def deallocate_node(request: ApiRequest) -> Response:
 
 
 async def start_node(request: ApiRequest) -> Response:
-    await request.service.apply(core.start_node, request.segment("pool"), request.segment("node"))
+    await request.apply(core.start_node, request.segment("pool"), request.segment("node"))
     await _wait_while(request, NodeState.STARTING)
     return changed(request, 202)
 
 
 async def disable_scheduling(request: ApiRequest) -> Response:
     option = (await request.body(SchedulingStop)).node_disable_scheduling_option
-    await request.service.apply(core.disable_scheduling, request.segment("pool"), request.segment("node"), option)
+    await request.apply(core.disable_scheduling, request.segment("pool"), request.segment("node"), option)
     return changed(request, 200)
 
 
 async def enable_scheduling(request: ApiRequest) -> Response:
-    await request.service.apply(core.enable_scheduling, request.segment("pool"), request.segment("node"))
+    await request.apply(core.enable_scheduling, request.segment("pool"), request.segment("node"))
     return changed(request, 200)
 
 
@@ -111,7 +110,7 @@ async def get_extension(request: ApiRequest) -> Response:
 
 
 async def _restart(request: ApiRequest, intent: NodeIntent, option: DrainOption) -> Response:
-    await request.service.apply(core.restart_node, request.segment("pool"), request.segment("node"), intent, option)
+    await request.apply(core.restart_node, request.segment("pool"), request.segment("node"), intent, option)
     await _wait_while(request, NodeState.REBOOTING, NodeState.REIMAGING, NodeState.DEALLOCATING)
     return changed(request, 202)
 

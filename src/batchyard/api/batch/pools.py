@@ -54,52 +54,47 @@ async def get_pool(request: ApiRequest) -> Response:
 
 async def add_pool(request: ApiRequest) -> Response:
     spec = await request.body(PoolSpec)
-    modified = await request.service.apply(core.add_pool, spec)
+    modified = await request.apply(core.add_pool, spec)
     await _linger_until_steady(request, spec.id)
     return created(urls.pool(request.base, spec.id), modified)
 
 
 async def patch_pool(request: ApiRequest) -> Response:
     patch = await request.update(PoolPatch, lambda view: view.pool(request.segment("pool")).spec)
-    return changed(
-        request,
-        200,
-        await request.service.apply(core.update_pool, request.segment("pool"), patch, request.conditions()),
-    )
+    modified = await request.apply(core.update_pool, request.segment("pool"), patch, request.conditions())
+    return changed(request, 200, modified)
 
 
 async def replace_properties(request: ApiRequest) -> Response:
     update = await request.update(PoolProperties, lambda view: view.pool(request.segment("pool")).spec)
-    modified = await request.service.apply(core.update_pool, request.segment("pool"), update, request.conditions())
+    modified = await request.apply(core.update_pool, request.segment("pool"), update, request.conditions())
     return changed(request, 204, modified)
 
 
 async def resize_pool(request: ApiRequest) -> Response:
     pool_id = request.segment("pool")
-    modified = await request.service.apply(core.resize_pool, pool_id, await request.body(Resize), request.conditions())
+    modified = await request.apply(core.resize_pool, pool_id, await request.body(Resize), request.conditions())
     await _linger_until_steady(request, pool_id)
     return changed(request, 202, modified)
 
 
 async def stop_resize(request: ApiRequest) -> Response:
     pool_id = request.segment("pool")
-    modified = await request.service.apply(core.stop_resize, pool_id, request.conditions())
+    modified = await request.apply(core.stop_resize, pool_id, request.conditions())
     await _linger_until_steady(request, pool_id)
     return changed(request, 202, modified)
 
 
 async def remove_nodes(request: ApiRequest) -> Response:
     pool_id = request.segment("pool")
-    modified = await request.service.apply(
-        core.remove_nodes, pool_id, await request.body(NodeRemoval), request.conditions()
-    )
+    modified = await request.apply(core.remove_nodes, pool_id, await request.body(NodeRemoval), request.conditions())
     await _linger_until_steady(request, pool_id)
     return changed(request, 202, modified)
 
 
 async def delete_pool(request: ApiRequest) -> Response:
     pool_id = request.segment("pool")
-    await request.service.apply(core.delete_pool, pool_id, request.conditions())
+    await request.apply(core.delete_pool, pool_id, request.conditions())
     await request.wait_while(lambda view: view.pool(pool_id).state is PoolState.DELETING)
     return changed(request, 202)
 

@@ -45,7 +45,7 @@ async def list_jobs(request: ApiRequest) -> Response:
 
 async def add_schedule(request: ApiRequest) -> Response:
     spec = await request.body(ScheduleSpec)
-    return created(urls.schedule(request.base, spec.id), await request.service.apply(core.add_schedule, spec))
+    return created(urls.schedule(request.base, spec.id), await request.apply(core.add_schedule, spec))
 
 
 async def patch_schedule(request: ApiRequest) -> Response:
@@ -53,32 +53,29 @@ async def patch_schedule(request: ApiRequest) -> Response:
 
 
 async def replace_schedule(request: ApiRequest) -> Response:
-    return await _update(
-        request, await request.update(ScheduleReplacement, lambda view: _addressed(request, view).spec)
-    )
+    replacement = await request.update(ScheduleReplacement, lambda view: _addressed(request, view).spec)
+    return await _update(request, replacement)
 
 
 async def disable_schedule(request: ApiRequest) -> Response:
-    modified = await request.service.apply(core.disable_schedule, request.segment("schedule"), request.conditions())
+    modified = await request.apply(core.disable_schedule, request.segment("schedule"), request.conditions())
     return changed(request, 204, modified)
 
 
 async def enable_schedule(request: ApiRequest) -> Response:
-    modified = await request.service.apply(core.enable_schedule, request.segment("schedule"), request.conditions())
+    modified = await request.apply(core.enable_schedule, request.segment("schedule"), request.conditions())
     return changed(request, 204, modified)
 
 
 async def terminate_schedule(request: ApiRequest) -> Response:
     schedule_id, force = request.segment("schedule"), request.flag("force")
-    modified = await request.service.apply(core.terminate_schedule, schedule_id, force, request.conditions())
+    modified = await request.apply(core.terminate_schedule, schedule_id, force, request.conditions())
     await _wait_while(request, ScheduleState.TERMINATING)
     return changed(request, 202, modified)
 
 
 async def delete_schedule(request: ApiRequest) -> Response:
-    await request.service.apply(
-        core.delete_schedule, request.segment("schedule"), request.flag("force"), request.conditions()
-    )
+    await request.apply(core.delete_schedule, request.segment("schedule"), request.flag("force"), request.conditions())
     await _wait_while(request, ScheduleState.DELETING)
     return changed(request, 202)
 
@@ -96,9 +93,7 @@ def _show(request: ApiRequest, view: View, schedule: ScheduleRecord) -> Json:
 
 
 async def _update(request: ApiRequest, update: SchedulePatch | ScheduleReplacement) -> Response:
-    modified = await request.service.apply(
-        core.update_schedule, request.segment("schedule"), update, request.conditions()
-    )
+    modified = await request.apply(core.update_schedule, request.segment("schedule"), update, request.conditions())
     return changed(request, 200, modified)
 
 

@@ -57,7 +57,7 @@ async def get_task(request: ApiRequest) -> Response:
 
 async def add_task(request: ApiRequest) -> Response:
     job_id, spec = request.segment("job"), await request.body(TaskSpec)
-    modified = await request.service.apply(core.add_task, job_id, spec)
+    modified = await request.apply(core.add_task, job_id, spec)
     return created(f"{request.url}/{spec.id}", modified)
 
 
@@ -68,40 +68,37 @@ async def add_tasks(request: ApiRequest) -> Response:
         raise BatchError("RequestBodyTooLarge", f"The limit is {MOST_TASKS_AT_ONCE} tasks.")
     readings = [_read_task(document) for document in documents]
     specs = [reading for reading in readings if isinstance(reading, TaskSpec)]
-    admissions = iter(await request.service.apply(core.add_tasks, request.segment("job"), specs))
+    admissions = iter(await request.apply(core.add_tasks, request.segment("job"), specs))
     outcomes = (
         (reading.id, next(admissions)) if isinstance(reading, TaskSpec) else (_claimed_id(document), reading)
         for document, reading in zip(documents, readings, strict=True)
     )
-    return json_reply(
-        {"odata.metadata": f"{request.base}/$metadata#taskaddresult", "value": _results(request, outcomes)}
-    )
+    results = _results(request, outcomes)
+    return json_reply({"odata.metadata": f"{request.base}/$metadata#taskaddresult", "value": results})
 
 
 async def replace_task(request: ApiRequest) -> Response:
     constraints = (await request.body(TaskReplacement)).constraints
     job_id, task_id = _ids(request)
-    modified = await request.service.apply(core.update_task, job_id, task_id, constraints, request.conditions())
+    modified = await request.apply(core.update_task, job_id, task_id, constraints, request.conditions())
     return changed(request, 200, modified)
 
 
 async def terminate_task(request: ApiRequest) -> Response:
     job_id, task_id = _ids(request)
-    modified = await request.service.apply(core.terminate_task, job_id, task_id, request.conditions())
+    modified = await request.apply(core.terminate_task, job_id, task_id, request.conditions())
     await request.wait_while(lambda view: addressed_task(request, view)[1].end_time is None, _TERMINATION_SECONDS)
     return changed(request, 204, modified)
 
 
 async def reactivate_task(request: ApiRequest) -> Response:
     job_id, task_id = _ids(request)
-    return changed(
-        request, 204, await request.service.apply(core.reactivate_task, job_id, task_id, request.conditions())
-    )
+    return changed(request, 204, await request.apply(core.reactivate_task, job_id, task_id, request.conditions()))
 
 
 async def delete_task(request: ApiRequest) -> Response:
     job_id, task_id = _ids(request)
-    await request.service.apply(core.delete_task, job_id, task_id, request.conditions())
+    await request.apply(core.delete_task, job_id, task_id, request.conditions())
     return changed(request, 200)
 
 

@@ -59,9 +59,9 @@ def _metrics(spans: list[UsageInterval], start: Instant, end: Instant, present: 
         for span in spans:
             if span.start < close:
                 core_time[span.pool_id, span.vm_size] += span.cores * (min(span.end, close) - max(span.start, start))
-        span = {"startTime": format_instant(start), "endTime": format_instant(close)}
+        times = {"startTime": format_instant(start), "endTime": format_instant(close)}
         for (pool_id, vm_size), ticks in sorted(core_time.items()):
-            row = {"poolId": pool_id, **span, "vmSize": vm_size, "totalCoreHours": ticks / HOUR}
+            row = {"poolId": pool_id, **times, "vmSize": vm_size, "totalCoreHours": ticks / HOUR}
             yield f"{start:020} {pool_id} {vm_size}", row
         start += _INTERVAL
 

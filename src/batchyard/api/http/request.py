@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import Concatenate, ParamSpec, TypeAlias, TypeVar
 from urllib.parse import unquote
 
 import msgspec
@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from batchyard.api.http import passwords
+from batchyard.core.state import State
 from batchyard.model.conditions import Conditions
 from batchyard.model.errors import BatchError, shorten
 from batchyard.model.specs.wire import Spec, SpecT, decode, encode
@@ -24,6 +25,7 @@ LARGEST_BODY = 1024 * 1024
 # The SDK's pollers sleep for five seconds if their first look finds a transitional state.
 _POLLER_GRACE = 0.5
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -85,6 +87,12 @@ class ApiRequest:
         document = await self._document()
         passwords.restore(document, encode(self.read(stored)))
         return decode(kind, document)
+
+    async def apply(
+        self, operation: Callable[Concatenate[State, P], T], /, *arguments: P.args, **keywords: P.kwargs
+    ) -> T:
+        """Run an operation of the core, and wait for its commit."""
+        return await self.service.apply(operation, *arguments, **keywords)
 
     def read(self, look: Callable[[View], T]) -> T:
         """For lookups by id, which take less time than handing them to a thread would."""

@@ -37,12 +37,12 @@ def _nodes_by_machine(view: View) -> dict[str, list[tuple[str, str]]]:
 
 async def get_reservation(request: ApiRequest) -> Response:
     """The value is null if the pool keeps no room for a gang."""
-    return json_reply({"reservation": await request.service.apply(explain.reservation, request.segment("pool"))})
+    return json_reply({"reservation": await request.apply(explain.reservation, request.segment("pool"))})
 
 
 async def get_default_pool(request: ApiRequest) -> Response:
     """`slots` is what a node of the pool has or will have. It is null on a cluster, which has no such pool."""
-    return json_reply({"slots": await request.service.apply(default_pool.slots)})
+    return json_reply({"slots": await request.apply(default_pool.slots)})
 
 
 async def resume(request: ApiRequest) -> Response:

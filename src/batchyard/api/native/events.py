@@ -99,7 +99,7 @@ async def _progress_of(request: ApiRequest, followed: JobRecord) -> Progress | N
         if job.key != followed.key:
             return Progress(state=DELETED)
         if counts.active and not counts.running and job.end_time is None:
-            stuck = await request.service.apply(explain.is_stuck, job_id)
+            stuck = await request.apply(explain.is_stuck, job_id)
     except BatchError as error:
         return Progress(state=DELETED) if error.code == "JobNotFound" else None
     return Progress(state=job.state, stuck=stuck, **msgspec.structs.asdict(counts))

@@ -53,7 +53,7 @@ async def get_package(request: ApiRequest) -> Response:
 
 async def list_applications(request: ApiRequest) -> Response:
     """Batch's own list leaves out the default versions and the digests."""
-    shown = await request.service.apply(lambda state: [_show_application(each) for each in state.applications.values()])
+    shown = await request.apply(lambda state: [_show_application(each) for each in state.applications.values()])
     return json_reply({"value": sorted(shown, key=lambda application: application["id"].lower())})
 
 
@@ -64,14 +64,14 @@ async def add_version(request: ApiRequest) -> Response:
         digest = await run_in_threadpool(packages.examine, draft)
         async with packages.changing:
             await run_in_threadpool(packages.keep, draft, digest)
-            await request.service.apply(applications.add_version, application, version, digest, make_default)
+            await request.apply(applications.add_version, application, version, digest, make_default)
     await sweep_packages(request.service, request.storage)
     return json_reply({"id": application, "version": version, "sha256": digest}, 201)
 
 
 async def remove_application(request: ApiRequest) -> Response:
     version = request.segment("version") if "version" in request.http.path_params else None
-    await request.service.apply(applications.remove, request.segment("application"), version)
+    await request.apply(applications.remove, request.segment("application"), version)
     await sweep_packages(request.service, request.storage)
     return Response(status_code=204)
 

@@ -33,7 +33,7 @@ async def check_submitter(request: ApiRequest) -> Response:
 
 
 async def _submitter_or_reason(request: ApiRequest, claim: _Claim) -> Submitter | str:
-    local = await request.service.apply(_local_machine)
+    local = await request.apply(_local_machine)
     if local is None:
         return "the server's tasks run on a cluster"
     if not claim.folder.startswith("/"):

@@ -61,10 +61,9 @@ class FrameReader:
     async def follow(self, after: int) -> AsyncGenerator[list[Frame], None]:
         """All that arrives, until the server stops or the job is deleted."""
         self._position, job = after, self._selection.job.key
+        exists = partial(log_queries.existing_jobs, keys=[job])
         with self._logs.following(job) as stored:
-            while not self._request.service.is_stopping and self._request.read(
-                partial(log_queries.existing_jobs, keys=[job])
-            ):
+            while not self._request.service.is_stopping and self._request.read(exists):
                 stored.clear()
                 async for frames in self._arrived():
                     yield frames

@@ -38,9 +38,8 @@ class LogSelection:
         if not kinds <= {_TASKS, *Step}:
             raise request.bad_option("of", f"expected some of {', '.join((_TASKS, *Step))}")
         job = request.read(lambda view: view.job(request.segment("job")))
-        task = (
-            request.read(lambda view: view.task(job, request.options["task"]))[0] if "task" in request.options else None
-        )
+        task_id = request.options.get("task")
+        task = request.read(lambda view: view.task(job, task_id))[0] if task_id else None
         steps = tuple(step for step in Step if step in kinds)
         node_id = request.options["node"].lower() if "node" in request.options else None
         return cls(job, _TASKS in kinds, steps, task, node_id, number(request, "try", least=1))
