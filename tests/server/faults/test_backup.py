@@ -16,7 +16,7 @@ from batchyard.model.store import Changes
 from batchyard.server.backup import BackupError, back_up
 from batchyard.store.backup import copy_database
 from batchyard.store.database import Database
-from tests.server.faults.yard import STORAGE, TASKS, Yard, command, complaint
+from tests.server.faults.yard import STORAGE, TASKS, Yard, command, error_from
 from tests.support.processes import is_alive
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
@@ -114,12 +114,12 @@ def test_a_folder_that_is_no_data_directory_is_refused(tmp_path):
 
 def test_a_damaged_database_leaves_no_copy(data, tmp_path):
     data.database.write_bytes(data.database.read_bytes()[:-1024] + b"\xff" * 1024)
-    assert f"{data.database} is damaged" in complaint("backup", tmp_path / "copy", data=data.path)
+    assert f"{data.database} is damaged" in error_from("backup", tmp_path / "copy", data=data.path)
     assert list(tmp_path.iterdir()) == [data.path]
 
 
 def test_the_home_of_an_unknown_user_is_a_folder_that_does_not_exist(data):
-    assert "~no-such-user does not exist" in complaint("backup", "~no-such-user/copy", data=data.path)
+    assert "~no-such-user does not exist" in error_from("backup", "~no-such-user/copy", data=data.path)
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.server.faults.yard import TASKS, PreparedServer, Yard, complaint
+from tests.server.faults.yard import TASKS, PreparedServer, Yard, error_from
 from tests.support.processes import is_alive
 
 AS_IF_LARGE = "from batchyard.store import inspection; inspection.CHECKED_IN_FULL_BYTES = 0"
@@ -59,7 +59,7 @@ def test_a_start_that_meets_a_damaged_record_leaves_the_file_and_its_log_alone(o
     own_server.kill()
     spoil(own_server.data / "batchyard.db", whole_page=False)
     before = stored(own_server)
-    said = complaint("serve", "--port", 0, data=own_server.data)
+    said = error_from("serve", "--port", 0, data=own_server.data)
     assert "JobRecord is damaged" in said
     assert "left untouched: restore a backup" in said
     assert stored(own_server) == before
@@ -84,8 +84,8 @@ def test_damage_that_looks_like_a_fresh_start_is_refused_and_costs_no_task(own_s
     sound = path.read_bytes()
     damage(path)
     before = {file: file.read_bytes() for file in own_server.data.glob("batchyard.db*")}
-    assert "left untouched: restore a backup" in complaint("serve", "--port", 0, data=own_server.data)
-    assert "no backup was made" in complaint("backup", tmp_path / "copy", data=own_server.data)
+    assert "left untouched: restore a backup" in error_from("serve", "--port", 0, data=own_server.data)
+    assert "no backup was made" in error_from("backup", tmp_path / "copy", data=own_server.data)
     assert {file: file.read_bytes() for file in own_server.data.glob("batchyard.db*")} == before
 
     path.write_bytes(sound)
@@ -107,5 +107,5 @@ def test_a_file_that_was_lost_after_a_clean_stop_is_named(own_server, name, dama
     Yard(own_server).with_job()
     own_server.stop()
     damage(own_server.data / name)
-    assert words in complaint("serve", "--port", 0, data=own_server.data)
+    assert words in error_from("serve", "--port", 0, data=own_server.data)
     assert any((own_server.data / "machine/nodes").iterdir())

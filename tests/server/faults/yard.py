@@ -116,7 +116,7 @@ def command(*arguments, data):
     )
 
 
-def complaint(*arguments, data):
+def error_from(*arguments, data):
     """What a command says as it fails."""
     process = command(*arguments, data=data)
     said = process.communicate()[1].decode()
