@@ -3,6 +3,7 @@
 They import late, as suites that have an environment of their own load this file without the newest SDK.
 """
 
+import signal
 import uuid
 
 import pytest
@@ -19,6 +20,13 @@ def _no_data_of_the_developer(tmp_path_factory):
         patch.setenv("BATCHYARD_DATA", str(data))
         yield
     stop_background(data)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _children_hear_ctrl_c():
+    """A script's `&` has SIGINT ignored, which children would inherit. They do not inherit a handler."""
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, lambda *_: None)
 
 
 @pytest.fixture(scope="session")
