@@ -100,3 +100,12 @@ def test_unfinished_work_is_deleted_only_by_force(quick, yard):
 )
 def test_bad_arguments_are_refused_before_any_id_is_looked_up(quick, line):
     assert quick(*line.split()).returncode == 2
+
+
+def test_delete_with_only_an_id_says_what_to_type_and_deletes_nothing(cli, yard):
+    job = yard.job(("a", "true"))
+    result = cli("delete", job, "--force")
+    assert result.returncode == 2
+    assert f"Did you mean `batchyard delete job {job} --force`?" in result.stderr
+    assert cli("jobs", job).returncode == 0
+    assert "Did you mean 'pool'?" in cli("delete", "pol", job).stderr

@@ -1,14 +1,17 @@
 """The commands that change jobs, pools and nodes."""
 
+import shlex
+from difflib import get_close_matches
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperGroup
 
 from batchyard.cli.commands.arguments import Job, Jobs, Node, OptionalTasks, Pool, Pools, session
-from batchyard.cli.errors import InputError
+from batchyard.cli.errors import InputError, printable
 from batchyard.cli.options import AsJson, Data
 
 
@@ -18,10 +21,23 @@ class DrainPolicy(StrEnum):
     CANCEL = "cancel"
 
 
+class _DeleteGroup(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        """People leave out the word job, as no other command has it. Typer itself mends a word that is misspelt."""
+        if not (ctx.resilient_parsing or args[0].startswith("-") or get_close_matches(args[0], self.commands)):
+            ctx.fail(
+                f"No such command {args[0]!r}. "
+                f"Did you mean `batchyard delete job {printable(shlex.join(args))}`? For a pool, write `delete pool`."
+            )
+        return super().resolve_command(ctx, args)
+
+
 Running = Annotated[DrainPolicy, Option(case_sensitive=False, help="What becomes of the tasks that run there now.")]
 Force = Annotated[bool, Option("--force", help="Even if tasks are running or waiting.")]
 
-delete = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Delete jobs or pools, with their files.")
+delete = typer.Typer(
+    cls=_DeleteGroup, no_args_is_help=True, rich_markup_mode=None, help="Delete jobs or pools, with their files."
+)
 
 
 def cancel(job: Job, tasks: OptionalTasks = None, as_json: AsJson = False, data: Data = None) -> None:
