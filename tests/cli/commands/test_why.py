@@ -82,3 +82,18 @@ def test_a_job_that_is_about_to_be_ended_is_told_only_what_to_change():
     remedy = "Read `batchyard logs j`. Correct jobPreparationTask."
     why = Explanation(task_id="t", code="C", message="It waits.", outlook=Outlook.NEVER, remedy=remedy)
     assert describe([why], commands=False) == "Task t: It waits. [C]\n  Correct jobPreparationTask."
+
+
+def test_the_tasks_that_a_completed_job_left_behind_are_called_not_run(cli, api, unique_id):
+    job = unique_id()
+    api.request("POST", "/pools", body={"id": job, "targetDedicatedNodes": 0})
+    api.request("POST", "/jobs", body={"id": job, "poolInfo": {"poolId": job}})
+    api.request("POST", f"/jobs/{job}/tasks", body={"id": "t", "commandLine": "true"})
+    api.request("POST", f"/jobs/{job}/terminate")
+    wait_for(lambda: api.get(f"/jobs/{job}")["state"] == "completed")
+
+    report = cli("why", job).stdout.decode()
+    assert "Tasks: 1 not run, 0 running, 0 succeeded, 0 failed." in report
+    assert "Not run:\n  Task t: " in report
+    assert "active" not in report + cli("why", job, "t").stdout.decode()
+    assert json.loads(cli("why", job, "--json").stdout)["taskCounts"]["active"] == 1

@@ -72,7 +72,11 @@ def _job_report(client: Client, job_id: str, *, as_json: bool) -> str:
         return json.dumps(facts | {"taskCounts": counts, "notShipped": causes} | msgspec.to_builtins(explanation))
     lines = _headlines(job, counts, explanation)
     for title, samples, total in (
-        ("Waiting", explanation.waiting, counts["active"]),
+        (
+            "Not run" if job["state"] in executions.ENDED_JOB_STATES else "Waiting",
+            explanation.waiting,
+            counts["active"],
+        ),
         ("Failed", explanation.failed, counts["failed"]),
     ):
         if covered := sum(sample.count for sample in samples):
@@ -103,7 +107,10 @@ def _headlines(job: Json, counts: dict[str, int], explanation: JobExplanation) -
     execution = job.get("executionInfo", {})
     reason = execution.get("terminateReason")
     state = f"{job['state']} ({reason})" if reason else job["state"]
-    tally = ", ".join(f"{counts[name]} {name}" for name in ("active", "running", "succeeded", "failed"))
+    words = {"active": "not run"} if job["state"] in executions.ENDED_JOB_STATES else {}
+    tally = ", ".join(
+        f"{counts[name]} {words.get(name, name)}" for name in ("active", "running", "succeeded", "failed")
+    )
     lines = [f"Job {job['id']} is {state}. Tasks: {tally}."]
     if error := execution.get("schedulingError"):
         lines.append(with_code(error["message"], error["code"]))
@@ -111,7 +118,7 @@ def _headlines(job: Json, counts: dict[str, int], explanation: JobExplanation) -
     if origin and job["state"] == "completed" and (missing := origin.missing_tasks(job, counts)):
         lines.append(f"It ended before {counted(missing, 'task')} had been submitted. Submit the job again.")
     elif explanation.stuck and job["state"] == "completed":
-        lines.append(f"It ended before its active tasks could run. `batchyard retry {job['id']}` runs them.")
+        lines.append(f"It ended before all its tasks could run. `batchyard retry {job['id']}` runs the rest.")
     elif explanation.stuck:
         lines.append("It is stuck: nothing more will run unless something is changed.")
     return lines
