@@ -64,6 +64,8 @@ def test_a_command_in_an_empty_directory_that_misses_a_file_says_how_to_ship_it(
     assert result.returncode == 1
     assert "note exists here" in result.stderr
     assert "--files ." in result.stderr
+    assert "batchyard retry" not in result.stderr
+    assert "batchyard retry" in cli("run", "--output", "x", "--", "cat", "absent").stderr
 
 
 def test_a_dry_run_shows_what_the_flags_mean(dry_run, tmp_path):

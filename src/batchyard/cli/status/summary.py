@@ -42,6 +42,8 @@ class JobSummary:
     missing: int
     # The first few.
     failed_tasks: list[Json]
+    # A sentence for each file that they seem to have failed for, because it was not shipped.
+    not_shipped: list[str]
     nodes: list[Json]
 
     @classmethod
@@ -51,6 +53,7 @@ class JobSummary:
         origin = Origin.of(job)
         missing = origin.missing_tasks(job, counts) if origin else 0
         failures = {"$filter": "executionInfo/result eq 'failure'", "$select": "id,commandLine,executionInfo"}
+        failed_tasks = list(islice(client.items(f"{path}/tasks", failures), _MOST_FAILED_TASKS))
         return cls(
             job=job,
             origin=origin,
@@ -58,7 +61,8 @@ class JobSummary:
             failed=counts["failed"],
             unrun=counts["active"] + counts["running"] + missing,
             missing=missing,
-            failed_tasks=list(islice(client.items(f"{path}/tasks", failures), _MOST_FAILED_TASKS)),
+            failed_tasks=failed_tasks,
+            not_shipped=unshipped.diagnoses(client, job, (task["id"] for task in failed_tasks)),
             nodes=list(queries.job_nodes(client, job)),
         )
 
@@ -77,6 +81,9 @@ class JobSummary:
 
     @property
     def can_be_retried(self) -> bool:
+        # A retry ships again only a folder that was shipped before.
+        if self.not_shipped and self.origin and self.origin.files is None:
+            return False
         return not self.missing and bool(self.failed or (self.unrun and self.job["state"] == "completed"))
 
     @property
@@ -103,7 +110,7 @@ def show_summary(summary: JobSummary, client: Client, terminal: Terminal) -> Non
             terminal.say(f"{step} failed on {node['nodeId']}: {_cause(node[key])}", "red")
             if position < _MOST_TAILS and (tail := _stderr_tail(client, node, node[key])):
                 terminal.say("\n".join(quote_tail(tail)))
-    _show_failed_tasks(summary, client, terminal)
+    _show_failed_tasks(summary, terminal)
     if summary.end_reason == "JMComplete" and (summary.unrun or any(map(_was_terminated, summary.failed_tasks))):
         terminal.say("The job ended with its manager. To let other tasks finish, set killJobOnCompletion to false.")
     if summary.missing:
@@ -111,7 +118,7 @@ def show_summary(summary: JobSummary, client: Client, terminal: Terminal) -> Non
     terminal.say(_last_line(summary), "bold green" if summary.is_success else "bold red")
 
 
-def _show_failed_tasks(summary: JobSummary, client: Client, terminal: Terminal) -> None:
+def _show_failed_tasks(summary: JobSummary, terminal: Terminal) -> None:
     for task in summary.failed_tasks:
         name = task_name(task["id"], capital=True)
         terminal.say(f"{name} failed: {_cause(task['executionInfo'])}", "red")
@@ -119,7 +126,7 @@ def _show_failed_tasks(summary: JobSummary, client: Client, terminal: Terminal) 
             terminal.say("\n".join(lines))
     if summary.failed > len(summary.failed_tasks):
         terminal.say(f"... and {summary.failed - len(summary.failed_tasks)} more.", "red")
-    for sentence in unshipped.diagnoses(client, summary.job, (task["id"] for task in summary.failed_tasks)):
+    for sentence in summary.not_shipped:
         terminal.say(sentence, "yellow")
 
 
