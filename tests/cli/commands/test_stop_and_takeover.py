@@ -232,7 +232,7 @@ def test_a_follower_finds_a_server_that_returns_at_another_address(alone):
     assert not data.log.exists()
 
 
-def test_a_follower_waits_for_a_frozen_server_far_beyond_its_patience(alone, held, monkeypatch):
+def test_a_follower_waits_for_a_frozen_server_far_beyond_its_timeout(alone, held, monkeypatch):
     held.start()
     (server,), silences = background_servers(alone.data), []
     with connect(alone.data) as probe:
