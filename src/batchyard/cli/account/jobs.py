@@ -8,7 +8,6 @@ from batchyard.cli.output.executions import PREPARATION, RELEASE
 from batchyard.cli.status import lookup, queries
 from batchyard.client.errors import ignoring
 from batchyard.client.http import Client
-from batchyard.model.specs.runs import After
 from batchyard.model.times import parse_instant
 
 _TITLES = ("JOB", "STATE", "WAITING", "RUNNING", "SUCCEEDED", "FAILED", "CREATED", "POOL")
@@ -58,6 +57,9 @@ def list_steps(client: Client, display: Display, job_id: str) -> None:
 
 
 def _predecessor(dependency: Json) -> str:
+    # The specs are slow to import, and the list of jobs has no need of them.
+    from batchyard.model.specs.runs import After
+
     return f"{dependency['jobId']} {'ends' if dependency.get('condition') == After.END else 'succeeds'}"
 
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from batchyard.cli.output.display import Cell, Json, Value
-from batchyard.model.records import TERMINATED
 
 PREPARATION = "jobPreparationTaskExecutionInfo"
 RELEASE = "jobReleaseTaskExecutionInfo"
@@ -22,6 +21,9 @@ def outcome(execution: Mapping[str, Any] | None) -> str:
         return "running" if "startTime" in execution else "waiting"
     if "failureInfo" not in execution:
         return "succeeded"
+    # The records bring in every spec, which a plain listing has no need of.
+    from batchyard.model.records import TERMINATED
+
     return "stopped" if execution["failureInfo"]["message"] == TERMINATED else "failed"
 
 
