@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.waiting import wait_for
 
-VISITS = "jobpreparationandreleasetaskstatus"
+JOB_NODES = "jobpreparationandreleasetaskstatus"
 
 
 def pages(api, path, query, key="id"):
@@ -56,7 +56,7 @@ def test_a_page_of_very_large_items_ends_early(api, job):
 def test_nodes_and_their_statuses_are_paged(api, finished):
     one_by_one = [[node] for node in finished.nodes]
     assert list(pages(api, f"{finished.pool}/nodes", {"maxresults": "1"})) == one_by_one
-    assert list(pages(api, f"{finished.job}/{VISITS}", {"maxresults": "1"}, "nodeId")) == one_by_one
+    assert list(pages(api, f"{finished.job}/{JOB_NODES}", {"maxresults": "1"}, "nodeId")) == one_by_one
 
 
 def test_node_counts_come_ten_pools_at_a_time(api, unique_id):
@@ -87,7 +87,7 @@ def test_select_gives_only_the_named_properties(api, finished):
 
 
 def test_whatever_is_shown_can_be_selected(api, finished):
-    for path in (f"{finished.pool}/nodes", f"{finished.job}/tasks", f"{finished.job}/{VISITS}"):
+    for path in (f"{finished.pool}/nodes", f"{finished.job}/tasks", f"{finished.job}/{JOB_NODES}"):
         items = api.read(path)["value"]
         assert api.read(path, {"$select": ",".join(set().union(*items))})["value"] == items
     for path in (finished.pool, finished.job):
@@ -128,8 +128,8 @@ def test_every_other_list_is_filtered(api, finished):
         ("/jobs", "id", f"executionInfo/poolId eq '{name}' and state eq 'completed'", [name]),
         (f"{finished.pool}/nodes", "id", "state eq 'idle' and startTaskInfo/result eq 'success'", finished.nodes),
         (f"{finished.pool}/nodes", "id", "state eq 'preempted'", []),
-        (f"{finished.job}/{VISITS}", "nodeId", f"nodeId eq '{second}'", [second]),
-        (f"{finished.job}/{VISITS}", "nodeId", "jobReleaseTaskExecutionInfo/exitCode ne 0", []),
+        (f"{finished.job}/{JOB_NODES}", "nodeId", f"nodeId eq '{second}'", [second]),
+        (f"{finished.job}/{JOB_NODES}", "nodeId", "jobReleaseTaskExecutionInfo/exitCode ne 0", []),
     ]
     for path, key, text, expected in cases:
         assert api.listed(path, {"$filter": text}, key) == expected, text

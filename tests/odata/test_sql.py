@@ -104,7 +104,7 @@ def add_one_of_each(changes, key, name, pick):
     task |= ending(pick) if task["state"] is TaskState.COMPLETED else {}
     changes.tasks[key] = TaskRecord(job=OWNER, id=name, start_time=pick([None, *TIMES]), **task)
     changes.task_specs[key] = TaskSpec(id=name, command_line="true")
-    changes.visits[OWNER, node] = JobNodeRecord(
+    changes.job_nodes[OWNER, node] = JobNodeRecord(
         job=OWNER, pool_id=pick(IDS), node_id=node, preparation=execution(pick), release=execution(pick)
     )
 
@@ -131,10 +131,10 @@ def sources(view):
         "schedules": (properties.SCHEDULES, view.schedules, lambda item: schedules.schedule("", item)),
         "jobs": (properties.JOBS, view.jobs, lambda item: jobs.job("", item)),
         "tasks": (properties.TASKS, functools.partial(view.tasks, job), lambda item: tasks.task("", "a", *item)),
-        "visits": (
-            properties.VISITS,
-            functools.partial(view.prepared_visits, job),
-            lambda item: jobs.visit("", job.spec, item),
+        "job_nodes": (
+            properties.JOB_NODES,
+            functools.partial(view.prepared_job_nodes, job),
+            lambda item: jobs.job_node("", job.spec, item),
         ),
     }
 
@@ -184,7 +184,7 @@ def check_agreement(view, name, text, page_size=100):
     return len(found)
 
 
-LISTS = ["pools", "nodes", "nodecounts", "schedules", "jobs", "tasks", "visits"]
+LISTS = ["pools", "nodes", "nodecounts", "schedules", "jobs", "tasks", "job_nodes"]
 
 
 @pytest.mark.parametrize("name", LISTS)
@@ -211,5 +211,5 @@ def test_the_longest_and_deepest_filters_fit_sqlite(view):
     term, levels = "jobReleaseTaskExecutionInfo/result eq 'success'", DEEPEST_NESTING
     deepest = f"{term} or (" * levels + term + ")" * levels
     longest = "id eq''or " * (LONGEST_FILTER // 10 - 1) + "id eq 'a'"
-    assert check_agreement(view, "visits", deepest) > 0
+    assert check_agreement(view, "job_nodes", deepest) > 0
     assert check_agreement(view, "tasks", longest) == 1

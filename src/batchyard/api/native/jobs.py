@@ -23,24 +23,22 @@ class _Fetched(Spec, frozen=True, kw_only=True):
 
 
 async def explain_job(request: ApiRequest) -> Response:
-    return json_reply(await request.service.apply(explain.explain_job, request.segment("job")))
+    return json_reply(await request.apply(explain.explain_job, request.segment("job")))
 
 
 async def explain_task(request: ApiRequest) -> Response:
-    return json_reply(
-        await request.service.apply(explain.explain_task, request.segment("job"), request.segment("task"))
-    )
+    return json_reply(await request.apply(explain.explain_task, request.segment("job"), request.segment("task")))
 
 
 async def retry_job(request: ApiRequest) -> Response:
     job_id, retry = request.segment("job"), await request.body(JobRetry)
     if retry.task_ids is not None:
         distinct = tuple({task_id.lower(): task_id for task_id in retry.task_ids}.values())
-        retried = await request.service.apply(job_retry.retry_tasks, job_id, replace(retry, task_ids=distinct))
+        retried = await request.apply(job_retry.retry_tasks, job_id, replace(retry, task_ids=distinct))
     else:
         retried, step = 0, job_retry.RetryProgress(0, resume="")
         while step.resume is not None:
-            step = await request.service.apply(job_retry.retry_all, job_id, retry, step.resume)
+            step = await request.apply(job_retry.retry_all, job_id, retry, step.resume)
             retried += step.retried
     if retry.working_files is not None:
         await sweep_packages(request.service, request.storage)
@@ -48,14 +46,12 @@ async def retry_job(request: ApiRequest) -> Response:
 
 
 async def kill_job(request: ApiRequest) -> Response:
-    await request.service.apply(job_operations.cut_grace_short, request.segment("job"))
+    await request.apply(job_operations.cut_grace_short, request.segment("job"))
     return Response(status_code=204)
 
 
 async def note_fetched(request: ApiRequest) -> Response:
-    await request.service.apply(
-        job_operations.note_fetched, request.segment("job"), (await request.body(_Fetched)).version
-    )
+    await request.apply(job_operations.note_fetched, request.segment("job"), (await request.body(_Fetched)).version)
     return Response(status_code=204)
 
 
