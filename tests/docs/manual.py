@@ -1,4 +1,4 @@
-"""The README and the pages under docs/, taken apart."""
+"""The README, CONTRIBUTING.md and the pages under docs/, taken apart."""
 
 import re
 from dataclasses import dataclass
@@ -8,13 +8,17 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
+MANUAL = sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))
+GUIDES = [page for page in MANUAL if page.startswith("docs/guides/")]
+PAGES = ["README.md", "CONTRIBUTING.md", *MANUAL]
 
-# A block is run by test_pages.py unless it is marked `text` or is listed here, by its page and some of its words.
+NOT_CODE = ("text", "mermaid")
+
+# A block of code is run by test_pages.py unless it is listed here, by its page and some of its words.
 # A suite named here has a test_manual.py that runs the block.
 ELSEWHERE = {
-    "frameworks": [("README.md", "--framework jax"), ("docs/guides/training.md", "framework: jax")],
-    "containers": [("docs/reference/containers.md", "containerSettings"), ("docs/reference/nodes.md", "--task-user")],
+    "frameworks": [("docs/guides/training.md", "--framework jax"), ("docs/guides/training.md", "framework: jax")],
+    "containers": [("docs/reference/nodes.md", "containerSettings"), ("docs/reference/nodes.md", "--task-user")],
     "cluster": [
         ("docs/guides/cluster.md", "batchyard serve --engine ray --host 10.0.0.1\n"),
         ("docs/guides/cluster.md", "batchyard join-command"),
@@ -25,10 +29,11 @@ ELSEWHERE = {
 # These would install, run the suites, or need systemd or someone's Ray cluster. test_commands.py checks their words.
 NOT_RUN = [
     ("README.md", "make test"),
+    ("CONTRIBUTING.md", "make check"),
     ("docs/guides/cluster.md", "pip install"),
     ("docs/guides/cluster.md", "[Unit]"),
     ("docs/guides/cluster.md", "EnvironmentFile="),
-    ("docs/guides/cluster.md", "--ray-address"),
+    ("docs/reference/cluster.md", "--ray-address"),
     ("docs/performance.md", "make bench\n"),
 ]
 
@@ -65,7 +70,7 @@ def blocks(page):
 
 
 def block_with(page, words):
-    found = [block for block in blocks(page) if words in block.text and block.language != "text"]
+    found = [block for block in blocks(page) if words in block.text and block.language not in NOT_CODE]
     assert len(found) == 1, f"{len(found)} blocks of {page} hold {words!r}"
     return found[0]
 
@@ -77,4 +82,4 @@ def blocks_for(suite):
 def blocks_to_run(page):
     listed = (*NOT_RUN, *(entry for entries in ELSEWHERE.values() for entry in entries))
     others = {block_with(page, words) for where, words in listed if where == page}
-    return [block for block in blocks(page) if block.language != "text" and block not in others]
+    return [block for block in blocks(page) if block.language not in NOT_CODE and block not in others]

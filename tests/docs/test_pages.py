@@ -4,38 +4,60 @@ import re
 
 import pytest
 
-from tests.docs.manual import ELSEWHERE, NOT_RUN, PAGES, ROOT, Block, block_with, blocks_for, blocks_to_run
+from tests.docs.manual import (
+    ELSEWHERE,
+    GUIDES,
+    NOT_RUN,
+    PAGES,
+    ROOT,
+    Block,
+    block_with,
+    blocks,
+    blocks_for,
+    blocks_to_run,
+)
 from tests.docs.reader import Reader
 
+TESTING = "docs/guides/testing.md"
 # What the prose promises beyond success.
 PROMISED = {
-    "README.md": ["[task-40] fitted seed 40", "\nbaseball: farthest at", "[throw-6] shot put", "4 9 16", "1 passed"],
+    "README.md": ["[task-40] fitted seed 40"],
+    "docs/guides/azure.md": ["4 9 16"],
+    "docs/guides/cluster.md": ["task 4 ran on node-"],
+    "docs/guides/first-steps.md": ["cannot fit 3", "Retrying 1 task of job fit", "4 of 4 tasks succeeded"],
+    "docs/guides/sweeps.md": ["\nbaseball: farthest at", "[throw-6] shot put", "large at 0.01", "ready", "4 on node-"],
+    "docs/guides/testing.md": ["1 passed"],
+    "docs/guides/training.md": ["GangMemberFailed", "/job:worker/task:1", "out of memory"],
+    "docs/reference/api.md": ["watched is active"],
     "docs/reference/cli.md": ["exit status 1", "no luck", "booting", "releasing"],
     "docs/reference/coordination.md": ["[worker:2] the seed is", "[worker:2] seed 42"],
-    "docs/reference/dashboard.md": ["/ui/login#ticket="],
-    "docs/reference/api.md": ["watched is active"],
     "docs/reference/files.md": ["HELLO"],
     "docs/reference/job-files.md": ["--rate 0.01 --seed 3", "hello, it's $HOME; really"],
-    "docs/reference/monitoring.md": ["batchyard_healthy 1"],
-    "docs/reference/run.md": ["cannot fit 3", "Retrying 1 task of job fit", "4 of 4 tasks succeeded", "ready"],
+    "docs/reference/monitoring.md": ["/ui/login#ticket=", "batchyard_healthy 1"],
 }
-# These tell the reader to start one. Any other page must work on a machine that has none.
-NEED_A_SERVER = set()
 
 
 def steps(page):
-    # tests/testing/test_fixture.py hands this page's Python to pytest.
-    return [block for block in blocks_to_run(page) if (page, block.language) != ("docs/guides/testing.md", "python")]
+    # tests/testing/test_fixture.py hands this guide's other Python to pytest.
+    return [block for block in blocks_to_run(page) if block.file_name or (page, block.language) != (TESTING, "python")]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if steps(page)])
 def test_the_page_can_be_followed(page, tmp_path):
     with Reader(tmp_path) as reader:
-        if page in NEED_A_SERVER:
-            reader.start_service("batchyard serve")
         output = reader.follow(steps(page))
 
     assert [words for words in PROMISED.get(page, ()) if words not in output] == [], output
+
+
+@pytest.mark.parametrize("page", GUIDES)
+def test_a_guide_opens_with_an_example_that_is_run(page):
+    opening = blocks(page)[0]
+
+    assert opening.line < 10
+    assert opening in steps(page) + blocks_for("frameworks")
+    assert steps(page)
+    assert PROMISED[page]
 
 
 @pytest.mark.parametrize("suite", ELSEWHERE)
