@@ -3,7 +3,7 @@
 from batchyard.core import activity
 from batchyard.core.jobs import job_operations, schedules
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.replies.explanations import TaskPhase
+from batchyard.model.replies.explanations import Outlook
 from batchyard.model.specs.jobs import JobConstraints
 from batchyard.model.specs.runs import JobDependency
 from batchyard.model.times import HOUR
@@ -71,8 +71,8 @@ def test_after_a_stop_nothing_starts_until_it_is_asked_for(yard):
     stop(yard)
     yard.wait(HOUR)
     assert (yard.busy, is_idle(yard)) == (set(), True)
-    told(yard, "Paused", TaskPhase.NEVER)
-    told(yard, "Paused", TaskPhase.NEVER, "second", "second")
+    told(yard, "Paused", Outlook.NEVER)
+    told(yard, "Paused", Outlook.NEVER, "second", "second")
     resume(yard)
     assert (yard.busy, yard.task("task").retry_count, is_idle(yard)) == ({"task"}, 0, False)
 

@@ -10,9 +10,9 @@ from batchyard.cli.main import app
 COMMANDS = typer.main.get_command(app).commands
 
 
-def told(yard, code, phase, task="task", job="job"):
+def told(yard, code, outlook, task="task", job="job"):
     why = yard.why(task, job)
-    assert (why.code, why.phase) == (code, phase), why
+    assert (why.code, why.outlook) == (code, outlook), why
     for line in re.findall(r"`batchyard ([^`]*)`", why.remedy):
         name, *arguments = shlex.split(line)
         # This raises unless the real command takes these arguments.

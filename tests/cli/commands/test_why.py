@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 from batchyard.cli.status.explanations import describe
-from batchyard.model.replies.explanations import Explanation, TaskPhase
+from batchyard.model.replies.explanations import Explanation, Outlook
 from tests.support.waiting import wait_for
 
 
@@ -80,7 +80,7 @@ def test_why_tells_of_a_failed_release_and_its_remedy_shows_the_output(cli, api,
 
 def test_a_job_that_is_about_to_be_ended_is_told_only_what_to_change():
     remedy = "Read `batchyard logs j`. Correct jobPreparationTask."
-    why = Explanation(task_id="t", code="C", message="It waits.", phase=TaskPhase.NEVER, remedy=remedy)
+    why = Explanation(task_id="t", code="C", message="It waits.", outlook=Outlook.NEVER, remedy=remedy)
     assert describe([why], commands=False) == "Task t: It waits. [C]\n  Correct jobPreparationTask."
 
 

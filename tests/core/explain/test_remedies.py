@@ -10,7 +10,7 @@ from batchyard.core.jobs import job_operations, job_retry
 from batchyard.core.pools import node_operations, pool_operations
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.records import NodeIntent
-from batchyard.model.replies.explanations import TaskPhase
+from batchyard.model.replies.explanations import Outlook
 from batchyard.model.specs.fields import TaskConstraints
 from batchyard.model.specs.gangs import Role
 from batchyard.model.specs.jobs import DisableOption, JobRetry
@@ -35,15 +35,15 @@ def test_busy_slots_are_not_yet_and_the_resize_helps(yard):
     yard.add_pool(nodes=2)
     yard.add_job()
     yard.add_tasks("a", "b", "task")
-    assert resize_as_told(yard, told(yard, "WaitingForSlots", TaskPhase.NOT_YET)) == 3
-    assert told(yard, "Running", TaskPhase.UNDER_WAY).remedy == ""
+    assert resize_as_told(yard, told(yard, "WaitingForSlots", Outlook.NOT_YET)) == 3
+    assert told(yard, "Running", Outlook.UNDER_WAY).remedy == ""
 
 
 def test_too_many_slots_are_never_and_both_keys_are_named(yard):
     yard.add_pool(slots=4)
     yard.add_job()
     yard.add_tasks("task", required_slots=8)
-    remedy = told(yard, "NeverFits", TaskPhase.NEVER).remedy
+    remedy = told(yard, "NeverFits", Outlook.NEVER).remedy
     assert "requiredSlots of at most 4" in remedy
     assert "taskSlotsPerNode of at least 8" in remedy
 
@@ -53,7 +53,7 @@ def test_the_resize_for_a_small_pool_is_just_enough(yard, nodes_now, code):
     yard.add_pool(nodes=nodes_now, slots=4)
     yard.add_job()
     yard.add_tasks("task", gang=gang_of(3, Role(name="big", num_tasks=3, required_slots=3)))
-    assert resize_as_told(yard, told(yard, code, TaskPhase.NEVER)) == 3
+    assert resize_as_told(yard, told(yard, code, Outlook.NEVER)) == 3
     assert yard.busy == {"task"}
 
 
@@ -61,7 +61,7 @@ def test_a_pool_that_autoscales_is_not_told_to_resize(yard):
     yard.add_pool(nodes=0, enable_auto_scale=True, auto_scale_formula="$TargetDedicatedNodes = 1")
     yard.add_job()
     yard.add_tasks("first", "task")
-    assert told(yard, "WaitingForSlots", TaskPhase.NOT_YET).remedy == remedies.CHANGE_FORMULA
+    assert told(yard, "WaitingForSlots", Outlook.NOT_YET).remedy == remedies.CHANGE_FORMULA
 
 
 def test_gpus_in_use_are_not_yet_and_too_many_are_never(yard):
@@ -72,14 +72,14 @@ def test_gpus_in_use_are_not_yet_and_too_many_are_never(yard):
     yard.add_job()
     yard.add_tasks("task", gpus=1)
     yard.add_tasks("huge", gpus=3)
-    assert arguments_of("cancel", told(yard, "WaitingForGpus", TaskPhase.NOT_YET)) == ["holder"]
-    assert "`--gpus 3`" in told(yard, "NeverFits", TaskPhase.NEVER, "huge").remedy
+    assert arguments_of("cancel", told(yard, "WaitingForGpus", Outlook.NOT_YET)) == ["holder"]
+    assert "`--gpus 3`" in told(yard, "NeverFits", Outlook.NEVER, "huge").remedy
 
 
 def test_a_missing_pool_is_never(yard):
     yard.add_job(pool_id="Absent")
     yard.add_tasks("task")
-    assert "pool: {id: Absent}" in told(yard, "PoolMissing", TaskPhase.NEVER).remedy
+    assert "pool: {id: Absent}" in told(yard, "PoolMissing", Outlook.NEVER).remedy
 
 
 def test_a_failed_parent_gets_its_verdict_and_the_retry_helps(yard):
@@ -87,11 +87,11 @@ def test_a_failed_parent_gets_its_verdict_and_the_retry_helps(yard):
     yard.add_job(uses_task_dependencies=True)
     yard.add_tasks("root")
     yard.add_tasks("task", depends_on=after("root"))
-    assert arguments_of("why", told(yard, "WaitingForParent", TaskPhase.NOT_YET)) == ["job", "root"]
+    assert arguments_of("why", told(yard, "WaitingForParent", Outlook.NOT_YET)) == ["job", "root"]
     yard.finish("root", exit_code=3)
-    verdict = told(yard, "FailureExitCode", TaskPhase.FAILED, "root")
+    verdict = told(yard, "FailureExitCode", Outlook.FAILED, "root")
     assert ("code 3" in verdict.message, arguments_of("logs", verdict)) == (True, ["job", "root"])
-    job_id, task_id = arguments_of("retry", told(yard, "ParentFailed", TaskPhase.NEVER))
+    job_id, task_id = arguments_of("retry", told(yard, "ParentFailed", Outlook.NEVER))
     yard.do(job_retry.retry_tasks, job_id, JobRetry(task_ids=(task_id,)))
     yard.finish("root")
     assert yard.busy == {"task"}
@@ -102,7 +102,7 @@ def test_a_task_that_ran_out_of_time_is_told_that_a_retry_gets_no_more(yard):
     yard.add_job()
     yard.add_tasks("task", constraints=TaskConstraints(max_wall_clock_time="PT1M"))
     yard.wait(DAY)
-    why = told(yard, "TaskEnded", TaskPhase.FAILED)
+    why = told(yard, "TaskEnded", Outlook.FAILED)
     assert ("time limit" in why.message, "same limit" in why.remedy, "--timeout" in why.remedy) == (True, True, True)
 
 
@@ -111,11 +111,11 @@ def test_output_is_offered_after_its_node_has_gone_but_not_after_its_retention(y
     yard.add_job()
     yard.add_tasks("task")
     yard.finish("task", exit_code=3)
-    assert "batchyard logs" in told(yard, "FailureExitCode", TaskPhase.FAILED).remedy
+    assert "batchyard logs" in told(yard, "FailureExitCode", Outlook.FAILED).remedy
     yard.do(pool_operations.delete_pool, "pool", UNCONDITIONAL)
-    assert "batchyard logs" in told(yard, "FailureExitCode", TaskPhase.FAILED).remedy
+    assert "batchyard logs" in told(yard, "FailureExitCode", Outlook.FAILED).remedy
     yard.wait(8 * DAY)
-    assert "batchyard logs" not in told(yard, "FailureExitCode", TaskPhase.FAILED).remedy
+    assert "batchyard logs" not in told(yard, "FailureExitCode", Outlook.FAILED).remedy
 
 
 @pytest.mark.parametrize(
@@ -133,16 +133,16 @@ def test_a_failed_parent_is_never_even_while_an_earlier_one_still_runs(yard, par
     yard.add_tasks("task", depends_on=depends_on)
     yard.finish("3", exit_code=1)
     yard.finish("fit-2", exit_code=1)
-    told(yard, "WaitingForParent", TaskPhase.NOT_YET)
+    told(yard, "WaitingForParent", Outlook.NOT_YET)
     yard.finish(parents[1], exit_code=1)
-    assert arguments_of("retry", told(yard, "ParentFailed", TaskPhase.NEVER)) == ["job", parents[1]]
+    assert arguments_of("retry", told(yard, "ParentFailed", Outlook.NEVER)) == ["job", parents[1]]
 
 
 def test_an_unknown_parent_and_the_task_that_names_it_are_given(yard):
     yard.add_job(uses_task_dependencies=True)
     yard.add_tasks("middle", depends_on=after("typo"))
     yard.add_tasks("task", depends_on=after("middle"))
-    remedy = told(yard, "ParentMissing", TaskPhase.NEVER).remedy
+    remedy = told(yard, "ParentMissing", Outlook.NEVER).remedy
     assert "id typo" in remedy
     assert "dependsOn of middle" in remedy
 
@@ -151,7 +151,7 @@ def test_a_cycle_is_spelled_out(yard):
     yard.add_job(uses_task_dependencies=True)
     for child, parent in (("task", "a"), ("a", "b"), ("b", "c"), ("c", "a")):
         yard.add_tasks(child, depends_on=after(parent))
-    why = told(yard, "DependencyCycle", TaskPhase.NEVER)
+    why = told(yard, "DependencyCycle", Outlook.NEVER)
     assert "a -> b -> c -> a" in why.message
     assert "take a out of dependsOn of c" in why.remedy
 
@@ -161,7 +161,7 @@ def test_failed_preparation_is_never_and_the_reimage_helps(yard):
     yard.add_job(**PREPARED)
     yard.add_tasks("task")
     yard.finish("jobpreparation", exit_code=1)
-    assert "Reimage Node on node-000001" in told(yard, "PreparationFailed", TaskPhase.NEVER).remedy
+    assert "Reimage Node on node-000001" in told(yard, "PreparationFailed", Outlook.NEVER).remedy
     yard.do(node_operations.restart_node, "pool", "node-000001", NodeIntent.REIMAGE, DrainOption.REQUEUE)
     assert yard.busy == {"jobpreparation"}
 
@@ -170,10 +170,10 @@ def test_a_start_task_is_not_yet_while_it_runs_and_never_once_it_fails(yard):
     yard.add_pool(start_task=StartTask(command_line="start"))
     yard.add_job()
     yard.add_tasks("task")
-    why = told(yard, "WaitingForSlots", TaskPhase.NOT_YET)
+    why = told(yard, "WaitingForSlots", Outlook.NOT_YET)
     assert ("start task is running" in why.message, arguments_of("nodes", why)) == (True, ["pool"])
     yard.finish("startup", exit_code=1)
-    assert "Reboot Node on node-000001" in told(yard, "StartTaskFailed", TaskPhase.NEVER).remedy
+    assert "Reboot Node on node-000001" in told(yard, "StartTaskFailed", Outlook.NEVER).remedy
 
 
 def test_a_reservation_is_not_yet_and_both_ways_past_it_are_given(yard):
@@ -183,9 +183,9 @@ def test_a_reservation_is_not_yet_and_both_ways_past_it_are_given(yard):
     yard.add_tasks("train", job="training", gang=gang_of(2))
     yard.add_job()
     yard.add_tasks("task")
-    why = told(yard, "Reserved", TaskPhase.NOT_YET)
+    why = told(yard, "Reserved", Outlook.NOT_YET)
     assert ("maxWallClockTime" in why.remedy, arguments_of("cancel", why)) == (True, ["training"])
-    resize_as_told(yard, told(yard, "Reserving", TaskPhase.NOT_YET, "train", "training"))
+    resize_as_told(yard, told(yard, "Reserving", Outlook.NOT_YET, "train", "training"))
     assert "train" in yard.busy
 
 
@@ -211,7 +211,7 @@ def test_a_job_is_named_as_ahead_only_if_it_is_sure_to_be_served_first(yard, pol
     yard.add_tasks("second", job="rival", required_slots=slots)
     yard.add_job()
     yard.add_tasks("task")
-    why = told(yard, "BehindOtherJob" if words else "WaitingForSlots", TaskPhase.NOT_YET)
+    why = told(yard, "BehindOtherJob" if words else "WaitingForSlots", Outlook.NOT_YET)
     if words:
         assert words in why.message
         assert f"priority of job job to {rival.get('priority', 0) + 1}" in why.remedy
@@ -222,7 +222,7 @@ def test_a_drained_node_is_never_and_the_command_that_undoes_it_is_given(yard):
     yard.do(node_operations.disable_scheduling, "pool", "node-000001", DrainOption.REQUEUE)
     yard.add_job()
     yard.add_tasks("task")
-    assert arguments_of("drain", told(yard, "SchedulingDisabled", TaskPhase.NEVER)) == ["pool", "node-000001", "--undo"]
+    assert arguments_of("drain", told(yard, "SchedulingDisabled", Outlook.NEVER)) == ["pool", "node-000001", "--undo"]
 
 
 def test_a_disabled_job_is_never_also_for_its_blocked_tasks(yard):
@@ -230,8 +230,8 @@ def test_a_disabled_job_is_never_also_for_its_blocked_tasks(yard):
     yard.add_tasks("task")
     yard.add_tasks("child", depends_on=after("task"))
     yard.do(job_operations.disable_job, "job", DisableOption.REQUEUE, UNCONDITIONAL)
-    assert "Enable Job" in told(yard, "JobDisabled", TaskPhase.NEVER).remedy
-    assert "Enable Job" in told(yard, "ParentStuck", TaskPhase.NEVER, "child").remedy
+    assert "Enable Job" in told(yard, "JobDisabled", Outlook.NEVER).remedy
+    assert "Enable Job" in told(yard, "ParentStuck", Outlook.NEVER, "child").remedy
 
 
 def test_an_id_that_looks_like_an_option_stays_an_argument():
@@ -260,5 +260,5 @@ def test_explaining_a_job_reads_no_more_for_a_longer_chain_and_still_finds_the_c
     monkeypatch.setattr(state, "find_task", lambda job, task_id: reads.append(job.spec.id) or find(job, task_id))
     for job in ("short", "long"):
         waiting = yard.do(explain.explain_job, job).waiting
-        assert (waiting[0].code, {why.phase for why in waiting}) == ("ParentFailed", {TaskPhase.NEVER})
+        assert (waiting[0].code, {why.outlook for why in waiting}) == ("ParentFailed", {Outlook.NEVER})
     assert reads.count("short") == reads.count("long") > 0

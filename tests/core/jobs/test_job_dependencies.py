@@ -5,7 +5,7 @@ import pytest
 from batchyard.core.explain import explain
 from batchyard.core.jobs import job_operations
 from batchyard.model.errors import PropertyError
-from batchyard.model.replies.explanations import TaskPhase
+from batchyard.model.replies.explanations import Outlook
 from batchyard.model.specs.jobs import AutoPool, JobConstraints, JobSpec, OnAllTasksComplete, PoolInfo, PoolLifetime
 from batchyard.model.specs.pools import PoolTemplate
 from batchyard.model.specs.runs import After, JobDependency, RunSettings
@@ -34,7 +34,7 @@ def test_a_job_waits_for_all_its_predecessors_across_restarts(yard):
     submit(yard, "job", "task", after=following("A", "b"))
     for name in "ab":
         yard.restart()
-        assert f"success of job {name}" in told(yard, "WaitingForJob", TaskPhase.NOT_YET).message
+        assert f"success of job {name}" in told(yard, "WaitingForJob", Outlook.NOT_YET).message
         yard.finish(name)
     assert yard.busy == {"task"}
 
@@ -63,7 +63,7 @@ def test_it_is_stuck_and_says_so_if_the_predecessor_does_not_succeed(yard, end, 
     submit(yard, "job", "task", after=following("first"))
     end(yard, "first")
     for _ in range(2):
-        assert "job first" in told(yard, code, TaskPhase.NEVER).message
+        assert "job first" in told(yard, code, Outlook.NEVER).message
         assert yard.do(explain.explain_job, "job").stuck
         yard.restart()
 
@@ -83,7 +83,7 @@ def test_it_goes_on_if_the_predecessor_is_retried_and_succeeds(yard):
     fail(yard, "first")
     yard.restart()
     retry(yard, "first")
-    told(yard, "WaitingForJob", TaskPhase.NOT_YET)
+    told(yard, "WaitingForJob", Outlook.NOT_YET)
     yard.finish("first")
     assert yard.busy == {"task"}
 
@@ -94,7 +94,7 @@ def test_a_new_job_under_the_id_of_a_deleted_predecessor_is_another_job(yard):
     delete(yard, "first")
     submit(yard, "first")
     yard.finish("first")
-    told(yard, "PredecessorDeleted", TaskPhase.NEVER)
+    told(yard, "PredecessorDeleted", Outlook.NEVER)
 
 
 def test_the_cause_is_found_further_up_a_chain(yard):
@@ -102,7 +102,7 @@ def test_the_cause_is_found_further_up_a_chain(yard):
     submit(yard, "second", after=following("first"))
     submit(yard, "job", "task", after=following("second", condition=After.END))
     fail(yard, "first")
-    why = told(yard, "PredecessorFailed", TaskPhase.NEVER)
+    why = told(yard, "PredecessorFailed", Outlook.NEVER)
     assert "end of job second, and through it for job first" in why.message
     assert "batchyard retry first" in why.remedy
 
@@ -110,7 +110,7 @@ def test_the_cause_is_found_further_up_a_chain(yard):
 def test_a_predecessor_that_can_never_run_is_named(yard):
     submit(yard, "first", task={"gpus": 1})
     submit(yard, "job", "task", after=following("first"))
-    assert "batchyard why first" in told(yard, "PredecessorStuck", TaskPhase.NEVER).remedy
+    assert "batchyard why first" in told(yard, "PredecessorStuck", Outlook.NEVER).remedy
 
 
 def test_a_predecessor_whose_last_tasks_wait_for_a_failed_one_has_ended(yard):
@@ -123,7 +123,7 @@ def test_a_predecessor_whose_last_tasks_wait_for_a_failed_one_has_ended(yard):
     fail(yard, "parent")
     yard.finish_uploads()
     yard.wait(MINUTE)
-    told(yard, "PredecessorFailed", TaskPhase.NEVER)
+    told(yard, "PredecessorFailed", Outlook.NEVER)
     assert yard.busy == {"anyway"}
 
 
@@ -133,12 +133,12 @@ def test_a_partial_retry_is_no_success_and_why_names_what_it_left_out(yard):
     submit(yard, "job", "task", after=following("first"))
     cancel(yard, "first")
     retry(yard, "first", "a")
-    assert "batchyard retry first" in told(yard, "NotRetried", TaskPhase.NEVER, "b", "first").remedy
+    assert "batchyard retry first" in told(yard, "NotRetried", Outlook.NEVER, "b", "first").remedy
     assert [(why.code, why.count) for why in yard.do(explain.explain_job, "first").waiting] == [("NotRetried", 2)]
     yard.finish("a")
     yard.wait(MINUTE)
     yard.restart()
-    told(yard, "PredecessorFailed", TaskPhase.NEVER)
+    told(yard, "PredecessorFailed", Outlook.NEVER)
     retry(yard, "first")
     yard.finish("b")
     yard.finish("c")

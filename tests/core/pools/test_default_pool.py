@@ -4,7 +4,7 @@ import pytest
 
 from batchyard.core.pools import default_pool, pool_operations
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.replies.explanations import TaskPhase
+from batchyard.model.replies.explanations import Outlook
 from batchyard.model.specs.gangs import GangSpec, Role
 from batchyard.model.specs.runs import DEFAULT_POOL
 from tests.core.runs import change_machine, delete, retry, submit
@@ -32,7 +32,7 @@ def test_it_is_made_at_first_use_with_a_slot_for_each_core(yard):
 def test_a_job_of_the_batch_api_does_not_make_it(yard):
     yard.add_job(pool_id=DEFAULT_POOL)
     yard.add_tasks("task")
-    told(yard, "PoolMissing", TaskPhase.NEVER)
+    told(yard, "PoolMissing", Outlook.NEVER)
 
 
 def test_a_clients_pool_of_that_name_is_used_as_it_is(yard):
@@ -59,8 +59,8 @@ def test_a_retry_makes_it_again_after_it_was_deleted(yard):
 def test_three_runs_that_each_take_all_cores_queue_in_order(yard):
     for name in "abc":
         submit(yard, name, task=WIDE)
-    told(yard, "Reserving", TaskPhase.NOT_YET, "b", "b")
-    assert "batchyard cancel a" in told(yard, "WaitingForSlots", TaskPhase.NOT_YET, "c", "c").remedy
+    told(yard, "Reserving", Outlook.NOT_YET, "b", "b")
+    assert "batchyard cancel a" in told(yard, "WaitingForSlots", Outlook.NOT_YET, "c", "c").remedy
     for name in "abc":
         assert yard.busy == {name}
         yard.finish(name)
@@ -102,7 +102,7 @@ def test_a_sweep_does_not_starve_what_needs_every_core(yard, size, restarts):
     if restarts:
         yard.restart()
     assert yard.busy == {"s1"}
-    told(yard, "Reserved", TaskPhase.NOT_YET, "s2", "sweep")
+    told(yard, "Reserved", Outlook.NOT_YET, "s2", "sweep")
     yard.finish("s1")
     assert yard.busy == {"wide"}
 
@@ -145,7 +145,7 @@ def test_such_a_gang_takes_only_its_cores_where_there_are_enough(yard):
 
 def test_a_gang_that_names_its_cores_is_not_squeezed(yard):
     submit(yard, "job", "task", task={"gang": gang_of(5)})
-    told(yard, "NeverFits", TaskPhase.NEVER)
+    told(yard, "NeverFits", Outlook.NEVER)
 
 
 def test_two_runs_get_different_gpus_and_a_third_waits(yard):
@@ -153,7 +153,7 @@ def test_two_runs_get_different_gpus_and_a_third_waits(yard):
     for name in "abc":
         submit(yard, name, task={"gpus": 2})
     assert sorted(order.gpus for order in yard.view.allocations) == [("0", "1"), ("2", "3")]
-    assert yard.why("c", "c").phase is TaskPhase.NOT_YET
+    assert yard.why("c", "c").outlook is Outlook.NOT_YET
     delete(yard, "a")
     assert yard.busy == {"b", "c"}
 
@@ -165,7 +165,7 @@ def test_a_machine_that_is_not_the_submitters_is_passed_over_until_it_is_again(y
     as_it_was = {name: getattr(yard.agent, name) for name in stranger}
     submit(yard, "job", "task", task={"constraints": limited("PT1H", retries=1)})
     change_machine(yard, **stranger)
-    assert words in told(yard, "NotSubmittersMachine", TaskPhase.NEVER).message
+    assert words in told(yard, "NotSubmittersMachine", Outlook.NEVER).message
     yard.add_job("api", DEFAULT_POOL)
     yard.add_tasks("other", job="api")
     assert yard.busy == {"other"}

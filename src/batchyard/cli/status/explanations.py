@@ -15,7 +15,7 @@ from batchyard.cli.status import lookup, queries, unshipped
 from batchyard.cli.status.origin import Origin
 from batchyard.client.http import Client, route
 from batchyard.model.records import TryResult
-from batchyard.model.replies.explanations import Explanation, JobExplanation, TaskPhase
+from batchyard.model.replies.explanations import Explanation, JobExplanation, Outlook
 
 _TAIL_LINES = 10
 _MOST_TRIES = 20
@@ -27,7 +27,7 @@ _RESULTS: dict[str | None, str] = {
     TryResult.CANCELLED: "cancelled after {span}",
     TryResult.INTERRUPTED: "interrupted after {span}",
 }
-_LABELS: dict[TaskPhase | None, str] = {TaskPhase.NOT_YET: "Not yet.", TaskPhase.NEVER: "Never, unless you act."}
+_LABELS: dict[Outlook | None, str] = {Outlook.NOT_YET: "Not yet.", Outlook.NEVER: "Never, unless you act."}
 
 
 def report(client: Client, job_id: str, task_id: str | None, *, as_json: bool) -> str:
@@ -41,13 +41,13 @@ def report(client: Client, job_id: str, task_id: str | None, *, as_json: bool) -
 def task_report(client: Client, job_id: str, task_id: str, *, as_json: bool = False) -> str:
     answer = queries.task_explanation(client, job_id, task_id)
     tries = queries.tries(client, job_id, task_id)
-    has_failed = answer.get("outlook") == TaskPhase.FAILED
+    has_failed = answer.get("outlook") == Outlook.FAILED
     causes = unshipped.diagnoses(client, client.get(route("jobs", job_id)), [task_id]) if has_failed else []
     if as_json:
         return json.dumps(answer | {"tries": tries, "notShipped": causes})
     lines = [describe([msgspec.convert(answer, Explanation)]), *causes]
     # The explanation says all that there is to say of a lone try that is still the latest word.
-    if len(tries) > 1 or (tries and answer.get("outlook") in (TaskPhase.NOT_YET, TaskPhase.NEVER)):
+    if len(tries) > 1 or (tries and answer.get("outlook") in (Outlook.NOT_YET, Outlook.NEVER)):
         lines += _tries(job_id, task_id, tries)
     return "\n".join(lines)
 
@@ -136,7 +136,7 @@ def describe(explanations: Iterable[Explanation], *, commands: bool = True) -> s
     lines = []
     for reason, items in groups.items():
         lines.append(f"{_subjects(items)}: {reason}")
-        sentences = [_LABELS.get(items[0].phase, ""), *re.split(r"(?<=\.) ", items[0].remedy)]
+        sentences = [_LABELS.get(items[0].outlook, ""), *re.split(r"(?<=\.) ", items[0].remedy)]
         if not commands:
             sentences = [sentence for sentence in sentences[1:] if "`batchyard " not in sentence]
         if advice := " ".join(sentences).strip():

@@ -12,7 +12,7 @@ from batchyard.core.placement import backfill, binpack
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Gate, Job
 from batchyard.model.records import GangPhase, GangRecord, JobState, OrderKind, Readiness, TaskRecord, TaskState
-from batchyard.model.replies.explanations import Explanation, HeldNode, JobExplanation, ReservationReport, TaskPhase
+from batchyard.model.replies.explanations import Explanation, HeldNode, JobExplanation, Outlook, ReservationReport
 from batchyard.model.resources import NOTHING
 from batchyard.model.times import UNLIMITED, format_instant
 
@@ -105,18 +105,18 @@ def _explanation(task: TaskRecord, reason: Reason, count: int = 1) -> Explanatio
         message=reason.message,
         stuck=reason.stuck,
         stderr_tail=reason.stderr_tail,
-        phase=_phase(task, reason),
+        outlook=_outlook(task, reason),
         remedy=reason.remedy,
         count=count,
     )
 
 
-def _phase(task: TaskRecord, reason: Reason) -> TaskPhase:
+def _outlook(task: TaskRecord, reason: Reason) -> Outlook:
     if task.failure is not None:
-        return TaskPhase.FAILED
+        return Outlook.FAILED
     if task.state is TaskState.ACTIVE:
-        return TaskPhase.NEVER if reason.stuck else TaskPhase.NOT_YET
-    return TaskPhase.SUCCEEDED if task.state is TaskState.COMPLETED else TaskPhase.UNDER_WAY
+        return Outlook.NEVER if reason.stuck else Outlook.NOT_YET
+    return Outlook.SUCCEEDED if task.state is TaskState.COMPLETED else Outlook.UNDER_WAY
 
 
 def _why(state: State, job: Job, task: TaskRecord) -> Reason:

@@ -5,7 +5,7 @@ from enum import StrEnum
 import msgspec
 
 
-class TaskPhase(StrEnum):
+class Outlook(StrEnum):
     NOT_YET = "notYet"
     # Unless someone changes something.
     NEVER = "never"
@@ -22,7 +22,7 @@ class Explanation(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
     stuck: bool = False
     # The end of the standard error of the task, or of the preparation or start task that holds it up.
     stderr_tail: str = ""
-    phase: TaskPhase | None = msgspec.field(default=None, name="outlook")
+    outlook: Outlook | None = None
     # What a person can do about it, with commands between backquotes. Empty if nothing is amiss.
     remedy: str = ""
     # In a job's explanation: how many tasks are known to share the reason, this one included.
