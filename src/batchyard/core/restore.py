@@ -20,7 +20,7 @@ def restore(store: Store, environment: dict[str, str], settings: Settings) -> St
     state.machines = {record.name: Machine(record) for record in snapshot.machines}
     pools = {record.key: Pool(record) for record in snapshot.pools}
     for pool in pools.values():
-        state.pools[pool.spec.id.lower()] = pool
+        state.pools[pool.name] = pool
         state.mark_dirty(pool)
         state.mark_dirty(pool.scaler)
     for node in snapshot.nodes:

@@ -1,0 +1,1 @@
+"""Answers `why`. It asks placement's own functions, and changes no record."""

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from batchyard.core.explain import remedies
 from batchyard.core.placement import backfill, binpack, feasibility, placer, sizing
 from batchyard.core.placement.backfill import Unreserved
-from batchyard.core.placement.feasibility import Cause, Rejection
+from batchyard.core.placement.feasibility import Rejection, Unschedulable
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job, Node, Pool
 from batchyard.core.state.room import Reservation, Room
@@ -32,14 +32,16 @@ class Reason(msgspec.Struct, frozen=True):
 
 _BUSY = Reason("Busy", "too few slots are free")
 _PLAIN_REASONS = {
-    Cause.NOT_DEDICATED: Reason("NoDedicatedNode", "the job manager does not allow a low-priority node", stuck=True),
-    Cause.SCHEDULING_DISABLED: Reason("SchedulingDisabled", "scheduling is disabled", stuck=True),
-    Cause.DEALLOCATED: Reason("Deallocated", "it is deallocated", stuck=True),
-    Cause.OUT_OF_REACH: Reason("OutOfReach", "its agent is out of reach"),
-    Cause.START_TASK_RUNNING: Reason("Starting", "the start task is running"),
-    Cause.BOOTING: Reason("Busy", "it is starting"),
-    Cause.NO_ROOM: _BUSY,
-    Cause.NOMINATED: _BUSY,
+    Unschedulable.NOT_DEDICATED: Reason(
+        "NoDedicatedNode", "the job manager does not allow a low-priority node", stuck=True
+    ),
+    Unschedulable.SCHEDULING_DISABLED: Reason("SchedulingDisabled", "scheduling is disabled", stuck=True),
+    Unschedulable.DEALLOCATED: Reason("Deallocated", "it is deallocated", stuck=True),
+    Unschedulable.OUT_OF_REACH: Reason("OutOfReach", "its agent is out of reach"),
+    Unschedulable.START_TASK_RUNNING: Reason("Starting", "the start task is running"),
+    Unschedulable.BOOTING: Reason("Busy", "it is starting"),
+    Unschedulable.NO_ROOM: _BUSY,
+    Unschedulable.NOMINATED: _BUSY,
 }
 
 
@@ -246,18 +248,18 @@ def _kind(task: TaskRecord) -> str:
 def _in_words(state: State, job: Job, node: Node, rejection: Rejection | None) -> Reason:
     """A node with room for one member of a gang that waits counts as busy too."""
     record = node.record
-    match rejection.cause if rejection else Cause.NO_ROOM:
-        case Cause.FOREIGN:
+    match rejection.cause if rejection else Unschedulable.NO_ROOM:
+        case Unschedulable.FOREIGN:
             return Reason("NotSubmittersMachine", _how_foreign(state, job, node), stuck=True)
-        case Cause.RESTARTING:
+        case Unschedulable.RESTARTING:
             return Reason("Restarting", f"it is {record.state}")
-        case Cause.PREPARATION_FAILED:
+        case Unschedulable.PREPARATION_FAILED:
             return _failed("PreparationFailed", "job preparation", job.job_nodes[node.id].record.preparation)
-        case Cause.START_TASK_FAILED:
+        case Unschedulable.START_TASK_FAILED:
             return _failed("StartTaskFailed", "the start task", record.start_task_info)
-        case Cause.BROKEN:
+        case Unschedulable.BROKEN:
             return Reason("NodeUnusable", f"it is unusable ({record.errors[0].message})", stuck=True)
-        case Cause.RESOURCE_PRESSURE:
+        case Unschedulable.RESOURCE_PRESSURE:
             code, words = record.errors[0].code, record.errors[0].message.rstrip(".")
             return Reason(code, f"it is short of {'disk' if code == 'DiskFull' else 'resources'} ({words})")
         case cause:

@@ -119,7 +119,7 @@ def close(state: State, order: OrderRecord) -> None:
     state.forget(order.key)
     state.mark_dirty(state.nodes[order.node_id])
     _count_slots(state, order, -1)
-    if order.resources.shared:
+    if order.gpus:
         state.mark_all_to_fill()
     if gang := state.gangs.get(order.task):
         state.mark_dirty(gang)

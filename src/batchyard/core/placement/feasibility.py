@@ -16,7 +16,7 @@ from batchyard.model.records import NodePhase, Readiness, TaskRecord
 from batchyard.model.resources import NOTHING, Resources
 
 
-class Cause(Enum):
+class Unschedulable(Enum):
     """Of several that apply, the first is given."""
 
     # The task is a job manager that does not allow a low-priority node.
@@ -39,15 +39,15 @@ class Cause(Enum):
 
 
 class Rejection(NamedTuple):
-    cause: Cause
+    cause: Unschedulable
     # With NO_ROOM, how much more the task would need.
     lacking: Resources = NOTHING
 
 
 _CAUSE_BY_PHASE = {
-    NodePhase.START_TASK_FAILED: Cause.START_TASK_FAILED,
-    NodePhase.BROKEN: Cause.BROKEN,
-    NodePhase.DEALLOCATED: Cause.DEALLOCATED,
+    NodePhase.START_TASK_FAILED: Unschedulable.START_TASK_FAILED,
+    NodePhase.BROKEN: Unschedulable.BROKEN,
+    NodePhase.DEALLOCATED: Unschedulable.DEALLOCATED,
 }
 
 
@@ -56,17 +56,17 @@ def check(
 ) -> Rejection | None:
     """None if the node can take the task, or one member of it, that asks for so much of this room."""
     if not node.record.dedicated and queues.needs_dedicated_node(job, task):
-        return Rejection(Cause.NOT_DEDICATED)
+        return Rejection(Unschedulable.NOT_DEDICATED)
     if eligibility.is_foreign(state, job, node):
-        return Rejection(Cause.FOREIGN)
+        return Rejection(Unschedulable.FOREIGN)
     if not node.is_schedulable or _preparation_has_failed(job, node):
         return Rejection(_why_closed(job, node))
     if asked is NOTHING:
         return None
     if not asked.fits(room):
-        return Rejection(Cause.NO_ROOM, asked.beyond(room))
+        return Rejection(Unschedulable.NO_ROOM, asked.beyond(room))
     if node.pool.nominated and is_nominated(job, node, asked):
-        return Rejection(Cause.NOMINATED)
+        return Rejection(Unschedulable.NOMINATED)
     return None
 
 
@@ -81,21 +81,21 @@ def is_nominated(job: Job, node: Node, asked: Resources) -> bool:
     return any(node.pool.nominated.get(source, own) > own for source in sources)
 
 
-def _why_closed(job: Job, node: Node) -> Cause:
+def _why_closed(job: Job, node: Node) -> Unschedulable:
     record = node.record
     if not record.scheduling_enabled:
-        return Cause.SCHEDULING_DISABLED
+        return Unschedulable.SCHEDULING_DISABLED
     if record.intent is not None or record.phase is NodePhase.PREEMPTED:
-        return Cause.RESTARTING
+        return Unschedulable.RESTARTING
     if _preparation_has_failed(job, node):
-        return Cause.PREPARATION_FAILED
+        return Unschedulable.PREPARATION_FAILED
     if record.phase in _CAUSE_BY_PHASE:
         return _CAUSE_BY_PHASE[record.phase]
     if record.errors:
-        return Cause.RESOURCE_PRESSURE
+        return Unschedulable.RESOURCE_PRESSURE
     if not node.machine.connected:
-        return Cause.OUT_OF_REACH
-    return Cause.START_TASK_RUNNING if record.phase is NodePhase.START_TASK else Cause.BOOTING
+        return Unschedulable.OUT_OF_REACH
+    return Unschedulable.START_TASK_RUNNING if record.phase is NodePhase.START_TASK else Unschedulable.BOOTING
 
 
 def _preparation_has_failed(job: Job, node: Node) -> bool:

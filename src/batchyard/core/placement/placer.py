@@ -19,8 +19,9 @@ def fill(state: State, pool_name: str) -> None:
     if state.paused:
         return
     # A gang that has only now come to wait in another pool may have a better claim on the GPUs.
-    for name in [pool_name, *(name for name in state.pools_to_fill if name not in state.reservations)]:
-        backfill.reconcile(state, name)
+    if state.wide_jobs or state.reservations:
+        for name in [pool_name, *(name for name in state.pools_to_fill if name not in state.reservations)]:
+            backfill.reconcile(state, name)
     pool = state.pools.get(pool_name)
     if pool is None:
         return

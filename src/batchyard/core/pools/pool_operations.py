@@ -141,7 +141,7 @@ def reconcile(state: State, pool: Pool) -> None:
         _follow_cores(state, pool)
     if record.state is PoolState.DELETING:
         if not pool.nodes:
-            del state.pools[pool.spec.id.lower()]
+            del state.pools[pool.name]
             state.forget(pool)
             state.unit_of_work.delete(record)
             events.of_pool(state, pool, DELETED)

@@ -135,17 +135,15 @@ class Pool:
     # Made when a gang first waits or a job is first passed over.
     queue_index: QueueIndex | None = None
     scaler: Scaler = field(init=False)
+    # Its id in lower case.
+    name: str = field(init=False)
 
     def __post_init__(self) -> None:
-        self.scaler = Scaler(self)
+        self.scaler, self.name = Scaler(self), self.spec.id.lower()
 
     @property
     def spec(self) -> PoolSpec:
         return self.record.spec
-
-    @property
-    def name(self) -> str:
-        return self.spec.id.lower()
 
     @property
     def target_nodes(self) -> int:

@@ -28,8 +28,9 @@ def add_ready(job: Job, task: TaskRecord) -> None:
 
 def remove_ready(job: Job, task: TaskRecord) -> None:
     size = _size_of(task)
-    job.ready[size].remove(task.key)
-    if not job.ready[size]:
+    line = job.ready[size]
+    line.remove(task.key)
+    if not line:
         del job.ready[size]
 
 
@@ -97,9 +98,10 @@ def rank_job(state: State, job: Job) -> None:
             del state.queues[name]
     job.queued_as = entry
     if entry is not None:
-        if job.pool_name not in state.queues:
-            state.queues[job.pool_name] = SortedList()
-        state.queues[job.pool_name].add(entry[1])
+        name, rank = entry
+        if name not in state.queues:
+            state.queues[name] = SortedList()
+        state.queues[name].add(rank)
 
 
 def _has_wide_task(state: State, job: Job) -> bool:
@@ -118,12 +120,12 @@ def _index_of(state: State, pool_name: str) -> tuple[LazyIndex[Job, Any], ...]:
 def _note(state: State, index: dict[str, dict[int, Job]], job: Job, *, belongs: bool) -> None:
     if belongs:
         index.setdefault(job.pool_name, {})[job.key] = job
-    elif job.key in index.get(job.pool_name, ()):
-        del index[job.pool_name][job.key]
-        if not index[job.pool_name]:
-            del index[job.pool_name]
+    elif index and job.key in index.get(name := job.pool_name, ()):
+        del index[name][job.key]
+        if not index[name]:
+            del index[name]
         # Room may have been kept for it, or from it.
-        state.mark_to_fill(job.pool_name)
+        state.mark_to_fill(name)
 
 
 def sure_next_job(state: State, pool: Pool) -> Job | None:

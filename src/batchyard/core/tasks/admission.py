@@ -17,6 +17,7 @@ from batchyard.model.times import UNLIMITED, parse_duration
 
 def admit(state: State, job: Job, spec: TaskSpec) -> TaskRecord:
     parts = spec.parts()
+    resources = total(part.resources for part in parts) if parts else spec.resources
     task = TaskRecord(
         key=state.unit_of_work.new_key(),
         job=job.key,
@@ -26,7 +27,7 @@ def admit(state: State, job: Job, spec: TaskSpec) -> TaskRecord:
         state=TaskState.ACTIVE,
         state_time=state.now,
         gang=_gang_of(spec, parts) if parts else None,
-        **asdict(total(part.resources for part in parts) if parts else spec.resources),
+        **asdict(resources),
     )
     store_spec(state, job, task, spec, spec.constraints)
     task_lifecycle.add(state, job, task, spec.depends_on)

@@ -19,7 +19,7 @@ class OrderKind(StrEnum):
     SWEEP = "sweep"
     # The same, and removes the directory.
     ERASE = "erase"
-    # Holds the slots and GPUs of one member of a gang, through all its retries. No agent sees it.
+    # Holds the resources of one member of a gang, through all its retries. No agent sees it.
     ALLOCATION = "seat"
     PORTS = "ports"
     COORDINATOR = "coordinator"
