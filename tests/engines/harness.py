@@ -7,7 +7,6 @@ import signal
 import threading
 from pathlib import Path
 
-import psutil
 import uvloop
 
 from batchyard.engines.local.engine import MACHINE, LocalEngine
@@ -24,18 +23,12 @@ from batchyard.model.protocol.messages import (
     Welcome,
 )
 from batchyard.model.settings import AgentSettings
+from tests.support.processes import is_alive
 from tests.support.waiting import wait_for
 
 NODE = "node-1"
 TASK = "workitems/job/job-1/task"
 BASE_ENVIRONMENT = {"PATH": "/usr/bin:/bin"}
-
-
-def is_alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 class Machine:

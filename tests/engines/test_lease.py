@@ -9,7 +9,7 @@ from batchyard.engines.local.spawning import spawn_agent
 from batchyard.host.home import Home
 from batchyard.host.lease import Lease, lease_clock
 from batchyard.model.times import SECOND
-from tests.engines.harness import is_alive
+from tests.support.processes import is_alive
 from tests.support.waiting import wait_for
 
 # These play the part of Ray's actor.

@@ -18,7 +18,8 @@ from batchyard.host import linux
 from batchyard.host.home import Home
 from batchyard.model.protocol.file_requests import Place, StatFile
 from batchyard.model.protocol.messages import Boot, Confirm, Resync
-from tests.engines.harness import NODE, Machine, is_alive
+from tests.engines.harness import NODE, Machine
+from tests.support.processes import is_alive
 from tests.support.waiting import until_exists, wait_for
 
 SLEEPERS = "sleep 600 & echo $! >>pids; echo $$ >>pids; wait"

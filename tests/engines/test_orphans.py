@@ -9,7 +9,8 @@ from batchyard.agent.journal import Journal
 from batchyard.agent.process.supervisor import Supervisor
 from batchyard.engines.local.engine import end_orphans
 from batchyard.host.home import Home
-from tests.engines.harness import Machine, is_alive
+from tests.engines.harness import Machine
+from tests.support.processes import is_alive
 from tests.support.waiting import wait_for
 
 

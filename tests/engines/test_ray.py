@@ -9,7 +9,8 @@ import pytest
 from batchyard.engines.ray.engine import RayEngine
 from batchyard.model.protocol.file_requests import Place, StatFile
 from batchyard.model.protocol.fleet import MachineRequest
-from tests.engines.harness import NODE, TASK, is_alive
+from tests.engines.harness import NODE, TASK
+from tests.support.processes import is_alive
 from tests.support.waiting import wait_for
 
 SLEEPERS = "sleep 600 & echo $! >>pids; echo $$ >>pids; wait"

@@ -11,7 +11,8 @@ import pytest
 from batchyard.agent.process import cgroups
 from batchyard.agent.process.tree import GRACE_SECONDS
 from batchyard.model.protocol.messages import Stop
-from tests.engines.harness import TASK, is_alive
+from tests.engines.harness import TASK
+from tests.support.processes import is_alive
 from tests.support.waiting import wait_for
 
 SLEEPER = "sh -c 'echo $$ >>pids; exec sleep 600'"

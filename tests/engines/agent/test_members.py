@@ -8,7 +8,8 @@ from batchyard import __version__
 from batchyard.agent.process.tree import GRACE_SECONDS
 from batchyard.model.protocol.messages import Stop
 from batchyard.model.times import HOUR, SECOND
-from tests.engines.harness import TASK, is_alive
+from tests.engines.harness import TASK
+from tests.support.processes import is_alive
 from tests.support.waiting import wait_for
 
 STUBBORN = "trap 'touch warned' TERM; echo $$ >pids; while :; do sleep 0.02; done"

@@ -14,7 +14,8 @@ from batchyard.model.protocol.messages import ErrorReported, FindPorts, Finished
 from batchyard.model.records import ErrorReport
 from batchyard.model.specs.gangs import Framework
 from batchyard.model.times import HOUR
-from tests.engines.harness import NODE, TASK, is_alive
+from tests.engines.harness import NODE, TASK
+from tests.support.processes import is_alive
 from tests.support.waiting import until_exists, wait_for
 
 SERVICE = f"{TASK}/coordinator"

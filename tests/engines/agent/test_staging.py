@@ -13,7 +13,8 @@ from batchyard.model.protocol.messages import Boot, Resync, Stop, Upload
 from batchyard.model.records import Package
 from batchyard.model.settings import AgentSettings, StorageAccess
 from batchyard.model.specs.files import ContainerDestination, Destination, OutputFile, ResourceFile, UploadOptions
-from tests.engines.harness import NODE, TASK, is_alive
+from tests.engines.harness import NODE, TASK
+from tests.support.processes import is_alive
 from tests.support.waiting import wait_for
 
 
