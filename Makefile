@@ -15,7 +15,7 @@ QUICK_CLIENTS := .venv-az/has-az .node-client/has-sdk
 
 .PHONY: run test test-sdk14 test-install test-mpi test-frameworks test-files test-containers test-clients
 .PHONY: test-web test-quick-clients test-cluster simulate check bench bench-soak bench-failure bench-transfer bench-cluster outside-tools
-.PHONY: chaos
+.PHONY: test-slow chaos
 # Targets share an environment, and two pips must not write to it at once.
 .NOTPARALLEL:
 # The tests start thousands of processes, and each would compile the whole package again.
@@ -28,7 +28,10 @@ run: .venv/has-runtime
 	$(BIN)/batchyard run --data "$$data" examples/stdlib-lines/job.yaml
 
 test: .venv/has-test
-	$(BIN)/pytest -n 3
+	$(BIN)/pytest -n 4 --dist worksteal -m "not slow"
+
+test-slow: .venv/has-test
+	$(BIN)/pytest -n 4 --dist worksteal -m slow --timeout 300
 
 test-sdk14: .venv/has-runtime .venv-sdk14/has-sdk
 	BATCHYARD_TEST_PYTHON="$(CURDIR)/$(BIN)/python" $(SDK14_BIN)/pytest --confcutdir=tests/sdk14 tests/sdk14
