@@ -6,10 +6,11 @@ from batchyard.core.pools import default_pool, pool_operations
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.replies.explanations import Outlook
 from batchyard.model.specs.gangs import GangSpec, Role
+from batchyard.model.specs.pools import Resize
 from batchyard.model.specs.runs import DEFAULT_POOL
 from tests.core.runs import change_machine, delete, retry, submit
 from tests.core.told import told
-from tests.core.yard import gang_of, limited
+from tests.core.yard import gang_of, limited, manager
 
 WIDE = {"required_slots": 2}
 
@@ -182,3 +183,13 @@ def test_a_wide_task_and_a_gang_of_another_pool_do_not_keep_gpus_from_each_other
     for _ in range(4):
         finish_one(yard, "s")
     assert yard.busy == {"train"}
+
+
+def test_no_room_is_kept_for_a_manager_on_a_node_that_it_refuses(yard):
+    submit(yard, "first")
+    yard.finish("first")
+    resize = Resize(target_dedicated_nodes=0, target_low_priority_nodes=1)
+    yard.do(pool_operations.resize_pool, DEFAULT_POOL, resize, UNCONDITIONAL)
+    yard.add_job("managed", DEFAULT_POOL, job_manager_task=manager(allow_low_priority_node=False))
+    submit(yard, "second")
+    assert yard.busy == {"second"}
