@@ -22,6 +22,7 @@ from batchyard.client.datadir import DataDirectory
 from batchyard.client.discovery import connect
 from batchyard.client.errors import NoServerError
 from batchyard.client.provenance import Provenance
+from batchyard.host import linux
 from batchyard.host.home import Home
 from batchyard.server import RayOptions, ServerOptions, embedded_server
 from batchyard.server.directory import record_provenance
@@ -114,14 +115,14 @@ def test_the_server_takes_nothing_of_the_command_that_started_it(alone):
 
 
 def test_an_installation_that_is_found_by_pythonpath_can_start_its_server(alone, tmp_path):
-    shutil.copytree(Path(cgroups.__file__).parents[1], tmp_path / "lib" / "batchyard")
+    shutil.copytree(Path(cgroups.__file__).parents[2], tmp_path / "lib" / "batchyard")
     alone.environment["PYTHONPATH"] = "lib"
     assert alone("jobs").returncode == 0
     assert the_server(alone).environ()["PYTHONPATH"] == str(tmp_path / "lib")
 
 
 def test_a_server_that_is_started_inside_a_task_leaves_that_tasks_cgroup(alone, unique_id):
-    outer = Path(cgroups.own_path() or "/proc/none", unique_id("test"))
+    outer = Path(linux.own_cgroup() or "/proc/none", unique_id("test"))
     task = outer / "batchyard-1-2" / "0"
     try:
         task.mkdir(parents=True)

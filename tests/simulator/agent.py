@@ -27,8 +27,8 @@ from batchyard.model.protocol.messages import (
     Recall,
     Resync,
     Returned,
+    SendGangStatus,
     Stop,
-    Tell,
     Upload,
     Uploaded,
     Welcome,
@@ -242,7 +242,7 @@ class Agent:
             self.give_back(lambda waiting: waiting.launch.order == command.order)
         elif isinstance(command, Measure):
             self._announce(Measured(host_metrics=host_metrics_at(self._clock())))
-        elif isinstance(command, Tell):
+        elif isinstance(command, SendGangStatus):
             if process := self.processes.get(command.order):
                 process.gang_status = command.gang_status
         elif isinstance(command, Prefetch):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from batchyard.model.protocol.messages import Stop, Tell
+from batchyard.model.protocol.messages import SendGangStatus, Stop
 from batchyard.model.records import OrderKind, StopReason
 
 
@@ -26,7 +26,7 @@ class GangWitness:
             if order.key not in self.run_of and (task := view.tasks.get(order.task)) and task.gang:
                 self.run_of[order.key] = task.key, task.gang.attempt
         for command in commands:
-            is_notice = isinstance(command, Tell) and command.gang_status.preempted
+            is_notice = isinstance(command, SendGangStatus) and command.gang_status.preempted
             # A job of `run` has its grace at any stop.
             is_graceful = isinstance(command, Stop) and command.graceful and command.order in view.orders
             if is_notice or (is_graceful and view.orders[command.order].stop is StopReason.INTERRUPTED):

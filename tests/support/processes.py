@@ -4,7 +4,7 @@ import os
 
 import psutil
 
-from batchyard.agent.process import cgroups
+from batchyard.host import linux
 
 
 def is_alive(pid):
@@ -16,4 +16,4 @@ def is_alive(pid):
 
 def has_cgroup():
     """Whether an agent that this process starts can make cgroups."""
-    return os.access(f"{cgroups.own_path()}/cgroup.procs", os.W_OK)
+    return os.access(f"{linux.own_cgroup()}/cgroup.procs", os.W_OK)

@@ -89,7 +89,7 @@ async def _run(home: Home, address: str, idle_seconds: float, *, leased: bool) -
             loop.add_signal_handler(number, action)
 
     def shut_down() -> None:
-        on_signals(agent.hurry)
+        on_signals(agent.force_stop)
         agent.shut_down()
 
     on_signals(shut_down)

@@ -138,7 +138,7 @@ class Agent:
             self._closing.set()
             self._executor.shut_down()
 
-    def hurry(self) -> None:
+    def force_stop(self) -> None:
         """Shut down, and give no launch more than the usual grace."""
         self.shut_down()
         for run in self._executor.process_table.under(()):

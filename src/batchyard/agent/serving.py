@@ -7,7 +7,7 @@ from functools import partial
 import msgspec
 
 from batchyard.agent.agent import Agent
-from batchyard.host.channel import Answer, Channel, Commands, Greeting, Hurry, Leaving, Question, Reports, ToAgent
+from batchyard.host.channel import Answer, Channel, Commands, ForceStop, Handshake, Leaving, Question, Reports, ToAgent
 from batchyard.host.home import Home
 from batchyard.model.protocol.file_requests import FileReply
 from batchyard.model.protocol.messages import PROTOCOL_VERSION, Shutdown
@@ -41,7 +41,7 @@ class _ServerConnection(Channel[ToAgent]):
         if self._allocation.holder is not None:
             self._allocation.holder.close()
         self._allocation.holder = self
-        self.send(Greeting(version=PROTOCOL_VERSION, pid=os.getpid()))
+        self.send(Handshake(version=PROTOCOL_VERSION, pid=os.getpid()))
         self._agent.connect(lambda reports: self.send(Reports(batch=reports)))
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -57,8 +57,8 @@ class _ServerConnection(Channel[ToAgent]):
                     self.send(Leaving(graces=self._agent.graces()))
             case Question():
                 self._agent.answer(frame.request).add_done_callback(partial(self._send_answer, frame.number))
-            case Hurry():
-                self._agent.hurry()
+            case ForceStop():
+                self._agent.force_stop()
 
     def _send_answer(self, number: int, reply: asyncio.Future[FileReply]) -> None:
         if not reply.cancelled():

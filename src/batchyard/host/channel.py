@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 _LENGTH = struct.Struct("!I")
 
 
-class Greeting(Message, frozen=True, kw_only=True):
+class Handshake(Message, tag="Greeting", frozen=True, kw_only=True):
     """An agent's first frame. Its shape never changes, so that any two versions can tell that they differ."""
 
     version: int
@@ -47,12 +47,12 @@ class Leaving(Message, frozen=True, kw_only=True):
     graces: dict[str, float]
 
 
-class Hurry(Message, frozen=True, kw_only=True):
+class ForceStop(Message, tag="Hurry", frozen=True, kw_only=True):
     """A Shutdown in which no launch gets more than the usual grace."""
 
 
-ToAgent: TypeAlias = Commands | Question | Hurry
-FromAgent: TypeAlias = Greeting | Reports | Answer | Leaving
+ToAgent: TypeAlias = Commands | Question | ForceStop
+FromAgent: TypeAlias = Handshake | Reports | Answer | Leaving
 Incoming = TypeVar("Incoming")
 
 _encoder = msgspec.msgpack.Encoder()

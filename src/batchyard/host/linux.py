@@ -1,8 +1,9 @@
-"""What Linux can tell about processes that need not be our children."""
+"""What Linux can tell about this process, and about others that need not be its children."""
 
 import contextlib
 import fcntl
 import os
+import re
 import time
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -80,3 +81,23 @@ def signal_all(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
+
+
+def own_cgroup() -> str | None:
+    """The directory of this process's cgroup, where version 2 is mounted."""
+    try:
+        own = re.search(r"^0::(.*)$", os.fsdecode(read("/proc/self/cgroup")), re.MULTILINE)
+    except FileNotFoundError:
+        return None
+    for mount in os.fsdecode(read("/proc/self/mountinfo")).splitlines():
+        if own and " - cgroup2 " in mount:
+            root, mount_point = mount.split()[3:5]
+            if os.path.commonpath([root, own[1]]) == root:
+                return os.path.normpath(f"{mount_point}/{os.path.relpath(own[1], root)}")
+    return None
+
+
+def own_umask() -> int:
+    """It can be read only by changing it, so call this before any thread makes files."""
+    os.umask(umask := os.umask(0o077))
+    return umask

@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from batchyard.agent.process import cgroups
 from batchyard.client.autostart import FAILED, READY
 from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.client.provenance import Provenance
+from batchyard.host import linux
 from batchyard.server import ServerError, ServerOptions, serve
 from batchyard.service.server_log import log, log_to_stderr
 
@@ -62,7 +62,7 @@ def _detach() -> None:
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
-    own = cgroups.own_path() or ""
+    own = linux.own_cgroup() or ""
     if inside := _AGENT_CGROUP.search(own):
         try:
             Path(own[: inside.start()], "cgroup.procs").write_text("0")

@@ -8,9 +8,8 @@ import time
 import psutil
 import pytest
 
-from batchyard.agent.process import cgroups
-from batchyard.agent.process.tree import GRACE_SECONDS
-from batchyard.model.protocol.messages import Stop
+from batchyard.host import linux
+from batchyard.model.protocol.messages import GRACE_SECONDS, Stop
 from tests.engines.harness import TASK
 from tests.support.processes import is_alive
 from tests.support.waiting import wait_for
@@ -85,7 +84,7 @@ def test_a_cgroup_catches_a_daemon_in_its_own_session(either_machine):
 def test_nested_cgroups_are_emptied_and_all_are_removed(either_machine):
     machine = either_machine
     own = machine.directory.stat()
-    path = f"{cgroups.own_path()}/batchyard-{own.st_dev}-{own.st_ino}"
+    path = f"{linux.own_cgroup()}/batchyard-{own.st_dev}-{own.st_ino}"
     nest = f'inner=$(dirname $(grep -lx $$ {path}/*/cgroup.procs))/inner; mkdir "$inner"'
     machine.launch(f'{nest}; echo $$ >"$inner/cgroup.procs" && exec {SLEEPER}')
     (pid,) = machine.pids(1)

@@ -5,8 +5,7 @@ import time
 import pytest
 
 from batchyard import __version__
-from batchyard.agent.process.tree import GRACE_SECONDS
-from batchyard.model.protocol.messages import Stop
+from batchyard.model.protocol.messages import GRACE_SECONDS, Stop
 from batchyard.model.times import HOUR, SECOND
 from tests.engines.harness import TASK
 from tests.support.processes import is_alive

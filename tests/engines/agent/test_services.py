@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus, Peer
-from batchyard.model.protocol.messages import ErrorReported, FindPorts, Finished, Resync, Stop, Tell
+from batchyard.model.protocol.messages import ErrorReported, FindPorts, Finished, Resync, SendGangStatus, Stop
 from batchyard.model.records import ErrorReport
 from batchyard.model.specs.gangs import Framework
 from batchyard.model.times import HOUR
@@ -74,7 +74,7 @@ def test_the_real_service_hears_members_and_gang_statuses_and_reports_errors(mac
     (report,) = wait_for(lambda: machine.error_reports)
     assert report.order == order
     assert "/job:worker/task:1" in report.error_report.message
-    machine.send(Tell(order=order, gang_status=GangStatus(failure="It is all over.")))
+    machine.send(SendGangStatus(order=order, gang_status=GangStatus(failure="It is all over.")))
     assert "It is all over." in machine.run("batchyard kv get never", **member).stderr_tail
     machine.send(Stop(order=order))
     assert machine.result(order).stopped
@@ -82,11 +82,11 @@ def test_the_real_service_hears_members_and_gang_statuses_and_reports_errors(mac
 
 def test_a_service_that_does_not_read_holds_up_nothing(scripted):
     order = serve(scripted, f"{GATE}; {RECORDER}", members=5000)
-    scripted.send(*(Tell(order=order, gang_status=GangStatus(ended={0: code})) for code in (1, 2)))
+    scripted.send(*(SendGangStatus(order=order, gang_status=GangStatus(ended={0: code})) for code in (1, 2)))
     scripted.boot()
     (scripted.root / SERVICE / "wd" / "go").touch()
     wait_for(lambda: heard(scripted)[1:])
-    scripted.send(Tell(order=order, gang_status=GangStatus(failure="é\n")))
+    scripted.send(SendGangStatus(order=order, gang_status=GangStatus(failure="é\n")))
     wait_for(lambda: heard(scripted)[2:])
     assert msgspec.convert(heard(scripted)[0], CoordinatorConfig, strict=False) == coordinator_config(5000)
     assert heard(scripted)[1:] == [{"ended": {"0": 2}}, {"failure": "é\n"}]
@@ -102,7 +102,7 @@ def test_last_words_come_before_the_end_and_no_descriptor_is_left(scripted):
     *said, end = [each for batch in scripted.batches for each in batch if getattr(each, "order", None) == order]
     assert [report.error_report.message for report in said] == ["one", "two"]
     assert isinstance(end, Finished)
-    scripted.send(Tell(order=order, gang_status=GangStatus()))
+    scripted.send(SendGangStatus(order=order, gang_status=GangStatus()))
     scripted.boot()
     assert agent.num_fds() == descriptors
 
@@ -122,7 +122,7 @@ def test_a_service_that_waits_for_its_directory_misses_no_gang_status(scripted):
     launch = scripted.launch_order(
         [], directory=SERVICE, coordinator_config=coordinator_config(), environment={"SCRIPT": RECORDER}
     )
-    scripted.send(clear, launch, Tell(order=launch.order, gang_status=GangStatus(culprit=0)))
+    scripted.send(clear, launch, SendGangStatus(order=launch.order, gang_status=GangStatus(culprit=0)))
     scripted.result(clear.order)
     scripted.boot()
     assert wait_for(lambda: heard(scripted)[1:]) == [{"culprit": 0}]
@@ -130,7 +130,7 @@ def test_a_service_that_waits_for_its_directory_misses_no_gang_status(scripted):
 
 def test_in_a_shutdown_a_service_is_warned_and_outlasts_its_own_members(scripted):
     order = serve(scripted, RECORDER)
-    scripted.send(Tell(order=order, gang_status=GangStatus(ended={0: 0})))
+    scripted.send(SendGangStatus(order=order, gang_status=GangStatus(ended={0: 0})))
     saver = f"trap '{GATE}; exit 0' TERM; echo $$ >pids; while :; do sleep 0.02; done"
     scripted.launch(saver, node_id="node-2", directory=f"{TASK}/1", grace=HOUR)
     scripted.launch(saver, directory=f"{TASK}-2/0", grace=HOUR)

@@ -23,12 +23,6 @@ class User(NamedTuple):
     groups: list[int]
 
 
-def own_umask() -> int:
-    """It can be read only by changing it, so call this before any thread makes files."""
-    os.umask(umask := os.umask(0o077))
-    return umask
-
-
 def own_name() -> str:
     try:
         return pwd.getpwuid(os.geteuid()).pw_name

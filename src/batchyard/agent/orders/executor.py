@@ -46,8 +46,8 @@ from batchyard.model.protocol.messages import (
     Probed,
     Recall,
     ResultT,
+    SendGangStatus,
     Stop,
-    Tell,
     Upload,
     Uploaded,
 )
@@ -109,7 +109,7 @@ class Executor:
                 self.prefetched.give_back(lambda waiting: waiting.launch.node_id == command.node_id)
             case Stop():
                 self._stop(command)
-            case Tell():
+            case SendGangStatus():
                 self._send_gang_status(command.order, command.gang_status)
             case Launch() | Upload() | Collect() | Clear() | Boot() | FindPorts() | Probe():
                 if command.order not in self.unfinished and command.order not in self._journal.results:

@@ -9,7 +9,6 @@ import contextlib
 import itertools
 import logging
 import os
-import re
 import signal
 
 from batchyard.host import linux
@@ -99,20 +98,6 @@ class Cgroup:
             return os.pread(self.procs, 64, 0) in (b"", b"%d\n" % os.getpid()) and not _has_children(self.path)
         except OSError:  # Its task has removed it.
             return False
-
-
-def own_path() -> str | None:
-    """The directory of this process's cgroup, where version 2 is mounted."""
-    try:
-        own = re.search(r"^0::(.*)$", os.fsdecode(linux.read("/proc/self/cgroup")), re.MULTILINE)
-    except FileNotFoundError:
-        return None
-    for mount in os.fsdecode(linux.read("/proc/self/mountinfo")).splitlines():
-        if own and " - cgroup2 " in mount:
-            root, mount_point = mount.split()[3:5]
-            if os.path.commonpath([root, own[1]]) == root:
-                return os.path.normpath(f"{mount_point}/{os.path.relpath(own[1], root)}")
-    return None
 
 
 def members(path: str) -> list[int]:

@@ -5,7 +5,8 @@ import os
 import signal
 from subprocess import Popen
 
-from batchyard.agent.files.users import User, own_umask
+from batchyard.agent.files.users import User
+from batchyard.host.linux import own_umask
 
 # Python ignores these, and a child would inherit that.
 _IGNORED_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)

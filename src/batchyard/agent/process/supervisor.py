@@ -33,7 +33,7 @@ class Supervisor:
         identity = self._nodes.parent.stat()
         name = f"batchyard-{identity.st_dev}-{identity.st_ino}"
         origin = f"{linux.kernel_boot()}/{name}"
-        parent = cgroups.own_path() if use_cgroups else None
+        parent = linux.own_cgroup() if use_cgroups else None
         path = parent and f"{parent}/{name}"
 
         earlier = self._journal.agent

@@ -8,9 +8,9 @@ from batchyard.agent.pressure import RETRY_SECONDS, is_exhaustion, suppress_exha
 from batchyard.agent.process.groups import ProcessGroup
 from batchyard.host import linux
 from batchyard.host.exits import ExitWatch
+from batchyard.model.protocol.messages import GRACE_SECONDS
 from batchyard.model.times import SECOND, Ticks
 
-GRACE_SECONDS = 2.0
 _KILL_AGAIN_SECONDS = 0.5
 
 

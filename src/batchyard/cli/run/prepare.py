@@ -8,7 +8,6 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from batchyard.agent.files.users import own_umask
 from batchyard.cli.errors import InputError
 from batchyard.cli.files.shipping import Shipment
 from batchyard.cli.jobfile.checks import LARGEST_REQUEST
@@ -18,6 +17,7 @@ from batchyard.cli.run.flags import Request
 from batchyard.cli.run.submission import outputs_parent
 from batchyard.cli.status.origin import Origin, this_user
 from batchyard.client.datadir import DataDirectory
+from batchyard.host.linux import own_umask
 from batchyard.model.specs.runs import JobSecrets, RunSettings, Submitter
 
 # What a submission adds to a job: its final id, a mark and the name of the shipped folder.

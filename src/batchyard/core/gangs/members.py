@@ -11,7 +11,7 @@ from batchyard.core.state import State
 from batchyard.core.state.entities import Node
 from batchyard.core.tasks import task_lifecycle
 from batchyard.model import layout
-from batchyard.model.protocol.messages import ErrorReported, Finished, PortsFound, Tell, Uploaded
+from batchyard.model.protocol.messages import ErrorReported, Finished, PortsFound, SendGangStatus, Uploaded
 from batchyard.model.records import FileTally, GangPhase, OrderKind, OrderRecord, StopReason
 from batchyard.model.times import UNLIMITED_TEXT
 
@@ -74,7 +74,7 @@ def tell_coordinator(attempt: Attempt) -> None:
     for order in gang.work.values():
         if order.kind is OrderKind.COORDINATOR and (gang_status := attempt.gang_status()) != gang.told:
             gang.told = gang_status
-            orders.tell_agent(attempt.state, order, Tell(order=order.key, gang_status=gang_status))
+            orders.tell_agent(attempt.state, order, SendGangStatus(order=order.key, gang_status=gang_status))
 
 
 def finish_ports(state: State, order: OrderRecord, report: PortsFound) -> None:

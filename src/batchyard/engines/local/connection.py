@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from batchyard.host.channel import Answer, Channel, FromAgent, Greeting, Leaving, Question, Reports
+from batchyard.host.channel import Answer, Channel, FromAgent, Handshake, Leaving, Question, Reports
 from batchyard.model.protocol.file_requests import FileReply, FileRequest
 from batchyard.model.protocol.messages import PROTOCOL_VERSION, Report
 
@@ -16,7 +16,7 @@ _decoder: msgspec.msgpack.Decoder[FromAgent] = msgspec.msgpack.Decoder(FromAgent
 class AgentConnection(Channel[FromAgent]):
     def __init__(self, deliver: Callable[["AgentConnection", list[Report]], None]) -> None:
         super().__init__(_decoder.decode)
-        self.greeting: Greeting | None = None
+        self.greeting: Handshake | None = None
         # Set once the first batch has been delivered, or none will be.
         self.opened = asyncio.Event()
         self.lost = asyncio.Event()
@@ -46,7 +46,7 @@ class AgentConnection(Channel[FromAgent]):
                     reply.set_result(frame.reply)
             case Leaving() if not self.leaving.done():
                 self.leaving.set_result(frame)
-            case Greeting():
+            case Handshake():
                 self.greeting = frame
                 if frame.version != PROTOCOL_VERSION:
                     self.close()

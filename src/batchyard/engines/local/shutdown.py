@@ -6,12 +6,11 @@ import math
 import signal
 from typing import Any
 
-from batchyard.agent.process.tree import GRACE_SECONDS
 from batchyard.engines.local.connection import AgentConnection
 from batchyard.host import linux
-from batchyard.host.channel import Commands, Hurry
+from batchyard.host.channel import Commands, ForceStop
 from batchyard.host.exits import ExitWatch
-from batchyard.model.protocol.messages import Shutdown
+from batchyard.model.protocol.messages import GRACE_SECONDS, Shutdown
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +35,7 @@ async def shut_down(connection: AgentConnection, pid: int, forced: asyncio.Event
                 grace = _announce(connection.leaving.result().graces)
                 await _wait_for_any(grace, exited, force)
             if forced.is_set():
-                connection.send(Hurry())
+                connection.send(ForceStop())
             await _wait_for_any(_TIMEOUT_SECONDS, exited)
         if not exited.done():
             linux.signal_all([pid], signal.SIGKILL)

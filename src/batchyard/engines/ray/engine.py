@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from batchyard.engines.base import EngineError, Listener, MachineUnreachableError
 from batchyard.engines.ray import frames
-from batchyard.host.channel import Channel, Hurry
+from batchyard.host.channel import Channel, ForceStop
 from batchyard.host.installation import module_command
 from batchyard.model.protocol.file_requests import FileReply, FileRequest
 from batchyard.model.protocol.fleet import HostInfo, MachineRequest
@@ -113,7 +113,7 @@ class RayEngine:
 
     def force_stop(self) -> None:
         self._forced = True
-        self._tell(Hurry())
+        self._tell(ForceStop())
 
     def _tell(self, frame: frames.ToDriver) -> None:
         if self._driver is not None:
@@ -142,7 +142,7 @@ class RayEngine:
                 raise EngineError(f"Ray's driver does not start: {fault.strerror or 'it timed out'}.") from fault
             raise
         if self._forced:
-            driver.send(Hurry())
+            driver.send(ForceStop())
         return driver
 
     async def _supervise(self) -> None:

@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import msgspec
 
-from batchyard.host.channel import Hurry
+from batchyard.host.channel import ForceStop
 from batchyard.model.protocol.file_requests import FileReply, FileRequest
 from batchyard.model.protocol.fleet import HostInfo, MachineRequest
 from batchyard.model.protocol.messages import Command, Message, Report
@@ -73,5 +73,5 @@ class Logged(Message, frozen=True, kw_only=True):
     text: str
 
 
-ToDriver: TypeAlias = Provide | Send | Ask | Quit | Hurry
+ToDriver: TypeAlias = Provide | Send | Ask | Quit | ForceStop
 FromDriver: TypeAlias = DriverReady | HostList | Reported | Disconnected | Lost | Answered | Logged

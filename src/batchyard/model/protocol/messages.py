@@ -26,6 +26,8 @@ from batchyard.model.times import Instant, Ticks
 from batchyard.model.usage import HostMetrics, Usage
 
 PROTOCOL_VERSION = 3
+# The usual time from SIGTERM to SIGKILL.
+GRACE_SECONDS = 2.0
 
 
 class Message(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True, frozen=True, gc=False):
@@ -207,7 +209,7 @@ class Stop(Message, frozen=True, kw_only=True):
     graceful: bool = False
 
 
-class Tell(Message, frozen=True, kw_only=True):
+class SendGangStatus(Message, tag="Tell", frozen=True, kw_only=True):
     """Pass a gang status to a coordination service. An order that is unknown or has finished is left alone."""
 
     order: int
@@ -368,7 +370,7 @@ Command: TypeAlias = (
     | Prefetch
     | Recall
     | Stop
-    | Tell
+    | SendGangStatus
     | FindPorts
     | Probe
     | Upload

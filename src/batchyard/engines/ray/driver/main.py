@@ -14,7 +14,7 @@ import uvloop
 from batchyard.engines.base import EngineError
 from batchyard.engines.ray import frames
 from batchyard.engines.ray.driver.direct import DirectEngine
-from batchyard.host.channel import Channel, Hurry
+from batchyard.host.channel import Channel, ForceStop
 from batchyard.model.protocol.fleet import HostInfo
 from batchyard.model.protocol.messages import Hello, Report
 
@@ -41,7 +41,7 @@ class _Server(Channel[frames.ToDriver]):
                 self._begin(self._answer(frame))
             case frames.Quit():
                 self._begin(self._quit(frame))
-            case Hurry():
+            case ForceStop():
                 self._engine.force_stop()
 
     def connection_lost(self, exc: Exception | None) -> None:
