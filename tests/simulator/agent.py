@@ -40,7 +40,7 @@ from tests.simulator.parts import Link, Process, host_metrics_at
 
 KILLED = 137
 SUBMITTER = Submitter(host_id="workstation", uid="1000")
-ECHO = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [127.0.0.1]:4000"
+PEER_LOST = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [127.0.0.1]:4000"
 _FIRST_PORT = 4000
 _REFUSED = Failure(code="DiskFull", message="The machine refused the order.")
 _NOT_UPLOADED = Failure(code="FileUploadMiscError", message="The files could not be uploaded.")
@@ -71,7 +71,7 @@ class Agent:
         self.unconfirmed = {}
         self.history = []
         self._clock, self._witness, self._refuses = clock, witness, refuses
-        self.stock = []
+        self.prefetched = []
         self._clears = {}
         self._outputs = {}
         self._boots = self._sessions = 0
@@ -167,22 +167,22 @@ class Agent:
         self._send(ErrorReported(order=service.launch.order, error_report=error_report))
 
     def give_back(self, chosen=lambda waiting: True):
-        orders = [waiting.launch.order for waiting in self.stock if chosen(waiting)]
-        self.stock = [waiting for waiting in self.stock if not chosen(waiting)]
+        orders = [waiting.launch.order for waiting in self.prefetched if chosen(waiting)]
+        self.prefetched = [waiting for waiting in self.prefetched if not chosen(waiting)]
         if orders:
             self._announce(Returned(orders=orders))
 
     def _successor(self, ended):
-        oldest = next((waiting for waiting in self.stock if waiting.launch.node_id == ended.node_id), None)
+        oldest = next((waiting for waiting in self.prefetched if waiting.launch.node_id == ended.node_id), None)
         if oldest is None or oldest.prefetch_key != ended.prefetch_key:
             return None
-        self.stock.remove(oldest)
+        self.prefetched.remove(oldest)
         return oldest.launch
 
     def restart(self, *, cleanly):
         """Give way to a new agent. Only a clean stop leaves results for the processes that it ends."""
         assert self.link is None
-        self.stock = []
+        self.prefetched = []
         for process in list(self.processes.values()) if cleanly else ():
             process.dying = True
             self.end(process)
@@ -203,7 +203,7 @@ class Agent:
 
     def _say_hello(self):
         self._sessions += 1
-        self.stock = []
+        self.prefetched = []
         self._welcomed = False
         hello = Hello(
             version=PROTOCOL_VERSION,
@@ -246,7 +246,7 @@ class Agent:
             if process := self.processes.get(command.order):
                 process.gang_status = command.gang_status
         elif isinstance(command, Prefetch):
-            self.stock.append(command)
+            self.prefetched.append(command)
         elif isinstance(command, Recall):
             self.give_back(lambda waiting: waiting.launch.node_id == command.node_id)
         elif command.order not in self.unconfirmed and command.order not in self._unfinished():

@@ -14,7 +14,7 @@ from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.protocol.log_shipping import CAP, Cap
 from batchyard.model.records import ErrorReport
 from batchyard.model.times import DAY, HOUR, MINUTE, SECOND
-from tests.simulator.agent import ECHO
+from tests.simulator.agent import PEER_LOST
 from tests.simulator.checks import calm
 from tests.simulator.clients.operations import LEADS_ITS_COMMIT, Client
 from tests.simulator.clients.rich_client import RichClient
@@ -180,7 +180,7 @@ class Simulation:
 
     def _end(self, agent, process):
         exit_code = self.random.choice((1, 2, 139)) if self.random.random() < self._failure_rate else 0
-        stderr = self.random.choice((ECHO, "ValueError: the loss is NaN"))
+        stderr = self.random.choice((PEER_LOST, "ValueError: the loss is NaN"))
         self.world.end(agent, process, exit_code, linger=self.random.random() < 0.4, stderr=stderr)
 
     def _stir_gangs(self, agent):
@@ -264,7 +264,7 @@ class Simulation:
             agent.gpus = tuple(self.random.sample("01234", self.random.choice((0, 2, 3, 4, 4))))
 
     def _rush(self, agent):
-        """A flood of short tasks, which is what puts tasks on prefetch."""
+        """A flood of short tasks, which is what brings on prefetch."""
         if self._has_rushes:
             self.world.apply(task_operations.add_tasks, *self.client.flood())
             for _ in range(16):

@@ -66,7 +66,7 @@ class World:
         self.reservations = {}
         # The machines whose Hello this core has had, and that it has not been told to be gone.
         self.in_reach = set()
-        # The orders on prefetch that the core has asked to have back.
+        # The prefetched orders that the core has asked to have back.
         self.unwanted = set()
         self.next_commit_fails = False
         self.commits = []
@@ -135,7 +135,7 @@ class World:
         self.apply(activity.resume)
 
     def discard(self):
-        """Plays the janitor, whose requests reach each agent after the commands that were sent before them."""
+        """Plays the garbage collector, whose requests reach each agent after the commands sent before them."""
         if self.view.discards and all(agent.link is not None and not agent.link.commands for agent in self.agents):
             for discard in self.view.discards.values():
                 self.witness.runs_seen.discarding(self.view, discard)

@@ -11,7 +11,7 @@ from batchyard.model.specs.jobs import DisableOption
 from batchyard.model.specs.pools import DrainOption
 from batchyard.model.times import HOUR, MINUTE, SECOND
 from tests.core.yard import gang_of, limited
-from tests.simulator.agent import ECHO
+from tests.simulator.agent import PEER_LOST
 
 
 def start(yard, gang=None, slots=1, **settings):
@@ -43,21 +43,21 @@ def test_the_first_to_fail_is_blamed_and_the_rest_are_told_before_they_are_stopp
     assert verdict(yard) == {"code": "GangMemberFailed", **facts, "StderrTail": "boom"}
 
 
-def test_a_cause_that_comes_in_behind_its_echoes_is_blamed(yard):
+def test_a_cause_that_comes_in_behind_its_secondary_failures_is_blamed(yard):
     start(yard, gang_of(4), slots=2)
-    yard.finish("train/0", 1, stderr=ECHO)
-    yard.finish("train/1", 1, stderr=ECHO)
+    yard.finish("train/0", 1, stderr=PEER_LOST)
+    yard.finish("train/1", 1, stderr=PEER_LOST)
     yard.wait(4 * SECOND)
     yard.finish("train/2", 137)
     assert verdict(yard)["Rank"] == "2"
 
 
-def test_the_first_echo_is_blamed_when_no_cause_comes(yard):
+def test_the_first_secondary_failure_is_blamed_when_no_cause_comes(yard):
     start(yard, gang_of(4), slots=2)
     yard.finish("train/3")
-    yard.finish("train/1", 1, stderr=ECHO)
+    yard.finish("train/1", 1, stderr=PEER_LOST)
     yard.wait(4 * SECOND)
-    yard.finish("train/0", 1, stderr=ECHO)
+    yard.finish("train/0", 1, stderr=PEER_LOST)
     yard.wait(2 * SECOND)
     assert verdict(yard)["Rank"] == "1"
     assert "task:3 (rank 3, on node-000001) had exited with code 0" in yard.task("train").failure.message
@@ -65,7 +65,7 @@ def test_the_first_echo_is_blamed_when_no_cause_comes(yard):
 
 def test_the_wait_for_a_cause_lasts_while_a_machine_is_out_of_reach(yard):
     start(yard)
-    yard.finish("train/0", 1, stderr=ECHO)
+    yard.finish("train/0", 1, stderr=PEER_LOST)
     yard.break_link(yard.agent)
     yard.finish("train/1", 9)
     yard.wait(HOUR)
@@ -75,7 +75,7 @@ def test_the_wait_for_a_cause_lasts_while_a_machine_is_out_of_reach(yard):
 
 def test_a_member_that_raised_and_hangs_is_blamed_on_the_word_of_the_service(yard):
     start(yard)
-    yard.finish("train/0", 1, stderr=ECHO)
+    yard.finish("train/0", 1, stderr=PEER_LOST)
     complain(yard, fatal=True, rank=2)
     found = verdict(yard)
     assert (found["Rank"], "ExitCode" in found) == ("2", False)
@@ -122,7 +122,7 @@ def test_a_terminated_gang_does_not_show_the_success_of_a_member_as_its_own(yard
 def test_a_large_gang_keeps_only_the_stderr_that_its_result_can_quote(yard):
     start(yard, gang_of(40), slots=14)
     for rank in range(5, 15):
-        yard.finish(f"train/{rank}", 1, stderr=ECHO)
+        yard.finish(f"train/{rank}", 1, stderr=PEER_LOST)
     yard.finish("train/20", 1, stderr="boom")
     assert verdict(yard)["StderrTail"] == "boom"
     assert [rank for rank, m in enumerate(yard.task("train").gang.members) if m.execution.stderr_tail] == [5, 20]

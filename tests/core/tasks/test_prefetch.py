@@ -25,25 +25,25 @@ def get_through(yard, duration, output_files=(), **job):
         yard.finish(str(number))
 
 
-def on_prefetch(yard):
+def prefetched(yard):
     return [int(yard.view.tasks[order.task].id) - RUNNING for order in yard.view.prefetch]
 
 
 @pytest.fixture
 def prefetching(yard):
     get_through(yard, duration=0)
-    assert on_prefetch(yard) == [1, 2, 3]
+    assert prefetched(yard) == [1, 2, 3]
     return yard
 
 
 def test_slow_tasks_are_not_sent_ahead(yard):
     get_through(yard, duration=2 * prefetch.HORIZON)
-    assert on_prefetch(yard) == []
+    assert prefetched(yard) == []
 
 
 def test_no_task_is_sent_ahead_of_one_that_keeps_its_slot_for_output_files(yard):
     get_through(yard, duration=0, output_files=(output_file(UploadCondition.FAILURE),))
-    assert on_prefetch(yard) == []
+    assert prefetched(yard) == []
 
 
 def test_the_next_task_starts_before_the_server_hears_of_the_last(prefetching):
@@ -108,7 +108,7 @@ def test_a_time_limit_counts_from_the_start_however_long_the_task_was_held(prefe
 
 def test_a_job_that_ends_on_a_failure_sends_nothing_ahead(yard):
     get_through(yard, duration=0, on_task_failure=OnTaskFailure.PERFORM_EXIT_OPTIONS)
-    assert on_prefetch(yard) == []
+    assert prefetched(yard) == []
 
 
 def test_ending_the_job_by_force_leaves_no_task_active_that_has_run(prefetching):

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 
 from batchyard.model.records import OrderKind, TaskState
 from batchyard.model.times import SECOND, parse_duration
-from tests.simulator.agent import ECHO
+from tests.simulator.agent import PEER_LOST
 from tests.simulator.checks import uploads
 
-_ECHO_WAIT = 5 * SECOND
+_CAUSE_WAIT = 5 * SECOND
 
 
 def allocations_are_whole(world, before):
@@ -23,13 +23,13 @@ def allocations_are_whole(world, before):
                 is_new = held[0].key not in before.orders
                 assert not is_new or _shares_whole_nodes(view, held), f"a gang oversubscribes part of a node: {held}"
                 allocated, wanted = ([(rank, gpus) for rank, _, gpus in members] for members in (allocated, wanted))
-            assert allocated == wanted, f"a gang is seated in part: {held}"
+            assert allocated == wanted, f"a gang is placed in part: {held}"
             is_apart = len({allocation.node_id for allocation in held}) == len(held)
             assert is_apart or spec.gang, f"two instances share a node: {held}"
     for order in view.orders.values():
         if order.kind is OrderKind.MEMBER:
             places = {(allocation.rank, allocation.node_id) for allocation in allocations[order.task]}
-            assert (order.rank, order.node_id) in places, f"a member has no seat: {order}"
+            assert (order.rank, order.node_id) in places, f"a member has no allocation: {order}"
     gpus = Counter(
         (view.nodes[allocation.node_id].machine, gpu) for allocation in view.allocations for gpu in allocation.gpus
     )
@@ -111,17 +111,21 @@ def verdicts_are_true(world, before, *, is_alone):
         elif rank is not None and rank not in world.witness.gangs.accused[_run(task)]:
             failures = {rank: result for rank, result in _heard(world, task).items() if _has_failed(result)}
             assert rank in failures, f"the verdict names a member that did not fail: {task}"
-            if failures[rank].stderr_tail == ECHO and is_alone:
-                _echo_is_the_last_resort(world, task, failures)
+            if failures[rank].stderr_tail == PEER_LOST and is_alone:
+                _secondary_failure_is_the_last_resort(world, task, failures)
 
 
-def _echo_is_the_last_resort(world, task, failures):
-    assert all(result.stderr_tail == ECHO for result in failures.values()), f"the verdict names an echo: {task}"
+def _secondary_failure_is_the_last_resort(world, task, failures):
+    assert all(result.stderr_tail == PEER_LOST for result in failures.values()), (
+        f"the verdict names a secondary failure: {task}"
+    )
     own = [order for order in world.view.orders.values() if order.task == task.key]
     is_stopped = any(order.kind is OrderKind.ALLOCATION and order.stop for order in own)
     if not is_stopped and any(order.kind is OrderKind.MEMBER for order in own):
         first = min(world.witness.closed[result.order] for result in failures.values())
-        assert world.core.state.now + SECOND >= first + _ECHO_WAIT, f"the verdict names an echo too soon: {task}"
+        assert world.core.state.now + SECOND >= first + _CAUSE_WAIT, (
+            f"the verdict names a secondary failure too soon: {task}"
+        )
 
 
 def _stall_is_true(world, task):

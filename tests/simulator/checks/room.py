@@ -98,8 +98,8 @@ def room_for(world, job, allocations, *, idle=False):
     """The free slots of each node that would take a task of the job, and the free GPUs of each machine."""
     view, slots = world.view, {}
     pool = view.pool_of(job)
-    stocked = {order.node_id for order in view.prefetch if order.key not in world.unwanted}
-    emptying = set() if idle else {order.node_id for order in view.prefetch} - stocked
+    prefetching = {order.node_id for order in view.prefetch if order.key not in world.unwanted}
+    emptying = set() if idle else {order.node_id for order in view.prefetch} - prefetching
     for node in view.nodes_of(pool) if pool else ():
         job_node = view.job_nodes.get((job.key, node.id))
         serves = node.phase is NodePhase.UP and node.scheduling_enabled and node.intent is None

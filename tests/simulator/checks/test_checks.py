@@ -24,7 +24,7 @@ from batchyard.model.specs.jobs import DisableOption
 from batchyard.model.specs.pools import DrainOption
 from batchyard.model.times import HOUR
 from tests.core.yard import Yard, gang_of, limited
-from tests.simulator.agent import ECHO
+from tests.simulator.agent import PEER_LOST
 from tests.simulator.simulation import is_rich, simulate
 
 _count, _stop, _end_release = task_lifecycle._count, task_lifecycle.stop, preparation._end_release
@@ -153,8 +153,8 @@ _FAULTS = {
     "never released": (preparation, "_release", skip_release),
     "directories leak": (retention, "retain", nothing),
     "left in transit": (job_lifecycle, "_wind_up", nothing),
-    "seated in part": (gang_lifecycle, "allocate", allocate_all_but_the_last),
-    "SEAT.* on the wrong node": (binpack, "fit", always_spread),
+    "placed in part": (gang_lifecycle, "allocate", allocate_all_but_the_last),
+    "ALLOCATION.* on the wrong node": (binpack, "fit", always_spread),
     "a member starts before preparation": (gang_lifecycle, "_await_preparation", gang_lifecycle._begin),
     "number does not grow": (gang_lifecycle, "_renew", repeat_the_number),
     "leaves something behind": (members, "order_on_each_node", never_sweep),
@@ -164,7 +164,7 @@ _FAULTS = {
     "sees the wrong GPUs": (environments, "_show_gpus", nothing),
     "succeeds though a member has not": (root_cause, "_has_succeeded", succeed_with_the_first),
     "names a member that did not fail": (root_cause, "blame", blame_the_first_rank),
-    "names an echo too soon": (root_cause, "CAUSE_WAIT", 0),
+    "names a secondary failure too soon": (root_cause, "CAUSE_WAIT", 0),
     "a stall is made up": on_finish(OrderKind.PROBE, overstate_silence),
     "no room is kept": (backfill, "_choose", nothing),
     "no right to the room": (backfill, "_binds", nothing),
@@ -244,12 +244,12 @@ def test_a_retry_beside_what_the_last_attempt_left_running_is_caught(monkeypatch
         yard.finish("mpi/0", 1)
 
 
-def test_a_verdict_that_names_an_echo_though_the_cause_is_known_is_caught(monkeypatch):
+def test_a_verdict_that_names_a_secondary_failure_though_the_cause_is_known_is_caught(monkeypatch):
     monkeypatch.setattr(root_cause, "_peer_loss", lambda attempt, rank: root_cause.PeerLoss.SURE)
     yard = Yard()
     yard.add_pool(slots=2)
     yard.add_job()
     yard.add_tasks("train", gang=gang_of(2))
-    yard.finish("train/0", 1, stderr=ECHO)
-    with closing(yard.store), pytest.raises(AssertionError, match="names an echo:"):
+    yard.finish("train/0", 1, stderr=PEER_LOST)
+    with closing(yard.store), pytest.raises(AssertionError, match="names a secondary failure:"):
         yard.finish("train/1", 1, stderr="ValueError: the loss is NaN")

@@ -1,4 +1,4 @@
-"""A core that leaves tasks on prefetch when it should take them back is caught, whatever the reason was."""
+"""A core that leaves tasks prefetched when it should take them back is caught, whatever the reason was."""
 
 from contextlib import closing
 
@@ -46,7 +46,7 @@ def a_task_is_terminated(yard):
     yard.do(task_operations.terminate_task, "job", str(RUNNING + 1), UNCONDITIONAL)
 
 
-_ERROR_REPORTS = {
+_FINDINGS = {
     a_node_comes_free: "a slot idles",
     a_higher_priority_waits: "would pass",
     an_equal_job_is_due_its_turn: "would pass",
@@ -57,13 +57,13 @@ _ERROR_REPORTS = {
 }
 
 
-@pytest.mark.parametrize("event", _ERROR_REPORTS)
+@pytest.mark.parametrize("event", _FINDINGS)
 def test_a_core_that_takes_nothing_back_is_caught(monkeypatch, event):
     yard = Yard()
     get_through(yard, duration=0)
     monkeypatch.setattr(prefetch, "_recall", lambda state, node: None)
     monkeypatch.setattr(orders, "tell_agent", tell_all_but_stop)
-    with closing(yard.store), pytest.raises(AssertionError, match=_ERROR_REPORTS[event]):
+    with closing(yard.store), pytest.raises(AssertionError, match=_FINDINGS[event]):
         event(yard)
 
 
