@@ -8,7 +8,7 @@ from batchyard.model.specs.files import ResourceFile
 from tests.files.azurite import Blobs
 from tests.files.builders import output, resource
 from tests.sdk15.builders import details, task
-from tests.transfer import errands
+from tests.transfer import builders
 
 # More than two blocks.
 LARGE = os.urandom(9_000_000)
@@ -95,11 +95,11 @@ def test_a_refused_upload_fails_the_task_and_spares_the_other_files(scene, blobs
 def test_nothing_is_read_from_the_installation_once_the_user_has_changed(blobs, tmp_path, capfd):
     blobs.put({"large": LARGE, "é": b"1"})
     files = (ResourceFile(storage_container_url=blobs.url()),)
-    rules = (errands.output("*", blobs.url(), "copy"), errands.output("*", blobs.url(hours=-1)))
+    rules = (builders.output("*", blobs.url(), "copy"), builders.output("*", blobs.url(hours=-1)))
     for errand in (
         Fetch(storage=None, user="nobody", directory=str(tmp_path / "wd"), files=files),
         Deliver(storage=None, user="nobody", task_directory=str(tmp_path), files=rules, environment={}),
     ):
-        with errands.started(errand, program=("-c", SHUT_OUT)) as process:
-            assert errands.result_of(process).files == 2
+        with builders.started(errand, program=("-c", SHUT_OUT)) as process:
+            assert builders.result_of(process).files == 2
     assert capfd.readouterr().err == ""
