@@ -16,7 +16,7 @@ _decoder: msgspec.msgpack.Decoder[FromAgent] = msgspec.msgpack.Decoder(FromAgent
 class AgentConnection(Channel[FromAgent]):
     def __init__(self, deliver: Callable[["AgentConnection", list[Report]], None]) -> None:
         super().__init__(_decoder.decode)
-        self.greeting: Handshake | None = None
+        self.handshake: Handshake | None = None
         # Set once the first batch has been delivered, or none will be.
         self.opened = asyncio.Event()
         self.lost = asyncio.Event()
@@ -47,7 +47,7 @@ class AgentConnection(Channel[FromAgent]):
             case Leaving() if not self.leaving.done():
                 self.leaving.set_result(frame)
             case Handshake():
-                self.greeting = frame
+                self.handshake = frame
                 if frame.version != PROTOCOL_VERSION:
                     self.close()
 

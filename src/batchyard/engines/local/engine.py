@@ -180,11 +180,11 @@ class LocalEngine:
         except BaseException:
             connection.close()
             raise
-        if (greeting := connection.greeting) is not None and greeting.version != PROTOCOL_VERSION:
+        if (handshake := connection.handshake) is not None and handshake.version != PROTOCOL_VERSION:
             raise EngineError(
                 f"Another release of Batchyard left its agent running in {self._home.path}. It speaks protocol "
-                f"{greeting.version} and this server speaks {PROTOCOL_VERSION}. It exits a minute after its last "
-                f"task. To end it now and requeue its tasks: `batchyard stop`, or `kill {greeting.pid}`."
+                f"{handshake.version} and this server speaks {PROTOCOL_VERSION}. It exits a minute after its last "
+                f"task. To end it now and requeue its tasks: `batchyard stop`, or `kill {handshake.pid}`."
             )
         return connection if self._connection is connection else None
 
@@ -202,8 +202,8 @@ class LocalEngine:
         raise EngineError(f"The agent does not stop cleanly; its log is {self._home.log}.")
 
     async def _end_agent(self, connection: AgentConnection) -> None:
-        assert connection.greeting is not None
-        pid = connection.greeting.pid
+        assert connection.handshake is not None
+        pid = connection.handshake.pid
         await shut_down(connection, pid, self._forced)
         connection.close()
         await connection.lost.wait()
