@@ -87,13 +87,15 @@ def test_a_job_that_is_about_to_be_ended_is_told_only_what_to_change():
 def test_the_tasks_that_a_completed_job_left_behind_are_called_not_run(cli, api, unique_id):
     job = unique_id()
     api.request("POST", "/pools", body={"id": job, "targetDedicatedNodes": 0})
-    api.request("POST", "/jobs", body={"id": job, "poolInfo": {"poolId": job}})
-    api.request("POST", f"/jobs/{job}/tasks", body={"id": "t", "commandLine": "true"})
+    api.request("POST", "/jobs", body={"id": job, "poolInfo": {"poolId": job}, "usesTaskDependencies": True})
+    api.request("POST", f"/jobs/{job}/tasks", body={"id": "parent", "commandLine": "true"})
+    child = {"id": "t", "commandLine": "true", "dependsOn": {"taskIds": ["parent"]}}
+    api.request("POST", f"/jobs/{job}/tasks", body=child)
     api.request("POST", f"/jobs/{job}/terminate")
     wait_for(lambda: api.get(f"/jobs/{job}")["state"] == "completed")
 
     report = cli("why", job).stdout.decode()
-    assert "Tasks: 1 not run, 0 running, 0 succeeded, 0 failed." in report
-    assert "Not run:\n  Task t: " in report
+    assert "Tasks: 2 not run, 0 running, 0 succeeded, 0 failed." in report
+    assert "Not run (1 of 2):\n  Task t: " in report
     assert "active" not in report + cli("why", job, "t").stdout.decode()
-    assert json.loads(cli("why", job, "--json").stdout)["taskCounts"]["active"] == 1
+    assert json.loads(cli("why", job, "--json").stdout)["taskCounts"]["active"] == 2
