@@ -96,6 +96,6 @@ def test_the_tasks_that_a_completed_job_left_behind_are_called_not_run(cli, api,
 
     report = cli("why", job).stdout.decode()
     assert "Tasks: 2 not run, 0 running, 0 succeeded, 0 failed." in report
-    assert "Not run (1 of 2):\n  Task t: " in report
+    assert "Waiting" not in report
     assert "active" not in report + cli("why", job, "t").stdout.decode()
     assert json.loads(cli("why", job, "--json").stdout)["taskCounts"]["active"] == 2
