@@ -72,11 +72,7 @@ def _job_report(client: Client, job_id: str, *, as_json: bool) -> str:
         return json.dumps(facts | {"taskCounts": counts, "notShipped": causes} | msgspec.to_builtins(explanation))
     lines = _headlines(job, counts, explanation)
     for title, samples, total in (
-        (
-            "Not run" if job["state"] in executions.ENDED_JOB_STATES else "Waiting",
-            explanation.waiting,
-            counts["active"],
-        ),
+        ("Waiting", explanation.waiting, counts["active"]),
         ("Failed", explanation.failed, counts["failed"]),
     ):
         if covered := sum(sample.count for sample in samples):
