@@ -42,6 +42,7 @@ def test_a_stream_tells_each_state_of_one_jobs_tasks(server, api, job, unique_id
     assert end.time == task["stateTransitionTime"]
 
 
+@pytest.mark.slow
 def test_a_stream_resumes_without_a_gap_after_a_crash(own_server):
     api = Api(own_server)
     with client_of(own_server) as client:

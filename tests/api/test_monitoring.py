@@ -55,6 +55,7 @@ def watched(tmp_path_factory):
         yield Watched(server, client)
 
 
+@pytest.mark.slow
 def test_a_scrape_counts_tasks_nodes_slots_jobs_and_commits(watched):
     figures = watched.scrape()
     assert [figures["batchyard_tasks", state] for state in ("active", "running", "succeeded", "failed")] == [1] * 4

@@ -30,6 +30,7 @@ def holders(api, text):
         return holders(api, text)
 
 
+@pytest.mark.slow
 def test_each_try_is_listed_with_its_result_cause_and_usage(api):
     job = api.create("/jobs", id="job", run={}, **ON_DEFAULT)
     command = "sh -c 'test -e seen || { touch seen; echo first >&2; kill -SEGV $$; }'"
@@ -45,6 +46,7 @@ def test_each_try_is_listed_with_its_result_cause_and_usage(api):
     assert "wallClockTime" in second["usage"]
 
 
+@pytest.mark.slow
 def test_kill_cuts_the_grace_short(api, tmp_path):
     job = api.create("/jobs", id="job", run={"gracePeriod": "PT1H"}, **ON_DEFAULT)
     script = f'trap "touch {tmp_path}/warned" TERM; touch {tmp_path}/ready; while :; do sleep 0.1; done'
@@ -58,6 +60,7 @@ def test_kill_cuts_the_grace_short(api, tmp_path):
     assert api.wait_until(task, "completed")["executionInfo"]["exitCode"] == 137
 
 
+@pytest.mark.slow
 def test_a_deleted_job_leaves_no_secret_log_output_or_directory_on_disk(api):
     secrets = {"variables": [{"name": "TOKEN", "value": SECRET}]}
     job = api.create("/jobs", id="job", run={"outputs": ["out"]}, secrets=secrets, **ON_DEFAULT)

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from bench.__main__ import PARTS
 
 TINY = (
@@ -28,6 +30,7 @@ SUBJECTS = (
 )
 
 
+@pytest.mark.slow
 def test_every_part_gives_verdicts_and_the_exit_status_follows_them(tmp_path):
     run = subprocess.run(
         [sys.executable, "-m", "bench", *PARTS, *TINY.split()],

@@ -17,6 +17,7 @@ SEED, KILLS = 1, 9
 
 
 # A run that hangs is given the time to say what it was waiting for.
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 def test_every_promise_holds_through_a_few_kills(tmp_path):
     evidence = run_trial(tmp_path, SEED, KILLS)

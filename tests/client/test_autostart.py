@@ -71,6 +71,7 @@ def served(alone):
     return data
 
 
+@pytest.mark.slow
 def test_commands_that_race_start_one_server_which_is_on_loopback_and_private(alone):
     racers = [alone.start("jobs", "--json") for _ in range(4)]
     assert [(done.returncode, done.stderr) for done in map(alone.finish, racers)] == [(0, "")] * 4
@@ -82,12 +83,14 @@ def test_commands_that_race_start_one_server_which_is_on_loopback_and_private(al
     assert [path.stat().st_mode & 0o077 for path in (alone.data, log)] == [0, 0]
 
 
+@pytest.mark.slow
 def test_the_servers_of_two_directories_do_not_collide(alone, tmp_path, request):
     request.addfinalizer(lambda: stop_background(tmp_path / "other"))
     with connect(alone.data) as one, connect(tmp_path / "other") as other:
         assert len({one.credentials.endpoint, other.credentials.endpoint, "http://127.0.0.1:7420"}) == 3
 
 
+@pytest.mark.slow
 def test_the_server_takes_nothing_of_the_command_that_started_it(alone):
     def estrange():
         signal.signal(signal.SIGUSR1, signal.SIG_IGN)
@@ -138,6 +141,7 @@ def test_a_server_that_is_started_inside_a_task_leaves_that_tasks_cgroup(alone, 
         cgroups.remove(str(outer))
 
 
+@pytest.mark.slow
 def test_env_completion_stop_and_the_variables_start_no_server(alone):
     assert alone("env").returncode == 1
     assert "No server is running" in alone("stop").stdout.decode()
@@ -155,6 +159,7 @@ def test_env_completion_stop_and_the_variables_start_no_server(alone):
     assert not alone.data.exists()
 
 
+@pytest.mark.slow
 def test_the_server_outlasts_work_and_schedules_and_then_leaves_with_its_agent(alone, latch, monkeypatch):
     def stays():
         """For twice its idle time. A loaded machine can only make this miss a fault, and never see a false one."""
@@ -182,6 +187,7 @@ def test_the_server_outlasts_work_and_schedules_and_then_leaves_with_its_agent(a
         assert client.get("/jobs/job/tasks/held")["executionInfo"]["result"] == "success"
 
 
+@pytest.mark.slow
 def test_the_server_stays_until_the_logs_have_reached_it(alone, latch):
     alone.environment["BATCHYARD_IDLE_SECONDS"] = "2"
     assert alone("run", "-d", "--name", "job", "--", "sh", "-c", f"{latch.script}; echo late").returncode == 0
@@ -198,6 +204,7 @@ def test_the_server_stays_until_the_logs_have_reached_it(alone, latch):
         assert (b"late\n",) in logs.execute("SELECT data FROM entries").fetchall()
 
 
+@pytest.mark.slow
 def test_a_server_whose_directory_is_removed_exits_and_spares_the_next(alone, monkeypatch, request):
     monkeypatch.setenv("BATCHYARD_IDLE_SECONDS", "20")
     connect(alone.data).close()
@@ -211,6 +218,7 @@ def test_a_server_whose_directory_is_removed_exits_and_spares_the_next(alone, mo
             assert again.credentials == client.credentials
 
 
+@pytest.mark.slow
 def test_the_port_that_a_crashed_server_left_is_never_spoken_to(alone, served):
     with socket.create_server(("127.0.0.1", 0)) as stranger:
         served.announce(f"http://127.0.0.1:{stranger.getsockname()[1]}", None)
@@ -220,6 +228,7 @@ def test_the_port_that_a_crashed_server_left_is_never_spoken_to(alone, served):
             stranger.accept()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "value"), [("BATCHYARD_GPUS", "many"), ("BATCHYARD_IDLE_SECONDS", "soon"), ("BATCHYARD_IDLE_SECONDS", "0")]
 )
@@ -230,6 +239,7 @@ def test_a_start_that_fails_gives_its_cause(alone, monkeypatch, name, value):
     wait_for(lambda: not background_servers(alone.data))
 
 
+@pytest.mark.slow
 def test_a_data_directory_that_cannot_be_made_is_explained(alone, tmp_path):
     (tmp_path / "file").touch()
     result = alone("jobs", "--data", "file/data")
@@ -250,6 +260,7 @@ def test_no_server_starts_where_the_last_had_settings_of_its_own(served, setting
     assert refusal(served.path).endswith(f"batchyard serve --data {served.path} {flags}")
 
 
+@pytest.mark.slow
 def test_tls_keeps_servers_from_starting_until_a_plain_one_has_served(alone, tmp_path):
     data, pem = DataDirectory(alone.data), tmp_path / "both.pem"
     trustme.CA().issue_cert("batch.example").private_key_and_cert_chain_pem.write_to_path(pem)
@@ -279,6 +290,7 @@ def test_no_server_starts_on_a_copy_or_past_a_damaged_record(served, tmp_path):
     assert "served.json cannot be read" in refusal(served.path)
 
 
+@pytest.mark.slow
 def test_no_server_starts_on_a_backup(alone, released, tmp_path):
     assert alone("backup", "copy").returncode == 0
     assert "it is a backup" in refusal(tmp_path / "copy")
@@ -294,6 +306,7 @@ def test_an_earlier_releases_cluster_and_task_user_are_recognised(released):
     assert "--engine ray" in refusal(released)
 
 
+@pytest.mark.slow
 def test_a_migration_is_preceded_by_a_backup_and_that_is_said(alone, released):
     result = alone("jobs", "--json")
     assert "ended" in [job["id"] for job in json.loads(result.stdout)]
@@ -309,6 +322,7 @@ def test_a_migration_is_preceded_by_a_backup_and_that_is_said(alone, released):
     assert list((released / "backups").iterdir()) == [backup]
 
 
+@pytest.mark.slow
 def test_without_a_backup_nothing_is_migrated(released):
     (released / "backups").touch()
     with pytest.raises(NoServerError, match="no backup could be made"):
@@ -316,6 +330,7 @@ def test_without_a_backup_nothing_is_migrated(released):
     assert schema_version(released) == 1
 
 
+@pytest.mark.slow
 def test_an_agent_that_an_earlier_release_kept_is_not_disturbed_and_nothing_is_migrated(alone, released):
     home = Home(released / "machine")
     with (
@@ -335,6 +350,7 @@ def test_an_agent_that_an_earlier_release_kept_is_not_disturbed_and_nothing_is_m
     assert schema_version(released) == len(MIGRATIONS)
 
 
+@pytest.mark.slow
 def test_a_backup_has_the_logs_and_a_retry_there_resumes_from_the_stored_outputs(alone, tmp_path):
     script = "echo step >> ckpt; wc -l < ckpt; test $(wc -l < ckpt) = 2"
     assert alone("run", "--name", "train", "--output", "ckpt", "--", "sh", "-c", script).stdout == b"1\n"

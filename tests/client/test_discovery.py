@@ -36,6 +36,7 @@ def test_env_fails_if_no_server_ever_ran(alone):
     assert "batchyard serve" in result.stderr
 
 
+@pytest.mark.slow
 def test_env_fails_if_the_server_crashed(alone, own_server):
     own_server.kill()
     result = alone("env", "--data", own_server.data)
@@ -75,6 +76,7 @@ def test_loopback_is_never_reached_through_a_proxy(cli, dead_endpoint):
     assert cli("env").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_server_with_tls_is_trusted_by_its_own_certificate_alone(alone, tmp_path):
     authority = trustme.CA()
     pem = tmp_path / "server.pem"
@@ -86,6 +88,7 @@ def test_a_server_with_tls_is_trusted_by_its_own_certificate_alone(alone, tmp_pa
         assert "CERTIFICATE_VERIFY_FAILED" in alone("env").stderr
 
 
+@pytest.mark.slow
 def test_serve_explains_why_it_cannot_start(alone, server):
     taken = alone("serve", "--data", server.data, "--port", "0")
     assert taken.returncode == 1

@@ -54,6 +54,7 @@ def test_every_operation_is_served_and_marked(survey):
     assert [fault for operation in operations() for fault in survey.route_faults(operation)] == []
 
 
+@pytest.mark.slow
 def test_every_request_field_is_known_and_marked(survey):
     assert [fault for each in operations() if each.body for fault in survey.field_faults(each)] == []
     assert {"osDisk", "uploadHeaders", "exitOptions", "autoUser"} <= {owner for owner, _, _ in survey.surveyed}

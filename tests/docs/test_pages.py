@@ -42,6 +42,7 @@ def steps(page):
     return [block for block in blocks_to_run(page) if block.file_name or (page, block.language) != (TESTING, "python")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if steps(page)])
 def test_the_page_can_be_followed(page, tmp_path):
     with Reader(tmp_path) as reader:

@@ -32,6 +32,7 @@ def batchyard(server, *arguments):
     return subprocess.run(command, cwd=server.data.parent, capture_output=True, text=True, timeout=90)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
 def test_a_released_data_directory_opens_whole_and_its_work_goes_on(tmp_path, version):
     with unpacked(f"version-{version}", tmp_path) as server:
@@ -47,6 +48,7 @@ def test_a_released_data_directory_opens_whole_and_its_work_goes_on(tmp_path, ve
         assert api.wait_until(f"{TASKS}/waiting", "completed")["executionInfo"]["result"] == "success"
 
 
+@pytest.mark.slow
 def test_a_job_of_the_second_formats_run_keeps_its_pool_logs_and_outputs(tmp_path):
     """`fit` was a detached sweep with a shipped folder and outputs, whose second task failed."""
     with unpacked("version-2-run", tmp_path) as server:
@@ -66,6 +68,7 @@ def test_a_job_of_the_second_formats_run_keeps_its_pool_logs_and_outputs(tmp_pat
         wait_for(lambda: not [*server.data.glob("storage/**/result.txt"), *server.data.glob("storage/**/*.zip")])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", range(3, len(MIGRATIONS) + 1))
 def test_a_job_of_run_keeps_its_logs_secrets_and_private_directory(tmp_path, version):
     with unpacked(f"version-{version}", tmp_path) as server:

@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -51,12 +52,14 @@ def check_outcome(text):
     return evaluation.error.code
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=400)
 @given(FORMULAS)
 def test_any_well_formed_formula_gives_a_result_or_an_evaluation_error(text):
     assert check_outcome(text) in (None, "AutoScalingFormulaEvaluationError", "InsufficientSampleData")
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=200)
 @given(damaged(FORMULAS) | st.text())
 def test_checking_refuses_exactly_the_text_that_evaluation_cannot_read(text):

@@ -229,6 +229,7 @@ def rehearse(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_sweep_of_a_million_is_taken_and_a_larger_one_refused(rehearse):
     assert rehearse("--no-files", "--array", "1-1000000", "--", "true")[0]
     is_taken, words = rehearse("--no-files", "--array", f"1-{10**17}", "--", "true")

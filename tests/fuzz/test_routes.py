@@ -66,6 +66,7 @@ class Trial:
                 self.send(method, route.format_map(names), None, {"$expand": "stats"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
 def test_no_request_fails_the_server_now_or_after_a_restart(tmp_path, seed):
     with ServerProcess(tmp_path / "data", "--gpus", "0") as server:

@@ -160,6 +160,7 @@ def test_what_is_written_reads_back_the_same(kind):
     assert decode(kind, encode(spec)) == spec
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", SAMPLES)
 @settings(seeded, max_examples=200)
 @given(data=st.data(), value=json_values)

@@ -16,6 +16,7 @@ def test_every_check_holds(seed):
     simulate(seed)
 
 
+@pytest.mark.slow
 def test_a_seed_replays_exactly():
     first, second = ([simulate(seed) for seed in range(1, 4)] for _ in range(2))
     assert any(world.witness.runs for world in first)

@@ -106,6 +106,7 @@ def test_a_file_that_is_replaced_while_it_is_read_arrives_as_it_was(server, acco
         assert reply.read() == MEGABYTE * 24
 
 
+@pytest.mark.slow
 def test_no_room_and_then_a_crash_lose_nothing(own_server):
     resource.prlimit(own_server.pid, resource.RLIMIT_FSIZE, (4_000_000, resource.RLIM_INFINITY))
     with Account(own_server) as account:

@@ -41,6 +41,7 @@ def python(directory, *arguments):
     return subprocess.run([sys.executable, *arguments], cwd=directory, env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_example_the_manual_and_a_failing_test_run_under_xdist(tmp_path):
     shutil.copytree(CHECKOUT / "examples/azure-sdk", tmp_path, dirs_exist_ok=True)
     blocks = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/guides/testing.md").read_text(), re.DOTALL)

@@ -120,6 +120,7 @@ def test_an_unknown_user_is_named(tmp_path):
     assert "'no-such-user'" in run(fetching("batchyard://a/b", tmp_path, user="no-such-user")).failure.message
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
 def test_files_are_written_as_the_user(site, tmp_path):
     url, nobody = site.serve("/a", content(b"1")), pwd.getpwnam("nobody")

@@ -11,6 +11,7 @@ def states(quick, *arguments, column):
     return [line.split("\t")[column] for line in quick(*arguments).stdout.splitlines()]
 
 
+@pytest.mark.slow
 def test_cancelling_tasks_leaves_the_job_and_cancelling_the_job_ends_it(quick, yard):
     job = yard.job(("a", "sleep 600"), ("b", "sleep 600"), ("c", "sleep 600"))
     yard.await_counts(job, running=1)

@@ -13,6 +13,7 @@ from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -57,6 +58,7 @@ def test_the_local_engine_lists_its_one_machine(cli, server):
     assert row[heading.index("ADDRESS") :].startswith(machine["address"])
 
 
+@pytest.mark.slow
 def test_a_directory_changes_its_engine_only_while_it_has_no_nodes(alone, tmp_path):
     server = ServerProcess(tmp_path / "data")
     server.data.mkdir()

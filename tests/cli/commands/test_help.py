@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from typer.main import get_command
 
 from batchyard.cli.main import app
@@ -57,6 +58,7 @@ def completions(command, *lines):
     return result.stdout.splitlines()
 
 
+@pytest.mark.slow
 def test_bash_completes_commands_and_the_servers_ids(cli, yard):
     pool = yard.pool()
     job = yard.job(("fit-1", "true"), ("fit-2", "true"), ("merge", "true"), pool=pool)
@@ -73,5 +75,6 @@ def test_bash_completes_commands_and_the_servers_ids(cli, yard):
     assert completions(cli, *expected) == list(expected.values())
 
 
+@pytest.mark.slow
 def test_completion_is_silent_without_a_server(alone):
     assert completions(alone, "logs ") == [""]

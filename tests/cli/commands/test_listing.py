@@ -162,6 +162,7 @@ def test_a_failed_start_task_shows_on_its_node_and_in_its_log(quick, yard):
     assert quick("logs", "--start-task", pool, "-f").stderr == f"[{node}] no driver\n"
 
 
+@pytest.mark.slow
 def test_a_large_job_is_not_loaded_whole(quick, cli, on_terminal, yard, monkeypatch):
     job = yard.job(*many(1100), pool=yard.pool(0))
 

@@ -28,6 +28,7 @@ def test_a_bad_size_is_named(text):
         parse_size(text, "--size")
 
 
+@pytest.mark.slow
 def test_a_task_user_that_does_not_exist_stops_the_start(alone):
     result = alone("serve", "--port", "0", "--task-user", "no-such-user")
     assert result.returncode == 1
@@ -35,6 +36,7 @@ def test_a_task_user_that_does_not_exist_stops_the_start(alone):
     assert not alone.data.exists()
 
 
+@pytest.mark.slow
 def test_a_task_user_that_could_run_nothing_stops_the_start(alone):
     alone.directory.chmod(0o700)
     result = alone("serve", "--port", "0", "--task-user", "nobody")
@@ -55,6 +57,7 @@ def test_agents_get_the_certificate_without_the_key(key_and_certificate, tmp_pat
     assert re.findall("BEGIN (.*)-----", pem) == ["CERTIFICATE"]
 
 
+@pytest.mark.slow
 def test_the_agent_reaches_the_storage_over_tls(alone, key_and_certificate, tmp_path):
     (tmp_path / "note").write_text("in private\n")
     with ServerProcess(

@@ -69,6 +69,7 @@ def endpoint(command):
         return client.credentials.endpoint
 
 
+@pytest.mark.slow
 def test_stop_ends_everything_and_work_waits_until_it_is_resumed(alone, held):
     task = held.start()
     stopped = alone("stop")
@@ -87,6 +88,7 @@ def test_stop_ends_everything_and_work_waits_until_it_is_resumed(alone, held):
     assert held.finish() == 2
 
 
+@pytest.mark.slow
 def test_stop_stops_a_foreground_server_even_if_frozen_and_serve_lets_work_go_on(alone, held):
     with ServerProcess(alone.data) as server:
         held.start()
@@ -99,6 +101,7 @@ def test_stop_stops_a_foreground_server_even_if_frozen_and_serve_lets_work_go_on
     assert not DataDirectory(alone.data).stop_mark.exists()
 
 
+@pytest.mark.slow
 def test_stop_honours_keep_tasks_and_a_second_ends_them(alone, held):
     with ServerProcess(alone.data, "--keep-tasks"):
         task = held.start()
@@ -108,6 +111,7 @@ def test_stop_honours_keep_tasks_and_a_second_ends_them(alone, held):
         assert not is_alive(task)
 
 
+@pytest.mark.slow
 def test_stop_ends_the_tasks_of_a_server_and_an_agent_that_were_killed(alone, held):
     task = held.start()
     for pid in (*background_servers(alone.data), int((alone.data / "machine/agent.pid").read_text())):
@@ -117,6 +121,7 @@ def test_stop_ends_the_tasks_of_a_server_and_an_agent_that_were_killed(alone, he
     assert not is_alive(task)
 
 
+@pytest.mark.slow
 def test_ctrl_c_under_stop_cuts_the_grace_short(alone, tmp_path, latch):
     script = f"trap 'touch {tmp_path}/warned' TERM; touch {tmp_path}/began; {latch.script}"
     assert alone("run", "--detach", "--grace", "1h", "--", "sh", "-c", script).returncode == 0
@@ -128,6 +133,7 @@ def test_ctrl_c_under_stop_cuts_the_grace_short(alone, tmp_path, latch):
     assert background_servers(alone.data) + ServerProcess(alone.data).processes() == []
 
 
+@pytest.mark.slow
 def test_stop_signals_no_process_that_only_has_the_dead_servers_id(alone):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
         (alone.data / "machine").mkdir(parents=True)
@@ -136,6 +142,7 @@ def test_stop_signals_no_process_that_only_has_the_dead_servers_id(alone):
         assert stranger.poll() is None
 
 
+@pytest.mark.slow
 def test_stop_spares_a_program_with_a_server_inside(alone):
     with embedded_server(ServerOptions(DataDirectory(alone.data), port=0)):
         result = alone("stop")
@@ -150,6 +157,7 @@ def test_stop_refuses_while_the_variables_name_another_server(cli):
     assert background_servers(cli.data)
 
 
+@pytest.mark.slow
 def test_serve_takes_over_without_disturbing_tasks_or_followers(alone, held):
     task, old = held.start(), endpoint(alone)
     with connect(alone.data) as probe, ReconnectingClient(probe.credentials, 60, lambda _: None) as follower:
@@ -165,6 +173,7 @@ def test_serve_takes_over_without_disturbing_tasks_or_followers(alone, held):
             assert alone.finish(waiting).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_takeover_that_fails_leaves_a_server_in_the_background(alone, held):
     held.start()
     with socket.create_server(("127.0.0.1", 0)) as taken:
@@ -174,6 +183,7 @@ def test_a_takeover_that_fails_leaves_a_server_in_the_background(alone, held):
     assert held.finish() == 1
 
 
+@pytest.mark.slow
 def test_a_terminal_that_closes_under_serve_gives_a_logged_stop_that_keeps_the_tasks(alone, held):
     ours, theirs = pty.openpty()
     server = alone.start(
@@ -193,6 +203,7 @@ def test_a_terminal_that_closes_under_serve_gives_a_logged_stop_that_keeps_the_t
     assert endpoint(alone) == address
 
 
+@pytest.mark.slow
 def test_under_nohup_serve_outlives_its_terminal(alone):
     command = ["nohup", sys.executable, "-m", "batchyard", "serve", "--port", "0"]
     server = subprocess.Popen(command, env=alone.environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
@@ -204,6 +215,7 @@ def test_under_nohup_serve_outlives_its_terminal(alone):
     assert "SIGHUP" not in alone.finish(server).stderr
 
 
+@pytest.mark.slow
 def test_a_follower_replaces_a_background_server_that_crashed_but_not_one_that_was_stopped(alone, held):
     held.start()
     with connect(alone.data) as probe, ReconnectingClient(probe.credentials, 60, lambda _: None) as follower:
@@ -219,6 +231,7 @@ def test_a_follower_replaces_a_background_server_that_crashed_but_not_one_that_w
         assert background_servers(alone.data) == []
 
 
+@pytest.mark.slow
 def test_a_follower_finds_a_server_that_returns_at_another_address(alone):
     data, away = DataDirectory(alone.data), Event()
     with embedded_server(ServerOptions(data, port=0)), connect(alone.data) as probe:
@@ -232,6 +245,7 @@ def test_a_follower_finds_a_server_that_returns_at_another_address(alone):
     assert not data.log.exists()
 
 
+@pytest.mark.slow
 def test_a_follower_waits_for_a_frozen_server_far_beyond_its_timeout(alone, held, monkeypatch):
     held.start()
     (server,), silences = background_servers(alone.data), []

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.waiting import wait_for
 
 RELEASED = {"jobPreparationTask": {"commandLine": "true"}, "onAllTasksComplete": "terminatejob"}
@@ -19,6 +21,7 @@ def test_a_job_with_no_task_yet_is_waited_for_and_may_stay_active(cli, yard):
     assert yard.client.get(f"/jobs/{job}")["state"] == "active"
 
 
+@pytest.mark.slow
 def test_work_that_can_never_finish_fails_with_the_reason(cli, quick, yard, latch, tmp_path):
     child = {"id": "child", "commandLine": "true", "dependsOn": {"taskIds": ["parent"]}}
     orphaned = yard.job(("parent", f"test -e {tmp_path}/mended"), child)
@@ -38,6 +41,7 @@ def test_work_that_can_never_finish_fails_with_the_reason(cli, quick, yard, latc
     assert cli.finish(patient).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_failed_release_a_cancelled_job_and_a_deleted_one_are_no_success(cli, quick, yard):
     unreleased = yard.job(("a", "true"), jobReleaseTask=yard.shell("exit 4"), **RELEASED)
     cancelled, deleted = yard.job(("a", "true"), pool=yard.pool(0)), yard.job()
@@ -62,6 +66,7 @@ def test_a_timeout_leaves_the_work_running(cli, yard):
     yard.await_counts(job, running=1)
 
 
+@pytest.mark.slow
 def test_wait_and_logs_outlast_a_crash_of_the_server(alone, own_server, own_yard, latch):
     alone.environment |= own_server.environment
     job = own_yard.job()

@@ -11,6 +11,7 @@ from batchyard.model.replies.explanations import Explanation, Outlook
 from tests.support.waiting import wait_for
 
 
+@pytest.mark.slow
 def test_why_names_the_failure_and_the_task_that_waits_for_it(cli, api, unique_id):
     job = unique_id()
     api.request("POST", "/pools", body={"id": job, "targetDedicatedNodes": 1})
@@ -36,6 +37,7 @@ def test_why_fails_for_a_job_that_does_not_exist(cli, job):
     assert "job does not exist" in result.stderr
 
 
+@pytest.mark.slow
 def test_why_tells_never_from_not_yet_counts_the_tasks_and_its_remedy_works(cli, api, unique_id):
     job = unique_id()
     api.request("POST", "/pools", body={"id": job, "targetDedicatedNodes": 0})
@@ -60,6 +62,7 @@ def test_why_tells_never_from_not_yet_counts_the_tasks_and_its_remedy_works(cli,
     api.request("DELETE", f"/pools/{job}")
 
 
+@pytest.mark.slow
 def test_why_tells_of_a_failed_release_and_its_remedy_shows_the_output(cli, api, unique_id):
     job = unique_id()
     api.request("POST", "/pools", body={"id": job, "targetDedicatedNodes": 1})

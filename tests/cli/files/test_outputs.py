@@ -42,6 +42,7 @@ def is_kept_from_deletion(api, job):
     return False
 
 
+@pytest.mark.slow
 def test_a_pattern_that_matched_nothing_is_named_with_the_files_left_behind(cli, job, fetched):
     result = run(cli, job, "echo l > log.txt; echo w > model.pt", "--output", "log.txt", "--output", "modle.pt")
     assert "No file that a task wrote matches modle.pt." in result.stderr
@@ -54,6 +55,7 @@ def test_a_pattern_that_matched_nothing_is_named_with_the_files_left_behind(cli,
     assert contents(fetched) == {"1/log.txt": "l\n", "1/model.pt": "w\n"}
 
 
+@pytest.mark.slow
 def test_a_file_in_a_folder_that_the_pattern_does_not_enter_is_listed_as_left_behind(cli, job, fetched):
     result = run(cli, job, "mkdir out; touch top.pt out/model.pt", "--output", "*.pt")
     assert "Left behind: 1 file (0 bytes): 1/out/model.pt" in result.stderr
@@ -61,6 +63,7 @@ def test_a_file_in_a_folder_that_the_pattern_does_not_enter_is_listed_as_left_be
     assert contents(fetched) == {"1/top.pt": ""}
 
 
+@pytest.mark.slow
 def test_a_folder_comes_back_whole_with_modes_and_links_and_reaches_a_dependant_so(cli, job, fetched):
     make = """
         mkdir -p data.zarr/w data.zarr/empty; cd data.zarr; echo g > .zgroup; echo a > w/.zarray; echo 0 > w/0
@@ -88,6 +91,7 @@ def test_a_pattern_may_name_the_task_s_standard_output(cli, job, fetched):
     assert contents(fetched) == {"1/stdout.txt": "said\n"}
 
 
+@pytest.mark.slow
 def test_odd_names_come_back_and_one_that_storage_cannot_hold_is_fetched_from_the_machine(cli, job, fetched):
     names = ["a b", "100%25", "q?#", "é\n", "back\\slash"]
     script = "touch " + " ".join(f"'{name}.txt' '{name}.bin'" for name in names) + " \"$(printf 'x\\377.txt')\""
@@ -98,6 +102,7 @@ def test_odd_names_come_back_and_one_that_storage_cannot_hold_is_fetched_from_th
     assert {"x%FF.txt", "100%25.bin", "q?#.bin", "é\n.bin"} < set(contents(fetched / "1"))
 
 
+@pytest.mark.slow
 def test_a_task_gets_exactly_its_parents_outputs_from_a_large_sweep(cli, job, fetched):
     tasks = [
         shell("echo 1 > n.txt", id="Train", sweep={"n": "1-65"}),
@@ -110,6 +115,7 @@ def test_a_task_gets_exactly_its_parents_outputs_from_a_large_sweep(cli, job, fe
     assert (fetched / "sum/n.txt").read_text().split() == [f"Train-{n:02d}" for n in range(1, 66)]
 
 
+@pytest.mark.slow
 def test_inputs_are_listed_in_pages_for_ids_and_ranges_alike(cli, api, job):
     ranges = [{"start": 2, "end": 10}, {"prefix": "P-", "digits": 2, "start": 1, "end": 1}]
     ids = ["1", "02", "10", "11", "3x", "p-01", "p-1", "p-02", "Named", "named-2"]
@@ -125,6 +131,7 @@ def test_inputs_are_listed_in_pages_for_ids_and_ranges_alike(cli, api, job):
     api.request("POST", f"/jobs/{job}/terminate", body={})
 
 
+@pytest.mark.slow
 def test_inputs_are_not_outputs_again(cli, job, fetched):
     tasks = [shell(f"touch {n}.txt", id=f"s{n}", dependsOn=[f"s{k}" for k in range(n)]) for n in range(8)]
     result = cli.run_job(job={"id": job}, outputs=["**/*.txt"], tasks=tasks)
@@ -132,12 +139,14 @@ def test_inputs_are_not_outputs_again(cli, job, fetched):
     assert set(contents(fetched)) == {f"s{n}/{n}.txt" for n in range(8)}
 
 
+@pytest.mark.slow
 def test_a_shipped_file_is_an_output_only_if_the_task_wrote_it(cli, job, fetched, tmp_path):
     write(tmp_path / "code", {"read.txt": "r", "edited.txt": "e"})
     result = run(cli, job, "cat read.txt; printf E > edited.txt", "--files", "code", "--output", "*.txt")
     assert (contents(fetched), "Left behind" in result.stderr) == ({"1/edited.txt": "E"}, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("retries", [0, 1])
 def test_dependants_get_only_what_the_last_try_left(cli, job, fetched, retries):
     first = "if [ -e a.txt ]; then rm a.txt; touch b.txt; else touch a.txt; exit 1; fi"
@@ -151,6 +160,7 @@ def test_dependants_get_only_what_the_last_try_left(cli, job, fetched, retries):
     assert (fetched / "second/seen.txt").read_text() == "b.txt\n"
 
 
+@pytest.mark.slow
 def test_a_fetch_that_fails_deletes_nothing_and_does_not_count_as_one(cli, api, job, fetched):
     write(fetched.parent, {"in-the-way": ""})
     run(cli, job, "echo w > model.pt", "-d", "--output", "model.pt")
@@ -163,6 +173,7 @@ def test_a_fetch_that_fails_deletes_nothing_and_does_not_count_as_one(cli, api, 
     assert not is_kept_from_deletion(api, job)
 
 
+@pytest.mark.slow
 def test_all_names_a_directory_that_is_gone_and_fetches_the_rest(cli, server, job, tmp_path):
     run(cli, job, "touch kept lost", "--output", "kept")
     (directory,) = (server.data / "machine/work").glob(f"{job}.*")
@@ -172,6 +183,7 @@ def test_all_names_a_directory_that_is_gone_and_fetches_the_rest(cli, server, jo
     assert set(contents(tmp_path / "here")) == {"1/kept"}
 
 
+@pytest.mark.slow
 def test_the_outputs_of_a_task_that_was_deleted_are_still_fetched(cli, api, job, fetched, latch):
     run(cli, job, f"touch f; [ {{i}} = 1 ] || {latch.script}", "-d", "--array", "1-2%1", "--output", "f")
     wait_for(lambda: api.get(f"/jobs/{job}/taskcounts")["taskCounts"]["succeeded"])
@@ -182,6 +194,7 @@ def test_the_outputs_of_a_task_that_was_deleted_are_still_fetched(cli, api, job,
     assert set(contents(fetched)) == {"task-1/f", "task-2/f"}
 
 
+@pytest.mark.slow
 def test_all_fetches_the_files_of_a_running_task_and_of_the_directory_before_a_fresh_retry(cli, job, fetched, latch):
     script = f"[ -e {cli.temporary}/tried ] || {{ touch {cli.temporary}/tried; echo old | tee out > note; exit 1; }}"
     run(cli, job, f"{script}; echo new > out; touch {cli.temporary}/wrote; {latch.script}", "--output", "out")
@@ -195,12 +208,14 @@ def test_all_fetches_the_files_of_a_running_task_and_of_the_directory_before_a_f
     assert contents(cli.directory / "meanwhile") == contents(cli.directory / "after") == expected
 
 
+@pytest.mark.slow
 def test_a_job_that_ran_in_place_has_no_outputs_to_fetch(cli, job, tmp_path):
     run(cli, job, "touch mine")
     refused = cli("outputs", job, "--all")
     assert (refused.returncode, f"what its tasks wrote is in {tmp_path}" in refused.stderr) == (1, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("body", [{"rank": 0}, {"generation": 0, "rank": 0, "entries": [{"path": "../other/f"}]}])
 def test_a_malformed_list_of_stored_files_is_refused_and_changes_nothing(cli, api, job, body):
     run(cli, job, "touch f", "--output", "f")
@@ -210,6 +225,7 @@ def test_a_malformed_list_of_stored_files_is_refused_and_changes_nothing(cli, ap
     assert (refusal.value.code, [entry["path"] for entry in task["entries"]]) == ("InvalidRequestBody", ["1/f"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["outputs", "attach"])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_during_a_fetch_leaves_no_part_of_a_file_and_loses_nothing(cli, api, job, fetched, command, number):
@@ -241,6 +257,7 @@ main()
     assert contents(fetched) == {"1/a": "a\n", "1/b": "b\n"}
 
 
+@pytest.mark.slow
 def test_a_file_that_a_later_try_made_a_folder_stops_no_fetch(cli, job, fetched):
     script = "[ -e ckpt ] || { echo old > ckpt; exit 1; }; rm ckpt; mkdir ckpt; echo new | tee ckpt/w > z"
     run(cli, job, script, "--output", "ckpt", "--output", "z")
@@ -249,6 +266,7 @@ def test_a_file_that_a_later_try_made_a_folder_stops_no_fetch(cli, job, fetched)
     assert contents(fetched) == {"1/ckpt.2": "old\n", "1/ckpt/w": "new\n", "1/z": "new\n"}
 
 
+@pytest.mark.slow
 def test_a_link_that_a_later_try_made_a_folder_leads_no_file_astray(cli, job, fetched):
     script = """
         [ -e a ] || { mkdir a; echo a > a/w; ln -s a best; exit 1; }

@@ -171,6 +171,7 @@ def test_modes_are_sent_and_are_part_of_the_version(tmp_path, monkeypatch):
     assert shipment.reference != before
 
 
+@pytest.mark.slow
 def test_tasks_get_no_credentials_but_those_that_the_job_file_ships_with_their_modes(cli):
     root = write(cli.directory / "code", [".env", ".netrc", ".aws/credentials", "fit.py"])
     (root / ".netrc").chmod(0o600)
@@ -180,6 +181,7 @@ def test_tasks_get_no_credentials_but_those_that_the_job_file_ships_with_their_m
     assert f"Not shipped: .aws/, .env ({CREDENTIALS})" in result.stderr
 
 
+@pytest.mark.slow
 def test_deleting_a_job_removes_every_copy_of_its_folder(alone):
     write(alone.directory / "code", {"mine.txt": "a"})
     result = alone.run_job(job={"id": "fit"}, files="code", tasks=[{"commandLine": "cp mine.txt written.txt"}])

@@ -31,6 +31,7 @@ def stored_bytes(server):
         return database.execute("SELECT total(length(data)) FROM entries").fetchone()[0]
 
 
+@pytest.mark.slow
 def test_run_shows_every_try_and_logs_reads_an_earlier_one(cli, unique_id):
     job = unique_id("job")
     script = "test -e tried && exec echo mended; touch tried; echo out; echo the cause >&2; exit 3"
@@ -45,6 +46,7 @@ def test_run_shows_every_try_and_logs_reads_an_earlier_one(cli, unique_id):
     assert (beyond.returncode, "has no try 3: the latest is try 2" in beyond.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_each_member_keeps_each_try(quick, yard):
     script = "echo try $BATCHYARD_ATTEMPT; batchyard barrier all; test $BATCHYARD_ATTEMPT = 2"
     settings = {"gang": {"roles": [{"name": "worker", "numTasks": 2}]}, "constraints": {"maxTaskRetryCount": 1}}
@@ -67,6 +69,7 @@ def test_the_file_routes_serve_the_latest_try(api, quick, yard, tmp_path):
     assert quick("logs", job, "--try=1").stdout == "first\n"
 
 
+@pytest.mark.slow
 def test_a_follower_gets_every_byte_beyond_the_cap_and_a_gap_is_named_once_the_machine_s_copy_is_gone(
     alone, own_server
 ):
@@ -89,6 +92,7 @@ def test_a_follower_gets_every_byte_beyond_the_cap_and_a_gap_is_named_once_the_m
     assert alone("logs", "loud", "--tail=1").stdout == b"%d\n" % LAST
 
 
+@pytest.mark.slow
 def test_a_follower_misses_and_repeats_nothing_when_the_server_is_killed(alone, own_server, own_yard, latch, tmp_path):
     alone.environment |= own_server.environment
     job = own_yard.job(("a", f"echo before; {latch.script}; seq 5000; touch {tmp_path}/done"))
@@ -103,6 +107,7 @@ def test_a_follower_misses_and_repeats_nothing_when_the_server_is_killed(alone, 
     assert (result.returncode, result.stdout.split()) == (0, [b"%d" % number for number in range(1, 5001)])
 
 
+@pytest.mark.slow
 def test_what_a_task_prints_while_the_server_stops_is_kept(alone, own_server, own_yard):
     alone.environment |= own_server.environment
     script = "trap 'echo saved; exit 1' TERM; echo ready; while :; do sleep 0.05; done"
@@ -114,6 +119,7 @@ def test_what_a_task_prints_while_the_server_stops_is_kept(alone, own_server, ow
     assert alone("logs", job, "--try=1").stdout == b"ready\nsaved\n"
 
 
+@pytest.mark.slow
 def test_deleting_a_job_frees_its_logs_on_the_server_and_on_the_machine(own_server, own_yard):
     job = own_yard.job(("loud", FLOOD), ("quiet", "echo little"))
     own_yard.await_counts(job, succeeded=2)
@@ -133,6 +139,7 @@ def test_the_logs_of_a_batch_job_end_with_its_retention_time(quick, yard):
     assert (result.returncode, result.stdout) == (1, "[b] kept\n")
 
 
+@pytest.mark.slow
 def test_a_backup_holds_the_logs(alone, own_server, own_yard, tmp_path):
     job = own_yard.job(("a", "echo kept"))
     own_yard.await_counts(job, succeeded=1)
@@ -144,6 +151,7 @@ def test_a_backup_holds_the_logs(alone, own_server, own_yard, tmp_path):
         assert alone("logs", job).stdout == b"kept\n"
 
 
+@pytest.mark.slow
 def test_a_backup_holds_no_log_that_is_newer_than_its_database(alone, latch, tmp_path, monkeypatch):
     def work_and_copy_logs(*paths):
         latch.open()
@@ -168,6 +176,7 @@ def test_a_backup_holds_no_log_that_is_newer_than_its_database(alone, latch, tmp
         assert stored_bytes(restored) == len("kept\nrestored\n")
 
 
+@pytest.mark.slow
 def test_output_from_before_logs_were_kept_is_read_from_its_node_for_as_long_as_that_lasts(alone, tmp_path):
     with ServerProcess(unpack("version-1", tmp_path)) as server:
         alone.environment |= server.environment
@@ -184,6 +193,7 @@ def test_output_from_before_logs_were_kept_is_read_from_its_node_for_as_long_as_
         assert result.stderr.endswith("The server kept the end of the standard error of Bad:\noops\n")
 
 
+@pytest.mark.slow
 def test_a_damaged_database_of_logs_is_named_and_left_alone(own_server):
     own_server.stop()
     (own_server.data / "logs.db").write_bytes(b"x" * 5000)
@@ -202,6 +212,7 @@ def test_a_bad_option_is_named(api, yard, path, option, value):
         api.get(f"/batchyard/v1/jobs/{yard.job()}/logs{path}", {"log": "1", option: value})
 
 
+@pytest.mark.slow
 def test_tasks_that_start_from_prefetch_keep_their_logs(quick, yard):
     job = yard.job(*({"id": f"t{number}", "commandLine": f"echo {number}"} for number in range(600)))
     yard.await_counts(job, succeeded=600)

@@ -2,9 +2,12 @@
 
 import json
 
+import pytest
+
 from tests.support.waiting import wait_for
 
 
+@pytest.mark.slow
 def test_a_pipe_gets_the_exact_bytes_and_a_terminal_only_text(cli, on_terminal, yard):
     job = yard.job(("a", r"printf '\033[31mred\033[0m [b]\033]0;x\007\377\302\233'; printf oops >&2"))
     yard.await_counts(job, succeeded=1)
@@ -30,6 +33,7 @@ def test_tail_and_json(quick, yard):
     ]
 
 
+@pytest.mark.slow
 def test_a_gang_is_followed_with_each_line_under_its_member(cli, quick, yard, latch):
     roles = [{"name": "worker", "numTasks": 2}]
     gang = {"id": "train", "gang": {"roles": roles}} | yard.shell(f"echo one; {latch.script}; printf two")
@@ -44,6 +48,7 @@ def test_a_gang_is_followed_with_each_line_under_its_member(cli, quick, yard, la
     assert [member["exitCode"] for member in members] == [0, 0]
 
 
+@pytest.mark.slow
 def test_a_job_is_followed_with_each_line_once_until_it_is_stuck(cli, yard, latch):
     quick_ones = [(f"t{number}", f"echo {number}") for number in range(30)]
     child = {"id": "child", "commandLine": "true", "dependsOn": {"taskIds": ["held"]}}

@@ -162,6 +162,7 @@ def test_with_a_range_or_a_list_rows_is_an_ordinary_name(tasks, values):
     assert arguments(tasks("", "x {rows}", rows=values)) == [["1"], ["2"]]
 
 
+@pytest.mark.slow
 def test_the_example_writes_its_results_in_place(cli):
     folder = shutil.copytree(Path(__file__).parents[3] / "examples/rows", cli.directory / "rows")
     result = cli("run", "rows/job.yaml")

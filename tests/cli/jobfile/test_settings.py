@@ -183,6 +183,7 @@ def test_operators_that_are_quoted_or_in_a_list_are_text(read, command, words):
     assert shlex.split(task.command_line) == words
 
 
+@pytest.mark.slow
 def test_no_listing_shows_a_secret_of_a_job_files_run(cli, unique_id):
     first, job = unique_id(), unique_id()
     assert cli("run", "--name", first, "--", "false").returncode == 1

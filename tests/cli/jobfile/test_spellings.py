@@ -136,6 +136,7 @@ def test_deep_json_is_refused(read, depth):
         read('{"tasks": ' + "[" * depth + "]" * depth + "}")
 
 
+@pytest.mark.slow
 def test_the_published_schema_is_current(alone):
     Draft202012Validator.check_schema(SCHEMA)
     assert json.loads(alone("schema").stdout) == SCHEMA, "run: batchyard schema > docs/reference/job.schema.json"

@@ -207,6 +207,7 @@ tasks:
     assert tasks[-1].depends_on.task_ids == ("a-03",)
 
 
+@pytest.mark.slow
 def test_the_largest_sweep_takes_little_memory(read):
     tracemalloc.start()
     try:
@@ -251,6 +252,7 @@ def test_mistakes(read, sweep, more, line, cause):
     assert cause in str(caught.value)
 
 
+@pytest.mark.slow
 def test_the_example_finds_the_best_angles(cli):
     shutil.copytree(Path(__file__).parents[3] / "examples/sweep", cli.directory / "sweep")
     result = cli("run", "sweep/job.yaml")

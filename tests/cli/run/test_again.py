@@ -27,6 +27,7 @@ def retried(cli, job, *flags):
     return cli("attach", job)
 
 
+@pytest.mark.slow
 def test_the_daily_loop(alone, tmp_path, latch, hang_ups):
     script = tmp_path / "fit.sh"
     script.write_text(f'{latch.script}; echo "$1" >> ran; [ "$1" != 3 ] || {{ echo diverged >&2; exit 1; }}')
@@ -44,6 +45,7 @@ def test_the_daily_loop(alone, tmp_path, latch, hang_ups):
     assert "diverged" in alone("logs", "fit", "task-3", "--try", "1").stderr
 
 
+@pytest.mark.slow
 def test_a_retry_ships_the_mended_script_unless_told_to_use_the_same_files(cli, job, tmp_path):
     (project := tmp_path / "project").mkdir()
     (project / "fit.sh").write_text("exit 3")
@@ -54,6 +56,7 @@ def test_a_retry_ships_the_mended_script_unless_told_to_use_the_same_files(cli, 
     assert (result.returncode, result.stdout) == (0, b"mended\n")
 
 
+@pytest.mark.slow
 def test_a_retry_whose_folder_is_gone_needs_to_be_told_what_to_ship(cli, job, tmp_path):
     (project := tmp_path / "project").mkdir()
     (project / "fit.sh").write_text("exit 3")
@@ -65,6 +68,7 @@ def test_a_retry_whose_folder_is_gone_needs_to_be_told_what_to_ship(cli, job, tm
     assert retried(cli, job, "--files", "moved").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_retry_goes_on_from_the_checkpoint_and_a_fresh_one_does_not(cli, job):
     script = "echo x >> ckpt; exit $(wc -l < ckpt)"
     assert cli("run", "--name", job, "--no-files", "--", "sh", "-c", script).returncode == 1
@@ -72,6 +76,7 @@ def test_a_retry_goes_on_from_the_checkpoint_and_a_fresh_one_does_not(cli, job):
     assert retried(cli, job, "--fresh").returncode == 1
 
 
+@pytest.mark.slow
 def test_a_retry_that_is_cancelled_adds_to_the_checkpoint_of_a_try_that_was_stopped(cli, job, tmp_path):
     script = "echo step >> ckpt; wc -l < ckpt; exec sleep 600"
     first = cli.start("run", "--name", job, "--output", "ckpt", "--", "sh", "-c", script)
@@ -86,6 +91,7 @@ def test_a_retry_that_is_cancelled_adds_to_the_checkpoint_of_a_try_that_was_stop
     assert (tmp_path / "outputs" / job / "1" / "ckpt").read_text() == "step\nstep\n"
 
 
+@pytest.mark.slow
 def test_a_task_that_saves_when_its_node_is_drained_or_its_server_stops_resumes(alone, own_server):
     alone.environment["BATCHYARD_DATA"] = str(own_server.data)
     script = "trap 'echo x >> ckpt; exit 1' TERM; touch ckpt; wc -l < ckpt; while :; do sleep .05; done"
@@ -102,6 +108,7 @@ def test_a_task_that_saves_when_its_node_is_drained_or_its_server_stops_resumes(
     assert alone.finish(process).returncode == 143
 
 
+@pytest.mark.slow
 def test_a_job_s_folder_is_kept_however_many_are_shipped_after_it(cli, api, job, tmp_path):
     (project := tmp_path / "project").mkdir()
     (project / "fit.sh").write_text(f"test -e {tmp_path}/mended && echo submitted")
@@ -113,6 +120,7 @@ def test_a_job_s_folder_is_kept_however_many_are_shipped_after_it(cli, api, job,
     assert retried(cli, job, "--same-files", "--fresh").stdout == b"submitted\n"
 
 
+@pytest.mark.slow
 def test_a_retry_uses_the_stored_environment(cli, job, tmp_path):
     cli.environment["WORD"] = "first"
     cli("run", "--name", job, "--", "sh", "-c", 'test -e mended && echo "$WORD"')
@@ -128,6 +136,7 @@ def test_in_place_the_flags_about_files_are_refused(cli, quick, job):
         assert (result.returncode, f"{flag} is for private directories" in result.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_after_ctrl_c_a_retry_runs_the_rest(cli, job, tmp_path, latch):
     script = f"[ {{i}} -le 4 ] || {{ echo held; {latch.script}; }}; echo {{i}} >> done"
     process = cli.start("run", "--name", job, "--array", "1-12%1", "--", "sh", "-c", script)
@@ -141,6 +150,7 @@ def test_after_ctrl_c_a_retry_runs_the_rest(cli, job, tmp_path, latch):
     assert sorted(map(int, (tmp_path / "done").read_text().split())) == list(range(1, 13))
 
 
+@pytest.mark.slow
 def test_a_retry_of_one_task_of_a_cancelled_job_starts_no_other(cli, api, job, latch):
     cli("run", "-d", "--name", job, "--array", "1-9%1", "--", "sh", "-c", latch.script)
     wait_for(lambda: counts(api, job)["running"])
@@ -151,6 +161,7 @@ def test_a_retry_of_one_task_of_a_cancelled_job_starts_no_other(cli, api, job, l
     assert (result.returncode, "1 of 9 tasks succeeded, 1 failed, 7 did not run" in result.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_job_whose_submission_was_cut_short_is_neither_retried_nor_called_a_success(cli, quick, yard):
     origin = Origin(name="cut", task_count=3, user="someone@else", folder="/")
     job = yard.job(("a", "true"), metadata=[origin.metadata])
@@ -170,6 +181,7 @@ def test_the_folder_that_someone_else_s_job_names_is_not_shipped(quick, yard, tm
     assert (refused.returncode, "is that of someone@else" in refused.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_attach_fetches_the_outputs_to_where_run_would_and_only_then_is_the_job_deleted(cli, job, tmp_path):
     cli("run", "-d", "--name", job, "--output", "r", "--output-dir", "results", "--", "sh", "-c", "echo hi | tee r")
     assert cli("wait", job).returncode == 0
@@ -183,6 +195,7 @@ def test_attach_fetches_the_outputs_to_where_run_would_and_only_then_is_the_job_
     assert cli("delete", "job", job).returncode == 0
 
 
+@pytest.mark.slow
 def test_force_deletes_a_job_whose_outputs_were_never_fetched(cli, api, job):
     cli("run", "-d", "--name", job, "--output", "r", "--", "touch", "r")
     cli("wait", job)
@@ -190,6 +203,7 @@ def test_force_deletes_a_job_whose_outputs_were_never_fetched(cli, api, job):
     wait_for(lambda: job not in {each["id"] for each in api.items("/jobs")})
 
 
+@pytest.mark.slow
 def test_ctrl_c_under_attach_leaves_the_job_running(cli, api, job, latch):
     cli("run", "-d", "--name", job, "--", "sh", "-c", f"echo up; {latch.script}")
     process = cli.start("attach", job)
@@ -207,6 +221,7 @@ def test_attach_ends_with_the_last_task_of_a_job_that_stays_active(cli, yard):
     assert yard.client.get(f"/jobs/{job}")["state"] == "active"
 
 
+@pytest.mark.slow
 def test_a_job_waits_for_another_and_goes_on_once_that_is_retried_and_succeeds(cli, unique_id, tmp_path):
     first, second = unique_id(), unique_id()
     cli("run", "--name", first, "--", "test", "-e", "mended")
@@ -223,6 +238,7 @@ def test_a_job_waits_for_another_and_goes_on_once_that_is_retried_and_succeeds(c
     assert (result.returncode, result.stdout) == (0, b"at last\n")
 
 
+@pytest.mark.slow
 def test_after_refuses_a_name_that_is_unknown_or_was_given_again(cli, job):
     assert cli("run", "--after", job, "--", "true").returncode == 2
     cli("run", "-d", "--name", job, "--", "true")
@@ -236,6 +252,7 @@ def test_after_refuses_a_name_that_is_unknown_or_was_given_again(cli, job):
     assert cli("run", "--after", f"{job}-2", "--", "true").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_file_that_was_withheld_is_named_and_a_retry_can_ship_it(cli, job, tmp_path):
     (tmp_path / ".gitignore").write_text("data/\n")
     (tmp_path / "data").mkdir()
@@ -255,6 +272,7 @@ def test_a_withheld_file_is_not_blamed_for_another_failure(cli, tmp_path):
     assert (result.returncode, "was not shipped" in result.stderr) == (1, False)
 
 
+@pytest.mark.slow
 def test_why_lists_a_task_s_tries(cli, job):
     script = "[ -e tried ] && kill -SEGV $$; touch tried; exit 3"
     result = cli("run", "--name", job, "--no-files", "--retries", "1", "--", "sh", "-c", script)
@@ -265,6 +283,7 @@ def test_why_lists_a_task_s_tries(cli, job):
     assert [each["number"] for each in json.loads(cli("why", job, "task", "--json").stdout)["tries"]] == [1, 2]
 
 
+@pytest.mark.slow
 def test_a_missing_interpreter_is_named_in_the_summary_and_by_why(cli, job, tmp_path):
     (script := tmp_path / "fit").write_text("#!/no/such/python\n")
     script.chmod(0o755)
@@ -280,6 +299,7 @@ def test_a_time_limit_uses_a_retry(cli, api, job):
     assert [each["result"] for each in tries] == ["timedOut", "timedOut"]
 
 
+@pytest.mark.slow
 def test_a_retry_after_a_stop_says_that_the_job_goes_on_and_with_which_files(alone, tmp_path):
     (tmp_path / "code").mkdir()
     (tmp_path / "code/fit.sh").write_text("exec sleep 600")

@@ -7,11 +7,14 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import pytest
+
 from tests.support.server import ServerProcess
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "stdlib-lines" / "job.yaml"
 
 
+@pytest.mark.slow
 def test_the_example_counts_the_standard_library_and_removes_its_copies(alone, tmp_path):
     # Tasks take the submitter's PATH, so their python3 is the interpreter whose library is counted here.
     alone.environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

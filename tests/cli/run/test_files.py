@@ -1,5 +1,7 @@
 """`batchyard run` with a folder to ship and outputs to bring back."""
 
+import pytest
+
 from batchyard.cli.files import file_selection
 from batchyard.cli.files.shipping import Shipment
 from batchyard.client.discovery import connect
@@ -23,6 +25,7 @@ def shipped(root, **options):
     return [entry.name for entry in file_selection.select(root, **options).entries if not entry.name.endswith("/")]
 
 
+@pytest.mark.slow
 def test_each_command_gets_its_own_copy_and_the_folder_is_sent_once(cli, tmp_path):
     script = '#!/bin/sh\ncat link "sub/it\'s a *" && echo spoiled >> note\n'
     root = write(tmp_path / "code", {"go": script, "note": f"{tmp_path} ", "sub/it's a *": "odd\n"})
@@ -57,6 +60,7 @@ def test_the_server_keeps_only_the_latest_folders_and_those_in_use(own_server, t
     assert len(list(own_server.data.rglob("*.zip"))) == 11
 
 
+@pytest.mark.slow
 def test_outputs_come_back_from_failed_tasks_and_gangs_and_reach_dependents(alone, tmp_path):
     tasks = [
         shell("mkdir out; echo {n} > out/n.txt", id="Part", sweep={"n": "1-2"}),
@@ -77,6 +81,7 @@ def test_outputs_come_back_from_failed_tasks_and_gangs_and_reach_dependents(alon
     assert not any(name.startswith("outputs") for name in shipped(tmp_path))
 
 
+@pytest.mark.slow
 def test_a_retrys_outputs_take_the_names_of_the_failed_trys_but_not_of_edited_files(cli, tmp_path, unique_id):
     job, source = unique_id(), write(tmp_path, {"source": "bad"}) / "source"
     script = f"cat {source} | tee a.txt b.txt | grep good"
@@ -90,6 +95,7 @@ def test_a_retrys_outputs_take_the_names_of_the_failed_trys_but_not_of_edited_fi
     assert contents(tmp_path / "outputs" / job / "1") == expected
 
 
+@pytest.mark.slow
 def test_fetching_outputs_replaces_no_file_and_follows_no_link_out(cli, tmp_path, unique_id):
     job = unique_id()
     # The folder of an earlier run, perhaps on another server.

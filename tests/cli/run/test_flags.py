@@ -44,12 +44,14 @@ def test_an_array_whose_command_takes_no_value_is_pointed_out(cli, word, is_told
     assert (result.returncode, "The command has no {i}" in result.stderr) == (0, is_told)
 
 
+@pytest.mark.slow
 def test_a_lone_command_with_flags_is_called_the_task(cli, unique_id):
     job = unique_id()
     cli("run", "--name", job, "--retries", "1", "--", "false")
     assert "  The task: " in cli("why", job).stdout.decode()
 
 
+@pytest.mark.slow
 def test_a_gang_runs_a_script_of_the_current_folder_on_several_nodes(alone, tmp_path):
     (tmp_path / "node.sh").write_text("echo $AZ_BATCH_NODE_ID")
     result = alone("run", "--gang", "chief=1", "--gang", "worker=3", "--nodes", "2", "--", "sh", "node.sh")
@@ -119,6 +121,7 @@ def test_each_runs_a_task_for_each_row(cli, tmp_path):
     assert sorted(line.split(" ", 1)[1] for line in result.stdout.decode().splitlines()) == ["007|1,5", "008|a b"]
 
 
+@pytest.mark.slow
 def test_the_server_posts_the_result_to_the_address_of_notify(cli, unique_id):
     job, posts = unique_id(), []
 
@@ -194,6 +197,7 @@ def test_a_bad_flag_is_named(dry_run, flags, cause):
         dry_run(flags, "true")
 
 
+@pytest.mark.slow
 def test_a_detached_job_starts_a_server_and_prints_only_its_id(alone):
     result = alone("run", "--detach", "--", "echo", "later")
     job = result.stdout.decode().removesuffix("\n")

@@ -22,6 +22,7 @@ def lines(process, count):
     return sorted(process.stdout.readline().decode() for _ in range(count))
 
 
+@pytest.mark.slow
 def test_a_gang_runs_with_no_server_and_no_pool_and_each_line_names_its_member(alone):
     result = alone.run_job(tasks=[gang("echo out $BATCHYARD_RANK; printf err >&2", 5, requiredSlots=30)])
     assert result.returncode == 0
@@ -56,6 +57,7 @@ def test_output_is_live_through_a_retry(cli, tmp_path):
     assert "  | diverged\nTask train started again (try 2)." in result.stderr
 
 
+@pytest.mark.slow
 def test_the_summary_and_why_name_the_culprit_and_quote_it(cli, api, unique_id):
     job = unique_id()
     script = "[ $BATCHYARD_RANK = 1 ] || exec sleep 600; echo out of memory >&2; exit 3"
@@ -67,6 +69,7 @@ def test_the_summary_and_why_name_the_culprit_and_quote_it(cli, api, unique_id):
             assert report.count(words) == 1, report
 
 
+@pytest.mark.slow
 def test_the_summary_and_why_show_the_last_lines_of_a_stalled_gang(cli, unique_id):
     job = unique_id()
     stalled = gang("echo step $BATCHYARD_RANK; sleep 600", options={"stallTimeout": "PT1S"})
@@ -92,6 +95,7 @@ def test_a_gang_that_can_never_run_ends_the_run_with_the_reason(cli, content, wo
     assert words in result.stderr
 
 
+@pytest.mark.slow
 def test_a_no_break_space_in_the_command_of_a_role_is_pointed_out(alone):
     roles = [{"name": "worker", "numTasks": 1, "commandLine": "python\xa0train.py"}]
     result = alone.run_job(tasks=[{"gang": {"roles": roles}}])

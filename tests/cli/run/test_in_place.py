@@ -20,6 +20,7 @@ def variables_of(result):
     return dict(entry.partition("=")[::2] for entry in result.stdout.decode().split("\0") if entry)
 
 
+@pytest.mark.slow
 def test_results_land_in_the_folder_and_the_log_stays_though_no_server_ran(alone, tmp_path):
     result = alone("run", "--name", "a", "--", "sh", "-c", "echo hi; echo w > model.pt")
     assert (result.returncode, result.stdout) == (0, b"hi\n")
@@ -31,6 +32,7 @@ def test_results_land_in_the_folder_and_the_log_stays_though_no_server_ran(alone
     assert (tmp_path / "model.pt").read_text() == "w\n"
 
 
+@pytest.mark.slow
 def test_files_get_the_submitters_umask_whichever_command_started_the_server(alone, tmp_path):
     for umask in (0o000, 0o077, 0o027):
         process = alone.start("run", "--", "touch", f"made-{umask}", umask=umask)
@@ -44,6 +46,7 @@ def test_the_first_line_says_that_several_tasks_share_the_folder(cli, tmp_path):
     assert sorted(path.name for path in tmp_path.glob("result-*")) == ["result-1", "result-2", "result-3"]
 
 
+@pytest.mark.slow
 def test_cwd_names_the_folder_as_a_flag_and_as_a_key(cli, tmp_path):
     (there := tmp_path / "over there").mkdir()
     assert cli("run", "--cwd", there.name, "--", "pwd").stdout.decode() == f"{there}\n"
@@ -59,6 +62,7 @@ def test_a_flag_about_files_gives_a_private_directory(cli, tmp_path, flags):
     assert not (tmp_path / "mine").exists()
 
 
+@pytest.mark.slow
 def test_the_active_virtual_environment_and_the_home_are_the_submitter_s(cli, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "mine"], check=True)
     cli.environment |= {"PATH": f"{tmp_path}/mine/bin:{cli.environment['PATH']}", "HOME": str(tmp_path)}
@@ -97,6 +101,7 @@ def test_the_last_mention_of_a_variable_counts(cli):
     assert cli("run", *flags, "--", "printenv", "A", "B").stdout == b"given\nmine\n"
 
 
+@pytest.mark.slow
 def test_no_value_of_the_submitter_s_environment_is_displayed(cli, api, unique_id):
     job = unique_id()
     cli.environment |= {"TOKEN": SECRET, "OTHER": SECRET, "PATH": f"/{SECRET}:{cli.environment['PATH']}"}
@@ -173,6 +178,7 @@ def cores(api):
     return api.get(f"{OWN_ROUTES}/default-pool")["slots"]
 
 
+@pytest.mark.slow
 def test_runs_that_each_take_all_cores_queue(cli, api, latch, unique_id):
     jobs = [unique_id() for _ in range(3)]
     for job in jobs:
@@ -184,6 +190,7 @@ def test_runs_that_each_take_all_cores_queue(cli, api, latch, unique_id):
     assert cli("attach", jobs[2]).returncode == 0
 
 
+@pytest.mark.slow
 def test_two_runs_that_start_the_server_get_different_gpus(alone, latch):
     alone.environment["BATCHYARD_GPUS"] = "4"
     script = f"printenv CUDA_VISIBLE_DEVICES; {latch.script}"
@@ -206,6 +213,7 @@ def test_a_gang_that_names_no_cores_shares_the_default_pool(cli, api):
     assert [line.split()[-1] for line in result.stdout.splitlines()] == [b"default"] * members
 
 
+@pytest.mark.slow
 def test_a_run_inside_a_task_does_not_wait_for_its_parent_s_core(alone):
     inner = shlex.join([sys.executable, "-m", "batchyard", "run", "--", "echo", "inner"])
     result = alone("run", "--cpus", str(len(os.sched_getaffinity(0))), "--", "sh", "-c", inner)

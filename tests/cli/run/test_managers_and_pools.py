@@ -27,6 +27,7 @@ def manager(child, then, **settings):
     return {"jobManagerTask": {"id": "boss", "commandLine": line, **settings}}
 
 
+@pytest.mark.slow
 def test_a_job_manager_needs_no_tasks_and_those_that_it_adds_are_followed(cli):
     result = cli.run_job(job=manager("echo born", "wait"))
     assert sorted(result.stdout.splitlines()) == [b"[boss] managed", b"[child] born"]
@@ -34,12 +35,14 @@ def test_a_job_manager_needs_no_tasks_and_those_that_it_adds_are_followed(cli):
     assert result.stderr.endswith("2 of 2 tasks succeeded.\n")
 
 
+@pytest.mark.slow
 def test_a_task_that_outlives_its_manager_counts(cli):
     result = cli.run_job(job=manager("sh -c 'exit 4'", "leave", killJobOnCompletion=False))
     assert result.returncode == 1
     assert "Task child failed: exit code 4" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_manager_that_cuts_its_tasks_short_is_pointed_out(cli):
     result = cli.run_job(pool={"targetDedicatedNodes": 1}, job=manager("sleep 100", "leave"))
     assert result.returncode == 1
@@ -70,6 +73,7 @@ def test_a_formula_grows_the_pool_for_the_tasks(cli):
     assert (result.returncode, result.stdout) == (0, b"scaled\n")
 
 
+@pytest.mark.slow
 def test_a_formula_that_adds_no_node_is_shown_while_the_run_waits(cli):
     process = cli.start_job(pool={"autoScaleFormula": "$TargetDedicatedNodes = 0;"}, tasks=[{"commandLine": "true"}])
     wait_for(lambda: b"autoscale formula last gave $TargetDedicatedNodes=0" in process.stderr.readline())
@@ -90,6 +94,7 @@ def handing_over(container):
     ]
 
 
+@pytest.mark.slow
 def test_output_files_go_through_the_account_s_storage_and_stay_there(alone):
     result = alone.run_job(tasks=handing_over("notes"))
     assert (result.returncode, result.stdout) == (0, b"[read] handed over\n")

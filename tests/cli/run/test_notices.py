@@ -53,6 +53,7 @@ def cli(alone, own_server):
     return alone
 
 
+@pytest.mark.slow
 def test_a_notice_is_tried_again_after_a_kill_of_the_server_and_shows_no_secret(cli, own_server, receiver):
     receiver.status = 503
     run = cli("run", "--name", "fit", "--notify", receiver.url, "--", "sh", "-c", "echo $HIDDEN >&2; exit 3")
@@ -71,6 +72,7 @@ def test_a_notice_is_tried_again_after_a_kill_of_the_server_and_shows_no_secret(
     assert TOKEN not in shown + json.dumps(notice) + own_server.log.read_text()
 
 
+@pytest.mark.slow
 def test_a_job_that_is_retried_posts_each_of_its_ends(cli, receiver, tmp_path):
     cli("run", "--name", "fit", "--notify", receiver.url, "--", "test", "-e", "mended")
     (tmp_path / "mended").touch()
@@ -81,12 +83,14 @@ def test_a_job_that_is_retried_posts_each_of_its_ends(cli, receiver, tmp_path):
     assert first["id"] != second["id"]
 
 
+@pytest.mark.slow
 def test_a_redirect_is_no_delivery(cli, receiver):
     receiver.status = 307
     cli("run", "--name", "fit", "--notify", receiver.url, "--", "true")
     wait_for(lambda: b"answered with status 307" in cli("why", "fit").stdout)
 
 
+@pytest.mark.slow
 def test_a_detached_job_follows_its_predecessor_and_tells_of_it_after_a_kill(cli, own_server, receiver, latch):
     cli("run", "-d", "--name", "prep", "--", "sh", "-c", latch.script)
     cli("run", "-d", "--name", "fit", "--after", "prep", "--notify", receiver.url, "--", "true")

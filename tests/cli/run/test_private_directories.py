@@ -31,6 +31,7 @@ def on_machine(server, job):
     return sorted(path.name for path in found if path.is_file())
 
 
+@pytest.mark.slow
 def test_a_retry_that_is_cancelled_has_gone_on_from_the_checkpoint(cli, job, tmp_path):
     script = 'echo $(($(cat ckpt || echo 0) + 8)) > ckpt; cp ckpt "$0"; exec sleep 600'
     seen = cli.temporary / "step"
@@ -44,12 +45,14 @@ def test_a_retry_that_is_cancelled_has_gone_on_from_the_checkpoint(cli, job, tmp
             cli("retry", job)
 
 
+@pytest.mark.slow
 def test_a_task_that_saves_at_its_time_limit_resumes(cli):
     limits = ("--timeout", "3s", "--retries", "1")
     result = cli("run", "--no-files", *limits, "--", "sh", "-c", SAVES_ON_SIGTERM, "ready")
     assert (result.returncode, result.stdout) == (0, b"saved\n")
 
 
+@pytest.mark.slow
 def test_a_task_that_a_drain_requeues_resumes_on_another_node(cli, yard, job):
     pool, ready = yard.pool(nodes=2), cli.temporary / "ready"
     cli("run", "-d", "--name", job, "--pool", pool, "--no-files", "--", "sh", "-c", SAVES_ON_SIGTERM, ready)
@@ -60,6 +63,7 @@ def test_a_task_that_a_drain_requeues_resumes_on_another_node(cli, yard, job):
     assert yard.client.get(f"/jobs/{job}/tasks/1")["nodeInfo"]["nodeId"] != first
 
 
+@pytest.mark.slow
 def test_a_task_resumes_after_a_stop_of_the_server(alone, own_server):
     alone.environment |= own_server.environment
     ready = alone.temporary / "ready"
@@ -71,6 +75,7 @@ def test_a_task_resumes_after_a_stop_of_the_server(alone, own_server):
     assert (result.returncode, result.stdout) == (0, b"saved\n")
 
 
+@pytest.mark.slow
 def test_a_retry_refreshes_or_removes_shipped_files_and_keeps_those_that_the_task_wrote(cli, job, tmp_path):
     code = write(tmp_path / "code", {"mended": "old", "dropped/file": "old", "written": "old"})
     script = "[ -e made ] && exec grep -r '' .; echo mine | tee written > made; exit 1"
@@ -81,6 +86,7 @@ def test_a_retry_refreshes_or_removes_shipped_files_and_keeps_those_that_the_tas
     assert sorted(lines) == ["./added:new", "./made:mine", "./mended:new", "./written:mine"]
 
 
+@pytest.mark.slow
 def test_a_retry_rebuilds_the_inputs_and_keeps_what_the_task_wrote_among_them_apart(cli, job):
     child = "[ -e tried ] && exec grep -r '' inputs*; touch tried; echo mine > inputs/parent/a.txt; exit 1"
     tasks = [shell("echo given > a.txt", id="parent"), shell(child, id="child", dependsOn=["parent"])]
@@ -90,6 +96,7 @@ def test_a_retry_rebuilds_the_inputs_and_keeps_what_the_task_wrote_among_them_ap
     assert sorted(lines) == ["inputs.1/parent/a.txt:mine", "inputs/parent/a.txt:given"]
 
 
+@pytest.mark.slow
 def test_shipped_files_go_when_the_task_ends_and_its_own_when_the_job_is_deleted(cli, server, job, tmp_path):
     write(tmp_path / "code", {"big": "x", "sub/other": "y"})
     result = cli("run", "--name", job, "--files", "code", "--array", "1-3", "--", "sh", "-c", "[ {i} != 2 ] || : >mine")
@@ -98,6 +105,7 @@ def test_shipped_files_go_when_the_task_ends_and_its_own_when_the_job_is_deleted
     wait_for(lambda: not any((server.data / "machine/work").glob(f"{job}.*")))
 
 
+@pytest.mark.slow
 def test_after_its_retention_time_a_directory_goes_and_a_retry_starts_from_the_outputs(cli, server, job):
     task = shell("[ -e ckpt ] && exec ls; touch ckpt scratch; exit 1", constraints={"retentionTime": "PT1S"})
     cli.run_job(job={"id": job}, outputs=["ckpt"], tasks=[task])
@@ -105,6 +113,7 @@ def test_after_its_retention_time_a_directory_goes_and_a_retry_starts_from_the_o
     assert retried(cli, job).stdout == b"ckpt\n"
 
 
+@pytest.mark.slow
 def test_a_gang_s_members_on_one_node_share_a_directory(cli, job, tmp_path):
     script = 'touch "$BATCHYARD_RANK.txt"; until [ -e 0.txt -a -e 1.txt ]; do sleep 0.02; done'
     assert (
@@ -113,6 +122,7 @@ def test_a_gang_s_members_on_one_node_share_a_directory(cli, job, tmp_path):
     assert set(contents(tmp_path / "outputs" / job)) == {"task/0.txt", "task/1.txt"}
 
 
+@pytest.mark.slow
 def test_what_one_node_wrote_or_removed_is_carried_to_the_others_before_a_gang_s_next_try(cli, yard, job, tmp_path):
     script = """
         rank=$BATCHYARD_RANK; echo >> "$0/tries-$rank"; try=$(wc -l < "$0/tries-$rank")
@@ -144,6 +154,7 @@ def test_batch_s_file_routes_serve_a_private_directory(cli, api, job):
         api.request("GET", f"{files}/wd/up/wd.json")
 
 
+@pytest.mark.slow
 def test_a_folder_in_which_a_task_ran_is_neither_served_nor_cleaned(cli, api, job, tmp_path):
     cli("run", "--name", job, "--", "sh", "-c", "echo w > mine")
     files = f"/jobs/{job}/tasks/1/files"
@@ -157,6 +168,7 @@ def test_a_folder_in_which_a_task_ran_is_neither_served_nor_cleaned(cli, api, jo
     assert (tmp_path / "mine").read_text() == "w\n"
 
 
+@pytest.mark.slow
 def test_a_retry_refreshes_a_shipped_script_that_the_task_only_made_executable(cli, job, tmp_path):
     code = write(tmp_path / "code", {"fit.sh": "echo old; exit 1"})
     cli("run", "--name", job, "--files", "code", "--output", "*", "--", "sh", "-c", "chmod +x fit.sh; ./fit.sh")
@@ -166,6 +178,7 @@ def test_a_retry_refreshes_a_shipped_script_that_the_task_only_made_executable(c
     assert not (tmp_path / "outputs" / job / "1/fit.sh").exists()
 
 
+@pytest.mark.slow
 def test_a_checkpoint_saved_at_the_time_limit_is_not_set_back_by_a_retry_that_is_cancelled(cli, job, tmp_path):
     script = """
         step=$(($(cat ckpt || echo 0) + 8))
@@ -181,6 +194,7 @@ def test_a_checkpoint_saved_at_the_time_limit_is_not_set_back_by_a_retry_that_is
     assert contents(saved) == {"ckpt": "16\n", "ckpt.2": "8\n"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end", ["job", "task", "force"])
 def test_a_checkpoint_that_was_never_collected_is_named_and_keeps_its_job(cli, yard, job, tmp_path, end):
     pool, ready = yard.pool(), cli.temporary / "ready"

@@ -2,10 +2,13 @@
 
 import os
 
+import pytest
+
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
 
 
+@pytest.mark.slow
 def test_three_runs_at_once_that_each_need_every_core_run_one_after_another(alone, tmp_path, latch):
     cores = str(len(os.sched_getaffinity(0)))
     script = f"echo in >> turns; {latch.script}; echo out >> turns"
@@ -18,6 +21,7 @@ def test_three_runs_at_once_that_each_need_every_core_run_one_after_another(alon
     assert (tmp_path / "turns").read_text().split() == ["in", "out"] * 3
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_get_different_gpus(alone, tmp_path, latch):
     with ServerProcess(alone.data, "--gpus", 4):
         script = f"echo $CUDA_VISIBLE_DEVICES >> held; {latch.script}"

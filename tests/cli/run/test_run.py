@@ -51,6 +51,7 @@ def test_a_command_passes_on_its_exit_status(cli, command, status, cause):
     assert cause in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments", [[], ["--"], ["echo", "hi"], ["job.yaml", "--", "true"], ["absent"], ["--", b"\xff"]]
 )
@@ -76,6 +77,7 @@ def test_several_tasks_are_told_apart_and_one_failure_fails_the_run(cli):
     assert "1 of 2 tasks succeeded, 1 failed" in result.stderr
 
 
+@pytest.mark.slow
 def test_each_of_many_tasks_is_shown_once(cli):
     result = cli.run_job(tasks=[{"commandLine": f"echo {number}"} for number in range(1, 231)])
     assert result.returncode == 0
@@ -140,6 +142,7 @@ def test_a_failed_release_fails_the_run(cli):
     assert re.search(r"Release failed on node-\d+: exit code 5\n  \| busy\n", result.stderr)
 
 
+@pytest.mark.slow
 def test_a_pool_with_no_id_is_deleted_and_the_job_stays_with_its_log(cli, api, unique_id):
     job = unique_id()
     assert cli.run_job(pool={"taskSlotsPerNode": 3}, job={"id": job}, tasks=[shell("echo kept")]).returncode == 0
@@ -148,6 +151,7 @@ def test_a_pool_with_no_id_is_deleted_and_the_job_stays_with_its_log(cli, api, u
     assert cli("logs", job, "1").stdout == b"kept\n"
 
 
+@pytest.mark.slow
 def test_a_pool_with_an_id_stays_and_is_used_again(cli, unique_id):
     pool = unique_id()
     tasks = [shell("echo $AZ_BATCH_NODE_ID")]

@@ -77,6 +77,7 @@ def test_a_restart_of_the_server_in_any_phase_changes_nothing(kind, lacks):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", _KINDS)
 @pytest.mark.parametrize("cleanly", [True, False])
 def test_a_restart_of_the_agent_in_any_phase_never_fails_the_gang(kind, cleanly):

@@ -20,6 +20,7 @@ def calls_per_placement(case, nodes, jobs):
     return sum(entry.callcount for entry in profile.getstats()) / placed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case", [Case(), Case(gangs=True, time_limits=True, gpus=True, machine_per_node=True)], ids=["plain", "gangs"]
 )
@@ -31,6 +32,7 @@ def every_eligible_node(state, pool, job, task, request):
     return list(feasibility.eligible_nodes(state, job, task, pool.nodes.values()))
 
 
+@pytest.mark.slow
 def test_looking_at_every_node_and_job_gives_the_same_decisions(monkeypatch):
     def history():
         site = Site(Case(gangs=True, time_limits=True), 30, 15)

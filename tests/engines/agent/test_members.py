@@ -53,6 +53,7 @@ def test_the_grace_covers_descendants_after_the_command_has_gone(either_machine)
     assert (machine.wd / "saved").exists()
 
 
+@pytest.mark.slow
 def test_the_grace_runs_out(machine):
     order = machine.launch(STUBBORN, grace=3 * SECOND)
     machine.pids(1)

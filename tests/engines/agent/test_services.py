@@ -59,6 +59,7 @@ def say(**error_report):
     return f"echo '{json.dumps(error_report)}'"
 
 
+@pytest.mark.slow
 def test_the_real_service_hears_members_and_gang_statuses_and_reports_errors(machine):
     (port,) = machine.carry_out(FindPorts(order=machine.next_order(), node_id=NODE, directory=TASK, count=1)).ports
     address = f"127.0.0.1:{port}"
@@ -128,6 +129,7 @@ def test_a_service_that_waits_for_its_directory_misses_no_gang_status(scripted):
     assert wait_for(lambda: heard(scripted)[1:]) == [{"culprit": 0}]
 
 
+@pytest.mark.slow
 def test_in_a_shutdown_a_service_is_warned_and_outlasts_its_own_members(scripted):
     order = serve(scripted, RECORDER)
     scripted.send(SendGangStatus(order=order, gang_status=GangStatus(ended={0: 0})))

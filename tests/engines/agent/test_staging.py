@@ -94,6 +94,7 @@ def upload_order(machine, launch, name):
     return Upload(order=machine.next_order(), launch=launch, files=(file,))
 
 
+@pytest.mark.slow
 def test_files_and_packages_arrive_before_the_command_and_only_once(site, machine):
     site.files |= {"own": b"own ", "common": b"common "}
     staged = {"resource_files": (site.file("own"),), "common_files": (site.file("common"),)}
@@ -146,6 +147,7 @@ def test_the_next_agent_ends_a_transfer(site, either_machine):
     assert not is_alive(transfer)
 
 
+@pytest.mark.slow
 def test_an_upload_that_a_shutdown_cuts_short_can_be_sent_again(site, machine):
     launch = machine.launch_order("echo result")
     machine.carry_out(launch)

@@ -19,6 +19,7 @@ def with_gpus(spec, count):
     return spec
 
 
+@pytest.mark.slow
 def test_each_member_sees_exactly_its_own_gpus(scene):
     job = scene.job(scene.pool(nodes=3))
     job.run(gang("train", SHOW, [role("chief"), role("worker", 2, gpus=2)]))

@@ -4,6 +4,8 @@ import json
 import shlex
 import sys
 
+import pytest
+
 from tests.sdk15.builders import details, gang, own_route, role, variables
 from tests.support.processes import is_alive
 
@@ -55,6 +57,7 @@ def test_member_0_stands_for_the_task_and_the_others_are_its_subtasks(scene):
     assert [dict(each) for each in job.subtasks("train", select=["id"])] == [{"id": 1}, {"id": 2}]
 
 
+@pytest.mark.slow
 def test_members_of_gangs_that_run_together_can_all_listen_on_their_ports(scene, gate):
     jobs = [scene.job(scene.pool(nodes=2, slots=4)) for _ in range(2)]
     listen = shlex.join([sys.executable, "-c", LISTEN, gate.hold])
@@ -87,6 +90,7 @@ def test_a_background_member_that_fails_still_fails_its_gang(scene, gate):
     assert details(failure.failure_info)["Member"] == "/job:cache/task:0"
 
 
+@pytest.mark.slow
 def test_members_pass_values_through_keys_and_meet_at_barriers(scene):
     job = scene.job(scene.pool(nodes=2))
     roles = [

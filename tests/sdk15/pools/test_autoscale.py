@@ -113,6 +113,7 @@ def test_task_metrics_count_what_the_pools_jobs_hold(batch, scene, gate):
     assert run.results.endswith(";a=3;b=1;c=4;d=2;e=1")
 
 
+@pytest.mark.slow
 def test_cpu_and_memory_are_sampled_from_the_machine(batch, scene):
     pool = scaling_pool(scene, "$TargetDedicatedNodes = 1")
     scene.job(pool).add(task("spin", "while :; do :; done"))

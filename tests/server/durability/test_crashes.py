@@ -18,6 +18,7 @@ def outcomes(workload):
     return {name: (info.exit_code, info.retry_count, info.requeue_count) for name, info in workload.finish().items()}
 
 
+@pytest.mark.slow
 def test_every_acknowledged_write_survives_a_kill_amid_writes(own_server):
     acknowledged = []
 
@@ -40,6 +41,7 @@ def test_every_acknowledged_write_survives_a_kill_amid_writes(own_server):
         assert {job.id for job in batch.list_jobs()} >= set(acknowledged)
 
 
+@pytest.mark.slow
 def test_tasks_run_on_through_a_kill_and_keep_their_exit_codes(own_server, workload):
     ends_unseen = workload.add_gated("ends-unseen", exit_code=3)
     outlasts = workload.add_gated("outlasts", exit_code=4)
@@ -57,6 +59,7 @@ def test_tasks_run_on_through_a_kill_and_keep_their_exit_codes(own_server, workl
     assert workload.runs() == {"ends-unseen": 1, "outlasts": 1, "queued": 1}
 
 
+@pytest.mark.slow
 def test_each_of_many_tasks_runs_once_through_repeated_kills(own_server, workload):
     exit_codes = {}
     for wave in range(5):
@@ -74,6 +77,7 @@ def test_each_of_many_tasks_runs_once_through_repeated_kills(own_server, workloa
     assert workload.batch.get_job_task_counts("job").task_counts.completed == 300
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_the_server", [False, True], ids=["alone", "with the server"])
 def test_a_dead_agents_task_is_killed_before_it_runs_again(own_server, workload, with_the_server):
     # The lock lasts as long as any process of the first run, so a second run that overlapped it would exit with 9.

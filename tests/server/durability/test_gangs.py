@@ -54,6 +54,7 @@ def test_members_pass_a_barrier_while_the_server_is_dead(own_server, workload):
     assert workload.runs() == {"0/1": 1, "1/1": 1}
 
 
+@pytest.mark.slow
 def test_the_agents_death_restarts_the_gang_whole_without_using_a_retry(own_server, workload):
     members = start_gang(workload, f"batchyard barrier start || exit 1; {STAY}")
     before = own_server.processes()
@@ -62,6 +63,7 @@ def test_the_agents_death_restarts_the_gang_whole_without_using_a_retry(own_serv
     assert not any(map(is_alive, [*members, *before]))
 
 
+@pytest.mark.slow
 def test_a_clean_stop_gives_the_grace_and_leaves_no_process(own_server, workload):
     # The pause outlasts the 2 s that an ordinary task gets, and the barrier needs the service to be there still.
     save = "sleep 2.5; batchyard barrier save && touch saved-$BATCHYARD_RANK; exit 0"
@@ -74,6 +76,7 @@ def test_a_clean_stop_gives_the_grace_and_leaves_no_process(own_server, workload
     assert_ran_again_whole(workload)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop_signal", [signal.SIGTERM, signal.SIGINT], ids=lambda number: number.name)
 def test_the_server_says_what_it_waits_for_and_a_second_signal_ends_the_wait(own_server, workload, stop_signal):
     members = start_gang(workload, f"trap '' TERM; {STAY}")

@@ -17,6 +17,7 @@ def batchyard(*arguments, **environment):
     return subprocess.run(command, env=ours | environment, capture_output=True, text=True, timeout=60)
 
 
+@pytest.mark.slow
 def test_a_restart_with_other_gpus_is_believed_though_the_agent_lived_on(tmp_path, workload_on):
     def devices(name):
         task = {"id": name, "gpus": 2, "commandLine": "printenv CUDA_VISIBLE_DEVICES"}
@@ -33,6 +34,7 @@ def test_a_restart_with_other_gpus_is_believed_though_the_agent_lived_on(tmp_pat
         assert devices("after") == b"3,5\n"
 
 
+@pytest.mark.slow
 def test_a_background_server_takes_its_gpus_from_the_environment(tmp_path, request):
     request.addfinalizer(lambda: stop_background(tmp_path / "data"))
     (tmp_path / "job.yaml").write_text("tasks:\n- {id: t, gpus: 1, commandLine: printenv CUDA_VISIBLE_DEVICES}\n")

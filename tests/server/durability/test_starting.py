@@ -55,6 +55,7 @@ def test_an_embedded_server_serves_for_its_block_and_leaves_signals_alone(data):
     assert modes == [0o700, 0o600, 0o600]
 
 
+@pytest.mark.slow
 def test_a_second_server_is_refused_and_disturbs_nothing(own_server, workload):
     task = workload.add_gated("task")
     second = subprocess.run(ServerProcess(own_server.data).command, capture_output=True, text=True, timeout=60)
@@ -113,6 +114,7 @@ def test_each_fault_of_a_certificate_is_named(data, tmp_path):
     assert_refused(data, "do not match", certificate=certificate, private_key=other_key)
 
 
+@pytest.mark.slow
 def test_the_sdk_runs_a_task_over_tls(tmp_path, workload_on):
     authority, certificate, key = issue_certificate(tmp_path / "tls")
     with ServerProcess(tmp_path / "data", "--tls-cert", certificate, "--tls-key", key) as server:
@@ -124,6 +126,7 @@ def test_the_sdk_runs_a_task_over_tls(tmp_path, workload_on):
             untrusting.get_job("job")
 
 
+@pytest.mark.slow
 def test_tasks_get_the_servers_path_and_locale_and_none_of_its_secrets(tmp_path, workload_on, monkeypatch):
     monkeypatch.setenv("LC_PAPER", "C")
     monkeypatch.setenv("SOME_TOKEN", "secret")

@@ -7,6 +7,7 @@ from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop_signal", [signal.SIGTERM, signal.SIGINT], ids=lambda number: number.name)
 def test_a_clean_stop_leaves_no_process_and_its_tasks_run_again(own_server, workload, stop_signal):
     workload.add({"parent": "[ -e second-run ] && exit 0; sleep 600 & touch second-run; wait"})
@@ -24,6 +25,7 @@ def test_a_clean_stop_leaves_no_process_and_its_tasks_run_again(own_server, work
     assert workload.runs() == {"parent": 2}
 
 
+@pytest.mark.slow
 def test_kept_tasks_run_on_for_the_next_server(tmp_path, workload_on):
     with ServerProcess(tmp_path / "data", "--keep-tasks") as server:
         workload = workload_on(server)

@@ -40,6 +40,7 @@ def keep_writing(yard, acknowledged, enough):
             return
 
 
+@pytest.mark.slow
 def test_a_copy_made_under_load_starts_and_works_beside_the_original(yard, tmp_path):
     yard.create("/jobs", id="queue", poolInfo={"poolId": "absent"})
     assert yard.request("PUT", "/batchyard/v1/applications/tool/versions/1", package()).status == 201

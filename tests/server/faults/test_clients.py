@@ -60,6 +60,7 @@ def assert_nothing_came_of_it(yard):
     assert yard.get(f"{TASKS}/half").status == yard.get(f"{STORAGE}/box/half").status == 404
 
 
+@pytest.mark.slow
 def test_half_sent_requests_are_cut_off_while_others_are_served(yard):
     with ExitStack() as stack:
         stalled = [stack.enter_context(yard.connection(beginning)) for beginning in half_sent(yard)]
@@ -72,6 +73,7 @@ def test_half_sent_requests_are_cut_off_while_others_are_served(yard):
         assert_nothing_came_of_it(yard)
 
 
+@pytest.mark.slow
 def test_a_slow_body_and_a_quiet_stream_outlast_the_time_limit(yard):
     with (
         yard.connection(yard.head("GET", "/batchyard/v1/events")) as stream,
@@ -86,6 +88,7 @@ def test_a_slow_body_and_a_quiet_stream_outlast_the_time_limit(yard):
             assert any(b'"news"' in line for line in lines)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reset", [False, True], ids=["closed", "reset"])
 def test_clients_that_vanish_leave_nothing_open(yard, reset):
     with ExitStack() as stack:
@@ -95,6 +98,7 @@ def test_clients_that_vanish_leave_nothing_open(yard, reset):
     assert_nothing_came_of_it(yard)
 
 
+@pytest.mark.slow
 def test_clients_that_stop_reading_hold_neither_memory_nor_the_log_and_are_cut_off(yard):
     before = peak_memory(yard.server.pid)
     with ExitStack() as stack, closing(sqlite3.connect(yard.server.data / "batchyard.db")) as database:

@@ -22,6 +22,7 @@ def stored(server):
     return [(server.data / name).read_bytes() for name in ("batchyard.db", "batchyard.db-wal")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("whole_page", [True, False], ids=["a page", "a record"])
 def test_damage_that_is_met_while_serving_ends_all_writing(tmp_path, whole_page):
     with PreparedServer(tmp_path / "data", AS_IF_LARGE) as server:
@@ -73,6 +74,7 @@ def empty(path):
     path.write_bytes(b"")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "damage"), [("batchyard.db", empty), ("batchyard.db", Path.unlink), ("batchyard.db-wal", zero_header)]
 )
@@ -95,6 +97,7 @@ def test_damage_that_looks_like_a_fresh_start_is_refused_and_costs_no_task(own_s
     yard.assert_ran_once("held")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "damage", "words"),
     [

@@ -2,6 +2,7 @@ import resource
 from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
+import pytest
 
 from tests.server.faults.yard import STORAGE, TASKS, Yard
 from tests.support.processes import is_alive
@@ -23,6 +24,7 @@ def status_of_health(yard):
         return yard.health().status
 
 
+@pytest.mark.slow
 def test_a_crowd_of_connections_is_turned_away_and_work_goes_on(yard):
     yard.add_held("held")
     server = psutil.Process(yard.server.pid)
@@ -61,6 +63,7 @@ def test_a_server_with_no_descriptor_left_answers_503_and_recovers(own_server):
     assert "Traceback" not in yard.log()
 
 
+@pytest.mark.slow
 def test_tasks_beyond_the_agents_descriptors_wait_and_none_fails(own_server):
     yard = Yard(own_server).with_job(slots=12)
     agent, names = yard.agent(), [f"task-{number}" for number in range(12)]
@@ -78,6 +81,7 @@ def test_tasks_beyond_the_agents_descriptors_wait_and_none_fails(own_server):
     assert yard.agent() == agent
 
 
+@pytest.mark.slow
 def test_an_agent_with_no_descriptor_left_keeps_its_tasks(own_server):
     yard = Yard(own_server).with_job(slots=3)
     agent, held = yard.agent(), yard.add_held("held", then="sleep 100 & exit 3")

@@ -22,6 +22,7 @@ def yard(tmp_path_factory):
         assert sum(map(peak_memory, processes)) - before < FLOOD / 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [

@@ -193,6 +193,7 @@ def failures(seeds):
             yield failure
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("message", _FAULTS | _RICH_FAULTS)
 def test_a_broken_core_is_caught(monkeypatch, message):
     monkeypatch.setattr(*(_FAULTS | _RICH_FAULTS)[message])

@@ -149,6 +149,7 @@ _FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("message", _FAULTS)
 def test_a_fault_is_caught(monkeypatch, message):
     monkeypatch.setattr(*_FAULTS[message])

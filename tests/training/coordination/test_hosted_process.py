@@ -38,6 +38,7 @@ def test_gang_statuses_reach_jax(host):
             )
 
 
+@pytest.mark.slow
 def test_a_caller_with_a_deadline_learns_who_is_missing(host):
     address = free_address()
     service = host(coordinator_config(peers(worker=2), address=address))

@@ -103,6 +103,7 @@ def test_the_frameworks_keys_and_barriers_are_apart(gang, host):
     assert me(gang, 1).get("k") == b"ours"
 
 
+@pytest.mark.slow
 def test_the_commands_in_a_loop(gang, host):
     host(gang)
     script = """for round in 1 2; do
@@ -115,6 +116,7 @@ def test_the_commands_in_a_loop(gang, host):
     assert [(done.stdout, done.stderr) for done in results] == [(b"-1\xff\n-2\xff\n", b"")] * 2
 
 
+@pytest.mark.slow
 def test_the_commands_fail_clearly(gang, host):
     host(gang)
     for command, exit_code, problem in [
