@@ -66,6 +66,13 @@ def test_no_driver_means_no_gpus_and_no_warning(driver, monkeypatch, caplog):
     assert (find_gpus(), caplog.text) == ((), "")
 
 
+def test_a_folder_on_the_path_that_cannot_be_entered_is_no_driver(tmp_path, monkeypatch, caplog):
+    # A loop of links keeps root out too.
+    (tmp_path / "loop").symlink_to("loop")
+    monkeypatch.setenv("PATH", str(tmp_path / "loop"))
+    assert (find_gpus(), caplog.text) == ((), "")
+
+
 def test_a_driver_that_fails_is_quoted(driver, caplog):
     driver("echo cannot reach the driver; exit 9")
     assert find_gpus() == ()

@@ -62,11 +62,12 @@ def _identify(entry: str, uuids: dict[str, str]) -> str | None:
 
 def _ask_driver(seconds: float) -> dict[str, str]:
     """Each GPU's UUID by its index."""
+    # Starting it would fail with the error of any folder on PATH that is closed to this user, as after su.
+    if not any(os.path.exists(os.path.join(folder, _QUERY[0])) for folder in os.get_exec_path()):
+        return {}
     try:
         # Not subprocess.run, which waits without end for a process that hangs inside the driver.
         query = subprocess.Popen(_QUERY, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    except FileNotFoundError:
-        return {}
     except OSError as error:
         return _none_found(f"cannot be run ({error.strerror})")
     try:
