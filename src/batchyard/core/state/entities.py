@@ -8,8 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from sortedcontainers import SortedList
 
-from batchyard.core.state.indexes import LazyIndex
-from batchyard.core.state.intervals import IntervalSet
+from batchyard.core.state.indexes import IntervalSet, LazyIndex
 from batchyard.model.protocol.coordinator import GangStatus
 from batchyard.model.records import (
     JobNodeRecord,

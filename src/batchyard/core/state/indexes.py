@@ -1,6 +1,8 @@
-"""Orderings that only a pool with waiting gangs reads. A change just marks its subject; the reader catches up."""
+"""Two ordered structures that keep large pools and jobs cheap: a lazy index, and a set of intervals."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from sortedcontainers import SortedList
@@ -10,7 +12,10 @@ Line = TypeVar("Line", bound=Hashable)
 
 
 class LazyIndex(Generic[Subject, Line]):
-    """Sorted lines of entries. `describe` gives the entries that a subject has now, each with its line."""
+    """Sorted lines of entries. `describe` gives the entries that a subject has now, each with its line.
+
+    Only a pool with waiting gangs reads one. So a change just marks its subject, and the reader catches up.
+    """
 
     def __init__(self, subjects: Iterable[Subject], describe: Callable[[Subject], list[tuple[Line, Any]]]) -> None:
         self._describe = describe
@@ -45,3 +50,22 @@ class LazyIndex(Generic[Subject, Line]):
             self._lines[line].remove(entry)
             if not self._lines[line]:
                 del self._lines[line]
+
+
+@dataclass(slots=True)
+class IntervalSet:
+    """A set of whole numbers that costs memory only for its gaps."""
+
+    # In turn, the first number of an interval and the one after its last.
+    _bounds: list[int] = field(default_factory=list)
+
+    def add(self, start: int, stop: int) -> None:
+        low, high = bisect_left(self._bounds, start), bisect_right(self._bounds, stop)
+        self._bounds[low:high] = [bound for bound, place in ((start, low), (stop, high)) if place % 2 == 0]
+
+    def first_outside(self, start: int) -> int:
+        place = bisect_right(self._bounds, start)
+        return self._bounds[place] if place % 2 else start
+
+    def has_any_from(self, start: int) -> bool:
+        return bool(self._bounds) and start < self._bounds[-1]

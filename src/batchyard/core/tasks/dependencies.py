@@ -8,7 +8,7 @@ import re
 
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Gate, Job
-from batchyard.core.state.intervals import IntervalSet
+from batchyard.core.state.indexes import IntervalSet
 from batchyard.model.records import TaskRecord
 from batchyard.model.specs.tasks import Dependencies, TaskIdRange
 from batchyard.model.store import Parent

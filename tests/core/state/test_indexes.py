@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batchyard.core.state.intervals import IntervalSet
+from batchyard.core.state.indexes import IntervalSet
 from tests.model.seeded import seeded
 
 
