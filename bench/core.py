@@ -3,7 +3,7 @@
 The pool is full and every job has a backlog. Again and again a task succeeds, picked at random; the core hears of it
 and fills the room; and each task that has started is replaced in its job by a new one. Where there are gangs, one
 such task in ten is a gang. Each event has its own commit, to a store in memory, and the figure is CPU time. Tasks take
-too long to be sent ahead on prefetch.
+too long to be prefetched.
 """
 
 import gc

@@ -22,7 +22,7 @@ _P99_ADDED_MS = 25
 _SHARE_OF_RATE = 0.5
 
 _PAUSE = 0.01
-# More than a node holds on prefetch, so that the job never runs dry.
+# More than a node prefetches, so that the job never runs dry.
 _BACKLOG = 1000
 
 

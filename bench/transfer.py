@@ -83,7 +83,7 @@ class Trial:
             with suppress(psutil.Error):
                 for child in agent.children():
                     if "batchyard.transfer" in child.cmdline():
-                        result.note("errand", child.pid)
+                        result.note("transfer", child.pid)
             time.sleep(0.01)
         if failure := state["executionInfo"].get("failureInfo"):
             raise RuntimeError(failure["message"])

@@ -27,7 +27,7 @@ class _Case:
         self.agent_kills = [kill for kill in evidence.kills if kill.victim == "agent"]
         self.tries = defaultdict(list)
         # Preparations and releases, by (job, which, node).
-        self.chores = defaultdict(list)
+        self.job_steps = defaultdict(list)
         # By (job, task, pid, stream): each line's number and word, and the tries under which they are kept.
         self.lines, self.numbers = defaultdict(list), defaultdict(set)
         for log in evidence.logs:
@@ -37,7 +37,7 @@ class _Case:
         attempts = {}
         for run in evidence.runs:
             if run.task in (PREPARATION, RELEASE):
-                self.chores[run.job, run.task, run.node].append(run)
+                self.job_steps[run.job, run.task, run.node].append(run)
             elif (run.job, run.task, run.attempt) in attempts:
                 attempts[run.job, run.task, run.attempt].append(run)
             else:
@@ -133,8 +133,8 @@ def _miscounts(case, key, failures, requeues):
         yield f"{_name(key)} counts {result.requeues} requeues, and was cut short {requeues} times"
 
 
-def repeated_chore(case):
-    for key, runs in case.chores.items():
+def repeated_job_step(case):
+    for key, runs in case.job_steps.items():
         for run, following in pairwise(runs):
             if case.kill_that_hit(run, following.start) is None:
                 yield f"{_name(key)} ran again at line {following.start + 1}, with no agent killed"
@@ -174,7 +174,7 @@ def too_early(case):
             if not _succeeded(last, case.plans[job, parent]) or max(run.end for run in last) > tries[0][0].start:
                 yield f"{job}/{task} started before {parent} had succeeded"
         for run in (run for runs in tries for run in runs if case.evidence.jobs[job].prepared):
-            begun = [each for each in case.chores.get((job, PREPARATION, run.node), ()) if each.start < run.start]
+            begun = [each for each in case.job_steps.get((job, PREPARATION, run.node), ()) if each.start < run.start]
             if not begun or begun[-1].code != 0 or begun[-1].end > run.start:
                 yield f"{job}/{task} started on {run.node} before preparation had ended there"
 
@@ -230,7 +230,7 @@ def unreleased(case):
         if run.task != RELEASE:
             last_work[run.job, run.node] = max(run.last_sign, last_work.get((run.job, run.node), 0))
     for (job, node), position in last_work.items():
-        releases = case.chores.get((job, RELEASE, node), [])
+        releases = case.job_steps.get((job, RELEASE, node), [])
         # A node that has left its pool owes nothing.
         is_owed = case.evidence.jobs[job].prepared and node in case.evidence.nodes
         if releases and releases[0].start < position:
@@ -268,5 +268,5 @@ def broken_off(case):
     return ["the server's final state was never read"]
 
 
-_CHECKS = (mishap, repeated, repeated_chore, overlap, too_early, out_of_turn)
+_CHECKS = (mishap, repeated, repeated_job_step, overlap, too_early, out_of_turn)
 _FINAL_CHECKS = (lost, unfinished, untrue, garbled, misfollowed, unrecorded, unreleased, stream, leak)

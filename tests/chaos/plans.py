@@ -41,7 +41,7 @@ class JobPlan:
 
 
 def flood(random, job_id, pool):
-    """Alone on its pool, such a job has its tasks sent ahead on prefetch."""
+    """Alone on its pool, such a job has its tasks prefetched."""
     steps = [("exit=3",) if random.random() < 0.01 else () for _ in range(random.randint(100, 400))]
     tasks = tuple(TaskPlan(f"t{number}", each) for number, each in enumerate(steps))
     return JobPlan(job_id, pool, tasks, prepared=random.random() < 0.3, fate=_fate(random))

@@ -64,7 +64,7 @@ class _Trial:
         self._evidence.sheltered = set(self._evidence.jobs)
         rest = [(AGENT, SERVER, BOTH, AGENT)[number % 4] for number in range(kills - kills // 3)]
         self._phase("any", Random(self._seed).sample(rest, len(rest)))
-        self._take_stock()
+        self._gather_evidence()
         self._replay_events()
         self._evidence.is_whole = True
         self._clear_away()
@@ -120,7 +120,7 @@ class _Trial:
             at_once=at_once,
         )
 
-    def _take_stock(self):
+    def _gather_evidence(self):
         client, evidence = self._client, self._evidence
         wait_for(lambda: all(pool["allocationState"] == "steady" for pool in client.items("/pools")), PATIENCE)
         evidence.last_agent = wait_for(self._target.agent, PATIENCE).pid

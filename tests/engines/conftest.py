@@ -54,7 +54,7 @@ def machine(unstarted):
 
 
 @pytest.fixture(params=["cgroup", "session"])
-def enclosure(request, monkeypatch):
+def process_grouping(request, monkeypatch):
     monkeypatch.setenv("BATCHYARD_NO_CGROUPS", "1" if request.param == "session" else "0")
     if request.param == "cgroup" and not has_cgroup():
         pytest.skip("no cgroup is writable")
@@ -62,7 +62,7 @@ def enclosure(request, monkeypatch):
 
 
 @pytest.fixture
-def either_machine(enclosure, unstarted):
+def either_machine(process_grouping, unstarted):
     """Runs the test once for each way of ending tasks."""
     unstarted.start()
     return unstarted

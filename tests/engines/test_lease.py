@@ -19,7 +19,7 @@ STUBBORN = 'trap "" TERM; sleep 600 & echo $! >>pids; echo $$ >>pids; wait'
 
 
 @pytest.fixture
-def lease(enclosure, unstarted):
+def lease(process_grouping, unstarted):
     home = Home(unstarted.directory)
     home.create()
     home.lease.extend_to(lease_clock() + 600)
@@ -66,7 +66,7 @@ def test_an_agent_without_a_lease_ends_orphans_and_serves_nobody_until_it_has_on
     assert machine.agent_pid() == waiting
 
 
-@pytest.mark.parametrize("enclosure", ["session"], indirect=True)
+@pytest.mark.parametrize("process_grouping", ["session"], indirect=True)
 def test_gang_members_are_told_the_interface_that_has_the_machines_address(unstarted, lease):
     addresses = {
         entry.address: interface

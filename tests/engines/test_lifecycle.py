@@ -69,7 +69,7 @@ def test_tasks_outlive_the_server_and_the_next_one_gets_their_results(machine):
 
 
 @pytest.mark.local_engine
-def test_an_agent_without_a_server_finishes_its_tasks_and_then_exits(enclosure, unstarted):
+def test_an_agent_without_a_server_finishes_its_tasks_and_then_exits(process_grouping, unstarted):
     machine = unstarted
     machine.start(idle_seconds=0.3)
     machine.run(DAEMON, directory="startup", may_linger=True)
@@ -150,7 +150,7 @@ def edited_journal(machine):
     journal.close()
 
 
-@pytest.mark.parametrize("enclosure", ["session"], indirect=True)
+@pytest.mark.parametrize("process_grouping", ["session"], indirect=True)
 @pytest.mark.local_engine
 def test_a_task_spawned_just_before_the_agents_death_is_found_without_a_record(either_machine):
     either_machine.launch(SLEEPERS)
@@ -161,7 +161,7 @@ def test_a_task_spawned_just_before_the_agents_death_is_found_without_a_record(e
     assert not any(map(is_alive, pids))
 
 
-@pytest.mark.parametrize("enclosure", ["session"], indirect=True)
+@pytest.mark.parametrize("process_grouping", ["session"], indirect=True)
 @pytest.mark.parametrize("how", ["pid reuse", "reboot"])
 @pytest.mark.local_engine
 def test_a_stranger_with_a_recorded_pid_is_spared(either_machine, how):

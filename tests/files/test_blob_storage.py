@@ -96,10 +96,10 @@ def test_nothing_is_read_from_the_installation_once_the_user_has_changed(blobs, 
     blobs.put({"large": LARGE, "é": b"1"})
     files = (ResourceFile(storage_container_url=blobs.url()),)
     rules = (builders.output("*", blobs.url(), "copy"), builders.output("*", blobs.url(hours=-1)))
-    for errand in (
+    for transfer in (
         Fetch(storage=None, user="nobody", directory=str(tmp_path / "wd"), files=files),
         Deliver(storage=None, user="nobody", task_directory=str(tmp_path), files=rules, environment={}),
     ):
-        with builders.started(errand, program=("-c", SHUT_OUT)) as process:
+        with builders.started(transfer, program=("-c", SHUT_OUT)) as process:
             assert builders.result_of(process).files == 2
     assert capfd.readouterr().err == ""

@@ -16,7 +16,7 @@ from tests.transfer.builders import Account
 DATA = os.urandom(1_000_000) * 100
 
 
-def errand_of(server):
+def transfer_of(server):
     for pid in server.processes():
         with suppress(psutil.Error):
             for child in psutil.Process(pid).children():
@@ -27,15 +27,15 @@ def errand_of(server):
 
 @contextmanager
 def held_halfway(server, folder, pattern):
-    """Lets the errand run in short steps, until a part of its file is in the folder."""
-    errand = wait_for(lambda: errand_of(server))
-    errand.suspend()
+    """Lets the transfer run in short steps, until a part of its file is in the folder."""
+    transfer = wait_for(lambda: transfer_of(server))
+    transfer.suspend()
 
     def has_begun():
         with suppress(psutil.TimeoutExpired):
-            errand.resume()
-            errand.wait(0.002)
-        errand.suspend()
+            transfer.resume()
+            transfer.wait(0.002)
+        transfer.suspend()
         return any(path.stat().st_size for path in folder.glob(pattern))
 
     try:
@@ -43,7 +43,7 @@ def held_halfway(server, folder, pattern):
             pass
         yield
     finally:
-        errand.send_signal(signal.SIGCONT)
+        transfer.send_signal(signal.SIGCONT)
 
 
 def test_a_download_and_an_upload_both_survive(own_server, unique_id, gate):

@@ -264,7 +264,7 @@ class Simulation:
             agent.gpus = tuple(self.random.sample("01234", self.random.choice((0, 2, 3, 4, 4))))
 
     def _rush(self, agent):
-        """A flood of short tasks, which is what brings on prefetch."""
+        """A flood of short tasks, which is what starts prefetching."""
         if self._has_rushes:
             self.world.apply(task_operations.add_tasks, *self.client.flood())
             for _ in range(16):

@@ -99,8 +99,8 @@ def _rare_rows(changes: Changes) -> Iterator[Statement]:
     for table, records in (("applications", changes.applications), ("certificates", changes.certificates)):
         yield f"DELETE FROM {table} WHERE name = ?", _deleted(records)
         yield f"REPLACE INTO {table} VALUES (?, ?)", [(name, _json(kept)) for name, kept in records.items() if kept]
-    yield "DELETE FROM stays WHERE ended < ?", [(stay.end - _USAGE_KEPT,) for stay in changes.usage_intervals[:1]]
-    yield "INSERT INTO stays VALUES (?, ?)", [(stay.end, _json(stay)) for stay in changes.usage_intervals]
+    yield "DELETE FROM stays WHERE ended < ?", [(each.end - _USAGE_KEPT,) for each in changes.usage_intervals[:1]]
+    yield "INSERT INTO stays VALUES (?, ?)", [(each.end, _json(each)) for each in changes.usage_intervals]
 
 
 def _job_contents(changes: Changes, gone_jobs: set[int], gone_tasks: set[int]) -> Iterator[Statement]:

@@ -20,7 +20,7 @@ FAMILY = f"{SLEEPER} & timeout 600 {SLEEPER} & echo $$ >>pids; wait"
 STUBBORN = """sh -c 'trap "" TERM; echo $$ >>pids; exec sleep 600'"""
 UNTIL_PIDS = "until [ -s pids ]; do sleep 0.01; done"
 
-cgroup_only = pytest.mark.parametrize("enclosure", ["cgroup"], indirect=True)
+cgroup_only = pytest.mark.parametrize("process_grouping", ["cgroup"], indirect=True)
 
 
 def test_stop_ends_the_whole_family(either_machine):

@@ -34,7 +34,7 @@ def carry(folder: Descriptor, private: PrivateDirectory, number: int, copier: Co
             if survey.rank in private.ranks:
                 _fill(folder, survey, surveys, copier)
         for survey in behind:
-            _take_stock(survey, number)
+            _record_origins(survey, number)
     finally:
         # After a stop or a fault too, as a copy that is not recorded would pass for the member's own.
         for survey in behind:
@@ -117,6 +117,6 @@ def _copy(folder: Descriptor, source: Descriptor, target: Descriptor, path: str,
         return Stamp.of(parent, name)
 
 
-def _take_stock(survey: Survey, number: int) -> None:
+def _record_origins(survey: Survey, number: int) -> None:
     origins = {path: origin for path in survey.written if (origin := survey.origin(path)) != survey.rank}
     survey.manifest.seen, survey.manifest.origins, survey.manifest.carried = dict(survey.written), origins, number
