@@ -6,19 +6,7 @@ from batchyard.cli.files import file_selection
 from batchyard.cli.files.shipping import Shipment
 from batchyard.client.discovery import connect
 from batchyard.model.blobs import APPLICATIONS_ROUTE
-from tests.support.folders import shell
-
-
-def write(root, files):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text)
-    return root
-
-
-def contents(root):
-    files = (path for path in root.rglob("*") if path.is_file() and path.name != file_selection.OUTPUTS_MARK)
-    return {str(path.relative_to(root)): path.read_text() for path in files}
+from tests.support.folders import contents, shell, write
 
 
 def shipped(root, **options):
