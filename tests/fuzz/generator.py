@@ -74,7 +74,7 @@ _FORMULAS = [
 @cache
 def body_kind(handler):
     """The spec that a handler reads, if any."""
-    found = handler and re.search(r"call\.(?:body|update)\((\w+)", inspect.getsource(handler))
+    found = handler and re.search(r"request\.(?:body|update)\((\w+)", inspect.getsource(handler))
     return handler.__globals__[found[1]] if found else None
 
 
