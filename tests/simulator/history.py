@@ -22,7 +22,7 @@ def digest(commits):
     total, before = sha256(), {}
     for view, events, commands, results in commits:
         tables = {position: getattr(view, field.name) for position, field in enumerate(fields(view))}
-        changed = [list(rows.values()) for position, rows in tables.items() if rows is not before.get(position)]
+        changed = [list(rows.values()) for position, rows in tables.items() if rows != before.get(position)]
         sent = {machine: list(map(_gist, batch)) for machine, batch in commands.items()}
         total.update(json.encode([changed, events, sent, list(map(_answer, results))]))
         before = tables
