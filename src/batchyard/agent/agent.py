@@ -193,6 +193,7 @@ class Agent:
                 error_reports=self._executor.error_reports(),
                 shortage=self._executor.disk.shortage,
                 cores=len(os.sched_getaffinity(0)),
+                memory=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
                 host_id=host_id(),
                 uid=os.geteuid(),
             )

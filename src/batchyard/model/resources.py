@@ -15,6 +15,8 @@ class Resources(Struct, frozen=True, gc=False):
     """From the most plentiful to the scarcest. What is free is negative on a node that was shrunk under its tasks."""
 
     slots: int = 0
+    # In bytes. A task that asks for none has none reserved, and no limit.
+    memory: int = 0
     gpus: int = 0
 
     def __add__(self, other: "Resources") -> "Resources":

@@ -29,7 +29,7 @@ def half_full(yard):
 
 
 @pytest.mark.parametrize(
-    ("slots", "gpus", "lacking"), [(3, 0, Resources(slots=1)), (1, 2, Resources(gpus=1)), (4, 2, Resources(2, 1))]
+    ("slots", "gpus", "lacking"), [(3, 0, Resources(slots=1)), (1, 2, Resources(gpus=1)), (4, 2, Resources(2, gpus=1))]
 )
 def test_it_names_what_is_lacking(half_full, slots, gpus, lacking):
     half_full.add_tasks("waiting", required_slots=slots, gpus=gpus)

@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import islice
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from batchyard.core.explain import remedies
 from batchyard.core.placement import backfill, binpack, feasibility, placer, sizing
@@ -231,7 +231,7 @@ def _slots_alone(request: GangRecord) -> GangRecord:
 
 
 def _with_slots_alone(task: TaskRecord) -> TaskRecord:
-    return replace(task, gang=task.gang and _slots_alone(task.gang), **asdict(Resources(task.slots)))
+    return replace(task, gang=task.gang and _slots_alone(task.gang), gpus=0)
 
 
 def _prospect(state: State, reservation: Reservation) -> str:

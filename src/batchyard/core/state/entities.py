@@ -199,7 +199,7 @@ class Node:
 
     def held_by(self, order: OrderRecord) -> Resources:
         """What the order's end would free. It may hold a GPU that the machine no longer has."""
-        return Resources(order.slots, sum(gpu in self.machine.record.gpus for gpu in order.gpus))
+        return Resources(order.slots, gpus=sum(gpu in self.machine.record.gpus for gpu in order.gpus))
 
     @property
     def is_schedulable(self) -> bool:

@@ -352,6 +352,8 @@ class Hello(Message, frozen=True, kw_only=True):
     error_reports: tuple[ErrorReported, ...] = ()
     # The machine's GPUs, as CUDA_VISIBLE_DEVICES names them.
     gpus: tuple[str, ...] = ()
+    # The bytes of memory that its tasks may reserve between them.
+    memory: int = 0
     shortage: Failure | None = None
     # Filled in by an engine that has many hosts.
     host: str = ""

@@ -4,6 +4,9 @@ import msgspec
 
 from batchyard.model.times import Instant
 
+# The code of a try that was killed at its memory limit. Its details Limit and Peak are in bytes.
+OUT_OF_MEMORY = "OutOfMemory"
+
 
 class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     pass

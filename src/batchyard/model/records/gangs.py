@@ -4,7 +4,6 @@ from enum import StrEnum
 
 import msgspec
 from msgspec import field
-from msgspec.structs import astuple
 
 from batchyard.model.records.common import Execution, Failure, Record
 from batchyard.model.resources import Resources
@@ -20,12 +19,12 @@ class Need(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
     @classmethod
     def of(cls, count: int, each: Resources) -> "Need":
-        return cls(count, *astuple(each))
+        return cls(count, each.slots, each.gpus)
 
     @property
     def resources(self) -> Resources:
         """Of one process."""
-        return Resources(self.slots, self.gpus)
+        return Resources(self.slots, gpus=self.gpus)
 
 
 class LastOutput(Record, kw_only=True):

@@ -74,4 +74,4 @@ class OrderRecord(Record, kw_only=True):
 
     @property
     def resources(self) -> Resources:
-        return Resources(self.slots, len(self.gpus))
+        return Resources(self.slots, gpus=len(self.gpus))

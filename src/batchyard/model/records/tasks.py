@@ -110,7 +110,7 @@ class TaskRecord(Record, kw_only=True):
 
     @property
     def resources(self) -> Resources:
-        return Resources(self.slots, self.gpus)
+        return Resources(self.slots, gpus=self.gpus)
 
     def change_private(self, **values: object) -> None:
         self.private = replace(self.private, **values)

@@ -118,7 +118,7 @@ class TaskSpec(WorkSpec, frozen=True, kw_only=True):
     @property
     def resources(self) -> Resources:
         """For a gang, the default of each member."""
-        return Resources(self.required_slots, self.gpus or 0)
+        return Resources(self.required_slots, gpus=self.gpus or 0)
 
     def parts(self) -> list[Part]:
         """The members of a gang or of a multi-instance task, by rank. Any other task has none."""
@@ -135,7 +135,7 @@ class TaskSpec(WorkSpec, frozen=True, kw_only=True):
 
     def _part(self, role: Role, index: int, *, background: bool) -> Part:
         slots, gpus = role.required_slots or self.required_slots, self.gpus if role.gpus is None else role.gpus
-        return Part(role, index, Resources(slots, gpus or 0), role.command_line or self.command_line, background)
+        return Part(role, index, Resources(slots, gpus=gpus or 0), role.command_line or self.command_line, background)
 
     def check_for(self, job: JobSpec) -> None:
         """Raise BatchError if the job's settings do not allow this task."""
