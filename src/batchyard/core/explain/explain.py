@@ -3,8 +3,6 @@
 from functools import partial
 from itertools import chain, islice
 
-from msgspec.structs import asdict
-
 from batchyard.core.explain import predecessors, remedies
 from batchyard.core.explain.dependency_chain import DependencyChain, names_of
 from batchyard.core.explain.unschedulable import Reason, why_not_placed
@@ -72,7 +70,7 @@ def reservation(state: State, pool_id: str) -> ReservationReport | None:
     return ReservationReport(
         job_id=kept.job.spec.id,
         task_id=kept.task.id,
-        nodes=tuple(HeldNode(node_id=node.id, **asdict(resources)) for node, resources in held.items()),
+        nodes=tuple(HeldNode(node_id=node.id, slots=each.slots, gpus=each.gpus) for node, each in held.items()),
         starts_by=None if start == UNLIMITED else format_instant(max(start, state.now)),
     )
 

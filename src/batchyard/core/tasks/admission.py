@@ -27,7 +27,8 @@ def admit(state: State, job: Job, spec: TaskSpec) -> TaskRecord:
         state=TaskState.ACTIVE,
         state_time=state.now,
         gang=_gang_of(spec, parts) if parts else None,
-        **asdict(resources),
+        slots=resources.slots,
+        gpus=resources.gpus,
     )
     store_spec(state, job, task, spec, spec.constraints)
     task_lifecycle.add(state, job, task, spec.depends_on)
