@@ -358,6 +358,8 @@ class Hello(Message, frozen=True, kw_only=True):
     # Filled in by an engine that has many hosts.
     host: str = ""
     cores: int = 0
+    # How it enforces memory limits: "cgroup", or "polling" where it can only watch a task's processes.
+    memory_enforcement: str = ""
     # What tells this host from others across reboots, and the user that the agent runs as.
     host_id: str = ""
     uid: int | None = None
