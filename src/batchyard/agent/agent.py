@@ -24,9 +24,18 @@ from batchyard.agent.process.transfers import TransferRunner
 from batchyard.agent.requests.browse import FileBrowser
 from batchyard.agent.requests.log_shipper import LogShipper
 from batchyard.agent.requests.log_upload import LogUploader
+from batchyard.agent.requests.usage import UsageReader
 from batchyard.host.home import Home
 from batchyard.host.identity import host_id
-from batchyard.model.protocol.file_requests import FetchLogs, FileReply, FileRequest, ReadLog, UploadLogs
+from batchyard.model.protocol.file_requests import (
+    FetchLogs,
+    FileReply,
+    FileRequest,
+    Ping,
+    ReadLog,
+    ReadUsage,
+    UploadLogs,
+)
 from batchyard.model.protocol.messages import (
     PROTOCOL_VERSION,
     Command,
@@ -77,6 +86,7 @@ class Agent:
         )
         self._logs = LogUploader(Home(directory), self._transfers, self._executor.process_table)
         self._shipper = LogShipper(spool, self._executor.process_table, self._file_threads)
+        self._usage = UsageReader(self._executor.process_table)
 
         self._send: Callable[[list[Report]], None] | None = None
         self._session = ""
@@ -124,6 +134,12 @@ class Agent:
             self._flush()
 
     def answer(self, request: FileRequest) -> asyncio.Future[FileReply]:
+        if isinstance(request, Ping):
+            pong: asyncio.Future[FileReply] = self._loop.create_future()
+            pong.set_result(FileReply())
+            return pong
+        if isinstance(request, ReadUsage):
+            return self._usage.read(request)
         if isinstance(request, FetchLogs):
             return self._shipper.fetch(request)
         if isinstance(request, ReadLog):

@@ -38,9 +38,10 @@ class Monitor:
     async def _answer(self, scope: Scope) -> Response:
         if scope["method"] not in ("GET", "HEAD"):
             return PlainTextResponse("It takes GET.\n", 405, {"allow": "GET, HEAD"})
-        return self._health() if scope["path"] == "/health" else await self._metrics(Headers(scope=scope))
+        return await self._health() if scope["path"] == "/health" else await self._metrics(Headers(scope=scope))
 
-    def _health(self) -> Response:
+    async def _health(self) -> Response:
+        await self.service.check_agent()
         problems = self.service.problems
         body = {"status": "unhealthy", "problems": problems} if problems else {"status": "ok"}
         return JSONResponse(body, 503 if problems else 200, {"cache-control": "no-store"})

@@ -23,7 +23,7 @@ from batchyard.core.scheduler import Core, tick
 from batchyard.core.state import State
 from batchyard.engines.base import Engine
 from batchyard.model.errors import BatchError
-from batchyard.model.protocol.file_requests import FileReply, FileRequest
+from batchyard.model.protocol.file_requests import FetchLogs, FileReply, FileRequest
 from batchyard.model.protocol.fleet import HostInfo
 from batchyard.model.protocol.messages import Command, Report, Resync, Welcome
 from batchyard.model.replies.events import Change
@@ -34,6 +34,7 @@ from batchyard.service.backoff import Backoff
 from batchyard.service.clock import Clock, wall_time
 from batchyard.service.committer import Committer
 from batchyard.service.health import ServiceStats, StoreHealth, refusal
+from batchyard.service.liveness import Liveness
 from batchyard.service.logs import LogService
 from batchyard.service.operations import QueuedOperation
 from batchyard.service.provisioning import Provisioner
@@ -101,6 +102,7 @@ class Service:
         self._engine_listens = False
         self._resync_due = False
         self._purger = Purger(database)
+        self.liveness = Liveness(engine.ask)
         self.logs = LogService(logs, reader, self.ask)
         self._provisioner = Provisioner(engine, self.logs)
         self._next_wake: Instant | None = None
@@ -163,18 +165,27 @@ class Service:
     def connected_machines(self) -> int:
         return len(self._connected)
 
+    async def check_agent(self) -> None:
+        """Bring `problems` up to date. That takes some seconds if the agent has just fallen silent."""
+        if self._needs_agent:
+            await self.liveness.find_silent(self._connected)
+
     @property
     def problems(self) -> list[str]:
         """Why no work can be done, in words that anyone may read."""
         checks = {
             "The agent is not connected.": self._needs_agent and not self._connected,
+            "The agent does not answer.": self._needs_agent and bool(self.liveness.silent),
             "The server is stopping.": self._stopping,
         }
         return self._health.problems + [problem for problem, holds in checks.items() if holds]
 
     async def ask(self, machine: str, request: FileRequest) -> FileReply:
-        """Raises ConnectionError if the machine is out of reach."""
-        return await self._engine.ask(machine, request)
+        """Raises ConnectionError if the machine is out of reach, and its AgentSilentError if it does not answer."""
+        # An agent holds this one for as long as it has no output, and no client waits for it.
+        if isinstance(request, FetchLogs):
+            return await self._engine.ask(machine, request)
+        return await self.liveness.ask(machine, request)
 
     def reported(self, machine: str, reports: list[Report]) -> None:
         if machine not in self._connected:

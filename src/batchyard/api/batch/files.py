@@ -33,6 +33,7 @@ from batchyard.model.records import JobRecord, TaskRecord, TaskState
 from batchyard.model.times import Instant, format_http_date, format_instant, parse_instant
 from batchyard.odata import properties
 from batchyard.odata.expressions import matches, required_prefix
+from batchyard.service.liveness import AgentSilentError
 from batchyard.service.loop import Service
 from batchyard.store.queries.view import Page, View
 
@@ -56,6 +57,8 @@ class Folder:
     async def ask(self, file_request: FileRequest) -> FileReply:
         try:
             reply = await self.service.ask(self.machine, file_request)
+        except AgentSilentError as silence:
+            raise BatchError("ServerBusy", str(silence)) from None
         except ConnectionError:
             raise BatchError(self.code_if_unreachable, f"{self.name} is out of reach.") from None
         if reply.error is not None:

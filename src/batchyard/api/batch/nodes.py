@@ -19,6 +19,7 @@ from batchyard.model.specs.nodes import Deallocation, Reboot, Reimage, Schedulin
 from batchyard.model.specs.pools import DrainOption
 from batchyard.model.times import parse_instant
 from batchyard.odata import properties
+from batchyard.service.liveness import AgentSilentError
 from batchyard.store.queries.view import Query, View
 
 _MOST_REPEATED_BYTES = 4 * 1024 * 1024
@@ -85,6 +86,8 @@ async def upload_logs(request: ApiRequest) -> Response:
     file_request = UploadLogs(container_url=upload.container_url, directory=directory, start=start, end=end)
     try:
         reply = await request.service.ask(node.machine, file_request)
+    except AgentSilentError as silence:
+        raise BatchError("ServerBusy", str(silence)) from None
     except ConnectionError:
         raise BatchError("OperationNotValidOnNode", f"Node {node.id} is out of reach.") from None
     if reply.error is not None:

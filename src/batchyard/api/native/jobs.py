@@ -7,8 +7,9 @@ from batchyard.api.batch.tasks import addressed_task
 from batchyard.api.http.replies import json_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.api.render import tasks as render
-from batchyard.core.explain import explain
+from batchyard.core.explain import explain, occupancy
 from batchyard.core.jobs import job_operations, job_retry
+from batchyard.model.replies.explanations import Outlook
 from batchyard.model.specs.jobs import JobRetry
 from batchyard.model.specs.wire import Spec
 from batchyard.service.garbage_collector import sweep_packages
@@ -16,6 +17,10 @@ from batchyard.store.queries.view import View
 
 # The latest, of a task that is retried without end.
 _MOST_TRIES_LISTED = 1000
+_MOST_MACHINES_NAMED = 5
+_SILENCE_REMEDY = (
+    "An agent that was stopped goes on with `kill -CONT`. One that is killed is replaced, and its tasks run again."
+)
 
 
 class _Fetched(Spec, frozen=True, kw_only=True):
@@ -23,11 +28,31 @@ class _Fetched(Spec, frozen=True, kw_only=True):
 
 
 async def explain_job(request: ApiRequest) -> Response:
-    return json_reply(await request.apply(explain.explain_job, request.segment("job")))
+    silence = await _silence(request)
+    explanation = await request.apply(explain.explain_job, request.segment("job"))
+    return json_reply(replace(explanation, silence=silence and f"{silence} {_SILENCE_REMEDY}"))
 
 
 async def explain_task(request: ApiRequest) -> Response:
-    return json_reply(await request.apply(explain.explain_task, request.segment("job"), request.segment("task")))
+    silence = await _silence(request, request.segment("task"))
+    explanation = await request.apply(explain.explain_task, request.segment("job"), request.segment("task"))
+    if silence and explanation.outlook in (Outlook.UNDER_WAY, Outlook.NOT_YET):
+        message = f"{silence} When it last did: {explanation.message}"
+        explanation = replace(explanation, code="AgentNotAnswering", message=message, remedy=_SILENCE_REMEDY)
+    return json_reply(explanation)
+
+
+async def _silence(request: ApiRequest, task_id: str | None = None) -> str:
+    """The core has no way to tell a silent agent from a quiet one, so the agents are pinged here."""
+    machines = await request.apply(occupancy.machines_of, request.segment("job"), task_id)
+    silent = await request.service.liveness.find_silent(machines)
+    if not silent:
+        return ""
+    hostnames = {host.machine: host.hostname for host in await request.service.hosts()}
+    names = sorted(hostnames.get(machine, machine) for machine in silent)
+    others = len(names) - _MOST_MACHINES_NAMED
+    places = ", ".join(names[:_MOST_MACHINES_NAMED]) + (f" and {others} more" if others > 0 else "")
+    return f"The agent on {places} does not answer."
 
 
 async def retry_job(request: ApiRequest) -> Response:

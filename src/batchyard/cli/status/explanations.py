@@ -108,6 +108,8 @@ def _headlines(job: Json, counts: dict[str, int], explanation: JobExplanation) -
         f"{counts[name]} {words.get(name, name)}" for name in ("active", "running", "succeeded", "failed")
     )
     lines = [f"Job {job['id']} is {state}. Tasks: {tally}."]
+    if explanation.silence:
+        lines.append(explanation.silence)
     if error := execution.get("schedulingError"):
         lines.append(with_code(error["message"], error["code"]))
     origin = Origin.of(job)

@@ -1,10 +1,11 @@
-"""Questions to an agent about a node's files. Unlike orders, they are not stored or repeated."""
+"""Questions to an agent about a node's files, and about itself. Unlike orders, they are not stored or repeated."""
 
 from typing import TypeAlias
 
 from batchyard.model.protocol.directories import Directory
 from batchyard.model.protocol.log_shipping import LogBatch, Receipt
 from batchyard.model.protocol.messages import Message, PrivateDirectory
+from batchyard.model.protocol.readings import MachineReading
 from batchyard.model.times import Instant
 
 LARGEST_READ = 1024 * 1024
@@ -102,6 +103,17 @@ class ReadLog(Message, frozen=True, kw_only=True):
     length: int
 
 
+class Ping(Message, frozen=True, kw_only=True):
+    """The reply is empty, and comes at once."""
+
+
+class ReadUsage(Message, frozen=True, kw_only=True):
+    """What the machine uses now, and which part of that is each running launch's."""
+
+    gpus: tuple[str, ...] = ()
+    of_launches: bool = False
+
+
 class FileEntry(Message, frozen=True, kw_only=True):
     # Relative to the place.
     name: str
@@ -118,10 +130,11 @@ class FileReply(Message, frozen=True, kw_only=True):
     data: bytes = b""
     directories: tuple[Directory, ...] = ()
     logs: LogBatch | None = None
+    usage: MachineReading | None = None
     error: str | None = None
     reason: str = ""
 
 
 # What an agent answers from its disk alone.
 DiskRequest: TypeAlias = ListFiles | StatFile | ReadFile | DeleteFile | ListWritten | DiscardDirectories | CheckFolder
-FileRequest: TypeAlias = DiskRequest | FetchLogs | ReadLog | UploadLogs
+FileRequest: TypeAlias = DiskRequest | FetchLogs | ReadLog | UploadLogs | Ping | ReadUsage

@@ -37,6 +37,8 @@ class JobExplanation(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
     failed: tuple[Explanation, ...]
     # A sentence, if a notice of the job's end could not be delivered.
     notice: str = ""
+    # Sentences, if an agent that the job needs does not answer.
+    silence: str = ""
 
 
 class HeldNode(msgspec.Struct, rename="camel", kw_only=True, frozen=True):

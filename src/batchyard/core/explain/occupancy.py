@@ -1,0 +1,91 @@
+"""What runs on each machine, and what is reserved for it."""
+
+from collections import defaultdict
+
+from batchyard.core.orders.orders import PROCESS_KINDS
+from batchyard.core.state import State
+from batchyard.core.state.entities import Machine, Node
+from batchyard.model.records import OrderKind, OrderRecord, TaskState
+from batchyard.model.replies.usage import GpuUsage, MachineUsage, Reserved, TaskUsage
+from batchyard.model.resources import Resources
+
+_UPLOADS = frozenset({OrderKind.UPLOAD, OrderKind.MEMBER_UPLOAD})
+
+
+def machines(state: State, *, with_tasks: bool) -> list[MachineUsage]:
+    """Without the figures, which only the agents know."""
+    joined = (each for each in state.machines.values() if each.record.address and not each.record.lost)
+    return [_machine(state, machine, with_tasks) for machine in joined]
+
+
+def machines_of(state: State, job_id: str, task_id: str | None = None) -> set[str]:
+    """Those that a job's or a task's progress hangs on.
+
+    For work that has no place yet, that is the machine that all pools share, if there is one.
+    """
+    job = state.job(job_id)
+    if task_id is None:
+        held, waits = [*job.task_orders.values(), *job.other_orders.values()], bool(job.tasks)
+    else:
+        task = state.task(job, task_id)
+        gang, order = state.gangs.get(task.key), job.placed.get(task.key)
+        held = list(gang.allocations.values()) if gang else [order] if order else []
+        waits = task.state is TaskState.ACTIVE
+    found = [state.nodes[order.node_id].machine for order in held]
+    if waits and not job.has_ended and not state.settings.machine_per_node:
+        found += state.machines.values()
+    return {machine.record.name for machine in found}
+
+
+def _machine(state: State, machine: Machine, with_tasks: bool) -> MachineUsage:
+    orders = [(node, order) for node in machine.nodes.values() for order in node.orders.values() if not order.prefetch]
+    held = [_reserved(state, node, order.resources) for node, order in orders]
+    shares = defaultdict[str, float](float)
+    for _, order in orders:
+        for gpu in order.gpus:
+            shares[gpu] += float(order.resources.gpus) / len(order.gpus)
+    return MachineUsage(
+        machine=machine.record.name,
+        hostname=machine.record.address,
+        cores=machine.record.cores,
+        reserved=Reserved(
+            cores=sum(each.cores for each in held),
+            memory=sum(each.memory for each in held),
+            gpus=sum(each.gpus for each in held),
+        ),
+        gpus=tuple(GpuUsage(id=gpu, reserved=shares[gpu]) for gpu in machine.record.gpus),
+        tasks=tuple(_task(state, node, order) for node, order in orders if with_tasks and _runs(order)),
+    )
+
+
+def _runs(order: OrderRecord) -> bool:
+    return order.sent is not None and (order.kind in PROCESS_KINDS or order.kind in _UPLOADS)
+
+
+def _task(state: State, node: Node, order: OrderRecord) -> TaskUsage:
+    job = state.jobs_by_key.get(order.job)
+    task = job.tasks.get(order.task) if job else None
+    holder, is_member = order, order.kind in (OrderKind.MEMBER, OrderKind.MEMBER_UPLOAD)
+    if is_member and (gang := state.gangs.get(order.task)):
+        allocations = (each for each in node.orders.values() if each.key in gang.allocations)
+        holder = next((each for each in allocations if each.rank == order.rank), order)
+    return TaskUsage(
+        key=order.key,
+        kind="upload" if order.kind in _UPLOADS else order.kind.value,
+        job_id=job.spec.id if job else None,
+        task_id=task.id if task else None,
+        rank=order.rank if is_member else None,
+        pool_id=node.pool.spec.id,
+        node_id=node.id,
+        reserved=_reserved(state, node, holder.resources),
+        gpu_ids=holder.gpus,
+    )
+
+
+def _reserved(state: State, node: Node, resources: Resources) -> Reserved:
+    cores = 0.0
+    if node.pool.record.is_default:
+        cores = resources.slots
+    elif state.settings.machine_per_node:
+        cores = resources.slots * node.machine.record.cores / node.pool.spec.task_slots_per_node
+    return Reserved(cores=cores, memory=resources.memory, gpus=float(resources.gpus))

@@ -1,0 +1,44 @@
+"""What a machine and its launches use right now. Times are counters, so the agent keeps nothing between readings."""
+
+from batchyard.model.protocol.messages import Message
+
+
+class GpuUse(Message, frozen=True, kw_only=True):
+    """A figure is None where the driver does not give it."""
+
+    # 1 for a GPU that runs a kernel all the time.
+    busy: float | None = None
+    memory: int | None = None
+
+
+class GpuReading(Message, frozen=True, kw_only=True):
+    # As CUDA_VISIBLE_DEVICES names it.
+    id: str
+    name: str | None = None
+    total_memory: int | None = None
+    use: GpuUse = GpuUse()
+
+
+class LaunchReading(Message, frozen=True, kw_only=True):
+    order: int
+    # Since it started.
+    seconds: float
+    # None if its processes are out of the agent's sight.
+    cpu_seconds: float | None = None
+    memory: int | None = None
+    gpus: GpuUse = GpuUse()
+
+
+class MachineReading(Message, frozen=True, kw_only=True):
+    """Of the whole machine, with what is not Batchyard's."""
+
+    # Seconds on the machine's monotonic clock.
+    clock: float
+    # Of the cores that the agent may use.
+    cpu_seconds: float
+    memory: int
+    total_memory: int
+    gpus: tuple[GpuReading, ...] = ()
+    # Why the GPUs have no figures.
+    gpu_problem: str = ""
+    launches: tuple[LaunchReading, ...] = ()
