@@ -51,9 +51,10 @@ class Monitor:
         if scheme.lower() != "bearer" or tokens.scope_of(self.token_secret, token.strip()) != tokens.METRICS_SCOPE:
             return PlainTextResponse(_NEEDS_TOKEN, 401, {"www-authenticate": "Bearer"})
         # Most servers are never scraped, and need not load Prometheus's library.
-        from batchyard.api.metrics import scrape
+        from batchyard.api.metrics import read_machines, scrape
 
-        return await asyncio.to_thread(scrape, self.service, dict(self.replies), headers.get("accept", ""))
+        machines = await read_machines(self.service)
+        return await asyncio.to_thread(scrape, self.service, machines, dict(self.replies), headers.get("accept", ""))
 
 
 def _log_refusal(scope: Scope, status: int) -> None:

@@ -20,6 +20,7 @@ from batchyard.api.batch import (
 from batchyard.api.http.request import Handler
 from batchyard.api.native import account, events, members, results, storage, submitters
 from batchyard.api.native import jobs as native_jobs
+from batchyard.api.native import usage as native_usage
 from batchyard.api.native.logs import routes as logs
 
 Routes: TypeAlias = Mapping[str, Mapping[str, Handler]]
@@ -105,6 +106,7 @@ OWN: Routes = {
     "/batchyard/v1/account": {"GET": account.get_account},
     "/batchyard/v1/submitter": {"POST": submitters.check_submitter},
     "/batchyard/v1/machines": {"GET": account.list_machines},
+    "/batchyard/v1/usage": {"GET": native_usage.list_usage},
     "/batchyard/v1/default-pool": {"GET": account.get_default_pool},
     "/batchyard/v1/resume": {"POST": account.resume},
     "/batchyard/v1/events": {"GET": events.follow_events},
@@ -114,6 +116,7 @@ OWN: Routes = {
     "/batchyard/v1" + _JOB + "/logs/excerpt": {"GET": logs.get_excerpt},
     "/batchyard/v1" + _JOB + "/retry": {"POST": native_jobs.retry_job},
     "/batchyard/v1" + _JOB + "/kill": {"POST": native_jobs.kill_job},
+    "/batchyard/v1" + _JOB + "/usage": {"GET": native_usage.list_job_usage},
     "/batchyard/v1" + _JOB + "/results": {"GET": results.get_results},
     "/batchyard/v1" + _JOB + "/outputs": {"GET": results.list_outputs},
     "/batchyard/v1" + _TASK + "/inputs": {"GET": results.list_inputs},

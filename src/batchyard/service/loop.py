@@ -25,7 +25,7 @@ from batchyard.engines.base import Engine
 from batchyard.model.errors import BatchError
 from batchyard.model.protocol.file_requests import FetchLogs, FileReply, FileRequest
 from batchyard.model.protocol.fleet import HostInfo
-from batchyard.model.protocol.messages import Command, Report, Resync, Welcome
+from batchyard.model.protocol.messages import Command, Hello, Report, Resync, Welcome
 from batchyard.model.replies.events import Change
 from batchyard.model.settings import Settings
 from batchyard.model.times import Instant
@@ -97,6 +97,8 @@ class Service:
         # A cluster with no machine yet is sound, but a lone machine needs its agent.
         self._needs_agent = not (settings and settings.machine_per_node)
         self._connected: set[str] = set()
+        # Of each connected machine, for what it says of itself.
+        self.hellos: dict[str, Hello] = {}
         # Until the engine has heard that they are no longer wanted, as a failed commit may undo their loss.
         self._lost: set[str] = set()
         self._engine_listens = False
@@ -192,12 +194,15 @@ class Service:
             server_log.log.info("Machine %s is connected.", machine)
             self._connected.add(machine)
             self.logs.connect(machine)
+        if reports and isinstance(hello := reports[0], Hello):
+            self.hellos[machine] = replace(hello, nodes=[], unfinished=[], finished=[], error_reports=())
         self._enqueue(QueuedOperation(agent_reports.receive, (machine, reports)))
 
     def disconnected(self, machine: str) -> None:
         if machine in self._connected and not self._stopping:
             server_log.log.info("Machine %s is out of reach. Its tasks may still be running.", machine)
         self._connected.discard(machine)
+        self.hellos.pop(machine, None)
         self.logs.disconnect(machine)
         self._enqueue(QueuedOperation(agent_reports.disconnect, (machine,)))
 
@@ -205,6 +210,7 @@ class Service:
         if machine not in self._lost:
             server_log.log.info("Machine %s is lost. Its tasks go back to the queue.", machine)
         self._connected.discard(machine)
+        self.hellos.pop(machine, None)
         self.logs.disconnect(machine)
         self._lost.add(machine)
         self._enqueue(QueuedOperation(agent_reports.lose, (machine,)))

@@ -63,6 +63,7 @@ def _task(task: TaskUsage, reading: LaunchReading | None) -> TaskUsage:
     return replace(
         task,
         seconds=reading.seconds,
+        clock=reading.clock,
         cpu_seconds=reading.cpu_seconds,
         memory=reading.memory,
         gpu_busy=reading.gpus.busy,

@@ -6,7 +6,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from batchyard.api.http.lists import list_query, page_reply, selector, wants_stats
+from batchyard.api.http.lists import is_named, list_query, page_reply, selector, wants_stats
 from batchyard.api.http.replies import Json, changed, created, error_body, item_reply, json_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.api.render import statistics, urls
@@ -44,15 +44,19 @@ async def list_tasks(request: ApiRequest) -> Response:
     def reply(view: View) -> Response:
         job = view.job(request.segment("job"))
         page = view.tasks(job, query)
-        return page_reply(request, "tasks", page, lambda task: _show(request, job, *task), render.PROPERTIES)
+        return page_reply(request, "tasks", page, lambda task: _show(request, view, job, *task), render.PROPERTIES)
 
     return await request.scan(reply)
 
 
 async def get_task(request: ApiRequest) -> Response:
     select = selector(request, render.PROPERTIES)
-    job, task, spec = request.read(lambda view: addressed_task(request, view))
-    return item_reply(request, "tasks", select(_show(request, job, task, spec)), task.modified)
+
+    def reply(view: View) -> Response:
+        job, task, spec = addressed_task(request, view)
+        return item_reply(request, "tasks", select(_show(request, view, job, task, spec)), task.modified)
+
+    return request.read(reply)
 
 
 async def add_task(request: ApiRequest) -> Response:
@@ -102,10 +106,12 @@ async def delete_task(request: ApiRequest) -> Response:
     return changed(request, 200)
 
 
-def _show(request: ApiRequest, job: JobRecord, task: TaskRecord, spec: TaskSpec) -> Json:
+def _show(request: ApiRequest, view: View, job: JobRecord, task: TaskRecord, spec: TaskSpec) -> Json:
     body = render.task(request.base, job.spec.id, task, spec)
     if wants_stats(request) and (stats := statistics.of_task(f"{body['url']}/stats", task, request.service.wall())):
         body["stats"] = stats
+    if task.tries and is_named(request, render.LAST_TRY) and (last := view.tries(task, after=task.tries - 1)):
+        body[render.LAST_TRY] = render.ended_try(last[0])
     return body
 
 

@@ -39,10 +39,13 @@ def selector(request: ApiRequest, selectable: Collection[str]) -> Callable[[Json
     return lambda item: item if "*" in names else {name: value for name, value in item.items() if name in names}
 
 
+def is_named(request: ApiRequest, name: str) -> bool:
+    """For a property that is left out unless $select asks for it."""
+    return "$select" in request.options and name in _selected(request)
+
+
 def wants_stats(request: ApiRequest) -> bool:
-    if "$select" in request.options and "stats" in _selected(request):
-        return True
-    return "$expand" in request.options
+    return is_named(request, "stats") or "$expand" in request.options
 
 
 async def read_item(request: ApiRequest, look: Callable[[View], T]) -> T:

@@ -16,14 +16,21 @@ async def get_account(request: ApiRequest) -> Response:
 
 
 async def list_machines(request: ApiRequest) -> Response:
-    """`poolId` and `nodeId` are null unless the machine is exactly one node."""
+    """`poolId` and `nodeId` are null unless the machine is exactly one node. Its memory comes from its agent."""
     hosts = await request.service.hosts()
+    silent = await request.service.liveness.find_silent(request.service.hellos)
     nodes = request.read(_nodes_by_machine)
     value = []
     for host in hosts:
         held = nodes.get(host.machine or "", [])
         pool_id, node_id = held[0] if len(held) == 1 else (None, None)
-        value.append(msgspec.to_builtins(host) | {"poolId": pool_id, "nodeId": node_id})
+        hello = request.service.hellos.get(host.machine or "")
+        told = {
+            "answers": hello and host.machine not in silent,
+            "memory": hello and hello.memory,
+            "memoryEnforcement": hello and hello.memory_enforcement,
+        }
+        value.append(msgspec.to_builtins(host) | {"poolId": pool_id, "nodeId": node_id} | told)
     return json_reply({"value": value})
 
 

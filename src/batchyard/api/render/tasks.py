@@ -21,7 +21,8 @@ from batchyard.model.specs.tasks import TaskSpec
 from batchyard.model.specs.wire import encode
 from batchyard.model.times import format_duration
 
-PROPERTIES = properties_of(TaskSpec)
+LAST_TRY = "lastTry"
+PROPERTIES = {*properties_of(TaskSpec), LAST_TRY}
 
 
 def task(base: str, job_id: str, record: TaskRecord, spec: TaskSpec) -> Json:
@@ -44,14 +45,14 @@ def execution(record: TaskRecord) -> Json:
 
 
 def tries(record: TaskRecord, ended: list[TryRecord]) -> list[Json]:
-    shown = list(map(_ended_try, ended))
+    shown = list(map(ended_try, ended))
     if record.state is TaskState.RUNNING:
         place = {"poolId": record.pool_id, "nodeId": record.node_id}
         shown.append({"number": record.tries, **place, "startTime": time(record.start_time)})
     return shown
 
 
-def _ended_try(record: TryRecord) -> Json:
+def ended_try(record: TryRecord) -> Json:
     usage = record.usage
     return present(
         number=record.number,

@@ -4,9 +4,10 @@ import json
 from typing import Any
 
 from batchyard.cli.errors import printable
+from batchyard.cli.files.file_selection import format_bytes
 from batchyard.client.http import OWN_ROUTES, Client
 
-_COLUMNS = ("HOST", "ADDRESS", "STATE", "CORES", "GPUS", "POOL", "NODE", "LABELS")
+_COLUMNS = ("HOST", "ADDRESS", "STATE", "CORES", "GPUS", "POOL", "NODE", "LABELS", "MEMORY", "ENFORCES")
 
 
 def list_machines(client: Client, *, as_json: bool) -> None:
@@ -23,7 +24,11 @@ def list_machines(client: Client, *, as_json: bool) -> None:
 
 def _row(machine: dict[str, Any]) -> tuple[str, ...]:
     state = "dead" if not machine["alive"] else "in use" if machine["machine"] else "free"
+    if machine["alive"] and machine["answers"] is False:
+        state = "silent"
     labels = ",".join(f"{key}={value}" for key, value in machine["labels"].items() if not key.startswith("ray.io/"))
     sizes = str(machine["cores"]), str(machine["gpus"])
     node = machine["poolId"] or "-", machine["nodeId"] or "-"
-    return machine["hostname"], machine["address"], state, *sizes, *node, labels
+    memory = format_bytes(machine["memory"]) if machine["memory"] else "-"
+    enforces = f"memory by {way}" if (way := machine["memoryEnforcement"]) else "-"
+    return machine["hostname"], machine["address"], state, *sizes, *node, labels or "-", memory, enforces

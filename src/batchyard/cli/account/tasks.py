@@ -4,16 +4,23 @@ from collections.abc import Iterator
 from itertools import islice
 
 from batchyard.cli import sweep_values
+from batchyard.cli.files.file_selection import format_bytes
 from batchyard.cli.output import executions
-from batchyard.cli.output.display import Display, Json, Value, duration, moment, note, plain, state
+from batchyard.cli.output.display import Cell, Display, Json, Value, duration, elapsed, moment, note, plain, state
 from batchyard.cli.output.executions import exit_code, signal
 from batchyard.cli.output.spreadsheet import write_csv
 from batchyard.cli.status import lookup, queries
 from batchyard.client.http import Client, route
+from batchyard.model.times import SECOND, parse_duration
 
 _TITLES = ("TASK", "STATE", "EXIT", "TIME", "NODE", "COMMAND")
+_USAGE_TITLES = ("CPU", "MEMORY")
+# Unlikely to be the names of a sweep.
+_CSV_USAGE_TITLES = ("CPU_SECONDS", "PEAK_MEMORY")
+_TRY_TITLES = ("TRY", "RESULT", "EXIT", "TIME", *_USAGE_TITLES, "NODE", "CAUSE")
 _MEMBER_TITLES = ("MEMBER", "STATE", "EXIT", "TIME", "NODE", "ADDRESS")
-_FIELDS = "id,state,executionInfo,nodeInfo,commandLine,gang"
+_FIELDS = "id,state,executionInfo,nodeInfo,commandLine,gang,lastTry"
+_ENDINGS = {"timedOut": "timed out", "OutOfMemory": "out of memory"}
 _FILTERS = {
     "waiting": "state eq 'active'",
     "active": "state eq 'active'",
@@ -29,23 +36,44 @@ def list_tasks(client: Client, display: Display, job_id: str, *, only: str | Non
     job = lookup.job(client, job_id)
     names = list(sweep_values.variables_of(job))
     tasks = _tasks(client, job, only, limit, whole=display.is_json)
-    rows = ((task, (*_cells(job, task), *_swept(task, names))) for task in islice(tasks, limit))
     nothing = f"Job {job['id']} has no {f'{only} ' if only else ''}tasks."
-    display.listing((*_TITLES, *names), rows, nothing, extras=len(names))
+    if display.is_for_people:
+        _draw_tasks(display, job, list(islice(tasks, limit)), names, nothing)
+    else:
+        # Later columns come last, so that the others keep their numbers.
+        rows = (
+            (task, (*_cells(job, task), *_swept(task, names), *_usage(task.get("lastTry")), _cause(task)))
+            for task in islice(tasks, limit)
+        )
+        display.listing((), rows, nothing)
     if display.is_for_people and next(tasks, None):
         counts = queries.task_counts(client, job["id"])
         tally = executions.tally(counts, has_ended=job["state"] in executions.ENDED_JOB_STATES)
         note(f"These are the first {limit}. In all: {tally}. --state narrows the list; --all shows the rest.")
 
 
+def _draw_tasks(display: Display, job: Json, tasks: list[Json], names: list[str], nothing: str) -> None:
+    """The usage comes after the time, once there is any."""
+    count = len(_USAGE_TITLES) * any("lastTry" in task for task in tasks)
+    at = _TITLES.index("NODE")
+
+    def row(task: Json) -> tuple[Value, ...]:
+        cells = _cells(job, task)
+        return *cells[:at], *_usage(task.get("lastTry"))[:count], *cells[at:], *_swept(task, names)
+
+    titles = (*_TITLES[:at], *_USAGE_TITLES[:count], *_TITLES[at:], *names)
+    display.listing(titles, ((task, row(task)) for task in tasks), nothing, extras=len(names))
+
+
 def export_tasks(client: Client, job_id: str, *, only: str | None, limit: int | None) -> None:
     job = lookup.job(client, job_id)
     names, titles = list(sweep_values.variables_of(job)), (*_TITLES, "CAUSE")
     rows = (
-        list(map(plain, (*_cells(job, task), executions.cause(task["executionInfo"]), *_swept(task, names))))
+        list(map(plain, (*_cells(job, task), _cause(task), *_swept(task, names), *_usage(task.get("lastTry")))))
         for task in islice(_tasks(client, job, only, limit, whole=False), limit)
     )
-    write_csv((*titles, *(f"sweep.{name}" if name.upper() in titles else name for name in names)), rows)
+    swept = (f"sweep.{name}" if name.upper() in titles or name in _CSV_USAGE_TITLES else name for name in names)
+    write_csv((*titles, *swept, *_CSV_USAGE_TITLES), rows)
 
 
 def show_task(client: Client, display: Display, job_id: str, task_id: str) -> None:
@@ -53,6 +81,8 @@ def show_task(client: Client, display: Display, job_id: str, task_id: str) -> No
     task = _with_values(lookup.task(client, job["id"], task_id), sweep_values.variables_of(job))
     info, place = task["executionInfo"], task.get("nodeInfo", {})
     members = queries.gang(client, job["id"], task["id"])["members"] if executions.has_members(task) else []
+    tries = queries.tries(client, job["id"], task["id"])
+    cpu_time, peak_memory = _usage(tries[-1] if tries else None)
     fields: dict[str, Value] = {
         "Task": task["id"],
         "Name": task.get("displayName"),
@@ -67,18 +97,23 @@ def show_task(client: Client, display: Display, job_id: str, task_id: str) -> No
         "Created": moment(task["creationTime"]),
         "Started": moment(info.get("startTime")),
         "Time": duration(info),
+        "CPU time": cpu_time,
+        "Peak memory": peak_memory,
         "Exit code": info.get("exitCode"),
         "Signal": signal(info),
         "Retries": info["retryCount"] or None,
         "Requeues": info["requeueCount"] or None,
     }
-    display.details(task | {"members": members} if members else task, fields)
+    if not display.is_for_people:
+        fields |= {f"Try {each['number']}": _try_line(each) for each in tries}
+    display.details(task | {"tries": tries} | ({"members": members} if members else {}), fields)
+    display.appendix(_TRY_TITLES, map(_try_cells, tries))
     display.appendix(_MEMBER_TITLES, map(_member_cells, members))
 
 
 def _tasks(client: Client, job: Json, only: str | None, limit: int | None, *, whole: bool) -> Iterator[Json]:
     variables = sweep_values.variables_of(job)
-    query = {} if whole else {"$select": _FIELDS + ",environmentSettings" * bool(variables)}
+    query = {"$select": "*,lastTry" if whole else _FIELDS + ",environmentSettings" * bool(variables)}
     if only:
         query["$filter"] = _FILTERS[only]
     if limit is not None:
@@ -107,7 +142,41 @@ def _state(job: Json, task: Json) -> str:
 def _cells(job: Json, task: Json) -> tuple[Value, ...]:
     info, node = task["executionInfo"], task.get("nodeInfo", {}).get("nodeId")
     seconds = None if task["state"] == "active" else duration(info)
-    return task["id"], state(_state(job, task)), exit_code(info), seconds, node, _command(task)
+    return task["id"], state(_state(job, task)), _ending(task), seconds, node, _command(task)
+
+
+def _ending(task: Json) -> Value:
+    """The exit code of a task that was ended says nothing to a person, and may well be 0."""
+    code, failure = exit_code(task["executionInfo"]), task["executionInfo"].get("failureInfo")
+    if failure is None or failure["code"] == "FailureExitCode":
+        return code
+    is_ended = failure["code"] == "TaskEnded"
+    word = _ENDINGS.get(task.get("lastTry", {}).get("result") if is_ended else failure["code"])
+    return Cell(plain(code), word or ("stopped" if is_ended else failure["code"]))
+
+
+def _cause(task: Json) -> str | None:
+    return executions.cause(task["executionInfo"])
+
+
+def _usage(ended_try: Json | None) -> tuple[Value, Value]:
+    """Its CPU time and its peak of memory. Without a peak, nothing was measured."""
+    usage = (ended_try or {}).get("usage")
+    if not usage or not (peak := usage["peakMemoryBytes"]):
+        return None, None
+    ticks = parse_duration(usage["userCPUTime"]) + parse_duration(usage["kernelCPUTime"])
+    return elapsed(ticks / SECOND), Cell(str(peak), format_bytes(peak))
+
+
+def _try_cells(each: Json) -> tuple[Value, ...]:
+    result = state("timed-out" if each.get("result") == "timedOut" else each.get("result", "running"))
+    course = exit_code(each), duration(each), *_usage(each)
+    return each["number"], result, *course, each["nodeId"], executions.cause(each)
+
+
+def _try_line(each: Json) -> str:
+    named = zip(_TRY_TITLES[1:-1], map(plain, _try_cells(each)[1:-1]), strict=True)
+    return " ".join(f"{title.lower()}={value}" for title, value in named if value)
 
 
 def _member_cells(member: Json) -> tuple[Value, ...]:

@@ -11,7 +11,7 @@ from typer.core import TyperGroup
 
 _SECTIONS = {
     "Run work": ("run", "attach", "wait", "outputs", "cancel", "retry"),
-    "See what happens": ("jobs", "tasks", "logs", "why", "ui"),
+    "See what happens": ("jobs", "tasks", "top", "logs", "why", "ui"),
     "Pools and nodes": ("pools", "nodes", "resize", "drain"),
     "Keep and remove": ("storage", "app", "delete"),
     "The server and its machines": (

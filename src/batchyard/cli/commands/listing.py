@@ -92,6 +92,23 @@ def tasks(
             show_task(client, display, job, task)
 
 
+def top(
+    job: OptionalJob = None,
+    once: Annotated[bool, Option("--once", help="Print one snapshot, even on a terminal.")] = False,
+    interval: Annotated[int, Option(min=1, max=3600, metavar="SECONDS", help="The time between readings.")] = 2,
+    as_json: AsJson = False,
+    data: Data = None,
+) -> None:
+    """Show the CPU, memory and GPUs that machines and running tasks use.
+
+    It is live on a terminal, where q quits, and prints one snapshot elsewhere. JOB leaves out other jobs' tasks.
+    """
+    from batchyard.cli.account.top import top
+
+    with session(data, as_json) as (client, display):
+        top(client, display, job, once=once, interval=interval)
+
+
 def pools(pool: OptionalPool = None, as_json: AsJson = False, data: Data = None) -> None:
     """List the pools, or show one. A pool is a group of nodes that jobs run on."""
     from batchyard.cli.account.pools import list_pools, show_pool

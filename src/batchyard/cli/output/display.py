@@ -8,9 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import accumulate, islice
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from batchyard.cli.errors import printable
+
+if TYPE_CHECKING:
+    from rich.text import Text
 
 Json: TypeAlias = dict[str, Any]
 
@@ -33,7 +36,7 @@ _WIDEST_EXTRA = 24
 _STYLES = {
     **dict.fromkeys(("succeeded", "idle", "steady"), "green"),
     **dict.fromkeys(("running", "preparing", "active"), "cyan"),
-    **dict.fromkeys(("failed", "unusable", "starttaskfailed"), "red"),
+    **dict.fromkeys(("failed", "timed-out", "unusable", "starttaskfailed"), "red"),
     **dict.fromkeys(("draining", "drained", "disabled", "resizing", "stopped", "deleting", "not-run"), "yellow"),
 }
 
@@ -52,8 +55,11 @@ def duration(execution: Mapping[str, Any]) -> Cell | None:
     """How long a process ran, or has run so far."""
     if "startTime" not in execution:
         return None
-    seconds = _seconds_between(execution["startTime"], execution.get("endTime"))
-    return Cell(f"{seconds:.3f}", _span(seconds))
+    return elapsed(_seconds_between(execution["startTime"], execution.get("endTime")))
+
+
+def elapsed(seconds: float | None) -> Cell | None:
+    return None if seconds is None else Cell(f"{seconds:.3f}", _span(seconds))
 
 
 def counted(number: int, noun: str) -> str:
@@ -92,7 +98,7 @@ class Display:
             write_array(item for item, _ in rows)
         elif not self.is_for_people:
             for _, cells in rows:
-                print("\t".join(_cell(value).plain for value in cells))
+                print(tab_separated(cells))
         elif table := [cells for _, cells in rows]:
             lines, hidden = _with_extras_that_fit([_headings(titles), *table], extras)
             _draw(lines, shorten=True)
@@ -130,6 +136,14 @@ def write_array(items: Iterable[Json]) -> None:
     print("]")
 
 
+def tab_separated(cells: Sequence[Value]) -> str:
+    return "\t".join(_cell(value).plain for value in cells)
+
+
+def headed_table(titles: Sequence[str], rows: Iterable[Sequence[Value]]) -> "Text":
+    return _laid_out([_headings(titles), *rows], shorten=True)
+
+
 def _headings(titles: Sequence[str]) -> list[Cell]:
     return [Cell(title, title, "bold") for title in titles]
 
@@ -154,8 +168,13 @@ def _with_extras_that_fit(rows: list[Sequence[Value]], extras: int) -> tuple[Seq
 
 
 def _draw(rows: Sequence[Sequence[Value]], *, shorten: bool) -> None:
-    """Only the last column is ever shortened: Rich's own tables would also cut ids, which people copy."""
     from rich.console import Console
+
+    Console().print(_laid_out(rows, shorten=shorten), soft_wrap=True)
+
+
+def _laid_out(rows: Sequence[Sequence[Value]], *, shorten: bool) -> "Text":
+    """Only the last column is ever shortened: Rich's own tables would also cut ids, which people copy."""
     from rich.text import Text
 
     texts = [[Text(cell.pretty, cell.style) for cell in map(_cell, row)] for row in rows]
@@ -167,7 +186,7 @@ def _draw(rows: Sequence[Sequence[Value]], *, shorten: bool) -> None:
             text.pad_right(width - text.cell_len)
         if shorten and columns:
             last.truncate(room, overflow="ellipsis")
-    Console().print(Text("\n").join(Text(_GAP).join(row) for row in texts), soft_wrap=True)
+    return Text("\n").join(Text(_GAP).join(row) for row in texts)
 
 
 def plain(value: Value) -> str:
@@ -179,7 +198,7 @@ def _cell(value: Value) -> Cell:
     if not isinstance(value, Cell):
         text = _ABSENT if value in (None, "") else str(value)
         value = Cell(text, text)
-    return Cell(_one_line(value.plain), _one_line(value.pretty), value.style)
+    return Cell(_one_line(value.plain or _ABSENT), _one_line(value.pretty), value.style)
 
 
 def _one_line(text: str) -> str:

@@ -7,6 +7,7 @@ import msgspec
 from batchyard.cli.output.display import Json
 from batchyard.client.http import OWN_ROUTES, Client, route
 from batchyard.model.replies.explanations import JobExplanation
+from batchyard.model.replies.usage import RequestUsage
 
 
 def task_counts(client: Client, job_id: str) -> dict[str, int]:
@@ -36,6 +37,10 @@ def task_explanation(client: Client, job_id: str, task_id: str) -> Json:
 
 def tries(client: Client, job_id: str, task_id: str) -> list[Json]:
     return list(client.items(OWN_ROUTES + route("jobs", job_id, "tasks", task_id, "tries")))
+
+
+def usage_by_request(client: Client, job_id: str) -> list[RequestUsage]:
+    return msgspec.convert(client.get(OWN_ROUTES + route("jobs", job_id, "usage"))["value"], list[RequestUsage])
 
 
 def default_pool_slots(client: Client) -> int | None:

@@ -12,14 +12,14 @@ from batchyard.cli.errors import FAILED
 from batchyard.cli.output import executions
 from batchyard.cli.output.display import Json, counted, duration, task_name
 from batchyard.cli.output.terminal import Terminal
-from batchyard.cli.status import queries, unshipped
+from batchyard.cli.status import queries, sizing, unshipped
 from batchyard.cli.status.explanations import quote_culprit, quote_tail, with_code
 from batchyard.cli.status.origin import Origin
 from batchyard.client.errors import RefusedError
 from batchyard.client.http import Client, route
 from batchyard.model import layout
 from batchyard.model.records import TERMINATED
-from batchyard.model.specs.runs import OUTPUTS_CONTAINER
+from batchyard.model.specs.runs import DEFAULT_POOL, OUTPUTS_CONTAINER
 from batchyard.model.times import SECOND, parse_instant
 
 _STEPS = {"Preparation": executions.PREPARATION, "Release": executions.RELEASE}
@@ -115,6 +115,9 @@ def show_summary(summary: JobSummary, client: Client, terminal: Terminal) -> Non
         terminal.say("The job ended with its manager. To let other tasks finish, set killJobOnCompletion to false.")
     if summary.missing:
         terminal.say(f"The job ended before {counted(summary.missing, 'task')} had been submitted.")
+    on_default_pool = summary.job["executionInfo"].get("poolId") == DEFAULT_POOL
+    for sentence in sizing.advice(queries.usage_by_request(client, summary.job["id"]), slots_are_cores=on_default_pool):
+        terminal.say(sentence, "yellow")
     terminal.say(_last_line(summary), "bold green" if summary.is_success else "bold red")
 
 

@@ -23,7 +23,8 @@ class LaunchReading(Message, frozen=True, kw_only=True):
     order: int
     # Since it started.
     seconds: float
-    # None if its processes are out of the agent's sight.
+    # When its processes were last sampled, on the machine's clock, and their figures then. None before the first.
+    clock: float | None = None
     cpu_seconds: float | None = None
     memory: int | None = None
     gpus: GpuUse = GpuUse()

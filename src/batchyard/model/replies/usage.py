@@ -28,7 +28,10 @@ class TaskUsage(Reply, kw_only=True, frozen=True):
     node_id: str
     reserved: Reserved
     gpu_ids: tuple[str, ...]
+    # Since it started.
     seconds: float | None = None
+    # When it was sampled, on its machine's clock.
+    clock: float | None = None
     cpu_seconds: float | None = None
     memory: int | None = None
     # In whole GPUs.
@@ -62,11 +65,15 @@ class MachineUsage(Reply, kw_only=True, frozen=True):
     total_memory: int | None = None
 
 
-class RequestUsage(Reply, kw_only=True, frozen=True):
-    """The most that was used by any of a job's tasks that succeeded with one request."""
+class RequestUsage(msgspec.Struct, rename="camel", frozen=True):
+    """The most that any of a job's tasks with one request has used."""
 
-    reserved: Reserved
+    slots: int
+    memory: int
     tasks: int
-    # Averaged over a try. None if none ran for long enough to tell.
+    succeeded: int
+    # The tasks of which some try ran out of memory.
+    out_of_memory: int
+    # Averaged over a task's time. None if none ran for long enough to tell.
     cores: float | None
     peak_memory: int
