@@ -1,5 +1,6 @@
 """Metrics, health and the log of one real server, which has run a small job."""
 
+import os
 import re
 import resource
 import subprocess
@@ -67,6 +68,18 @@ def test_a_scrape_counts_tasks_nodes_slots_jobs_and_commits(watched):
     assert figures["batchyard_commit_duration_seconds_sum",] > 0
     assert figures["process_resident_memory_bytes",] > 0
     assert not {"p", "j", "bad"} & {label for key in figures for label in key}
+
+
+def test_a_scrape_has_the_machine(watched):
+    host, first, second = os.uname().nodename, watched.scrape(), watched.scrape()
+    assert first["batchyard_machine_up", host] == 1
+    assert first["batchyard_machine_cores", host] == len(os.sched_getaffinity(0))
+    assert 0 < first["batchyard_machine_memory_used_bytes", host] < first["batchyard_machine_memory_bytes", host]
+    assert 0 < first["batchyard_machine_cpu_seconds_total", host] <= second["batchyard_machine_cpu_seconds_total", host]
+    # The slots of this pool stand for no cores.
+    assert (
+        first["batchyard_machine_cores_reserved", host] == first["batchyard_machine_memory_reserved_bytes", host] == 0
+    )
 
 
 def test_requests_are_counted_by_status(watched):

@@ -7,10 +7,11 @@ go of the driver and ends when nobody has asked for a while, as an open handle k
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from batchyard.model.protocol.readings import GpuReading, GpuUse
@@ -32,6 +33,15 @@ class Device:
     # By process id. Each is None if the driver does not tell.
     memory: dict[int, int] | None = None
     busy: dict[int, float] | None = None
+
+    def is_used_by(self, pids: Collection[int]) -> bool:
+        return any(pid in pids for pid in self.memory or ())
+
+    def use_by(self, pids: Collection[int]) -> GpuUse:
+        return GpuUse(
+            busy=None if self.busy is None else sum(self.busy.get(pid, 0) for pid in pids),
+            memory=None if self.memory is None else sum(self.memory.get(pid, 0) for pid in pids),
+        )
 
 
 @dataclass
@@ -67,11 +77,12 @@ class GpuMonitor:
                     if driver is None:
                         driver = _Driver()
                         cleanup.callback(driver.close)
-                    request.devices.set_result(list(map(driver.read, request.ids)))
+                    finish = partial(request.devices.set_result, list(map(driver.read, request.ids)))
                 except Exception as error:
-                    request.devices.set_exception(GpuError(f"NVML failed: {error}."))
+                    finish = partial(request.devices.set_exception, GpuError(f"NVML failed: {error}."))
                 with self._changed:
                     self._request = None
+                finish()
 
     def _next_request(self) -> _Request | None:
         with self._changed:

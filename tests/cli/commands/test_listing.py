@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import sys
 
 import pytest
 
@@ -12,6 +13,8 @@ from batchyard.cli.status import lookup
 from batchyard.client.http import Client
 from batchyard.model.specs import wire
 from tests.support.waiting import wait_for
+
+USAGE = ("CPU_SECONDS", "PEAK_MEMORY")
 
 
 def rows(result):
@@ -42,7 +45,7 @@ def swept(yard, tmp_path):
 def test_tasks_show_their_sweep_values(quick, on_terminal, swept):
     job = swept(Rate=["0.10", "a b"], seed=["007"])
 
-    assert [row[5:] for row in rows(quick("tasks", job))] == [
+    assert [row[5:8] for row in rows(quick("tasks", job))] == [
         ["true", "0.10", "007"],
         ["true", "a b", "007"],
         ["true", "-", "-"],
@@ -67,8 +70,8 @@ def test_csv_keeps_text_and_holds_no_formula(quick, swept):
     text = quick("tasks", swept(v=kept + formulas, state=["x"]), "--csv").stdout
 
     titles, *lines = csv.reader(io.StringIO(text))
-    assert titles == ["TASK", "STATE", "EXIT", "TIME", "NODE", "COMMAND", "CAUSE", "v", "sweep.state"]
-    assert text.splitlines()[1] == '"fit-01","waiting","","","","true","","007","x"'
+    assert titles == ["TASK", "STATE", "EXIT", "TIME", "NODE", "COMMAND", "CAUSE", "v", "sweep.state", *USAGE]
+    assert text.splitlines()[1] == '"fit-01","waiting","","","","true","","007","x","",""'
     assert [line[7] for line in lines[:-1]] == kept + [f"'{formula}" for formula in formulas]
 
 
@@ -87,6 +90,40 @@ def test_a_signal_is_named(quick, on_terminal, yard):
     assert dict(rows(quick("tasks", job, "killed")))["signal"] == "SIGSEGV"
     table = csv.DictReader(io.StringIO(quick("tasks", job, "--failed", "--csv").stdout))
     assert [row["CAUSE"] for row in table] == ["killed by SIGSEGV", "exit code 139"]
+
+
+@pytest.mark.slow
+def test_each_try_shows_its_peak_memory_and_cpu_time(quick, on_terminal, yard, tmp_path):
+    large = f"import time\nheld = b'x' * {96 * 2**20}\nwhile time.process_time() < 0.2: pass"
+    script = f'test -e {tmp_path}/tried || {{ touch {tmp_path}/tried; exit 3; }}; {sys.executable} -c "{large}"'
+    job = yard.job({"id": "fit", "constraints": {"maxTaskRetryCount": 1}} | yard.shell(script))
+    yard.await_counts(job, succeeded=1)
+
+    ((cpu, peak, cause),) = (row[6:] for row in rows(quick("tasks", job)))
+    assert (float(cpu) >= 0.15, 96 * 2**20 < int(peak) < 192 * 2**20, cause) == (True, True, "-")
+    shown = dict(rows(quick("tasks", job, "fit")))
+    assert (shown["cpu time"], shown["peak memory"]) == (cpu, peak)
+    first, second = (dict(pair.split("=") for pair in shown[f"try {number}"].split()) for number in (1, 2))
+    assert (first["result"], first["exit"], second["memory"]) == ("failed", "3", peak)
+    assert int(first.get("memory", 0)) < 96 * 2**20
+    assert [each["number"] for each in json.loads(quick("tasks", job, "fit", "--json").stdout)["tries"]] == [1, 2]
+    assert screen(on_terminal("tasks", job))[0][3:7] == ["TIME", "CPU", "MEMORY", "NODE"]
+    assert [line[:3] for line in screen(on_terminal("tasks", job, "fit"))[-3:]] == [
+        ["TRY", "RESULT", "EXIT"],
+        ["1", "failed", "3"],
+        ["2", "succeeded", "0"],
+    ]
+
+
+@pytest.mark.slow
+def test_a_task_that_timed_out_shows_that_even_if_it_exited_with_0(quick, on_terminal, yard):
+    limited = {"id": "slow", "constraints": {"maxWallClockTime": "PT1S"}}
+    job = yard.job(limited | yard.shell("trap 'exit 0' TERM; sleep 600 & wait"))
+    yard.await_counts(job, failed=1)
+
+    assert screen(on_terminal("tasks", job))[1][:4] == ["slow", "failed", "timed", "out"]
+    (row,) = rows(quick("tasks", job))
+    assert (row[1], "time limit" in row[-1]) == ("failed", True)
 
 
 def test_a_job_shows_what_it_comes_after_and_its_limit(quick, yard):
@@ -190,7 +227,7 @@ def test_names_stay_text(quick, on_terminal, yard):
     spelled = r"echo [red]a[/red] :smile: '\x1b]0;title\x07\t\n\x9b'"
 
     assert spelled in on_terminal("tasks", job)
-    assert rows(quick("tasks", job))[0][-1] == spelled
+    assert rows(quick("tasks", job))[0][5] == spelled
     as_json = quick("tasks", job, "odd", "--json").stdout
     assert as_json.strip().isprintable()
     assert json.loads(as_json)["commandLine"] == command

@@ -39,6 +39,7 @@ def test_health_why_and_a_file_read_say_that_a_stopped_agent_does_not_answer(tmp
             monkeypatch.setattr(liveness, "GIVE_UP_SECONDS", 0.3)
             health = wait_for(lambda: (reply := monitor.get("/health")).status_code == 503 and reply.json())
             answers = [report(client, "j", task, as_json=False) for task in (None, "first", "second")]
+            (machine,), (usage,) = (client.items(f"/batchyard/v1/{name}") for name in ("machines", "usage"))
             with pytest.raises(RefusedError, match="does not answer") as refusal:
                 client.request("GET", stdout)
         finally:
@@ -46,6 +47,7 @@ def test_health_why_and_a_file_read_say_that_a_stopped_agent_does_not_answer(tmp
             os.kill(agent, signal.SIGCONT)
         assert health["problems"] == ["The agent does not answer."]
         assert ["does not answer" in answer and "kill -CONT" in answer for answer in answers] == [True] * 3
+        assert (machine["answers"], usage["problem"], len(usage["tasks"])) == (False, "Its agent does not answer.", 1)
         assert refusal.value.status == 503
 
         wait_for(lambda: monitor.get("/health").status_code == 200)
