@@ -15,7 +15,7 @@ QUICK_CLIENTS := .venv-az/has-az .node-client/has-sdk
 
 .PHONY: run test test-sdk14 test-install test-mpi test-frameworks test-files test-containers test-clients
 .PHONY: test-web test-quick-clients test-cluster simulate check bench bench-soak bench-failure bench-transfer bench-cluster outside-tools
-.PHONY: test-slow chaos
+.PHONY: test-cgroups test-slow chaos
 # Targets share an environment, and two pips must not write to it at once.
 .NOTPARALLEL:
 # The tests start thousands of processes, and each would compile the whole package again.
@@ -51,6 +51,10 @@ test-files: .venv/has-test $(AZURITE)
 
 test-containers: .venv/has-test
 	$(BIN)/pytest tests/containers
+
+test-cgroups: .venv/has-test
+	tests/support/guest.sh env BATCHYARD_TEST_ENFORCEMENT=cgroup \
+		$(BIN)/python -m pytest -p no:cacheprovider --timeout 300 -k cgroup tests/engines/agent/test_memory.py
 
 test-web: .venv/has-test
 	$(BIN)/pytest -n 2 tests/web

@@ -59,4 +59,6 @@ def run_batchyard(directory: Path, tasks: int, slots: int = SLOTS) -> Run:
 
 
 def _cpu_by_part(parts: dict[str, psutil.Process]) -> dict[str, float]:
-    return {name: own_cpu(process) for name, process in parts.items()} | {"tasks": children_cpu(parts["agent"])}
+    shims = parts["agent"].children(recursive=True)
+    cpu = {name: own_cpu(process) for name, process in parts.items()}
+    return cpu | {"shims": sum(map(own_cpu, shims)), "tasks": sum(map(children_cpu, [parts["agent"], *shims]))}

@@ -47,13 +47,12 @@ def flood(random, job_id, pool):
     return JobPlan(job_id, pool, tasks, prepared=random.random() < 0.3, fate=_fate(random))
 
 
-def mixture(random, job_id, pool, *, daemons):
-    """Only a cgroup can hold `daemons`, which leave their session."""
+def mixture(random, job_id, pool):
     tasks = []
     for number in range(random.randint(5, 12)):
         sound = [task.id for task in tasks if not task.may_fail]
         parents = random.sample(sound, min(len(sound), random.choice([0, 0, 1, 2])))
-        tasks.append(TaskPlan(f"t{number}", parents=tuple(parents), **_behaviour(random, job_id, daemons)))
+        tasks.append(TaskPlan(f"t{number}", parents=tuple(parents), **_behaviour(random, job_id)))
     return JobPlan(job_id, pool, tuple(tasks), prepared=random.random() < 0.7, fate=_fate(random))
 
 
@@ -68,9 +67,9 @@ def _fate(random):
     return random.choices([FINISH, TERMINATE, DELETE], [4, 1, 1])[0]
 
 
-def _behaviour(random, job_id, daemons):
+def _behaviour(random, job_id):
     pause = f"sleep={random.uniform(0.02, 0.6):.2f}"
-    child = random.choice(["child", "child", "stubborn", "daemon" if daemons else "child"])
+    child = random.choice(["child", "child", "stubborn", "daemon"])
     return random.choice(
         [
             {"steps": (pause,)},

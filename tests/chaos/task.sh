@@ -16,7 +16,10 @@ say() {
 }
 
 say start
-record start "$PPID $AZ_BATCH_NODE_ID ${BATCHYARD_ATTEMPT:-0}"
+# The agent is the parent of the fork server, which is that of this run's shim.
+agent=$PPID
+for _ in 1 2; do read -r _ _ _ agent _ 2>/dev/null <"/proc/$agent/stat" || agent=0; done
+record start "$agent $AZ_BATCH_NODE_ID ${BATCHYARD_ATTEMPT:-0}"
 # Children inherit the lock, so it lasts as long as any process of this run.
 exec 8>"$evidence/locks/$name.$place"
 flock -n 8

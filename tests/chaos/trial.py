@@ -97,7 +97,7 @@ class _Trial:
 
     def _customer(self, phase, pool, at_once):
         random, numbers = Random(f"{self._seed} {phase} {pool} jobs"), count()
-        daemons, made = self._target.uses_cgroups(), []
+        made = []
 
         def make_job():
             job_id = f"{phase}-{pool}-{next(numbers)}"
@@ -106,7 +106,7 @@ class _Trial:
             if len(made) % 3 == 1 and made[-1].fate != plans.DELETE:
                 made.append(plans.sequel(random, job_id, made[-1]))
             else:
-                made.append(plans.mixture(random, job_id, pool, daemons=daemons))
+                made.append(plans.mixture(random, job_id, pool))
             return made[-1]
 
         return Customer(

@@ -17,7 +17,7 @@ import pytest
 import trustme
 from msgspec.structs import replace
 
-from batchyard.agent.process import cgroups
+from batchyard.agent.shim import cgroups
 from batchyard.client.datadir import DataDirectory
 from batchyard.client.discovery import connect
 from batchyard.client.errors import NoServerError

@@ -9,7 +9,7 @@ from batchyard.engines.local.spawning import spawn_agent
 from batchyard.host.home import Home
 from batchyard.host.lease import Lease, lease_clock
 from batchyard.model.times import SECOND
-from tests.support.processes import is_alive
+from tests.support.processes import is_alive, kill_with_shims
 from tests.support.waiting import wait_for
 
 # These play the part of Ray's actor.
@@ -55,7 +55,7 @@ def test_an_agent_without_a_lease_ends_orphans_and_serves_nobody_until_it_has_on
     machine.launch("echo $$ >pids; sleep 600")
     (orphan,) = machine.pids(1)
     machine.stop(keep_tasks=True)
-    machine.signal_agent()
+    kill_with_shims(machine.agent_pid())
     lease.revoke()
     spawn_agent(home, 60, "127.0.0.1")
     wait_for(lambda: not is_alive(orphan))

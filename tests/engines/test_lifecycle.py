@@ -19,7 +19,7 @@ from batchyard.host.home import Home
 from batchyard.model.protocol.file_requests import Place, StatFile
 from batchyard.model.protocol.messages import Boot, Confirm, Resync
 from tests.engines.harness import NODE, Machine
-from tests.support.processes import is_alive
+from tests.support.processes import is_alive, kill_with_shims
 from tests.support.waiting import until_exists, wait_for
 
 SLEEPERS = "sleep 600 & echo $! >>pids; echo $$ >>pids; wait"
@@ -141,9 +141,9 @@ def test_a_stop_just_after_the_agents_death_still_ends_its_tasks(either_machine)
 
 @contextlib.contextmanager
 def edited_journal(machine):
-    """Kill the agent while no server watches, and change what it wrote."""
+    """Kill the agent and its shims while no server watches, and change what it wrote."""
     machine.stop(keep_tasks=True)
-    machine.signal_agent()
+    kill_with_shims(machine.agent_pid())
     journal = Journal(machine.directory / "journal")
     yield journal
     journal.compact()

@@ -10,8 +10,14 @@ from batchyard.agent.process.supervisor import Supervisor
 from batchyard.engines.local.engine import end_orphans
 from batchyard.host.home import Home
 from tests.engines.harness import Machine
-from tests.support.processes import is_alive
+from tests.support.processes import is_alive, kill_with_shims
 from tests.support.waiting import wait_for
+
+
+async def take_over(nodes, journal):
+    supervisor = Supervisor(nodes, journal)
+    await supervisor.take_over(use_cgroups=False)
+    await supervisor.close()
 
 
 def test_what_a_killed_agent_left_is_ended_without_a_server(tmp_path):
@@ -21,8 +27,7 @@ def test_what_a_killed_agent_left_is_ended_without_a_server(tmp_path):
         machine.launch("echo $$ > pids; exec sleep 600")
         (task,), agent = machine.pids(1), machine.agent_pid()
         machine.stop(keep_tasks=True)
-        os.kill(agent, signal.SIGKILL)
-        wait_for(lambda: not is_alive(agent))
+        kill_with_shims(agent)
         assert is_alive(task)
         asyncio.run(end_orphans(Home(machine.directory)))
         assert not is_alive(task)
@@ -35,7 +40,7 @@ def test_an_unrecorded_session_is_ended_though_its_leader_has_exited(tmp_path):
     nodes = tmp_path / "nodes"
     nodes.mkdir()
     journal = Journal(tmp_path / "journal")
-    asyncio.run(Supervisor(nodes, journal).take_over(use_cgroups=False))
+    asyncio.run(take_over(nodes, journal))
     leave_child = ["/bin/sh", "-c", "sleep 600 >/dev/null & echo $!"]
     ours, strangers = (
         int(subprocess.check_output(leave_child, env={"AZ_BATCH_NODE_ROOT_DIR": f"{root}/n"}, start_new_session=True))
@@ -43,7 +48,7 @@ def test_an_unrecorded_session_is_ended_though_its_leader_has_exited(tmp_path):
     )
     try:
         wait_for(lambda: psutil.Process(ours).cmdline() == ["sleep", "600"])
-        asyncio.run(Supervisor(nodes, journal).take_over(use_cgroups=False))
+        asyncio.run(take_over(nodes, journal))
         assert not is_alive(ours)
         assert is_alive(strangers)
     finally:

@@ -13,7 +13,7 @@ import pytest
 
 from batchyard.testing import Batchyard
 from tests.sdk15.builders import Journal, Scene, task
-from tests.support.processes import has_cgroup, is_alive
+from tests.support.processes import is_alive
 from tests.support.sdk import batch_client
 
 CHECKOUT = Path(__file__).parents[2]
@@ -87,9 +87,7 @@ def test_the_end_of_the_block_leaves_nothing_behind(tmp_path, monkeypatch, uniqu
 
     with Batchyard() as yard, batch_client(yard) as batch:
         assert yard.environment.items() <= os.environ.items()
-        # Only a cgroup can hold a process that leaves its session.
-        detach = "setsid" if has_cgroup() else ""
-        script = f"mkdir -p a/b; chmod 500 a; {detach} sleep 600 & {journal.note('$$ $!')}; wait"
+        script = f"mkdir -p a/b; chmod 500 a; setsid sleep 600 & {journal.note('$$ $!')}; wait"
         Scene(batch, unique_id).job().add(task("long", script))
         pids = [int(pid) for pid in journal.wait(1)[0].split()]
         assert list(scratch.iterdir())

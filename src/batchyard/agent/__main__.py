@@ -16,6 +16,7 @@ import uvloop
 
 from batchyard.agent.agent import Agent
 from batchyard.agent.serving import serve
+from batchyard.host import linux
 from batchyard.host.exits import ExitWatch
 from batchyard.host.home import Home
 
@@ -58,7 +59,7 @@ def _prepare_process() -> None:
     for name in os.listdir("/proc/self/fd"):
         with contextlib.suppress(OSError):
             os.set_inheritable(int(name), int(name) <= 2)
-    # Each running task takes three descriptors, and each port that is handed out takes one.
+    # Each running task takes two descriptors, and each port that is handed out takes one.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTOR_LIMIT)), hard))
     # A launch takes the interpreter back after each system call, and should not wait long for a busy file thread.
@@ -69,10 +70,7 @@ def _restore_priority() -> None:
     """Ray runs its workers at low priority, and offers them first when memory runs out. Tasks would inherit both."""
     with contextlib.suppress(OSError):
         os.setpriority(os.PRIO_PROCESS, 0, min(os.getpriority(os.PRIO_PROCESS, 0), 0))
-    with contextlib.suppress(OSError):
-        adjustment = Path("/proc/self/oom_score_adj")
-        if int(adjustment.read_text()) > 0:
-            adjustment.write_text("0")
+    linux.stop_being_first_victim()
 
 
 async def _run(home: Home, address: str, idle_seconds: float, *, leased: bool) -> None:

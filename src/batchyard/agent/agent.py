@@ -18,7 +18,7 @@ from batchyard.agent.orders.executor import Executor
 from batchyard.agent.orders.outbox import Outbox
 from batchyard.agent.pressure import suppress_exhaustion
 from batchyard.agent.private.workspace import Workspace
-from batchyard.agent.process.metering import read_host_metrics
+from batchyard.agent.process.metering import machine_memory, read_host_metrics
 from batchyard.agent.process.supervisor import Supervisor
 from batchyard.agent.process.transfers import TransferRunner
 from batchyard.agent.requests.browse import FileBrowser
@@ -181,7 +181,7 @@ class Agent:
         await self._executor.process_table.until_empty()
         self._journal.compact()
         self._journal.close()
-        self._supervisor.close()
+        await self._supervisor.close()
         self._file_threads.shutdown(wait=False, cancel_futures=True)
 
     def _welcome(self, welcome: Welcome) -> None:
@@ -209,7 +209,8 @@ class Agent:
                 error_reports=self._executor.error_reports(),
                 shortage=self._executor.disk.shortage,
                 cores=len(os.sched_getaffinity(0)),
-                memory=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+                memory=machine_memory(),
+                memory_enforcement=self._supervisor.memory_enforcement,
                 host_id=host_id(),
                 uid=os.geteuid(),
             )

@@ -9,7 +9,8 @@ from contextlib import suppress
 from typing import Self
 
 from batchyard.model.errors import shorten
-from batchyard.model.records import Failure
+from batchyard.model.records import OUT_OF_MEMORY, Detail, Failure
+from batchyard.model.sizes import format_bytes
 
 # The kernel reads no more of a #! line.
 _LONGEST_SHEBANG = 256
@@ -38,6 +39,12 @@ def directory_failure(error: OSError, action: str, parts: Sequence[str]) -> Fail
 def entry_failure(error: OSError, working: str) -> Failure:
     message = f"The working directory {working!r} cannot be entered: {error.strerror}."
     return Failure(code="WorkingDirectoryNotFound", message=message)
+
+
+def memory_failure(limit: int, peak: int) -> Failure:
+    message = f"The task was killed at its memory limit of {format_bytes(limit)}. Its peak was {format_bytes(peak)}."
+    details = (Detail(name="Limit", value=str(limit)), Detail(name="Peak", value=str(peak)))
+    return Failure(code=OUT_OF_MEMORY, message=message, details=details)
 
 
 def command_failure(

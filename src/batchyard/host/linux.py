@@ -5,10 +5,14 @@ import fcntl
 import os
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+# The oom_score_adj of a process that the kernel kills before all ordinary ones. Among such, the largest goes first.
+FIRST_VICTIM = 1000
+
 _CLOCK_TICKS = os.sysconf("SC_CLK_TCK")
+_FORKED_WITHOUT_EXEC = 0x40
 
 
 class Status(NamedTuple):
@@ -17,6 +21,35 @@ class Status(NamedTuple):
     has_terminal: bool
     # On the clock of `uptime`, rounded down.
     started: float
+    parent: int
+    group: int
+    # In seconds: its own, and that of the children that it has reaped.
+    own_cpu: float
+    reaped_cpu: float
+    # Its virtual size and its resident pages.
+    sizes: tuple[int, int]
+    has_called_exec: bool
+
+
+class Family:
+    """Who descends from whom, among these processes."""
+
+    def __init__(self, statuses: dict[int, Status]) -> None:
+        self.statuses = statuses
+        self._children: dict[int, list[int]] = {}
+        for pid, each in statuses.items():
+            self._children.setdefault(each.parent, []).append(pid)
+
+    def below(self, root: int, is_spared: Callable[[int], bool] = lambda _: False) -> dict[int, Status]:
+        found: dict[int, Status] = {}
+        parents = [root]
+        while parents:
+            for pid in self._children.get(parents.pop(), ()):
+                # The statuses are not of one moment, so a pid that was reused could close a circle.
+                if pid != root and pid not in found and not is_spared(pid):
+                    found[pid] = self.statuses[pid]
+                    parents.append(pid)
+        return found
 
 
 def uptime() -> float:
@@ -52,7 +85,22 @@ def status(pid: int) -> Status | None:
         return None
     # A process whose first thread has exited shows as a zombie while its other threads run.
     alive = fields[0] not in (b"Z", b"X") or int(fields[17]) > 1
-    return Status(alive, int(fields[3]), fields[4] != b"0", int(fields[19]) / _CLOCK_TICKS)
+    return Status(
+        alive=alive,
+        session=int(fields[3]),
+        has_terminal=fields[4] != b"0",
+        started=int(fields[19]) / _CLOCK_TICKS,
+        parent=int(fields[1]),
+        group=int(fields[2]),
+        own_cpu=(int(fields[11]) + int(fields[12])) / _CLOCK_TICKS,
+        reaped_cpu=(int(fields[13]) + int(fields[14])) / _CLOCK_TICKS,
+        sizes=(int(fields[20]), int(fields[21])),
+        has_called_exec=not int(fields[6]) & _FORKED_WITHOUT_EXEC,
+    )
+
+
+def statuses(pids: Iterable[int]) -> dict[int, Status]:
+    return {pid: found for pid in pids if (found := status(pid))}
 
 
 def session_of(pid: int) -> int | None:
@@ -95,6 +143,13 @@ def own_cgroup() -> str | None:
             if os.path.commonpath([root, own[1]]) == root:
                 return os.path.normpath(f"{mount_point}/{os.path.relpath(own[1], root)}")
     return None
+
+
+def stop_being_first_victim() -> None:
+    """For a server or an agent whose parent offered it to the kernel, as a shim and Ray do."""
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "r+b", buffering=0) as adjustment:
+        if int(adjustment.read()) > 0:
+            adjustment.write(b"0")
 
 
 def own_umask() -> int:

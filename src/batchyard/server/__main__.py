@@ -55,13 +55,14 @@ def main() -> None:
 
 def _detach() -> None:
     """The command gave this process a session, an environment and descriptors of its own. This is the rest."""
-    # As an orphan, the server is out of reach of whatever ends the command's descendants.
+    # As an orphan, the server is out of reach of whatever ends the command's descendants. A shim spares it.
     if os.fork():
         os._exit(0)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
+    linux.stop_being_first_victim()
     own = linux.own_cgroup() or ""
     if inside := _AGENT_CGROUP.search(own):
         try:

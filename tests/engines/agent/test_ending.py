@@ -1,4 +1,4 @@
-"""Ending a task ends its descendants, by cgroup and by session alike."""
+"""Ending a task ends its descendants, with a cgroup and without one."""
 
 import glob
 import os
@@ -74,8 +74,7 @@ def test_children_that_fork_and_exit_at_once_do_not_escape(either_machine):
     assert not [p for p in psutil.process_iter(["cwd"]) if (p.info["cwd"] or "").startswith(str(machine.root))]
 
 
-@cgroup_only
-def test_a_cgroup_catches_a_daemon_in_its_own_session(either_machine):
+def test_a_daemon_in_its_own_session_ends_with_its_task(either_machine):
     either_machine.run(f"setsid {SLEEPER} & {UNTIL_PIDS}")
     assert not is_alive(*either_machine.pids(1))
 
@@ -109,10 +108,11 @@ def test_a_command_that_had_already_exited_was_not_stopped(either_machine):
     machine = either_machine
     order = machine.launch(SLEEPER)
     (pid,) = machine.pids(1)
+    shim = psutil.Process(machine.agent_pid()).children()[0].children()[0]
     os.kill(machine.agent_pid(), signal.SIGSTOP)
     machine.send(Stop(order=order), Stop(order=999))
     os.killpg(os.getpgid(pid), signal.SIGKILL)
-    wait_for(lambda: all(child.status() == "zombie" for child in psutil.Process(machine.agent_pid()).children()))
+    wait_for(lambda: not shim.children())
     os.kill(machine.agent_pid(), signal.SIGCONT)
     assert not machine.result(order).stopped
 

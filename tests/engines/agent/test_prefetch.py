@@ -47,9 +47,8 @@ def test_nothing_waits_past_a_hello(machine):
 
 def test_a_result_outlives_an_agent_that_dies_as_it_starts_the_successor(machine):
     first = machine.launch_order(["true"], prefetch_key=1)
-    killer = Prefetch(
-        prefetch_key=1, launch=machine.launch_order("kill -9 $PPID", directory="workitems/killer", prefetch_key=1)
-    )
+    script = f"kill -9 {machine.agent_pid()}; sleep 600"
+    killer = Prefetch(prefetch_key=1, launch=machine.launch_order(script, directory="workitems/killer", prefetch_key=1))
     # With so ample a stock, the first result waits for others before it is sent.
     machine.send(first, killer, *(prefetch(machine, number) for number in range(10)))
     wait_for(lambda: len(machine.hellos) > 1)

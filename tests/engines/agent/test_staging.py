@@ -81,7 +81,8 @@ def site(unstarted):
 
 def stalled_transfer(machine, site):
     wait_for(lambda: "slow" in site.requests)
-    (transfer,) = psutil.Process(machine.agent_pid()).children()
+    children = psutil.Process(machine.agent_pid()).children()
+    (transfer,) = (child for child in children if "batchyard.transfer" in child.cmdline())
     return transfer.pid
 
 

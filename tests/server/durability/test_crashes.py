@@ -84,7 +84,7 @@ def test_a_dead_agents_task_is_killed_before_it_runs_again(own_server, workload,
     workload.add({"task": "exec 8> lock; flock -n 8 || exit 9; [ -e locked ] && exit 0; touch locked; sleep 600"})
     wait_for((workload.directory / "locked").exists)
     (first_run,) = workload.process_ids("task")
-    agent = psutil.Process(first_run).ppid()
+    agent = next(each.pid for each in psutil.Process(first_run).parents() if "batchyard.agent" in each.cmdline())
 
     if with_the_server:
         own_server.kill()

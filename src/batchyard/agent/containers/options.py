@@ -11,6 +11,7 @@ from batchyard.agent.containers.runtimes import DOCKER, Runtime
 from batchyard.agent.errors import RefusalError
 from batchyard.agent.files.users import User
 from batchyard.agent.launch.environment import LaunchPaths
+from batchyard.host.linux import FIRST_VICTIM
 from batchyard.model import layout
 from batchyard.model.errors import shorten
 from batchyard.model.protocol.messages import Launch
@@ -18,6 +19,8 @@ from batchyard.model.specs.containers import ContainerSettings, MountSource, Wor
 
 # Both runtimes read a file of variables by lines, and these must be shorter than 64 KiB.
 _LONGEST_LINE = 60_000
+# Runtimes refuse a lower limit.
+_LEAST_MEMORY = 6 * 1024 * 1024
 _RUNTIME_PREFIXES = ("LD_", "DOCKER_", "CONTAINER", "REGISTRY_", "XDG_")
 
 
@@ -27,7 +30,9 @@ def create_options(runtime: Runtime, launch: Launch, paths: LaunchPaths, user: U
     assert settings is not None
     theirs = shlex.split(settings.container_run_options or "")
     mounts = dict(_mounts(launch, settings, paths))
-    options = [f"--user={_ids(runtime, user)}"]
+    options = [f"--user={_ids(runtime, user)}", f"--oom-score-adj={FIRST_VICTIM}"]
+    if limit := cgroup_limit(runtime, launch):
+        options += [f"--memory={limit}", f"--memory-swap={limit}"]
     working = paths.working
     if working != f"{paths.task}/{layout.WORKING}":
         # The user's folder or a private directory. It is mounted as it is, with no new label or owner.
@@ -46,6 +51,15 @@ def create_options(runtime: Runtime, launch: Launch, paths: LaunchPaths, user: U
             options += [f"--device=nvidia.com/gpu={gpu}" for gpu in gpus]
     # The agent keeps the grace itself, and removes the container only after it has looked at it.
     return [*options, *theirs, "--stop-timeout=0", "--rm=false", "--restart=no"]
+
+
+def cgroup_limit(runtime: Runtime, launch: Launch) -> int:
+    """The memory limit that the runtime is given, or 0. A task's own options for memory take its place."""
+    assert launch.container is not None
+    theirs = shlex.split(launch.container.container_run_options or "")
+    has_own = any(option.startswith(("--memory", "-m")) for option in theirs)
+    limit = launch.resources.memory
+    return limit if runtime.limits_memory and limit >= _LEAST_MEMORY and not has_own else 0
 
 
 def variable_options(

@@ -73,7 +73,7 @@ class ContainerRunner:
         try:
             container = await self._create(runtime, private, launch, prepared)
             operation.shield()
-            return await wait_for_container(runtime, container, operation, launch, prepared)
+            return await wait_for_container(runtime, container, private, operation, launch, prepared)
         finally:
             operation.shield()
             await self._remove(runtime, private, container)

@@ -24,6 +24,8 @@ _PROBES = {
     DOCKER: "{{if .ServerVersion}}{{.ServerVersion}} {{.SecurityOptions}}{{end}}",
     PODMAN: "{{.Version.Version}} {{.Host.Security.Rootless}}",
 }
+# Each prints "memory" if the runtime can give a container's cgroup a limit.
+_MEMORY_PROBES = {DOCKER: "{{if .MemoryLimit}}memory{{end}}", PODMAN: "{{.Host.CgroupControllers}}"}
 
 
 class Runtime(NamedTuple):
@@ -31,10 +33,11 @@ class Runtime(NamedTuple):
     name: str
     # Whether root in a container is the agent's own user outside it.
     is_rootless: bool = False
+    limits_memory: bool = False
 
-    def attach(self, container: str, output: tuple[int, int]) -> Subprocess:
+    def attach(self, container: str, output: tuple[int, int], cwd: str) -> Subprocess:
         """Start a container, with its output going to these files. Raises OSError."""
-        return Subprocess(self.supervisor, [self.name, "start", "--attach", container], output=output)
+        return Subprocess(self.supervisor, [self.name, "start", "--attach", container], output=output, cwd=cwd)
 
     async def call(
         self, *arguments: str, variables: Mapping[str, str] | None = None, seconds: float | None = None, cwd: str = "/"
@@ -81,7 +84,11 @@ class RuntimeFinder:
             answer = await runtime.call("info", "--format", template, seconds=_PROBE_SECONDS)
             if answer.status == 0 and answer.stdout.strip():
                 log.info("Containers are run by %s %s.", name, answer.stdout.split()[0])
-                self._found = runtime._replace(is_rootless="true" in answer.stdout or "rootless" in answer.stdout)
+                controllers = await runtime.call("info", "--format", _MEMORY_PROBES[name], seconds=_PROBE_SECONDS)
+                self._found = runtime._replace(
+                    is_rootless="true" in answer.stdout or "rootless" in answer.stdout,
+                    limits_memory="memory" in controllers.stdout,
+                )
                 return
             causes.append(f"`{name} info` failed: {answer.last_words.rstrip('.')}.")
         self._causes = causes

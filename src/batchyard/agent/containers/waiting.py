@@ -1,48 +1,66 @@
 """Starts a container that has been created, ends it on request, and tells how it went."""
 
 import asyncio
+from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
 from batchyard.agent.clock import ended
-from batchyard.agent.containers.runtimes import COMMAND_SECONDS, Runtime
-from batchyard.agent.errors import RefusalError
+from batchyard.agent.containers.options import cgroup_limit
+from batchyard.agent.containers.runtimes import COMMAND_SECONDS, PODMAN, Runtime
+from batchyard.agent.errors import RefusalError, memory_failure
 from batchyard.agent.launch.launcher import Prepared
 from batchyard.agent.launch.run import quote
 from batchyard.agent.process.operations import Operation
 from batchyard.agent.process.subprocesses import CompletedCommand, Subprocess
+from batchyard.agent.process.watching import Watch
+from batchyard.host import linux
 from batchyard.model.protocol.messages import Finished, Launch
 from batchyard.model.records import ContainerInfo, Failure
 from batchyard.model.usage import Usage
 
 _SIGNAL_AGAIN_SECONDS = 0.1
 _DYING_SECONDS = 10
+# A shorter container is not worth the command that asks for its pid, unless it has a limit.
+_WATCH_SECONDS = 1.0
+_LIMITED_WATCH_SECONDS = 0.2
 
 
 class _State(msgspec.Struct, rename="pascal"):
     status: str
+    pid: int = 0
     exit_code: int = 0
     error: str = ""
     is_out_of_memory: bool = msgspec.field(default=False, name="OOMKilled")
 
 
 async def wait_for_container(
-    runtime: Runtime, container: str, operation: Operation[Finished], launch: Launch, prepared: Prepared
+    runtime: Runtime, container: str, private: Path, operation: Operation[Finished], launch: Launch, prepared: Prepared
 ) -> Finished:
     try:
-        client = runtime.attach(container, (prepared.stdout, prepared.stderr))
+        client = runtime.attach(container, (prepared.stdout, prepared.stderr), str(private))
     except OSError as error:
         raise RefusalError("ContainerRunError", f"{runtime.name} cannot be run: {error.strerror}.") from error
-    await _first(client.exited, operation.stopping)
-    if stopped := not client.exited.done():
-        await _end(runtime, container, client, operation)
+    killed_at_peak = await _watch(runtime, container, client, operation, launch.resources.memory)
+    stopped = not client.exited.done() and not killed_at_peak
+    await _end(runtime, container, client, operation)
     state = await _inspect(runtime, container)
+    # Podman 4 does not notice the file that its monitor leaves for this, in the directory where it was started.
+    state.is_out_of_memory |= (private / "oom").exists()
     outputs = [prepared.stderr, prepared.stdout] if launch.quotes_stdout else [prepared.stderr]
     result = ended(Finished, launch.order, operation.start_time, stopped=stopped)
     if state.status in ("exited", "stopped"):
-        # The runtime's processes do the work, so wait4 knows nothing of it.
-        result = replace(result, exit_code=state.exit_code, usage=Usage(result.end_time - result.start_time))
+        # The runtime's processes do the work, so wait4 knows nothing of it, and the last sample must do.
+        if state.is_out_of_memory:
+            killed_at_peak = killed_at_peak or cgroup_limit(runtime, launch)
+        peak = max(killed_at_peak, operation.watch.peak if operation.watch else 0)
+        cpu_time = operation.usage.cpu_time if operation.usage else 0
+        usage = Usage(result.end_time - result.start_time, cpu_time, peak_memory=peak)
+        result = replace(result, exit_code=state.exit_code, usage=usage)
+        if killed_at_peak and state.exit_code and not stopped:
+            result = replace(result, failure=memory_failure(launch.resources.memory, peak))
     elif not stopped:
         state.error = state.error or quote(outputs).strip()
         cause = "could not be started" if state.status in ("created", "configured") else "was lost"
@@ -54,6 +72,39 @@ async def wait_for_container(
         stderr_tail=quote(outputs) if result.exit_code or stopped else "",
         container=ContainerInfo(container_id=container, state=state.status, error=problem),
     )
+
+
+async def _watch(
+    runtime: Runtime, container: str, client: Subprocess, operation: Operation[Finished], limit: int
+) -> int:
+    """Until it exits or is to be ended. Returns its size if that exceeded the limit, and otherwise 0."""
+    exceeded_at = 0
+
+    def exceed(size: int) -> None:
+        nonlocal exceeded_at
+        if not operation.stopping.done():
+            exceeded_at = size
+        operation.kill()
+
+    pid = 0
+    while not pid:
+        await _first(client.exited, operation.stopping, seconds=_LIMITED_WATCH_SECONDS if limit else _WATCH_SECONDS)
+        if client.exited.done() or operation.stopping.done():
+            return 0
+        pid = (await _inspect(runtime, container)).pid
+    if _is_here(runtime, container, pid):
+        watch = operation.watch = Watch(pid, limit, exceed)
+        runtime.supervisor.watcher.add(watch)
+        client.exited.add_done_callback(lambda _: runtime.supervisor.watcher.remove(watch))
+    await _first(client.exited, operation.stopping)
+    return exceeded_at
+
+
+def _is_here(runtime: Runtime, container: str, pid: int) -> bool:
+    """Docker's engine may count pids in another namespace, or on another machine."""
+    with suppress(OSError):
+        return runtime.name == PODMAN or container.encode() in linux.read(f"/proc/{pid}/cgroup")
+    return False
 
 
 async def _end(runtime: Runtime, container: str, client: Subprocess, operation: Operation[Finished]) -> None:

@@ -2,7 +2,6 @@
 
 import os
 from contextlib import ExitStack, suppress
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,9 +12,9 @@ from batchyard.agent.files.spool import Spool
 from batchyard.agent.files.users import User, find_user, hand_over
 from batchyard.agent.launch.environment import Environments
 from batchyard.agent.private.workspace import Workspace
-from batchyard.agent.process.groups import ProcessGroup
-from batchyard.agent.process.spawning import spawn
+from batchyard.agent.process.shims import ShimConnection, Streams
 from batchyard.agent.process.supervisor import Supervisor
+from batchyard.agent.shim.protocol import Start
 from batchyard.host.installation import module_command, provide_tools, with_our_imports
 from batchyard.model.protocol.messages import Launch, Owner, Welcome
 
@@ -36,8 +35,8 @@ class Prepared(NamedTuple):
 
 class Spawned(NamedTuple):
     parts: tuple[str, ...]
-    pid: int
-    process_group: ProcessGroup
+    start: Start
+    shim: ShimConnection
     # Kept open, so that its tail can be read whatever the task does to the file's name.
     stderr: int
     # Our ends of a coordination service's stdin and stdout.
@@ -55,7 +54,7 @@ class Launcher:
         self.workspace = workspace
         self.environments = Environments(nodes.path, workspace, tools, address)
         self._nodes = nodes
-        self._supervisor = supervisor
+        self.supervisor = supervisor
         self._spool = spool
         self._tools = tools
         self._task_user: str | None = None
@@ -98,24 +97,29 @@ class Launcher:
         except OSError as error:
             raise RefusalError.of(directory_failure(error, "create", (launch.node_id, launch.directory))) from error
 
-    def spawn(self, launch: Launch, prepared: Prepared) -> Spawned:
+    def spawn(self, launch: Launch, prepared: Prepared, streams: Streams | None = None) -> Spawned:
+        """Whether the command could be started is known only later. `streams` stay the caller's to close."""
         parts, stdout, stderr, user = prepared
-        arguments, environment = launch.arguments, self.environments.on_host(launch, user)
-        working = self.environments.paths(launch).working
+        start = Start(
+            launch.arguments,
+            self.environments.on_host(launch, user),
+            self.environments.paths(launch).working,
+            identity=user and (user.uid, user.gid, user.groups),
+            umask=launch.umask,
+            may_linger=launch.may_linger,
+            memory_limit=launch.resources.memory,
+        )
         try:
             if launch.coordinator_config is not None:
                 arguments = module_command("batchyard.training.hosted")
-                started = self._start_service(parts, arguments, with_our_imports(environment), working, stderr)
+                start = Start(arguments, with_our_imports(start.environment), start.working)
+                started = self._start_service(parts, start, stderr)
             else:
-                start = partial(
-                    spawn, arguments, environment, working, (self._stdin, stdout, stderr), user, launch.umask
-                )
-                quoted = stdout if launch.quotes_stdout else None
-                started = Spawned(parts, *self._supervisor.start(start), stderr, stdout=quoted)
-        except (OSError, ValueError) as error:
+                shim = self.supervisor.shims.start(start, streams or (self._stdin, stdout, stderr))
+                started = Spawned(parts, start, shim, stderr, stdout=stdout if launch.quotes_stdout else None)
+        except OSError as error:
             prepared.close()
-            failure = command_failure(error, arguments, environment, working)
-            raise RefusalError.of(failure) from error
+            raise refusal_of(start, error) from error
         if started.stdout is None:
             os.close(stdout)
         return started
@@ -139,9 +143,7 @@ class Launcher:
             prepared.close()
             raise
 
-    def _start_service(
-        self, parts: tuple[str, ...], arguments: list[str], environment: dict[str, str], working: str, stderr: int
-    ) -> Spawned:
+    def _start_service(self, parts: tuple[str, ...], start: Start, stderr: int) -> Spawned:
         with ExitStack() as theirs, ExitStack() as ours:
             stdin, to_service = os.pipe()
             theirs.callback(os.close, stdin)
@@ -149,11 +151,15 @@ class Launcher:
             from_service, stdout = os.pipe()
             theirs.callback(os.close, stdout)
             ours.callback(os.close, from_service)
-            pid, process_group = self._supervisor.start(
-                partial(spawn, arguments, environment, working, (stdin, stdout, stderr))
-            )
+            shim = self.supervisor.shims.start(start, (stdin, stdout, stderr))
             ours.pop_all()
-        return Spawned(parts, pid, process_group, stderr, (to_service, from_service))
+        return Spawned(parts, start, shim, stderr, (to_service, from_service))
+
+
+def refusal_of(start: Start, error: OSError | ValueError) -> RefusalError:
+    refusal = RefusalError.of(command_failure(error, start.arguments, start.environment, start.working))
+    refusal.__cause__ = error
+    return refusal
 
 
 def _check_folder(path: str) -> None:

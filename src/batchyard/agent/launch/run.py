@@ -1,112 +1,260 @@
 """One launch, from its spawn until the last of its descendants is gone."""
 
 import asyncio
+import errno
+import itertools
 import os
-from collections.abc import Callable, Sequence
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from batchyard.agent.clock import now
+from batchyard.agent.errors import RefusalError, memory_failure
 from batchyard.agent.launch.coordinator_pipe import CoordinatorPipe
-from batchyard.agent.launch.launcher import Spawned
-from batchyard.agent.process.metering import MeteredProcess
+from batchyard.agent.launch.launcher import Spawned, refusal_of
+from batchyard.agent.process.groups import ProcessGroup
+from batchyard.agent.process.shims import Streams
+from batchyard.agent.process.supervisor import Supervisor
 from batchyard.agent.process.tree import ProcessTree, grace_seconds
-from batchyard.host.exits import ExitWatch
+from batchyard.agent.process.watching import LiveUsage, Watch
+from batchyard.agent.shim.protocol import MAIN, End, Ended, Exited, Kill, Message, Refused, Start, Started
 from batchyard.model.protocol.messages import ErrorReported, Finished, Launch
 from batchyard.model.times import Instant
+from batchyard.model.usage import Usage
 
 _TAIL_BYTES = 2048
 _UTF8_CONTINUATIONS = bytes(range(0x80, 0xC0))
+_KILLED = -signal.SIGKILL
+
+
+class LaunchCallbacks(NamedTuple):
+    """Either `refused` is called, or `finished` and then `gone`. Time passes between those while processes linger."""
+
+    error_reported: Callable[[ErrorReported], None]
+    refused: Callable[["RunningLaunch", RefusalError], None]
+    finished: Callable[[Launch, Finished], None]
+    gone: Callable[["RunningLaunch"], None]
+
+
+class AddedCommand(NamedTuple):
+    pid: int
+    # Its exit code, which is 128 plus the number of a fatal signal.
+    exited: asyncio.Future[int]
 
 
 class RunningLaunch:
-    """Calls `on_finished` and then `on_gone`, each once. Time passes between them only while processes linger."""
+    """The agent's view of a launch. Its shim does the work."""
 
     def __init__(
         self,
         loop: asyncio.AbstractEventLoop,
+        supervisor: Supervisor,
         launch: Launch,
         started: Spawned,
         start_time: Instant,
-        on_error_reported: Callable[[ErrorReported], None],
-        on_finished: Callable[[Launch, Finished], None],
-        on_gone: Callable[["RunningLaunch"], None],
+        callbacks: LaunchCallbacks,
     ) -> None:
+        self.launch = launch
         self.order = launch.order
         self.parts = started.parts
         self.start_time = start_time
         self.finished = False
         self.pipe: CoordinatorPipe | None = None
         self._loop = loop
-        self._launch = launch
-        self._may_linger = launch.may_linger
-        self._process = MeteredProcess(started.pid)
-        self._exit_code: int | None = None
+        self._supervisor = supervisor
+        self._callbacks = callbacks
+        self._start = started.start
         self._quotable = [started.stderr] if started.stdout is None else [started.stderr, started.stdout]
-        self._on_finished = on_finished
-        self._on_gone = on_gone
-        self._stopped = False
-        self._gone = False
-        # The tree cannot reach a command that has moved itself to another cgroup.
-        self._tree = ProcessTree(loop, started.process_group, self._emptied, on_kill=self._process.kill)
-        ExitWatch(loop, self._process.pid, self._exited)
+        # When SIGKILL is due after a stop, on the loop's clock.
+        self._deadline: float | None = None
+        # Both are None for a command that is over within moments.
+        self._watch: Watch | None = None
+        self._session: ProcessGroup | None = None
+        self._killed_at_peak = 0
+        self._numbers = itertools.count(MAIN + 1)
+        self._starting: dict[int, asyncio.Future[AddedCommand | Refused]] = {}
+        self._added: dict[int, asyncio.Future[int]] = {}
+        self._shim = started.shim
+        self._has_shim = True
+        self._shim.listen(self._hear, self._lose_shim)
         if started.pipes is not None and launch.coordinator_config is not None:
             self.pipe = CoordinatorPipe(
                 *started.pipes,
                 launch.coordinator_config,
-                lambda said: on_error_reported(ErrorReported(order=self.order, error_report=said)),
+                lambda said: callbacks.error_reported(ErrorReported(order=self.order, error_report=said)),
             )
+
+    @property
+    def usage(self) -> LiveUsage | None:
+        return self._watch.usage if self._watch else None
 
     def stop(self, *, graceful: bool = False) -> None:
         """End the command and its descendants, lingering or not. The callbacks come later, never from this call."""
-        self._may_linger = False
-        if not self._process.has_exited():
-            self._stopped = True
-        self._tree.end(grace_seconds(self._launch.grace, graceful=graceful))
+        self._end(grace_seconds(self.launch.grace, graceful=graceful))
 
     def kill(self) -> None:
         """A stop without any grace."""
-        self.stop()
-        self._tree.end(0)
+        self._end(0)
 
     def seconds_left(self) -> float:
         """Until SIGKILL; 0 if that is past, or not planned."""
-        return max((self._tree.deadline or 0) - self._loop.time(), 0)
+        return max((self._deadline or 0) - self._loop.time(), 0)
 
-    def _exited(self) -> None:
-        self._exit_code = self._process.reap()
-        self._tree.follow()
-        if self._gone:
+    async def execute(self, arguments: Sequence[str], variables: Mapping[str, str], streams: Streams) -> AddedCommand:
+        """Start a further command, as the launch's own was and within its limits. Raises RefusalError.
+
+        It gets SIGHUP when the launch ends, and then ends with it. The streams stay the caller's to close.
+        """
+        environment = {**self._start.environment, **variables}
+        start = self._start._replace(arguments=list(arguments), environment=environment, number=next(self._numbers))
+        answer = await self._add(start, streams) if self._has_shim else _too_late(start.number)
+        if isinstance(answer, Refused):
+            raise refusal_of(start, answer.error())
+        return answer
+
+    async def _add(self, start: Start, streams: Streams) -> AddedCommand | Refused:
+        try:
+            self._shim.send(start, streams)
+        except OSError as error:
+            raise refusal_of(start, error) from error
+        self._starting[start.number] = self._loop.create_future()
+        return await asyncio.shield(self._starting[start.number])
+
+    def _end(self, seconds: float) -> None:
+        deadline = self._loop.time() + seconds
+        if self._deadline is None or deadline < self._deadline:
+            self._deadline = deadline
+            if self._has_shim:
+                self._shim.send(End(seconds))
+
+    def _hear(self, message: Message) -> None:
+        match message:
+            case Ended():
+                if message.is_gone:
+                    self._release_shim(is_reusable=not message.retires)
+                if not self.finished:
+                    self._finish(message)
+                if message.is_gone:
+                    self._leave()
+            case Started() if message.number == MAIN:
+                self._session = self._supervisor.session(message.pid)
+                limit = 0 if message.is_limited else self._start.memory_limit
+                self._watch = Watch(message.shim, limit, self._exceed, earlier_cpu=message.earlier_cpu)
+                self._supervisor.watcher.add(self._watch)
+            case Refused() if message.number == MAIN:
+                self._release_shim(is_reusable=not message.retires)
+                self._refuse(message.error())
+            case Started():
+                self._added[message.number] = self._loop.create_future()
+                self._starting.pop(message.number).set_result(AddedCommand(message.pid, self._added[message.number]))
+            case Refused():
+                self._starting.pop(message.number).set_result(message)
+            case Exited():
+                self._note_exit(message)
+
+    def _note_exit(self, exited: Exited) -> None:
+        if not (future := self._added.pop(exited.number)).cancelled():
+            future.set_result(_exit_code(exited.code))
+
+    def _exceed(self, size: int) -> None:
+        if self._deadline is None:
+            self._killed_at_peak = size
+        self._shim.send(Kill())
+
+    def _refuse(self, error: OSError | ValueError) -> None:
+        if self._deadline is not None:
+            self._finish(None)
+            self._leave()
+        else:
+            self._close_files()
+            self._callbacks.refused(self, refusal_of(self._start, error))
+
+    def _lose_shim(self, has_read_all: bool) -> None:
+        """Somebody has killed it. The fork server has then killed the launch, unless that was killed too."""
+        self._release_shim(is_reusable=False)
+        if self._session is None and not has_read_all and not self.finished:
+            self._refuse(OSError(errno.EAGAIN, os.strerror(errno.EAGAIN)))
             return
-        if self._may_linger:
-            self._finish()
-        elif self._tree.deadline is None:
-            self._tree.end()
 
-    def _emptied(self) -> None:
-        self._gone = True
-        if not self.finished:
-            self._finish()
-        self._on_gone(self)
+        def gone() -> None:
+            if not self.finished:
+                self._finish(Ended(_KILLED, self._deadline is not None, (now() - self.start_time,), is_gone=True))
+            self._leave()
 
-    def _finish(self) -> None:
+        session, self._session = self._session, None
+        if session is None:
+            gone()
+        else:
+            tree = ProcessTree(self._loop, session, gone)
+            tree.kill()
+            tree.follow()
+
+    def _release_shim(self, *, is_reusable: bool) -> None:
+        self._has_shim = False
+        self._supervisor.shims.release(self._shim, is_reusable=is_reusable)
+        if self._watch is not None:
+            self._supervisor.watcher.remove(self._watch)
+        while self._starting:
+            number, answer = self._starting.popitem()
+            answer.set_result(_too_late(number))
+        for number in list(self._added):
+            self._note_exit(Exited(number, _KILLED))
+
+    def _leave(self) -> None:
+        if self._session is not None:
+            self._session.release()
+        self._callbacks.gone(self)
+
+    def _finish(self, ended: Ended | None) -> None:
+        """None for a launch that was stopped before it had a process."""
         self.finished = True
-        tail = quote(self._quotable) if self._exit_code or self._stopped else ""
+        tail = quote(self._quotable) if ended is not None and (ended.code or ended.stopped) else ""
+        self._close_files()
+        end_time = max(now(), self.start_time)
+        if ended is None:
+            result = Finished(order=self.order, start_time=self.start_time, end_time=end_time, stopped=True)
+        else:
+            # A command that had exited by itself before the kill keeps its own result.
+            peak = (ended.code and ended.out_of_memory_at) or (ended.stopped and self._killed_at_peak)
+            stopped = ended.stopped and not self._killed_at_peak
+            usage = Usage(*ended.usage)
+            if (seen := max(peak, self._watch.peak if self._watch else 0)) > usage.peak_memory:
+                usage = replace(usage, peak_memory=seen)
+            result = Finished(
+                order=self.order,
+                start_time=self.start_time,
+                end_time=end_time,
+                failure=memory_failure(self._start.memory_limit, peak) if peak and not stopped else None,
+                exit_code=_exit_code(ended.code),
+                signal=_signal_name(-ended.code) if ended.code < 0 else "",
+                stopped=stopped,
+                stderr_tail=tail,
+                usage=usage,
+            )
+        self._callbacks.finished(self.launch, result)
+
+    def _close_files(self) -> None:
         for descriptor in self._quotable:
             os.close(descriptor)
         if self.pipe is not None:
             self.pipe.close()
-        self._on_finished(
-            self._launch,
-            Finished(
-                order=self.order,
-                start_time=self.start_time,
-                end_time=max(now(), self.start_time),
-                exit_code=self._exit_code,
-                signal=self._process.signal,
-                stopped=self._stopped,
-                stderr_tail=tail,
-                usage=self._process.usage,
-            ),
-        )
+
+
+def _too_late(number: int) -> Refused:
+    return Refused(number, None, "the task has ended")
+
+
+def _exit_code(code: int) -> int:
+    return code if code >= 0 else 128 - code
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:  # Real-time signals have no names of their own.
+        return f"signal {number}"
 
 
 def quote(outputs: Sequence[int]) -> str:

@@ -19,7 +19,7 @@ from batchyard.agent.files.trash import Trash
 from batchyard.agent.journal import Journal
 from batchyard.agent.launch.launcher import Launcher, Prepared
 from batchyard.agent.launch.ports import Ports
-from batchyard.agent.launch.run import RunningLaunch
+from batchyard.agent.launch.run import LaunchCallbacks, RunningLaunch
 from batchyard.agent.launch.staging import Staging, needs_staging
 from batchyard.agent.orders.clearing import Clearings
 from batchyard.agent.orders.outbox import Outbox
@@ -96,6 +96,7 @@ class Executor:
         self._spool = spool
         self._deferred: dict[int, _Deferred] = {}
         self._clearings = Clearings(nodes, trash, ports, self.process_table, self._finish)
+        self._callbacks = LaunchCallbacks(outbox.add, self._refused_by_shim, self._hand_on, self._forget)
         self._shutting_down = False
         self._retry: asyncio.TimerHandle | None = None
 
@@ -209,10 +210,20 @@ class Executor:
             try:
                 self._run(launch, self._launcher.prepare(launch), start_time)
             except RefusalError as refusal:
-                if shortage := self._shortage_behind(refusal):
-                    self._await_room(launch, shortage)
-                else:
-                    self._finish(ended(Finished, launch.order, start_time, refusal.failure))
+                self._refuse(launch, start_time, refusal)
+
+    def _refuse(self, launch: Launch, start_time: Instant, refusal: RefusalError) -> None:
+        if not self._shutting_down and (shortage := self._shortage_behind(refusal)):
+            self._await_room(launch, shortage)
+        else:
+            self._finish(ended(Finished, launch.order, start_time, refusal.failure))
+
+    def _refused_by_shim(self, run: RunningLaunch, refusal: RefusalError) -> None:
+        """It has freed nothing, so the launches that wait for room are not tried again for it."""
+        self.process_table.remove(run)
+        self._refuse(run.launch, run.start_time, refusal)
+        if run.pipe is not None:
+            self._send_gang_status(run.order, run.pipe.gang_status)
 
     def _shortage_behind(self, refusal: RefusalError) -> Failure | None:
         self.disk.look()
@@ -226,9 +237,12 @@ class Executor:
 
     def _retry_deferred(self) -> None:
         self._retry = None
-        self._launch_deferred()
         if not any(each.shortage for each in self._deferred.values()):
             self.disk.note_pressure(None)
+            return
+        # A shim may yet refuse them, so only the next look can tell that the shortage is over.
+        self._retry = self._loop.call_later(RETRY_SECONDS, self._retry_deferred)
+        self._launch_deferred()
 
     async def _stage(self, launch: Launch, operation: Operation[Finished]) -> Finished | None:
         prepared = await self._staging.stage(launch)
@@ -245,9 +259,7 @@ class Executor:
 
     def _run(self, launch: Launch, prepared: Prepared, start_time: Instant) -> None:
         started = self._launcher.spawn(launch, prepared)
-        self._admit(
-            RunningLaunch(self._loop, launch, started, start_time, self._outbox.add, self._hand_on, self._forget)
-        )
+        self._admit(RunningLaunch(self._loop, self._launcher.supervisor, launch, started, start_time, self._callbacks))
 
     def _start_repeatable(
         self,

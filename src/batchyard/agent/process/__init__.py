@@ -1,4 +1,4 @@
 """Starts, follows, meters and ends processes, so that none outlives its launch unnoticed.
 
-Every child of the agent starts through supervisor.py, which owns the cgroups and the journal's list of sessions.
+Launches run under shims. supervisor.py owns those, the agent's own children, the cgroups and the journal's sessions.
 """

@@ -1,4 +1,4 @@
-"""How the agent knows which processes descend from a launch."""
+"""How the agent knows which processes descend from one that has no shim above it."""
 
 import signal
 from typing import Protocol

@@ -7,6 +7,7 @@ from typing import Generic
 from batchyard.agent.clock import ended, now
 from batchyard.agent.errors import RefusalError
 from batchyard.agent.process.tree import grace_seconds
+from batchyard.agent.process.watching import LiveUsage, Watch
 from batchyard.model.protocol.messages import ResultT
 from batchyard.model.times import Ticks
 
@@ -34,11 +35,17 @@ class Operation(Generic[ResultT]):
         self.stopping: asyncio.Future[None] = self._loop.create_future()
         # Done when the grace of a stop is over.
         self.overdue: asyncio.Future[None] = self._loop.create_future()
+        # Only of a container that runs.
+        self.watch: Watch | None = None
         self._grace = grace
         self._deadline: float | None = None
         self._cancellable = True
         self._task = self._loop.create_task(self._do(work))
         self._task.add_done_callback(lambda _: on_done(self, self._result()))
+
+    @property
+    def usage(self) -> LiveUsage | None:
+        return self.watch.usage if self.watch else None
 
     def stop(self, *, graceful: bool = False) -> None:
         if not self.stopping.done():

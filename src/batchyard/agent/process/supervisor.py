@@ -1,41 +1,48 @@
-"""Starts each process inside a process group that the next agent can find, and ends what the last agent left."""
+"""Starts each process where the next agent can find it, and ends what the last agent left."""
 
 import asyncio
 import logging
 import os
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from subprocess import Popen
-from typing import TypeVar
 
 from batchyard.agent.journal import AgentStarted, Journal, SessionEnded, SessionStarted
-from batchyard.agent.process import cgroups
 from batchyard.agent.process.groups import ProcessGroup, Session
+from batchyard.agent.process.shims import Shims
 from batchyard.agent.process.tree import ProcessTree
+from batchyard.agent.process.watching import Watcher
+from batchyard.agent.shim import cgroups
 from batchyard.host import linux
 
 log = logging.getLogger(__name__)
-
-_Child = TypeVar("_Child", int, Popen[bytes])
 
 
 class Supervisor:
     def __init__(self, nodes: Path, journal: Journal) -> None:
         # By this variable the next agent knows a session that was never recorded.
         self.mark = {"AZ_BATCH_NODE_ROOT_DIR": f"{nodes}/"}
+        self.shims = Shims(nodes.parent)
+        self.watcher = Watcher()
+        self.memory_enforcement = "polling"
         self._nodes = nodes
         self._journal = journal
-        self._cgroups: cgroups.Cgroups | None = None
+        # The agent's tree of cgroups, and where it was before it moved there.
+        self._tree: str | None = None
+        self._first_cgroup = linux.own_cgroup()
 
     async def take_over(self, *, use_cgroups: bool) -> None:
         """End every process of earlier agents, and then record where ours will be."""
         identity = self._nodes.parent.stat()
         name = f"batchyard-{identity.st_dev}-{identity.st_ino}"
         origin = f"{linux.kernel_boot()}/{name}"
-        parent = linux.own_cgroup() if use_cgroups else None
+        parent = cgroups.parent_for_tree() if use_cgroups else None
         path = parent and f"{parent}/{name}"
 
+        # Shims end their launches when their agent dies. The rest is for its own children, and for shims killed too.
+        await self.shims.lock()
         earlier = self._journal.agent
         if earlier is not None and earlier.origin == origin:
             if earlier.cgroup is None:
@@ -46,28 +53,35 @@ class Supervisor:
             # An agent on a full disk could not record its cgroup, but will have given it this name.
             await _end(_OrphanedCgroup(path))
             try:
-                self._cgroups = cgroups.Cgroups(path)
+                if cgroups.make_tree(path):
+                    self.memory_enforcement = "cgroup"
+                self._tree = path
             except OSError as error:
                 log.info("No cgroup is writable: %s", error)
-        log.info("Tasks are ended by %s.", "cgroup" if self._cgroups else "POSIX session")
-        self._journal.record(AgentStarted(origin=origin, cgroup=path if self._cgroups else None))
+        log.info("Tasks are ended by %s.", "cgroup and subreaper" if self._tree else "subreaper")
+        log.info("Memory limits are enforced by %s.", self.memory_enforcement)
+        self._journal.record(AgentStarted(origin=origin, cgroup=self._tree))
         self._journal.flush()
+        self.shims.open(self._tree)
 
-    def start(self, spawn: Callable[[], _Child]) -> tuple[_Child, ProcessGroup]:
-        """`spawn` must make its child the leader of a new session."""
-        if self._cgroups is None:
-            child = spawn()
-            return child, _RecordedSession(child if isinstance(child, int) else child.pid, self._journal)
-        cgroup = self._cgroups.enter()
-        try:
-            return spawn(), cgroup
-        except BaseException:
-            cgroup.release()
-            raise
+    def start(self, spawn: Callable[[], Popen[bytes]]) -> tuple[Popen[bytes], ProcessGroup]:
+        """For the agent's own children. `spawn` must make its child the leader of a new session."""
+        child = spawn()
+        return child, self.session(child.pid)
 
-    def close(self) -> None:
-        if self._cgroups is not None:
-            self._cgroups.close()
+    def session(self, leader: int) -> ProcessGroup:
+        """Until this is released, the next agent can find it."""
+        return Session(leader, linux.uptime()) if self._tree else _RecordedSession(leader, self._journal)
+
+    async def close(self) -> None:
+        self.watcher.close()
+        await self.shims.close()
+        if self._tree is not None and self._first_cgroup is not None:
+            with suppress(OSError):
+                cgroups.join(self._first_cgroup)
+            cgroups.remove(self._tree)
+            if os.path.exists(self._tree):
+                log.warning("The cgroup %s is still in use, and stays.", self._tree)
 
 
 class _RecordedSession(Session):

@@ -1,0 +1,231 @@
+"""A shim: runs the launches that the agent sends, one at a time, and leaves nothing of each behind."""
+
+import math
+import os
+import select
+import signal
+import socket
+import struct
+import time
+from contextlib import suppress
+
+from batchyard.agent.shim import cgroups
+from batchyard.agent.shim.metering import Meter
+from batchyard.agent.shim.protocol import (
+    MAIN,
+    End,
+    Ended,
+    Exited,
+    Kill,
+    Message,
+    Refused,
+    Start,
+    Started,
+    encode,
+    take_messages,
+)
+from batchyard.agent.shim.reaping import Descendants, become_subreaper
+from batchyard.agent.shim.spawning import Spawner
+from batchyard.host import linux
+
+_ANNOUNCE_SECONDS = 0.05
+_KILL_AGAIN_SECONDS = 0.1
+_READ_BYTES = 16384
+_STREAMS = struct.Struct("3i")
+_ANCILLARY_BYTES = socket.CMSG_SPACE(_STREAMS.size)
+_RECEIVE_FLAGS = int(socket.MSG_CMSG_CLOEXEC)
+
+
+class _Launch:
+    def __init__(self, pid: int, meter: Meter, *, may_linger: bool) -> None:
+        self.pid = pid
+        self.meter = meter
+        self.may_linger = may_linger
+        # The numbers of the further commands that run, by pid.
+        self.added: dict[int, int] = {}
+        self.code: int | None = None
+        self.stopped = False
+        self.is_reported = False
+        self.is_ending = False
+        self.announce_at = meter.began + _ANNOUNCE_SECONDS
+        self.kill_at = math.inf
+
+
+class Shim:
+    """`grace` is for what a command leaves behind, and for a launch whose agent has died."""
+
+    def __init__(self, agent: socket.socket, tree: str, grace: float) -> None:
+        self._agent = agent
+        self._grace = grace
+        self._exits = become_subreaper(b"batchyard-shim")
+        self._spawner = Spawner()
+        self._cgroups: cgroups.ShimCgroups | None = None
+        if tree:
+            with suppress(OSError):
+                self._cgroups = cgroups.ShimCgroups(tree)
+        self._poll = select.poll()
+        self._poll.register(agent, select.POLLIN)
+        self._poll.register(self._exits, select.POLLIN)
+        self._received = bytearray()
+        self._streams: list[tuple[int, ...]] = []
+        self._is_connected = True
+        self._launch: _Launch | None = None
+        self._earlier_cpu = 0.0
+
+    def serve(self) -> None:
+        """Returns when the agent has hung up and no process is left."""
+        while self._is_connected or self._launch is not None:
+            due = math.inf if self._launch is None else min(self._launch.announce_at, self._launch.kill_at)
+            timeout = None if due == math.inf else min(max(due - time.monotonic(), 0), 3600) * 1000
+            for descriptor, events in self._poll.poll(timeout):
+                if descriptor == self._exits:
+                    os.read(descriptor, _READ_BYTES)
+                    self._settle()
+                elif events & (select.POLLHUP | select.POLLERR):
+                    self._lose_agent()
+                else:
+                    self._receive()
+            if self._launch is not None:
+                self._keep_time(self._launch)
+
+    def _receive(self) -> None:
+        try:
+            data, ancillary, _, _ = self._agent.recvmsg(_READ_BYTES, _ANCILLARY_BYTES, _RECEIVE_FLAGS)
+        except ConnectionError:
+            return
+        self._received += data
+        self._streams += [_STREAMS.unpack(descriptors) for _, _, descriptors in ancillary]
+        for message in take_messages(self._received):
+            match message:
+                case Start():
+                    self._start(message, self._streams.pop(0))
+                case End():
+                    self._stop(message.seconds)
+                case Kill():
+                    self._stop(None)
+
+    def _send(self, message: Message) -> None:
+        with suppress(ConnectionError):
+            self._agent.sendall(encode(message))
+
+    def _lose_agent(self) -> None:
+        """The next agent runs the launch again, and meanwhile nobody would enforce its limits or the lease."""
+        self._is_connected = False
+        self._poll.unregister(self._agent)
+        self._stop(self._grace)
+
+    def _start(self, start: Start, streams: tuple[int, ...]) -> None:
+        try:
+            if start.number == MAIN:
+                self._start_main(start, streams)
+            elif self._launch is not None:
+                self._add(self._launch, start, streams)
+        except OSError as error:
+            self._send(Refused(start.number, error.errno, error.strerror or "", error.filename))
+        except ValueError as error:
+            self._send(Refused(start.number, None, str(error)))
+        finally:
+            for descriptor in streams:
+                os.close(descriptor)
+            if self._launch is None and self._cgroups is not None:
+                self._cgroups.release()
+
+    def _start_main(self, start: Start, streams: tuple[int, ...]) -> None:
+        if start.memory_limit and self._cgroups is not None:
+            self._cgroups.limit(start.memory_limit)
+        meter = Meter()
+        self._launch = _Launch(self._spawner.spawn(start, streams, self._limited()), meter, may_linger=start.may_linger)
+
+    def _add(self, launch: _Launch, start: Start, streams: tuple[int, ...]) -> None:
+        if launch.is_ending:
+            raise ValueError("the task is ending")
+        pid = self._spawner.spawn(start, streams, self._limited())
+        launch.added[pid] = start.number
+        self._announce(start.number, pid)
+
+    def _limited(self) -> str | None:
+        return self._cgroups.current if self._cgroups is not None and self._cgroups.is_limited else None
+
+    def _announce(self, number: int, pid: int) -> None:
+        self._send(Started(number, pid, os.getpid(), self._earlier_cpu, self._limited() is not None))
+
+    def _keep_time(self, launch: _Launch) -> None:
+        now = time.monotonic()
+        if launch.announce_at <= now:
+            launch.announce_at = math.inf
+            self._announce(MAIN, launch.pid)
+        if launch.kill_at <= now:
+            launch.kill_at = now + _KILL_AGAIN_SECONDS
+            if self._cgroups is not None:
+                self._cgroups.kill()
+            Descendants().kill()
+            self._settle()
+
+    def _stop(self, seconds: float | None) -> None:
+        # A command that has exited by itself was not stopped.
+        self._settle()
+        if (launch := self._launch) is None:
+            return
+        launch.may_linger = False
+        launch.stopped |= launch.code is None
+        if seconds is None:
+            launch.is_ending, launch.kill_at = True, 0
+        else:
+            self._end(launch, seconds)
+
+    def _end(self, launch: _Launch, seconds: float) -> None:
+        launch.kill_at = min(launch.kill_at, time.monotonic() + seconds)
+        if launch.is_ending:
+            return
+        launch.is_ending = True
+        # An interactive shell ignores SIGTERM.
+        linux.signal_all([-pid for pid in launch.added], signal.SIGHUP)
+        members = self._members() or Descendants().pids
+        linux.signal_all(members, signal.SIGTERM)
+        # A suspended process acts on SIGTERM only when it runs again.
+        linux.signal_all(members, signal.SIGCONT)
+
+    def _members(self) -> list[int]:
+        return [] if self._cgroups is None else cgroups.members(self._cgroups.current)
+
+    def _settle(self) -> None:
+        """Reap, and take the next step if the command has exited."""
+        if (launch := self._launch) is None:
+            return
+        has_children = self._reap(launch)
+        if launch.code is None:
+            return
+        if not has_children:
+            self._finish(launch, retires=False)
+        elif launch.may_linger:
+            if not launch.is_reported:
+                launch.is_reported = True
+                self._send(Ended(launch.code, launch.stopped, launch.meter.usage(), is_gone=False))
+        elif not self._members() and (left := Descendants()).has_server and not left.pids:
+            self._finish(launch, retires=True)
+        elif not launch.is_ending:
+            self._end(launch, self._grace)
+
+    def _reap(self, launch: _Launch) -> bool:
+        """Returns whether any child is left."""
+        try:
+            while reaped := launch.meter.reap():
+                pid, code = reaped
+                if pid == launch.pid and launch.code is None:
+                    launch.code = code
+                    launch.meter.stop_clock()
+                elif pid in launch.added:
+                    self._send(Exited(launch.added.pop(pid), code))
+        except ChildProcessError:
+            return False
+        return True
+
+    def _finish(self, launch: _Launch, *, retires: bool) -> None:
+        assert launch.code is not None
+        self._launch = None
+        self._earlier_cpu += launch.meter.cpu_seconds
+        peak = 0
+        if self._cgroups is not None:
+            peak = self._cgroups.release()
+            retires |= self._cgroups.has_left
+        self._send(Ended(launch.code, launch.stopped, launch.meter.usage(), True, peak, retires))
