@@ -11,11 +11,15 @@ from pathlib import Path
 
 from bench import chain, core, delete, idle, peers, queue, restart, soak, throughput
 from bench.options import Sizes
-from bench.report import Verdict, at_most, show_verdicts
+from bench.report import Verdict, at_least, at_most, show_verdicts
 
 
 def _simulated(_: Path, sizes: Sizes) -> list[Verdict]:
-    return [at_most(f"Cost of a placement: {name}", ratio, 2) for name, ratio in core.measure(sizes.core_scale).items()]
+    costs, packings = core.measure(sizes.core_scale), core.measure_packing(sizes.core_scale)
+    return [
+        *(at_most(f"Cost of a placement: {name}", costs[name], 3 if core.CASES[name].sizes else 2) for name in costs),
+        *(at_least(f"Part in use while work waits: {name}", part, 0.9) for name, part in packings.items()),
+    ]
 
 
 # Those that delete come last, as a file system makes new files more slowly for a while afterwards.

@@ -4,6 +4,8 @@ The pool is full and every job has a backlog. Again and again a task succeeds, p
 and fills the room; and each task that has started is replaced in its job by a new one. Where there are gangs, one
 such task in ten is a gang. Each event has its own commit, to a store in memory, and the figure is CPU time. Tasks take
 too long to be prefetched.
+
+A second figure is how well a mix of sizes packs: the part of the scarcest resource that is in use while work waits.
 """
 
 import gc
@@ -12,9 +14,12 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
+from operator import attrgetter
 from random import Random
-from statistics import median
+from statistics import mean, median
 from typing import Any
+
+from msgspec.structs import replace
 
 from batchyard.core import agent_reports
 from batchyard.core.jobs import job_operations, task_operations
@@ -23,7 +28,9 @@ from batchyard.core.scheduler import Core
 from batchyard.core.state import State
 from batchyard.model.protocol import messages
 from batchyard.model.protocol.messages import Command, Finished, Report
+from batchyard.model.resources import Resources, total
 from batchyard.model.settings import Settings
+from batchyard.model.sizes import GIB
 from batchyard.model.specs.fields import TaskConstraints
 from batchyard.model.specs.gangs import GangSpec, Role
 from batchyard.model.specs.jobs import JobSpec, PoolInfo
@@ -41,6 +48,32 @@ _JOBS_PER_GANG_JOB = 5
 _GANG_SHARE = 0.1
 _ROUNDS = 5
 _PLACEMENTS = 300
+_UNEQUAL_SLOTS = 8
+# GiB and GPUs. Each machine has up to a GiB more, so that no two are equal.
+_MACHINES = ((16, 0), (32, 0), (32, 1), (64, 2), (64, 4), (128, 4))
+_MIX_MACHINES, _MIX_JOBS, _MIX_PLACEMENTS = 100, 20, 4_000
+
+# Slots, memory and GPUs.
+Size = tuple[int, str, float]
+# By the resource that each is short of.
+MIXES: dict[str, tuple[Size, ...]] = {
+    "memory": ((1, "2G", 0), (1, "4G", 0), (1, "8G", 0), (1, "12G", 0), (2, "24G", 0), (2, "48G", 0), (1, "16G", 1)),
+    "GPUs": ((1, "1G", 0), (1, "2G", 0.25), (1, "4G", 0.5), (1, "8G", 1), (2, "16G", 2), (4, "32G", 4)),
+    "slots": ((1, "1G", 0), (1, "2G", 0), (2, "4G", 0), (4, "8G", 0), (4, "4G", 0.5)),
+}
+_AMOUNTS: dict[str, Callable[[Resources], float]] = {
+    "memory": attrgetter("memory"),
+    "GPUs": attrgetter("gpu_count"),
+    "slots": attrgetter("slots"),
+}
+_ALL_SIZES = (
+    (1, "4G", 0),
+    (1, "12G", 0),
+    (2, "24G", 0),
+    (1, "8G", 0.5),
+    (1, "16G", 1),
+    (2, "32G", 2),
+)
 
 
 @dataclass(frozen=True)
@@ -54,6 +87,8 @@ class Case:
     machine_per_node: bool = False
     # Each machine has a GPU for each slot, and each slot that is used takes one.
     gpus: bool = False
+    # The machines are unequal, and each task has one of these sizes.
+    sizes: tuple[Size, ...] = ()
 
 
 CASES = {
@@ -61,6 +96,8 @@ CASES = {
     "10,000 nodes, pack, a machine each": Case(fill=FillType.PACK, machine_per_node=True),
     "10,000 nodes, gangs": Case(gangs=True),
     "10,000 nodes, gangs, GPUs, a machine each": Case(gangs=True, gpus=True, machine_per_node=True),
+    "10,000 unequal machines, memory and GPUs, spread": Case(sizes=_ALL_SIZES, machine_per_node=True),
+    "10,000 unequal machines, memory and GPUs, pack": Case(sizes=_ALL_SIZES, fill=FillType.PACK, machine_per_node=True),
     "1,000 jobs": Case(many_nodes=False, many_jobs=True),
     "10,000 nodes, 1,000 jobs, gangs": Case(many_jobs=True, gangs=True),
     "10,000 nodes, 1,000 jobs, gangs, time limits, a machine each": Case(
@@ -72,11 +109,11 @@ CASES = {
 class Site:
     """A core, and agents that do at once all that they are told, except to end a task."""
 
-    def __init__(self, case: Case, nodes: int, job_count: int) -> None:
+    def __init__(self, case: Case, nodes: int, job_count: int, seed: int = 0) -> None:
         self.store = Database(IN_MEMORY)
         self.core = Core(self.store, {}, Settings(machine_per_node=case.machine_per_node))
         self.placed = self.gangs_placed = 0
-        self._case, self._random, self._ids, self._now = case, Random(0), count(), 20_000 * DAY
+        self._case, self._random, self._ids, self._now = case, Random(seed), count(), 20_000 * DAY
         # The processes of each task that runs, with their machines.
         self._processes: dict[int, list[tuple[str, int]]] = {}
         self._plain: list[int] = []
@@ -90,21 +127,21 @@ class Site:
         """Go on until at least so many more tasks have started, and return how many have. A gang counts once."""
         before = self.placed
         while self.placed < before + placements:
-            self._now += SECOND // 100
-            for machine, order in self._processes.pop(self._next_to_end()):
-                self._finish(machine, order, exit_code=0)
-            self._deliver()
-            while self._to_replace:
-                job_id = self._to_replace.popleft()
-                self._apply(task_operations.add_task, job_id, self._task(job_id))
-                self._deliver()
+            self.end_one()
         return self.placed - before
+
+    def end_one(self) -> None:
+        self._now += SECOND // 100
+        for machine, order in self._processes.pop(self._next_to_end()):
+            self._finish(machine, order, exit_code=0)
+        self._deliver()
+        self._replace_started()
 
     def _next_to_end(self) -> int:
         """Left to chance, no gang in the large pool would get its room, and no new plan would be measured."""
         if self._gangs and self._random.random() < _GANG_SHARE:
             return self._gangs.popleft()
-        if not self._gangs and (kept := self.core.state.reservations.get("pool")):
+        if self._case.gangs and not self._gangs and (kept := self.core.state.reservations.get("pool")):
             for task in (order.task for node in kept.claim.slots for order in node.orders.values()):
                 if task in self._processes:
                     return task
@@ -116,7 +153,8 @@ class Site:
 
     def _add_pool(self, nodes: int) -> None:
         policy = SchedulingPolicy(node_fill_type=self._case.fill)
-        size: dict[str, Any] = {"target_dedicated_nodes": nodes, "task_slots_per_node": _SLOTS}
+        slots = _UNEQUAL_SLOTS if self._case.sizes else _SLOTS
+        size: dict[str, Any] = {"target_dedicated_nodes": nodes, "task_slots_per_node": slots}
         self._apply(pool_operations.add_pool, PoolSpec(id="pool", task_scheduling_policy=policy, **size))
         hello = messages.Hello(
             version=messages.PROTOCOL_VERSION,
@@ -129,8 +167,12 @@ class Site:
             gpus=tuple(map(str, range(_SLOTS * self._case.gpus))),
         )
         for name in [request.name for request in self.core.take_requests() or ()] or ["local"]:
-            self._reports[name].append(hello)
+            self._reports[name].append(self._unequal(hello) if self._case.sizes else hello)
         self._deliver()
+
+    def _unequal(self, hello: messages.Hello) -> messages.Hello:
+        gib, gpus = self._random.choice(_MACHINES)
+        return replace(hello, memory=gib * GIB + self._random.randrange(GIB), gpus=tuple(map(str, range(gpus))))
 
     def _fill(self, nodes: int, job_count: int) -> None:
         kinds = ["gangs" if self._case.gangs and not n % _JOBS_PER_GANG_JOB else "plain" for n in range(job_count)]
@@ -138,6 +180,9 @@ class Site:
         plain = [job_id for job_id in job_ids if job_id.startswith("plain")]
         for job_id in job_ids:
             self._apply(job_operations.add_job, JobSpec(id=job_id, pool_info=PoolInfo(pool_id="pool")))
+        if self._case.sizes:
+            self._fill_with_sizes(job_ids)
+            return
         for number in range(nodes * _SLOTS):
             job_id = plain[number % len(plain)]
             self._apply(task_operations.add_task, job_id, self._task(job_id))
@@ -145,7 +190,24 @@ class Site:
         for job_id in job_ids * _BACKLOG:
             self._apply(task_operations.add_task, job_id, self._task(job_id))
 
+    def _fill_with_sizes(self, job_ids: list[str]) -> None:
+        """Until each job has a backlog that does not fit."""
+        for job_id in job_ids * _BACKLOG:
+            self._apply(task_operations.add_task, job_id, self._task(job_id))
+        self._replace_started()
+
+    def _replace_started(self) -> None:
+        while self._to_replace:
+            job_id = self._to_replace.popleft()
+            self._apply(task_operations.add_task, job_id, self._task(job_id))
+            self._deliver()
+
     def _task(self, job_id: str) -> TaskSpec:
+        if sizes := self._case.sizes:
+            # A job's tasks are alike, as in a sweep, so that every size always waits.
+            slots, memory, share = sizes[int(job_id.partition("-")[2]) % len(sizes)]
+            name = f"t{next(self._ids)}"
+            return TaskSpec(id=name, command_line="work", required_slots=slots, memory=memory, gpus=share)
         gpus = int(self._case.gpus)
         settings: dict[str, Any] = {"gpus": gpus or None}
         if job_id.startswith("gangs"):
@@ -218,6 +280,30 @@ def ratio(case: Case, scale: float = 1.0) -> float:
     return median(large / small for small, large in rounds)
 
 
+def measure_packing(scale: float = 1.0) -> dict[str, float]:
+    """For each mix, the worst of three seeds."""
+    return {name: min(packing(name, seed, scale) for seed in range(3)) for name in MIXES}
+
+
+def packing(scarcest: str, seed: int, scale: float = 1.0) -> float:
+    """The mean part of that resource that is in use, once the tasks that filled the empty pool have mostly ended.
+
+    Tasks end at random, so the times between two ends are about equal, and each sample counts the same.
+    """
+    machines = max(round(_MIX_MACHINES * scale), 10)
+    site = Site(Case(sizes=MIXES[scarcest], machine_per_node=True), machines, _MIX_JOBS, seed)
+    nodes, samples = site.core.state.nodes.values(), []
+    amount = _AMOUNTS[scarcest]
+    capacity = amount(total(node.capacity for node in nodes))
+    placements = max(round(_MIX_PLACEMENTS * scale), 40)
+    site.place(placements // 2)
+    for _ in range(placements // 2):
+        site.end_one()
+        samples.append(sum(amount(order.resources) for order in site.core.state.orders.values()) / capacity)
+    site.store.close()
+    return mean(samples)
+
+
 def _cost(site: Site, placements: int) -> float:
     start = time.process_time()
     placed = site.place(placements)
@@ -227,3 +313,5 @@ def _cost(site: Site, placements: int) -> float:
 if __name__ == "__main__":
     for name, figure in measure().items():
         print(f"{figure:6.2f}  {name}")
+    for name, figure in measure_packing().items():
+        print(f"{figure:6.1%}  of the {name} in use while work waits")

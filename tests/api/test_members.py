@@ -32,12 +32,12 @@ def trained(api):
     ids=["gang", "multi-instance"],
 )
 def test_a_task_that_was_read_can_be_put_back_or_added_again(api, job, fields):
-    task = api.create(f"{job}/tasks", id="first", gpus=1, **fields)
-    read, select = api.read(task), {"$select": "gang,multiInstanceSettings,gpus,commandLine"}
+    task = api.create(f"{job}/tasks", id="first", gpus=0, memory="64M-1G", **fields)
+    read, select = api.read(task), {"$select": "gang,multiInstanceSettings,gpus,memory,commandLine"}
     assert api.request("PUT", task, read).status == 200
     copy = api.create(f"{job}/tasks", **read | {"id": "second"})
     assert api.read(copy, select) == api.read(task, select)
-    assert api.read(task, select).keys() == {"odata.metadata", "gpus", *fields}
+    assert api.read(task, select).keys() == {"odata.metadata", "gpus", "memory", *fields}
 
 
 @pytest.mark.parametrize("choice", [{"query": {"format": "binary"}}, {"headers": {"accept": "application/x-protobuf"}}])

@@ -22,6 +22,7 @@ SUBJECTS = (
     "1,000 queued",
     "Restart with 150",
     "Cost of a placement",
+    "Part in use while work waits",
     "Idle server and agent",
     "Terminating 20 queued",
     "Deleting 20 queued",

@@ -1,4 +1,4 @@
-from batchyard.model.resources import Resources, total
+from batchyard.model.resources import Resources, Share, total
 
 
 def test_arithmetic_goes_by_resource():
@@ -26,3 +26,32 @@ def test_a_gpu_outweighs_any_number_of_slots():
 
 def test_a_debt_of_what_is_not_asked_for_does_not_matter():
     assert Resources(slots=1).fits(Resources(slots=1, gpus=-2))
+
+
+def share(part):
+    return Resources.of(0, 0, part)
+
+
+def test_gaps_on_different_gpus_do_not_add_up():
+    room = Resources(gpus=2) - share(0.6) - share(0.6)
+    assert room.gpu_count == 0.8
+    assert [share(part).fits(room) for part in (0.4, 0.401, 1)] == [True, False, False]
+    assert [(share(0.4) * count).fits(room) for count in (2, 3)] == [True, False]
+
+
+def test_shares_add_up_exactly():
+    assert [(share(0.1) * count).fits(Resources(gpus=1)) for count in (10, 11)] == [True, False]
+
+
+def test_a_gpu_is_whole_again_when_its_own_last_share_is_given_back():
+    first, second = (Resources(shares=(Share(500, device),)) for device in "01")
+    room = Resources(gpus=2) - first - first - second - second
+    assert (room + first + second).gpus == 0
+    assert (room + first + first).gpus == 1
+    assert room + first + second + first + second == Resources(gpus=2)
+
+
+def test_no_share_fits_while_a_whole_gpu_is_owed():
+    room = Resources(gpus=1) - share(0.5)
+    assert share(0.5).fits(room)
+    assert not share(0.5).fits(room - Resources(gpus=1))

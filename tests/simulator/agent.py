@@ -33,7 +33,7 @@ from batchyard.model.protocol.messages import (
     Uploaded,
     Welcome,
 )
-from batchyard.model.records import Failure, FileTally, LastOutput
+from batchyard.model.records import OUT_OF_MEMORY, Detail, Failure, FileTally, LastOutput
 from batchyard.model.specs.runs import Submitter
 from batchyard.model.usage import Usage
 from tests.simulator.parts import Link, Process, host_metrics_at
@@ -55,6 +55,7 @@ class Agent:
         self.name = name
         self.address = f"{name}.test"
         self.gpus = ()
+        self.memory = 0
         self.cores = 2
         self.host_id, self.uid = SUBMITTER.host_id, int(SUBMITTER.uid)
         # The private directories that hold files, as job, task and generation; and whether a launch writes any.
@@ -107,7 +108,7 @@ class Agent:
             elif self._welcomed:
                 self._carry_out(command)
 
-    def end(self, process, exit_code=0, *, linger=False, stderr=""):
+    def end(self, process, exit_code=0, *, linger=False, stderr="", out_of_memory=False):
         """Let a process exit, or die if it was told to."""
         order = process.launch.order
         successor = None
@@ -120,6 +121,9 @@ class Agent:
                 Finished, order, process.start_time, exit_code=exit_code, stopped=process.dying, usage=_USAGE
             )
             result = replace(result, stderr_tail=stderr if exit_code or process.dying else "")
+            if out_of_memory:
+                result = replace(result, exit_code=KILLED, failure=_out_of_memory(process.launch))
+                exit_code = KILLED
             has_files = _private(process.launch) in self.private
             result = replace(result, left_nothing=process.launch.private is not None and not has_files)
             successor = self._successor(process.launch) if exit_code == 0 and not has_files else None
@@ -221,6 +225,7 @@ class Agent:
             gpus=self.gpus,
             shortage=self.shortage,
             cores=self.cores,
+            memory=self.memory,
             host_id=self.host_id,
             uid=self.uid,
         )
@@ -358,3 +363,8 @@ def _lacks_a_package(order):
 
 def _covers(clear, directory):
     return not clear.directory or f"{directory}/".startswith(f"{clear.directory}/")
+
+
+def _out_of_memory(launch):
+    details = tuple(Detail(name=name, value=str(launch.resources.memory)) for name in ("Limit", "Peak"))
+    return Failure(code=OUT_OF_MEMORY, message="It ran out of memory.", details=details)

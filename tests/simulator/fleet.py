@@ -18,6 +18,8 @@ class Fleet(World):
         self.hosts = hosts
         self.requests = []
         self.gpus = ()
+        # Gives a new machine its memory, and other GPUs if it likes.
+        self.equip = lambda agent: None
         self._refuses = refuses
         self._used_names = set()
 
@@ -39,6 +41,7 @@ class Fleet(World):
                 self._used_names.add(name)
                 agent = Agent(name, lambda: self.now, self.witness, self._refuses)
                 agent.gpus = self.gpus
+                self.equip(agent)
                 self.agents.append(agent)
                 self.connect(agent)
 

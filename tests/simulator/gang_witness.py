@@ -1,6 +1,7 @@
-"""What the witness remembers about gangs and GPUs, and what it objects to."""
+"""What the witness remembers about gangs, memory and GPUs, and what it objects to."""
 
 from collections import defaultdict
+from math import ceil
 
 from batchyard.model.protocol.messages import SendGangStatus, Stop
 from batchyard.model.records import OrderKind, StopReason
@@ -46,6 +47,7 @@ class GangWitness:
         ]
         if order.kind in (OrderKind.TASK, OrderKind.MEMBER):
             self._has_its_own_gpus(agent, launch, order, others)
+            _has_its_own_memory(agent, launch, others)
         if order.kind in (OrderKind.MEMBER, OrderKind.COORDINATOR) and order.key in self.run_of:
             self._follows_the_last_attempt(launch, order)
             _has_its_own_port(agent, launch, others)
@@ -53,9 +55,13 @@ class GangWitness:
     def _has_its_own_gpus(self, agent, launch, order, others):
         spec, gpus = self._specs.get(order.task), _gpus(launch)
         if spec is not None:
-            wanted = spec.parts()[order.rank].resources.gpus if order.kind is OrderKind.MEMBER else spec.gpus or 0
+            asked = spec.parts()[order.rank].resources if order.kind is OrderKind.MEMBER else spec.resources
+            wanted = ceil(asked.gpu_count)
             assert len(gpus & set(agent.gpus)) == len(gpus) == wanted, f"{order} sees the wrong GPUs: {gpus}"
-        assert not any(gpus & _gpus(other) for other in others), f"a GPU is shared by {order}"
+        for gpu in gpus:
+            users = [each for each in (launch, *others) if gpu in _gpus(each)]
+            used = sum(each.resources.shares[0].size if each.resources.shares else 1000 for each in users)
+            assert used <= 1000, f"a GPU is oversold by {order}"
 
     def _follows_the_last_attempt(self, launch, order):
         task, attempt = run = self.run_of[order.key]
@@ -72,6 +78,11 @@ class GangWitness:
             is_new = order.rank not in self.launches[run]
             assert is_new != launch.resumes, f"the attempt number does not grow: {order}"
             self.launches[run][order.rank] = order.key
+
+
+def _has_its_own_memory(agent, launch, others):
+    limits = sum(each.resources.memory for each in (launch, *others))
+    assert not launch.resources.memory or limits <= agent.memory, f"memory is oversold by {launch}"
 
 
 def _has_its_own_port(agent, launch, others):

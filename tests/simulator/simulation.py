@@ -19,11 +19,13 @@ from tests.simulator.checks import calm
 from tests.simulator.clients.operations import LEADS_ITS_COMMIT, Client
 from tests.simulator.clients.rich_client import RichClient
 from tests.simulator.clients.run_client import RichRunClient, RunClient
+from tests.simulator.clients.sizes import SizeMaker
 from tests.simulator.fleet import Fleet
 from tests.simulator.shipping import Shipping
 from tests.simulator.world import World
 
 _STEPS = 1_000
+FIRST_SIZED_SEED = 1_002
 
 
 def simulate(seed):
@@ -59,6 +61,11 @@ def has_fleet(seed):
     return seed % 7 == 6
 
 
+def has_sizes(seed):
+    """Whether tasks ask for memory and for shares of GPUs. The tests that search the low seeds do not meet these."""
+    return seed >= FIRST_SIZED_SEED and seed % 3 == 0
+
+
 def _describe(value):
     """Like str, but without the fields that have their defaults."""
     if isinstance(value, Struct):
@@ -80,12 +87,15 @@ class Simulation:
         self.world = Fleet(random.choice((2, 4, 30)), self._refuses) if has_fleet(seed) else World(names, self._refuses)
         gang_share = random.choice((0, 0.03, 0.1) if self._has_rushes else (0, 0.2, 0.4, 0.4, 0.7))
         self._has_gpus = random.random() < 0.5
+        self._sizes = SizeMaker(seed) if has_sizes(seed) else None
         for agent in self.world.agents:
             self._fit_gpus(agent)
         plain, rich = (RunClient, RichRunClient) if has_runs(seed) else (Client, RichClient)
         self.client = (rich if is_rich(seed) else plain)(
             random, self.world, uniform=self._has_rushes, gang_share=gang_share, has_gpus=self._has_gpus
         )
+        if self._sizes:
+            self.client.sized = self._sizes.sized
         # Stirring is many steps in one.
         self._steps = _STEPS // 2 if gang_share >= 0.2 else _STEPS
         usual = {
@@ -131,6 +141,8 @@ class Simulation:
                 agent.cores, agent.writes_files = cores, lambda launch: launch.order % 3 == 0
         if has_fleet(seed):
             self.world.gpus = ("0", "1") if self._has_gpus else ()
+            if self._sizes:
+                self.world.equip = self._sizes.equip
             self._weights[self.world.cut_power] = random.choice((0.5, 2, 4))
 
     def run(self):
@@ -179,6 +191,9 @@ class Simulation:
             self._end(agent, self.random.choice(processes))
 
     def _end(self, agent, process):
+        if self._sizes and not process.dying and self._sizes.runs_out(process.launch):
+            self.world.end(agent, process, out_of_memory=True)
+            return
         exit_code = self.random.choice((1, 2, 139)) if self.random.random() < self._failure_rate else 0
         stderr = self.random.choice((PEER_LOST, "ValueError: the loss is NaN"))
         self.world.end(agent, process, exit_code, linger=self.random.random() < 0.4, stderr=stderr)
@@ -262,6 +277,8 @@ class Simulation:
     def _fit_gpus(self, agent):
         if self._has_gpus:
             agent.gpus = tuple(self.random.sample("01234", self.random.choice((0, 2, 3, 4, 4))))
+        if self._sizes:
+            self._sizes.equip(agent)
 
     def _rush(self, agent):
         """A flood of short tasks, which is what starts prefetching."""

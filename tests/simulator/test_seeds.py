@@ -8,11 +8,17 @@ import pytest
 from batchyard.core.tasks import retention
 from batchyard.model.times import after
 from tests.simulator.history import digest
-from tests.simulator.simulation import simulate
+from tests.simulator.simulation import FIRST_SIZED_SEED, simulate
 
 
 @pytest.mark.parametrize("seed", range(1, 101))
 def test_every_check_holds(seed):
+    simulate(seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(FIRST_SIZED_SEED, FIRST_SIZED_SEED + 60, 3))
+def test_every_check_holds_with_memory_and_shares(seed):
     simulate(seed)
 
 

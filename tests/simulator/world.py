@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from batchyard.core import activity, agent_reports
 from batchyard.core.explain import explain
 from batchyard.core.jobs import job_operations, notices, schedules
-from batchyard.core.placement import binpack
 from batchyard.core.pools import pool_operations
 from batchyard.core.scheduler import Core, tick
 from batchyard.core.tasks import retention
@@ -41,8 +40,10 @@ class Kept(NamedTuple):
 
 
 def _claims(reservation):
-    held = zip(reservation.nodes, binpack.resources_by_rank(reservation.request), strict=True)
-    nodes = tuple(HeldNode(node_id=node.id, slots=need.slots, gpus=need.gpus) for node, need in held)
+    held = zip(reservation.nodes, reservation.request.resources_by_rank, strict=True)
+    nodes = tuple(
+        HeldNode(node_id=node.id, slots=need.slots, gpus=need.gpu_count, memory=need.memory) for node, need in held
+    )
     return reservation.task.key, nodes
 
 
@@ -187,9 +188,11 @@ class World:
             self.in_reach.add(agent.name)
         self.apply(agent_reports.receive, agent.name, reports)
 
-    def end(self, agent, process, exit_code=0, *, linger=False, stderr=""):
+    def end(self, agent, process, exit_code=0, *, linger=False, stderr="", out_of_memory=False):
         self.note("ends", process.launch.order, "killed" if process.dying else exit_code, "lingers" * linger, stderr)
-        agent.end(process, exit_code, linger=linger, stderr=stderr)
+        if out_of_memory:
+            self.note("  out of memory")
+        agent.end(process, exit_code, linger=linger, stderr=stderr, out_of_memory=out_of_memory)
 
     def end_upload(self, agent, order, *, fails=False):
         self.note("ends the upload", order, "badly" * fails)

@@ -1,13 +1,13 @@
 """Options that several commands take, and the parsers of addresses, sizes and times."""
 
 import re
-from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from batchyard.cli.errors import InputError
+from batchyard.model.sizes import read_size
 
 Data = Annotated[
     Path | None,
@@ -23,8 +23,6 @@ Gpus = Annotated[
     ),
 ]
 
-_SIZE_UNITS = "KMGT"
-_SIZE = re.compile(rf"([0-9]{{1,18}}(?:\.[0-9]{{1,9}})?) ?(?:([{_SIZE_UNITS}])(?:I?B)?|B)?")
 _LARGEST_SIZE = 2**63 - 1
 _TIME_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _LONGEST_TIMEOUT = 10**9
@@ -38,11 +36,8 @@ def split_address(text: str) -> tuple[str, int]:
 
 
 def parse_size(text: str, option: str) -> int:
-    """The bytes in 4096, 500M, 1.5GB or 2 GiB. Every unit is a power of 1,024, as in `df -h`."""
-    match = _SIZE.fullmatch(text.strip().upper())
-    if match is None or ("." in match[1] and not match[2]):
+    if (size := read_size(text)) is None:
         raise InputError(f"{option} takes a size such as 500M or 2G, not {text!r}")
-    size = int(Decimal(match[1]) * 1024 ** (_SIZE_UNITS.index(match[2]) + 1 if match[2] else 0))
     if size > _LARGEST_SIZE:
         raise InputError(f"{option} {text} is larger than any disk")
     return size

@@ -164,6 +164,7 @@ def _greet(state: State, name: str, hello: Hello) -> None:
         shortage=hello.shortage,
         host=hello.host,
         cores=hello.cores,
+        memory=hello.memory,
         host_id=hello.host_id,
         uid=hello.uid,
     )

@@ -20,6 +20,7 @@ _CATALOGUE: dict[str, tuple[int, str]] = {
     "MissingRequiredProperty": (400, "A required property is missing."),
     "MissingRequiredQueryParameter": (400, "A required query parameter is missing."),
     "MultipleConditionHeadersNotSupported": (400, "These conditional headers cannot be combined."),
+    "NeverFits": (400, "No machine could run the task."),
     "TaskDependenciesNotSpecifiedOnJob": (400, "dependsOn needs a job that sets usesTaskDependencies."),
     "TaskDependencyListTooLong": (400, "dependsOn.taskIds is too long."),
     "TaskHasNoMembers": (400, "Only a gang or a multi-instance task has members."),

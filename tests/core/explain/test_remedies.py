@@ -65,13 +65,14 @@ def test_a_pool_that_autoscales_is_not_told_to_resize(yard):
 
 
 def test_gpus_in_use_are_not_yet_and_too_many_are_never(yard):
+    yard.fit_gpus(3)
+    yard.add_job()
+    yard.add_tasks("huge", gpus=3)
     yard.fit_gpus(2)
     yard.add_pool(slots=4)
     yard.add_job("holder")
     yard.add_tasks("train", job="holder", gpus=2)
-    yard.add_job()
     yard.add_tasks("task", gpus=1)
-    yard.add_tasks("huge", gpus=3)
     assert arguments_of("cancel", told(yard, "WaitingForGpus", Outlook.NOT_YET)) == ["holder"]
     assert "`--gpus 3`" in told(yard, "NeverFits", Outlook.NEVER, "huge").remedy
 

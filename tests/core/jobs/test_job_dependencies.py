@@ -108,7 +108,7 @@ def test_the_cause_is_found_further_up_a_chain(yard):
 
 
 def test_a_predecessor_that_can_never_run_is_named(yard):
-    submit(yard, "first", task={"gpus": 1})
+    submit(yard, "first", task={"required_slots": 3})
     submit(yard, "job", "task", after=following("first"))
     assert "batchyard why first" in told(yard, "PredecessorStuck", Outlook.NEVER).remedy
 

@@ -133,7 +133,7 @@ def test_the_room_that_comes_free_soonest_is_claimed(yard):
     [
         ({"gang": gang_of(5)}, "5 members need 5 slots at once"),
         ({"gang": gang_of(1, Role(name="big", num_tasks=1, required_slots=3))}, "A member needs 3 slots"),
-        ({"gang": gang_of(1), "gpus": 3}, "A member needs 3 GPUs"),
+        ({"gang": gang_of(1), "gpus": 3}, "needs 3 GPUs, but no machine has more than 2"),
         ({"gang": gang_of(3), "gpus": 1}, "needs 3 GPUs at once"),
         (
             {"multi_instance_settings": MultiInstanceSettings(coordination_command_line="up", number_of_instances=3)},
@@ -142,10 +142,11 @@ def test_the_room_that_comes_free_soonest_is_claimed(yard):
     ],
 )
 def test_a_gang_that_can_never_fit_reserves_nothing_and_says_why(yard, settings, words):
-    yard.fit_gpus(2)
-    yard.add_pool(nodes=2, slots=2)
+    yard.fit_gpus(3)
     yard.add_job()
     yard.add_tasks("train", **settings)
+    yard.fit_gpus(2)
+    yard.add_pool(nodes=2, slots=2)
     yard.add_tasks("small")
     why = yard.why("train")
     assert (yard.busy, reservation(yard), why.code, why.stuck) == ({"small"}, None, "NeverFits", True)
@@ -259,7 +260,8 @@ def test_why_tells_a_lack_of_gpus_from_a_lack_of_slots(yard):
     yard.fit_gpus(2)
     yard.add_pool(slots=2)
     yard.add_job()
-    yard.add_tasks("first", "second", gpus=2)
+    yard.add_tasks("first", gpus=2)
+    yard.add_tasks("second", gpus=1)
     assert yard.why("second").code == "WaitingForGpus"
     yard.add_tasks("modest")
     assert yard.why("second").code == "WaitingForSlots"

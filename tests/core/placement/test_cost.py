@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from batchyard.core.placement import feasibility, forecasts, placer
-from bench.core import SMALL_JOBS, SMALL_NODES, Case, Site
+from bench.core import CASES, SMALL_JOBS, SMALL_NODES, Case, Site
 from tests.simulator.simulation import simulate
 
 
@@ -26,6 +26,12 @@ def calls_per_placement(case, nodes, jobs):
 )
 def test_more_nodes_and_jobs_take_no_more_calls(case):
     assert calls_per_placement(case, 600, 200) < 1.2 * calls_per_placement(case, SMALL_NODES, SMALL_JOBS)
+
+
+@pytest.mark.slow
+def test_more_unequal_machines_take_few_more_calls():
+    case = CASES["10,000 unequal machines, memory and GPUs, pack"]
+    assert calls_per_placement(case, 240, SMALL_JOBS) < 1.5 * calls_per_placement(case, 30, SMALL_JOBS)
 
 
 def every_eligible_node(state, pool, job, task, request):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.sdk15.builders import gang, role, task
+from tests.sdk15.builders import gang, refused, role, task
 from tests.support.server import ServerProcess
 
 SHOW = 'printf %s "${CUDA_VISIBLE_DEVICES-unset}"'
@@ -49,9 +49,10 @@ def test_gpus_that_a_gang_frees_go_to_a_task_that_waits_in_another_pool(scene, b
     assert other.file("all") == "2,3,5,7"
 
 
-def test_asking_for_more_gpus_than_the_machine_has_never_fits(scene):
+def test_asking_for_more_gpus_than_the_machine_has_is_refused(scene):
     job = scene.job(scene.pool(nodes=2))
-    job.add(with_gpus(task("plain"), 5), with_gpus(gang("train"), 3))
-    for name in ("plain", "train"):
-        why = job.why(name)
-        assert (why["code"], why["stuck"], "GPU" in why["message"]) == ("NeverFits", True, True)
+    for spec, words in ((with_gpus(task("plain"), 5), "needs 5 GPUs"), (with_gpus(gang("train"), 3), "6 GPUs at once")):
+        with refused(400, "NeverFits") as caught:
+            job.add(spec)
+        assert words in caught.value.response.json()["message"]["value"]
+    assert job.tasks() == []

@@ -17,8 +17,8 @@ def allocations_are_whole(world, before):
             allocations[order.task].append(order)
     for key, held in allocations.items():
         if spec := world.witness.specs.get(key):
-            wanted = [(rank, part.resources.slots, part.resources.gpus) for rank, part in enumerate(spec.parts())]
-            allocated = [(s.rank, s.slots, len(s.gpus)) for s in held]
+            wanted = [(rank, part.resources.slots, part.resources.gpu_count) for rank, part in enumerate(spec.parts())]
+            allocated = [(s.rank, s.slots, s.gpu_share / 1000 or len(s.gpus)) for s in held]
             if allocated != wanted and spec.gang and spec.gang.oversubscribe:
                 is_new = held[0].key not in before.orders
                 assert not is_new or _shares_whole_nodes(view, held), f"a gang oversubscribes part of a node: {held}"
@@ -30,10 +30,6 @@ def allocations_are_whole(world, before):
         if order.kind is OrderKind.MEMBER:
             places = {(allocation.rank, allocation.node_id) for allocation in allocations[order.task]}
             assert (order.rank, order.node_id) in places, f"a member has no allocation: {order}"
-    gpus = Counter(
-        (view.nodes[allocation.node_id].machine, gpu) for allocation in view.allocations for gpu in allocation.gpus
-    )
-    assert max(gpus.values(), default=1) == 1, f"a GPU is shared: {gpus}"
 
 
 def _shares_whole_nodes(view, held):

@@ -4,7 +4,7 @@ from msgspec.structs import asdict
 
 from batchyard.model.errors import BatchError
 from batchyard.model.records import OrderKind, StopReason, TaskState
-from tests.simulator.checks import gangs, lifecycle, placement, preemption, runs, uploads
+from tests.simulator.checks import gangs, lifecycle, machines, placement, preemption, runs, uploads
 
 _BUCKETS = {TaskState.ACTIVE: "active", TaskState.PREPARING: "running", TaskState.RUNNING: "running"}
 
@@ -128,6 +128,7 @@ def _no_result_is_lost(world, before):
         is_retried = exit_code and task.retry_count == before.tasks[task.key].retry_count + 1
         is_recorded = task.state is TaskState.COMPLETED and task.exit_code == exit_code
         is_carried = any(s.task == task.key and s.run and s.run.exit_code == exit_code for s in view.allocations)
+        is_retried = is_retried or task.memory > order.memory
         assert is_retried or is_recorded or is_carried, f"the true exit code {exit_code} of {order} is lost: {task}"
 
 
@@ -135,6 +136,8 @@ def _no_result_is_lost(world, before):
 _CHECKS_OF_AGENTS = (uploads.outputs_go_once_and_last, lifecycle.disks_are_known)
 _CHECKS = (
     _slots_add_up,
+    machines.nothing_is_oversold,
+    machines.memory_follows_the_range,
     _counts_equal_the_lists,
     _parents_come_first,
     _results_are_true,

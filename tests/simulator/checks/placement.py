@@ -36,20 +36,40 @@ def the_first_gang_has_the_reservation(world, before):
         if pool.is_default:
             _the_job_whose_turn_it_is_has_room(world, pool, jobs)
             continue
-        waiting = [task for job in jobs for task in waiting_tasks(world, job, view.allocations) if task.gang]
+        waiting = [task for job in jobs for task in waiting_tasks(world, job, view.allocations)]
+        waiting = [task for task in waiting if task.gang or task.resources.shared]
         fitting = [task for task in waiting if fits(world, task, room_for(world, view.jobs[task.job], [], idle=True))]
+        fitting = [task for task in fitting if task.gang] + _first_if_blocked(world, fitting)
         first = min((precedence(view, task) for task in fitting), default=None)
         if (kept := world.reservations.get(pool.key)) is None:
-            assert first is None, f"no room is kept for a gang: {fitting}"
+            assert first is None, f"no room is kept for a gang or a wide task: {fitting}"
             continue
         task, report = view.tasks.get(kept.task), kept.report
         assert task in waiting, f"room is kept for a gang that does not wait: {kept}"
         assert first is None or precedence(view, task) <= first, f"room is kept for the wrong gang: {kept}"
-        claimed = sum(node.slots for node in report.nodes), sum(node.gpus for node in report.nodes)
+        claimed = [round(sum(getattr(node, name) for node in report.nodes), 3) for name in ("slots", "gpus", "memory")]
         slots = nodes_shared(view, task) * pool.spec.task_slots_per_node or task.slots
-        assert claimed == (slots, task.gpus), f"the wrong room is kept: {kept}"
-        left = less(view, room_for(world, view.jobs[task.job], [], idle=True), report.nodes)
-        assert all(amount >= 0 for kind in left for amount in kind.values()), f"the wrong room is kept: {kept}"
+        assert claimed == [slots, task.resources.gpu_count, task.resources.memory], f"the wrong room is kept: {kept}"
+        slots, spare = less(view, room_for(world, view.jobs[task.job], [], idle=True), report.nodes, task)
+        left = [*slots.values(), *(amount for each in spare.values() for amount in (each.memory, each.gpus))]
+        assert min(left) >= 0, f"the wrong room is kept: {kept}"
+
+
+def _first_if_blocked(world, tasks):
+    """The first ordinary task that smaller ones could starve, if no machine of its pool has what it asks for."""
+    view = world.view
+    for task in sorted((task for task in tasks if not task.gang), key=lambda task: precedence(view, task)):
+        if _is_wide_in_what_is_shared(view, task):
+            job = view.jobs[task.job]
+            spare = room_for(world, job, view.allocations)[1]
+            machines = {node.machine for node in view.nodes_of(view.pool_of(job))}
+            return [] if any(spare[machine].places(task.gpus, task.memory) for machine in machines) else [task]
+    return []
+
+
+def _is_wide_in_what_is_shared(view, task):
+    asked = task.resources
+    return asked.memory or asked.gpus > 1 or (asked.has_gpus and any(order.gpu_share for order in view.allocations))
 
 
 def _the_job_whose_turn_it_is_has_room(world, pool, jobs):
@@ -68,10 +88,11 @@ def _the_job_whose_turn_it_is_has_room(world, pool, jobs):
         order.job == first.key for order in view.prefetch
     ):
         return
-    is_wide = task.gpus > 1 or (task.slots > 1 and (nodes_shared(view, task) != 1 or pool.spec.task_slots_per_node > 1))
+    is_wide = task.slots > 1 and (nodes_shared(view, task) != 1 or pool.spec.task_slots_per_node > 1)
+    is_wide = is_wide or _is_wide_in_what_is_shared(view, task)
     assert kept is not None or not is_wide, f"no room is kept for the job whose turn it is: {task}"
     holder = kept and view.jobs[view.tasks[kept.task].job]
-    if holder and holder is not first and not task.gpus:
+    if holder and holder is not first and not task.resources.has_gpus:
         has_waited = not holder.slot_counts.running and (holder.spec.priority == first.spec.priority or not is_wide)
         assert has_waited or holder.spec.priority > first.spec.priority, f"room is kept out of turn: {kept}"
 
@@ -117,13 +138,14 @@ def placement_is_exact(world, order, before):
         _is_on_the_best_node(world, order, earlier)
     for rival in view.jobs.values() if order.rank == 0 else ():
         if rival.spec.priority > job.spec.priority and view.pool_of(rival) is view.pool_of(job):
-            could = could_start(world, rival, earlier, gpus=False)
+            could = could_start(world, rival, earlier, shared=False)
             assert not could, f"{order} goes before a job of higher priority: {rival}"
 
 
 def _is_on_the_best_node(world, order, earlier):
     view, job, spec = world.view, world.view.jobs[order.job], world.view.specs[order.task]
-    slots, gpus = room_for(world, job, earlier)
+    slots, spare = room_for(world, job, earlier)
+    spare = {node_id: spare[view.nodes[node_id].machine] for node_id in slots}
     taken = {
         allocation.node_id for allocation in earlier if allocation.task == order.task and spec.multi_instance_settings
     }
@@ -131,26 +153,43 @@ def _is_on_the_best_node(world, order, earlier):
         node_id: free
         for node_id, free in slots.items()
         if may_use(view, view.tasks[order.task], node_id)
-        if free >= order.slots and gpus[view.nodes[node_id].machine] >= len(order.gpus) and node_id not in taken
+        if free >= order.slots and spare[node_id].places(_gpus(order), order.memory) and node_id not in taken
     }
     sign = 1 if view.pool_of(job).spec.task_scheduling_policy.node_fill_type is FillType.PACK else -1
-    best = min(room, key=lambda node_id: (sign * room[node_id], node_id), default=None)
+    packs_tightly = world.settings.machine_per_node and (order.memory or order.gpu_share)
+    if packs_tightly and order.kind is OrderKind.ALLOCATION:
+        # A gang chooses among the nodes that were best for its first member, so only that there was room is judged.
+        assert order.node_id in room, f"{order} is on the wrong node: it is not among {room}"
+        return
+
+    def preference(node_id):
+        if not packs_tightly:
+            return sign * room[node_id], node_id
+        gap = max(spare[node_id].gaps, default=0)
+        gap = 0 if not order.gpu_share else gap if gap >= order.gpu_share else 1000
+        return gap, sign * room[node_id], order.memory and spare[node_id].memory, node_id
+
+    best = min(room, key=preference, default=None)
     affinity = spec.affinity_info if order.kind is OrderKind.TASK else None
     if affinity and (liked := affinity.affinity_id.removeprefix("TVM:")) in room:
         best = liked
     assert order.node_id == best, f"{order} is on the wrong node: {best} is the choice among {room}"
 
 
+def _gpus(order):
+    return order.gpu_share / 1000 or len(order.gpus)
+
+
 def _has_a_right_to_the_room(world, order, earlier):
     """Judged by what was kept at that moment: within a commit, room can pass to an older gang and back."""
     view, task = world.view, world.view.tasks[order.task]
     for gang, claims in world.kept_at[order.key].values():
-        slots, gpus = less(view, room_for(world, view.jobs[order.job], earlier), claims)
-        takes_gpus = bool(order.gpus) and gpus[view.nodes[order.node_id].machine] < len(order.gpus)
+        slots, spare = less(view, room_for(world, view.jobs[order.job], earlier), claims, view.tasks[gang])
+        takes_shared = not spare[view.nodes[order.node_id].machine].places(_gpus(order), order.memory)
         takes_slots = slots[order.node_id] < order.slots
         if takes_slots and view.pool_of(view.jobs[order.job]).is_default:
             takes_slots = _could_delay(view, order, claims, earlier)
-        if (takes_slots or takes_gpus) and _must_make_way(world, order, view.tasks[gang], earlier):
+        if (takes_slots or takes_shared) and _must_make_way(world, order, view.tasks[gang], earlier):
             others = [
                 allocation
                 for allocation in earlier
@@ -196,6 +235,7 @@ def _may_have_met_a_reservation(world, task, before):
     if pool.is_default:
         return True
     rivals = {kept.task for kept in world.reservations.values()}
+    rivals |= {key for moment in world.kept_at.values() for key, _ in moment.values() if key in view.tasks}
     rivals |= {
         allocation.task
         for allocation in view.allocations
@@ -205,4 +245,5 @@ def _may_have_met_a_reservation(world, task, before):
         if is_at_parallel_limit(job, view.allocations):
             rivals |= {other.key for other in view.tasks_of(job) if other.gang and other.state is TaskState.ACTIVE}
     others = [view.tasks[key] for key in rivals - {task.key}]
-    return any(view.pool_of(view.jobs[other.job]) is pool or (task.gpus and other.gpus) for other in others)
+    shared = task.resources.shared
+    return any(view.pool_of(view.jobs[other.job]) is pool or (shared and other.resources.shared) for other in others)

@@ -36,7 +36,7 @@ def no_claimant_waits_in_vain(world, before):
         for rival in view.jobs.values():
             if rival.spec.priority > job.spec.priority and view.pool_of(rival) is pool:
                 wants = any(
-                    not t.gang and sizes(view, t) == {(1, 0)} for t in waiting_tasks(world, rival, view.allocations)
+                    not t.gang and sizes(view, t) == {(1, 0, 0)} for t in waiting_tasks(world, rival, view.allocations)
                 )
                 could = wants and victim.node_id in room_for(world, rival, view.allocations)[0]
                 assert not could, f"{victim} is not preempted for {rival}"

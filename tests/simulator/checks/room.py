@@ -2,37 +2,55 @@
 
 from collections import Counter
 from math import ceil
+from typing import NamedTuple
 
 from batchyard.model.records import JobState, NodePhase, OrderKind, Readiness, TaskState
 from batchyard.model.times import UNLIMITED, parse_duration
 
 
-def could_start(world, job, allocations, *, gpus=True):
+class Spare(NamedTuple):
+    """What a machine has free. The gaps, in thousandths, are on the GPUs that are in use in part."""
+
+    memory: int
+    gpus: int
+    gaps: tuple
+
+    def places(self, gpus, memory):
+        """For how many processes of this size."""
+        counts = [UNLIMITED, *([max(self.memory, 0) // memory] if memory else [])]
+        if gpus >= 1:
+            counts.append(max(self.gpus, 0) // int(gpus))
+        elif gpus:
+            gaps = (*self.gaps, *[1000] * self.gpus) if self.gpus >= 0 else ()
+            counts.append(sum(gap // round(gpus * 1000) for gap in gaps))
+        return min(counts)
+
+
+def could_start(world, job, allocations, *, shared=True):
     view, waiting = world.view, waiting_tasks(world, job, allocations)
     if not waiting or view.pool_of(job) is None:
         return False
     room = room_for(world, job, allocations)
-    for task in {(task.gang and task.key, task.slots, task.gpus): task for task in waiting}.values():
+    for task in {(task.gang and task.key, task.slots, task.gpus, task.memory): task for task in waiting}.values():
         left = room
         for kept in world.reservations.values():
             ours, theirs = precedence(view, task), precedence(view, view.tasks[kept.task])
             takes_turns = view.pool_of(job).is_default and kept.task != task.key
             if ours > theirs or (ours[0] == theirs[0] and kept.task != task.key and (takes_turns or not task.gang)):
-                left = less(view, left, kept.report.nodes)
-        if (gpus or not task.gpus) and fits(world, task, left):
+                left = less(view, left, kept.report.nodes, view.tasks[kept.task], at_worst=True)
+        if (shared or not task.resources.shared) and fits(world, task, left):
             return True
     return False
 
 
 def fits(world, task, room):
     """Members of mixed sizes count as if each were of the largest, since the core's search is not exhaustive."""
-    (slots, gpus), places = room, Counter()
-    most_slots, most_gpus = map(max, zip(*sizes(world.view, task), strict=True))
+    (slots, spare), places = room, Counter()
+    most_slots, most_gpus, most_memory = map(max, zip(*sizes(world.view, task), strict=True))
     for node_id, free in slots.items():
         count = max(free, 0) // most_slots if may_use(world.view, task, node_id) else 0
         places[world.view.nodes[node_id].machine] += min(count, 1) if task.gang and task.gang.one_per_node else count
-    if most_gpus:
-        places = {machine: min(count, max(gpus[machine], 0) // most_gpus) for machine, count in places.items()}
+    places = {machine: min(count, spare[machine].places(most_gpus, most_memory)) for machine, count in places.items()}
     members = sum(need.count for need in task.gang.needs) if task.gang else 1
     return sum(places.values()) >= (nodes_shared(world.view, task) or members)
 
@@ -47,13 +65,17 @@ def nodes_shared(view, task):
 
 
 def sizes(view, task):
+    """Slots, GPUs and memory."""
     if (manager := _manager(view, task)) and manager.run_exclusive and (pool := view.pool_of(view.jobs[task.job])):
-        return {(max(task.slots, pool.spec.task_slots_per_node), 0)}
+        return {(max(task.slots, pool.spec.task_slots_per_node), 0, 0)}
     if nodes := nodes_shared(view, task):
         members = ceil(sum(need.count for need in task.gang.needs) / nodes)
         slots = view.pool_of(view.jobs[task.job]).spec.task_slots_per_node
-        return {(slots, members * max(need.gpus for need in task.gang.needs))}
-    return {(need.slots, need.gpus) for need in task.gang.needs} if task.gang else {(task.slots, task.gpus)}
+        gpus = max(ceil(need.resources.gpu_count) for need in task.gang.needs)
+        return {(slots, members * gpus, members * max(need.memory for need in task.gang.needs))}
+    if task.gang:
+        return {(need.slots, need.resources.gpu_count, need.memory) for need in task.gang.needs}
+    return {(task.slots, task.gpus, task.memory)}
 
 
 def precedence(view, task):
@@ -95,7 +117,7 @@ def is_at_parallel_limit(job, allocations):
 
 
 def room_for(world, job, allocations, *, idle=False):
-    """The free slots of each node that would take a task of the job, and the free GPUs of each machine."""
+    """The free slots of each node that would take a task of the job, and what each machine has to spare."""
     view, slots = world.view, {}
     pool = view.pool_of(job)
     prefetching = {order.node_id for order in view.prefetch if order.key not in world.unwanted}
@@ -108,8 +130,17 @@ def room_for(world, job, allocations, *, idle=False):
         has_failed = job_node and job_node.readiness is Readiness.FAILED
         if serves and node.machine in world.in_reach and not has_failed and node.id not in emptying:
             slots[node.id] = pool.spec.task_slots_per_node - sum(s.slots for s in allocations if s.node_id == node.id)
-    held = {(view.nodes[allocation.node_id].machine, gpu) for allocation in allocations for gpu in allocation.gpus}
-    return slots, {name: sum((name, gpu) not in held for gpu in m.gpus) for name, m in view.machines.items()}
+    memory, used = Counter(), Counter()
+    for allocation in allocations:
+        machine = view.nodes[allocation.node_id].machine
+        memory[machine] += allocation.memory
+        for gpu in allocation.gpus:
+            used[machine, gpu] += allocation.gpu_share or 1000
+    spare = {}
+    for name, machine in view.machines.items():
+        left = [1000 - used[name, gpu] for gpu in machine.gpus]
+        spare[name] = Spare(machine.memory - memory[name], left.count(1000), tuple(gap for gap in left if gap < 1000))
+    return slots, spare
 
 
 def is_submitters(job, machine):
@@ -117,12 +148,19 @@ def is_submitters(job, machine):
     return submitter is None or (submitter.host_id, submitter.uid) == (machine.host_id, str(machine.uid))
 
 
-def less(view, room, claims):
-    slots, gpus = map(dict, room)
+def less(view, room, claims, holder, *, at_worst=False):
+    """A claim does not say into which gaps its shares would go. So they count as nothing, or at worst as all GPUs."""
+    slots, spare = map(dict, room)
+    has_shares = bool(holder.resources.shares)
     for claim in claims:
         slots[claim.node_id] = slots.get(claim.node_id, 0) - claim.slots
-        gpus[view.nodes[claim.node_id].machine] -= claim.gpus
-    return slots, gpus
+        memory, gpus, gaps = spare[machine := view.nodes[claim.node_id].machine]
+        if not has_shares:
+            gpus -= claim.gpus
+        elif at_worst and claim.gpus:
+            gpus = -1
+        spare[machine] = Spare(memory - claim.memory, gpus, gaps)
+    return slots, spare
 
 
 def may_use(view, task, node_id):

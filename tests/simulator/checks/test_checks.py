@@ -160,7 +160,7 @@ _FAULTS = {
     "leaves something behind": (members, "order_on_each_node", never_sweep),
     "exceeds its retries": (gang_lifecycle, "outcomes", SimpleNamespace(has_retry_left=lambda used, limit: used < 3)),
     "a port is shared": on_finish(OrderKind.PORTS, give_one_port_to_all),
-    "a GPU is shared": (Machine, "free_gpus", property(lambda machine: list(machine.record.gpus))),
+    "a GPU is oversold": (Machine, "free_gpus", property(lambda machine: list(machine.record.gpus))),
     "sees the wrong GPUs": (environments, "_show_gpus", nothing),
     "succeeds though a member has not": (root_cause, "_has_succeeded", succeed_with_the_first),
     "names a member that did not fail": (root_cause, "blame", blame_the_first_rank),

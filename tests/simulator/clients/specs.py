@@ -35,6 +35,8 @@ class SpecMaker:
         """A uniform client seldom asks for what keeps tasks off prefetch."""
         self._random, self._world, self._plainness = random, world, 30 if uniform else 1
         self._gang_share, self._has_gpus = gang_share, has_gpus
+        # In the seeds that have them, gives a task its memory and its shares of GPUs.
+        self.sized = lambda task: task
 
     def pool_spec(self):
         return PoolSpec(
@@ -118,7 +120,7 @@ class SpecMaker:
         )
 
     def _task_spec(self, job):
-        return TaskSpec(
+        task = TaskSpec(
             id=self._one(*_TASK_IDS),
             command_line="work",
             required_slots=self._one(*[1] * 5 * self._plainness, 2, 2, 3),
@@ -129,6 +131,7 @@ class SpecMaker:
             gpus=self._gpus(),
             **(self._members() if self._chance(self._gang_share) else {}),
         )
+        return self.sized(task)
 
     def _gpus(self):
         return self._one(*[None] * 4 * self._plainness, 0, 1, 1, 2) if self._has_gpus else None

@@ -48,8 +48,12 @@ async def get_reservation(request: ApiRequest) -> Response:
 
 
 async def get_default_pool(request: ApiRequest) -> Response:
-    """`slots` is what a node of the pool has or will have. It is null on a cluster, which has no such pool."""
-    return json_reply({"slots": await request.apply(default_pool.slots)})
+    """`slots` is what a node of the pool has or will have. It is null on a cluster, which has no such pool.
+
+    `gpus` is the most that one machine has.
+    """
+    gpus = max((host.gpus for host in await request.service.hosts()), default=0)
+    return json_reply({"slots": await request.apply(default_pool.slots), "gpus": gpus})
 
 
 async def resume(request: ApiRequest) -> Response:

@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from batchyard.cli.errors import printable
-from batchyard.cli.files.file_selection import format_bytes
 from batchyard.client.http import OWN_ROUTES, Client
+from batchyard.model.sizes import format_bytes
 
 _COLUMNS = ("HOST", "ADDRESS", "STATE", "CORES", "GPUS", "POOL", "NODE", "LABELS", "MEMORY", "ENFORCES")
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from itertools import islice
 
 from batchyard.cli import sweep_values
-from batchyard.cli.files.file_selection import format_bytes
 from batchyard.cli.output import executions
 from batchyard.cli.output.display import Cell, Display, Json, Value, duration, elapsed, moment, note, plain, state
 from batchyard.cli.output.executions import exit_code, signal
 from batchyard.cli.output.spreadsheet import write_csv
 from batchyard.cli.status import lookup, queries
 from batchyard.client.http import Client, route
+from batchyard.model.sizes import format_bytes
 from batchyard.model.times import SECOND, parse_duration
 
 _TITLES = ("TASK", "STATE", "EXIT", "TIME", "NODE", "COMMAND")

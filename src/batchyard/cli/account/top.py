@@ -14,12 +14,12 @@ from rich.live import Live
 from rich.text import Text
 
 from batchyard.cli.errors import printable
-from batchyard.cli.files.file_selection import format_bytes
 from batchyard.cli.output.display import Cell, Display, Json, Value, counted, elapsed, headed_table, note, tab_separated
 from batchyard.cli.signals import Interrupted, Interrupts
 from batchyard.cli.status import lookup
 from batchyard.client.http import OWN_ROUTES, Client
 from batchyard.client.reconnecting import ReconnectingClient
+from batchyard.model.sizes import format_bytes
 
 # CPU use is the difference of two readings, and an agent samples its tasks about once a second.
 _SECONDS_BETWEEN_FIRST_READINGS = 1.2

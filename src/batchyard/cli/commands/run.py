@@ -32,7 +32,10 @@ def run(
     cpus: Annotated[
         int | None, _flag("N", "The cores that each task or member takes.", "--cpus", "--slots", min=1)
     ] = None,
-    gpus: Annotated[int | None, _flag("N", "The GPUs that each task or member takes.", min=0)] = None,
+    memory: Annotated[
+        str | None, _flag("SIZE", "The memory of each, such as 16G. With 2G-16G, it doubles whenever it runs out.")
+    ] = None,
+    gpus: Annotated[float | None, _flag("N", "The GPUs of each. 0.5 is a share of one.", min=0)] = None,
     max_parallel: Annotated[int | None, _flag("N", "Run at most N tasks at once.", min=1)] = None,
     priority: Annotated[int | None, _flag("N", "From -1000 to 1000. Higher goes first in the queue.")] = None,
     nodes: Annotated[int | None, _flag("N", "Spread the work over this many nodes of its own.", min=1)] = None,
@@ -83,6 +86,7 @@ def run(
         gang=gang,
         framework=framework,
         cpus=cpus,
+        memory=memory,
         gpus=gpus,
         nodes=nodes,
         retries=retries,

@@ -11,6 +11,7 @@ from batchyard.cli.errors import InputError
 from batchyard.cli.files.credentials import holds_credentials
 from batchyard.cli.files.ignore_rules import IgnoreRules
 from batchyard.model.blobs import check_blob_name
+from batchyard.model.sizes import format_bytes
 
 # Lies in each folder that `run` fills with outputs, so that results are not shipped with the next job.
 OUTPUTS_MARK = ".batchyard-job"
@@ -87,16 +88,6 @@ def select(
 
 def unreadable(error: OSError) -> InputError:
     return InputError(f"cannot ship {error.filename}: {error.strerror}. Name it in a .gitignore")
-
-
-def format_bytes(count: float) -> str:
-    if count == 1:
-        return "1 byte"
-    for unit in ("bytes", "KiB", "MiB"):
-        if count < 1024:
-            return f"{count:.0f} {unit}"
-        count /= 1024
-    return f"{count:.1f} GiB"
 
 
 class _Folder(NamedTuple):

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from batchyard.cli.errors import CommandError
 from batchyard.cli.files.copying import using_files
-from batchyard.cli.files.file_selection import format_bytes
 from batchyard.cli.files.output_folder import OutputFolder
 from batchyard.cli.output.display import Json, counted
 from batchyard.client.errors import ClientError, RefusedError
 from batchyard.client.http import OWN_ROUTES, Client, route
 from batchyard.model.protocol.directories import Kind
+from batchyard.model.sizes import format_bytes
 
 _MOST_PROBLEMS = 3
 # Links come last, so that nothing is written through one.

@@ -67,9 +67,15 @@ def _with_gang_defaults(task: dict[str, Any], counts_cores: bool) -> dict[str, A
     """Only the default pool's slots are cores. Whoever sized another pool meant its slots as a limit."""
     if not isinstance(gang := task.get("gang"), dict):
         return task
-    roles = gang["roles"] if isinstance(gang.get("roles"), list) else []
-    names_cores = any(part.get("requiredSlots") is not None for part in (task, *roles) if isinstance(part, dict))
-    return task | {"gang": {"oversubscribe": counts_cores and not names_cores, "sharedDirectory": True} | _given(gang)}
+    defaults = {"oversubscribe": counts_cores and not names_cores(task), "sharedDirectory": True}
+    return task | {"gang": defaults | _given(gang)}
+
+
+def names_cores(task: dict[str, Any]) -> bool:
+    """Whether the task or one of its roles says how many cores it takes, even if that is one."""
+    gang = task.get("gang")
+    roles = gang["roles"] if isinstance(gang, dict) and isinstance(gang.get("roles"), list) else []
+    return any(part.get("requiredSlots") is not None for part in (task, *roles) if isinstance(part, dict))
 
 
 def _any_depends(tasks: object) -> bool:

@@ -14,7 +14,13 @@ from batchyard.model.specs.pools import PoolSpec
 from batchyard.model.specs.tasks import Dependencies, TaskSpec
 from batchyard.model.specs.wire import Check, Compiler, Spec
 
-_SCALARS: dict[object, Shape] = {str: Text(), int: shapes.Integer(), bool: shapes.Flag(), Any: ANYTHING}
+_SCALARS: dict[object, Shape] = {
+    str: Text(),
+    int: shapes.Integer(),
+    int | float: shapes.Number(),
+    bool: shapes.Flag(),
+    Any: ANYTHING,
+}
 _COMMAND_CHECK = get_args(CommandLineOrEmpty)[-1]
 # Required by the API, and filled in when a file leaves them out.
 _DEFAULTED: dict[type[Spec], set[str]] = {
@@ -35,6 +41,8 @@ _DESCRIPTIONS = {
     "afterAny": "The ids of the jobs that must end, however they do, before this one starts.",
     "notify": "A URL to which the server posts the job's result.",
     "requiredSlots": "The cores that it takes; on a pool of your own, the slots.",
+    "memory": "The memory that is reserved and enforced, such as 16G. With 2G-16G, it doubles whenever it runs out.",
+    "gpus": "The GPUs that it takes, or a share of one such as 0.5.",
     "files": "A folder, relative to this file, whose contents appear in each task's working directory.",
     "outputs": "Patterns of files in each task's working directory that are brought back.",
     "pool": "The nodes to run on. Left out, the job queues for the pool default.",

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from batchyard.cli import sweep_values
 from batchyard.cli.errors import InputError
 from batchyard.cli.jobfile import checks
-from batchyard.cli.jobfile.defaults import fits_one_node, fitting_pool, section, with_defaults
+from batchyard.cli.jobfile.defaults import fits_one_node, fitting_pool, names_cores, section, with_defaults
 from batchyard.cli.jobfile.grammar import JOB_FILE
 from batchyard.cli.jobfile.settings import OutputPatterns, read_cwd, read_files, read_outputs, read_settings, read_ship
 from batchyard.cli.jobfile.shapes import Steps, under
@@ -49,6 +49,8 @@ class Plan:
     # Absolute paths that are shipped even if they would be withheld.
     ship: tuple[Path, ...] = ()
     clean_env: bool = False
+    # Whether any task says how many cores it takes.
+    names_cores: bool = False
     # In ISO 8601.
     grace: str | None = None
     # The ids of the jobs that must first succeed, and of those that must first end.
@@ -159,6 +161,7 @@ def _plan(written: dict[str, Any], folder: Path, overrides: dict[str, Any] | Non
         cwd=cwd,
         ship=ship,
         clean_env=settings.clean_env,
+        names_cores=any(map(names_cores, filled["tasks"])),
         grace=settings.grace,
         after=settings.after,
         after_any=settings.after_any,

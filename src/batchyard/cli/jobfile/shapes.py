@@ -31,6 +31,7 @@ _SYNONYMS = {
     **dict.fromkeys(("timeout", "timelimit"), "maxWallClockTime"),
     **dict.fromkeys(("cpu", "cores", "slots"), "cpus"),
     **dict.fromkeys(("workdir", "workingdirectory", "chdir"), "cwd"),
+    **dict.fromkeys(("mem", "ram"), "memory"),
     "maxparallel": "maxParallelTasks",
     "each": "sweep",
     "name": "id",
@@ -150,6 +151,11 @@ class Integer(Shape):
 
     def schema(self, definitions: Schema) -> Schema:
         return {"anyOf": [{"type": "integer"}, _PLACEHOLDER]}
+
+
+class Number(Integer):
+    def schema(self, definitions: Schema) -> Schema:
+        return {"anyOf": [{"type": "number"}, _PLACEHOLDER]}
 
 
 class Flag(Integer):

@@ -134,6 +134,7 @@ def _decode(task: object) -> TaskSpec:
 
 
 def _size(task: TaskSpec) -> object:
-    roles = tuple((role.num_tasks, role.required_slots, role.gpus) for role in (task.gang.roles if task.gang else ()))
+    roles = task.gang.roles if task.gang else ()
+    sizes = tuple((role.num_tasks, role.required_slots, role.gpus) for role in roles)
     instances = task.multi_instance_settings and task.multi_instance_settings.number_of_instances
-    return task.required_slots, task.gpus, roles, instances
+    return task.required_slots, task.gpus, sizes, instances

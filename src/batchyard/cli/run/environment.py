@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from batchyard.model.specs.fields import EnvironmentSetting
+from batchyard.model.specs.runs import THREAD_VARIABLES, THREADS_MARK
 
 _CREDENTIALS = ("AZURE_BATCH_*", "RAY_AUTH_*")
 # These describe a terminal or a login that the task does not have, and that may be gone by the time it runs.
@@ -32,6 +33,9 @@ def inherited(variables: Mapping[str, str], key: str, say: Callable[[str], None]
     settings = []
     for name, value in variables.items():
         if not name or _is_excluded(name) or key in value:
+            continue
+        # These follow the cores of the task in which `run` was typed.
+        if name in THREAD_VARIABLES and value == variables.get(THREADS_MARK):
             continue
         if is_unicode(name + value):
             settings.append(EnvironmentSetting(name=name, value=value))

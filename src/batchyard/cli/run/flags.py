@@ -34,6 +34,7 @@ _COMMAND_KEYS = {
     "gang": "gang",
     "framework": "gang.framework",
     "cpus": "cpus",
+    "memory": "memory",
     "gpus": "gpus",
     "nodes": "pool.targetDedicatedNodes",
     "retries": "constraints.maxTaskRetryCount",
@@ -58,7 +59,8 @@ class Flags:
     gang: list[str] | None
     framework: str | None
     cpus: int | None
-    gpus: int | None
+    memory: str | None
+    gpus: float | None
     nodes: int | None
     retries: int | None
     timeout: str | None
@@ -204,6 +206,7 @@ def _task(command: list[str], flags: Flags) -> dict[str, Any]:
         "sweep": _given(sweep) or None,
         "gang": flags.gang and _given({"roles": list(map(_role, flags.gang)), "framework": flags.framework}),
         "requiredSlots": flags.cpus,
+        "memory": flags.memory,
         "gpus": flags.gpus,
         "constraints": _given({"maxTaskRetryCount": flags.retries, "maxWallClockTime": flags.timeout}) or None,
     }

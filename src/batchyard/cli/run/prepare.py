@@ -18,6 +18,7 @@ from batchyard.cli.run.submission import outputs_parent
 from batchyard.cli.status.origin import Origin, this_user
 from batchyard.client.datadir import DataDirectory
 from batchyard.host.linux import own_umask
+from batchyard.model.specs.fields import EnvironmentSetting
 from batchyard.model.specs.runs import JobSecrets, RunSettings, Submitter
 
 # What a submission adds to a job: its final id, a mark and the name of the shipped folder.
@@ -64,6 +65,8 @@ def completed(plan: Plan, submitter: Submitter | None, secrets: JobSecrets, orig
         submitter=submitter,
         umask=own_umask() if submitter else None,
         clean_env=plan.clean_env,
+        # A lone command that names no cores may use the whole machine, as it would in a shell.
+        limit_threads=plan.names_cores or plan.task_count > 1,
         after=job_dependencies.dependencies(plan),
     )
     if plan.grace is not None:
@@ -85,3 +88,21 @@ def warnings_for(plan: Plan) -> Iterator[str]:
             "The job manager has the pool's only node to itself, so no other task can start before it ends. "
             "Add a node, or set runExclusive to false."
         )
+
+
+def hidden_gpus(request: Request, gpus: int) -> str | None:
+    """What to say if tasks will not see the GPUs that their machine has. Whoever wrote `gpus: 0` knows."""
+    plan = request.plan
+    if not gpus or _names_devices((*plan.job.common_environment_settings, *request.passed)):
+        return None
+    # A job in which some tasks ask for GPUs leaves the others without on purpose.
+    for task in plan.typical_tasks:
+        asked = (task.gpus, *(role.gpus for role in (task.gang.roles if task.gang else ())))
+        if any(each is not None for each in asked) or _names_devices(task.environment_settings):
+            return None
+    hidden = "The machine's GPU is" if gpus == 1 else f"The machine's {gpus} GPUs are"
+    return f"{hidden} hidden from tasks that ask for none. Ask with --gpus 1 (`gpus: 1` in a job file)."
+
+
+def _names_devices(settings: tuple[EnvironmentSetting, ...]) -> bool:
+    return any(setting.name == "CUDA_VISIBLE_DEVICES" for setting in settings)

@@ -93,10 +93,10 @@ class _Run:
             with self._interrupts.deferring_hangup():
                 with connect(self._data, resume=True) as probe:
                     client = stack.enter_context(reconnecting_client(probe.credentials, self._terminal))
-                submission, remark = self._prepare(client)
+                submission, remarks = self._prepare(client)
                 stack.push(lambda _kind, error, _trace: self._leave(client, submission, error))
                 with self._interrupts.deferring_stop():
-                    job_id = self._submit(submission, remark)
+                    job_id = self._submit(submission, remarks)
             if detach:
                 return self._detach(submission, job_id)
             if self._interrupts.has_hung_up and not self._interrupts.stop:
@@ -114,27 +114,28 @@ class _Run:
             self._place = None
         self._terminal.say(message, style)
 
-    def _prepare(self, client: Client) -> tuple[Submission, str | None]:
-        """Also returns what to say of the job's pool."""
+    def _prepare(self, client: Client) -> tuple[Submission, list[str | None]]:
+        """Also returns what to say of the job's pool and of GPUs."""
         request, warn = self._request, partial(self._say, style="yellow")
         job_dependencies.check(client, request.plan)
         place = workdir.choose(client, request)
         self._place = f"{counted(place.plan.task_count, 'task')}, {place}"
         if place.warning:
             warn(place.warning)
-        plan, remark = pools.choose(place.plan, queries.default_pool_slots(client))
+        default = queries.default_pool(client)
+        plan, remark = pools.choose(place.plan, default.slots)
         shipment = prepare.shipment_for(plan, self._data, warn)
         for warning in prepare.warnings_for(plan):
             warn(warning)
         secrets = prepare.secrets_for(request, place.submitter, client.credentials.key, warn)
         origin = prepare.origin_of(plan, shipment, is_command=request.is_command)
         plan = prepare.completed(plan, place.submitter, secrets, origin)
-        return Submission(client, plan, shipment, self._say), remark
+        return Submission(client, plan, shipment, self._say), [remark, prepare.hidden_gpus(request, default.gpus)]
 
-    def _submit(self, submission: Submission, remark: str | None) -> str:
+    def _submit(self, submission: Submission, remarks: list[str | None]) -> str:
         job_id, plan = submission.add_job(), submission.plan
         self._terminal.say(f"Job {job_id}: {self._place}" if self._place else f"The job is {job_id}.", "dim")
-        if remark:
+        for remark in filter(None, remarks):
             self._terminal.say(remark, "dim")
         if self._request.warning:
             self._terminal.say(self._request.warning, "yellow")

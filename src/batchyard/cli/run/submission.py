@@ -88,7 +88,7 @@ class Submission:
     def _is_provided(self, pool_id: str) -> bool:
         with ignoring("PoolNotFound"):
             return bool(self._client.get(route("pools", pool_id), {"$select": "id"}))
-        return pool_id.lower() == DEFAULT_POOL and queries.default_pool_slots(self._client) is not None
+        return pool_id.lower() == DEFAULT_POOL and queries.default_pool(self._client).slots is not None
 
     def _try_id(self, job_id: str) -> bool:
         try:
@@ -116,7 +116,8 @@ class Submission:
         for result in reply.json()["value"]:
             error = result.get("error")
             if error and error["code"] != "TaskExists":
-                raise CommandError(f"the server refused the task {result['taskId']}: {error['message']['value']}")
+                cause = error["message"]["value"].partition("\nRequestId:")[0]
+                raise CommandError(f"the server refused the task {result['taskId']}: {cause} [{error['code']}]")
 
 
 def with_shipment(client: Client, shipment: Shipment | None, say: Callable[[str], None], request: Callable[[], T]) -> T:

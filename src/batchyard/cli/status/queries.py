@@ -43,7 +43,12 @@ def usage_by_request(client: Client, job_id: str) -> list[RequestUsage]:
     return msgspec.convert(client.get(OWN_ROUTES + route("jobs", job_id, "usage"))["value"], list[RequestUsage])
 
 
-def default_pool_slots(client: Client) -> int | None:
-    """None on a cluster, which has no such pool."""
-    slots: int | None = client.get(f"{OWN_ROUTES}/default-pool")["slots"]
-    return slots
+class DefaultPool(msgspec.Struct):
+    # None on a cluster, which has no such pool.
+    slots: int | None
+    # The most that one machine has.
+    gpus: int = 0
+
+
+def default_pool(client: Client) -> DefaultPool:
+    return msgspec.convert(client.get(f"{OWN_ROUTES}/default-pool"), DefaultPool)

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from batchyard.cli.files.file_selection import format_bytes
 from batchyard.cli.output.display import counted
 from batchyard.model.replies.usage import RequestUsage
+from batchyard.model.sizes import format_bytes
 
 _MIB, _GIB = 2**20, 2**30
 _MOST_SENTENCES = 4

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from batchyard.core.explain import predecessors, remedies
 from batchyard.core.explain.dependency_chain import DependencyChain, names_of
 from batchyard.core.explain.unschedulable import Reason, why_not_placed
-from batchyard.core.placement import backfill, binpack
+from batchyard.core.placement import backfill
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Gate, Job
 from batchyard.model.records import GangPhase, GangRecord, JobState, OrderKind, Readiness, TaskRecord, TaskState
@@ -64,13 +64,16 @@ def reservation(state: State, pool_id: str) -> ReservationReport | None:
     if kept is None:
         return None
     held = dict.fromkeys(kept.claim.slots, NOTHING)
-    for node, resources in zip(kept.nodes, binpack.resources_by_rank(kept.request), strict=True):
+    for node, resources in zip(kept.nodes, kept.request.resources_by_rank, strict=True):
         held[node] += resources
     start = backfill.starts_by(state, kept)
     return ReservationReport(
         job_id=kept.job.spec.id,
         task_id=kept.task.id,
-        nodes=tuple(HeldNode(node_id=node.id, slots=each.slots, gpus=each.gpus) for node, each in held.items()),
+        nodes=tuple(
+            HeldNode(node_id=node.id, slots=each.slots, gpus=each.gpu_count, memory=each.memory)
+            for node, each in held.items()
+        ),
         starts_by=None if start == UNLIMITED else format_instant(max(start, state.now)),
     )
 

@@ -43,7 +43,7 @@ def _machine(state: State, machine: Machine, with_tasks: bool) -> MachineUsage:
     shares = defaultdict[str, float](float)
     for _, order in orders:
         for gpu in order.gpus:
-            shares[gpu] += float(order.resources.gpus) / len(order.gpus)
+            shares[gpu] += order.resources.gpu_count / len(order.gpus)
     return MachineUsage(
         machine=machine.record.name,
         hostname=machine.record.address,
@@ -88,4 +88,4 @@ def _reserved(state: State, node: Node, resources: Resources) -> Reserved:
         cores = resources.slots
     elif state.settings.machine_per_node:
         cores = resources.slots * node.machine.record.cores / node.pool.spec.task_slots_per_node
-    return Reserved(cores=cores, memory=resources.memory, gpus=float(resources.gpus))
+    return Reserved(cores=cores, memory=resources.memory, gpus=float(resources.gpu_count))

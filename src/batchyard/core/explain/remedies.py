@@ -9,6 +9,7 @@ from batchyard.core.state.entities import Job, Node, Pool
 from batchyard.model.records import JobState, TaskRecord
 
 _HIGHEST_PRIORITY = 1000
+MORE_MEMORY = "Submit it with a lower memory, or give the pool a machine that has enough."
 ADD_MACHINE = "Add a machine with the line that `batchyard join-command` prints; `batchyard machines` lists them."
 CHANGE_FORMULA = "Change the pool's autoScaleFormula (Batch's Enable Auto Scale); $PendingTaskSlots is the demand."
 # A retry runs the very same task, so for these failures something else must change first.
@@ -78,6 +79,14 @@ def more_gpus(state: State, gpus: int) -> str:
         "Submit it with a lower gpus, or give the pool a machine that has enough. "
         f"If GPUs were overlooked, start `batchyard {start}` with `--gpus {gpus}`."
     )
+
+
+def free_shared(key: str, holder: Job | None) -> str:
+    """`key` is the task's field for what it lacks."""
+    what = "GPUs" if key == "gpus" else key
+    if holder is None:
+        return f"Only more {what}, or a lower {key} for each task, would let more run at once."
+    return f"Job {holder.spec.id} holds {what}, which {command('cancel', holder.spec.id)} would free."
 
 
 def overtake(job: Job, rival: Job) -> str:

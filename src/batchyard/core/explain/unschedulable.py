@@ -1,7 +1,9 @@
 """Says what keeps a ready task from being placed, by putting into words what feasibility and placement answer."""
 
-from collections import Counter
-from itertools import islice
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from itertools import chain, islice
+from math import ceil
 
 import msgspec
 from msgspec.structs import replace
@@ -11,15 +13,17 @@ from batchyard.core.placement import backfill, binpack, feasibility, placer, siz
 from batchyard.core.placement.backfill import Unreserved
 from batchyard.core.placement.feasibility import Rejection, Unschedulable
 from batchyard.core.state import State, queues
-from batchyard.core.state.entities import Job, Node, Pool
+from batchyard.core.state.entities import Job, Machine, Node, Pool
 from batchyard.core.state.room import Reservation, Room
-from batchyard.core.tasks import eligibility
+from batchyard.core.tasks import capacity, eligibility
 from batchyard.model.records import AllocationState, Execution, GangRecord, Need, PoolState, TaskRecord
-from batchyard.model.resources import Resources, total
+from batchyard.model.resources import WHOLE_GPU, Resources
+from batchyard.model.sizes import format_bytes
 from batchyard.model.specs.pools import JobOrder
 from batchyard.model.times import UNLIMITED, format_instant
 
 _SAMPLES = 10
+_NAMED_HOLDERS = 3
 
 
 class Reason(msgspec.Struct, frozen=True):
@@ -129,20 +133,22 @@ def _why_growing(pool: Pool, request: GangRecord, whole: Room) -> Reason | None:
 def _shortage(state: State, pool: Pool, task: TaskRecord, request: GangRecord, whole: Room) -> Reason:
     name, nodes, members = pool.spec.id, len(whole.slots), sum(need.count for need in request.needs)
     remedy = remedies.grow(pool, max(_nodes_for(pool, request) - nodes, 1))
-    if (most := max(need.gpus for need in request.needs)) > (best := max(each.gpus for each in whole.shared.values())):
-        who = "A member" if task.gang else "The task"
-        offered = f"more than {best}" if best else "any"
-        message = f"{who} needs {_count(most, 'GPU')}, but no machine of pool {name} has {offered}."
-        remedy = remedies.more_gpus(state, most)
-    elif task.gpus > (gpus := total(whole.shared.values()).gpus):
-        message = f"The gang needs {task.gpus} GPUs at once, but the machines of pool {name} have only {gpus}."
-        # Local nodes share one machine, so more of them bring no more GPUs.
-        remedy = remedy if state.settings.machine_per_node else remedies.more_gpus(state, task.gpus)
+    sizes = capacity.Sizes(whole.shared.values())
+    if message := capacity.shortfall(request.needs, sizes):
+        message = f"Pool {name} cannot run it. {message}"
+        alone = [replace(need, count=1) for need in request.needs]
+        # Local nodes share one machine, so more of them bring no more memory or GPUs.
+        if not state.settings.machine_per_node or any(capacity.shortfall((need,), sizes) for need in alone):
+            lacks_gpus = capacity.shortfall(tuple(replace(need, memory=0) for need in request.needs), sizes)
+            gpus = max(need.gpus for need in alone) if state.settings.machine_per_node else task.resources.gpu_count
+            remedy = remedies.more_gpus(state, ceil(gpus) or 1) if lacks_gpus else remedies.MORE_MEMORY
     elif request.one_per_node and members > nodes:
         message = f"The task needs {members} nodes, but pool {name} has only {nodes}."
     else:
         room = f"{_count(nodes, 'node')} of {_count(pool.spec.task_slots_per_node, 'slot')}"
         message = f"The gang's {members} members need {task.slots} slots at once, and do not fit pool {name}'s {room}."
+        if shared := task.resources.shared:
+            message += f" They also need {capacity.in_words(shared)}."
     return Reason("NeverFits", message, stuck=True, remedy=remedy)
 
 
@@ -166,6 +172,9 @@ def _why_kept(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reason | 
     own = state.reservations.get(pool.name)
     if own is not None and own.task is task:
         message = f"The {_kind(task)} is first in line, and room is kept for it. {_prospect(state, own)}"
+        if lack := _why_taken(state, job, task, own.claim.shared):
+            # A gang's code says that it is first in line, whatever it waits for.
+            return replace(lack, code="Reserving" if task.gang else lack.code, message=f"{lack.message} {message}")
         return Reason("Reserving", message, remedy=remedies.more_room(state, pool, job))
     binding = backfill.unreserved(state, job, task).binding
     if binding and (task.gang or placer.choose_nodes(state, pool, task, Unreserved(job, [], []))):
@@ -184,13 +193,10 @@ def _why_kept(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reason | 
 
 
 def _why_no_room(state: State, pool: Pool, job: Job, task: TaskRecord, reasons: dict[Node, Reason]) -> Reason:
-    if task.gpus and placer.choose_nodes(state, pool, _with_slots_alone(task), Unreserved(job, [], [])):
-        free = [len(machine.free_gpus) for machine in {node.machine for node in reasons if node.rank is not None}]
-        apart = f", at most {max(free)} on one machine" if sum(free) > max(free) else ""
-        message = (
-            f"The task needs {_count(task.gpus, 'GPU')}. The nodes with free slots have {sum(free)} to spare{apart}."
-        )
-        return Reason("WaitingForGpus", message, remedy=_free_gpus(state, job, list(reasons)))
+    if task.resources.shared and placer.choose_nodes(state, pool, _with_slots_alone(task), Unreserved(job, [], [])):
+        machines = dict.fromkeys(node.machine for node in reasons if node.rank is not None)
+        if lack := _why_taken(state, job, task, machines):
+            return lack
     if rival := _job_ahead(state, pool, job):
         if rival.spec.priority > job.spec.priority:
             cause = f"its priority is {rival.spec.priority}, and this job's is {job.spec.priority}"
@@ -219,11 +225,46 @@ def _job_ahead(state: State, pool: Pool, job: Job) -> Job | None:
     return None
 
 
-def _free_gpus(state: State, job: Job, nodes: list[Node]) -> str:
-    holders = (state.jobs_by_key.get(order.job) for node in nodes for order in node.machine.gpu_holders.values())
-    if other := next((holder for holder in holders if holder is not None and holder is not job), None):
-        return f"Job {other.spec.id} holds GPUs, which {remedies.command('cancel', other.spec.id)} would free."
-    return "Only more GPUs, or a lower gpus for each task, would let more run at once."
+def _why_taken(state: State, job: Job, task: TaskRecord, machines: Collection[Machine]) -> Reason | None:
+    """Names the memory or the GPUs that the task lacks on these machines, and the jobs that hold them."""
+    needs = task.gang.needs if task.gang else (Need.of(1, task.resources),)
+    rooms = [machine.free for machine in machines]
+    if not rooms or _would_hold(rooms, needs):
+        return None
+    asked = task.resources
+    if _would_hold(rooms, tuple(replace(need, memory=0) for need in needs)):
+        code, key, spare = "WaitingForMemory", "memory", [max(room.memory, 0) for room in rooms]
+        free, most, asked = format_bytes(sum(spare)), format_bytes(max(spare)), Resources(memory=asked.memory)
+        apart = f", at most {most} on one machine" if most != free else ""
+    else:
+        code, key, asked = "WaitingForGpus", "gpus", replace(asked, memory=0)
+        whole, gap = [room.gpus for room in rooms], max((gap.size for room in rooms for gap in room.shares), default=0)
+        free = _count(sum(whole), "whole GPU" if gap else "GPU")
+        apart = f", at most {max(whole)} on one machine" if sum(whole) > max(whole) else ""
+        apart += f", and at most {gap / WHOLE_GPU:g} of a shared one" if gap else ""
+    held: defaultdict[int, Resources] = defaultdict(Resources)
+    for order, each in chain.from_iterable(machine.holdings for machine in machines):
+        if part := Resources(memory=each.memory) if asked.memory else Resources.of(0, 0, each.gpu_count):
+            held[order.job] += part
+    largest = sorted(held, key=lambda holder: held[holder].scarcest_first, reverse=True)[:_NAMED_HOLDERS]
+    holders = [(state.jobs_by_key.get(holder), capacity.in_words(held[holder])) for holder in largest]
+    sentences = [f"The {_kind(task)} needs {capacity.in_words(asked)}, with {free} free{apart}."]
+    sentences += [f"{f'Job {by.spec.id}' if by else 'A deleted job'} holds {amount}." for by, amount in holders]
+    other = next((by for by, _ in holders if by is not None and by is not job), None)
+    return Reason(code, " ".join(sentences), remedy=remedies.free_shared(key, other))
+
+
+def _would_hold(rooms: list[Resources], needs: tuple[Need, ...]) -> bool:
+    """Whether these rooms have the memory and the GPUs, whatever their slots."""
+    left = list(rooms)
+    for need in sorted(needs, key=lambda need: need.resources.scarcest_first, reverse=True):
+        asked, missing = need.resources.shared, need.count
+        for position in range(len(left)):
+            while missing and asked.fits(left[position]):
+                left[position], missing = left[position] - asked, missing - 1
+        if missing:
+            return False
+    return True
 
 
 def _slots_alone(request: GangRecord) -> GangRecord:
@@ -231,7 +272,7 @@ def _slots_alone(request: GangRecord) -> GangRecord:
 
 
 def _with_slots_alone(task: TaskRecord) -> TaskRecord:
-    return replace(task, gang=task.gang and _slots_alone(task.gang), gpus=0)
+    return replace(task, gang=task.gang and _slots_alone(task.gang), memory=0, gpus=0)
 
 
 def _prospect(state: State, reservation: Reservation) -> str:

@@ -11,13 +11,14 @@ from batchyard.core.orders import orders, outcomes
 from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.state import State
 from batchyard.core.state.entities import Gang, Job, Node
-from batchyard.core.tasks import eligibility, preparation, task_lifecycle
+from batchyard.core.tasks import capacity, eligibility, preparation, task_lifecycle
 from batchyard.model import layout
 from batchyard.model.records import (
     Failure,
     GangPhase,
     JobState,
     MemberRecord,
+    Need,
     OrderKind,
     Readiness,
     StopReason,
@@ -32,10 +33,10 @@ WARNING_TIME = 1 * SECOND
 def allocate(state: State, job: Job, task: TaskRecord, nodes: list[Node]) -> None:
     assert task.gang is not None
     allocations = []
-    for rank, (part, node) in enumerate(zip(state.unit_of_work.task_spec(task.key).parts(), nodes, strict=True)):
+    for rank, (asked, node) in enumerate(zip(task.gang.resources_by_rank, nodes, strict=True)):
         directory = layout.member_directory(job.spec.id, task.id, rank)
         # An oversubscribed gang's last members hold no slots.
-        held = part.resources.with_slots(min(part.resources.slots, node.free_slots))
+        held = asked.with_slots(min(asked.slots, node.free_slots))
         allocations.append(
             orders.create(state, OrderKind.ALLOCATION, node, directory, job, task=task.key, rank=rank, resources=held)
         )
@@ -156,10 +157,11 @@ def _conclude(attempt: Attempt, stop: StopReason | None) -> None:
     has_begun, nodes = record.phase is not GangPhase.PREPARING, list(attempt.ranks_by_node)
     outcome = root_cause.outcome(attempt, stop)
     retries = attempt.spec.constraints.max_task_retry_count
-    may_run_again = task_lifecycle.may_run_again(job, stop) and outcomes.has_retry_left(task.retry_count, retries)
     has_failed = outcome.stopped is StopReason.TIMED_OUT or root_cause.deserves_retry(attempt)
-    is_retried = may_run_again and record.phase is not GangPhase.UPLOADING and has_failed
-    is_final = not is_retried and outcome.stopped is not StopReason.INTERRUPTED
+    may_go_on = task_lifecycle.may_run_again(job, stop) and record.phase is not GangPhase.UPLOADING
+    larger = _with_more_memory(attempt) if may_go_on and capacity.ran_out_of_memory(outcome.failure) else None
+    is_retried = may_go_on and has_failed and not larger and outcomes.has_retry_left(task.retry_count, retries)
+    is_final = not (is_retried or larger) and outcome.stopped is not StopReason.INTERRUPTED
     if has_begun and not is_final:
         task_lifecycle.end_try(state, task, outcome)
     if is_retried:
@@ -174,6 +176,8 @@ def _conclude(attempt: Attempt, stop: StopReason | None) -> None:
     attempt.enter(None)
     task_lifecycle.unplace(job, attempt.gang.first_allocation)
     _leave_allocations(state, attempt.gang)
+    if larger:
+        attempt.resize(larger)
     if not is_final:
         task_lifecycle.return_to_queue(state, job, task, counted=has_begun and not is_retried)
         return
@@ -181,6 +185,14 @@ def _conclude(attempt: Attempt, stop: StopReason | None) -> None:
     for node in nodes if has_begun else ():
         task_lifecycle.count_run(node, outcome)
     task_lifecycle.complete(state, job, task, attempt.spec, outcome)
+
+
+def _with_more_memory(attempt: Attempt) -> tuple[Need, ...] | None:
+    """For the whole role of the member that ran out, as its peers do the same work."""
+    role, spec = attempt.parts[attempt.record.culprit or 0].role, attempt.spec
+    position = spec.gang.roles.index(role) if spec.gang else 0
+    most = spec.memory_range(role).most
+    return capacity.with_more_memory(attempt.state, attempt.job, attempt.record.needs, position, most)
 
 
 def _abandon(state: State, gang: Gang) -> None:

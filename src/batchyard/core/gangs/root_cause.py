@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from batchyard.core.orders import outcomes
 from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.orders.outcomes import Outcome
+from batchyard.core.tasks import capacity
 from batchyard.model.protocol.messages import Finished
 from batchyard.model.records import Detail, ErrorReport, Execution, Failure, GangPhase, OrderKind, StopReason
 from batchyard.model.times import SECOND, UNLIMITED, Instant
@@ -132,7 +133,7 @@ def _has_cause(attempt: Attempt) -> bool:
 
 def _peer_loss(attempt: Attempt, rank: int) -> PeerLoss:
     run = _run(attempt, rank)
-    return peer_loss_in(run.stderr_tail, run.exit_code)
+    return PeerLoss.NONE if capacity.ran_out_of_memory(run.failure) else peer_loss_in(run.stderr_tail, run.exit_code)
 
 
 def _blame_exit(attempt: Attempt, rank: int) -> None:
@@ -140,6 +141,10 @@ def _blame_exit(attempt: Attempt, rank: int) -> None:
     assert run.failure is not None
     if attempt.spec.gang is None and record.phase is GangPhase.RUNNING:
         attempt.fail(run.failure, rank)
+        return
+    if capacity.ran_out_of_memory(run.failure):
+        message = f"{attempt.describe(rank)} failed first. {run.failure.message}"
+        blame(attempt, rank, run.failure.code, message, run.failure.details)
         return
     how = f"could not start. {run.failure.message}" if run.exit_code is None else f"exited with code {run.exit_code}."
     if signal := outcomes.signal_of(run.failure):

@@ -1,11 +1,14 @@
 """The variables that the core gives a process. The agent adds those that name directories."""
 
+from itertools import chain
+
 from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job, Node
 from batchyard.model.records import OrderKind, OrderRecord
 from batchyard.model.specs.fields import AutoUser, Elevation, EnvironmentSetting, UserIdentity
 from batchyard.model.specs.processes import CommandSpec
+from batchyard.model.specs.runs import THREAD_VARIABLES, THREADS_MARK
 from batchyard.training.environment import member_defaults, member_environment
 
 
@@ -19,6 +22,8 @@ def for_process(
     state: State, order: OrderRecord, spec: CommandSpec, defaults: dict[str, str] | None = None
 ) -> dict[str, str]:
     node, job = state.nodes[order.node_id], state.jobs_by_key.get(order.job)
+    if job is not None and order.kind is OrderKind.TASK:
+        defaults = _threads(state, job, spec, order.slots)
     variables = _for_job(state, job, spec, defaults or {}) if job else {}
     variables |= _settings(spec.environment_settings) | _place(spec, node)
     if job is not None:
@@ -31,9 +36,11 @@ def for_process(
 
 def for_member(attempt: Attempt, order: OrderRecord) -> dict[str, str]:
     node, rank = attempt.state.nodes[order.node_id], order.rank
+    part = attempt.parts[rank]
+    threads = _threads(attempt.state, attempt.job, attempt.spec, part.resources.slots, part.role.environment_settings)
     variables = {
-        **for_process(attempt.state, order, attempt.spec, member_defaults(attempt.coordinator_config, rank)),
-        **_settings(attempt.parts[rank].role.environment_settings),
+        **for_process(attempt.state, order, attempt.spec, member_defaults(attempt.coordinator_config, rank) | threads),
+        **_settings(part.role.environment_settings),
         **_place(attempt.spec, node),
         "AZ_BATCH_JOB_ID": attempt.job.spec.id,
         "AZ_BATCH_TASK_ID": attempt.task.id,
@@ -52,6 +59,20 @@ def _for_job(state: State, job: Job, spec: CommandSpec, defaults: dict[str, str]
         theirs = inherited(state, job, spec) or {}
         defaults = {name: value for name, value in defaults.items() if name not in theirs}
     return defaults | _settings(job.spec.common_environment_settings) | _settings(state.secrets_of(job).variables)
+
+
+def _threads(
+    state: State, job: Job, spec: CommandSpec, cores: int, of_role: tuple[EnvironmentSetting, ...] = ()
+) -> dict[str, str]:
+    """A user who sets OMP_NUM_THREADS means it for the BLAS libraries too, which their own variables would overrule."""
+    if job.spec.run is None or not job.spec.run.limit_threads:
+        return {}
+    secrets = state.secrets_of(job)
+    theirs = job.spec.common_environment_settings, secrets.variables, spec.environment_settings, of_role
+    inherits = secrets.inherited if spec.container_settings is None else ()
+    if any(setting.name == THREAD_VARIABLES[0] for setting in chain(inherits, *theirs)):
+        return {}
+    return dict.fromkeys((*THREAD_VARIABLES, THREADS_MARK), str(cores))
 
 
 def _settings(settings: tuple[EnvironmentSetting, ...]) -> dict[str, str]:

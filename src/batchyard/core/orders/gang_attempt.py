@@ -35,7 +35,10 @@ class Attempt(GangState):
 
     @property
     def parts(self) -> list[Part]:
-        self.gang.parts = self.gang.parts or self.spec.parts()
+        if not self.gang.parts:
+            # A role's memory may have been raised since its spec was written.
+            sized = zip(self.spec.parts(), self.record.resources_by_rank, strict=True)
+            self.gang.parts = [part._replace(resources=resources) for part, resources in sized]
         return self.gang.parts
 
     @cached_property
@@ -109,6 +112,6 @@ def _peer(part: Part, member: MemberRecord) -> Peer:
         index=part.role_index,
         node_id=member.node_id,
         address=join_host_port(member.address, member.port),
-        gpus=part.resources.gpus,
+        gpus=len(member.gpus),
         background=part.background,
     )

@@ -3,10 +3,10 @@
 from batchyard.core.account import applications
 from batchyard.core.orders.commands import command_for
 from batchyard.core.state import State
-from batchyard.core.state.entities import Gang, Job, Node, most_final
+from batchyard.core.state.entities import Gang, Job, Machine, Node, most_final
 from batchyard.model.protocol.messages import Boot, Command, Launch, Prefetch, Stop
 from batchyard.model.records import OrderKind, OrderRecord, StopReason
-from batchyard.model.resources import NOTHING, Resources
+from batchyard.model.resources import NOTHING, WHOLE_GPU, Resources, tightest
 from batchyard.model.times import UNLIMITED, UNLIMITED_TEXT, after
 
 PROCESS_KINDS = frozenset(
@@ -44,14 +44,26 @@ def create(
         task=task,
         rank=rank,
         slots=resources.slots,
-        gpus=tuple(node.machine.free_gpus[: resources.gpus]) if resources.gpus else (),
+        memory=resources.memory,
+        gpus=_choose_devices(node.machine, resources) if resources.has_gpus else (),
+        gpu_share=resources.shares[0].size if resources.shares else 0,
         retry=retry,
         prefetch=prefetch,
     )
     index(state, order)
     _save(state, order)
     _count_slots(state, order, +1)
+    if order.gpus or order.memory:
+        # A task in another pool that lacked only a slot may need a reservation now.
+        for name in state.wide_jobs:
+            state.mark_to_fill(name)
     return order
+
+
+def _choose_devices(machine: Machine, asked: Resources) -> tuple[str, ...]:
+    if asked.shares and (gap := tightest(machine.gaps, asked.shares[0].size)):
+        return (gap.device,)
+    return tuple(machine.free_gpus[: asked.gpus or 1])
 
 
 def index(state: State, order: OrderRecord) -> None:
@@ -59,8 +71,7 @@ def index(state: State, order: OrderRecord) -> None:
         state.gangs[order.task] = Gang(order.task, order.job)
     for place in _indexes(state, order):
         place[order.key] = order
-    for gpu in order.gpus:
-        state.nodes[order.node_id].machine.gpu_holders[gpu] = order
+    _count_shared(state, order, +1)
 
 
 def promote(state: State, order: OrderRecord) -> None:
@@ -119,7 +130,7 @@ def close(state: State, order: OrderRecord) -> None:
     state.forget(order.key)
     state.mark_dirty(state.nodes[order.node_id])
     _count_slots(state, order, -1)
-    if order.gpus:
+    if order.gpus or order.memory:
         state.mark_all_to_fill()
     if gang := state.gangs.get(order.task):
         state.mark_dirty(gang)
@@ -155,6 +166,8 @@ def _indexes(state: State, order: OrderRecord) -> list[dict[int, OrderRecord]]:
         places.append(job.task_orders if order.kind in SLOT_KINDS and order.rank == 0 else job.other_orders)
     if gang := state.gangs.get(order.task):
         places.append(gang.allocations if order.kind is OrderKind.ALLOCATION else gang.work)
+    if order.gpus or order.memory:
+        places.append(node.machine.holders)
     if order.prefetch:
         places += [node.prefetch, job.prefetch] if job else [node.prefetch]
     return places
@@ -164,10 +177,22 @@ def _unindex(state: State, order: OrderRecord) -> None:
     for place in _indexes(state, order):
         del place[order.key]
     node = state.nodes[order.node_id]
-    for gpu in order.gpus:
-        del node.machine.gpu_holders[gpu]
+    _count_shared(state, order, -1)
     if not node.prefetch:
         node.pool.prefetching.pop(node.id, None)
+
+
+def _count_shared(state: State, order: OrderRecord, sign: int) -> None:
+    if not (order.gpus or order.memory):
+        return
+    node = state.nodes[order.node_id]
+    machine = node.machine
+    machine.used_memory += sign * order.memory
+    state.gpu_shares += sign * bool(order.gpu_share)
+    for gpu in order.gpus:
+        if used := machine.used_gpus.pop(gpu, 0) + sign * (order.gpu_share or WHOLE_GPU):
+            machine.used_gpus[gpu] = used
+    node.touch()
 
 
 def _count_slots(state: State, order: OrderRecord, sign: int) -> None:

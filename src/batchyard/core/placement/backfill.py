@@ -1,12 +1,16 @@
-"""Keeps room for the first waiting gang of each pool, so that a stream of small tasks cannot starve it.
+"""Keeps room for the first waiting gang or wide task of each pool, so that a stream of small tasks cannot starve it.
 
 The first gang is the one of the highest priority, and then the oldest, that would fit if its pool were empty.
 It claims the resources that come free soonest. Those go to another task only if that has a higher priority, or
 a time limit that ends before the gang can start. Tasks older than the gang get one more turn, so that a stream of
 gangs cannot starve them either.
 
+A task that asks for memory or for several GPUs is wide, and so is one that asks for any GPU while others take shares.
+The first of those counts like a gang, from when it finds the memory or the GPUs taken. While it lacks only a slot it
+needs no claim, and its job takes turns as usual.
+
 The default pool is shared by jobs that take turns, so age does not count there. Room is kept for the job that is first
-in the queue, if its next task needs several slots or GPUs. A job that runs nothing keeps that room until it starts.
+in the queue, if its next task is wide or needs several slots. A job that runs nothing keeps that room until it starts.
 
 Claims hold no slots and are not stored: they follow from the queue, and are made again after a restart.
 """
@@ -15,6 +19,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from heapq import merge
 
 from batchyard.core.placement import binpack, feasibility, forecasts, queue_index, sizing
 from batchyard.core.state import State, queues
@@ -123,19 +128,37 @@ def _binds(state: State, reservation: Reservation, job: Job, task: TaskRecord) -
         return job is reservation.job or job.record.manager not in job.placed
     if task.key > reservation.task.key:
         return True
-    # Two that keep GPUs in different pools would otherwise wait for each other for ever.
+    # Two that keep memory or GPUs in different pools would otherwise wait for each other for ever.
     own = state.reservations.get(job.pool_name)
     keeps_room = task.gang is not None or (own is not None and own.task is task)
     return not keeps_room and reservation.yielded not in (None, state.now)
 
 
 def _choose(state: State, pool: Pool, before: Reservation | None) -> Reservation | None:
-    for job, task in queue_index.waiting_gangs(state, pool):
-        if before is not None and before.task is task and _still_stands(state, pool, before):
+    if before is not None and not (_still_waits(pool, before) and _still_stands(state, pool, before)):
+        before = None
+    # A task keeps its claim even when no share is left to make it wide.
+    holders = [(before.job, before.task)] if before is not None and before.task.gang is None else []
+    waiting = queue_index.waiting_gangs(state, pool), holders, _first_blocked_task(state, pool, before)
+    for job, task in merge(*waiting, key=lambda each: (-each[0].spec.priority, each[1].key)):
+        if before is not None and before.task is task:
             return _improve(state, pool, before)
         if plan := _plan(state, pool, job, task):
             return plan
     return None
+
+
+def _first_blocked_task(state: State, pool: Pool, before: Reservation | None) -> Iterator[tuple[Job, TaskRecord]]:
+    """The first wide task that some node could take, unless it lacks only a slot. The others' turn will come."""
+    for job, task in queue_index.waiting_wide_tasks(state, pool):
+        if before is not None and before.task is task:
+            return
+        asked = task.resources
+        nodes = forecasts.shortlist(state, pool, job, task, sizing.request_of(pool, job, task))
+        if any(asked.fits(node.capacity) for node in nodes):
+            if asked.slots > 1 or not any(asked.shared.fits(node.machine.free) for node in nodes):
+                yield job, task
+            return
 
 
 def _choose_by_turn(state: State, pool: Pool, before: Reservation | None) -> Reservation | None:
@@ -147,7 +170,7 @@ def _choose_by_turn(state: State, pool: Pool, before: Reservation | None) -> Res
             break
         if before is not None and before.task is task:
             return _improve(state, pool, before)
-        if sizing.is_wide(sizing.request_of(pool, job, task)):
+        if sizing.is_wide(state, sizing.request_of(pool, job, task)):
             if plan := _plan(state, pool, job, task):
                 return plan
         elif _lacks_only_a_slot(state, pool, job, task):
@@ -192,7 +215,7 @@ def _improve(state: State, pool: Pool, present: Reservation) -> Reservation:
     return rival
 
 
-def _distance(state: State, reservation: Reservation) -> tuple[Instant, tuple[int, ...]]:
+def _distance(state: State, reservation: Reservation) -> tuple[Instant, tuple[float, ...]]:
     claim = reservation.claim
     shared = total(part.beyond(machine.free) for machine, part in claim.shared.items())
     slots = sum(max(count - node.free_slots, 0) for node, count in claim.slots.items())
@@ -205,7 +228,7 @@ def _plan(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reservation |
         return None
     nodes = forecasts.shortlist(state, pool, job, task, request)
     forecast = forecasts.Forecast(state, nodes)
-    free_now = {node: node.free_slots + forecasts.gpu_bonus(node, asked) for node in nodes}
+    free_now = {node: forecasts.head_start(node, asked) for node in nodes}
 
     @cache
     def fit_at(time: Instant) -> list[Node] | None:

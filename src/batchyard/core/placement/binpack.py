@@ -8,7 +8,6 @@ from typing import TypeAlias
 from batchyard.core.state.entities import Node
 from batchyard.core.state.room import Room
 from batchyard.model.records import GangRecord, Need
-from batchyard.model.resources import Resources
 
 # Given a node and the slots left on it. A member goes where this is lowest, and among equals to the lowest id.
 Preference: TypeAlias = Callable[[Node, int], int]
@@ -32,12 +31,8 @@ def fit(gang: GangRecord, room: Room, preference: Preference = pack) -> list[Nod
     return None
 
 
-def resources_by_rank(gang: GangRecord) -> list[Resources]:
-    return [each for need in gang.needs for each in [need.resources] * need.count]
-
-
 def room_taken(gang: GangRecord, nodes: list[Node]) -> Room:
-    return Room.taken_by(zip(nodes, resources_by_rank(gang), strict=True))
+    return Room.taken_by(zip(nodes, gang.resources_by_rank, strict=True))
 
 
 def _assign(gang: GangRecord, room: Room, preference: Preference) -> list[Node] | None:

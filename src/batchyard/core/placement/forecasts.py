@@ -13,6 +13,11 @@ from batchyard.model.records import GangRecord, OrderKind, OrderRecord, StopReas
 from batchyard.model.resources import Resources
 from batchyard.model.times import UNLIMITED, Instant
 
+# Each forecast costs a little at every change of a node, so only those of the sizes that were last asked for are kept.
+_MOST_FORECASTS = 64
+# In so many steps, a machine's free memory counts towards what is asked for.
+_MEMORY_STEPS = 16
+
 
 def shortlist(state: State, pool: Pool, job: Job, task: TaskRecord, request: GangRecord) -> list[Node]:
     """The nodes that can matter to a plan. With members of mixed sizes, or resources that nodes share, any can.
@@ -23,16 +28,24 @@ def shortlist(state: State, pool: Pool, job: Job, task: TaskRecord, request: Gan
     each = request.needs[0].resources
     if any(need.resources != each for need in request.needs) or (each.shared and not state.settings.machine_per_node):
         return list(feasibility.eligible_nodes(state, job, task, pool.nodes.values()))
-    if each not in pool.forecasts:
-        pool.forecasts[each] = LazyIndex(pool.nodes.values(), partial(_entries, state, each))
-    soonest = (pool.nodes[node_id] for _, _, node_id in pool.forecasts[each].lines().get(None, ()))
+    latest = pool.forecasts.pop(each, None) or LazyIndex(pool.nodes.values(), partial(_entries, state, each))
+    pool.forecasts[each] = latest
+    if len(pool.forecasts) > _MOST_FORECASTS:
+        del pool.forecasts[next(iter(pool.forecasts))]
+    soonest = (pool.nodes[node_id] for _, _, node_id in latest.lines().get(None, ()))
     enough = 2 * sum(need.count for need in request.needs)
     return list(islice(feasibility.eligible_nodes(state, job, task, soonest), enough))
 
 
-def gpu_bonus(node: Node, asked: Resources) -> int:
-    """For a gang that wants GPUs, a machine with some to spare goes before any that has only slots to spare."""
-    return (node.pool.spec.task_slots_per_node + 1) * len(node.machine.free_gpus) if asked.gpus else 0
+def head_start(node: Node, asked: Resources) -> int:
+    """How near a node is to having the room: by its free GPUs if those are asked for, then memory, then slots."""
+    machine, nearness = node.machine, 0
+    if asked.has_gpus:
+        nearness = len(machine.free_gpus)
+    if asked.memory:
+        steps = _MEMORY_STEPS * max(machine.record.memory - machine.used_memory, 0) // asked.memory
+        nearness = nearness * (_MEMORY_STEPS + 1) + min(steps, _MEMORY_STEPS)
+    return nearness * (node.pool.spec.task_slots_per_node + 1) + node.free_slots
 
 
 def when_free(state: State, claim: Room) -> Instant:
@@ -93,10 +106,10 @@ def _when_slots_are_free(state: State, node: Node, slots: int) -> Instant:
 
 
 def _when_shared_is_free(state: State, machine: Machine, shared: Resources) -> Instant:
-    if not (missing := shared.beyond(machine.free)):
+    if shared.fits(room := machine.free):
         return 0
     for end, held in sorted(((end_of(state, order), held) for order, held in machine.holdings), key=itemgetter(0)):
-        if not (missing := missing.beyond(held)):
+        if shared.fits(room := room + held):
             return end
     return UNLIMITED
 
@@ -109,4 +122,4 @@ def _entries(state: State, asked: Resources, node: Node) -> list[tuple[None, tup
         if not shared.fits(node.machine.capacity):
             return []
         when = max(when, _when_shared_is_free(state, node.machine, shared))
-    return [(None, (when, -node.free_slots - gpu_bonus(node, asked), node.id))]
+    return [(None, (when, -head_start(node, asked), node.id))]

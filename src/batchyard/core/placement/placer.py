@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from batchyard.core.gangs import gang_lifecycle
-from batchyard.core.placement import backfill, binpack, feasibility, preemption, queue_index, sizing
+from batchyard.core.placement import backfill, binpack, feasibility, preemption, queue_index, sizing, vacancies
 from batchyard.core.placement.backfill import Unreserved
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job, Node, Pool
@@ -18,7 +18,7 @@ def fill(state: State, pool_name: str) -> None:
     """Place tasks until the pool is full or nothing that waits fits."""
     if state.paused:
         return
-    # A gang that has only now come to wait in another pool may have a better claim on the GPUs.
+    # A gang that has only now come to wait in another pool may have a better claim on what the machine shares.
     if state.wide_jobs or state.reservations:
         for name in [pool_name, *(name for name in state.pools_to_fill if name not in state.reservations)]:
             backfill.reconcile(state, name)
@@ -98,7 +98,7 @@ def _place_one(state: State, pool: Pool, job: Job) -> TaskRecord | None:
 
 def _choose_node(state: State, pool: Pool, task: TaskRecord, unreserved: Unreserved) -> Node | None:
     asked = queues.resources_on(pool, unreserved.job, task)
-    best = next(_takers(state, task, asked, unreserved, queues.nodes_with_room(pool, asked.slots)), None)
+    best = next(_takers(state, task, asked, unreserved, vacancies.nodes_for(state, pool, asked)), None)
     if best is None or len(pool.vacancies) == 1:
         return best
     affinity = state.unit_of_work.task_spec(task.key).affinity_info
@@ -114,7 +114,7 @@ def _choose_for_gang(
     enough = None if is_tangled else sum(need.count for need in gang.needs)
     candidates: list[Node] = []
     for need in gang.needs:
-        with_room = queues.nodes_with_room(pool, need.slots)
+        with_room = vacancies.nodes_for(state, pool, need.resources)
         candidates += islice(_takers(state, task, need.resources, unreserved, with_room), enough)
     preference = binpack.pack if queues.packs(pool) else binpack.spread
     if nodes := binpack.fit(gang, Room.of(candidates, unreserved.on), preference):

@@ -171,4 +171,4 @@ def _shift(state: State, room: Room, orders: list[OrderRecord], sign: int) -> No
     """Add what these orders hold to a room, or take it out."""
     for order in orders:
         node = state.nodes[order.node_id]
-        room.add(node, node.held_by(order) * sign)
+        room.add(node, node.held_by(order), sign)

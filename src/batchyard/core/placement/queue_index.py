@@ -1,22 +1,33 @@
 """The queued jobs, indexed by the least that their next tasks ask for, so that one look can rule out many."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from heapq import merge
 from itertools import chain, islice
 from math import isqrt
 
+from batchyard.core.placement import vacancies
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job, JobRank, LeastRequest, Node, Pool, QueueIndex
 from batchyard.core.state.indexes import LazyIndex
 from batchyard.core.state.room import Reservation
 from batchyard.model.records import TaskRecord
+from batchyard.model.resources import Resources
 from batchyard.model.specs.runs import DEFAULT_POOL
 from batchyard.model.times import UNLIMITED, Instant
 
 
 def waiting_gangs(state: State, pool: Pool) -> Iterator[tuple[Job, TaskRecord]]:
     """Highest priority first, and then oldest first."""
-    lines = [line for least, line in _index_of(state, pool).by_age.lines().items() if least.members]
+    return _by_age(state, pool, lambda least: least.members > 0)
+
+
+def waiting_wide_tasks(state: State, pool: Pool) -> Iterator[tuple[Job, TaskRecord]]:
+    """Likewise the ordinary tasks that smaller ones could keep from their memory or GPUs."""
+    return _by_age(state, pool, lambda least: queues.is_wide(state, least.shared))
+
+
+def _by_age(state: State, pool: Pool, wanted: Callable[[LeastRequest], bool]) -> Iterator[tuple[Job, TaskRecord]]:
+    lines = [line for least, line in _index_of(state, pool).by_age.lines().items() if wanted(least)]
     for _, task, job_key in merge(*lines):
         job = state.jobs_by_key[job_key]
         yield job, job.tasks[task]
@@ -29,9 +40,9 @@ def next_hopeful(
     kept, hopefuls = state.reservations.get(pool.name), []
     for least, line in _index_of(state, pool).by_rank.lines().items():
         rank = next(line.irange(first), None)
-        if rank is None or (least is not None and not _has_room(pool, least, {})):
+        if rank is None or (least is not None and not _has_room(state, pool, least, {})):
             continue
-        if least is None or kept is None or -rank[0] > kept.job.spec.priority or _has_room(pool, least, claimed):
+        if least is None or kept is None or -rank[0] > kept.job.spec.priority or _has_room(state, pool, least, claimed):
             hopefuls.append(rank)
             continue
         many = isqrt(len(line)) + 1
@@ -44,19 +55,21 @@ def next_hopeful(
 def _exempt(
     state: State, index: QueueIndex, least: LeastRequest, kept: Reservation, kept_until: Instant
 ) -> Iterator[JobRank]:
-    """The jobs that may take kept room without a higher priority: their task is older, or ends in time."""
+    """The jobs that may take kept room without a higher priority: its own, or their task is older or ends in time."""
     entries: Iterable[tuple[int, ...]] = ()
     if least.members or kept.yielded in (None, state.now):
         priority = -kept.job.spec.priority
         entries = index.by_age.lines()[least].irange((priority,), (priority, kept.task.key + 1))
+    elif kept.task.gang is None and kept.job.queued_as is not None:
+        entries = [(kept.job.key,)]
     if kept_until < UNLIMITED:
         entries = chain(entries, index.by_limit.lines()[least].irange(None, (kept_until - state.now + 1,)))
     return (_rank(state.jobs_by_key[entry[-1]]) for entry in entries)
 
 
-def _has_room(pool: Pool, least: LeastRequest, claimed: dict[Node, int]) -> bool:
+def _has_room(state: State, pool: Pool, least: LeastRequest, claimed: dict[Node, int]) -> bool:
     missing = least.members or 1
-    for node in queues.nodes_with_room(pool, least.slots):
+    for node in vacancies.nodes_for(state, pool, least.shared.with_slots(least.slots)):
         places = max(node.free_slots - claimed.get(node, 0), 0) // least.slots
         missing -= min(places, 1) if least.one_per_node else places
         if missing <= 0:
@@ -96,7 +109,8 @@ def _entries_by_rank(job: Job) -> list[tuple[LeastRequest | None, JobRank]]:
 
 def _least_request(task: TaskRecord) -> LeastRequest:
     if (gang := task.gang) is None:
-        return LeastRequest(task.slots)
+        memory = task.memory and 1 << task.memory.bit_length() - 1
+        return LeastRequest(task.slots, shared=Resources.of(0, memory, task.gpus))
     if gang.oversubscribes:
         return LeastRequest(1, 1)
     slots, members = min(need.slots for need in gang.needs), sum(need.count for need in gang.needs)

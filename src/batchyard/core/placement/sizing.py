@@ -2,8 +2,7 @@
 
 from itertools import groupby, islice
 
-from batchyard.core.placement import binpack
-from batchyard.core.state import queues
+from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job, Node, Pool
 from batchyard.model.records import GangRecord, Need, TaskRecord
 from batchyard.model.resources import total
@@ -15,7 +14,7 @@ def request_of(pool: Pool, job: Job, task: TaskRecord) -> GangRecord:
         return GangRecord(needs=(Need.of(1, queues.resources_on(pool, job, task)),))
     if not (shares := _members_by_node(pool, task)):
         return task.gang
-    members = iter(binpack.resources_by_rank(task.gang))
+    members = iter(task.gang.resources_by_rank)
     by_node = [total(islice(members, share)).with_slots(pool.spec.task_slots_per_node) for share in shares]
     return GangRecord(needs=tuple(Need.of(len(list(alike)), each) for each, alike in groupby(by_node)))
 
@@ -26,9 +25,9 @@ def nodes_by_rank(pool: Pool, task: TaskRecord, chosen: list[Node]) -> list[Node
     return [node for node, share in zip(chosen, shares, strict=True) for _ in range(share)] if shares else chosen
 
 
-def is_wide(request: GangRecord) -> bool:
+def is_wide(state: State, request: GangRecord) -> bool:
     first = request.needs[0]
-    return len(request.needs) > 1 or first.count > 1 or queues.is_wide(first.resources)
+    return len(request.needs) > 1 or first.count > 1 or queues.is_wide(state, first.resources)
 
 
 def _members_by_node(pool: Pool, task: TaskRecord) -> list[int]:

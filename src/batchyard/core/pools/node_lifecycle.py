@@ -118,6 +118,8 @@ def drop(state: State, node: Node) -> None:
     node.pool.to_prefetch.pop(node.id, None)
     for forecast in node.pool.forecasts.values():
         forecast.discard(node)
+    for vacancies in node.pool.vacancies_by_room.values():
+        vacancies.discard(node)
     _count(state, node, -1)
     _record_usage(state, node)
     state.forget(node)

@@ -25,7 +25,7 @@ from batchyard.model.records import (
     StopReason,
     TaskRecord,
 )
-from batchyard.model.resources import ONE_GPU, Resources
+from batchyard.model.resources import NOTHING, WHOLE_GPU, Resources, Share
 from batchyard.model.scaling import Metric, Sample
 from batchyard.model.specs.gangs import Part
 from batchyard.model.specs.jobs import JobSpec, OnAllTasksComplete
@@ -39,6 +39,8 @@ from batchyard.model.usage import HostMetrics
 JobRank: TypeAlias = tuple[int, int, int, int]
 # Lower goes first: free slots (negated under spread), id.
 NodeRank: TypeAlias = tuple[int, str]
+# What a node has free: slots, whole GPUs, and the largest gap on a GPU that is in use in part.
+Vacancy: TypeAlias = tuple[int, int, int]
 
 _ENDED = frozenset({JobState.TERMINATING, JobState.COMPLETED, JobState.DELETING})
 # A later reason to stop replaces an earlier one only if it is more final.
@@ -73,6 +75,8 @@ class LeastRequest(NamedTuple):
     slots: int
     members: int = 0
     one_per_node: bool = False
+    # Only for an ordinary task. Memory is rounded down to a power of two, which keeps the lines few.
+    shared: Resources = NOTHING
 
 
 class QueueIndex(NamedTuple):
@@ -89,27 +93,43 @@ class Machine:
     # Whether its agent has said Hello to this core, and is still in reach.
     connected: bool = False
     nodes: dict[str, Node] = field(default_factory=dict)
-    # By device. The machine's nodes share its GPUs, whatever their pools.
-    gpu_holders: dict[str, OrderRecord] = field(default_factory=dict)
+    # The orders that hold memory or GPUs, which the machine's nodes share whatever their pools.
+    holders: dict[int, OrderRecord] = field(default_factory=dict)
+    used_memory: int = 0
+    # For each device that is in use, the thousandths of it that are.
+    used_gpus: dict[str, int] = field(default_factory=dict)
     # The last reading, taken only for pools that autoscale.
     host_metrics: HostMetrics | None = None
 
     @property
     def free_gpus(self) -> list[str]:
-        return [gpu for gpu in self.record.gpus if gpu not in self.gpu_holders]
+        return [gpu for gpu in self.record.gpus if gpu not in self.used_gpus]
+
+    @property
+    def gaps(self) -> tuple[Share, ...]:
+        """What is left of each device that is shared. One that is full of shares has a gap of nothing."""
+        devices = {order.gpus[0] for order in self.holders.values() if order.gpu_share}.intersection(self.record.gpus)
+        return tuple(sorted(Share(WHOLE_GPU - self.used_gpus[device], device) for device in devices))
 
     @property
     def capacity(self) -> Resources:
-        return Resources(gpus=len(self.record.gpus))
+        return Resources(0, self.record.memory, len(self.record.gpus))
 
     @property
     def free(self) -> Resources:
-        return Resources(gpus=len(self.free_gpus))
+        if not self.used_gpus:
+            return Resources(0, self.record.memory - self.used_memory, len(self.record.gpus))
+        return Resources(0, self.record.memory - self.used_memory, len(self.free_gpus), self.gaps)
 
     @property
     def holdings(self) -> list[tuple[OrderRecord, Resources]]:
-        """Who holds what is not free. An order may come more than once."""
-        return [(self.gpu_holders[gpu], ONE_GPU) for gpu in self.record.gpus if gpu in self.gpu_holders]
+        """Who holds what is not free."""
+        return [(order, self.held_by(order)) for order in self.holders.values()]
+
+    def held_by(self, order: OrderRecord) -> Resources:
+        """What the order's end would free. It may hold a GPU that the machine no longer has."""
+        present = sum(gpu in self.record.gpus for gpu in order.gpus)
+        return order.resources.shared if present == len(order.gpus) else Resources(0, order.memory, present)
 
 
 @dataclass(eq=False, slots=True)
@@ -131,6 +151,8 @@ class Pool:
     nominated: dict[Node | Machine, int] = field(default_factory=dict)
     # Made when first read. For an amount, the nodes by when they will have that much free.
     forecasts: dict[Resources, LazyIndex[Node, None]] = field(default_factory=dict)
+    # Made when first read, for requests with memory and for those without. The vacancies by what they have free.
+    vacancies_by_room: dict[bool, LazyIndex[Node, Vacancy]] = field(default_factory=dict)
     # Made when a gang first waits or a job is first passed over.
     queue_index: QueueIndex | None = None
     scaler: Scaler = field(init=False)
@@ -198,8 +220,7 @@ class Node:
         return self.machine.free.with_slots(self.free_slots)
 
     def held_by(self, order: OrderRecord) -> Resources:
-        """What the order's end would free. It may hold a GPU that the machine no longer has."""
-        return Resources(order.slots, gpus=sum(gpu in self.machine.record.gpus for gpu in order.gpus))
+        return self.machine.held_by(order).with_slots(order.slots)
 
     @property
     def is_schedulable(self) -> bool:
@@ -217,6 +238,8 @@ class Node:
         """Its room has changed, or the time at which that comes free."""
         for forecast in self.pool.forecasts.values():
             forecast.touch(self)
+        for index in self.pool.vacancies_by_room.values():
+            index.touch(self)
 
     @property
     def is_leaving(self) -> bool:

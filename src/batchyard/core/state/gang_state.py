@@ -25,6 +25,7 @@ from batchyard.model.records import (
     GangRecord,
     LastOutput,
     MemberRecord,
+    Need,
     TaskRecord,
 )
 from batchyard.model.times import Instant, Ticks
@@ -97,6 +98,11 @@ class GangState:
         """Its task goes back to the queue."""
         assert self.record.phase is None, f"gang {self.task.id} still holds its allocations"
         self._start_afresh()
+
+    def resize(self, needs: tuple[Need, ...]) -> None:
+        """For its next placement."""
+        self.record.needs = needs
+        self.save()
 
     # What members and nodes report
 

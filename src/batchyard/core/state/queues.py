@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from operator import attrgetter
 from typing import Any
 
 from sortedcontainers import SortedList
@@ -15,7 +14,6 @@ from batchyard.model.records import JobState, TaskRecord
 from batchyard.model.resources import ONE_GPU, ONE_SLOT, Resources
 from batchyard.model.specs.pools import FillType, JobOrder
 
-_NEEDS = attrgetter("needs")
 _ONE_OF_EACH = ONE_SLOT + ONE_GPU
 
 
@@ -61,9 +59,9 @@ def resources_on(pool: Pool, job: Job, task: TaskRecord) -> Resources:
     return task.resources
 
 
-def is_wide(asked: Resources) -> bool:
-    """Whether one task's end may free too little for it."""
-    return not asked.fits(_ONE_OF_EACH)
+def is_wide(state: State, asked: Resources) -> bool:
+    """Whether one task's end may free too little for it. Even one GPU is that much, where others take shares."""
+    return not asked.fits(_ONE_OF_EACH) or (asked.has_gpus and state.gpu_shares > 0)
 
 
 def needs_dedicated_node(job: Job, task: TaskRecord) -> bool:
@@ -105,11 +103,13 @@ def rank_job(state: State, job: Job) -> None:
 
 
 def _has_wide_task(state: State, job: Job) -> bool:
-    """Any pool keeps room for gangs. The default pool also does for whatever may need several slots or GPUs."""
+    """Any pool may keep room for gangs, memory and GPUs. The default pool also does for several slots."""
+    if any(size.needs or size.resources.shared for size in job.ready):
+        return True
     pool = state.pools.get(job.pool_name)
     if pool is None or not pool.record.is_default:
-        return any(map(_NEEDS, job.ready))
-    return job.waiting_manager is not None or any(is_wide(size.resources) for size in job.ready)
+        return False
+    return job.waiting_manager is not None or any(size.resources.slots > 1 for size in job.ready)
 
 
 def _index_of(state: State, pool_name: str) -> tuple[LazyIndex[Job, Any], ...]:
@@ -159,6 +159,8 @@ def rank_node(node: Node) -> None:
         if rank is not None:
             node.pool.vacancies.add(rank)
         node.rank = rank
+        for index in node.pool.vacancies_by_room.values():
+            index.touch(node)
 
 
 def nodes_with_room(pool: Pool, slots: int) -> Iterator[Node]:

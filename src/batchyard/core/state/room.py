@@ -47,12 +47,12 @@ class Room:
     def on(self, node: Node) -> Resources:
         return self.shared.get(node.machine, NOTHING).with_slots(self.slots.get(node, 0))
 
-    def add(self, node: Node, amount: Resources) -> None:
-        """Only where this room has a part."""
+    def add(self, node: Node, held: Resources, sign: int) -> None:
+        """Give a holding back or, with a negative sign, take it. Only where this room has a part."""
         if node in self.slots:
-            self.slots[node] += amount.slots
-        if (shared := amount.shared) and node.machine in self.shared:
-            self.shared[node.machine] += shared
+            self.slots[node] += sign * held.slots
+        if (shared := held.shared) and (room := self.shared.get(node.machine)) is not None:
+            self.shared[node.machine] = room + shared if sign > 0 else room - shared
 
     def deduct(self, other: "Room") -> None:
         """Only where this room has a part."""

@@ -57,6 +57,8 @@ class State:
     orders: dict[int, OrderRecord] = field(default_factory=dict)
     # By pool name, whether or not the pool exists: the jobs that could start a task.
     queues: dict[str, SortedList[JobRank]] = field(default_factory=dict)
+    # How many of them hold a share of a GPU.
+    gpu_shares: int = 0
     # By task key.
     gangs: dict[int, Gang] = field(default_factory=dict)
     # By pool name: the queued jobs with a ready task that room may be kept for, and the room kept for the first.

@@ -4,11 +4,9 @@ from msgspec.structs import asdict, replace
 
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job
-from batchyard.core.tasks import dependencies, task_lifecycle
+from batchyard.core.tasks import capacity, dependencies, task_lifecycle
 from batchyard.model.records import GangRecord, Need, TaskRecord, TaskState
-from batchyard.model.resources import total
 from batchyard.model.specs.fields import TaskConstraints
-from batchyard.model.specs.gangs import Part
 from batchyard.model.specs.jobs import ManagerTask
 from batchyard.model.specs.processes import AccessScope, TokenSettings, WorkSpec
 from batchyard.model.specs.tasks import TaskSpec
@@ -16,8 +14,7 @@ from batchyard.model.times import UNLIMITED, parse_duration
 
 
 def admit(state: State, job: Job, spec: TaskSpec) -> TaskRecord:
-    parts = spec.parts()
-    resources = total(part.resources for part in parts) if parts else spec.resources
+    gang, resources = _gang_of(spec), spec.resources
     task = TaskRecord(
         key=state.unit_of_work.new_key(),
         job=job.key,
@@ -26,16 +23,27 @@ def admit(state: State, job: Job, spec: TaskSpec) -> TaskRecord:
         modified=state.now,
         state=TaskState.ACTIVE,
         state_time=state.now,
-        gang=_gang_of(spec, parts) if parts else None,
-        slots=resources.slots,
-        gpus=resources.gpus,
+        gang=gang,
+        slots=sum(need.count * need.slots for need in gang.needs) if gang else resources.slots,
+        memory=0 if gang else resources.memory,
+        gpus=0 if gang else resources.gpu_count,
     )
     store_spec(state, job, task, spec, spec.constraints)
     task_lifecycle.add(state, job, task, spec.depends_on)
     return task
 
 
-def _gang_of(spec: TaskSpec, parts: list[Part]) -> GangRecord:
+def require_fit(state: State, job: Job, spec: TaskSpec) -> None:
+    """Raise BatchError if it asks for more memory or GPUs than there could ever be for it."""
+    if gang := _gang_of(spec):
+        capacity.require_fit(state, job, gang.needs)
+    elif spec.memory or spec.gpus:
+        capacity.require_fit(state, job, (Need.of(1, spec.resources),))
+
+
+def _gang_of(spec: TaskSpec) -> GangRecord | None:
+    if not (parts := spec.parts()):
+        return None
     return GangRecord(
         needs=tuple(Need.of(part.role.num_tasks, part.resources) for part in parts if part.role_index == 0),
         one_per_node=spec.multi_instance_settings is not None,

@@ -4,10 +4,11 @@ from batchyard.core.orders import orders, outcomes
 from batchyard.core.orders.outcomes import Outcome
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job
-from batchyard.core.tasks import eligibility, task_lifecycle
+from batchyard.core.tasks import capacity, eligibility, task_lifecycle
 from batchyard.model.protocol.messages import Finished, Uploaded
-from batchyard.model.records import Execution, JobState, OrderKind, OrderRecord, StopReason
+from batchyard.model.records import Execution, JobState, Need, OrderKind, OrderRecord, StopReason, TaskRecord
 from batchyard.model.resources import Resources
+from batchyard.model.specs.tasks import TaskSpec
 
 
 def finish(state: State, order: OrderRecord, report: Finished) -> None:
@@ -19,6 +20,11 @@ def finish(state: State, order: OrderRecord, report: Finished) -> None:
     task.start_time = report.start_time
     if outcome.stopped is StopReason.INTERRUPTED:
         task_lifecycle.end_try(state, task, outcome)
+        task_lifecycle.return_to_queue(state, job, task, counted=True)
+    elif may_rerun and (memory := _more_memory(state, job, task, spec, outcome)):
+        task_lifecycle.end_try(state, task, outcome)
+        # What it needs beyond its present room may be kept for another, so it queues.
+        task.memory = memory
         task_lifecycle.return_to_queue(state, job, task, counted=True)
     elif may_rerun and outcome.earns_retry(task.retry_count, spec.constraints.max_task_retry_count):
         task_lifecycle.end_try(state, task, outcome)
@@ -41,6 +47,14 @@ def finish(state: State, order: OrderRecord, report: Finished) -> None:
             _upload(state, job, order, outcome, may_rerun=may_rerun, collects=True)
         else:
             _complete(state, job, order, outcome)
+
+
+def _more_memory(state: State, job: Job, task: TaskRecord, spec: TaskSpec, outcome: Outcome) -> int:
+    """What the next try gets, if this one ran out and its range allows more. Otherwise 0."""
+    if not capacity.ran_out_of_memory(outcome.failure):
+        return 0
+    needs = capacity.with_more_memory(state, job, (Need.of(1, task.resources),), 0, spec.memory_range().most)
+    return needs[0].memory if needs else 0
 
 
 def finish_upload(state: State, order: OrderRecord, report: Uploaded) -> None:

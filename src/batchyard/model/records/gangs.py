@@ -6,25 +6,27 @@ import msgspec
 from msgspec import field
 
 from batchyard.model.records.common import Execution, Failure, Record
-from batchyard.model.resources import Resources
+from batchyard.model.resources import Resources, Share
 from batchyard.model.times import Instant, Ticks
 
 
-class Need(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class Need(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """So many processes that each take the same resources."""
 
     count: int
     slots: int
     gpus: int
+    memory: int = 0
+    shares: tuple[Share, ...] = ()
 
     @classmethod
     def of(cls, count: int, each: Resources) -> "Need":
-        return cls(count, each.slots, each.gpus)
+        return cls(count, each.slots, each.gpus, each.memory, each.shares)
 
     @property
     def resources(self) -> Resources:
         """Of one process."""
-        return Resources(self.slots, gpus=self.gpus)
+        return Resources(self.slots, self.memory, self.gpus, self.shares)
 
 
 class LastOutput(Record, kw_only=True):
@@ -104,3 +106,7 @@ class GangRecord(Record, kw_only=True):
     collected: bool = False
     # Why the attempt before failed, if this one took its place at once. The members' output has been replaced.
     previous_failure: Failure | None = None
+
+    @property
+    def resources_by_rank(self) -> list[Resources]:
+        return [each for need in self.needs for each in [need.resources] * need.count]

@@ -14,6 +14,7 @@ class MachineRecord(Record, kw_only=True):
     address: str
     gpus: tuple[str, ...] = ()
     cores: int = 0
+    memory: int = 0
     # To compare with a job's submitter.
     host_id: str = ""
     uid: int | None = None

@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import field
 
 from batchyard.model.records.common import Execution, Record
-from batchyard.model.resources import Resources
+from batchyard.model.resources import Resources, Share
 from batchyard.model.times import Instant
 
 
@@ -52,7 +52,10 @@ class OrderRecord(Record, kw_only=True):
     task: int = 0
     rank: int = 0
     slots: int = 0
+    memory: int = 0
     gpus: tuple[str, ...] = ()
+    # In thousandths, if it holds only a share of its one GPU.
+    gpu_share: int = 0
     # None while a task holds its slots and waits for preparation.
     sent: Instant | None = None
     # A retry keeps the directory of the try before it.
@@ -74,4 +77,6 @@ class OrderRecord(Record, kw_only=True):
 
     @property
     def resources(self) -> Resources:
-        return Resources(self.slots, gpus=len(self.gpus))
+        if self.gpu_share:
+            return Resources(self.slots, self.memory, 0, (Share(self.gpu_share, self.gpus[0]),))
+        return Resources(self.slots, self.memory, len(self.gpus))

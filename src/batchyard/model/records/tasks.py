@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from batchyard.model.records.common import ContainerInfo, Failure, Record
 from batchyard.model.records.gangs import GangRecord
-from batchyard.model.resources import Resources
+from batchyard.model.resources import Resources, total
 from batchyard.model.times import Instant, Ticks
 from batchyard.model.usage import Usage
 
@@ -74,9 +74,11 @@ class TaskRecord(Record, kw_only=True):
     state_time: Instant
     previous_state: TaskState | None = None
     previous_state_time: Instant | None = None
-    # A gang's resources are those of all its members.
+    # A gang's slots are those of all its members. The rest of what it takes is in its needs.
     slots: int = 1
-    gpus: int = 0
+    # What its next try gets, which rises within its range.
+    memory: int = 0
+    gpus: int | float = 0
     # The longest that it can run, retries included, if there is a limit.
     longest: Ticks | None = None
     gang: GangRecord | None = None
@@ -110,7 +112,9 @@ class TaskRecord(Record, kw_only=True):
 
     @property
     def resources(self) -> Resources:
-        return Resources(self.slots, gpus=self.gpus)
+        if self.gang is not None:
+            return total(need.resources * need.count for need in self.gang.needs)
+        return Resources.of(self.slots, self.memory, self.gpus)
 
     def change_private(self, **values: object) -> None:
         self.private = replace(self.private, **values)

@@ -44,7 +44,9 @@ class JobExplanation(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
 class HeldNode(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
     node_id: str
     slots: int
-    gpus: int
+    gpus: int | float
+    # In bytes.
+    memory: int = 0
 
 
 class ReservationReport(msgspec.Struct, rename="camel", kw_only=True, frozen=True):

@@ -7,6 +7,7 @@ from typing import Annotated, NamedTuple
 
 from batchyard.model.errors import PropertyError
 from batchyard.model.resources import Resources
+from batchyard.model.specs.amounts import Gpus, Memory
 from batchyard.model.specs.fields import CommandLine, EnvironmentSetting, TimeLimit, at_most, between, duration
 from batchyard.model.specs.files import ResourceFile
 from batchyard.model.specs.wire import Check, Spec
@@ -33,7 +34,6 @@ def member_name(role: str, index: int) -> str:
 
 
 Slots = Annotated[int, between(1, 2**31 - 1)]
-Gpus = Annotated[int, between(0, 1024)]
 
 
 class Framework(StrEnum):
@@ -54,6 +54,7 @@ class Role(Spec, frozen=True, kw_only=True):
     name: Annotated[str, Check(check_role_name)]
     num_tasks: Annotated[int, between(1, MOST_MEMBERS)]
     required_slots: Slots | None = None
+    memory: Memory | None = None
     gpus: Gpus | None = None
     command_line: CommandLine | None = None
     environment_settings: tuple[EnvironmentSetting, ...] = ()

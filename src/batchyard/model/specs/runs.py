@@ -14,6 +14,10 @@ DEFAULT_POOL = "default"
 OUTPUTS_CONTAINER = "batchyard-outputs"
 # Below a dependent task's working directory.
 INPUTS = "inputs"
+# What `limitThreads` sets. The other libraries fall back on the first.
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
+# Set beside them, so that a `run` inside the task can tell them from the user's own.
+THREADS_MARK = "BATCHYARD_THREADS"
 
 _LONGEST_PATH = 4096
 _MOST_PATTERNS = 100
@@ -65,6 +69,8 @@ class RunSettings(Spec, frozen=True, kw_only=True):
     umask: Annotated[int, between(0, 0o777)] | None = None
     # Azure's fresh environment, in which HOME is the working directory.
     clean_env: bool = False
+    # Whether the thread counts of OpenMP and the BLAS libraries follow each task's cores.
+    limit_threads: bool = False
     grace_period: Annotated[str, duration(longest=DAY)] = "PT30S"
     after: Annotated[tuple[JobDependency, ...], at_most(_MOST_DEPENDENCIES)] = ()
 

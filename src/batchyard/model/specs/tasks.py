@@ -4,8 +4,9 @@ from enum import StrEnum
 
 from batchyard.model.errors import BatchError, PropertyError
 from batchyard.model.resources import Resources
+from batchyard.model.specs.amounts import Gpus, Memory, MemoryRange, parse_memory
 from batchyard.model.specs.fields import READ_ONLY, CommandLineOrEmpty, Id, TaskConstraints
-from batchyard.model.specs.gangs import INSTANCE, GangSpec, Gpus, MultiInstanceSettings, Part, Role
+from batchyard.model.specs.gangs import INSTANCE, GangSpec, MultiInstanceSettings, Part, Role
 from batchyard.model.specs.jobs import JobSpec, OnTaskFailure
 from batchyard.model.specs.processes import WorkSpec
 from batchyard.model.specs.wire import Spec
@@ -101,6 +102,7 @@ class TaskSpec(WorkSpec, frozen=True, kw_only=True):
 
     # A gang whose roles all have their own may leave it out.
     command_line: CommandLineOrEmpty = ""
+    memory: Memory | None = None
     gpus: Gpus | None = None
     depends_on: Dependencies | None = None
     exit_conditions: ExitConditions | None = None
@@ -114,11 +116,17 @@ class TaskSpec(WorkSpec, frozen=True, kw_only=True):
         roles_have_theirs = self.gang is not None and all(role.command_line for role in self.gang.roles)
         if not self.command_line and not roles_have_theirs and self.container_settings is None:
             raise PropertyError("commandLine", "this property is required", code="MissingRequiredProperty")
+        # Shares of one size fit in whatever order they are placed. With several sizes, that is bin packing.
+        if self.gang and len({self._resources_of(role).shares for role in self.gang.roles} - {()}) > 1:
+            raise PropertyError("gang.roles", "the roles that take a share of a GPU must all take the same share")
 
     @property
     def resources(self) -> Resources:
         """For a gang, the default of each member."""
-        return Resources(self.required_slots, gpus=self.gpus or 0)
+        return Resources.of(self.required_slots, self.memory_range().first, self.gpus or 0)
+
+    def memory_range(self, role: Role | None = None) -> MemoryRange:
+        return parse_memory(self.memory if role is None or role.memory is None else role.memory)
 
     def parts(self) -> list[Part]:
         """The members of a gang or of a multi-instance task, by rank. Any other task has none."""
@@ -134,8 +142,11 @@ class TaskSpec(WorkSpec, frozen=True, kw_only=True):
         ]
 
     def _part(self, role: Role, index: int, *, background: bool) -> Part:
+        return Part(role, index, self._resources_of(role), role.command_line or self.command_line, background)
+
+    def _resources_of(self, role: Role) -> Resources:
         slots, gpus = role.required_slots or self.required_slots, self.gpus if role.gpus is None else role.gpus
-        return Part(role, index, Resources(slots, gpus=gpus or 0), role.command_line or self.command_line, background)
+        return Resources.of(slots, self.memory_range(role).first, gpus or 0)
 
     def check_for(self, job: JobSpec) -> None:
         """Raise BatchError if the job's settings do not allow this task."""

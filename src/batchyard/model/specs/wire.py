@@ -20,6 +20,7 @@ from batchyard.model.errors import PropertyError, shorten
 
 _Reader = Callable[[Any], Any]
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_DECIMAL = re.compile(r"[+-]?[0-9]{0,19}\.?[0-9]{1,19}")
 
 
 class Spec(msgspec.Struct, rename="camel", kw_only=True, omit_defaults=True, frozen=True, gc=False):
@@ -58,13 +59,13 @@ class Compiler(ABC, Generic[T]):
         origin, arguments = get_origin(kind), get_args(kind)
         if origin is Annotated:
             return self.checked(self.compile(arguments[0]), arguments[1:])
+        if kind in _SCALAR_READERS:
+            return self.scalar(kind)
         if origin in (Union, UnionType):
             (present,) = (argument for argument in arguments if argument is not NoneType)
             return self.compile(present)
         if origin is tuple:
             return self.list_of(arguments[0], self.compile(arguments[0]))
-        if kind in _SCALAR_READERS:
-            return self.scalar(kind)
         if issubclass(kind, StrEnum):
             return self.enum(kind)
         hints, declared = get_type_hints(kind, include_extras=True), msgspec.structs.fields(kind)
@@ -73,7 +74,7 @@ class Compiler(ABC, Generic[T]):
 
     @abstractmethod
     def scalar(self, kind: object) -> T:
-        """For str, int, bool or Any."""
+        """For str, int, int | float, bool or Any."""
 
     @abstractmethod
     def checked(self, inner: T, checks: tuple[Check, ...]) -> T: ...
@@ -223,6 +224,14 @@ def _read_integer(value: object) -> int:
     return value
 
 
+def _read_number(value: object) -> float:
+    if isinstance(value, str) and _DECIMAL.fullmatch(value):
+        return float(value)
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ValueError("expected a number")
+    return value
+
+
 def _read_flag(value: object) -> bool:
     if isinstance(value, str) and value.lower() in ("true", "false"):
         return value.lower() == "true"
@@ -234,6 +243,7 @@ def _read_flag(value: object) -> bool:
 _SCALAR_READERS: dict[object, _Reader] = {
     str: _read_text,
     int: _read_integer,
+    int | float: _read_number,
     bool: _read_flag,
     Any: lambda value: value,
 }

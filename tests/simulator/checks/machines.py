@@ -1,0 +1,35 @@
+"""What must hold of each machine's memory and GPUs, over all its nodes and pools, after every commit."""
+
+from collections import Counter
+
+from batchyard.model.records import OUT_OF_MEMORY, OrderKind
+from batchyard.model.specs.amounts import parse_memory
+
+
+def nothing_is_oversold(world, before):
+    view, memory, gpus = world.view, Counter(), Counter()
+    for order in view.allocations:
+        machine = view.nodes[order.node_id].machine
+        memory[machine] += order.memory
+        gpus.update({(machine, gpu): order.gpu_share or 1000 for gpu in order.gpus})
+    assert max(gpus.values(), default=0) <= 1000, f"a GPU is oversold: {gpus}"
+    # What was placed before a machine lost memory is only on its way out.
+    for order in view.allocations:
+        if order.memory and order.key not in before.orders:
+            machine = view.machines[view.nodes[order.node_id].machine]
+            has_shrunk = machine.name in before.machines and before.machines[machine.name].memory > machine.memory
+            assert has_shrunk or memory[machine.name] <= machine.memory, f"memory is oversold on {machine}: {order}"
+
+
+def memory_follows_the_range(world, before):
+    """It starts at the bottom, and at most doubles for each try that has run out."""
+    view = world.view
+    for order in view.allocations:
+        spec = view.specs.get(order.task)
+        if spec is None or order.key in before.orders or order.kind is OrderKind.UPLOAD:
+            continue
+        role = spec.parts()[order.rank].role if order.kind is OrderKind.ALLOCATION else None
+        first, most = parse_memory(role.memory if role and role.memory else spec.memory)
+        failures = [record.failure.code for record in view.tries_of(view.tasks[order.task]) if record.failure]
+        most = min(most, first << failures.count(OUT_OF_MEMORY))
+        assert first <= order.memory <= most, f"memory is outside its range: {order}"
