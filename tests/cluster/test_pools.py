@@ -19,6 +19,9 @@ def test_vm_size_picks_machines_and_the_list_says_who_has_them(cluster, scene):
     assert (cedar["address"], cedar["cores"]) == (cluster.hosts["cedar"].address, 2)
     assert (cedar["poolId"], cedar["nodeId"]) == (large.id, large.node().id)
     assert cedar["labels"].items() >= {"vm-size": "large", "rack": "north"}.items()
+    assert (cedar["answers"], cedar["memory"] > 0) == (True, True)
+    used = {each["hostname"]: each for each in json.loads(cluster.server.cli("top", "--json"))}
+    assert [used[name]["memory"] > 0 for name in ("ash", "birch", "cedar")] == [True] * 3
     table = cluster.server.cli("machines")
     assert all(name in table for name in cluster.hosts)
 

@@ -22,7 +22,8 @@ async def survey(service: Service, *, with_tasks: bool) -> list[MachineUsage]:
 
 
 async def _measured(service: Service, machine: MachineUsage) -> MachineUsage:
-    request = ReadUsage(gpus=tuple(gpu.id for gpu in machine.gpus), of_launches=bool(machine.tasks))
+    launches = tuple((task.key, task.gpu_ids) for task in machine.tasks)
+    request = ReadUsage(gpus=tuple(gpu.id for gpu in machine.gpus), launches=launches)
     if await service.liveness.find_silent([machine.machine]):
         return replace(machine, problem="Its agent does not answer.")
     try:
@@ -57,7 +58,7 @@ def _gpu(gpu: GpuUsage, reading: GpuReading | None) -> GpuUsage:
 
 
 def _task(task: TaskUsage, reading: LaunchReading | None) -> TaskUsage:
-    """There is no reading of a task that has just ended, or that is moving files."""
+    """There is no reading of a task that has just ended, or has yet to reach its agent."""
     if reading is None:
         return task
     return replace(

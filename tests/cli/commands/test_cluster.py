@@ -56,6 +56,8 @@ def test_the_local_engine_lists_its_one_machine(cli, server):
     assert (machine["hostname"], machine["alive"]) == (os.uname().nodename, True)
     heading, row = cli("machines").stdout.decode().splitlines()
     assert row[heading.index("ADDRESS") :].startswith(machine["address"])
+    assert (machine["answers"], machine["memory"] > 0) == (True, True)
+    assert row[heading.index("ENFORCES") :] in ("memory by cgroup", "memory by polling")
 
 
 @pytest.mark.slow

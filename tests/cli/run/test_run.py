@@ -205,3 +205,9 @@ def test_preparation_that_the_job_s_end_cuts_off_is_not_called_a_failure(cli):
     assert result.returncode == 0
     assert "stopped after" in result.stderr
     assert "failed" not in result.stderr.lower()
+
+
+def test_the_summary_says_when_far_too_much_memory_was_asked_for(cli):
+    result = cli("run", "--array", "1-2", "--memory", "600M", "--", sys.executable, "-c", "pass")
+    assert result.returncode == 0
+    assert re.search(r"2 tasks asked for 600 MiB of memory and used up to \d+ MiB. With --memory 100M", result.stderr)

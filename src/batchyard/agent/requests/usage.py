@@ -1,21 +1,22 @@
-"""Answers the question of what the machine and its launches use. Nothing is measured between two questions."""
+"""Answers the question of what the machine and its launches use.
+
+The machine and its GPUs are read only when asked. A launch's figures are the latest that its watcher sampled.
+"""
 
 import asyncio
 import logging
 import os
 import time
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import TypeVar
 
-from msgspec.structs import replace
-
 from batchyard.agent.clock import now
-from batchyard.agent.launch.run import RunningLaunch
-from batchyard.agent.orders.process_table import ProcessTable
+from batchyard.agent.orders.process_table import ProcessTable, TableEntry
 from batchyard.host import linux
 from batchyard.host.nvml import Device, GpuError, GpuMonitor
 from batchyard.model.protocol.file_requests import FileReply, ReadUsage
-from batchyard.model.protocol.readings import LaunchReading, MachineReading
+from batchyard.model.protocol.readings import GpuUse, LaunchReading, MachineReading
 from batchyard.model.times import SECOND
 
 log = logging.getLogger(__name__)
@@ -41,11 +42,9 @@ class UsageReader:
     async def _answer(self, request: ReadUsage) -> FileReply:
         try:
             devices, problem = await self._read_gpus(request.gpus)
-            entries = self._process_table.under(()) if request.of_launches else ()
-            runs = [each for each in entries if isinstance(each, RunningLaunch) and not each.finished]
-            # The kernel walks a process's pages to tell its share of them, which takes long for a large one.
-            reading = await asyncio.to_thread(_read_machine, runs, devices)
-            return FileReply(usage=replace(reading, gpu_problem=problem))
+            entries = {entry.order: entry for entry in self._process_table.under(())}
+            runs = [(entries[order], held) for order, held in request.launches if order in entries]
+            return FileReply(usage=_read_machine(runs, devices, problem))
         except Exception as error:
             if not isinstance(error, OSError):
                 log.exception("Usage could not be read.")
@@ -64,17 +63,21 @@ class UsageReader:
             return [], str(error)
 
 
-def _read_machine(runs: Sequence[RunningLaunch], devices: Sequence[Device]) -> MachineReading:
+def _read_machine(
+    runs: Sequence[tuple[TableEntry, tuple[str, ...]]], devices: Sequence[Device], gpu_problem: str
+) -> MachineReading:
     import psutil  # An agent that nobody watches does without it.
 
     memory = psutil.virtual_memory()
+    holders = Counter(gpu for _, held in runs for gpu in held)
     return MachineReading(
         clock=time.monotonic(),
         cpu_seconds=_busy_seconds(os.sched_getaffinity(0)),
         memory=memory.total - memory.available,
         total_memory=memory.total,
         gpus=tuple(device.reading for device in devices),
-        launches=tuple(_read_launch(run) for run in runs),
+        gpu_problem=gpu_problem,
+        launches=tuple(_read_launch(run, held, devices, holders) for run, held in runs),
     )
 
 
@@ -88,5 +91,30 @@ def _busy_seconds(cores: Collection[int]) -> float:
     return ticks / _TICKS_PER_SECOND
 
 
-def _read_launch(run: RunningLaunch) -> LaunchReading:
-    return LaunchReading(order=run.order, seconds=max(now() - run.start_time, 0) / SECOND)
+def _read_launch(
+    run: TableEntry, held: tuple[str, ...], devices: Sequence[Device], holders: Counter[str]
+) -> LaunchReading:
+    seconds, sample = max(now() - run.start_time, 0) / SECOND, run.usage
+    if sample is None:
+        return LaunchReading(order=run.order, seconds=seconds)
+    parts = []
+    for device in devices:
+        is_held = device.reading.id in held
+        if is_held and holders[device.reading.id] == 1:
+            # This works even where the agent is in a container, and the driver knows processes by other ids.
+            parts.append(device.reading.use)
+        elif is_held or device.is_used_by(sample.pids):
+            parts.append(device.use_by(sample.pids))
+    return LaunchReading(
+        order=run.order,
+        seconds=seconds,
+        clock=sample.time,
+        cpu_seconds=sample.cpu_time / SECOND,
+        memory=sample.memory,
+        gpus=GpuUse(busy=_total([part.busy for part in parts]), memory=_total([part.memory for part in parts])),
+    )
+
+
+def _total(figures: list[Number | None]) -> Number | None:
+    known = [figure for figure in figures if figure is not None]
+    return sum(known) if known and len(known) == len(figures) else None

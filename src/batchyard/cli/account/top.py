@@ -24,6 +24,8 @@ from batchyard.model.sizes import format_bytes
 # CPU use is the difference of two readings, and an agent samples its tasks about once a second.
 _SECONDS_BETWEEN_FIRST_READINGS = 1.2
 _SECONDS_TO_WAIT_FOR_A_SERVER = 120
+# The kernel counts CPU time in hundredths of a second.
+_SHORTEST_LIFE = 0.2
 # Above this share of its reservation, a task is close to being ended.
 _NEAR_LIMIT = 0.9
 _BEYOND_CORES = 1.5
@@ -41,12 +43,12 @@ class Meter:
         for machine in machines:
             machine["tasks"] = [task for task in machine["tasks"] if self._job_id in (None, task["jobId"])]
             for key, item in ((machine["machine"], machine), *((task["key"], task) for task in machine["tasks"])):
-                item["cpu"] = _cores_in_use(item, last.get(key))
+                item["cpu"] = _cores_in_use(item, last.get(key), machine["clock"])
                 self._last[key] = item
         return machines
 
 
-def _cores_in_use(now: Json, before: Json | None) -> float | None:
+def _cores_in_use(now: Json, before: Json | None, clock: float) -> float | None:
     if now["cpuSeconds"] is None:
         return None
     if before and before["cpuSeconds"] is not None:
@@ -56,8 +58,9 @@ def _cores_in_use(now: Json, before: Json | None) -> float | None:
         if seconds == 0:
             same: float | None = before["cpu"]
             return same
-    # A task that has been read only once is judged by its whole life.
-    return round(float(now["cpuSeconds"] / now["seconds"]), 3) if now.get("seconds") else None
+    # A task with only one sample is judged by its life until then.
+    life = now.get("seconds", 0) - (clock - now["clock"])
+    return round(float(now["cpuSeconds"] / life), 3) if life >= _SHORTEST_LIFE else None
 
 
 def top(client: Client, display: Display, job_id: str | None, *, once: bool, interval: float) -> None:

@@ -111,7 +111,8 @@ class ReadUsage(Message, frozen=True, kw_only=True):
     """What the machine uses now, and which part of that is each running launch's."""
 
     gpus: tuple[str, ...] = ()
-    of_launches: bool = False
+    # The orders to tell of, each with the GPUs that it holds.
+    launches: tuple[tuple[int, tuple[str, ...]], ...] = ()
 
 
 class FileEntry(Message, frozen=True, kw_only=True):
