@@ -34,6 +34,7 @@ PROMISED = {
     "docs/reference/files.md": ["HELLO"],
     "docs/reference/job-files.md": ["--rate 0.01 --seed 3", "hello, it's $HOME; really"],
     "docs/reference/monitoring.md": ["/ui/login#ticket=", "batchyard_healthy 1"],
+    "docs/reference/resources.md": ["task 3 has 1 thread"],
     "docs/reference/usage.md": ["\nmachine\t"],
 }
 

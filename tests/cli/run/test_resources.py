@@ -1,5 +1,7 @@
 """Cores, memory and GPUs, from the flags of `run` to the task."""
 
+import sys
+
 import pytest
 
 from batchyard.cli.run import environment
@@ -64,3 +66,13 @@ def test_a_request_that_cannot_be_met_fails_at_once(cli, flags, words):
     result = cli("run", *flags.split(), "--", "true")
     assert result.returncode
     assert words in " ".join(result.stderr.split())
+
+
+@pytest.mark.slow
+def test_a_task_that_outgrows_its_memory_runs_again_with_more(cli):
+    # Under the first limit it would hold the memory until it is ended. The second try finds the mark, and exits.
+    script = "import os, time; first = not os.path.exists('mark'); open('mark', 'w').close(); "
+    script += "held = b'x' * (150 << 20); time.sleep(100 * first); print('done')"
+    result = cli("run", "--memory", "128M-1G", "--", sys.executable, "-c", script)
+    assert (result.returncode, result.stdout) == (0, b"done\n")
+    assert "ran out of memory" in result.stderr
