@@ -207,6 +207,7 @@ def test_preparation_that_the_job_s_end_cuts_off_is_not_called_a_failure(cli):
     assert "failed" not in result.stderr.lower()
 
 
+@pytest.mark.slow
 def test_the_summary_says_when_far_too_much_memory_was_asked_for(cli):
     result = cli("run", "--array", "1-2", "--memory", "600M", "--", sys.executable, "-c", "pass")
     assert result.returncode == 0

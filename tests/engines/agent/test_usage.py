@@ -69,6 +69,9 @@ def test_a_gpu_counts_for_its_only_holder_and_is_split_by_process_among_several(
         "plain": GpuUse(),
     }
 
+    driver.use((1, os.getpid(), 300, 30))
+    assert launches(machine, by_order, gpus=("1",))[orders["half"]].gpus == GpuUse()
+
     (driver.folder / "hang").touch()
     reading = machine.ask(ReadUsage(gpus=("0",))).usage
     assert (reading.gpus, reading.gpu_problem) == ((), "Its GPU driver gave no figures in time.")

@@ -70,6 +70,7 @@ def _read_machine(
 
     memory = psutil.virtual_memory()
     holders = Counter(gpu for _, held in runs for gpu in held)
+    ours = {pid for run, _ in runs if run.usage for pid in run.usage.pids}
     return MachineReading(
         clock=time.monotonic(),
         cpu_seconds=_busy_seconds(os.sched_getaffinity(0)),
@@ -77,7 +78,7 @@ def _read_machine(
         total_memory=memory.total,
         gpus=tuple(device.reading for device in devices),
         gpu_problem=gpu_problem,
-        launches=tuple(_read_launch(run, held, devices, holders) for run, held in runs),
+        launches=tuple(_read_launch(run, held, devices, holders, ours) for run, held in runs),
     )
 
 
@@ -92,7 +93,7 @@ def _busy_seconds(cores: Collection[int]) -> float:
 
 
 def _read_launch(
-    run: TableEntry, held: tuple[str, ...], devices: Sequence[Device], holders: Counter[str]
+    run: TableEntry, held: tuple[str, ...], devices: Sequence[Device], holders: Counter[str], ours: set[int]
 ) -> LaunchReading:
     seconds, sample = max(now() - run.start_time, 0) / SECOND, run.usage
     if sample is None:
@@ -103,8 +104,11 @@ def _read_launch(
         if is_held and holders[device.reading.id] == 1:
             # This works even where the agent is in a container, and the driver knows processes by other ids.
             parts.append(device.reading.use)
-        elif is_held or device.is_used_by(sample.pids):
+        elif device.is_used_by(sample.pids):
             parts.append(device.use_by(sample.pids))
+        elif is_held:
+            # A process that we do not know may be this launch's, under another id.
+            parts.append(device.use_by(()) if ours.issuperset(device.memory or ()) else GpuUse())
     return LaunchReading(
         order=run.order,
         seconds=seconds,

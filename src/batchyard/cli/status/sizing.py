@@ -6,13 +6,12 @@ from itertools import islice
 
 from batchyard.cli.output.display import counted
 from batchyard.model.replies.usage import RequestUsage
-from batchyard.model.sizes import format_bytes
+from batchyard.model.sizes import GIB, MIB, format_bytes
 
-_MIB, _GIB = 2**20, 2**30
 _MOST_SENTENCES = 4
 _TOO_MANY_CORES, _TOO_FEW_CORES = 2.5, 1.75
 _TOO_MUCH_MEMORY = 4
-_LEAST_WASTED_MEMORY = 512 * _MIB
+_LEAST_WASTED_MEMORY = 512 * MIB
 _HEADROOM = 1.25
 
 
@@ -60,4 +59,4 @@ def _up_to(request: RequestUsage) -> str:
 
 
 def _as_flag(size: float) -> str:
-    return f"{math.ceil(size / _GIB)}G" if size > 900 * _MIB else f"{math.ceil(size / (100 * _MIB))}00M"
+    return f"{math.ceil(size / GIB)}G" if size > 900 * MIB else f"{math.ceil(size / (100 * MIB))}00M"
