@@ -34,6 +34,8 @@ def harmless(value):
     for key, item in tamed.items():
         if key in _COMMANDS and isinstance(item, str):
             tamed[key] = "true"
+        elif key == "command" and isinstance(item, list):
+            tamed[key] = ["true"]
         elif key == "containerUrl" and isinstance(item, str):
             tamed[key] = "batchyard://logs"
         elif key in _SIZES and str(item).isascii() and str(item).isdigit() and len(str(item)) <= 5:
@@ -70,10 +72,19 @@ class Scene:
         wait_for(lambda: self._caller.ok("GET", f"/jobs/{job}/tasks/done").json["state"] == "completed", 60)
         return {"job": job, "machine": "local", "generation": "0", "rank": "0", "path": "out"}
 
+    def _terminal(self):
+        """It has output, so that no read waits."""
+        job = self._job(self._pool()["pool"], "sleep 600")["job"]
+        opening = {"id": self.new_id(), "command": ["sh", "-c", "echo up; exec cat"]}
+        wait_for(lambda: self._caller.send("POST", f"{OWN}/jobs/{job}/tasks/done/terminals", opening).status == 201, 60)
+        return {"job": job, "machine": "local", "terminal": opening["id"]}
+
     def names_for(self, method, route, standing):
         """A route that changes what it names gets something new, in a state that allows the change."""
         if any(part in route for part in _ABOUT_RUNS):
             return standing | self._job_of_run(standing["pool"])
+        if "/terminals" in route:
+            return standing | self._terminal()
         if "/files/" in route:
             on_node = f"workitems/{standing['job']}/job-1/done/stderr.txt"
             return standing | {"path": on_node if "{node}" in route else "stdout.txt"}

@@ -14,6 +14,7 @@ from batchyard.agent.journal import Journal
 from batchyard.agent.launch.launcher import Launcher
 from batchyard.agent.launch.ports import Ports
 from batchyard.agent.launch.staging import Staging
+from batchyard.agent.launch.terminals import LaunchTerminals
 from batchyard.agent.orders.executor import Executor
 from batchyard.agent.orders.outbox import Outbox
 from batchyard.agent.pressure import suppress_exhaustion
@@ -24,6 +25,7 @@ from batchyard.agent.process.transfers import TransferRunner
 from batchyard.agent.requests.browse import FileBrowser
 from batchyard.agent.requests.log_shipper import LogShipper
 from batchyard.agent.requests.log_upload import LogUploader
+from batchyard.agent.requests.terminals import TerminalRequests
 from batchyard.agent.requests.usage import UsageReader
 from batchyard.host.home import Home
 from batchyard.host.identity import host_id
@@ -47,6 +49,7 @@ from batchyard.model.protocol.messages import (
     Shutdown,
     Welcome,
 )
+from batchyard.model.protocol.terminals import TerminalRequest
 
 _FILE_THREADS = 4
 
@@ -71,7 +74,10 @@ class Agent:
         self._file_threads = ThreadPoolExecutor(_FILE_THREADS, "files")
         self._outbox = Outbox(self._loop, self._flush)
         self._transfers = TransferRunner(self._supervisor)
-        self._containers = ContainerRunner(directory / "containers", self._supervisor, self._launcher.environments)
+        terminals = LaunchTerminals()
+        self._containers = ContainerRunner(
+            directory / "containers", self._supervisor, self._launcher.environments, terminals
+        )
         staging = Staging(self._nodes, self._launcher, self._transfers)
         self._executor = Executor(
             self._nodes,
@@ -83,8 +89,10 @@ class Agent:
             self._journal,
             self._outbox,
             spool,
+            terminals,
         )
         self._logs = LogUploader(Home(directory), self._transfers, self._executor.process_table)
+        self._terminals = TerminalRequests(self._executor, self._launcher, self._containers)
         self._shipper = LogShipper(spool, self._executor.process_table, self._file_threads)
         self._usage = UsageReader(self._executor.process_table)
 
@@ -144,6 +152,8 @@ class Agent:
             return self._shipper.fetch(request)
         if isinstance(request, ReadLog):
             return self._shipper.read(request)
+        if isinstance(request, TerminalRequest):
+            return self._loop.create_task(self._terminals.answer(request))
         if isinstance(request, UploadLogs):
             return self._logs.upload(request)
         return self._loop.run_in_executor(self._file_threads, self._files.answer, request)

@@ -18,7 +18,7 @@ from batchyard.api.batch import (
     usage,
 )
 from batchyard.api.http.request import Handler
-from batchyard.api.native import account, events, members, results, storage, submitters
+from batchyard.api.native import account, events, members, results, storage, submitters, terminals
 from batchyard.api.native import jobs as native_jobs
 from batchyard.api.native import usage as native_usage
 from batchyard.api.native.logs import routes as logs
@@ -128,6 +128,12 @@ OWN: Routes = {
     "/batchyard/v1" + _TASK + "/why": {"GET": native_jobs.explain_task},
     "/batchyard/v1" + _TASK + "/members": {"GET": members.list_members},
     "/batchyard/v1" + _TASK + "/cluster": {"GET": members.get_cluster},
+    "/batchyard/v1" + _TASK + "/terminals": {"POST": terminals.open_terminal},
+    "/batchyard/v1/machines/{machine}/terminals/{terminal}": {
+        "GET": terminals.read_terminal,
+        "POST": terminals.write_terminal,
+        "DELETE": terminals.close_terminal,
+    },
     "/batchyard/v1" + _POOL + "/reservation": {"GET": account.get_reservation},
     **storage.ROUTES,
 }

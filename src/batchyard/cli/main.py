@@ -36,6 +36,7 @@ def batchyard(
 
 app.command()(run.run)
 app.command()(run.attach)
+app.command("exec")(run.execute)
 app.command()(following.wait)
 app.command()(changing.cancel)
 app.command()(changing.retry)
@@ -73,8 +74,8 @@ def main() -> None:
         # A task's words may be beyond the terminal's character set.
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments, command = sys.argv[1:], []
-    # The option parser drops "--", which is all that tells a command from a job file.
-    if arguments[:1] == ["run"] and "--" in arguments:
+    # The option parser drops "--", which is all that tells a command from a job file or a task.
+    if arguments[:1] in (["run"], ["exec"]) and "--" in arguments:
         split = arguments.index("--")
         arguments, command = arguments[:split], arguments[split + 1 :]
     help.enable_completion()

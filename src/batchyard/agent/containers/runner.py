@@ -15,10 +15,12 @@ from pathlib import Path
 from batchyard.agent.containers.options import create_options, variable_options
 from batchyard.agent.containers.registries import write_credentials
 from batchyard.agent.containers.runtimes import COMMAND_SECONDS, DOCKER, PODMAN, Runtime, RuntimeFinder
+from batchyard.agent.containers.terminals import RunningContainer, terminal_options
 from batchyard.agent.containers.waiting import wait_for_container
 from batchyard.agent.errors import RefusalError, directory_failure
 from batchyard.agent.launch.environment import Environments
 from batchyard.agent.launch.launcher import Prepared
+from batchyard.agent.launch.terminals import LaunchTerminals, new_terminal
 from batchyard.agent.process.operations import Operation
 from batchyard.agent.process.subprocesses import CompletedCommand
 from batchyard.agent.process.supervisor import Supervisor
@@ -35,7 +37,12 @@ _MOST_REMOVALS = 8
 
 
 class ContainerRunner:
-    def __init__(self, path: Path, supervisor: Supervisor, environments: Environments) -> None:
+    def __init__(
+        self, path: Path, supervisor: Supervisor, environments: Environments, terminals: LaunchTerminals
+    ) -> None:
+        # By order.
+        self.running: dict[int, RunningContainer] = {}
+        self._terminals = terminals
         self._path = path
         self._supervisor = supervisor
         self._environments = environments
@@ -73,8 +80,14 @@ class ContainerRunner:
         try:
             container = await self._create(runtime, private, launch, prepared)
             operation.shield()
-            return await wait_for_container(runtime, container, private, operation, launch, prepared)
+            terminal = None
+            if launch.terminal is not None:
+                terminal = new_terminal(launch.terminal, None, (prepared.stdout, prepared.stderr))
+                self._terminals.add(launch.order, terminal, operation.stop)
+            self.running[launch.order] = RunningContainer(runtime, container)
+            return await wait_for_container(runtime, container, private, operation, launch, prepared, terminal)
         finally:
+            self.running.pop(launch.order, None)
             operation.shield()
             await self._remove(runtime, private, container)
 
@@ -94,6 +107,7 @@ class ContainerRunner:
             credentials = write_credentials(private, [*launch.registries, *own])
             variables, passed = variable_options(private, environment, launch.devices)
         options = [f"--label={_LABEL}={private.name}", *variables]
+        options += terminal_options(launch.terminal) if launch.terminal else []
         options += create_options(runtime, launch, self._environments.paths(launch), prepared.user)
         created = await runtime.call(
             "create", *options, settings.image_name, *launch.arguments, variables=passed | credentials, cwd=str(private)

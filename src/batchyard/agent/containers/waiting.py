@@ -10,11 +10,13 @@ from msgspec.structs import replace
 from batchyard.agent.clock import ended
 from batchyard.agent.containers.options import cgroup_limit
 from batchyard.agent.containers.runtimes import COMMAND_SECONDS, PODMAN, Runtime
+from batchyard.agent.containers.terminals import attach
 from batchyard.agent.errors import RefusalError, memory_failure
 from batchyard.agent.launch.launcher import Prepared
 from batchyard.agent.launch.run import quote
 from batchyard.agent.process.operations import Operation
 from batchyard.agent.process.subprocesses import CompletedCommand, Subprocess
+from batchyard.agent.process.terminal import Terminal
 from batchyard.agent.process.watching import Watch
 from batchyard.host import linux
 from batchyard.model.protocol.messages import Finished, Launch
@@ -37,10 +39,19 @@ class _State(msgspec.Struct, rename="pascal"):
 
 
 async def wait_for_container(
-    runtime: Runtime, container: str, private: Path, operation: Operation[Finished], launch: Launch, prepared: Prepared
+    runtime: Runtime,
+    container: str,
+    private: Path,
+    operation: Operation[Finished],
+    launch: Launch,
+    prepared: Prepared,
+    terminal: Terminal | None,
 ) -> Finished:
     try:
-        client = runtime.attach(container, (prepared.stdout, prepared.stderr), str(private))
+        if terminal is None:
+            client = runtime.attach(container, (prepared.stdout, prepared.stderr), str(private))
+        else:
+            client = attach(runtime, container, terminal, str(private))
     except OSError as error:
         raise RefusalError("ContainerRunError", f"{runtime.name} cannot be run: {error.strerror}.") from error
     killed_at_peak = await _watch(runtime, container, client, operation, launch.resources.memory)

@@ -61,6 +61,8 @@ class RunningLaunch:
         self.parts = started.parts
         self.start_time = start_time
         self.finished = False
+        # Whether its end has cut an added command short.
+        self.is_ending = False
         self.pipe: CoordinatorPipe | None = None
         self._loop = loop
         self._supervisor = supervisor
@@ -155,6 +157,7 @@ class RunningLaunch:
                 self._note_exit(message)
 
     def _note_exit(self, exited: Exited) -> None:
+        self.is_ending = exited.is_ending
         if not (future := self._added.pop(exited.number)).cancelled():
             future.set_result(_exit_code(exited.code))
 
@@ -200,7 +203,7 @@ class RunningLaunch:
             number, answer = self._starting.popitem()
             answer.set_result(_too_late(number))
         for number in list(self._added):
-            self._note_exit(Exited(number, _KILLED))
+            self._note_exit(Exited(number, _KILLED, is_ending=True))
 
     def _leave(self) -> None:
         if self._session is not None:

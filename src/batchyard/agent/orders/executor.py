@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 
@@ -21,6 +21,7 @@ from batchyard.agent.launch.launcher import Launcher, Prepared
 from batchyard.agent.launch.ports import Ports
 from batchyard.agent.launch.run import LaunchCallbacks, RunningLaunch
 from batchyard.agent.launch.staging import Staging, needs_staging
+from batchyard.agent.launch.terminals import NO_SECOND_TRY, LaunchTerminals, new_terminal
 from batchyard.agent.orders.clearing import Clearings
 from batchyard.agent.orders.outbox import Outbox
 from batchyard.agent.orders.prefetch import PrefetchQueue
@@ -80,12 +81,14 @@ class Executor:
         journal: Journal,
         outbox: Outbox,
         spool: Spool,
+        terminals: LaunchTerminals,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self.process_table = ProcessTable()
         self.prefetched = PrefetchQueue(self._loop, outbox.add)
         self.unfinished: dict[int, TableEntry | Clear | _Deferred] = {}
         self.disk = DiskWatch(nodes.path.parent, lambda: bool(self.process_table.under(())), outbox.add)
+        self.terminals = terminals
         self._nodes = nodes
         self._staging = staging
         self._containers = containers
@@ -198,7 +201,9 @@ class Executor:
 
     def _launch(self, launch: Launch) -> None:
         parts = _parts(launch.node_id, launch.directory)
-        if self._clearings.are_under_way(parts):
+        if launch.terminal is not None and launch.try_number > 1:
+            self._finish(ended(Finished, launch.order, now(), NO_SECOND_TRY))
+        elif self._clearings.are_under_way(parts):
             self.unfinished[launch.order] = self._deferred[launch.order] = _Deferred(launch, parts)
         elif pressure := descriptor_pressure(len(self.unfinished)):
             self._await_room(launch, pressure)
@@ -213,10 +218,11 @@ class Executor:
                 self._refuse(launch, start_time, refusal)
 
     def _refuse(self, launch: Launch, start_time: Instant, refusal: RefusalError) -> None:
+        result = self.terminals.conclude(ended(Finished, launch.order, start_time, refusal.failure))
         if not self._shutting_down and (shortage := self._shortage_behind(refusal)):
             self._await_room(launch, shortage)
         else:
-            self._finish(ended(Finished, launch.order, start_time, refusal.failure))
+            self._finish(result)
 
     def _refused_by_shim(self, run: RunningLaunch, refusal: RefusalError) -> None:
         """It has freed nothing, so the launches that wait for room are not tried again for it."""
@@ -258,7 +264,14 @@ class Executor:
         self._forget(operation)
 
     def _run(self, launch: Launch, prepared: Prepared, start_time: Instant) -> None:
-        started = self._launcher.spawn(launch, prepared)
+        terminal = None
+        if launch.terminal is not None:
+            with ExitStack() as undo:
+                undo.callback(prepared.close)
+                terminal = new_terminal(launch.terminal, prepared.user, (prepared.stdout, prepared.stderr))
+                undo.pop_all()
+            self.terminals.add(launch.order, terminal, partial(self._stop, Stop(order=launch.order)))
+        started = self._launcher.spawn(launch, prepared, terminal.streams if terminal else None)
         self._admit(RunningLaunch(self._loop, self._launcher.supervisor, launch, started, start_time, self._callbacks))
 
     def _start_repeatable(
@@ -309,6 +322,7 @@ class Executor:
             self._launch_deferred()
 
     def _hand_on(self, launch: Launch, result: Finished) -> None:
+        result = self.terminals.conclude(result)
         # The server hears of a shortage before it hears of the free slot.
         self.disk.look()
         if self._staging.private.remove_if_unused(launch):

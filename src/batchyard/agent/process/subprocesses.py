@@ -40,6 +40,7 @@ class Subprocess:
         output: tuple[int, int] = (PIPE, PIPE),
         cwd: str = "/",
         *,
+        stdin: int = PIPE,
         keeps_all: bool = False,
     ) -> None:
         self._loop = asyncio.get_running_loop()
@@ -48,7 +49,7 @@ class Subprocess:
         def spawn() -> Popen[bytes]:
             stdout, stderr = output
             return Popen(
-                arguments, env=environment, cwd=cwd, stdin=PIPE, stdout=stdout, stderr=stderr, start_new_session=True
+                arguments, env=environment, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
             )
 
         self._process, process_group = supervisor.start(spawn)
@@ -56,16 +57,21 @@ class Subprocess:
         self._gone = asyncio.Event()
         self._tree = ProcessTree(self._loop, process_group, self._gone.set, on_kill=self._process.kill)
         self._outputs = (_Collector(self._process.stdout, keeps_all=keeps_all), _Collector(self._process.stderr))
-        assert self._process.stdin is not None
-        self._stdin = self._process.stdin
+        self._stdin = self._process.stdin  # None if it was given one.
         self._unwritten = bytearray()
-        os.set_blocking(self._stdin.fileno(), False)
+        if self._stdin is not None:
+            os.set_blocking(self._stdin.fileno(), False)
         ExitWatch(self._loop, self._process.pid, self._exited)
 
     def write(self, data: bytes) -> None:
+        assert self._stdin is not None
         if not self.exited.done():
             self._unwritten += data
-            self._loop.add_writer(self._stdin.fileno(), self._write)
+            self._loop.add_writer(self._stdin.fileno(), self._write, self._stdin.fileno())
+
+    def signal(self, number: int) -> None:
+        if not self.exited.done():
+            os.kill(self._process.pid, number)
 
     async def outcome(self) -> CompletedCommand:
         """A cancellation kills the process, and is passed on only when that is gone."""
@@ -80,19 +86,20 @@ class Subprocess:
             self._tree.kill()
         await self._gone.wait()
 
-    def _write(self) -> None:
+    def _write(self, stdin: int) -> None:
         try:
-            del self._unwritten[: os.write(self._stdin.fileno(), self._unwritten)]
+            del self._unwritten[: os.write(stdin, self._unwritten)]
         except BlockingIOError:
             return
         except BrokenPipeError:
             self._unwritten.clear()
         if not self._unwritten:
-            self._loop.remove_writer(self._stdin.fileno())
+            self._loop.remove_writer(stdin)
 
     def _exited(self) -> None:
-        self._loop.remove_writer(self._stdin.fileno())
-        self._stdin.close()
+        if self._stdin is not None:
+            self._loop.remove_writer(self._stdin.fileno())
+            self._stdin.close()
         self.exited.set_result(
             CompletedCommand(self._process.wait(), self._outputs[0].close(), self._outputs[1].close())
         )

@@ -71,6 +71,8 @@ class Exited(NamedTuple):
     number: int
     # Negative for a signal.
     code: int
+    # Whether the launch had begun to end, which ends this command too.
+    is_ending: bool
 
 
 class Ended(NamedTuple):

@@ -215,7 +215,7 @@ class Shim:
                     launch.code = code
                     launch.meter.stop_clock()
                 elif pid in launch.added:
-                    self._send(Exited(launch.added.pop(pid), code))
+                    self._send(Exited(launch.added.pop(pid), code, launch.is_ending))
         except ChildProcessError:
             return False
         return True

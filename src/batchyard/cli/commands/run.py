@@ -1,4 +1,4 @@
-"""`batchyard run`, `attach` and `outputs`."""
+"""`batchyard run`, `attach`, `exec` and `outputs`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from batchyard.cli.commands.arguments import Job, session
+from batchyard.cli.commands.arguments import Job, OptionalTask, session
 from batchyard.cli.errors import InputError
 from batchyard.cli.options import Data
 
@@ -60,6 +60,9 @@ def run(
     after_any: Annotated[list[str] | None, _flag("JOB", "Start when this job has ended. Repeatable.")] = None,
     notify: Annotated[str | None, _flag("URL", "Have the server post the job's result here.")] = None,
     name: Annotated[str | None, _flag("ID", "The job's id. If it is taken, a number is added.")] = None,
+    interactive: Annotated[
+        bool, Option("--interactive", "-i", help="Give the command this terminal. It ends when that closes.")
+    ] = False,
     detach: Annotated[bool, Option("--detach", "-d", help="Print the job's id and leave.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Check and show the job, but submit nothing.")] = False,
     data: Data = None,
@@ -73,6 +76,7 @@ def run(
       batchyard run --array 1-40 -- python fit.py {i}
       batchyard run --gang worker=4 --framework jax -- python train.py
       batchyard run job.yaml
+      batchyard run -i --gpus 1 -- bash
     """
     from batchyard.cli.run import runner
     from batchyard.cli.run.flags import Flags, request_for_command, request_for_file
@@ -80,6 +84,8 @@ def run(
     command: list[str] = context.obj or []
     if len(paths or ()) + bool(command) != 1:
         raise InputError("give one job file (batchyard run job.yaml) or a command after -- (batchyard run -- echo hi)")
+    if interactive and detach:
+        raise InputError("-i cannot be combined with --detach, as the command ends with its terminal")
     flags = Flags(
         array=array,
         each=each,
@@ -108,6 +114,7 @@ def run(
         after_any=after_any,
         notify=notify,
         name=name,
+        interactive=interactive,
     )
     request = request_for_file(paths[0], flags) if paths else request_for_command(command, flags)
     raise typer.Exit(runner.dry_run(request, data) if dry_run else runner.run(request, data, detach=detach))
@@ -121,6 +128,29 @@ def attach(job: Job, data: Data = None) -> None:
     from batchyard.cli.run import runner
 
     raise typer.Exit(runner.attach(job, data))
+
+
+def execute(
+    context: typer.Context,
+    job: Job,
+    task: OptionalTask = None,
+    *,
+    member: Annotated[str | None, _flag("NAME", "A gang's member, such as worker:1, or its rank. Default: 0.")] = None,
+    data: Data = None,
+) -> None:
+    """Run a command, such as a shell, inside a running task.
+
+    It has the task's directory, environment and limits, and ends with the task. Exits with the command's status.
+
+    \b
+      batchyard exec train -- bash
+      batchyard exec fit task-7 -- cat loss.csv | tail
+    """
+    from batchyard.cli.interactive.execute import execute
+
+    if not context.obj:
+        raise InputError(f"give a command after -- (batchyard exec {job} -- bash)")
+    raise typer.Exit(execute(job, task, member, context.obj, data))
 
 
 def outputs(

@@ -1,7 +1,7 @@
 """Prints the frames of a job's logs: each byte once and in order, or else a word on what is missing."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from batchyard.cli.follow import sources
 from batchyard.cli.follow.node_files import SECONDS_TO_WAIT_FOR_A_NODE, LogOptions, NodeFiles
@@ -42,7 +42,16 @@ _WHEREABOUTS = {Obstacle.GONE: "is gone", Obstacle.OUT_OF_REACH: "is out of reac
 
 
 class Printer:
-    def __init__(self, client: Client, job_id: str, writers: WriterFactory, options: LogOptions) -> None:
+    def __init__(
+        self,
+        client: Client,
+        job_id: str,
+        writers: WriterFactory,
+        options: LogOptions,
+        shown: Mapping[int, int] | None = None,
+    ) -> None:
+        """`shown` is for a lone task: how many bytes of each output have reached the user in another way."""
+        self._shown = shown or {}
         self._client = client
         self._job_id = job_id
         self._writers = writers
@@ -91,7 +100,9 @@ class Printer:
     def _output(self, frame: Output) -> Iterator[None]:
         source, key = frame.source, (frame.source.log, frame.stream)
         self._has_started = True
-        if self._offsets.setdefault(key, frame.offset if frame.is_first else 0) < frame.offset:
+        if frame.is_first:
+            self._offsets.setdefault(key, max(frame.offset, self._offset(source, frame.stream)))
+        if self._offsets.setdefault(key, self._offset(source, frame.stream)) < frame.offset:
             yield from self._fetch(source, frame.stream, frame.offset)
         if frame.is_afresh and self._offsets[key] == frame.offset:
             self._writer(source, frame.stream).end_line()
@@ -99,8 +110,11 @@ class Printer:
         if frame.is_last:
             self._end_lines(source.log)
 
+    def _offset(self, source: Source, stream: str) -> int:
+        return self._offsets.get((source.log, stream), self._shown.get(_DESCRIPTORS[stream], 0))
+
     def _write(self, source: Source, stream: str, offset: int, data: bytes) -> None:
-        known = self._offsets.get((source.log, stream), 0)
+        known = self._offset(source, stream)
         if fresh := data[max(known - offset, 0) :]:
             self._writer(source, stream).relay(_DESCRIPTORS[stream], fresh)
         self._offsets[source.log, stream] = max(known, offset + len(data))
@@ -127,7 +141,7 @@ class Printer:
         obstacle = None
         for stream in _DESCRIPTORS:
             while obstacle is None:
-                offset = self._offsets.get((source.log, stream), 0)
+                offset = self._offset(source, stream)
                 part = logs.excerpt(self._client, self._job_id, source.log, stream, offset, LARGEST_READ)
                 if (obstacle := part.obstacle) or not part.data:
                     break

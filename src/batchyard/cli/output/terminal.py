@@ -47,6 +47,11 @@ class Terminal:
         if stream in self._shared:
             self._mid_line = not data.endswith(b"\n")
 
+    def control(self, sequence: bytes) -> None:
+        """Send what changes the terminal's state, and leaves its cursor where it is."""
+        if self._live:
+            self._write(STDERR, sequence)
+
     def say(self, message: str, style: str = "") -> None:
         self.show(Text(printable(message), style), wrap=False)
 

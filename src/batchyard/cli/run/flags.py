@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from batchyard.cli import sweep_values
 from batchyard.cli.errors import InputError
+from batchyard.cli.interactive import tty
 from batchyard.cli.jobfile import axes
 from batchyard.cli.jobfile import plan as plans
 from batchyard.cli.jobfile.plan import Plan
@@ -25,8 +26,11 @@ from batchyard.model.specs.fields import EnvironmentSetting
 from batchyard.model.specs.jobs import JobSpec
 from batchyard.model.specs.pools import MOST_SLOTS
 from batchyard.model.specs.runs import check_output_pattern
+from batchyard.model.specs.terminals import TerminalSettings
 
 _ROLE = re.compile(r"(?:([^=]+)=)?([0-9]{1,9})")
+# A shell ignores SIGTERM, so it would sit out the usual grace.
+_INTERACTIVE_GRACE = "2s"
 # The flags that describe a command, each with the key that takes its place in a job file.
 _COMMAND_KEYS = {
     "array": "sweep",
@@ -81,6 +85,7 @@ class Flags:
     after_any: list[str] | None
     notify: str | None = dataclasses.field(repr=False)
     name: str | None
+    interactive: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,9 +103,13 @@ class Request:
     ships_for: tuple[str, ...] = ()
     # What to say of a command that is valid, but may not be what was meant.
     warning: str | None = None
+    # For `run -i`.
+    terminal: TerminalSettings | None = None
 
 
 def request_for_file(path: Path, flags: Flags) -> Request:
+    if flags.interactive:
+        raise InputError("-i goes with a command after --, not with a job file")
     for flag, key in _COMMAND_KEYS.items():
         if getattr(flags, flag) is not None:
             raise InputError(f"--{flag} goes with a command after --. In a job file, write {key}")
@@ -117,6 +126,9 @@ def request_for_file(path: Path, flags: Flags) -> Request:
 
 
 def request_for_command(command: list[str], flags: Flags) -> Request:
+    for flag in ("array", "each", "gang", "retries"):
+        if flags.interactive and getattr(flags, flag):
+            raise InputError(f"-i cannot be combined with --{flag}, as a terminal belongs to one try of one task")
     if flags.framework and not flags.gang:
         raise InputError("--framework needs a gang, such as --gang worker=4")
     if flags.nodes and flags.pool:
@@ -137,6 +149,7 @@ def request_for_command(command: list[str], flags: Flags) -> Request:
         prefers_in_place=not (names_a_folder or flags.output),
         ships_for=tuple(command) if has_many and not names_a_folder else (),
         warning=_unused_value(command) if flags.array is not None and plan.task_count > 1 else None,
+        terminal=tty.own_settings() if flags.interactive else None,
     )
     return _completed(request, flags)
 
@@ -167,7 +180,7 @@ def _settings(flags: Flags) -> dict[str, Any]:
         "files": flags.files and str(flags.files.absolute()),
         "image": flags.image,
         "cleanEnv": flags.clean_env or None,
-        "grace": flags.grace,
+        "grace": _INTERACTIVE_GRACE if flags.interactive and flags.grace is None else flags.grace,
         "notify": flags.notify,
         "job": _given(job) or None,
     }

@@ -2,6 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import closing
 
 from batchyard.cli.follow.follower import Follower
@@ -32,20 +33,20 @@ class _Foreground(ABC):
         self._job_id = job_id
         self._terminal = terminal
 
-    def follow(self, *, prefixed: bool) -> bool:
+    def follow(self, *, prefixed: bool, shown: Mapping[int, int] | None = None) -> bool:
         """Returns whether all of the output could be shown."""
         writers = WriterFactory(self._terminal, named=prefixed, is_raw=True)
-        printer = Printer(self._client, self._job_id, writers, LogOptions(follow=True))
+        printer = Printer(self._client, self._job_id, writers, LogOptions(follow=True), shown)
         with closing(printer), Follower(self._client, self._job_id, printer) as follower:
-            shown = time.monotonic()
+            last_shown = time.monotonic()
             while True:
                 self._handle_signals()
                 for _ in follower.poll():
                     self._handle_signals()
                     # Copying the output of many short tasks can take longer than running them.
-                    if time.monotonic() - shown > _SECONDS_BETWEEN_LOOKS:
+                    if time.monotonic() - last_shown > _SECONDS_BETWEEN_LOOKS:
                         self._show(follower.progress)
-                        shown = time.monotonic()
+                        last_shown = time.monotonic()
                 if follower.has_ended:
                     break
                 self._show(follower.progress)

@@ -20,6 +20,7 @@ from batchyard.client.datadir import DataDirectory
 from batchyard.host.linux import own_umask
 from batchyard.model.specs.fields import EnvironmentSetting
 from batchyard.model.specs.runs import JobSecrets, RunSettings, Submitter
+from batchyard.model.specs.terminals import TerminalSettings
 
 # What a submission adds to a job: its final id, a mark and the name of the shipped folder.
 _ROOM_TO_LEAVE = 500
@@ -58,7 +59,9 @@ def origin_of(plan: Plan, shipment: Shipment | None, *, is_command: bool) -> Ori
     return origin.with_files(plan.files, plan.ship, shipment.withheld) if plan.files and shipment else origin
 
 
-def completed(plan: Plan, submitter: Submitter | None, secrets: JobSecrets, origin: Origin) -> Plan:
+def completed(
+    plan: Plan, submitter: Submitter | None, secrets: JobSecrets, origin: Origin, terminal: TerminalSettings | None
+) -> Plan:
     settings = RunSettings(
         cwd=str(plan.cwd) if plan.cwd else None,
         outputs=plan.outputs.patterns if plan.outputs else (),
@@ -68,6 +71,7 @@ def completed(plan: Plan, submitter: Submitter | None, secrets: JobSecrets, orig
         # A lone command that names no cores may use the whole machine, as it would in a shell.
         limit_threads=plan.names_cores or plan.task_count > 1,
         after=job_dependencies.dependencies(plan),
+        terminal=terminal,
     )
     if plan.grace is not None:
         settings = replace(settings, grace_period=plan.grace)

@@ -34,6 +34,8 @@ class RetryFlags:
 def retry(client: Client, display: Display, job_id: str, task_ids: list[str], flags: RetryFlags) -> None:
     job = lookup.job(client, job_id)
     name, origin = job["id"], Origin.of(job)
+    if "terminal" in job.get("run", ()):
+        raise CommandError(f"job {name} needs a terminal, which a retry cannot give it; use `batchyard run -i` again")
     _check_flags(job, origin, flags)
     client.request("POST", f"{OWN_ROUTES}/resume")
     if job["state"] == JobState.TERMINATING:

@@ -11,6 +11,7 @@ from batchyard.cli.output.terminal import STDOUT, Terminal
 from batchyard.cli.run import job_dependencies, pools, prepare, workdir
 from batchyard.cli.run.flags import Request
 from batchyard.cli.run.foreground import Attachment, ForegroundRun
+from batchyard.cli.run.interactive import InteractiveRun
 from batchyard.cli.run.submission import Submission, outputs_parent
 from batchyard.cli.signals import Interrupted, Interrupts, TimeLimitExceeded, time_limit
 from batchyard.cli.status import lookup, queries
@@ -76,7 +77,10 @@ def dry_run(request: Request, data: Path | None) -> int:
 
 
 class _Run:
-    """Only Ctrl-C, SIGTERM, a task that is refused or a dead end terminates the job. Other troubles leave it alone."""
+    """Only Ctrl-C, SIGTERM, a task that is refused or a dead end terminates the job. Other troubles leave it alone.
+
+    With -i, a hang-up terminates it too.
+    """
 
     def __init__(self, request: Request, data: Path | None, terminal: Terminal, interrupts: Interrupts) -> None:
         self._request = request
@@ -101,12 +105,20 @@ class _Run:
                 return self._detach(submission, job_id)
             if self._interrupts.has_hung_up and not self._interrupts.stop:
                 raise Interrupted
-            with self._interrupts.deferring_stop():
-                plan = submission.plan
-                foreground = ForegroundRun(client, job_id, self._terminal, submission, self._interrupts)
-                is_whole = foreground.follow(prefixed=plan.task_count > 1 or plan.job.job_manager_task is not None)
+            is_whole = self._follow(client, job_id, submission)
             status = _conclude(client, job_id, self._terminal, self._steps, is_whole=is_whole)
         return self._interrupts.status or status
+
+    def _follow(self, client: Client, job_id: str, submission: Submission) -> bool:
+        """Returns whether all of the output could be shown."""
+        if (settings := self._request.terminal) is not None:
+            if self._interrupts.stop:
+                raise Interrupted
+            return InteractiveRun(client, job_id, self._terminal, submission, self._interrupts).attend(settings)
+        with self._interrupts.deferring_stop():
+            plan = submission.plan
+            foreground = ForegroundRun(client, job_id, self._terminal, submission, self._interrupts)
+            return foreground.follow(prefixed=plan.task_count > 1 or plan.job.job_manager_task is not None)
 
     def _say(self, message: str, style: str = "") -> None:
         if self._place is not None:
@@ -129,7 +141,7 @@ class _Run:
             warn(warning)
         secrets = prepare.secrets_for(request, place.submitter, client.credentials.key, warn)
         origin = prepare.origin_of(plan, shipment, is_command=request.is_command)
-        plan = prepare.completed(plan, place.submitter, secrets, origin)
+        plan = prepare.completed(plan, place.submitter, secrets, origin, request.terminal)
         return Submission(client, plan, shipment, self._say), [remark, prepare.hidden_gpus(request, default.gpus)]
 
     def _submit(self, submission: Submission, remarks: list[str | None]) -> str:
@@ -163,7 +175,10 @@ class _Run:
         if not (is_cut_off or isinstance(error, Interrupted)) or (job_id := submission.job_id) is None:
             return
         fate = "It is kept for when the server is back." if is_cut_off else "It goes on."
-        if self._interrupts.stop and not is_cut_off:
+        is_interactive = self._request.terminal is not None
+        if is_cut_off and is_interactive:
+            fate = "Its task fails when it finds its terminal unattended."
+        elif (self._interrupts.stop or is_interactive) and not is_cut_off:
             fate = "The server does not answer, so the job may go on."
             with suppress(ClientError, TimeLimitExceeded), time_limit(_SECONDS_FOR_LAST_REQUESTS):
                 submission.terminate_job("Interrupted")

@@ -28,7 +28,7 @@ _MOST_FAILED_TASKS = 20
 _MOST_TAILS = 3
 _TAIL_BYTES = 2000
 # The statuses that a shell gives.
-_LAUNCH_STATUS = {"CommandProgramNotFound": 127, "CommandLaunchFailed": 126}
+LAUNCH_STATUS = {"CommandProgramNotFound": 127, "CommandLaunchFailed": 126}
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,8 @@ class JobSummary:
 
     @property
     def can_be_retried(self) -> bool:
+        if "terminal" in self.job.get("run", ()):
+            return False
         # A retry ships again only a folder that was shipped before.
         if self.not_shipped and self.origin and self.origin.files is None:
             return False
@@ -98,7 +100,7 @@ class JobSummary:
     def status(self) -> int:
         if self.origin and self.origin.is_command and self.failed_tasks:
             info = self.failed_tasks[0]["executionInfo"]
-            return int(info.get("exitCode") or _LAUNCH_STATUS.get(info["failureInfo"]["code"], FAILED))
+            return int(info.get("exitCode") or LAUNCH_STATUS.get(info["failureInfo"]["code"], FAILED))
         return 0 if self.is_success else FAILED
 
 

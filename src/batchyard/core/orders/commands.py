@@ -207,7 +207,7 @@ def _with_run_settings(state: State, launch: Launch, order: OrderRecord, job: Jo
     if run.cwd is not None and _PREPARED_FILES in launch.directory_variables:
         del launch.directory_variables[_PREPARED_FILES]
         launch.environment[_PREPARED_FILES] = run.cwd
-    private = None
+    private, terminal = None, run.terminal if order.task else None
     if run.cwd is None and isinstance(spec, TaskSpec):
         task = job.tasks[order.task]
         private = PrivateDirectory(
@@ -227,6 +227,8 @@ def _with_run_settings(state: State, launch: Launch, order: OrderRecord, job: Jo
         inherited=environments.inherited(state, job, spec),
         real_home=not run.clean_env,
         umask=run.umask,
+        terminal=terminal,
+        environment=terminal.variables | launch.environment if terminal else launch.environment,
         grace=parse_duration(run.grace_period) if order.task else None,
     )
 

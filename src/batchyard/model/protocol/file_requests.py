@@ -6,6 +6,8 @@ from batchyard.model.protocol.directories import Directory
 from batchyard.model.protocol.log_shipping import LogBatch, Receipt
 from batchyard.model.protocol.messages import Message, PrivateDirectory
 from batchyard.model.protocol.readings import MachineReading
+from batchyard.model.protocol.terminals import TerminalRequest
+from batchyard.model.replies.terminals import TerminalOutput
 from batchyard.model.times import Instant
 
 LARGEST_READ = 1024 * 1024
@@ -132,10 +134,13 @@ class FileReply(Message, frozen=True, kw_only=True):
     directories: tuple[Directory, ...] = ()
     logs: LogBatch | None = None
     usage: MachineReading | None = None
+    # Of a terminal: its output, or how many bytes of input it has taken.
+    output: TerminalOutput | None = None
+    taken: int = 0
     error: str | None = None
     reason: str = ""
 
 
 # What an agent answers from its disk alone.
 DiskRequest: TypeAlias = ListFiles | StatFile | ReadFile | DeleteFile | ListWritten | DiscardDirectories | CheckFolder
-FileRequest: TypeAlias = DiskRequest | FetchLogs | ReadLog | UploadLogs | Ping | ReadUsage
+FileRequest: TypeAlias = DiskRequest | FetchLogs | ReadLog | UploadLogs | TerminalRequest | Ping | ReadUsage

@@ -22,6 +22,7 @@ from batchyard.model.resources import Resources
 from batchyard.model.settings import AgentSettings
 from batchyard.model.specs.containers import ContainerSettings, Registry
 from batchyard.model.specs.files import OutputFile, ResourceFile
+from batchyard.model.specs.terminals import TerminalSettings
 from batchyard.model.times import Instant, Ticks
 from batchyard.model.usage import HostMetrics, Usage
 
@@ -156,6 +157,8 @@ class Launch(Message, frozen=True, kw_only=True):
     real_home: bool = False
     # None for the agent's own.
     umask: int | None = None
+    # Its standard streams are a terminal for a client to take. Otherwise its input is empty.
+    terminal: TerminalSettings | None = None
 
     @property
     def is_member(self) -> bool:

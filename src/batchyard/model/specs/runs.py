@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from batchyard.model.errors import PropertyError
 from batchyard.model.specs.fields import EnvironmentSetting, Id, Name, at_most, between, duration
+from batchyard.model.specs.terminals import TerminalSettings
 from batchyard.model.specs.wire import Check, Spec
 from batchyard.model.times import DAY
 
@@ -73,6 +74,8 @@ class RunSettings(Spec, frozen=True, kw_only=True):
     limit_threads: bool = False
     grace_period: Annotated[str, duration(longest=DAY)] = "PT30S"
     after: Annotated[tuple[JobDependency, ...], at_most(_MOST_DEPENDENCIES)] = ()
+    # Each task runs once, on a terminal, and fails if no client attends to that.
+    terminal: TerminalSettings | None = None
 
     @property
     def has_outputs_elsewhere(self) -> bool:
