@@ -100,10 +100,11 @@ class Launcher:
     def spawn(self, launch: Launch, prepared: Prepared, streams: Streams | None = None) -> Spawned:
         """Whether the command could be started is known only later. `streams` stay the caller's to close."""
         parts, stdout, stderr, user = prepared
+        environment = self.environments.on_host(launch, user)
         start = Start(
             launch.arguments,
-            self.environments.on_host(launch, user),
-            self.environments.paths(launch).working,
+            environment,
+            environment["AZ_BATCH_TASK_WORKING_DIR"],
             identity=user and (user.uid, user.gid, user.groups),
             umask=launch.umask,
             may_linger=launch.may_linger,

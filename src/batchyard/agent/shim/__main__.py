@@ -56,7 +56,7 @@ class ForkServer:
             self._bury()
 
     def _fork(self, connection: int) -> None:
-        self._highest_descriptor = max(self._highest_descriptor, connection, self._exits + 1)
+        self._highest_descriptor = max(self._highest_descriptor, connection, self._exits)
         try:
             pid = os.fork()
         except OSError as error:
@@ -70,7 +70,6 @@ class ForkServer:
 
     def _become_shim(self, connection: int) -> NoReturn:
         try:
-            signal.set_wakeup_fd(-1)
             os.dup2(connection, self._agent.fileno())
             os.closerange(3, self._highest_descriptor + 1)
             Shim(socket.socket(fileno=self._agent.detach()), self._tree, self._grace).serve()

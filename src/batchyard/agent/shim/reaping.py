@@ -9,27 +9,27 @@ from contextlib import suppress
 from batchyard.host import linux
 
 # Only the agent decides when a task ends, though systemd or a task may send these to all that it sees.
-DISREGARDED_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
-
+_BLOCKED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _SET_NAME = 15
 _SET_CHILD_SUBREAPER = 36
 _BACKGROUND_SERVER = [b"-m", b"batchyard.server"]
 
-_prctl = ctypes.CDLL(None, use_errno=True).prctl
-_prctl.argtypes = (ctypes.c_int, ctypes.c_void_p, ctypes.c_ulong, ctypes.c_ulong, ctypes.c_ulong)
+_SignalSet = ctypes.c_ulong * 32
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.prctl.argtypes = (ctypes.c_int, ctypes.c_void_p, ctypes.c_ulong, ctypes.c_ulong, ctypes.c_ulong)
 
 
 def become_subreaper(name: bytes) -> int:
     """Returns a descriptor that is readable when a child may have exited. `ps` and `top` show the name."""
-    if _prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+    if _libc.prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         raise OSError(ctypes.get_errno(), "Batchyard needs PR_SET_CHILD_SUBREAPER")
-    _prctl(_SET_NAME, name, 0, 0, 0)
-    reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
-    # Unlike SIG_IGN, a handler is not passed on to a program.
-    for number in (signal.SIGCHLD, *DISREGARDED_SIGNALS):
-        signal.signal(number, lambda *_: None)
-    return reading
+    _libc.prctl(_SET_NAME, name, 0, 0, 0)
+    signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGCHLD, *_BLOCKED))
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    exits: int = _libc.signalfd(-1, _SignalSet(1 << signal.SIGCHLD - 1), os.O_CLOEXEC)
+    if exits < 0:
+        raise OSError(ctypes.get_errno(), "Batchyard needs signalfd")
+    return exits
 
 
 class Descendants:

@@ -30,7 +30,7 @@ from batchyard.host import linux
 
 _ANNOUNCE_SECONDS = 0.05
 _KILL_AGAIN_SECONDS = 0.1
-_READ_BYTES = 16384
+_READ_BYTES = 4096
 _STREAMS = struct.Struct("3i")
 _ANCILLARY_BYTES = socket.CMSG_SPACE(_STREAMS.size)
 _RECEIVE_FLAGS = int(socket.MSG_CMSG_CLOEXEC)

@@ -12,7 +12,6 @@ from typing import NoReturn
 
 from batchyard.agent.shim import cgroups
 from batchyard.agent.shim.protocol import Start
-from batchyard.agent.shim.reaping import DISREGARDED_SIGNALS
 from batchyard.host.linux import FIRST_VICTIM
 
 # Python ignores these, and a child would inherit that.
@@ -39,8 +38,10 @@ class Spawner:
             os.write(self._adjustment[0], self._first_victim)
         try:
             if start.identity is None and cgroup is None and not os.isatty(streams[0]):
-                with suppress(NotImplementedError):  # Portable builds of Python cannot make the session that way.
+                try:
                     return _spawn_directly(start, streams)
+                except NotImplementedError:  # Portable builds of Python cannot make the session that way.
+                    pass
             return _fork(start, streams, cgroup)
         finally:
             if self._adjustment is not None:
@@ -60,6 +61,7 @@ def _spawn_directly(start: Start, streams: Sequence[int]) -> int:
             start.environment,
             file_actions=redirections,
             setsid=True,
+            setsigmask=(),
             setsigdef=_IGNORED_SIGNALS,
         )
     finally:
@@ -69,13 +71,10 @@ def _spawn_directly(start: Start, streams: Sequence[int]) -> int:
 def _fork(start: Start, streams: Sequence[int], cgroup: str | None) -> int:
     reading, writing = os.pipe()
     with open(reading, "rb") as errors:
-        # Until the child has dropped our handlers, a signal that is meant for it would be lost.
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             if not (pid := os.fork()):
                 _become(start, streams, cgroup, writing)
         finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, ())
             os.close(writing)
         if not (error := errors.read()):
             return pid
@@ -99,7 +98,7 @@ def _become(start: Start, streams: Sequence[int], cgroup: str | None, errors: in
             os.setgid(gid)
             os.setuid(uid)
         os.chdir(start.working)
-        for number in (*_IGNORED_SIGNALS, *DISREGARDED_SIGNALS):
+        for number in _IGNORED_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         os.execve(_program(start), start.arguments, start.environment)
