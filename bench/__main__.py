@@ -9,7 +9,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from bench import chain, core, delete, idle, peers, queue, restart, soak, throughput
+from bench import chain, core, delete, idle, peers, queue, restart, running, soak, throughput
 from bench.options import Sizes
 from bench.report import Verdict, at_least, at_most, show_verdicts
 
@@ -30,6 +30,7 @@ PARTS = {
     "restart": restart.measure,
     "core": _simulated,
     "idle": idle.measure,
+    "running": running.measure,
     "delete": delete.measure,
     "soak": soak.measure,
 }

@@ -32,7 +32,7 @@ class Sizes:
     doomed: int = _size(100_000, "delete: tasks in the job that is removed")
     directories: int = _size(10_000, "delete: how many tasks of the finished job really run")
     watch: float = _size(2.0, "delete: the fewest seconds for which the other job is watched")
-    rest: float = _size(20.0, "idle: seconds")
+    rest: float = _size(20.0, "idle and running: seconds")
     core_scale: float = _size(1.0, "core: a factor for its sizes")
     jobs: int = _size(40, "soak: jobs")
 

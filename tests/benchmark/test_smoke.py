@@ -24,6 +24,7 @@ SUBJECTS = (
     "Cost of a placement",
     "Part in use while work waits",
     "Idle server and agent",
+    "A running task",
     "Terminating 20 queued",
     "Deleting 20 queued",
     "Deleting 20 finished",

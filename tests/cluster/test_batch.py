@@ -58,7 +58,9 @@ def test_a_large_file_comes_whole_from_a_disk_that_only_its_machine_sees(cluster
 
 def test_a_task_has_a_clean_environment_and_normal_priority_and_no_secret_shows(cluster, scene, witness):
     job = scene.job()
-    job.add(task("t", f"env > variables; nice; cat /proc/self/oom_score_adj; {witness.script()}"))
+    # The parent of its shim has the agent's standing when memory runs out.
+    adjustments = "cat /proc/self/oom_score_adj /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/oom_score_adj"
+    job.add(task("t", f"env > variables; nice; {adjustments}; {witness.script()}"))
     witness.wait_run("t")
     secret = shlex.split(cluster.join_line)[0].removeprefix("BATCHYARD_JOIN_SECRET=")
     variables = job.file("t", "wd/variables")
@@ -67,7 +69,7 @@ def test_a_task_has_a_clean_environment_and_normal_priority_and_no_secret_shows(
     assert not {name for name in names if "RAY" in name}
     assert not names & {"BATCHYARD_JOIN_SECRET", "BATCHYARD_MACHINE_DIR", "SET_FOR_JOIN", "PYTHONPATH"}
     with open("/proc/self/oom_score_adj") as own:
-        assert job.file("t").split() == [str(os.nice(0)), own.read().strip()]
+        assert job.file("t").split() == [str(os.nice(0)), "1000", own.read().strip()]
 
     arguments = [host.command_lines() for host in (cluster.server.host, *cluster.hosts.values())]
     assert all("raylet" in each for each in arguments)

@@ -62,7 +62,7 @@ def test_a_driver_that_dies_is_replaced_and_costs_no_task(unstarted):
 def test_tasks_get_the_hosts_path_and_nothing_of_rays(unstarted, monkeypatch):
     monkeypatch.setenv("PATH", "/only/on/the/host", prepend=os.pathsep)
     unstarted.start()
-    unstarted.run("echo $PATH; cat /proc/self/oom_score_adj; nice")
+    unstarted.run(f"echo $PATH; cat /proc/{unstarted.agent_pid()}/oom_score_adj; nice")
     path, adjustment, niceness = unstarted.output().split()
     assert path.startswith("/only/on/the/host:")
     assert int(adjustment) < int(unstarted.in_actor(lambda _: open("/proc/self/oom_score_adj").read()))  # noqa: SIM115

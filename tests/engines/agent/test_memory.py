@@ -1,6 +1,7 @@
 """Memory limits. `make test-cgroups` runs these where a cgroup enforces them, too."""
 
 import os
+import subprocess
 import sys
 
 import pytest
@@ -59,16 +60,26 @@ time.sleep(600)"""
 
 
 @pytest.mark.slow
-def test_shared_pages_count_once_and_a_files_pages_not_at_all(either_machine):
+def test_shared_pages_count_once(either_machine):
     program = """
 inherited, shared = b'x' * (30 << 20), mmap.mmap(-1, 30 << 20)
+os.fork(), os.fork()
+shared[::4096] = bytes(len(shared) // 4096)
+time.sleep(0.6)"""
+    result = either_machine.run(python(program), resources=LIMITED)
+    assert (result.failure, result.exit_code) == (None, 0)
+
+
+@pytest.mark.slow
+def test_the_pages_of_a_mapped_file_do_not_count(either_machine, tmp_path):
+    if subprocess.check_output(["stat", "-f", "-c", "%T", tmp_path]) == b"tmpfs\n":
+        pytest.skip("files here are memory")
+    program = """
 with open('large', 'w+b') as file:
     file.truncate(150 << 20)
     mapped = mmap.mmap(file.fileno(), 0)
-os.fork(), os.fork()
-shared[::4096] = bytes(len(shared) // 4096)
 mapped[::4096]
-time.sleep(0.6)"""
+time.sleep(0.4)"""
     result = either_machine.run(python(program), resources=LIMITED)
     assert (result.failure, result.exit_code) == (None, 0)
 

@@ -28,7 +28,7 @@ _SYSTEM_CONFIG = {
     "health_check_failure_threshold": 3,
     # How soon such a machine learns of it once it is back in touch, and so can join anew.
     "raylet_liveness_self_check_interval_ms": 2000,
-    # Tasks would inherit a low priority, and be the first to go when memory is short.
+    # The agent would inherit a low priority, and be the first to go when memory is short.
     "worker_niceness": 0,
     "worker_oom_score_adjustment": 0,
     "memory_monitor_refresh_ms": 0,
