@@ -63,7 +63,7 @@ class Resources(Struct, frozen=True, omit_defaults=True, gc=False):
         """Whether the room has enough of everything that this asks for."""
         if (self.slots and self.slots > room.slots) or (self.memory and self.memory > room.memory):
             return False
-        return not self.has_gpus or (room - self).gpus >= 0
+        return not (self.gpus or self.shares) or (room - self).gpus >= 0
 
     def beyond(self, room: "Resources") -> "Resources":
         """How much of this the room lacks. What is not asked for is never lacking, and GPUs are lacking whole.
@@ -89,6 +89,10 @@ class Resources(Struct, frozen=True, omit_defaults=True, gc=False):
     def shared(self) -> "Resources":
         """The part that comes from the machine."""
         return Resources(0, self.memory, self.gpus, self.shares)
+
+    @property
+    def has_shared(self) -> bool:
+        return bool(self.memory or self.gpus or self.shares)
 
     @property
     def has_gpus(self) -> bool:

@@ -71,7 +71,8 @@ def index(state: State, order: OrderRecord) -> None:
         state.gangs[order.task] = Gang(order.task, order.job)
     for place in _indexes(state, order):
         place[order.key] = order
-    _count_shared(state, order, +1)
+    if order.gpus or order.memory:
+        _count_shared(state, order, +1)
 
 
 def promote(state: State, order: OrderRecord) -> None:
@@ -177,14 +178,13 @@ def _unindex(state: State, order: OrderRecord) -> None:
     for place in _indexes(state, order):
         del place[order.key]
     node = state.nodes[order.node_id]
-    _count_shared(state, order, -1)
+    if order.gpus or order.memory:
+        _count_shared(state, order, -1)
     if not node.prefetch:
         node.pool.prefetching.pop(node.id, None)
 
 
 def _count_shared(state: State, order: OrderRecord, sign: int) -> None:
-    if not (order.gpus or order.memory):
-        return
     node = state.nodes[order.node_id]
     machine = node.machine
     machine.used_memory += sign * order.memory

@@ -18,11 +18,11 @@ def nodes_for(state: State, pool: Pool, asked: Resources) -> Iterator[Node]:
     Where each node has a machine of its own, a share of a GPU goes to the tightest gap before all else, and among
     equals a request for memory goes where it leaves the least. Both keep large spaces free for large requests.
     """
-    if not (shared := asked.shared):
+    if not asked.has_shared:
         return queues.nodes_with_room(pool, asked.slots)
     if state.settings.machine_per_node:
         return _from_index(pool, asked)
-    if any(shared.fits(machine.free) for machine in state.machines.values()):
+    if any(asked.shared.fits(machine.free) for machine in state.machines.values()):
         return queues.nodes_with_room(pool, asked.slots)
     return iter(())
 

@@ -236,10 +236,12 @@ class Node:
 
     def touch(self) -> None:
         """Its room has changed, or the time at which that comes free."""
-        for forecast in self.pool.forecasts.values():
-            forecast.touch(self)
-        for index in self.pool.vacancies_by_room.values():
-            index.touch(self)
+        pool = self.pool
+        if pool.forecasts or pool.vacancies_by_room:
+            for forecast in pool.forecasts.values():
+                forecast.touch(self)
+            for index in pool.vacancies_by_room.values():
+                index.touch(self)
 
     @property
     def is_leaving(self) -> bool:

@@ -104,8 +104,9 @@ def rank_job(state: State, job: Job) -> None:
 
 def _has_wide_task(state: State, job: Job) -> bool:
     """Any pool may keep room for gangs, memory and GPUs. The default pool also does for several slots."""
-    if any(size.needs or size.resources.shared for size in job.ready):
-        return True
+    for size in job.ready:
+        if size.needs or size.resources.has_shared:
+            return True
     pool = state.pools.get(job.pool_name)
     if pool is None or not pool.record.is_default:
         return False
@@ -159,8 +160,8 @@ def rank_node(node: Node) -> None:
         if rank is not None:
             node.pool.vacancies.add(rank)
         node.rank = rank
-        for index in node.pool.vacancies_by_room.values():
-            index.touch(node)
+        if node.pool.vacancies_by_room:
+            node.touch()
 
 
 def nodes_with_room(pool: Pool, slots: int) -> Iterator[Node]:

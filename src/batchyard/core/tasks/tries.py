@@ -21,7 +21,7 @@ def finish(state: State, order: OrderRecord, report: Finished) -> None:
     if outcome.stopped is StopReason.INTERRUPTED:
         task_lifecycle.end_try(state, task, outcome)
         task_lifecycle.return_to_queue(state, job, task, counted=True)
-    elif may_rerun and (memory := _more_memory(state, job, task, spec, outcome)):
+    elif may_rerun and task.memory and (memory := _more_memory(state, job, task, spec, outcome)):
         task_lifecycle.end_try(state, task, outcome)
         # What it needs beyond its present room may be kept for another, so it queues.
         task.memory = memory

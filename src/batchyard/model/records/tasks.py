@@ -114,7 +114,7 @@ class TaskRecord(Record, kw_only=True):
     def resources(self) -> Resources:
         if self.gang is not None:
             return total(need.resources * need.count for need in self.gang.needs)
-        return Resources.of(self.slots, self.memory, self.gpus)
+        return Resources.of(self.slots, self.memory, self.gpus) if self.gpus else Resources(self.slots, self.memory)
 
     def change_private(self, **values: object) -> None:
         self.private = replace(self.private, **values)

@@ -123,7 +123,7 @@ class TaskSpec(WorkSpec, frozen=True, kw_only=True):
     @property
     def resources(self) -> Resources:
         """For a gang, the default of each member."""
-        return Resources.of(self.required_slots, self.memory_range().first, self.gpus or 0)
+        return Resources.of(self.required_slots, self.memory_range().first if self.memory else 0, self.gpus or 0)
 
     def memory_range(self, role: Role | None = None) -> MemoryRange:
         return parse_memory(self.memory if role is None or role.memory is None else role.memory)
