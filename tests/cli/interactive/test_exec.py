@@ -64,6 +64,11 @@ def test_pipes_carry_more_than_any_buffer_holds_exactly(cli, job):
     assert (process.returncode, stderr, stdout == content) == (3, b"aside\n", True)
 
 
+def test_a_closed_input_is_an_empty_one(cli, job):
+    result = cli.finish(cli.start("exec", job, "--", "wc", "-c", preexec_fn=lambda: os.close(0)))
+    assert (result.returncode, result.stdout) == (0, b"0\n"), result.stderr
+
+
 def test_a_reader_that_leaves_ends_the_command(cli, job):
     process = cli.start("exec", job, "--", "sh", "-c", "echo $$; exec yes")
     pid = int(process.stdout.readline())

@@ -3,6 +3,7 @@
 import os
 import select
 import socket
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -29,7 +30,8 @@ class Sender:
         self._is_tty = is_tty
         self._offset = 0
         self._unsent = b""
-        self._has_input = True
+        # If standard input was closed at the start, its descriptor may by now be one of our connections.
+        self._has_input = sys.stdin is not None
         self._closed = threading.Event()
         self._waker, self._woken = socket.socketpair()
         self._waker.setblocking(False)
