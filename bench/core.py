@@ -14,6 +14,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
+from math import ceil
 from operator import attrgetter
 from random import Random
 from statistics import mean, median
@@ -51,7 +52,7 @@ _PLACEMENTS = 300
 _UNEQUAL_SLOTS = 8
 # GiB and GPUs. Each machine has up to a GiB more, so that no two are equal.
 _MACHINES = ((16, 0), (32, 0), (32, 1), (64, 2), (64, 4), (128, 4))
-_MIX_MACHINES, _MIX_JOBS, _MIX_PLACEMENTS = 100, 20, 4_000
+_MIX_MACHINES, _MIX_JOBS, _MIX_PLACEMENTS, _MIX_SEEDS = 100, 20, 4_000, 3
 
 # Slots, memory and GPUs.
 Size = tuple[int, str, float]
@@ -268,7 +269,9 @@ def measure(scale: float = 1.0) -> dict[str, float]:
 def ratio(case: Case, scale: float = 1.0) -> float:
     nodes = max(round(_LARGE_NODES * scale * case.many_nodes), SMALL_NODES)
     job_count = max(round(_LARGE_JOBS * scale * case.many_jobs), SMALL_JOBS)
-    sites = Site(case, SMALL_NODES, SMALL_JOBS), Site(case, nodes, job_count)
+    # Unequal machines take several times as many tasks to fill, so a small scale shrinks both pools.
+    few = min(SMALL_NODES, max(round(_LARGE_NODES * scale), 10)) if case.sizes else SMALL_NODES
+    sites = Site(case, few, SMALL_JOBS), Site(case, nodes if few == SMALL_NODES else few, job_count)
     placements = max(round(_PLACEMENTS * scale), 10)
     for site in sites:
         site.place(2 * placements)
@@ -281,8 +284,9 @@ def ratio(case: Case, scale: float = 1.0) -> float:
 
 
 def measure_packing(scale: float = 1.0) -> dict[str, float]:
-    """For each mix, the worst of three seeds."""
-    return {name: min(packing(name, seed, scale) for seed in range(3)) for name in MIXES}
+    """For each mix, the worst of three seeds. A small scale takes fewer."""
+    seeds = range(ceil(_MIX_SEEDS * min(scale, 1)))
+    return {name: min(packing(name, seed, scale) for seed in seeds) for name in MIXES}
 
 
 def packing(scarcest: str, seed: int, scale: float = 1.0) -> float:

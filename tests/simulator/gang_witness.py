@@ -46,8 +46,10 @@ class GangWitness:
             if not (launch.resumes and _place(process.launch) == _place(launch))
         ]
         if order.kind in (OrderKind.TASK, OrderKind.MEMBER):
-            self._has_its_own_gpus(agent, launch, order, others)
-            _has_its_own_memory(agent, launch, others)
+            # Such a command and what it joins have one allocation between them.
+            holders = list({(_place(other), other.task, other.try_number): other for other in others}.values())
+            self._has_its_own_gpus(agent, launch, order, holders)
+            _has_its_own_memory(agent, launch, holders)
         if order.kind in (OrderKind.MEMBER, OrderKind.COORDINATOR) and order.key in self.run_of:
             self._follows_the_last_attempt(launch, order)
             _has_its_own_port(agent, launch, others)
