@@ -42,7 +42,9 @@ def has_delivered(world, task):
 def _was_collected(world, task):
     """A private directory needs no collecting only if it holds nothing, and no earlier try's outputs are stored."""
     witness, job = world.witness, world.view.jobs[task.job]
-    if not job.spec.has_private_directories or job.state is JobState.DELETING:
+    # A job that is being deleted begins no collection, but one that was under way still counts.
+    is_spared = job.state is JobState.DELETING and not _last(witness, witness.collections, task.key, 0)
+    if not job.spec.has_private_directories or is_spared:
         return True
     if not task.gang and task.private.tally is None and witness.results[max(witness.runs[task.key])].left_nothing:
         return True
