@@ -29,3 +29,9 @@ def test_a_container_over_its_limit_fails_with_both_numbers(machine, podman, opt
     assert LIMIT == details["Limit"] <= details["Peak"] == result.usage.peak_memory
     assert machine.output() == "1000\n"
     assert podman.containers() == []
+
+
+def test_a_container_fails_though_its_command_outlives_the_process_that_ran_out(machine):
+    script = f"({GREEDY}); echo done"
+    result = machine.run(script, container=ContainerSettings(image_name=IMAGE), resources=Resources(memory=LIMIT))
+    assert (result.failure and result.failure.code, result.exit_code) == ("OutOfMemory", 137)

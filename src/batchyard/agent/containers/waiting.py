@@ -1,6 +1,7 @@
 """Starts a container that has been created, ends it on request, and tells how it went."""
 
 import asyncio
+import signal
 from contextlib import suppress
 from pathlib import Path
 
@@ -64,8 +65,10 @@ async def wait_for_container(
     result = ended(Finished, launch.order, operation.start_time, stopped=stopped)
     if state.status in ("exited", "stopped"):
         # The runtime's processes do the work, so wait4 knows nothing of it, and the last sample must do.
-        if state.is_out_of_memory:
-            killed_at_peak = killed_at_peak or cgroup_limit(runtime, launch)
+        if state.is_out_of_memory and (limit := cgroup_limit(runtime, launch)):
+            killed_at_peak = killed_at_peak or limit
+            # The kernel may have killed just one process, and a command that went on without it has not succeeded.
+            state.exit_code = state.exit_code or 128 + signal.SIGKILL
         peak = max(killed_at_peak, operation.watch.peak if operation.watch else 0)
         cpu_time = operation.usage.cpu_time if operation.usage else 0
         usage = Usage(result.end_time - result.start_time, cpu_time, peak_memory=peak)
