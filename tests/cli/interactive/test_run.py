@@ -96,7 +96,9 @@ def test_a_command_that_ends_at_once_or_never_starts_is_reported(cli):
     assert "not on the task's PATH" in screen.shown
 
 
-@pytest.mark.parametrize("flags", [["--array", "1-2"], ["--gang", "2"], ["--retries", "1"], ["--detach"]])
+@pytest.mark.parametrize(
+    "flags", [["--array", "1-2"], ["--gang", "2"], ["--retries", "1"], ["--memory", "50M-1G"], ["--detach"]]
+)
 def test_flags_for_work_that_nobody_attends_are_refused(cli, flags):
     result = cli("run", "-i", *flags, "--", "true")
     assert (result.returncode, f"-i cannot be combined with {flags[0]}" in result.stderr) == (2, True)

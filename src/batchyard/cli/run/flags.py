@@ -129,6 +129,8 @@ def request_for_command(command: list[str], flags: Flags) -> Request:
     for flag in ("array", "each", "gang", "retries"):
         if flags.interactive and getattr(flags, flag):
             raise InputError(f"-i cannot be combined with --{flag}, as a terminal belongs to one try of one task")
+    if flags.interactive and "-" in (flags.memory or ""):
+        raise InputError("-i cannot be combined with --memory as a range, as its task runs only once; give one size")
     if flags.framework and not flags.gang:
         raise InputError("--framework needs a gang, such as --gang worker=4")
     if flags.nodes and flags.pool:
