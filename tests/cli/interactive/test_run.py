@@ -15,6 +15,8 @@ from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
 
+pytestmark = pytest.mark.slow
+
 SHELL = ("env", "PS1=ready> ", "HISTFILE=/dev/null", "bash", "--norc")
 
 

@@ -26,10 +26,10 @@ def assert_out_of_memory(result):
     assert "100 MiB" in result.failure.message
 
 
-def test_hello_says_how_much_memory_there_is_and_how_it_is_enforced(either_machine, enclosure):
+def test_hello_says_how_much_memory_there_is_and_how_it_is_enforced(either_machine, process_grouping):
     hello = either_machine.hellos[-1]
     assert 0 < hello.memory <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if enclosure == "session":
+    if process_grouping == "session":
         assert hello.memory_enforcement == "polling"
     else:
         assert hello.memory_enforcement in os.environ.get("BATCHYARD_TEST_ENFORCEMENT", "cgroup polling").split()

@@ -19,8 +19,8 @@ from tests.support.waiting import wait_for
 FUGITIVE = """(setsid env -i /bin/sh -c 'trap "" TERM; echo $$ >>pids; exec sleep 600' &)"""
 SLEEP = "echo $$ >>pids; exec sleep 600"
 
-cgroup_only = pytest.mark.parametrize("enclosure", ["cgroup"], indirect=True)
-no_cgroup = pytest.mark.parametrize("enclosure", ["session"], indirect=True)
+cgroup_only = pytest.mark.parametrize("process_grouping", ["cgroup"], indirect=True)
+no_cgroup = pytest.mark.parametrize("process_grouping", ["session"], indirect=True)
 
 
 def test_a_worker_that_has_cut_every_tie_dies_with_a_cancelled_task(either_machine):
@@ -76,11 +76,11 @@ def test_tasks_go_on_and_start_after_the_fork_server_is_killed(either_machine):
 
 
 @pytest.mark.local_engine
-def test_the_next_agent_ends_a_task_whose_shim_was_killed_with_the_last(either_machine, enclosure):
+def test_the_next_agent_ends_a_task_whose_shim_was_killed_with_the_last(either_machine, process_grouping):
     machine = either_machine
     machine.launch(["env", "-i", "/bin/sh", "-c", SLEEP])
     (pid,) = machine.pids(1)
-    wait_for(lambda: enclosure == "cgroup" or Journal(machine.directory / "journal").sessions)
+    wait_for(lambda: process_grouping == "cgroup" or Journal(machine.directory / "journal").sessions)
     machine.stop(keep_tasks=True)
     kill_with_shims(machine.agent_pid())
     assert is_alive(pid)
