@@ -16,7 +16,9 @@ from batchyard.cli.jobfile import axes, document
 from batchyard.core.pools import logins
 from batchyard.model import blobs
 from batchyard.model.errors import PropertyError
-from batchyard.model.specs import fields, files, gangs, jobs, pools, runs, schedules
+from batchyard.model.resources import WHOLE_GPU
+from batchyard.model.sizes import MIB
+from batchyard.model.specs import amounts, fields, files, gangs, jobs, pools, runs, schedules
 from batchyard.model.specs.tasks import LONGEST_DEPENDENCY_LIST, TaskSpec
 from batchyard.model.specs.wire import decode
 from batchyard.odata import parser as filters
@@ -24,14 +26,14 @@ from batchyard.server.http import heads
 from batchyard.transfer import archives
 
 PAGE = Path(__file__).parents[2] / "docs/reference/limits.md"
-UNITS = {"MiB": 1024**2, "GiB": 1024**3, "minutes": 60, "hours": 3600}
+UNITS = {"M": 1024**2, "T": 1024**4, "MiB": 1024**2, "GiB": 1024**3, "minutes": 60, "hours": 3600}
 
 
 def stated():
     rows = re.findall(r"^\| (?!Item)(.+?) \| (.+?) \|", PAGE.read_text(), re.MULTILINE)
-    amounts = {item: re.findall(r"(?<![\w-])(-?\d[\d,]*) ?(\w*)", limit) for item, limit in rows}
+    numbers = {item: re.findall(r"(?<![\w-])(-?\d[\d,]*) ?(\w*)", limit) for item, limit in rows}
     return {
-        item: [int(n.replace(",", "")) * UNITS.get(unit, 1) for n, unit in found] for item, found in amounts.items()
+        item: [int(n.replace(",", "")) * UNITS.get(unit, 1) for n, unit in found] for item, found in numbers.items()
     }
 
 
@@ -77,6 +79,8 @@ def test_the_page_states_the_limits_of_the_code():
         "`dependsOn.taskIds`": [LONGEST_DEPENDENCY_LIST],
         "Members of a gang, `numberOfInstances`": [gangs.MOST_MEMBERS],
         "Roles of a gang": [gangs.MOST_ROLES],
+        "`memory`": [MIB, amounts._MOST_MEMORY],
+        "`gpus`": [amounts._MOST_GPUS, WHOLE_GPU],
         "`priority`": [-most(jobs.JobSpec, "priority", int.__neg__), most(jobs.JobSpec, "priority", int)],
         "A release task's `maxWallClockTime`": [most(jobs.ReleaseTask, "max_wall_clock_time", seconds)],
         "A schedule's `recurrenceInterval`": [least_seconds(schedules.Timetable, "recurrence_interval")],

@@ -66,7 +66,7 @@ def stop(data: Path | None) -> None:
         raise CommandError(str(error)) from None
     last = Provenance.read(directory)
     commands = "`batchyard serve`" if last and last.own_flags else "`batchyard run`, `retry` or `serve`"
-    waits = f"Unfinished work waits for the next {commands}."
+    waits = f"Any unfinished work waits for the next {commands}."
     sentences = {
         Stopped.NOTHING: f"No server is running on {directory.path}.",
         Stopped.SERVER: f"Stopped the server on {directory.path}. {waits}",

@@ -117,7 +117,7 @@ class Submission:
             error = result.get("error")
             if error and error["code"] != "TaskExists":
                 cause = error["message"]["value"].partition("\nRequestId:")[0]
-                raise CommandError(f"the server refused the task {result['taskId']}: {cause} [{error['code']}]")
+                raise CommandError(f"the server refused the task {result['taskId']!r}: {cause} [{error['code']}]")
 
 
 def with_shipment(client: Client, shipment: Shipment | None, say: Callable[[str], None], request: Callable[[], T]) -> T:
