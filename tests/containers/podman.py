@@ -13,7 +13,7 @@ import tarfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 IMAGE = "localhost/batchyard-test"
-_PROGRAMS = ("sh", "cat", "echo", "env", "id", "ls", "pwd", "readlink", "sleep", "touch")
+_PROGRAMS = ("sh", "cat", "echo", "env", "id", "ls", "ps", "pwd", "readlink", "sleep", "touch")
 _SETTINGS = """
 [containers]
 netns = "none"
