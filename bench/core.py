@@ -85,7 +85,7 @@ class Case:
     # Every fifth job runs gangs whose members each take a whole node, so that one always waits and reserves.
     gangs: bool = False
     time_limits: bool = False
-    machine_per_node: bool = False
+    is_cluster: bool = False
     # Each machine has a GPU for each slot, and each slot that is used takes one.
     gpus: bool = False
     # The machines are unequal, and each task has one of these sizes.
@@ -94,15 +94,15 @@ class Case:
 
 CASES = {
     "10,000 nodes, spread": Case(),
-    "10,000 nodes, pack, a machine each": Case(fill=FillType.PACK, machine_per_node=True),
+    "10,000 nodes, pack, a machine each": Case(fill=FillType.PACK, is_cluster=True),
     "10,000 nodes, gangs": Case(gangs=True),
-    "10,000 nodes, gangs, GPUs, a machine each": Case(gangs=True, gpus=True, machine_per_node=True),
-    "10,000 unequal machines, memory and GPUs, spread": Case(sizes=_ALL_SIZES, machine_per_node=True),
-    "10,000 unequal machines, memory and GPUs, pack": Case(sizes=_ALL_SIZES, fill=FillType.PACK, machine_per_node=True),
+    "10,000 nodes, gangs, GPUs, a machine each": Case(gangs=True, gpus=True, is_cluster=True),
+    "10,000 unequal machines, memory and GPUs, spread": Case(sizes=_ALL_SIZES, is_cluster=True),
+    "10,000 unequal machines, memory and GPUs, pack": Case(sizes=_ALL_SIZES, fill=FillType.PACK, is_cluster=True),
     "1,000 jobs": Case(many_nodes=False, many_jobs=True),
     "10,000 nodes, 1,000 jobs, gangs": Case(many_jobs=True, gangs=True),
     "10,000 nodes, 1,000 jobs, gangs, time limits, a machine each": Case(
-        many_jobs=True, gangs=True, time_limits=True, machine_per_node=True
+        many_jobs=True, gangs=True, time_limits=True, is_cluster=True
     ),
 }
 
@@ -112,7 +112,7 @@ class Site:
 
     def __init__(self, case: Case, nodes: int, job_count: int, seed: int = 0) -> None:
         self.store = Database(IN_MEMORY)
-        self.core = Core(self.store, {}, Settings(machine_per_node=case.machine_per_node))
+        self.core = Core(self.store, {}, Settings(is_cluster=case.is_cluster))
         self.placed = self.gangs_placed = 0
         self._case, self._random, self._ids, self._now = case, Random(seed), count(), 20_000 * DAY
         # The processes of each task that runs, with their machines.
@@ -295,7 +295,7 @@ def packing(scarcest: str, seed: int, scale: float = 1.0) -> float:
     Tasks end at random, so the times between two ends are about equal, and each sample counts the same.
     """
     machines = max(round(_MIX_MACHINES * scale), 10)
-    site = Site(Case(sizes=MIXES[scarcest], machine_per_node=True), machines, _MIX_JOBS, seed)
+    site = Site(Case(sizes=MIXES[scarcest], is_cluster=True), machines, _MIX_JOBS, seed)
     nodes, samples = site.core.state.nodes.values(), []
     amount = _AMOUNTS[scarcest]
     capacity = amount(total(node.capacity for node in nodes))

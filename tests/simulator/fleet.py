@@ -11,7 +11,7 @@ from tests.simulator.world import World
 class Fleet(World):
     """Plays the engine: it has so many `hosts`, and gives each request an agent while one is free."""
 
-    settings = Settings(machine_per_node=True)
+    settings = Settings(is_cluster=True)
 
     def __init__(self, hosts, refuses=lambda: False):
         World.__init__(self, (), refuses)

@@ -148,7 +148,7 @@ def _finish(state: State, order: OrderRecord, report: Result) -> None:
 
 
 def _greet(state: State, name: str, hello: Hello) -> None:
-    if name not in state.machines and not state.settings.machine_per_node:
+    if name not in state.machines and not state.settings.is_cluster:
         state.machines[name] = Machine(MachineRecord(name=name, boot=hello.boot, address=hello.address))
     machine = state.machines.get(name)
     # It is no longer wanted, and the engine is about to hear so.

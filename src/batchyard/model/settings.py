@@ -23,8 +23,8 @@ class AgentSettings(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=Tru
 class Settings(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     agents: AgentSettings = AgentSettings()
     token_secret: bytes = b""
-    # Whether each node asks the engine for a machine of its own.
-    machine_per_node: bool = False
+    # Whether machines come and go. Otherwise all nodes are on the one machine.
+    is_cluster: bool = False
     lease_seconds: float | None = None
     # The id of the task user, on the local engine.
     task_uid: int | None = None

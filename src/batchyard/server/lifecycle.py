@@ -187,7 +187,7 @@ def _settings(options: ServerOptions, credentials: Credentials, certificate: str
     return Settings(
         agents=agents,
         token_secret=secret,
-        machine_per_node=options.ray is not None,
+        is_cluster=options.ray is not None,
         lease_seconds=lease,
         task_uid=task_uid,
         paused=options.is_background and options.data.stop_mark.exists(),

@@ -95,7 +95,7 @@ class Service:
         self._health = StoreHealth()
         reader.on_damage = self._health.note_fault
         # A cluster with no machine yet is sound, but a lone machine needs its agent.
-        self._needs_agent = not (settings and settings.machine_per_node)
+        self._needs_agent = not (settings and settings.is_cluster)
         self._connected: set[str] = set()
         # Of each connected machine, for what it says of itself.
         self.hellos: dict[str, Hello] = {}

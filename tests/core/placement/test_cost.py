@@ -22,7 +22,7 @@ def calls_per_placement(case, nodes, jobs):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "case", [Case(), Case(gangs=True, time_limits=True, gpus=True, machine_per_node=True)], ids=["plain", "gangs"]
+    "case", [Case(), Case(gangs=True, time_limits=True, gpus=True, is_cluster=True)], ids=["plain", "gangs"]
 )
 def test_more_nodes_and_jobs_take_no_more_calls(case):
     assert calls_per_placement(case, 600, 200) < 1.2 * calls_per_placement(case, SMALL_NODES, SMALL_JOBS)

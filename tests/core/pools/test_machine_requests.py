@@ -116,7 +116,7 @@ def test_a_member_that_dies_of_a_lost_machine_costs_no_retry_whatever_it_says(cl
 
 def test_a_machine_keeps_the_lease_that_it_was_requested_with(cluster):
     for seconds, nodes in ((600, 1), (10, 2)):
-        cluster.settings = Settings(machine_per_node=True, lease_seconds=seconds)
+        cluster.settings = Settings(is_cluster=True, lease_seconds=seconds)
         cluster.restart_server()
         if nodes == 1:
             cluster.add_pool()

@@ -156,7 +156,7 @@ def _is_on_the_best_node(world, order, earlier):
         if free >= order.slots and spare[node_id].places(_gpus(order), order.memory) and node_id not in taken
     }
     sign = 1 if view.pool_of(job).spec.task_scheduling_policy.node_fill_type is FillType.PACK else -1
-    packs_tightly = world.settings.machine_per_node and (order.memory or order.gpu_share)
+    packs_tightly = world.settings.is_cluster and (order.memory or order.gpu_share)
     if packs_tightly and order.kind is OrderKind.ALLOCATION:
         # A gang chooses among the nodes that were best for its first member, so only that there was room is judged.
         assert order.node_id in room, f"{order} is on the wrong node: it is not among {room}"

@@ -55,7 +55,7 @@ async def _submitter_or_reason(request: ApiRequest, claim: _Claim) -> Submitter 
 
 def _local_machine(state: State) -> tuple[str, int | None] | None:
     """Its name, and the user that its tasks run as. None on a cluster."""
-    if state.settings.machine_per_node:
+    if state.settings.is_cluster:
         return None
     for name, machine in state.machines.items():
         return name, machine.record.uid if state.settings.task_uid is None else state.settings.task_uid

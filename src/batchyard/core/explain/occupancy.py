@@ -32,7 +32,7 @@ def machines_of(state: State, job_id: str, task_id: str | None = None) -> set[st
         held = list(gang.allocations.values()) if gang else [order] if order else []
         waits = task.state is TaskState.ACTIVE
     found = [state.nodes[order.node_id].machine for order in held]
-    if waits and not job.has_ended and not state.settings.machine_per_node:
+    if waits and not job.has_ended and not state.settings.is_cluster:
         found += state.machines.values()
     return {machine.record.name for machine in found}
 
@@ -86,6 +86,6 @@ def _reserved(state: State, node: Node, resources: Resources) -> Reserved:
     cores = 0.0
     if node.pool.record.is_default:
         cores = resources.slots
-    elif state.settings.machine_per_node:
+    elif state.settings.is_cluster:
         cores = resources.slots * node.machine.record.cores / node.pool.spec.task_slots_per_node
     return Reserved(cores=cores, memory=resources.memory, gpus=float(resources.gpu_count))

@@ -74,7 +74,7 @@ def larger_nodes(pool: Pool, slots: int) -> str:
 
 
 def more_gpus(state: State, gpus: int) -> str:
-    start = "join" if state.settings.machine_per_node else "serve"
+    start = "join" if state.settings.is_cluster else "serve"
     return (
         "Submit it with a lower gpus, or give the pool a machine that has enough. "
         f"If GPUs were overlooked, start `batchyard {start}` with `--gpus {gpus}`."

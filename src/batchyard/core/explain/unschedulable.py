@@ -138,9 +138,9 @@ def _shortage(state: State, pool: Pool, task: TaskRecord, request: GangRecord, w
         message = f"Pool {name} cannot run it. {message}"
         alone = [replace(need, count=1) for need in request.needs]
         # Local nodes share one machine, so more of them bring no more memory or GPUs.
-        if not state.settings.machine_per_node or any(capacity.shortfall((need,), sizes) for need in alone):
+        if not state.settings.is_cluster or any(capacity.shortfall((need,), sizes) for need in alone):
             lacks_gpus = capacity.shortfall(tuple(replace(need, memory=0) for need in request.needs), sizes)
-            gpus = max(need.gpus for need in alone) if state.settings.machine_per_node else task.resources.gpu_count
+            gpus = max(need.gpus for need in alone) if state.settings.is_cluster else task.resources.gpu_count
             remedy = remedies.more_gpus(state, ceil(gpus) or 1) if lacks_gpus else remedies.MORE_MEMORY
     elif request.one_per_node and members > nodes:
         message = f"The task needs {members} nodes, but pool {name} has only {nodes}."

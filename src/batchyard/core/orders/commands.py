@@ -143,7 +143,7 @@ def _gang_grace(gang: GangSpec, of_run: Ticks | None) -> Ticks:
 def _collect(state: State, job: Job, launch: Launch) -> Collect:
     assert job.spec.run is not None
     patterns = job.spec.run.outputs
-    return Collect(order=launch.order, launch=launch, patterns=patterns, stores_all=state.settings.machine_per_node)
+    return Collect(order=launch.order, launch=launch, patterns=patterns, stores_all=state.settings.is_cluster)
 
 
 def _launch(

@@ -26,7 +26,7 @@ def shortlist(state: State, pool: Pool, job: Job, task: TaskRecord, request: Gan
     only the nodes that have room before then, and as many again of those that have it just then.
     """
     each = request.needs[0].resources
-    if any(need.resources != each for need in request.needs) or (each.shared and not state.settings.machine_per_node):
+    if any(need.resources != each for need in request.needs) or (each.shared and not state.settings.is_cluster):
         return list(feasibility.eligible_nodes(state, job, task, pool.nodes.values()))
     latest = pool.forecasts.pop(each, None) or LazyIndex(pool.nodes.values(), partial(_entries, state, each))
     pool.forecasts[each] = latest

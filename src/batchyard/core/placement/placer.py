@@ -110,7 +110,7 @@ def _choose_for_gang(
     state: State, pool: Pool, task: TaskRecord, gang: GangRecord, unreserved: Unreserved
 ) -> list[Node] | None:
     # No more nodes can matter than there are members, unless nodes or roles compete for what a machine shares.
-    is_tangled = task.resources.shared and not (state.settings.machine_per_node and len(gang.needs) == 1)
+    is_tangled = task.resources.shared and not (state.settings.is_cluster and len(gang.needs) == 1)
     enough = None if is_tangled else sum(need.count for need in gang.needs)
     candidates: list[Node] = []
     for need in gang.needs:

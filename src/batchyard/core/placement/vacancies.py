@@ -20,7 +20,7 @@ def nodes_for(state: State, pool: Pool, asked: Resources) -> Iterator[Node]:
     """
     if not asked.has_shared:
         return queues.nodes_with_room(pool, asked.slots)
-    if state.settings.machine_per_node:
+    if state.settings.is_cluster:
         return _from_index(pool, asked)
     if any(asked.shared.fits(machine.free) for machine in state.machines.values()):
         return queues.nodes_with_room(pool, asked.slots)

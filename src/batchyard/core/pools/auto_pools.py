@@ -85,7 +85,7 @@ def _holds_files(state: State, record: JobRecord) -> bool:
     """Private directories outlive nodes, but not those of preparation and release, nor a machine that is given back."""
     if record.state is not JobState.COMPLETED or not record.spec.has_private_directories:
         return False
-    if state.settings.machine_per_node:
+    if state.settings.is_cluster:
         return record.has_stranded_files
     return state.jobs_by_key[record.key].retains_files
 

@@ -12,7 +12,7 @@ from batchyard.model.specs.runs import DEFAULT_POOL
 
 
 def slots(state: State) -> int | None:
-    if state.settings.machine_per_node:
+    if state.settings.is_cluster:
         return None
     pool = state.pools.get(DEFAULT_POOL)
     return (
@@ -23,7 +23,7 @@ def slots(state: State) -> int | None:
 
 
 def is_wanted_by(state: State, job: Job) -> bool:
-    return job.spec.run is not None and job.pool_name == DEFAULT_POOL and not state.settings.machine_per_node
+    return job.spec.run is not None and job.pool_name == DEFAULT_POOL and not state.settings.is_cluster
 
 
 def provide(state: State, job: Job) -> bool:

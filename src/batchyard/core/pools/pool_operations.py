@@ -198,7 +198,7 @@ def _claim_to_stay(node: Node) -> tuple[bool, int, bool, str]:
 
 
 def _go_on_resizing(state: State, pool: Pool) -> None:
-    if state.settings.machine_per_node:
+    if state.settings.is_cluster:
         for dedicated, target in _targets(pool):
             machine_requests.keep_open(state, pool, target - _staying(pool, dedicated=dedicated), dedicated=dedicated)
     elif machines := [machine for machine in state.machines.values() if machine.connected]:

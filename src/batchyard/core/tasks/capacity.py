@@ -22,7 +22,7 @@ _FEW = 32
 
 def _known_sizes(state: State, job: Job) -> Sizes:
     """Of the machines that the job could run on. Empty while others may come, or one may have changed unheard."""
-    if not state.settings.machine_per_node:
+    if not state.settings.is_cluster:
         machines: Collection[Machine] = state.machines.values()
     elif (pool := state.pools.get(job.pool_name)) and _has_its_machines(pool):
         machines = [node.machine for node in pool.nodes.values()]
@@ -40,7 +40,7 @@ def require_fit(state: State, job: Job, needs: tuple[Need, ...]) -> None:
         return
     # In a large pool the first few machines mostly show that it fits, which spares a look at the others.
     pool = state.pools.get(job.pool_name)
-    few = islice(pool.nodes.values(), _FEW) if pool and state.settings.machine_per_node else ()
+    few = islice(pool.nodes.values(), _FEW) if pool and state.settings.is_cluster else ()
     if (sizes := Sizes(node.machine.capacity for node in few)) and not shortfall(needs, sizes):
         return
     if (sizes := _known_sizes(state, job)) and (problem := shortfall(needs, sizes)):

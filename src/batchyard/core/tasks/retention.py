@@ -46,7 +46,7 @@ def discard_task(state: State, task: TaskRecord, *, logs: bool) -> None:
         )
         state.unit_of_work.save(discard)
     task.change_private(machines=())
-    if task.private.tally is not None and not state.settings.machine_per_node:
+    if task.private.tally is not None and not state.settings.is_cluster:
         task.change_private(tally=FileTally(outputs=task.private.tally.outputs, matched=task.private.tally.matched))
 
 

@@ -200,7 +200,7 @@ def note_collected(state: State, job: Job, task: TaskRecord, report: Uploaded, *
         job.record.outputs_version += report.files.outputs + report.files.unstored > 0
     elif report.stopped or report.failure:
         note_uncollected(state, job, task)
-    job.record.has_stranded_files |= state.settings.machine_per_node and (report.stopped or bool(report.failure))
+    job.record.has_stranded_files |= state.settings.is_cluster and (report.stopped or bool(report.failure))
     state.unit_of_work.save(task)
     state.save_and_mark(job)
 
