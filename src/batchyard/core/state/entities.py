@@ -208,12 +208,16 @@ class Node:
         return self.record.id
 
     @property
+    def slots(self) -> int:
+        return self.record.slots or self.pool.record.spec.task_slots_per_node
+
+    @property
     def free_slots(self) -> int:
-        return self.pool.spec.task_slots_per_node - self.record.used_slots
+        return self.slots - self.record.used_slots
 
     @property
     def capacity(self) -> Resources:
-        return self.machine.capacity.with_slots(self.pool.spec.task_slots_per_node)
+        return self.machine.capacity.with_slots(self.slots)
 
     @property
     def free(self) -> Resources:

@@ -28,7 +28,7 @@ class Room:
 
     @classmethod
     def of_empty(cls, nodes: Iterable[Node]) -> "Room":
-        slots = {node: node.pool.spec.task_slots_per_node for node in nodes}
+        slots = {node: node.slots for node in nodes}
         return cls(slots, {machine: machine.capacity for machine in dict.fromkeys(node.machine for node in slots)})
 
     @classmethod

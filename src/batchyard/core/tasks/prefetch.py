@@ -124,7 +124,7 @@ def _is_full_and_serving(node: Node) -> bool:
 def _top_up(state: State, job: Job, node: Node) -> None:
     per_slot = min(HORIZON // max(node.rate.duration, 1), _MOST_PER_SLOT)
     wanted = min(
-        node.pool.spec.task_slots_per_node * per_slot,
+        node.slots * per_slot,
         node.rate.streak - PROVING_RUNS,
         (sum(map(len, job.ready.values())) + len(job.prefetch)) // len(node.pool.nodes),
     )

@@ -99,6 +99,8 @@ class NodeRecord(Record, kw_only=True):
     copies: tuple[Package, ...] = ()
     users: tuple[NodeUser, ...] = ()
     errors: tuple[Failure, ...] = ()
+    # Only in the default pool, whose nodes are as unequal as their machines. Other nodes have their pool's number.
+    slots: int | None = None
     running_tasks: int = 0
     used_slots: int = 0
     tasks_run: int = 0
