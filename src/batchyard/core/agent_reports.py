@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from batchyard.core.gangs import members, stalls
 from batchyard.core.orders import orders, outcomes
 from batchyard.core.orders.commands import commands_for
-from batchyard.core.pools import machine_requests, node_lifecycle
+from batchyard.core.pools import node_lifecycle
 from batchyard.core.state import State
 from batchyard.core.state.entities import Machine, Node
 from batchyard.core.tasks import prefetch, preparation, task_lifecycle, tries
@@ -91,12 +91,7 @@ def lose(state: State, name: str) -> None:
     machine = state.machines.get(name)
     if machine is None or machine.record.lost:
         return
-    if awaiting := machine_requests.pool_awaiting(state, machine):
-        del awaiting.requested[name]
-        machine_requests.give_up(state, machine)
-        machine_requests.add(state, awaiting, dedicated=machine.record.dedicated)
-        return
-    machine.record.lost, machine.connected, state.requests_changed = True, False, True
+    machine.record.lost, machine.connected, state.fleet_changed = True, False, True
     state.unit_of_work.save(machine.record)
     for node in list(machine.nodes.values()):
         node_lifecycle.replace(state, node)
@@ -148,14 +143,11 @@ def _finish(state: State, order: OrderRecord, report: Result) -> None:
 
 
 def _greet(state: State, name: str, hello: Hello) -> None:
-    if name not in state.machines and not state.settings.is_cluster:
+    if name not in state.machines:
         state.machines[name] = Machine(MachineRecord(name=name, boot=hello.boot, address=hello.address))
-    machine = state.machines.get(name)
-    # It is no longer wanted, and the engine is about to hear so.
-    if machine is None or machine.record.lost:
-        return
+    machine = state.machines[name]
     has_restarted = machine.record.boot != hello.boot
-    state.requests_changed |= machine.record.host != hello.host
+    state.fleet_changed = True
     machine.record = replace(
         machine.record,
         boot=hello.boot,
@@ -163,6 +155,10 @@ def _greet(state: State, name: str, hello: Hello) -> None:
         gpus=hello.gpus,
         shortage=hello.shortage,
         host=hello.host,
+        lease_seconds=hello.lease_seconds,
+        hostname=hello.hostname,
+        labels=hello.labels,
+        lost=False,
         cores=hello.cores,
         memory=hello.memory,
         host_id=hello.host_id,
@@ -189,9 +185,6 @@ def _greet(state: State, name: str, hello: Hello) -> None:
         name, Welcome(session=hello.session, environment=state.environment, settings=state.settings.agents)
     )
     _send_what_is_missing(state, machine, unfinished)
-    if awaiting := machine_requests.pool_awaiting(state, machine):
-        del awaiting.requested[name]
-        node_lifecycle.allocate(state, awaiting, machine, dedicated=machine.record.dedicated)
     for pool in state.pools.values():
         state.mark_dirty(pool)
 

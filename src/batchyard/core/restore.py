@@ -25,9 +25,6 @@ def restore(store: Store, environment: dict[str, str], settings: Settings) -> St
         state.mark_dirty(pool.scaler)
     for node in snapshot.nodes:
         state.mark_dirty(node_lifecycle.index(state, pools[node.pool], node))
-    for machine in state.machines.values():
-        if machine.record.pool is not None and not machine.nodes:
-            pools[machine.record.pool].requested[machine.record.name] = machine
     state.applications = {record.id.lower(): record for record in snapshot.applications}
     state.certificates = {
         certificate_name(each.thumbprint_algorithm, each.thumbprint): each for each in snapshot.certificates

@@ -13,12 +13,12 @@ from batchyard.core.gangs import gang_lifecycle
 from batchyard.core.jobs import job_lifecycle, schedules
 from batchyard.core.orders import orders
 from batchyard.core.placement import placer
-from batchyard.core.pools import autoscaling, machine_requests, node_lifecycle, pool_operations
+from batchyard.core.pools import autoscaling, machines, node_lifecycle, pool_operations
 from batchyard.core.restore import restore
 from batchyard.core.state import State
 from batchyard.core.state.entities import Gang, Job, JobNode, Machine, Node, Pool, Scaler, Schedule
 from batchyard.core.tasks import preparation, retention
-from batchyard.model.protocol.fleet import MachineRequest
+from batchyard.model.protocol.fleet import Fleet
 from batchyard.model.protocol.messages import Command
 from batchyard.model.settings import Settings
 from batchyard.model.store import Store
@@ -64,12 +64,12 @@ class Core:
         self.state.unit_of_work.flush()
         return self.state.unit_of_work.take_commands()
 
-    def take_requests(self) -> list[MachineRequest] | None:
-        """All the machines that are wanted, if that has changed since the last call. For use after the commit."""
-        if not self.state.requests_changed:
+    def take_fleet(self) -> Fleet | None:
+        """The machines that are kept and wanted, if that has changed since the last call. For use after the commit."""
+        if not self.state.fleet_changed:
             return None
-        self.state.requests_changed = False
-        return machine_requests.standing(self.state)
+        self.state.fleet_changed = False
+        return machines.fleet(self.state)
 
     @property
     def next_wake(self) -> Instant | None:

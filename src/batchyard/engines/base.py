@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from batchyard.model.protocol.file_requests import FileReply, FileRequest
-from batchyard.model.protocol.fleet import HostInfo, MachineRequest
+from batchyard.model.protocol.fleet import Fleet, HostInfo
 from batchyard.model.protocol.messages import Command, Report
 
 
@@ -19,20 +19,20 @@ class MachineUnreachableError(ConnectionError):
 
 class Listener(Protocol):
     def reported(self, machine: str, reports: list[Report]) -> None:
-        """A batch arrived. The first of each connection begins with Hello."""
+        """A batch arrived. The first of each connection begins with Hello, which may be from a new machine."""
 
     def disconnected(self, machine: str) -> None: ...
 
     def lost(self, machine: str) -> None:
-        """The machine will never answer again, and all that it ran has surely stopped. Safe to repeat."""
+        """All that the machine ran has surely stopped. A later Hello brings it back. Safe to repeat."""
 
 
 class Engine(Protocol):
     async def start(self, listener: Listener) -> None:
         """Start or rejoin the agents. The engine then reconnects to them, and restarts them, by itself."""
 
-    def provide(self, requests: Sequence[MachineRequest]) -> None:
-        """All the machines that are wanted now; any other is given up. The first call follows `start`."""
+    def provide(self, fleet: Fleet) -> None:
+        """The machines to keep, and those to look for. The first call follows `start`."""
 
     async def hosts(self) -> list[HostInfo]: ...
 

@@ -25,7 +25,8 @@ class Settings(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     token_secret: bytes = b""
     # Whether machines come and go. Otherwise all nodes are on the one machine.
     is_cluster: bool = False
-    lease_seconds: float | None = None
+    # Whether they are taken while work waits, and given back when idle. Otherwise they join by themselves.
+    is_elastic: bool = False
     # The id of the task user, on the local engine.
     task_uid: int | None = None
     # Whether work waits for a request to resume, as it does after `batchyard stop`.

@@ -183,12 +183,11 @@ def _settings(options: ServerOptions, credentials: Credentials, certificate: str
     token = tokens.mint(secret, tokens.STORAGE_SCOPE)
     storage = StorageAccess(endpoint=credentials.endpoint, token=token, certificate=certificate)
     agents = AgentSettings(storage=storage, task_user=options.task_user, least_free_bytes=options.least_free_bytes)
-    lease = options.ray.lease_seconds if options.ray else None
     return Settings(
         agents=agents,
         token_secret=secret,
         is_cluster=options.ray is not None,
-        lease_seconds=lease,
+        is_elastic=bool(options.ray and options.ray.address),
         task_uid=task_uid,
         paused=options.is_background and options.data.stop_mark.exists(),
     )

@@ -307,7 +307,7 @@ class Service:
                 self.ready.set()
 
     def _pass_on_requests(self, core: Core) -> None:
-        if self._engine_listens and (wanted := core.take_requests()) is not None:
+        if self._engine_listens and (wanted := core.take_fleet()) is not None:
             self._lost &= {request.name for request in wanted}
             self._provisioner.provide(wanted)
 

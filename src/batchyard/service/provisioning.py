@@ -1,10 +1,11 @@
-"""Tells the engine which machines are wanted. One that no longer is stays until its logs have arrived."""
+"""Tells the engine which machines are kept and wanted. One that is given back stays until its logs have arrived."""
 
 import asyncio
-from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from batchyard.engines.base import Engine
-from batchyard.model.protocol.fleet import MachineRequest
+from batchyard.model.protocol.fleet import Fleet, KnownMachine
 from batchyard.service.logs import LogService
 
 _SECONDS_FOR_LOGS = 120
@@ -14,25 +15,29 @@ class Provisioner:
     def __init__(self, engine: Engine, logs: LogService) -> None:
         self._engine = engine
         self._logs = logs
-        self._wanted: dict[str, MachineRequest] = {}
-        self._leaving: dict[MachineRequest, asyncio.Task[None]] = {}
+        self._fleet = Fleet()
+        self._leaving: dict[str, tuple[KnownMachine, asyncio.Task[None]]] = {}
 
-    def provide(self, requests: Sequence[MachineRequest]) -> None:
-        before, self._wanted = self._wanted, {request.name: request for request in requests}
-        for name, request in before.items():
-            if name not in self._wanted and self._logs.is_connected(name):
-                self._leaving[request] = asyncio.create_task(self._let_go(request))
+    def provide(self, fleet: Fleet) -> None:
+        before, self._fleet = self._fleet, fleet
+        kept = {machine.name for machine in fleet.machines}
+        for name in kept & self._leaving.keys():
+            self._leaving.pop(name)[1].cancel()
+        for machine in before.machines:
+            if machine.name not in kept and self._logs.is_connected(machine.name):
+                self._leaving[machine.name] = machine, asyncio.create_task(self._let_go(machine.name))
         self._tell_engine()
 
     def close(self) -> None:
-        for task in self._leaving.values():
+        for _, task in self._leaving.values():
             task.cancel()
 
-    async def _let_go(self, request: MachineRequest) -> None:
-        await self._logs.catch_up([request.name], _SECONDS_FOR_LOGS)
-        del self._leaving[request]
+    async def _let_go(self, name: str) -> None:
+        await self._logs.catch_up([name], _SECONDS_FOR_LOGS)
+        del self._leaving[name]
         self._tell_engine()
-        self._logs.disconnect(request.name)
+        self._logs.disconnect(name)
 
     def _tell_engine(self) -> None:
-        self._engine.provide([*self._wanted.values(), *self._leaving])
+        leaving = (machine for machine, _ in self._leaving.values())
+        self._engine.provide(replace(self._fleet, machines=(*self._fleet.machines, *leaving)))

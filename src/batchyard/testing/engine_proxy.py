@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from batchyard.engines.base import Engine, Listener
 from batchyard.model.protocol.file_requests import FileReply, FileRequest
-from batchyard.model.protocol.fleet import HostInfo, MachineRequest
+from batchyard.model.protocol.fleet import Fleet, HostInfo
 from batchyard.model.protocol.messages import Command, Hello, Measure, Measured, Report
 from batchyard.testing.clock import VirtualClock
 
@@ -42,8 +42,8 @@ class EngineProxy:
     def lost(self, machine: str) -> None:
         self._listener.lost(machine)
 
-    def provide(self, requests: Sequence[MachineRequest]) -> None:
-        self._engine.provide(requests)
+    def provide(self, fleet: Fleet) -> None:
+        self._engine.provide(fleet)
 
     async def hosts(self) -> list[HostInfo]:
         return await self._engine.hosts()

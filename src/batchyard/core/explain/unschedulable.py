@@ -113,8 +113,8 @@ def _why_unfit(state: State, pool: Pool, job: Job, task: TaskRecord, reasons: di
 
 def _why_growing(pool: Pool, request: GangRecord, whole: Room) -> Reason | None:
     name = pool.spec.id
-    if pool.requested:
-        message = f"Pool {name} waits for {_count(len(pool.requested), 'machine')}."
+    if pool.lacking:
+        message = f"Pool {name} waits for {_count(pool.lacking, 'machine')}."
         return Reason("WaitingForNodes", message, remedy=remedies.ADD_MACHINE)
     if pool.record.allocation_state is AllocationState.RESIZING and len(whole.slots) < pool.target_nodes:
         remedy = f"{remedies.command('nodes', name)} shows how far they are."

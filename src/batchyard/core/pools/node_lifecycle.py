@@ -6,7 +6,6 @@ booting -> start task -> up -> (drains) -> clearing -> booting again, deallocate
 from batchyard.core.account import applications
 from batchyard.core.orders import orders, outcomes
 from batchyard.core.orders.outcomes import Outcome
-from batchyard.core.pools import machine_requests
 from batchyard.core.state import State, events, queues
 from batchyard.core.state.entities import Machine, Node, Pool
 from batchyard.core.tasks import prefetch, preparation, task_lifecycle
@@ -96,10 +95,8 @@ def keep(state: State, node: Node) -> None:
 
 def replace(state: State, node: Node) -> None:
     """A node that has lost its directory may still have processes, so it leaves by the usual way."""
-    if not node.is_leaving and node.machine.record.pool is None:
+    if not node.is_leaving and not node.machine.record.lost:
         allocate(state, node.pool, node.machine, dedicated=node.record.dedicated)
-    elif not node.is_leaving:
-        machine_requests.add(state, node.pool, dedicated=node.record.dedicated)
     drain(state, node, NodeIntent.REMOVE, DrainOption.REQUEUE)
     _begin_clearing(state, node)
     # An upload would find no files, which counts as a success.
@@ -125,8 +122,6 @@ def drop(state: State, node: Node) -> None:
     state.forget(node)
     state.unit_of_work.delete(node.record)
     events.of_node(state, node, DELETED)
-    if node.machine.record.pool is not None:
-        machine_requests.give_up(state, node.machine)
 
 
 def finish_boot(state: State, order: OrderRecord, report: Booted) -> None:

@@ -4,7 +4,7 @@ from msgspec.structs import fields, replace
 
 from batchyard.autoscale import formulas
 from batchyard.core.account import applications, certificates
-from batchyard.core.pools import machine_requests, node_lifecycle
+from batchyard.core.pools import node_lifecycle
 from batchyard.core.state import State, events
 from batchyard.core.state.entities import Node, Pool
 from batchyard.model.conditions import Conditions
@@ -75,7 +75,7 @@ def update_pool(state: State, pool_id: str, update: PoolPatch | PoolProperties, 
     pool = active_pool(state, pool_id, when)
     spec = updated(pool.spec, update, keep_unset=isinstance(update, PoolPatch))
     for field in fields(spec):
-        is_fixed = (pool.nodes or pool.requested) and field.name not in _CHANGEABLE_WITH_NODES
+        is_fixed = pool.nodes and field.name not in _CHANGEABLE_WITH_NODES
         if is_fixed and getattr(spec, field.name) != getattr(pool.spec, field.name):
             reason = f"{field.encode_name} can change only while the pool has no nodes."
             raise BatchError("OperationInvalidForCurrentState", reason, {"PropertyName": field.encode_name})
@@ -127,7 +127,6 @@ def delete_pool(state: State, pool_id: str, when: Conditions) -> None:
 
 def dismantle(state: State, pool: Pool) -> None:
     state.forget(pool.scaler)
-    machine_requests.withdraw(state, pool)
     pool.record.state, pool.record.state_time = PoolState.DELETING, state.now
     events.of_pool(state, pool, PoolState.DELETING)
     for node in pool.nodes.values():
@@ -153,8 +152,6 @@ def reconcile(state: State, pool: Pool) -> None:
         if not pool.in_transit:
             _move(state, pool, AllocationState.STEADY, _STOPPED)
     elif record.resize_errors and _meets_target(pool):
-        # A node above the target may have been lost, and its replacement would put the pool above it again.
-        machine_requests.withdraw(state, pool)
         record.resize_errors = ()
         state.save_and_mark(pool)
 
@@ -198,10 +195,7 @@ def _claim_to_stay(node: Node) -> tuple[bool, int, bool, str]:
 
 
 def _go_on_resizing(state: State, pool: Pool) -> None:
-    if state.settings.is_cluster:
-        for dedicated, target in _targets(pool):
-            machine_requests.keep_open(state, pool, target - _staying(pool, dedicated=dedicated), dedicated=dedicated)
-    elif machines := [machine for machine in state.machines.values() if machine.connected]:
+    if machines := [machine for machine in state.machines.values() if machine.connected]:
         for dedicated, target in _targets(pool):
             for _ in range(target - _staying(pool, dedicated=dedicated)):
                 node_lifecycle.allocate(
@@ -234,8 +228,6 @@ def _move(state: State, pool: Pool, allocation_state: AllocationState, *errors: 
     record = pool.record
     record.allocation_state, record.allocation_time, record.resize_errors = allocation_state, state.now, errors
     events.of_pool(state, pool, allocation_state)
-    if allocation_state is not AllocationState.RESIZING:
-        machine_requests.withdraw(state, pool)
     state.timers.cancel(pool)
     state.save_and_mark(pool)
 

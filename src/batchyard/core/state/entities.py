@@ -138,8 +138,8 @@ class Pool:
     nodes: dict[str, Node] = field(default_factory=dict)
     # The nodes that a resize still waits for, because they are being created or removed.
     in_transit: dict[str, Node] = field(default_factory=dict)
-    # The machines that it has asked for, and that have not come.
-    requested: dict[str, Machine] = field(default_factory=dict)
+    # How many nodes it waits for, for lack of machines.
+    lacking: int = 0
     # The nodes that would take a task now.
     vacancies: SortedList[NodeRank] = field(default_factory=SortedList)
     # The nodes with prefetched tasks that have not been recalled, and the one job that all those belong to.

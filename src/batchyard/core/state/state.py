@@ -71,8 +71,8 @@ class State:
     # While it is set, nothing is launched.
     paused: bool = field(init=False)
     timers: Timers[Subject] = field(default_factory=Timers)
-    # Whether the engine has yet to hear of the machines that are wanted.
-    requests_changed: bool = True
+    # Whether the engine has yet to hear of a change to the machines that are kept or wanted.
+    fleet_changed: bool = True
     next_expiry: Instant = UNLIMITED
     # Dictionaries stand in for sets here and above, so that the same events always give the same decisions.
     _dirty: OrderedDict[Subject, None] = field(default_factory=OrderedDict)

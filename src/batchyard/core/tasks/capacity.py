@@ -32,7 +32,7 @@ def _known_sizes(state: State, job: Job) -> Sizes:
 
 
 def _has_its_machines(pool: Pool) -> bool:
-    return not (pool.spec.enable_auto_scale or pool.requested or len(pool.nodes) < pool.target_nodes)
+    return not (pool.spec.enable_auto_scale or pool.lacking or len(pool.nodes) < pool.target_nodes)
 
 
 def require_fit(state: State, job: Job, needs: tuple[Need, ...]) -> None:

@@ -22,7 +22,7 @@ from batchyard.host.detached import last_line
 from batchyard.host.gpus import find_gpus
 from batchyard.host.home import Home
 from batchyard.model.protocol.file_requests import FileReply, FileRequest
-from batchyard.model.protocol.fleet import HostInfo, MachineRequest
+from batchyard.model.protocol.fleet import Fleet, HostInfo
 from batchyard.model.protocol.messages import PROTOCOL_VERSION, Command, Hello, Report
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ class LocalEngine:
             self._gpus = await asyncio.to_thread(find_gpus)
         self._supervisor = asyncio.create_task(self._supervise(await self._attach(), listener))
 
-    def provide(self, requests: Sequence[MachineRequest]) -> None:
+    def provide(self, fleet: Fleet) -> None:
         """The one machine is always there."""
 
     async def hosts(self) -> list[HostInfo]:

@@ -358,8 +358,11 @@ class Hello(Message, frozen=True, kw_only=True):
     # The bytes of memory that its tasks may reserve between them.
     memory: int = 0
     shortage: Failure | None = None
-    # Filled in by an engine that has many hosts.
+    # Filled in by an engine that has many hosts: its own name for this one, and the longest lease that it may hold.
     host: str = ""
+    lease_seconds: float | None = None
+    hostname: str = ""
+    labels: dict[str, str] = {}
     cores: int = 0
     # How it enforces memory limits: "cgroup", or "polling" where it can only watch a task's processes.
     memory_enforcement: str = ""

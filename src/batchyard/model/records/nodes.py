@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from msgspec import field
+
 from batchyard.model.records.account import Package
 from batchyard.model.records.common import Execution, Failure, Record
 from batchyard.model.specs.pools import DrainOption, StartTask
@@ -20,13 +22,12 @@ class MachineRecord(Record, kw_only=True):
     uid: int | None = None
     # Set while it is short of disk.
     shortage: Failure | None = None
-    # Only for a machine that was requested for one node: that node's pool and kind, and the engine's name for the host.
-    pool: int | None = None
-    dedicated: bool = True
-    vm_size: str = ""
+    hostname: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    # What the engine needs to find it again, and to know when its lease has ended.
     host: str = ""
     lease_seconds: float | None = None
-    # Its processes are known to be gone, and it will never answer again.
+    # Its processes are known to be gone, and it has not said Hello since.
     lost: bool = False
 
 
