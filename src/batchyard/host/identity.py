@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import socket
 import stat
 from contextlib import suppress
@@ -20,6 +21,12 @@ def host_id() -> str:
         machine = Path("/etc/machine-id").read_bytes().strip()
     # The machine id is confidential, so only a hash of it leaves the host.
     return hashlib.sha256(b"batchyard host\0%b\0%b" % (machine, os.fsencode(socket.gethostname()))).hexdigest()[:32]
+
+
+def host_folder_name() -> str:
+    """For what a host keeps in a directory that others may share, such as a home on NFS."""
+    readable = re.sub(r"[^A-Za-z0-9.-]", "_", socket.gethostname())
+    return f"{readable}-{host_id()[:8]}"
 
 
 def check_folder(request: CheckFolder) -> FileReply:
