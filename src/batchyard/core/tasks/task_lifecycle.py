@@ -158,8 +158,9 @@ def begin_try(state: State, job: Job, task: TaskRecord, nodes: Iterable[Node]) -
     task.start_time = state.now
     if job.spec.has_private_directories:
         before = task.private
-        machines = tuple(dict.fromkeys((*before.machines, *(node.record.machine for node in nodes))))
-        task.change_private(machines=machines, tally=before.tally and replace(before.tally, is_behind=False))
+        last = tuple(dict.fromkeys(node.record.machine for node in nodes))
+        machines = tuple(dict.fromkeys((*before.machines, *last)))
+        task.change_private(last=last, machines=machines, tally=before.tally and replace(before.tally, is_behind=False))
     _move(state, job, task, TaskEvent.BEGIN_TRY)
 
 

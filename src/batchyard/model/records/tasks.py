@@ -52,6 +52,16 @@ class FileTally(Record, kw_only=True):
         )
 
 
+class Copy(Struct, kw_only=True, omit_defaults=True, frozen=True, gc=False):
+    """A task's private directories on one machine, as one try left them."""
+
+    machine: str
+    generation: int = 0
+    number: int
+    # As in PrivateFiles, at that try.
+    moved: int = 0
+
+
 class PrivateFiles(Struct, kw_only=True, omit_defaults=True, frozen=True, gc=False):
     """What is known of a task's private directories."""
 
@@ -60,6 +70,18 @@ class PrivateFiles(Struct, kw_only=True, omit_defaults=True, frozen=True, gc=Fal
     # The machines that may hold one.
     machines: tuple[str, ...] = ()
     tally: FileTally | None = None
+    # The machines of the last try that had this generation.
+    last: tuple[str, ...] = ()
+    # The last try whose directories had to be made from what is in storage.
+    moved: int = 0
+    # What may exist nowhere else, and what a later try had to do without because its machine was lost.
+    unsaved: tuple[Copy, ...] = ()
+    missed: tuple[Copy, ...] = ()
+    # Whether a copy was ever sent for.
+    was_saved: bool = False
+    # No try goes on from this one or an earlier, nor from a saved copy below this generation.
+    fresh_after: int = 0
+    kept_from: int = 0
 
 
 class TaskRecord(Record, kw_only=True):
