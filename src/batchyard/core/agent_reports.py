@@ -8,13 +8,15 @@ from msgspec.structs import replace
 from batchyard.core.gangs import members, stalls
 from batchyard.core.orders import orders, outcomes
 from batchyard.core.orders.commands import commands_for
-from batchyard.core.pools import node_lifecycle
+from batchyard.core.pools import machines, node_lifecycle
 from batchyard.core.state import State
 from batchyard.core.state.entities import Machine, Node
 from batchyard.core.tasks import prefetch, preparation, task_lifecycle, tries
+from batchyard.model import layout
 from batchyard.model.protocol.messages import (
     AnyResult,
     Booted,
+    Clear,
     Cleared,
     DiskChanged,
     ErrorReported,
@@ -87,15 +89,16 @@ def disconnect(state: State, machine: str) -> None:
 
 
 def lose(state: State, name: str) -> None:
-    """The engine vouches that nothing runs there any more, so its work may start elsewhere."""
+    """The engine vouches that nothing runs there any more, so its work may start elsewhere. It may yet return."""
     machine = state.machines.get(name)
     if machine is None or machine.record.lost:
         return
     machine.record.lost, machine.connected, state.fleet_changed = True, False, True
+    machine.idle_since = None
     state.unit_of_work.save(machine.record)
-    for node in list(machine.nodes.values()):
-        node_lifecycle.replace(state, node)
-    reconcile(state, machine)
+    for node in machine.nodes.values():
+        node_lifecycle.strand(state, node)
+    _answer_for(state, machine)
     # Any of these may have started unheard, and sent some of its log. So each counts as an interrupted try.
     for order in [order for node in machine.nodes.values() for order in node.prefetch.values()]:
         report = outcomes.cut_short(order, state.now)
@@ -104,10 +107,18 @@ def lose(state: State, name: str) -> None:
 
 
 def reconcile(state: State, machine: Machine) -> None:
-    """Answers for a lost machine, so that its node, its gangs and its jobs wind up by their usual ways."""
+    if machine.record.lost:
+        _answer_for(state, machine)
+    machines.reconcile(state, machine)
+
+
+def _answer_for(state: State, machine: Machine) -> None:
+    """Answers for a lost machine, so that its nodes, its gangs and its jobs wind up by their usual ways."""
     for node in list(machine.nodes.values()):
         for order in _sent_orders(node):
             if order.key in state.orders:
+                if order.kind is OrderKind.ERASE and not node.is_leaving:
+                    node_lifecycle.defer_erasure(state, order)
                 _finish(state, order, outcomes.cut_short(order, state.now))
 
 
@@ -147,7 +158,7 @@ def _greet(state: State, name: str, hello: Hello) -> None:
         state.machines[name] = Machine(MachineRecord(name=name, boot=hello.boot, address=hello.address))
     machine = state.machines[name]
     has_restarted = machine.record.boot != hello.boot
-    state.fleet_changed = True
+    was_lost, state.fleet_changed = machine.record.lost, True
     machine.record = replace(
         machine.record,
         boot=hello.boot,
@@ -161,12 +172,13 @@ def _greet(state: State, name: str, hello: Hello) -> None:
         lost=False,
         cores=hello.cores,
         memory=hello.memory,
+        memory_enforcement=hello.memory_enforcement,
         host_id=hello.host_id,
         uid=hello.uid,
     )
     state.unit_of_work.save(machine.record)
     # Nothing is sent while the core catches up; afterwards, whatever the agent lacks goes out in order.
-    machine.connected = False
+    machine.connected, machine.idle_since = False, None
     for report in hello.finished:
         _record(state, name, report)
     for error_report in hello.error_reports:
@@ -176,17 +188,35 @@ def _greet(state: State, name: str, hello: Hello) -> None:
         _take_back(state, list(node.prefetch))
         if node.id not in on_disk and node.record.phase not in _MAY_LACK_DIRECTORY:
             node_lifecycle.replace(state, node)
+        elif node.id not in on_disk and node.record.phase is NodePhase.BOOTING:
+            preparation.after_restart(state, node, wiped=True)
         if has_restarted:
             _reboot(state, node)
         _finish_unknown(state, node, unfinished)
         _reconcile_gangs(state, node)
+        if was_lost:
+            node_lifecycle.welcome_back(state, node)
+        if node.record.address != hello.address:
+            node.record.address = hello.address
+            state.save_and_mark(node)
     _set_connected(state, machine, connected=True)
     state.unit_of_work.send(
         name, Welcome(session=hello.session, environment=state.environment, settings=state.settings.agents)
     )
     _send_what_is_missing(state, machine, unfinished)
+    if state.settings.is_cluster:
+        _erase_departed_nodes(state, machine, hello)
+    machines.join_default_pool(state, machine)
     for pool in state.pools.values():
         state.mark_dirty(pool)
+
+
+def _erase_departed_nodes(state: State, machine: Machine, hello: Hello) -> None:
+    """They left their pools while it was lost. No order is kept for this, as the next Hello would list them again."""
+    for node_id in hello.nodes:
+        if node_id not in machine.nodes:
+            clear = Clear(order=state.unit_of_work.new_key(), node_id=node_id, directory=layout.ROOT, remove=True)
+            state.unit_of_work.send(machine.record.name, clear)
 
 
 def _finish_unknown(state: State, node: Node, unfinished: set[int]) -> None:

@@ -25,6 +25,12 @@ def restore(store: Store, environment: dict[str, str], settings: Settings) -> St
         state.mark_dirty(pool.scaler)
     for node in snapshot.nodes:
         state.mark_dirty(node_lifecycle.index(state, pools[node.pool], node))
+    for machine in state.machines.values():
+        # The data directory has changed its engine, which it can do only with no nodes.
+        if not machine.nodes and bool(machine.record.host) != settings.is_cluster:
+            machine.record.is_leaving = True
+        if machine.record.is_leaving or machine.record.lost:
+            state.mark_dirty(machine)
     state.applications = {record.id.lower(): record for record in snapshot.applications}
     state.certificates = {
         certificate_name(each.thumbprint_algorithm, each.thumbprint): each for each in snapshot.certificates
@@ -45,6 +51,9 @@ def restore(store: Store, environment: dict[str, str], settings: Settings) -> St
 
 
 def _restore_order(state: State, order: OrderRecord) -> None:
+    if order.kind is OrderKind.ERASE and order.sent is None:
+        state.nodes[order.node_id].deferred.append(order)
+        return
     orders.index(state, order)
     state.timers.set(order.key, order.deadline or UNLIMITED)
     if order.kind is OrderKind.ALLOCATION:

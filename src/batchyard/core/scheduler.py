@@ -8,7 +8,7 @@ tasks. Timers only mark a subject too, so a restart needs no more than to reconc
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from batchyard.core import agent_reports
+from batchyard.core import agent_reports, elasticity
 from batchyard.core.gangs import gang_lifecycle
 from batchyard.core.jobs import job_lifecycle, schedules
 from batchyard.core.orders import orders
@@ -57,6 +57,9 @@ class Core:
         state.now = state.unit_of_work.counters.clock = max(now, state.now + 1)
         result = operation(state, *args, **kwargs)
         _reconcile_all(state)
+        if state.settings.is_elastic:
+            elasticity.review(state)
+            _reconcile_all(state)
         return result
 
     def flush(self) -> dict[str, list[Command]]:
@@ -74,7 +77,7 @@ class Core:
     @property
     def next_wake(self) -> Instant | None:
         state = self.state
-        wake = 0 if state.has_dirty else min(state.timers.earliest, state.next_expiry)
+        wake = 0 if state.has_dirty else min(state.timers.earliest, state.next_expiry, state.next_review)
         return wake if wake < UNLIMITED else None
 
 

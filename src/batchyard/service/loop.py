@@ -99,14 +99,14 @@ class Service:
         self._connected: set[str] = set()
         # Of each connected machine, for what it says of itself.
         self.hellos: dict[str, Hello] = {}
-        # Until the engine has heard that they are no longer wanted, as a failed commit may undo their loss.
+        # Until they return or are forgotten, as a failed commit may undo their loss.
         self._lost: set[str] = set()
         self._engine_listens = False
         self._resync_due = False
         self._purger = Purger(database)
         self.liveness = Liveness(engine.ask)
         self.logs = LogService(logs, reader, self.ask)
-        self._provisioner = Provisioner(engine, self.logs)
+        self._provisioner = Provisioner(engine, self.logs, self._given_back)
         self._next_wake: Instant | None = None
         # Set once an agent's Hello is committed; from then on, what the store says of its tasks is true.
         self.ready = asyncio.Event()
@@ -195,25 +195,33 @@ class Service:
             self._connected.add(machine)
             self.logs.connect(machine)
         if reports and isinstance(hello := reports[0], Hello):
+            self._lost.discard(machine)
             self.hellos[machine] = replace(hello, nodes=[], unfinished=[], finished=[], error_reports=())
         self._enqueue(QueuedOperation(agent_reports.receive, (machine, reports)))
 
     def disconnected(self, machine: str) -> None:
         if machine in self._connected and not self._stopping:
             server_log.log.info("Machine %s is out of reach. Its tasks may still be running.", machine)
-        self._connected.discard(machine)
-        self.hellos.pop(machine, None)
-        self.logs.disconnect(machine)
+        self._drop_connection(machine)
         self._enqueue(QueuedOperation(agent_reports.disconnect, (machine,)))
 
     def lost(self, machine: str) -> None:
         if machine not in self._lost:
             server_log.log.info("Machine %s is lost. Its tasks go back to the queue.", machine)
+        self._drop_connection(machine)
+        self._lost.add(machine)
+        self._enqueue(QueuedOperation(agent_reports.lose, (machine,)))
+
+    def _given_back(self, machine: str) -> None:
+        server_log.log.info("Machine %s is given back.", machine)
+        self._drop_connection(machine)
+        # A Hello from it may be in the queue.
+        self._enqueue(QueuedOperation(agent_reports.disconnect, (machine,)))
+
+    def _drop_connection(self, machine: str) -> None:
         self._connected.discard(machine)
         self.hellos.pop(machine, None)
         self.logs.disconnect(machine)
-        self._lost.add(machine)
-        self._enqueue(QueuedOperation(agent_reports.lose, (machine,)))
 
     async def hosts(self) -> list[HostInfo]:
         return await self._engine.hosts()
@@ -275,7 +283,7 @@ class Service:
             self._blame(culprit, group)
         else:
             self._send(commands)
-            self._pass_on_requests(core)
+            self._pass_on_fleet(core)
             for operation in group:
                 operation.answer()
 
@@ -306,10 +314,10 @@ class Service:
             if not self.ready.is_set() and any(isinstance(command, Welcome) for command in batch):
                 self.ready.set()
 
-    def _pass_on_requests(self, core: Core) -> None:
-        if self._engine_listens and (wanted := core.take_fleet()) is not None:
-            self._lost &= {request.name for request in wanted}
-            self._provisioner.provide(wanted)
+    def _pass_on_fleet(self, core: Core) -> None:
+        if self._engine_listens and (fleet := core.take_fleet()) is not None:
+            self._lost &= {machine.name for machine in fleet.machines}
+            self._provisioner.provide(fleet)
 
     def _discard_core(self) -> None:
         self._core = None

@@ -1,6 +1,7 @@
 """Tells the engine which machines are kept and wanted. One that is given back stays until its logs have arrived."""
 
 import asyncio
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -12,7 +13,8 @@ _SECONDS_FOR_LOGS = 120
 
 
 class Provisioner:
-    def __init__(self, engine: Engine, logs: LogService) -> None:
+    def __init__(self, engine: Engine, logs: LogService, on_given_back: Callable[[str], None]) -> None:
+        self._on_given_back = on_given_back
         self._engine = engine
         self._logs = logs
         self._fleet = Fleet()
@@ -36,7 +38,7 @@ class Provisioner:
         await self._logs.catch_up([name], _SECONDS_FOR_LOGS)
         del self._leaving[name]
         self._tell_engine()
-        self._logs.disconnect(name)
+        self._on_given_back(name)
 
     def _tell_engine(self) -> None:
         leaving = (machine for machine, _ in self._leaving.values())

@@ -78,6 +78,11 @@ MIGRATIONS = (
     -- Earlier tries left no record, so the numbers start with the one that is under way.
     UPDATE tasks SET record = json_set(record, '$.tries', 1) WHERE state = 'running';
 
+    -- On Ray a machine was requested for one node, and went with it. A request that was not met has no address.
+    DELETE FROM machines WHERE json_extract(record, '$.address') = '';
+    UPDATE machines SET record = json_remove(record, '$.pool', '$.dedicated', '$.vm_size');
+    UPDATE machines SET record = json_set(record, '$.is_leaving', json('true')) WHERE json_extract(record, '$.lost');
+
     -- `batchyard run` kept the address of a job's outputs in its metadata, as batchyard-outputs/FOLDER/.
     UPDATE jobs SET record = coalesce((
         SELECT json_set(

@@ -47,8 +47,11 @@ def of_pools(url: str, view: View, pools: Iterable[PoolRecord], until: Instant) 
     for pool in pools:
         since = min(since, pool.created)
         usage += pool.usage
-        lives = (max(until - node.allocated, 0) for node in view.all_nodes(pool) if node.dedicated)
-        core_time += pool.past_core_time + sum(lives) * pool.spec.task_slots_per_node
+        core_time += pool.past_core_time + sum(
+            max(until - node.allocated, 0) * (node.slots or pool.spec.task_slots_per_node)
+            for node in view.all_nodes(pool)
+            if node.dedicated
+        )
     span = _span(since, until)
     resources = {
         "peakMemoryGiB": usage.peak_memory / _GIB,

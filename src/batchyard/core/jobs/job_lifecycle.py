@@ -78,6 +78,8 @@ def reconcile(state: State, job: Job) -> None:
     queues.rank_job(state, job)
     if job.queued_as is not None or job.prefetch or state.has_claims(job.pool_name):
         state.mark_to_fill(job.pool_name)
+    if job.record.own_pool is not None:
+        auto_pools.note_work(state, job)
     job_dependencies.tell_successors(state, job)
     notices.reconcile(state, job)
     if job.has_ended and not job.task_orders:

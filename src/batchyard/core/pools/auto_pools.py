@@ -6,7 +6,7 @@ from msgspec.structs import asdict, replace
 
 from batchyard.core.pools import node_lifecycle, pool_operations
 from batchyard.core.state import State
-from batchyard.core.state.entities import Pool
+from batchyard.core.state.entities import Job, Pool
 from batchyard.model.errors import BatchError
 from batchyard.model.records import (
     Detail,
@@ -40,7 +40,9 @@ def create(state: State, owner: JobRecord | ScheduleRecord, auto_pool: AutoPool)
         details = tuple(Detail(name=name, value=value) for name, value in refusal.values.items())
         code = _SCHEDULING_ERRORS.get(refusal.code, "InvalidAutoPoolSettings")
         return Failure(code=code, message=f"The auto pool could not be made. {refusal.message}", details=details)
-    owner.pool_id, owner.own_pool = pool_id, state.pool(pool_id).record.key
+    record = state.pool(pool_id).record
+    record.is_for_a_run = isinstance(owner, JobRecord) and owner.spec.run is not None
+    owner.pool_id, owner.own_pool = pool_id, record.key
     return None
 
 
@@ -71,6 +73,12 @@ def release(state: State, owner: JobRecord | ScheduleRecord, auto_pool: AutoPool
         pool_operations.dismantle(state, pool)
 
 
+def note_work(state: State, job: Job) -> None:
+    """On a cluster, the pool of a job of `run` chooses its machines when the job first has a task to place."""
+    if job.queued_as is not None and (pool := _owned_pool(state, job.record)) and pool.lacking and not pool.nodes:
+        state.mark_dirty(pool)
+
+
 def wake(state: State, job: JobRecord) -> None:
     """Start the nodes of a pool that was kept for its files."""
     pool = _owned_pool(state, job)
@@ -85,7 +93,7 @@ def _holds_files(state: State, record: JobRecord) -> bool:
     """Private directories outlive nodes, but not those of preparation and release, nor a machine that is given back."""
     if record.state is not JobState.COMPLETED or not record.spec.has_private_directories:
         return False
-    if state.settings.is_cluster:
+    if state.settings.is_elastic:
         return record.has_stranded_files
     return state.jobs_by_key[record.key].retains_files
 

@@ -1,9 +1,9 @@
-"""The pool that jobs of `run` share on the local engine: one node, with a slot for each core of the machine.
+"""The pool that jobs of `run` share: a node on each machine, with a slot for each of its cores.
 
 A pool that a client has made under the same id is used as it is.
 """
 
-from batchyard.core.pools import pool_operations
+from batchyard.core.pools import machines, pool_operations
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job
 from batchyard.model.records import PoolState
@@ -11,19 +11,14 @@ from batchyard.model.specs.pools import DrainOption
 from batchyard.model.specs.runs import DEFAULT_POOL
 
 
-def slots(state: State) -> int | None:
-    if state.settings.is_cluster:
-        return None
+def slots(state: State) -> int:
+    """Of its largest node."""
     pool = state.pools.get(DEFAULT_POOL)
-    return (
-        pool.spec.task_slots_per_node
-        if pool and pool.record.state is PoolState.ACTIVE
-        else pool_operations.cores(state)
-    )
+    return pool.spec.task_slots_per_node if pool and pool.is_active else machines.most_cores(state)
 
 
 def is_wanted_by(state: State, job: Job) -> bool:
-    return job.spec.run is not None and job.pool_name == DEFAULT_POOL and not state.settings.is_cluster
+    return job.spec.run is not None and job.pool_name == DEFAULT_POOL
 
 
 def provide(state: State, job: Job) -> bool:
@@ -36,7 +31,7 @@ def provide(state: State, job: Job) -> bool:
     elif pool.record.state is PoolState.DELETING:
         pool.record.is_wanted_again = True
         state.save_and_mark(pool)
-    elif pool.record.is_default and not pool.target_nodes and not pool.spec.enable_auto_scale:
+    elif pool.record.is_default and not pool.target_nodes and not (pool.spec.enable_auto_scale or state.settings.is_cluster):
         pool_operations.aim(state, pool, 1, 0, DrainOption.REQUEUE)
         pool_operations.touch(state, pool)
     return True

@@ -75,7 +75,7 @@ def _slots_held(state: State, pool: Pool) -> int:
             if (job := state.jobs_by_key.get(allocation.job))
         )
         has_instance = any(task and task.gang and task.gang.one_per_node for task in tasks)
-        slots += pool.spec.task_slots_per_node if has_instance else node.record.used_slots
+        slots += node.slots if has_instance else node.record.used_slots
     return slots
 
 

@@ -1,6 +1,8 @@
 """A node's way from boot to removal.
 
 booting -> start task -> up -> (drains) -> clearing -> booting again, deallocated, preempted, or gone
+
+A node whose machine is lost goes back to booting, and stays there until the machine returns.
 """
 
 from batchyard.core.account import applications
@@ -13,6 +15,7 @@ from batchyard.model import layout
 from batchyard.model.protocol.messages import Booted, Cleared, Finished
 from batchyard.model.records import (
     Execution,
+    Failure,
     NodeIntent,
     NodePhase,
     NodeRecord,
@@ -26,6 +29,9 @@ from batchyard.model.replies.events import DELETED
 from batchyard.model.specs.pools import DrainOption
 
 _JOB_WORK = frozenset({OrderKind.PREPARATION, OrderKind.RELEASE})
+_MACHINE_LOST = Failure(
+    code="MachineLost", message="The node's machine is down. The node starts again if it returns.", category="servererror"
+)
 _STOP_REASONS = {DrainOption.REQUEUE: StopReason.INTERRUPTED, DrainOption.TERMINATE: StopReason.TERMINATED}
 _STATE_BY_INTENT = {
     NodeIntent.REMOVE: NodeState.LEAVING_POOL,
@@ -52,6 +58,7 @@ def allocate(state: State, pool: Pool, machine: Machine, *, dedicated: bool) -> 
         machine=machine.record.name,
         address=machine.record.address,
         dedicated=dedicated,
+        slots=machine.slots if pool.record.is_default else None,
         allocated=state.now,
         phase=NodePhase.BOOTING,
         state=NodeState.CREATING,
@@ -74,7 +81,9 @@ def boot(state: State, node: Node) -> None:
     node.record.phase, node.record.errors = NodePhase.BOOTING, ()
     node.record.packages = applications.resolve(state, node.pool.spec.application_package_references)
     state.save_and_mark(node)
-    orders.issue(state, OrderKind.BOOT, node, layout.ROOT)
+    _note_transit(state, node)
+    if not node.machine.record.lost:
+        orders.issue(state, OrderKind.BOOT, node, layout.ROOT)
 
 
 def drain(state: State, node: Node, intent: NodeIntent, option: DrainOption) -> None:
@@ -86,7 +95,7 @@ def drain(state: State, node: Node, intent: NodeIntent, option: DrainOption) -> 
 
 def keep(state: State, node: Node) -> None:
     """Call off a node's removal, unless it is too late."""
-    if node.is_leaving and node.record.phase is not NodePhase.CLEARING:
+    if node.is_leaving and node.record.phase is not NodePhase.CLEARING and not node.machine.record.is_leaving:
         node.record.intent = None
         state.save_and_mark(node)
         _note_transit(state, node)
@@ -95,10 +104,47 @@ def keep(state: State, node: Node) -> None:
 
 def replace(state: State, node: Node) -> None:
     """A node that has lost its directory may still have processes, so it leaves by the usual way."""
-    if not node.is_leaving and not node.machine.record.lost:
+    if not node.is_leaving:
         allocate(state, node.pool, node.machine, dedicated=node.record.dedicated)
     drain(state, node, NodeIntent.REMOVE, DrainOption.REQUEUE)
     _begin_clearing(state, node)
+    _stop_uploads(state, node)
+
+
+def strand(state: State, node: Node) -> None:
+    """Its machine is lost. It keeps its place and its files, but nothing waits for it."""
+    stop_tasks(state, node, DrainOption.REQUEUE)
+    _stop_uploads(state, node)
+    if node.record.phase not in (NodePhase.CLEARING, NodePhase.DEALLOCATED, NodePhase.PREEMPTED):
+        preparation.after_restart(state, node, wiped=False)
+        halt(state, node, NodePhase.BOOTING)
+    _note_transit(state, node)
+    state.mark_dirty(node)
+
+
+def defer_erasure(state: State, order: OrderRecord) -> None:
+    """Keep for the machine's return an order that the core is about to answer in its place."""
+    node = state.nodes[order.node_id]
+    key = state.unit_of_work.new_key()
+    node.deferred.append(OrderRecord(key=key, kind=OrderKind.ERASE, node_id=node.id, directory=order.directory))
+    state.unit_of_work.save(node.deferred[-1])
+
+
+def welcome_back(state: State, node: Node) -> None:
+    """It boots once it has removed what expired or was deleted meanwhile."""
+    for order in _take_deferred(state, node):
+        orders.issue(state, OrderKind.ERASE, node, order.directory)
+    _note_transit(state, node)
+
+
+def _take_deferred(state: State, node: Node) -> list[OrderRecord]:
+    deferred, node.deferred = node.deferred, []
+    for order in deferred:
+        state.unit_of_work.delete(order)
+    return deferred
+
+
+def _stop_uploads(state: State, node: Node) -> None:
     # An upload would find no files, which counts as a success.
     for order in node.orders.values():
         if order.kind in (OrderKind.UPLOAD, OrderKind.MEMBER_UPLOAD):
@@ -111,7 +157,9 @@ def drop(state: State, node: Node) -> None:
         orders.close(state, order)
     preparation.after_restart(state, node, wiped=True)
     del state.nodes[node.id], node.pool.nodes[node.id], node.machine.nodes[node.id]
+    _take_deferred(state, node)
     node.pool.in_transit.pop(node.id, None)
+    node.pool.stranded.pop(node.id, None)
     node.pool.to_prefetch.pop(node.id, None)
     for forecast in node.pool.forecasts.values():
         forecast.discard(node)
@@ -122,11 +170,14 @@ def drop(state: State, node: Node) -> None:
     state.forget(node)
     state.unit_of_work.delete(node.record)
     events.of_node(state, node, DELETED)
+    state.mark_dirty(node.machine)
 
 
 def finish_boot(state: State, order: OrderRecord, report: Booted) -> None:
     node = state.nodes[order.node_id]
     record = node.record
+    if node.machine.record.lost:
+        return
     # During a pause, a node with a start task stays as it is. It is booted again afterwards.
     if record.phase is not NodePhase.BOOTING or (state.paused and node.pool.spec.start_task is not None):
         return
@@ -160,7 +211,7 @@ def finish_start_task(state: State, order: OrderRecord, report: Finished) -> Non
 
 def finish_clearing(state: State, order: OrderRecord, report: Cleared) -> None:
     node = state.nodes[order.node_id]
-    if order.directory != layout.ROOT:
+    if order.directory != layout.ROOT or node.record.phase is not NodePhase.CLEARING:
         return
     if (intent := node.record.intent) in _RESTING_PHASES:
         node.record.intent = None
@@ -173,10 +224,10 @@ def finish_clearing(state: State, order: OrderRecord, report: Cleared) -> None:
 
 
 def reconcile(state: State, node: Node) -> None:
-    record = node.record
+    record, is_lost = node.record, node.machine.record.lost
     if record.intent is not None and record.phase is not NodePhase.CLEARING and _has_drained(state, node):
         _begin_clearing(state, node)
-    if record.phase is NodePhase.BOOTING and not node.orders and not state.paused:
+    if record.phase is NodePhase.BOOTING and not node.orders and not state.paused and not is_lost:
         boot(state, node)
     if record.phase is NodePhase.CLEARING and not node.orders:
         wipes = record.intent not in (NodeIntent.REBOOT, NodeIntent.DEALLOCATE)
@@ -187,6 +238,7 @@ def reconcile(state: State, node: Node) -> None:
         for copy in applications.take_stale_copies(state, node):
             orders.issue(state, OrderKind.ERASE, node, copy.directory)
     errors = (shortage,) if (shortage := node.machine.record.shortage) and record.phase is NodePhase.UP else ()
+    errors = (_MACHINE_LOST,) if is_lost else errors
     if record.phase is not NodePhase.BROKEN and record.errors != errors:
         record.errors = errors
         state.unit_of_work.save(record)
@@ -217,7 +269,7 @@ def halt(state: State, node: Node, phase: NodePhase) -> None:
 def _has_drained(state: State, node: Node) -> bool:
     if node.record.running_tasks:
         return False
-    if not node.lets_work_finish:
+    if not node.lets_work_finish or node.machine.record.lost:
         return True
     if any(order.kind is OrderKind.RELEASE for order in node.orders.values()):
         return False
@@ -233,6 +285,8 @@ def _shown_state(node: Node) -> NodeState:
     record = node.record
     if record.intent is not None:
         return _STATE_BY_INTENT[record.intent]
+    if node.is_stranded:
+        return NodeState.UNUSABLE
     if record.phase is NodePhase.BOOTING:
         return NodeState.CREATING if record.boot_time is None else NodeState.STARTING
     if record.phase is not NodePhase.UP:
@@ -257,13 +311,14 @@ def _reconcile_job_nodes(state: State, node: Node) -> None:
 
 
 def _note_transit(state: State, node: Node) -> None:
-    in_transit = node.is_leaving or node.record.boot_time is None
-    if in_transit != (node.id in node.pool.in_transit):
-        if in_transit:
-            node.pool.in_transit[node.id] = node
-        else:
-            del node.pool.in_transit[node.id]
-        state.mark_dirty(node.pool)
+    in_transit = node.is_leaving or (node.record.boot_time is None and not node.machine.record.lost)
+    for members, belongs in ((node.pool.in_transit, in_transit), (node.pool.stranded, node.is_stranded)):
+        if belongs != (node.id in members):
+            if belongs:
+                members[node.id] = node
+            else:
+                del members[node.id]
+            state.mark_dirty(node.pool)
 
 
 def _count(state: State, node: Node, sign: int) -> None:
@@ -276,7 +331,7 @@ def _count(state: State, node: Node, sign: int) -> None:
 
 def _record_usage(state: State, node: Node) -> None:
     record, pool = node.record, node.pool.spec
-    cores = pool.task_slots_per_node
+    cores = node.slots
     state.unit_of_work.add_usage_interval(
         UsageInterval(
             node_id=node.id, pool_id=pool.id, vm_size=pool.vm_size, cores=cores, start=record.allocated, end=state.now

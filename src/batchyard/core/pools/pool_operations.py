@@ -4,7 +4,7 @@ from msgspec.structs import fields, replace
 
 from batchyard.autoscale import formulas
 from batchyard.core.account import applications, certificates
-from batchyard.core.pools import node_lifecycle
+from batchyard.core.pools import machines, node_lifecycle
 from batchyard.core.state import State, events
 from batchyard.core.state.entities import Node, Pool
 from batchyard.model.conditions import Conditions
@@ -14,7 +14,7 @@ from batchyard.model.replies.events import DELETED
 from batchyard.model.specs.pools import DrainOption, NodeRemoval, PoolPatch, PoolProperties, PoolSpec, Resize
 from batchyard.model.specs.runs import DEFAULT_POOL
 from batchyard.model.specs.wire import updated
-from batchyard.model.times import Instant, after
+from batchyard.model.times import UNLIMITED, Instant, after
 
 _CHANGEABLE_WITH_NODES = frozenset(
     {
@@ -62,13 +62,10 @@ def add_pool(state: State, spec: PoolSpec) -> Instant:
 
 
 def add_default_pool(state: State) -> None:
-    add_pool(state, PoolSpec(id=DEFAULT_POOL, target_dedicated_nodes=1, task_slots_per_node=cores(state)))
+    add_pool(state, PoolSpec(id=DEFAULT_POOL, target_dedicated_nodes=1, task_slots_per_node=machines.most_cores(state)))
     state.pools[DEFAULT_POOL].record.is_default = True
-
-
-def cores(state: State) -> int:
-    """Of the machine that all nodes share."""
-    return max([1, *(machine.record.cores for machine in state.machines.values())])
+    for machine in state.machines.values():
+        machines.join_default_pool(state, machine)
 
 
 def update_pool(state: State, pool_id: str, update: PoolPatch | PoolProperties, when: Conditions) -> Instant:
@@ -82,6 +79,8 @@ def update_pool(state: State, pool_id: str, update: PoolPatch | PoolProperties, 
     applications.require(state, update.application_package_references or ())
     certificates.require(state, update.certificate_references or ())
     pool.record.spec = spec
+    if pool.record.is_default:
+        machines.follow_cores(state)
     _rank_jobs_again(state, pool)
     return touch(state, pool)
 
@@ -127,6 +126,7 @@ def delete_pool(state: State, pool_id: str, when: Conditions) -> None:
 
 def dismantle(state: State, pool: Pool) -> None:
     state.forget(pool.scaler)
+    pool.lacking = 0
     pool.record.state, pool.record.state_time = PoolState.DELETING, state.now
     events.of_pool(state, pool, PoolState.DELETING)
     for node in pool.nodes.values():
@@ -136,8 +136,6 @@ def dismantle(state: State, pool: Pool) -> None:
 
 def reconcile(state: State, pool: Pool) -> None:
     record = pool.record
-    if record.is_default and pool.spec.task_slots_per_node != cores(state):
-        _follow_cores(state, pool)
     if record.state is PoolState.DELETING:
         if not pool.nodes:
             del state.pools[pool.name]
@@ -146,7 +144,12 @@ def reconcile(state: State, pool: Pool) -> None:
             events.of_pool(state, pool, DELETED)
             if record.is_wanted_again:
                 add_default_pool(state)
-    elif record.allocation_state is AllocationState.RESIZING:
+        return
+    if machines.spans_all(state, pool):
+        _follow_machines(state, pool)
+        return
+    _add_nodes(state, pool)
+    if record.allocation_state is AllocationState.RESIZING:
         _go_on_resizing(state, pool)
     elif record.allocation_state is AllocationState.STOPPING:
         if not pool.in_transit:
@@ -154,14 +157,21 @@ def reconcile(state: State, pool: Pool) -> None:
     elif record.resize_errors and _meets_target(pool):
         record.resize_errors = ()
         state.save_and_mark(pool)
+    elif not record.resize_errors and _missing(pool):
+        # A node has gone with its machine.
+        _move(state, pool, AllocationState.RESIZING)
 
 
-def _follow_cores(state: State, pool: Pool) -> None:
-    """Only a new agent reports other cores, so no task's process is running."""
-    pool.record.spec = replace(pool.spec, task_slots_per_node=cores(state))
-    touch(state, pool)
-    for node in pool.nodes.values():
-        state.mark_dirty(node)
+def _follow_machines(state: State, pool: Pool) -> None:
+    """Its target is what it has. It may have been resized, or set to autoscale, under the local engine."""
+    size = {"target_dedicated_nodes": pool.record.dedicated_nodes, "target_low_priority_nodes": 0}
+    spec = replace(pool.spec, enable_auto_scale=False, auto_scale_formula=None, **size)
+    if spec != pool.spec:
+        pool.record.spec, pool.record.modified = spec, state.now
+        state.unit_of_work.save(pool.record)
+        state.mark_to_fill(pool.name)
+    if pool.record.allocation_state is not AllocationState.STEADY:
+        _move(state, pool, AllocationState.STEADY)
 
 
 def _resize(state: State, pool: Pool, dedicated: int, low_priority: int, request: Resize | NodeRemoval) -> Instant:
@@ -194,14 +204,30 @@ def _claim_to_stay(node: Node) -> tuple[bool, int, bool, str]:
     return (not hosts_manager, -node.record.used_slots, not node.in_service, node.id)
 
 
+def _add_nodes(state: State, pool: Pool) -> None:
+    """Those that a resize lacks, and one in place of each that is stranded, as far as there are machines."""
+    for node in list(pool.stranded.values()):
+        if _staying(pool, dedicated=node.record.dedicated) > dict(_targets(pool))[node.record.dedicated]:
+            node_lifecycle.drain(state, node, NodeIntent.REMOVE, DrainOption.REQUEUE)
+    missing = _missing(pool) if pool.record.allocation_state is AllocationState.RESIZING else []
+    stranded = list(pool.stranded.values())
+    kinds = missing + [node.record.dedicated for node in stranded]
+    chosen = machines.choose(state, pool, len(kinds)) if kinds else []
+    for machine, dedicated in zip(chosen, kinds, strict=False):
+        node_lifecycle.allocate(state, pool, machine, dedicated=dedicated)
+    for node in stranded[: max(len(chosen) - len(missing), 0)]:
+        node_lifecycle.drain(state, node, NodeIntent.REMOVE, DrainOption.REQUEUE)
+    pool.lacking = len(kinds) - len(chosen) if state.settings.is_cluster else 0
+
+
+def _missing(pool: Pool) -> list[bool]:
+    """For each node that it lacks, whether that is dedicated."""
+    return [kind for kind, target in _targets(pool) for _ in range(target - _staying(pool, dedicated=kind))]
+
+
 def _go_on_resizing(state: State, pool: Pool) -> None:
-    if machines := [machine for machine in state.machines.values() if machine.connected]:
-        for dedicated, target in _targets(pool):
-            for _ in range(target - _staying(pool, dedicated=dedicated)):
-                node_lifecycle.allocate(
-                    state, pool, min(machines, key=lambda machine: len(machine.nodes)), dedicated=dedicated
-                )
-    deadline = after(pool.record.allocation_time, pool.spec.resize_timeout)
+    waits_on = pool.record.is_for_a_run and pool.lacking
+    deadline = UNLIMITED if waits_on else after(pool.record.allocation_time, pool.spec.resize_timeout)
     if _meets_target(pool):
         _move(state, pool, AllocationState.STEADY)
     elif state.now >= deadline:
@@ -247,7 +273,11 @@ def active_pool(state: State, pool_id: str, when: Conditions) -> Pool:
 
 
 def steady_pool(state: State, pool_id: str, when: Conditions) -> Pool:
+    """One whose size a client may change now."""
     pool = active_pool(state, pool_id, when)
+    if machines.spans_all(state, pool):
+        reason = f"Pool {pool.spec.id} has a node on each machine. To keep work off one, disable its node's scheduling."
+        raise BatchError("OperationInvalidForCurrentState", reason)
     if pool.record.allocation_state is not AllocationState.STEADY:
         raise BatchError("PoolBeingResized")
     return pool

@@ -21,6 +21,7 @@ from batchyard.model.records import (
     NodeRecord,
     OrderRecord,
     PoolRecord,
+    PoolState,
     ScheduleRecord,
     StopReason,
     TaskRecord,
@@ -100,6 +101,13 @@ class Machine:
     used_gpus: dict[str, int] = field(default_factory=dict)
     # The last reading, taken only for pools that autoscale.
     host_metrics: HostMetrics | None = None
+    # Only where machines are taken on demand: since when it has been idle, or lost.
+    idle_since: Instant | None = None
+
+    @property
+    def slots(self) -> int:
+        """Of its node in the default pool."""
+        return max(self.record.cores, 1)
 
     @property
     def free_gpus(self) -> list[str]:
@@ -140,6 +148,8 @@ class Pool:
     in_transit: dict[str, Node] = field(default_factory=dict)
     # How many nodes it waits for, for lack of machines.
     lacking: int = 0
+    # The nodes that would be up, were their machines not lost.
+    stranded: dict[str, Node] = field(default_factory=dict)
     # The nodes that would take a task now.
     vacancies: SortedList[NodeRank] = field(default_factory=SortedList)
     # The nodes with prefetched tasks that have not been recalled, and the one job that all those belong to.
@@ -165,6 +175,10 @@ class Pool:
     @property
     def spec(self) -> PoolSpec:
         return self.record.spec
+
+    @property
+    def is_active(self) -> bool:
+        return self.record.state is PoolState.ACTIVE
 
     @property
     def target_nodes(self) -> int:
@@ -202,6 +216,8 @@ class Node:
     rank: NodeRank | None = None
     prefetch: dict[int, OrderRecord] = field(default_factory=dict)
     rate: SuccessRate = field(default_factory=SuccessRate)
+    # The directories to remove when its lost machine returns. These orders are stored, but nothing waits for them.
+    deferred: list[OrderRecord] = field(default_factory=list)
 
     @property
     def id(self) -> str:
@@ -253,8 +269,12 @@ class Node:
 
     @property
     def is_clearing(self) -> bool:
-        """With a task still on it, that means that it has lost its files."""
-        return self.record.phase is NodePhase.CLEARING
+        """With a task still on it, that means that it has lost its files, or its machine."""
+        return self.record.phase is NodePhase.CLEARING or self.machine.record.lost
+
+    @property
+    def is_stranded(self) -> bool:
+        return self.machine.record.lost and self.record.phase is NodePhase.BOOTING and self.record.intent is None
 
     @property
     def lets_work_finish(self) -> bool:

@@ -24,6 +24,7 @@ from batchyard.core.state.room import Reservation
 from batchyard.core.state.timers import Timers
 from batchyard.core.state.unit_of_work import UnitOfWork
 from batchyard.model.errors import BatchError
+from batchyard.model.protocol.fleet import Shape
 from batchyard.model.records import (
     ApplicationRecord,
     CertificateRecord,
@@ -31,7 +32,7 @@ from batchyard.model.records import (
     TaskRecord,
 )
 from batchyard.model.settings import Settings
-from batchyard.model.specs.runs import JobSecrets
+from batchyard.model.specs.runs import DEFAULT_POOL, JobSecrets
 from batchyard.model.times import UNLIMITED, Instant
 
 # Something whose next step may be due. A number is the key of an order with a deadline.
@@ -73,6 +74,10 @@ class State:
     timers: Timers[Subject] = field(default_factory=Timers)
     # Whether the engine has yet to hear of a change to the machines that are kept or wanted.
     fleet_changed: bool = True
+    # Where machines are taken on demand: those that work lacks, when that was worked out, and when it is next.
+    wanted: tuple[Shape, ...] = ()
+    last_review: Instant = 0
+    next_review: Instant = UNLIMITED
     next_expiry: Instant = UNLIMITED
     # Dictionaries stand in for sets here and above, so that the same events always give the same decisions.
     _dirty: OrderedDict[Subject, None] = field(default_factory=OrderedDict)
@@ -124,6 +129,12 @@ class State:
     @property
     def pools_to_fill(self) -> list[str]:
         return list(self._to_fill)
+
+    @property
+    def default_pool(self) -> Pool | None:
+        """Not one that a client has made under its id."""
+        pool = self.pools.get(DEFAULT_POOL)
+        return pool if pool and pool.record.is_default else None
 
     def pool(self, pool_id: str) -> Pool:
         return self.pools.get(pool_id.lower()) or _raise("PoolNotFound")

@@ -17,6 +17,7 @@ class MachineRecord(Record, kw_only=True):
     gpus: tuple[str, ...] = ()
     cores: int = 0
     memory: int = 0
+    memory_enforcement: str = ""
     # To compare with a job's submitter.
     host_id: str = ""
     uid: int | None = None
@@ -29,6 +30,8 @@ class MachineRecord(Record, kw_only=True):
     lease_seconds: float | None = None
     # Its processes are known to be gone, and it has not said Hello since.
     lost: bool = False
+    # It takes no new node, and is forgotten with its last.
+    is_leaving: bool = False
 
 
 class NodeState(StrEnum):

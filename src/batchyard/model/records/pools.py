@@ -55,5 +55,7 @@ class PoolRecord(Record, kw_only=True):
     past_core_time: Ticks = 0
     # Whether it is the pool that Batchyard makes for jobs of `run`, whose slots are the machine's cores.
     is_default: bool = False
+    # Whether it was made for one job of `run`, which waits for machines as long as it takes.
+    is_for_a_run: bool = False
     # A job of `run` has named it while it was being deleted, so the default pool is made in its place.
     is_wanted_again: bool = False

@@ -145,7 +145,7 @@ def machines_of(view: View, job: int) -> set[str | None]:
 
 
 def may_return(view: View, machine: str) -> bool:
-    sql = "SELECT 1 FROM machines WHERE name = :name AND NOT coalesce(json_extract(record, '$.lost'), 0)"
+    sql = "SELECT 1 FROM machines WHERE name = :name"
     return bool(view.rows(sql, {"name": machine}))
 
 

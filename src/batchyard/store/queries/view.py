@@ -135,7 +135,7 @@ class View:
                 node_id=node.id,
                 pool_id=pool.spec.id,
                 vm_size=pool.spec.vm_size,
-                cores=pool.spec.task_slots_per_node,
+                cores=node.slots or pool.spec.task_slots_per_node,
                 start=node.allocated,
                 end=now,
             )
@@ -156,9 +156,12 @@ class View:
         return rows[0][0] if rows else None
 
     def joined_machines(self) -> list[str]:
-        """Those that may hold private directories. One that was requested and has not come has no address."""
-        sql = "SELECT name FROM machines WHERE json_extract(record, '$.address') != ''"
-        return [name for (name,) in self._connection.execute(sql)]
+        """Those that may hold private directories."""
+        return [name for (name,) in self._connection.execute("SELECT name FROM machines")]
+
+    def lost_machines(self) -> set[str]:
+        sql = "SELECT name FROM machines WHERE json_extract(record, '$.lost')"
+        return {name for (name,) in self._connection.execute(sql)}
 
     def recent_tasks(self, node: NodeRecord) -> list[tuple[str, TaskRecord]]:
         """Those that still exist and were last on this node, oldest first, each with its job's id."""

@@ -1,0 +1,138 @@
+"""Where machines are taken on demand: which ones waiting work lacks, and which have been idle long enough to go back.
+
+None of this is stored. It follows from the queues, and is worked out at most once a second.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from math import ceil
+
+from msgspec.structs import replace
+
+from batchyard.core.pools import machines
+from batchyard.core.state import State, queues
+from batchyard.core.state.entities import Job, Machine, Node, Pool
+from batchyard.core.tasks import eligibility
+from batchyard.model.protocol.fleet import Shape
+from batchyard.model.records import Need, NodePhase, Readiness
+from batchyard.model.resources import Resources
+from batchyard.model.times import DAY, SECOND, UNLIMITED, Instant
+
+IDLE_TIME = 30 * SECOND
+# An autoscaler's machines seldom return, and nobody would remove them by hand.
+LOST_TIME = DAY
+# For the tasks of one size. More follow as these arrive.
+MOST_WANTED = 64
+_PERIOD = SECOND
+_SAMPLED_JOBS = 200
+_MOST_COUNTED = 1_000
+
+
+@dataclass(slots=True)
+class _Room:
+    """What is free on a machine, or will be on one that is starting or has only been asked for."""
+
+    free: Resources
+    node: Node | None = None
+
+
+def review(state: State) -> None:
+    """Call when nothing is dirty, and all that fits has been placed."""
+    if state.now < state.last_review + _PERIOD and not state.fleet_changed:
+        state.next_review = state.last_review + _PERIOD
+        return
+    wanted, needed = _for_tasks(state, pool) if (pool := state.default_pool) and pool.is_active else (Counter(), set())
+    for pool in state.pools.values():
+        if pool.lacking and (pool.nodes or not pool.record.is_for_a_run or pool.name in state.queues):
+            # Pools share machines, so the one that lacks the most speaks for all of its kind.
+            shape = replace(_shape_of(machines.largest_request(state, pool)), vm_size=pool.spec.vm_size)
+            away = (each for each in state.machines.values() if not (each.connected or each.record.lost))
+            returning = sum(all(node.pool is not pool for node in each.nodes.values()) for each in away)
+            wanted[shape] = max(wanted[shape], pool.lacking - returning)
+    shapes = tuple(replace(shape, count=count) for shape, count in wanted.items() if count > 0)
+    state.fleet_changed |= shapes != state.wanted
+    state.wanted, state.last_review = shapes, state.now
+    due = [_give_back_if_due(state, machine, is_needed=machine in needed) for machine in state.machines.values()]
+    state.next_review = min(due, default=UNLIMITED)
+
+
+def _for_tasks(state: State, pool: Pool) -> tuple[Counter[Shape], set[Machine]]:
+    """The machines that the default pool's queue lacks, and those that it has and waits to use."""
+    wanted, needed = Counter[Shape](), set[Machine]()
+    nodes = [node for node in pool.nodes.values() if not (node.is_leaving or node.machine.record.lost)]
+    rooms = [_Room(node.free, node) for node in nodes]
+    sizes = sorted({node.capacity for node in nodes}, key=lambda size: size.scarcest_first, reverse=True)
+    jobs = (state.jobs_by_key[rank[-1]] for rank in islice(state.queues.get(pool.name, ()), _SAMPLED_JOBS))
+    waiting = [(job, *each) for job in jobs for each in _waiting(job)]
+    for job, need, apart in sorted(waiting, key=lambda each: each[1].resources.scarcest_first, reverse=True):
+        asked, left, shape = need.resources, need.count, _shape_of(need.resources)
+        for room in (room for room in rooms if left and asked.fits(room.free)):
+            if room.node is None or _may_serve(state, job, room.node):
+                left -= _fill(room, asked, min(left, apart or left))
+                needed.update([room.node.machine] if room.node else ())
+            elif not room.node.orders:
+                # The next machine may be as useless, so they are tried one at a time, and not all taken.
+                left = 0
+        if (size := next((size for size in sizes if asked.fits(size)), None)) is not None:
+            while left and wanted[shape] < MOST_WANTED:
+                rooms.append(_Room(size))
+                left -= _fill(rooms[-1], asked, min(left, apart or left))
+                wanted[shape] += 1
+        elif left and (apart or not any(_covers(other, shape) for other in +wanted)):
+            # The first to arrive shows how many such tasks a machine holds.
+            wanted[shape] = max(wanted[shape], min(left, MOST_WANTED) if apart else 1)
+    return +wanted, needed
+
+
+def _waiting(job: Job) -> Iterator[tuple[Need, bool]]:
+    """The processes that could start if there were room, and whether each needs a machine of its own."""
+    if manager := job.waiting_manager:
+        yield Need.of(1, manager.resources), False
+        return
+    allowed = job.spec.max_parallel_tasks - len(job.placed) if job.spec.max_parallel_tasks > 0 else _MOST_COUNTED
+    for task in queues.next_tasks(job):
+        tasks = max(min(len(queues.line_of(job, task)), allowed), 0)
+        allowed -= tasks
+        for need in task.gang.needs if task.gang else (Need.of(1, task.resources),):
+            yield replace(need, count=need.count * tasks), bool(task.gang and task.gang.one_per_node)
+
+
+def _may_serve(state: State, job: Job, node: Node) -> bool:
+    job_node = job.job_nodes.get(node.id)
+    if eligibility.is_foreign(state, job, node) or (job_node and job_node.record.readiness is Readiness.FAILED):
+        return False
+    return node.in_service or node.record.phase in (NodePhase.BOOTING, NodePhase.START_TASK)
+
+
+def _fill(room: _Room, asked: Resources, most: int) -> int:
+    taken = 0
+    while taken < most and asked.fits(room.free):
+        room.free -= asked
+        taken += 1
+    return taken
+
+
+def _shape_of(asked: Resources) -> Shape:
+    return Shape(cores=max(asked.slots, 1), memory=asked.memory, gpus=ceil(asked.gpu_count))
+
+
+def _covers(large: Shape, small: Shape) -> bool:
+    return large.cores >= small.cores and large.memory >= small.memory and large.gpus >= small.gpus
+
+
+def _give_back_if_due(state: State, machine: Machine, *, is_needed: bool) -> Instant:
+    """Returns when to look again. One that is out of reach waits, as its logs and files cannot be fetched."""
+    record, nodes = machine.record, machine.nodes.values()
+    is_in_use = is_needed or any(node.record.running_tasks or not node.pool.record.is_default for node in nodes)
+    if record.is_leaving or not (record.lost or (machine.connected and not is_in_use)):
+        machine.idle_since = None
+        return UNLIMITED
+    # A short task may have come and gone since the last look.
+    machine.idle_since = max([machine.idle_since or state.now, *(node.record.state_time for node in nodes)])
+    due = machine.idle_since + (LOST_TIME if record.lost else IDLE_TIME)
+    if state.now < due:
+        return due
+    machines.retire(state, machine)
+    return UNLIMITED

@@ -1,0 +1,131 @@
+"""The machines that the core knows, and which of them a pool's nodes go on.
+
+A machine is known from its first Hello until it is retired, which a loss does not do. On a cluster it has at most one
+node of each pool.
+"""
+
+from heapq import nsmallest
+from itertools import islice
+
+from msgspec.structs import replace
+
+from batchyard.core.pools import node_lifecycle
+from batchyard.core.state import State
+from batchyard.core.state.entities import Machine, Pool
+from batchyard.model.errors import BatchError, shorten
+from batchyard.model.protocol.fleet import SIZE_LABEL, Fleet, KnownMachine
+from batchyard.model.records import NodeIntent
+from batchyard.model.resources import NOTHING, Resources
+from batchyard.model.specs.pools import DrainOption
+
+_SAMPLED_TASKS = 100
+
+
+def fleet(state: State) -> Fleet:
+    records = (machine.record for machine in state.machines.values())
+    known = (KnownMachine(name=it.name, host=it.host, lease_seconds=it.lease_seconds, lost=it.lost) for it in records)
+    return Fleet(machines=tuple(known), wanted=state.wanted)
+
+
+def most_cores(state: State) -> int:
+    return max([1, *(machine.record.cores for machine in state.machines.values())])
+
+
+def remove(state: State, name: str) -> None:
+    """Forget a machine that is gone for good, by its name or its host's."""
+    found = [each for each in state.machines.values() if name in (each.record.name, each.record.hostname)]
+    if not found:
+        raise BatchError("MachineNotFound", f"There is no machine {shorten(name)}.")
+    if not (lost := [machine for machine in found if machine.record.lost]):
+        reason = f"{name} may be running tasks. Stop its `batchyard join`, and wait until it is listed as down."
+        raise BatchError("MachineInUse", reason)
+    for machine in lost:
+        retire(state, machine)
+
+
+def retire(state: State, machine: Machine) -> None:
+    """Its nodes leave their pools, and it is forgotten with the last."""
+    machine.record.is_leaving = True
+    state.unit_of_work.save(machine.record)
+    state.mark_dirty(machine)
+    for node in machine.nodes.values():
+        if not node.is_leaving:
+            node_lifecycle.drain(state, node, NodeIntent.REMOVE, DrainOption.TASK_COMPLETION)
+
+
+def reconcile(state: State, machine: Machine) -> None:
+    if machine.record.is_leaving and not machine.nodes:
+        del state.machines[machine.record.name]
+        state.forget(machine)
+        state.unit_of_work.delete(machine.record)
+        state.fleet_changed = True
+        follow_cores(state)
+        for pool in state.pools.values():
+            state.mark_dirty(pool)
+
+
+def spans_all(state: State, pool: Pool) -> bool:
+    """Whether its size follows the machines, and no client sets it."""
+    return pool.record.is_default and state.settings.is_cluster
+
+
+def join_default_pool(state: State, machine: Machine) -> None:
+    """Give the machine its node there, with a slot for each core. Only a new agent reports other cores."""
+    if (pool := state.default_pool) is None:
+        return
+    if spans_all(state, pool) and pool.is_active and _can_take_node(machine, pool):
+        node_lifecycle.allocate(state, pool, machine, dedicated=True)
+    was_larger = False
+    for node in machine.nodes.values():
+        if node.pool is pool and node.record.slots != machine.slots:
+            was_larger |= node.slots > machine.slots
+            node.record.slots = machine.slots
+            state.save_and_mark(node)
+    if was_larger or not pool.nodes or machine.slots > pool.spec.task_slots_per_node:
+        follow_cores(state)
+
+
+def follow_cores(state: State) -> None:
+    """The default pool's slots per node are those of the largest machine."""
+    if (pool := state.default_pool) and pool.spec.task_slots_per_node != (cores := most_cores(state)):
+        pool.record.spec, pool.record.modified = replace(pool.spec, task_slots_per_node=cores), state.now
+        state.save_and_mark(pool)
+        state.mark_to_fill(pool.name)
+
+
+def choose(state: State, pool: Pool, count: int) -> list[Machine]:
+    """The machines for so many new nodes, or for as many as there are machines."""
+    if not state.settings.is_cluster:
+        connected = [machine for machine in state.machines.values() if machine.connected]
+        return [connected[(len(pool.nodes) + each) % len(connected)] for each in range(count if connected else 0)]
+    # Its job's first task will show what the machines must have.
+    if pool.record.is_for_a_run and not pool.nodes and pool.name not in state.queues:
+        return []
+    size, need = pool.spec.vm_size.casefold(), largest_request(state, pool)
+    sized = [each for each in state.machines.values() if each.record.labels.get(SIZE_LABEL, "").casefold() == size]
+    free = (machine for machine in sized or state.machines.values() if _can_take_node(machine, pool))
+    if state.settings.is_elastic:
+        free = (machine for machine in free if need.fits(machine.capacity))
+
+    def unsuitability(machine: Machine) -> tuple[float, ...]:
+        record, others = machine.record, sum(not node.pool.record.is_default for node in machine.nodes.values())
+        # Nothing tells whether a client's pool will need GPUs, and a node never moves.
+        gpus = len(record.gpus) if pool.record.is_for_a_run else -len(record.gpus)
+        return record.shortage is not None, not need.fits(machine.capacity), others, gpus, -record.cores
+
+    return nsmallest(count, free, key=unsuitability)
+
+
+def largest_request(state: State, pool: Pool) -> Resources:
+    """The memory and GPUs of the largest process in the job of `run` that owns the pool, going by its first tasks."""
+    if not pool.record.is_for_a_run or not (queue := state.queues.get(pool.name)):
+        return NOTHING
+    asked = [NOTHING]
+    for task in islice(state.jobs_by_key[queue[0][-1]].tasks.values(), _SAMPLED_TASKS):
+        asked += [need.resources for need in task.gang.needs] if task.gang else [task.resources]
+    return Resources.of(0, max(each.memory for each in asked), max(each.gpu_count for each in asked))
+
+
+def _can_take_node(machine: Machine, pool: Pool) -> bool:
+    has_one = any(node.pool is pool for node in machine.nodes.values())
+    return machine.connected and not machine.record.is_leaving and not has_one
