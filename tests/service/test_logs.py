@@ -10,7 +10,7 @@ from batchyard.agent.files.spool import Spool
 from batchyard.agent.files.trash import Trash
 from batchyard.agent.requests.log_shipper import LogShipper
 from batchyard.model.protocol.file_requests import FetchLogs
-from batchyard.model.protocol.fleet import MachineRequest
+from batchyard.model.protocol.fleet import Fleet, KnownMachine
 from batchyard.model.protocol.log_shipping import Cap, Receipt
 from batchyard.model.protocol.messages import LogName
 from batchyard.model.replies.logs import Obstacle
@@ -145,18 +145,20 @@ async def test_a_try_that_is_discarded_before_it_arrives_is_not_kept_and_a_later
 
 
 async def test_a_machine_is_given_back_only_when_its_logs_have_arrived(site, rig):
-    told, request = [], MachineRequest(name="m", vm_size="")
-    provisioner = Provisioner(SimpleNamespace(provide=lambda wanted: told.append((wanted, site.stored()))), site.logs)
-    provisioner.provide([request])
+    told, gone, kept = [], [], Fleet(machines=(KnownMachine(name="m"),))
+    provisioner = Provisioner(
+        SimpleNamespace(provide=lambda wanted: told.append((wanted, site.stored()))), site.logs, gone.append
+    )
+    provisioner.provide(kept)
     site.is_open.clear()
     site.launch()(b"last")
     site.spool.finish(1)
-    provisioner.provide([])
-    assert told[-1] == ([request], [])
+    provisioner.provide(Fleet())
+    assert (told[-1], gone) == ((kept, []), [])
 
     site.is_open.set()
-    await rig.wait_for(lambda: not told[-1][0])
-    assert told[-1] == ([], [(0, b"last")])
+    await rig.wait_for(lambda: gone)
+    assert told[-1] == (Fleet(), [(0, b"last")])
 
 
 async def test_a_long_log_whose_process_lingers_is_offered_again_after_a_discard(site):

@@ -54,6 +54,7 @@ class Agent:
     def __init__(self, name, clock, witness, refuses):
         self.name = name
         self.address = f"{name}.test"
+        self.host, self.labels = "", {}
         self.gpus = ()
         self.memory = 0
         self.cores = 2
@@ -222,6 +223,8 @@ class Agent:
                 for s in self.services
                 if s.error_report
             ),
+            host=self.host,
+            labels=self.labels,
             gpus=self.gpus,
             shortage=self.shortage,
             cores=self.cores,

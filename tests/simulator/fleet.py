@@ -1,66 +1,128 @@
-"""A world in which each node asks for a machine of its own, as on Ray, and machines are lost for good."""
+"""A cluster, whose machines join, are lost, return, and are taken and given back."""
 
 from contextlib import contextmanager
 
 from batchyard.core import agent_reports
+from batchyard.core.pools import machines
+from batchyard.model.protocol import fleet
 from batchyard.model.settings import Settings
 from tests.simulator.agent import Agent
 from tests.simulator.world import World
 
 
 class Fleet(World):
-    """Plays the engine: it has so many `hosts`, and gives each request an agent while one is free."""
+    """Plays the engine. `agents` are those that are up, `down` the lost ones, and `spare` the hosts left to take."""
 
-    settings = Settings(is_cluster=True)
-
-    def __init__(self, hosts, refuses=lambda: False):
+    def __init__(self, hosts, refuses=lambda: False, *, elastic=False, equip=lambda agent: None):
+        self.settings = Settings(is_cluster=True, is_elastic=elastic)
         World.__init__(self, (), refuses)
-        self.hosts = hosts
-        self.requests = []
-        self.gpus = ()
-        # Gives a new machine its memory, and other GPUs if it likes.
-        self.equip = lambda agent: None
-        self._refuses = refuses
-        self._used_names = set()
+        self.down, self.spare = [], []
+        self.told = fleet.Fleet()
+        # Whether a host is made for each shape that no spare one has, or joins for a pool that lacks one.
+        self.autoscales = False
+        self.given_back = 0
+        self._refuses, self._equip, self._made = refuses, equip, 0
+        for _ in range(hosts):
+            self.join()
 
     @contextmanager
     def one_commit(self):
         commits = not self.next_commit_fails
         with super().one_commit():
             yield
-        if commits and (requests := self.core.take_requests()) is not None:
-            self.requests = [request.name for request in requests]
+        if commits and (told := self.core.take_fleet()) is not None:
+            gone = {each.name for each in self.told.machines} - {each.name for each in told.machines}
+            self.told = told
+            for agent in [agent for agent in self.agents if agent.name in gone and self.settings.is_elastic]:
+                self._give_back(agent)
+            self.provide()
+        elif commits and self.autoscales:
             self.provide()
 
+    def join(self, **equipment):
+        """Where machines are taken on demand, it waits until it is wanted."""
+        agent = self._new_host(**equipment)
+        if self.settings.is_elastic:
+            self.spare.append(agent)
+            self.provide()
+        else:
+            self._start(agent)
+        return agent
+
     def provide(self):
-        for agent in [agent for agent in self.agents if agent.name not in self.requests]:
-            assert not agent.processes, f"{agent.name} is given up while it runs {agent.processes}"
-            self._remove(agent)
-        for name in self.requests:
-            if name not in self._used_names and len(self.agents) < self.hosts:
-                self._used_names.add(name)
-                agent = Agent(name, lambda: self.now, self.witness, self._refuses)
-                agent.gpus = self.gpus
-                self.equip(agent)
-                self.agents.append(agent)
-                self.connect(agent)
+        known = {each.name for each in self.told.machines}
+        coming = [agent for agent in self.agents if agent.name not in known]
+        if self.autoscales and not self.settings.is_elastic and not coming and len(self.in_reach) == len(known):
+            lacks = (pool.lacking for pool in self.core.state.pools.values() if pool.name in self.core.state.queues)
+            if not known or any(lacks):
+                self.join()
+        for shape in [each for each in self.told.wanted for _ in range(each.count)]:
+            if agent := next((agent for agent in coming if _has(agent, shape)), None):
+                coming.remove(agent)
+            elif agent := next((agent for agent in self.spare if _has(agent, shape)), None):
+                self.spare.remove(agent)
+                self._start(agent)
+            elif self.autoscales:
+                gpus = tuple(map(str, range(shape.gpus)))
+                self._start(self._new_host(cores=max(shape.cores, 4), memory=shape.memory, gpus=gpus))
 
     def cut_power(self, agent):
-        """What it had not reported is as if it had never happened."""
+        """What it had not reported is as if it had never happened, though it may yet tell of it when it returns."""
         self.next_commit_fails = False
         self.break_link(agent)
-        self.note("is lost for good", agent.name)
-        for node_id in list(agent.disk):
-            agent.lose(node_id)
+        if agent not in self.agents:
+            return
+        self.note("is lost", agent.name)
+        for node in self.view.nodes.values():
+            if node.machine == agent.name:
+                self.witness.lost(node.id)
         for order in agent.unconfirmed.keys() & self.view.orders.keys():
             del self.witness.results[order]
         agent.restart(cleanly=False)
-        # The commit that noted the broken link may have timed a resize out, and given the machine up.
-        if agent in self.agents:
-            self._remove(agent)
+        self.agents.remove(agent)
+        self.down.append(agent)
         self.apply(agent_reports.lose, agent.name)
 
-    def _remove(self, agent):
+    def bring_back(self, agent, **equipment):
+        self.note("returns", agent.name, equipment)
+        vars(agent).update(equipment)
+        if agent.name not in self.view.machines:
+            # No discard was kept for a machine that the core had forgotten.
+            agent.private.clear()
+        self.down.remove(agent)
+        self._start(agent)
+
+    def forget(self, agent):
+        return self.apply(machines.remove, agent.name)
+
+    def discard(self):
+        """The collector keeps a discard until every known machine has carried it out."""
+        if not any(agent.name in self.view.machines for agent in self.down):
+            super().discard()
+
+    def _new_host(self, **equipment):
+        self._made += 1
+        agent = Agent(f"machine-{self._made}", lambda: self.now, self.witness, self._refuses)
+        agent.host = f"host-{self._made}"
+        self._equip(agent)
+        vars(agent).update(equipment)
+        return agent
+
+    def _start(self, agent):
+        self.agents.append(agent)
+        self.connect(agent)
+
+    def _give_back(self, agent):
+        self.note("is given back", agent.name)
+        assert not agent.running, f"{agent.name} is given back while it runs {agent.running}"
+        self.given_back += 1
         self.agents.remove(agent)
-        agent.link = None
         self.in_reach.discard(agent.name)
+        agent.link = None
+        agent.restart(cleanly=False)
+        agent.private.clear()
+        self.spare.append(agent)
+
+
+def _has(agent, shape):
+    return agent.cores >= shape.cores and agent.memory >= shape.memory and len(agent.gpus) >= shape.gpus

@@ -25,6 +25,7 @@ from tests.simulator.shipping import Shipping
 from tests.simulator.world import World
 
 _STEPS = 1_000
+_MOST_MACHINES = 5
 FIRST_SIZED_SEED = 1_002
 
 
@@ -54,11 +55,15 @@ def is_rich(seed):
 
 def has_runs(seed):
     """Whether most jobs are those of `batchyard run`."""
-    return seed % 13 in (2, 6, 7)
+    return seed % 13 in (2, 6, 7) or (has_fleet(seed) and seed >= FIRST_SIZED_SEED and seed % 4 < 3)
 
 
 def has_fleet(seed):
     return seed % 7 == 6
+
+
+def is_elastic(seed):
+    return seed % 21 == 6 or seed % 35 == 13
 
 
 def has_sizes(seed):
@@ -84,7 +89,11 @@ class Simulation:
         self._failure_rate = random.choice((0.05, 0.2, 0.5))
         self._has_rushes = random.random() < 0.4
         names = ("one", "two")[: random.choice((1, 1, 2))]
-        self.world = Fleet(random.choice((2, 4, 30)), self._refuses) if has_fleet(seed) else World(names, self._refuses)
+        self.world = (
+            Fleet(0, self._refuses, elastic=is_elastic(seed), equip=self._equip)
+            if has_fleet(seed)
+            else World(names, self._refuses)
+        )
         gang_share = random.choice((0, 0.03, 0.1) if self._has_rushes else (0, 0.2, 0.4, 0.4, 0.7))
         self._has_gpus = random.random() < 0.5
         self._sizes = SizeMaker(seed) if has_sizes(seed) else None
@@ -140,10 +149,10 @@ class Simulation:
             for agent in self.world.agents:
                 agent.cores, agent.writes_files = cores, lambda launch: launch.order % 3 == 0
         if has_fleet(seed):
-            self.world.gpus = ("0", "1") if self._has_gpus else ()
-            if self._sizes:
-                self.world.equip = self._sizes.equip
-            self._weights[self.world.cut_power] = random.choice((0.5, 2, 4))
+            for _ in range(random.choice((0, 2, 3, 4))):
+                self.world.join()
+            self._weights |= {self.world.cut_power: random.choice((0.5, 2, 4)), self._return: random.choice((1, 4))}
+            self._weights |= {self._join: 1, self._forget: random.choice((0, 1)), self._fall_idle: is_elastic(seed)}
 
     def run(self):
         world = self.world
@@ -153,10 +162,13 @@ class Simulation:
             if world.agents:
                 step(self.random.choice(world.agents))
             else:
-                self._request(None)
+                self.random.choice((self._request, self._request, self._pass_time, self._join, self._return))(None)
         self._refusal_rate, world.next_commit_fails = 0, False
         if isinstance(world, Fleet):
-            world.hosts = 1_000
+            # Each machine that is down returns or is forgotten, and others come as they are needed.
+            for agent in list(world.down):
+                self.random.choice((world.bring_back, world.forget))(agent)
+            world.autoscales = True
             world.apply(tick)
             world.provide()
         calm.wind_down(world)
@@ -249,6 +261,33 @@ class Simulation:
         # The default pool goes by the one machine that the local engine has.
         if len(self.world.agents) == 1:
             agent.cores = self.random.choice((1, 2, 4, 5))
+
+    def _equip(self, agent):
+        agent.cores, agent.writes_files = self.random.choice((1, 2, 4, 5)), lambda launch: launch.order % 3 == 0
+        self._fit_gpus(agent)
+
+    def _join(self, agent):
+        if len(self.world.agents + self.world.spare) < _MOST_MACHINES:
+            self.world.join()
+
+    def _return(self, agent):
+        """Perhaps with other cores and GPUs, and without a node's files."""
+        if self.world.down:
+            agent = self.random.choice(self.world.down)
+            if self.random.random() < 0.3:
+                self._equip(agent)
+            if agent.disk and self.random.random() < 0.2:
+                self.world.lose_node(agent, self.random.choice(list(agent.disk)))
+            self.world.bring_back(agent)
+
+    def _forget(self, agent):
+        self.world.forget(self.random.choice([agent, *self.world.down]))
+
+    def _fall_idle(self, agent):
+        """All work ends, and nothing happens for long enough that machines go back."""
+        self.world.exchange(ends=lambda agent: agent.dying or agent.workers[:1] * (self.random.random() < 0.9))
+        self.world.now += MINUTE
+        self.world.apply(tick)
 
     def _end_upload(self, agent):
         if agent.uploads:

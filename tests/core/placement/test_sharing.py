@@ -10,7 +10,7 @@ from batchyard.model.replies.explanations import Outlook
 from batchyard.model.sizes import GIB
 from batchyard.model.specs.gangs import Role
 from batchyard.model.times import SECOND
-from tests.core.pools.test_machine_requests import Cluster
+from tests.core.cluster import Cluster
 from tests.core.runs import change_machine
 from tests.core.told import told
 from tests.core.yard import gang_of, limited

@@ -137,6 +137,7 @@ _CHECKS_OF_AGENTS = (uploads.outputs_go_once_and_last, lifecycle.disks_are_known
 _CHECKS = (
     _slots_add_up,
     machines.nothing_is_oversold,
+    machines.nodes_follow_their_machines,
     machines.memory_follows_the_range,
     _counts_equal_the_lists,
     _parents_come_first,

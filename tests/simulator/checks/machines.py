@@ -1,8 +1,8 @@
-"""What must hold of each machine's memory and GPUs, over all its nodes and pools, after every commit."""
+"""What must hold of each machine's nodes, memory and GPUs, over all its nodes and pools, after every commit."""
 
 from collections import Counter
 
-from batchyard.model.records import OUT_OF_MEMORY, OrderKind
+from batchyard.model.records import OUT_OF_MEMORY, NodeIntent, NodeState, OrderKind, PoolState
 from batchyard.model.specs.amounts import parse_memory
 
 
@@ -19,6 +19,27 @@ def nothing_is_oversold(world, before):
             machine = view.machines[view.nodes[order.node_id].machine]
             has_shrunk = machine.name in before.machines and before.machines[machine.name].memory > machine.memory
             assert has_shrunk or memory[machine.name] <= machine.memory, f"memory is oversold on {machine}: {order}"
+
+
+def nodes_follow_their_machines(world, before):
+    view = world.view
+    if not world.settings.is_cluster:
+        return
+    staying = [node for node in view.nodes.values() if node.intent is not NodeIntent.REMOVE]
+    places = Counter((node.pool, node.machine) for node in staying)
+    assert max(places.values(), default=0) <= 1, f"a pool has two nodes on one machine: {places}"
+    for node in view.nodes.values():
+        machine, pool = view.machines[node.machine], view.pools[node.pool]
+        assert not pool.is_default or node.slots == machine.cores, f"{node} lacks the cores of {machine}"
+        if machine.lost:
+            is_down = node.state in (NodeState.UNUSABLE, NodeState.DEALLOCATED, NodeState.PREEMPTED)
+            assert is_down or node.intent, f"a node goes on, though its machine is lost: {node}"
+    for pool in (pool for pool in view.pools.values() if pool.state is PoolState.ACTIVE):
+        free = {name for name in world.in_reach & view.machines.keys() if not view.machines[name].is_leaving}
+        free -= {node.machine for node in view.nodes_of(pool)}
+        is_stranded = any(view.machines[n.machine].lost and n.state is NodeState.UNUSABLE for n in view.nodes_of(pool))
+        wants_one = pool.is_default or (is_stranded and not pool.is_for_a_run)
+        assert not (free and wants_one), f"{pool} has no node on {free}"
 
 
 def memory_follows_the_range(world, before):

@@ -18,7 +18,7 @@ class RunClient(Client):
         auto_pool = spec.pool_info.auto_pool_specification
         if self._chance(0.2) or (auto_pool and auto_pool.pool_lifetime_option is PoolLifetime.SCHEDULE):
             return spec
-        if auto_pool is None and not self._world.settings.is_cluster and self._chance(0.7):
+        if auto_pool is None and self._chance(0.7):
             spec = replace(spec, pool_info=PoolInfo(pool_id=DEFAULT_POOL))
         secrets = JobSecrets(notify_url="https://hooks.test/secret") if self._chance(0.5) else None
         return replace(spec, run=self._run_settings(), secrets=secrets)

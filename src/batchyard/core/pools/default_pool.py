@@ -31,7 +31,11 @@ def provide(state: State, job: Job) -> bool:
     elif pool.record.state is PoolState.DELETING:
         pool.record.is_wanted_again = True
         state.save_and_mark(pool)
-    elif pool.record.is_default and not pool.target_nodes and not (pool.spec.enable_auto_scale or state.settings.is_cluster):
+    elif (
+        pool.record.is_default
+        and not pool.target_nodes
+        and not (pool.spec.enable_auto_scale or state.settings.is_cluster)
+    ):
         pool_operations.aim(state, pool, 1, 0, DrainOption.REQUEUE)
         pool_operations.touch(state, pool)
     return True

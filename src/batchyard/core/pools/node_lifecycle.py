@@ -30,7 +30,9 @@ from batchyard.model.specs.pools import DrainOption
 
 _JOB_WORK = frozenset({OrderKind.PREPARATION, OrderKind.RELEASE})
 _MACHINE_LOST = Failure(
-    code="MachineLost", message="The node's machine is down. The node starts again if it returns.", category="servererror"
+    code="MachineLost",
+    message="The node's machine is down. The node starts again if it returns.",
+    category="servererror",
 )
 _STOP_REASONS = {DrainOption.REQUEUE: StopReason.INTERRUPTED, DrainOption.TERMINATE: StopReason.TERMINATED}
 _STATE_BY_INTENT = {
