@@ -72,7 +72,7 @@ def _for_tasks(state: State, pool: Pool) -> tuple[Counter[Shape], set[Machine]]:
             if room.node is None or _may_serve(state, job, room.node):
                 left -= _fill(room, asked, min(left, apart or left))
                 needed.update([room.node.machine] if room.node else ())
-            elif not room.node.orders:
+            elif not room.node.record.running_tasks:
                 # The next machine may be as useless, so they are tried one at a time, and not all taken.
                 left = 0
         if (size := next((size for size in sizes if asked.fits(size)), None)) is not None:
