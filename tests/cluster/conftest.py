@@ -3,14 +3,9 @@
 import pytest
 
 from tests.cluster.witness import Witness
-from tests.support.cluster import Cluster
+from tests.support.cluster import MACHINES, Cluster
 from tests.support.hosts import Network
 
-MACHINES = {
-    "ash": ["--vm-size", "small", "--cores", "1"],
-    "birch": ["--vm-size", "small", "--cores", "1"],
-    "cedar": ["--vm-size", "large", "--cores", "2", "--label", "rack=north"],
-}
 LEASE = 8
 
 

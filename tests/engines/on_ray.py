@@ -8,11 +8,12 @@ import threading
 
 import ray
 
-from batchyard.engines.ray.driver.cluster import RayCluster
+from batchyard.engines.ray.driver.cluster import RayCluster, actor_name
 from batchyard.engines.ray.driver.direct import DirectEngine
 from batchyard.engines.ray.frames import DriverSettings
+from batchyard.engines.ray.hosts import fetch_hosts
 from batchyard.engines.ray.setup.launching import RayNode
-from batchyard.model.protocol.fleet import MachineRequest
+from batchyard.model.protocol.fleet import Fleet, KnownMachine
 from tests.engines.harness import Machine
 from tests.support.waiting import wait_for
 
@@ -44,18 +45,24 @@ def one_host_cluster(directory):
 class RayMachine(Machine):
     """Tests share one actor, as a new one takes a second. Each gives it its own directory and surroundings."""
 
-    name = "machine-1"
-
     def __init__(self, directory):
         super().__init__(directory)
         self.losses = []
         self.cluster = RayCluster(f"batchyard-{CLUSTER_ID}", shared=False)
 
+    def reported(self, machine, reports):
+        self.name = machine
+        super().reported(machine, reports)
+
     def lost(self, machine):
         self.losses.append(machine)
 
+    def host(self):
+        (host,) = self._call(fetch_hosts()).values()
+        return host
+
     def actor(self):
-        return self._call(self.cluster.create(self.name, self.cluster.demand("", "")))
+        return self._call(self.cluster.create(self.host()))
 
     def in_actor(self, function):
         return ray.get(self.actor().__ray_call__.remote(function))
@@ -69,10 +76,18 @@ class RayMachine(Machine):
             sys.executable = executable
 
         self.in_actor(adopt_surroundings)
-        count = len(self.hellos)
         self.start_engine(**options)
-        self.provide(MachineRequest(name=self.name, vm_size="any", host=self.hellos[-1].host if count else ""))
+        return self.next_hello()
+
+    def next_hello(self, *machines, wanted=()):
+        count = len(self.hellos)
+        self.provide(*machines, wanted=wanted)
         return wait_for(lambda: self.hellos[count:])[0]
+
+    def known(self, **fields):
+        """This machine as the core would keep it."""
+        hello = self.hellos[-1]
+        return KnownMachine(name=self.name, host=hello.host, lease_seconds=hello.lease_seconds, **fields)
 
     def start_engine(self, *, kind=DirectEngine, lease_seconds=60, shared=False):
         """A RayEngine runs a DirectEngine in a process of its own, which takes seconds to start."""
@@ -83,8 +98,8 @@ class RayMachine(Machine):
         )
         self._call(self.engine.start(self))
 
-    def provide(self, *requests):
-        self.loop.call_soon_threadsafe(self.engine.provide, requests)
+    def provide(self, *machines, wanted=()):
+        self.loop.call_soon_threadsafe(self.engine.provide, Fleet(machines=machines, wanted=tuple(wanted)))
 
     def hosts(self):
         return self._call(self.engine.hosts())
@@ -95,15 +110,15 @@ class RayMachine(Machine):
     def free_resources(self):
         return set(ray.available_resources())
 
-    def kill_actor(self, name):
-        ray.kill(self._call(self.cluster.find(name)))
+    def pending_shapes(self):
+        return [each["bundles"][0] for each in ray.util.placement_group_table().values() if each["state"] == "PENDING"]
 
     def kill_actors(self):
         for name in self.actor_names():
-            self.kill_actor(name)
+            ray.kill(self._call(self.cluster.find(name)))
 
     def _end_agent(self):
-        if self.actor_names() == {RayMachine.name}:
+        if self.actor_names() == {actor_name(self.host().id)} and "CPU" in self.free_resources():
             wait_for(lambda: ray.get(self.actor().dismiss.remote()))
         else:
             self.kill_actors()

@@ -8,7 +8,7 @@ import pytest
 
 from batchyard.engines.ray.engine import RayEngine
 from batchyard.model.protocol.file_requests import Place, StatFile
-from batchyard.model.protocol.fleet import MachineRequest
+from batchyard.model.protocol.fleet import KnownMachine, Shape
 from tests.engines.harness import NODE, TASK
 from tests.support.processes import is_alive
 from tests.support.waiting import wait_for
@@ -21,21 +21,17 @@ def vacant(new_machine, tmp_path_factory):
     """An engine can be started on a host that no actor holds. New actors find their directory by themselves."""
     machine = new_machine(tmp_path_factory.getbasetemp() / "ray0" / "machine")
     machine.kill_actors()
+    (machine.directory / "tenant").unlink(missing_ok=True)
     yield machine
     machine.close()
-
-
-def request(machine, name, **fields):
-    count, machine.name = len(machine.hellos), name
-    machine.provide(MachineRequest(name=name, **({"vm_size": "any"} | fields)))
-    return wait_for(lambda: machine.hellos[count:])[0]
 
 
 def test_the_hello_and_the_list_of_hosts_describe_the_host(machine):
     (hello,), (host,) = machine.hellos, machine.hosts()
     assert (hello.host, hello.address, hello.gpus) == (host.host, host.address, ("3", "5"))
     assert (host.alive, host.cores, host.gpus, host.labels) == (True, 1, 2, {"vm-size": "small"})
-    assert host.machine == machine.name
+    assert (hello.cores, hello.labels, hello.hostname) == (1, host.labels, host.hostname)
+    assert (host.machine, hello.lease_seconds) == (machine.name, 60)
 
 
 def test_a_driver_that_dies_is_replaced_and_costs_no_task(unstarted):
@@ -72,62 +68,84 @@ def test_tasks_get_the_hosts_path_and_nothing_of_rays(unstarted, monkeypatch):
 
 
 @pytest.mark.parametrize("how", ["SIGKILL", "ray.kill"])
-def test_a_dead_actor_is_made_again_and_the_tasks_go_on_though_another_name_waits(vacant, how):
+def test_a_dead_actor_is_made_again_and_the_tasks_go_on(vacant, how):
     vacant.start_engine()
-    first = request(vacant, f"kept-{how}")
+    first, name = vacant.next_hello(), vacant.name
     order = vacant.launch(SLEEPERS)
     pids = vacant.pids(2)
-    vacant.provide(MachineRequest(name=vacant.name, vm_size="any"), MachineRequest(name="waits", vm_size="any"))
-    wait_for(lambda: "waits" in vacant.actor_names())
     if how == "SIGKILL":
         os.kill(vacant.in_actor(lambda _: os.getpid()), signal.SIGKILL)
     else:
-        vacant.kill_actor(vacant.name)
+        vacant.kill_actors()
     (hello,) = wait_for(lambda: vacant.hellos[1:])
-    assert (hello.boot, hello.unfinished, vacant.disconnections) == (first.boot, [order], 1)
+    assert (vacant.name, hello.boot, hello.unfinished, vacant.disconnections) == (name, first.boot, [order], 1)
     assert all(map(is_alive, pids))
 
 
-@pytest.mark.parametrize("shared", [False, True])
-def test_a_host_that_is_given_up_starts_clean_for_the_next_name(vacant, shared):
-    vacant.start_engine(shared=shared)
-    request(vacant, f"first-{shared}", vm_size="SMALL")
-    assert vacant.free_resources().isdisjoint({"CPU", "GPU"} if shared else {"batchyard_node"})
+def test_a_shared_host_is_taken_for_a_shape_that_it_has_kept_over_a_restart_and_given_back(vacant):
+    vacant.start_engine(shared=True)
+    vacant.provide(wanted=[Shape(gpus=3), Shape(cores=2), Shape(memory=2**50)])
+    wait_for(lambda: len(vacant.pending_shapes()) == 3)
+    assert (vacant.actor_names(), vacant.hellos) == (set(), [])
+
+    first, name = vacant.next_hello(wanted=[Shape(gpus=2, vm_size="SMALL")]), vacant.name
+    assert vacant.pending_shapes() == []
+    wait_for(lambda: vacant.free_resources().isdisjoint({"CPU", "GPU"}))
     vacant.boot()
-    vacant.launch(SLEEPERS)
-    pids = [*vacant.pids(2), vacant.agent_pid()]
-    hello = request(vacant, f"second-{shared}")
-    assert not any(map(is_alive, pids))
-    assert (hello.nodes, hello.finished, hello.unfinished, hello.gpus) == ([], [], [], ("3", "5"))
-    assert not (vacant.directory / "nodes" / NODE).exists()
-    assert vacant.actor_names() == {vacant.name}
+    vacant.stop(keep_tasks=True)
+    vacant.start_engine(shared=True)
+    assert vacant.next_hello(vacant.known()).boot == first.boot
+
+    agent = vacant.agent_pid()
+    vacant.provide()
+    wait_for(lambda: vacant.free_resources() >= {"CPU", "GPU"})
+    assert not is_alive(agent)
+    assert (vacant.next_hello(wanted=[Shape()]).nodes, vacant.name) == ([NODE], name)
 
 
-def test_the_lease_ends_the_tasks_of_a_killed_actor_that_no_server_replaces(vacant):
-    vacant.start_engine(lease_seconds=3)
-    request(vacant, "abandoned")
-    vacant.launch(SLEEPERS)
+def test_a_host_keeps_the_name_and_files_that_it_had_for_this_server_but_nothing_of_another(machine):
+    machine.boot()
+    machine.stop(keep_tasks=False)
+    owner = machine.directory / "tenant"
+    # As the last release wrote it.
+    owner.write_text("batchyard-tests/machine-7")
+    assert (machine.start().nodes, machine.name) == ([NODE], "machine-7")
+
+    machine.launch(SLEEPERS)
+    machine.pids(2)
+    machine.stop(keep_tasks=False)
+    owner.write_text("batchyard-other/machine-7")
+    hello = machine.start()
+    assert (hello.nodes, hello.finished, hello.unfinished) == ([], [], [])
+    assert machine.name != "machine-7"
+
+
+def test_a_machine_is_lost_only_once_its_tasks_have_ended_and_then_comes_back(vacant):
+    vacant.start_engine(lease_seconds=0.5)
+    first, known = vacant.next_hello(), vacant.known()
+    order = vacant.launch(SLEEPERS)
     pids = [*vacant.pids(2), vacant.agent_pid()]
     vacant.stop(keep_tasks=True)
     vacant.kill_actors()
-    wait_for(lambda: not any(map(is_alive, pids)))
+
+    # This engine does not look for the machine, as it takes no host unasked. The head has no entry for the second.
+    alive_at_loss = {}
+    vacant.lost = lambda name: alive_at_loss.setdefault(name, any(map(is_alive, pids)))
+    vacant.start_engine(lease_seconds=0.5, shared=True)
+    vacant.provide(KnownMachine(name=known.name), KnownMachine(name="gone", host="ab" * 28))
+    wait_for(lambda: len(alive_at_loss) == 2, 30)
+    assert alive_at_loss[known.name] is False
+
+    hello = vacant.next_hello(wanted=[Shape()])
+    assert (vacant.name, hello.boot != first.boot) == (known.name, True)
+    assert [result.stopped for result in hello.finished if result.order == order] == [True]
 
 
-def test_a_new_server_retires_unwanted_actors_and_loses_a_machine_whose_host_is_unknown(machine):
-    agent = machine.agent_pid()
-    machine.stop(keep_tasks=True)
-    machine.start_engine(lease_seconds=0.1)
-    machine.provide(MachineRequest(name="gone", vm_size="any", host="ab" * 28))
-    wait_for(lambda: machine.losses)
-    assert (machine.losses, machine.actor_names(), len(machine.hellos)) == (["gone"], set(), 1)
-    assert not is_alive(agent)
-
-
-def test_a_host_with_another_version_is_named_once_and_gets_no_actor(vacant, monkeypatch, caplog):
+def test_a_host_with_another_version_is_named_once_and_gets_no_work(vacant, monkeypatch, caplog):
     monkeypatch.setattr("batchyard.__version__", "99.0")
-    vacant.start_engine()
-    vacant.provide(MachineRequest(name="refused", vm_size="any"))
-    wait_for(lambda: caplog.messages and vacant.actor_names() and "batchyard_node" in vacant.free_resources())
+    vacant.start_engine(shared=True)
+    vacant.provide(wanted=[Shape()])
+    wait_for(lambda: caplog.messages and vacant.pending_shapes() and not vacant.actor_names())
     (message,) = caplog.messages
     assert "this server has Batchyard 99.0" in message
     assert "Install the server's version there" in message

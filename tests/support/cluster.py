@@ -13,6 +13,11 @@ DATA = DISK / "data"
 PORT = 8440
 # Ray is slow to start when several hosts share two cores.
 PATIENCE = 90
+# The flags that each joins with. The cores and GPUs are only declared.
+MACHINES = {
+    "small": ["--vm-size", "small", "--cores", "2", "--gpus", "0"],
+    "big": ["--vm-size", "large", "--cores", "32", "--gpus", "4", "--label", "rack=north"],
+}
 
 
 class HostedServer:
@@ -71,6 +76,7 @@ class Cluster:
 
     def __init__(self, network, machines, lease):
         self.lease = lease
+        self.shared = network.shared
         self.server = HostedServer(network.add("head"), "--engine", "ray", "--lease", lease, "--keep-tasks").start()
         self.join_line = self.server.cli("join-command").strip()
         self.hosts = {name: network.add(name) for name in machines}
@@ -88,7 +94,17 @@ class Cluster:
         return {each["hostname"]: each for each in self.server.machines()}
 
     def wait_whole(self):
-        wait_for(lambda: self.machines().keys() == self.hosts.keys(), PATIENCE)
+        """Until every machine's agent answers."""
+
+        def answering():
+            return {name for name, machine in self.machines().items() if machine.get("answers")}
+
+        wait_for(lambda: answering() == self.hosts.keys(), PATIENCE)
+
+    def run_in(self, folder, *arguments, **variables):
+        """Type a `batchyard` command in a folder of the server's host, and return how it ended."""
+        line = ["sh", "-c", 'mkdir -p "$0" && cd "$0" && exec batchyard "$@"', folder, *arguments]
+        return self.server.host.run(*line, BATCHYARD_DATA=str(DATA), **variables)
 
     def power_on(self, host):
         host.boot()
@@ -98,6 +114,7 @@ class Cluster:
         """Undo every fault, so that one test's failure is not also the next one's."""
         if not self.server.host.is_on:
             self.server.host.boot()
+        self.server.host.reconnect()
         if not self.server.is_up:
             self.server.start()
         for host in self.hosts.values():

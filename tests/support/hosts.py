@@ -10,6 +10,8 @@ import psutil
 
 # Every host has a disk of its own here, and cannot see the others'.
 DISK = Path("/srv")
+# Every host sees the same folder here, as with a shared file system.
+SHARED = DISK / "shared"
 SUBNET = "10.77.0"
 
 _PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}:/usr/sbin:/sbin"
@@ -20,6 +22,7 @@ set -e
 hostname "$1"
 mount --bind "$2/hosts" /etc/hosts
 mount --bind "$2/disks/$1" {DISK}
+mount --bind "$2/shared" {SHARED}
 mount -t tmpfs none "$2/disks"
 mount -t tmpfs none /dev/shm
 ip link set lo up
@@ -45,6 +48,9 @@ class Network:
             raise RuntimeError("Hosts are made only in a network namespace of their own: use tests/support/offline.sh.")
         self.directory = directory
         self.hosts = []
+        # What every host sees at SHARED.
+        self.shared = directory / "shared"
+        self.shared.mkdir()
         (directory / "hosts").write_text("127.0.0.1 localhost\n")
 
     def __enter__(self):
@@ -76,7 +82,7 @@ class Host:
         self._directory, self._number, self._link = directory, number, f"link{number}"
         self._frame = self._first = None
         self._started = []
-        for part in ("home", "tmp"):
+        for part in ("home", "tmp", SHARED.name):
             (self.disk / part).mkdir(parents=True)
 
     @property

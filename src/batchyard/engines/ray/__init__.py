@@ -12,3 +12,5 @@ the head.
 # where to keep its agent.
 NODE_RESOURCE = "batchyard_node"
 DIRECTORY_VARIABLE = "BATCHYARD_MACHINE_DIR"
+# In that directory: the Ray namespace of the server that it belongs to, a slash, and the machine's name.
+OWNER_FILE = "tenant"

@@ -14,14 +14,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import msgspec
-from msgspec.structs import replace
 
 from batchyard.engines.base import EngineError, Listener, MachineUnreachableError
 from batchyard.engines.ray import frames
 from batchyard.host.channel import Channel, ForceStop
 from batchyard.host.installation import module_command
 from batchyard.model.protocol.file_requests import FileReply, FileRequest
-from batchyard.model.protocol.fleet import HostInfo, MachineRequest
+from batchyard.model.protocol.fleet import Fleet, HostInfo
 from batchyard.model.protocol.messages import Command, Hello
 
 log = logging.getLogger(__name__)
@@ -58,9 +57,8 @@ class RayEngine:
         self._supervisor: asyncio.Task[None] | None = None
         self._forced = False
         # None until the server has said what it wants.
-        self._requests: dict[str, MachineRequest] | None = None
-        # The host of each machine that has said Hello, which the server may have yet to record.
-        self._host_of: dict[str, str] = {}
+        self._fleet: Fleet | None = None
+        self._known: set[str] = set()
         self._connected: set[str] = set()
         self._hosts: list[HostInfo] = []
         self._numbers = itertools.count()
@@ -71,11 +69,11 @@ class RayEngine:
         self._driver = await self._start_driver()
         self._supervisor = asyncio.create_task(self._supervise())
 
-    def provide(self, requests: Sequence[MachineRequest]) -> None:
-        self._requests = {request.name: request for request in requests}
-        self._host_of = {name: host for name, host in self._host_of.items() if name in self._requests}
-        self._connected &= self._requests.keys()
-        self._tell(frames.Provide(requests=[replace(r, host=self._host_of.get(r.name, r.host)) for r in requests]))
+    def provide(self, fleet: Fleet) -> None:
+        known = {machine.name for machine in fleet.machines}
+        self._connected -= self._known - known
+        self._fleet, self._known = fleet, known
+        self._tell(frames.Provide(fleet=fleet))
 
     async def hosts(self) -> list[HostInfo]:
         """As last seen, while the head is away."""
@@ -156,8 +154,8 @@ class RayEngine:
                     self._driver = await self._start_driver()
                 except EngineError as fault:
                     log.warning("%s", fault)
-            if self._requests is not None:
-                self.provide(list(self._requests.values()))
+            if self._fleet is not None:
+                self.provide(self._fleet)
 
     def _forget_driver(self) -> None:
         self._driver = None
@@ -177,15 +175,20 @@ class RayEngine:
                 with suppress(KeyError, asyncio.InvalidStateError):
                     self._questions[frame.number].set_result(frame.reply)
             case frames.Reported() | frames.Disconnected() | frames.Lost():
-                if self._listener is not None and frame.machine in (self._requests or ()):
+                if self._listener is not None:
                     self._pass_on(frame, self._listener)
 
     def _pass_on(self, frame: frames.Reported | frames.Disconnected | frames.Lost, listener: Listener) -> None:
+        """Of a machine that has been given back, only a Hello is news."""
+        machine = frame.machine
         if isinstance(frame, frames.Reported):
-            if isinstance(hello := frame.reports[0], Hello):
-                self._host_of[frame.machine] = hello.host
-                self._connected.add(frame.machine)
-            listener.reported(frame.machine, frame.reports)
-        else:
-            self._connected.discard(frame.machine)
-            (listener.lost if isinstance(frame, frames.Lost) else listener.disconnected)(frame.machine)
+            if isinstance(frame.reports[0], Hello):
+                self._connected.add(machine)
+            if machine in self._connected:
+                listener.reported(machine, frame.reports)
+            return
+        if machine in self._connected:
+            self._connected.remove(machine)
+            listener.disconnected(machine)
+        if isinstance(frame, frames.Lost) and machine in self._known:
+            listener.lost(machine)

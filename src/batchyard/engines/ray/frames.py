@@ -6,7 +6,7 @@ import msgspec
 
 from batchyard.host.channel import ForceStop
 from batchyard.model.protocol.file_requests import FileReply, FileRequest
-from batchyard.model.protocol.fleet import HostInfo, MachineRequest
+from batchyard.model.protocol.fleet import Fleet, HostInfo
 from batchyard.model.protocol.messages import Command, Message, Report
 
 
@@ -23,7 +23,7 @@ class DriverSettings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Provide(Message, frozen=True, kw_only=True):
-    requests: list[MachineRequest]
+    fleet: Fleet
 
 
 class Send(Message, frozen=True, kw_only=True):

@@ -7,6 +7,8 @@ import ray
 
 from batchyard.engines.ray.calls import off_loop
 
+ID_LABEL = "ray.io/node-id"
+
 
 class Host(msgspec.Struct, kw_only=True, frozen=True):
     id: str
@@ -16,6 +18,18 @@ class Host(msgspec.Struct, kw_only=True, frozen=True):
     alive: bool
     resources: dict[str, float]
     labels: dict[str, str]
+
+    @property
+    def cores(self) -> int:
+        return int(self.resources.get("CPU", 0))
+
+    @property
+    def gpus(self) -> int:
+        return int(self.resources.get("GPU", 0))
+
+    @property
+    def users_labels(self) -> dict[str, str]:
+        return {key: value for key, value in self.labels.items() if not key.startswith("ray.io/")}
 
 
 async def fetch_hosts() -> dict[str, Host]:

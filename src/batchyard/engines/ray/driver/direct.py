@@ -1,28 +1,40 @@
-"""An engine that calls Ray from its own process. Each machine that is asked for is a named actor on one host."""
+"""An engine that calls Ray from its own process. Each host that it takes has a named actor, and is one machine.
+
+A host is a Ray node, which never returns once Ray has declared it dead. A machine is the directory that such nodes
+serve one after another, and it is lost only when its lease says so.
+"""
 
 import asyncio
 import logging
+import math
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import ray
 
 from batchyard.engines.base import EngineError, Listener, MachineUnreachableError
 from batchyard.engines.ray.calls import FAULTS, POLL_SECONDS, call, off_loop
-from batchyard.engines.ray.driver.cluster import RayCluster
-from batchyard.engines.ray.driver.connection import MachineConnection
+from batchyard.engines.ray.control_store import ControlStore
+from batchyard.engines.ray.driver.cluster import RayCluster, actor_name
+from batchyard.engines.ray.driver.connection import HostConnection
+from batchyard.engines.ray.driver.search import HostSearch, unmet
 from batchyard.engines.ray.frames import DriverSettings
-from batchyard.engines.ray.hosts import fetch_hosts
-from batchyard.host.lease import MARGIN_SECONDS
+from batchyard.engines.ray.hosts import Host, fetch_hosts
+from batchyard.engines.ray.leases import LeaseTable, LeaseWatch
 from batchyard.model.protocol.file_requests import FileReply, FileRequest
-from batchyard.model.protocol.fleet import HostInfo, MachineRequest
-from batchyard.model.protocol.messages import Command
+from batchyard.model.protocol.fleet import Fleet, HostInfo, KnownMachine, Shape
+from batchyard.model.protocol.messages import Command, Hello, Report
 
 log = logging.getLogger(__name__)
 
 _HOST_POLL_SECONDS = 0.5
+# On a shared cluster: how long to wait for other work to leave a host, and how long to look elsewhere after that.
+_ARRIVAL_SECONDS = 60.0
+_AVOIDANCE_SECONDS = 120.0
 
 
 class DirectEngine:
@@ -32,35 +44,41 @@ class DirectEngine:
         self._listener: Listener | None = None
         self._own_host = ""
         self._owns_session = False
-        self._connections: dict[str, MachineConnection] = {}
+        self._known: dict[str, KnownMachine] = {}
+        self._wanted: tuple[Shape, ...] = ()
+        # By host, and the one that speaks for each machine.
+        self._connections: dict[str, HostConnection] = {}
+        self._speakers: dict[str, HostConnection] = {}
         self._removals: dict[str, asyncio.Task[None]] = {}
-        # When each machine's host was first found dead or unknown, and the machines that have been declared lost.
-        self._absent_since: dict[str, float] = {}
-        self._lost: set[str] = set()
+        # The hosts that this process has taken at some time, and until when some of them are not taken again.
+        self._tried: set[str] = set()
+        self._avoided: dict[str, float] = {}
+        self._search = HostSearch()
+        self._lease_table: LeaseTable | None = None
+        self._lease_watch = LeaseWatch()
+        self._forgotten: set[str] = set()
         self._watcher: asyncio.Task[None] | None = None
         self._forced = asyncio.Event()
 
     async def start(self, listener: Listener) -> None:
         try:
-            await off_loop(self._connect)
+            await off_loop(self._join_ray)
             self._cluster.hosts = await fetch_hosts()
         except (*FAULTS, RuntimeError) as fault:
             raise EngineError(f"Cannot join the Ray cluster at {self._settings.address}: {fault}") from fault
         self._listener = listener
 
-    def provide(self, requests: Sequence[MachineRequest]) -> None:
+    def provide(self, fleet: Fleet) -> None:
         if self._listener is None:
             return
-        lease_seconds = self._settings.lease_seconds
-        wanted = {request.name: request for request in requests}
-        self._lost &= wanted.keys()
-        for name in self._connections.keys() - wanted.keys():
-            self._give_up(name)
-        for name, request in wanted.items():
-            if name not in self._connections and name not in self._lost:
-                self._connections[name] = MachineConnection(request, self._cluster, self._listener, lease_seconds)
-        # Only now can an actor be known to be unwanted.
-        self._watcher = self._watcher or asyncio.create_task(self._watch(self._listener))
+        earlier, self._known = self._known, {machine.name: machine for machine in fleet.machines}
+        self._wanted = fleet.wanted
+        for name in earlier.keys() - self._known.keys():
+            self._forgotten.add(name)
+            if connection := self._speakers.get(name):
+                self._give_back(connection)
+        # Only now can a Hello be answered, or an actor be known to be unwanted.
+        self._watcher = self._watcher or asyncio.create_task(self._watch())
 
     def is_stranded(self) -> bool:
         """Whether the Ray node through which this process works has gone, which no driver recovers from."""
@@ -70,51 +88,52 @@ class DirectEngine:
         return self.list_hosts()
 
     def list_hosts(self) -> list[HostInfo]:
-        """As last fetched, so that it answers while the head is away. A dead host is listed until it rejoins."""
-        cluster = self._cluster
-        living = {host.address for host in cluster.hosts.values() if host.alive and cluster.takes_work(host)}
-        listed = {
-            host.id if host.alive or host.id in cluster.claims else host.address: host
-            for host in cluster.hosts.values()
-            if host.id in cluster.claims or (cluster.takes_work(host) and (host.alive or host.address not in living))
-        }
+        """As last fetched, so that it answers while the head is away. A machine is listed once, at its latest host."""
+        latest = {name: known.host for name, known in self._known.items()}
+        latest |= {name: connection.host.id for name, connection in self._speakers.items()}
+        machines = {host: name for name, host in latest.items()}
+        replaced = {known.host for known in self._known.values()} - machines.keys()
         return [
             HostInfo(
                 host=host.id,
                 hostname=host.name,
                 address=host.address,
                 alive=host.alive,
-                cores=int(host.resources.get("CPU", 0)),
-                gpus=int(host.resources.get("GPU", 0)),
-                labels={key: value for key, value in host.labels.items() if not key.startswith("ray.io/")},
-                machine=cluster.claims.get(host.id),
+                cores=host.cores,
+                gpus=host.gpus,
+                labels=host.users_labels,
+                machine=machines.get(host.id),
             )
-            for host in sorted(listed.values(), key=lambda host: (host.name, host.address, host.id))
+            for host in sorted(self._cluster.hosts.values(), key=lambda host: (host.name, host.address, host.id))
+            if host.id in machines or (self._is_usable(host) and host.id not in replaced)
         ]
 
     def send(self, machine: str, commands: Sequence[Command]) -> None:
-        if connection := self._connections.get(machine):
+        if connection := self._speakers.get(machine):
             connection.send(commands)
 
     async def ask(self, machine: str, request: FileRequest) -> FileReply:
-        if connection := self._connections.get(machine):
+        if connection := self._speakers.get(machine):
             return await connection.ask(request)
         raise MachineUnreachableError(machine)
 
     async def stop(self, *, keep_tasks: bool) -> None:
-        """The actors stay either way, as the pools still have their machines."""
+        """The actors stay either way, as their machines still have nodes and files."""
         self._listener = None
-        connections, self._connections = list(self._connections.values()), {}
+        connections, self._connections, self._speakers = list(self._connections.values()), {}, {}
         if self._watcher is not None:
             self._watcher.cancel()
         for connection in connections:
             connection.close()
         if not keep_tasks:
-            reachable = [connection for connection in connections if self._cluster.is_alive(connection.host)]
-            await asyncio.gather(*map(self._shut_down, reachable))
+            await asyncio.gather(*map(self._shut_down, connections))
+        with suppress(*FAULTS):
+            await asyncio.wait_for(self._search.advance(Counter(), ()), POLL_SECONDS)
         if self._removals:
             for late in (await asyncio.wait(self._removals.values(), timeout=POLL_SECONDS))[1]:
                 late.cancel()
+        if self._lease_table is not None:
+            self._lease_table.close()
         if self._owns_session:
             self._owns_session = False
             with suppress(TimeoutError):
@@ -123,7 +142,25 @@ class DirectEngine:
     def force_stop(self) -> None:
         self._forced.set()
 
-    def _connect(self) -> None:
+    def reported(self, machine: str, reports: list[Report]) -> None:
+        if isinstance(reports[0], Hello):
+            self._lease_watch.heard(machine)
+            self._forgotten.discard(machine)
+        if self._listener is not None:
+            self._listener.reported(machine, reports)
+
+    def disconnected(self, machine: str) -> None:
+        if self._listener is not None:
+            self._listener.disconnected(machine)
+
+    def lost(self, machine: str) -> None:
+        log.warning("Machine %s is lost: its lease has run out.", machine)
+        if connection := self._speakers.get(machine):
+            connection.start_over()
+        if self._listener is not None:
+            self._listener.lost(machine)
+
+    def _join_ray(self) -> None:
         if not ray.is_initialized():
             node_ip = self._settings.node_ip
             # A hidden option, as Ray has no public one. `ray.init` refuses a name that it does not know.
@@ -136,68 +173,140 @@ class DirectEngine:
                 **own_address,
             )
             self._owns_session = True
-        self._own_host = ray.get_runtime_context().get_node_id()
+        context = ray.get_runtime_context()
+        self._own_host = context.get_node_id()
+        self._lease_table = LeaseTable(ControlStore.from_environment(context.gcs_address), self._cluster.namespace)
+        self._lease_table.set_length(self._settings.lease_seconds)
 
-    async def _watch(self, listener: Listener) -> None:
+    async def _watch(self) -> None:
         while True:
             try:
                 self._cluster.hosts = await fetch_hosts()
-                self._declare_losses(listener)
-                # These were left by an earlier server, or were given up while Ray was still creating them.
-                for name in await self._cluster.names() - self._connections.keys():
-                    self._remove_actor(name, may_have_agent=name not in self._lost)
-            except (*FAULTS, RuntimeError) as fault:
+                self._follow_hosts(await self._cluster.names())
+                await self._declare_losses()
+                if self._cluster.shared:
+                    await self._take_hosts()
+            except (*FAULTS, RuntimeError, EngineError) as fault:
                 log.debug("The Ray head does not answer: %s", fault)
             await asyncio.sleep(_HOST_POLL_SECONDS)
 
-    def _declare_losses(self, listener: Listener) -> None:
-        now = time.monotonic()
-        self._absent_since = {
-            name: self._absent_since.get(name, now)
-            for name, connection in self._connections.items()
-            if connection.host and not self._cluster.is_alive(connection.host)
-        }
-        for name, since in self._absent_since.items():
-            if name in self._connections and now - since > self._connections[name].lease_seconds + MARGIN_SECONDS:
-                log.warning("Machine %s is lost: its host is gone, and its lease has run out.", name)
-                self._lost.add(name)
-                self._give_up(name)
-                listener.lost(name)
+    def _follow_hosts(self, actors: set[str]) -> None:
+        cluster = self._cluster
+        for connection in list(self._connections.values()):
+            if not cluster.is_alive(connection.host.id):
+                self._drop(connection)
+        addresses = {cluster.hosts[each.host].address for each in self._missing() if each.host in cluster.hosts}
+        for host in cluster.hosts.values():
+            # On a shared cluster: an earlier server took it, or it may be a machine that is back with a new Ray node.
+            seems_ours = host.id not in self._tried and (actor_name(host.id) in actors or host.address in addresses)
+            if not cluster.shared or seems_ours:
+                self._take(host)
+        # These wait for a host that is dead, were given back while Ray was creating them, or are of an earlier release.
+        for name in actors.difference(map(actor_name, self._connections)):
+            self._remove_actor(name)
 
-    def _give_up(self, name: str) -> None:
-        connection = self._connections.pop(name)
-        connection.close()
-        self._remove_actor(name, may_have_agent=connection.actor is not None)
+    def _missing(self) -> list[KnownMachine]:
+        """Those whose host, as far as is known, has no actor that answers or is being waited for."""
+        connections = self._connections
+        return [
+            known
+            for name, known in self._known.items()
+            if name not in self._speakers and known.host not in connections
+            if not self._cluster.is_alive(known.host) or known.host not in self._tried
+        ]
 
-    def _remove_actor(self, name: str, *, may_have_agent: bool) -> None:
+    async def _declare_losses(self) -> None:
+        table, longest = self._lease_table, self._settings.lease_seconds
+        assert table is not None
+        lengths = {name: max(each.lease_seconds or 0, longest) for name, each in self._known.items() if not each.lost}
+        asked = time.monotonic()
+        renewals = await off_loop(lambda: table.renewals(lengths))
+        for name in self._lease_watch.ended(lengths, renewals, asked=asked, answered=time.monotonic()):
+            self.lost(name)
+        while self._forgotten and not self._removals:
+            await off_loop(partial(table.forget, self._forgotten.pop()))
+
+    async def _take_hosts(self) -> None:
+        now, kept = time.monotonic(), {known.host for known in self._known.values()}
+        arriving = []
+        for host, connection in list(self._connections.items()):
+            if host in kept or connection.machine in self._known:
+                continue
+            is_late = not connection.is_connected and now - connection.began > _ARRIVAL_SECONDS
+            if is_late or connection.is_incompatible:
+                self._avoided[host] = math.inf if connection.is_incompatible else now + _AVOIDANCE_SECONDS
+                self._give_back(connection)
+            else:
+                arriving.append(connection.host)
+        self._avoided = {host: end for host, end in self._avoided.items() if end > now and self._cluster.is_alive(host)}
+        needs = unmet(self._wanted, self._cluster.hosts.values(), arriving)
+        if found := await self._search.advance(needs, {*self._connections, *self._avoided}):
+            self._cluster.hosts = await fetch_hosts()
+            for host in found & self._cluster.hosts.keys():
+                self._take(self._cluster.hosts[host])
+
+    def _is_usable(self, host: Host) -> bool:
+        return host.alive and self._cluster.takes_work(host)
+
+    def _take(self, host: Host) -> None:
+        if self._is_usable(host) and host.id not in self._connections and actor_name(host.id) not in self._removals:
+            self._tried.add(host.id)
+            self._connections[host.id] = HostConnection(host, self._cluster, self, self._admit)
+
+    def _admit(self, connection: HostConnection) -> None:
+        """Ray may still list a machine's last host, but only one actor at a time can hold its directory."""
+        other = self._speakers.get(connection.machine, connection)
+        if other is not connection:
+            if other.is_connected and other.host.address != connection.host.address:
+                raise EngineError(
+                    f"It has the same machine name as {other.host.name} at {other.host.address}. "
+                    "If its directory is a copy, remove that and join again."
+                )
+            other.start_over()
+        self._stop_listening_to(connection)
+        self._speakers[connection.machine] = connection
+
+    def _drop(self, connection: HostConnection) -> None:
+        connection.hang_up()
+        del self._connections[connection.host.id]
+        self._stop_listening_to(connection)
+
+    def _stop_listening_to(self, connection: HostConnection) -> None:
+        self._speakers = {name: each for name, each in self._speakers.items() if each is not connection}
+
+    def _give_back(self, connection: HostConnection) -> None:
+        self._drop(connection)
+        self._remove_actor(actor_name(connection.host.id))
+
+    def _remove_actor(self, name: str) -> None:
         async def remove() -> None:
             with suppress(*FAULTS):
                 actor = await self._cluster.find(name)
-                if may_have_agent:
-                    # If this fails, the agent ends with its lease.
-                    with suppress(*FAULTS):
-                        await call(actor.vacate, seconds=POLL_SECONDS)
+                # If this fails, the agent ends with its lease.
+                with suppress(*FAULTS):
+                    await call(actor.vacate, seconds=POLL_SECONDS)
                 await self._cluster.kill(actor)
 
         if name not in self._removals:
             self._removals[name] = asyncio.create_task(remove())
             self._removals[name].add_done_callback(lambda _: self._removals.pop(name))
 
-    async def _shut_down(self, connection: MachineConnection) -> None:
+    async def _shut_down(self, connection: HostConnection) -> None:
         async def pass_on_force_stop(actor: Any) -> None:
             await self._forced.wait()
             with suppress(*FAULTS):
                 await call(actor.hurry)
 
+        host = connection.host
         try:
-            actor = connection.actor or await asyncio.wait_for(self._cluster.find(connection.name), POLL_SECONDS)
+            actor = connection.actor or await asyncio.wait_for(self._cluster.find(actor_name(host.id)), POLL_SECONDS)
             forcing = asyncio.create_task(pass_on_force_stop(actor))
             try:
                 if not await call(actor.dismiss):
-                    log.warning("Waiting for the tasks on %s to end. Signal again to cut their grace.", connection.name)
+                    log.warning("Waiting for the tasks on %s to end. Signal again to cut their grace.", host.name)
                     while not await call(actor.dismiss):
                         pass
             finally:
                 forcing.cancel()
         except FAULTS:
-            log.error("Machine %s is out of reach, so its tasks may run until its lease ends.", connection.name)
+            log.error("The host %s is out of reach, so its tasks may run until its lease ends.", host.name)

@@ -35,7 +35,7 @@ class _Server(Channel[frames.ToDriver]):
             case frames.Send():
                 self._engine.send(frame.machine, frame.commands)
             case frames.Provide():
-                self._engine.provide(frame.requests)
+                self._engine.provide(frame.fleet)
                 self.publish_hosts()
             case frames.Ask():
                 self._begin(self._answer(frame))

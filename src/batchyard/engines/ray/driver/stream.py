@@ -14,7 +14,7 @@ from batchyard.model.protocol.file_requests import FileReply, FileRequest
 from batchyard.model.protocol.messages import Command, Report
 
 # Longer than it can take to end an earlier agent and then give up on a new one.
-_OPENING_SECONDS = 60.0
+OPENING_SECONDS = 60.0
 
 _batches = msgspec.msgpack.Decoder(list[list[Report] | None])
 
@@ -29,9 +29,9 @@ class Stream:
         self._delivered: asyncio.Future[None] | None = None
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
-    async def run(self, lease_seconds: float, receive: Callable[[list[Report] | None], None]) -> None:
+    async def run(self, receive: Callable[[list[Report] | None], None]) -> None:
         """`receive` gets None where the actor lost its agent. Raises EngineError, or one of FAULTS."""
-        if refusal := await call(self._actor.open, self._id, lease_seconds, seconds=_OPENING_SECONDS):
+        if refusal := await call(self._actor.open, self._id, seconds=OPENING_SECONDS):
             raise EngineError(refusal)
         directions = [asyncio.create_task(self._write()), asyncio.create_task(self._read(receive))]
         try:

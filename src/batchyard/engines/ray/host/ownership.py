@@ -1,48 +1,71 @@
-"""A host's agent directory, which serves one machine name after another."""
+"""A host's agent directory, which holds its machine's name and belongs to one server."""
 
 import asyncio
+import fcntl
+import itertools
 import os
+import shutil
 import signal
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from platformdirs import user_data_path
+
 from batchyard.agent.journal import Journal
-from batchyard.engines.ray import DIRECTORY_VARIABLE
+from batchyard.engines.ray import DIRECTORY_VARIABLE, OWNER_FILE
 from batchyard.host import linux
+from batchyard.host.descriptors import Descriptor
 from batchyard.host.home import Home
+from batchyard.host.identity import host_folder_name
 from batchyard.host.lease import MARGIN_SECONDS
 from batchyard.model.protocol.messages import Confirm
 
-_OWNER_FILE = "tenant"
 _POLL_SECONDS = 0.02
 
 
-def find_home(host: str) -> Home:
-    """The default is named after the Ray node, as one computer may run several."""
-    default = Path(tempfile.gettempdir(), f"batchyard-{host[-16:]}")
-    return Home(Path(os.environ.get(DIRECTORY_VARIABLE) or default).resolve())
+def reserve_home(namespace: str, host: str) -> tuple[Home, Descriptor]:
+    """No other actor gets the directory while the descriptor is open. Raises OSError."""
+    if given := os.environ.get(DIRECTORY_VARIABLE):
+        home = Home(Path(given).resolve())
+        if (lock := _reserve(home)) is None:
+            raise OSError(f"another Ray node uses {home.path}")
+        return home, lock
+    # One computer may run several Ray nodes.
+    folder = (user_data_path("batchyard") / "machines" / host_folder_name()).resolve()
+    homes = (Home(folder / f"{namespace}-{number}") for number in itertools.count(1))
+    home, lock = next((home, lock) for home in homes if (lock := _reserve(home)) is not None)
+    _move_in(Path(tempfile.gettempdir(), f"batchyard-{host[-16:]}"), home)
+    return home, lock
 
 
-async def take_ownership(home: Home, owner: str) -> None:
-    """Nothing of an earlier owner stays. What its agent left running, the next agent ends before it says Hello."""
-    home.create()
-    owner_file = home.path / _OWNER_FILE
-    if owner_file.exists() and owner_file.read_text() == owner:
-        return
+async def take_ownership(home: Home, namespace: str) -> str:
+    """Return the machine's name. Nothing of another server stays: the next agent ends what its last left running."""
+    owner_file = home.path / OWNER_FILE
+    owner, _, name = (owner_file.read_text() if owner_file.exists() else "").partition("/")
+    if owner == namespace and name:
+        return name
     await end_agent(home)
     journal = Journal(home.path / "journal")
     journal.record(Confirm(orders=list(journal.results)))
     written = journal.compact()
     journal.close()
     if not written:
-        raise OSError("its journal cannot be written")
+        raise OSError(f"the journal in {home.path} cannot be written")
     (home.path / "trash").mkdir(mode=0o700, exist_ok=True)
-    for name in ("nodes", "spool", "work"):
+    for part in ("nodes", "spool", "work"):
         with suppress(FileNotFoundError):
-            (home.path / name).rename(home.path / "trash" / f"{name}-{os.urandom(8).hex()}")
-    owner_file.touch(mode=0o600)
-    owner_file.write_text(owner)
+            (home.path / part).rename(home.path / "trash" / f"{part}-{os.urandom(8).hex()}")
+    name = f"machine-{os.urandom(6).hex()}"
+    # If a power cut undid this, the machine would return as a stranger and lose its files.
+    draft = owner_file.with_suffix(".new")
+    with Descriptor(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)) as file:
+        os.write(file, f"{namespace}/{name}".encode())
+        os.fsync(file)
+    draft.replace(owner_file)
+    with Descriptor(os.open(home.path, os.O_RDONLY)) as directory:
+        os.fsync(directory)
+    return name
 
 
 async def end_agent(home: Home) -> None:
@@ -57,4 +80,24 @@ async def end_agent(home: Home) -> None:
                 while home.is_occupied():
                     await asyncio.sleep(_POLL_SECONDS)
                 return
-    raise OSError("an earlier agent does not exit")
+    raise OSError(f"an earlier agent in {home.path} does not exit")
+
+
+def _reserve(home: Home) -> Descriptor | None:
+    home.create()
+    lock = Descriptor(os.open(home.path / "actor.lock", os.O_RDWR | os.O_CREAT, 0o600))
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        return None
+    return lock
+
+
+def _move_in(released: Path, home: Home) -> None:
+    """Bring along the name and the files that the last release kept in the temporary directory."""
+    if (home.path / OWNER_FILE).exists() or not os.path.lexists(released) or released.lstat().st_uid != os.geteuid():
+        return
+    for part in ("nodes", "spool", "journal", OWNER_FILE):
+        if (released / part).exists():
+            shutil.move(released / part, home.path / part)

@@ -1,10 +1,10 @@
 """What an actor does on its host: it keeps an ordinary agent, and passes messages between that and the server."""
 
 import asyncio
-import logging
 import os
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 
 import msgspec
 import ray
@@ -12,34 +12,52 @@ from msgspec.structs import replace
 
 from batchyard.engines.base import EngineError
 from batchyard.engines.local.engine import MACHINE, LocalEngine
-from batchyard.engines.ray.calls import POLL_SECONDS
-from batchyard.engines.ray.host.ownership import end_agent, find_home, take_ownership
+from batchyard.engines.ray.calls import POLL_SECONDS, off_loop
+from batchyard.engines.ray.control_store import ControlStore
+from batchyard.engines.ray.host.ownership import end_agent, reserve_home, take_ownership
 from batchyard.engines.ray.hosts import Host, fetch_hosts
+from batchyard.engines.ray.leases import LeaseKeeper
 from batchyard.host.channel import Answer, Question
 from batchyard.host.gpus import parse_gpus
 from batchyard.host.home import Home
-from batchyard.host.lease import Lease, lease_clock
 from batchyard.model.protocol.messages import Command, Finished, Hello, Report, Welcome
 
-log = logging.getLogger(__name__)
-
-_LONGEST_RENEWAL_SECONDS = 2.0
 # A call through Ray costs more than a short task does, so under a backlog reports are gathered for this long.
 _GATHERING_SECONDS = 0.08
 
 _commands = msgspec.msgpack.Decoder(list[Command])
 
 
+@dataclass(frozen=True)
+class _Machine:
+    name: str
+    host: Host
+    home: Home
+    engine: LocalEngine
+    keeper: LeaseKeeper
+
+    def describe(self, hello: Hello) -> Hello:
+        """Add what the agent does not know."""
+        return replace(
+            hello,
+            host=self.host.id,
+            lease_seconds=self.keeper.length,
+            hostname=self.host.name,
+            labels=self.host.users_labels,
+            cores=self.host.cores,
+        )
+
+
 class AgentRelay:
     """A stream is one connection of a server, and ends when the next is opened."""
 
-    def __init__(self, owner: str) -> None:
-        self._owner = owner
-        self._host = ray.get_runtime_context().get_node_id()
+    def __init__(self, namespace: str) -> None:
+        self._namespace = namespace
+        self._context = ray.get_runtime_context()
         self._changing = asyncio.Lock()
-        self._home: Home | None = None
-        self._engine: LocalEngine | None = None
-        self._renewal: asyncio.Task[None] | None = None
+        self._machine: _Machine | None = None
+        # Holds the machine's directory and renews its lease.
+        self._holding = ExitStack()
         self._shutdown: asyncio.Task[None] | None = None
         self._stream = ""
         # None marks where the agent was lost.
@@ -48,6 +66,8 @@ class AgentRelay:
         self._last_poll = 0.0
 
     def reported(self, machine: str, reports: list[Report]) -> None:
+        if self._machine is not None:
+            reports = [self._machine.describe(each) if isinstance(each, Hello) else each for each in reports]
         if self._batches and (latest := self._batches[-1]) is not None and not isinstance(reports[0], Hello):
             latest += reports
         else:
@@ -61,19 +81,28 @@ class AgentRelay:
     def lost(self, machine: str) -> None:
         """A local engine never gives its machine up."""
 
-    async def open(self, stream: str, lease_seconds: float) -> str | None:
-        """The stream begins with a Hello. Returns why not, if there is no agent to be had."""
+    async def introduce(self) -> tuple[str, str | None]:
+        """The machine's name, or else why this host cannot be one."""
         async with self._changing:
             try:
-                if self._engine is None:
-                    self._engine = await self._create_engine()
-                assert self._home is not None
-                self._stop_renewing()
-                self._renewal = asyncio.create_task(_keep_renewing(self._home.lease, self._host, lease_seconds))
-                await self._engine.stop(keep_tasks=True)
-                self._begin(stream)
-                await self._engine.start(self)
+                self._machine = self._machine or await self._set_up()
             except (EngineError, OSError, ValueError) as fault:
+                self._holding.close()
+                return "", f"It cannot run an agent: {fault}"
+            return self._machine.name, None
+
+    async def open(self, stream: str) -> str | None:
+        """The stream begins with a Hello. Returns why not, if there is no agent to be had."""
+        async with self._changing:
+            if (machine := self._machine) is None:
+                return "Its agent has been shut down."
+            try:
+                # The Hello must tell this server's lease, and not the last one's.
+                await off_loop(machine.keeper.renew)
+                await machine.engine.stop(keep_tasks=True)
+                self._begin(stream)
+                await machine.engine.start(self)
+            except (EngineError, OSError) as fault:
                 return str(fault)
             return None
 
@@ -96,14 +125,14 @@ class AgentRelay:
         return msgspec.msgpack.encode(batches)
 
     def deliver(self, stream: str, commands: bytes) -> None:
-        if stream == self._stream and self._engine is not None:
-            self._engine.send(MACHINE, [_localized(command) for command in _commands.decode(commands)])
+        if stream == self._stream and self._machine is not None:
+            self._machine.engine.send(MACHINE, [_localized(command) for command in _commands.decode(commands)])
 
     async def ask(self, question: bytes) -> bytes | None:
         """Returns None if the agent is out of reach."""
-        if self._engine is not None:
+        if self._machine is not None:
             with suppress(ConnectionError):
-                reply = await self._engine.ask(MACHINE, msgspec.msgpack.decode(question, type=Question).request)
+                reply = await self._machine.engine.ask(MACHINE, msgspec.msgpack.decode(question, type=Question).request)
                 return msgspec.msgpack.encode(Answer(number=0, reply=reply))
         return None
 
@@ -114,33 +143,38 @@ class AgentRelay:
         return shutdown.done()
 
     def force_stop(self) -> None:
-        if self._engine is not None:
-            self._engine.force_stop()
+        if self._machine is not None:
+            self._machine.engine.force_stop()
 
     async def kill_agent(self) -> None:
         """End the agent at once, before the actor is killed."""
         async with self._changing:
-            self._stop_renewing()
-            if self._engine is not None and self._home is not None:
-                await self._engine.stop(keep_tasks=True)
-                await end_agent(self._home)
+            if (machine := self._machine) is not None:
+                await machine.engine.stop(keep_tasks=True)
+                self._let_go()
+                await end_agent(machine.home)
 
-    async def _create_engine(self) -> LocalEngine:
-        host = (await fetch_hosts())[self._host]
-        self._home = find_home(self._host)
-        try:
-            await take_ownership(self._home, self._owner)
-        except OSError as fault:
-            raise EngineError(f"Cannot use {self._home.path}: {fault}") from fault
-        return LocalEngine(self._home.path, gpus=_gpus(host), cluster_address=host.address)
+    async def _set_up(self) -> _Machine:
+        host = (await fetch_hosts())[self._context.get_node_id()]
+        home, reservation = await off_loop(lambda: reserve_home(self._namespace, host.id))
+        self._holding.enter_context(reservation)
+        name = await take_ownership(home, self._namespace)
+        engine = LocalEngine(home.path, gpus=_gpus(host), cluster_address=host.address)
+        keeper = LeaseKeeper(home, ControlStore.from_environment(self._context.gcs_address), grants=True)
+        return _Machine(name, host, home, engine, self._holding.enter_context(keeper))
 
     async def _shut_down(self) -> None:
         async with self._changing:
             self._begin("")
-            if self._engine is not None:
-                await self._engine.stop(keep_tasks=False)
-            self._stop_renewing()
-            self._engine = self._shutdown = None
+            if (machine := self._machine) is not None:
+                await machine.engine.stop(keep_tasks=False)
+                self._let_go()
+                machine.home.lease.revoke()
+            self._shutdown = None
+
+    def _let_go(self) -> None:
+        self._machine = None
+        self._holding.close()
 
     def _slots_are_fed(self) -> bool:
         """Whether the latest report's slot went straight to the next task, so that no work waits for the server."""
@@ -150,25 +184,6 @@ class AgentRelay:
     def _begin(self, stream: str) -> None:
         self._has_reports.set()
         self._stream, self._batches, self._has_reports = stream, [], asyncio.Event()
-
-    def _stop_renewing(self) -> None:
-        if self._renewal is not None:
-            self._renewal.cancel()
-
-
-async def _keep_renewing(lease: Lease, host: str, seconds: float) -> None:
-    """Renew the agent's lease for as long as Ray's control store says that its host is alive."""
-    while True:
-        # Counted from before the question, the lease ends at most `seconds` after Ray has declared the host dead.
-        asked = lease_clock()
-        try:
-            found = (await fetch_hosts()).get(host)
-            if found is not None and found.alive:
-                lease.extend_to(asked + seconds)
-        # Whatever the fault, giving up would cost every task here.
-        except Exception as fault:
-            log.warning("Cannot renew the lease: %s", fault)
-        await asyncio.sleep(asked + min(seconds / 10, _LONGEST_RENEWAL_SECONDS) - lease_clock())
 
 
 def _localized(command: Command) -> Command:
@@ -180,7 +195,7 @@ def _localized(command: Command) -> Command:
 
 def _gpus(host: Host) -> tuple[str, ...]:
     """Ray counts a host's GPUs, and names them only where they are not simply the first."""
-    count = int(host.resources.get("GPU", 0))
+    count = host.gpus
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = parse_gpus(f"{visible}," if count and visible else str(count))[:count]
     # Ray's order differs from one actor to the next.
