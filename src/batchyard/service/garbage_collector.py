@@ -1,6 +1,7 @@
 """Removes the logs, outputs and private directories that the core has given up.
 
-A discard stays in the database until all of it has been done, and each part is safe to repeat.
+A discard stays in the database until all of it has been done, and each part is safe to repeat. So one that a
+lost machine has missed stays until that returns or is forgotten.
 """
 
 import asyncio
@@ -30,28 +31,39 @@ class GarbageCollector:
         self._storage = storage
         self._backoff = Backoff()
         self._last_warning = ""
+        # The discards up to this key are done but for these lost machines.
+        self._done_until = 0
+        self._awaited: frozenset[str] = frozenset()
 
     async def run(self) -> None:
         while not self._service.is_stopping:
             try:
-                await self._service.until(lambda: self._service.has_discards, _DAY_SECONDS)
+                await self._service.until(self._has_work, _DAY_SECONDS)
                 await self._collect()
             except _TRANSIENT_FAULTS as fault:
                 self._note(fault)
             await asyncio.sleep(self._backoff.seconds_left)
 
+    def _has_work(self) -> bool:
+        if not self._awaited <= self._service.lost_machines:
+            self._done_until, self._awaited = 0, frozenset()
+        return self._service.has_discards and (not self._done_until or bool(self._due(self._done_until)))
+
     async def _collect(self) -> None:
-        after = 0
+        after, lost, is_complete = self._done_until, self._service.lost_machines, True
         while due := self._due(after):
             after = due[-1].key
             for job, group in groupby(due, lambda discard: discard.job):
                 # One job's trouble must not keep the others' files.
                 try:
-                    await self._discard(job, list(group))
+                    await self._discard(job, list(group), lost)
                 except _TRANSIENT_FAULTS as fault:
                     self._note(fault)
+                    is_complete = False
+        if lost and is_complete:
+            self._done_until, self._awaited = after, self._awaited | lost
 
-    async def _discard(self, job: int, due: list[DiscardRecord]) -> None:
+    async def _discard(self, job: int, due: list[DiscardRecord], lost: frozenset[str]) -> None:
         whole = next((each for each in due if each.task is None), None)
         tries = {each.task or 0: each.tries for each in due if each.tries}
         if whole or tries:
@@ -60,14 +72,15 @@ class GarbageCollector:
             await asyncio.to_thread(self._storage.outputs.remove, whole.outputs_folder)
         if any(each.has_directories for each in due):
             generations = {each.task or 0: each.generation for each in due if each.has_directories}
-            await self._ask_machines(DiscardDirectories(job=job, tasks=None if whole else generations))
+            await self._ask_machines(DiscardDirectories(job=job, tasks=None if whole else generations), lost)
         if whole:
             await sweep_packages(self._service, self._storage)
-        await self._service.apply(retention.finish_discards, [each.key for each in due])
+        done = [each.key for each in due if not (lost and each.has_directories)]
+        await self._service.apply(retention.finish_discards, done)
 
-    async def _ask_machines(self, request: DiscardDirectories) -> None:
+    async def _ask_machines(self, request: DiscardDirectories, lost: frozenset[str]) -> None:
         with self._service.reader.view() as view:
-            machines = view.joined_machines()
+            machines = [machine for machine in view.joined_machines() if machine not in lost]
         for machine in machines:
             if (reply := await self._service.ask(machine, request)).error:
                 raise OSError(f"{machine}: {reply.reason}")

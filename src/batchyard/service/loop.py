@@ -101,6 +101,8 @@ class Service:
         self.hellos: dict[str, Hello] = {}
         # Until they return or are forgotten, as a failed commit may undo their loss.
         self._lost: set[str] = set()
+        # Those whose loss has been committed.
+        self.lost_machines: frozenset[str] = frozenset()
         self._engine_listens = False
         self._resync_due = False
         self._purger = Purger(database)
@@ -317,6 +319,7 @@ class Service:
     def _pass_on_fleet(self, core: Core) -> None:
         if self._engine_listens and (fleet := core.take_fleet()) is not None:
             self._lost &= {machine.name for machine in fleet.machines}
+            self.lost_machines = frozenset(machine.name for machine in fleet.machines if machine.lost)
             self._provisioner.provide(fleet)
 
     def _discard_core(self) -> None:

@@ -159,10 +159,6 @@ class View:
         """Those that may hold private directories."""
         return [name for (name,) in self._connection.execute("SELECT name FROM machines")]
 
-    def lost_machines(self) -> set[str]:
-        sql = "SELECT name FROM machines WHERE json_extract(record, '$.lost')"
-        return {name for (name,) in self._connection.execute(sql)}
-
     def recent_tasks(self, node: NodeRecord) -> list[tuple[str, TaskRecord]]:
         """Those that still exist and were last on this node, oldest first, each with its job's id."""
         sql = """SELECT json_extract(jobs.record, '$.spec.id'), tasks.record
