@@ -1,4 +1,6 @@
-"""What cannot be tried without GPUs."""
+"""What cannot be tried without GPUs or SELinux."""
+
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,11 +15,11 @@ PATHS = LaunchPaths("/node", "/node/task", "/node/task/wd", "/node/task/wd")
 GPUS = {"CUDA_VISIBLE_DEVICES": "2,5", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
 
-def options_for(runtime, environment=GPUS, **fields):
+def options_for(runtime, environment=GPUS, paths=PATHS, theirs=None, **fields):
     place = {"node_id": "node", "directory": "task", "directory_variables": {}}
-    container = ContainerSettings(image_name="x")
+    container = ContainerSettings(image_name="x", container_run_options=theirs)
     launch = Launch(order=1, arguments=[], environment=environment, container=container, **place, **fields)
-    return create_options(Runtime(None, runtime), launch, PATHS, None)
+    return create_options(Runtime(None, runtime), launch, paths, None)
 
 
 @pytest.mark.parametrize(
@@ -43,3 +45,36 @@ def test_no_variable_of_a_task_steers_the_runtime(tmp_path):
     assert variable_options(tmp_path, {"DOCKER_HOST": "one line"}, ())[1] == {}
     with pytest.raises(RefusalError, match="DOCKER_HOST"):
         variable_options(tmp_path, {"DOCKER_HOST": "two\nlines"}, ())
+
+
+@pytest.mark.parametrize(("devices", "granted"), [((), "void"), (("2", "5"), "2,5")])
+def test_nvidias_own_variable_grants_only_the_allocation(tmp_path, devices, granted):
+    variable_options(tmp_path, {"NVIDIA_VISIBLE_DEVICES": "all"}, devices)
+    lines = (tmp_path / "variables").read_text().split()
+    assert [line for line in lines if line.startswith("NVIDIA")] == [f"NVIDIA_VISIBLE_DEVICES={granted}"]
+
+
+SELINUX = ["/ xfs rw,seclabel", "/sys/fs/selinux selinuxfs rw"]
+IN_PLACE = {"cwd": "/home/ada", "paths": PATHS._replace(working="/home/ada")}
+UNCONFINED = "--security-opt=label=disable"
+
+
+@pytest.mark.parametrize(
+    ("mounts", "fields", "expected"),
+    [
+        (["/ ext4 rw"], {}, ["--volume=/node:/node:rw"]),
+        (SELINUX, {}, ["--volume=/node:/node:rw,z"]),
+        (SELINUX, {"paths": PATHS._replace(working="/w")}, ["--volume=/node:/node:rw,z", "--volume=/w:/w:rw,z"]),
+        (SELINUX, IN_PLACE, [UNCONFINED, "--volume=/node:/node:rw", "--volume=/home/ada:/home/ada:rw"]),
+        ([*SELINUX, "/node nfs4 rw"], {}, [UNCONFINED, "--volume=/node:/node:rw"]),
+        ([*SELINUX, "/node/fsmounts/data xfs rw,seclabel"], {}, [UNCONFINED, "--volume=/node:/node:rw"]),
+        (SELINUX, {"theirs": "--security-opt label=type:own_t"}, ["--volume=/node:/node:rw", "label=type:own_t"]),
+    ],
+    ids=["off", "node", "private", "in place", "nfs", "mount below", "own label"],
+)
+def test_under_selinux_only_our_own_directories_are_relabelled(monkeypatch, mounts, fields, expected):
+    table = [
+        SimpleNamespace(mountpoint=point, fstype=kind, opts=opts) for point, kind, opts in map(str.split, mounts)
+    ]
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: table)
+    assert [option for option in options_for("podman", **fields) if "volume" in option or "label" in option] == expected

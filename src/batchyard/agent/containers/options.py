@@ -3,11 +3,13 @@
 import csv
 import io
 import os
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from batchyard.agent.containers.runtimes import DOCKER, Runtime
+from batchyard.agent.containers.selinux import Labelling, choose_labelling
 from batchyard.agent.errors import RefusalError
 from batchyard.agent.files.users import User
 from batchyard.agent.launch.environment import LaunchPaths
@@ -35,9 +37,13 @@ def create_options(runtime: Runtime, launch: Launch, paths: LaunchPaths, user: U
         options += [f"--memory={limit}", f"--memory-swap={limit}"]
     working = paths.working
     if working != f"{paths.task}/{layout.WORKING}":
-        # The user's folder or a private directory. It is mounted as it is, with no new label or owner.
+        # The user's folder or a private directory. It keeps its owner.
         mounts[working] = False
-    options += [_mount_option(path, read_only=read_only) for path, read_only in mounts.items()]
+    labelling = choose_labelling(mounts, in_place=bool(launch.cwd))
+    if labelling is Labelling.UNCONFINED and not _has_own_label(theirs):
+        options.append("--security-opt=label=disable")
+    relabel = labelling is Labelling.RELABEL and not _has_own_label(theirs)
+    options += [_mount_option(path, read_only=read_only, relabel=relabel) for path, read_only in mounts.items()]
     is_mounted = any(f"{working}/".startswith(f"{path}/") for path in mounts)
     if is_mounted and settings.working_directory is not WorkingDirectory.IMAGE:
         options.append(f"--workdir={working}")
@@ -69,6 +75,8 @@ def variable_options(
 
     A value goes through the runtime's own environment only if it does not fit on a line of a file.
     """
+    # Where NVIDIA's runtime is the default, this variable grants devices, and CUDA's images set it to "all".
+    environment = {**environment, "NVIDIA_VISIBLE_DEVICES": ",".join(devices) or "void"}
     if devices:
         # A container numbers the devices that it is given from 0.
         environment = {**environment, "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(len(devices))))}
@@ -88,9 +96,13 @@ def variable_options(
     return [f"--env-file={file.name}", *(f"--env={name}" for name in passed)], passed
 
 
-def _mount_option(path: str, *, read_only: bool) -> str:
+def _has_own_label(options: Sequence[str]) -> bool:
+    return re.search(r"--security-opt[= ]label[=:]", " ".join(options)) is not None
+
+
+def _mount_option(path: str, *, read_only: bool, relabel: bool) -> str:
     if ":" not in path:
-        return f"--volume={path}:{path}:{'ro' if read_only else 'rw'}"
+        return f"--volume={path}:{path}:{'ro' if read_only else 'rw'}{',z' if relabel else ''}"
     # The short form cannot carry a colon, and the long one is a line of CSV.
     line = io.StringIO()
     fields = ["type=bind", f"source={path}", f"target={path}", *(["readonly"] if read_only else [])]
