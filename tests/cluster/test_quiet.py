@@ -23,7 +23,7 @@ def test_usage_reports_are_off_on_every_host(cluster):
 
 def test_the_process_that_reports_and_asks_metadata_services_never_started(cluster):
     head = cluster.server.host
-    logs = head.output("sh", "-c", "ls $TMPDIR/batchyard-*/session_latest/logs").split()
+    logs = {path.name for path in head.disk.glob("data/ray/session/ray/session_2*/logs/*")}
     assert "gcs_server.out" in logs
     assert "dashboard.log" not in logs
     assert not head.processes("dashboard/dashboard.py")

@@ -19,7 +19,7 @@ def test_ray_is_not_run_if_one_of_its_servers_cannot_be_switched_off(name):
         f"del {name}\n"
         "runpy.run_module('batchyard.engines.ray.setup.launching_main', run_name='__main__')"
     )
-    result = subprocess.run([sys.executable, "-c", script, "--version"], capture_output=True, text=True)
+    result = subprocess.run([sys.executable, "-c", script, "--help"], capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (1, "")
     assert f"which has no {name.partition('.')[2]}." in result.stderr.splitlines()[-1]
 

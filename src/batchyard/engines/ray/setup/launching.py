@@ -1,11 +1,9 @@
 """Runs `ray start` in a session of its own, finds it again later, and ends it without touching any other Ray."""
 
 import hashlib
-import os
+import shutil
 import signal
-import stat
 import subprocess
-import tempfile
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -35,8 +33,6 @@ COMMON_VARIABLES = {
 
 # At SIGTERM a node would wait for actors that never leave of their own accord.
 _NO_DRAINING = {"RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0"}
-# Ray puts sockets some 70 characters below its temporary directory, and their paths hold 107.
-_LONGEST_TEMPORARY_ROOT = 12
 _SECONDS_TO_START = 90
 _SECONDS_TO_END = 10
 _COMMON_OPTIONS = (
@@ -66,20 +62,23 @@ def ray_version() -> str:
 
 
 class RayNode:
-    """The directory holds its token, its log and the id of its session. All methods block."""
+    """The directory holds its token, its logs and the id of its session. All methods block."""
 
     def __init__(self, directory: Path, options: Sequence[str], variables: Mapping[str, str]) -> None:
         self.log = directory / "ray.log"
         self._token_file = directory / "token"
         self._launch_file = directory / "launch.json"
-        self._temporary = _temporary_directory(directory)
-        self._options = [*options, *_COMMON_OPTIONS, f"--temp-dir={self._temporary}"]
+        # Not in /tmp, where a cleaner would take the sockets from a running node. Ray opens its own folder to all.
+        self._private = directory / "session"
+        self._temporary = self._private / "ray"
+        # With a directory of its own for spilled objects, a node never takes the head's.
+        self._options = [*options, *_COMMON_OPTIONS, f"--object-spilling-directory={self._private / 'spilled'}"]
         self._vital_names = {"raylet", "gcs_server"} if "--head" in options else {"raylet"}
         self._vital: list[psutil.Process] = []
         self.access = COMMON_VARIABLES | {
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN_PATH": str(self._token_file),
-            "RAY_TMPDIR": str(self._temporary),
+            "RAY_TMPDIR": str(self._private),
         }
         self._variables = self.access | _NO_DRAINING | dict(variables)
         self._recipe = hashlib.sha256(repr((self._options, self._variables, ray_version())).encode()).hexdigest()
@@ -92,11 +91,10 @@ class RayNode:
     def start(self, cancelled: threading.Event) -> None:
         """Ends what is left of the last one first."""
         self.end()
-        # Ray writes this once the node is registered. An old one can make it believe that the last head still runs.
+        # Ray writes this once the node is registered.
         registered = self._temporary / "ray_current_cluster"
         try:
-            _make_private(self._temporary)
-            registered.unlink(missing_ok=True)
+            _renew(self._private)
             self._launch_file.touch(mode=0o600)
             process = self._spawn()
             self._launch_file.write_bytes(msgspec.json.encode(_Launch(process.pid, self._recipe)))
@@ -126,7 +124,7 @@ class RayNode:
         self._launch_file.unlink(missing_ok=True)
 
     def _spawn(self) -> subprocess.Popen[bytes]:
-        command = [*module_command("batchyard.engines.ray.setup.launching_main"), "start", *self._options]
+        command = [*module_command("batchyard.engines.ray.setup.launching_main"), *self._options]
         environment = with_our_imports(environment_without_secrets()) | self._variables | {"PYTHONUNBUFFERED": "1"}
         return spawn_detached(command, environment, self.log)
 
@@ -162,14 +160,13 @@ def _is_alive(process: psutil.Process) -> bool:
     return status is not None and status.alive and process.is_running()
 
 
-def _temporary_directory(directory: Path) -> Path:
-    root = tempfile.gettempdir()
-    name = hashlib.sha256(os.fsencode(f"{os.geteuid()} {directory}")).hexdigest()[:8]
-    return Path(root if len(root) <= _LONGEST_TEMPORARY_ROOT else "/tmp", f"batchyard-{name}")
-
-
-def _make_private(directory: Path) -> None:
+def _renew(directory: Path) -> None:
+    """Only the last one is kept, for its logs."""
+    last = directory.with_suffix(".old")
+    if directory.exists():
+        shutil.rmtree(last, ignore_errors=True)
+        # NFS keeps a deleted file for as long as it is open, and so its folder.
+        with suppress(OSError):
+            directory.rename(last)
+        shutil.rmtree(directory, ignore_errors=True)
     directory.mkdir(mode=0o700, exist_ok=True)
-    found = directory.lstat()
-    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid():
-        raise EngineError(f"Cannot start Ray: {directory} is not this user's directory. Remove it.")
