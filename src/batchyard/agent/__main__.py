@@ -16,6 +16,7 @@ import uvloop
 
 from batchyard.agent.agent import Agent
 from batchyard.agent.serving import serve
+from batchyard.agent.shim import cgroups
 from batchyard.host import linux
 from batchyard.host.exits import ExitWatch
 from batchyard.host.home import Home
@@ -91,7 +92,7 @@ async def _run(home: Home, address: str, idle_seconds: float, *, leased: bool) -
         agent.shut_down()
 
     on_signals(shut_down)
-    await agent.start(use_cgroups=os.environ.get("BATCHYARD_NO_CGROUPS", "0") in ("", "0"))
+    await agent.start(use_cgroups=cgroups.are_wanted())
     if leased:
         await _serve_on_lease(agent, home)
     else:

@@ -17,17 +17,41 @@ from batchyard.host import linux
 _AGENT = "agent"
 
 
+def are_wanted() -> bool:
+    return os.environ.get("BATCHYARD_NO_CGROUPS", "0") in ("", "0")
+
+
+def enter_subgroup() -> None:
+    """Do what DelegateSubgroup= does from systemd 254, if this process is alone in a delegated cgroup.
+
+    Only for a service that leaves no process behind. An older systemd cannot start it again in a cgroup that still
+    hands down a controller.
+    """
+    with contextlib.suppress(OSError):
+        if (own := linux.own_cgroup()) and _is_delegated(own) and _listed(own) == [os.getpid()]:
+            os.makedirs(f"{own}/main", exist_ok=True)
+            join(f"{own}/main")
+
+
 def parent_for_tree() -> str | None:
-    """A cgroup with processes cannot hand down controllers. So under systemd's DelegateSubgroup= it is one level up."""
+    """A cgroup with processes cannot hand down controllers. So from a delegated one's subgroup it is one level up."""
     if (own := linux.own_cgroup()) is None:
         return None
     above = os.path.dirname(own)
     with contextlib.suppress(OSError):
-        if os.getxattr(above, "user.delegate") == b"1" and os.access(above, os.W_OK) and not _listed(above):
+        if _is_delegated(above) and not _listed(above):
             with contextlib.suppress(OSError):
                 _write(f"{above}/cgroup.subtree_control", "+memory")
             return above
     return own
+
+
+def _is_delegated(path: str) -> bool:
+    for mark in ("user.delegate", "trusted.delegate"):
+        with contextlib.suppress(OSError):
+            return os.getxattr(path, mark) == b"1" and os.access(path, os.W_OK)
+    # Before systemd 251 only root can read the mark. Any other user is made the owner of this one cgroup.
+    return path.endswith(".service") and os.stat(path).st_uid == os.geteuid() != os.stat(f"{path}/..").st_uid
 
 
 def make_tree(tree: str) -> bool:

@@ -1,6 +1,5 @@
 """`batchyard join`: checks all that could keep a machine out of a cluster, and only then joins it."""
 
-import fcntl
 import ipaddress
 import os
 import re
@@ -10,6 +9,8 @@ import threading
 from contextlib import ExitStack
 from pathlib import Path
 
+from batchyard.agent.shim import cgroups
+from batchyard.cli.admin import join_directory
 from batchyard.cli.errors import CommandError, InputError, printable
 from batchyard.cli.options import split_address
 from batchyard.client.datadir import DataDirectory, write_private
@@ -48,18 +49,21 @@ def join(
         chosen_gpus = named_gpus(gpus)
         ray_version()
         terms = read_terms(head, secret)
-        offer = Offer(
-            address=address or address_towards(host, port),
-            cores=cores or len(os.sched_getaffinity(0)),
-            gpus=find_gpus() if chosen_gpus is None else chosen_gpus,
-            labels=labels,
-            directory=data.joined / "machine",
-        )
+        gpu_ids = find_gpus() if chosen_gpus is None else chosen_gpus
         with ExitStack() as held:
-            _claim(data, secret, offer, held)
+            directory = _claim(data, secret, held)
+            offer = Offer(
+                address=address or address_towards(host, port),
+                cores=cores or len(os.sched_getaffinity(0)),
+                gpus=gpu_ids,
+                labels=labels,
+                directory=directory / join_directory.MACHINE,
+            )
             if terms.task_user is not None and (user := find_task_user(terms.task_user)):
-                admit(user, data.path, data.joined, offer.directory)
-            JoinedNode(head, secret, data.joined, offer, _print_line).keep_until(_stop_on_signals())
+                admit(user, data.path, directory, offer.directory)
+            if cgroups.are_wanted():
+                cgroups.enter_subgroup()
+            JoinedNode(head, secret, directory, offer, _print_line).keep_until(_stop_on_signals())
     except WrongTokenError as fault:
         raise CommandError(f"{fault} The join secret is wrong. {_REMEDY}") from None
     except (EngineError, ServerError) as fault:
@@ -68,11 +72,9 @@ def join(
 
 def _take_secret(data: DataDirectory) -> str:
     """From the variable, which no child may inherit, or else from the last time that this machine joined."""
-    secret = os.environ.pop(SECRET_VARIABLE, "").strip()
-    try:
-        secret = secret or (data.joined / "token").read_text().strip()
-    except OSError:
-        raise InputError(f"{SECRET_VARIABLE} is not set. {_REMEDY}") from None
+    secret = os.environ.pop(SECRET_VARIABLE, "").strip() or join_directory.stored_secret(data)
+    if secret is None:
+        raise InputError(f"{SECRET_VARIABLE} is not set. {_REMEDY}")
     if not re.fullmatch(r"[!-~]+", secret):
         raise InputError(f"{SECRET_VARIABLE} does not hold a join secret. {_REMEDY}")
     return secret
@@ -87,20 +89,13 @@ def _check_own(address: str) -> None:
         raise InputError(f"--address: {address!r} is not an IP address of this machine") from None
 
 
-def _claim(data: DataDirectory, secret: str, offer: Offer, held: ExitStack) -> None:
+def _claim(data: DataDirectory, secret: str, held: ExitStack) -> Path:
     try:
-        # A later server may have a task user, who needs a way to the agent's directory. The agent opens that itself.
-        for directory in (data.path, data.joined):
-            directory.mkdir(mode=0o711 if os.geteuid() == 0 else 0o700, parents=True, exist_ok=True)
-        offer.directory.mkdir(mode=0o700, exist_ok=True)
-        lock = data.joined / "join.lock"
-        lock.touch(mode=0o600)
-        fcntl.flock(held.enter_context(lock.open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-        write_private(data.joined / "token", secret)
-    except BlockingIOError:
-        raise CommandError(f"another `batchyard join` is using {data.path}") from None
+        directory = held.enter_context(join_directory.claim(data))
+        write_private(directory / join_directory.TOKEN, secret)
     except OSError as fault:
         raise CommandError(f"cannot use the data directory {data.path}: {fault}") from None
+    return directory
 
 
 def _stop_on_signals() -> threading.Event:
