@@ -25,14 +25,16 @@ ELSEWHERE = {
         ("docs/guides/cluster.md", "BATCHYARD_JOIN_SECRET=..."),
         ("docs/guides/cluster.md", "batchyard machines"),
     ],
+    "systemd": [
+        ("docs/guides/cluster.md", "/batchyard.service"),
+        ("docs/guides/cluster.md", "/batchyard-join.service"),
+    ],
 }
-# These would install, run the suites, or need systemd or someone's Ray cluster. test_commands.py checks their words.
+# These would install, run the suites, or need someone's Ray cluster. test_commands.py checks their words.
 NOT_RUN = [
     ("README.md", "make test"),
     ("CONTRIBUTING.md", "make check"),
     ("docs/guides/cluster.md", "pip install"),
-    ("docs/guides/cluster.md", "[Unit]"),
-    ("docs/guides/cluster.md", "EnvironmentFile="),
     ("docs/reference/cluster.md", "--ray-address"),
     ("docs/performance.md", "make bench\n"),
 ]
