@@ -11,8 +11,12 @@ from tests.fuzz.scene import Scene
 from tests.support.server import ServerProcess
 
 FIRST, LAST = map(int, os.environ.get("BATCHYARD_FUZZ_SEEDS", "0-0").split("-"))
-# The one needs an unused ticket, and the other a deletion that has failed.
-ONLY_REFUSED = {("POST", "/ui/session"), ("POST", "/certificates{key}/canceldelete")}
+# They need an unused ticket, a deletion that has failed, and a machine that is down.
+ONLY_REFUSED = {
+    ("POST", "/ui/session"),
+    ("POST", "/certificates{key}/canceldelete"),
+    ("DELETE", "/batchyard/v1/machines/{machine}"),
+}
 
 
 class Trial:

@@ -91,7 +91,7 @@ class _ServerCollector(Collector):
 
 
 def _of_machines(machines: Sequence[MachineUsage]) -> Iterator[Metric]:
-    """Machines are labelled by host, as on a cluster each new node has a new machine name."""
+    """Machines are labelled by host, which people know them by."""
     repeats = Counter(machine.hostname for machine in machines)
     hosts = {each.hostname if repeats[each.hostname] == 1 else each.machine: each for each in machines}
     cpu = CounterMetricFamily("batchyard_machine_cpu_seconds", "The time that its cores were busy.", labels=["host"])

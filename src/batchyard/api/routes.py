@@ -18,7 +18,7 @@ from batchyard.api.batch import (
     usage,
 )
 from batchyard.api.http.request import Handler
-from batchyard.api.native import account, events, members, results, storage, submitters, terminals
+from batchyard.api.native import account, events, machines, members, results, storage, submitters, terminals
 from batchyard.api.native import jobs as native_jobs
 from batchyard.api.native import usage as native_usage
 from batchyard.api.native.logs import routes as logs
@@ -105,7 +105,8 @@ BATCH: Routes = {
 OWN: Routes = {
     "/batchyard/v1/account": {"GET": account.get_account},
     "/batchyard/v1/submitter": {"POST": submitters.check_submitter},
-    "/batchyard/v1/machines": {"GET": account.list_machines},
+    "/batchyard/v1/machines": {"GET": machines.list_machines},
+    "/batchyard/v1/machines/{machine}": {"DELETE": machines.remove_machine},
     "/batchyard/v1/usage": {"GET": native_usage.list_usage},
     "/batchyard/v1/default-pool": {"GET": account.get_default_pool},
     "/batchyard/v1/resume": {"POST": account.resume},

@@ -15,13 +15,13 @@ from batchyard.service.loop import Service
 async def survey(service: Service, *, with_tasks: bool) -> list[MachineUsage]:
     """A machine that gives no figures in time is listed without them, and does not hold up the rest for long."""
     machines = await service.apply(occupancy.machines, with_tasks=with_tasks)
-    hostnames = {host.machine: host.hostname for host in await service.hosts()}
-    named = (replace(each, hostname=hostnames.get(each.machine, each.hostname)) for each in machines)
-    measured = await asyncio.gather(*(_measured(service, machine) for machine in named))
+    measured = await asyncio.gather(*(_measured(service, machine) for machine in machines))
     return sorted(measured, key=lambda each: (each.hostname, each.machine))
 
 
 async def _measured(service: Service, machine: MachineUsage) -> MachineUsage:
+    if machine.problem:
+        return machine
     launches = tuple((task.key, task.gpu_ids) for task in machine.tasks)
     request = ReadUsage(gpus=tuple(gpu.id for gpu in machine.gpus), launches=launches)
     if await service.liveness.find_silent([machine.machine]):

@@ -9,7 +9,7 @@ _JOB = "jobs/{job}"
 _TASK = _JOB + "/tasks/{task}"
 _BORROWED = {
     "GET": (
-        *("events", "pools/{pool}/nodes/{node}"),
+        *("events", "machines", "pools/{pool}/nodes/{node}"),
         *(_JOB + rest for rest in ("", "/taskcounts", "/why", "/tasks", "/jobpreparationandreleasetaskstatus")),
         *(_TASK + rest for rest in ("", "/why", "/members")),
     ),

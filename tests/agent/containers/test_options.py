@@ -73,8 +73,6 @@ UNCONFINED = "--security-opt=label=disable"
     ids=["off", "node", "private", "in place", "nfs", "mount below", "own label"],
 )
 def test_under_selinux_only_our_own_directories_are_relabelled(monkeypatch, mounts, fields, expected):
-    table = [
-        SimpleNamespace(mountpoint=point, fstype=kind, opts=opts) for point, kind, opts in map(str.split, mounts)
-    ]
+    table = [SimpleNamespace(mountpoint=point, fstype=kind, opts=opts) for point, kind, opts in map(str.split, mounts)]
     monkeypatch.setattr("psutil.disk_partitions", lambda all: table)
     assert [option for option in options_for("podman", **fields) if "volume" in option or "label" in option] == expected

@@ -56,8 +56,15 @@ def test_the_local_engine_lists_its_one_machine(cli, server):
     assert (machine["hostname"], machine["alive"]) == (os.uname().nodename, True)
     heading, row = cli("machines").stdout.decode().splitlines()
     assert row[heading.index("ADDRESS") :].startswith(machine["address"])
-    assert (machine["answers"], machine["memory"] > 0) == (True, True)
+    assert (machine["state"], machine["memory"] > 0) == ("up", True)
     assert row[heading.index("ENFORCES") :] in ("memory by cgroup", "memory by polling")
+
+
+@pytest.mark.parametrize(("name", "words"), [("nowhere/x", "no machine"), (os.uname().nodename, "listed as down")])
+def test_only_a_machine_that_is_down_can_be_removed(cli, name, words):
+    result = cli("machines", "--remove", name)
+    assert (result.returncode, result.stdout) == (1, b"")
+    assert words in result.stderr
 
 
 @pytest.mark.slow
@@ -71,7 +78,7 @@ def test_a_directory_changes_its_engine_only_while_it_has_no_nodes(alone, tmp_pa
         assert engine_file.read_text() == "local\n"
         alone.environment |= server.environment
         assert alone.run_job(pool={"id": "kept"}, tasks=[{"commandLine": "true"}]).returncode == 0
-        wait_for(lambda: json.loads(alone("machines", "--json").stdout)[0]["poolId"] == "kept")
+        wait_for(lambda: b" kept " in alone("machines").stdout)
 
     engine_file.write_text("ray\n")
     result = alone("serve", "--port", "0", "--data", str(server.data))

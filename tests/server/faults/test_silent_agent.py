@@ -47,7 +47,7 @@ def test_health_why_and_a_file_read_say_that_a_stopped_agent_does_not_answer(tmp
             os.kill(agent, signal.SIGCONT)
         assert health["problems"] == ["The agent does not answer."]
         assert ["does not answer" in answer and "kill -CONT" in answer for answer in answers] == [True] * 3
-        assert (machine["answers"], usage["problem"], len(usage["tasks"])) == (False, "Its agent does not answer.", 1)
+        assert (machine["state"], usage["problem"], len(usage["tasks"])) == ("silent", "Its agent does not answer.", 1)
         assert refusal.value.status == 503
 
         wait_for(lambda: monitor.get("/health").status_code == 200)

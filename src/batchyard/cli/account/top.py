@@ -143,7 +143,7 @@ def _keyboard() -> Iterator[Callable[[float], bool]]:
 def _screen(machines: list[Json], height: int | None) -> Text:
     """Within a height, the machines and their GPUs each get up to a quarter of it, and the busiest tasks the rest."""
     if not machines:
-        return Text("No machine has an agent now.")
+        return Text("No machine has joined.")
     quarter = height and max(height // 4, 3)
     parts = [_table(("MACHINE", "CORES", "MEMORY", "TASKS"), list(map(_machine_cells, machines)), quarter, "machine")]
     if gpus := [_gpu_cells(machine, gpu) for machine in machines for gpu in machine["gpus"]]:

@@ -32,10 +32,20 @@ def join(
     join(head, data, address=address, cores=cores, gpus=gpus, labels=labels)
 
 
-def machines(data: Data = None, as_json: Annotated[bool, Option("--json", help="Print a JSON list.")] = False) -> None:
-    """List the server's machines, and the nodes that they are."""
-    from batchyard.cli.account.machines import list_machines
+def machines(
+    data: Data = None,
+    as_json: Annotated[bool, Option("--json", help="Print a JSON list.")] = False,
+    remove: Annotated[
+        str | None, Option(metavar="HOST", help="Forget a machine that is down, with its nodes and their files.")
+    ] = None,
+) -> None:
+    """List the server's machines, with what their tasks have reserved."""
+    from batchyard.cli.account.machines import list_machines, remove_machine
+    from batchyard.cli.status.next_steps import NextSteps
     from batchyard.client.discovery import connect
 
     with connect(data) as client:
-        list_machines(client, as_json=as_json)
+        if remove is None:
+            list_machines(client, NextSteps(data), as_json=as_json)
+        else:
+            remove_machine(client, remove)

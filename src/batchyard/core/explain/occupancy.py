@@ -6,6 +6,7 @@ from batchyard.core.orders.orders import PROCESS_KINDS
 from batchyard.core.state import State
 from batchyard.core.state.entities import Machine, Node
 from batchyard.model.records import OrderKind, OrderRecord, TaskState
+from batchyard.model.replies.machines import MachineInfo, MachineNode, MachineState
 from batchyard.model.replies.usage import GpuUsage, MachineUsage, Reserved, TaskUsage
 from batchyard.model.resources import Resources
 
@@ -14,8 +15,11 @@ _UPLOADS = frozenset({OrderKind.UPLOAD, OrderKind.MEMBER_UPLOAD})
 
 def machines(state: State, *, with_tasks: bool) -> list[MachineUsage]:
     """Without the figures, which only the agents know."""
-    joined = (each for each in state.machines.values() if each.record.address and not each.record.lost)
-    return [_machine(state, machine, with_tasks) for machine in joined]
+    return [_machine(state, machine, with_tasks) for machine in _known(state)]
+
+
+def inventory(state: State) -> list[MachineInfo]:
+    return [_info(state, machine) for machine in _known(state)]
 
 
 def machines_of(state: State, job_id: str, task_id: str | None = None) -> set[str]:
@@ -37,6 +41,30 @@ def machines_of(state: State, job_id: str, task_id: str | None = None) -> set[st
     return {machine.record.name for machine in found}
 
 
+def _known(state: State) -> list[Machine]:
+    """One without an address has yet to say its first Hello."""
+    return [machine for machine in state.machines.values() if machine.record.address]
+
+
+def _info(state: State, machine: Machine) -> MachineInfo:
+    record, usage = machine.record, _machine(state, machine, with_tasks=False)
+    reach = MachineState.UP if machine.connected else MachineState.DOWN if record.lost else MachineState.UNREACHABLE
+    return MachineInfo(
+        machine=record.name,
+        host=record.host,
+        hostname=usage.hostname,
+        address=record.address,
+        state=MachineState.LEAVING if record.is_leaving else reach,
+        alive=machine.connected,
+        cores=record.cores,
+        gpus=len(record.gpus),
+        labels=record.labels,
+        memory=record.memory,
+        reserved=usage.reserved,
+        nodes=tuple(MachineNode(pool_id=node.pool.spec.id, node_id=node.id) for node in machine.nodes.values()),
+    )
+
+
 def _machine(state: State, machine: Machine, with_tasks: bool) -> MachineUsage:
     orders = [(node, order) for node in machine.nodes.values() for order in node.orders.values() if not order.prefetch]
     held = [_reserved(state, node, order.resources) for node, order in orders]
@@ -46,7 +74,7 @@ def _machine(state: State, machine: Machine, with_tasks: bool) -> MachineUsage:
             shares[gpu] += order.resources.gpu_count / len(order.gpus)
     return MachineUsage(
         machine=machine.record.name,
-        hostname=machine.record.address,
+        hostname=machine.record.hostname or machine.record.address,
         cores=machine.record.cores,
         reserved=Reserved(
             cores=sum(each.cores for each in held),
@@ -55,6 +83,7 @@ def _machine(state: State, machine: Machine, with_tasks: bool) -> MachineUsage:
         ),
         gpus=tuple(GpuUsage(id=gpu, reserved=shares[gpu]) for gpu in machine.record.gpus),
         tasks=tuple(_task(state, node, order) for node, order in orders if with_tasks and _runs(order)),
+        problem="It is down." if machine.record.lost else "",
     )
 
 

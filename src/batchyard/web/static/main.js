@@ -7,6 +7,7 @@ import { keepOneTabStop, onKey } from "./keyboard.js";
 import { Live } from "./live.js";
 import { jobPage } from "./pages/job.js";
 import { jobsPage, overviewPage, poolsPage } from "./pages/lists.js";
+import { machinesPage } from "./pages/machines.js";
 import { poolPage } from "./pages/pool.js";
 import { taskPage } from "./pages/task.js";
 import { jobNodePage } from "./pages/jobnode.js";
@@ -23,11 +24,13 @@ const PAGES = new Map([
   ["jobs/*/nodes/*", jobNodePage],
   ["pools", poolsPage],
   ["pools/*", poolPage],
+  ["machines", machinesPage],
 ]);
 const SECTIONS = [
   ["", "Overview"],
   ["jobs", "Jobs"],
   ["pools", "Pools"],
+  ["machines", "Machines"],
 ];
 
 const root = document.body.appendChild(document.createElement("div"));
