@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -221,6 +222,7 @@ class Agent:
                 cores=len(os.sched_getaffinity(0)),
                 memory=machine_memory(),
                 memory_enforcement=self._supervisor.memory_enforcement,
+                hostname=socket.gethostname(),
                 host_id=host_id(),
                 uid=os.geteuid(),
             )

@@ -9,6 +9,7 @@ export const SHORTCUTS = [
   ["1", "Overview", go("#/")],
   ["2", "Jobs", go("#/jobs")],
   ["3", "Pools", go("#/pools")],
+  ["4", "Machines", go("#/machines")],
   ["u", "Up a level", () => all(".crumbs a").at(-1)?.click()],
   ["j", "Next row", () => step(all("tbody [data-item]"), 1)],
   ["k", "Previous row", () => step(all("tbody [data-item]"), -1)],
