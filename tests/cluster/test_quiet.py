@@ -1,4 +1,4 @@
-"""Ray tells nobody about the cluster, and opens no door that Batchyard does not use."""
+"""Ray tells nobody about the cluster, opens no door that Batchyard does not use, and leaves /tmp alone."""
 
 RAY_PORT, CLIENT_PORT, DASHBOARD_PORT = 6379, 10001, 8265
 NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
@@ -27,3 +27,12 @@ def test_the_process_that_reports_and_asks_metadata_services_never_started(clust
     assert "gcs_server.out" in logs
     assert "dashboard.log" not in logs
     assert not head.processes("dashboard/dashboard.py")
+
+
+def test_a_cleaner_of_temporary_files_finds_nothing_of_ours(cluster):
+    assert cluster.server.cli("run", "--", "echo", "ran") == "ran\n"
+    for host in (cluster.server.host, *cluster.hosts.values()):
+        assert list((host.disk / "tmp").iterdir()) == []
+        sockets = host.output("cat", "/proc/net/unix")
+        assert "/raylet" in sockets
+        assert "/tmp/" not in sockets
