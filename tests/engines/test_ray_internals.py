@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from batchyard.engines.base import EngineError
+from batchyard.engines.ray import control_store
 from batchyard.engines.ray.setup import handshake
 
 # Ray reads its settings when it is first imported, which is left to this fixture.
@@ -25,7 +26,7 @@ def test_ray_is_not_run_if_one_of_its_servers_cannot_be_switched_off(name):
 
 
 def test_a_call_that_ray_has_lost_is_not_taken_for_a_dead_head(monkeypatch, tmp_path):
-    monkeypatch.setattr(handshake, "_SERVICE", "RenamedService")
+    monkeypatch.setattr(control_store, "_SERVICE", "RenamedService")
     with pytest.raises(EngineError, match=r"which has no RenamedService\.InternalKVGet"):
         handshake.check_ray(f"unix:{tmp_path}/head", None)
 

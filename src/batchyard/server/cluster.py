@@ -14,9 +14,10 @@ import psutil
 from batchyard import __version__
 from batchyard.client.datadir import keep_private, write_private
 from batchyard.engines.base import Engine
+from batchyard.engines.ray.control_store import WrongTokenError
 from batchyard.engines.ray.engine import RayEngine
 from batchyard.engines.ray.frames import DriverSettings
-from batchyard.engines.ray.setup.handshake import Terms, WrongTokenError, check_ray
+from batchyard.engines.ray.setup.handshake import Terms, check_ray
 from batchyard.engines.ray.setup.head import Head
 from batchyard.engines.ray.setup.launching import COMMON_VARIABLES, ray_version
 from batchyard.server.options import RayOptions, ServerError, ServerOptions

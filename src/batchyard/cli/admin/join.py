@@ -15,7 +15,8 @@ from batchyard.cli.errors import CommandError, InputError, printable
 from batchyard.cli.options import split_address
 from batchyard.client.datadir import DataDirectory, write_private
 from batchyard.engines.base import EngineError
-from batchyard.engines.ray.setup.handshake import WrongTokenError, read_terms
+from batchyard.engines.ray.control_store import WrongTokenError
+from batchyard.engines.ray.setup.handshake import read_terms
 from batchyard.engines.ray.setup.joining import JoinedNode, Offer, address_towards
 from batchyard.engines.ray.setup.launching import SECRET_VARIABLE, ray_version
 from batchyard.host.gpus import find_gpus

@@ -10,7 +10,8 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from batchyard.engines.base import EngineError
-from batchyard.engines.ray.setup.handshake import HeadUnreachableError, Terms, check_ray, publish_terms
+from batchyard.engines.ray.control_store import HeadUnreachableError
+from batchyard.engines.ray.setup.handshake import Terms, check_ray, publish_terms
 from batchyard.engines.ray.setup.launching import RayNode, ray_version
 from batchyard.model.addresses import join_host_port
 

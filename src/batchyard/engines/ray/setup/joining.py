@@ -14,7 +14,9 @@ from pathlib import Path
 from batchyard.engines.base import EngineError
 from batchyard.engines.local.engine import end_orphans
 from batchyard.engines.ray import DIRECTORY_VARIABLE, NODE_RESOURCE
-from batchyard.engines.ray.setup.handshake import HeadUnreachableError, read_terms
+from batchyard.engines.ray.control_store import ControlStore, HeadUnreachableError
+from batchyard.engines.ray.leases import LeaseKeeper
+from batchyard.engines.ray.setup.handshake import read_terms
 from batchyard.engines.ray.setup.launching import RayNode
 from batchyard.host import linux
 from batchyard.host.home import Home
@@ -22,6 +24,8 @@ from batchyard.host.home import Home
 _POLL_SECONDS = 0.5
 _SECONDS_BETWEEN_TRIES = 2
 _SECONDS_FOR_AGENT = 30
+# After so many the tasks are given up, as no server could reach them.
+_MOST_FAILED_STARTS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +36,7 @@ class Offer:
     cores: int
     gpus: tuple[str, ...]
     labels: Mapping[str, str]
-    # Where its agent keeps the node.
+    # Where its agent keeps the nodes.
     directory: Path
 
 
@@ -45,11 +49,14 @@ def address_towards(host: str, port: int) -> str:
 
 
 class JoinedNode:
+    """The agent and its tasks outlive each Ray node, for as long as the lease is renewed."""
+
     def __init__(self, head: str, token: str, directory: Path, offer: Offer, say: Callable[[str], None]) -> None:
         self._head = head
         self._token = token
         self._offer = offer
         self._say = say
+        self._home = Home(offer.directory)
         options = [
             f"--address={head}",
             f"--node-ip-address={offer.address}",
@@ -64,53 +71,57 @@ class JoinedNode:
 
     def keep_until(self, stop: threading.Event) -> None:
         """Raises EngineError if the first start fails, or the cluster will no longer have this machine."""
-        try:
-            if not self._node.adopt():
-                self._leave()
-                self._node.start(stop)
-            while not stop.is_set():
-                self._say(f"Joined the cluster at {self._head} as {self._offer.address}.")
-                while self._node.is_running() and not stop.wait(_POLL_SECONDS):
-                    pass
-                if not stop.is_set():
-                    self._say(f"This machine's Ray node has ended, and will join again; its log is {self._node.log}.")
-                    self._leave()
-                    self._rejoin(stop)
-        finally:
-            self._leave()
+        with LeaseKeeper(self._home, ControlStore(self._head, self._token), grants=False):
+            try:
+                if not self._node.adopt():
+                    self._node.start(stop)
+                while not stop.is_set():
+                    self._say(f"Joined the cluster at {self._head} as {self._offer.address}.")
+                    while self._node.is_running() and not stop.wait(_POLL_SECONDS):
+                        pass
+                    if not stop.is_set():
+                        log = self._node.log
+                        self._say(f"This machine's Ray node has ended, and will join again; its log is {log}.")
+                        self._node.end()
+                        self._rejoin(stop)
+            finally:
+                # The node goes first, so that the tasks' end counts as the machine's loss and not as their failure.
+                self._node.end()
+                self._end_agent()
 
     def _rejoin(self, stop: threading.Event) -> None:
-        last_problem = ""
+        last_problem, failed_starts = "", 0
         while not stop.wait(_SECONDS_BETWEEN_TRIES if last_problem else 0):
-            problem = self._try_to_rejoin(stop)
-            if problem is None:
-                return
+            self._end_orphans()
+            try:
+                read_terms(self._head, self._token)
+            except HeadUnreachableError as fault:
+                problem = str(fault)
+            else:
+                try:
+                    self._node.start(stop)
+                    return
+                except EngineError as fault:
+                    problem, failed_starts = str(fault), failed_starts + 1
+            if failed_starts >= _MOST_FAILED_STARTS:
+                self._end_agent()
             if problem != last_problem:
                 self._say(f"{problem} Still trying.")
             last_problem = problem
 
-    def _try_to_rejoin(self, stop: threading.Event) -> str | None:
-        """What is in the way, if waiting may mend it."""
-        try:
-            read_terms(self._head, self._token)
-        except HeadUnreachableError as fault:
-            return str(fault)
-        try:
-            self._node.start(stop)
-        except EngineError as fault:
-            return str(fault)
-        return None
-
-    def _leave(self) -> None:
-        """The node goes first, so that the end of the tasks counts as the machine's loss and not as their failure."""
-        self._node.end()
-        home = Home(self._offer.directory)
+    def _end_agent(self) -> None:
         deadline = time.monotonic() + _SECONDS_FOR_AGENT
-        while home.is_occupied():
+        while self._home.is_occupied():
             # A second SIGTERM cuts the tasks' grace short. An agent that has just started has yet to write its id.
             with suppress(ValueError):
                 number = signal.SIGTERM if time.monotonic() < deadline else signal.SIGKILL
-                linux.signal_all([int(home.pid_file.read_text())], number)
+                linux.signal_all([int(self._home.pid_file.read_text())], number)
             time.sleep(_POLL_SECONDS)
-        if not home.was_left_clean():
-            asyncio.run(end_orphans(home))
+        self._end_orphans()
+
+    def _end_orphans(self) -> None:
+        """With neither an agent nor a node to start one, nothing else would. The lease is then needed no longer."""
+        if not self._home.is_occupied():
+            if not self._home.was_left_clean():
+                asyncio.run(end_orphans(self._home))
+            self._home.lease.revoke()
