@@ -97,7 +97,7 @@ class Cluster:
         """Until every machine's agent answers."""
 
         def answering():
-            return {name for name, machine in self.machines().items() if machine.get("answers")}
+            return {name for name, machine in self.machines().items() if machine["state"] == "up"}
 
         wait_for(lambda: answering() == self.hosts.keys(), PATIENCE)
 

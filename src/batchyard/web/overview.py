@@ -74,15 +74,15 @@ def _pool(view: View, pool: PoolRecord, chosen: str = "") -> Json:
         "displayName": spec.display_name,
         "state": pool.allocation_state if pool.state == "active" else pool.state,
         "fill": spec.task_scheduling_policy.node_fill_type,
-        "slotsPerNode": spec.task_slots_per_node,
         "errors": [error.message for error in pool.resize_errors],
-        "nodes": [_node(node, held[node.id]) for node in sorted(view.all_nodes(pool), key=lambda node: node.id)],
+        "nodes": [_node(pool, node, held[node.id]) for node in sorted(view.all_nodes(pool), key=lambda node: node.id)],
         "tasks": [{"jobId": it.job_id, "taskId": it.task_id, "slots": it.slots} for it in held[chosen]],
     }
 
 
-def _node(node: NodeRecord, holders: list[SlotHolder]) -> Json:
+def _node(pool: PoolRecord, node: NodeRecord, holders: list[SlotHolder]) -> Json:
     slots = Counter[str]()
     for holder in holders:
         slots[holder.job_id] += holder.slots
-    return {"id": node.id, "state": node.state, "jobs": list(slots.items())}
+    size = node.slots or pool.spec.task_slots_per_node
+    return {"id": node.id, "state": node.state, "slots": size, "jobs": list(slots.items())}

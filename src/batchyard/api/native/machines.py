@@ -9,13 +9,13 @@ from batchyard.api.http.request import ApiRequest
 from batchyard.core.explain import occupancy
 from batchyard.core.pools import machines
 from batchyard.model.replies.machines import MachineInfo, MachineState
-from batchyard.service.loop import Service
 
 
 async def list_machines(request: ApiRequest) -> Response:
     service = request.service
-    silent = await service.liveness.find_silent(service.hellos)
-    known = [_as_heard(service, each, silent) for each in await request.apply(occupancy.inventory)]
+    known = await request.apply(occupancy.inventory)
+    silent = await service.liveness.find_silent(each.machine for each in known if each.machine and each.alive)
+    known = [replace(each, state=MachineState.SILENT) if each.machine in silent else each for each in known]
     names = {each.machine for each in known}
     unused = [
         MachineInfo(**msgspec.structs.asdict(host) | {"machine": None, "state": MachineState.UNUSED, "alive": False})
@@ -23,13 +23,6 @@ async def list_machines(request: ApiRequest) -> Response:
         if host.alive and host.machine not in names
     ]
     return json_reply({"value": sorted([*known, *unused], key=lambda each: (each.hostname, each.machine or ""))})
-
-
-def _as_heard(service: Service, machine: MachineInfo, silent: set[str]) -> MachineInfo:
-    if (hello := service.hellos.get(machine.machine or "")) is None:
-        return machine
-    state = MachineState.SILENT if machine.machine in silent else machine.state
-    return replace(machine, state=state, memory_enforcement=hello.memory_enforcement)
 
 
 async def remove_machine(request: ApiRequest) -> Response:

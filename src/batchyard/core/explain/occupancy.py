@@ -60,6 +60,7 @@ def _info(state: State, machine: Machine) -> MachineInfo:
         gpus=len(record.gpus),
         labels=record.labels,
         memory=record.memory,
+        memory_enforcement=record.memory_enforcement or None,
         reserved=usage.reserved,
         nodes=tuple(MachineNode(pool_id=node.pool.spec.id, node_id=node.id) for node in machine.nodes.values()),
     )

@@ -40,5 +40,5 @@ class MachineInfo(Reply, kw_only=True, frozen=True):
     memory: int | None = None
     reserved: Reserved = Reserved()
     nodes: tuple[MachineNode, ...] = ()
-    # cgroup or polling, while its agent is connected.
+    # cgroup or polling.
     memory_enforcement: str | None = None

@@ -22,7 +22,8 @@ export function poolPage({ node }, id) {
 const hint = (pool) => pool.nodes.length > 0 && empty("Choose a node to see what it runs");
 
 function nodeCard(pool, id) {
-  if (!pool.nodes.some((node) => node.id === id)) return empty(`${id} is not in this pool any more`);
+  const size = pool.nodes.find((node) => node.id === id)?.slots;
+  if (!size) return empty(`${id} is not in this pool any more`);
   const source = use("node", path`pools/${pool.id}/nodes/${id}`);
   const row = ({ jobId, taskId, slots }, index) => [
     index,
@@ -35,7 +36,7 @@ function nodeCard(pool, id) {
     source.data && badge(source.data.state),
     loaded(source, (node) => [
       facts({
-        Slots: `${node.runningTaskSlotsCount} of ${pool.slotsPerNode} in use`,
+        Slots: `${node.runningTaskSlotsCount} of ${size} in use`,
         "Tasks run": count(node.totalTasksRun),
         Succeeded: count(node.totalTasksSucceeded),
         Address: node.ipAddress,

@@ -35,7 +35,7 @@ function slotsByJob(pool) {
 
 export function poolSummary(pool) {
   const used = sum([...slotsByJob(pool).values()]);
-  const slots = plural(pool.nodes.length * pool.slotsPerNode, "slot");
+  const slots = plural(sum(pool.nodes.map((node) => node.slots)), "slot");
   return [
     h(
       "span.tag",
@@ -74,11 +74,11 @@ function tile(pool, node, { isDense, isHeld, chosen }) {
     "aria-current": node.id === chosen && "true",
     "data-item": true,
   };
-  if (isDense) return h("a.node", { ...props, style: gauge(node, pool.slotsPerNode) });
+  if (isDense) return h("a.node", { ...props, style: gauge(node) });
   return h(
     "a.node",
     props,
-    pool.slotsPerNode > MOST_CELLS ? h("div.slots", { style: gauge(node, pool.slotsPerNode) }) : cells(node, pool),
+    node.slots > MOST_CELLS ? h("div.slots", { style: gauge(node) }) : cells(node),
     h("span.label", node.id),
     !isUp && badge(node.state),
     gang && h("span.label.holder", `held for ${pool.reservation.taskId}`),
@@ -86,20 +86,20 @@ function tile(pool, node, { isDense, isHeld, chosen }) {
 }
 
 /** Slots fill from the bottom, like a glass. */
-function cells(node, { slotsPerNode }) {
+function cells(node) {
   const taken = node.jobs.flatMap(([job, slots]) => Array(slots).fill(job));
   const cell = (_, index) =>
     h("i", index < taken.length ? { class: "taken", style: { background: colourOf(taken[index]) } } : {});
   return h(
     "div.slots",
-    { style: { "--columns": Math.ceil(slotsPerNode / 8) } },
-    Array.from({ length: slotsPerNode }, cell),
+    { style: { "--columns": Math.ceil(node.slots / 8) } },
+    Array.from({ length: node.slots }, cell),
   );
 }
 
-function gauge(node, slotsPerNode) {
+function gauge(node) {
   let level = 0;
-  const stops = node.jobs.map(([job, slots]) => `${colourOf(job)} 0 ${(100 * (level += slots)) / slotsPerNode}%`);
+  const stops = node.jobs.map(([job, slots]) => `${colourOf(job)} 0 ${(100 * (level += slots)) / node.slots}%`);
   return { background: `linear-gradient(to top, ${[...stops, "var(--vacant) 0 100%"].join(", ")})` };
 }
 
