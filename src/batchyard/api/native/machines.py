@@ -1,6 +1,5 @@
 """The machines that the server knows, up or down."""
 
-import msgspec
 from msgspec.structs import replace
 from starlette.responses import Response
 
@@ -8,6 +7,7 @@ from batchyard.api.http.replies import json_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.core.explain import occupancy
 from batchyard.core.pools import machines
+from batchyard.model.protocol.fleet import HostInfo
 from batchyard.model.replies.machines import MachineInfo, MachineState
 
 
@@ -17,12 +17,22 @@ async def list_machines(request: ApiRequest) -> Response:
     silent = await service.liveness.find_silent(each.machine for each in known if each.machine and each.alive)
     known = [replace(each, state=MachineState.SILENT) if each.machine in silent else each for each in known]
     names = {each.machine for each in known}
-    unused = [
-        MachineInfo(**msgspec.structs.asdict(host) | {"machine": None, "state": MachineState.UNUSED, "alive": False})
-        for host in await service.hosts()
-        if host.alive and host.machine not in names
-    ]
+    unused = [_unused(host) for host in await service.hosts() if host.alive and host.machine not in names]
     return json_reply({"value": sorted([*known, *unused], key=lambda each: (each.hostname, each.machine or ""))})
+
+
+def _unused(host: HostInfo) -> MachineInfo:
+    return MachineInfo(
+        machine=None,
+        host=host.host,
+        hostname=host.hostname,
+        address=host.address,
+        state=MachineState.UNUSED,
+        alive=False,
+        cores=host.cores,
+        gpus=host.gpus,
+        labels=host.labels,
+    )
 
 
 async def remove_machine(request: ApiRequest) -> Response:
