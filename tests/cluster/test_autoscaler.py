@@ -41,7 +41,12 @@ CONFIGURATION = {
     "head_node_type": "ray.head.default",
     "available_node_types": {
         "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
-        "worker": {"resources": {"CPU": 2, "object_store_memory": STORE_BYTES}, "node_config": {}, "max_workers": 2},
+        "worker": {"resources": {"CPU": 2, "object_store_memory": STORE_BYTES}, "node_config": {}, "max_workers": 1},
+        "gpu": {
+            "resources": {"CPU": 1, "GPU": 1, "object_store_memory": STORE_BYTES},
+            "node_config": {},
+            "max_workers": 1,
+        },
     },
     "auth": {},
     "file_mounts": {},
@@ -69,21 +74,21 @@ def server(network):
     host.cut_power()
 
 
-def test_a_pool_brings_machines_from_none_and_a_shrink_lets_them_go(server, scene, witness):
+def test_machines_are_taken_by_what_waiting_work_needs_and_given_back_when_idle(server, scene):
     def workers():
-        return [each for each in server.machines() if each["cores"]]
+        return [(each["cores"], each["gpus"]) for each in server.machines() if each.get("machine")]
 
-    assert workers() == []
+    assert server.machines() == []
     pool = scene.pool(nodes=0)
     job = scene.job(pool)
-    job.add(*(task(name, witness.script()) for name in "ab"))
-    pool.resize(2)
-    witness.wait_run("a")
-    witness.wait_run("b")
-    assert sorted(each["nodeId"] for each in workers()) == sorted(pool.node_ids())
+    job.add(task("plain", "realpath ."))
+    pool.resize(1)
+    wait_for(lambda: job.states() == {"plain": "completed"}, PATIENCE)
+    assert workers() == [(2, 0)]
+    # No cleaner of temporary files comes there.
+    assert job.file("plain").startswith(f"{DISK}/home/.local/share/batchyard/machines/")
+    scene.clear()
 
-    witness.release()
-    job.wait_completed(2)
-    witness.check({"a": 1, "b": 1})
-    pool.resize(0).result()
-    wait_for(lambda: not workers(), PATIENCE)
+    assert server.cli("run", "--gpus", 1, "--", "printenv", "CUDA_VISIBLE_DEVICES") == "0\n"
+    assert (1, 1) in workers()
+    wait_for(lambda: not server.machines(), PATIENCE)

@@ -15,7 +15,7 @@ def test_a_job_with_preparation_release_storage_and_a_package(cluster, batch, sc
         account.put("inputs", {"greeting": b"hello"})
         tool = entry("greet", b'#!/bin/sh\necho "$(cat "$1") from $(hostname)"', stat.S_IFREG | 0o755)
         account.add_package("tool", "1", zipped(tool))
-        pool = scene.pool(nodes=3, application_package_references=[package("tool")])
+        pool = scene.pool(nodes=2, application_package_references=[package("tool")])
         inputs = [resource(auto_storage_container_name="inputs")]
         job = scene.job(
             pool,
@@ -24,15 +24,15 @@ def test_a_job_with_preparation_release_storage_and_a_package(cluster, batch, sc
         )
         greet = "$AZ_BATCH_APP_PACKAGE_tool/greet $AZ_BATCH_NODE_SHARED_DIR/greeting | tee $AZ_BATCH_TASK_ID.txt"
         outputs = [output("*.txt", "batchyard://results")]
-        job.add(*(task(name, f"{greet}; {witness.script()}", output_files=outputs) for name in "abc"))
-        hosts = {name: witness.wait_run(name) for name in "abc"}
+        job.add(*(task(name, f"{greet}; {witness.script()}", output_files=outputs) for name in "ab"))
+        hosts = {name: witness.wait_run(name) for name in "ab"}
         greetings = {name: f"hello from {host}\n" for name, host in hosts.items()}
         assert set(hosts.values()) == set(cluster.hosts)
-        assert {name: job.file(name) for name in "abc"} == greetings
+        assert {name: job.file(name) for name in "ab"} == greetings
 
         witness.release()
-        job.wait_completed(3)
-        witness.check(dict.fromkeys("abc", 1))
+        job.wait_completed(2)
+        witness.check(dict.fromkeys("ab", 1))
         assert account.read("results") == {f"{name}.txt": words.encode() for name, words in greetings.items()}
 
     job.terminate().result()
@@ -40,7 +40,7 @@ def test_a_job_with_preparation_release_storage_and_a_package(cluster, batch, sc
         directory = status.job_release_task_execution_info.task_root_directory
         said = text(batch.download_node_file(pool.id, status.node_id, f"{directory}/stdout.txt"))
         assert said == cluster.host_at(pool.node(status.node_id).ip_address).name + "\n"
-    assert len(job.statuses()) == 3
+    assert len(job.statuses()) == 2
 
 
 def test_a_large_file_comes_whole_from_a_disk_that_only_its_machine_sees(cluster, scene):

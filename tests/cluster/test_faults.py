@@ -4,9 +4,15 @@ import time
 
 import pytest
 
+from batchyard.engines.ray.leases import SLACK_SECONDS
 from tests.sdk15.builders import gang, near, task
 from tests.support.cluster import PATIENCE
 from tests.support.waiting import wait_for
+
+# Ray declares a silent node dead well within it.
+LONGER_LEASE = 18
+STUBBORN = "trap '' TERM; "
+STRAY = "setsid sleep 600 &"
 
 
 @pytest.fixture(autouse=True)
@@ -21,11 +27,19 @@ def check_success(job, requeues):
         assert (info.result, info.retry_count, info.requeue_count) == ("success", 0, count), name
 
 
-def test_a_power_cut_requeues_tasks_restarts_gangs_and_replaces_the_node(cluster, scene, witness):
-    pool = scene.pool(nodes=2, slots=3, fill="spread")
-    job, (doomed, kept) = scene.job(pool), pool.nodes()
+def identities(cluster):
+    return {name: machine["machine"] for name, machine in cluster.machines().items()}
+
+
+def ray_nodes(cluster):
+    return {name: machine["host"] for name, machine in cluster.machines().items()}
+
+
+def test_a_power_cut_requeues_tasks_and_restarts_gangs_and_the_machine_returns_with_its_files(cluster, scene, witness):
+    pool = scene.pool(nodes=2, slots=4, fill="spread")
+    job, (doomed, kept), before = scene.job(pool), pool.nodes(), identities(cluster)
     victim = cluster.host_at(doomed.ip_address)
-    failed = job.run(task("failed", "echo last words >&2; exit 3", affinity_info=near(doomed)))
+    failed = job.run(task("failed", "echo kept >result; echo last words >&2; exit 3", affinity_info=near(doomed)))
     job.add(
         task("lost", witness.script(), affinity_info=near(doomed)),
         task("spared", witness.script(), affinity_info=near(kept)),
@@ -36,39 +50,68 @@ def test_a_power_cut_requeues_tasks_restarts_gangs_and_replaces_the_node(cluster
     assert victim.name in {witness.wait_run("rank0"), witness.wait_run("rank1")}
 
     victim.cut_power()
-    # The four do not fit on the node that is left, so this waits for a new one.
     assert victim.name not in {witness.wait_run(name, 2) for name in ("lost", "rank0", "rank1")}
     witness.release()
     check_success(job, {"lost": 1, "spared": 0, "gang": 1})
     witness.check({"lost": 2, "spared": 1, "rank0": 2, "rank1": 2})
-    assert {cluster.host_at(node.ip_address).name for node in pool.nodes()} == cluster.hosts.keys() - {victim.name}
+    assert pool.node(doomed.id).state == "unusable"
     assert job.finished("failed") == failed
     assert "| last words" in cluster.server.cli("why", job.id, "failed")
 
+    cluster.power_on(victim)
+    wait_for(lambda: pool.node(doomed.id).state == "idle", PATIENCE)
+    assert (identities(cluster), job.file("failed", "wd/result")) == (before, "kept\n")
 
-def test_a_cut_off_machine_stops_its_task_before_it_runs_elsewhere_and_comes_back(cluster, scene, witness):
-    pool = scene.pool(nodes=3)
-    job = scene.job(pool)
+
+def test_a_cut_off_machine_stops_its_task_before_it_runs_elsewhere_though_the_lease_is_shortened(
+    cluster, scene, witness
+):
+    cluster.restart_server("--lease", LONGER_LEASE)
+    pool = scene.pool(nodes=2)
+    job, nodes, before = scene.job(pool), pool.node_ids(), identities(cluster)
     # This one ignores SIGTERM, and has a child that left its session.
-    job.add(task("t", f"trap '' TERM; {witness.script(also='setsid sleep 600 &')}"))
-    victim = cluster.hosts[witness.wait_run("t")]
+    job.add(task("t", f"echo kept >$AZ_BATCH_NODE_SHARED_DIR/note; {STUBBORN}{witness.script(also=STRAY)}"))
+    victim, node = cluster.hosts[witness.wait_run("t")], job.task("t").node_info.node_id
 
     victim.disconnect()
+    cluster.server.kill()
+    cluster.server.start("--lease", 1)
     assert witness.wait_run("t", 2) != victim.name
     assert victim.name not in cluster.machines()
-    assert len(pool.nodes()) == 2
 
     victim.reconnect()
-    wait_for(lambda: sorted(node.state for node in pool.nodes()) == ["idle", "idle", "running"], PATIENCE)
+    wait_for(lambda: sorted(node.state for node in pool.nodes()) == ["idle", "running"], PATIENCE)
+    assert (identities(cluster), pool.node_ids(), pool.file("shared/note", node)) == (before, nodes, "kept\n")
     witness.release()
     check_success(job, {"t": 1})
     witness.check({"t": 2})
 
 
+@pytest.mark.parametrize("name", ["head", "big"])
+def test_a_cut_just_shorter_than_the_lease_costs_no_task_though_ray_gives_the_nodes_up(cluster, scene, witness, name):
+    cluster.restart_server("--lease", LONGER_LEASE)
+    pool = scene.pool(nodes=2, slots=2, fill="spread")
+    job, nodes, before, on_ray = scene.job(pool), pool.node_ids(), identities(cluster), ray_nodes(cluster)
+    job.add(gang("gang", witness.script("rank$BATCHYARD_RANK")), *(task(each, witness.script()) for each in "ab"))
+    runs = dict.fromkeys(["rank0", "rank1", "a", "b"], 1)
+    assert {witness.wait_run(each) for each in runs} == cluster.hosts.keys()
+
+    host = cluster.hosts.get(name, cluster.server.host)
+    host.disconnect()
+    time.sleep(LONGER_LEASE - 0.5)
+    host.reconnect()
+    wait_for(lambda: ray_nodes(cluster).get("big") not in (None, on_ray["big"]), PATIENCE)
+    cluster.wait_whole()
+    assert set(job.states().values()) == {"running"}
+    witness.release()
+    check_success(job, {"gang": 0, "a": 0, "b": 0})
+    witness.check(runs)
+    assert (identities(cluster), pool.node_ids()) == (before, nodes)
+
+
 def test_a_restart_of_the_server_with_its_head_within_the_lease_costs_no_task(cluster, scene, witness):
     # The other tests' lease is shorter than the start of a head.
-    cluster.server.kill()
-    cluster.server.start("--lease", PATIENCE)
+    cluster.restart_server("--lease", PATIENCE)
     pool = scene.pool(nodes=2)
     job, nodes = scene.job(pool), pool.node_ids()
     job.add(*(task(name, witness.script()) for name in "abc"))
@@ -80,14 +123,11 @@ def test_a_restart_of_the_server_with_its_head_within_the_lease_costs_no_task(cl
     cluster.server.start("--lease", PATIENCE)
     # A read comes first: the SDK's open connection died with the host, and it would not repeat a POST.
     assert job.states() == {"a": "running", "b": "running", "c": "active"}
-    pool.resize(3).result()
-    witness.wait_run("c")
+    cluster.wait_whole()
     witness.release()
     check_success(job, dict.fromkeys("abc", 0))
     witness.check(dict.fromkeys("abc", 1))
-    assert set(nodes) < set(pool.node_ids())
-    # It is started again with the usual lease.
-    cluster.server.kill()
+    assert pool.node_ids() == nodes
 
 
 def test_a_server_that_is_down_for_longer_than_the_lease_costs_no_task(cluster, scene, witness):
@@ -99,7 +139,7 @@ def test_a_server_that_is_down_for_longer_than_the_lease_costs_no_task(cluster, 
 
     cluster.server.kill()
     # The length of the outage is the fault itself.
-    time.sleep(cluster.lease * 1.5)
+    time.sleep(cluster.lease + SLACK_SECONDS + 1)
     cluster.server.start()
     assert job.states() == {"a": "running", "b": "running", "c": "active"}
     witness.release()

@@ -76,19 +76,19 @@ def test_the_head_and_the_node_are_kept_alive_and_leave_nothing_behind(server, s
 
     head.kill()
     wait_for(lambda: heads() not in ([], [head]), PATIENCE)
+
+    def answering():
+        return [(each["machine"], each["host"]) for each in server.machines() if each["state"] == "up"]
+
+    ((name, node),) = wait_for(answering, PATIENCE)
+    (raylet,) = (each for each in host.processes("raylet/raylet ") if "batchyard_node" in " ".join(each.cmdline()))
+    raylet.kill()
+    wait_for(lambda: answering() not in ([], [(name, node)]), PATIENCE)
+    assert [each["machine"] for each in server.machines()] == [name]
     witness.release()
     wait_for(lambda: job.states() == {"t": "completed"}, PATIENCE)
     witness.check({"t": 1})
-
-    pool.resize(0).result()
-    pool.resize(1).result()
-    assert len(pool.nodes()) == 1
     scene.clear()
-
-    (before,) = server.machines()
-    (raylet,) = (each for each in host.processes("raylet/raylet ") if "batchyard_node" in " ".join(each.cmdline()))
-    raylet.kill()
-    wait_for(lambda: {each["host"] for each in server.machines()} - {before["host"]}, PATIENCE)
 
     assert server.stop() == 0
     assert not host.processes("--head")

@@ -45,6 +45,8 @@ def one_host_cluster(directory):
 class RayMachine(Machine):
     """Tests share one actor, as a new one takes a second. Each gives it its own directory and surroundings."""
 
+    head = ADDRESS
+
     def __init__(self, directory):
         super().__init__(directory)
         self.losses = []

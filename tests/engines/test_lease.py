@@ -1,5 +1,7 @@
 """An agent on a machine of a cluster, which needs no Ray."""
 
+import os
+import signal
 import socket
 
 import psutil
@@ -33,6 +35,37 @@ def test_a_lease_holds_from_its_grant_to_its_deadline(tmp_path):
     assert lease.holds()
     lease.extend_to(lease_clock())
     assert not lease.holds()
+
+
+def test_a_lease_from_before_a_reboot_does_not_hold(tmp_path, monkeypatch):
+    lease = Lease(tmp_path / "lease")
+    lease.extend_to(lease_clock() + 600)
+    monkeypatch.setattr("batchyard.host.linux.kernel_boot", lambda: "next")
+    assert not lease.holds()
+
+
+@pytest.mark.parametrize("process_grouping", ["session"], indirect=True)
+def test_a_new_lease_does_not_save_an_agent_that_slept_through_the_end_of_its_own(unstarted, lease):
+    unstarted.start(cluster_address="127.0.0.1")
+    unstarted.launch(STUBBORN)
+    pids, agent = unstarted.pids(2), unstarted.agent_pid()
+    os.kill(agent, signal.SIGSTOP)
+    lease.extend_to(lease_clock())
+    lease.extend_to(lease_clock() + 600)
+    os.kill(agent, signal.SIGCONT)
+    wait_for(lambda: not any(map(is_alive, [agent, *pids])))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("process_grouping", ["session"], indirect=True)
+def test_the_tasks_of_a_stopped_agent_end_with_its_lease(unstarted, lease):
+    unstarted.start(cluster_address="127.0.0.1")
+    lease.extend_to(lease_clock() + 3)
+    unstarted.launch(f"sleep 0.3; {STUBBORN}", grace=600 * SECOND)
+    pids, agent = unstarted.pids(2), unstarted.agent_pid()
+    unstarted.stop(keep_tasks=True)
+    os.kill(agent, signal.SIGSTOP)
+    wait_for(lambda: not any(map(is_alive, [agent, *pids])))
 
 
 def test_when_the_lease_ends_all_is_killed_without_grace_and_counts_as_stopped(unstarted, lease):

@@ -6,7 +6,10 @@ import signal
 import psutil
 import pytest
 
+from batchyard.engines.ray.control_store import ControlStore
 from batchyard.engines.ray.engine import RayEngine
+from batchyard.engines.ray.leases import SLACK_SECONDS, LeaseKeeper, LeaseTable
+from batchyard.host.home import Home
 from batchyard.model.protocol.file_requests import Place, StatFile
 from batchyard.model.protocol.fleet import KnownMachine, Shape
 from tests.engines.harness import NODE, TASK
@@ -100,7 +103,8 @@ def test_a_shared_host_is_taken_for_a_shape_that_it_has_kept_over_a_restart_and_
     vacant.provide()
     wait_for(lambda: vacant.free_resources() >= {"CPU", "GPU"})
     assert not is_alive(agent)
-    assert (vacant.next_hello(wanted=[Shape()]).nodes, vacant.name) == ([NODE], name)
+    assert not list(vacant.directory.glob(f"**/{NODE}"))
+    assert (vacant.next_hello(wanted=[Shape()]).nodes, vacant.name) == ([], name)
 
 
 def test_a_host_keeps_the_name_and_files_that_it_had_for_this_server_but_nothing_of_another(machine):
@@ -139,6 +143,25 @@ def test_a_machine_is_lost_only_once_its_tasks_have_ended_and_then_comes_back(va
     hello = vacant.next_hello(wanted=[Shape()])
     assert (vacant.name, hello.boot != first.boot) == (known.name, True)
     assert [result.stopped for result in hello.finished if result.order == order] == [True]
+
+
+def test_after_a_shorter_lease_is_set_the_head_is_still_told_all_that_is_left_of_the_longer(new_machine, tmp_path):
+    home, store = Home(tmp_path), ControlStore.from_environment(new_machine.head)
+    (tmp_path / "tenant").write_text("other/m")
+    table, keeper = LeaseTable(store, "other"), LeaseKeeper(home, store, grants=True)
+    table.set_length(600)
+    LeaseKeeper(home, store, grants=False).renew()
+    assert (home.lease.holds(), table.renewals(["m"])) == (False, {})
+
+    keeper.renew()
+    table.set_length(1)
+    keeper.renew()
+    # The answer might have been lost, and the longer lease kept.
+    assert table.renewals(["m"])["m"].seconds > 500
+    assert home.lease.seconds_left() <= 1 + SLACK_SECONDS
+    keeper.renew()
+    assert table.renewals(["m"])["m"].seconds == 1 + SLACK_SECONDS
+    table.close()
 
 
 def test_a_host_with_another_version_is_named_once_and_gets_no_work(vacant, monkeypatch, caplog):

@@ -27,6 +27,7 @@ class HostedServer:
         self.host, self.flags = host, flags
         self.endpoint = f"http://{host.address}:{PORT}"
         self.key = None
+        self.more_flags = ()
         self._process = None
 
     @property
@@ -34,6 +35,7 @@ class HostedServer:
         return self._process is not None and self._process.poll() is None
 
     def start(self, *more_flags, **variables):
+        self.more_flags = more_flags
         announcement = self.host.disk / "data" / "endpoint"
         announcement.unlink(missing_ok=True)
         place = ["--data", DATA, "--host", self.host.address, "--port", PORT]
@@ -106,6 +108,12 @@ class Cluster:
         line = ["sh", "-c", 'mkdir -p "$0" && cd "$0" && exec batchyard "$@"', folder, *arguments]
         return self.server.host.run(*line, BATCHYARD_DATA=str(DATA), **variables)
 
+    def restart_server(self, *flags):
+        """The head stays. `mend` brings back the usual flags."""
+        self.server.kill()
+        self.server.start(*flags)
+        self.wait_whole()
+
     def power_on(self, host):
         host.boot()
         self._join(host)
@@ -115,6 +123,8 @@ class Cluster:
         if not self.server.host.is_on:
             self.server.host.boot()
         self.server.host.reconnect()
+        if self.server.is_up and self.server.more_flags:
+            self.server.kill()
         if not self.server.is_up:
             self.server.start()
         for host in self.hosts.values():

@@ -103,11 +103,13 @@ async def _serve_on_lease(agent: Agent, home: Home) -> None:
     """Without a lease the agent waits for one. If it exited instead, its engine would only start another."""
     granted = asyncio.create_task(home.lease.granted())
 
+    def fence() -> None:
+        agent.fence()
+        log.warning("The lease has ended, so every task is killed.")
+
     async def enforce() -> None:
         await granted
-        await home.lease.ended()
-        log.warning("The lease has ended, so every task is killed.")
-        agent.fence()
+        await home.lease.enforce(fence)
 
     enforcing = asyncio.create_task(enforce())
     await asyncio.wait([granted, asyncio.create_task(agent.closing())], return_when=asyncio.FIRST_COMPLETED)

@@ -9,6 +9,7 @@ import ctypes
 import os
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,8 +19,8 @@ from batchyard.host.descriptors import Descriptor
 
 # An agent's processes are gone this long after its lease has run out. Nearly all of that is for container runtimes.
 MARGIN_SECONDS = 5.0
-# An agent that has not ended by then is stopped or hangs. Its shims have the rest of the margin.
-_KILL_SECONDS = MARGIN_SECONDS - 1
+# An agent that has not noticed by then is stopped or hangs. Its shims need the rest of the margin, for their grace.
+_KILL_SECONDS = 2.0
 _LOOK_SECONDS = 0.1
 _SIGEV_SIGNAL, _TIMER_ABSTIME = 0, 1
 
@@ -67,13 +68,17 @@ class Lease:
         while not self.holds():
             await asyncio.sleep(_LOOK_SECONDS)
 
-    async def ended(self) -> None:
-        """The calling process must then exit. The kernel kills it if it does not, or cannot even look."""
+    async def enforce(self, fence: Callable[[], None]) -> None:
+        """Call `fence` when the lease ends. If this process cannot do so in time, the kernel kills it."""
         timer = _KillTimer()
-        with suppress(OSError), Descriptor(os.open(self._path, os.O_RDONLY)) as file:
-            while lease_clock() < (deadline := os.fstat(file).st_mtime):
-                timer.set(deadline + _KILL_SECONDS)
-                await asyncio.sleep(_LOOK_SECONDS)
+        try:
+            with suppress(OSError), Descriptor(os.open(self._path, os.O_RDONLY)) as file:
+                while lease_clock() < (deadline := os.fstat(file).st_mtime):
+                    timer.set(deadline + _KILL_SECONDS)
+                    await asyncio.sleep(_LOOK_SECONDS)
+            fence()
+        finally:
+            timer.cancel()
 
 
 class _KillTimer:
@@ -93,3 +98,6 @@ class _KillTimer:
         # struct itimerspec: no interval, then the time.
         times = (ctypes.c_long * 4)(0, 0, int(deadline), int(deadline % 1 * 1e9))
         self._library.timer_settime(self._id, _TIMER_ABSTIME, times, None)
+
+    def cancel(self) -> None:
+        self._library.timer_delete(self._id)

@@ -76,7 +76,7 @@ class DirectEngine:
         for name in earlier.keys() - self._known.keys():
             self._forgotten.add(name)
             if connection := self._speakers.get(name):
-                self._give_back(connection)
+                self._give_back(connection, erases=True)
         # Only now can a Hello be answered, or an actor be known to be unwanted.
         self._watcher = self._watcher or asyncio.create_task(self._watch())
 
@@ -203,7 +203,7 @@ class DirectEngine:
                 self._take(host)
         # These wait for a host that is dead, were given back while Ray was creating them, or are of an earlier release.
         for name in actors.difference(map(actor_name, self._connections)):
-            self._remove_actor(name)
+            self._remove_actor(name, erases=False)
 
     def _missing(self) -> list[KnownMachine]:
         """Those whose host, as far as is known, has no actor that answers or is being waited for."""
@@ -235,7 +235,7 @@ class DirectEngine:
             is_late = not connection.is_connected and now - connection.began > _ARRIVAL_SECONDS
             if is_late or connection.is_incompatible:
                 self._avoided[host] = math.inf if connection.is_incompatible else now + _AVOIDANCE_SECONDS
-                self._give_back(connection)
+                self._give_back(connection, erases=False)
             else:
                 arriving.append(connection.host)
         self._avoided = {host: end for host, end in self._avoided.items() if end > now and self._cluster.is_alive(host)}
@@ -274,17 +274,17 @@ class DirectEngine:
     def _stop_listening_to(self, connection: HostConnection) -> None:
         self._speakers = {name: each for name, each in self._speakers.items() if each is not connection}
 
-    def _give_back(self, connection: HostConnection) -> None:
+    def _give_back(self, connection: HostConnection, *, erases: bool) -> None:
         self._drop(connection)
-        self._remove_actor(actor_name(connection.host.id))
+        self._remove_actor(actor_name(connection.host.id), erases=erases)
 
-    def _remove_actor(self, name: str) -> None:
+    def _remove_actor(self, name: str, *, erases: bool) -> None:
         async def remove() -> None:
             with suppress(*FAULTS):
                 actor = await self._cluster.find(name)
                 # If this fails, the agent ends with its lease.
                 with suppress(*FAULTS):
-                    await call(actor.vacate, seconds=POLL_SECONDS)
+                    await (call(actor.erase) if erases else call(actor.vacate, seconds=POLL_SECONDS))
                 await self._cluster.kill(actor)
 
         if name not in self._removals:

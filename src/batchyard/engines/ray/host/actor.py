@@ -58,4 +58,7 @@ class MachineActor:
         self._relay.force_stop()
 
     async def vacate(self) -> None:
-        await self._relay.kill_agent()
+        await self._relay.kill_agent(erases=False)
+
+    async def erase(self) -> None:
+        await self._relay.kill_agent(erases=True)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
+from batchyard.agent.files.trash import Trash
 from batchyard.agent.journal import Journal
 from batchyard.engines.ray import DIRECTORY_VARIABLE, OWNER_FILE
 from batchyard.host import linux
@@ -45,17 +46,7 @@ async def take_ownership(home: Home, namespace: str) -> str:
     owner, _, name = (owner_file.read_text() if owner_file.exists() else "").partition("/")
     if owner == namespace and name:
         return name
-    await end_agent(home)
-    journal = Journal(home.path / "journal")
-    journal.record(Confirm(orders=list(journal.results)))
-    written = journal.compact()
-    journal.close()
-    if not written:
-        raise OSError(f"the journal in {home.path} cannot be written")
-    (home.path / "trash").mkdir(mode=0o700, exist_ok=True)
-    for part in ("nodes", "spool", "work"):
-        with suppress(FileNotFoundError):
-            (home.path / part).rename(home.path / "trash" / f"{part}-{os.urandom(8).hex()}")
+    await _discard_contents(home)
     name = f"machine-{os.urandom(6).hex()}"
     # If a power cut undid this, the machine would return as a stranger and lose its files.
     draft = owner_file.with_suffix(".new")
@@ -66,6 +57,14 @@ async def take_ownership(home: Home, namespace: str) -> str:
     with Descriptor(os.open(home.path, os.O_RDONLY)) as directory:
         os.fsync(directory)
     return name
+
+
+async def erase(home: Home) -> None:
+    """Delete all but the machine's name. What is left when this is cancelled, the next agent deletes."""
+    await _discard_contents(home)
+    Trash(trash := home.path / "trash")
+    while any(trash.iterdir()):
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 async def end_agent(home: Home) -> None:
@@ -81,6 +80,20 @@ async def end_agent(home: Home) -> None:
                     await asyncio.sleep(_POLL_SECONDS)
                 return
     raise OSError(f"an earlier agent in {home.path} does not exit")
+
+
+async def _discard_contents(home: Home) -> None:
+    await end_agent(home)
+    journal = Journal(home.path / "journal")
+    journal.record(Confirm(orders=list(journal.results)))
+    written = journal.compact()
+    journal.close()
+    if not written:
+        raise OSError(f"the journal in {home.path} cannot be written")
+    (home.path / "trash").mkdir(mode=0o700, exist_ok=True)
+    for part in ("nodes", "spool", "work"):
+        with suppress(FileNotFoundError):
+            (home.path / part).rename(home.path / "trash" / f"{part}-{os.urandom(8).hex()}")
 
 
 def _reserve(home: Home) -> Descriptor | None:

@@ -14,7 +14,7 @@ from batchyard.engines.base import EngineError
 from batchyard.engines.local.engine import MACHINE, LocalEngine
 from batchyard.engines.ray.calls import POLL_SECONDS, off_loop
 from batchyard.engines.ray.control_store import ControlStore
-from batchyard.engines.ray.host.ownership import end_agent, reserve_home, take_ownership
+from batchyard.engines.ray.host.ownership import end_agent, erase, reserve_home, take_ownership
 from batchyard.engines.ray.hosts import Host, fetch_hosts
 from batchyard.engines.ray.leases import LeaseKeeper
 from batchyard.host.channel import Answer, Question
@@ -146,13 +146,13 @@ class AgentRelay:
         if self._machine is not None:
             self._machine.engine.force_stop()
 
-    async def kill_agent(self) -> None:
+    async def kill_agent(self, *, erases: bool) -> None:
         """End the agent at once, before the actor is killed."""
         async with self._changing:
             if (machine := self._machine) is not None:
                 await machine.engine.stop(keep_tasks=True)
                 self._let_go()
-                await end_agent(machine.home)
+                await (erase if erases else end_agent)(machine.home)
 
     async def _set_up(self) -> _Machine:
         host = (await fetch_hosts())[self._context.get_node_id()]
