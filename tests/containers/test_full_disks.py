@@ -76,7 +76,8 @@ def test_a_task_that_floods_its_node_harms_no_other(tmp_path):
         yard = Yard(server).with_job()
         yard.add_held("held", then="exit 3")
         yard.add("flood", "yes")
-        yard.assert_ran_once("flood", exit_code=1)
+        yard.assert_ran_once("flood", exit_code=137)
+        assert yard.ended("flood")["failureInfo"]["code"] == "DiskFull"
         assert [error["code"] for error in yard.node()["errors"]] == ["DiskFull"]
         yard.add("next")
         yard.release()
@@ -84,6 +85,33 @@ def test_a_task_that_floods_its_node_harms_no_other(tmp_path):
         assert yard.read(f"{TASKS}/next")["state"] == "active"
         assert yard.request("DELETE", f"{TASKS}/flood").status == 200
         yard.assert_ran_once("next")
+
+
+def test_output_waits_for_room_while_its_task_runs(tmp_path):
+    with ServerOnSmallDisk(tmp_path / "data", "machine", "--min-free-disk", "1M") as server:
+        yard = Yard(server).with_job()
+        yard.add_held("task", then=f"seq 100000; touch {tmp_path}/half; seq 100001 500000")
+        with server.full():
+            yard.release()
+            wait_for((tmp_path / "half").exists)
+        yard.assert_ran_once("task")
+        assert yard.ended("task")["result"] == "success"
+        assert yard.get(f"{TASKS}/task/files/stdout.txt").content.split() == [b"%d" % n for n in range(1, 500_001)]
+
+
+def test_a_task_that_ends_before_there_is_room_for_its_output_fails_and_loses_none(tmp_path):
+    lines = [b"%d" % number for number in range(1, 100_001)]
+    logs = [sys.executable, "-m", "batchyard", "logs", "job", "task"]
+    with ServerOnSmallDisk(tmp_path / "data", "machine", "--min-free-disk", "1M") as server:
+        yard = Yard(server).with_job()
+        yard.add_held("task", then="seq 100000; echo last words >&2")
+        with server.full():
+            yard.release()
+            info = yard.ended("task")
+            assert (info["exitCode"], info["result"], info["failureInfo"]["code"]) == (0, "failure", "DiskFull")
+            shown = subprocess.run(logs, env=server.environment | {"BATCHYARD_DATA": tmp_path}, capture_output=True)
+            assert (shown.stdout.split(), shown.stderr) == (lines, b"last words\n")
+        wait_for(lambda: yard.get(f"{TASKS}/task/files/stdout.txt").content.split() == lines)
 
 
 def test_a_task_that_finds_no_inode_for_its_directory_waits(tmp_path):

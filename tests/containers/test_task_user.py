@@ -9,7 +9,7 @@ ADMIN = models.UserIdentity(auto_user=models.AutoUserSpecification(elevation_lev
 def test_only_elevated_tasks_run_as_the_servers_user(scene):
     pool = scene.pool(start_task=start_task("id -un", user_identity=ADMIN, wait_for_success=True))
     job = scene.job(pool)
-    script = 'id -un; id -G; echo $AZ_BATCH_TASK_USER >> /dev/stdout; touch a ../b "$AZ_BATCH_NODE_SHARED_DIR/c"'
+    script = 'id -un; id -G; echo $AZ_BATCH_TASK_USER > /dev/stdout; touch a ../b "$AZ_BATCH_NODE_SHARED_DIR/c"'
     assert job.run(task("t", script)).exit_code == 0
     assert job.file("t") == "nobody\n65534\nnobody\n"
     assert pool.file("startup/stdout.txt") == "root\n"

@@ -12,6 +12,8 @@ from batchyard.model.errors import shorten
 from batchyard.model.records import OUT_OF_MEMORY, Detail, Failure
 from batchyard.model.sizes import format_bytes
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+
 # The kernel reads no more of a #! line.
 _LONGEST_SHEBANG = 256
 
@@ -31,8 +33,14 @@ class RefusalError(Exception):
 
 
 def directory_failure(error: OSError, action: str, parts: Sequence[str]) -> Failure:
-    code = "DiskFull" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "ResourceDirectoryCreateFailed"
+    code = "DiskFull" if error.errno in NO_ROOM else "ResourceDirectoryCreateFailed"
     message = f"Cannot {action} the directory {shorten('/'.join(parts))!r}: {error.strerror}."
+    return Failure(code=code, message=message, category="servererror")
+
+
+def output_failure(number: int) -> Failure:
+    code = "DiskFull" if number in NO_ROOM else "OutputWriteFailed"
+    message = f"The task's output could not be written to its node's disk: {os.strerror(number)}."
     return Failure(code=code, message=message, category="servererror")
 
 

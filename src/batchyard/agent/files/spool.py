@@ -6,7 +6,7 @@ needs to know is in the link's name.
 
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,6 +71,12 @@ class Spool:
         each.is_finished, each.lingers = False, launch.may_linger
         self._logs[each.order] = self._running[launch.order] = each
         self.on_open()
+
+    def hold(self, order: int, unwritten: Sequence[bytes]) -> None:
+        """The ends of a launch's streams, for which their files have had no room."""
+        if each := self._running.get(order) or self._logs.get(order):
+            for file, data in zip(each.files, unwritten, strict=True):
+                file.hold(data)
 
     def finish(self, order: int) -> None:
         if finished := self._running.pop(order, None):

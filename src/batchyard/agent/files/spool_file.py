@@ -5,7 +5,9 @@ import stat
 from contextlib import suppress
 from typing import Self
 
+from batchyard.agent.errors import NO_ROOM
 from batchyard.agent.files.trash import Trash
+from batchyard.agent.pressure import is_exhaustion
 from batchyard.host.descriptors import Descriptor
 from batchyard.model.protocol.log_shipping import STREAMS, Cap, Chunk
 
@@ -19,7 +21,7 @@ _LARGEST_UNLINKED = 4 * 1024 * 1024
 class SpoolFile:
     """Offsets count in the stream, in which the file's first byte is at `base`.
 
-    `> /dev/stderr` in a shell empties the file. The stream goes on after what was sent, with a new base.
+    A task may empty the file by its name. The stream goes on after what was sent, with a new base.
     """
 
     def __init__(self, label: str, stream: int, base: int, held: Descriptor | None = None) -> None:
@@ -35,6 +37,9 @@ class SpoolFile:
         # The file's size and time at the last look; a position in it, and the bytes that were read there.
         self._seen = (0, 0)
         self._last = (0, b"")
+        # A position in the file and the bytes that belong there, until all are written; and how many are.
+        self._rest: tuple[int, bytes] | None = None
+        self._rest_written = 0
 
     @classmethod
     def link(cls, descriptor: int, label: str, stream: int, base: int) -> Self:
@@ -67,9 +72,21 @@ class SpoolFile:
     def is_open_as(self, descriptor: int) -> bool:
         return os.path.samestat(os.stat(self._path), os.fstat(descriptor))
 
+    def hold(self, data: bytes) -> None:
+        """They are read as the file's end from now on, and appended when there is room."""
+        if data:
+            with suppress(OSError):
+                self._rest, self._rest_written = (os.stat(self._path).st_size, data), 0
+
     def look(self, *, is_final: bool) -> int:
         """Bring `size` up to date, and return how much of that the server lacks."""
-        if not self.is_final:
+        if self._rest is not None:
+            position, data = self._rest
+            self.size, self.is_final = self._base + position + len(data), False
+            # For `remove`, which goes by the size.
+            self._seen = (position, 0)
+            self._write_rest(data)
+        elif not self.is_final:
             status = os.stat(self._path)
             seen = (status.st_size, status.st_mtime_ns)
             if self._base + status.st_size < self._sent or (seen != self._seen and self._was_overwritten()):
@@ -100,8 +117,11 @@ class SpoolFile:
 
     def read(self, offset: int, length: int) -> bytes:
         """Any thread may call this."""
+        position = offset - self._base
+        if (rest := self._rest) is not None and position >= rest[0]:
+            return rest[1][position - rest[0] :][:length]
         with self._open() as file:
-            return os.pread(file, length, offset - self._base)
+            return os.pread(file, length, position)
 
     def acknowledge(self, size: int) -> None:
         self._stored = max(self._stored, size)
@@ -133,6 +153,17 @@ class SpoolFile:
             # The task has taken the right to read its own output away.
             os.chmod(self._path, os.stat(self._path).st_mode | stat.S_IRUSR)
             return Descriptor(os.open(self._path, os.O_RDONLY))
+
+    def _write_rest(self, data: bytes) -> None:
+        try:
+            with Descriptor(os.open(self._path, os.O_WRONLY | os.O_APPEND)) as file:
+                while self._rest_written < len(data):
+                    self._rest_written += os.write(file, data[self._rest_written :])
+        except OSError as error:
+            # After any other fault, waiting helps only until the server has them.
+            if error.errno in NO_ROOM or is_exhaustion(error) or self._stored < self.size:
+                return
+        self._rest = None
 
     def _was_overwritten(self) -> bool:
         position, data = self._last

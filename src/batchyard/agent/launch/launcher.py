@@ -109,6 +109,7 @@ class Launcher:
             umask=launch.umask,
             may_linger=launch.may_linger,
             memory_limit=launch.resources.memory,
+            is_relayed=streams is None,
         )
         try:
             if launch.coordinator_config is not None:

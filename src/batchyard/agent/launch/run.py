@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from batchyard.agent.clock import now
-from batchyard.agent.errors import RefusalError, memory_failure
+from batchyard.agent.errors import RefusalError, memory_failure, output_failure
 from batchyard.agent.launch.coordinator_pipe import CoordinatorPipe
 from batchyard.agent.launch.launcher import Spawned, refusal_of
 from batchyard.agent.process.groups import ProcessGroup
@@ -33,6 +33,8 @@ class LaunchCallbacks(NamedTuple):
     """Either `refused` is called, or `finished` and then `gone`. Time passes between those while processes linger."""
 
     error_reported: Callable[[ErrorReported], None]
+    # With the order, and the ends of stdout and stderr for which the disk had no room.
+    unwritten: Callable[[int, Sequence[bytes]], None]
     refused: Callable[["RunningLaunch", RefusalError], None]
     finished: Callable[[Launch, Finished], None]
     gone: Callable[["RunningLaunch"], None]
@@ -134,6 +136,8 @@ class RunningLaunch:
     def _hear(self, message: Message) -> None:
         match message:
             case Ended():
+                if message.unwritten:
+                    self._callbacks.unwritten(self.order, message.unwritten)
                 if message.is_gone:
                     self._release_shim(is_reusable=not message.retires)
                 if not self.finished:
@@ -213,7 +217,9 @@ class RunningLaunch:
     def _finish(self, ended: Ended | None) -> None:
         """None for a launch that was stopped before it had a process."""
         self.finished = True
-        tail = quote(self._quotable) if ended is not None and (ended.code or ended.stopped) else ""
+        tail = ""
+        if ended is not None and (ended.code or ended.stopped or ended.write_errno):
+            tail = quote(self._quotable, ended.unwritten[::-1])
         self._close_files()
         end_time = max(now(), self.start_time)
         if ended is None:
@@ -225,11 +231,16 @@ class RunningLaunch:
             usage = Usage(*ended.usage)
             if (seen := max(peak, self._watch.peak if self._watch else 0)) > usage.peak_memory:
                 usage = replace(usage, peak_memory=seen)
+            failure = None
+            if peak and not stopped:
+                failure = memory_failure(self._start.memory_limit, peak)
+            elif ended.write_errno and not stopped:
+                failure = output_failure(ended.write_errno)
             result = Finished(
                 order=self.order,
                 start_time=self.start_time,
                 end_time=end_time,
-                failure=memory_failure(self._start.memory_limit, peak) if peak and not stopped else None,
+                failure=failure,
                 exit_code=_exit_code(ended.code),
                 signal=_signal_name(-ended.code) if ended.code < 0 else "",
                 stopped=stopped,
@@ -260,15 +271,15 @@ def _signal_name(number: int) -> str:
         return f"signal {number}"
 
 
-def quote(outputs: Sequence[int]) -> str:
-    """The end of the first of these files that is not empty."""
-    return next(filter(None, map(_tail, outputs)), "")
+def quote(outputs: Sequence[int], unwritten: Sequence[bytes] = ()) -> str:
+    """The end of the first of these files that is not empty, with what should have followed in it."""
+    return next(filter(None, map(_tail, outputs, unwritten or itertools.repeat(b""))), "")
 
 
-def _tail(descriptor: int) -> str:
+def _tail(descriptor: int, unwritten: bytes) -> str:
     try:
-        start = max(os.fstat(descriptor).st_size - _TAIL_BYTES, 0)
-        data = os.pread(descriptor, _TAIL_BYTES, start)
+        start = max(os.fstat(descriptor).st_size + len(unwritten) - _TAIL_BYTES, 0)
+        data = (os.pread(descriptor, _TAIL_BYTES, start) + unwritten)[-_TAIL_BYTES:]
     except OSError:
         return ""
     # The cut may fall inside a character.

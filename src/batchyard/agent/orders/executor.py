@@ -99,7 +99,7 @@ class Executor:
         self._spool = spool
         self._deferred: dict[int, _Deferred] = {}
         self._clearings = Clearings(nodes, trash, ports, self.process_table, self._finish)
-        self._callbacks = LaunchCallbacks(outbox.add, self._refused_by_shim, self._hand_on, self._forget)
+        self._callbacks = LaunchCallbacks(outbox.add, spool.hold, self._refused_by_shim, self._hand_on, self._forget)
         self._shutting_down = False
         self._retry: asyncio.TimerHandle | None = None
 

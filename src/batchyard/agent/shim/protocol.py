@@ -27,6 +27,8 @@ class Start(NamedTuple):
     may_linger: bool = False
     # In bytes. It is enforced here only if a cgroup can do that.
     memory_limit: int = 0
+    # Whether stdout and stderr are files, in whose place the main command gets pipes.
+    is_relayed: bool = False
     number: int = MAIN
 
 
@@ -87,6 +89,9 @@ class Ended(NamedTuple):
     # The peak of a cgroup whose limit had it killed.
     out_of_memory_at: int = 0
     retires: bool = False
+    # The ends of stdout and stderr, if their files have not taken all, and the errno of that.
+    unwritten: tuple[bytes, ...] = ()
+    write_errno: int = 0
 
 
 Message: TypeAlias = Start | End | Kill | Refused | Started | Exited | Ended

@@ -25,11 +25,17 @@ from batchyard.agent.shim.protocol import (
     take_messages,
 )
 from batchyard.agent.shim.reaping import Descendants, become_subreaper
+from batchyard.agent.shim.relaying import Relay
 from batchyard.agent.shim.spawning import Spawner
 from batchyard.host import linux
 
 _ANNOUNCE_SECONDS = 0.05
 _KILL_AGAIN_SECONDS = 0.1
+# A command may itself have filled the disk, so it cannot wait for room for ever.
+_LONGEST_STALL_SECONDS = 10
+# After less output than this, more may gather for a moment. Else every line would wake the shim.
+_TRICKLE_BYTES = 4096
+_GATHER_MILLISECONDS = 1
 _READ_BYTES = 4096
 _STREAMS = struct.Struct("3i")
 _ANCILLARY_BYTES = socket.CMSG_SPACE(_STREAMS.size)
@@ -49,6 +55,8 @@ class _Launch:
         self.is_ending = False
         self.announce_at = meter.began + _ANNOUNCE_SECONDS
         self.kill_at = math.inf
+        # Set if it is killed for output that cannot be written.
+        self.write_errno = 0
 
 
 class Shim:
@@ -63,9 +71,14 @@ class Shim:
         if tree:
             with suppress(OSError):
                 self._cgroups = cgroups.ShimCgroups(tree)
-        self._poll = select.poll()
-        self._poll.register(agent, select.POLLIN)
-        self._poll.register(self._exits, select.POLLIN)
+        # The second is deaf to output.
+        self._poll, self._pause = select.poll(), select.poll()
+        for poll in (self._poll, self._pause):
+            poll.register(agent, select.POLLIN)
+            poll.register(self._exits, select.POLLIN)
+        # The present launch's: by their outlets, and the descriptors that came with it.
+        self._relays: dict[int, Relay] = {}
+        self._files: tuple[int, ...] = ()
         self._received = bytearray()
         self._streams: list[tuple[int, ...]] = []
         self._is_connected = True
@@ -74,19 +87,24 @@ class Shim:
 
     def serve(self) -> None:
         """Returns when the agent has hung up and no process is left."""
+        timeout = None
         while self._is_connected or self._launch is not None:
-            due = math.inf if self._launch is None else min(self._launch.announce_at, self._launch.kill_at)
-            timeout = None if due == math.inf else min(max(due - time.monotonic(), 0), 3600) * 1000
+            copied = 0
             for descriptor, events in self._poll.poll(timeout):
                 if descriptor == self._exits:
                     os.read(descriptor, _READ_BYTES)
                     self._settle()
+                elif descriptor in self._relays:
+                    copied += self._relays[descriptor].copy()
+                elif descriptor != self._agent.fileno():
+                    continue  # A pipe of the launch that has just ended.
                 elif events & (select.POLLHUP | select.POLLERR):
                     self._lose_agent()
                 else:
                     self._receive()
-            if self._launch is not None:
-                self._keep_time(self._launch)
+            if 0 < copied < _TRICKLE_BYTES:
+                self._pause.poll(_GATHER_MILLISECONDS)
+            timeout = None if self._launch is None else self._keep_time(self._launch)
 
     def _receive(self) -> None:
         try:
@@ -112,12 +130,15 @@ class Shim:
         """The next agent runs the launch again, and meanwhile nobody would enforce its limits or the lease."""
         self._is_connected = False
         self._poll.unregister(self._agent)
+        self._pause.unregister(self._agent)
         self._stop(self._grace)
 
     def _start(self, start: Start, streams: tuple[int, ...]) -> None:
         try:
             if start.number == MAIN:
                 self._start_main(start, streams)
+                if start.is_relayed:
+                    self._files, streams = streams, ()
             elif self._launch is not None:
                 self._add(self._launch, start, streams)
         except OSError as error:
@@ -127,14 +148,38 @@ class Shim:
         finally:
             for descriptor in streams:
                 os.close(descriptor)
-            if self._launch is None and self._cgroups is not None:
-                self._cgroups.release()
+            if self._launch is None:
+                self._close_output()
+                if self._cgroups is not None:
+                    self._cgroups.release()
 
     def _start_main(self, start: Start, streams: tuple[int, ...]) -> None:
         if start.memory_limit and self._cgroups is not None:
             self._cgroups.limit(start.memory_limit)
+        if start.is_relayed:
+            streams = (streams[0], self._relay(streams[1], start), self._relay(streams[2], start))
         meter = Meter()
         self._launch = _Launch(self._spawner.spawn(start, streams, self._limited()), meter, may_linger=start.may_linger)
+
+    def _relay(self, file: int, start: Start) -> int:
+        relay = Relay(file, self._poll)
+        self._relays[relay.outlet] = relay
+        if start.identity is not None:
+            # Only its owner may open it as /dev/stdout.
+            os.fchown(relay.inlet, start.identity[0], -1)
+        return relay.inlet
+
+    def _drain(self) -> None:
+        for relay in self._relays.values():
+            relay.drain()
+            relay.write()
+
+    def _close_output(self) -> None:
+        while self._relays:
+            self._relays.popitem()[1].close()
+        for descriptor in self._files:
+            os.close(descriptor)
+        self._files = ()
 
     def _add(self, launch: _Launch, start: Start, streams: tuple[int, ...]) -> None:
         if launch.is_ending:
@@ -149,8 +194,17 @@ class Shim:
     def _announce(self, number: int, pid: int) -> None:
         self._send(Started(number, pid, os.getpid(), self._earlier_cpu, self._limited() is not None))
 
-    def _keep_time(self, launch: _Launch) -> None:
-        now = time.monotonic()
+    def _keep_time(self, launch: _Launch) -> float | None:
+        """Do what is due. Returns the milliseconds until more is."""
+        now, due = time.monotonic(), math.inf
+        for relay in self._relays.values():
+            if relay.held:
+                if relay.retry_at <= now:
+                    relay.write()
+                if relay.stalled_at + _LONGEST_STALL_SECONDS <= now and launch.code is None:
+                    launch.may_linger, launch.is_ending, launch.kill_at = False, True, 0
+                    launch.write_errno = relay.errno
+                due = min(due, relay.retry_at)
         if launch.announce_at <= now:
             launch.announce_at = math.inf
             self._announce(MAIN, launch.pid)
@@ -160,6 +214,8 @@ class Shim:
                 self._cgroups.kill()
             Descendants().kill()
             self._settle()
+        due = min(due, launch.announce_at, launch.kill_at)
+        return None if due == math.inf else min(max(due - now, 0), 3600) * 1000
 
     def _stop(self, seconds: float | None) -> None:
         # A command that has exited by itself was not stopped.
@@ -200,6 +256,7 @@ class Shim:
         elif launch.may_linger:
             if not launch.is_reported:
                 launch.is_reported = True
+                self._drain()
                 self._send(Ended(launch.code, launch.stopped, launch.meter.usage(), is_gone=False))
         elif not self._members() and (left := Descendants()).has_server and not left.pids:
             self._finish(launch, retires=True)
@@ -228,4 +285,10 @@ class Shim:
         if self._cgroups is not None:
             peak = self._cgroups.release()
             retires |= self._cgroups.has_left
-        self._send(Ended(launch.code, launch.stopped, launch.meter.usage(), True, peak, retires))
+        self._drain()
+        ended = Ended(launch.code, launch.stopped, launch.meter.usage(), True, peak, retires)
+        relays = self._relays.values()
+        if errno := launch.write_errno or next((relay.errno for relay in relays if relay.held), 0):
+            ended = ended._replace(unwritten=tuple(relay.held for relay in relays), write_errno=errno)
+        self._send(ended)
+        self._close_output()
