@@ -19,7 +19,12 @@ from batchyard.store.database import Database
 from tests.formats.released import unpack
 
 RESULTS = {Boot: Booted, Clear: Cleared}
-NODES = {"machine-14": "node-000005", "machine-2": "node-000001", "machine-3": "node-000002", "machine-8": "node-000003"}
+NODES = {
+    "machine-14": "node-000005",
+    "machine-2": "node-000001",
+    "machine-3": "node-000002",
+    "machine-8": "node-000003",
+}
 
 
 @pytest.fixture
@@ -52,7 +57,9 @@ def greet(core, machine):
 def test_its_machines_are_fenced_by_the_lease_that_they_had(core):
     known = {each.name: each for each in core.take_fleet().machines if not each.lost}
     assert known == {name: KnownMachine(name=name, host=f"ray-{name}", lease_seconds=90) for name in NODES}
-    assert [task.state for task in core.state.job("busy").tasks.values()] == [TaskState.RUNNING] * 2 + [TaskState.ACTIVE]
+    assert [task.state for task in core.state.job("busy").tasks.values()] == [TaskState.RUNNING] * 2 + [
+        TaskState.ACTIVE
+    ]
 
 
 def test_its_nodes_stay_its_tasks_run_again_and_its_pools_get_the_nodes_that_they_asked_for(core):

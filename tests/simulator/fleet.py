@@ -53,8 +53,7 @@ class Fleet(World):
         known = {each.name for each in self.told.machines}
         coming = [agent for agent in self.agents if agent.name not in known]
         if self.autoscales and not self.settings.is_elastic and not coming and len(self.in_reach) == len(known):
-            lacks = (pool.lacking for pool in self.core.state.pools.values() if pool.name in self.core.state.queues)
-            if not known or any(lacks):
+            if not known or any(pool.lacking for pool in self.core.state.pools.values()):
                 self.join()
         for shape in [each for each in self.told.wanted for _ in range(each.count)]:
             if agent := next((agent for agent in coming if _has(agent, shape)), None):

@@ -45,7 +45,7 @@ def review(state: State) -> None:
         return
     wanted, needed = _for_tasks(state, pool) if (pool := state.default_pool) and pool.is_active else (Counter(), set())
     for pool in state.pools.values():
-        if pool.lacking and (pool.nodes or not pool.record.is_for_a_run or pool.name in state.queues):
+        if pool.lacking:
             # Pools share machines, so the one that lacks the most speaks for all of its kind.
             shape = replace(_shape_of(machines.largest_request(state, pool)), vm_size=pool.spec.vm_size)
             away = (each for each in state.machines.values() if not (each.connected or each.record.lost))

@@ -41,7 +41,7 @@ def create(state: State, owner: JobRecord | ScheduleRecord, auto_pool: AutoPool)
         code = _SCHEDULING_ERRORS.get(refusal.code, "InvalidAutoPoolSettings")
         return Failure(code=code, message=f"The auto pool could not be made. {refusal.message}", details=details)
     record = state.pool(pool_id).record
-    record.is_for_a_run = isinstance(owner, JobRecord) and owner.spec.run is not None
+    record.is_for_a_run = isinstance(owner, JobRecord) and bool(owner.spec.run) and not auto_pool.keep_alive
     owner.pool_id, owner.own_pool = pool_id, record.key
     return None
 
@@ -74,8 +74,8 @@ def release(state: State, owner: JobRecord | ScheduleRecord, auto_pool: AutoPool
 
 
 def note_work(state: State, job: Job) -> None:
-    """On a cluster, the pool of a job of `run` chooses its machines when the job first has a task to place."""
-    if job.queued_as is not None and (pool := _owned_pool(state, job.record)) and pool.lacking and not pool.nodes:
+    pool = _owned_pool(state, job.record)
+    if job.queued_as is not None and pool is not None and pool_operations.awaits_first_task(state, pool):
         state.mark_dirty(pool)
 
 

@@ -98,9 +98,6 @@ def choose(state: State, pool: Pool, count: int) -> list[Machine]:
     if not state.settings.is_cluster:
         connected = [machine for machine in state.machines.values() if machine.connected]
         return [connected[(len(pool.nodes) + each) % len(connected)] for each in range(count if connected else 0)]
-    # Its job's first task will show what the machines must have.
-    if pool.record.is_for_a_run and not pool.nodes and pool.name not in state.queues:
-        return []
     size, need = pool.spec.vm_size.casefold(), largest_request(state, pool)
     sized = [each for each in state.machines.values() if each.record.labels.get(SIZE_LABEL, "").casefold() == size]
     free = (machine for machine in sized or state.machines.values() if _can_take_node(machine, pool))

@@ -14,7 +14,7 @@ from batchyard.model.replies.events import DELETED
 from batchyard.model.specs.pools import DrainOption, NodeRemoval, PoolPatch, PoolProperties, PoolSpec, Resize
 from batchyard.model.specs.runs import DEFAULT_POOL
 from batchyard.model.specs.wire import updated
-from batchyard.model.times import UNLIMITED, Instant, after
+from batchyard.model.times import SECOND, UNLIMITED, Instant, after
 
 _CHANGEABLE_WITH_NODES = frozenset(
     {
@@ -28,6 +28,7 @@ _CHANGEABLE_WITH_NODES = frozenset(
         "certificate_references",
     }
 )
+_WAIT_FOR_FIRST_TASK = 30 * SECOND
 USUAL_INTERVAL = "PT15M"
 _STOPPED = Failure(code="ResizeStopped", message="The resize was stopped before the pool met its target.")
 _NO_NODES_IN_TIME = Failure(code="AllocationTimedout", message="Not all nodes were allocated within resizeTimeout.")
@@ -148,6 +149,9 @@ def reconcile(state: State, pool: Pool) -> None:
     if machines.spans_all(state, pool):
         _follow_machines(state, pool)
         return
+    if awaits_first_task(state, pool) and pool.name not in state.queues:
+        state.timers.set(pool, record.allocation_time + _WAIT_FOR_FIRST_TASK)
+        return
     _add_nodes(state, pool)
     if record.allocation_state is AllocationState.RESIZING:
         _go_on_resizing(state, pool)
@@ -160,6 +164,13 @@ def reconcile(state: State, pool: Pool) -> None:
     elif not record.resize_errors and _missing(pool):
         # A node has gone with its machine.
         _move(state, pool, AllocationState.RESIZING)
+
+
+def awaits_first_task(state: State, pool: Pool) -> bool:
+    """On a cluster, the first task of a job of `run` shows what the machines of the job's own pool must have."""
+    record = pool.record
+    is_new = record.is_for_a_run and not pool.nodes and state.now < record.allocation_time + _WAIT_FOR_FIRST_TASK
+    return is_new and state.settings.is_cluster and record.allocation_state is AllocationState.RESIZING
 
 
 def _follow_machines(state: State, pool: Pool) -> None:
