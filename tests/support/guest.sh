@@ -67,7 +67,8 @@ fi
 chmod +x "$work/image/init"
 (cd "$work/image" && find . | busybox cpio -o -H newc >../initrd 2>/dev/null)
 
-qemu-system-x86_64 -accel "${ACCELERATOR:-tcg}" -m 1024 -nic none -nographic -no-reboot \
+# An emulated guest's clock counts its instructions, so that a busy host makes nothing time out.
+qemu-system-x86_64 -accel ${ACCELERATOR:-tcg -icount shift=0} -m 1024 -nic none -nographic -no-reboot \
     -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
     -kernel "$kernel" -initrd "$work/initrd" -append "console=ttyS0 loglevel=1 panic=-1" </dev/null | tee "$work/output"
 grep -q 'guest exit status 0' "$work/output"
