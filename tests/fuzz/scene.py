@@ -65,7 +65,7 @@ class Scene:
         ok("POST", f"/jobs/{names['job']}/tasks", {"id": "gang", "commandLine": "true", "gang": _GANG})
         ok("POST", "/jobs", _job(PARKED, "nowhere"))
         wait_for(lambda: ok("GET", f"/jobs/{names['job']}/taskcounts").json["taskCounts"]["completed"] == 3, 60)
-        return names | {"extension": "tool", "asset": "style.css"}
+        return names | {"extension": "tool", "asset": "style.css", "machine": "local"}
 
     def _job_of_run(self, pool):
         job = self._job(pool, "touch out", run={"outputs": ["out"]})["job"]

@@ -97,8 +97,6 @@ class Service:
         # A cluster with no machine yet is sound, but a lone machine needs its agent.
         self._needs_agent = not (settings and settings.is_cluster)
         self._connected: set[str] = set()
-        # Of each connected machine, for what it says of itself.
-        self.hellos: dict[str, Hello] = {}
         # Until they return or are forgotten, as a failed commit may undo their loss.
         self._lost: set[str] = set()
         # Those whose loss has been committed.
@@ -196,9 +194,8 @@ class Service:
             server_log.log.info("Machine %s is connected.", machine)
             self._connected.add(machine)
             self.logs.connect(machine)
-        if reports and isinstance(hello := reports[0], Hello):
+        if reports and isinstance(reports[0], Hello):
             self._lost.discard(machine)
-            self.hellos[machine] = replace(hello, nodes=[], unfinished=[], finished=[], error_reports=())
         self._enqueue(QueuedOperation(agent_reports.receive, (machine, reports)))
 
     def disconnected(self, machine: str) -> None:
@@ -222,7 +219,6 @@ class Service:
 
     def _drop_connection(self, machine: str) -> None:
         self._connected.discard(machine)
-        self.hellos.pop(machine, None)
         self.logs.disconnect(machine)
 
     async def hosts(self) -> list[HostInfo]:
