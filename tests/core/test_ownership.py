@@ -27,7 +27,7 @@ _OWNERS = {
     r"\.(queues|vacancies|queued_as)$": "state/queues.py",
     r"\.reservations$": "placement/backfill.py",
     r"\.nominated$": "placement/preemption.py",
-    r"\.(used_gpus|used_memory|used_slots)$": "orders/orders.py",
+    r"\.(millicores|used_memory|used_slots)$": "orders/orders.py",
 }
 
 

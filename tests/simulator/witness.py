@@ -5,6 +5,7 @@ from collections import defaultdict
 from batchyard.model.protocol.messages import Collect
 from batchyard.model.records import NodePhase, OrderKind, TaskState
 from batchyard.model.specs.tasks import DependencyAction
+from tests.simulator.checks.room import slots_of
 from tests.simulator.gang_witness import GangWitness
 from tests.simulator.run_witness import RunWitness
 
@@ -49,7 +50,7 @@ class Witness:
                     by_job.pop(key, None)
         self.jobs |= view.jobs
         self.deallocated_nodes |= {node.id for node in view.nodes.values() if node.phase is NodePhase.DEALLOCATED}
-        self.slots |= {node.id: view.pools[node.pool].spec.task_slots_per_node for node in view.nodes.values()}
+        self.slots |= {node.id: slots_of(view, node) for node in view.nodes.values()}
         for task, old in view.tasks_changed_since(before):
             if old and old.state is TaskState.COMPLETED and old.modified != task.modified:
                 # Reactivated, perhaps because only its upload had failed.

@@ -44,7 +44,7 @@ def _claims(reservation):
     nodes = tuple(
         HeldNode(node_id=node.id, slots=need.slots, gpus=need.gpu_count, memory=need.memory) for node, need in held
     )
-    return reservation.task.key, nodes
+    return reservation.task.key, nodes, reservation.since
 
 
 class World:

@@ -12,7 +12,7 @@ from batchyard.core import agent_reports, elasticity
 from batchyard.core.gangs import gang_lifecycle
 from batchyard.core.jobs import job_lifecycle, schedules
 from batchyard.core.orders import orders
-from batchyard.core.placement import placer
+from batchyard.core.placement import placer, turns
 from batchyard.core.pools import autoscaling, machines, node_lifecycle, pool_operations
 from batchyard.core.restore import restore
 from batchyard.core.state import State
@@ -93,6 +93,6 @@ def _reconcile_all(state: State) -> None:
     while True:
         for subject in state.take_dirty():
             _RECONCILERS[type(subject)](state, subject)
-        if (pool_name := state.take_pool_to_fill()) is None:
+        if (pool_name := turns.take_next_pool(state)) is None:
             return
         placer.fill(state, pool_name)

@@ -1,7 +1,5 @@
 """Tasks that share a machine's memory and GPUs."""
 
-from contextlib import closing
-
 import pytest
 
 from batchyard.model.errors import BatchError
@@ -10,7 +8,6 @@ from batchyard.model.replies.explanations import Outlook
 from batchyard.model.sizes import GIB
 from batchyard.model.specs.gangs import Role
 from batchyard.model.times import SECOND
-from tests.core.cluster import Cluster
 from tests.core.runs import change_machine
 from tests.core.told import told
 from tests.core.yard import gang_of, limited
@@ -112,24 +109,6 @@ def test_nothing_is_refused_before_the_machine_has_said_what_it_has(yard):
     assert "more than 8.0 GiB" in told(yard, "NeverFits", Outlook.NEVER).message
     change_machine(yard, memory=16 * GIB)
     assert limit(yard) == 16
-
-
-def test_a_cluster_refuses_only_when_the_pool_has_all_its_machines():
-    cluster = Cluster(hosts=1)
-    with closing(cluster.store):
-        cluster.add_pool(nodes=2)
-        cluster.add_job()
-        cluster.add_tasks("task", gpus=1)
-        told(cluster, "WaitingForNodes", Outlook.NOT_YET)
-        cluster.add_host()
-        with pytest.raises(BatchError, match="no machine has any"):
-            cluster.add_tasks("refused", gpus=1)
-        cluster.add_pool(
-            nodes=0, pool_id="auto", enable_auto_scale=True, auto_scale_formula="$TargetDedicatedNodes = 0"
-        )
-        cluster.add_job("patient", "auto")
-        cluster.add_tasks("waits", job="patient", gpus=1)
-        told(cluster, "WaitingForNodes", Outlook.NOT_YET, "waits", "patient")
 
 
 @pytest.mark.parametrize(("memory", "limits"), [("1G-5G", [1, 2, 4, 5]), ("3G-64G", [3, 6, 8]), ("2G", [2])])

@@ -180,7 +180,8 @@ def test_a_wide_task_and_a_gang_of_another_pool_do_not_keep_gpus_from_each_other
     submit(yard, "sweep", *ids("s", 4), task={"gpus": 2})
     yard.add_job()
     yard.add_tasks("train", gang=GangSpec(roles=(Role(name="worker", num_tasks=4, gpus=1),)))
-    for _ in range(4):
+    # The sweep is older, so it gets one more turn.
+    for _ in range(3):
         finish_one(yard, "s")
     assert yard.busy == {"train"}
 

@@ -6,6 +6,7 @@ from batchyard.model.records import OrderKind, TaskState
 from batchyard.model.times import SECOND, parse_duration
 from tests.simulator.agent import PEER_LOST
 from tests.simulator.checks import uploads
+from tests.simulator.checks.room import slots_of
 
 _CAUSE_WAIT = 5 * SECOND
 
@@ -33,13 +34,19 @@ def allocations_are_whole(world, before):
 
 
 def _shares_whole_nodes(view, held):
-    """Evenly, and only if it has more members than they have slots."""
+    """In proportion to their slots, and only if it has more members than they have slots, or than fit otherwise."""
     members = Counter(allocation.node_id for allocation in held)
-    slots = len(members) * view.pools[view.nodes[held[0].node_id].pool].spec.task_slots_per_node
-    return (
-        sum(allocation.slots for allocation in held) == slots < len(held)
-        and max(members.values()) - min(members.values()) <= 1
-    )
+    slots = {node_id: slots_of(view, view.nodes[node_id]) for node_id in members}
+    if sum(allocation.slots for allocation in held) != sum(min(members[key], slots[key]) for key in members):
+        return False
+    if view.tasks[held[0].task].gang.nodes:
+        return max(members.values()) - min(members.values()) <= 1
+    # Among unequal machines, memory and GPUs limit what each takes.
+    pool = view.pools[view.nodes[held[0].node_id].pool]
+    if pool.is_default and len(view.nodes_of(pool)) > 1 and view.tasks[held[0].task].resources.shared:
+        return True
+    fullest = max(members[key] / slots[key] for key in members)
+    return sum(slots.values()) < len(held) and all((members[key] + 1) / slots[key] >= fullest for key in members)
 
 
 def nothing_outlives_the_allocations(world, before):

@@ -5,6 +5,7 @@ from msgspec.structs import asdict
 from batchyard.model.errors import BatchError
 from batchyard.model.records import OrderKind, StopReason, TaskState
 from tests.simulator.checks import gangs, lifecycle, machines, placement, preemption, runs, uploads
+from tests.simulator.checks.room import slots_of
 
 _BUCKETS = {TaskState.ACTIVE: "active", TaskState.PREPARING: "running", TaskState.RUNNING: "running"}
 
@@ -60,7 +61,7 @@ def _slots_add_up(world, before):
         is_leftover = view.pools[node.pool].is_default and all(
             order.key in before.orders or order.run for order in allocations if order.node_id == node.id
         )
-        slots = view.pools[node.pool].spec.task_slots_per_node
+        slots = slots_of(view, node)
         assert is_leftover or sum(held) <= slots, f"a slot is oversold on {node}"
     allocated = sorted((s.task, s.node_id) for s in allocations if s.rank == 0 and s.stop is not StopReason.ABANDONED)
     busy = [(task.key, task.node_id) for task in view.tasks.values() if _BUCKETS.get(task.state) == "running"]
@@ -137,6 +138,7 @@ _CHECKS_OF_AGENTS = (uploads.outputs_go_once_and_last, lifecycle.disks_are_known
 _CHECKS = (
     _slots_add_up,
     machines.nothing_is_oversold,
+    machines.cores_are_not_oversold,
     machines.nodes_follow_their_machines,
     machines.memory_follows_the_range,
     _counts_equal_the_lists,

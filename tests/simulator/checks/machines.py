@@ -1,9 +1,11 @@
-"""What must hold of each machine's nodes, memory and GPUs, over all its nodes and pools, after every commit."""
+"""What must hold of each machine's nodes, cores, memory and GPUs, over all its nodes and pools, after every commit."""
 
 from collections import Counter
+from fractions import Fraction
 
 from batchyard.model.records import OUT_OF_MEMORY, NodeIntent, NodeState, OrderKind, PoolState
 from batchyard.model.specs.amounts import parse_memory
+from tests.simulator.checks.room import slots_of
 
 
 def nothing_is_oversold(world, before):
@@ -19,6 +21,18 @@ def nothing_is_oversold(world, before):
             machine = view.machines[view.nodes[order.node_id].machine]
             has_shrunk = machine.name in before.machines and before.machines[machine.name].memory > machine.memory
             assert has_shrunk or memory[machine.name] <= machine.memory, f"memory is oversold on {machine}: {order}"
+
+
+def cores_are_not_oversold(world, before):
+    """In a cluster each task takes its slots' part of its machine."""
+    view, load, grown = world.view, Counter(), set()
+    for order in view.allocations if world.settings.is_cluster else ():
+        node = view.nodes[order.node_id]
+        load[node.machine] += Fraction(order.slots, slots_of(view, node))
+        # What was placed before a machine lost cores is only on its way out.
+        if order.key not in before.orders and not order.run:
+            grown.add(node.machine)
+    assert all(load[machine] <= 1 for machine in grown), f"cores are oversold: {load}"
 
 
 def nodes_follow_their_machines(world, before):

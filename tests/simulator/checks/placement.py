@@ -1,5 +1,7 @@
 """Who may have which room. The core states its reservations; whether they are justified is judged here."""
 
+from math import floor
+
 from batchyard.model.records import JobState, OrderKind, TaskState
 from batchyard.model.specs.pools import FillType, JobOrder
 from batchyard.model.times import UNLIMITED
@@ -15,6 +17,7 @@ from tests.simulator.checks.room import (
     precedence,
     room_for,
     sizes,
+    slots_of,
     waiting_tasks,
 )
 
@@ -26,7 +29,17 @@ def no_slot_idles(world, before):
     for job in view.jobs.values():
         if (pool := view.pool_of(job)) and pool.key not in awaited:
             makes_way = _is_outranked(view, job) and has_ending_work(view, pool)
+            makes_way = makes_way or _may_await_a_neighbour(world, job)
             assert makes_way or not could_start(world, job, view.allocations), f"a slot idles while a task fits: {job}"
+
+
+def _may_await_a_neighbour(world, job):
+    """Whether another pool of a cluster may be preempting tasks, to give their cores to a job above this one."""
+    view = world.view
+    rivals = (rival for rival in view.jobs.values() if rival.spec.allow_task_preemption and world.settings.is_cluster)
+    pools = {rival.pool_id.lower() for rival in rivals}
+    above = (rival for rival in view.jobs.values() if rival.spec.priority > job.spec.priority)
+    return any(rival.task_counts.active and rival.pool_id.lower() in pools - {job.pool_id.lower()} for rival in above)
 
 
 def the_first_gang_has_the_reservation(world, before):
@@ -37,8 +50,10 @@ def the_first_gang_has_the_reservation(world, before):
             _the_job_whose_turn_it_is_has_room(world, pool, jobs)
             continue
         waiting = [task for job in jobs for task in waiting_tasks(world, job, view.allocations)]
-        waiting = [task for task in waiting if task.gang or task.resources.shared]
-        fitting = [task for task in waiting if fits(world, task, room_for(world, view.jobs[task.job], [], idle=True))]
+        wide = [task for task in waiting if task.gang or task.resources.shared]
+        # In a cluster, any task may have to win its cores from another pool.
+        waiting = waiting if world.settings.is_cluster else wide
+        fitting = [task for task in wide if fits(world, task, room_for(world, view.jobs[task.job], [], idle=True))]
         fitting = [task for task in fitting if task.gang] + _first_if_blocked(world, fitting)
         first = min((precedence(view, task) for task in fitting), default=None)
         if (kept := world.reservations.get(pool.key)) is None:
@@ -49,8 +64,9 @@ def the_first_gang_has_the_reservation(world, before):
         assert first is None or precedence(view, task) <= first, f"room is kept for the wrong gang: {kept}"
         claimed = [round(sum(getattr(node, name) for node in report.nodes), 3) for name in ("slots", "gpus", "memory")]
         slots = nodes_shared(view, task) * pool.spec.task_slots_per_node or task.slots
+        slots = slots if task.gang else max(sizes(view, task))[0]
         assert claimed == [slots, task.resources.gpu_count, task.resources.memory], f"the wrong room is kept: {kept}"
-        slots, spare = less(view, room_for(world, view.jobs[task.job], [], idle=True), report.nodes, task)
+        slots, spare = less(world, room_for(world, view.jobs[task.job], [], idle=True), report.nodes, task)
         left = [*slots.values(), *(amount for each in spare.values() for amount in (each.memory, each.gpus))]
         assert min(left) >= 0, f"the wrong room is kept: {kept}"
 
@@ -88,7 +104,7 @@ def _the_job_whose_turn_it_is_has_room(world, pool, jobs):
         order.job == first.key for order in view.prefetch
     ):
         return
-    is_wide = task.slots > 1 and (nodes_shared(view, task) != 1 or pool.spec.task_slots_per_node > 1)
+    is_wide = task.slots > 1 and (nodes_shared(view, task) != 1 or max(sizes(view, task))[0] > 1)
     is_wide = is_wide or _is_wide_in_what_is_shared(view, task)
     assert kept is not None or not is_wide, f"no room is kept for the job whose turn it is: {task}"
     holder = kept and view.jobs[view.tasks[kept.task].job]
@@ -108,11 +124,14 @@ def prefetch_is_what_would_be_placed(world, before):
         assert (job.state, job.spec.max_parallel_tasks) == (JobState.ACTIVE, -1), f"{order} waits for {job}"
         assert order.stop is None, f"{order} waits though it is to be stopped"
         assert pool.key not in world.reservations, f"{order} waits for room that is kept for a gang"
-        free, _ = room_for(world, job, view.allocations)
+        free = {key: floor(slots) for key, slots in room_for(world, job, view.allocations)[0].items()}
+        neighbours = {each.pool for each in view.nodes.values() if each.machine == node.machine} - {pool.key}
         assert free.get(node.id) == 0, f"{order} waits on {node}"
-        assert not any(free.values()), f"{order} waits while there is room: {free}"
+        assert max(free.values()) <= 0, f"{order} waits while there is room: {free}"
         by_age = pool.spec.task_scheduling_policy.job_default_order is JobOrder.CREATION_TIME
         for rival in view.jobs.values():
+            if world.settings.is_cluster and (other := view.pool_of(rival)) and other.key in neighbours:
+                assert not waiting_tasks(world, rival, view.allocations), f"{order} would pass {rival} of another pool"
             if rival is not job and view.pool_of(rival) is pool and waiting_tasks(world, rival, view.allocations):
                 leads = job.spec.priority - rival.spec.priority or (by_age and rival.key - job.key)
                 assert leads > 0, f"{order} would pass {rival}"
@@ -134,6 +153,8 @@ def placement_is_exact(world, order, before):
     _has_a_right_to_the_room(world, order, earlier)
     if _may_have_met_a_reservation(world, task, before) or _is_outranked(view, job) or _is_outranked(before, job):
         return
+    if _may_await_a_neighbour(world, job):
+        return
     if len(sizes(view, task)) == 1 and not nodes_shared(view, task):
         _is_on_the_best_node(world, order, earlier)
     for rival in view.jobs.values() if order.rank == 0 else ():
@@ -150,24 +171,26 @@ def _is_on_the_best_node(world, order, earlier):
         allocation.node_id for allocation in earlier if allocation.task == order.task and spec.multi_instance_settings
     }
     room = {
-        node_id: free
+        node_id: floor(free)
         for node_id, free in slots.items()
         if may_use(view, view.tasks[order.task], node_id)
         if free >= order.slots and spare[node_id].places(_gpus(order), order.memory) and node_id not in taken
     }
     sign = 1 if view.pool_of(job).spec.task_scheduling_policy.node_fill_type is FillType.PACK else -1
     packs_tightly = world.settings.is_cluster and (order.memory or order.gpu_share)
-    if packs_tightly and order.kind is OrderKind.ALLOCATION:
-        # A gang chooses among the nodes that were best for its first member, so only that there was room is judged.
+    returns = world.settings.is_cluster and view.tasks[order.task].tries
+    if returns or (packs_tightly and order.kind is OrderKind.ALLOCATION):
+        # A gang chooses among the nodes that were best for its first member, and a task may go back to its files.
         assert order.node_id in room, f"{order} is on the wrong node: it is not among {room}"
         return
 
     def preference(node_id):
+        fill = sign * room[node_id], bool(view.machines[view.nodes[node_id].machine].gpus)
         if not packs_tightly:
-            return sign * room[node_id], node_id
+            return fill, node_id
         gap = max(spare[node_id].gaps, default=0)
         gap = 0 if not order.gpu_share else gap if gap >= order.gpu_share else 1000
-        return gap, sign * room[node_id], order.memory and spare[node_id].memory, node_id
+        return gap, fill, order.memory and spare[node_id].memory, node_id
 
     best = min(room, key=preference, default=None)
     affinity = spec.affinity_info if order.kind is OrderKind.TASK else None
@@ -183,13 +206,14 @@ def _gpus(order):
 def _has_a_right_to_the_room(world, order, earlier):
     """Judged by what was kept at that moment: within a commit, room can pass to an older gang and back."""
     view, task = world.view, world.view.tasks[order.task]
-    for gang, claims in world.kept_at[order.key].values():
-        slots, spare = less(view, room_for(world, view.jobs[order.job], earlier), claims, view.tasks[gang])
+    for gang, claims, since in world.kept_at[order.key].values():
+        slots, spare = less(world, room_for(world, view.jobs[order.job], earlier), claims, view.tasks[gang])
         takes_shared = not spare[view.nodes[order.node_id].machine].places(_gpus(order), order.memory)
         takes_slots = slots[order.node_id] < order.slots
-        if takes_slots and view.pool_of(view.jobs[order.job]).is_default:
+        is_own = any(claim.node_id == order.node_id for claim in claims)
+        if takes_slots and is_own and view.pool_of(view.jobs[order.job]).is_default:
             takes_slots = _could_delay(view, order, claims, earlier)
-        if (takes_slots or takes_shared) and _must_make_way(world, order, view.tasks[gang], earlier):
+        if (takes_slots or takes_shared) and _must_make_way(world, order, view.tasks[gang], since, earlier):
             others = [
                 allocation
                 for allocation in earlier
@@ -201,10 +225,13 @@ def _has_a_right_to_the_room(world, order, earlier):
             assert end <= latest, f"{order} has no right to the room that is kept for {gang}: {claims}"
 
 
-def _must_make_way(world, order, holder, earlier):
+def _must_make_way(world, order, holder, since, earlier):
     view, task, job = world.view, world.view.tasks[order.task], world.view.jobs[order.job]
     ours, theirs = precedence(view, task), precedence(view, holder)
-    if not view.pool_of(job).is_default or view.pool_of(view.jobs[holder.job]) is not view.pool_of(job):
+    if view.pool_of(view.jobs[holder.job]) is not view.pool_of(job):
+        is_managed = world.settings.is_cluster and any(allocation.task == job.manager for allocation in earlier)
+        return not is_managed and ours > (theirs[0], since)
+    if not view.pool_of(job).is_default:
         return ours > theirs
     if ours[0] == theirs[0] and holder.job != job.key and any(allocation.task == job.manager for allocation in earlier):
         return False
@@ -217,7 +244,7 @@ def _could_delay(view, order, claims, earlier):
     for allocation in earlier:
         if allocation.node_id == order.node_id:
             staying |= {slots + allocation.slots for slots in staying}
-    room = view.pool_of(view.jobs[order.job]).spec.task_slots_per_node
+    room = slots_of(view, view.nodes[order.node_id])
     room -= sum(claim.slots for claim in claims if claim.node_id == order.node_id)
     return any(slots <= room < slots + order.slots for slots in staying)
 
@@ -235,7 +262,7 @@ def _may_have_met_a_reservation(world, task, before):
     if pool.is_default:
         return True
     rivals = {kept.task for kept in world.reservations.values()}
-    rivals |= {key for moment in world.kept_at.values() for key, _ in moment.values() if key in view.tasks}
+    rivals |= {key for moment in world.kept_at.values() for key, *_ in moment.values() if key in view.tasks}
     rivals |= {
         allocation.task
         for allocation in view.allocations
@@ -245,5 +272,7 @@ def _may_have_met_a_reservation(world, task, before):
         if is_at_parallel_limit(job, view.allocations):
             rivals |= {other.key for other in view.tasks_of(job) if other.gang and other.state is TaskState.ACTIVE}
     others = [view.tasks[key] for key in rivals - {task.key}]
+    if others and world.settings.is_cluster:
+        return True
     shared = task.resources.shared
     return any(view.pool_of(view.jobs[other.job]) is pool or (shared and other.resources.shared) for other in others)

@@ -1,10 +1,11 @@
 """Which tasks wait and what room they have, worked out from the store alone."""
 
 from collections import Counter
+from fractions import Fraction
 from math import ceil
 from typing import NamedTuple
 
-from batchyard.model.records import JobState, NodePhase, OrderKind, Readiness, TaskState
+from batchyard.model.records import JobState, NodeIntent, NodePhase, OrderKind, Readiness, TaskState
 from batchyard.model.times import UNLIMITED, parse_duration
 
 
@@ -35,9 +36,10 @@ def could_start(world, job, allocations, *, shared=True):
         left = room
         for kept in world.reservations.values():
             ours, theirs = precedence(view, task), precedence(view, view.tasks[kept.task])
-            takes_turns = view.pool_of(job).is_default and kept.task != task.key
+            is_other_pool = view.pool_of(view.jobs[view.tasks[kept.task].job]) is not view.pool_of(job)
+            takes_turns = view.pool_of(job).is_default or is_other_pool
             if ours > theirs or (ours[0] == theirs[0] and kept.task != task.key and (takes_turns or not task.gang)):
-                left = less(view, left, kept.report.nodes, view.tasks[kept.task], at_worst=True)
+                left = less(world, left, kept.report.nodes, view.tasks[kept.task], at_worst=True)
         if (shared or not task.resources.shared) and fits(world, task, left):
             return True
     return False
@@ -46,6 +48,11 @@ def could_start(world, job, allocations, *, shared=True):
 def fits(world, task, room):
     """Members of mixed sizes count as if each were of the largest, since the core's search is not exhaustive."""
     (slots, spare), places = room, Counter()
+    if whole := _unequal_nodes_taken_whole(world.view, task):
+        is_free = [
+            slots.get(node.id) == slots_of(world.view, node) and may_use(world.view, task, node.id) for node in whole
+        ]
+        return all(is_free) and not task.resources.shared
     most_slots, most_gpus, most_memory = map(max, zip(*sizes(world.view, task), strict=True))
     for node_id, free in slots.items():
         count = max(free, 0) // most_slots if may_use(world.view, task, node_id) else 0
@@ -55,22 +62,58 @@ def fits(world, task, room):
     return sum(places.values()) >= (nodes_shared(world.view, task) or members)
 
 
+def slots_of(view, node):
+    return node.slots or view.pools[node.pool].spec.task_slots_per_node
+
+
 def nodes_shared(view, task):
     """How many nodes a gang takes whole, as it has more members than they have slots. Else 0."""
-    pool = view.pool_of(view.jobs[task.job])
-    if pool is None or not (task.gang and task.gang.oversubscribes):
+    if not (task.gang and task.gang.oversubscribes):
         return 0
-    nodes = pool.spec.target_dedicated_nodes + pool.spec.target_low_priority_nodes
-    return nodes if sum(need.count for need in task.gang.needs) > nodes * pool.spec.task_slots_per_node else 0
+    slots = _pool_slots(view, task)
+    return len(slots) if task.gang.size > sum(slots) else 0
+
+
+def _pool_slots(view, task):
+    """Of each node that counts towards the size of the task's pool."""
+    pool = view.pool_of(view.jobs[task.job])
+    if pool is None:
+        return []
+    if pool.is_default:
+        return [slots_of(view, node) for node in _usable_nodes(view, task)]
+    return [pool.spec.task_slots_per_node] * (pool.spec.target_dedicated_nodes + pool.spec.target_low_priority_nodes)
+
+
+def _usable_nodes(view, task):
+    job = view.jobs[task.job]
+    staying = [node for node in view.nodes_of(view.pool_of(job)) if node.intent is not NodeIntent.REMOVE]
+    return [
+        node
+        for node in staying
+        if node.phase in (NodePhase.BOOTING, NodePhase.START_TASK, NodePhase.UP) and node.scheduling_enabled
+        if not view.machines[node.machine].lost and is_submitters(job, view.machines[node.machine])
+    ] or staying
+
+
+def _unequal_nodes_taken_whole(view, task):
+    """The nodes, if the task needs each of them to itself, and others of another size would not do."""
+    pool, manager = view.pool_of(view.jobs[task.job]), _manager(view, task)
+    if not pool.is_default or len(view.nodes_of(pool)) < 2:
+        return []
+    if manager and manager.run_exclusive:
+        large_enough = [node for node in _usable_nodes(view, task) if slots_of(view, node) >= task.slots]
+        return sorted(large_enough, key=lambda node: slots_of(view, node))[:1]
+    return _usable_nodes(view, task) if nodes_shared(view, task) else []
 
 
 def sizes(view, task):
     """Slots, GPUs and memory."""
     if (manager := _manager(view, task)) and manager.run_exclusive and (pool := view.pool_of(view.jobs[task.job])):
-        return {(max(task.slots, pool.spec.task_slots_per_node), 0, 0)}
+        large_enough = (slots for slots in _pool_slots(view, task) if slots >= task.slots)
+        return {(min(large_enough, default=max(task.slots, pool.spec.task_slots_per_node)), 0, 0)}
     if nodes := nodes_shared(view, task):
         members = ceil(sum(need.count for need in task.gang.needs) / nodes)
-        slots = view.pool_of(view.jobs[task.job]).spec.task_slots_per_node
+        slots = max(_pool_slots(view, task))
         gpus = max(ceil(need.resources.gpu_count) for need in task.gang.needs)
         return {(slots, members * gpus, members * max(need.memory for need in task.gang.needs))}
     if task.gang:
@@ -117,7 +160,7 @@ def is_at_parallel_limit(job, allocations):
 
 
 def room_for(world, job, allocations, *, idle=False):
-    """The free slots of each node that would take a task of the job, and what each machine has to spare."""
+    """The free slots, in fractions, of each node that would take the job's task, and what each machine has spare."""
     view, slots = world.view, {}
     pool = view.pool_of(job)
     prefetching = {order.node_id for order in view.prefetch if order.key not in world.unwanted}
@@ -129,7 +172,7 @@ def room_for(world, job, allocations, *, idle=False):
         serves = serves and is_submitters(job, view.machines[node.machine])
         has_failed = job_node and job_node.readiness is Readiness.FAILED
         if serves and node.machine in world.in_reach and not has_failed and node.id not in emptying:
-            slots[node.id] = pool.spec.task_slots_per_node - sum(s.slots for s in allocations if s.node_id == node.id)
+            slots[node.id] = slots_of(view, node) - sum(_worth(world, each, node) for each in allocations)
     memory, used = Counter(), Counter()
     for allocation in allocations:
         machine = view.nodes[allocation.node_id].machine
@@ -143,17 +186,27 @@ def room_for(world, job, allocations, *, idle=False):
     return slots, spare
 
 
+def _worth(world, holding, node):
+    """How many of a node's slots an allocation or a claim takes. In a cluster a slot is a part of its machine."""
+    view, other = world.view, world.view.nodes[holding.node_id]
+    if other is node:
+        return holding.slots
+    is_neighbour = world.settings.is_cluster and other.machine == node.machine
+    return Fraction(holding.slots * slots_of(view, node), slots_of(view, other)) if is_neighbour else 0
+
+
 def is_submitters(job, machine):
     submitter = job.spec.run and job.spec.run.submitter
     return submitter is None or (submitter.host_id, submitter.uid) == (machine.host_id, str(machine.uid))
 
 
-def less(view, room, claims, holder, *, at_worst=False):
+def less(world, room, claims, holder, *, at_worst=False):
     """A claim does not say into which gaps its shares would go. So they count as nothing, or at worst as all GPUs."""
-    slots, spare = map(dict, room)
+    view, (slots, spare) = world.view, map(dict, room)
     has_shares = bool(holder.resources.shares)
     for claim in claims:
-        slots[claim.node_id] = slots.get(claim.node_id, 0) - claim.slots
+        slots.setdefault(claim.node_id, 0)
+        slots = {key: free - _worth(world, claim, view.nodes[key]) for key, free in slots.items()}
         memory, gpus, gaps = spare[machine := view.nodes[claim.node_id].machine]
         if not has_shares:
             gpus -= claim.gpus

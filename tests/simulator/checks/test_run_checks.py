@@ -79,8 +79,8 @@ def fill_during_a_pause(state, pool_name):
     state.paused = paused
 
 
-def oversubscribe_one_slot(pool, job, task):
-    request = _request_of(pool, job, task)
+def oversubscribe_one_slot(state, pool, job, task):
+    request = _request_of(state, pool, job, task)
     if request is task.gang or task.gang is None:
         return request
     return replace(request, needs=tuple(Need(need.count, 1, need.gpus) for need in request.needs))

@@ -1,4 +1,4 @@
-"""Memory and shares of GPUs: nothing starves, and each check notices a core that is broken in its way."""
+"""Cores, memory and shares of GPUs: nothing starves, and each check notices a core that is broken in its way."""
 
 import re
 
@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from batchyard.core.orders import orders
-from batchyard.core.placement import backfill, vacancies
+from batchyard.core.placement import backfill, turns, vacancies
 from batchyard.core.state import queues
 from batchyard.core.state.entities import Machine, Node
 from batchyard.core.tasks import capacity
@@ -14,7 +14,7 @@ from batchyard.model.resources import ONE_GPU, ONE_SLOT
 from tests.simulator.checks import invariants
 from tests.simulator.checks.test_checks import failures, nothing
 from tests.simulator.simulation import FIRST_SIZED_SEED
-from tests.simulator.starvation import CONTESTS, contend
+from tests.simulator.starvation import CONTESTS, RIVALRIES, compete, contend
 
 _choose_devices, _with_more_memory, _machine_free = orders._choose_devices, capacity.with_more_memory, Machine.free.fget
 
@@ -88,3 +88,23 @@ def test_starvation_is_caught(monkeypatch, contest, fault):
     monkeypatch.setattr(invariants, "after_commit", nothing)
     with pytest.raises(AssertionError, match="a large task starves"):
         contend(contest, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("rivalry", RIVALRIES)
+def test_pools_that_share_machines_both_go_on(rivalry, seed):
+    compete(rivalry, seed)
+
+
+@pytest.mark.parametrize(
+    ("message", "fault"),
+    [
+        ("cores are oversold", (Node, "is_crowded", False)),
+        ("a pool starves", (turns, "is_owed_cores", nothing)),
+    ],
+)
+def test_a_core_that_overlooks_other_pools_is_caught(monkeypatch, message, fault):
+    monkeypatch.setattr(*fault)
+    with pytest.raises(AssertionError, match=message):
+        compete("whole machines against cores", 0)

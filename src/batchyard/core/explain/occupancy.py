@@ -117,5 +117,5 @@ def _reserved(state: State, node: Node, resources: Resources) -> Reserved:
     if node.pool.record.is_default:
         cores = resources.slots
     elif state.settings.is_cluster:
-        cores = resources.slots * node.machine.record.cores / node.pool.spec.task_slots_per_node
+        cores = node.cores_for(resources.slots)
     return Reserved(cores=cores, memory=resources.memory, gpus=float(resources.gpu_count))

@@ -11,6 +11,7 @@ from batchyard.model.records import JobState, TaskRecord
 _HIGHEST_PRIORITY = 1000
 MORE_MEMORY = "Submit it with a lower memory, or give the pool a machine that has enough."
 ADD_MACHINE = "Add a machine with the line that `batchyard join-command` prints; `batchyard machines` lists them."
+CHECK_RAY = "`ray status` shows whether the cluster has such a machine, or its autoscaler is starting one."
 CHANGE_FORMULA = "Change the pool's autoScaleFormula (Batch's Enable Auto Scale); $PendingTaskSlots is the demand."
 # A retry runs the very same task, so for these failures something else must change first.
 _BEFORE_RETRY = {
@@ -41,14 +42,13 @@ def grow(pool: Pool, more: int) -> str:
     return remedy
 
 
-def more_room(state: State, pool: Pool, job: Job) -> str:
+def more_room(pool: Pool, holder: Job | None) -> str:
     """More nodes would give the default pool no more cores, so there the remedy is to free some."""
+    if holder is not None:
+        cancel = command("cancel", holder.spec.id)
+        return f"Jobs take turns. Job {holder.spec.id} holds cores, which {cancel} would free."
     if not pool.record.is_default:
         return grow(pool, 1)
-    orders = (order for node in pool.nodes.values() for order in node.orders.values() if order.slots)
-    holders = (state.jobs_by_key.get(order.job) for order in orders)
-    if other := next((holder for holder in holders if holder is not None and holder is not job), None):
-        return f"Jobs take turns. Job {other.spec.id} holds cores, which {command('cancel', other.spec.id)} would free."
     return "Only more cores, or a lower --cpus, would let more of its tasks run at once."
 
 

@@ -1,9 +1,10 @@
 """Says what keeps a ready task from being placed, by putting into words what feasibility and placement answer."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from itertools import chain, islice
 from math import ceil
+from operator import itemgetter
 
 import msgspec
 from msgspec.structs import replace
@@ -16,10 +17,11 @@ from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job, Machine, Node, Pool
 from batchyard.core.state.room import Reservation, Room
 from batchyard.core.tasks import capacity, eligibility
-from batchyard.model.records import AllocationState, Execution, GangRecord, Need, PoolState, TaskRecord
+from batchyard.model.records import AllocationState, Execution, GangRecord, MachineRecord, Need, PoolState, TaskRecord
 from batchyard.model.resources import WHOLE_GPU, Resources
 from batchyard.model.sizes import format_bytes
 from batchyard.model.specs.pools import JobOrder
+from batchyard.model.specs.runs import DEFAULT_POOL
 from batchyard.model.times import UNLIMITED, format_instant
 
 _SAMPLES = 10
@@ -57,6 +59,7 @@ def why_not_placed(state: State, job: Job, task: TaskRecord) -> Reason:
     if pool is None or pool.record.state is PoolState.DELETING:
         message = f"There is no pool {job.record.pool_id}."
         return Reason("PoolMissing", message, stuck=True, remedy=remedies.create_pool(state, job))
+    queues.catch_up(pool)
     if (manager := job.waiting_manager) and manager is not task:
         cause = why_not_placed(state, job, manager)
         message = f"The job manager {manager.id} must start first. {cause.message}"
@@ -78,7 +81,7 @@ def paused(job: Job) -> Reason:
 
 
 def _node_reasons(state: State, pool: Pool, job: Job, task: TaskRecord) -> dict[Node, Reason]:
-    asked = sizing.request_of(pool, job, task).needs[0].resources
+    asked = sizing.request_of(state, pool, job, task).needs[0].resources
     return {
         node: _in_words(state, job, node, feasibility.check(state, job, task, node, asked, node.free))
         for node in pool.nodes.values()
@@ -88,15 +91,18 @@ def _node_reasons(state: State, pool: Pool, job: Job, task: TaskRecord) -> dict[
 
 def _why_unfit(state: State, pool: Pool, job: Job, task: TaskRecord, reasons: dict[Node, Reason]) -> Reason | None:
     """None if the task would fit once the pool's usable nodes were empty."""
-    request = sizing.request_of(pool, job, task)
-    if (most := max(need.slots for need in request.needs)) > (slots := pool.spec.task_slots_per_node):
+    request = sizing.request_of(state, pool, job, task)
+    counts_cores = capacity.counts_cores(state, pool)
+    if not counts_cores and (most := max(need.slots for need in request.needs)) > (slots := pool.slots):
         who = "A member" if task.gang else "The task"
         message = f"{who} needs {most} slots, but the nodes of pool {job.record.pool_id} have only {slots} each."
         return Reason("NeverFits", message, stuck=True, remedy=remedies.larger_nodes(pool, most))
     usable = [node for node, reason in reasons.items() if not reason.stuck]
     if binpack.fit(request, Room.of_empty(usable)) is not None:
-        return None
+        return _why_down(state, request, usable)
     whole = Room.of_empty(list(reasons))
+    if counts_cores and (reason := _why_no_machine(state, task, request, whole)):
+        return reason
     if reason := _why_growing(pool, request, whole):
         return reason
     if not reasons:
@@ -109,6 +115,43 @@ def _why_unfit(state: State, pool: Pool, job: Job, task: TaskRecord, reasons: di
     subject = "Too few nodes" if usable else "No node"
     message = f"{subject} of pool {pool.spec.id} can take the task. {_tally(list(lasting.values()))}"
     return replace(first, message=message, remedy=remedies.for_node(first.code, job, node))
+
+
+def _why_down(state: State, request: GangRecord, usable: list[Node]) -> Reason | None:
+    """None unless it needs a machine that is down."""
+    down = [node.machine.record for node in usable if node.machine.record.lost]
+    if not down or binpack.fit(request, Room.of_empty(node for node in usable if not node.machine.record.lost)):
+        return None
+    return _waits_for_machines(state, down)
+
+
+def _waits_for_machines(state: State, down: list[MachineRecord]) -> Reason:
+    names = ", ".join(record.hostname or record.name for record in down[:_SAMPLES])
+    remedy = remedies.CHECK_RAY if state.settings.is_elastic else f"It starts when that returns. {remedies.ADD_MACHINE}"
+    return Reason("WaitingForNodes", f"It cannot run without a machine that is down: {names}.", remedy=remedy)
+
+
+def _why_no_machine(state: State, task: TaskRecord, request: GangRecord, whole: Room) -> Reason | None:
+    """For a cluster's default pool, which has every machine that there is."""
+    if binpack.fit(request, whole) is not None:
+        return None
+    lack = "The cluster has no machine yet."
+    if known := [machine for machine in state.machines.values() if not machine.record.is_leaving]:
+        gang = task.gang or request
+        needs, sizes = capacity.least_needs(gang, counts_cores=True), capacity.Sizes(map(capacity.size_of, known))
+        lack = capacity.shortfall(needs, sizes, apart=gang.one_per_node or bool(gang.nodes))
+        # A machine gets its node only once it is up.
+        if not lack and (down := [each.record for each in known if each not in whole.shared and not each.connected]):
+            return _waits_for_machines(state, down)
+        if not lack and len(whole.shared) < len(known):
+            remedy = f"{remedies.command('nodes', DEFAULT_POOL)} shows how far they are."
+            return Reason("WaitingForNodes", "Some machines are still getting their nodes.", remedy=remedy)
+        lack = lack or "The gang's members do not fit the machines together."
+    if state.settings.is_elastic:
+        return Reason("WaitingForNodes", f"{lack} It waits for Ray to provide more.", remedy=remedies.CHECK_RAY)
+    if not known:
+        return Reason("WaitingForNodes", lack, remedy=remedies.ADD_MACHINE)
+    return Reason("NeverFits", lack, stuck=True, remedy=f"Submit it again, asking for less. {remedies.ADD_MACHINE}")
 
 
 def _why_growing(pool: Pool, request: GangRecord, whole: Room) -> Reason | None:
@@ -131,21 +174,22 @@ def _why_growing(pool: Pool, request: GangRecord, whole: Room) -> Reason | None:
 
 
 def _shortage(state: State, pool: Pool, task: TaskRecord, request: GangRecord, whole: Room) -> Reason:
-    name, nodes, members = pool.spec.id, len(whole.slots), sum(need.count for need in request.needs)
+    name, nodes, members = pool.spec.id, len(whole.slots), request.size
     remedy = remedies.grow(pool, max(_nodes_for(pool, request) - nodes, 1))
     sizes = capacity.Sizes(whole.shared.values())
-    if message := capacity.shortfall(request.needs, sizes):
+    needs = capacity.least_needs(request, counts_cores=False)
+    if message := capacity.shortfall(needs, sizes):
         message = f"Pool {name} cannot run it. {message}"
-        alone = [replace(need, count=1) for need in request.needs]
+        alone = [replace(need, count=1) for need in needs]
         # Local nodes share one machine, so more of them bring no more memory or GPUs.
         if not state.settings.is_cluster or any(capacity.shortfall((need,), sizes) for need in alone):
-            lacks_gpus = capacity.shortfall(tuple(replace(need, memory=0) for need in request.needs), sizes)
+            lacks_gpus = capacity.shortfall(tuple(replace(need, memory=0) for need in needs), sizes)
             gpus = max(need.gpus for need in alone) if state.settings.is_cluster else task.resources.gpu_count
             remedy = remedies.more_gpus(state, ceil(gpus) or 1) if lacks_gpus else remedies.MORE_MEMORY
     elif request.one_per_node and members > nodes:
         message = f"The task needs {members} nodes, but pool {name} has only {nodes}."
     else:
-        room = f"{_count(nodes, 'node')} of {_count(pool.spec.task_slots_per_node, 'slot')}"
+        room = f"{_count(nodes, 'node')} of {_count(pool.slots, 'slot')}"
         message = f"The gang's {members} members need {task.slots} slots at once, and do not fit pool {name}'s {room}."
         if shared := task.resources.shared:
             message += f" They also need {capacity.in_words(shared)}."
@@ -155,13 +199,13 @@ def _shortage(state: State, pool: Pool, task: TaskRecord, request: GangRecord, w
 def _nodes_for(pool: Pool, request: GangRecord) -> int:
     """So many empty nodes have the slots for it, filled with the largest members first."""
     if request.one_per_node:
-        return sum(need.count for need in request.needs)
+        return request.size
     free: list[int] = []
     for need in sorted(request.needs, key=lambda need: -need.slots):
         left, place = need.count, 0
         while left:
             if place == len(free):
-                free.append(pool.spec.task_slots_per_node)
+                free.append(pool.slots)
             taken = min(left, free[place] // need.slots)
             free[place] -= taken * need.slots
             left, place = left - taken, place + 1
@@ -175,10 +219,12 @@ def _why_kept(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reason | 
         if lack := _why_taken(state, job, task, own.claim.shared):
             # A gang's code says that it is first in line, whatever it waits for.
             return replace(lack, code="Reserving" if task.gang else lack.code, message=f"{lack.message} {message}")
-        return Reason("Reserving", message, remedy=remedies.more_room(state, pool, job))
+        held, other = _who_holds_cores(state, job, own.claim.slots)
+        return Reason("Reserving", message + held, remedy=remedies.more_room(pool, other))
     binding = backfill.unreserved(state, job, task).binding
-    if binding and (task.gang or placer.choose_nodes(state, pool, task, Unreserved(job, [], []))):
-        kept = binding[0]
+    # A gang is told of its own pool's claim even with no room free, as it is behind that one.
+    if binding and ((task.gang and own in binding) or placer.choose_nodes(state, pool, task, Unreserved(job, [], []))):
+        kept = next((each for each in binding if _is_in_the_way(state, pool, job, task, each)), binding[0])
         holder = f"{_kind(kept.task)} {kept.task.id} of job {kept.job.spec.id}"
         has_gap = backfill.starts_by(state, kept) < UNLIMITED
         remedy = remedies.pass_reservation(job, kept.job, kept.task, has_gap=has_gap)
@@ -187,14 +233,46 @@ def _why_kept(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reason | 
         rival = _job_ahead(state, pool, job)
         claimant = f"job {rival.spec.id}, which has" if rival else "a job of"
         message = f"The free room is kept for {claimant} a higher priority, and for which tasks make way."
-        remedy = remedies.overtake(job, rival) if rival else remedies.more_room(state, pool, job)
+        remedy = remedies.overtake(job, rival) if rival else remedies.more_room(pool, None)
         return Reason("Reserved", message, remedy=remedy)
     return None
 
 
+def _is_in_the_way(state: State, pool: Pool, job: Job, task: TaskRecord, kept: Reservation) -> bool:
+    return placer.choose_nodes(state, pool, task, Unreserved(job, [kept], [kept])) is None
+
+
+def _who_holds_cores(state: State, job: Job, nodes: Iterable[Node]) -> tuple[str, Job | None]:
+    """Sentences on the jobs that hold most of these nodes' cores, and the first of those that is not this one.
+
+    In an ordinary pool they are given only if other pools have taken any, as else its slots say it all.
+    """
+    held: defaultdict[tuple[int, str], float] = defaultdict(float)
+    for node in nodes:
+        if node.pool.record.is_default or node.is_crowded:
+            for each in {node: 0} | node.machine.busy:
+                for order in each.orders.values():
+                    if order.slots and not order.prefetch:
+                        held[order.job, each.pool.spec.id] += each.cores_for(order.slots)
+    text, other = "", None
+    for (key, pool_id), cores in sorted(held.items(), key=itemgetter(1), reverse=True)[:_NAMED_HOLDERS]:
+        holder = state.jobs_by_key.get(key)
+        where = "" if pool_id.lower() == job.pool_name else f" in pool {pool_id}"
+        text += f" {_name(holder)}{where} holds {capacity.cores_in_words(cores)}."
+        other = other or (None if holder is job else holder)
+    return text, other
+
+
+def _name(holder: Job | None) -> str:
+    return f"Job {holder.spec.id}" if holder else "A deleted job"
+
+
 def _why_no_room(state: State, pool: Pool, job: Job, task: TaskRecord, reasons: dict[Node, Reason]) -> Reason:
+    request = sizing.request_of(state, pool, job, task)
+    able = [node for node in reasons if any(need.resources.fits(node.capacity) for need in request.needs)]
+    able = [node for node in able if node.is_schedulable and not reasons[node].stuck]
     if task.resources.shared and placer.choose_nodes(state, pool, _with_slots_alone(task), Unreserved(job, [], [])):
-        machines = dict.fromkeys(node.machine for node in reasons if node.rank is not None)
+        machines = dict.fromkeys(node.machine for node in able)
         if lack := _why_taken(state, job, task, machines):
             return lack
     if rival := _job_ahead(state, pool, job):
@@ -205,8 +283,9 @@ def _why_no_room(state: State, pool: Pool, job: Job, task: TaskRecord, reasons: 
         message = f"Job {rival.spec.id} is ahead in pool {pool.spec.id}, and gets the room that comes free: {cause}."
         return Reason("BehindOtherJob", message, remedy=remedies.overtake(job, rival))
     message = f"No node of pool {pool.spec.id} has room for it yet. {_tally(list(reasons.values()))}"
-    if any(node.is_schedulable for node in reasons):
-        return Reason("WaitingForSlots", message, remedy=remedies.more_room(state, pool, job))
+    if able:
+        held, holder = _who_holds_cores(state, job, able)
+        return Reason("WaitingForSlots", message + held, remedy=remedies.more_room(pool, holder))
     return Reason("WaitingForSlots", message, remedy=f"{remedies.command('nodes', pool.spec.id)} shows their states.")
 
 
@@ -249,7 +328,7 @@ def _why_taken(state: State, job: Job, task: TaskRecord, machines: Collection[Ma
     largest = sorted(held, key=lambda holder: held[holder].scarcest_first, reverse=True)[:_NAMED_HOLDERS]
     holders = [(state.jobs_by_key.get(holder), capacity.in_words(held[holder])) for holder in largest]
     sentences = [f"The {_kind(task)} needs {capacity.in_words(asked)}, with {free} free{apart}."]
-    sentences += [f"{f'Job {by.spec.id}' if by else 'A deleted job'} holds {amount}." for by, amount in holders]
+    sentences += [f"{_name(by)} holds {amount}." for by, amount in holders]
     other = next((by for by, _ in holders if by is not None and by is not job), None)
     return Reason(code, " ".join(sentences), remedy=remedies.free_shared(key, other))
 
@@ -289,6 +368,8 @@ def _kind(task: TaskRecord) -> str:
 def _in_words(state: State, job: Job, node: Node, rejection: Rejection | None) -> Reason:
     """A node with room for one member of a gang that waits counts as busy too."""
     record = node.record
+    if node.machine.record.lost:
+        return Reason("OutOfReach", "its machine is down")
     match rejection.cause if rejection else Unschedulable.NO_ROOM:
         case Unschedulable.FOREIGN:
             return Reason("NotSubmittersMachine", _how_foreign(state, job, node), stuck=True)

@@ -1,13 +1,17 @@
 """The bookkeeping of orders. A task's order holds its slots from placement until its processes are known to be gone."""
 
+from typing import TypeVar
+
 from batchyard.core.account import applications
 from batchyard.core.orders.commands import command_for
-from batchyard.core.state import State
+from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Gang, Job, Machine, Node, most_final
 from batchyard.model.protocol.messages import Boot, Command, Launch, Prefetch, Stop
 from batchyard.model.records import OrderKind, OrderRecord, StopReason
 from batchyard.model.resources import NOTHING, WHOLE_GPU, Resources, tightest
 from batchyard.model.times import UNLIMITED, UNLIMITED_TEXT, after
+
+Key = TypeVar("Key")
 
 PROCESS_KINDS = frozenset(
     {
@@ -53,7 +57,7 @@ def create(
     index(state, order)
     _save(state, order)
     _count_slots(state, order, +1)
-    if order.gpus or order.memory:
+    if (order.gpus or order.memory) and not state.settings.is_cluster:
         # A task in another pool that lacked only a slot may need a reservation now.
         for name in state.wide_jobs:
             state.mark_to_fill(name)
@@ -73,6 +77,7 @@ def index(state: State, order: OrderRecord) -> None:
         place[order.key] = order
     if order.gpus or order.memory:
         _count_shared(state, order, +1)
+    _count_cores(state, order, +1)
 
 
 def promote(state: State, order: OrderRecord) -> None:
@@ -131,7 +136,7 @@ def close(state: State, order: OrderRecord) -> None:
     state.forget(order.key)
     state.mark_dirty(state.nodes[order.node_id])
     _count_slots(state, order, -1)
-    if order.gpus or order.memory:
+    if (order.gpus or order.memory) and not state.settings.is_cluster:
         state.mark_all_to_fill()
     if gang := state.gangs.get(order.task):
         state.mark_dirty(gang)
@@ -152,12 +157,14 @@ def tell_agent(state: State, order: OrderRecord, command: Command) -> None:
 def _save(state: State, order: OrderRecord) -> None:
     """Forecasts are made from orders, so those of its node are out of date."""
     state.unit_of_work.save(order)
-    if (node := state.nodes[order.node_id]).pool.forecasts:
-        node.touch()
+    node, is_cluster = state.nodes[order.node_id], state.settings.is_cluster
+    if order.slots and not order.prefetch and (is_cluster or node.pool.forecasts):
         # The clock of a gang's first allocation is that of all its allocations.
-        if (gang := state.gangs.get(order.task)) and order is gang.first_allocation:
-            for allocation in gang.allocations.values():
-                state.nodes[allocation.node_id].touch()
+        gang = state.gangs.get(order.task)
+        for each in gang.allocations.values() if gang and order is gang.first_allocation else (order,):
+            state.nodes[each.node_id].touch()
+            if is_cluster:
+                queues.tell_neighbours(state, state.nodes[each.node_id])
 
 
 def _indexes(state: State, order: OrderRecord) -> list[dict[int, OrderRecord]]:
@@ -180,6 +187,7 @@ def _unindex(state: State, order: OrderRecord) -> None:
     node = state.nodes[order.node_id]
     if order.gpus or order.memory:
         _count_shared(state, order, -1)
+    _count_cores(state, order, -1)
     if not node.prefetch:
         node.pool.prefetching.pop(node.id, None)
 
@@ -190,9 +198,29 @@ def _count_shared(state: State, order: OrderRecord, sign: int) -> None:
     machine.used_memory += sign * order.memory
     state.gpu_shares += sign * bool(order.gpu_share)
     for gpu in order.gpus:
-        if used := machine.used_gpus.pop(gpu, 0) + sign * (order.gpu_share or WHOLE_GPU):
-            machine.used_gpus[gpu] = used
+        _tally(machine.used_gpus, gpu, sign * (order.gpu_share or WHOLE_GPU))
     node.touch()
+
+
+def _count_cores(state: State, order: OrderRecord, sign: int) -> None:
+    """On the local engine only the default pool's slots stand for cores, so there pools have none to share."""
+    if not state.settings.is_cluster or order.prefetch or order.kind not in SLOT_KINDS:
+        return
+    node = state.nodes[order.node_id]
+    _tally(node.machine.busy, node, sign * order.slots)
+    _tally(state.busy_pools, node.pool.name, sign)
+    if sign > 0:
+        held = state.millicores[order.key] = round(1000 * node.cores_for(order.slots))
+    else:
+        held = -state.millicores.pop(order.key)
+    if job := state.jobs_by_key.get(order.job):
+        job.millicores += held
+    queues.tell_neighbours(state, node)
+
+
+def _tally(counts: dict[Key, int], key: Key, change: int) -> None:
+    if count := counts.pop(key, 0) + change:
+        counts[key] = count
 
 
 def _count_slots(state: State, order: OrderRecord, sign: int) -> None:

@@ -12,16 +12,23 @@ needs no claim, and its job takes turns as usual.
 The default pool is shared by jobs that take turns, so age does not count there. Room is kept for the job that is first
 in the queue, if its next task is wide or needs several slots. A job that runs nothing keeps that room until it starts.
 
+Across pools a claim is on what machines share: memory, GPUs and, in a cluster, cores. There any task may need one, as a
+slot can be a whole machine, so room is also kept for a pool's next task while others hold cores that it is owed. Each
+other pool gets one more turn for the tasks that it had when the claim's wait began. That is no earlier than the last
+start of the claim's job, so a long queue of large tasks cannot shut others out. The earlier of two claims goes first.
+
 Claims hold no slots and are not stored: they follow from the queue, and are made again after a restart.
 """
 
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cache
 from heapq import merge
+from math import floor
 
-from batchyard.core.placement import binpack, feasibility, forecasts, queue_index, sizing
+from batchyard.core.placement import binpack, feasibility, forecasts, queue_index, sizing, turns
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job, Node, Pool
 from batchyard.core.state.room import Reservation, Room
@@ -44,11 +51,13 @@ class Unreserved:
     firm: list[Reservation]
 
     def on(self, node: Node) -> Resources:
-        free = node.free
+        free, withheld = node.free, list[Fraction | int]()
         for reservation in self.firm if not self.binding or preparation.is_done(self.job, node) else self.binding:
-            if node in reservation.claim.slots or node.machine in reservation.claim.shared:
-                free -= reservation.claim.on(node).with_slots(_withheld(reservation, node))
-        return free
+            if shared := reservation.claim.shared.get(node.machine):
+                free -= shared
+            if slots := _withheld(reservation, node) if node in reservation.claim.slots else reservation.slots_on(node):
+                withheld.append(slots)
+        return free.with_slots(floor(node.spare - sum(withheld))) if withheld else free
 
 
 def unreserved(state: State, job: Job, task: TaskRecord) -> Unreserved:
@@ -67,8 +76,23 @@ def unreserved(state: State, job: Job, task: TaskRecord) -> Unreserved:
 
 def note_placement(state: State, job: Job, task: TaskRecord) -> None:
     for name, reservation in state.reservations.items():
-        if reservation.yielded is None and task.key < reservation.task.key and _competes(reservation, name, job, task):
-            reservation.yielded = state.now
+        is_older = task.key <= reservation.since
+        if name == job.pool_name:
+            is_older = task.gang is None and task.key < reservation.task.key
+        if is_older and _competes(reservation, name, job, task):
+            reservation.yielded.setdefault(job.pool_name, state.now)
+
+
+def barred_to(state: State, pool: Pool, priority: int) -> list[Reservation]:
+    """The claims of other pools on cores that bind all this pool's jobs up to a priority, unless they have managers."""
+    own = state.reservations.get(pool.name)
+    return [
+        kept
+        for kept in state.reservations.values()
+        if kept.cores and kept is not own and priority <= kept.job.spec.priority
+        if priority < kept.job.spec.priority or not kept.lets_pass(pool.name, state.now)
+        if not (own and _is_earlier(own, kept)) and starts_by(state, kept) == UNLIMITED
+    ]
 
 
 def withheld_slots(reservation: Reservation) -> dict[Node, int]:
@@ -81,7 +105,7 @@ def _withheld(reservation: Reservation, node: Node) -> int:
     """Of a machine's cores, those are not withheld that will be left over whichever tasks end to make the room."""
     claimed = reservation.claim.slots.get(node, 0)
     missing = claimed - node.free_slots
-    if missing <= 0 or not node.pool.record.is_default:
+    if missing <= 0 or not node.pool.record.is_default or node.is_crowded:
         return claimed
     # Bit N is set if some of the node's tasks hold N slots together.
     sums = 1
@@ -92,20 +116,32 @@ def _withheld(reservation: Reservation, node: Node) -> int:
     return max(node.free_slots - left_over, 0)
 
 
+def reconcile_before_fill(state: State, pool_name: str) -> None:
+    """A task that has only now come to wait in another pool may have a better claim on what the machine shares."""
+    if state.wide_jobs or state.reservations or state.busy_pools:
+        for name in [pool_name, *(name for name in state.pools_to_fill if name not in state.reservations)]:
+            reconcile(state, name)
+
+
 def reconcile(state: State, pool_name: str) -> None:
     pool, before = state.pools.get(pool_name), state.reservations.get(pool_name)
-    if before is None and pool_name not in state.wide_jobs:
+    if before is None and pool_name not in state.wide_jobs and not state.has_rivals(pool_name):
         return
-    after = None if pool is None else (_choose_by_turn if pool.record.is_default else _choose)(state, pool, before)
+    after = None
+    if pool is not None:
+        queues.catch_up(pool)
+        after = (_choose_by_turn if pool.record.is_default else _choose)(state, pool, before)
     if after is None:
         state.reservations.pop(pool_name, None)
     else:
         state.reservations[pool_name] = after
+    if len(state.queues) == (pool_name in state.queues):
+        return
     # Claims on what machines share bind other pools, which must look again whenever those may let more through.
     terms = before and before.terms
-    if after is not None and after.claim.shared:
+    if after is not None and (after.claim.shared or after.cores):
         after.terms = after.job.spec.priority, starts_by(state, after)
-    if before is not None and before.claim.shared and (after is not before or before.terms != terms):
+    if before is not None and (before.claim.shared or before.cores) and (after is not before or before.terms != terms):
         state.mark_all_to_fill()
 
 
@@ -115,26 +151,46 @@ def starts_by(state: State, reservation: Reservation) -> Instant:
 
 def _competes(reservation: Reservation, pool_name: str, job: Job, task: TaskRecord) -> bool:
     """Across pools, only for what their machines share."""
-    return pool_name == job.pool_name or bool(reservation.claim.shared and task.resources.shared)
+    return pool_name == job.pool_name or bool(reservation.cores or (reservation.claim.shared and task.resources.shared))
 
 
 def _binds(state: State, reservation: Reservation, job: Job, task: TaskRecord) -> bool:
+    is_other_pool = job.pool_name != reservation.job.pool_name
+    # A manager keeps its slots until its tasks have run, so to hold those back could be a deadlock.
+    manager = job.placed.get(job.record.manager or 0)
+    if is_other_pool and manager and state.nodes[manager.node_id].machine in reservation.cores:
+        return False
     if job.spec.priority != reservation.job.spec.priority:
         return job.spec.priority < reservation.job.spec.priority
     if task is reservation.task:
         return False
-    if job.pool_name == reservation.job.pool_name and reservation.nodes[0].pool.record.is_default:
-        # A manager keeps its slot until its tasks have run, so to hold those back could be a deadlock.
-        return job is reservation.job or job.record.manager not in job.placed
-    if task.key > reservation.task.key:
-        return True
-    # Two that keep memory or GPUs in different pools would otherwise wait for each other for ever.
-    own = state.reservations.get(job.pool_name)
-    keeps_room = task.gang is not None or (own is not None and own.task is task)
-    return not keeps_room and reservation.yielded not in (None, state.now)
+    if is_other_pool:
+        # Two that keep room in different pools would otherwise wait for each other for ever.
+        own = state.reservations.get(job.pool_name)
+        if own is not None and own.task is task and _is_earlier(own, reservation):
+            return False
+        return task.key > reservation.since or not reservation.lets_pass(job.pool_name, state.now)
+    if reservation.nodes[0].pool.record.is_default:
+        return job is reservation.job or manager is None
+    return task.key > reservation.task.key or not (task.gang or reservation.lets_pass(job.pool_name, state.now))
+
+
+def _is_earlier(one: Reservation, other: Reservation) -> bool:
+    return (one.since, one.task.key) < (other.since, other.task.key)
 
 
 def _choose(state: State, pool: Pool, before: Reservation | None) -> Reservation | None:
+    kept = _choose_by_age(state, pool, before)
+    if state.has_rivals(pool.name):
+        for job, task in _turns(state, pool):
+            if kept is not None and job.spec.priority <= kept.job.spec.priority:
+                break
+            if task.gang is None and (nodes := _shortlist(state, pool, job, task)):
+                return _plan(state, pool, job, task) if _is_crowded_out(state, job, task, nodes) else kept
+    return kept
+
+
+def _choose_by_age(state: State, pool: Pool, before: Reservation | None) -> Reservation | None:
     if before is not None and not (_still_waits(pool, before) and _still_stands(state, pool, before)):
         before = None
     # A task keeps its claim even when no share is left to make it wide.
@@ -154,7 +210,7 @@ def _first_blocked_task(state: State, pool: Pool, before: Reservation | None) ->
         if before is not None and before.task is task:
             return
         asked = task.resources
-        nodes = forecasts.shortlist(state, pool, job, task, sizing.request_of(pool, job, task))
+        nodes = _shortlist(state, pool, job, task)
         if any(asked.fits(node.capacity) for node in nodes):
             if asked.slots > 1 or not any(asked.shared.fits(node.machine.free) for node in nodes):
                 yield job, task
@@ -170,9 +226,11 @@ def _choose_by_turn(state: State, pool: Pool, before: Reservation | None) -> Res
             break
         if before is not None and before.task is task:
             return _improve(state, pool, before)
-        if sizing.is_wide(state, sizing.request_of(pool, job, task)):
+        if sizing.is_wide(state, sizing.request_of(state, pool, job, task)):
             if plan := _plan(state, pool, job, task):
                 return plan
+        elif state.has_rivals(pool.name) and _is_crowded_out(state, job, task, _shortlist(state, pool, job, task)):
+            return _plan(state, pool, job, task)
         elif _lacks_only_a_slot(state, pool, job, task):
             break
     return holder and _improve(state, pool, holder)
@@ -185,9 +243,22 @@ def _turns(state: State, pool: Pool) -> Iterator[tuple[Job, TaskRecord]]:
             yield job, task
 
 
+def _shortlist(state: State, pool: Pool, job: Job, task: TaskRecord) -> list[Node]:
+    return forecasts.shortlist(state, pool, job, task, sizing.request_of(state, pool, job, task))
+
+
+def _is_crowded_out(state: State, job: Job, task: TaskRecord, nodes: list[Node]) -> bool:
+    """Whether it fits none of these nodes, and other pools hold cores there that it is owed."""
+    asked = [(node, queues.resources_on(node, job, task)) for node in nodes]
+    if any(each.fits(node.free) for node, each in asked):
+        return False
+    return any(each.slots > node.spare and turns.is_owed_cores(state, job, node, each.slots) for node, each in asked)
+
+
 def _lacks_only_a_slot(state: State, pool: Pool, job: Job, task: TaskRecord) -> bool:
-    nodes = feasibility.eligible_nodes(state, job, task, pool.nodes.values())
-    return any(task.resources.shared.fits(node.machine.free) for node in nodes)
+    if shared := task.resources.shared:
+        return any(shared.fits(node.machine.free) for node in _shortlist(state, pool, job, task))
+    return any(feasibility.eligible_nodes(state, job, task, pool.nodes.values()))
 
 
 def _still_waits(pool: Pool, reservation: Reservation) -> bool:
@@ -197,7 +268,7 @@ def _still_waits(pool: Pool, reservation: Reservation) -> bool:
 
 
 def _still_stands(state: State, pool: Pool, reservation: Reservation) -> bool:
-    if sizing.request_of(pool, reservation.job, reservation.task).needs != reservation.request.needs:
+    if sizing.request_of(state, pool, reservation.job, reservation.task).needs != reservation.request.needs:
         return False
     nodes = feasibility.eligible_nodes(state, reservation.job, reservation.task, reservation.claim.slots)
     return Room.of_empty(nodes).holds(reservation.claim)
@@ -211,7 +282,7 @@ def _improve(state: State, pool: Pool, present: Reservation) -> Reservation:
     rival = _plan(state, pool, present.job, present.task)
     if rival is None or _distance(state, rival) >= _distance(state, present):
         return present
-    rival.yielded = present.yielded
+    rival.since, rival.yielded = present.since, present.yielded
     return rival
 
 
@@ -223,8 +294,8 @@ def _distance(state: State, reservation: Reservation) -> tuple[Instant, tuple[fl
 
 
 def _plan(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reservation | None:
-    request, asked = sizing.request_of(pool, job, task), task.resources
-    if sum(need.count * need.slots for need in request.needs) > len(pool.nodes) * pool.spec.task_slots_per_node:
+    request, asked = sizing.request_of(state, pool, job, task), task.resources
+    if sum(need.count * need.slots for need in request.needs) > len(pool.nodes) * pool.slots:
         return None
     nodes = forecasts.shortlist(state, pool, job, task, request)
     forecast = forecasts.Forecast(state, nodes)
@@ -240,4 +311,6 @@ def _plan(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reservation |
     times = forecast.times
     chosen = fit_at(times[bisect_left(times[:-1], True, key=lambda time: fit_at(time) is not None)])
     assert chosen is not None
-    return Reservation(job, task, request, chosen, binpack.room_taken(request, chosen))
+    cores = {node.machine: node for node in chosen} if state.settings.is_cluster else {}
+    since = max(task.key, job.last_served)
+    return Reservation(job, task, request, chosen, binpack.room_taken(request, chosen), since, cores)

@@ -10,7 +10,7 @@ from batchyard.core.state.room import Room
 from batchyard.model.records import GangRecord, Need
 
 # Given a node and the slots left on it. A member goes where this is lowest, and among equals to the lowest id.
-Preference: TypeAlias = Callable[[Node, int], int]
+Preference: TypeAlias = Callable[[Node, int], float]
 
 
 def pack(node: Node, slots: int) -> int:
@@ -19,6 +19,11 @@ def pack(node: Node, slots: int) -> int:
 
 def spread(node: Node, slots: int) -> int:
     return -slots
+
+
+def together(room: Room) -> Preference:
+    """The node with the most room is filled before the next is begun."""
+    return lambda node, slots: -room.slots[node]
 
 
 def fit(gang: GangRecord, room: Room, preference: Preference = pack) -> list[Node] | None:
@@ -44,6 +49,8 @@ def _assign(gang: GangRecord, room: Room, preference: Preference) -> list[Node] 
         chosen[first_rank] = take(need, room, preference, one_per_node=gang.one_per_node)
         if len(chosen[first_rank]) < need.count:
             return None
+        if gang.one_per_node:
+            room.slots |= dict.fromkeys(chosen[first_rank], 0)
     return [node for first_rank in sorted(chosen) for node in chosen[first_rank]]
 
 

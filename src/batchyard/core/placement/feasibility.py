@@ -65,7 +65,9 @@ def check(
         return None
     if not asked.fits(room):
         return Rejection(Unschedulable.NO_ROOM, asked.beyond(room))
-    if node.pool.nominated and is_nominated(job, node, asked):
+    if asked.slots < node.slots and queues.is_exclusive(job, task):
+        return Rejection(Unschedulable.NO_ROOM)
+    if state.preemptible and is_nominated(state, job, node, asked):
         return Rejection(Unschedulable.NOMINATED)
     return None
 
@@ -75,10 +77,13 @@ def eligible_nodes(state: State, job: Job, task: TaskRecord, nodes: Iterable[Nod
     return (node for node in nodes if check(state, job, task, node) is None)
 
 
-def is_nominated(job: Job, node: Node, asked: Resources) -> bool:
+def is_nominated(state: State, job: Job, node: Node, asked: Resources) -> bool:
     """Whether what is asked for is being freed for a job of a higher priority."""
     own, sources = job.spec.priority, (node, node.machine) if asked.shared else (node,)
-    return any(node.pool.nominated.get(source, own) > own for source in sources)
+    if any(node.pool.nominated.get(source, own) > own for source in sources):
+        return True
+    neighbours = node.machine.nodes.values() if state.settings.is_cluster else ()
+    return any(other.pool.nominated.get(other, own) > own for other in neighbours)
 
 
 def _why_closed(job: Job, node: Node) -> Unschedulable:

@@ -1,11 +1,13 @@
 """When time limits will have freed room, and on which nodes that is soonest."""
 
+from fractions import Fraction
 from functools import partial
 from itertools import islice
+from math import floor
 from operator import itemgetter
 
 from batchyard.core.placement import feasibility
-from batchyard.core.state import State
+from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job, Machine, Node, Pool
 from batchyard.core.state.indexes import LazyIndex
 from batchyard.core.state.room import Room
@@ -17,6 +19,8 @@ from batchyard.model.times import UNLIMITED, Instant
 _MOST_FORECASTS = 64
 # In so many steps, a machine's free memory counts towards what is asked for.
 _MEMORY_STEPS = 16
+# Less than any task frees. Among equals, a claim goes where it takes from another pool and not from its own.
+_TIE_BREAK = 1e-6
 
 
 def shortlist(state: State, pool: Pool, job: Job, task: TaskRecord, request: GangRecord) -> list[Node]:
@@ -26,6 +30,9 @@ def shortlist(state: State, pool: Pool, job: Job, task: TaskRecord, request: Gan
     only the nodes that have room before then, and as many again of those that have it just then.
     """
     each = request.needs[0].resources
+    if queues.is_exclusive(job, task):
+        alike = (node for node in pool.nodes.values() if node.slots == each.slots)
+        return list(feasibility.eligible_nodes(state, job, task, alike))
     if any(need.resources != each for need in request.needs) or (each.shared and not state.settings.is_cluster):
         return list(feasibility.eligible_nodes(state, job, task, pool.nodes.values()))
     latest = pool.forecasts.pop(each, None) or LazyIndex(pool.nodes.values(), partial(_entries, state, each))
@@ -33,11 +40,11 @@ def shortlist(state: State, pool: Pool, job: Job, task: TaskRecord, request: Gan
     if len(pool.forecasts) > _MOST_FORECASTS:
         del pool.forecasts[next(iter(pool.forecasts))]
     soonest = (pool.nodes[node_id] for _, _, node_id in latest.lines().get(None, ()))
-    enough = 2 * sum(need.count for need in request.needs)
+    enough = 2 * request.size
     return list(islice(feasibility.eligible_nodes(state, job, task, soonest), enough))
 
 
-def head_start(node: Node, asked: Resources) -> int:
+def head_start(node: Node, asked: Resources) -> float:
     """How near a node is to having the room: by its free GPUs if those are asked for, then memory, then slots."""
     machine, nearness = node.machine, 0
     if asked.has_gpus:
@@ -45,7 +52,7 @@ def head_start(node: Node, asked: Resources) -> int:
     if asked.memory:
         steps = _MEMORY_STEPS * max(machine.record.memory - machine.used_memory, 0) // asked.memory
         nearness = nearness * (_MEMORY_STEPS + 1) + min(steps, _MEMORY_STEPS)
-    return nearness * (node.pool.spec.task_slots_per_node + 1) + node.free_slots
+    return nearness * (node.pool.slots + 1) + float(node.spare) + _TIE_BREAK * node.is_crowded
 
 
 def when_free(state: State, claim: Room) -> Instant:
@@ -60,8 +67,7 @@ class Forecast:
 
     def __init__(self, state: State, nodes: list[Node]) -> None:
         self._empty = Room.of_empty(nodes)
-        orders = [(node, order) for node in nodes for order in node.orders.values() if order.slots]
-        self._slots = [(end_of(state, order), node, 0 if order.prefetch else order.slots) for node, order in orders]
+        self._slots = [(end_of(state, order), node, held) for node in nodes for order, held in node.slot_holdings]
         self._shared = [
             (end_of(state, order), machine, held) for machine in self._empty.shared for order, held in machine.holdings
         ]
@@ -69,10 +75,11 @@ class Forecast:
         self.times = sorted({0, UNLIMITED, *(end for end, _, _ in (*self._slots, *self._shared))})
 
     def at(self, time: Instant) -> Room:
-        room = self._empty.copy()
+        spare: dict[Node, Fraction | int] = dict(self._empty.slots)
         for end, node, slots in self._slots:
             if end > time:
-                room.slots[node] -= slots
+                spare[node] -= slots
+        room = Room({node: floor(slots) for node, slots in spare.items()}, dict(self._empty.shared))
         for end, machine, held in self._shared:
             if end > time:
                 room.shared[machine] -= held
@@ -95,11 +102,9 @@ def end_of(state: State, order: OrderRecord) -> Instant:
 
 
 def _when_slots_are_free(state: State, node: Node, slots: int) -> Instant:
-    if (missing := slots - node.free_slots) <= 0:
+    if (missing := slots - node.spare) <= 0:
         return 0
-    for end, held in sorted(
-        (end_of(state, order), order.slots) for order in node.orders.values() if not order.prefetch
-    ):
+    for end, held in sorted((end_of(state, order), held) for order, held in node.slot_holdings):
         if (missing := missing - held) <= 0:
             return end
     return UNLIMITED
@@ -114,8 +119,8 @@ def _when_shared_is_free(state: State, machine: Machine, shared: Resources) -> I
     return UNLIMITED
 
 
-def _entries(state: State, asked: Resources, node: Node) -> list[tuple[None, tuple[Instant, int, str]]]:
-    if not node.is_schedulable:
+def _entries(state: State, asked: Resources, node: Node) -> list[tuple[None, tuple[Instant, float, str]]]:
+    if not node.is_schedulable or asked.slots > node.slots:
         return []
     when = _when_slots_are_free(state, node, asked.slots)
     if shared := asked.shared:

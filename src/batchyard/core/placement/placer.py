@@ -1,10 +1,10 @@
 """Chooses which task runs next, and on which nodes."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from batchyard.core.gangs import gang_lifecycle
-from batchyard.core.placement import backfill, binpack, feasibility, preemption, queue_index, sizing, vacancies
+from batchyard.core.placement import backfill, binpack, feasibility, preemption, queue_index, sizing, turns, vacancies
 from batchyard.core.placement.backfill import Unreserved
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job, Node, Pool
@@ -18,13 +18,11 @@ def fill(state: State, pool_name: str) -> None:
     """Place tasks until the pool is full or nothing that waits fits."""
     if state.paused:
         return
-    # A gang that has only now come to wait in another pool may have a better claim on what the machine shares.
-    if state.wide_jobs or state.reservations:
-        for name in [pool_name, *(name for name in state.pools_to_fill if name not in state.reservations)]:
-            backfill.reconcile(state, name)
+    backfill.reconcile_before_fill(state, pool_name)
     pool = state.pools.get(pool_name)
     if pool is None:
         return
+    queues.catch_up(pool)
     if preemption.reconcile(state, pool):
         # A task that had not begun is back in its queue already, so its job is reconciled first.
         state.mark_to_fill(pool_name)
@@ -36,6 +34,8 @@ def fill(state: State, pool_name: str) -> None:
         if pool.nominated and served is not None and served.spec.priority > job.spec.priority:
             # A claimant may have gone elsewhere than was planned, so the plan is made again.
             state.mark_to_fill(pool_name)
+            return
+        if (served is None or served.spec.priority > job.spec.priority) and turns.gives_way(state, job):
             return
         if task := _place_one(state, pool, job):
             served = job
@@ -57,7 +57,7 @@ def fill(state: State, pool_name: str) -> None:
 def choose_nodes(state: State, pool: Pool, task: TaskRecord, unreserved: Unreserved) -> list[Node] | None:
     """Where a task would go now: a node for each part of its request."""
     if task.gang is not None:
-        return _choose_for_gang(state, pool, task, sizing.request_of(pool, unreserved.job, task), unreserved)
+        return _choose_for_gang(state, pool, task, sizing.request_of(state, pool, unreserved.job, task), unreserved)
     node = _choose_node(state, pool, task, unreserved)
     return [node] if node else None
 
@@ -68,7 +68,8 @@ def _next_to_try(state: State, pool: Pool, position: int) -> int:
     if position == len(queue) or pool.nominated:
         return position
     claimed, until = (backfill.withheld_slots(kept), backfill.starts_by(state, kept)) if kept else ({}, 0)
-    rank = queue_index.next_hopeful(state, pool, queue[position], claimed, until)
+    barred = backfill.barred_to(state, pool, -queue[position][0])
+    rank = queue_index.next_hopeful(state, pool, queue[position], barred, claimed, until)
     return len(queue) if rank is None else queue.bisect_left(rank)
 
 
@@ -82,12 +83,12 @@ def _place_one(state: State, pool: Pool, job: Job) -> TaskRecord | None:
         if nodes := choose_nodes(state, pool, task, backfill.unreserved(state, job, task)):
             queues.remove_ready(job, task)
             if task.gang is not None:
-                gang_lifecycle.allocate(state, job, task, sizing.nodes_by_rank(pool, task, nodes))
+                gang_lifecycle.allocate(state, job, task, sizing.nodes_by_rank(state, pool, job, task, nodes))
             else:
                 preparation.launch_when_prepared(
                     state, job, nodes[0], task_lifecycle.allocate(state, job, task, nodes[0])
                 )
-                backfill.note_placement(state, job, task)
+            backfill.note_placement(state, job, task)
             job.last_served = job.placed[task.key].key
             queues.rank_job(state, job)
             for node in nodes:
@@ -97,35 +98,50 @@ def _place_one(state: State, pool: Pool, job: Job) -> TaskRecord | None:
 
 
 def _choose_node(state: State, pool: Pool, task: TaskRecord, unreserved: Unreserved) -> Node | None:
-    asked = queues.resources_on(pool, unreserved.job, task)
+    asked = sizing.resources_of(state, pool, unreserved.job, task)
     best = next(_takers(state, task, asked, unreserved, vacancies.nodes_for(state, pool, asked)), None)
     if best is None or len(pool.vacancies) == 1:
         return best
     affinity = state.unit_of_work.task_spec(task.key).affinity_info
     liked = affinity and pool.nodes.get(affinity.affinity_id.lower().removeprefix("tvm:"))
-    return next(_takers(state, task, asked, unreserved, [liked]), best) if liked and liked.rank is not None else best
+    preferred = [liked] if liked and liked.rank is not None else _near_its_files(state, pool, task)
+    return next(_takers(state, task, asked, unreserved, preferred), best)
+
+
+def _near_its_files(state: State, pool: Pool, task: TaskRecord) -> list[Node]:
+    """The vacancies on the machines where it last ran, to which its private directory need not be copied."""
+    machines = filter(None, map(state.machines.get, task.private.last if state.settings.is_cluster else ()))
+    return [node for each in machines for node in each.nodes.values() if node.pool is pool and node.rank is not None]
 
 
 def _choose_for_gang(
     state: State, pool: Pool, task: TaskRecord, gang: GangRecord, unreserved: Unreserved
 ) -> list[Node] | None:
-    # No more nodes can matter than there are members, unless nodes or roles compete for what a machine shares.
-    is_tangled = task.resources.shared and not (state.settings.is_cluster and len(gang.needs) == 1)
-    enough = None if is_tangled else sum(need.count for need in gang.needs)
+    near = _near_its_files(state, pool, task)
+    if pool.record.is_default and not gang.one_per_node:
+        whole = task.resources
+        anywhere = chain(near, vacancies.nodes_for(state, pool, whole))
+        if node := next(_takers(state, task, whole, unreserved, anywhere), None):
+            return [node] * gang.size
+    # No more nodes can matter than there are members, unless they compete for what one machine shares.
+    enough = None if task.resources.shared and not state.settings.is_cluster else gang.size
     candidates: list[Node] = []
     for need in gang.needs:
         with_room = vacancies.nodes_for(state, pool, need.resources)
         candidates += islice(_takers(state, task, need.resources, unreserved, with_room), enough)
     preference = binpack.pack if queues.packs(pool) else binpack.spread
-    if nodes := binpack.fit(gang, Room.of(candidates, unreserved.on), preference):
-        return nodes
+    near = list(_takers(state, task, gang.needs[0].resources, unreserved, near))
+    for room in (Room.of(each, unreserved.on) for each in (near, candidates) if each):
+        # Members talk to each other, so where the user chose no fill type they lie on as few machines as they can.
+        if nodes := binpack.fit(gang, room, binpack.together(room) if pool.record.is_default else preference):
+            return nodes
     # Fitting is not exhaustive, and may miss the very plan for which room was kept.
     kept = state.reservations.get(pool.name)
     if kept is None or kept.task is not task:
         return None
     room = Room.of((node for node in kept.claim.slots if node.rank is not None), unreserved.on)
     if not room.holds(kept.claim) or any(
-        feasibility.is_nominated(unreserved.job, node, task.resources) for node in kept.nodes
+        feasibility.is_nominated(state, unreserved.job, node, task.resources) for node in kept.nodes
     ):
         return None
     return kept.nodes

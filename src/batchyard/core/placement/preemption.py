@@ -7,6 +7,7 @@ the room that is already coming free. A task that would not fit even then displa
 from bisect import bisect_left
 from dataclasses import dataclass, field
 from itertools import takewhile
+from math import floor
 from operator import attrgetter
 
 from batchyard.core.placement import backfill, binpack, feasibility, sizing
@@ -19,7 +20,17 @@ from batchyard.model.records import GangRecord, Need, OrderKind, OrderRecord, St
 
 def reconcile(state: State, pool: Pool) -> bool:
     """Precedes placement. Returns whether it has stopped a task."""
-    pool.nominated.clear()
+    if not pool.nominated:
+        return _make_room(state, pool)
+    before, pool.nominated = pool.nominated, {}
+    has_stopped = _make_room(state, pool)
+    if state.settings.is_cluster and pool.nominated != before:
+        # Other pools were kept from those cores too.
+        state.mark_all_to_fill()
+    return has_stopped
+
+
+def _make_room(state: State, pool: Pool) -> bool:
     preemptible = state.preemptible.get(pool.name)
     if not preemptible:
         return False
@@ -71,8 +82,8 @@ class _Plan:
         """Returns for how many tasks like this one there will be room."""
         state, room = self.state, self._room_for(job, task)
         victims = [order for priority, order in self.victims if priority < job.spec.priority]
-        need = Need.of(wanted, queues.resources_on(self.pool, job, task))
-        gang = task.gang and sizing.request_of(self.pool, job, task)
+        need = Need.of(wanted, sizing.resources_of(state, self.pool, job, task))
+        gang = task.gang and sizing.request_of(state, self.pool, job, task)
 
         def choose(stopped: int) -> list[Node]:
             return _choose(state, gang or need, room, victims[:stopped])
@@ -92,10 +103,15 @@ class _Plan:
     def _room_for(self, job: Job, task: TaskRecord) -> Room:
         """What is kept for a gang is of no use to the task, so it is not worth a victim."""
         nodes = feasibility.eligible_nodes(self.state, job, task, self.pool.nodes.values())
+        if queues.is_exclusive(job, task):
+            slots = sizing.resources_of(self.state, self.pool, job, task).slots
+            nodes = (node for node in nodes if node.slots == slots)
         room = Room({node: self.coming.slots[node] for node in nodes}, dict(self.coming.shared))
         for kept in backfill.unreserved(self.state, job, task).binding:
             if kept.task is not task and kept.task.key not in self.served:
                 room.deduct(kept.claim)
+                for node in room.slots if kept.job.pool_name != job.pool_name else ():
+                    room.slots[node] += floor(node.spare - kept.slots_on(node)) - node.free_slots
         return room
 
     def _evict(self, victims: list[OrderRecord]) -> None:

@@ -12,7 +12,6 @@ from batchyard.core.state.indexes import LazyIndex
 from batchyard.core.state.room import Reservation
 from batchyard.model.records import TaskRecord
 from batchyard.model.resources import Resources
-from batchyard.model.specs.runs import DEFAULT_POOL
 from batchyard.model.times import UNLIMITED, Instant
 
 
@@ -34,15 +33,23 @@ def _by_age(state: State, pool: Pool, wanted: Callable[[LeastRequest], bool]) ->
 
 
 def next_hopeful(
-    state: State, pool: Pool, first: JobRank, claimed: dict[Node, int], kept_until: Instant
+    state: State, pool: Pool, first: JobRank, barred: list[Reservation], claimed: dict[Node, int], kept_until: Instant
 ) -> JobRank | None:
-    """The first job in the queue, from this one on, that cannot be ruled out for the room that is free."""
+    """The first job in the queue, from this one on, that cannot be ruled out for the room that is free.
+
+    `barred` is what other pools keep from all these jobs, and `claimed` what this pool keeps from some.
+    """
     kept, hopefuls = state.reservations.get(pool.name), []
     for least, line in _index_of(state, pool).by_rank.lines().items():
         rank = next(line.irange(first), None)
-        if rank is None or (least is not None and not _has_room(state, pool, least, {})):
+        if rank is None or (least is not None and not _has_room(state, pool, least, barred, {})):
             continue
-        if least is None or kept is None or -rank[0] > kept.job.spec.priority or _has_room(state, pool, least, claimed):
+        if (
+            least is None
+            or kept is None
+            or -rank[0] > kept.job.spec.priority
+            or _has_room(state, pool, least, barred, claimed)
+        ):
             hopefuls.append(rank)
             continue
         many = isqrt(len(line)) + 1
@@ -57,7 +64,7 @@ def _exempt(
 ) -> Iterator[JobRank]:
     """The jobs that may take kept room without a higher priority: its own, or their task is older or ends in time."""
     entries: Iterable[tuple[int, ...]] = ()
-    if least.members or kept.yielded in (None, state.now):
+    if least.members or kept.lets_pass(kept.job.pool_name, state.now):
         priority = -kept.job.spec.priority
         entries = index.by_age.lines()[least].irange((priority,), (priority, kept.task.key + 1))
     elif kept.task.gang is None and kept.job.queued_as is not None:
@@ -67,10 +74,13 @@ def _exempt(
     return (_rank(state.jobs_by_key[entry[-1]]) for entry in entries)
 
 
-def _has_room(state: State, pool: Pool, least: LeastRequest, claimed: dict[Node, int]) -> bool:
+def _has_room(
+    state: State, pool: Pool, least: LeastRequest, barred: list[Reservation], claimed: dict[Node, int]
+) -> bool:
     missing = least.members or 1
     for node in vacancies.nodes_for(state, pool, least.shared.with_slots(least.slots)):
-        places = max(node.free_slots - claimed.get(node, 0), 0) // least.slots
+        spare = node.spare - sum(kept.slots_on(node) for kept in barred) if barred else node.spare
+        places = max(spare - claimed.get(node, 0), 0) // least.slots
         missing -= min(places, 1) if least.one_per_node else places
         if missing <= 0:
             return True
@@ -103,7 +113,7 @@ def _entries_by_age(job: Job) -> list[tuple[LeastRequest, tuple[int, int, int]]]
 def _entries_by_rank(job: Job) -> list[tuple[LeastRequest | None, JobRank]]:
     """The line None is never ruled out. Prefetched tasks may hold up other jobs, and a manager's may take kept room."""
     rank = _rank(job)
-    is_special = job.prefetch or (job.pool_name == DEFAULT_POOL and job.record.manager in job.placed)
+    is_special = job.prefetch or job.record.manager in job.placed
     return [(None, rank)] if is_special else [(_least_request(task), rank) for task in queues.next_tasks(job)]
 
 
@@ -113,5 +123,4 @@ def _least_request(task: TaskRecord) -> LeastRequest:
         return LeastRequest(task.slots, shared=Resources.of(0, memory, task.gpus))
     if gang.oversubscribes:
         return LeastRequest(1, 1)
-    slots, members = min(need.slots for need in gang.needs), sum(need.count for need in gang.needs)
-    return LeastRequest(slots, members, gang.one_per_node)
+    return LeastRequest(min(need.slots for need in gang.needs), gang.size, gang.one_per_node)

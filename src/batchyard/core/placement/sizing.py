@@ -1,40 +1,120 @@
 """What a task asks of a particular pool, in one form for tasks and gangs."""
 
-from itertools import groupby, islice
+import heapq
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job, Node, Pool
-from batchyard.model.records import GangRecord, Need, TaskRecord
-from batchyard.model.resources import total
+from batchyard.core.tasks import capacity, eligibility
+from batchyard.model.records import GangRecord, Need, NodePhase, TaskRecord
+from batchyard.model.resources import Resources
+
+_COMING_OR_UP = frozenset({NodePhase.BOOTING, NodePhase.START_TASK, NodePhase.UP})
 
 
-def request_of(pool: Pool, job: Job, task: TaskRecord) -> GangRecord:
-    """A gang that oversubscribes the pool asks for each node whole, and for what else its members there take."""
+class _Bundle(NamedTuple):
+    """Members of consecutive ranks that lie on one node."""
+
+    members: int
+    # None if each has the slots that it asks for.
+    slots: int | None = None
+
+
+def request_of(state: State, pool: Pool, job: Job, task: TaskRecord) -> GangRecord:
+    """Where members must lie together, each part of the request is for all those on one node."""
     if task.gang is None:
-        return GangRecord(needs=(Need.of(1, queues.resources_on(pool, job, task)),))
-    if not (shares := _members_by_node(pool, task)):
-        return task.gang
-    members = iter(task.gang.resources_by_rank)
-    by_node = [total(islice(members, share)).with_slots(pool.spec.task_slots_per_node) for share in shares]
-    return GangRecord(needs=tuple(Need.of(len(list(alike)), each) for each, alike in groupby(by_node)))
+        return GangRecord(needs=(Need.of(1, resources_of(state, pool, job, task)),))
+    bundles = _bundles(state, pool, job, task.gang)
+    return task.gang.bundled(bundles) if bundles else task.gang
 
 
-def nodes_by_rank(pool: Pool, task: TaskRecord, chosen: list[Node]) -> list[Node]:
+def resources_of(state: State, pool: Pool, job: Job, task: TaskRecord) -> Resources:
+    """Of an ordinary task. Among unequal nodes, an exclusive job manager takes the smallest that will do."""
+    if not (pool.record.is_default and queues.is_exclusive(job, task)):
+        return queues.resources_on(pool, job, task)
+    sizes = (node.slots for node in _usable_nodes(state, pool, job) if node.slots >= task.slots)
+    return task.resources.with_slots(min(sizes, default=max(task.slots, pool.slots)))
+
+
+def nodes_by_rank(state: State, pool: Pool, job: Job, task: TaskRecord, chosen: list[Node]) -> list[Node]:
     """Where each member goes, given the nodes that were chosen for a gang's request."""
-    shares = _members_by_node(pool, task)
-    return [node for node, share in zip(chosen, shares, strict=True) for _ in range(share)] if shares else chosen
+    assert task.gang is not None
+    if not (bundles := _bundles(state, pool, job, task.gang)):
+        return chosen
+    return [node for node, bundle in zip(chosen, bundles, strict=True) for _ in range(bundle.members)]
 
 
 def is_wide(state: State, request: GangRecord) -> bool:
-    first = request.needs[0]
-    return len(request.needs) > 1 or first.count > 1 or queues.is_wide(state, first.resources)
+    return request.size > 1 or queues.is_wide(state, request.needs[0].resources)
 
 
-def _members_by_node(pool: Pool, task: TaskRecord) -> list[int]:
-    """Empty unless the task oversubscribes the pool. The target counts, so a pool that is growing is waited for."""
-    if task.gang is None or not task.gang.oversubscribes:
+def _bundles(state: State, pool: Pool, job: Job, gang: GangRecord) -> list[_Bundle]:
+    """Empty if each member may go anywhere."""
+    if gang.nodes:
+        return _over_named_nodes(state, pool, job, gang)
+    if not gang.oversubscribes:
         return []
-    members, nodes = sum(need.count for need in task.gang.needs), pool.target_nodes
-    if members <= nodes * pool.spec.task_slots_per_node:
+    # By node: its slots, and for how many members it has memory and GPUs.
+    sizes: list[tuple[int, int]] = []
+    room = 0
+    for slots, places in _node_sizes(state, pool, job, gang):
+        if (room := room + min(slots, places)) >= gang.size:
+            return []
+        sizes += [(slots, places)] if places else []
+    if sum(places for _, places in sizes) < gang.size:
         return []
-    return [members // nodes + (position < members % nodes) for position in range(nodes)]
+    return _over_all_nodes(gang.size, sorted(sizes, reverse=True))
+
+
+def _over_named_nodes(state: State, pool: Pool, job: Job, gang: GangRecord) -> list[_Bundle]:
+    shares, most = gang.even_shares, 0
+    if gang.oversubscribes:
+        largest: list[int] = []
+        for slots, places in _node_sizes(state, pool, job, gang):
+            if places >= shares[-1]:
+                (heapq.heappush if len(largest) < gang.nodes else heapq.heappushpop)(largest, slots)
+            if len(largest) == gang.nodes and largest[0] >= shares[0]:
+                break
+        most = min(largest, default=0)
+    return [_Bundle(share, most if 0 < most < share else None) for share in shares]
+
+
+def _over_all_nodes(members: int, sizes: list[tuple[int, int]]) -> list[_Bundle]:
+    """Each member goes where the fewest would share a slot."""
+    shares = [0] * len(sizes)
+    heap = [(1 / slots, position) for position, (slots, _) in enumerate(sizes)]
+    heapq.heapify(heap)
+    for _ in range(members):
+        position = heapq.heappop(heap)[1]
+        shares[position] += 1
+        slots, places = sizes[position]
+        if shares[position] < places:
+            heapq.heappush(heap, ((shares[position] + 1) / slots, position))
+    return [_Bundle(share, slots) for share, (slots, _) in zip(shares, sizes, strict=True) if share]
+
+
+def _node_sizes(state: State, pool: Pool, job: Job, gang: GangRecord) -> Iterator[tuple[int, int]]:
+    """In other pools than the default one the target counts, so a pool that is growing is waited for."""
+    if not pool.record.is_default:
+        return ((pool.slots, gang.size) for _ in range(pool.target_nodes))
+    # The least that any member takes, as roles that differ are not sorted by machine.
+    least = min((need.resources.shared for need in gang.needs), key=lambda each: each.scarcest_first)
+    need = Need.of(gang.size, least)
+    return ((node.slots, capacity.times_in(node.capacity, need)) for node in _usable_nodes(state, pool, job))
+
+
+def _usable_nodes(state: State, pool: Pool, job: Job) -> Iterator[Node]:
+    """One that is starting or out of reach counts, as it will soon be back or else lost.
+
+    If there is none they all count, so that the request is of a size that could run once they are mended.
+    """
+    found = False
+    for node in pool.nodes.values():
+        record = node.record
+        is_open = record.phase in _COMING_OR_UP and record.scheduling_enabled and not node.is_leaving
+        if is_open and not node.machine.record.lost and not eligibility.is_foreign(state, job, node):
+            found = True
+            yield node
+    if not found:
+        yield from (node for node in pool.nodes.values() if not node.is_leaving)

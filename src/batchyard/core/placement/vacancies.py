@@ -15,8 +15,8 @@ from batchyard.model.resources import WHOLE_GPU, Resources
 def nodes_for(state: State, pool: Pool, asked: Resources) -> Iterator[Node]:
     """In the order of the pool's fill type. Some may still lack the room, which is for feasibility to say.
 
-    Where each node has a machine of its own, a share of a GPU goes to the tightest gap before all else, and among
-    equals a request for memory goes where it leaves the least. Both keep large spaces free for large requests.
+    In a cluster, where a pool's nodes lie on different machines, a share of a GPU goes to the tightest gap before all
+    else, and among equals a request for memory goes where it leaves the least. Both keep large spaces free.
     """
     if not asked.has_shared:
         return queues.nodes_with_room(pool, asked.slots)
@@ -31,11 +31,11 @@ def _from_index(pool: Pool, asked: Resources) -> Iterator[Node]:
     slots, memory, gpus = asked.slots, asked.memory, asked.gpus
     if (index := pool.vacancies_by_room.get(by_memory := memory > 0)) is None:
         index = pool.vacancies_by_room[by_memory] = LazyIndex(pool.nodes.values(), partial(_entries, by_memory))
-    share, sign = asked.shares[0].size if asked.shares else 0, 1 if queues.packs(pool) else -1
+    share = asked.shares[0].size if asked.shares else 0
     lines = [
-        ((0 if not share else gap if gap >= share else WHOLE_GPU, sign * free_slots), line)
-        for (free_slots, free_gpus, gap), line in index.lines().items()
-        if free_slots >= slots and free_gpus >= gpus and (free_gpus or gap >= share) and line[-1][0] >= memory
+        ((0 if not share else gap if gap >= share else WHOLE_GPU, rank[1:] if gpus or share else rank), line)
+        for (rank, free_gpus, gap), line in index.lines().items()
+        if free_gpus >= gpus and (free_gpus or gap >= share) and abs(rank[1]) >= slots and line[-1][0] >= memory
     ]
     lines.sort(key=itemgetter(0))
     for _, equals in groupby(lines, key=itemgetter(0)):
@@ -46,6 +46,6 @@ def _from_index(pool: Pool, asked: Resources) -> Iterator[Node]:
 def _entries(by_memory: bool, node: Node) -> list[tuple[Vacancy, tuple[int, str]]]:
     if node.rank is None:
         return []
-    free = node.free
+    free = node.machine.free
     gap = max((gap.size for gap in free.shares), default=0)
-    return [((free.slots, free.gpus, gap), (free.memory if by_memory else 0, node.id))]
+    return [((node.rank[:-1], free.gpus, gap), (free.memory if by_memory else 0, node.id))]

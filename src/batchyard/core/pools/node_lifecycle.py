@@ -163,10 +163,7 @@ def drop(state: State, node: Node) -> None:
     node.pool.in_transit.pop(node.id, None)
     node.pool.stranded.pop(node.id, None)
     node.pool.to_prefetch.pop(node.id, None)
-    for forecast in node.pool.forecasts.values():
-        forecast.discard(node)
-    for vacancies in node.pool.vacancies_by_room.values():
-        vacancies.discard(node)
+    queues.forget_node(node)
     _count(state, node, -1)
     _record_usage(state, node)
     state.forget(node)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import deque
 from dataclasses import dataclass, field
+from fractions import Fraction
+from math import floor
 from typing import NamedTuple, TypeAlias
 
 from sortedcontainers import SortedList
@@ -38,10 +40,12 @@ from batchyard.model.usage import HostMetrics
 
 # Lower goes first: priority negated, slots in use, when last served, key.
 JobRank: TypeAlias = tuple[int, int, int, int]
-# Lower goes first: free slots (negated under spread), id.
-NodeRank: TypeAlias = tuple[int, str]
-# What a node has free: slots, whole GPUs, and the largest gap on a GPU that is in use in part.
-Vacancy: TypeAlias = tuple[int, int, int]
+# Lower goes first, and across pools: priority negated, how much it holds, since when it has waited.
+Turn: TypeAlias = tuple[int, int, int]
+# Lower goes first: its tier, free slots (negated under spread), whether its machine has GPUs, id.
+NodeRank: TypeAlias = tuple[int, int, bool, str]
+# The first three of a node's rank, its free GPUs, and the largest gap on a GPU that is in use in part.
+Vacancy: TypeAlias = tuple[tuple[int, int, bool], int, int]
 
 _ENDED = frozenset({JobState.TERMINATING, JobState.COMPLETED, JobState.DELETING})
 # A later reason to stop replaces an earlier one only if it is more final.
@@ -68,6 +72,7 @@ class SizeClass(NamedTuple):
     needs: tuple[Need, ...] = ()
     one_per_node: bool = False
     oversubscribes: bool = False
+    nodes: int = 0
 
 
 class LeastRequest(NamedTuple):
@@ -99,6 +104,10 @@ class Machine:
     used_memory: int = 0
     # For each device that is in use, the thousandths of it that are.
     used_gpus: dict[str, int] = field(default_factory=dict)
+    # In a cluster: the slots in use on each node that has any. Each slot is its node's part of the machine's cores.
+    busy: dict[Node, int] = field(default_factory=dict)
+    # The nodes whose pools have yet to be told if the machine's room changes. Those of idle pools drop out.
+    watchers: dict[Node, None] = field(default_factory=dict)
     # The last reading, taken only for pools that autoscale.
     host_metrics: HostMetrics | None = None
     # Only where machines are taken on demand: since when it has been idle, or lost.
@@ -152,6 +161,8 @@ class Pool:
     stranded: dict[str, Node] = field(default_factory=dict)
     # The nodes that would take a task now.
     vacancies: SortedList[NodeRank] = field(default_factory=SortedList)
+    # The nodes whose room another pool has changed since they were ranked.
+    stale: dict[Node, None] = field(default_factory=dict)
     # The nodes with prefetched tasks that have not been recalled, and the one job that all those belong to.
     prefetching: dict[str, Node] = field(default_factory=dict)
     prefetch_job: int = 0
@@ -179,6 +190,11 @@ class Pool:
     @property
     def is_active(self) -> bool:
         return self.record.state is PoolState.ACTIVE
+
+    @property
+    def slots(self) -> int:
+        """Of its largest node."""
+        return self.record.spec.task_slots_per_node
 
     @property
     def target_nodes(self) -> int:
@@ -228,8 +244,40 @@ class Node:
         return self.record.slots or self.pool.record.spec.task_slots_per_node
 
     @property
+    def is_crowded(self) -> bool:
+        """Whether tasks on other nodes hold some of its machine's cores."""
+        busy = self.machine.busy
+        return len(busy) > (self in busy)
+
+    def worth(self, slots: int, other: Node) -> Fraction:
+        """How many of its slots stand for the same cores as these of another node on its machine."""
+        return Fraction(slots * self.slots, other.slots)
+
+    @property
+    def spare(self) -> Fraction | int:
+        """Its slots that are not in use, and whose cores are not either. It is exact, so that parts add up."""
+        own = self.slots - self.record.used_slots
+        if not self.is_crowded:
+            return own
+        return own - sum(self.worth(slots, other) for other, slots in self.machine.busy.items() if other is not self)
+
+    @property
     def free_slots(self) -> int:
-        return self.slots - self.record.used_slots
+        return floor(self.spare)
+
+    @property
+    def slot_holdings(self) -> list[tuple[OrderRecord, Fraction | int]]:
+        """Who holds what is not spare."""
+        return [
+            (order, order.slots if node is self else self.worth(order.slots, node))
+            for node in {self: 0} | self.machine.busy
+            for order in node.orders.values()
+            if order.slots and not order.prefetch
+        ]
+
+    def cores_for(self, slots: int) -> float:
+        """What so many of its slots stand for in a cluster."""
+        return slots * self.machine.record.cores / self.slots
 
     @property
     def capacity(self) -> Resources:
@@ -322,6 +370,8 @@ class Job:
     manager_has_ended: bool = False
     queued_as: tuple[str, JobRank] | None = None
     last_served: int = 0
+    # In a cluster, the thousandths of a core that its tasks hold.
+    millicores: int = 0
     closing_job_nodes: bool = False
     erasing: bool = False
 

@@ -182,6 +182,7 @@ class GangState:
             needs=before.needs,
             one_per_node=before.one_per_node,
             oversubscribes=before.oversubscribes,
+            nodes=before.nodes,
             attempt=before.attempt,
             phase=before.phase,
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from sys import maxsize
 from typing import Any
 
 from sortedcontainers import SortedList
@@ -15,6 +16,7 @@ from batchyard.model.resources import ONE_GPU, ONE_SLOT, Resources
 from batchyard.model.specs.pools import FillType, JobOrder
 
 _ONE_OF_EACH = ONE_SLOT + ONE_GPU
+_TIERS = 3
 
 
 def add_ready(job: Job, task: TaskRecord) -> None:
@@ -41,7 +43,8 @@ def _size_of(task: TaskRecord) -> SizeClass:
     limit_class = (task.longest or 0).bit_length()
     if task.gang is None:
         return SizeClass(task.resources, limit_class)
-    return SizeClass(task.resources, limit_class, task.gang.needs, task.gang.one_per_node, task.gang.oversubscribes)
+    gang = task.gang
+    return SizeClass(task.resources, limit_class, gang.needs, gang.one_per_node, gang.oversubscribes, gang.nodes)
 
 
 def next_tasks(job: Job) -> list[TaskRecord]:
@@ -51,12 +54,14 @@ def next_tasks(job: Job) -> list[TaskRecord]:
     return [job.tasks[key] for key in sorted(keys[0] for keys in job.ready.values())]
 
 
-def resources_on(pool: Pool, job: Job, task: TaskRecord) -> Resources:
+def resources_on(where: Pool | Node, job: Job, task: TaskRecord) -> Resources:
     """An exclusive job manager keeps its node to itself by holding every slot."""
+    return task.resources.with_slots(max(task.slots, where.slots)) if is_exclusive(job, task) else task.resources
+
+
+def is_exclusive(job: Job, task: TaskRecord) -> bool:
     manager = job.spec.job_manager_task if task.key == job.record.manager else None
-    if manager and manager.run_exclusive:
-        return task.resources.with_slots(max(task.slots, pool.spec.task_slots_per_node))
-    return task.resources
+    return manager is not None and manager.run_exclusive
 
 
 def is_wide(state: State, asked: Resources) -> bool:
@@ -99,7 +104,17 @@ def rank_job(state: State, job: Job) -> None:
         name, rank = entry
         if name not in state.queues:
             state.queues[name] = SortedList()
+            _question_prefetch(state, name)
         state.queues[name].add(rank)
+
+
+def _question_prefetch(state: State, pool_name: str) -> None:
+    """A pool has begun to wait, so tasks in others may no longer hand their cores straight on."""
+    if state.settings.is_cluster and (waiting := state.pools.get(pool_name)):
+        for pool in filter(None, map(state.pools.get, state.queues)):
+            for node in pool.prefetching.values():
+                if any(other.pool is waiting for other in node.machine.nodes.values()):
+                    state.mark_dirty(node)
 
 
 def _has_wide_task(state: State, job: Job) -> bool:
@@ -151,9 +166,12 @@ def _job_rank(state: State, job: Job) -> JobRank:
 
 def rank_node(node: Node) -> None:
     """Move a node to its place among its pool's vacancies, or out of them if it cannot take a task."""
+    node.machine.watchers[node] = None
     # Prefetched tasks there are older than those in the queue, so a free slot waits until they are back.
     free = node.free_slots if node.is_schedulable and not node.prefetch else 0
-    rank = (free if packs(node.pool) else -free, node.id) if free > 0 else None
+    rank = None
+    if free > 0:
+        rank = _tier(node, free), free if packs(node.pool) else -free, bool(node.machine.record.gpus), node.id
     if rank != node.rank:
         if node.rank is not None:
             node.pool.vacancies.remove(node.rank)
@@ -164,10 +182,55 @@ def rank_node(node: Node) -> None:
             node.touch()
 
 
+def _tier(node: Node, free: int) -> int:
+    """Work without GPUs goes to machines without any, and last to where it would leave an idle GPU with no core.
+
+    In other pools than the default one, the fill type has the first word, as it does on Azure.
+    """
+    machine = node.machine
+    if not (machine.record.gpus and node.pool.record.is_default):
+        return 0
+    return 1 if free > len(machine.record.gpus) - len(machine.used_gpus) else 2
+
+
+def tell_neighbours(state: State, node: Node) -> None:
+    """The room on a node has changed, or the time at which it comes free, and so has that of its machine's others."""
+    watchers = node.machine.watchers
+    if len(watchers) > (node in watchers):
+        for other in [other for other in watchers if other is not node]:
+            del watchers[other]
+            other.pool.stale[other] = None
+            if other.pool.name in state.queues:
+                state.mark_to_fill(other.pool.name)
+
+
+def catch_up(pool: Pool) -> None:
+    """Precedes any look at a pool's vacancies or forecasts."""
+    for node in pool.stale:
+        node.touch()
+        rank_node(node)
+    pool.stale.clear()
+
+
+def forget_node(node: Node) -> None:
+    pool = node.pool
+    node.machine.watchers.pop(node, None)
+    pool.stale.pop(node, None)
+    if node.rank is not None:
+        pool.vacancies.remove(node.rank)
+        node.rank = None
+    for forecast in pool.forecasts.values():
+        forecast.discard(node)
+    for vacancies in pool.vacancies_by_room.values():
+        vacancies.discard(node)
+
+
 def nodes_with_room(pool: Pool, slots: int) -> Iterator[Node]:
-    """Fullest first under pack, emptiest first under spread, and by id among equals."""
-    ranks = pool.vacancies.irange((slots, "")) if packs(pool) else pool.vacancies.irange(None, (1 - slots, ""))
-    return (pool.nodes[node_id] for _, node_id in ranks)
+    """Within each tier: fullest first under pack, emptiest first under spread, and by id among equals."""
+    for tier in range(_TIERS if pool.record.is_default else 1):
+        low, high = (slots, maxsize) if packs(pool) else (-maxsize, 1 - slots)
+        for rank in pool.vacancies.irange((tier, low, False, ""), (tier, high, False, "")):
+            yield pool.nodes[rank[-1]]
 
 
 def packs(pool: Pool) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from fractions import Fraction
 
 from batchyard.core.state.entities import Job, Machine, Node
 from batchyard.model.records import GangRecord, TaskRecord
@@ -76,8 +77,21 @@ class Reservation:
     request: GangRecord
     nodes: list[Node]
     claim: Room
-    # When it let older tasks go first, which it does once.
-    yielded: Instant | None = None
+    # When its wait began, as a key, for the claims and tasks of other pools to be compared with.
+    since: int
+    # In a cluster, the node through which it claims each machine's cores.
+    cores: dict[Machine, Node]
+    # By pool name: when it let that pool's older tasks go first, which it does once for each.
+    yielded: dict[str, Instant] = field(default_factory=dict)
     times_reconciled: int = 0
     # For one that claims what pools share: the priority and the start that other pools last went by.
     terms: tuple[int, Instant] | None = None
+
+    def lets_pass(self, pool_name: str, now: Instant) -> bool:
+        return self.yielded.get(pool_name, now) == now
+
+    def slots_on(self, node: Node) -> Fraction | int:
+        """What it claims of a node's slots, even through another pool's node on that machine."""
+        other = self.cores.get(node.machine, node)
+        slots = self.claim.slots.get(other, 0)
+        return slots if other is node else node.worth(slots, other)

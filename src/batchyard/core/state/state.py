@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import NoReturn, TypeAlias
 
 from sortedcontainers import SortedList
@@ -19,6 +20,7 @@ from batchyard.core.state.entities import (
     Pool,
     Scaler,
     Schedule,
+    Turn,
 )
 from batchyard.core.state.room import Reservation
 from batchyard.core.state.timers import Timers
@@ -58,7 +60,10 @@ class State:
     orders: dict[int, OrderRecord] = field(default_factory=dict)
     # By pool name, whether or not the pool exists: the jobs that could start a task.
     queues: dict[str, SortedList[JobRank]] = field(default_factory=dict)
-    # How many of them hold a share of a GPU.
+    # In a cluster: the thousandths of a core that each order holds, and by pool name how many orders hold any.
+    millicores: dict[int, int] = field(default_factory=dict)
+    busy_pools: dict[str, int] = field(default_factory=dict)
+    # How many orders hold a share of a GPU.
     gpu_shares: int = 0
     # By task key.
     gangs: dict[int, Gang] = field(default_factory=dict)
@@ -81,7 +86,7 @@ class State:
     next_expiry: Instant = UNLIMITED
     # Dictionaries stand in for sets here and above, so that the same events always give the same decisions.
     _dirty: OrderedDict[Subject, None] = field(default_factory=OrderedDict)
-    _to_fill: dict[str, None] = field(default_factory=dict)
+    _to_fill: dict[str, Turn | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.paused = self.settings.paused
@@ -112,23 +117,24 @@ class State:
         """Whether room may be kept or freed in a pool, so that even a full one has decisions to make."""
         return pool_name in self.wide_jobs or pool_name in self.reservations or pool_name in self.preemptible
 
-    def mark_to_fill(self, pool_name: str) -> None:
-        """Have placement look at a pool, once nothing is dirty."""
-        self._to_fill[pool_name] = None
+    def has_rivals(self, pool_name: str) -> bool:
+        """Whether a pool has work waiting while others hold cores."""
+        return len(self.busy_pools) > (pool_name in self.busy_pools) and pool_name in self.queues
+
+    def mark_to_fill(self, pool_name: str, turn: Turn | None = None) -> None:
+        """Have placement look at a pool, once nothing is dirty. With a turn, it has no use for any earlier one."""
+        self._to_fill[pool_name] = turn
 
     def mark_all_to_fill(self) -> None:
-        """Something that pools share has come free. The pool with the best job is filled first."""
-        for name in sorted(self.queues, key=lambda name: self.queues[name][0], reverse=True):
-            self._to_fill.pop(name, None)
-            self._to_fill[name] = None
+        """Something that pools share has come free."""
+        self._to_fill.update(dict.fromkeys(self.queues))
 
-    def take_pool_to_fill(self) -> str | None:
-        """The one that was marked last."""
-        return self._to_fill.popitem()[0] if self._to_fill else None
+    def unmark_to_fill(self, pool_name: str) -> None:
+        del self._to_fill[pool_name]
 
     @property
-    def pools_to_fill(self) -> list[str]:
-        return list(self._to_fill)
+    def pools_to_fill(self) -> MappingProxyType[str, Turn | None]:
+        return MappingProxyType(self._to_fill)
 
     @property
     def default_pool(self) -> Pool | None:

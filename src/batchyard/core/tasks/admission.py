@@ -34,11 +34,11 @@ def admit(state: State, job: Job, spec: TaskSpec) -> TaskRecord:
 
 
 def require_fit(state: State, job: Job, spec: TaskSpec) -> None:
-    """Raise BatchError if it asks for more memory or GPUs than there could ever be for it."""
+    """Raise BatchError if it asks for more cores, memory or GPUs than there could ever be for it."""
     if gang := _gang_of(spec):
-        capacity.require_fit(state, job, gang.needs)
-    elif spec.memory or spec.gpus:
-        capacity.require_fit(state, job, (Need.of(1, spec.resources),))
+        capacity.require_fit(state, job, gang)
+    elif spec.memory or spec.gpus or spec.required_slots > 1:
+        capacity.require_fit(state, job, GangRecord(needs=(Need.of(1, spec.resources),)))
 
 
 def _gang_of(spec: TaskSpec) -> GangRecord | None:
@@ -48,6 +48,7 @@ def _gang_of(spec: TaskSpec) -> GangRecord | None:
         needs=tuple(Need.of(part.role.num_tasks, part.resources) for part in parts if part.role_index == 0),
         one_per_node=spec.multi_instance_settings is not None,
         oversubscribes=spec.gang is not None and spec.gang.oversubscribe,
+        nodes=(spec.gang and spec.gang.nodes) or 0,
     )
 
 

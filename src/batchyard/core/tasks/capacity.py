@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Iterable
 from itertools import islice
 from math import ceil
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job, Machine, Pool
 from batchyard.model.errors import BatchError
-from batchyard.model.records import OUT_OF_MEMORY, Failure, Need
+from batchyard.model.records import OUT_OF_MEMORY, Failure, GangRecord, Need
 from batchyard.model.resources import WHOLE_GPU, Resources, total
 from batchyard.model.sizes import MIB, format_bytes
 
@@ -20,63 +20,105 @@ Sizes = Counter[Resources]
 _FEW = 32
 
 
-def _known_sizes(state: State, job: Job) -> Sizes:
-    """Of the machines that the job could run on. Empty while others may come, or one may have changed unheard."""
+def require_fit(state: State, job: Job, request: GangRecord) -> None:
+    pool = state.pools.get(job.pool_name)
+    needs = least_needs(request, counts_cores=counts_cores(state, pool))
+    if not any(need.resources for need in needs):
+        return
+    machines, sizes, problem = iter(_known_machines(state, pool)), Sizes(), ""
+    # Among many machines the first few mostly show that it fits, which spares a look at the others.
+    while more := [size_of(machine) for machine in islice(machines, sizes.total() + _FEW)]:
+        sizes.update(more)
+        if not (problem := shortfall(needs, sizes, apart=request.one_per_node or bool(request.nodes))):
+            return
+    if problem:
+        raise BatchError("NeverFits", problem)
+
+
+def counts_cores(state: State, pool: Pool | None) -> bool:
+    """Whether slots are cores, and all there are. On the local engine, `run` would make a pool with more slots."""
+    return pool is not None and pool.record.is_default and state.settings.is_cluster
+
+
+def size_of(machine: Machine) -> Resources:
+    """With a slot for each core."""
+    return machine.capacity.with_slots(machine.slots)
+
+
+def least_needs(request: GangRecord, *, counts_cores: bool) -> tuple[Need, ...]:
+    """What it needs of machines. Slots are left out unless they are cores that it will not share."""
+    bundles = [(share, None) for share in request.even_shares] if request.nodes else []
+    needs = request.bundled(bundles).needs if bundles else request.needs
+    if not counts_cores:
+        return tuple(replace(need, slots=0) for need in needs)
+    return tuple(replace(need, slots=min(request.nodes, 1)) for need in needs) if request.oversubscribes else needs
+
+
+def _known_machines(state: State, pool: Pool | None) -> Iterable[Machine]:
+    """All that a pool could have, up or down. None while any size may come, or its one may have changed unheard."""
     if not state.settings.is_cluster:
-        machines: Collection[Machine] = state.machines.values()
-    elif (pool := state.pools.get(job.pool_name)) and _has_its_machines(pool):
-        machines = [node.machine for node in pool.nodes.values()]
-    else:
-        return Sizes()
-    return Sizes(machine.capacity for machine in machines) if all(each.connected for each in machines) else Sizes()
+        return state.machines.values() if all(machine.connected for machine in state.machines.values()) else ()
+    if pool is not None and not pool.record.is_default and pool.nodes and _has_its_machines(pool):
+        return (node.machine for node in pool.nodes.values())
+    return () if state.settings.is_elastic else state.machines.values()
 
 
 def _has_its_machines(pool: Pool) -> bool:
     return not (pool.spec.enable_auto_scale or pool.lacking or len(pool.nodes) < pool.target_nodes)
 
 
-def require_fit(state: State, job: Job, needs: tuple[Need, ...]) -> None:
-    if not any(need.resources.shared for need in needs):
-        return
-    # In a large pool the first few machines mostly show that it fits, which spares a look at the others.
-    pool = state.pools.get(job.pool_name)
-    few = islice(pool.nodes.values(), _FEW) if pool and state.settings.is_cluster else ()
-    if (sizes := Sizes(node.machine.capacity for node in few)) and not shortfall(needs, sizes):
-        return
-    if (sizes := _known_sizes(state, job)) and (problem := shortfall(needs, sizes)):
-        raise BatchError("NeverFits", problem)
+def shortfall(needs: tuple[Need, ...], sizes: Sizes, *, apart: bool = False) -> str:
+    """A sentence with both numbers, if the machines lack the cores, memory or GPUs even when they are empty.
 
-
-def shortfall(needs: tuple[Need, ...], sizes: Sizes) -> str:
-    """A sentence with both numbers, if the machines lack the memory or the GPUs even when they are empty.
-
-    Without one, the members of several roles may still not fit together.
+    Without one, the members of several roles may still not fit together. Slots in the needs are cores, and
+    `apart` gives each of those a machine of its own.
     """
     members = sum(need.count for need in needs)
-    who, whole = "A member" if members > 1 else "The task", total(size * count for size, count in sizes.items())
+    who = "The task" if members == 1 else "One node of the gang" if apart else "A member"
     for need in needs:
-        asked = need.resources.shared
-        gpus = replace(asked, memory=0)
-        able = [size for size in sizes if gpus.fits(size)]
-        if not able:
-            best = max(size.gpus for size in sizes)
-            return f"{who} needs {in_words(gpus)}, but no machine has {f'more than {best}' if best else 'any'}."
-        if asked.memory > (best := max(size.memory for size in able)):
-            which = "no machine" if len(able) == len(sizes) else f"no machine with {in_words(gpus)}"
-            wants, has = _both(asked.memory, best)
-            return f"{who} needs {wants} of memory, but {which} has more than {has}."
+        if lack := _lack_of_one(need.resources, sizes):
+            return f"{who} needs {lack}."
+    whole = total(size * count for size, count in sizes.items())
     asked = total(need.resources * need.count for need in needs)
     owners = "the machine has" if sizes.total() == 1 else "the machines have"
+    if apart and asked.slots and members > sizes.total():
+        return f"The task needs {members} machines, but the cluster has only {sizes.total()}."
     if asked.gpu_count > whole.gpus:
         return f"The gang needs {in_words(replace(asked, memory=0))} at once, but {owners} only {whole.gpus}."
     if asked.memory > whole.memory:
         wants, has = _both(asked.memory, whole.memory)
         return f"The gang needs {wants} of memory at once, but {owners} only {has}."
+    if asked.slots > whole.slots:
+        return f"The gang needs {asked.slots} cores at once, but {owners} only {whole.slots}."
     for need in needs:
-        if (places := sum(count * _times_in(size, need) for size, count in sizes.items())) < need.count:
-            each = in_words(need.resources)
-            return f"The gang needs {need.count} members with {each} each, but {owners} room for only {places}."
+        most = 1 if apart and need.slots else need.count
+        if (places := sum(count * min(times_in(size, need), most) for size, count in sizes.items())) < need.count:
+            cores = cores_in_words(need.slots) if need.slots else ""
+            each = " and ".join(filter(None, (cores, in_words(need.resources))))
+            parts = "nodes" if apart else "members"
+            return f"The gang needs {need.count} {parts} with {each} each, but {owners} room for only {places}."
     return ""
+
+
+def _lack_of_one(asked: Resources, sizes: Sizes) -> str:
+    gpus = replace(asked.shared, memory=0)
+    able = [size for size in sizes if gpus.fits(size)]
+    if not able:
+        best = max(size.gpus for size in sizes)
+        return f"{in_words(gpus)}, but no machine has {f'more than {best}' if best else 'any'}"
+    if asked.memory > (best := max(size.memory for size in able)):
+        which = "no machine" if len(able) == len(sizes) else f"no machine with {in_words(gpus)}"
+        wants, has = _both(asked.memory, best)
+        return f"{wants} of memory, but {which} has more than {has}"
+    able = [size for size in able if asked.memory <= size.memory]
+    if asked.slots > (best := max(size.slots for size in able)):
+        which = "no machine" if len(able) == len(sizes) else f"no machine with {in_words(asked)}"
+        return f"{asked.slots} cores, but {which} has more than {best}"
+    return ""
+
+
+def cores_in_words(cores: float) -> str:
+    return "1 core" if cores == 1 else f"{round(cores, 3):g} cores"
 
 
 def in_words(amount: Resources) -> str:
@@ -94,19 +136,27 @@ def ran_out_of_memory(failure: Failure | None) -> bool:
 def with_more_memory(state: State, job: Job, needs: tuple[Need, ...], role: int, most: int) -> tuple[Need, ...] | None:
     """Twice as much for one role, within `most` and within what the pool's machines have. None if that is no more."""
     pool, present = state.pools.get(job.pool_name), needs[role].memory
-    sizes = Sizes(machine.capacity for machine in {node.machine for node in pool.nodes.values()}) if pool else Sizes()
+    sizes = Sizes(map(size_of, {node.machine for node in pool.nodes.values()} if pool else ()))
+    # A gang may be sharing its cores, so only an ordinary task's are counted.
+    has_cores = counts_cores(state, pool) and sum(need.count for need in needs) == 1
+
+    def fits(memory: int) -> bool:
+        least = least_needs(GangRecord(needs=with_memory(memory)), counts_cores=has_cores)
+        return not (sizes and shortfall(least, sizes))
 
     def with_memory(memory: int) -> tuple[Need, ...]:
         return (*needs[:role], replace(needs[role], memory=memory), *needs[role + 1 :])
 
     # From the largest down, in steps that are worth another try.
     amounts = range(min(2 * present, most), present, -MIB)
-    first = bisect_left(amounts, True, key=lambda memory: not (sizes and shortfall(with_memory(memory), sizes)))
+    first = bisect_left(amounts, True, key=fits)
     return with_memory(amounts[first]) if first < len(amounts) else None
 
 
-def _times_in(size: Resources, need: Need) -> int:
+def times_in(size: Resources, need: Need) -> int:
     limits = [need.count]
+    if need.slots:
+        limits.append(size.slots // need.slots)
     if need.memory:
         limits.append(size.memory // need.memory)
     if need.gpus:

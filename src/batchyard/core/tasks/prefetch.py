@@ -1,7 +1,8 @@
 """Sends short tasks to a busy node ahead of time, so that a freed slot need not wait for a commit.
 
-That is done only while the core would choose the same itself: the pool is full, and one job is sure to get the next
-slot. As soon as that stops being true, the tasks are recalled. Until it starts, such a task is `active`.
+That is done only while the core would choose the same itself: the pool is full, one job is sure to get the next
+slot, and no other pool waits for the machine's cores. As soon as that stops being true, the tasks are recalled. Until
+it starts, such a task is `active`.
 """
 
 from heapq import merge
@@ -50,14 +51,16 @@ def reconcile_pool(state: State, pool: Pool) -> None:
     if job is not None:
         pool.prefetch_job = job.key
         for node in pool.to_prefetch.values():
-            if _takes_prefetch(job, node):
+            if _takes_prefetch(state, job, node):
                 _top_up(state, job, node)
     pool.to_prefetch.clear()
 
 
 def reconcile_node(state: State, node: Node) -> None:
-    if node.id in node.pool.prefetching and not _is_full_and_serving(node):
-        _recall(state, node)
+    # A node that has just come up may be the first that its pool has on the machine.
+    for each in node.machine.nodes.values() if _pools_compete(state) else (node,):
+        if each.id in each.pool.prefetching and not _may_hand_on(state, each):
+            _recall(state, each)
 
 
 def is_on_its_way_back(state: State, job: Job) -> bool:
@@ -110,21 +113,28 @@ def _job_to_prefetch(state: State, pool: Pool) -> Job | None:
     return job if is_uniform and job.waiting_manager is None and job.spec.max_parallel_tasks < 0 else None
 
 
-def _takes_prefetch(job: Job, node: Node) -> bool:
+def _takes_prefetch(state: State, job: Job, node: Node) -> bool:
     is_being_recalled = bool(node.prefetch) and node.id not in node.pool.prefetching
-    if node.rate.job != job.key or is_being_recalled or not _is_full_and_serving(node):
+    if node.rate.job != job.key or is_being_recalled or not _may_hand_on(state, node):
         return False
     return preparation.is_done(job, node)
 
 
-def _is_full_and_serving(node: Node) -> bool:
-    return node.is_schedulable and not node.free_slots
+def _may_hand_on(state: State, node: Node) -> bool:
+    if not node.is_schedulable or node.free_slots:
+        return False
+    others = node.machine.nodes.values() if _pools_compete(state) else ()
+    return not any(other.pool is not node.pool and other.pool.name in state.queues for other in others)
+
+
+def _pools_compete(state: State) -> bool:
+    return len(state.queues) > 1 and state.settings.is_cluster
 
 
 def _top_up(state: State, job: Job, node: Node) -> None:
     per_slot = min(HORIZON // max(node.rate.duration, 1), _MOST_PER_SLOT)
     wanted = min(
-        node.slots * per_slot,
+        node.record.used_slots * per_slot,
         node.rate.streak - PROVING_RUNS,
         (sum(map(len, job.ready.values())) + len(job.prefetch)) // len(node.pool.nodes),
     )

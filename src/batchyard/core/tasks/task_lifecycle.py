@@ -130,7 +130,7 @@ def unplace_all(job: Job) -> None:
 
 def allocate(state: State, job: Job, task: TaskRecord, node: Node, *, retry: bool = False) -> OrderRecord:
     """Give a task its resources on a node."""
-    directory, held = layout.task_directory(job.spec.id, task.id), queues.resources_on(node.pool, job, task)
+    directory, held = layout.task_directory(job.spec.id, task.id), queues.resources_on(node, job, task)
     order = orders.create(state, OrderKind.TASK, node, directory, job, task=task.key, resources=held, retry=retry)
     place(job, order)
     note_node(state, task, node)

@@ -1,12 +1,14 @@
 """The part of a task's record that only a gang has."""
 
+from collections.abc import Iterable
 from enum import StrEnum
+from itertools import groupby, islice
 
 import msgspec
 from msgspec import field
 
 from batchyard.model.records.common import Execution, Failure, Record
-from batchyard.model.resources import Resources, Share
+from batchyard.model.resources import Resources, Share, total
 from batchyard.model.times import Instant, Ticks
 
 
@@ -79,6 +81,8 @@ class GangRecord(Record, kw_only=True):
     one_per_node: bool = False
     # Whether its members may share the slots of a pool that has too few.
     oversubscribes: bool = False
+    # If not 0, its members are shared evenly among so many nodes.
+    nodes: int = 0
     # From 1; 0 until the first begins.
     attempt: int = 0
     # None while it holds no slots.
@@ -106,6 +110,25 @@ class GangRecord(Record, kw_only=True):
     collected: bool = False
     # Why the attempt before failed, if this one took its place at once. The members' output has been replaced.
     previous_failure: Failure | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(need.count for need in self.needs)
+
+    @property
+    def even_shares(self) -> list[int]:
+        """How many members lie on each of its `nodes`."""
+        each, more = divmod(self.size, self.nodes)
+        return [each + (position < more) for position in range(self.nodes)]
+
+    def bundled(self, bundles: Iterable[tuple[int, int | None]]) -> "GangRecord":
+        """A request with one part for each node, given its number of members and, if they share any, its slots."""
+        members, parts = iter(self.resources_by_rank), []
+        for count, slots in bundles:
+            together = total(islice(members, count))
+            parts.append(together if slots is None else together.with_slots(slots))
+        needs = tuple(Need.of(len(list(alike)), each) for each, alike in groupby(parts))
+        return GangRecord(needs=needs, one_per_node=True)
 
     @property
     def resources_by_rank(self) -> list[Resources]:

@@ -70,6 +70,8 @@ class GangSpec(Spec, frozen=True, kw_only=True):
     grace_period: Annotated[str, duration(longest=DAY)] = "PT10S"
     # With more members than its pool has slots, it takes them all and the members share them.
     oversubscribe: bool = False
+    # The members are shared evenly among exactly so many nodes, with consecutive ranks together.
+    nodes: Annotated[int, between(1, MOST_MEMBERS)] | None = None
     # Whether the members on a node have one working directory. Only a job with `run` settings can ask for that.
     shared_directory: bool = False
 
@@ -98,6 +100,8 @@ class GangSpec(Spec, frozen=True, kw_only=True):
                 raise PropertyError(("roles", position, "name"), f"the role {role.name} is listed twice", role.name)
         if (size := sum(role.num_tasks for role in self.roles)) > MOST_MEMBERS:
             raise PropertyError("roles", f"a gang may have {MOST_MEMBERS} members, and this one has {size}")
+        if self.nodes is not None and self.nodes > size:
+            raise PropertyError("nodes", f"each node needs a member, and the gang has only {size}", self.nodes)
         if self.framework is Framework.TENSORFLOW:
             self._check_for_tensorflow()
         if all(map(self.is_background, self.roles)):

@@ -1,0 +1,52 @@
+"""Whose turn it is, where the jobs of several pools wait for what a machine shares.
+
+`turn_of` is the one order across pools. A pool whose job has the turn takes all the room that it can use at that
+priority, and only then does the next pool get a look.
+"""
+
+from batchyard.core.state import State
+from batchyard.core.state.entities import Job, Node, Turn
+
+
+def turn_of(state: State, job: Job) -> Turn:
+    """The highest priority, then the job that holds least, and then the one that has waited longest for a start."""
+    held = job.millicores if state.settings.is_cluster else job.record.slot_counts.running
+    return -job.spec.priority, held, max(job.last_served, job.key)
+
+
+def take_next_pool(state: State) -> str | None:
+    """Of those that are marked to fill. Pools with no queue go first, as they can only let go of room."""
+    marked = state.pools_to_fill
+    if not marked:
+        return None
+    name = next(reversed(marked))
+    if len(marked) > 1 and name in state.queues:
+        name = min(marked, key=lambda each: _next_turn(state, each) or ())
+    state.unmark_to_fill(name)
+    return name
+
+
+def gives_way(state: State, job: Job) -> bool:
+    """Whether a job in another pool goes before this one. If so, this one's pool is filled again afterwards."""
+    if not state.pools_to_fill:
+        return False
+    own, others = turn_of(state, job), (name for name in state.pools_to_fill if name != job.pool_name)
+    if not any((turn := _next_turn(state, name)) and turn < own for name in others):
+        return False
+    state.mark_to_fill(job.pool_name, own)
+    return True
+
+
+def is_owed_cores(state: State, job: Job, node: Node, slots: int) -> bool:
+    """Whether another pool's job holds cores there that should pass to this one, and would not then pass back."""
+    priority, held, _ = turn_of(state, job)
+    after = priority, held and held + round(1000 * node.cores_for(slots))
+    others = (order for other in node.machine.busy if other is not node for order in other.orders.values())
+    holders = (state.jobs_by_key.get(order.job) for order in others if order.slots)
+    return any(holder is not None and after < turn_of(state, holder)[:2] for holder in holders)
+
+
+def _next_turn(state: State, pool_name: str) -> Turn | None:
+    if not (queue := state.queues.get(pool_name)):
+        return None
+    return state.pools_to_fill[pool_name] or turn_of(state, state.jobs_by_key[queue[0][-1]])
