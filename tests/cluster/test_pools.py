@@ -1,6 +1,7 @@
 """Pools pick machines by their size, lay their nodes on different ones, and share them with other pools."""
 
 from tests.sdk15.builders import QUICKLY, task
+from tests.support.hosts import SHARED
 
 
 def names(cluster, pool):
@@ -36,3 +37,9 @@ def test_a_resize_takes_no_machine_of_another_size_nor_one_twice_and_can_be_stop
     assert pool.read().allocation_state == "resizing"
     batch.begin_stop_pool_resize(pool.id, **QUICKLY).result()
     assert [cluster.host_at(node.ip_address).name for node in pool.nodes()] == ["big"]
+
+
+def test_the_default_pool_lists_each_machines_node_at_its_own_size(cluster):
+    assert cluster.run_in(SHARED, "run", "--no-files", "--", "true").returncode == 0
+    rows = [line.split("\t") for line in cluster.run_in(SHARED, "nodes", "default").stdout.splitlines()]
+    assert sorted(int(row[5]) for row in rows if row[0] == "default") == [2, 32]

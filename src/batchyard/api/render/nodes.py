@@ -42,6 +42,8 @@ def node(base: str, owner: PoolRecord, record: NodeRecord, recent: list[tuple[st
         totalTasksSucceeded=record.tasks_succeeded,
         runningTasksCount=record.running_tasks,
         runningTaskSlotsCount=record.used_slots,
+        # Batchyard's own, for the default pool, whose nodes differ.
+        taskSlots=record.slots,
         recentTasks=[_recent_task(base, *entry) for entry in recent] or None,
         startTask=record.start_task and passwords.hidden(record.start_task),
         startTaskInfo=record.start_task_info and run_with_retries(record.start_task_info),

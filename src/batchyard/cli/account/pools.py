@@ -54,7 +54,7 @@ def show_node(client: Client, display: Display, pool_id: str, node_id: str) -> N
         "State": state(_node_state(node)),
         "Address": node.get("ipAddress"),
         "Priority": None if node["isDedicated"] else "low",
-        "Slots": pool["taskSlotsPerNode"],
+        "Slots": _slots(pool, node),
         "Slots used": node["runningTaskSlotsCount"],
         "Tasks run": node["totalTasksRun"],
         "Tasks succeeded": node["totalTasksSucceeded"],
@@ -91,9 +91,13 @@ def _node_rows(client: Client, pools: Iterable[Json]) -> Iterator[tuple[Json, tu
     for pool in pools:
         with ignoring("PoolNotFound"):  # It was deleted after it was listed.
             for node in client.items(route("pools", pool["id"], "nodes")):
-                load = node["runningTasksCount"], node["runningTaskSlotsCount"], pool["taskSlotsPerNode"]
+                load = node["runningTasksCount"], node["runningTaskSlotsCount"], _slots(pool, node)
                 cells = pool["id"], node["id"], state(_node_state(node)), *load, _trouble(node)
                 yield node | {"poolId": pool["id"]}, cells
+
+
+def _slots(pool: Json, node: Json) -> int:
+    return int(node.get("taskSlots", pool["taskSlotsPerNode"]))
 
 
 def _node_state(node: Json) -> str:
