@@ -1,4 +1,4 @@
-"""Compare the rate of short tasks on Ray with the local engine's, and time the requeue after a power cut."""
+"""Compare the rate of short tasks on Ray with the local engine's, and time the recovery from two faults."""
 
 import argparse
 import os
@@ -37,18 +37,30 @@ def compare(client: Client, directory: Path, tasks: int, rounds: int) -> float:
     return statistics.median(ratios)
 
 
-def time_power_cut(client: Client, cluster: Cluster) -> None:
-    def task() -> dict:
-        return client.get("/jobs/short/tasks/long")
+def long_task(client: Client) -> dict:
+    return client.get("/jobs/short/tasks/long")
 
-    client.request("POST", "/jobs/short/tasks", body={"id": "long", "commandLine": "sleep infinity"})
-    wait_for(lambda: task()["state"] == "running")
+
+def time_network_cut(client: Client, cluster: Cluster) -> None:
+    seconds = cluster.lease - 1
+    cluster.server.host.disconnect()
+    time.sleep(seconds)
+    cluster.server.host.reconnect()
+    start = time.perf_counter()
+    cluster.wait_whole()
+    whole = time.perf_counter() - start
+    print(f"The server's host cut off for {seconds} s: all machines are up {whole:.1f} s after it", flush=True)
+    if long_task(client)["executionInfo"]["requeueCount"]:
+        sys.exit("A cut shorter than the lease interrupted a task.")
+
+
+def time_power_cut(client: Client, cluster: Cluster) -> None:
     (node,) = client.items("/pools/short/nodes")
     start = time.perf_counter()
     cluster.host_at(node["ipAddress"]).cut_power()
-    wait_for(lambda: task()["executionInfo"]["requeueCount"], cluster.lease + PATIENCE)
+    wait_for(lambda: long_task(client)["executionInfo"]["requeueCount"], cluster.lease + PATIENCE)
     requeued = time.perf_counter() - start
-    wait_for(lambda: task()["state"] == "running", PATIENCE)
+    wait_for(lambda: long_task(client)["state"] == "running", PATIENCE)
     running = time.perf_counter() - start
     print(f"Power cut, lease {cluster.lease} s: requeued after {requeued:.1f} s, running again after {running:.1f} s")
 
@@ -63,6 +75,9 @@ def main() -> None:
         cluster = Cluster(network, {"ash": [], "birch": []}, arguments.lease)
         with cluster.server.client() as client:
             ratio = compare(client, Path(directory), arguments.tasks, arguments.rounds)
+            client.request("POST", "/jobs/short/tasks", body={"id": "long", "commandLine": "sleep infinity"})
+            wait_for(lambda: long_task(client)["state"] == "running")
+            time_network_cut(client, cluster)
             time_power_cut(client, cluster)
     if ratio < LOWEST_RATIO:
         sys.exit(f"The ratio is below the target of {LOWEST_RATIO}.")

@@ -10,7 +10,7 @@ from tests.support.cluster import PATIENCE
 from tests.support.waiting import wait_for
 
 # Ray declares a silent node dead well within it.
-LONGER_LEASE = 18
+LONGER_LEASE = 15
 STUBBORN = "trap '' TERM; "
 STRAY = "setsid sleep 600 &"
 
@@ -87,21 +87,24 @@ def test_a_cut_off_machine_stops_its_task_before_it_runs_elsewhere_though_the_le
     witness.check({"t": 2})
 
 
-@pytest.mark.parametrize("name", ["head", "big"])
-def test_a_cut_just_shorter_than_the_lease_costs_no_task_though_ray_gives_the_nodes_up(cluster, scene, witness, name):
+def test_a_cut_just_shorter_than_the_lease_costs_no_task_though_ray_gives_the_nodes_up(cluster, scene, witness):
     cluster.restart_server("--lease", LONGER_LEASE)
     pool = scene.pool(nodes=2, slots=2, fill="spread")
-    job, nodes, before, on_ray = scene.job(pool), pool.node_ids(), identities(cluster), ray_nodes(cluster)
+    job, nodes, before = scene.job(pool), pool.node_ids(), identities(cluster)
     job.add(gang("gang", witness.script("rank$BATCHYARD_RANK")), *(task(each, witness.script()) for each in "ab"))
     runs = dict.fromkeys(["rank0", "rank1", "a", "b"], 1)
     assert {witness.wait_run(each) for each in runs} == cluster.hosts.keys()
 
-    host = cluster.hosts.get(name, cluster.server.host)
-    host.disconnect()
-    time.sleep(LONGER_LEASE - 0.5)
-    host.reconnect()
-    wait_for(lambda: ray_nodes(cluster).get("big") not in (None, on_ray["big"]), PATIENCE)
-    cluster.wait_whole()
+    def cut(host):
+        given_up = ray_nodes(cluster)["big"]
+        host.disconnect()
+        time.sleep(LONGER_LEASE - 0.5)
+        host.reconnect()
+        wait_for(lambda: ray_nodes(cluster).get("big") not in (None, given_up), PATIENCE)
+        cluster.wait_whole()
+
+    cut(cluster.server.host)
+    cut(cluster.hosts["big"])
     assert set(job.states().values()) == {"running"}
     witness.release()
     check_success(job, {"gang": 0, "a": 0, "b": 0})
