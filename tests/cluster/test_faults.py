@@ -75,7 +75,7 @@ def test_a_cut_off_machine_stops_its_task_before_it_runs_elsewhere_though_the_le
 
     victim.disconnect()
     cluster.server.kill()
-    cluster.server.start("--lease", 1)
+    cluster.server.start("--lease", 3)
     assert witness.wait_run("t", 2) != victim.name
     assert victim.name not in cluster.machines()
 

@@ -152,14 +152,14 @@ class LeaseWatch:
     ) -> list[str]:
         """The machines that have surely stopped, by one read of the table.
 
-        `lengths` names those to watch, each with the lease that it last said it had, for a head that has no entry.
+        `lengths` names those to watch, each with the lease that the server has on record, in case the head lost its entry.
         """
         earlier, self._sightings = self._sightings, {}
         ended = []
         for machine, length in lengths.items():
             renewal, sighting = renewals.get(machine), earlier.get(machine)
             if sighting is None or sighting.renewal != renewal:
-                seconds = renewal.seconds if renewal else length + SLACK_SECONDS
+                seconds = max(renewal.seconds if renewal else 0, length + SLACK_SECONDS)
                 self._sightings[machine] = _Sighting(renewal, answered + seconds + MARGIN_SECONDS)
             elif asked > sighting.stopped_by:
                 ended.append(machine)

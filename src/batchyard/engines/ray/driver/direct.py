@@ -195,25 +195,17 @@ class DirectEngine:
         for connection in list(self._connections.values()):
             if not cluster.is_alive(connection.host.id):
                 self._drop(connection)
-        addresses = {cluster.hosts[each.host].address for each in self._missing() if each.host in cluster.hosts}
+        # A machine whose host has died may be back at the same address, with a new Ray node.
+        away = (cluster.hosts.get(known.host) for name, known in self._known.items() if name not in self._speakers)
+        addresses = {host.address for host in away if host is not None and not host.alive}
+        kept = {known.host for known in self._known.values()}
         for host in cluster.hosts.values():
-            # On a shared cluster: an earlier server took it, or it may be a machine that is back with a new Ray node.
-            seems_ours = host.id not in self._tried and (actor_name(host.id) in actors or host.address in addresses)
-            if not cluster.shared or seems_ours:
+            has_signs = host.id in kept or actor_name(host.id) in actors or host.address in addresses
+            if not cluster.shared or (has_signs and host.id not in self._tried):
                 self._take(host)
         # These wait for a host that is dead, were given back while Ray was creating them, or are of an earlier release.
         for name in actors.difference(map(actor_name, self._connections)):
             self._remove_actor(name, erases=False)
-
-    def _missing(self) -> list[KnownMachine]:
-        """Those whose host, as far as is known, has no actor that answers or is being waited for."""
-        connections = self._connections
-        return [
-            known
-            for name, known in self._known.items()
-            if name not in self._speakers and known.host not in connections
-            if not self._cluster.is_alive(known.host) or known.host not in self._tried
-        ]
 
     async def _declare_losses(self) -> None:
         table, longest = self._lease_table, self._settings.lease_seconds

@@ -22,7 +22,7 @@ _POLL_SECONDS = 0.5
 _SECONDS_BETWEEN_TRIES = 5
 # The head hands these to every node.
 _SYSTEM_CONFIG = {
-    # A silent machine is declared dead after about 9 seconds, rather than a minute.
+    # A silent machine is declared dead after about 9 seconds, rather than a minute. That ends none of its tasks.
     "health_check_initial_delay_ms": 1000,
     "health_check_period_ms": 1000,
     "health_check_timeout_ms": 2000,

@@ -24,6 +24,8 @@ SECRET_VARIABLE = "BATCHYARD_JOIN_SECRET"
 COMMON_VARIABLES = {
     # Ray's processes, the server among them, would exit after a minute without the head. The lease decides instead.
     "RAY_gcs_rpc_server_reconnect_timeout_s": str(7 * 24 * 3600),
+    # After a cut, TCP can stay silent for as long again. So a connection that is unanswered for this long is made anew.
+    "RAY_grpc_client_keepalive_timeout_ms": "10000",
     "RAY_USAGE_STATS_ENABLED": "0",
     # Should Ray's reporter run after all, it would send one report to say that they are off.
     "RAY_USAGE_STATS_REPORT_URL": "",
