@@ -77,8 +77,8 @@ def test_a_move_that_is_not_in_the_table_is_refused(yard):
     state = yard.core.state
     job = state.job("job")
     task = state.task(job, "train")
-    with pytest.raises(AssertionError, match="is running, and cannot await_preparation"):
-        task_lifecycle.await_preparation(state, job, task)
+    with pytest.raises(AssertionError, match="is running, and cannot reactivate"):
+        task_lifecycle._move(state, job, task, task_lifecycle.TaskEvent.REACTIVATE)
     with pytest.raises(AssertionError, match="cannot go from running to uploading"):
         GangState(state, task).enter(GangPhase.UPLOADING)
     assert (task.state, task.gang.phase) == (TaskState.RUNNING, GangPhase.RUNNING)

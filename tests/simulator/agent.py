@@ -27,6 +27,7 @@ from batchyard.model.protocol.messages import (
     Recall,
     Resync,
     Returned,
+    Save,
     SendGangStatus,
     Stop,
     Upload,
@@ -61,6 +62,8 @@ class Agent:
         self.host_id, self.uid = SUBMITTER.host_id, int(SUBMITTER.uid)
         # The private directories that hold files, as job, task and generation; and whether a launch writes any.
         self.private = set()
+        # Those of them with files that storage lacks.
+        self.unsaved = set()
         self.writes_files = lambda launch: True
         self.link = None
         # By port, the node (or the Clear that is freeing it) and the directory.
@@ -138,14 +141,22 @@ class Agent:
 
     def end_upload(self, order, *, fails=False, stopped=False):
         upload = self.uploads.pop(order)
+        if isinstance(upload, Save):
+            if not (fails or stopped):
+                self.unsaved.discard(_private(upload))
+            self._finish(Uploaded, order, self._clock(), failure=_NOT_UPLOADED if fails else None, stopped=stopped)
+            return
         launch = upload.launch
         has_failed = not stopped and (fails or launch.directory not in self.disk.get(launch.node_id, ()))
         files = None
         if isinstance(upload, Collect) and not stopped:
             written = int(_private(launch) in self.private)
             files = FileTally(outputs=written) if upload.patterns and not has_failed else FileTally(left=written)
+        if is_complete := files is not None and not files.left and launch.private.local_ranks == (launch.private.rank,):
+            self.unsaved.discard(_private(launch))
+        failure = _NOT_UPLOADED if has_failed else None
         self._finish(
-            Uploaded, order, self._clock(), failure=_NOT_UPLOADED if has_failed else None, stopped=stopped, files=files
+            Uploaded, order, self._clock(), failure=failure, stopped=stopped, files=files, is_complete=is_complete
         )
 
     def discard(self, discard):
@@ -155,6 +166,7 @@ class Agent:
             if job != discard.job
             or (discard.task is not None and (task != discard.task or generation >= discard.generation))
         }
+        self.unsaved &= self.private
 
     def fill_disk(self, *, full):
         self.shortage = _SHORTAGE if full else None
@@ -266,6 +278,7 @@ class Agent:
                 Probe: self._probe,
                 Upload: self._upload,
                 Collect: self._upload,
+                Save: self._save,
             }
             ways[type(command)](command)
 
@@ -278,12 +291,15 @@ class Agent:
 
     def _launch(self, launch):
         self._witness.launching(self, launch)
+        if launch.private:
+            self._witness.runs_seen.entering(self, launch, _private(launch))
         if launch.node_id not in self.disk or self._refuses() or _lacks_a_package(launch):
             self._finish(Finished, launch.order, self._clock(), failure=_REFUSED)
         else:
             self.disk[launch.node_id].add(launch.directory)
             if launch.private and self.writes_files(launch):
                 self.private.add(_private(launch))
+                self.unsaved.add(_private(launch))
             self.processes[launch.order] = Process(launch, self._clock())
             if shipping := self._witness.shipping:
                 shipping.start(self, launch)
@@ -292,6 +308,11 @@ class Agent:
     def _upload(self, upload):
         self._witness.uploading(self, upload)
         self.uploads[upload.order] = upload
+
+    def _save(self, save):
+        writers = [process for process in self.running if _private(process.launch) == _private(save)]
+        assert all(process.dying for process in writers), f"a directory is saved while its task runs: {save}"
+        self.uploads[save.order] = save
 
     def _lease(self, request):
         """The lowest ports are taken, so that one which is given up too early is soon shared."""

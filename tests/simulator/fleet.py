@@ -69,7 +69,7 @@ class Fleet(World):
         """What it had not reported is as if it had never happened, though it may yet tell of it when it returns."""
         self.next_commit_fails = False
         self.break_link(agent)
-        if agent not in self.agents:
+        if agent not in self.agents or agent.link is not None:
             return
         self.note("is lost", agent.name)
         for node in self.view.nodes.values():
@@ -88,6 +88,7 @@ class Fleet(World):
         if agent.name not in self.view.machines:
             # No discard was kept for a machine that the core had forgotten.
             agent.private.clear()
+            agent.unsaved.clear()
         self.down.remove(agent)
         self._start(agent)
 
@@ -114,12 +115,17 @@ class Fleet(World):
     def _give_back(self, agent):
         self.note("is given back", agent.name)
         assert not agent.running, f"{agent.name} is given back while it runs {agent.running}"
+        for _, task, generation in agent.unsaved:
+            record = self.view.tasks.get(task)
+            is_wanted = record is not None and generation >= record.private.kept_from
+            assert not is_wanted, f"{agent.name} is given back with the only copy of the files of {record}"
         self.given_back += 1
         self.agents.remove(agent)
         self.in_reach.discard(agent.name)
         agent.link = None
         agent.restart(cleanly=False)
         agent.private.clear()
+        agent.unsaved.clear()
         self.spare.append(agent)
 
 

@@ -12,6 +12,8 @@ class RunWitness:
         self.notifying, self.noticed = set(), set()
         self._addresses = {}
         self._fresh = set()
+        # By private directory, the last try that each agent began there.
+        self._entered = {}
 
     def asked(self, operation, arguments):
         """Hears of each request that was not refused."""
@@ -29,6 +31,7 @@ class RunWitness:
             if old is not None and task.private.generation != old.private.generation:
                 has_expired = task.state is TaskState.COMPLETED or old.state is TaskState.COMPLETED
                 is_wanted = has_expired or view.jobs[task.job].spec.id.lower() in self._fresh
+                is_wanted |= len(task.private.missed) > len(old.private.missed)
                 assert is_wanted, f"a task loses its private directory between tries: {task}"
         self._fresh.clear()
 
@@ -44,6 +47,17 @@ class RunWitness:
             )
             is_theirs = run.submitter is None or run.submitter.uid == str(agent.uid)
             assert is_theirs, f"{order} runs as another user than its submitter"
+
+    def entering(self, agent, launch, directory):
+        entered = self._entered.setdefault(directory, {})
+        for other, number in entered.items():
+            is_left_behind = other is not agent and number < launch.try_number and directory in other.unsaved
+            assert not is_left_behind, f"a try starts without the files that are on {other.name}: {launch}"
+            is_stale = other is not agent and entered.get(agent, 0) <= number < launch.try_number
+            assert not (is_stale and directory in other.private and launch.private.moved <= number), (
+                f"a try starts from an outdated directory: {launch}"
+            )
+        entered[agent] = launch.try_number
 
     def discarding(self, view, discard):
         job, task = view.jobs.get(discard.job), view.tasks.get(discard.task)

@@ -11,7 +11,7 @@ from batchyard.core.orders.commands import commands_for
 from batchyard.core.pools import machines, node_lifecycle
 from batchyard.core.state import State
 from batchyard.core.state.entities import Machine, Node
-from batchyard.core.tasks import prefetch, preparation, task_lifecycle, tries
+from batchyard.core.tasks import directories, prefetch, preparation, task_lifecycle, tries
 from batchyard.model import layout
 from batchyard.model.protocol.messages import (
     AnyResult,
@@ -99,6 +99,7 @@ def lose(state: State, name: str) -> None:
     for node in machine.nodes.values():
         node_lifecycle.strand(state, node)
     _answer_for(state, machine)
+    directories.catch_up(state, machine, set())
     # Any of these may have started unheard, and sent some of its log. So each counts as an interrupted try.
     for order in [order for node in machine.nodes.values() for order in node.prefetch.values()]:
         report = outcomes.cut_short(order, state.now)
@@ -125,7 +126,9 @@ def _answer_for(state: State, machine: Machine) -> None:
 def _record(state: State, machine: str, report: Result) -> None:
     """A report that comes late or twice names an order that is no longer open, and changes nothing."""
     state.unit_of_work.confirm(machine, report.order)
-    if order := state.orders.get(report.order):
+    if report.order in state.machines[machine].saves.running:
+        directories.finish_save(state, state.machines[machine], report)
+    elif order := state.orders.get(report.order):
         if order.kind is OrderKind.TASK and isinstance(report, Finished):
             prefetch.note_rate(state, order, report)
         _finish(state, order, report)
@@ -203,7 +206,8 @@ def _greet(state: State, name: str, hello: Hello) -> None:
     state.unit_of_work.send(
         name, Welcome(session=hello.session, environment=state.environment, settings=state.settings.agents)
     )
-    _send_what_is_missing(state, machine, unfinished)
+    directories.catch_up(state, machine, unfinished)
+    _send_what_is_missing(state, machine, unfinished - machine.saves.running.keys())
     if state.settings.is_cluster:
         _erase_departed_nodes(state, machine, hello)
     machines.join_default_pool(state, machine)

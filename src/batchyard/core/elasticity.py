@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from batchyard.core.pools import machines
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job, Machine, Node, Pool
-from batchyard.core.tasks import eligibility
+from batchyard.core.tasks import directories, eligibility
 from batchyard.model.protocol.fleet import Shape
 from batchyard.model.records import Need, NodePhase, Readiness
 from batchyard.model.resources import Resources
@@ -134,5 +134,6 @@ def _give_back_if_due(state: State, machine: Machine, *, is_needed: bool) -> Ins
     due = machine.idle_since + (LOST_TIME if record.lost else IDLE_TIME)
     if state.now < due:
         return due
-    machines.retire(state, machine)
+    if record.lost or directories.evacuate(state, machine):
+        machines.retire(state, machine)
     return UNLIMITED

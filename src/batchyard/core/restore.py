@@ -66,5 +66,6 @@ def _restore_order(state: State, order: OrderRecord) -> None:
         task_lifecycle.place(job, order)
         if order.sent is None and order.kind is OrderKind.TASK:
             job.job_nodes[order.node_id].waiting[order.key] = order
+            state.mark_dirty(job.job_nodes[order.node_id])
     elif order.kind in (OrderKind.PREPARATION, OrderKind.RELEASE):
         job.job_nodes[order.node_id].order = order

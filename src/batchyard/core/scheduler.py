@@ -16,8 +16,8 @@ from batchyard.core.placement import placer, turns
 from batchyard.core.pools import autoscaling, machines, node_lifecycle, pool_operations
 from batchyard.core.restore import restore
 from batchyard.core.state import State
-from batchyard.core.state.entities import Gang, Job, JobNode, Machine, Node, Pool, Scaler, Schedule
-from batchyard.core.tasks import preparation, retention
+from batchyard.core.state.entities import Gang, Job, JobNode, Machine, Node, Pool, Saves, Scaler, Schedule
+from batchyard.core.tasks import directories, preparation, retention
 from batchyard.model.protocol.fleet import Fleet
 from batchyard.model.protocol.messages import Command
 from batchyard.model.settings import Settings
@@ -36,6 +36,7 @@ _RECONCILERS: dict[type, Callable[[State, Any], None]] = {
     Gang: gang_lifecycle.reconcile,
     Schedule: schedules.reconcile,
     Scaler: autoscaling.reconcile,
+    Saves: directories.reconcile,
     int: orders.reconcile,
 }
 

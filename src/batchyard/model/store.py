@@ -103,6 +103,9 @@ class Store(Protocol):
 
     def expired_tasks(self, now: Instant, limit: int, since: Instant = 0) -> list[TaskRecord]: ...
 
+    def tasks_unsaved_on(self, machine: str, limit: int) -> list[TaskRecord]:
+        """Those with a private directory that may exist only there. A task in its first try is not among them."""
+
     def next_expiry(self, since: Instant = 0) -> Instant | None:
         """It may be too early while the rows of a large deleted job remain, but is never too late."""
 

@@ -70,6 +70,9 @@ class GarbageCollector:
             await self._service.logs.discard(job, None if whole else tries)
         if whole and whole.outputs_folder:
             await asyncio.to_thread(self._storage.outputs.remove, whole.outputs_folder)
+        for each in due:
+            if each.task and each.outputs_folder:
+                await asyncio.to_thread(self._storage.saved.discard, each.outputs_folder, each.task, each.generation)
         if any(each.has_directories for each in due):
             generations = {each.task or 0: each.generation for each in due if each.has_directories}
             await self._ask_machines(DiscardDirectories(job=job, tasks=None if whole else generations), lost)

@@ -1,4 +1,4 @@
-"""The account's own storage: containers of files, jobs' outputs, and application packages.
+"""The account's own storage: containers of files, jobs' outputs, saved directories, and application packages.
 
 It owns one folder of the data directory and never touches the database. Its methods wait for the disk, so the server
 calls them from threads.
@@ -10,6 +10,7 @@ from batchyard.storage.containers import BlobStore
 from batchyard.storage.disk import Inbox
 from batchyard.storage.outputs import OutputStore
 from batchyard.storage.packages import Packages
+from batchyard.storage.saved import SavedDirectories
 
 
 class Storage:
@@ -19,4 +20,5 @@ class Storage:
         self.inbox = Inbox(directory / "incoming")
         self.containers = BlobStore(directory / "containers")
         self.outputs = OutputStore(self.containers, self.inbox)
+        self.saved = SavedDirectories(self.containers, self.inbox)
         self.packages = Packages(directory / "packages")

@@ -88,6 +88,16 @@ class BlobStore:
                 shutil.rmtree(target)
         self._settle([target.parent])
 
+    def rename_folder(self, container: str, folder: str, new_name: str) -> None:
+        """It need not exist."""
+        source, target = self.path(container, folder), self.path(container, new_name)
+        with self._changing, needing_room():
+            if not source.is_dir():
+                return
+            make_directories(target.parent)
+            source.rename(target)
+        self._settle([target.parent, source.parent])
+
     def rename_all(self, container: str, sources: Mapping[str, str], *, keep_sources: bool = False) -> None:
         """Give each name the file that `sources` has for it, if that exists."""
         filled, emptied = set(), set()

@@ -1,12 +1,14 @@
 """The outputs of `run`'s jobs. Containers hold only plain files, so an index beside them keeps all the rest.
 
-    FOLDER/TASK/PATH                                     the task's outputs
-    FOLDER/.directories/TASK/GENERATION/RANK/TRY/PATH    what an agent has uploaded
-    FOLDER/.directories/TASK/GENERATION/RANK.json        its index: modes, links, folders, and which are outputs
+    FOLDER/TASK/PATH                                         the task's outputs
+    FOLDER/.directories/TASK/KEY.GENERATION/RANK/TRY/PATH    what an agent has uploaded
+    FOLDER/.directories/TASK/KEY.GENERATION/RANK.json        its index: modes, links and folders
 
 An agent uploads files and then commits their index, which is what changes the outputs. A task with one directory has
 its files moved there. A gang's are linked, as another rank's commit may yet change where they belong. A commit that
 is cut short is completed by the same one again.
+
+A deleted task's outputs stay. When a task with another key turns up under its id, they become TASK.deleted-KEY's.
 """
 
 import threading
@@ -40,10 +42,14 @@ class OutputStore:
         names = {name for place in places for name in self._containers.children(OUTPUTS_CONTAINER, place)}
         return sorted(name for name in names if not name.startswith("."))
 
-    def entries(self, folder: str, task_id: str) -> list[Entry]:
-        """A task's outputs, with paths that start with its id. A file needs no index to be one."""
+    def entries(self, folder: str, task_id: str, task: int | None) -> list[Entry]:
+        """A task's outputs, with paths that start with its id. A file needs no index to be one.
+
+        `task` is its key, or None if it has been deleted.
+        """
         with self._changing:
-            known = _arranged(index.directory for index in self._indexes(folder, task_id))
+            indexes = self._indexes(folder, task_id) if task is None else self._claim(folder, task_id, task)
+            known = _arranged(index.directory for index in indexes)
             blobs = list(self._containers.below(OUTPUTS_CONTAINER, f"{folder}/{task_id}"))
         entries = [
             Entry(path=f"{task_id}/{path}", kind=entry.kind, mode=entry.mode, target=entry.target)
@@ -56,22 +62,25 @@ class OutputStore:
             entries.append(Entry(path=path, mode=indexed.mode if indexed else None, size=blob.size, blob=blob.name))
         return sorted(entries, key=lambda entry: entry.path)
 
-    def directories(self, folder: str, task_id: str) -> list[Directory]:
+    def directories(self, folder: str, task_id: str, task: int) -> list[Directory]:
         """What is stored of a task's directories, with each file's present name. Deleted files are left out."""
         with self._changing:
-            return [self._located(folder, task_id, index) for index in self._indexes(folder, task_id)]
+            return [self._located(folder, task_id, index) for index in self._claim(folder, task_id, task)]
 
     def commit(self, folder: str, task_id: str, sent: Directory) -> None:
         """Unless the directory is whole, the entries that it lacks stay as the last commit had them."""
-        home = stored_folder(folder, task_id, sent.generation, sent.rank)
+        home = stored_folder(folder, task_id, sent.task, sent.generation, sent.rank)
         entries = [
             replace(each, blob=f"{home}/{sent.number}/{each.path}" if each.kind is Kind.FILE else "")
             for each in sent.entries
         ]
         is_moved = len(sent.ranks) == 1
         with self._changing:
-            others = []
-            for index in self._indexes(folder, task_id):
+            others, indexes = [], self._claim(folder, task_id, sent.task)
+            if any(index.directory.number > sent.number for index in indexes):
+                # It was on its way while the task went on elsewhere.
+                return
+            for index in indexes:
                 is_replaced = (index.directory.generation, index.directory.rank) == (sent.generation, sent.rank)
                 if index.is_moved and not (is_replaced and is_moved):
                     self._withdraw(folder, task_id, index.directory)
@@ -84,10 +93,21 @@ class OutputStore:
             self._publish(f"{folder}/{task_id}", _arranged([directory, *others]), move=is_moved)
             self._keep_only(home, {entry.blob for entry in entries})
 
-    def remove(self, folder: str, task_id: str | None = None) -> None:
-        """All that is stored of a job, or of one of its tasks."""
-        for place in (folder,) if task_id is None else (f"{folder}/{task_id}", f"{folder}/{STORED}/{task_id}"):
-            self._containers.delete_folder(OUTPUTS_CONTAINER, place)
+    def remove(self, folder: str) -> None:
+        """All that is stored of a job."""
+        self._containers.delete_folder(OUTPUTS_CONTAINER, folder)
+
+    def _claim(self, folder: str, task_id: str, task: int) -> list[_Index]:
+        """The task's own indexes, once those of an earlier task with its id are out of the way."""
+        indexes = self._indexes(folder, task_id)
+        # The outputs go first, so a crash in between leaves the indexes to say that there is more to do.
+        for key, generation in sorted({(each.directory.task, each.directory.generation) for each in indexes}):
+            if key < task:
+                new_id, name = f"{task_id}.deleted-{key}", f"{key}.{generation}"
+                self._containers.rename_folder(OUTPUTS_CONTAINER, f"{folder}/{task_id}", f"{folder}/{new_id}")
+                old, new = (f"{folder}/{STORED}/{each}/{name}" for each in (task_id, new_id))
+                self._containers.rename_folder(OUTPUTS_CONTAINER, old, new)
+        return [index for index in indexes if index.directory.task == task]
 
     def _publish(self, place: str, outputs: dict[str, Entry], *, move: bool) -> None:
         sources = {f"{place}/{path}": entry.blob for path, entry in outputs.items() if entry.kind is Kind.FILE}
@@ -132,14 +152,18 @@ class OutputStore:
         return indexes
 
     def _write(self, folder: str, task_id: str, index: _Index) -> None:
-        home = stored_folder(folder, task_id, index.directory.generation, index.directory.rank)
+        directory = index.directory
+        home = stored_folder(folder, task_id, directory.task, directory.generation, directory.rank)
         with closing(self._inbox.begin()) as draft:
             draft.write(msgspec.json.encode(index))
             self._containers.put(OUTPUTS_CONTAINER, f"{home}.json", draft)
 
 
 def _arranged(directories: Iterable[Directory]) -> dict[str, Entry]:
-    outputs = ((each.rank, entry) for each in latest(list(directories)) for entry in each.entries if entry.is_output)
+    last = latest(list(directories))
+    number = max((each.number for each in last), default=0)
+    obsolete = {version for each in last if each.number == number for version in each.obsolete}
+    outputs = ((each.rank, entry) for each in last for entry in each.entries if entry.version not in obsolete)
     return {path: entry for path, (_, entry) in arrange(outputs).items()}
 
 

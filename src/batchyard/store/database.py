@@ -166,6 +166,13 @@ class Database:
         query = f"SELECT record {_EXPIRING_TASKS} AND expires BETWEEN ? AND ? ORDER BY expires LIMIT ?"
         return self._load(TaskRecord, query, since, now, limit)
 
+    def tasks_unsaved_on(self, machine: str, limit: int) -> list[TaskRecord]:
+        query = """
+            SELECT record FROM unsaved JOIN tasks ON key = task
+            WHERE machine = ? AND job NOT IN purges ORDER BY task LIMIT ?
+        """
+        return self._load(TaskRecord, query, machine, limit)
+
     def next_expiry(self, since: Instant = 0) -> Instant | None:
         query = "SELECT expires, job IN purges FROM tasks WHERE expires >= ? ORDER BY expires LIMIT ?"
         for number, (expires, is_deleted) in enumerate(self._stream(query, since, _MOST_PASSED_OVER), start=1):

@@ -75,6 +75,10 @@ MIGRATIONS = (
     CREATE TABLE job_secrets (job INTEGER PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE discards (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
 
+    -- The machines that may have the only copy of a task's private directory.
+    CREATE TABLE unsaved (task INTEGER NOT NULL, machine TEXT NOT NULL, PRIMARY KEY (task, machine)) WITHOUT ROWID;
+    CREATE INDEX unsaved_by_machine ON unsaved (machine);
+
     -- Earlier tries left no record, so the numbers start with the one that is under way.
     UPDATE tasks SET record = json_set(record, '$.tries', 1) WHERE state = 'running';
 

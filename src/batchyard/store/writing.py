@@ -66,6 +66,7 @@ def task_deletions(keys: list[tuple[object, ...]]) -> Iterator[Statement]:
     yield "DELETE FROM tasks WHERE key = ?", keys
     yield "DELETE FROM task_specs WHERE key = ?", keys
     yield "DELETE FROM tries WHERE task = ?", keys
+    yield "DELETE FROM unsaved WHERE task = ?", keys
 
 
 def _account_rows(changes: Changes) -> Iterator[Statement]:
@@ -105,6 +106,10 @@ def _rare_rows(changes: Changes) -> Iterator[Statement]:
 
 def _job_contents(changes: Changes, gone_jobs: set[int], gone_tasks: set[int]) -> Iterator[Statement]:
     yield _PUT_TASK, [_task_row(task) for task in _kept(changes.tasks) if task.key not in gone_tasks]
+    if tasks := [task for task in _kept(changes.tasks) if _may_have_left_files(task) and task.key not in gone_tasks]:
+        yield "DELETE FROM unsaved WHERE task = ?", [(task.key,) for task in tasks]
+        copies = [(task.key, copy.machine) for task in tasks for copy in task.private.unsaved]
+        yield "INSERT OR IGNORE INTO unsaved VALUES (?, ?)", [*copies]
     yield (
         "REPLACE INTO task_specs VALUES (?, ?)",
         [(key, _json(spec)) for key, spec in changes.task_specs.items() if key not in gone_tasks],
@@ -125,6 +130,12 @@ def _job_contents(changes: Changes, gone_jobs: set[int], gone_tasks: set[int]) -
         "INSERT OR IGNORE INTO satisfied VALUES (?, ?)",
         [(job, parent) for job, parent in changes.satisfied if job not in gone_jobs],
     )
+
+
+def _may_have_left_files(task: TaskRecord) -> bool:
+    """A first try that runs keeps its machine anyway, so a sweep whose tasks leave nothing writes no row."""
+    has_had_directory = bool(task.private.machines or task.private.generation)
+    return has_had_directory and (task.state is not TaskState.RUNNING or task.tries > 1)
 
 
 def _task_row(task: TaskRecord) -> tuple[object, ...]:

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from batchyard.model.blobs import blob_route, check_blob_name
 from batchyard.model.errors import shorten
-from batchyard.model.protocol.directories import Directory, Entry, Kind, Tree, latest
-from batchyard.model.protocol.transfers import FetchInputs, Restore, StoreDirectory, TransferResult
+from batchyard.model.protocol.directories import Directory, Entry, Kind, Tree, compose, surviving
+from batchyard.model.protocol.transfers import FetchInputs, Restore, SaveDirectory, StoreDirectory, TransferResult
 from batchyard.model.records import Failure
 from batchyard.model.specs.files import OWN_SCHEME
 from batchyard.model.specs.runs import INPUTS, OUTPUTS_CONTAINER
@@ -26,6 +26,7 @@ from batchyard.transfer.web import Web
 
 _CONTAINER_URL = f"{OWN_SCHEME}://{OUTPUTS_CONTAINER}"
 _USUAL_MODE = 0o644
+_READING = os.O_RDONLY | os.O_NONBLOCK
 
 T = TypeVar("T")
 
@@ -42,17 +43,44 @@ def fetch_inputs(transfer: FetchInputs, web: Web) -> TransferResult:
 
 def restore(transfer: Restore, web: Web) -> TransferResult:
     """A directory gets its own files back, and of the gang's other directories those that it has room for."""
-    # They may be those of an earlier directory, whose retention time is over.
     stored = list(_items(web, transfer.route, _Page[Directory]))
-    newer = [each for each in latest(stored) if each.number > transfer.after]
-    tree, entries, origins = Tree(), [], dict[str, int]()
-    for directory in sorted(newer, key=lambda each: (each.rank != transfer.rank, each.rank)):
-        for entry in directory.entries:
-            if not entry.is_outside and tree.claim(entry.path, entry.kind):
-                entries.append(replace(entry, kind=Kind.LINK) if entry.target else entry)
-                origins.setdefault(entry.path, directory.rank)
-    copies = {path: rank for path, rank in origins.items() if rank != transfer.rank}
-    return TransferResult(files=_plant(web, transfer.directory, entries), origins=copies)
+    if not any(each.number > transfer.after for each in stored):
+        return TransferResult()
+    everything = [(each.rank, entry.unescaped()) for each, entry in surviving(stored)]
+    entries = [replace(each, kind=Kind.LINK) if each.target else each for each in compose(everything, transfer.rank)]
+    files = _plant(web, transfer.directory, (entry for entry in entries if entry.version not in transfer.present))
+    passed_over = {entry.version for _, entry in everything} - {entry.version for entry in entries}
+    restored = Directory(
+        generation=0,
+        rank=transfer.rank,
+        entries=tuple(entry.escaped() for entry in entries),
+        elsewhere=tuple(sorted(passed_over)),
+    )
+    return TransferResult(files=files, restored=restored)
+
+
+def save(transfer: SaveDirectory, web: Web) -> TransferResult:
+    """Either all of it is committed or nothing is. What an interrupted one has uploaded is not sent again."""
+    container = OwnContainer(web, f"{_CONTAINER_URL}/{transfer.folder}")
+
+    def send(entry: Entry) -> None:
+        try:
+            with open(os.open(join(transfer.directory, entry.path), _READING | os.O_NOFOLLOW), "rb") as file:
+                container.upload(entry.version, file.fileno(), os.fstat(file.fileno()).st_size, {}, once=False)
+        except (RemoteError, OSError) as error:
+            raise _unstorable(entry.path, error) from None
+
+    stored = _items(web, transfer.route, _Page[Directory])
+    known = {entry.version for each in stored for entry in each.entries if not entry.target}
+    entries = transfer.contents.entries
+    try:
+        known.update(_names(container))
+        lacking = [entry for entry in entries if entry.kind is Kind.FILE and entry.version not in known]
+        files = len(list(in_parallel(send, lacking)))
+        _commit(web, transfer.route, replace(transfer.contents, entries=tuple(each.escaped() for each in entries)))
+    except RemoteError as error:
+        raise TransferError("FileUploadMiscError", f"The task's files cannot be stored: {error}.") from None
+    return TransferResult(files=files)
 
 
 def store(transfer: StoreDirectory, web: Web) -> TransferResult:
@@ -60,14 +88,8 @@ def store(transfer: StoreDirectory, web: Web) -> TransferResult:
     upload = _Upload(transfer, web)
     sources = upload.sources()
     stored = [entry for entry in in_parallel(lambda pair: upload.send(*pair), sources) if entry is not None]
-    body = msgspec.json.encode(replace(transfer.contents, entries=tuple(stored), is_whole=upload.failure is None))
-
-    def commit() -> None:
-        with web.request("PUT", transfer.route, {"Content-Length": str(len(body))}, [body]) as reply:
-            reply.read()
-
     try:
-        persist(commit)
+        _commit(web, transfer.route, replace(transfer.contents, entries=tuple(stored), is_whole=upload.failure is None))
     except RemoteError as error:
         failure = TransferError("FileUploadMiscError", f"The task's outputs cannot be stored: {error}.").failure
         return TransferResult(failure=upload.failure or failure, matched=upload.matched)
@@ -106,14 +128,12 @@ class _Upload:
             entry.target.encode()
             if entry.kind is not Kind.FILE and not self._stands_for_file(entry, source):
                 return entry
-            with open(os.open(source, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            with open(os.open(source, _READING), "rb") as file:
                 status = os.fstat(file.fileno())
                 self._container.upload(name, file.fileno(), status.st_size, {}, once=self._seems_down)
         except (RemoteError, OSError, ValueError) as error:
             self._seems_down |= isinstance(error, RemoteError) and error.is_transient
-            # A file that nobody asked for is counted as left on the machine, and does not fail its task.
-            if entry.is_output or not isinstance(error, ValueError):
-                self._fail(entry.path, error)
+            self._fail(entry.path, error)
             return None
         return replace(entry, kind=Kind.FILE, size=status.st_size, mode=status.st_mode & 0o777)
 
@@ -124,11 +144,32 @@ class _Upload:
         return normpath(join(dirname(entry.path), entry.target)) not in self._paths
 
     def _fail(self, path: str, error: Exception) -> None:
-        message = f"The file {shorten(path)!r} cannot be stored: {reason_of(error)}."
-        refusal = TransferError(
-            "FileUploadMiscError", message, by_user=not isinstance(error, RemoteError), FilePath=path
-        )
-        self.failure = self.failure or refusal.failure
+        self.failure = self.failure or _unstorable(path, error).failure
+
+
+def _unstorable(path: str, error: Exception) -> TransferError:
+    message = f"The file {shorten(path)!r} cannot be stored: {reason_of(error)}."
+    return TransferError("FileUploadMiscError", message, by_user=not isinstance(error, RemoteError), FilePath=path)
+
+
+def _commit(web: Web, route: str, directory: Directory) -> None:
+    body = msgspec.json.encode(directory)
+
+    def put() -> None:
+        with web.request("PUT", route, {"Content-Length": str(len(body))}, [body]) as reply:
+            reply.read()
+
+    persist(put)
+
+
+def _names(container: OwnContainer) -> list[str]:
+    try:
+        return list(container.names(""))
+    except RemoteError as error:
+        # A container exists only while it holds a file.
+        if error.cause is Cause.NOT_FOUND:
+            return []
+        raise
 
 
 def _items(web: Web, route: str, page: type[_Page[T]]) -> Iterator[T]:
@@ -162,7 +203,7 @@ def _plant(web: Web, directory: str, entries: Iterable[Entry]) -> int:
 
     def bring(entry: Entry) -> int:
         address, mode = blob_route(OUTPUTS_CONTAINER, entry.blob), _USUAL_MODE if entry.mode is None else entry.mode
-        return fetcher.file(address, f"{_CONTAINER_URL}/{entry.blob}", entry.path, mode)
+        return fetcher.file(address, f"{_CONTAINER_URL}/{entry.blob}", entry.path, mode, entry.modified)
 
     files = sum(in_parallel(bring, by_kind[Kind.FILE]))
     for entry in by_kind[Kind.FOLDER]:

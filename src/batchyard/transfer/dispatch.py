@@ -7,13 +7,14 @@ from batchyard.model.protocol.transfers import (
     Fetch,
     FetchInputs,
     Restore,
+    SaveDirectory,
     StoreDirectory,
     Transfer,
     TransferResult,
     Unpack,
 )
 from batchyard.transfer.deliver import deliver
-from batchyard.transfer.directories import fetch_inputs, restore, store
+from batchyard.transfer.directories import fetch_inputs, restore, save, store
 from batchyard.transfer.faults import TransferError
 from batchyard.transfer.fetch import fetch
 from batchyard.transfer.identity import become
@@ -47,5 +48,7 @@ def _carry_out(transfer: Transfer, web: Web) -> TransferResult:
             return fetch_inputs(transfer, web)
         case Restore():
             return restore(transfer, web)
+        case SaveDirectory():
+            return save(transfer, web)
         case StoreDirectory():
             return store(transfer, web)

@@ -59,7 +59,7 @@ class Fetcher:
 
         return sum(in_parallel(bring_blob, container.names(prefix)))
 
-    def file(self, address: str, source: str, path: str, mode: int) -> int:
+    def file(self, address: str, source: str, path: str, mode: int, modified: int | None = None) -> int:
         folder = self._make_folder(os.path.dirname(path), source)
         with _on_disk("ResourceFileCreateFailed", path, source):
             descriptor, partial = tempfile.mkstemp(dir=folder, prefix=".batchyard-")
@@ -68,6 +68,8 @@ class Fetcher:
                 download(self._web, address, file)
                 os.fchmod(descriptor, mode)
             with _on_disk("ResourceFileCreateFailed", path, source):
+                if modified is not None:
+                    os.utime(partial, ns=(modified, modified))
                 # This replaces a link, where opening the path would follow it.
                 os.replace(partial, join(folder, os.path.basename(path)))
         except RemoteError as error:

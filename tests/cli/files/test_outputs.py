@@ -195,6 +195,20 @@ def test_the_outputs_of_a_task_that_was_deleted_are_still_fetched(cli, api, job,
 
 
 @pytest.mark.slow
+def test_a_task_that_gets_a_deleted_one_s_id_has_none_of_its_outputs(cli, api, job, fetched):
+    api.request("POST", "/jobs", body={"id": job, "poolInfo": {"poolId": "default"}, "run": {"outputs": ["*"]}})
+    for command in ("touch first", "true", "touch third"):
+        if command != "touch first":
+            api.request("DELETE", f"/jobs/{job}/tasks/a")
+        api.request("POST", f"/jobs/{job}/tasks", body={"id": "a", "commandLine": command})
+        wait_for(lambda: api.get(f"/jobs/{job}/tasks/a")["state"] == "completed")
+        if command == "true":
+            assert next(api.items(f"/batchyard/v1/jobs/{job}/outputs"))["entries"] == []
+    cli("outputs", job, fetched)
+    assert {re.sub(r"\d+", "N", path) for path in contents(fetched)} == {"a/third", "a.deleted-N/first"}
+
+
+@pytest.mark.slow
 def test_all_fetches_the_files_of_a_running_task_and_of_the_directory_before_a_fresh_retry(cli, job, fetched, latch):
     script = f"[ -e {cli.temporary}/tried ] || {{ touch {cli.temporary}/tried; echo old | tee out > note; exit 1; }}"
     run(cli, job, f"{script}; echo new > out; touch {cli.temporary}/wrote; {latch.script}", "--output", "out")

@@ -150,9 +150,7 @@ def _retention_has_run_out(world):
     """Only a job that goes on keeps a directory, that of its preparation."""
     going_on = [job.spec for job in world.view.jobs.values() if job.end_time is None and job.spec.job_preparation_task]
     for job in world.view.jobs.values():
-        assert not (job.end_time and job.own_pool and not job.has_stranded_files), (
-            f"an auto pool outlives its files: {job}"
-        )
+        assert not (job.end_time and job.own_pool), f"an auto pool outlives its files: {job}"
     kept = {"startup"} | {layout.task_directory(spec.id, spec.job_preparation_task.id) for spec in going_on}
     for agent in world.agents:
         for node_id, directories in agent.disk.items():

@@ -12,10 +12,11 @@ from batchyard.agent.errors import RefusalError, directory_failure
 from batchyard.agent.files.directories import Nodes
 from batchyard.agent.files.users import User
 from batchyard.agent.launch.launcher import Launcher
-from batchyard.agent.private.collection import Collection
+from batchyard.agent.private import moving
+from batchyard.agent.private.collection import Collected, Collection
 from batchyard.agent.private.refresh import Refresh
 from batchyard.agent.process.transfers import TransferRunner
-from batchyard.model.protocol.messages import Collect, Launch, Uploaded
+from batchyard.model.protocol.messages import Collect, Launch, Save, Uploaded
 from batchyard.model.records import Failure
 from batchyard.model.times import Instant
 
@@ -57,11 +58,21 @@ class PrivateDirectories:
                     # A try that left nothing may still have stale outputs, or some outside its directory.
                     os.close(self._workspace.provide(private))
                 with self._workspace.open_folder(private) as folder:
-                    tally, failure = await collection.run(folder)
+                    collected = await collection.run(folder)
             except OSError as error:
                 message = f"The task's files cannot be collected from its directory: {error.strerror}."
-                tally, failure = None, Failure(code="FileUploadMiscError", message=message, category="servererror")
-        return replace(ended(Uploaded, order.order, start_time, failure), files=tally)
+                collected = Collected(failure=_unstored(message))
+        result = ended(Uploaded, order.order, start_time, collected.failure)
+        return replace(result, files=collected.tally, is_complete=collected.is_complete)
+
+    async def save(self, order: Save) -> None:
+        async with self._locks.setdefault(self._workspace.folder(order.private), asyncio.Lock()):
+            try:
+                if self._workspace.folder(order.private).is_dir():
+                    with self._workspace.open_folder(order.private) as folder:
+                        await moving.save(self._workspace, self._transfers, folder, order)
+            except OSError as error:
+                raise RefusalError.of(_unstored(f"The task's directory cannot be read: {error.strerror}.")) from error
 
     def remove_if_unused(self, launch: Launch) -> bool:
         """After a try: whether it left nothing to collect, either here or in storage."""
@@ -69,3 +80,7 @@ class PrivateDirectories:
         if private is None or private.is_stored or private.generation or launch.is_member:
             return False
         return self._workspace.remove_if_empty(private)
+
+
+def _unstored(message: str) -> Failure:
+    return Failure(code="FileUploadMiscError", message=message, category="servererror")

@@ -47,6 +47,7 @@ from batchyard.model.protocol.messages import (
     Probed,
     Recall,
     ResultT,
+    Save,
     SendGangStatus,
     Stop,
     Upload,
@@ -115,7 +116,7 @@ class Executor:
                 self._stop(command)
             case SendGangStatus():
                 self._send_gang_status(command.order, command.gang_status)
-            case Launch() | Upload() | Collect() | Clear() | Boot() | FindPorts() | Probe():
+            case Launch() | Upload() | Collect() | Save() | Clear() | Boot() | FindPorts() | Probe():
                 if command.order not in self.unfinished and command.order not in self._journal.results:
                     self._begin(command)
 
@@ -133,7 +134,7 @@ class Executor:
         self._shutting_down = True
         self.process_table.preempt_all()
 
-    def _begin(self, order: Launch | Upload | Collect | Clear | Boot | FindPorts | Probe) -> None:
+    def _begin(self, order: Launch | Upload | Collect | Save | Clear | Boot | FindPorts | Probe) -> None:
         match order:
             case Launch():
                 self._launch(order)
@@ -143,6 +144,8 @@ class Executor:
             case Collect():
                 parts = _parts(order.launch.node_id, order.launch.directory)
                 self._start_repeatable(Uploaded, order.order, parts, partial(self._staging.private.collect, order))
+            case Save():
+                self._start_repeatable(Uploaded, order.order, (), lambda _: self._staging.private.save(order))
             case Clear():
                 self._clear(order)
             case Boot():

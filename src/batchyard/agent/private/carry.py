@@ -41,7 +41,13 @@ def carry(folder: Descriptor, private: PrivateDirectory, number: int, copier: Co
             survey.save()
 
 
-def own_contents(folder: Descriptor, survey: Survey, ranks: Sequence[int] | None = None) -> Contents:
+def current_contents(survey: Survey, surveys: Sequence[Survey]) -> Contents:
+    """What was written in or copied to a directory, and no other on this machine has since replaced or removed."""
+    outdated = _outdated(survey, surveys)
+    return {path: stamp for path, stamp in survey.written.items() if path not in outdated}
+
+
+def own_contents(folder: Descriptor, survey: Survey, ranks: Sequence[int]) -> Contents:
     """What was written in a directory and is still the gang's latest word on that path.
 
     Given the `ranks` of the last try, one directory also answers for its copies from those that sat that try out.
@@ -49,17 +55,13 @@ def own_contents(folder: Descriptor, survey: Survey, ranks: Sequence[int] | None
     if not survey.manifest.seen:
         return dict(survey.written)
     others = [Survey(folder, rank).look() for rank in ranks_in(folder) if rank != survey.rank]
-    outdated, orphans = _outdated(survey, others), set[int]()
-    if ranks is not None:
-        idle = {other.rank for other in others if other.manifest.ready < survey.manifest.ready}
-        if all(other.rank in idle or other.rank > survey.rank for other in others):
-            orphans |= idle
-        if survey.rank == 0:
-            orphans |= set(survey.manifest.origins.values()).difference(ranks)
-    origins = {survey.rank, *orphans}
-    return {
-        path: stamp for path, stamp in survey.written.items() if survey.origin(path) in origins and path not in outdated
-    }
+    idle = {other.rank for other in others if other.manifest.ready < survey.manifest.ready}
+    origins = {survey.rank}
+    if all(other.rank in idle or other.rank > survey.rank for other in others):
+        origins |= idle
+    if survey.rank == 0:
+        origins |= set(survey.manifest.origins.values()).difference(ranks)
+    return {path: stamp for path, stamp in current_contents(survey, others).items() if survey.origin(path) in origins}
 
 
 def _outdated(survey: Survey, others: Sequence[Survey]) -> set[str]:
@@ -79,6 +81,7 @@ def _drop(survey: Survey, paths: set[str]) -> None:
     for path in paths:
         del survey.written[path], survey.manifest.seen[path]
         survey.manifest.origins.pop(path, None)
+        survey.manifest.versions.pop(path, None)
 
 
 def _fill(folder: Descriptor, survey: Survey, sources: Sequence[Survey], copier: Copier) -> None:
@@ -94,6 +97,7 @@ def _fill(folder: Descriptor, survey: Survey, sources: Sequence[Survey], copier:
                     copy = _copy(folder, theirs, ours, path, stamp, copier)
                 survey.written[path] = survey.manifest.seen[path] = copy
                 survey.manifest.origins[path] = source.origin(path)
+                survey.manifest.versions[path] = source.version(path)
 
 
 def _copy(folder: Descriptor, source: Descriptor, target: Descriptor, path: str, stamp: Stamp, copier: Copier) -> Stamp:
@@ -119,4 +123,6 @@ def _copy(folder: Descriptor, source: Descriptor, target: Descriptor, path: str,
 
 def _record_origins(survey: Survey, number: int) -> None:
     origins = {path: origin for path in survey.written if (origin := survey.origin(path)) != survey.rank}
-    survey.manifest.seen, survey.manifest.origins, survey.manifest.carried = dict(survey.written), origins, number
+    manifest = survey.manifest
+    manifest.versions = {path: version for path, version in manifest.versions.items() if survey.is_as_before(path)}
+    manifest.seen, manifest.origins, manifest.carried = dict(survey.written), origins, number

@@ -3,28 +3,36 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from batchyard.agent.files.copying import in_thread
 from batchyard.agent.files.users import User
 from batchyard.agent.private.carry import own_contents
 from batchyard.agent.private.contents import Contents, remove
 from batchyard.agent.private.manifest import Survey
-from batchyard.agent.private.selection import Selection, select
-from batchyard.agent.private.workspace import Workspace, manifest_name
+from batchyard.agent.private.moving import awaits_restoring
+from batchyard.agent.private.selection import Selection, select, versioned
+from batchyard.agent.private.workspace import Workspace, manifest_name, ranks_in
 from batchyard.agent.process.transfers import TransferRunner
 from batchyard.host.descriptors import Descriptor
 from batchyard.model.errors import shorten
-from batchyard.model.protocol.directories import Directory, Entry, Kind, stored_folder, task_route
+from batchyard.model.protocol.directories import Directory, Entry, Kind, ancestors, stored_folder, task_route
 from batchyard.model.protocol.messages import Collect, PrivateDirectory
 from batchyard.model.protocol.transfers import StoreDirectory, TransferResult
 from batchyard.model.records import Failure, FileTally
-from batchyard.model.specs.files import OWN_SCHEME
-from batchyard.model.specs.runs import OUTPUTS_CONTAINER
 from batchyard.transfer.faults import encodable
 
 _MOST_NAMES = 3
 # Python writes this beside any module that it imports, and nobody misses it.
 _CACHE = "__pycache__"
+
+
+class Collected(NamedTuple):
+    # None if the last one still holds.
+    tally: FileTally | None = None
+    failure: Failure | None = None
+    # Whether storage now has all that the task has on this machine.
+    is_complete: bool = False
 
 
 class Collection:
@@ -50,19 +58,20 @@ class Collection:
         self._working = str(workspace.working(self._private))
         self._number = order.launch.try_number
 
-    async def run(self, folder: Descriptor) -> tuple[FileTally | None, Failure | None]:
-        """There is no tally if the last one still holds."""
+    async def run(self, folder: Descriptor) -> Collected:
+        if await in_thread(partial(awaits_restoring, folder, self._private)):
+            # The try ended before the stored files were here. To commit what is here would replace newer work.
+            return Collected(is_complete=True)
         survey, own, selection = await in_thread(partial(self._examine, folder))
-        if self._private.is_stored and not survey.manifest.ready and not own:
-            # The try ended before the stored files were here. To commit their absence would delete them.
-            return None, None
-        result = TransferResult()
-        if self._must_store(survey, selection):
+        result, is_due = TransferResult(), self._must_store(survey, selection)
+        if is_due:
             survey.manifest.has_uploaded = True
             await in_thread(partial(_save_if_possible, survey))
-            result = await self._transfers.attempt(self._transfer(selection))
+            result = await self._transfers.attempt(await in_thread(partial(self._transfer, survey, selection)))
+        is_up_to_date = result.failure is None if is_due else not self._private.is_stored
+        is_complete = is_up_to_date and ranks_in(folder) == [survey.rank] and _covers(result.stored, survey.written)
         await in_thread(partial(self._tidy, folder, survey, own, result))
-        return self._tally(selection, result), result.failure
+        return Collected(self._tally(selection, result), result.failure, is_complete)
 
     def _examine(self, folder: Descriptor) -> tuple[Survey, Contents, Selection]:
         survey = Survey(folder, self._private.rank).look()
@@ -72,36 +81,35 @@ class Collection:
     def _must_store(self, survey: Survey, selection: Selection) -> bool:
         private = self._private
         may_have_outputs = private.is_stored or private.generation > 0 or survey.manifest.has_uploaded
-        may_be_stale = may_have_outputs and bool(self._order.patterns or self._order.stores_all)
-        return may_be_stale or bool(selection.outside or self._to_store(selection))
+        may_be_stale = may_have_outputs and bool(self._order.patterns)
+        return may_be_stale or bool(selection.outside) or any(entry.is_output for entry in selection.entries)
 
-    def _to_store(self, selection: Selection) -> tuple[Entry, ...]:
-        return tuple(entry for entry in selection.entries if entry.is_output or self._order.stores_all)
-
-    def _transfer(self, selection: Selection) -> StoreDirectory:
+    def _transfer(self, survey: Survey, selection: Selection) -> StoreDirectory:
         private = self._private
+        outputs = versioned((entry for entry in selection.entries if entry.is_output), survey)
+        # Should this machine be lost, a saved copy may still have those of the other files that have not changed.
+        others = survey.written.keys() - {entry.path for entry in outputs} if private.is_stored else ()
+        home = stored_folder(private.outputs_folder, private.task_id, private.task, private.generation, private.rank)
         return StoreDirectory(
             storage=None,
             user=self._user,
             directory=self._working,
             task_directory=self._task_directory,
             route=f"{task_route(private)}/stored",
-            folder=self._stored_folder(),
+            folder=f"{home}/{self._number}",
             contents=Directory(
+                task=private.task,
                 generation=private.generation,
                 rank=private.rank,
                 ranks=private.ranks,
                 number=self._number,
-                entries=self._to_store(selection),
+                entries=outputs,
+                obsolete=survey.obsolete(),
+                elsewhere=(*survey.manifest.passed_over, *sorted(map(survey.version, others))),
             ),
             patterns={position: self._order.patterns[position] for position in selection.outside},
             environment=dict(self._environment) if selection.outside else {},
         )
-
-    def _stored_folder(self) -> str:
-        private = self._private
-        home = stored_folder(private.outputs_folder, private.task_id, private.generation, private.rank)
-        return f"{home}/{self._number}"
 
     def _tidy(self, folder: Descriptor, survey: Survey, own: Contents, result: TransferResult) -> None:
         """The outputs are safe by now, so a fault here costs only disk space until the directory is discarded."""
@@ -110,7 +118,7 @@ class Collection:
         manifest = survey.manifest
         manifest.ready = self._number
         manifest.outputs = {each.path: own[each.path] for each in result.stored if each.is_output and each.path in own}
-        if survey.written or manifest.has_uploaded or self._order.launch.is_member:
+        if survey.written or manifest.has_uploaded or self._private.is_stored or self._order.launch.is_member:
             _save_if_possible(survey)
             return
         with suppress(OSError):
@@ -119,17 +127,15 @@ class Collection:
 
     def _tally(self, selection: Selection, result: TransferResult) -> FileTally:
         outputs = [entry for entry in result.stored if entry.is_output]
-        delivered, stored = {entry.path for entry in outputs}, {entry.path for entry in result.stored}
+        delivered = {entry.path for entry in outputs}
         left = [entry for entry in selection.entries if entry.path not in delivered and _is_worth_telling(entry)]
-        is_in_storage = self._order.stores_all and stored.issuperset(entry.path for entry in left)
-        place = f"{OWN_SCHEME}://{OUTPUTS_CONTAINER}/{self._stored_folder()}" if is_in_storage else self._working
         return FileTally(
             outputs=_count(outputs),
             matched=tuple(sorted({*selection.matched, *result.matched})),
             left=len(left),
             left_bytes=sum(entry.size for entry in left),
             left_names=tuple(shorten(encodable(entry.path)) for entry in _largest(left)),
-            place=encodable(place) if left else "",
+            place=encodable(self._working) if left else "",
             unstored=sum(entry.is_output for entry in left),
         )
 
@@ -138,6 +144,11 @@ def _save_if_possible(survey: Survey) -> None:
     """A full disk must not keep the outputs from going to storage."""
     with suppress(OSError):
         survey.save()
+
+
+def _covers(stored: Sequence[Entry], written: Contents) -> bool:
+    paths = {path for entry in stored if not entry.is_outside for path in (entry.path, *ancestors(entry.path))}
+    return all(path in paths or _CACHE in path.split("/") for path in written)
 
 
 def _is_worth_telling(entry: Entry) -> bool:

@@ -6,9 +6,10 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from batchyard.agent.files.safe_paths import public_name
-from batchyard.agent.private.carry import own_contents
+from batchyard.agent.private.carry import current_contents
 from batchyard.agent.private.manifest import Survey
-from batchyard.agent.private.selection import describe
+from batchyard.agent.private.moving import awaits_restoring
+from batchyard.agent.private.selection import describe, versioned
 from batchyard.agent.private.workspace import Workspace, ranks_in
 from batchyard.model.protocol.directories import Directory
 from batchyard.model.protocol.messages import PrivateDirectory
@@ -17,14 +18,23 @@ from batchyard.model.protocol.messages import PrivateDirectory
 def list_written(workspace: Workspace, latest: PrivateDirectory) -> Iterator[Directory]:
     """Of each generation up to the latest. An entry is marked as an output if it is in storage as it is here."""
     for generation in range(latest.generation + 1):
-        private = replace(latest, generation=generation)
+        private = replace(latest, generation=generation, moved=latest.moved if generation == latest.generation else 0)
         with suppress(FileNotFoundError), workspace.open_folder(private) as folder:
-            for rank in ranks_in(folder):
-                survey = Survey(folder, rank).look()
-                own = own_contents(folder, survey)
+            ranks = () if awaits_restoring(folder, private) else ranks_in(folder)
+            surveys = [Survey(folder, rank).look() for rank in ranks]
+            for survey in surveys:
+                rank, own = survey.rank, current_contents(survey, surveys)
                 stored = [path for path, stamp in own.items() if stamp.is_still(survey.manifest.outputs.get(path))]
-                entries = describe(own, str(workspace.working(replace(private, rank=rank))), stored)
+                entries = versioned(describe(own, str(workspace.working(replace(private, rank=rank))), stored), survey)
                 shown = (
                     replace(each, path=public_name(each.path), target=public_name(each.target)) for each in entries
                 )
-                yield Directory(generation=generation, rank=rank, number=survey.manifest.ready, entries=tuple(shown))
+                yield Directory(
+                    generation=generation,
+                    rank=rank,
+                    number=max(each.manifest.ready for each in surveys),
+                    entries=tuple(shown),
+                    obsolete=survey.obsolete(),
+                    elsewhere=survey.manifest.passed_over,
+                    is_saved=True,
+                )

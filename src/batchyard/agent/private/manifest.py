@@ -4,6 +4,7 @@ import json
 import os
 from contextlib import suppress
 from functools import partial
+from hashlib import blake2b
 from typing import Self
 
 import msgspec
@@ -11,6 +12,7 @@ import msgspec
 from batchyard.agent.private.contents import Contents, Stamp, scan
 from batchyard.agent.private.workspace import manifest_name, working_name
 from batchyard.host.descriptors import Descriptor, open_directory
+from batchyard.model.protocol.directories import Kind
 
 
 class Manifest(msgspec.Struct, omit_defaults=True):
@@ -19,10 +21,13 @@ class Manifest(msgspec.Struct, omit_defaults=True):
     carried: int = 0
     # Shipped files, inputs and resource files, as they were put there.
     given: dict[str, Stamp] = {}
-    # Only where a gang has several directories: all else that was there when the last try began, and for the copies
-    # among that, the rank of the directory in which each was written.
+    # Only where a gang has several directories, or the task has moved: all else that was there when the last try
+    # began. For the copies among that, the rank of the directory in which each was written, and its version there.
     seen: dict[str, Stamp] = {}
     origins: dict[str, int] = {}
+    versions: dict[str, str] = {}
+    # The versions that other directories had when this one was restored, and for which it had no room.
+    passed_over: tuple[str, ...] = ()
     # Whether an upload was ever begun, and the outputs as the last whole one found them.
     has_uploaded: bool = False
     outputs: dict[str, Stamp] = {}
@@ -64,6 +69,21 @@ class Survey:
 
     def origin(self, path: str) -> int:
         return self.manifest.origins.get(path, self.rank) if self.is_as_before(path) else self.rank
+
+    def version(self, path: str) -> str:
+        return self.version_before(path) if self.is_as_before(path) else self._new_version(path, self.written[path])
+
+    def version_before(self, path: str) -> str:
+        return self.manifest.versions.get(path) or self._new_version(path, self.manifest.seen[path])
+
+    def obsolete(self) -> tuple[str, ...]:
+        """The versions that the last try replaced or removed."""
+        return tuple(self.version_before(path) for path in self.manifest.seen if not self.is_as_before(path))
+
+    def _new_version(self, path: str, stamp: Stamp) -> str:
+        # Folders of one name are one folder, whoever made them.
+        identity = [path] if stamp.kind is Kind.FOLDER else [path, self.rank, *stamp]
+        return blake2b(json.dumps(identity).encode(), digest_size=16).hexdigest()
 
     def save(self, *, durably: bool = False) -> None:
         name = manifest_name(self.rank)

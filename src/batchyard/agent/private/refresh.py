@@ -7,13 +7,16 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
 
+from msgspec.structs import replace
+
 from batchyard.agent.files.copying import Copier, in_thread
 from batchyard.agent.files.directories import Nodes, path_parts
 from batchyard.agent.files.users import User
+from batchyard.agent.private import moving
 from batchyard.agent.private.carry import carry
 from batchyard.agent.private.contents import move_in, open_parent, remove, scan
 from batchyard.agent.private.manifest import Survey
-from batchyard.agent.private.workspace import Workspace
+from batchyard.agent.private.workspace import Workspace, ranks_in
 from batchyard.agent.process.transfers import TransferRunner
 from batchyard.host.descriptors import Descriptor, make_accessible, open_directory
 from batchyard.model.protocol.directories import task_route
@@ -59,8 +62,8 @@ class Refresh:
             # The members that share a directory each come here.
             if survey.manifest.ready >= number:
                 return
-            if private.is_stored and survey.manifest.ready < number - 1:
-                await self._restore(folder, survey)
+            if await in_thread(partial(moving.awaits_restoring, folder, private)):
+                await self._restore(folder)
             if self._launch.is_member:
                 await self._copier.run(partial(carry, folder, private, number, self._copier))
             survey = await in_thread(partial(self._clear, folder))
@@ -68,28 +71,33 @@ class Refresh:
                 await self._gather(incoming)
                 await in_thread(partial(self._hand_in, incoming, survey))
 
-    async def _restore(self, folder: Descriptor, survey: Survey) -> None:
-        """Get what a later try than this directory has seen sent to storage."""
-        private = self._private
+    async def _restore(self, folder: Descriptor) -> None:
+        """The first launch does this for all the machine's directories, before any member can run."""
+        moving.begin_restoring(folder)
+        # Storage that has nothing as new as this has lost files, of which these may be the only copies.
+        newest = await in_thread(lambda: max(Survey(folder, rank).manifest.ready for rank in ranks_in(folder)))
+        found = [await self._restore_one(folder, rank, newest - 1) for rank in self._private.local_ranks]
+        if all(found):
+            await in_thread(partial(moving.drop_unused, self._workspace, folder, self._private))
+        await in_thread(partial(moving.end_restoring, folder, self._private))
+
+    async def _restore_one(self, folder: Descriptor, rank: int, after: int) -> bool:
+        with self._workspace.provide(replace(self._private, rank=rank)) as working:
+            self._copier.give(working)
+        survey = await in_thread(lambda: Survey(folder, rank).look())
         transfer = Restore(
             storage=None,
             user=self._user,
             directory=self._incoming_path,
-            route=f"{task_route(private)}/stored",
-            rank=private.rank,
-            after=survey.manifest.ready,
+            route=f"{task_route(self._private)}/stored",
+            rank=rank,
+            after=after,
+            present=await in_thread(partial(moving.present_versions, survey)),
         )
         with self._incoming(folder) as incoming:
-            origins = (await self._transfers.run(transfer)).origins
-            await in_thread(partial(self._take_restored, incoming, survey, origins))
-
-    def _take_restored(self, incoming: Descriptor, survey: Survey, origins: dict[str, int]) -> None:
-        if origins:
-            survey.manifest.seen |= scan(incoming)
-            survey.manifest.origins |= origins
-            survey.save()
-        with survey.open() as working:
-            move_in(incoming, working, overwrite=True)
+            if restored := (await self._transfers.run(transfer)).restored:
+                await in_thread(partial(moving.take_restored, survey, incoming, restored, self._launch.try_number))
+        return restored is not None
 
     def _clear(self, folder: Descriptor) -> Survey:
         survey = Survey(folder, self._private.rank)
@@ -120,8 +128,7 @@ class Refresh:
         with survey.open() as working:
             move_in(incoming, working)
         survey.manifest.ready = self._launch.try_number
-        # And were this one lost, the stored files would replace what this try writes.
-        survey.save(durably=bool(survey.manifest.given) or self._private.is_stored)
+        survey.save(durably=bool(survey.manifest.given or survey.manifest.seen))
 
     @contextmanager
     def _incoming(self, folder: Descriptor) -> Iterator[Descriptor]:

@@ -4,7 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from posixpath import dirname, join, normpath, relpath
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from batchyard.agent.private.contents import Contents
+from batchyard.agent.private.manifest import Survey
 from batchyard.model.protocol.directories import Entry, Kind, ancestors
 from batchyard.transfer.patterns import OutputPattern
 
@@ -43,6 +46,19 @@ def describe(written: Contents, working: str, outputs: Iterable[str] = ()) -> li
             )
         )
     return entries
+
+
+def versioned(entries: Iterable[Entry], survey: Survey) -> tuple[Entry, ...]:
+    """With what a copy on another machine needs."""
+    return tuple(
+        replace(
+            entry,
+            modified=survey.written[entry.path].modified,
+            version=survey.version(entry.path),
+            origin=None if (origin := survey.origin(entry.path)) == survey.rank else origin,
+        )
+        for entry in entries
+    )
 
 
 def _add_targets(outputs: set[str], written: Contents, working: str) -> None:

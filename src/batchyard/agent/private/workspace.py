@@ -3,6 +3,7 @@
     work/JOB_ID.JOB/TASK_ID.TASK.GENERATION/   a task's folder, which is the agent's own
         wd/, wd.json                           the working directory, and its manifest
         wd-RANK/, wd-RANK.json                 a gang's further ones
+        restoring, restored-TRY                how far they have been brought from storage
 
 The keys make each name unique, and the ids are for people.
 """

@@ -15,6 +15,7 @@ from batchyard.model.protocol.transfers import (
     Fetch,
     FetchInputs,
     Restore,
+    SaveDirectory,
     StoreDirectory,
     Transfer,
     TransferResult,
@@ -31,6 +32,7 @@ _FAILURE_CODES = {
     Deliver: "FileUploadMiscError",
     FetchInputs: "BlobDownloadMiscError",
     Restore: "BlobDownloadMiscError",
+    SaveDirectory: "FileUploadMiscError",
     StoreDirectory: "FileUploadMiscError",
 }
 

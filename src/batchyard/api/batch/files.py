@@ -119,7 +119,12 @@ async def delete_file(request: ApiRequest) -> Response:
 def private_directory(job: JobRecord, task: TaskRecord) -> PrivateDirectory:
     """The task's present one. Member 0's stands for a gang."""
     return PrivateDirectory(
-        job=job.key, job_id=job.spec.id, task=task.key, task_id=task.id, generation=task.private.generation
+        job=job.key,
+        job_id=job.spec.id,
+        task=task.key,
+        task_id=task.id,
+        generation=task.private.generation,
+        moved=task.private.moved,
     )
 
 

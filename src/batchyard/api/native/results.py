@@ -17,7 +17,7 @@ from batchyard.api.http.request import ApiRequest
 from batchyard.api.http.streaming import received
 from batchyard.model.blobs import blob_route, check_blob_name
 from batchyard.model.errors import BatchError
-from batchyard.model.protocol.directories import Directory, Entry, Kind, arrange, task_route
+from batchyard.model.protocol.directories import Directory, Entry, Kind, arrange, origin_of, surviving, task_route
 from batchyard.model.protocol.file_requests import ListWritten, Place
 from batchyard.model.records import FileTally, JobRecord, JobState, TaskRecord
 from batchyard.model.specs.runs import OUTPUTS_CONTAINER
@@ -27,6 +27,7 @@ from batchyard.store.queries.view import Page, View
 
 _TASKS_IN_PAGE = 100
 _MOST_NAMES = 3
+_STORAGE = "the server's storage"
 
 
 async def get_results(request: ApiRequest) -> Response:
@@ -39,8 +40,12 @@ async def list_outputs(request: ApiRequest) -> Response:
     job = request.read(lambda view: view.job(request.segment("job")))
     page = await request.scan(lambda view: view.tasks(job, query))
     tasks = {task.id: task for task, _ in page.items}
-    ids = [*tasks, *(await request.scan(partial(_deleted_tasks, request, job)) if page.resume is None else ())]
-    stored = await run_in_threadpool(lambda: {each: _outputs(request, job, each) for each in ids})
+    stored = await run_in_threadpool(
+        lambda: {each.id: _outputs(request, job, each.id, each.key) for each in tasks.values()}
+    )
+    if page.resume is None:
+        deleted = await request.scan(partial(_deleted_tasks, request, job))
+        stored |= await run_in_threadpool(lambda: {each: _outputs(request, job, each, None) for each in deleted})
     items = []
     for task_id, outputs in stored.items():
         entries, problems = {entry.path: _show(entry) for entry in outputs}, list[str]()
@@ -67,20 +72,23 @@ async def list_inputs(request: ApiRequest) -> Response:
     """The outputs of the tasks that this one depends on. The size of a page counts those tasks."""
     query = list_query(request, {}, _TASKS_IN_PAGE)
 
-    def look(view: View) -> tuple[JobRecord, list[str]]:
+    def look(view: View) -> tuple[JobRecord, list[tuple[str, int]]]:
         job = view.job(request.segment("job"))
         wanted = view.task(job, request.segment("task"))[1].depends_on
         return job, results.parents(view, job, wanted, query.after, query.limit + 1) if wanted else []
 
     job, found = await request.scan(look)
     parents = found[: query.limit]
-    entries = await run_in_threadpool(lambda: [entry for each in parents for entry in _outputs(request, job, each)])
-    page = Page(entries, resume=parents[-1].lower() if len(found) > query.limit else None)
+    entries = await run_in_threadpool(lambda: [entry for each in parents for entry in _outputs(request, job, *each)])
+    page = Page(entries, resume=parents[-1][0].lower() if len(found) > query.limit else None)
     return page_reply(request, "inputs", page, msgspec.to_builtins, ())
 
 
 async def list_stored(request: ApiRequest) -> Response:
-    return json_reply({"value": await _stored(request, *request.read(partial(_addressed, request)))})
+    """What the task's next try may go on from."""
+    job, task = request.read(partial(_addressed, request))
+    stored = await run_in_threadpool(_stored, request, job, task)
+    return json_reply({"value": [each for each in stored if each.number > task.private.fresh_after]})
 
 
 async def commit_stored(request: ApiRequest) -> Response:
@@ -90,7 +98,14 @@ async def commit_stored(request: ApiRequest) -> Response:
     job, task = request.read(partial(_addressed, request))
     if job.state is JobState.DELETING or not job.outputs_folder:
         raise BatchError("OperationInvalidForCurrentState", "The job keeps no outputs.")
-    await run_in_threadpool(request.storage.outputs.commit, job.outputs_folder, task.id, directory)
+    if directory.task != task.key:
+        raise BatchError("TaskNotFound", "The task whose files these are has been deleted.")
+    outputs = request.storage.outputs
+    if directory.is_saved:
+        stored = await run_in_threadpool(outputs.directories, job.outputs_folder, task.id, task.key)
+        await run_in_threadpool(request.storage.saved.commit, job.outputs_folder, directory, stored)
+    else:
+        await run_in_threadpool(outputs.commit, job.outputs_folder, task.id, directory)
     return Response(status_code=204)
 
 
@@ -111,6 +126,8 @@ def _checked(body: bytes) -> Directory:
         directory = msgspec.json.decode(body, type=Directory)
         for entry in directory.entries:
             check_blob_name(entry.path)
+            if directory.is_saved and not entry.version:
+                raise ValueError("each entry of a saved directory needs a version")
     except (msgspec.DecodeError, ValueError) as fault:
         raise BatchError("InvalidRequestBody", str(fault)) from None
     return directory
@@ -120,15 +137,25 @@ def _results(job_id: str, view: View) -> Json:
     job = view.job(job_id)
     total, names, tasks, expiry = FileTally(), list[str](), 0, UNLIMITED
     uncollected, uncollected_expiry = 0, UNLIMITED
-    for task_id, files, expires in results.tallies(view, job):
+    hosts, host, missed = results.hosts(view), "", list[Json]()
+    for task_id, private, expires in results.tallies(view, job):
+        files = private.tally or FileTally()
+        missed += (
+            {"taskId": task_id, "try": each.number, "machine": hosts.get(each.machine, each.machine)}
+            for each in private.missed
+        )
+        if files.left and not total.left:
+            holders = [each.machine for each in private.unsaved if each.generation == private.generation]
+            if not holders:
+                files = replace(files, place=_STORAGE)
+            elif len(hosts) > 1:
+                host = hosts.get(holders[0], holders[0])
         total += files
         if files.is_behind:
             uncollected, uncollected_expiry = uncollected + 1, min(uncollected_expiry, expires or UNLIMITED)
         names += (f"{task_id}/{name}" for name in files.left_names[: _MOST_NAMES - len(names)])
         if files.left:
-            tasks += 1
-            # What is in storage stays as long as the job.
-            expiry = min(expiry, expires if expires and files.place.startswith("/") else UNLIMITED)
+            tasks, expiry = tasks + 1, min(expiry, expires or UNLIMITED)
     patterns = job.spec.run.outputs if job.spec.run else ()
     unmatched = [text for position, text in enumerate(patterns) if position not in total.matched]
     left = {"files": total.left, "bytes": total.left_bytes, "tasks": tasks, "names": names, "place": total.place}
@@ -137,8 +164,9 @@ def _results(job_id: str, view: View) -> Json:
         "outputs": total.outputs,
         "unstoredOutputs": total.unstored,
         "unmatchedPatterns": [] if uncollected else unmatched,
-        "left": left | _until(expiry),
+        "left": left | {"machine": host} | _until(expiry),
         "uncollected": {"tasks": uncollected} | _until(uncollected_expiry),
+        "missed": {"count": len(missed), "examples": missed[:_MOST_NAMES]},
     }
 
 
@@ -146,57 +174,73 @@ def _until(expiry: Instant) -> Json:
     return {"expiryTime": format_instant(expiry) if expiry < UNLIMITED else None}
 
 
-def _outputs(request: ApiRequest, job: JobRecord, task_id: str) -> list[Entry]:
-    return request.storage.outputs.entries(job.outputs_folder, task_id) if job.outputs_folder else []
+def _outputs(request: ApiRequest, job: JobRecord, task_id: str, key: int | None) -> list[Entry]:
+    return request.storage.outputs.entries(job.outputs_folder, task_id, key) if job.outputs_folder else []
 
 
-async def _stored(request: ApiRequest, job: JobRecord, task: TaskRecord) -> list[Directory]:
+def _stored(request: ApiRequest, job: JobRecord, task: TaskRecord) -> list[Directory]:
+    """The task's outputs, and the saved copies that are not due for removal."""
     if not job.outputs_folder:
         return []
-    return await run_in_threadpool(request.storage.outputs.directories, job.outputs_folder, task.id)
+    saved = request.storage.saved.directories(job.outputs_folder, task.key)
+    outputs = request.storage.outputs.directories(job.outputs_folder, task.id, task.key)
+    return [*outputs, *(each for each in saved if each.generation >= task.private.kept_from)]
 
 
 async def _directories(request: ApiRequest, job: JobRecord, task: TaskRecord) -> tuple[list[Directory], list[str]]:
-    """The latest copy of each of a task's directories, and a sentence for each that cannot be had."""
-    latest, problems = {(each.generation, each.rank): each for each in await _stored(request, job, task)}, []
-    private, known = private_directory(job, task), request.read(View.joined_machines)
-    # A machine that was given back sent its files to storage first.
-    for machine in (each for each in task.private.machines if each in known):
+    """Every copy of a task's directories, and a sentence for each that is the only one and cannot be had."""
+    stored, problems = await run_in_threadpool(_stored, request, job, task), []
+    files, hosts, listed = task.private, request.read(results.hosts), list[Directory]()
+    numbers = {(copy.machine, copy.generation): copy.number for copy in files.unsaved}
+    for machine in files.machines:
+        lacking = " and ".join(f"try {copy.number}" for copy in files.unsaved if copy.machine == machine)
+        if not lacking and machine not in files.last:
+            continue
+        if machine not in hosts:
+            problems += [f"What task {task.id} wrote in {lacking} is gone with the machine {machine}."] * bool(lacking)
+            continue
         folder = Folder(request.service, machine, Place(node_id="", directory=""), "", "TaskFilesUnavailable")
         try:
-            found = (await folder.ask(ListWritten(private=private))).directories
+            found = (await folder.ask(ListWritten(private=private_directory(job, task)))).directories
         except BatchError as error:
-            problems.append(error.values.get("Reason", error.message))
+            reason = error.values.get("Reason", error.message)
+            problems += [f"What task {task.id} wrote in {lacking} is on {hosts[machine]}. {reason}"] * bool(lacking)
             continue
-        for each in found:
-            rival = latest.get((each.generation, each.rank))
-            # One that was never collected has no number.
-            if rival is None or not 0 < each.number < rival.number:
-                latest[each.generation, each.rank] = replace(each, machine=machine)
-    is_there = any(each.machine and each.generation == task.private.generation for each in latest.values())
-    if task.private.tally and task.private.tally.place.startswith("/") and not (is_there or problems):
-        problems.append(f"The directory {task.private.tally.place} is gone, with what task {task.id} left in it.")
-    return list(latest.values()), problems
+        listed += (
+            replace(each, machine=machine, number=numbers.get((machine, each.generation), each.number))
+            for each in found
+        )
+    is_there = any(each.generation == files.generation for each in (*listed, *stored) if each.is_saved)
+    if files.tally and files.tally.place and not (is_there or problems):
+        problems.append(f"The directory {files.tally.place} is gone, with what task {task.id} left in it.")
+    on_machines = {(each.generation, each.rank, each.number) for each in listed}
+    return [
+        *listed,
+        *(each for each in stored if (each.generation, each.rank, each.number) not in on_machines),
+    ], problems
 
 
 def _others(
     job: JobRecord, task: TaskRecord, directories: Sequence[Directory], outputs: set[str]
 ) -> Iterator[tuple[str, Json]]:
-    """By path, what is not among the outputs as it is now. The directories that `retry --fresh` left lie apart."""
+    """By path, what is not among the outputs as it is now. What `retry --fresh` or a lost machine left lies apart."""
     generations = sorted({each.generation for each in directories})
     present = task.private.generation if task.private.machines else max(generations, default=0)
     for generation in generations:
         top = task.id if generation == present else f"{task.id}.old-{generation + 1}"
-        by_rank = {each.rank: each for each in directories if each.generation == generation}
-        for path, (rank, entry) in arrange(_ranked(by_rank.values())).items():
-            shown, machine = replace(entry, path=f"{top}/{path}"), by_rank[rank].machine
+        originals = _originals(surviving([each for each in directories if each.generation == generation]))
+        for path, (origin, entry) in arrange((origin, entry) for (origin, _), (_, entry) in originals.items()).items():
+            shown, holder = replace(entry, path=f"{top}/{path}"), originals[origin, entry.path][0]
             if not (entry.is_output and shown.path in outputs):
-                home = f"{task_route(private_directory(job, task))}/directories/{quote(machine)}/{generation}/{rank}"
-                yield shown.path, _show(shown, f"{home}/files/{quote(entry.path)}" if machine else "")
+                home = f"{task_route(private_directory(job, task))}/directories/{quote(holder.machine)}/{generation}"
+                route = f"{home}/{holder.rank}/files/{quote(entry.path)}" if holder.machine else ""
+                yield shown.path, _show(shown, route)
 
 
-def _ranked(directories: Iterable[Directory]) -> Iterator[tuple[int, Entry]]:
-    return ((directory.rank, entry) for directory in directories for entry in directory.entries)
+def _originals(entries: Iterable[tuple[Directory, Entry]]) -> dict[tuple[int, str], tuple[Directory, Entry]]:
+    """By the rank that wrote it and its path, one of an entry's copies."""
+    ordered = sorted(entries, key=lambda pair: (pair[1].is_output, pair[1].origin is None))
+    return {(origin_of(holder.rank, entry), entry.path): (holder, entry) for holder, entry in ordered}
 
 
 def _show(entry: Entry, route: str = "") -> Json:

@@ -101,11 +101,20 @@ def _remains(results: Json, fetch_all: str) -> Iterator[str]:
         names = ", ".join(left["names"]) + ", ..." * (left["files"] > len(left["names"]))
         others = f" and the directories of {counted(left['tasks'] - 1, 'other task')}" * (left["tasks"] > 1)
         yield f"Left behind: {counted(left['files'], 'file')} ({format_bytes(left['bytes'])}): {names}"
-        yield f"  Kept in {left['place']}{others} until {_until(left['expiryTime'])}."
+        host = f" on {left['machine']}" if left["machine"] else ""
+        yield f"  Kept in {left['place']}{host}{others} until {_until(left['expiryTime'])}."
     if tasks := uncollected["tasks"]:
         yield f"{counted(tasks, 'task')} stopped before {'their' if tasks > 1 else 'its'} files were collected."
-        yield f"  Those stay on the machine that wrote them until {_until(uncollected['expiryTime'])}."
-    if left["files"] or tasks:
+        yield f"  Those are kept until {_until(uncollected['expiryTime'])}."
+    missed = results["missed"]
+    for each in missed["examples"]:
+        task, machine = each["taskId"], each["machine"]
+        yield f"Task {task} went on without what try {each['try']} wrote on {machine}, which could not be reached."
+    if more := missed["count"] - len(missed["examples"]):
+        yield f"  That happened {counted(more, 'more time')}."
+    if missed["count"]:
+        yield "  If a machine returns, its copy is kept apart from the newer work."
+    if left["files"] or tasks or missed["count"]:
         yield f"  {fetch_all} fetches everything."
 
 

@@ -9,6 +9,7 @@ from batchyard.core.explain.unschedulable import Reason, why_not_placed
 from batchyard.core.placement import backfill
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Gate, Job
+from batchyard.core.tasks import directories
 from batchyard.model.records import GangPhase, GangRecord, JobState, OrderKind, Readiness, TaskRecord, TaskState
 from batchyard.model.replies.explanations import Explanation, HeldNode, JobExplanation, Outlook, ReservationReport
 from batchyard.model.resources import NOTHING
@@ -126,6 +127,9 @@ def _why(state: State, job: Job, task: TaskRecord) -> Reason:
         return Reason(task.failure.code, task.failure.message, stderr_tail=task.stderr_tail, remedy=remedy)
     if task.state is TaskState.COMPLETED:
         return Reason("Succeeded", "The task succeeded.")
+    if task.state is TaskState.PREPARING and (machines := directories.awaited(state, task)):
+        names = (directories.host_of(each) + " (out of reach)" * (not each.connected) for each in machines[:_SAMPLES])
+        return Reason("MovingDirectory", f"The task waits for its files to be copied from {', '.join(names)}.")
     if task.gang is not None and task.gang.members:
         return _where_gang_is(job, task, task.gang)
     if task.key in job.placed and job.placed[task.key].kind is OrderKind.UPLOAD:

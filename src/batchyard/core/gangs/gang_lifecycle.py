@@ -11,7 +11,7 @@ from batchyard.core.orders import orders, outcomes
 from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.state import State
 from batchyard.core.state.entities import Gang, Job, Node
-from batchyard.core.tasks import capacity, eligibility, preparation, task_lifecycle
+from batchyard.core.tasks import capacity, directories, eligibility, preparation, task_lifecycle
 from batchyard.model import layout
 from batchyard.model.records import (
     Failure,
@@ -80,7 +80,9 @@ def _await_preparation(attempt: Attempt) -> None:
     state, job, spec = attempt.state, attempt.job, attempt.job.spec.job_preparation_task
     awaited = attempt.ranks_by_node if spec is not None and spec.wait_for_success else {}
     readiness = {job.job_nodes[node.id].record.readiness for node in awaited}
-    if readiness <= {Readiness.PREPARED}:
+    if state.paused or any(node.machine.record.lost for node in attempt.ranks_by_node):
+        _conclude(attempt, StopReason.INTERRUPTED)
+    elif readiness <= {Readiness.PREPARED}:
         _begin(attempt)
     elif readiness <= {Readiness.PREPARED, Readiness.PREPARING}:
         task_lifecycle.await_preparation(state, job, attempt.task)
@@ -90,6 +92,14 @@ def _await_preparation(attempt: Attempt) -> None:
 
 def _begin(attempt: Attempt) -> None:
     state, task = attempt.state, attempt.task
+    is_ready = directories.gather(state, attempt.job, task, attempt.ranks_by_node)
+    if is_ready is not True:
+        task_lifecycle.note_uncollected(state, attempt.job, task)
+        task_lifecycle.await_preparation(state, attempt.job, task)
+        if isinstance(is_ready, Failure):
+            attempt.fail(is_ready)
+            _conclude(attempt, StopReason.TERMINATED)
+        return
     attempt.begin_attempt()
     task_lifecycle.begin_try(state, attempt.job, task, attempt.ranks_by_node)
     orders.start_clock(state, attempt.gang.first_allocation, attempt.spec.constraints.max_wall_clock_time)

@@ -65,7 +65,7 @@ def finish_upload(state: State, order: OrderRecord, report: Uploaded) -> None:
         _upload(attempt, order.rank)
         return
     if attempt.record.collected:
-        task_lifecycle.note_collected(state, attempt.job, attempt.task, report, adds=True)
+        task_lifecycle.note_collected(state, attempt.job, attempt.task, state.nodes[order.node_id], report)
     attempt.note_upload(outcomes.failure_of(order, report))
 
 

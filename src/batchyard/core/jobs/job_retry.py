@@ -9,9 +9,9 @@ from batchyard.core.jobs import job_lifecycle, job_operations, task_operations
 from batchyard.core.pools import auto_pools, default_pool
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job
-from batchyard.core.tasks import admission, dependencies, preparation, task_lifecycle
+from batchyard.core.tasks import admission, dependencies, directories, preparation, task_lifecycle
 from batchyard.model.errors import BatchError, PropertyError
-from batchyard.model.records import FileTally, JobState, PoolState, TaskRecord, TaskState
+from batchyard.model.records import JobState, PoolState, TaskRecord, TaskState
 from batchyard.model.specs.jobs import JobRetry, PoolInfo
 
 # Bounds the work of one step.
@@ -95,9 +95,7 @@ def _skip_others(state: State, job: Job, chosen: set[int]) -> None:
 
 def _run_again(state: State, job: Job, task: TaskRecord, retry: JobRetry) -> None:
     if retry.fresh and task.tries:
-        task.change_private(generation=task.private.generation + 1)
-        # Its old outputs must still give way to the new.
-        task.change_private(tally=task.private.tally and FileTally())
+        directories.begin_afresh(task)
         state.unit_of_work.save(task)
     if task.state is TaskState.COMPLETED:
         task_lifecycle.reactivate(state, job, task)
@@ -118,7 +116,7 @@ def _reopen(state: State, job: Job) -> None:
     record = job.record
     record.end_time = record.terminate_reason = None
     record.reopened = record.modified = state.now
-    job.closing_job_nodes = record.has_stranded_files = False
+    job.closing_job_nodes = False
     for job_node in job.job_nodes.values():
         preparation.reopen(state, job_node)
     job_lifecycle.move(state, job, JobState.ACTIVE)

@@ -25,7 +25,7 @@ from batchyard.model.protocol.messages import (
     Probe,
     Upload,
 )
-from batchyard.model.records import GangPhase, OrderKind, OrderRecord
+from batchyard.model.records import GangPhase, OrderKind, OrderRecord, TaskRecord
 from batchyard.model.resources import ONE_SLOT
 from batchyard.model.specs.fields import Elevation, split_command_line
 from batchyard.model.specs.gangs import GangSpec
@@ -62,7 +62,7 @@ def command_for(state: State, order: OrderRecord, attempt: Attempt | None = None
     spec = _spec_of(state, order, node, job)
     launch = _launch(state, order, spec, spec.command_line, environments.for_process(state, order, spec))
     if job is not None and order.collects:
-        return _collect(state, job, launch)
+        return _collect(job, launch)
     if order.run is not None:
         assert isinstance(spec, TaskSpec)
         return Upload(order=order.key, launch=launch, files=spec.outputs_due(succeeded=order.run.failure is None))
@@ -75,11 +75,25 @@ def commands_for(state: State, orders: Iterable[OrderRecord]) -> Iterator[Comman
         yield command_for(state, order, attempt_of(order.task) if order.kind in _GANG_WORK else None)
 
 
+def private_directory(job: Job, task: TaskRecord) -> PrivateDirectory:
+    files = task.private
+    return PrivateDirectory(
+        job=job.key,
+        job_id=job.spec.id,
+        task=task.key,
+        task_id=task.id,
+        generation=files.generation,
+        outputs_folder=job.record.outputs_folder,
+        is_stored=bool(files.moved or files.was_saved or (files.tally and files.tally.outputs)),
+        moved=files.moved,
+    )
+
+
 def _gang_command(attempt: Attempt, order: OrderRecord) -> Command:
     if order.kind is OrderKind.MEMBER:
         return _member_launch(attempt, order)
     if order.kind is OrderKind.MEMBER_UPLOAD and attempt.record.collected:
-        return _collect(attempt.state, attempt.job, _member_launch(attempt, order))
+        return _collect(attempt.job, _member_launch(attempt, order))
     if order.kind is OrderKind.MEMBER_UPLOAD:
         files = attempt.spec.outputs_due(succeeded=attempt.record.succeeded)
         prefix = f"member-{order.rank}/" if order.rank else ""
@@ -127,10 +141,16 @@ def _member_launch(attempt: Attempt, order: OrderRecord) -> Launch:
         may_linger=coordinates,
         resumes=instances is not None and not coordinates,
         grace=_gang_grace(gang, launch.grace) if gang else launch.grace,
-        private=launch.private
-        and replace(launch.private, rank=attempt.directory_rank(order.rank), ranks=attempt.directory_ranks),
+        private=launch.private and _member_directory(attempt, order, launch.private),
         needs_tools=gang is not None,
         quotes_stdout=gang is not None,
+    )
+
+
+def _member_directory(attempt: Attempt, order: OrderRecord, private: PrivateDirectory) -> PrivateDirectory:
+    local_ranks = attempt.directory_ranks_by_machine[attempt.state.nodes[order.node_id].record.machine]
+    return replace(
+        private, rank=attempt.directory_rank(order.rank), ranks=attempt.directory_ranks, local_ranks=local_ranks
     )
 
 
@@ -140,10 +160,9 @@ def _gang_grace(gang: GangSpec, of_run: Ticks | None) -> Ticks:
     return max(parse_duration(gang.grace_period), _SHORTEST_GANG_GRACE)
 
 
-def _collect(state: State, job: Job, launch: Launch) -> Collect:
+def _collect(job: Job, launch: Launch) -> Collect:
     assert job.spec.run is not None
-    patterns = job.spec.run.outputs
-    return Collect(order=launch.order, launch=launch, patterns=patterns, stores_all=state.settings.is_cluster)
+    return Collect(order=launch.order, launch=launch, patterns=job.spec.run.outputs)
 
 
 def _launch(
@@ -209,17 +228,8 @@ def _with_run_settings(state: State, launch: Launch, order: OrderRecord, job: Jo
         launch.environment[_PREPARED_FILES] = run.cwd
     private, terminal = None, run.terminal if order.task else None
     if run.cwd is None and isinstance(spec, TaskSpec):
-        task = job.tasks[order.task]
-        private = PrivateDirectory(
-            job=job.key,
-            job_id=job.spec.id,
-            task=task.key,
-            task_id=task.id,
-            generation=task.private.generation,
-            outputs_folder=job.record.outputs_folder,
-            has_inputs=bool(run.outputs and spec.depends_on),
-            is_stored=task.private.tally is not None and bool(task.private.tally.outputs or task.private.tally.left),
-        )
+        has_inputs = bool(run.outputs and spec.depends_on)
+        private = replace(private_directory(job, job.tasks[order.task]), has_inputs=has_inputs)
     return replace(
         launch,
         cwd=run.cwd or "",

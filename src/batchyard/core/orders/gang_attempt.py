@@ -81,6 +81,13 @@ class Attempt(GangState):
         """The lowest rank in each of its private directories."""
         return tuple(sorted({self.directory_rank(rank) for rank in range(len(self.members))}))
 
+    @cached_property
+    def directory_ranks_by_machine(self) -> dict[str, tuple[int, ...]]:
+        ranks: dict[str, list[int]] = {}
+        for rank in self.directory_ranks:
+            ranks.setdefault(self.state.nodes[self.members[rank].node_id].record.machine, []).append(rank)
+        return {machine: tuple(each) for machine, each in ranks.items()}
+
     def directory_rank(self, rank: int) -> int:
         if self.spec.gang is None or not self.spec.gang.shared_directory:
             return rank

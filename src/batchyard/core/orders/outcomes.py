@@ -120,6 +120,10 @@ def terminated(now: Instant) -> Outcome:
     return stopped(Finished(order=0, start_time=now, end_time=now, stopped=True), StopReason.TERMINATED)
 
 
+def unstarted(failure: Failure, now: Instant) -> Outcome:
+    return Outcome(Finished(order=0, start_time=now, end_time=now), failure, None)
+
+
 def files_lost(node_id: str) -> Failure:
     message = f"The output files were lost with the directory of {node_id} before they were uploaded."
     return replace(_failure("FileUploadMiscError", message), category="servererror")

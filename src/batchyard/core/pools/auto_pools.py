@@ -90,11 +90,9 @@ def wake(state: State, job: JobRecord) -> None:
 
 
 def _holds_files(state: State, record: JobRecord) -> bool:
-    """Private directories outlive nodes, but not those of preparation and release, nor a machine that is given back."""
-    if record.state is not JobState.COMPLETED or not record.spec.has_private_directories:
+    """Private directories outlive nodes. Those of preparation and release do not, but are not worth a machine."""
+    if record.state is not JobState.COMPLETED or not record.spec.has_private_directories or state.settings.is_elastic:
         return False
-    if state.settings.is_elastic:
-        return record.has_stranded_files
     return state.jobs_by_key[record.key].retains_files
 
 

@@ -13,6 +13,8 @@ from sortedcontainers import SortedList
 from batchyard.core.state.indexes import IntervalSet, LazyIndex
 from batchyard.model.protocol.coordinator import GangStatus
 from batchyard.model.records import (
+    Copy,
+    Failure,
     JobNodeRecord,
     JobRecord,
     JobState,
@@ -110,6 +112,11 @@ class Machine:
     watchers: dict[Node, None] = field(default_factory=dict)
     # The last reading, taken only for pools that autoscale.
     host_metrics: HostMetrics | None = None
+    saves: Saves = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.saves = Saves(self)
+
     # Only where machines are taken on demand: since when it has been idle, or lost.
     idle_since: Instant | None = None
 
@@ -147,6 +154,28 @@ class Machine:
         """What the order's end would free. It may hold a GPU that the machine no longer has."""
         present = sum(gpu in self.record.gpus for gpu in order.gpus)
         return order.resources.shared if present == len(order.gpus) else Resources(0, order.memory, present)
+
+
+class PendingSave(NamedTuple):
+    job: int
+    task: int
+    task_id: str
+    copy: Copy
+
+
+@dataclass(eq=False, slots=True)
+class Saves:
+    """The private directories that a machine is copying to storage. None of this is stored."""
+
+    machine: Machine
+    # By the key under which its agent knows each.
+    running: dict[int, PendingSave] = field(default_factory=dict)
+    # The keys of the tasks that wait for one, each with that of its job.
+    waiting: dict[int, int] = field(default_factory=dict)
+    # By the key of a waiting task's order: why its directory could not be saved.
+    refusals: dict[int, Failure] = field(default_factory=dict)
+    # The last failure, until it is time to try again.
+    failure: Failure | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -432,7 +461,7 @@ class JobNode:
     job: Job
     # The preparation or release task that is running.
     order: OrderRecord | None = None
-    # The orders of tasks that hold their slots until preparation ends.
+    # The orders of tasks that hold their slots until preparation ends, or their directories have moved.
     waiting: dict[int, OrderRecord] = field(default_factory=dict)
 
 

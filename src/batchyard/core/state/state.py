@@ -18,6 +18,7 @@ from batchyard.core.state.entities import (
     Machine,
     Node,
     Pool,
+    Saves,
     Scaler,
     Schedule,
     Turn,
@@ -38,7 +39,7 @@ from batchyard.model.specs.runs import DEFAULT_POOL, JobSecrets
 from batchyard.model.times import UNLIMITED, Instant
 
 # Something whose next step may be due. A number is the key of an order with a deadline.
-Subject: TypeAlias = Machine | Pool | Node | Job | JobNode | Gang | Schedule | Scaler | int
+Subject: TypeAlias = Machine | Pool | Node | Job | JobNode | Gang | Schedule | Scaler | Saves | int
 
 
 @dataclass(eq=False)

@@ -140,6 +140,9 @@ def _top_up(state: State, job: Job, node: Node) -> None:
     )
     for key in list(islice(merge(*job.ready.values()), max(wanted - len(node.prefetch), 0))):
         task = job.tasks[key]
+        if task.private.tally is not None:
+            # Its directory may have to come from another machine first.
+            break
         queues.remove_ready(job, task)
         directory = layout.task_directory(job.spec.id, task.id)
         order = orders.create(state, OrderKind.TASK, node, directory, job, task=key, resources=ONE_SLOT, prefetch=True)

@@ -7,12 +7,13 @@ from batchyard.core.orders import orders, outcomes
 from batchyard.core.orders.outcomes import Outcome
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job, JobNode, Node
-from batchyard.core.tasks import retention, task_lifecycle
+from batchyard.core.tasks import eligibility, retention, task_lifecycle
 from batchyard.model import layout
 from batchyard.model.protocol.messages import Finished
 from batchyard.model.records import (
     Execution,
     JobNodeRecord,
+    JobState,
     NodePhase,
     OrderKind,
     OrderRecord,
@@ -120,6 +121,8 @@ def reopen(state: State, job_node: JobNode) -> None:
 def reconcile(state: State, job_node: JobNode) -> None:
     """Once the job has ended and its tasks are gone: release the node, and later remove what is left."""
     job, node = job_node.job, state.nodes.get(job_node.record.node_id)
+    if job_node.waiting and node is not None:
+        _launch_moved(state, job_node, node)
     if not job.closing_job_nodes:
         return
     if job_node.order is not None:
@@ -132,6 +135,20 @@ def reconcile(state: State, job_node: JobNode) -> None:
             state.mark_dirty(job)
         if node is not None:
             _remove_expired(state, job_node, node)
+
+
+def _launch_moved(state: State, job_node: JobNode, node: Node) -> None:
+    """The tasks that waited for their directories go on, unless the node has changed meanwhile."""
+    job, spec, readiness = job_node.job, job_node.job.spec.job_preparation_task, job_node.record.readiness
+    if spec is not None and spec.wait_for_success and readiness is Readiness.PREPARING:
+        return
+    is_prepared = spec is None or readiness in (Readiness.PREPARED, Readiness.PREPARING)
+    may_start = is_prepared and node.in_service and eligibility.may_start_again(state, job, node)
+    for order in list(job_node.waiting.values()):
+        if may_start and job.record.state is JobState.ACTIVE:
+            task_lifecycle.launch(state, job, job_node.waiting.pop(order.key))
+        else:
+            task_lifecycle.stop(state, order, StopReason.INTERRUPTED)
 
 
 def _begin_job_node(state: State, job: Job, node: Node) -> JobNode:

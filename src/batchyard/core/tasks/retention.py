@@ -43,10 +43,11 @@ def discard_task(state: State, task: TaskRecord, *, logs: bool) -> None:
             tries=task.tries if logs else 0,
             generation=task.private.generation,
             has_directories=bool(task.private.machines),
+            outputs_folder=state.jobs_by_key[task.job].record.outputs_folder if task.private.machines else "",
         )
         state.unit_of_work.save(discard)
-    task.change_private(machines=())
-    if task.private.tally is not None and not state.settings.is_cluster:
+    task.change_private(machines=(), last=(), moved=0, unsaved=(), missed=(), kept_from=task.private.generation)
+    if task.private.tally is not None:
         task.change_private(tally=FileTally(outputs=task.private.tally.outputs, matched=task.private.tally.matched))
 
 

@@ -1,10 +1,10 @@
 """A task's states, and every move between them.
 
 A task is `active` while it waits: for its parents, for room, or as a prefetched task for a slot on its node. Placement
-gives it an order, which holds its resources. It is `preparing` if that order must wait for the job's preparation task,
-and `running` from the start of a try to the end of the upload that follows it. A retry in the same slots is a new try
-of a task that stays `running`; any other goes back to the queue. It can be ended in any state, and a completed task
-that failed can be reactivated.
+gives it an order, which holds its resources. It is `preparing` if that order must wait for the job's preparation task
+or for a private directory on another machine, and `running` from the start of a try to the end of the upload that
+follows it. A retry in the same slots is a new try of a task that stays `running`; any other goes back to the queue. It
+can be ended in any state, and a completed task that failed can be reactivated.
 
 Two rules hold throughout:
 
@@ -26,10 +26,11 @@ from batchyard.core.orders.outcomes import Outcome
 from batchyard.core.state import State, events, queues
 from batchyard.core.state.entities import Gang, Job, Node
 from batchyard.core.state.gang_state import GangState
-from batchyard.core.tasks import dependencies, retention
+from batchyard.core.tasks import dependencies, directories, retention
 from batchyard.model import layout
 from batchyard.model.protocol.messages import Finished, Uploaded
 from batchyard.model.records import (
+    Failure,
     FileTally,
     JobState,
     OrderKind,
@@ -70,6 +71,8 @@ TRANSITIONS: dict[TaskState, dict[TaskEvent, TaskState]] = {
         TaskEvent.COMPLETE: TaskState.COMPLETED,
     },
     TaskState.RUNNING: {
+        # Between two tries, a gang on several machines waits for its directories to be saved.
+        TaskEvent.AWAIT_PREPARATION: TaskState.PREPARING,
         TaskEvent.BEGIN_TRY: TaskState.RUNNING,
         TaskEvent.REQUEUE: TaskState.ACTIVE,
         TaskEvent.COMPLETE: TaskState.COMPLETED,
@@ -148,19 +151,26 @@ def await_preparation(state: State, job: Job, task: TaskRecord) -> None:
 
 
 def launch(state: State, job: Job, order: OrderRecord) -> None:
-    task = job.tasks[order.task]
-    begin_try(state, job, task, [state.nodes[order.node_id]])
-    orders.send(state, order, state.unit_of_work.task_spec(task.key).constraints.max_wall_clock_time)
+    """Begin a try, or have it wait among its job node's orders until its directory has left another machine."""
+    task, node = job.tasks[order.task], state.nodes[order.node_id]
+    is_ready = directories.gather(state, job, task, [node])
+    if isinstance(is_ready, Failure):
+        orders.close(state, order)
+        unplace(job, order)
+        complete(state, job, task, state.unit_of_work.task_spec(task.key), outcomes.unstarted(is_ready, state.now))
+    elif is_ready:
+        begin_try(state, job, task, [node])
+        orders.send(state, order, state.unit_of_work.task_spec(task.key).constraints.max_wall_clock_time)
+    else:
+        job.job_nodes[node.id].waiting[order.key] = order
+        await_preparation(state, job, task)
 
 
 def begin_try(state: State, job: Job, task: TaskRecord, nodes: Iterable[Node]) -> None:
     task.tries += 1
     task.start_time = state.now
     if job.spec.has_private_directories:
-        before = task.private
-        last = tuple(dict.fromkeys(node.record.machine for node in nodes))
-        machines = tuple(dict.fromkeys((*before.machines, *last)))
-        task.change_private(last=last, machines=machines, tally=before.tally and replace(before.tally, is_behind=False))
+        directories.begin_try(state, task, nodes)
     _move(state, job, task, TaskEvent.BEGIN_TRY)
 
 
@@ -195,13 +205,18 @@ def needs_collecting(job: Job) -> bool:
     return job.spec.has_private_directories and job.record.state is not JobState.DELETING
 
 
-def note_collected(state: State, job: Job, task: TaskRecord, report: Uploaded, *, adds: bool = False) -> None:
+def note_collected(state: State, job: Job, task: TaskRecord, node: Node, report: Uploaded) -> None:
+    """A gang's directories add up."""
     if report.files is not None:
-        task.change_private(tally=task.private.tally + report.files if adds and task.private.tally else report.files)
+        tally = task.private.tally
+        task.change_private(tally=tally + report.files if task.gang and tally else report.files)
         job.record.outputs_version += report.files.outputs + report.files.unstored > 0
-    elif report.stopped or report.failure:
+    elif report.stopped or report.failure or task.gang:
         note_uncollected(state, job, task)
-    job.record.has_stranded_files |= state.settings.is_cluster and (report.stopped or bool(report.failure))
+    if report.is_complete:
+        directories.note_stored(task, node)
+    elif state.settings.is_elastic and not report.stopped:
+        directories.save_from(state, job, task, node)
     state.unit_of_work.save(task)
     state.save_and_mark(job)
 
@@ -326,9 +341,19 @@ def return_to_queue(state: State, job: Job, task: TaskRecord, *, counted: bool) 
         task.requeue_count += 1
         task.last_requeue_time = state.now
     note_uncollected(state, job, task)
+    if state.settings.is_cluster and task.state is TaskState.RUNNING:
+        _save_from_closing_nodes(state, job, task)
     _leave_node(state, job, task)
     _move(state, job, task, TaskEvent.REQUEUE)
     queues.add_ready(job, task)
+
+
+def _save_from_closing_nodes(state: State, job: Job, task: TaskRecord) -> None:
+    """Whoever drains a node may switch its machine off long before the task finds room elsewhere."""
+    node_ids = [member.node_id for member in task.gang.members] if task.gang else [task.node_id or ""]
+    for node in filter(None, map(state.nodes.get, dict.fromkeys(node_ids))):
+        if not node.in_service or state.settings.is_elastic:
+            directories.save_from(state, job, task, node)
 
 
 def reactivate(state: State, job: Job, task: TaskRecord) -> None:

@@ -4,7 +4,7 @@ from batchyard.core.orders import orders, outcomes
 from batchyard.core.orders.outcomes import Outcome
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job
-from batchyard.core.tasks import capacity, eligibility, task_lifecycle
+from batchyard.core.tasks import capacity, directories, eligibility, task_lifecycle
 from batchyard.model.protocol.messages import Finished, Uploaded
 from batchyard.model.records import Execution, JobState, Need, OrderKind, OrderRecord, StopReason, TaskRecord
 from batchyard.model.resources import Resources
@@ -18,6 +18,8 @@ def finish(state: State, order: OrderRecord, report: Finished) -> None:
     spec, may_rerun = state.unit_of_work.task_spec(task.key), task_lifecycle.may_run_again(job, order.stop)
     task_lifecycle.count_usage(state, job, task, node, report)
     task.start_time = report.start_time
+    if report.left_nothing:
+        directories.note_stored(task, node)
     if outcome.stopped is StopReason.INTERRUPTED:
         task_lifecycle.end_try(state, task, outcome)
         task_lifecycle.return_to_queue(state, job, task, counted=True)
@@ -68,7 +70,7 @@ def finish_upload(state: State, order: OrderRecord, report: Uploaded) -> None:
     else:
         outcome = outcome.after_upload(outcomes.failure_of(order, report), report.end_time)
         if order.collects:
-            task_lifecycle.note_collected(state, job, job.tasks[order.task], report)
+            task_lifecycle.note_collected(state, job, job.tasks[order.task], state.nodes[order.node_id], report)
         elif task_lifecycle.needs_collecting(job) and order.stop is None:
             _upload(state, job, order, outcome, may_rerun=order.may_rerun, collects=True)
             return

@@ -3,9 +3,9 @@
 An agent opens with Hello, which tells all that it holds. It then ignores every command but Resync and
 Shutdown until the Welcome for that Hello, because those were decided without knowing its state.
 
-Launch, Upload, Collect, Boot, Clear, FindPorts and Probe are orders. An agent carries out an order's key once, however
-often it arrives, answers with one Result of the order's kind, and remembers that until Confirm says it is committed.
-Directories are relative to the node's root.
+Launch, Upload, Collect, Save, Boot, Clear, FindPorts and Probe are orders. An agent carries out an order's key once,
+however often it arrives, answers with one Result of the order's kind, and remembers that until Confirm says it is
+committed. Directories are relative to the node's root.
 
 A Launch inside a Prefetch waits for a slot instead. It either starts, as the successor named in a Finished, or
 comes back in a Returned. Hello returns all that still wait.
@@ -83,12 +83,16 @@ class PrivateDirectory(Message, frozen=True, kw_only=True):
     # For a gang: the lowest rank of the members that share this directory, and that of each of its directories.
     rank: int = 0
     ranks: tuple[int, ...] = (0,)
+    # Those of `ranks` that are on this machine.
+    local_ranks: tuple[int, ...] = (0,)
     # The job's folder in the container of outputs.
     outputs_folder: str = ""
     # Whether the task depends on others, and its job has outputs.
     has_inputs: bool = False
-    # Whether an earlier try's files are in storage, for a machine that lacks the directory to fetch.
+    # Whether an earlier try's files may be in storage, for a machine that lacks the directory to fetch.
     is_stored: bool = False
+    # The last try that followed one on other machines. What lay here before that one is out of date.
+    moved: int = 0
 
 
 class Owner(StrEnum):
@@ -183,8 +187,15 @@ class Collect(Message, frozen=True, kw_only=True):
     order: int
     launch: Launch
     patterns: tuple[str, ...]
-    # The machine is about to be given back, so the files that match no pattern go to storage too.
-    stores_all: bool = False
+
+
+class Save(Message, frozen=True, kw_only=True):
+    """Copy all that a task wrote in its directories on this machine to storage. It needs no node, and is no output."""
+
+    order: int
+    private: PrivateDirectory
+    # The last try that ran in them.
+    try_number: int
 
 
 class Measure(Message, frozen=True, kw_only=True):
@@ -293,10 +304,12 @@ class Finished(Result, frozen=True, kw_only=True):
 
 
 class Uploaded(Result, frozen=True, kw_only=True):
-    """Answers an Upload or a Collect."""
+    """Answers an Upload, a Collect or a Save."""
 
     # Only from a Collect, even one that failed. None if its last tally still holds.
     files: FileTally | None = None
+    # Only from a Collect: the outputs were all that the task had on this machine, so no Save is needed.
+    is_complete: bool = False
 
 
 class PortsFound(Result, frozen=True, kw_only=True):
@@ -385,6 +398,7 @@ Command: TypeAlias = (
     | Probe
     | Upload
     | Collect
+    | Save
     | Measure
     | Clear
     | Confirm

@@ -52,12 +52,23 @@ class FetchInputs(_Transfer, kw_only=True, frozen=True):
 
 
 class Restore(_Transfer, kw_only=True, frozen=True):
-    """Fetches a private directory's stored files, if a try later than `after` stored them."""
+    """Fetches what one of a task's directories should hold, if a try later than `after` stored anything."""
 
     directory: str
     route: str
     rank: int
     after: int
+    # The versions that need no download.
+    present: frozenset[str]
+
+
+class SaveDirectory(_Transfer, kw_only=True, frozen=True):
+    """Uploads the versions that storage lacks to `folder` in the container of outputs, and commits them at `route`."""
+
+    directory: str
+    route: str
+    folder: str
+    contents: Directory
 
 
 class StoreDirectory(_Transfer, tag="Store", kw_only=True, frozen=True):
@@ -79,8 +90,8 @@ class TransferResult(msgspec.Struct, kw_only=True, frozen=True):
     # Of a StoreDirectory: what was committed, and the positions of its patterns that matched.
     stored: list[Entry] = []
     matched: list[int] = []
-    # Of a Restore: the rank of the directory that each entry came from, if that is another.
-    origins: dict[str, int] = {}
+    # Of a Restore that found something.
+    restored: Directory | None = None
 
 
-Transfer: TypeAlias = Fetch | Unpack | Deliver | FetchInputs | Restore | StoreDirectory
+Transfer: TypeAlias = Fetch | Unpack | Deliver | FetchInputs | Restore | SaveDirectory | StoreDirectory

@@ -22,7 +22,7 @@ from batchyard.model.records.jobs import (
 from batchyard.model.records.nodes import MachineRecord, NodeIntent, NodePhase, NodeRecord, NodeState, NodeUser
 from batchyard.model.records.orders import OrderKind, OrderRecord, StopReason
 from batchyard.model.records.pools import AllocationState, AutoScaleRun, PoolRecord, PoolState, UsageInterval
-from batchyard.model.records.tasks import TERMINATED, Copy, FileTally, TaskRecord, TaskState
+from batchyard.model.records.tasks import TERMINATED, Copy, FileTally, PrivateFiles, TaskRecord, TaskState
 from batchyard.model.records.tries import TryRecord, TryResult
 
 __all__ = [
@@ -65,6 +65,7 @@ __all__ = [
     "PoolRecord",
     "PoolState",
     "Predecessor",
+    "PrivateFiles",
     "Readiness",
     "Record",
     "ScheduleRecord",

@@ -91,8 +91,6 @@ class JobRecord(Record, kw_only=True):
     fetched_version: int = 0
     # It was opened again for some of its tasks, and ends with those and what waits for them.
     is_partial: bool = False
-    # An upload failed on a cluster, so its own pool's machines hold the only copy.
-    has_stranded_files: bool = False
     # Those of run.after that it still waits for, and when it was let go. Its time limit counts from then.
     awaits: tuple[Predecessor, ...] = ()
     released: Instant | None = None
