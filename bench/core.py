@@ -36,6 +36,7 @@ from batchyard.model.specs.fields import TaskConstraints
 from batchyard.model.specs.gangs import GangSpec, Role
 from batchyard.model.specs.jobs import JobSpec, PoolInfo
 from batchyard.model.specs.pools import FillType, PoolSpec, SchedulingPolicy
+from batchyard.model.specs.runs import DEFAULT_POOL, RunSettings
 from batchyard.model.specs.tasks import TaskSpec
 from batchyard.model.times import DAY, SECOND
 from batchyard.store.database import IN_MEMORY, Database
@@ -45,27 +46,28 @@ _LARGE_NODES, _LARGE_JOBS = 10_000, 1_000
 _SLOTS = 2
 _MEMBERS = 4
 _BACKLOG = 3
-_JOBS_PER_GANG_JOB = 5
+_JOBS_PER_GANG_JOB = _JOBS_PER_RIVAL_JOB = 5
 _GANG_SHARE = 0.1
 _ROUNDS = 5
 _PLACEMENTS = 300
-_UNEQUAL_SLOTS = 8
-# GiB and GPUs. Each machine has up to a GiB more, so that no two are equal.
-_MACHINES = ((16, 0), (32, 0), (32, 1), (64, 2), (64, 4), (128, 4))
+# A third of a machine is no whole number of its cores.
+_RIVAL_SLOTS = 3
+# Cores, GiB and GPUs. Each machine has up to a GiB more, so that no two are equal.
+_MACHINES = ((2, 8, 0), (4, 16, 0), (8, 32, 0), (8, 32, 1), (16, 64, 2), (8, 64, 4), (32, 128, 4))
 _MIX_MACHINES, _MIX_JOBS, _MIX_PLACEMENTS, _MIX_SEEDS = 100, 20, 4_000, 3
 
-# Slots, memory and GPUs.
+# Cores, memory and GPUs.
 Size = tuple[int, str, float]
 # By the resource that each is short of.
 MIXES: dict[str, tuple[Size, ...]] = {
     "memory": ((1, "2G", 0), (1, "4G", 0), (1, "8G", 0), (1, "12G", 0), (2, "24G", 0), (2, "48G", 0), (1, "16G", 1)),
     "GPUs": ((1, "1G", 0), (1, "2G", 0.25), (1, "4G", 0.5), (1, "8G", 1), (2, "16G", 2), (4, "32G", 4)),
-    "slots": ((1, "1G", 0), (1, "2G", 0), (2, "4G", 0), (4, "8G", 0), (4, "4G", 0.5)),
+    "cores": ((1, "1G", 0), (1, "2G", 0), (2, "4G", 0), (4, "8G", 0), (4, "4G", 0.5)),
 }
 _AMOUNTS: dict[str, Callable[[Resources], float]] = {
     "memory": attrgetter("memory"),
     "GPUs": attrgetter("gpu_count"),
-    "slots": attrgetter("slots"),
+    "cores": attrgetter("slots"),
 }
 _ALL_SIZES = (
     (1, "4G", 0),
@@ -88,8 +90,10 @@ class Case:
     is_cluster: bool = False
     # Each machine has a GPU for each slot, and each slot that is used takes one.
     gpus: bool = False
-    # The machines are unequal, and each task has one of these sizes.
+    # The machines are unequal, the jobs are in the default pool, and each task has one of these sizes.
     sizes: tuple[Size, ...] = ()
+    # A client's pool has a node on every machine too, with a job of plain tasks for every five others.
+    has_rival: bool = False
 
 
 CASES = {
@@ -97,8 +101,8 @@ CASES = {
     "10,000 nodes, pack, a machine each": Case(fill=FillType.PACK, is_cluster=True),
     "10,000 nodes, gangs": Case(gangs=True),
     "10,000 nodes, gangs, GPUs, a machine each": Case(gangs=True, gpus=True, is_cluster=True),
-    "10,000 unequal machines, memory and GPUs, spread": Case(sizes=_ALL_SIZES, is_cluster=True),
-    "10,000 unequal machines, memory and GPUs, pack": Case(sizes=_ALL_SIZES, fill=FillType.PACK, is_cluster=True),
+    "10,000 unequal machines, memory and GPUs": Case(sizes=_ALL_SIZES, is_cluster=True),
+    "10,000 unequal machines, memory and GPUs, two pools": Case(sizes=_ALL_SIZES, is_cluster=True, has_rival=True),
     "1,000 jobs": Case(many_nodes=False, many_jobs=True),
     "10,000 nodes, 1,000 jobs, gangs": Case(many_jobs=True, gangs=True),
     "10,000 nodes, 1,000 jobs, gangs, time limits, a machine each": Case(
@@ -121,7 +125,9 @@ class Site:
         self._gangs: deque[int] = deque()
         self._reports: defaultdict[str, list[Report]] = defaultdict(list)
         self._to_replace: deque[str] = deque()
-        self._add_pool(nodes)
+        self._add_machines(nodes if case.is_cluster else 1)
+        if case.has_rival or not case.sizes:
+            self._add_pool(nodes)
         self._fill(nodes, job_count)
 
     def place(self, placements: int) -> int:
@@ -154,9 +160,12 @@ class Site:
 
     def _add_pool(self, nodes: int) -> None:
         policy = SchedulingPolicy(node_fill_type=self._case.fill)
-        slots = _UNEQUAL_SLOTS if self._case.sizes else _SLOTS
+        slots = _RIVAL_SLOTS if self._case.sizes else _SLOTS
         size: dict[str, Any] = {"target_dedicated_nodes": nodes, "task_slots_per_node": slots}
         self._apply(pool_operations.add_pool, PoolSpec(id="pool", task_scheduling_policy=policy, **size))
+        self._deliver()
+
+    def _add_machines(self, machines: int) -> None:
         hello = messages.Hello(
             version=messages.PROTOCOL_VERSION,
             boot="1",
@@ -165,25 +174,27 @@ class Site:
             nodes=[],
             unfinished=[],
             finished=[],
+            cores=_SLOTS,
             gpus=tuple(map(str, range(_SLOTS * self._case.gpus))),
         )
-        for name in [request.name for request in self.core.take_requests() or ()] or ["local"]:
-            self._reports[name].append(self._unequal(hello) if self._case.sizes else hello)
+        for number in range(machines):
+            self._reports[f"machine-{number}"].append(self._unequal(hello) if self._case.sizes else hello)
         self._deliver()
 
     def _unequal(self, hello: messages.Hello) -> messages.Hello:
-        gib, gpus = self._random.choice(_MACHINES)
-        return replace(hello, memory=gib * GIB + self._random.randrange(GIB), gpus=tuple(map(str, range(gpus))))
+        cores, gib, gpus = self._random.choice(_MACHINES)
+        memory = gib * GIB + self._random.randrange(GIB)
+        return replace(hello, cores=cores, memory=memory, gpus=tuple(map(str, range(gpus))))
 
     def _fill(self, nodes: int, job_count: int) -> None:
+        if self._case.sizes:
+            self._fill_with_sizes(job_count)
+            return
         kinds = ["gangs" if self._case.gangs and not n % _JOBS_PER_GANG_JOB else "plain" for n in range(job_count)]
         job_ids = [f"{kind}-{number}" for number, kind in enumerate(kinds)]
         plain = [job_id for job_id in job_ids if job_id.startswith("plain")]
         for job_id in job_ids:
             self._apply(job_operations.add_job, JobSpec(id=job_id, pool_info=PoolInfo(pool_id="pool")))
-        if self._case.sizes:
-            self._fill_with_sizes(job_ids)
-            return
         for number in range(nodes * _SLOTS):
             job_id = plain[number % len(plain)]
             self._apply(task_operations.add_task, job_id, self._task(job_id))
@@ -191,8 +202,16 @@ class Site:
         for job_id in job_ids * _BACKLOG:
             self._apply(task_operations.add_task, job_id, self._task(job_id))
 
-    def _fill_with_sizes(self, job_ids: list[str]) -> None:
+    def _fill_with_sizes(self, job_count: int) -> None:
         """Until each job has a backlog that does not fit."""
+        job_ids = [f"run-{number}" for number in range(job_count)]
+        for job_id in job_ids:
+            spec = JobSpec(id=job_id, pool_info=PoolInfo(pool_id=DEFAULT_POOL), run=RunSettings(cwd="/project"))
+            self._apply(job_operations.add_job, spec)
+        for number in range(job_count // _JOBS_PER_RIVAL_JOB if self._case.has_rival else 0):
+            job_ids.append(f"rival-{number}")
+            self._apply(job_operations.add_job, JobSpec(id=job_ids[-1], pool_info=PoolInfo(pool_id="pool")))
+        self._deliver()
         for job_id in job_ids * _BACKLOG:
             self._apply(task_operations.add_task, job_id, self._task(job_id))
         self._replace_started()
@@ -204,7 +223,7 @@ class Site:
             self._deliver()
 
     def _task(self, job_id: str) -> TaskSpec:
-        if sizes := self._case.sizes:
+        if (sizes := self._case.sizes) and not job_id.startswith("rival"):
             # A job's tasks are alike, as in a sweep, so that every size always waits.
             slots, memory, share = sizes[int(job_id.partition("-")[2]) % len(sizes)]
             name = f"t{next(self._ids)}"
@@ -286,24 +305,27 @@ def ratio(case: Case, scale: float = 1.0) -> float:
 def measure_packing(scale: float = 1.0) -> dict[str, float]:
     """For each mix, the worst of three seeds. A small scale takes fewer."""
     seeds = range(ceil(_MIX_SEEDS * min(scale, 1)))
-    return {name: min(packing(name, seed, scale) for seed in seeds) for name in MIXES}
+    figures = {name: min(packing(name, seed, scale) for seed in seeds) for name in MIXES}
+    return figures | {"cores of two pools": min(packing("cores", seed, scale, has_rival=True) for seed in seeds)}
 
 
-def packing(scarcest: str, seed: int, scale: float = 1.0) -> float:
+def packing(scarcest: str, seed: int, scale: float = 1.0, *, has_rival: bool = False) -> float:
     """The mean part of that resource that is in use, once the tasks that filled the empty pool have mostly ended.
 
     Tasks end at random, so the times between two ends are about equal, and each sample counts the same.
     """
     machines = max(round(_MIX_MACHINES * scale), 10)
-    site = Site(Case(sizes=MIXES[scarcest], is_cluster=True), machines, _MIX_JOBS, seed)
-    nodes, samples = site.core.state.nodes.values(), []
-    amount = _AMOUNTS[scarcest]
-    capacity = amount(total(node.capacity for node in nodes))
+    site = Site(Case(sizes=MIXES[scarcest], is_cluster=True, has_rival=has_rival), machines, _MIX_JOBS, seed)
+    state, amount, samples = site.core.state, _AMOUNTS[scarcest], []
+    capacity = amount(total(node.capacity for node in state.pools[DEFAULT_POOL].nodes.values()))
     placements = max(round(_MIX_PLACEMENTS * scale), 40)
     site.place(placements // 2)
     for _ in range(placements // 2):
         site.end_one()
-        samples.append(sum(amount(order.resources) for order in site.core.state.orders.values()) / capacity)
+        held = ((state.nodes[order.node_id], amount(order.resources)) for order in state.orders.values())
+        samples.append(
+            sum(node.cores_for(int(each)) if scarcest == "cores" else each for node, each in held) / capacity
+        )
     site.store.close()
     return mean(samples)
 

@@ -243,6 +243,19 @@ def test_prefetched_tasks_come_back_when_another_pool_waits_for_the_machine(lab_
     assert lab.work == [{"batch": 1}]
 
 
+def test_prefetched_tasks_start_on_the_cores_that_another_pool_frees(lab_of):
+    lab = lab_of(SMALL)
+    lab.add_pool(slots=2)
+    lab.add_job("batch")
+    lab.add("batch", 1)
+    lab.submit("sweep", 30)
+    for _ in range(12):
+        lab.finish_one("sweep")
+    assert lab.view.prefetch
+    lab.finish_one("batch")
+    assert lab.work == [{"sweep": 2}]
+
+
 def test_an_exclusive_manager_takes_the_smallest_machine_whole(lab_of):
     lab = lab_of(SMALL | {"cores": 8}, SMALL)
     lab.add_job("managed", DEFAULT_POOL, run=IN_PLACE, job_manager_task=manager(run_exclusive=True))

@@ -29,8 +29,9 @@ def test_more_nodes_and_jobs_take_no_more_calls(case):
 
 
 @pytest.mark.slow
-def test_more_unequal_machines_take_few_more_calls():
-    case = CASES["10,000 unequal machines, memory and GPUs, pack"]
+@pytest.mark.parametrize("case", [name for name, case in CASES.items() if case.sizes])
+def test_more_unequal_machines_take_few_more_calls(case):
+    case = CASES[case]
     assert calls_per_placement(case, 240, SMALL_JOBS) < 1.5 * calls_per_placement(case, 30, SMALL_JOBS)
 
 

@@ -1,10 +1,11 @@
 """The nodes that have room for a request, best first, found without looking at those that have none."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from heapq import merge
-from itertools import groupby
-from operator import itemgetter
+
+from sortedcontainers import SortedList
 
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Node, Pool, Vacancy
@@ -28,19 +29,28 @@ def nodes_for(state: State, pool: Pool, asked: Resources) -> Iterator[Node]:
 
 
 def _from_index(pool: Pool, asked: Resources) -> Iterator[Node]:
-    slots, memory, gpus = asked.slots, asked.memory, asked.gpus
-    if (index := pool.vacancies_by_room.get(by_memory := memory > 0)) is None:
+    if (index := pool.vacancies_by_room.get(by_memory := asked.memory > 0)) is None:
         index = pool.vacancies_by_room[by_memory] = LazyIndex(pool.nodes.values(), partial(_entries, by_memory))
-    share = asked.shares[0].size if asked.shares else 0
-    lines = [
-        ((0 if not share else gap if gap >= share else WHOLE_GPU, rank[1:] if gpus or share else rank), line)
-        for (rank, free_gpus, gap), line in index.lines().items()
-        if free_gpus >= gpus and (free_gpus or gap >= share) and abs(rank[1]) >= slots and line[-1][0] >= memory
-    ]
-    lines.sort(key=itemgetter(0))
-    for _, equals in groupby(lines, key=itemgetter(0)):
-        for _, node_id in merge(*(line.irange((memory, "")) for _, line in equals)):
+    lines = index.lines()
+    # Each job that is passed over asks again.
+    if (groups := index.memo.get(asked)) is None:
+        groups = index.memo[asked] = _lines_with_room(lines, asked)
+    for equals in groups:
+        for _, node_id in merge(*(lines[line].irange((asked.memory, "")) for line in equals)):
             yield pool.nodes[node_id]
+
+
+def _lines_with_room(lines: "dict[Vacancy, SortedList[tuple[int, str]]]", asked: Resources) -> list[list[Vacancy]]:
+    """In groups that are equally good, best first. A node's tier matters only to work without GPUs."""
+    slots, memory, gpus = asked.slots, asked.memory, asked.gpus
+    share = asked.shares[0].size if asked.shares else 0
+    groups = defaultdict(list)
+    for line, nodes in lines.items():
+        rank, free_gpus, gap = line
+        if free_gpus >= gpus and (free_gpus or gap >= share) and abs(rank[1]) >= slots and nodes[-1][0] >= memory:
+            tightness = 0 if not share else gap if gap >= share else WHOLE_GPU
+            groups[tightness, rank[1:] if gpus or share else rank].append(line)
+    return [groups[key] for key in sorted(groups)]
 
 
 def _entries(by_memory: bool, node: Node) -> list[tuple[Vacancy, tuple[int, str]]]:

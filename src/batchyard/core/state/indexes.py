@@ -22,6 +22,8 @@ class LazyIndex(Generic[Subject, Line]):
         self._stale = dict.fromkeys(subjects)
         self._entries: dict[Subject, list[tuple[Line, Any]]] = {}
         self._lines: dict[Line, SortedList[Any]] = {}
+        # For what readers work out from the lines. Any change to those empties it.
+        self.memo: dict[Hashable, Any] = {}
 
     def touch(self, subject: Subject) -> None:
         self._stale[subject] = None
@@ -42,6 +44,7 @@ class LazyIndex(Generic[Subject, Line]):
             self._entries[subject] = entries
         if entries == before:
             return
+        self.memo.clear()
         for line, entry in entries:
             if line not in self._lines:
                 self._lines[line] = SortedList()

@@ -200,6 +200,9 @@ def tell_neighbours(state: State, node: Node) -> None:
         for other in [other for other in watchers if other is not node]:
             del watchers[other]
             other.pool.stale[other] = None
+            if other.prefetch:
+                # It may no longer be full.
+                state.mark_dirty(other)
             if other.pool.name in state.queues:
                 state.mark_to_fill(other.pool.name)
 
