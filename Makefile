@@ -66,9 +66,12 @@ test-quick-clients: .venv/has-test $(QUICK_CLIENTS)
 test-clients: .venv/has-test $(QUICK_CLIENTS) .venv-airflow/has-airflow
 	$(OFFLINE) $(BIN)/pytest -n 2 tests/clients
 
+CLUSTER_TESTS = $(OFFLINE) $(BIN)/pytest --timeout 300
+# These mostly wait for leases, so they run beside the others, on a network of their own.
+CLUSTER_FAULTS = tests/cluster/test_faults.py
 test-cluster: .venv/has-test .venv/has-ray .venv-frameworks/has-frameworks
 	BATCHYARD_TEST_ENGINE=ray $(OFFLINE) $(BIN)/pytest -n 3 tests/engines
-	$(OFFLINE) $(BIN)/pytest --timeout 300 tests/cluster
+	$(CLUSTER_TESTS) $(CLUSTER_FAULTS) & $(CLUSTER_TESTS) tests/cluster --ignore $(CLUSTER_FAULTS); rest=$$?; wait $$! && exit $$rest
 
 # To repeat a run: make chaos SEED=7 KILLS=300
 chaos: .venv/has-test

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import socket
 import sys
 import threading
@@ -42,6 +43,20 @@ def one_host_cluster(directory):
         node.end()
 
 
+@contextlib.contextmanager
+def second_host(directory, machine_directory):
+    """It has two cores, where the first has one."""
+    directory.mkdir()
+    shutil.copy(os.environ["RAY_AUTH_TOKEN_PATH"], directory / "token")
+    options = [f"--address={ADDRESS}", "--node-ip-address=127.0.0.2", "--num-cpus=2", "--num-gpus=0"]
+    node = RayNode(directory, options, {"BATCHYARD_MACHINE_DIR": str(machine_directory)})
+    try:
+        node.start(threading.Event())
+        yield
+    finally:
+        node.end()
+
+
 class RayMachine(Machine):
     """Tests share one actor, as a new one takes a second. Each gives it its own directory and surroundings."""
 
@@ -59,8 +74,11 @@ class RayMachine(Machine):
     def lost(self, machine):
         self.losses.append(machine)
 
+    def ray_hosts(self):
+        return self._call(fetch_hosts())
+
     def host(self):
-        (host,) = self._call(fetch_hosts()).values()
+        (host,) = (each for each in self.ray_hosts().values() if "batchyard_node" in each.resources)
         return host
 
     def actor(self):

@@ -107,6 +107,36 @@ def test_a_shared_host_is_taken_for_a_shape_that_it_has_kept_over_a_restart_and_
     assert (vacant.next_hello(wanted=[Shape()]).nodes, vacant.name) == ([], name)
 
 
+def test_a_machine_is_found_under_a_new_ray_node_while_the_old_one_is_still_listed(vacant, tmp_path):
+    from tests.engines.on_ray import second_host
+
+    def living():
+        return {host.host: host.machine for host in vacant.hosts() if host.alive and host.cores == 2}
+
+    vacant.directory = tmp_path / "machine"
+    vacant.start_engine(shared=True)
+    with second_host(tmp_path / "old", vacant.directory):
+        first, known = vacant.next_hello(wanted=[Shape(cores=2)]), vacant.known()
+        vacant.provide(known)
+        order = vacant.launch("sleep 600")
+        vacant.boot()
+        actor = psutil.Process(vacant.agent_pid()).parent().parent()
+        with second_host(tmp_path / "new", vacant.directory):
+            raylet = actor.parent()
+            assert raylet.name() == "raylet"
+            # Ray takes a minute to give up a node that is merely silent.
+            raylet.suspend()
+            try:
+                actor.kill()
+                hello = wait_for(lambda: vacant.hellos[1:], 30)[0]
+                assert (vacant.name, hello.boot, hello.unfinished) == (known.name, first.boot, [order])
+                assert vacant.ray_hosts()[first.host].alive
+                assert living() == {hello.host: known.name} != {first.host: known.name}
+            finally:
+                raylet.resume()
+                vacant.stop(keep_tasks=False)
+
+
 def test_a_host_keeps_the_name_and_files_that_it_had_for_this_server_but_nothing_of_another(machine):
     machine.boot()
     machine.stop(keep_tasks=False)

@@ -152,7 +152,7 @@ class LeaseWatch:
     ) -> list[str]:
         """The machines that have surely stopped, by one read of the table.
 
-        `lengths` names those to watch, each with the lease that the server has on record, in case the head lost its entry.
+        `lengths` names those to watch, each with the lease on record, in case the head has lost its entry.
         """
         earlier, self._sightings = self._sightings, {}
         ended = []

@@ -195,9 +195,8 @@ class DirectEngine:
         for connection in list(self._connections.values()):
             if not cluster.is_alive(connection.host.id):
                 self._drop(connection)
-        # A machine whose host has died may be back at the same address, with a new Ray node.
-        away = (cluster.hosts.get(known.host) for name, known in self._known.items() if name not in self._speakers)
-        addresses = {host.address for host in away if host is not None and not host.alive}
+        # On a shared cluster: a machine that is out of reach may be back at its address, with a new Ray node.
+        addresses = {host.address for known in self._known.values() if (host := self._silent_host(known))}
         kept = {known.host for known in self._known.values()}
         for host in cluster.hosts.values():
             has_signs = host.id in kept or actor_name(host.id) in actors or host.address in addresses
@@ -206,6 +205,11 @@ class DirectEngine:
         # These wait for a host that is dead, were given back while Ray was creating them, or are of an earlier release.
         for name in actors.difference(map(actor_name, self._connections)):
             self._remove_actor(name, erases=False)
+
+    def _silent_host(self, known: KnownMachine) -> Host | None:
+        if speaker := self._speakers.get(known.name):
+            return None if speaker.is_connected else speaker.host
+        return None if self._cluster.is_alive(known.host) else self._cluster.hosts.get(known.host)
 
     async def _declare_losses(self) -> None:
         table, longest = self._lease_table, self._settings.lease_seconds
