@@ -50,9 +50,9 @@ def test_open_mpi_all_reduces_across_hosts(cluster, scene, tmp_path):
         OMPI_MCA_btl_tcp_if_include=f"{SUBNET}.0/24",
     )
     launch = f"mpirun --host $AZ_BATCH_HOST_LIST sh -c {rank}"
-    job = scene.job(scene.pool(nodes=3, enable_inter_node_communication=True))
-    info = job.run(multi_instance("sum", 3, f"{build} && {listen}", launch, environment_settings=settings))
+    job = scene.job(scene.pool(nodes=2, enable_inter_node_communication=True))
+    info = job.run(multi_instance("sum", 2, f"{build} && {listen}", launch, environment_settings=settings))
     assert info.result == "success", job.why("sum")
     hosts, sums = zip(*(line.split(" ", 1) for line in job.file("sum").splitlines()), strict=True)
     assert sorted(hosts) == sorted(cluster.hosts)
-    assert sorted(sums) == [f"rank {number} of 3: 6" for number in range(3)]
+    assert sorted(sums) == [f"rank {number} of 2: 3" for number in range(2)]

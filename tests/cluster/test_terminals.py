@@ -3,10 +3,9 @@
 from batchyard.client.discovery import to_variables
 from tests.cli.conftest import Command
 from tests.support.terminals import Screen
-from tests.support.waiting import wait_for
 
 
-def test_both_commands_reach_a_task_on_another_machine(cluster, batch, tmp_path):
+def test_both_commands_reach_a_task_on_another_machine(cluster, tmp_path):
     command = Command(tmp_path)
     command.environment |= to_variables(cluster.server)
     script = "echo on $(hostname) $(stty size); read x; seq 50000; exit $x"
@@ -17,4 +16,3 @@ def test_both_commands_reach_a_task_on_another_machine(cluster, batch, tmp_path)
     screen.type("7\r")
     assert screen.finish() == 7
     assert [int(word) for word in screen.shown.split("\r\n") if word.isdigit()] == [7, *range(1, 50001)]
-    wait_for(lambda: not any(pool.id.startswith("run_") for pool in batch.list_pools()))

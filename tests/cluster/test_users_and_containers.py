@@ -12,6 +12,7 @@ from tests.containers.podman import IMAGE, Podman, Registry
 from tests.files.builders import output, resource
 from tests.sdk15.builders import task
 from tests.support.cluster import DATA, PATIENCE
+from tests.support.hosts import SHARED
 from tests.support.waiting import wait_for
 from tests.transfer.builders import Account
 
@@ -63,6 +64,12 @@ def test_tasks_run_as_the_task_user_who_can_read_none_of_the_machines_own_files(
         assert job.run(task(name, script, user_identity=identity)).result == "success", job.why(name)
     assert job.file("plain").split() == ["nobody"]
     assert job.file("admin").split() == ["root", *own]
+
+
+def test_a_run_by_another_user_than_the_task_user_is_not_in_place_and_gets_no_environment(cluster):
+    result = cluster.run_in(SHARED / "roots", "run", "--", "sh", "-c", "echo $(id -un) ${MINE-none}", MINE="mine")
+    assert result.stdout == "nobody none\n", result.stderr
+    assert "tasks run as another user, nobody" in result.stderr.splitlines()[0]
 
 
 def test_a_container_task_runs_on_a_joined_machine_with_its_files(cluster, dock, podman, scene):

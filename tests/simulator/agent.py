@@ -35,12 +35,17 @@ from batchyard.model.protocol.messages import (
     Welcome,
 )
 from batchyard.model.records import OUT_OF_MEMORY, Detail, Failure, FileTally, LastOutput
-from batchyard.model.specs.runs import Submitter
+from batchyard.model.specs.runs import HostCheck, SubmittedFolder, Submitter
 from batchyard.model.usage import Usage
 from tests.simulator.parts import Link, Process, host_metrics_at
 
 KILLED = 137
-SUBMITTER = Submitter(host_id="workstation", uid="1000")
+SUBMITTER = Submitter(
+    uid="1000",
+    user="ada",
+    folder=SubmittedFolder(path="/project", kernel="boot", device="1", inode="2"),
+    hosts=(HostCheck(host_id="workstation", inode="2"),),
+)
 PEER_LOST = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [127.0.0.1]:4000"
 _FIRST_PORT = 4000
 _REFUSED = Failure(code="DiskFull", message="The machine refused the order.")
@@ -59,7 +64,7 @@ class Agent:
         self.gpus = ()
         self.memory = 0
         self.cores = 2
-        self.host_id, self.uid = SUBMITTER.host_id, int(SUBMITTER.uid)
+        self.host_id, self.uid = SUBMITTER.hosts[0].host_id, int(SUBMITTER.uid)
         # The private directories that hold files, as job, task and generation; and whether a launch writes any.
         self.private = set()
         # Those of them with files that storage lacks.
@@ -112,7 +117,7 @@ class Agent:
             elif self._welcomed:
                 self._carry_out(command)
 
-    def end(self, process, exit_code=0, *, linger=False, stderr="", out_of_memory=False):
+    def end(self, process, exit_code=0, *, linger=False, stderr="", out_of_memory=False, failure=None):
         """Let a process exit, or die if it was told to."""
         order = process.launch.order
         successor = None
@@ -128,6 +133,8 @@ class Agent:
             if out_of_memory:
                 result = replace(result, exit_code=KILLED, failure=_out_of_memory(process.launch))
                 exit_code = KILLED
+            if failure is not None:
+                result, exit_code = replace(result, exit_code=None, failure=failure), None
             has_files = _private(process.launch) in self.private
             result = replace(result, left_nothing=process.launch.private is not None and not has_files)
             successor = self._successor(process.launch) if exit_code == 0 and not has_files else None

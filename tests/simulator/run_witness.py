@@ -45,7 +45,7 @@ class RunWitness:
             assert (launch.cwd, bool(launch.private)) == (run.cwd or "", not run.cwd), (
                 f"{order} runs in the wrong place"
             )
-            is_theirs = run.submitter is None or run.submitter.uid == str(agent.uid)
+            is_theirs = run.cwd is None or run.submitter.uid == str(agent.uid)
             assert is_theirs, f"{order} runs as another user than its submitter"
 
     def entering(self, agent, launch, directory):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from batchyard.model.protocol.messages import Collect
-from batchyard.model.records import NodePhase, OrderKind, TaskState
+from batchyard.model.records import FOLDER_LOST, NodePhase, OrderKind, TaskState
 from batchyard.model.specs.tasks import DependencyAction
 from tests.simulator.checks.room import slots_of
 from tests.simulator.gang_witness import GangWitness
@@ -70,7 +70,9 @@ class Witness:
         return all(name.lower() in satisfied for name in names) and all(parent in satisfied for parent in ranged)
 
     def ended_by_itself(self, order):
-        return order in self.results and not self.results[order].stopped
+        result = self.results.get(order)
+        # What finds its folder gone has not started.
+        return result is not None and not result.stopped and not (result.failure and result.failure.code == FOLDER_LOST)
 
     def succeeded(self, order):
         return order in self.results and self.results[order].exit_code == 0

@@ -24,6 +24,7 @@ from batchyard.agent.process.metering import machine_memory, read_host_metrics
 from batchyard.agent.process.supervisor import Supervisor
 from batchyard.agent.process.transfers import TransferRunner
 from batchyard.agent.requests.browse import FileBrowser
+from batchyard.agent.requests.folders import FolderRequests
 from batchyard.agent.requests.log_shipper import LogShipper
 from batchyard.agent.requests.log_upload import LogUploader
 from batchyard.agent.requests.terminals import TerminalRequests
@@ -39,6 +40,7 @@ from batchyard.model.protocol.file_requests import (
     ReadUsage,
     UploadLogs,
 )
+from batchyard.model.protocol.folders import FolderRequest
 from batchyard.model.protocol.messages import (
     PROTOCOL_VERSION,
     Command,
@@ -95,6 +97,7 @@ class Agent:
         self._logs = LogUploader(Home(directory), self._transfers, self._executor.process_table)
         self._terminals = TerminalRequests(self._executor, self._launcher, self._containers)
         self._shipper = LogShipper(spool, self._executor.process_table, self._file_threads)
+        self._folders = FolderRequests()
         self._usage = UsageReader(self._executor.process_table)
 
         self._send: Callable[[list[Report]], None] | None = None
@@ -155,6 +158,8 @@ class Agent:
             return self._shipper.read(request)
         if isinstance(request, TerminalRequest):
             return self._loop.create_task(self._terminals.answer(request))
+        if isinstance(request, FolderRequest):
+            return self._folders.answer(request)
         if isinstance(request, UploadLogs):
             return self._logs.upload(request)
         return self._loop.run_in_executor(self._file_threads, self._files.answer, request)
@@ -193,6 +198,7 @@ class Agent:
         self._journal.compact()
         self._journal.close()
         await self._supervisor.close()
+        self._folders.close()
         self._file_threads.shutdown(wait=False, cancel_futures=True)
 
     def _welcome(self, welcome: Welcome) -> None:
@@ -223,7 +229,8 @@ class Agent:
                 memory=machine_memory(),
                 memory_enforcement=self._supervisor.memory_enforcement,
                 hostname=socket.gethostname(),
-                host_id=host_id(),
+                # Hosts made from one image may have one name too.
+                host_id=f"{host_id()}@{self._address}",
                 uid=os.geteuid(),
             )
         )

@@ -11,7 +11,7 @@ from batchyard.core.orders.commands import commands_for
 from batchyard.core.pools import machines, node_lifecycle
 from batchyard.core.state import State
 from batchyard.core.state.entities import Machine, Node
-from batchyard.core.tasks import directories, prefetch, preparation, task_lifecycle, tries
+from batchyard.core.tasks import directories, eligibility, prefetch, preparation, task_lifecycle, tries
 from batchyard.model import layout
 from batchyard.model.protocol.messages import (
     AnyResult,
@@ -150,6 +150,7 @@ def _take_back(state: State, keys: list[int]) -> None:
 
 
 def _finish(state: State, order: OrderRecord, report: Result) -> None:
+    report = eligibility.note_lost_folder(state, order, report)
     orders.close(state, order)
     if order.stop is not StopReason.ABANDONED:
         # A stand-in from `cut_short`, or a result from an earlier release's journal, is a Finished whatever its order.

@@ -1,16 +1,12 @@
-"""Tells this host from others, and whether a submitter's folder is on it."""
+"""Tells this host from others."""
 
 import hashlib
 import os
 import re
 import socket
-import stat
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-
-from batchyard.host import linux
-from batchyard.model.protocol.file_requests import CheckFolder, FileReply
 
 
 @cache
@@ -27,16 +23,3 @@ def host_folder_name() -> str:
     """For what a host keeps in a directory that others may share, such as a home on NFS."""
     readable = re.sub(r"[^A-Za-z0-9.-]", "_", socket.gethostname())
     return f"{readable}-{host_id()[:8]}"
-
-
-def check_folder(request: CheckFolder) -> FileReply:
-    """Under one running kernel, a device and an inode name one folder, whatever the mounts on either side."""
-    if request.boot != linux.kernel_boot():
-        return FileReply(reason="the server's tasks run on another machine")
-    try:
-        status = os.stat(request.path)
-    except OSError as error:
-        return FileReply(reason=f"the server's tasks cannot reach {request.path} ({error.strerror})")
-    if not stat.S_ISDIR(status.st_mode) or request.identity != f"{status.st_dev}:{status.st_ino}":
-        return FileReply(reason=f"the server's tasks see another folder at {request.path}")
-    return FileReply(data=host_id().encode())

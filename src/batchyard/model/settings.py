@@ -27,7 +27,5 @@ class Settings(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     is_cluster: bool = False
     # Whether they are taken while work waits, and given back when idle. Otherwise they join by themselves.
     is_elastic: bool = False
-    # The id of the task user, on the local engine.
-    task_uid: int | None = None
     # Whether work waits for a request to resume, as it does after `batchyard stop`.
     paused: bool = False

@@ -27,7 +27,7 @@ from batchyard.server.options import ServerError, ServerOptions, named_gpus
 from batchyard.server.signals import StopRequest, stop_on_signals
 from batchyard.server.task_user import admit, find_task_user
 from batchyard.server.upgrade import prepare_migration
-from batchyard.service import notices
+from batchyard.service import folder_checks, notices
 from batchyard.service.garbage_collector import GarbageCollector
 from batchyard.service.loop import Service
 from batchyard.service.server_log import log
@@ -104,7 +104,7 @@ async def _run(
         ip, port = listeners[0].getsockname()[:2]
         certificate = options.certificate.absolute() if options.certificate else None
         credentials = Credentials(endpoint(options, ip, port), ACCOUNT, key, certificate)
-        settings = _settings(options, credentials, pem, task_user and task_user.pw_uid)
+        settings = _settings(options, credentials, pem)
         engine, cluster = _engine(options, ip, gpus, stop)
         engine = hooks.around_engine(engine)
         _run_in_background(_force_stop_when(stop.forced, engine), held)
@@ -129,6 +129,7 @@ async def _run(
                 service.engine_started()
                 _run_in_background(GarbageCollector(service, storage).run(), held)
                 _run_in_background(notices.deliver(service), held)
+                _run_in_background(folder_checks.keep_up(service), held)
                 # A cluster may have no machine yet.
                 if options.ray or await _await_first_agent(service, stop.requested):
                     with announced(data, credentials):
@@ -178,7 +179,7 @@ async def _force_stop_when(forced: asyncio.Event, engine: Engine) -> None:
     engine.force_stop()
 
 
-def _settings(options: ServerOptions, credentials: Credentials, certificate: str, task_uid: int | None) -> Settings:
+def _settings(options: ServerOptions, credentials: Credentials, certificate: str) -> Settings:
     secret = tokens.secret_of(credentials.key)
     token = tokens.mint(secret, tokens.STORAGE_SCOPE)
     storage = StorageAccess(endpoint=credentials.endpoint, token=token, certificate=certificate)
@@ -188,7 +189,6 @@ def _settings(options: ServerOptions, credentials: Credentials, certificate: str
         token_secret=secret,
         is_cluster=options.ray is not None,
         is_elastic=bool(options.ray and options.ray.address),
-        task_uid=task_uid,
         paused=options.is_background and options.data.stop_mark.exists(),
     )
 

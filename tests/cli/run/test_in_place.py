@@ -7,10 +7,11 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
 from batchyard.cli.run import environment
-from batchyard.client import submitter
 from batchyard.client.http import OWN_ROUTES, Client
+from batchyard.host.folders import checking
 from tests.support.waiting import wait_for
 
 SECRET = "s3cret-of-mine"
@@ -133,12 +134,26 @@ def test_an_empty_variable_lets_python_buffer_again(cli):
     assert cli("run", "--env", "PYTHONUNBUFFERED=", "--", sys.executable, "-c", script).stdout == b"False\n"
 
 
+def test_a_client_on_another_kernel_runs_in_place_in_a_shared_folder(quick, monkeypatch, tmp_path):
+    describe = checking.describe
+    monkeypatch.setattr(checking, "describe", lambda path: replace(describe(path), kernel="other"))
+    monkeypatch.chdir(tmp_path)
+    before = set(tmp_path.iterdir())
+    assert quick("run", "--", "touch", "made").returncode == 0
+    assert set(tmp_path.iterdir()) - before == {tmp_path / "made"}
+
+    monkeypatch.setattr(checking, "user_name", lambda _uid: "namesake")
+    result = quick("run", "--cwd", ".", "--", "true")
+    assert (result.returncode, "tasks run as another user" in result.stderr) == (2, True)
+
+
 class TestOnAMachineThatDoesNotSeeTheFolder:
     @pytest.fixture
-    def elsewhere(self, quick, monkeypatch, tmp_path):
-        """The real check, by a client that runs on another kernel."""
-        (boot := tmp_path / "boot_id").write_text("another machine")
-        monkeypatch.setattr(submitter, "_KERNEL_BOOT", boot)
+    def elsewhere(self, quick, monkeypatch, tmp_path, tmp_path_factory):
+        """The real check, by a client on another kernel for which the path leads to another folder."""
+        own, describe, mark = tmp_path_factory.mktemp("own"), checking.describe, checking.Mark
+        monkeypatch.setattr(checking, "describe", lambda path: replace(describe(own), path=str(path), kernel="other"))
+        monkeypatch.setattr(checking, "Mark", lambda _path, inode: mark(str(own), inode))
         monkeypatch.setenv("MINE", SECRET)
         monkeypatch.delenv("AZ_BATCH_TASK_ID", raising=False)
         monkeypatch.chdir(tmp_path)
@@ -150,7 +165,7 @@ class TestOnAMachineThatDoesNotSeeTheFolder:
         result = elsewhere("run", "--name", job, "--array", "1-2", "--", "sh", "fit.sh", "{i}")
         assert result.returncode == 0
         assert "each in a private directory with a copy of" in result.stderr
-        assert "cannot run in place" in result.stderr
+        assert "cannot run in place: on the server's machine another folder has that path." in result.stderr
         files = (path for path in (tmp_path / "outputs" / job).glob("task-*/**/*") if path.is_file())
         found = {str(path.relative_to(tmp_path / "outputs" / job)): path.read_text() for path in files}
         assert found == {"task-1/deep/.result": "1\n", "task-2/deep/.result": "2\n"}

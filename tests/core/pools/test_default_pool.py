@@ -159,18 +159,14 @@ def test_two_runs_get_different_gpus_and_a_third_waits(yard):
     assert yard.busy == {"b", "c"}
 
 
-@pytest.mark.parametrize(
-    ("stranger", "words"), [({"uid": 0}, "user with id 0"), ({"host_id": "other"}, "not the one on which")]
-)
-def test_a_machine_that_is_not_the_submitters_is_passed_over_until_it_is_again(yard, stranger, words):
-    as_it_was = {name: getattr(yard.agent, name) for name in stranger}
+def test_a_machine_that_runs_tasks_as_another_user_is_passed_over_until_it_stops(yard):
     submit(yard, "job", "task", task={"constraints": limited("PT1H", retries=1)})
-    change_machine(yard, **stranger)
-    assert words in told(yard, "NotSubmittersMachine", Outlook.NEVER).message
+    change_machine(yard, uid=0)
+    assert "user with id 0" in told(yard, "NotSubmittersMachine", Outlook.NEVER).message
     yard.add_job("api", DEFAULT_POOL)
     yard.add_tasks("other", job="api")
     assert yard.busy == {"other"}
-    change_machine(yard, **as_it_was)
+    change_machine(yard, uid=1000)
     assert yard.busy == {"other", "task"}
 
 

@@ -196,8 +196,12 @@ def _worth(world, holding, node):
 
 
 def is_submitters(job, machine):
-    submitter = job.spec.run and job.spec.run.submitter
-    return submitter is None or (submitter.host_id, submitter.uid) == (machine.host_id, str(machine.uid))
+    run = job.spec.run
+    if run is None or run.submitter is None:
+        return True
+    if run.submitter.uid != str(machine.uid):
+        return run.cwd is None
+    return any(host.host_id == machine.host_id and not (host.problem and run.cwd) for host in run.submitter.hosts)
 
 
 def less(world, room, claims, holder, *, at_worst=False):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from batchyard.agent.errors import RefusalError
 from batchyard.agent.files.directories import Nodes
 from batchyard.host.descriptors import Descriptor, open_directory, open_entry
+from batchyard.host.folders.checking import user_name
 from batchyard.model import layout
 
 _TASK_ENTRIES = (layout.WORKING, layout.CERTIFICATES, layout.STDOUT, layout.STDERR)
@@ -24,10 +25,7 @@ class User(NamedTuple):
 
 
 def own_name() -> str:
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:  # Containers often run under an id that has no name.
-        return str(os.geteuid())
+    return user_name(os.geteuid())
 
 
 def home_of(user: User | None) -> str:

@@ -81,7 +81,7 @@ class Launcher:
                 provide_tools(self._tools)
         except OSError as error:
             raise RefusalError.of(directory_failure(error, "fill", (str(self._tools),))) from error
-        if launch.cwd:
+        if launch.cwd and not launch.cwd_inode:
             _check_folder(launch.cwd)
         working = self._provide_private(launch, user)
         try:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from batchyard.agent.errors import RefusalError, directory_failure
 from batchyard.agent.files.copying import Copier
 from batchyard.agent.files.directories import Nodes, path_parts
+from batchyard.agent.launch.folder_guard import FolderGuard
 from batchyard.agent.launch.launcher import Launcher, Prepared
 from batchyard.agent.launch.private_directories import PrivateDirectories
 from batchyard.agent.private.refresh import needs_refreshing
@@ -26,7 +27,9 @@ _INCOMPLETE = ".fetching"
 
 
 def needs_staging(launch: Launch) -> bool:
-    return bool(launch.resource_files or launch.common_files or launch.packages) or needs_refreshing(launch)
+    return bool(
+        launch.resource_files or launch.common_files or launch.packages or launch.cwd_inode
+    ) or needs_refreshing(launch)
 
 
 class Staging:
@@ -37,12 +40,15 @@ class Staging:
         self._nodes = nodes
         self._launcher = launcher
         self._transfers = transfers
+        self._folders = FolderGuard()
         self._unpacking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def stage(self, launch: Launch) -> Prepared:
         if launch.cwd and launch.resource_files:
             message = "A task that runs in place cannot have resourceFiles, which would replace the folder's own."
             raise RefusalError("ResourceFileCreateFailed", message)
+        if launch.cwd_inode:
+            await self._folders.require(launch.cwd, launch.cwd_inode)
         # A private directory gets its own files anew for every try.
         own = launch if launch.private is None else replace(launch, resource_files=(), working_files="")
         fetches = bool(own.resource_files or own.common_files or own.working_files) and not self._was_fetched(own)

@@ -15,11 +15,9 @@ from batchyard.agent.files.trash import Trash
 from batchyard.agent.private.listing import list_written
 from batchyard.agent.private.workspace import Workspace
 from batchyard.host.descriptors import Descriptor, open_directory
-from batchyard.host.identity import check_folder
 from batchyard.model import layout
 from batchyard.model.protocol.file_requests import (
     LARGEST_READ,
-    CheckFolder,
     DeleteFile,
     DiscardDirectories,
     DiskRequest,
@@ -56,8 +54,6 @@ class FileBrowser:
     def answer(self, request: DiskRequest) -> FileReply:
         try:
             match request:
-                case CheckFolder():
-                    return check_folder(request)
                 case ListWritten():
                     return FileReply(directories=tuple(list_written(self._workspace, request.private)))
                 case DiscardDirectories():

@@ -24,7 +24,8 @@ async def get_default_pool(request: ApiRequest) -> Response:
     `gpus` is the most that one machine has.
     """
     gpus = max((host.gpus for host in await request.service.hosts()), default=0)
-    return json_reply({"slots": await request.apply(default_pool.slots), "gpus": gpus})
+    is_cluster = await request.apply(lambda state: state.settings.is_cluster)
+    return json_reply({"slots": await request.apply(default_pool.slots), "gpus": gpus, "isCluster": is_cluster})
 
 
 async def resume(request: ApiRequest) -> Response:

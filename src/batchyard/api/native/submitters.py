@@ -1,67 +1,85 @@
-"""Whether a client's jobs can run in its own folder and with its own environment."""
+"""Whether a client's job can run in its own folder and with its own environment."""
 
-from typing import Annotated
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
 
+from msgspec.structs import replace
 from starlette.responses import Response
 
 from batchyard.api.http.replies import json_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.core.state import State
+from batchyard.core.state.entities import Machine
+from batchyard.host.folders import checking
+from batchyard.host.identity import host_id
 from batchyard.model.errors import BatchError
-from batchyard.model.protocol.file_requests import CheckFolder
-from batchyard.model.specs.fields import Name, at_most
-from batchyard.model.specs.runs import Submitter
-from batchyard.model.specs.wire import Spec, encode
+from batchyard.model.protocol.folders import FolderReply
+from batchyard.model.records import MachineRecord
+from batchyard.model.resources import Resources
+from batchyard.model.specs.amounts import parse_memory
+from batchyard.model.specs.runs import DEFAULT_POOL, HostCheck, SubmitterClaim, TaskSize
+from batchyard.model.specs.wire import encode
+from batchyard.service.folder_checks import Checker, as_checks
 
-
-class _Claim(Spec, frozen=True, kw_only=True):
-    """A folder and a user, as the client's kernel knows them."""
-
-    folder: Annotated[str, at_most(4096)]
-    boot: Name
-    # The folder's, as DEVICE:INODE.
-    identity: Name
-    uid: Name
+# The server's own look only serves later checks, so a submission does not wait for a slow one.
+_SECONDS_FOR_OWN_LOOK = 2
 
 
 async def check_submitter(request: ApiRequest) -> Response:
-    """Either `submitter` is null and `reason` says why, or it is the value for a job's `run.submitter`."""
-    outcome = await _submitter_or_reason(request, await request.body(_Claim))
-    if isinstance(outcome, Submitter):
-        return json_reply({"submitter": encode(outcome), "reason": ""})
-    return json_reply({"submitter": None, "reason": outcome})
+    """The reply's `submitter` is the value for a job's `run.submitter`. The rest is of machines that fit the work."""
+    claim = await request.body(SubmitterClaim)
+    submitter = replace(claim.submitter, hosts=(), server=None)
+    checker = await request.apply(Checker.of, request.service)
+    able, is_cluster = await request.apply(_able_machines, claim)
+    replies, own = await asyncio.gather(
+        checker.check(submitter, list(checker.machines), claim.proof), _own_look(claim, is_cluster=is_cluster)
+    )
+    if not (is_cluster or replies):
+        # A refusal would decide for good where the job runs, so the client is told to ask again.
+        raise BatchError("ServerBusy", "The machine's agent is out of reach.")
+    submitter = submitter.with_checks(as_checks(submitter, replies))
+    if own.inode:
+        submitter = replace(submitter, server=HostCheck(host_id=host_id(), inode=own.inode))
+    passed, failed = 0, []
+    for machine in able:
+        if (reply := replies.get(machine.host_id)) is not None:
+            if problem := reply.problem or submitter.other_user(checker.task_user, machine.uid):
+                failed.append({"machine": machine.hostname if is_cluster else "", "problem": problem})
+            else:
+                passed += 1
+    return json_reply(
+        {
+            "submitter": encode(submitter),
+            "passed": passed,
+            "failed": sorted(failed, key=lambda each: each["machine"]),
+            "unchecked": len(able) - passed - len(failed),
+            "needsProof": any(reply.needs_proof for reply in (own, *replies.values())),
+        }
+    )
 
 
-async def _submitter_or_reason(request: ApiRequest, claim: _Claim) -> Submitter | str:
-    local = await request.apply(_local_machine)
-    if local is None:
-        return "the server's tasks run on a cluster"
-    if not claim.folder.startswith("/"):
-        return "the folder's path is not absolute"
-    machine, uid = local
-    try:
-        file_request = CheckFolder(path=claim.folder, boot=claim.boot, identity=claim.identity)
-        reply = await request.service.ask(machine, file_request)
-    except ConnectionError:
-        raise _agent_away() from None
-    if reply.error is not None:
-        raise BatchError(reply.error, reply.reason)
-    if reply.reason:
-        return reply.reason
-    if claim.uid != str(uid):
-        return "the server's tasks run as another user"
-    return Submitter(host_id=reply.data.decode(), uid=claim.uid)
+async def _own_look(claim: SubmitterClaim, *, is_cluster: bool) -> FolderReply:
+    if is_cluster:
+        with suppress(OSError):
+            async with asyncio.timeout(_SECONDS_FOR_OWN_LOOK):
+                folder = claim.submitter.folder
+                return await asyncio.to_thread(checking.look, folder, claim.proof, "", as_submitter=False)
+    return FolderReply()
 
 
-def _local_machine(state: State) -> tuple[str, int | None] | None:
-    """Its name, and the user that its tasks run as. None on a cluster."""
-    if state.settings.is_cluster:
-        return None
-    for name, machine in state.machines.items():
-        return name, machine.record.uid if state.settings.task_uid is None else state.settings.task_uid
-    raise _agent_away()
+def _able_machines(state: State, claim: SubmitterClaim) -> tuple[list[MachineRecord], bool]:
+    """Those that could take some of the work, up or down; and whether this is a cluster."""
+    machines: Iterable[Machine] = state.machines.values()
+    if not state.settings.is_cluster:
+        return [machine.record for machine in machines], False
+    pool_name = (claim.pool_id or "").lower()
+    if pool_name != DEFAULT_POOL and (pool := state.pools.get(pool_name)) and pool.nodes:
+        machines = dict.fromkeys(node.machine for node in pool.nodes.values())
+    sizes = [_resources(size, counts_cores=pool_name == DEFAULT_POOL) for size in claim.sizes or (TaskSize(),)]
+    rooms = ((each.record, each.capacity.with_slots(each.record.cores)) for each in machines)
+    return [record for record, room in rooms if any(size.fits(room) for size in sizes)], True
 
 
-def _agent_away() -> BatchError:
-    """A refusal would decide for good where the job runs, so the client is told to ask again."""
-    return BatchError("ServerBusy", "The machine's agent is out of reach.")
+def _resources(size: TaskSize, *, counts_cores: bool) -> Resources:
+    return Resources.of(size.required_slots * counts_cores, parse_memory(size.memory).first, size.gpus)

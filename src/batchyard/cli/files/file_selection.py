@@ -10,6 +10,7 @@ from typing import NamedTuple
 from batchyard.cli.errors import InputError
 from batchyard.cli.files.credentials import holds_credentials
 from batchyard.cli.files.ignore_rules import IgnoreRules
+from batchyard.host.folders.probe import MARKER_PREFIX
 from batchyard.model.blobs import check_blob_name
 from batchyard.model.sizes import format_bytes
 
@@ -113,7 +114,9 @@ class _Search:
         while pending and not self._selection.size.exceeds(limit):
             folder = pending.pop()
             folder = folder._replace(rules=folder.rules.entering(folder.path))
-            pending += [inner for item in list(os.scandir(folder.path)) if (inner := self._visit(item, folder))]
+            # Another `run` may be checking the folder just now.
+            items = [item for item in os.scandir(folder.path) if not item.name.startswith(MARKER_PREFIX)]
+            pending += [inner for item in items if (inner := self._visit(item, folder))]
 
     def _resolved(self, path: Path) -> str:
         """A link stands for itself, unless it is the very folder that is shipped."""

@@ -31,6 +31,7 @@ from batchyard.model.specs.terminals import TerminalSettings
 _ROLE = re.compile(r"(?:([^=]+)=)?([0-9]{1,9})")
 # A shell ignores SIGTERM, so it would sit out the usual grace.
 _INTERACTIVE_GRACE = "2s"
+_ANY_NODES = "On a cluster --nodes only spreads a gang. These tasks go to whichever machines have room."
 # The flags that describe a command, each with the key that takes its place in a job file.
 _COMMAND_KEYS = {
     "array": "sweep",
@@ -105,6 +106,8 @@ class Request:
     warning: str | None = None
     # For `run -i`.
     terminal: TerminalSettings | None = None
+    # What takes its place on a cluster, where `--nodes` makes no pool.
+    on_cluster: "Request | None" = None
 
 
 def request_for_file(path: Path, flags: Flags) -> Request:
@@ -141,8 +144,20 @@ def request_for_command(command: list[str], flags: Flags) -> Request:
             raise InputError(f"--max-parallel {flags.max_parallel} contradicts the %{limit} in --array")
         content["job"] = content.get("job", {}) | {"maxParallelTasks": limit}
     plan = _from_content(content)
-    if flags.nodes:
-        plan = _from_content(content | {"pool": _pool(plan, flags.nodes)})
+    if not flags.nodes:
+        return _command_request(command, flags, plan)
+    request = _command_request(command, flags, _from_content(content | {"pool": _pool(plan, flags.nodes)}))
+    if flags.gang:
+        (task,) = content["tasks"]
+        gang = task["gang"] | {"nodes": min(flags.nodes, len(plan.tasks[0].parts()))}
+        on_cluster = _command_request(command, flags, _from_content(content | {"tasks": [task | {"gang": gang}]}))
+    else:
+        on_cluster = _command_request(command, flags, plan)
+        on_cluster = dataclasses.replace(on_cluster, warning=" ".join(filter(None, (on_cluster.warning, _ANY_NODES))))
+    return dataclasses.replace(request, on_cluster=on_cluster)
+
+
+def _command_request(command: list[str], flags: Flags, plan: Plan) -> Request:
     has_many = bool(flags.array is not None or flags.each or flags.gang)
     names_a_folder = bool(flags.cwd or flags.files or flags.no_files)
     request = Request(

@@ -7,16 +7,18 @@ from msgspec.structs import asdict, replace
 
 from batchyard.cli.jobfile.plan import Plan
 from batchyard.cli.output.display import counted
+from batchyard.cli.status.queries import DefaultPool
 from batchyard.model.specs.jobs import AutoPool, PoolInfo, PoolLifetime
 from batchyard.model.specs.pools import PoolTemplate
 from batchyard.model.specs.runs import DEFAULT_POOL
 
 
-def choose(plan: Plan, slots: int | None) -> tuple[Plan, str | None]:
-    """`slots` are those of the pool `default`, which a cluster lacks. Also returns what to tell the user."""
-    if not plan.pool_is_unspecified or slots is None:
+def choose(plan: Plan, default: DefaultPool) -> tuple[Plan, str | None]:
+    """Also returns what to tell the user."""
+    if not plan.pool_is_unspecified:
         return _with_own_pool(plan), None
-    if (reason := _reason_for_own_pool(plan, slots)) is None:
+    # A cluster's pools all draw on the same cores, so one of its own would give a job nothing.
+    if default.is_cluster or (reason := _reason_for_own_pool(plan, default.slots)) is None:
         return _on_default_pool(plan), None
     return _with_own_pool(plan), f"The job gets a pool of its own and does not queue with other jobs, as {reason}."
 

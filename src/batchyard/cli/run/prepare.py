@@ -15,6 +15,7 @@ from batchyard.cli.jobfile.plan import Plan
 from batchyard.cli.run import environment, job_dependencies
 from batchyard.cli.run.flags import Request
 from batchyard.cli.run.submission import outputs_parent
+from batchyard.cli.run.workdir import has_passed
 from batchyard.cli.status.origin import Origin, this_user
 from batchyard.client.datadir import DataDirectory
 from batchyard.host.linux import own_umask
@@ -38,7 +39,7 @@ def shipment_for(plan: Plan, data: Path | None, warn: Callable[[str], None]) -> 
 
 def secrets_for(request: Request, submitter: Submitter | None, key: str, warn: Callable[[str], None]) -> JobSecrets:
     """The environment leaves this process only for a machine that has passed the check."""
-    inherits = submitter is not None and not request.plan.clean_env
+    inherits = has_passed(submitter) and not request.plan.clean_env
     return JobSecrets(
         inherited=environment.inherited(os.environ, key, warn) if inherits else (),
         variables=request.passed,

@@ -10,6 +10,7 @@ from batchyard.cli.errors import CommandError, InputError
 from batchyard.cli.files.shipping import Shipment
 from batchyard.cli.output import executions
 from batchyard.cli.output.display import Display, Json, counted, note
+from batchyard.cli.run import workdir
 from batchyard.cli.run.submission import end_with_its_tasks, with_shipment
 from batchyard.cli.status import lookup, queries
 from batchyard.cli.status.next_steps import NextSteps
@@ -122,13 +123,13 @@ def _request(client: Client, job: Json, origin: Origin | None, task_ids: list[st
 
 
 def _submitter(client: Client, job: Json, origin: Origin) -> Json:
-    """The check is made again, as the data directory may have moved to another machine since."""
+    """The check is made again, as the folder, the machines or the data directory may have changed since."""
     cwd = job["run"].get("cwd")
     if cwd and not os.path.isdir(cwd):
         raise CommandError(f"job {job['id']} runs in place in {cwd}, which is gone. Put the folder back first")
     folder = Path(cwd or origin.folder)
     check = submitter.check(client, folder) if os.path.isdir(folder) else None
-    return {"submitter": check.submitter} if check and check.submitter else {}
+    return {"submitter": check.submitter} if check and workdir.has_passed(check.submitter) else {}
 
 
 def _current_files(submitted: Path, origin: Origin, flags: RetryFlags) -> tuple[Shipment, Origin]:

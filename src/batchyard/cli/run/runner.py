@@ -1,5 +1,6 @@
 """The ways to run a plan: to its end, detached, or not at all; and the way back to a job that was left."""
 
+import dataclasses
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -127,22 +128,26 @@ class _Run:
         self._terminal.say(message, style)
 
     def _prepare(self, client: Client) -> tuple[Submission, list[str | None]]:
-        """Also returns what to say of the job's pool and of GPUs."""
+        """Also returns what to say of the job's machines, its pool and GPUs."""
+        default = queries.default_pool(client)
+        if default.is_cluster:
+            self._request = self._request.on_cluster or self._request
         request, warn = self._request, partial(self._say, style="yellow")
         job_dependencies.check(client, request.plan)
-        place = workdir.choose(client, request)
+        plan, remark = pools.choose(request.plan, default)
+        place = workdir.choose(client, dataclasses.replace(request, plan=plan))
         self._place = f"{counted(place.plan.task_count, 'task')}, {place}"
         if place.warning:
             warn(place.warning)
-        default = queries.default_pool(client)
-        plan, remark = pools.choose(place.plan, default.slots)
+        plan = place.plan
         shipment = prepare.shipment_for(plan, self._data, warn)
         for warning in prepare.warnings_for(plan):
             warn(warning)
         secrets = prepare.secrets_for(request, place.submitter, client.credentials.key, warn)
         origin = prepare.origin_of(plan, shipment, is_command=request.is_command)
         plan = prepare.completed(plan, place.submitter, secrets, origin, request.terminal)
-        return Submission(client, plan, shipment, self._say), [remark, prepare.hidden_gpus(request, default.gpus)]
+        remarks = [place.remark, remark, prepare.hidden_gpus(request, default.gpus)]
+        return Submission(client, plan, shipment, self._say), remarks
 
     def _submit(self, submission: Submission, remarks: list[str | None]) -> str:
         job_id, plan = submission.add_job(), submission.plan

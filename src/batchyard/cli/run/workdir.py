@@ -13,7 +13,9 @@ from batchyard.cli.jobfile.settings import OutputPatterns
 from batchyard.cli.run.flags import Request
 from batchyard.client import submitter
 from batchyard.client.http import Client
-from batchyard.model.specs.runs import Submitter
+from batchyard.model.resources import Resources
+from batchyard.model.sizes import MIB
+from batchyard.model.specs.runs import MOST_SIZES, Submitter, TaskSize
 
 _EVERYTHING = OutputPatterns((".",), None)
 
@@ -22,12 +24,14 @@ _EVERYTHING = OutputPatterns((".",), None)
 class Workdir:
     # With its `cwd`, `files` and `outputs` settled.
     plan: Plan
-    # None unless the machine sees the user's folder, and runs tasks as that user.
+    # None if the job depends on no machine's seeing the user's folder.
     submitter: Submitter | None = None
     # Why a command that would have run in place cannot.
     fallback_reason: str | None = None
     # Why a folder that a sweep or a gang would take along is not shipped.
     warning: str | None = None
+    # Which machines a job with a cwd cannot use.
+    remark: str | None = None
 
     def __str__(self) -> str:
         plan = self.plan
@@ -44,14 +48,45 @@ class Workdir:
 
 def choose(client: Client, request: Request) -> Workdir:
     plan = request.plan
-    check = submitter.check(client, plan.cwd or plan.folder)
-    reason = check.reason.rstrip(".")
-    if check.submitter is not None or not (plan.cwd or request.prefers_in_place):
-        return dataclasses.replace(as_asked(request), submitter=check.submitter)
+    check = submitter.check(client, plan.cwd or plan.folder, plan.job.pool_info.pool_id, _sizes(plan))
     if plan.cwd is not None:
-        raise InputError(f"the job cannot run in place in {plan.cwd}: {reason}. To ship a copy, use --files or files:")
-    place = _with_files(request)
-    return dataclasses.replace(place, plan=dataclasses.replace(place.plan, outputs=_EVERYTHING), fallback_reason=reason)
+        if check.reason and not (check.passed or check.unchecked):
+            remedy = "To ship a copy, use --files or files:"
+            raise InputError(f"the job cannot run in place in {plan.cwd}: {check.reason}. {remedy}")
+        return Workdir(plan, check.submitter, remark=_remark(check))
+    if not request.prefers_in_place or (check.passed and not check.reason):
+        place = as_asked(request)
+    else:
+        place = _with_files(request)
+        reason = check.reason or "no machine that could take it is up to be checked"
+        plan = dataclasses.replace(place.plan, outputs=_EVERYTHING)
+        place = dataclasses.replace(place, plan=plan, fallback_reason=reason)
+    return dataclasses.replace(place, submitter=check.submitter if has_passed(check.submitter) else None)
+
+
+def has_passed(checked: Submitter | None) -> bool:
+    """Whether any machine sees the user's folder, and runs tasks as that user."""
+    return checked is not None and any(not host.problem for host in checked.hosts)
+
+
+def _sizes(plan: Plan) -> list[TaskSize]:
+    """With too many to name, every machine counts as one that could take some."""
+    manager = [Resources(plan.job.job_manager_task.required_slots)] if plan.job.job_manager_task else []
+    members = (part.resources for task in plan.typical_tasks for part in task.parts())
+    asked = dict.fromkeys((*manager, *members, *(task.resources for task in plan.typical_tasks if not task.parts())))
+    sizes = [
+        TaskSize(
+            required_slots=each.slots, memory=f"{each.memory // MIB}M" if each.memory else None, gpus=each.gpu_count
+        )
+        for each in asked
+    ]
+    return sizes if len(sizes) <= MOST_SIZES else []
+
+
+def _remark(check: submitter.SubmitterCheck) -> str | None:
+    if not has_passed(check.submitter):
+        return "It waits for a machine that sees the folder. As none is up, your environment is not sent."
+    return f"Machines that fail the check are passed over: {check.reason}." if check.reason else None
 
 
 def as_asked(request: Request) -> Workdir:

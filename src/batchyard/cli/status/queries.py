@@ -43,9 +43,10 @@ def usage_by_request(client: Client, job_id: str) -> list[RequestUsage]:
     return msgspec.convert(client.get(OWN_ROUTES + route("jobs", job_id, "usage"))["value"], list[RequestUsage])
 
 
-class DefaultPool(msgspec.Struct):
-    # None on a cluster, which has no such pool.
-    slots: int | None
+class DefaultPool(msgspec.Struct, rename="camel"):
+    # Of its largest node.
+    slots: int
+    is_cluster: bool
     # The most that one machine has.
     gpus: int = 0
 

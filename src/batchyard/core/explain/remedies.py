@@ -162,8 +162,8 @@ def for_node(code: str, job: Job, node: Node) -> str:
             return f"Put the node back to work with {command('drain', pool.spec.id, node.id, option='--undo')}."
         case "NotSubmittersMachine":
             return (
-                "The job uses its submitter's folder or environment, so it runs only there and as that user. "
-                "Serve the data directory that way again, or submit the job anew."
+                "The job runs in place, so it needs a machine that sees its folder and runs tasks as its submitter. "
+                "Mend that, or submit the job anew with `--files .`"
             )
         case "Deallocated":
             return f"Wake {node.id} with Batch's Start Node."

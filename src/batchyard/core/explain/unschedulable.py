@@ -372,7 +372,9 @@ def _in_words(state: State, job: Job, node: Node, rejection: Rejection | None) -
         return Reason("OutOfReach", "its machine is down")
     match rejection.cause if rejection else Unschedulable.NO_ROOM:
         case Unschedulable.FOREIGN:
-            return Reason("NotSubmittersMachine", _how_foreign(state, job, node), stuck=True)
+            objection = eligibility.objection(state, job, node.machine)
+            assert objection is not None
+            return Reason("NotSubmittersMachine", objection.words, stuck=objection.is_lasting)
         case Unschedulable.RESTARTING:
             return Reason("Restarting", f"it is {record.state}")
         case Unschedulable.PREPARATION_FAILED:
@@ -386,15 +388,6 @@ def _in_words(state: State, job: Job, node: Node, rejection: Rejection | None) -
             return Reason(code, f"it is short of {'disk' if code == 'DiskFull' else 'resources'} ({words})")
         case cause:
             return _PLAIN_REASONS[cause]
-
-
-def _how_foreign(state: State, job: Job, node: Node) -> str:
-    assert job.spec.run is not None
-    assert job.spec.run.submitter is not None
-    if job.spec.run.submitter.host_id != node.machine.record.host_id:
-        return "the machine is not the one on which the job was submitted"
-    uid = eligibility.task_uid(state, node)
-    return f"tasks run as the user with id {uid}, and the job's submitter has the id {job.spec.run.submitter.uid}"
 
 
 def _failed(code: str, what: str, execution: Execution | None) -> Reason:

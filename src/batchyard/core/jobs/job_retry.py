@@ -69,6 +69,8 @@ def _open(state: State, job: Job, retry: JobRetry) -> None:
         if run is not None and run.cwd is not None:
             raise PropertyError("workingFiles", "the job runs in place, so nothing is shipped")
         applications.require(state, (retry.working_files,))
+    if run is not None and retry.submitter is not None and run.cwd not in (None, retry.submitter.folder.path):
+        raise PropertyError("submitter", "must have been checked for the job's cwd")
     if job.record.state is JobState.COMPLETED:
         _reopen(state, job)
     job_operations.require_unfinished(job)

@@ -230,11 +230,15 @@ def _with_run_settings(state: State, launch: Launch, order: OrderRecord, job: Jo
     if run.cwd is None and isinstance(spec, TaskSpec):
         has_inputs = bool(run.outputs and spec.depends_on)
         private = replace(private_directory(job, job.tasks[order.task]), has_inputs=has_inputs)
+    node = state.nodes[order.node_id]
+    check = run.submitter.check_of(node.machine.record.host_id) if run.cwd and run.submitter else None
     return replace(
         launch,
         cwd=run.cwd or "",
+        # With one machine there is none to turn to, so a folder that is gone fails its tasks.
+        cwd_inode=(check.inode if check and state.settings.is_cluster else None) or "",
         private=private,
-        inherited=environments.inherited(state, job, spec),
+        inherited=environments.inherited(state, job, spec, node),
         real_home=not run.clean_env,
         umask=run.umask,
         terminal=terminal,

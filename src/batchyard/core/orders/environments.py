@@ -12,10 +12,15 @@ from batchyard.model.specs.runs import THREAD_VARIABLES, THREADS_MARK
 from batchyard.training.environment import member_defaults, member_environment
 
 
-def inherited(state: State, job: Job, spec: CommandSpec) -> dict[str, str] | None:
-    """Placement keeps such a job to its submitter's machines. A container keeps its image's variables."""
-    settings = state.secrets_of(job).inherited if job.spec.run and spec.container_settings is None else ()
-    return _settings(settings) if settings else None
+def inherited(state: State, job: Job, spec: CommandSpec, node: Node) -> dict[str, str] | None:
+    """Only for a machine that has passed the submitter's check. A container keeps its image's variables."""
+    submitter, machine = job.spec.run.submitter if job.spec.run else None, node.machine.record
+    if submitter is None or spec.container_settings is not None:
+        return None
+    check = submitter.check_of(machine.host_id)
+    if check is None or not check.inode or submitter.other_user(state.settings.agents.task_user, machine.uid):
+        return None
+    return _settings(state.secrets_of(job).inherited) or None
 
 
 def for_process(
@@ -23,8 +28,8 @@ def for_process(
 ) -> dict[str, str]:
     node, job = state.nodes[order.node_id], state.jobs_by_key.get(order.job)
     if job is not None and order.kind is OrderKind.TASK:
-        defaults = _threads(state, job, spec, order.slots)
-    variables = _for_job(state, job, spec, defaults or {}) if job else {}
+        defaults = _threads(state, job, spec, node, order.slots)
+    variables = _for_job(state, job, spec, node, defaults or {}) if job else {}
     variables |= _settings(spec.environment_settings) | _place(spec, node)
     if job is not None:
         variables["AZ_BATCH_JOB_ID"] = job.spec.id
@@ -37,7 +42,9 @@ def for_process(
 def for_member(attempt: Attempt, order: OrderRecord) -> dict[str, str]:
     node, rank = attempt.state.nodes[order.node_id], order.rank
     part = attempt.parts[rank]
-    threads = _threads(attempt.state, attempt.job, attempt.spec, part.resources.slots, part.role.environment_settings)
+    threads = _threads(
+        attempt.state, attempt.job, attempt.spec, node, part.resources.slots, part.role.environment_settings
+    )
     variables = {
         **for_process(attempt.state, order, attempt.spec, member_defaults(attempt.coordinator_config, rank) | threads),
         **_settings(part.role.environment_settings),
@@ -52,25 +59,25 @@ def for_member(attempt: Attempt, order: OrderRecord) -> dict[str, str]:
     return variables
 
 
-def _for_job(state: State, job: Job, spec: CommandSpec, defaults: dict[str, str]) -> dict[str, str]:
+def _for_job(state: State, job: Job, spec: CommandSpec, node: Node, defaults: dict[str, str]) -> dict[str, str]:
     if job.spec.run is not None:
         # A buffer would hold output back, and lose it when the task is stopped.
         defaults = {"PYTHONUNBUFFERED": "1"} | defaults
-        theirs = inherited(state, job, spec) or {}
+        theirs = inherited(state, job, spec, node) or {}
         defaults = {name: value for name, value in defaults.items() if name not in theirs}
     return defaults | _settings(job.spec.common_environment_settings) | _settings(state.secrets_of(job).variables)
 
 
 def _threads(
-    state: State, job: Job, spec: CommandSpec, cores: int, of_role: tuple[EnvironmentSetting, ...] = ()
+    state: State, job: Job, spec: CommandSpec, node: Node, cores: int, of_role: tuple[EnvironmentSetting, ...] = ()
 ) -> dict[str, str]:
     """A user who sets OMP_NUM_THREADS means it for the BLAS libraries too, which their own variables would overrule."""
     if job.spec.run is None or not job.spec.run.limit_threads:
         return {}
     secrets = state.secrets_of(job)
     theirs = job.spec.common_environment_settings, secrets.variables, spec.environment_settings, of_role
-    inherits = secrets.inherited if spec.container_settings is None else ()
-    if any(setting.name == THREAD_VARIABLES[0] for setting in chain(inherits, *theirs)):
+    inherits = inherited(state, job, spec, node) or ()
+    if THREAD_VARIABLES[0] in chain(inherits, (setting.name for setting in chain(*theirs))):
         return {}
     return dict.fromkeys((*THREAD_VARIABLES, THREADS_MARK), str(cores))
 

@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from batchyard.model.protocol.messages import Finished, Uploaded
-from batchyard.model.records import TERMINATED, Detail, Execution, Failure, OrderRecord, StopReason, TryResult
+from batchyard.model.records import (
+    FOLDER_LOST,
+    TERMINATED,
+    Detail,
+    Execution,
+    Failure,
+    OrderRecord,
+    StopReason,
+    TryResult,
+)
 from batchyard.model.specs.tasks import ExitConditions, ExitOptions
 from batchyard.model.times import Instant
 
@@ -37,6 +46,8 @@ class Outcome:
     @classmethod
     def of(cls, order: OrderRecord, report: Finished) -> "Outcome":
         """A process that ended by itself keeps its own result, even if a Stop was on its way."""
+        if report.stopped and report.failure is not None and report.failure.code == FOLDER_LOST and not order.stop:
+            return cls(report, _failure(ENDED, report.failure.message), StopReason.INTERRUPTED)
         if report.stopped:
             return stopped(report, order.stop or StopReason.INTERRUPTED)
         if report.failure is None and report.exit_code:

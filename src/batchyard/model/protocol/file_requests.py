@@ -3,6 +3,7 @@
 from typing import TypeAlias
 
 from batchyard.model.protocol.directories import Directory
+from batchyard.model.protocol.folders import FolderReply, FolderRequest
 from batchyard.model.protocol.log_shipping import LogBatch, Receipt
 from batchyard.model.protocol.messages import Message, PrivateDirectory
 from batchyard.model.protocol.readings import MachineReading
@@ -77,15 +78,6 @@ class ListWritten(Message, frozen=True, kw_only=True):
     private: PrivateDirectory
 
 
-class CheckFolder(Message, frozen=True, kw_only=True):
-    """Whether a path leads to the very folder that a client sees. The reply has the host's id, or else a reason."""
-
-    path: str
-    # The id of the client's running kernel, and the folder's DEVICE:INODE there.
-    boot: str
-    identity: str
-
-
 class FetchLogs(Message, frozen=True, kw_only=True):
     """Asks for the output that the server lacks. An earlier FetchLogs that still waits is answered with nothing."""
 
@@ -134,6 +126,7 @@ class FileReply(Message, frozen=True, kw_only=True):
     directories: tuple[Directory, ...] = ()
     logs: LogBatch | None = None
     usage: MachineReading | None = None
+    folder: FolderReply | None = None
     # Of a terminal: its output, or how many bytes of input it has taken.
     output: TerminalOutput | None = None
     taken: int = 0
@@ -142,5 +135,7 @@ class FileReply(Message, frozen=True, kw_only=True):
 
 
 # What an agent answers from its disk alone.
-DiskRequest: TypeAlias = ListFiles | StatFile | ReadFile | DeleteFile | ListWritten | DiscardDirectories | CheckFolder
-FileRequest: TypeAlias = DiskRequest | FetchLogs | ReadLog | UploadLogs | TerminalRequest | Ping | ReadUsage
+DiskRequest: TypeAlias = ListFiles | StatFile | ReadFile | DeleteFile | ListWritten | DiscardDirectories
+FileRequest: TypeAlias = (
+    DiskRequest | FolderRequest | FetchLogs | ReadLog | UploadLogs | TerminalRequest | Ping | ReadUsage
+)

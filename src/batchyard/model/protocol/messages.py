@@ -155,6 +155,8 @@ class Launch(Message, frozen=True, kw_only=True):
     # In place of the wd in its directory: the user's own folder, which is only entered, or a private directory.
     cwd: str = ""
     private: PrivateDirectory | None = None
+    # On a cluster, the inode that `cwd` had when the machine was checked.
+    cwd_inode: str = ""
     # The submitter's variables, in place of the base that Welcome gave. No message or log may quote their values.
     inherited: dict[str, str] | None = None
     # Without `inherited`: whether HOME is the user's real one rather than the working directory.

@@ -4,7 +4,7 @@ A key is a number that the account never uses twice, whereas an id is free again
 """
 
 from batchyard.model.records.account import ApplicationRecord, CertificateRecord, CertificateState, Counters, Package
-from batchyard.model.records.common import OUT_OF_MEMORY, ContainerInfo, Detail, Execution, Failure, Record
+from batchyard.model.records.common import FOLDER_LOST, OUT_OF_MEMORY, ContainerInfo, Detail, Execution, Failure, Record
 from batchyard.model.records.gangs import ErrorReport, GangPhase, GangRecord, LastOutput, MemberRecord, Need
 from batchyard.model.records.jobs import (
     Counts,
@@ -26,6 +26,7 @@ from batchyard.model.records.tasks import TERMINATED, Copy, FileTally, PrivateFi
 from batchyard.model.records.tries import TryRecord, TryResult
 
 __all__ = [
+    "FOLDER_LOST",
     "OUT_OF_MEMORY",
     "TERMINATED",
     "AllocationState",

@@ -6,6 +6,7 @@ from batchyard.model.times import Instant
 
 # The code of a try that was killed at its memory limit. Its details Limit and Peak are in bytes.
 OUT_OF_MEMORY = "OutOfMemory"
+FOLDER_LOST = "WorkingDirectoryLost"
 
 
 class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):

@@ -1,10 +1,18 @@
 """The settings that make a job one of `batchyard run`, rather than one with Azure's behaviour."""
 
+import re
+from bisect import bisect_left
+from collections.abc import Iterable
 from enum import StrEnum
-from typing import Annotated
+from itertools import pairwise
+from operator import attrgetter
+from typing import Annotated, Self
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
+
 from batchyard.model.errors import PropertyError
+from batchyard.model.specs.amounts import Gpus, Memory
 from batchyard.model.specs.fields import EnvironmentSetting, Id, Name, at_most, between, duration
 from batchyard.model.specs.terminals import TerminalSettings
 from batchyard.model.specs.wire import Check, Spec
@@ -19,6 +27,7 @@ INPUTS = "inputs"
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
 # Set beside them, so that a `run` inside the task can tell them from the user's own.
 THREADS_MARK = "BATCHYARD_THREADS"
+MOST_SIZES = 100
 
 _LONGEST_PATH = 4096
 _MOST_PATTERNS = 100
@@ -26,7 +35,7 @@ _MOST_DEPENDENCIES = 100
 
 
 def _check_folder(text: str) -> str:
-    if not text.startswith("/"):
+    if not text.startswith("/") or "\0" in text:
         raise ValueError("must be an absolute path")
     return text
 
@@ -37,12 +46,95 @@ def check_output_pattern(text: str) -> str:
     return text
 
 
-class Submitter(Spec, frozen=True, kw_only=True):
-    """Where and as whom a job was submitted, as the server gave it after checking the submitter's folder."""
+def _check_digits(text: str) -> str:
+    if not re.fullmatch("[0-9]{1,20}", text):
+        raise ValueError("must be a whole number, as text")
+    return text
 
+
+def _check_proof(text: str) -> str:
+    match = re.fullmatch(r"([0-9]{0,19})/[^/\0]{1,255}", text)
+    if text and (match is None or int(match[1] or 0) >= 2**62):
+        raise ValueError("must be /NAME for a marker, or OFFSET/NAME for a lock")
+    return text
+
+
+_Folder = Annotated[str, at_most(_LONGEST_PATH), Check(_check_folder)]
+# These may need all of 32 or 64 bits, so they are text.
+_Number = Annotated[str, Check(_check_digits)]
+
+
+class SubmittedFolder(Spec, frozen=True, kw_only=True):
+    """As its submitter saw it. The device and the inode mean something only under that boot of that kernel."""
+
+    path: _Folder
+    kernel: Name
+    device: _Number
+    inode: _Number
+    is_owned: bool = False
+    is_writable: bool = False
+
+
+class HostCheck(Spec, frozen=True, kw_only=True):
     host_id: Name
-    # A user id may need all 32 bits, so it is text.
-    uid: Name
+    # The folder's there, if the host has ever passed.
+    inode: _Number | None = None
+    # Why it fails, as a clause in lower case.
+    problem: str = ""
+
+    def check(self) -> None:
+        if self.inode is None and not self.problem:
+            raise PropertyError("inode", "a host without a problem needs one", code="MissingRequiredProperty")
+
+
+class Submitter(Spec, frozen=True, kw_only=True):
+    """Where and as whom a job was submitted, and which hosts have been found to share both."""
+
+    uid: _Number
+    user: Name
+    folder: SubmittedFolder
+    # Sorted by id.
+    hosts: tuple[HostCheck, ...] = ()
+    # The host of a cluster's server, if that sees the folder. It runs no task, but helps to check later machines.
+    server: HostCheck | None = None
+
+    def check(self) -> None:
+        if any(first.host_id >= second.host_id for first, second in pairwise(self.hosts)):
+            raise PropertyError("hosts", "must be sorted by hostId, with each host once")
+
+    def check_of(self, host_id: str) -> HostCheck | None:
+        position = bisect_left(self.hosts, host_id, key=attrgetter("host_id"))
+        return next((each for each in self.hosts[position : position + 1] if each.host_id == host_id), None)
+
+    def with_checks(self, checks: Iterable[HostCheck]) -> Self:
+        by_id = {each.host_id: each for each in (*self.hosts, *checks)}
+        return replace(self, hosts=tuple(by_id[host_id] for host_id in sorted(by_id)))
+
+    def other_user(self, task_user: str | None, agent_uid: int | None) -> str:
+        """Says so if tasks run as somebody else, which may have changed since their host was checked."""
+        if task_user is not None:
+            return "" if task_user == self.user else f"tasks run as {task_user}, and the submitter is {self.user}"
+        if str(agent_uid) == self.uid:
+            return ""
+        return f"tasks run as the user with id {agent_uid}, and the submitter has the id {self.uid}"
+
+
+class TaskSize(Spec, frozen=True, kw_only=True):
+    """What a task or a gang's member needs of a machine."""
+
+    required_slots: Annotated[int, between(0, 2**31 - 1)] = 1
+    memory: Memory | None = None
+    gpus: Gpus = 0
+
+
+class SubmitterClaim(Spec, frozen=True, kw_only=True):
+    """A request to check a submitter, for work of these sizes in that pool."""
+
+    submitter: Submitter
+    pool_id: Id | None = None
+    sizes: Annotated[tuple[TaskSize, ...], at_most(MOST_SIZES)] = ()
+    # What the client has just put into the folder, for hosts that cannot tell otherwise.
+    proof: Annotated[str, Check(_check_proof)] = ""
 
 
 class After(StrEnum):
@@ -61,7 +153,7 @@ class RunSettings(Spec, frozen=True, kw_only=True):
     Its tasks run in `cwd`, or else each in a private directory that lasts across its tries.
     """
 
-    cwd: Annotated[str, at_most(_LONGEST_PATH), Check(_check_folder)] | None = None
+    cwd: _Folder | None = None
     outputs: Annotated[
         tuple[Annotated[str, at_most(_LONGEST_PATH), Check(check_output_pattern)], ...], at_most(_MOST_PATTERNS)
     ] = ()
@@ -87,12 +179,14 @@ class RunSettings(Spec, frozen=True, kw_only=True):
             raise PropertyError("outputs", "cannot be combined with cwd, where files stay as they are written")
         if self.cwd is not None and self.submitter is None:
             raise PropertyError("submitter", "a job with a cwd needs one", code="MissingRequiredProperty")
+        if self.submitter is not None and self.cwd not in (None, self.submitter.folder.path):
+            raise PropertyError("cwd", "must be the folder for which the submitter was checked", self.cwd)
 
 
 class JobSecrets(Spec, frozen=True, kw_only=True):
     """Stored apart from the job, never read back, and removed with it."""
 
-    # In place of the fresh environment, on the submitter's machine and outside containers.
+    # In place of the fresh environment, on the hosts that pass the submitter's check and outside containers.
     inherited: tuple[EnvironmentSetting, ...] = ()
     # As commonEnvironmentSettings, over which they win.
     variables: tuple[EnvironmentSetting, ...] = ()
