@@ -99,6 +99,7 @@ def test_the_page_states_the_limits_of_the_code():
         "A sweep": [axes.MOST_TASKS],
         "A cell in a CSV file of rows": [csv.field_size_limit()],
         "`after` and `afterAny`": [most(runs.RunSettings, "after", lambda size: [{"jobId": "a"}] * min(size, 999))],
+        "`sizes` in a check of a submitter": [most(runs.SubmitterClaim, "sizes", lambda size: [{}] * min(size, 999))],
         "`outputs`": [most(runs.RunSettings, "outputs", lambda size: ["a"] * min(size, 999))],
         "`grace`": [most(runs.RunSettings, "grace_period", seconds)],
         "`notify`": [most(runs.JobSecrets, "notify_url", text)],
