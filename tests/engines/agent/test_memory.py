@@ -13,6 +13,8 @@ from tests.support.processes import is_alive
 MEGABYTE = 1024 * 1024
 LIMIT = 100 * MEGABYTE
 LIMITED = Resources(slots=1, memory=LIMIT)
+# PR_SET_DUMPABLE
+HIDE = "import ctypes; ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)"
 
 
 def python(program):
@@ -68,6 +70,38 @@ shared[::4096] = bytes(len(shared) // 4096)
 time.sleep(0.6)"""
     result = either_machine.run(python(program), resources=LIMITED)
     assert (result.failure, result.exit_code) == (None, 0)
+
+
+@pytest.fixture
+def machine_that_cannot_trace(unstarted, interpreter, monkeypatch):
+    """Like an ordinary user, its agent may not read the smaps_rollup of a process that has run HIDE."""
+    monkeypatch.setenv("BATCHYARD_NO_CGROUPS", "1")
+    if os.geteuid() == 0:
+        interpreter('exec setpriv --bounding-set=-sys_ptrace,-sys_admin,-perfmon "$PYTHON" "$@"')
+    unstarted.start()
+    return unstarted
+
+
+@pytest.mark.slow
+@pytest.mark.local_engine
+def test_shared_pages_count_once_in_processes_that_hide_them(machine_that_cannot_trace):
+    program = f"""{HIDE}
+assert os.system(f'cat /proc/{{os.getpid()}}/smaps_rollup')
+inherited, shared = b'x' * (30 << 20), mmap.mmap(-1, 30 << 20)
+os.fork(), os.fork()
+shared[::4096] = bytes(len(shared) // 4096)
+time.sleep(0.6)"""
+    result = machine_that_cannot_trace.run(python(program), resources=LIMITED)
+    assert (result.failure, result.exit_code) == (None, 0)
+
+
+@pytest.mark.local_engine
+def test_the_limit_holds_for_forked_workers_that_hide_their_pages(machine_that_cannot_trace):
+    program = f"""{HIDE}
+if not (os.fork() and os.fork() and os.fork()):
+    held = b'x' * (50 << 20)
+time.sleep(600)"""
+    assert_out_of_memory(machine_that_cannot_trace.run(python(program), resources=LIMITED))
 
 
 @pytest.mark.slow

@@ -3,13 +3,15 @@
 Memory is what the kernel cannot simply drop: anonymous and shared memory, in RAM or in swap, but no file's. A page
 that several processes map is divided among them (PSS). That costs a walk of the page tables, about 10 ms a gigabyte, so
 limits are first checked against the plain sum of the processes' sizes, which costs nothing and is never less.
+Where a process hides what it shares, only as much is counted as is sure to be there.
 """
 
 import asyncio
 import os
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
@@ -24,8 +26,7 @@ _LIMIT_SECONDS = 0.1
 _SAMPLE_SHARE = 0.01
 _LIMIT_SHARE = 0.1
 
-_WHOLE = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap):\s*(\d+)", re.MULTILINE)
-_PROPORTIONAL = re.compile(rb"^(?:Pss_Anon|Pss_Shmem|SwapPss):\s*(\d+)", re.MULTILINE)
+_SIZES = re.compile(rb"^(\w+):\s*(\d+) kB", re.MULTILINE)
 _GONE = (FileNotFoundError, ProcessLookupError)
 
 
@@ -36,6 +37,13 @@ class LiveUsage(NamedTuple):
     # So far, with that of the processes which have exited.
     cpu_time: Ticks
     memory: int
+
+
+class _Size(NamedTuple):
+    anonymous: int = 0
+    shared: int = 0
+    # No child that it has forked began with more.
+    peak: int = 0
 
 
 class Watch:
@@ -64,14 +72,14 @@ class Watch:
             processes[self._root], cpu = root, 0.0
         else:
             cpu = max(root.reaped_cpu - self._earlier_cpu, 0)
-        holders = [pid for pid, status in processes.items() if status.alive and not _borrows_memory(status, family)]
+        holders = {pid: each for pid, each in processes.items() if each.alive and not _borrows_memory(each, family)}
         if not self._is_due(holders):
             return None
         began = time.thread_time()
-        memory = _proportional_size(holders)
+        memory = _memory_of(holders)
         if self.limit and memory > self.limit:
             # When a process exits in the middle of a count, its share of the pages is counted again with the others.
-            memory = min(memory, _proportional_size(holders))
+            memory = min(memory, _memory_of(holders))
         self._sampled, self._cost = time.monotonic(), time.thread_time() - began
         cpu += sum(status.own_cpu + status.reaped_cpu for status in processes.values())
         pids = tuple(pid for pid, status in processes.items() if status.alive)
@@ -79,11 +87,13 @@ class Watch:
         cpu_time = max(round(cpu * SECOND), self.usage.cpu_time if self.usage else 0)
         return LiveUsage(self._sampled, pids, cpu_time, memory)
 
-    def _is_due(self, pids: list[int]) -> bool:
+    def _is_due(self, holders: Mapping[int, linux.Status]) -> bool:
         age = time.monotonic() - self._sampled
         if age >= max(_SAMPLE_SECONDS, self._cost / _SAMPLE_SHARE):
             return True
-        return bool(self.limit) and age >= self._cost / _LIMIT_SHARE and sum(map(_whole_size, pids)) > self.limit
+        if not self.limit or age < self._cost / _LIMIT_SHARE:
+            return False
+        return sum(size.anonymous + size.shared for size in map(_whole_size, holders)) > self.limit
 
 
 class Watcher:
@@ -172,21 +182,39 @@ def _borrows_memory(status: linux.Status, family: linux.Family) -> bool:
     return not status.has_called_exec and parent is not None and parent.sizes == status.sizes
 
 
-def _proportional_size(pids: Iterable[int]) -> int:
-    total = 0
-    for pid in pids:
-        try:
-            total += _size(_PROPORTIONAL, f"/proc/{pid}/smaps_rollup")
-        except (PermissionError, *_GONE):  # A process may hide this file, and a sandbox may lack it.
-            total += _whole_size(pid)
-    return total
+def _memory_of(holders: Mapping[int, linux.Status]) -> int:
+    shares = [_proportional_size(pid) for pid in holders]
+    anonymous = sum(share.anonymous for share in shares if share)
+    shared = sum(share.shared for share in shares if share)
+    if None in shares:
+        sizes = {pid: _whole_size(pid) for pid in holders}
+        made = sum(_surely_its_own(sizes[pid], each, sizes.get(each.parent)) for pid, each in holders.items())
+        anonymous = max(anonymous, made, *(size.anonymous for size in sizes.values()))
+        shared = max(shared, *(size.shared for size in sizes.values()))
+    return anonymous + shared
 
 
-def _whole_size(pid: int) -> int:
+def _surely_its_own(size: _Size, status: linux.Status, parent: _Size | None) -> int:
+    """The anonymous memory that a process cannot have inherited. An exec leaves nothing of what a fork passed on."""
+    if status.has_called_exec:
+        return size.anonymous
+    return max(size.anonymous - parent.peak, 0) if parent and parent.peak else 0
+
+
+def _proportional_size(pid: int) -> _Size | None:
+    """A process may hide this file, and a sandbox may lack it."""
     with suppress(PermissionError, *_GONE):
-        return _size(_WHOLE, f"/proc/{pid}/status")
-    return 0
+        sizes = _read_sizes(f"/proc/{pid}/smaps_rollup")
+        return _Size(sizes[b"Pss_Anon"] + sizes[b"SwapPss"], sizes[b"Pss_Shmem"])
+    return None
 
 
-def _size(fields: re.Pattern[bytes], path: str) -> int:
-    return sum(map(int, fields.findall(linux.read(path)))) * 1024
+def _whole_size(pid: int) -> _Size:
+    with suppress(PermissionError, *_GONE):
+        sizes = _read_sizes(f"/proc/{pid}/status")
+        return _Size(sizes[b"RssAnon"] + sizes[b"VmSwap"], sizes[b"RssShmem"], sizes[b"VmHWM"] + sizes[b"VmSwap"])
+    return _Size()
+
+
+def _read_sizes(path: str) -> Counter[bytes]:
+    return Counter({name: int(kilobytes) * 1024 for name, kilobytes in _SIZES.findall(linux.read(path))})
