@@ -60,7 +60,7 @@ class Agent:
     def __init__(self, name, clock, witness, refuses):
         self.name = name
         self.address = f"{name}.test"
-        self.host, self.labels = "", {}
+        self.host, self.labels, self.vm_sizes = "", {}, ()
         self.gpus = ()
         self.memory = 0
         self.cores = 2
@@ -244,6 +244,7 @@ class Agent:
             ),
             host=self.host,
             labels=self.labels,
+            vm_sizes=self.vm_sizes,
             gpus=self.gpus,
             shortage=self.shortage,
             cores=self.cores,

@@ -52,9 +52,9 @@ class Fleet(World):
     def provide(self):
         known = {each.name for each in self.told.machines}
         coming = [agent for agent in self.agents if agent.name not in known]
-        if self.autoscales and not self.settings.is_elastic and not coming and len(self.in_reach) == len(known):
-            if not known or any(pool.lacking for pool in self.core.state.pools.values()):
-                self.join()
+        is_short = not known or any(pool.lacking for pool in self.core.state.pools.values())
+        if is_short and self.autoscales and not (self.settings.is_elastic or coming or known - self.in_reach):
+            self.join()
         for shape in [each for each in self.told.wanted for _ in range(each.count)]:
             if agent := next((agent for agent in coming if _has(agent, shape)), None):
                 coming.remove(agent)

@@ -162,7 +162,8 @@ def _greet(state: State, name: str, hello: Hello) -> None:
         state.machines[name] = Machine(MachineRecord(name=name, boot=hello.boot, address=hello.address))
     machine = state.machines[name]
     has_restarted = machine.record.boot != hello.boot
-    was_lost, state.fleet_changed = machine.record.lost, True
+    before, state.fleet_changed = machine.record, True
+    state.vm_sizes = frozenset(size.casefold() for size in hello.vm_sizes)
     machine.record = replace(
         machine.record,
         boot=hello.boot,
@@ -198,7 +199,7 @@ def _greet(state: State, name: str, hello: Hello) -> None:
             _reboot(state, node)
         _finish_unknown(state, node, unfinished)
         _reconcile_gangs(state, node)
-        if was_lost:
+        if before.lost:
             node_lifecycle.welcome_back(state, node)
         if node.record.address != hello.address:
             node.record.address = hello.address
@@ -211,6 +212,7 @@ def _greet(state: State, name: str, hello: Hello) -> None:
     _send_what_is_missing(state, machine, unfinished - machine.saves.running.keys())
     if state.settings.is_cluster:
         _erase_departed_nodes(state, machine, hello)
+    machines.note_cores(state, machine, before.cores)
     machines.join_default_pool(state, machine)
     for pool in state.pools.values():
         state.mark_dirty(pool)

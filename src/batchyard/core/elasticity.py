@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from batchyard.core.pools import machines
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job, Machine, Node, Pool
-from batchyard.core.tasks import directories, eligibility
+from batchyard.core.tasks import capacity, directories, eligibility
 from batchyard.model.protocol.fleet import Shape
 from batchyard.model.records import Need, NodePhase, Readiness
 from batchyard.model.resources import Resources
@@ -95,8 +95,16 @@ def _waiting(job: Job) -> Iterator[tuple[Need, bool]]:
     for task in queues.next_tasks(job):
         tasks = max(min(len(queues.line_of(job, task)), allowed), 0)
         allowed -= tasks
-        for need in task.gang.needs if task.gang else (Need.of(1, task.resources),):
-            yield replace(need, count=need.count * tasks), bool(task.gang and task.gang.one_per_node)
+        gang = task.gang
+        if gang is None or not (gang.one_per_node or gang.nodes):
+            for need in gang.needs if gang else (Need.of(1, task.resources),):
+                yield replace(need, count=need.count * tasks), False
+            continue
+        # One need stands for all its parts, or two of them might count on the same machine.
+        parts = capacity.least_needs(gang, counts_cores=True)
+        largest = max((part.resources for part in parts), key=lambda each: each.scarcest_first)
+        largest = replace(largest, slots=max(part.slots for part in parts), memory=max(part.memory for part in parts))
+        yield Need.of(sum(part.count for part in parts) * tasks, largest), True
 
 
 def _may_serve(state: State, job: Job, node: Node) -> bool:

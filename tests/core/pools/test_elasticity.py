@@ -137,3 +137,18 @@ def test_work_that_a_machine_cannot_serve_tries_one_machine_at_a_time(cluster):
     assert (cluster.load, wanted(cluster)) == ([0], [])
     idle(cluster)
     assert (cluster.load, cluster.given_back) == ([0], 1)
+
+
+def test_a_gang_that_names_its_nodes_gets_as_many_machines_though_one_would_hold_it(cluster):
+    for _ in range(3):
+        cluster.add_host(cores=8)
+    submit(cluster, "job", task={"gang": GangSpec(roles=(Role(name="worker", num_tasks=3),), nodes=2)})
+    assert (wanted(cluster), sorted(cluster.load)) == ([], [1, 2])
+
+
+def test_a_pool_waits_for_its_vm_size_if_only_a_host_that_is_not_taken_has_it(cluster):
+    cluster.add_host(labels={"vm-size": "small"}, vm_sizes=("Large", "small"))
+    submit(cluster, "job")
+    wanted(cluster)
+    cluster.add_pool(vm_size="large")
+    assert (wanted(cluster), len(cluster.view.nodes)) == ([Shape(vm_size="large")], 1)

@@ -217,6 +217,15 @@ def test_a_machine_that_returns_smaller_takes_less(cluster):
     assert (cluster.do(default_pool.slots), nodes(cluster, "address")[big.name]) == (3, "new.test")
 
 
+def test_the_largest_machine_may_shrink_before_it_has_a_node(cluster):
+    cluster.add_host(**BIG)
+    lost = cluster.lose_host(2)
+    submit(cluster, "job")
+    assert cluster.do(default_pool.slots) == 32
+    cluster.return_host(lost, cores=3)
+    assert cluster.do(default_pool.slots) == 3
+
+
 def test_only_a_lost_machine_can_be_removed_and_its_nodes_go_with_it(cluster):
     big = cluster.add_host(**BIG)
     submit(cluster, "job")

@@ -54,11 +54,16 @@ def fits(world, task, room):
         ]
         return all(is_free) and not task.resources.shared
     most_slots, most_gpus, most_memory = map(max, zip(*sizes(world.view, task), strict=True))
+    # A gang that names its number of nodes needs room for its largest share on each.
+    named = task.gang.nodes if task.gang else 0
+    together, is_apart = (max(task.gang.even_shares) if named else 1), named or (task.gang and task.gang.one_per_node)
     for node_id, free in slots.items():
-        count = max(free, 0) // most_slots if may_use(world.view, task, node_id) else 0
-        places[world.view.nodes[node_id].machine] += min(count, 1) if task.gang and task.gang.one_per_node else count
-    places = {machine: min(count, spare[machine].places(most_gpus, most_memory)) for machine, count in places.items()}
-    members = sum(need.count for need in task.gang.needs) if task.gang else 1
+        count = max(free, 0) // (most_slots * together) if may_use(world.view, task, node_id) else 0
+        places[world.view.nodes[node_id].machine] += min(count, 1) if is_apart else count
+    places = {
+        name: min(count, spare[name].places(most_gpus, most_memory) // together) for name, count in places.items()
+    }
+    members = named or (task.gang.size if task.gang else 1)
     return sum(places.values()) >= (nodes_shared(world.view, task) or members)
 
 

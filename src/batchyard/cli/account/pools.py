@@ -97,7 +97,7 @@ def _node_rows(client: Client, pools: Iterable[Json]) -> Iterator[tuple[Json, tu
 
 
 def _slots(pool: Json, node: Json) -> int:
-    return int(node.get("taskSlots", pool["taskSlotsPerNode"]))
+    return int(node.get("taskSlots") or pool["taskSlotsPerNode"])
 
 
 def _node_state(node: Json) -> str:

@@ -75,13 +75,16 @@ def join_default_pool(state: State, machine: Machine) -> None:
         return
     if spans_all(state, pool) and pool.is_active and _can_take_node(machine, pool):
         node_lifecycle.allocate(state, pool, machine, dedicated=True)
-    was_larger = False
     for node in machine.nodes.values():
         if node.pool is pool and node.record.slots != machine.slots:
-            was_larger |= node.slots > machine.slots
             node.record.slots = machine.slots
             state.save_and_mark(node)
-    if was_larger or not pool.nodes or machine.slots > pool.spec.task_slots_per_node:
+
+
+def note_cores(state: State, machine: Machine, before: int) -> None:
+    """Most Hellos cannot change which machine is the largest, and need no look at the others."""
+    most = state.default_pool.spec.task_slots_per_node if state.default_pool else 0
+    if machine.record.cores > most or machine.record.cores < before == most:
         follow_cores(state)
 
 
@@ -100,7 +103,8 @@ def choose(state: State, pool: Pool, count: int) -> list[Machine]:
         return [connected[(len(pool.nodes) + each) % len(connected)] for each in range(count if connected else 0)]
     size, need = pool.spec.vm_size.casefold(), largest_request(state, pool)
     sized = [each for each in state.machines.values() if each.record.labels.get(SIZE_LABEL, "").casefold() == size]
-    free = (machine for machine in sized or state.machines.values() if _can_take_node(machine, pool))
+    allowed = sized if sized or size in state.vm_sizes else state.machines.values()
+    free = (machine for machine in allowed if _can_take_node(machine, pool))
     if state.settings.is_elastic:
         free = (machine for machine in free if need.fits(machine.capacity))
 

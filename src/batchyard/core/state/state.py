@@ -84,6 +84,8 @@ class State:
     wanted: tuple[Shape, ...] = ()
     last_review: Instant = 0
     next_review: Instant = UNLIMITED
+    # The vm-size labels that the engine last knew of, in lower case. It may have taken no machine with them.
+    vm_sizes: frozenset[str] = frozenset()
     next_expiry: Instant = UNLIMITED
     # Dictionaries stand in for sets here and above, so that the same events always give the same decisions.
     _dirty: OrderedDict[Subject, None] = field(default_factory=OrderedDict)

@@ -20,7 +20,7 @@ from batchyard.engines.ray import frames
 from batchyard.host.channel import Channel, ForceStop
 from batchyard.host.installation import module_command
 from batchyard.model.protocol.file_requests import FileReply, FileRequest
-from batchyard.model.protocol.fleet import Fleet, HostInfo
+from batchyard.model.protocol.fleet import SIZE_LABEL, Fleet, HostInfo
 from batchyard.model.protocol.messages import Command, Hello
 
 log = logging.getLogger(__name__)
@@ -182,7 +182,9 @@ class RayEngine:
         """Of a machine that has been given back, only a Hello is news."""
         machine = frame.machine
         if isinstance(frame, frames.Reported):
-            if isinstance(frame.reports[0], Hello):
+            if isinstance(hello := frame.reports[0], Hello):
+                sizes = {host.labels[SIZE_LABEL] for host in self._hosts if SIZE_LABEL in host.labels}
+                frame.reports[0] = msgspec.structs.replace(hello, vm_sizes=tuple(sorted(sizes)))
                 self._connected.add(machine)
             if machine in self._connected:
                 listener.reported(machine, frame.reports)

@@ -378,6 +378,8 @@ class Hello(Message, frozen=True, kw_only=True):
     lease_seconds: float | None = None
     hostname: str = ""
     labels: dict[str, str] = {}
+    # The vm-size labels of all its hosts, also of those that it has not taken.
+    vm_sizes: tuple[str, ...] = ()
     cores: int = 0
     # How it enforces memory limits: "cgroup", or "polling" where it can only watch a task's processes.
     memory_enforcement: str = ""
