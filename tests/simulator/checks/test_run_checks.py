@@ -12,7 +12,7 @@ from batchyard.core import activity
 from batchyard.core.jobs import job_dependencies, job_lifecycle, job_results, notices
 from batchyard.core.orders import commands
 from batchyard.core.placement import backfill, placer, sizing
-from batchyard.core.pools import pool_operations
+from batchyard.core.pools import machines
 from batchyard.core.state.entities import Job
 from batchyard.core.tasks import eligibility, retention, task_lifecycle
 from batchyard.model.protocol.messages import LogName
@@ -130,7 +130,7 @@ _FAULTS = {
     "would exit though a notice is owed": (activity, "is_idle", always),
     "would never exit": (activity, "is_idle", nothing),
     "launched during a pause": (placer, "fill", fill_during_a_pause),
-    "does not follow the cores": (pool_operations, "_follow_cores", nothing),
+    "does not follow the cores": (machines, "follow_cores", nothing),
     "no room is kept for the job whose turn": (backfill, "_choose_by_turn", nothing),
     "room is kept out of turn": (backfill, "_turns", lambda state, pool: reversed(list(_turns(state, pool)))),
     "oversubscribes part of a node": (sizing, "request_of", oversubscribe_one_slot),
