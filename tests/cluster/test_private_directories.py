@@ -72,7 +72,7 @@ def test_a_gang_on_two_machines_resumes_from_one_checkpoint_and_returns_it_whole
     assert result.returncode == 0, result.stderr
     assert {started_on(cluster.shared / f"{job}.{rank}") for rank in (0, 1)} == {"small", "big"}
     assert typed(cluster, job, "outputs", job, "--all").returncode == 0
-    assert fetched(cluster, job) == {"1/ckpt/model": "1\n", "1/ckpt/rng-0": "2\n", "1/ckpt/rng-1": "2\n"}
+    assert fetched(cluster, job) == {"task/ckpt/model": "1\n", "task/ckpt/rng-0": "2\n", "task/ckpt/rng-1": "2\n"}
 
 
 def test_a_lost_machine_is_named_and_its_copy_is_fetched_apart_when_it_returns(cluster, unique_id):

@@ -3,6 +3,7 @@
 import pytest
 
 from batchyard.core.elasticity import IDLE_TIME
+from batchyard.core.explain import occupancy
 from batchyard.core.jobs import job_retry, task_operations
 from batchyard.core.pools import node_operations
 from batchyard.model.conditions import UNCONDITIONAL
@@ -183,6 +184,7 @@ def test_a_machine_is_given_back_only_once_its_files_are_in_storage():
             cluster.wait(HOUR)
         assert (cluster.given_back, len(orders(agent))) == (0, 1)
         end_uploads(cluster, agent, fails=fails)
+        assert any(each.save_failure for each in cluster.do(occupancy.inventory)) == fails
     cluster.wait(IDLE_TIME)
     assert cluster.given_back == 1
 

@@ -26,6 +26,9 @@ def list_machines(client: Client, steps: NextSteps, *, as_json: bool) -> None:
     rows = [_COLUMNS, *map(_row, found)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     print(printable("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)), flush=True)
+    for machine in found:
+        if failure := machine.get("saveFailure"):
+            note(printable(f"{machine['hostname']} has the only copy of a task's files. {failure}"))
     if down := next((each for each in found if each["state"] == MachineState.DOWN), None):
         is_unique = sum(each["hostname"] == down["hostname"] for each in found) == 1
         command = steps.command(f"machines --remove {shlex.quote(down['hostname' if is_unique else 'machine'])}")

@@ -61,6 +61,7 @@ def _info(state: State, machine: Machine) -> MachineInfo:
         labels=record.labels,
         memory=record.memory,
         memory_enforcement=record.memory_enforcement or None,
+        save_failure=machine.saves.failure.message if machine.saves.failure else None,
         reserved=usage.reserved,
         nodes=tuple(MachineNode(pool_id=node.pool.spec.id, node_id=node.id) for node in machine.nodes.values()),
     )

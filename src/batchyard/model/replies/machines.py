@@ -42,3 +42,5 @@ class MachineInfo(Reply, kw_only=True, frozen=True):
     nodes: tuple[MachineNode, ...] = ()
     # cgroup or polling.
     memory_enforcement: str | None = None
+    # Why a private directory that exists only there could not be copied to storage.
+    save_failure: str | None = None
