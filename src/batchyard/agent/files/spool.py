@@ -153,7 +153,8 @@ class Spool:
         try:
             # The stream with less to ship gets its room first, or a flood on the other would hide it.
             for file in sorted(each.files, key=lambda file: file.look(is_final=is_final)):
-                chunks += file.read_new(room - sum(len(chunk.data) for chunk in chunks), self._cap)
+                if file.size:
+                    chunks += file.read_new(room - sum(len(chunk.data) for chunk in chunks), self._cap)
         except OSError as error:
             if not is_exhaustion(error):
                 log.error("The output of order %d cannot be read, and will not reach the server: %s", each.order, error)
@@ -167,9 +168,11 @@ class Spool:
         return None
 
     def _settle(self, each: _Log) -> None:
-        if each.is_stored and any(file.size > sum(self._cap) for file in each.files):
+        if not each.is_stored:
+            return
+        if any(file.size > sum(self._cap) for file in each.files):
             self._kept[each.order] = self._logs.pop(each.order)
-        elif each.is_stored:
+        else:
             self._remove(each)
 
     def _remove(self, each: _Log) -> None:

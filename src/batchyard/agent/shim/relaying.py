@@ -29,18 +29,20 @@ class Relay:
     # Why the last write failed.
     errno = 0
     held = b""
-    _is_wide = False
+    _is_used = _is_wide = False
 
     def __init__(self, file: int, poll: select.poll) -> None:
         """The file stays the caller's to close. Raises OSError."""
         self.outlet, self.inlet = os.pipe()
         self._file = file
         self._poll = poll
-        os.set_blocking(self.outlet, False)
         poll.register(self.outlet, select.POLLIN)
 
     def copy(self) -> int:
         """One chunk. Returns its size."""
+        if not self._is_used:
+            self._is_used = True
+            os.set_blocking(self.outlet, False)
         try:
             data = os.read(self.outlet, _CHUNK_BYTES)
         except BlockingIOError:

@@ -112,7 +112,8 @@ class Shim:
         except ConnectionError:
             return
         self._received += data
-        self._streams += [_STREAMS.unpack(descriptors) for _, _, descriptors in ancillary]
+        for _, _, descriptors in ancillary:
+            self._streams.append(_STREAMS.unpack(descriptors))
         for message in take_messages(self._received):
             match message:
                 case Start():
@@ -170,9 +171,12 @@ class Shim:
         return relay.inlet
 
     def _drain(self) -> None:
+        """One look spares a short task the reads of two empty pipes."""
+        readable = dict(self._poll.poll(0))
         for relay in self._relays.values():
-            relay.drain()
-            relay.write()
+            if relay.held or relay.outlet in readable:
+                relay.drain()
+                relay.write()
 
     def _close_output(self) -> None:
         while self._relays:
@@ -287,8 +291,11 @@ class Shim:
             retires |= self._cgroups.has_left
         self._drain()
         ended = Ended(launch.code, launch.stopped, launch.meter.usage(), True, peak, retires)
-        relays = self._relays.values()
-        if errno := launch.write_errno or next((relay.errno for relay in relays if relay.held), 0):
-            ended = ended._replace(unwritten=tuple(relay.held for relay in relays), write_errno=errno)
+        for relay in self._relays.values():
+            if relay.held:
+                launch.write_errno = relay.errno
+        if launch.write_errno:
+            unwritten = tuple(relay.held for relay in self._relays.values())
+            ended = ended._replace(unwritten=unwritten, write_errno=launch.write_errno)
         self._send(ended)
         self._close_output()

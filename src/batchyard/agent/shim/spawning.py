@@ -37,7 +37,7 @@ class Spawner:
         if self._adjustment is not None:
             os.write(self._adjustment[0], self._first_victim)
         try:
-            if start.identity is None and cgroup is None and not os.isatty(streams[0]):
+            if start.identity is None and cgroup is None and (start.is_relayed or not os.isatty(streams[0])):
                 try:
                     return _spawn_directly(start, streams)
                 except NotImplementedError:  # Portable builds of Python cannot make the session that way.
