@@ -19,9 +19,10 @@ def test_opening_a_stream_by_its_name_loses_nothing(machine):
 
 
 def test_a_flood_on_both_streams_is_whole_by_the_time_of_the_result(machine):
-    machine.run("seq 1000000 & seq 1000000 >&2; wait")
+    result = machine.run("seq 1000000 & seq 1000000 >&2; wait")
     expected = "".join(f"{number}\n" for number in range(1, 1_000_001))
     assert {machine.output(), (machine.root / TASK / "stderr.txt").read_text()} == {expected}
+    assert result.usage.write_bytes >= 2 * len(expected)
 
 
 def test_part_of_a_line_is_in_the_file_while_the_task_runs(machine):

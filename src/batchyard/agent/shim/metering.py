@@ -25,6 +25,8 @@ _our_peak = 0
 class Meter:
     def __init__(self) -> None:
         self.began = time.monotonic()
+        # What the shim has written for it.
+        self.output_bytes = 0
         self._wall = self._user = self._kernel = 0.0
         self._peak = self._blocks_read = self._blocks_written = self._reads = self._writes = 0
 
@@ -60,7 +62,7 @@ class Meter:
             round(self._kernel * _SECOND),
             self._peak,
             self._blocks_read * _BLOCK_BYTES,
-            self._blocks_written * _BLOCK_BYTES,
+            self._blocks_written * _BLOCK_BYTES + self.output_bytes,
             self._reads,
             self._writes,
         )

@@ -10,6 +10,8 @@ import select
 import time
 from contextlib import suppress
 
+from batchyard.agent.shim.metering import Meter
+
 # A writer that fills its pipe gets one of this size. Not all do, as the kernel limits the sum of a user's pipes.
 _CHUNK_BYTES = 256 * 1024
 _USUAL_PIPE_BYTES = 64 * 1024
@@ -31,11 +33,12 @@ class Relay:
     held = b""
     _is_used = _is_wide = False
 
-    def __init__(self, file: int, poll: select.poll) -> None:
+    def __init__(self, file: int, poll: select.poll, meter: Meter) -> None:
         """The file stays the caller's to close. Raises OSError."""
         self.outlet, self.inlet = os.pipe()
         self._file = file
         self._poll = poll
+        self._meter = meter
         poll.register(self.outlet, select.POLLIN)
 
     def copy(self) -> int:
@@ -51,6 +54,7 @@ class Relay:
             self._is_wide = True
             with suppress(OSError):
                 fcntl.fcntl(self.outlet, fcntl.F_SETPIPE_SZ, _CHUNK_BYTES)
+        self._meter.output_bytes += len(data)
         self.held += data
         self.write()
         return len(data)

@@ -157,13 +157,13 @@ class Shim:
     def _start_main(self, start: Start, streams: tuple[int, ...]) -> None:
         if start.memory_limit and self._cgroups is not None:
             self._cgroups.limit(start.memory_limit)
-        if start.is_relayed:
-            streams = (streams[0], self._relay(streams[1], start), self._relay(streams[2], start))
         meter = Meter()
+        if start.is_relayed:
+            streams = (streams[0], self._relay(streams[1], start, meter), self._relay(streams[2], start, meter))
         self._launch = _Launch(self._spawner.spawn(start, streams, self._limited()), meter, may_linger=start.may_linger)
 
-    def _relay(self, file: int, start: Start) -> int:
-        relay = Relay(file, self._poll)
+    def _relay(self, file: int, start: Start, meter: Meter) -> int:
+        relay = Relay(file, self._poll, meter)
         self._relays[relay.outlet] = relay
         if start.identity is not None:
             # Only its owner may open it as /dev/stdout.
