@@ -2,9 +2,11 @@
 
 import math
 import os
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +24,7 @@ _P99_ADDED_MS = 25
 _SHARE_OF_RATE = 0.5
 
 _PAUSE = 0.01
+_SYNC_SECONDS = 0.5
 # More than a node prefetches, so that the job never runs dry.
 _BACKLOG = 1000
 
@@ -90,12 +93,33 @@ def _compare(directory: Path, remove: Callable, to_queue: int, sizes: Sizes) -> 
         bystander = Bystander(client)
         # The node takes a moment to reach its full rate.
         wait_for(lambda: counts(client, "other")["succeeded"])
-        bystander.watch(sizes.watch / 4)
-        calm = bystander.watch(sizes.watch)
-        removal = thread.submit(remove, server, remover)
-        during = bystander.watch(sizes.watch, removal.done)
+        with _steady_writeback():
+            bystander.watch(sizes.watch / 4)
+            calm = bystander.watch(sizes.watch)
+            removal = thread.submit(remove, server, remover)
+            during = bystander.watch(sizes.watch, removal.done)
         removal.result()
     return calm, during
+
+
+@contextmanager
+def _steady_writeback() -> Iterator[None]:
+    """Left alone, the kernel writes the other job's directories in rare bursts, and a commit waits behind each.
+
+    The longer watch would meet one and the shorter would not, whether or not anything is removed.
+    """
+    is_over = threading.Event()
+
+    def sync() -> None:
+        while not is_over.wait(_SYNC_SECONDS):
+            os.sync()
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(sync)
+        try:
+            yield
+        finally:
+            is_over.set()
 
 
 def _terminate(_: ServerProcess, client: Client) -> None:
