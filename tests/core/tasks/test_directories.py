@@ -6,6 +6,7 @@ from batchyard.core.elasticity import IDLE_TIME
 from batchyard.core.explain import occupancy
 from batchyard.core.jobs import job_retry, task_operations
 from batchyard.core.pools import node_operations
+from batchyard.core.tasks import directories
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.protocol.messages import Collect, Save
 from batchyard.model.records import TaskState
@@ -196,3 +197,19 @@ def test_a_machine_whose_task_left_only_outputs_is_given_back_without_a_save():
     for _ in range(2):
         cluster.wait(IDLE_TIME)
     assert cluster.given_back == 1
+
+
+def test_the_simulator_notices_a_try_that_starts_without_its_files(monkeypatch):
+    cluster, first, _ = start()
+    monkeypatch.setattr(directories, "gather", lambda *_: True)
+    monkeypatch.setattr(directories, "_stays", lambda *_: True)
+    with pytest.raises(AssertionError, match="a try starts without the files"):
+        drain(cluster, first)
+
+
+def test_the_simulator_notices_a_directory_that_is_not_restored(monkeypatch):
+    cluster, first, _ = start()
+    drain(cluster, first)
+    monkeypatch.setattr(directories, "_stays", lambda *_: True)
+    with pytest.raises(AssertionError, match="a try starts from an outdated directory"):
+        end_uploads(cluster, first)
