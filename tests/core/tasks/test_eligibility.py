@@ -3,11 +3,14 @@
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
+from batchyard.core.jobs import job_retry
 from batchyard.core.tasks import eligibility
 from batchyard.model.records import FOLDER_LOST, Failure
 from batchyard.model.replies.explanations import Outlook
 from batchyard.model.specs.fields import EnvironmentSetting
+from batchyard.model.specs.jobs import JobRetry
 from batchyard.model.specs.runs import DEFAULT_POOL, HostCheck, JobSecrets, RunSettings
 from batchyard.model.times import SECOND
 from tests.core.cluster import Cluster
@@ -52,6 +55,19 @@ def test_a_private_job_runs_anywhere_with_the_environment_only_where_the_check_p
     yard.add_job("job", DEFAULT_POOL, run=RunSettings(submitter=SUBMITTER), secrets=secrets)
     yard.add_tasks("task")
     note(yard, check)
+    assert yard.process("task").launch.inherited == inherited
+
+
+@pytest.mark.parametrize(("user", "inherited"), [(SUBMITTER.user, {"MINE": "1"}), ("bob", None)])
+def test_a_retry_by_somebody_else_does_not_hand_the_environment_to_their_machines(yard, user, inherited):
+    secrets = JobSecrets(inherited=(EnvironmentSetting(name="MINE", value="1"),))
+    yard.add_job("job", DEFAULT_POOL, run=RunSettings(submitter=SUBMITTER), secrets=secrets)
+    yard.add_tasks("task")
+    yard.finish("task", 1)
+    yard.finish_uploads()
+    change_machine(yard, host_id="new", uid=1001)
+    retrier = replace(SUBMITTER, uid="1001", user=user, hosts=(PASSED,))
+    yard.do(job_retry.retry_all, "job", JobRetry(submitter=retrier), "")
     assert yard.process("task").launch.inherited == inherited
 
 

@@ -75,7 +75,8 @@ def _open(state: State, job: Job, retry: JobRetry) -> None:
         _reopen(state, job)
     job_operations.require_unfinished(job)
     default_pool.provide(state, job)
-    if run is not None and run.submitter is not None and retry.submitter is not None:
+    # The stored environment goes where the check passed, so another user's check must not count.
+    if run and run.submitter and retry.submitter and retry.submitter.user == run.submitter.user:
         job.record.spec = replace(job.spec, run=replace(run, submitter=retry.submitter))
     if retry.metadata is not None:
         job.record.spec = replace(job.spec, metadata=retry.metadata)
