@@ -1,6 +1,7 @@
 """Moves the files of private directories to the account's storage and back, with their modes, links and folders."""
 
 import os
+import stat
 from collections.abc import Iterable, Iterator
 from functools import partial
 from posixpath import dirname, join, normpath, relpath
@@ -65,7 +66,7 @@ def save(transfer: SaveDirectory, web: Web) -> TransferResult:
 
     def send(entry: Entry) -> None:
         try:
-            with open(os.open(join(transfer.directory, entry.path), _READING | os.O_NOFOLLOW), "rb") as file:
+            with open(_open_own(join(transfer.directory, entry.path)), "rb") as file:
                 container.upload(entry.version, file.fileno(), os.fstat(file.fileno()).st_size, {}, once=False)
         except (RemoteError, OSError) as error:
             raise _unstorable(entry.path, error) from None
@@ -145,6 +146,19 @@ class _Upload:
 
     def _fail(self, path: str, error: Exception) -> None:
         self.failure = self.failure or _unstorable(path, error).failure
+
+
+def _open_own(path: str) -> int:
+    """A file that its task made unreadable would otherwise keep the whole directory from moving."""
+    try:
+        return os.open(path, _READING | os.O_NOFOLLOW)
+    except PermissionError:
+        mode = stat.S_IMODE(os.lstat(path).st_mode)
+        os.chmod(path, mode | stat.S_IRUSR)
+        try:
+            return os.open(path, _READING | os.O_NOFOLLOW)
+        finally:
+            os.chmod(path, mode)
 
 
 def _unstorable(path: str, error: Exception) -> TransferError:

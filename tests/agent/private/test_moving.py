@@ -1,6 +1,7 @@
 """A task's directories on several machines, which have nothing in common but a real server's storage."""
 
 import asyncio
+import ctypes
 import json
 import os
 import shutil
@@ -123,6 +124,19 @@ def task(server, unique_id, tmp_path):
     made = Task(tmp_path, private, Transfers(StorageAccess(endpoint=server.endpoint, token=token)))
     made.storage = server.data / "storage/containers/batchyard-outputs" / private.outputs_folder
     return made
+
+
+@pytest.fixture
+def modes_apply(task):
+    """Even to root, in this thread and those that it starts."""
+    libc, header, sets = ctypes.CDLL(None), (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+    assert libc.capget(header, sets) == 0
+    effective = sets[0]
+    sets[0] &= ~0b110  # CAP_DAC_OVERRIDE and CAP_DAC_READ_SEARCH
+    assert libc.capset(header, sets) == 0
+    yield
+    sets[0] = effective
+    assert libc.capset(header, sets) == 0
 
 
 def test_a_directory_arrives_with_its_times_modes_links_and_odd_names(task):
@@ -263,3 +277,22 @@ def test_a_gang_that_lost_a_machine_goes_on_from_what_the_others_have(task):
     task.run("rm old; echo 2 > new")
     task.begin({0: "a", 1: "c"}, lost="b")
     assert (task.files(0), task.files(1)) == ({"new": "2\n", "log": "1\n"}, {"new": "2\n", "log": "one\n"})
+
+
+def test_folders_that_cannot_be_written_to_arrive(task, modes_apply):
+    task.begin({0: "a"})
+    task.run("mkdir -p cache/v1; echo 1 > cache/v1/f; ln -s f cache/v1/last; chmod -R a-w cache")
+    task.begin({0: "b"})
+    assert (task.working() / "cache/v1/last").read_text() == "1\n"
+    task.run("chmod -R u+w cache; echo 2 > cache/v1/f; mkdir cache/v2; echo 2 > cache/v2/f; chmod -R a-w cache")
+    task.begin({0: "a"})
+    assert [(task.working() / "cache" / name).read_text() for name in ("v1/last", "v2/f")] == ["2\n", "2\n"]
+
+
+def test_a_file_that_its_owner_cannot_read_arrives_as_it_is(task, modes_apply):
+    task.begin({0: "a"})
+    task.run("echo 1 > lock; chmod 200 lock")
+    left = task.working() / "lock"
+    task.begin({0: "b"})
+    arrived = task.working() / "lock"
+    assert [(each.stat().st_mode & 0o777, each.stat().st_size) for each in (left, arrived)] == [(0o200, 2)] * 2
