@@ -141,6 +141,29 @@ def test_the_own_pool_of_a_job_of_run_goes_where_the_gpus_are_only_if_it_needs_t
     assert cluster.load == load
 
 
+@pytest.mark.parametrize("has_begun", [False, True])
+def test_the_own_pool_of_a_job_of_run_waits_for_the_only_machine_that_can_run_it(cluster, has_begun):
+    big = cluster.add_host(**BIG)
+    if not has_begun:
+        cluster.lose_host(2)
+    add_job_with_own_pool(cluster, 1, run=RunSettings())
+    cluster.add_tasks("task", gpus=1)
+    if has_begun:
+        cluster.lose_host(2)
+    cluster.wait(HOUR)
+    cluster.return_host(big)
+    assert cluster.load == [0, 0, 1]
+
+
+def test_the_own_pool_of_a_job_of_run_replaces_a_lost_node_with_one_that_can_run_its_tasks(cluster):
+    for _ in range(2):
+        cluster.add_host(**BIG)
+    add_job_with_own_pool(cluster, 1, run=RunSettings())
+    cluster.add_tasks("task", gpus=1)
+    cluster.lose_host(2)
+    assert cluster.load == [0, 0, 1]
+
+
 def test_a_machine_that_is_only_out_of_reach_keeps_its_task(cluster):
     cluster.add_pool(nodes=2)
     cluster.add_job()

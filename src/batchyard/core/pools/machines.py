@@ -114,15 +114,20 @@ def choose(state: State, pool: Pool, count: int) -> list[Machine]:
         gpus = len(record.gpus) if pool.record.is_for_a_run else -len(record.gpus)
         return record.shortage is not None, not need.fits(machine.capacity), others, gpus, -record.cores
 
-    return nsmallest(count, free, key=unsuitability)
+    chosen = nsmallest(count, free, key=unsuitability)
+    # One that is too small must not take the place of one that fits and may return.
+    awaited = sum(need.fits(machine.capacity) and _is_awaited(machine, pool) for machine in allowed)
+    return [machine for rank, machine in enumerate(chosen) if need.fits(machine.capacity) or rank + awaited < count]
 
 
 def largest_request(state: State, pool: Pool) -> Resources:
     """The memory and GPUs of the largest process in the job of `run` that owns the pool, going by its first tasks."""
-    if not pool.record.is_for_a_run or not (queue := state.queues.get(pool.name)):
+    # Not by the queue: a job whose tasks all run is in none, and may yet lose a machine.
+    owners = (job for job in state.jobs.values() if job.record.own_pool == pool.record.key)
+    if not pool.record.is_for_a_run or (job := next(owners, None)) is None:
         return NOTHING
     asked = [NOTHING]
-    for task in islice(state.jobs_by_key[queue[0][-1]].tasks.values(), _SAMPLED_TASKS):
+    for task in islice(job.tasks.values(), _SAMPLED_TASKS):
         asked += [need.resources for need in task.gang.needs] if task.gang else [task.resources]
     return Resources.of(0, max(each.memory for each in asked), max(each.gpu_count for each in asked))
 
@@ -130,3 +135,8 @@ def largest_request(state: State, pool: Pool) -> Resources:
 def _can_take_node(machine: Machine, pool: Pool) -> bool:
     has_one = any(node.pool is pool for node in machine.nodes.values())
     return machine.connected and not machine.record.is_leaving and not has_one
+
+
+def _is_awaited(machine: Machine, pool: Pool) -> bool:
+    has_one = any(node.pool is pool and not (node.is_stranded or node.is_leaving) for node in machine.nodes.values())
+    return not (machine.connected or machine.record.is_leaving or has_one)

@@ -221,7 +221,8 @@ def _add_nodes(state: State, pool: Pool) -> None:
         if _staying(pool, dedicated=node.record.dedicated) > dict(_targets(pool))[node.record.dedicated]:
             node_lifecycle.drain(state, node, NodeIntent.REMOVE, DrainOption.REQUEUE)
     missing = _missing(pool) if pool.record.allocation_state is AllocationState.RESIZING else []
-    stranded = list(pool.stranded.values())
+    # The largest machines are the hardest to replace, so theirs go last.
+    stranded = sorted(pool.stranded.values(), key=lambda node: node.machine.capacity.scarcest_first)
     kinds = missing + [node.record.dedicated for node in stranded]
     chosen = machines.choose(state, pool, len(kinds)) if kinds else []
     for machine, dedicated in zip(chosen, kinds, strict=False):
