@@ -72,7 +72,7 @@ def _for_tasks(state: State, pool: Pool) -> tuple[Counter[Shape], set[Machine]]:
             if room.node is None or _may_serve(state, job, room.node):
                 left -= _fill(room, asked, min(left, apart or left))
                 needed.update([room.node.machine] if room.node else ())
-            elif not room.node.record.running_tasks:
+            elif not _is_in_use(room.node.machine):
                 # The next machine may be as useless, so they are tried one at a time, and not all taken.
                 left = 0
         if (size := next((size for size in sizes if asked.fits(size)), None)) is not None:
@@ -130,10 +130,14 @@ def _covers(large: Shape, small: Shape) -> bool:
     return large.cores >= small.cores and large.memory >= small.memory and large.gpus >= small.gpus
 
 
+def _is_in_use(machine: Machine) -> bool:
+    return any(node.record.running_tasks or not node.pool.record.is_default for node in machine.nodes.values())
+
+
 def _give_back_if_due(state: State, machine: Machine, *, is_needed: bool) -> Instant:
     """Returns when to look again. One that is out of reach waits, as its logs and files cannot be fetched."""
     record, nodes = machine.record, machine.nodes.values()
-    is_in_use = is_needed or any(node.record.running_tasks or not node.pool.record.is_default for node in nodes)
+    is_in_use = is_needed or _is_in_use(machine)
     if record.is_leaving or not (record.lost or (machine.connected and not is_in_use)):
         machine.idle_since = None
         return UNLIMITED

@@ -139,6 +139,15 @@ def test_work_that_a_machine_cannot_serve_tries_one_machine_at_a_time(cluster):
     assert (cluster.load, cluster.given_back) == ([0], 1)
 
 
+def test_a_machine_that_another_pool_keeps_does_not_hold_up_work_that_it_cannot_serve(cluster):
+    cluster.add_host(host_id="elsewhere")
+    cluster.add_pool()
+    wanted(cluster)
+    cluster.add_host()
+    submit(cluster, "job")
+    assert (wanted(cluster), cluster.load) == ([], [0, 1])
+
+
 def test_a_gang_that_names_its_nodes_gets_as_many_machines_though_one_would_hold_it(cluster):
     for _ in range(3):
         cluster.add_host(cores=8)
