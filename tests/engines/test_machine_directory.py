@@ -1,6 +1,7 @@
 """Where an actor keeps its machine on a cluster that `join` did not make. It needs no Ray."""
 
 import asyncio
+import os
 import tempfile
 
 import pytest
@@ -43,3 +44,21 @@ def test_the_name_and_files_that_the_last_release_kept_in_the_temporary_director
     assert name_on("a") == "machine-7"
     assert [path.read_text() for path in (tmp_path / "data").glob("**/nodes/n/result")] == ["kept"]
     assert not node.exists()
+
+
+def test_a_move_out_of_the_temporary_directory_that_fails_halfway_is_finished_by_the_next_try(tmp_path):
+    home, reservation = reserve_home("ours", "a")
+    os.close(reservation)
+    released = tmp_path / "tmp" / "batchyard-a"
+    for path in ("nodes/n/result", "spool/job/log", "tenant"):
+        (released / path).parent.mkdir(parents=True, exist_ok=True)
+        (released / path).write_text("ours/machine-7")
+    os.mkfifo(released / "spool/pipe")
+    (home.path / "spool").mkdir(exist_ok=True)
+    (obstacle := home.path / "spool/job").touch()
+    with pytest.raises(OSError, match="spool/job"):
+        name_on("a")
+    obstacle.unlink()
+    assert name_on("a") == "machine-7"
+    assert [(home.path / path).exists() for path in ("nodes/n/result", "spool/job/log", "spool/pipe")] == [True] * 3
+    assert not released.exists()

@@ -6,6 +6,7 @@ import itertools
 import os
 import shutil
 import signal
+import subprocess
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -36,7 +37,12 @@ def reserve_home(namespace: str, host: str) -> tuple[Home, Descriptor]:
     folder = (user_data_path("batchyard") / "machines" / host_folder_name()).resolve()
     homes = (Home(folder / f"{namespace}-{number}") for number in itertools.count(1))
     home, lock = next((home, lock) for home in homes if (lock := _reserve(home)) is not None)
-    _move_in(Path(tempfile.gettempdir(), f"batchyard-{host[-16:]}"), home)
+    try:
+        _move_in(Path(tempfile.gettempdir(), f"batchyard-{host[-16:]}"), home)
+    except OSError:
+        # The next try must get the same directory, which has some of the files.
+        os.close(lock)
+        raise
     return home, lock
 
 
@@ -111,6 +117,13 @@ def _move_in(released: Path, home: Home) -> None:
     """Bring along the name and the files that the last release kept in the temporary directory."""
     if (home.path / OWNER_FILE).exists() or not os.path.lexists(released) or released.lstat().st_uid != os.geteuid():
         return
+    # The name goes last and nothing is deleted before, so a move that was cut short can be made again.
     for part in ("nodes", "spool", "journal", OWNER_FILE):
+        with suppress(OSError):
+            (released / part).rename(home.path / part)
         if (released / part).exists():
-            shutil.move(released / part, home.path / part)
+            # Unlike shutil, cp keeps owners, and copies the pipes and sockets that tasks have left.
+            copying = subprocess.run(["cp", "-af", released / part, home.path], capture_output=True, check=False)
+            if copying.returncode:
+                raise OSError(os.fsdecode(copying.stderr.splitlines()[-1] if copying.stderr else b"cp was killed"))
+    shutil.rmtree(released, ignore_errors=True)
