@@ -1,4 +1,5 @@
 import re
+from contextlib import closing
 
 import pytest
 
@@ -9,8 +10,11 @@ from batchyard.model.records import JobState
 from batchyard.model.specs.files import PackageReference
 from batchyard.model.specs.jobs import AutoPool, JobPatch, JobSpec, PoolInfo, PoolLifetime
 from batchyard.model.specs.pools import PoolTemplate
+from batchyard.model.specs.runs import RunSettings
 from batchyard.model.specs.schedules import SchedulePatch
 from batchyard.model.times import MINUTE
+from tests.core.cluster import Cluster
+from tests.core.runs import cancel
 from tests.core.yard import PREPARED, manager, template
 
 
@@ -124,3 +128,18 @@ def test_a_change_of_keep_alive_alone_keeps_the_shared_pool(yard):
     run_again(yard)
     yard.do(schedules.delete_schedule, "s", False, UNCONDITIONAL)
     assert yard.pool.spec.id == first
+
+
+def test_a_pool_that_was_kept_for_the_files_of_preparation_goes_when_they_are_lost():
+    cluster = Cluster(hosts=2)
+    with closing(cluster.store):
+        pool = AutoPool(pool_lifetime_option=PoolLifetime.JOB, pool=PoolTemplate(target_dedicated_nodes=1))
+        spec = JobSpec(id="job", pool_info=PoolInfo(auto_pool_specification=pool), run=RunSettings(), **PREPARED)
+        cluster.do(job_operations.add_job, spec)
+        cluster.add_tasks("task")
+        cluster.finish_all()
+        cancel(cluster, "job")
+        cluster.finish_all()
+        assert (cluster.job.state, len(cluster.view.pools)) == (JobState.COMPLETED, 1)
+        cluster.lose_host(0)
+        assert cluster.view.pools == {}

@@ -207,7 +207,9 @@ def _has_a_right_to_the_room(world, order, earlier):
     """Judged by what was kept at that moment: within a commit, room can pass to an older gang and back."""
     view, task = world.view, world.view.tasks[order.task]
     for gang, claims, since in world.kept_at[order.key].values():
-        slots, spare = less(world, room_for(world, view.jobs[order.job], earlier), claims, view.tasks[gang])
+        # Its node may have been sent tasks ahead since, and been asked to give them back.
+        room = room_for(world, view.jobs[order.job], earlier, idle=True)
+        slots, spare = less(world, room, claims, view.tasks[gang])
         takes_shared = not spare[view.nodes[order.node_id].machine].places(_gpus(order), order.memory)
         takes_slots = slots[order.node_id] < order.slots
         is_own = any(claim.node_id == order.node_id for claim in claims)

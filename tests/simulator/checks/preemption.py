@@ -1,7 +1,7 @@
 """Who may be preempted, and who must be. The calm shows that preemption comes to rest."""
 
 from batchyard.model.records import JobState, NodePhase, OrderKind, StopReason
-from tests.simulator.checks.room import has_ending_work, room_for, sizes, waiting_tasks
+from tests.simulator.checks.room import has_ending_work, room_for, sizes, slots_of, waiting_tasks
 
 
 def victims_are_fair(world, before):
@@ -38,6 +38,10 @@ def no_claimant_waits_in_vain(world, before):
                 wants = any(
                     not t.gang and sizes(view, t) == {(1, 0, 0)} for t in waiting_tasks(world, rival, view.allocations)
                 )
+                # An exclusive manager wants all of the victim's node, though one slot would do on another.
+                if (manager := rival.spec.job_manager_task) and manager.run_exclusive:
+                    is_next = any(t.key == rival.manager for t in waiting_tasks(world, rival, view.allocations))
+                    wants = wants and not (is_next and slots_of(view, view.nodes[victim.node_id]) > 1)
                 could = wants and victim.node_id in room_for(world, rival, view.allocations)[0]
                 assert not could, f"{victim} is not preempted for {rival}"
 

@@ -1,6 +1,6 @@
 """Output files go up once, after the last try and before the task completes."""
 
-from batchyard.model.records import JobState, NodePhase, OrderKind, TaskState
+from batchyard.model.records import JobState, NodePhase, OrderKind, StopReason, TaskState
 
 _UPLOADS = OrderKind.UPLOAD, OrderKind.MEMBER_UPLOAD
 
@@ -44,6 +44,10 @@ def _was_collected(world, task):
     witness, job = world.witness, world.view.jobs[task.job]
     # A job that is being deleted begins no collection, but one that was under way still counts.
     is_spared = job.state is JobState.DELETING and not _last(witness, witness.collections, task.key, 0)
+    # Nor does a task that was terminated during the upload of its output files, and its record says so.
+    if not task.gang and task.private.tally and task.private.tally.is_behind:
+        stops = [witness.orders[key].stop for key in _last(witness, witness.uploads, task.key, 0)]
+        is_spared |= StopReason.CANCELLED in stops
     if not job.spec.has_private_directories or is_spared:
         return True
     if not task.gang and task.private.tally is None and witness.results[max(witness.runs[task.key])].left_nothing:

@@ -128,6 +128,8 @@ def _wind_up(state: State, job: Job) -> None:
             drop(state, job)
     elif job.record.own_pool is not None:
         _let_go(state, job)
+        if job.record.own_pool is None:
+            state.unit_of_work.save(job.record)
 
 
 def disable(state: State, job: Job, option: DisableOption) -> None:

@@ -9,7 +9,8 @@ from batchyard.core.state.entities import Node
 from batchyard.core.state.room import Room
 from batchyard.model.records import GangRecord, Need
 
-# Given a node and the slots left on it. A member goes where this is lowest, and among equals to the lowest id.
+# Given a node and the slots left on it. A member goes where this is lowest. Among equals it goes, as a task does, to a
+# machine without GPUs, and then to the lowest id.
 Preference: TypeAlias = Callable[[Node, int], float]
 
 
@@ -56,12 +57,16 @@ def _assign(gang: GangRecord, room: Room, preference: Preference) -> list[Node] 
 
 def take(need: Need, room: Room, preference: Preference, *, one_per_node: bool) -> list[Node]:
     """The nodes for as many of these as fit. What they take is deducted from the room."""
-    heap = [(preference(node, slots), node.id, node) for node, slots in room.slots.items() if slots >= need.slots]
+
+    def entry(node: Node) -> tuple[float, bool, str, Node]:
+        return preference(node, room.slots[node]), bool(node.machine.record.gpus), node.id, node
+
+    heap = [entry(node) for node, slots in room.slots.items() if slots >= need.slots]
     heapq.heapify(heap)
     taken: list[Node] = []
     shared = need.resources.shared
     while heap and len(taken) < need.count:
-        node = heapq.heappop(heap)[2]
+        node = heapq.heappop(heap)[-1]
         if shared:
             if not shared.fits(room.shared[node.machine]):
                 continue
@@ -69,5 +74,5 @@ def take(need: Need, room: Room, preference: Preference, *, one_per_node: bool) 
         taken.append(node)
         room.slots[node] -= need.slots
         if room.slots[node] >= need.slots and not one_per_node:
-            heapq.heappush(heap, (preference(node, room.slots[node]), node.id, node))
+            heapq.heappush(heap, entry(node))
     return taken

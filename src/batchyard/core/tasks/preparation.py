@@ -99,6 +99,9 @@ def after_restart(state: State, node: Node, *, wiped: bool) -> None:
             state.mark_dirty(job_node)
             continue
         if wiped:
+            if record.retained:
+                # Its own pool may have been kept for these files.
+                state.mark_dirty(job_node.job)
             record.readiness, record.owes_release, record.retained = Readiness.UNPREPARED, False, ()
         elif record.readiness is Readiness.PREPARED and spec.rerun_on_node_reboot_after_success:
             record.readiness = Readiness.UNPREPARED
