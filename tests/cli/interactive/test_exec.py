@@ -13,8 +13,6 @@ from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
 
-pytestmark = pytest.mark.slow
-
 SHELL = ("env", "PS1=ready> ", "HISTFILE=/dev/null", "bash", "--norc")
 
 
@@ -37,6 +35,14 @@ def test_a_shell_is_in_the_task_and_leaves_it_running(cli, api, job):
     screen.type("exit\r")
     assert screen.finish() == 130
     assert api.get(f"/jobs/{job}/tasks/work")["state"] == "running"
+
+
+def test_ctrl_c_reaches_a_command_that_does_not_claim_the_terminal_itself_as_bash_does(cli, job):
+    script = "echo up$((1+1)) >/dev/tty; exec sleep 600"
+    screen = Screen(cli.start, "exec", job, "--", "sh", "-c", script)
+    screen.expect("up2")
+    screen.type("\x03")
+    assert screen.finish() == 130
 
 
 def test_a_shell_and_what_it_left_end_with_the_task(cli, yard, job, latch):

@@ -112,7 +112,9 @@ class RunningLaunch:
         It gets SIGHUP when the launch ends, and then ends with it. The streams stay the caller's to close.
         """
         environment = {**self._start.environment, **variables}
-        start = self._start._replace(arguments=list(arguments), environment=environment, number=next(self._numbers))
+        start = self._start._replace(
+            arguments=list(arguments), environment=environment, is_relayed=False, number=next(self._numbers)
+        )
         answer = await self._add(start, streams) if self._has_shim else _too_late(start.number)
         if isinstance(answer, Refused):
             raise refusal_of(start, answer.error())
