@@ -69,6 +69,14 @@ def test_a_request_that_cannot_be_met_fails_at_once(cli, flags, words):
 
 
 @pytest.mark.slow
+def test_the_summary_gives_a_memory_limit_once_and_with_its_unit(cli):
+    script = "import time; held = b'x' * (80 << 20); time.sleep(100)"
+    result = cli("run", "--memory", "32M", "--", sys.executable, "-c", script)
+    assert "memory limit of 32" in result.stderr
+    assert str(32 << 20) not in result.stderr
+
+
+@pytest.mark.slow
 def test_a_task_that_outgrows_its_memory_runs_again_with_more(cli):
     # Under the first limit it would hold the memory until it is ended. The second try finds the mark, and exits.
     script = "import os, time; first = not os.path.exists('mark'); open('mark', 'w').close(); "

@@ -184,7 +184,8 @@ def _machine_cells(machine: Json) -> Sequence[Value]:
 
 def _gpu_cells(machine: Json, gpu: Json) -> Sequence[Value]:
     busy = f"{_percent(gpu['busy'])} / {_percent(gpu['reserved'])}"
-    return machine["hostname"], gpu["id"], busy, f"{_size(gpu['memory'])} of {_size(gpu['totalMemory'])}", gpu["name"]
+    memory = f"{_size(gpu['memory'])} of {_size(gpu['totalMemory'])}" if gpu["totalMemory"] else None
+    return machine["hostname"], gpu["id"], busy, memory, gpu["name"]
 
 
 def _task_cells(machine: Json, task: Json, *, has_gpus: bool) -> Sequence[Value]:

@@ -92,7 +92,9 @@ def _arrivals(destination: OutputFolder, *, everything: bool) -> Iterator[str]:
 
 
 def _remains(results: Json, fetch_all: str) -> Iterator[str]:
-    if patterns := results["unmatchedPatterns"]:
+    if (patterns := results["unmatchedPatterns"]) == ["."]:
+        yield "No task wrote a file."
+    elif patterns:
         yield f"No file that a task wrote matches {' or '.join(map(shlex.quote, patterns))}."
     if unstored := results["unstoredOutputs"]:
         yield f"{counted(unstored, 'output')} could not be stored. Nothing was deleted."

@@ -95,7 +95,7 @@ def warnings_for(plan: Plan) -> Iterator[str]:
         )
 
 
-def hidden_gpus(request: Request, gpus: int) -> str | None:
+def hidden_gpus(request: Request, gpus: int, *, is_cluster: bool) -> str | None:
     """What to say if tasks will not see the GPUs that their machine has. Whoever wrote `gpus: 0` knows."""
     plan = request.plan
     if not gpus or _names_devices((*plan.job.common_environment_settings, *request.passed)):
@@ -106,6 +106,9 @@ def hidden_gpus(request: Request, gpus: int) -> str | None:
         if any(each is not None for each in asked) or _names_devices(task.environment_settings):
             return None
     hidden = "The machine's GPU is" if gpus == 1 else f"The machine's {gpus} GPUs are"
+    if is_cluster:
+        # The count is that of one machine, to which the tasks may never go.
+        hidden = "The cluster's GPUs are"
     return f"{hidden} hidden from tasks that ask for none. Ask with --gpus 1 (`gpus: 1` in a job file)."
 
 

@@ -146,7 +146,7 @@ class _Run:
         secrets = prepare.secrets_for(request, place.submitter, client.credentials.key, warn)
         origin = prepare.origin_of(plan, shipment, is_command=request.is_command)
         plan = prepare.completed(plan, place.submitter, secrets, origin, request.terminal)
-        remarks = [place.remark, remark, prepare.hidden_gpus(request, default.gpus)]
+        remarks = [place.remark, remark, prepare.hidden_gpus(request, default.gpus, is_cluster=default.is_cluster)]
         return Submission(client, plan, shipment, self._say), remarks
 
     def _submit(self, submission: Submission, remarks: list[str | None]) -> str:

@@ -58,7 +58,8 @@ def choose(client: Client, request: Request) -> Workdir:
         place = as_asked(request)
     else:
         place = _with_files(request)
-        reason = check.reason or "no machine that could take it is up to be checked"
+        absent = "is up to be checked" if check.unchecked else "has joined"
+        reason = check.reason or f"no machine that could take it {absent}"
         plan = dataclasses.replace(place.plan, outputs=_EVERYTHING)
         place = dataclasses.replace(place, plan=plan, fallback_reason=reason)
     return dataclasses.replace(place, submitter=check.submitter if has_passed(check.submitter) else None)

@@ -18,7 +18,7 @@ from batchyard.cli.status.origin import Origin
 from batchyard.client.errors import RefusedError
 from batchyard.client.http import Client, route
 from batchyard.model import layout
-from batchyard.model.records import TERMINATED
+from batchyard.model.records import OUT_OF_MEMORY, TERMINATED
 from batchyard.model.specs.runs import DEFAULT_POOL, OUTPUTS_CONTAINER
 from batchyard.model.times import SECOND, parse_instant
 
@@ -191,7 +191,7 @@ def _cause(info: Json) -> str:
     failure = info["failureInfo"]
     if failure["code"] == "FailureExitCode":
         return str(executions.cause(info))
-    if failure["code"].startswith("Gang"):
+    if failure["code"].startswith("Gang") or failure["code"] == OUT_OF_MEMORY:
         # Its message says what its details do.
         return with_code(failure["message"], failure["code"])
     others = (detail for detail in failure.get("details", ()) if detail["value"] != failure["message"])
