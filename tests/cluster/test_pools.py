@@ -1,7 +1,7 @@
 """Pools pick machines by their size, lay their nodes on different ones, and share them with other pools."""
 
 from tests.sdk15.builders import QUICKLY, task
-from tests.support.hosts import SHARED
+from tests.support.hosts import DISK, SHARED
 
 
 def names(cluster, pool):
@@ -43,3 +43,32 @@ def test_the_default_pool_lists_each_machines_node_at_its_own_size(cluster):
     assert cluster.run_in(SHARED, "run", "--no-files", "--", "true").returncode == 0
     rows = [line.split("\t") for line in cluster.run_in(SHARED, "nodes", "default").stdout.splitlines()]
     assert sorted(int(row[5]) for row in rows if row[0] == "default") == [2, 32]
+
+
+def test_a_machine_is_drained_in_all_its_pools_by_its_host_name(cluster, scene):
+    def states():
+        return {row[0]: row[2] for row in map(str.split, cluster.server.cli("machines").splitlines()[1:])}
+
+    assert cluster.run_in(SHARED, "run", "--no-files", "--", "true").returncode == 0
+    pool = scene.pool(vm_size="small")
+    assert "Machine small takes no new tasks." in cluster.server.cli("drain", "small")
+    try:
+        assert states() == {"small": "drained", "big": "up"}
+        (node,) = pool.nodes()
+        assert node.scheduling_state == "disabled"
+        assert "host\tsmall\n" in cluster.server.cli("nodes", pool.id, node.id)
+        assert cluster.run_in(SHARED, "run", "--", "hostname").stdout == "big\n"
+    finally:
+        cluster.server.cli("drain", "small", "--undo")
+    assert states() == {"small": "up", "big": "up"}
+
+
+def test_a_request_that_no_machine_could_meet_is_not_blamed_on_machines_that_are_down(cluster):
+    said = cluster.run_in(SHARED, "run", "--cpus", "64", "--", "true").stderr
+    assert "no machine that could take it has joined" in said
+    assert "The cluster's GPUs are hidden" in said
+    assert "needs 64 cores, but no machine has more than 32" in said
+
+
+def test_a_command_that_fell_back_and_wrote_nothing_is_told_so_in_words(cluster, unique_id):
+    assert "No task wrote a file." in cluster.run_in(DISK / unique_id(), "run", "--", "true").stderr

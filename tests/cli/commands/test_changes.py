@@ -70,6 +70,11 @@ def test_a_drained_node_finishes_its_task_and_takes_none_until_that_is_undone(qu
     yard.await_counts(job, succeeded=2)
 
 
+def test_a_drain_of_a_machine_that_does_not_exist_says_so(quick):
+    result = quick("drain", "0" * 40)
+    assert (result.returncode, "the machine does not exist" in result.stderr) == (1, True)
+
+
 def test_unfinished_work_is_deleted_only_by_force(quick, yard):
     pool = yard.pool()
     idle, busy = yard.job(pool=pool), yard.job(("a", "sleep 600"), pool=pool)

@@ -1,5 +1,7 @@
 """Cancels, resizes, drains and deletes. Every id is checked before anything is changed."""
 
+import shlex
+
 from batchyard.cli.account import pools
 from batchyard.cli.errors import CommandError
 from batchyard.cli.output import executions
@@ -56,7 +58,34 @@ def resize(client: Client, display: Display, pool_id: str, nodes: int, running: 
 
 def drain(client: Client, display: Display, pool_id: str, node_id: str, running: str) -> None:
     pool_id = lookup.pool(client, pool_id)["id"]
-    node = lookup.node(client, pool_id, node_id)
+    node = _drain_node(client, pool_id, lookup.node(client, pool_id, node_id), running)
+    display.result(_drained(f"Node {node['id']}", [node], f"{pool_id} {node['id']}"), node)
+
+
+def undrain(client: Client, display: Display, pool_id: str, node_id: str) -> None:
+    pool_id = lookup.pool(client, pool_id)["id"]
+    node = _undrain_node(client, pool_id, lookup.node(client, pool_id, node_id))
+    display.result(f"Node {node['id']} takes tasks.", node)
+
+
+def drain_machine(client: Client, display: Display, host: str, running: str) -> None:
+    nodes = [_drain_node(client, pool_id, node, running) for pool_id, node in _nodes_on(client, host)]
+    display.result(_drained(f"Machine {host}", nodes, shlex.quote(host)), {"nodes": nodes})
+
+
+def undrain_machine(client: Client, display: Display, host: str) -> None:
+    nodes = [_undrain_node(client, pool_id, node) for pool_id, node in _nodes_on(client, host)]
+    display.result(f"Machine {host} takes tasks.", {"nodes": nodes})
+
+
+def _nodes_on(client: Client, host: str) -> list[tuple[str, Json]]:
+    places = lookup.machine(client, host)["nodes"]
+    if not places:
+        raise CommandError(f"machine {host} has no node yet; to keep tasks off it, stop its `join`")
+    return [(each["poolId"], lookup.node(client, each["poolId"], each["nodeId"])) for each in places]
+
+
+def _drain_node(client: Client, pool_id: str, node: Json, running: str) -> Json:
     name, path = node["id"], route("pools", pool_id, "nodes", node["id"])
     try:
         body = {"nodeDisableSchedulingOption": _DRAIN_OPTIONS[running]}
@@ -66,19 +95,20 @@ def drain(client: Client, display: Display, pool_id: str, node_id: str, running:
             raise
         if running != "finish" and node["runningTasksCount"]:
             raise CommandError(f"node {name} is draining already; to stop its tasks, --undo that first") from None
-    node = client.get(path)
-    left = f" It still runs {counted(node['runningTasksCount'], 'task')}." * bool(node["runningTasksCount"])
-    undo = f"batchyard drain {pool_id} {name} --undo"
-    display.result(f"Node {name} takes no new tasks.{left} To undo: {undo}", node | {"poolId": pool_id})
+    return {**client.get(path), "poolId": pool_id}
 
 
-def undrain(client: Client, display: Display, pool_id: str, node_id: str) -> None:
-    pool_id = lookup.pool(client, pool_id)["id"]
-    name = lookup.node(client, pool_id, node_id)["id"]
-    path = route("pools", pool_id, "nodes", name)
+def _undrain_node(client: Client, pool_id: str, node: Json) -> Json:
+    path = route("pools", pool_id, "nodes", node["id"])
     with ignoring("NodeAlreadyInTargetSchedulingState"):
         client.request("POST", f"{path}/enablescheduling")
-    display.result(f"Node {name} takes tasks.", client.get(path) | {"poolId": pool_id})
+    return {**client.get(path), "poolId": pool_id}
+
+
+def _drained(subject: str, nodes: list[Json], arguments: str) -> str:
+    running = sum(node["runningTasksCount"] for node in nodes)
+    left = f" It still runs {counted(running, 'task')}." * bool(running)
+    return f"{subject} takes no new tasks.{left} To undo: batchyard drain {arguments} --undo"
 
 
 def delete_jobs(client: Client, display: Display, job_ids: list[str], *, force: bool) -> None:

@@ -6,7 +6,7 @@ from batchyard.cli.output import executions
 from batchyard.cli.output.display import Display, Json, Value, moment, state
 from batchyard.cli.status import lookup
 from batchyard.client.errors import ignoring
-from batchyard.client.http import Client, route
+from batchyard.client.http import OWN_ROUTES, Client, route
 
 _POOL_TITLES = ("POOL", "STATE", "NODES", "TARGET", "SLOTS/NODE", "CREATED")
 _NODE_TITLES = ("POOL", "NODE", "STATE", "TASKS", "USED", "SLOTS", "TROUBLE")
@@ -41,7 +41,13 @@ def show_pool(client: Client, display: Display, pool_id: str) -> None:
 
 def list_nodes(client: Client, display: Display, pool_id: str | None) -> None:
     pools = client.items("/pools") if pool_id is None else [lookup.pool(client, pool_id)]
-    display.listing(_NODE_TITLES, _node_rows(client, pools), "There are no nodes.")
+    titles: tuple[str, ...] = _NODE_TITLES
+    rows = _node_rows(client, pools)
+    # A program finds the hosts in `machines --json`, and its columns keep their numbers.
+    if display.is_for_people and (hosts := _hosts(client)):
+        titles = *titles[:2], "HOST", *titles[2:]
+        rows = ((node, (*cells[:2], hosts.get((node["poolId"], node["id"])), *cells[2:])) for node, cells in rows)
+    display.listing(titles, rows, "There are no nodes.")
 
 
 def show_node(client: Client, display: Display, pool_id: str, node_id: str) -> None:
@@ -52,6 +58,7 @@ def show_node(client: Client, display: Display, pool_id: str, node_id: str) -> N
         "Node": node["id"],
         "Pool": pool["id"],
         "State": state(_node_state(node)),
+        "Host": _hosts(client).get((pool["id"], node["id"])),
         "Address": node.get("ipAddress"),
         "Priority": None if node["isDedicated"] else "low",
         "Slots": _slots(pool, node),
@@ -94,6 +101,14 @@ def _node_rows(client: Client, pools: Iterable[Json]) -> Iterator[tuple[Json, tu
                 load = node["runningTasksCount"], node["runningTaskSlotsCount"], _slots(pool, node)
                 cells = pool["id"], node["id"], state(_node_state(node)), *load, _trouble(node)
                 yield node | {"poolId": pool["id"]}, cells
+
+
+def _hosts(client: Client) -> dict[tuple[str, str], str]:
+    """Each node's host name, by its pool and id. With one machine there is nothing to tell."""
+    machines = list(client.items(f"{OWN_ROUTES}/machines"))
+    if len(machines) < 2:
+        return {}
+    return {(node["poolId"], node["nodeId"]): each["hostname"] for each in machines for node in each["nodes"]}
 
 
 def _slots(pool: Json, node: Json) -> int:

@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperGroup
 
-from batchyard.cli.commands.arguments import Job, Jobs, Node, OptionalTasks, Pool, Pools, session
+from batchyard.cli.commands.arguments import Job, Jobs, OptionalNode, OptionalTasks, Pool, Pools, completing, session
 from batchyard.cli.errors import InputError, printable
 from batchyard.cli.options import AsJson, Data
 
@@ -89,20 +89,24 @@ def resize(
 
 
 def drain(
-    pool: Pool,
-    node: Node,
+    pool: Annotated[str, Argument(metavar="HOST|POOL", show_default=False, autocompletion=completing("pools"))],
+    node: OptionalNode = None,
     running: Running = DrainPolicy.FINISH,
-    undo: Annotated[bool, Option("--undo", help="Let the node take tasks again.")] = False,
+    undo: Annotated[bool, Option("--undo", help="Let it take tasks again.")] = False,
     as_json: AsJson = False,
     data: Data = None,
 ) -> None:
-    """Keep new tasks off a node, or undo that."""
+    """Keep new tasks off a machine (HOST) or one node (POOL NODE), or undo that."""
     from batchyard.cli.account import changes
 
     if undo and running is not DrainPolicy.FINISH:
         raise InputError("--undo stops no task, so it does not go with --running")
     with session(data, as_json) as (client, display):
-        if undo:
+        if node is None and undo:
+            changes.undrain_machine(client, display, pool)
+        elif node is None:
+            changes.drain_machine(client, display, pool, running)
+        elif undo:
             changes.undrain(client, display, pool, node)
         else:
             changes.drain(client, display, pool, node, running)

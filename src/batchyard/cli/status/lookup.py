@@ -7,7 +7,7 @@ from itertools import islice
 from batchyard.cli.errors import CommandError
 from batchyard.cli.output.display import Json
 from batchyard.client.errors import ignoring
-from batchyard.client.http import Client, route
+from batchyard.client.http import OWN_ROUTES, Client, route
 
 _ID = re.compile(r"[A-Za-z0-9_:-]{1,200}")
 _PAGE = 1000
@@ -27,6 +27,20 @@ def task(client: Client, job_id: str, task_id: str) -> Json:
 
 def node(client: Client, pool_id: str, node_id: str) -> Json:
     return _find(client, route("pools", pool_id, "nodes"), node_id, "node", f" in pool {pool_id}", f"nodes {pool_id}")
+
+
+def machine(client: Client, host: str) -> Json:
+    """By its host name, or by its own name, which tells apart machines that have one host name."""
+    known = list(client.items(f"{OWN_ROUTES}/machines"))
+    found: list[Json] = [each for each in known if host in (each["hostname"], each["machine"])]
+    if len(found) > 1:
+        names = ", ".join(each["machine"] or each["address"] for each in found)
+        raise CommandError(f"several machines have the host name {host!r}, so name one: {names}")
+    if not found:
+        match = nearest(host, [each["hostname"] for each in known])
+        advice = f"the nearest is {match}" if match else "`batchyard machines` lists them"
+        raise CommandError(f"the machine does not exist: {host!r}; {advice}")
+    return found[0]
 
 
 def ids(client: Client, path: str, prefix: str) -> list[str]:

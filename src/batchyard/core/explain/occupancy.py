@@ -63,7 +63,10 @@ def _info(state: State, machine: Machine) -> MachineInfo:
         memory_enforcement=record.memory_enforcement or None,
         save_failure=machine.saves.failure.message if machine.saves.failure else None,
         reserved=usage.reserved,
-        nodes=tuple(MachineNode(pool_id=node.pool.spec.id, node_id=node.id) for node in machine.nodes.values()),
+        nodes=tuple(
+            MachineNode(pool_id=node.pool.spec.id, node_id=node.id, drained=not node.record.scheduling_enabled)
+            for node in machine.nodes.values()
+        ),
     )
 
 

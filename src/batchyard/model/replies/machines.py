@@ -21,6 +21,8 @@ class MachineState(StrEnum):
 class MachineNode(Reply, kw_only=True, frozen=True):
     pool_id: str
     node_id: str
+    # Whether scheduling is disabled on it.
+    drained: bool = False
 
 
 class MachineInfo(Reply, kw_only=True, frozen=True):
