@@ -11,7 +11,7 @@ from batchyard.model.specs.gangs import MultiInstanceSettings
 from batchyard.model.specs.runs import DEFAULT_POOL, RunSettings
 from tests.core.cluster import Cluster
 from tests.core.told import told
-from tests.core.yard import gang_of, limited, manager
+from tests.core.yard import PREPARED, gang_of, limited, manager
 from tests.simulator.agent import SUBMITTER
 
 IN_PLACE = RunSettings(cwd="/project", submitter=SUBMITTER)
@@ -261,6 +261,14 @@ def test_an_exclusive_manager_takes_the_smallest_machine_whole(lab_of):
     lab.add_job("managed", DEFAULT_POOL, run=IN_PLACE, job_manager_task=manager(run_exclusive=True))
     lab.add("managed", 10)
     assert lab.load == [8, 1]
+
+
+def test_an_exclusive_manager_takes_a_larger_machine_once_preparation_has_failed_on_the_smallest(lab_of):
+    lab = lab_of(SMALL | {"cores": 8}, SMALL)
+    lab.add_job("managed", DEFAULT_POOL, run=IN_PLACE, job_manager_task=manager(run_exclusive=True), **PREPARED)
+    lab.end(lab.agents[1], *lab.agents[1].workers, 1)
+    lab.settle()
+    assert lab.load == [1, 0]
 
 
 @pytest.mark.parametrize(

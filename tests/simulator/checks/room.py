@@ -97,6 +97,7 @@ def _usable_nodes(view, task):
         for node in staying
         if node.phase in (NodePhase.BOOTING, NodePhase.START_TASK, NodePhase.UP) and node.scheduling_enabled
         if not view.machines[node.machine].lost and is_submitters(job, view.machines[node.machine])
+        if not ((job_node := view.job_nodes.get((job.key, node.id))) and job_node.readiness is Readiness.FAILED)
     ] or staying
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job, Node, Pool
 from batchyard.core.tasks import capacity, eligibility
-from batchyard.model.records import GangRecord, Need, NodePhase, TaskRecord
+from batchyard.model.records import GangRecord, Need, NodePhase, Readiness, TaskRecord
 from batchyard.model.resources import Resources
 
 _COMING_OR_UP = frozenset({NodePhase.BOOTING, NodePhase.START_TASK, NodePhase.UP})
@@ -113,6 +113,8 @@ def _usable_nodes(state: State, pool: Pool, job: Job) -> Iterator[Node]:
     for node in pool.nodes.values():
         record = node.record
         is_open = record.phase in _COMING_OR_UP and record.scheduling_enabled and not node.is_leaving
+        job_node = job.job_nodes.get(node.id)
+        is_open = is_open and not (job_node and job_node.record.readiness is Readiness.FAILED)
         if is_open and not node.machine.record.lost and not eligibility.is_foreign(state, job, node):
             found = True
             yield node
