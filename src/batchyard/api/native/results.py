@@ -103,7 +103,8 @@ async def commit_stored(request: ApiRequest) -> Response:
     outputs = request.storage.outputs
     if directory.is_saved:
         stored = await run_in_threadpool(outputs.directories, job.outputs_folder, task.id, task.key)
-        await run_in_threadpool(request.storage.saved.commit, job.outputs_folder, directory, stored)
+        is_late = directory.generation < task.private.generation
+        await run_in_threadpool(request.storage.saved.commit, job.outputs_folder, directory, stored, is_late=is_late)
     else:
         await run_in_threadpool(outputs.commit, job.outputs_folder, task.id, directory)
     return Response(status_code=204)
