@@ -161,6 +161,39 @@ async def test_a_machine_is_given_back_only_when_its_logs_have_arrived(site, rig
     assert told[-1] == (Fleet(), [(0, b"last")])
 
 
+def leave(site, gone):
+    site.launch()(b"last")
+    site.spool.finish(1)
+    provisioner = Provisioner(SimpleNamespace(provide=lambda _: None), site.logs, gone.append)
+    provisioner.provide(Fleet(machines=(KnownMachine(name="m"),)))
+    provisioner.provide(Fleet())
+    return provisioner
+
+
+@pytest.mark.parametrize("fault", ["full disk", "cut"])
+async def test_a_fault_in_the_last_fetch_keeps_the_machine_until_its_logs_arrive(site, rig, fault):
+    site.store._reserve, gone = 2**62, []
+    leave(site, gone)
+    await site.ship()
+    if fault == "cut":
+        site.logs.disconnect("m")
+    await rig.greet()
+    assert gone == []
+
+    site.store._reserve = 0
+    site.logs.connect("m")
+    await rig.wait_for(lambda: gone)
+    assert site.stored() == [(0, b"last")]
+
+
+async def test_a_machine_that_is_lost_before_its_logs_arrive_is_let_go(site):
+    gone = []
+    provisioner = leave(site, gone)
+    site.logs.disconnect("m")
+    provisioner.lost("m")
+    assert gone == ["m"]
+
+
 async def test_a_long_log_whose_process_lingers_is_offered_again_after_a_discard(site):
     site.launch(may_linger=True)(b"head, middle and tail")
     site.spool.finish(1)

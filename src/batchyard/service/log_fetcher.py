@@ -27,7 +27,7 @@ class LogFetcher:
         self._receipts: tuple[Receipt, ...] = ()
         self._has_more = self._offer_kept = True
         self._urgent = asyncio.Event()
-        self._waiting: list[asyncio.Future[None]] = []
+        self._waiting: list[asyncio.Future[bool]] = []
         self._task = asyncio.create_task(self._run())
 
     def fetch_now(self) -> None:
@@ -38,8 +38,8 @@ class LogFetcher:
         self._offer_kept = True
         self.fetch_now()
 
-    def catch_up(self) -> asyncio.Future[None]:
-        """Done when all that was written before this call is stored, or when a fault is in the way."""
+    def catch_up(self) -> asyncio.Future[bool]:
+        """True when all that was written before this call is stored, and False when a fault is in the way."""
         self._waiting = [each for each in self._waiting if not each.done()]
         self._waiting.append(asyncio.get_running_loop().create_future())
         self.fetch_now()
@@ -47,7 +47,7 @@ class LogFetcher:
 
     def close(self) -> None:
         self._task.cancel()
-        _release(self._waiting)
+        _release(self._waiting, is_stored=False)
 
     async def _run(self) -> None:
         backoff = Backoff()
@@ -59,12 +59,12 @@ class LogFetcher:
                 if not isinstance(fault, ConnectionError | StoreError):
                     _log.exception("Logs could not be fetched")
                 self._has_more, self._offer_kept = True, self._offer_kept or offer_kept
-                _release(self._waiting)
+                _release(self._waiting, is_stored=False)
                 backoff.note_fault()
                 await asyncio.sleep(backoff.seconds_left)
             else:
                 if not self._has_more:
-                    _release(waiting)
+                    _release(waiting, is_stored=True)
 
     async def _fetch(self, *, offer_kept: bool) -> None:
         is_urgent = self._has_more or self._urgent.is_set()
@@ -72,6 +72,8 @@ class LogFetcher:
         request = FetchLogs(receipts=self._receipts, pause=None if is_urgent else self._pause(), offer_kept=offer_kept)
         reply = await (self._ask(request) if is_urgent else self._ask_until_urgent(request))
         if reply is not None:
+            if reply.error:
+                raise OSError(reply.reason)
             batch = reply.logs or LogBatch()
             self._receipts = tuple(await self._store(batch)) if batch.updates else ()
             self._has_more = batch.has_more
@@ -88,7 +90,7 @@ class LogFetcher:
                 asking.exception()
 
 
-def _release(waiting: list[asyncio.Future[None]]) -> None:
+def _release(waiting: list[asyncio.Future[bool]], *, is_stored: bool) -> None:
     for each in waiting:
         if not each.done():
-            each.set_result(None)
+            each.set_result(is_stored)

@@ -28,6 +28,7 @@ _FOLLOWED_PAUSE = 0.04
 _USUAL_PAUSE = 1.0
 _SECONDS_FOR_LAST_FETCH = 2
 _SECONDS_FOR_A_READ = 15
+_SECONDS_BETWEEN_DRAINS = 0.2
 # Up to this, a read takes less time than handing it to a thread would.
 _SMALL_READ = 16 * 1024
 
@@ -79,6 +80,11 @@ class LogService:
         finally:
             for wait in waits:
                 wait.cancel()
+
+    async def drain(self, machine: str) -> None:
+        """Return when all that the machine has is stored, however many faults come first."""
+        while not ((fetcher := self._fetchers.get(machine)) and await fetcher.catch_up()):
+            await asyncio.sleep(_SECONDS_BETWEEN_DRAINS)
 
     @contextmanager
     def following(self, job: int) -> Iterator[asyncio.Event]:

@@ -210,6 +210,7 @@ class Service:
         self._drop_connection(machine)
         self._lost.add(machine)
         self._enqueue(QueuedOperation(agent_reports.lose, (machine,)))
+        self._provisioner.lost(machine)
 
     def _given_back(self, machine: str) -> None:
         server_log.log.info("Machine %s is given back.", machine)

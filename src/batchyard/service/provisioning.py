@@ -9,8 +9,6 @@ from batchyard.engines.base import Engine
 from batchyard.model.protocol.fleet import Fleet, KnownMachine
 from batchyard.service.logs import LogService
 
-_SECONDS_FOR_LOGS = 120
-
 
 class Provisioner:
     def __init__(self, engine: Engine, logs: LogService, on_given_back: Callable[[str], None]) -> None:
@@ -30,12 +28,21 @@ class Provisioner:
                 self._leaving[machine.name] = machine, asyncio.create_task(self._let_go(machine.name))
         self._tell_engine()
 
+    def lost(self, name: str) -> None:
+        """Its logs are not waited for any longer."""
+        if name in self._leaving:
+            self._leaving[name][1].cancel()
+            self._give_back(name)
+
     def close(self) -> None:
         for _, task in self._leaving.values():
             task.cancel()
 
     async def _let_go(self, name: str) -> None:
-        await self._logs.catch_up([name], _SECONDS_FOR_LOGS)
+        await self._logs.drain(name)
+        self._give_back(name)
+
+    def _give_back(self, name: str) -> None:
         del self._leaving[name]
         self._tell_engine()
         self._on_given_back(name)
