@@ -130,4 +130,5 @@ class Fleet(World):
 
 
 def _has(agent, shape):
-    return agent.cores >= shape.cores and agent.memory >= shape.memory and len(agent.gpus) >= shape.gpus
+    is_large_enough = agent.cores >= shape.cores and agent.memory >= shape.memory and len(agent.gpus) >= shape.gpus
+    return is_large_enough and agent.host not in shape.avoided

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from batchyard.core.pools import machines
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job, Machine, Node, Pool
-from batchyard.core.tasks import capacity, directories, eligibility
+from batchyard.core.tasks import capacity, directories, eligibility, preparation, retention
 from batchyard.model.protocol.fleet import Shape
 from batchyard.model.records import Need, NodePhase, Readiness
 from batchyard.model.resources import Resources
@@ -23,6 +23,10 @@ from batchyard.model.times import DAY, SECOND, UNLIMITED, Instant
 IDLE_TIME = 30 * SECOND
 # An autoscaler's machines seldom return, and nobody would remove them by hand.
 LOST_TIME = DAY
+# Hosts that were useless to a job get another chance when no other has been tried for this long.
+AVOIDANCE_TIME = 600 * SECOND
+# Each machine on which a job's preparation fails is kept for its files, so such a job must not try them all.
+MOST_FAILED = 3
 # For the tasks of one size. More follow as these arrive.
 MOST_WANTED = 64
 _PERIOD = SECOND
@@ -36,6 +40,7 @@ class _Room:
 
     free: Resources
     node: Node | None = None
+    avoided: tuple[str, ...] = ()
 
 
 def review(state: State) -> None:
@@ -43,7 +48,9 @@ def review(state: State) -> None:
     if state.now < state.last_review + _PERIOD and not state.fleet_changed:
         state.next_review = state.last_review + _PERIOD
         return
-    wanted, needed = _for_tasks(state, pool) if (pool := state.default_pool) and pool.is_active else (Counter(), set())
+    state.avoided = {job: (hosts, end) for job, (hosts, end) in state.avoided.items() if end > state.now}
+    pool = state.default_pool
+    wanted, needed, useless = _for_tasks(state, pool) if pool and pool.is_active else (Counter(), set(), set())
     for pool in state.pools.values():
         if pool.lacking:
             # Pools share machines, so the one that lacks the most speaks for all of its kind.
@@ -55,35 +62,51 @@ def review(state: State) -> None:
     state.fleet_changed |= shapes != state.wanted
     state.wanted, state.last_review = shapes, state.now
     due = [_give_back_if_due(state, machine, is_needed=machine in needed) for machine in state.machines.values()]
-    state.next_review = min(due, default=UNLIMITED)
+    for job, machine in useless:
+        if machine.record.is_leaving:
+            state.avoided[job] = (*_avoided(state, job), machine.record.host), state.now + AVOIDANCE_TIME
+    state.next_review = min([*due, *(end for _, end in state.avoided.values())], default=UNLIMITED)
 
 
-def _for_tasks(state: State, pool: Pool) -> tuple[Counter[Shape], set[Machine]]:
-    """The machines that the default pool's queue lacks, and those that it has and waits to use."""
-    wanted, needed = Counter[Shape](), set[Machine]()
+def _for_tasks(state: State, pool: Pool) -> tuple[Counter[Shape], set[Machine], set[tuple[int, Machine]]]:
+    """The machines that the default pool's queue lacks, those that it waits to use, and by job those that it cannot."""
+    wanted, needed, useless = Counter[Shape](), set[Machine](), set[tuple[int, Machine]]()
     nodes = [node for node in pool.nodes.values() if not (node.is_leaving or node.machine.record.lost)]
     rooms = [_Room(node.free, node) for node in nodes]
     sizes = sorted({node.capacity for node in nodes}, key=lambda size: size.scarcest_first, reverse=True)
     jobs = (state.jobs_by_key[rank[-1]] for rank in islice(state.queues.get(pool.name, ()), _SAMPLED_JOBS))
     waiting = [(job, *each) for job in jobs for each in _waiting(job)]
     for job, need, apart in sorted(waiting, key=lambda each: each[1].resources.scarcest_first, reverse=True):
-        asked, left, shape = need.resources, need.count, _shape_of(need.resources)
+        asked, left = need.resources, need.count
+        shape = replace(_shape_of(asked), avoided=_avoided(state, job.key))
         for room in (room for room in rooms if left and asked.fits(room.free)):
+            if room.node is None and not set(room.avoided) <= set(shape.avoided):
+                continue
             if room.node is None or _may_serve(state, job, room.node):
                 left -= _fill(room, asked, min(left, apart or left))
                 needed.update([room.node.machine] if room.node else ())
-            elif not _is_in_use(room.node.machine):
+            elif not _is_in_use(machine := room.node.machine):
+                useless.add((job.key, machine))
                 # The next machine may be as useless, so they are tried one at a time, and not all taken.
-                left = 0
+                if not machine.is_kept_for_files or _failures(job) >= MOST_FAILED:
+                    left = 0
         if (size := next((size for size in sizes if asked.fits(size)), None)) is not None:
             while left and wanted[shape] < MOST_WANTED:
-                rooms.append(_Room(size))
+                rooms.append(_Room(size, avoided=shape.avoided))
                 left -= _fill(rooms[-1], asked, min(left, apart or left))
                 wanted[shape] += 1
         elif left and (apart or not any(_covers(other, shape) for other in +wanted)):
             # The first to arrive shows how many such tasks a machine holds.
             wanted[shape] = max(wanted[shape], min(left, MOST_WANTED) if apart else 1)
-    return +wanted, needed
+    return +wanted, needed, useless
+
+
+def _avoided(state: State, job: int) -> tuple[str, ...]:
+    return state.avoided[job][0] if job in state.avoided else ()
+
+
+def _failures(job: Job) -> int:
+    return sum(each.record.readiness is Readiness.FAILED for each in job.job_nodes.values())
 
 
 def _waiting(job: Job) -> Iterator[tuple[Need, bool]]:
@@ -127,7 +150,8 @@ def _shape_of(asked: Resources) -> Shape:
 
 
 def _covers(large: Shape, small: Shape) -> bool:
-    return large.cores >= small.cores and large.memory >= small.memory and large.gpus >= small.gpus
+    is_as_large = large.cores >= small.cores and large.memory >= small.memory and large.gpus >= small.gpus
+    return is_as_large and set(large.avoided) <= set(small.avoided)
 
 
 def _is_in_use(machine: Machine) -> bool:
@@ -139,13 +163,25 @@ def _give_back_if_due(state: State, machine: Machine, *, is_needed: bool) -> Ins
     record, nodes = machine.record, machine.nodes.values()
     is_in_use = is_needed or _is_in_use(machine)
     if record.is_leaving or not (record.lost or (machine.connected and not is_in_use)):
-        machine.idle_since = None
+        machine.idle_since, machine.is_kept_for_files = None, False
         return UNLIMITED
     # A short task may have come and gone since the last look.
     machine.idle_since = max([machine.idle_since or state.now, *(node.record.state_time for node in nodes)])
     due = machine.idle_since + (LOST_TIME if record.lost else IDLE_TIME)
     if state.now < due:
         return due
-    if record.lost or directories.evacuate(state, machine):
-        machines.retire(state, machine)
+    if not (record.lost or directories.evacuate(state, machine)):
+        return UNLIMITED
+    due = _retained_until(state, machine)
+    was_kept, machine.is_kept_for_files = machine.is_kept_for_files, state.now < due
+    if machine.is_kept_for_files:
+        # Work that it cannot serve has been waiting for it to go.
+        return due if was_kept else state.now + _PERIOD
+    machines.retire(state, machine)
     return UNLIMITED
+
+
+def _retained_until(state: State, machine: Machine) -> Instant:
+    job_nodes = (each for node in machine.nodes.values() for each in node.job_nodes.values())
+    prepared = (preparation.retained_until(each) for each in job_nodes if each.job.spec.run is None)
+    return max([retention.retained_until(state, machine), *prepared])

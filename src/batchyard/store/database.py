@@ -40,6 +40,8 @@ _MOST_PASSED_OVER = 200
 _ANY_DISCARD = "SELECT 1 FROM discards LIMIT 1"
 _LIVE_TASKS = "FROM tasks WHERE job NOT IN purges"
 _EXPIRING_TASKS = f"{_LIVE_TASKS} AND expires IS NOT NULL"
+_MEMBERS_NODES = "SELECT json_extract(value, '$.node_id') FROM json_each(record, '$.gang.members')"
+_ON_NODE = f"(json_extract(record, '$.node_id') = ? OR ? IN ({_MEMBERS_NODES}))"
 # SQLite sorts every number before every text, so the bound '' keeps to the numbers.
 _END_OF_SATISFIED_RUN = """
     SELECT parent FROM satisfied AS this WHERE job = ? AND parent >= ? AND parent < ''
@@ -181,10 +183,14 @@ class Database:
         return None
 
     def last_expiry(self, node_id: str) -> Instant | None:
-        members = "SELECT json_extract(value, '$.node_id') FROM json_each(record, '$.gang.members')"
-        on_node = f"(json_extract(record, '$.node_id') = ? OR ? IN ({members}))"
-        query = f"SELECT expires {_EXPIRING_TASKS} AND {on_node} ORDER BY expires DESC LIMIT 1"
+        query = f"SELECT expires {_EXPIRING_TASKS} AND {_ON_NODE} ORDER BY expires DESC LIMIT 1"
         return self._number(query, node_id, node_id)
+
+    def last_to_expire(self, node_id: str, jobs: list[int]) -> TaskRecord | None:
+        # The plus makes SQLite follow the index of expiries, and stop at the first match.
+        of_jobs = "+job IN (SELECT value FROM json_each(?))"
+        query = f"SELECT record {_EXPIRING_TASKS} AND {of_jobs} AND {_ON_NODE} ORDER BY expires DESC LIMIT 1"
+        return next(iter(self._load(TaskRecord, query, str(jobs), node_id, node_id)), None)
 
     def _read_spec(self, task: int) -> TaskSpec:
         ((text,),) = self._query("SELECT spec FROM task_specs WHERE key = ?", task)

@@ -7,10 +7,13 @@ from batchyard.core.pools import pool_operations
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.protocol.fleet import Shape
 from batchyard.model.sizes import GIB
+from batchyard.model.specs.fields import TaskConstraints
 from batchyard.model.specs.gangs import GangSpec, Role
+from batchyard.model.specs.jobs import PreparationTask
+from batchyard.model.specs.runs import DEFAULT_POOL
 from batchyard.model.times import DAY, HOUR, SECOND
 from tests.core.cluster import Cluster
-from tests.core.runs import cancel, submit
+from tests.core.runs import cancel, delete, submit
 
 
 @pytest.fixture
@@ -161,3 +164,91 @@ def test_a_pool_waits_for_its_vm_size_if_only_a_host_that_is_not_taken_has_it(cl
     wanted(cluster)
     cluster.add_pool(vm_size="large")
     assert (wanted(cluster), len(cluster.view.nodes)) == ([Shape(vm_size="large")], 1)
+
+
+def add_plain_job(cluster, **settings):
+    # Only a run makes the default pool.
+    submit(cluster, "first")
+    cancel(cluster, "first")
+    cluster.add_job("api", DEFAULT_POOL, **settings)
+
+
+def run_for_the_api(cluster, retention="PT5H", **settings):
+    add_plain_job(cluster, **settings)
+    cluster.add_tasks("task", job="api", constraints=TaskConstraints(retention_time=retention))
+    wanted(cluster)
+    cluster.finish_all()
+
+
+@pytest.mark.parametrize("is_deleted", [False, True], ids=["expires", "is deleted"])
+def test_a_machine_is_kept_while_a_task_of_the_api_retains_files_there(cluster, is_deleted):
+    cluster.add_host()
+    run_for_the_api(cluster)
+    idle(cluster, HOUR)
+    cluster.restart()
+    idle(cluster, HOUR)
+    assert cluster.given_back == 0
+    if is_deleted:
+        delete(cluster, "api")
+    idle(cluster, elasticity.IDLE_TIME if is_deleted else 3 * HOUR)
+    assert cluster.given_back == 1
+
+
+def test_a_machine_is_kept_while_a_preparation_task_retains_files_there(cluster):
+    cluster.add_host()
+    run_for_the_api(cluster, "PT1S", job_preparation_task=PreparationTask(command_line="true"))
+    idle(cluster, 6 * DAY)
+    assert cluster.given_back == 0
+    idle(cluster, DAY)
+    assert cluster.given_back == 1
+
+
+def test_a_lost_machine_is_not_forgotten_while_it_retains_files(cluster):
+    cluster.add_host()
+    run_for_the_api(cluster, "P3D")
+    cluster.lose_host(0)
+    idle(cluster, 2 * DAY)
+    assert len(cluster.view.machines) == 1
+    idle(cluster, DAY)
+    assert not cluster.view.machines
+
+
+def test_a_machine_that_is_kept_for_its_files_does_not_hold_up_work_that_it_cannot_serve(cluster):
+    cluster.add_host(host_id="elsewhere")
+    run_for_the_api(cluster)
+    cluster.add_host()
+    submit(cluster, "job")
+    idle(cluster)
+    assert (wanted(cluster), cluster.load) == ([], [0, 1])
+
+
+def test_a_host_that_was_useless_to_a_job_is_avoided_for_a_while_and_only_for_that_job(cluster):
+    useless = cluster.add_host(host_id="elsewhere")
+    submit(cluster, "job")
+    wanted(cluster)
+    idle(cluster)
+    assert (wanted(cluster), cluster.agents) == ([Shape(avoided=(useless.host,))], [])
+    idle(cluster, elasticity.AVOIDANCE_TIME)
+    wanted(cluster)
+    assert cluster.agents == [useless]
+    idle(cluster)
+    wanted(cluster)
+    assert cluster.agents == []
+    cluster.add_job("api", DEFAULT_POOL)
+    cluster.add_tasks("task", job="api")
+    wanted(cluster)
+    assert cluster.agents == [useless]
+
+
+def test_a_job_whose_preparation_always_fails_takes_only_a_few_machines(cluster):
+    for _ in range(elasticity.MOST_FAILED + 2):
+        cluster.add_host()
+    add_plain_job(cluster, job_preparation_task=PreparationTask(command_line="false"))
+    cluster.add_tasks("task", job="api")
+    for _ in range(3 * elasticity.MOST_FAILED):
+        idle(cluster)
+        for agent in cluster.agents:
+            for order in list(agent.running):
+                cluster.end(agent, order, 1)
+        cluster.settle()
+    assert (len(cluster.agents), cluster.given_back) == (elasticity.MOST_FAILED, 0)

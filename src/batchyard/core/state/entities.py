@@ -119,6 +119,9 @@ class Machine:
 
     # Only where machines are taken on demand: since when it has been idle, or lost.
     idle_since: Instant | None = None
+    # Whether retained files kept it at the last look, and the job's key and the id of a task that had some.
+    is_kept_for_files: bool = False
+    retaining_task: tuple[int, str] = (0, "")
 
     @property
     def slots(self) -> int:

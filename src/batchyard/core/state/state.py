@@ -83,6 +83,8 @@ class State:
     # Where machines are taken on demand: those that work lacks, when that was worked out, and when it is next.
     wanted: tuple[Shape, ...] = ()
     last_review: Instant = 0
+    # By a job's key: the hosts that were given back as useless to it, and when they may be tried again.
+    avoided: dict[int, tuple[tuple[str, ...], Instant]] = field(default_factory=dict)
     next_review: Instant = UNLIMITED
     # The vm-size labels that the engine last knew of, in lower case. It may have taken no machine with them.
     vm_sizes: frozenset[str] = frozenset()

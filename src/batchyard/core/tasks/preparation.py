@@ -213,6 +213,10 @@ def _remove_expired(state: State, job_node: JobNode, node: Node) -> None:
         state.save_and_mark(job_node.job)
 
 
+def retained_until(job_node: JobNode) -> Instant:
+    return max((_expiry(job_node, task_id) for task_id in job_node.record.retained), default=0)
+
+
 def _expiry(job_node: JobNode, task_id: str) -> Instant:
     preparation, release = job_node.job.spec.job_preparation_task, job_node.job.spec.job_release_task
     assert preparation is not None

@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from batchyard.core.account import applications
 from batchyard.core.orders import orders
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job
+from batchyard.core.state.entities import Job, Machine
 from batchyard.model import layout
 from batchyard.model.records import DiscardRecord, FileTally, OrderKind, TaskRecord
 from batchyard.model.specs.files import SHIPPED_FOLDERS
-from batchyard.model.times import UNLIMITED, after
+from batchyard.model.times import UNLIMITED, Instant, after
 
 # Bounds the work of one step; the rest follows at once, between other events.
 _BATCH = 200
@@ -24,10 +24,28 @@ def retain(state: State, task: TaskRecord, retention_time: str) -> None:
     state.next_expiry = min(state.next_expiry, task.expires)
 
 
+def retained_until(state: State, machine: Machine) -> Instant:
+    """A time until which a plain job's task has its files there, which no save moves. Ask again when it has come."""
+    # A search may pass all retained tasks, so the one that it found answers for as long as it can.
+    job_key, task_id = machine.retaining_task
+    task = state.find_task(job, task_id) if (job := state.jobs_by_key.get(job_key)) else None
+    if task and not task.cleaned and task.expires and not machine.nodes.keys().isdisjoint(_node_ids(task)):
+        return task.expires
+    jobs = [key for key, job in state.jobs_by_key.items() if job.spec.run is None]
+    for node_id in machine.nodes if jobs else ():
+        if (task := state.unit_of_work.flush().last_to_expire(node_id, jobs)) and task.expires:
+            machine.retaining_task = task.job, task.id
+            return task.expires
+    return 0
+
+
+def _node_ids(task: TaskRecord) -> list[str]:
+    return [member.node_id for member in task.gang.members] if task.gang else [task.node_id or ""]
+
+
 def erase_directory(state: State, job: Job, task: TaskRecord) -> None:
     task.expires = None
-    node_ids = [member.node_id for member in task.gang.members] if task.gang else [task.node_id or ""]
-    for node_id in dict.fromkeys(node_ids):
+    for node_id in dict.fromkeys(_node_ids(task)):
         if node_id in state.nodes and not task.cleaned:
             orders.issue(state, OrderKind.ERASE, state.nodes[node_id], layout.task_directory(job.spec.id, task.id))
 

@@ -24,6 +24,8 @@ class Shape(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     gpus: int = 0
     # A pool's vmSize. It narrows the choice only if some machine has it as its label.
     vm_size: str = ""
+    # Hosts that the work has been found unable to use.
+    avoided: tuple[str, ...] = ()
     count: int = 1
 
 

@@ -27,6 +27,7 @@ class Need(NamedTuple):
     sizes: tuple[str, ...]
     memory: int
     cores: int
+    avoided: tuple[str, ...] = ()
 
     @property
     def bundle(self) -> dict[str, float]:
@@ -35,7 +36,8 @@ class Need(NamedTuple):
 
     def is_met_by(self, host: Host) -> bool:
         is_large_enough = all(host.resources.get(name, 0) >= amount for name, amount in self.bundle.items())
-        return is_large_enough and (not self.sizes or host.labels.get(SIZE_LABEL) in self.sizes)
+        has_size = not self.sizes or host.labels.get(SIZE_LABEL) in self.sizes
+        return is_large_enough and has_size and host.id not in self.avoided
 
 
 def unmet(wanted: Iterable[Shape], hosts: Iterable[Host], arriving: Iterable[Host]) -> Counter[Need]:
@@ -45,7 +47,7 @@ def unmet(wanted: Iterable[Shape], hosts: Iterable[Host], arriving: Iterable[Hos
     needs: Counter[Need] = Counter()
     for shape in wanted:
         sizes = tuple(label for label in labels if label.casefold() == shape.vm_size.casefold())
-        needs[Need(shape.gpus, sizes, shape.memory, max(shape.cores, 1))] += shape.count
+        needs[Need(shape.gpus, sizes, shape.memory, max(shape.cores, 1), shape.avoided)] += shape.count
     for host in arriving:
         if met := [need for need in +needs if need.is_met_by(host)]:
             needs[max(met)] -= 1
@@ -93,6 +95,6 @@ def _selector(need: Need, excluded: Collection[str]) -> dict[str, str]:
     selector = {}
     if need.sizes:
         selector[SIZE_LABEL] = f"in({','.join(need.sizes)})"
-    if excluded:
+    if excluded := {*excluded, *need.avoided}:
         selector[ID_LABEL] = f"!in({','.join(sorted(excluded))})"
     return selector
