@@ -35,3 +35,8 @@ def test_a_change_of_decisions_changes_the_digest(monkeypatch):
     usual = digest(simulate(2).commits)
     monkeypatch.setattr(retention, "after", lambda now, duration: after(now, duration) + 1)
     assert digest(simulate(2).commits) != usual
+
+
+@pytest.mark.slow
+def test_a_mixed_gang_that_fits_by_count_but_cannot_be_placed_gets_another_machine():
+    simulate(4206)

@@ -11,9 +11,11 @@ from math import ceil
 
 from msgspec.structs import replace
 
+from batchyard.core.placement import binpack, sizing
 from batchyard.core.pools import machines
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job, Machine, Node, Pool
+from batchyard.core.state.room import Room
 from batchyard.core.tasks import capacity, directories, eligibility, preparation, retention
 from batchyard.model.protocol.fleet import Shape
 from batchyard.model.records import Need, NodePhase, Readiness
@@ -98,7 +100,23 @@ def _for_tasks(state: State, pool: Pool) -> tuple[Counter[Shape], set[Machine], 
         elif left and (apart or not any(_covers(other, shape) for other in +wanted)):
             # The first to arrive shows how many such tasks a machine holds.
             wanted[shape] = max(wanted[shape], min(left, MOST_WANTED) if apart else 1)
+    held_up = {job for job, machine in useless if not machine.is_kept_for_files}
+    for job in dict.fromkeys(job for job, need, _ in waiting if need.count and job.key not in held_up):
+        if not +wanted and (shape_lacking := _for_mixed_gang(state, pool, job, nodes)):
+            wanted[shape_lacking] = 1
+            needed.update(node.machine for node in nodes if _may_serve(state, job, node))
     return +wanted, needed, useless
+
+
+def _for_mixed_gang(state: State, pool: Pool, job: Job, nodes: list[Node]) -> Shape | None:
+    """Counting may find room for members of mixed sizes where placement finds none. One more machine settles it."""
+    for task in () if job.waiting_manager or _failures(job) >= MOST_FAILED else queues.next_tasks(job):
+        if task.gang and len(task.gang.needs) > 1:
+            request = sizing.request_of(state, pool, job, task)
+            if binpack.fit(request, Room.of_empty(node for node in nodes if _may_serve(state, job, node))) is None:
+                largest = max((need.resources for need in request.needs), key=lambda each: each.scarcest_first)
+                return replace(_shape_of(largest), avoided=_avoided(state, job.key))
+    return None
 
 
 def _avoided(state: State, job: int) -> tuple[str, ...]:
