@@ -271,6 +271,12 @@ def test_an_exclusive_manager_takes_a_larger_machine_once_preparation_has_failed
     assert lab.load == [1, 0]
 
 
+def test_an_exclusive_manager_does_not_wait_for_a_small_machine_beside_an_idle_one(lab):
+    lab.submit("running")
+    lab.add_job("managed", DEFAULT_POOL, run=IN_PLACE, job_manager_task=manager(run_exclusive=True))
+    assert lab.work == [{"running": 1}, {"managed": 1}]
+
+
 @pytest.mark.parametrize(
     ("task", "load"),
     [

@@ -30,11 +30,12 @@ def request_of(state: State, pool: Pool, job: Job, task: TaskRecord) -> GangReco
 
 
 def resources_of(state: State, pool: Pool, job: Job, task: TaskRecord) -> Resources:
-    """Of an ordinary task. Among unequal nodes, an exclusive job manager takes the smallest that will do."""
+    """Of an ordinary task. Of unequal nodes an exclusive job manager takes the smallest, of the empty ones if any."""
     if not (pool.record.is_default and queues.is_exclusive(job, task)):
         return queues.resources_on(pool, job, task)
-    sizes = (node.slots for node in _usable_nodes(state, pool, job) if node.slots >= task.slots)
-    return task.resources.with_slots(min(sizes, default=max(task.slots, pool.slots)))
+    nodes = [node for node in _usable_nodes(state, pool, job) if node.slots >= task.slots]
+    empty = [node for node in nodes if node.machine.connected and node.free_slots == node.slots]
+    return task.resources.with_slots(min((node.slots for node in empty or nodes), default=max(task.slots, pool.slots)))
 
 
 def nodes_by_rank(state: State, pool: Pool, job: Job, task: TaskRecord, chosen: list[Node]) -> list[Node]:
