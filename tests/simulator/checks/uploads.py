@@ -44,7 +44,11 @@ def _was_collected(world, task):
     witness, job = world.witness, world.view.jobs[task.job]
     # A job that is being deleted begins no collection, but one that was under way still counts.
     is_spared = job.state is JobState.DELETING and not _last(witness, witness.collections, task.key, 0)
-    # Nor does a task that was terminated during the upload of its output files, and its record says so.
+    # One that was ordered, and lost with its machine before it got there, was under way too.
+    last_run = max(witness.runs[task.key], default=0)
+    ordered = (order for order in witness.orders.values() if order.task == task.key and order.key > last_run)
+    is_spared = is_spared and not any(order.collects and order.node_id in witness.lost_nodes for order in ordered)
+    # A task that was terminated during the upload of its output files begins none, and its record says so.
     if not task.gang and task.private.tally and task.private.tally.is_behind:
         stops = [witness.orders[key].stop for key in _last(witness, witness.uploads, task.key, 0)]
         is_spared |= StopReason.CANCELLED in stops
