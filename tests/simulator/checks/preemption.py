@@ -33,6 +33,10 @@ def no_claimant_waits_in_vain(world, before):
         pool = view.pools[view.nodes[victim.node_id].pool]
         if pool.key in world.reservations or has_ending_work(view, pool) or not view.nodes[victim.node_id].dedicated:
             continue
+        # In a cluster, another pool may keep the cores that the victim would free.
+        kept = {view.nodes[node.node_id].machine for each in world.reservations.values() for node in each.report.nodes}
+        if world.settings.is_cluster and view.nodes[victim.node_id].machine in kept:
+            continue
         for rival in view.jobs.values():
             if rival.spec.priority > job.spec.priority and view.pool_of(rival) is pool:
                 wants = any(
