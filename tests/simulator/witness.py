@@ -139,9 +139,15 @@ class Witness:
         (self.collections if isinstance(upload, Collect) else self.uploads)[order.task][order.key] = upload
 
     def _takes_its_place(self, order, others):
-        used = sum(self._slots_of(other) for other in [order, *others] if other.node_id == order.node_id)
+        # When the job of a task may take more than there is, is checked against the store.
+        queued = (each for each in [order, *others] if not self._has_parent(each))
+        used = sum(self._slots_of(other) for other in queued if other.node_id == order.node_id)
         assert used <= self.slots[order.node_id], f"a slot is oversold to {order}"
         assert self.is_prepared(order.job, order.node_id), f"a task runs before its node's preparation: {order}"
+
+    def _has_parent(self, order):
+        job = self.jobs.get(order.job)
+        return job and job.spec.run and job.spec.run.parent
 
     def _slots_of(self, order):
         if order.kind is not OrderKind.MEMBER:

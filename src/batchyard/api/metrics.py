@@ -129,7 +129,7 @@ def _of_pools(view: View) -> Iterator[Metric]:
             nodes[node.state] += 1
             takes_work = node.state in (NodeState.IDLE, NodeState.RUNNING) and node.scheduling_enabled
             slots["used"] += node.used_slots
-            vacant = (node.slots or pool.spec.task_slots_per_node) - node.used_slots
+            vacant = max((node.slots or pool.spec.task_slots_per_node) - node.used_slots, 0)
             slots["free" if takes_work else "unavailable"] += vacant
     yield GaugeMetricFamily("batchyard_pools", "Pools.", len(pools))
     yield _gauge("nodes", "Nodes by state.", "state", nodes)

@@ -160,6 +160,8 @@ def _finish(state: State, order: OrderRecord, report: Result) -> None:
 def _greet(state: State, name: str, hello: Hello) -> None:
     if name not in state.machines:
         state.machines[name] = Machine(MachineRecord(name=name, boot=hello.boot, address=hello.address))
+    else:
+        machines.note_return(state, state.machines[name])
     machine = state.machines[name]
     has_restarted = machine.record.boot != hello.boot
     before, state.fleet_changed = machine.record, True

@@ -89,6 +89,13 @@ def test_a_run_inside_a_task_keeps_batchyard_s_settings_but_not_the_task_s_ident
     assert [each.name for each in environment.inherited(variables, "key", print)] == ["BATCHYARD_DATA", "OMPI_MCA_btl"]
 
 
+def test_a_run_inside_a_task_names_that_task_as_its_parent(cli, api, unique_id):
+    job = unique_id()
+    cli.environment |= {"AZ_BATCH_JOB_ID": "j", "AZ_BATCH_TASK_ID": "t", "AZ_BATCH_NODE_ID": "n"}
+    assert cli("run", "--name", job, "--", "true").returncode == 0
+    assert api.get(f"/jobs/{job}")["run"]["parent"] == {"jobId": "j", "taskId": "t", "nodeId": "n"}
+
+
 def test_a_clean_environment_has_only_what_is_named(cli, tmp_path):
     cli.environment |= {"MINE": "1", "NAMED": "2", "HOME": "/my/home"}
     seen = variables_of(cli("run", "--clean-env", "--env", "NAMED", "--env", "GIVEN=3", "--", "env", "-0"))

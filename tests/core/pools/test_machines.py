@@ -1,5 +1,7 @@
 """Pools on the machines of a cluster, which join, are lost and return."""
 
+from itertools import permutations
+
 import pytest
 
 from batchyard.core import agent_reports
@@ -207,6 +209,41 @@ def test_a_machine_that_returns_has_its_node_and_files_but_not_those_deleted_mea
     cluster.return_host(lost)
     assert (nodes(cluster, "id"), nodes(cluster)[lost.name]) == (before, NodeState.IDLE)
     assert (lost.disk, cluster.view.orders) == ({before[lost.name]: {"workitems/job/job-1/kept"}}, {})
+
+
+def lose_all_with_files_on_two(cluster):
+    cluster.add_host()
+    cluster.add_pool(nodes=2)
+    cluster.add_job()
+    cluster.add_tasks("one", "two")
+    cluster.finish_all()
+    for agent in cluster.agents:
+        cluster.break_link(agent)
+    agents = list(cluster.agents)
+    for agent in agents:
+        cluster.cut_power(agent)
+    return agents
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))), ids=str)
+def test_a_pool_whose_machines_all_return_keeps_its_nodes_and_files_in_any_order(cluster, order):
+    agents, before = lose_all_with_files_on_two(cluster), nodes(cluster, "id")
+    cluster.add_tasks("waiting")
+    for number in order:
+        cluster.return_host(agents[number])
+        cluster.wait(MINUTE)
+    cluster.wait(HOUR)
+    kept = {path for agent in agents for paths in agent.disk.values() for path in paths}
+    assert nodes(cluster, "id") == before
+    assert kept >= {"workitems/job/job-1/one", "workitems/job/job-1/two"}
+
+
+def test_a_machine_that_has_returned_replaces_one_that_stays_away(cluster):
+    first, _, spare = lose_all_with_files_on_two(cluster)
+    cluster.return_host(spare)
+    cluster.return_host(first)
+    cluster.wait(5 * MINUTE + SECOND)
+    assert nodes(cluster) == {first.name: NodeState.IDLE, spare.name: NodeState.IDLE}
 
 
 def test_a_node_that_is_reimaged_while_its_machine_is_down_returns_empty(cluster):

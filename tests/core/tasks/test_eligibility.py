@@ -1,5 +1,6 @@
 """Which machines run a job in place, and which get its submitter's environment."""
 
+import re
 from contextlib import closing
 
 import pytest
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 
 from batchyard.core.jobs import job_retry
 from batchyard.core.tasks import eligibility
+from batchyard.host.folders import checking
 from batchyard.model.records import FOLDER_LOST, Failure
 from batchyard.model.replies.explanations import Outlook
 from batchyard.model.specs.fields import EnvironmentSetting
@@ -14,7 +16,7 @@ from batchyard.model.specs.jobs import JobRetry
 from batchyard.model.specs.runs import DEFAULT_POOL, HostCheck, JobSecrets, RunSettings
 from batchyard.model.times import SECOND
 from tests.core.cluster import Cluster
-from tests.core.runs import change_machine, submit
+from tests.core.runs import cancel, change_machine, submit
 from tests.core.told import told
 from tests.core.yard import gang_of
 from tests.simulator.agent import SUBMITTER
@@ -44,6 +46,24 @@ def test_a_job_is_not_stuck_while_a_machine_that_had_its_folder_lacks_it(yard):
     note(yard, HostCheck(host_id="new", inode="7", problem="the folder does not answer"))
     why = yard.why("task")
     assert (yard.busy, why.outlook, "does not answer" in why.message) == (set(), Outlook.NOT_YET, True)
+
+
+@pytest.mark.parametrize("proof", ["", "/marker"])
+def test_a_job_whose_folder_was_made_again_is_stuck_until_it_is_cancelled_and_retried(yard, tmp_path, proof):
+    (folder := tmp_path / "folder").mkdir()
+    described = checking.describe(folder)
+    folder.rename(tmp_path / "old")
+    folder.mkdir()
+    change_machine(yard, host_id="new")
+    submit(yard, "job", "task")
+    problem = checking.look(described, proof, described.inode).problem
+    note(yard, HostCheck(host_id="new", inode=described.inode, problem=problem))
+    why = told(yard, "FolderReplaced", Outlook.NEVER)
+    assert "deleted and made again" in why.message
+    assert re.search("cancel job.*retry job", why.remedy)
+    cancel(yard, "job")
+    yard.do(job_retry.retry_all, "job", JobRetry(submitter=replace(SUBMITTER, hosts=(PASSED,))), "")
+    assert yard.process("task").launch.cwd == "/project"
 
 
 @pytest.mark.parametrize(

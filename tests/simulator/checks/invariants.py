@@ -5,7 +5,7 @@ from msgspec.structs import asdict
 from batchyard.model.errors import BatchError
 from batchyard.model.records import OrderKind, StopReason, TaskState
 from tests.simulator.checks import gangs, lifecycle, machines, placement, preemption, runs, uploads
-from tests.simulator.checks.room import slots_of
+from tests.simulator.checks.room import may_pass_the_queue, slots_of
 
 _BUCKETS = {TaskState.ACTIVE: "active", TaskState.PREPARING: "running", TaskState.RUNNING: "running"}
 
@@ -26,7 +26,8 @@ def after_commit(world, before, results, commands):
         for order in world.view.allocations:
             if order.key not in before.orders and not order.retry and order.kind is not OrderKind.UPLOAD:
                 lifecycle.may_start(world, order)
-                placement.placement_is_exact(world, order, before)
+                if not may_pass_the_queue(world.view, order):
+                    placement.placement_is_exact(world, order, before)
 
 
 def _has_changed(world):
@@ -59,7 +60,9 @@ def _slots_add_up(world, before):
         assert (node.running_tasks, node.used_slots) == (len(held), sum(held)), f"slots are miscounted on {node}"
         # What was placed before a machine lost cores is only on its way out.
         is_leftover = view.pools[node.pool].is_default and all(
-            order.key in before.orders or order.run for order in allocations if order.node_id == node.id
+            order.key in before.orders or order.run or may_pass_the_queue(view, order)
+            for order in allocations
+            if order.node_id == node.id
         )
         slots = slots_of(view, node)
         assert is_leftover or sum(held) <= slots, f"a slot is oversold on {node}"

@@ -5,7 +5,8 @@ from fractions import Fraction
 
 from batchyard.model.records import OUT_OF_MEMORY, NodeIntent, NodeState, OrderKind, PoolState
 from batchyard.model.specs.amounts import parse_memory
-from tests.simulator.checks.room import slots_of
+from batchyard.model.times import MINUTE
+from tests.simulator.checks.room import may_pass_the_queue, slots_of
 
 
 def nothing_is_oversold(world, before):
@@ -30,7 +31,7 @@ def cores_are_not_oversold(world, before):
         node = view.nodes[order.node_id]
         load[node.machine] += Fraction(order.slots, slots_of(view, node))
         # What was placed before a machine lost cores is only on its way out.
-        if order.key not in before.orders and not order.run:
+        if order.key not in before.orders and not order.run and not may_pass_the_queue(view, order):
             grown.add(node.machine)
     assert all(load[machine] <= 1 for machine in grown), f"cores are oversold: {load}"
 
@@ -51,6 +52,10 @@ def nodes_follow_their_machines(world, before):
     for pool in (pool for pool in view.pools.values() if pool.state is PoolState.ACTIVE):
         free = {name for name in world.in_reach & view.machines.keys() if not view.machines[name].is_leaving}
         free -= {node.machine for node in view.nodes_of(pool)}
+        if not pool.is_default:
+            # One that has just come back waits for those that were cut off with it.
+            state = world.core.state
+            free = {name for name in free if not 0 < state.machines[name].held_until - state.now <= 5 * MINUTE}
         is_stranded = any(view.machines[n.machine].lost and n.state is NodeState.UNUSABLE for n in view.nodes_of(pool))
         wants_one = pool.is_default or (is_stranded and not pool.is_for_a_run)
         assert not (free and wants_one), f"{pool} has no node on {free}"

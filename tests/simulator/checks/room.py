@@ -67,6 +67,20 @@ def fits(world, task, room):
     return sum(places.values()) >= (nodes_shared(world.view, task) or members)
 
 
+def may_pass_the_queue(view, order):
+    """Whether it is of the one task that holds slots among all the jobs that a running task has submitted."""
+
+    def parent_of(each):
+        job = view.jobs.get(each.job)
+        return job and job.spec.run and job.spec.run.parent
+
+    if not (parent := parent_of(order)):
+        return False
+    held = [each for each in view.allocations if each.task in view.tasks]
+    runs = any((view.jobs[it.job].spec.id, view.tasks[it.task].id) == (parent.job_id, parent.task_id) for it in held)
+    return runs and all(each.task == order.task for each in held if parent_of(each) == parent)
+
+
 def slots_of(view, node):
     return node.slots or view.pools[node.pool].spec.task_slots_per_node
 

@@ -75,8 +75,8 @@ def release_again(state, job_node):
     _end_release(state, job_node)
 
 
-def allocate_all_but_the_last(state, job, task, nodes):
-    _allocate(state, job, task, nodes)
+def allocate_all_but_the_last(state, job, task, nodes, slots):
+    _allocate(state, job, task, nodes, slots)
     if len(nodes) > 1:
         orders.close(state, list(state.gangs[task.key].allocations.values())[-1])
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from batchyard.model.specs.fields import EnvironmentSetting
-from batchyard.model.specs.runs import THREAD_VARIABLES, THREADS_MARK
+from batchyard.model.specs.runs import THREAD_VARIABLES, THREADS_MARK, ParentTask
 
 _CREDENTIALS = ("AZURE_BATCH_*", "RAY_AUTH_*")
 # These describe a terminal or a login that the task does not have, and that may be gone by the time it runs.
@@ -42,6 +42,12 @@ def inherited(variables: Mapping[str, str], key: str, say: Callable[[str], None]
         else:
             say(f"The variable {name} is not passed on, because it is not UTF-8.")
     return tuple(settings)
+
+
+def parent_task(variables: Mapping[str, str]) -> ParentTask | None:
+    """The task that has these variables, if any."""
+    job, task, node = (variables.get(f"AZ_BATCH_{name}_ID") for name in ("JOB", "TASK", "NODE"))
+    return ParentTask(job_id=job, task_id=task, node_id=node) if job and task and node else None
 
 
 def is_unicode(text: str) -> bool:

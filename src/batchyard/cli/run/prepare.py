@@ -73,6 +73,7 @@ def completed(
         limit_threads=plan.names_cores or plan.task_count > 1,
         after=job_dependencies.dependencies(plan),
         terminal=terminal,
+        parent=environment.parent_task(os.environ),
     )
     if plan.grace is not None:
         settings = replace(settings, grace_period=plan.grace)

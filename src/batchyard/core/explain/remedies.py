@@ -165,6 +165,11 @@ def for_node(code: str, job: Job, node: Node) -> str:
                 "The job runs in place, so it needs a machine that sees its folder and runs tasks as its submitter. "
                 "Mend that, or submit the job anew with `--files .`"
             )
+        case "FolderReplaced":
+            return (
+                f"To go on in the new folder, use {command('cancel', job.spec.id)} and then "
+                f"{command('retry', job.spec.id)} where you submitted it. Or put the old folder back."
+            )
         case "Deallocated":
             return f"Wake {node.id} with Batch's Start Node."
         case "NoDedicatedNode":

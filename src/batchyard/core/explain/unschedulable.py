@@ -374,7 +374,7 @@ def _in_words(state: State, job: Job, node: Node, rejection: Rejection | None) -
         case Unschedulable.FOREIGN:
             objection = eligibility.objection(state, job, node.machine)
             assert objection is not None
-            return Reason("NotSubmittersMachine", objection.words, stuck=objection.is_lasting)
+            return Reason(objection.code, objection.words, stuck=objection.is_lasting)
         case Unschedulable.RESTARTING:
             return Reason("Restarting", f"it is {record.state}")
         case Unschedulable.PREPARATION_FAILED:

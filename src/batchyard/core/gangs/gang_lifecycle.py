@@ -30,13 +30,15 @@ from batchyard.model.times import SECOND, UNLIMITED, UNLIMITED_TEXT
 WARNING_TIME = 1 * SECOND
 
 
-def allocate(state: State, job: Job, task: TaskRecord, nodes: list[Node]) -> None:
+def allocate(state: State, job: Job, task: TaskRecord, nodes: list[Node], slots: dict[Node, int]) -> None:
+    """`slots` are the most that it may take of each node."""
     assert task.gang is not None
-    allocations = []
+    allocations, left = [], dict(slots)
     for rank, (asked, node) in enumerate(zip(task.gang.resources_by_rank, nodes, strict=True)):
         directory = layout.member_directory(job.spec.id, task.id, rank)
         # An oversubscribed gang's last members hold no slots.
-        held = asked.with_slots(min(asked.slots, node.free_slots))
+        held = asked.with_slots(min(asked.slots, left[node]))
+        left[node] -= held.slots
         allocations.append(
             orders.create(state, OrderKind.ALLOCATION, node, directory, job, task=task.key, rank=rank, resources=held)
         )

@@ -4,7 +4,17 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from batchyard.core.gangs import gang_lifecycle
-from batchyard.core.placement import backfill, binpack, feasibility, preemption, queue_index, sizing, turns, vacancies
+from batchyard.core.placement import (
+    backfill,
+    binpack,
+    feasibility,
+    nesting,
+    preemption,
+    queue_index,
+    sizing,
+    turns,
+    vacancies,
+)
 from batchyard.core.placement.backfill import Unreserved
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job, Node, Pool
@@ -48,6 +58,8 @@ def fill(state: State, pool_name: str) -> None:
         else:
             # A job that is served moves only backwards in the queue, so those passed over stay in front.
             passed_over = _next_to_try(state, pool, passed_over + 1)
+    if pool_name in state.nested:
+        _place_nested(state, pool)
     prefetch.reconcile_pool(state, pool)
     if pool.prefetching and pool.queue_index:
         # Prefetch has taken its next tasks.
@@ -81,20 +93,30 @@ def _has_lost_its_reservation(state: State, job: Job, placed: TaskRecord) -> boo
 def _place_one(state: State, pool: Pool, job: Job) -> TaskRecord | None:
     for task in queues.next_tasks(job):
         if nodes := choose_nodes(state, pool, task, backfill.unreserved(state, job, task)):
-            queues.remove_ready(job, task)
-            if task.gang is not None:
-                gang_lifecycle.allocate(state, job, task, sizing.nodes_by_rank(state, pool, job, task, nodes))
-            else:
-                preparation.launch_when_prepared(
-                    state, job, nodes[0], task_lifecycle.allocate(state, job, task, nodes[0])
-                )
-            backfill.note_placement(state, job, task)
-            job.last_served = job.placed[task.key].key
-            queues.rank_job(state, job)
-            for node in nodes:
-                queues.rank_node(node)
+            _place(state, pool, job, task, nodes)
             return task
     return None
+
+
+def _place_nested(state: State, pool: Pool) -> None:
+    for job, task, nodes in nesting.overdue(state, pool):
+        _place(state, pool, job, task, nodes, overdraws=True)
+        # Room may have been kept for it.
+        state.mark_to_fill(pool.name)
+
+
+def _place(state: State, pool: Pool, job: Job, task: TaskRecord, nodes: list[Node], *, overdraws: bool = False) -> None:
+    queues.remove_ready(job, task)
+    if task.gang is not None:
+        slots = {node: node.slots if overdraws else node.free_slots for node in nodes}
+        gang_lifecycle.allocate(state, job, task, sizing.nodes_by_rank(state, pool, job, task, nodes), slots)
+    else:
+        preparation.launch_when_prepared(state, job, nodes[0], task_lifecycle.allocate(state, job, task, nodes[0]))
+    backfill.note_placement(state, job, task)
+    job.last_served = job.placed[task.key].key
+    queues.rank_job(state, job)
+    for node in nodes:
+        queues.rank_node(node)
 
 
 def _choose_node(state: State, pool: Pool, task: TaskRecord, unreserved: Unreserved) -> Node | None:

@@ -17,8 +17,11 @@ from batchyard.model.protocol.fleet import SIZE_LABEL, Fleet, KnownMachine
 from batchyard.model.records import NodeIntent
 from batchyard.model.resources import NOTHING, Resources
 from batchyard.model.specs.pools import DrainOption
+from batchyard.model.times import MINUTE
 
 _SAMPLED_TASKS = 100
+# Machines that were cut off together come back within this time of each other.
+_TIME_TO_FOLLOW = 5 * MINUTE
 
 
 def fleet(state: State) -> Fleet:
@@ -53,7 +56,23 @@ def retire(state: State, machine: Machine) -> None:
             node_lifecycle.drain(state, node, NodeIntent.REMOVE, DrainOption.TASK_COMPLETION)
 
 
+def note_return(state: State, machine: Machine) -> None:
+    machine.held_until = state.now + _TIME_TO_FOLLOW
+
+
+def without_held(state: State, chosen: list[Machine]) -> list[Machine]:
+    """Those that may take the place of a lost machine now. Pools are reconciled again when another may."""
+    for machine in chosen:
+        if machine.held_until > state.now:
+            state.timers.set(machine, machine.held_until)
+    return [machine for machine in chosen if machine.held_until <= state.now]
+
+
 def reconcile(state: State, machine: Machine) -> None:
+    if 0 < machine.held_until <= state.now:
+        machine.held_until = 0
+        for pool in state.pools.values():
+            state.mark_dirty(pool)
     if machine.record.is_leaving and not machine.nodes:
         del state.machines[machine.record.name]
         state.forget(machine)
@@ -112,7 +131,8 @@ def choose(state: State, pool: Pool, count: int) -> list[Machine]:
         record, others = machine.record, sum(not node.pool.record.is_default for node in machine.nodes.values())
         # Nothing tells whether a client's pool will need GPUs, and a node never moves.
         gpus = len(record.gpus) if pool.record.is_for_a_run else -len(record.gpus)
-        return record.shortage is not None, not need.fits(machine.capacity), others, gpus, -record.cores
+        is_held = bool(pool.stranded) and machine.held_until > state.now
+        return record.shortage is not None, not need.fits(machine.capacity), is_held, others, gpus, -record.cores
 
     chosen = nsmallest(count, free, key=unsuitability)
     # One that is too small must not take the place of one that fits and may return.

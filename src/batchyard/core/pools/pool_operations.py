@@ -225,11 +225,12 @@ def _add_nodes(state: State, pool: Pool) -> None:
     stranded = sorted(pool.stranded.values(), key=lambda node: node.machine.capacity.scarcest_first)
     kinds = missing + [node.record.dedicated for node in stranded]
     chosen = machines.choose(state, pool, len(kinds)) if kinds else []
+    pool.lacking = len(kinds) - len(chosen) if state.settings.is_cluster else 0
+    chosen[len(missing) :] = machines.without_held(state, chosen[len(missing) :])
     for machine, dedicated in zip(chosen, kinds, strict=False):
         node_lifecycle.allocate(state, pool, machine, dedicated=dedicated)
     for node in stranded[: max(len(chosen) - len(missing), 0)]:
         node_lifecycle.drain(state, node, NodeIntent.REMOVE, DrainOption.REQUEUE)
-    pool.lacking = len(kinds) - len(chosen) if state.settings.is_cluster else 0
 
 
 def _missing(pool: Pool) -> list[bool]:

@@ -112,6 +112,8 @@ class Machine:
     watchers: dict[Node, None] = field(default_factory=dict)
     # The last reading, taken only for pools that autoscale.
     host_metrics: HostMetrics | None = None
+    # Having come back, it takes the place of no lost machine before this time, as that may be about to follow it.
+    held_until: Instant = 0
     saves: Saves = field(init=False)
 
     def __post_init__(self) -> None:

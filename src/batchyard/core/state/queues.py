@@ -86,6 +86,8 @@ def rank_job(state: State, job: Job) -> None:
     _note(state, state.wide_jobs, job, belongs=wants_room and _has_wide_task(state, job))
     # One that only waits counts too, or it would take back the room that it has just given up.
     _note(state, state.preemptible, job, belongs=job.spec.allow_task_preemption and (wants_room or bool(job.placed)))
+    if (run := job.spec.run) and run.parent and state.settings.is_cluster:
+        _note(state, state.nested, job, belongs=wants_room or bool(job.placed))
     if job.queued_as is not None and (entry is None or entry[0] != job.queued_as[0]):
         for index in _index_of(state, job.queued_as[0]):
             index.discard(job)

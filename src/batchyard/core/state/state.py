@@ -73,6 +73,8 @@ class State:
     reservations: dict[str, Reservation] = field(default_factory=dict)
     # By pool name: the jobs that allow preemption, and have tasks under way or waiting for room.
     preemptible: dict[str, dict[int, Job]] = field(default_factory=dict)
+    # By pool name, the jobs that were submitted inside a task, and wait or run.
+    nested: dict[str, dict[int, Job]] = field(default_factory=dict)
     # By key: the jobs with a notice that is still to be tried.
     notifying: dict[int, Job] = field(default_factory=dict)
     # While it is set, nothing is launched.
@@ -120,7 +122,8 @@ class State:
 
     def has_claims(self, pool_name: str) -> bool:
         """Whether room may be kept or freed in a pool, so that even a full one has decisions to make."""
-        return pool_name in self.wide_jobs or pool_name in self.reservations or pool_name in self.preemptible
+        has_claimant = pool_name in self.wide_jobs or pool_name in self.preemptible or pool_name in self.nested
+        return has_claimant or pool_name in self.reservations
 
     def has_rivals(self, pool_name: str) -> bool:
         """Whether a pool has work waiting while others hold cores."""

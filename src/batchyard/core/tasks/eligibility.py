@@ -13,13 +13,14 @@ from batchyard.core.state import State
 from batchyard.core.state.entities import Job, Machine, Node
 from batchyard.model.protocol.messages import Result
 from batchyard.model.records import FOLDER_LOST, OrderKind, OrderRecord
-from batchyard.model.specs.runs import HostCheck, Submitter
+from batchyard.model.specs.runs import OTHER_FOLDER, UNPROVEN_FOLDER, HostCheck, Submitter
 
 
 class Objection(NamedTuple):
     words: str
     # Otherwise the machine has yet to be checked, or has passed before and may well again.
     is_lasting: bool
+    code: str = "NotSubmittersMachine"
 
 
 def may_start_again(state: State, job: Job, node: Node) -> bool:
@@ -40,6 +41,10 @@ def objection(state: State, job: Job, machine: Machine) -> Objection | None:
         return Objection(problem, is_lasting=True) if run.cwd else None
     if (check := run.submitter.check_of(machine.record.host_id)) is None:
         return Objection("the job's folder has yet to be checked", is_lasting=False)
+    if run.cwd and check.inode and check.problem in (OTHER_FOLDER, UNPROVEN_FOLDER):
+        # Only the submitter can say that the new folder is the job's.
+        words = f"{run.cwd} is another folder now, as when it is deleted and made again"
+        return Objection(words, is_lasting=True, code="FolderReplaced")
     return Objection(check.problem, is_lasting=not check.inode) if check.problem and run.cwd else None
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from batchyard.host import linux
 from batchyard.host.folders import probe
 from batchyard.model.protocol.folders import FolderReply
-from batchyard.model.specs.runs import SubmittedFolder
+from batchyard.model.specs.runs import OTHER_FOLDER, UNPROVEN_FOLDER, SubmittedFolder
 
 # Long enough for an automounter.
 ANSWER_SECONDS = 8.0
@@ -54,8 +54,8 @@ def look(
     is_identical = (linux.kernel_boot(), device, inode) == (folder.kernel, folder.device, folder.inode)
     if not (is_identical or is_proven or inode == known_inode):
         if proof.startswith("/"):
-            return FolderReply(problem="another folder has that path")
-        return FolderReply(problem="the folder at that path cannot be shown to be the same", needs_proof=not proof)
+            return FolderReply(problem=OTHER_FOLDER)
+        return FolderReply(problem=UNPROVEN_FOLDER, needs_proof=not proof)
     if as_submitter and is_owned != folder.is_owned:
         return FolderReply(problem="the file system takes its tasks for another user")
     if as_submitter and folder.is_writable and not is_writable:

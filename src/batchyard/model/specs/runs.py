@@ -28,6 +28,9 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 # Set beside them, so that a `run` inside the task can tell them from the user's own.
 THREADS_MARK = "BATCHYARD_THREADS"
 MOST_SIZES = 100
+# The problems of a host that finds some folder at the path, but not the job's.
+OTHER_FOLDER = "another folder has that path"
+UNPROVEN_FOLDER = "the folder at that path cannot be shown to be the same"
 
 _LONGEST_PATH = 4096
 _MOST_PATTERNS = 100
@@ -147,6 +150,12 @@ class JobDependency(Spec, frozen=True, kw_only=True):
     condition: After = After.SUCCESS
 
 
+class ParentTask(Spec, frozen=True, kw_only=True):
+    job_id: Name
+    task_id: Name
+    node_id: Name
+
+
 class RunSettings(Spec, frozen=True, kw_only=True):
     """With these, a job's logs last as long as the job, and a time limit counts as a failure that may be retried.
 
@@ -168,6 +177,8 @@ class RunSettings(Spec, frozen=True, kw_only=True):
     after: Annotated[tuple[JobDependency, ...], at_most(_MOST_DEPENDENCIES)] = ()
     # Each task runs once, on a terminal, and fails if no client attends to that.
     terminal: TerminalSettings | None = None
+    # The task that submitted the job, and may be waiting for it.
+    parent: ParentTask | None = None
 
     @property
     def has_outputs_elsewhere(self) -> bool:
