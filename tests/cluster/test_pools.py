@@ -65,10 +65,12 @@ def test_a_machine_is_drained_in_all_its_pools_by_its_host_name(cluster, scene):
 
 def test_a_request_that_no_machine_could_meet_is_not_blamed_on_machines_that_are_down(cluster):
     said = cluster.run_in(SHARED, "run", "--cpus", "64", "--", "true").stderr
-    assert "no machine that could take it has joined" in said
-    assert "The cluster's GPUs are hidden" in said
+    assert "is up to be checked" not in said
+    assert "Job " not in said
     assert "needs 64 cores, but no machine has more than 32" in said
 
 
 def test_a_command_that_fell_back_and_wrote_nothing_is_told_so_in_words(cluster, unique_id):
-    assert "No task wrote a file." in cluster.run_in(DISK / unique_id(), "run", "--", "true").stderr
+    said = cluster.run_in(DISK / unique_id(), "run", "--", "true").stderr
+    assert "No task wrote a file." in said
+    assert "The cluster's GPUs are hidden" in said

@@ -107,6 +107,8 @@ OWN: Routes = {
     "/batchyard/v1/submitter": {"POST": submitters.check_submitter},
     "/batchyard/v1/machines": {"GET": machines.list_machines},
     "/batchyard/v1/machines/{machine}": {"DELETE": machines.remove_machine},
+    "/batchyard/v1/machines/{machine}/drain": {"PUT": machines.drain_machine, "DELETE": machines.undrain_machine},
+    "/batchyard/v1/pools/{pool}/nodes/{node}/drain": {"POST": machines.drain_node},
     "/batchyard/v1/usage": {"GET": native_usage.list_usage},
     "/batchyard/v1/default-pool": {"GET": account.get_default_pool},
     "/batchyard/v1/resume": {"POST": account.resume},

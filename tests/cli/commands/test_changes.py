@@ -62,12 +62,22 @@ def test_a_drained_node_finishes_its_task_and_takes_none_until_that_is_undone(qu
 
     assert "It still runs 1 task." in quick("drain", pool, node).stdout
     assert states(quick, "nodes", pool, column=2) == ["draining"]
-    assert "draining already" in quick("drain", pool, node, "--running=cancel").stderr
     latch.open()
     wait_for(lambda: states(quick, "nodes", pool, column=2) == ["drained"])
     assert states(quick, "tasks", job, column=1) == ["succeeded", "waiting"]
     assert quick("drain", pool, node, "--undo").returncode == 0
     yard.await_counts(job, succeeded=2)
+
+
+def test_a_node_that_is_draining_can_be_told_to_requeue_its_task(quick, yard, latch):
+    pool = yard.pool()
+    job = yard.job(("a", latch.script), pool=pool)
+    yard.await_counts(job, running=1)
+    node = yard.nodes(pool)[0]["id"]
+    quick("drain", pool, node)
+    assert quick("drain", pool, node, "--running=requeue").returncode == 0
+    wait_for(lambda: states(quick, "tasks", job, column=1) == ["waiting"])
+    assert states(quick, "nodes", pool, column=2) == ["drained"]
 
 
 def test_a_drain_of_a_machine_that_does_not_exist_says_so(quick):

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from batchyard.cli.jobfile import plan
-from tests.support.waiting import until_exists
+from tests.support.waiting import until_exists, wait_for
 
 
 def shell(script):
@@ -93,6 +93,13 @@ def test_a_gang_that_can_never_run_ends_the_run_with_the_reason(cli, content, wo
     result = cli.run_job(**content)
     assert (result.returncode, "[NeverFits]" in result.stderr) == (1, True)
     assert words in result.stderr
+
+
+def test_a_refused_request_names_no_job_and_leaves_none(cli, api, unique_id):
+    name = unique_id("job")
+    result = cli("run", "--name", name, "--gpus", "1024", "--", "true")
+    assert (result.returncode, "[NeverFits]" in result.stderr, name in result.stderr) == (1, True, False)
+    wait_for(lambda: name not in [job["id"] for job in api.items("/jobs")])
 
 
 @pytest.mark.slow

@@ -24,7 +24,7 @@ def python(program):
 def assert_out_of_memory(result):
     details = {detail.name: int(detail.value) for detail in result.failure.details}
     assert (result.failure.code, result.exit_code, result.stopped) == ("OutOfMemory", 137, False)
-    assert LIMIT == details["Limit"] <= details["Peak"] <= result.usage.peak_memory < 200 * MEGABYTE
+    assert LIMIT == details["Limit"] <= details["Peak"] == result.usage.peak_memory < 200 * MEGABYTE
     assert "100 MiB" in result.failure.message
 
 

@@ -235,7 +235,7 @@ class RunningLaunch:
                 usage = replace(usage, peak_memory=seen)
             failure = None
             if peak and not stopped:
-                failure = memory_failure(self._start.memory_limit, peak)
+                failure = memory_failure(self._start.memory_limit, usage.peak_memory)
             elif ended.write_errno and not stopped:
                 failure = output_failure(ended.write_errno)
             result = Finished(

@@ -6,9 +6,10 @@ from starlette.responses import Response
 from batchyard.api.http.replies import json_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.core.explain import occupancy
-from batchyard.core.pools import machines
+from batchyard.core.pools import machines, node_operations
 from batchyard.model.protocol.fleet import HostInfo
 from batchyard.model.replies.machines import MachineInfo, MachineState
+from batchyard.model.specs.nodes import SchedulingStop
 
 
 async def list_machines(request: ApiRequest) -> Response:
@@ -33,6 +34,22 @@ def _unused(host: HostInfo) -> MachineInfo:
         gpus=host.gpus,
         labels=host.labels,
     )
+
+
+async def drain_node(request: ApiRequest) -> Response:
+    option = (await request.body(SchedulingStop)).node_disable_scheduling_option
+    await request.apply(node_operations.drain_node, request.segment("pool"), request.segment("node"), option)
+    return Response(status_code=204)
+
+
+async def drain_machine(request: ApiRequest) -> Response:
+    await request.apply(node_operations.drain_machine, request.segment("machine"))
+    return Response(status_code=204)
+
+
+async def undrain_machine(request: ApiRequest) -> Response:
+    await request.apply(node_operations.undrain_machine, request.segment("machine"))
+    return Response(status_code=204)
 
 
 async def remove_machine(request: ApiRequest) -> Response:

@@ -7,8 +7,8 @@ from batchyard.cli.errors import CommandError
 from batchyard.cli.output import executions
 from batchyard.cli.output.display import Display, Json, counted
 from batchyard.cli.status import lookup, queries
-from batchyard.client.errors import RefusedError, ignoring
-from batchyard.client.http import Client, route
+from batchyard.client.errors import ignoring
+from batchyard.client.http import OWN_ROUTES, Client, route
 
 _DRAIN_OPTIONS = {"finish": "taskcompletion", "requeue": "requeue", "cancel": "terminate"}
 
@@ -69,32 +69,27 @@ def undrain(client: Client, display: Display, pool_id: str, node_id: str) -> Non
 
 
 def drain_machine(client: Client, display: Display, host: str, running: str) -> None:
-    nodes = [_drain_node(client, pool_id, node, running) for pool_id, node in _nodes_on(client, host)]
+    nodes = [_drain_node(client, pool_id, node, running) for pool_id, node in _mark_machine(client, host, "PUT")]
     display.result(_drained(f"Machine {host}", nodes, shlex.quote(host)), {"nodes": nodes})
 
 
 def undrain_machine(client: Client, display: Display, host: str) -> None:
-    nodes = [_undrain_node(client, pool_id, node) for pool_id, node in _nodes_on(client, host)]
+    nodes = [_undrain_node(client, pool_id, node) for pool_id, node in _mark_machine(client, host, "DELETE")]
     display.result(f"Machine {host} takes tasks.", {"nodes": nodes})
 
 
-def _nodes_on(client: Client, host: str) -> list[tuple[str, Json]]:
+def _mark_machine(client: Client, host: str, method: str) -> list[tuple[str, Json]]:
+    """Set or lift its drain, and return its nodes. They are read afterwards, so that no new one is missed."""
+    if (name := lookup.machine(client, host)["machine"]) is None:
+        raise CommandError(f"no agent runs on {host}, so it takes no tasks now and cannot be drained")
+    client.request(method, OWN_ROUTES + route("machines", name, "drain"))
     places = lookup.machine(client, host)["nodes"]
-    if not places:
-        raise CommandError(f"machine {host} has no node yet; to keep tasks off it, stop its `join`")
     return [(each["poolId"], lookup.node(client, each["poolId"], each["nodeId"])) for each in places]
 
 
 def _drain_node(client: Client, pool_id: str, node: Json, running: str) -> Json:
-    name, path = node["id"], route("pools", pool_id, "nodes", node["id"])
-    try:
-        body = {"nodeDisableSchedulingOption": _DRAIN_OPTIONS[running]}
-        client.request("POST", f"{path}/disablescheduling", body=body)
-    except RefusedError as error:
-        if error.code != "NodeAlreadyInTargetSchedulingState":
-            raise
-        if running != "finish" and node["runningTasksCount"]:
-            raise CommandError(f"node {name} is draining already; to stop its tasks, --undo that first") from None
+    path = route("pools", pool_id, "nodes", node["id"])
+    client.request("POST", f"{OWN_ROUTES}{path}/drain", body={"nodeDisableSchedulingOption": _DRAIN_OPTIONS[running]})
     return {**client.get(path), "poolId": pool_id}
 
 

@@ -54,7 +54,7 @@ def _row(machine: dict[str, Any]) -> tuple[str, ...]:
 
 def _state(machine: dict[str, Any]) -> str:
     nodes = machine["nodes"]
-    if machine["state"] == MachineState.UP and nodes and all(node["drained"] for node in nodes):
+    if machine["state"] == MachineState.UP and (nodes or machine["drained"]) and all(node["drained"] for node in nodes):
         return "draining" if machine["reserved"]["cores"] else "drained"
     return str(machine["state"])
 

@@ -9,9 +9,12 @@ from batchyard.cli.output.display import Cell, Display, Json, Value, duration, e
 from batchyard.cli.output.executions import exit_code, signal
 from batchyard.cli.output.spreadsheet import write_csv
 from batchyard.cli.status import lookup, queries
-from batchyard.client.http import Client, route
+from batchyard.client.http import OWN_ROUTES, Client, route
 from batchyard.model.sizes import format_bytes
 from batchyard.model.times import SECOND, parse_duration
+
+# By node id.
+_Hosts = dict[str | None, str]
 
 _TITLES = ("TASK", "STATE", "EXIT", "TIME", "NODE", "COMMAND")
 _USAGE_TITLES = ("CPU", "MEMORY")
@@ -37,29 +40,45 @@ def list_tasks(client: Client, display: Display, job_id: str, *, only: str | Non
     names = list(sweep_values.variables_of(job))
     tasks = _tasks(client, job, only, limit, whole=display.is_json)
     nothing = f"Job {job['id']} has no {f'{only} ' if only else ''}tasks."
+    hosts = _hosts(client)
     if display.is_for_people:
-        _draw_tasks(display, job, list(islice(tasks, limit)), names, nothing)
+        _draw_tasks(display, job, list(islice(tasks, limit)), names, nothing, hosts)
     else:
         # Later columns come last, so that the others keep their numbers.
-        rows = (
-            (task, (*_cells(job, task), *_swept(task, names), *_usage(task.get("lastTry")), _cause(task)))
-            for task in islice(tasks, limit)
-        )
-        display.listing((), rows, nothing)
+        def row(task: Json) -> tuple[Value, ...]:
+            later = *_swept(task, names), *_usage(task.get("lastTry")), _cause(task)
+            return *_cells(job, task), *later, *([hosts.get(_node_of(task))] if hosts else [])
+
+        display.listing((), ((task, row(task)) for task in islice(tasks, limit)), nothing)
     if display.is_for_people and next(tasks, None):
         counts = queries.task_counts(client, job["id"])
         tally = executions.tally(counts, has_ended=job["state"] in executions.ENDED_JOB_STATES)
         note(f"These are the first {limit}. In all: {tally}. --state narrows the list; --all shows the rest.")
 
 
-def _draw_tasks(display: Display, job: Json, tasks: list[Json], names: list[str], nothing: str) -> None:
+def _hosts(client: Client) -> _Hosts:
+    """Empty unless it is a cluster."""
+    machines = client.items(f"{OWN_ROUTES}/machines") if queries.default_pool(client).is_cluster else ()
+    return {node["nodeId"]: machine["hostname"] for machine in machines for node in machine["nodes"]}
+
+
+def _node_of(task: Json) -> str | None:
+    node: str | None = task.get("nodeInfo", {}).get("nodeId")
+    return node
+
+
+def _place(node: str | None, hosts: _Hosts) -> Value:
+    return Cell(node, f"{hosts[node]} ({node})") if node and node in hosts else node
+
+
+def _draw_tasks(display: Display, job: Json, tasks: list[Json], names: list[str], nothing: str, hosts: _Hosts) -> None:
     """The usage comes after the time, once there is any."""
     count = len(_USAGE_TITLES) * any("lastTry" in task for task in tasks)
     at = _TITLES.index("NODE")
 
     def row(task: Json) -> tuple[Value, ...]:
-        cells = _cells(job, task)
-        return *cells[:at], *_usage(task.get("lastTry"))[:count], *cells[at:], *_swept(task, names)
+        cells, place = _cells(job, task), _place(_node_of(task), hosts)
+        return *cells[:at], *_usage(task.get("lastTry"))[:count], place, *cells[at + 1 :], *_swept(task, names)
 
     titles = (*_TITLES[:at], *_USAGE_TITLES[:count], *_TITLES[at:], *names)
     display.listing(titles, ((task, row(task)) for task in tasks), nothing, extras=len(names))
@@ -82,6 +101,7 @@ def show_task(client: Client, display: Display, job_id: str, task_id: str) -> No
     info, place = task["executionInfo"], task.get("nodeInfo", {})
     members = queries.gang(client, job["id"], task["id"])["members"] if executions.has_members(task) else []
     tries = queries.tries(client, job["id"], task["id"])
+    hosts = _hosts(client)
     cpu_time, peak_memory = _usage(tries[-1] if tries else None)
     fields: dict[str, Value] = {
         "Task": task["id"],
@@ -94,6 +114,7 @@ def show_task(client: Client, display: Display, job_id: str, task_id: str) -> No
         "Depends on": _parents(task.get("dependsOn", {})),
         "Pool": place.get("poolId"),
         "Node": place.get("nodeId"),
+        **({"Host": hosts.get(_node_of(task))} if hosts else {}),
         "Created": moment(task["creationTime"]),
         "Started": moment(info.get("startTime")),
         "Time": duration(info),
@@ -107,8 +128,8 @@ def show_task(client: Client, display: Display, job_id: str, task_id: str) -> No
     if not display.is_for_people:
         fields |= {f"Try {each['number']}": _try_line(each) for each in tries}
     display.details(task | {"tries": tries} | ({"members": members} if members else {}), fields)
-    display.appendix(_TRY_TITLES, map(_try_cells, tries))
-    display.appendix(_MEMBER_TITLES, map(_member_cells, members))
+    display.appendix(_TRY_TITLES, (_try_cells(each, hosts) for each in tries))
+    display.appendix(_MEMBER_TITLES, (_member_cells(each, hosts) for each in members))
 
 
 def _tasks(client: Client, job: Json, only: str | None, limit: int | None, *, whole: bool) -> Iterator[Json]:
@@ -140,7 +161,7 @@ def _state(job: Json, task: Json) -> str:
 
 
 def _cells(job: Json, task: Json) -> tuple[Value, ...]:
-    info, node = task["executionInfo"], task.get("nodeInfo", {}).get("nodeId")
+    info, node = task["executionInfo"], _node_of(task)
     seconds = None if task["state"] == "active" else duration(info)
     return task["id"], state(_state(job, task)), _ending(task), seconds, node, _command(task)
 
@@ -168,20 +189,20 @@ def _usage(ended_try: Json | None) -> tuple[Value, Value]:
     return elapsed(ticks / SECOND), Cell(str(peak), format_bytes(peak))
 
 
-def _try_cells(each: Json) -> tuple[Value, ...]:
+def _try_cells(each: Json, hosts: _Hosts) -> tuple[Value, ...]:
     result = state("timed-out" if each.get("result") == "timedOut" else each.get("result", "running"))
     course = exit_code(each), duration(each), *_usage(each)
-    return each["number"], result, *course, each["nodeId"], executions.cause(each)
+    return each["number"], result, *course, _place(each["nodeId"], hosts), executions.cause(each)
 
 
 def _try_line(each: Json) -> str:
-    named = zip(_TRY_TITLES[1:-1], map(plain, _try_cells(each)[1:-1]), strict=True)
+    named = zip(_TRY_TITLES[1:-1], map(plain, _try_cells(each, {})[1:-1]), strict=True)
     return " ".join(f"{title.lower()}={value}" for title, value in named if value)
 
 
-def _member_cells(member: Json) -> tuple[Value, ...]:
+def _member_cells(member: Json, hosts: _Hosts) -> tuple[Value, ...]:
     course = state(executions.outcome(member)), exit_code(member), duration(member)
-    return executions.member_label(member), *course, member.get("nodeId"), member.get("address")
+    return executions.member_label(member), *course, _place(member.get("nodeId"), hosts), member.get("address")
 
 
 def _command(task: Json) -> str:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from batchyard.cli.errors import FAILED, CommandError
@@ -150,22 +150,27 @@ class _Run:
         return Submission(client, plan, shipment, self._say), remarks
 
     def _submit(self, submission: Submission, remarks: list[str | None]) -> str:
-        job_id, plan = submission.add_job(), submission.plan
+        job_id = submission.add_job()
+        announce_once = cache(lambda: self._announce(job_id, submission.plan.job.id, remarks))
+        try:
+            submission.add_tasks(job_id, lambda: self._interrupts.stop, announce_once)
+        except (CommandError, ClientError) as error:
+            if not (isinstance(error, ClientError) and is_outage(error)):
+                submission.withdraw(job_id)
+            raise
+        finally:
+            if submission.job_id is not None:
+                announce_once()
+        return job_id
+
+    def _announce(self, job_id: str, asked_id: str, remarks: list[str | None]) -> None:
         self._terminal.say(f"Job {job_id}: {self._place}" if self._place else f"The job is {job_id}.", "dim")
         for remark in filter(None, remarks):
             self._terminal.say(remark, "dim")
         if self._request.warning:
             self._terminal.say(self._request.warning, "yellow")
-        if job_id != plan.job.id:
-            self._terminal.say(f"The id {plan.job.id} was used before, so this job is {job_id}.")
-        try:
-            submission.add_tasks(job_id, lambda: self._interrupts.stop)
-        except (CommandError, ClientError) as error:
-            # A job that lacks some of its tasks would never end.
-            if not (isinstance(error, ClientError) and is_outage(error)):
-                submission.terminate_job("RunFailed")
-            raise
-        return job_id
+        if job_id != asked_id:
+            self._terminal.say(f"The id {asked_id} was used before, so this job is {job_id}.")
 
     def _detach(self, submission: Submission, job_id: str) -> int:
         if self._interrupts.stop:

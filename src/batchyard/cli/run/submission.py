@@ -59,15 +59,29 @@ class Submission:
         self.job_id = job_id
         return job_id
 
-    def add_tasks(self, job_id: str, interrupted: Callable[[], object]) -> None:
-        """Add the tasks, and then let the job end with them. An early task's failure may end it sooner."""
+    def add_tasks(self, job_id: str, interrupted: Callable[[], object], accepted: Callable[[], None]) -> None:
+        """Add the tasks, and then let the job end with them. An early task's failure may end it sooner.
+
+        `accepted` is called once the server has taken the first of them.
+        """
         with ignoring(*JOB_HAS_ENDED):
             for position, chunk in enumerate(chunks(self.plan.tasks)):
                 # The first request is always made, so that a small job is whole and can be retried.
                 if position and interrupted():
                     return
                 self._add_chunk(job_id, chunk)
+                if not position:
+                    accepted()
             end_with_its_tasks(self._client, job_id)
+
+    def withdraw(self, job_id: str) -> None:
+        """After a refusal. A job that lacks some of its tasks would never end, and one with none is of no use."""
+        with ignoring(*JOB_HAS_ENDED, "JobNotFound"):
+            if self._client.get(route("jobs", job_id, "tasks"), {"$select": "id", "maxresults": "1"})["value"]:
+                self.terminate_job("RunFailed")
+            else:
+                self._client.request("DELETE", route("jobs", job_id), query={"force": "true"})
+                self.job_id = None
 
     def terminate_job(self, reason: str) -> None:
         if self.job_id is not None:

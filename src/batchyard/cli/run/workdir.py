@@ -18,6 +18,7 @@ from batchyard.model.sizes import MIB
 from batchyard.model.specs.runs import MOST_SIZES, Submitter, TaskSize
 
 _EVERYTHING = OutputPatterns((".",), None)
+_CHECKED_LATER = "The machines that could take it are down. Each is checked for the folder when it returns."
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ def choose(client: Client, request: Request) -> Workdir:
         return Workdir(plan, check.submitter, remark=_remark(check))
     if not request.prefers_in_place or (check.passed and not check.reason):
         place = as_asked(request)
+    elif check.unchecked and not check.reason and _all_pass(check.submitter):
+        place = dataclasses.replace(as_asked(request), remark=_CHECKED_LATER)
     else:
         place = _with_files(request)
         absent = "is up to be checked" if check.unchecked else "has joined"
@@ -68,6 +71,11 @@ def choose(client: Client, request: Request) -> Workdir:
 def has_passed(checked: Submitter | None) -> bool:
     """Whether any machine sees the user's folder, and runs tasks as that user."""
     return checked is not None and any(not host.problem for host in checked.hosts)
+
+
+def _all_pass(checked: Submitter | None) -> bool:
+    """Of the machines that are up, whatever their size. One that is down has failed nothing."""
+    return checked is not None and bool(checked.hosts) and not any(host.problem for host in checked.hosts)
 
 
 def _sizes(plan: Plan) -> list[TaskSize]:

@@ -36,11 +36,12 @@ def diagnoses(client: Client, job: Json, task_ids: Iterable[str]) -> list[str]:
     origin = Origin.of(job)
     if origin is None or "cwd" in job.get("run", {}):
         return []
-    found = (_diagnosis(client, job["id"], task_id, origin) for task_id in task_ids)
+    found = (_diagnosis(client, job, task_id, origin) for task_id in task_ids)
     return list(dict.fromkeys(filter(None, found)))[:_MOST_FILES]
 
 
-def _diagnosis(client: Client, job_id: str, task_id: str, origin: Origin) -> str | None:
+def _diagnosis(client: Client, job: Json, task_id: str, origin: Origin) -> str | None:
+    job_id = job["id"]
     with ignoring("TaskNotFound"):
         tries = queries.tries(client, job_id, task_id)
         if not tries or tries[-1].get("result") != TryResult.FAILED:
@@ -49,7 +50,7 @@ def _diagnosis(client: Client, job_id: str, task_id: str, origin: Origin) -> str
         errors = [failure.get("message", ""), executions.detail(failure, "StderrTail"), tries[-1].get("stderrTail")]
         task = client.get(route("jobs", job_id, "tasks", task_id), {"$select": "commandLine"})
         mentions = _mentioned(task.get("commandLine", ""), "\n".join(filter(None, errors)))
-        return next(filter(None, (_not_shipped(path, origin, job_id) for path in islice(mentions, _MOST_WORDS))), None)
+        return next(filter(None, (_not_shipped(path, origin, job) for path in islice(mentions, _MOST_WORDS))), None)
     return None
 
 
@@ -66,17 +67,18 @@ def _mentioned(command_line: str, errors: str) -> Iterator[str]:
         yield from (word, word.partition("=")[2])
 
 
-def _not_shipped(mention: str, origin: Origin, job_id: str) -> str | None:
+def _not_shipped(mention: str, origin: Origin, job: Json) -> str | None:
     path = PurePosixPath(os.path.normpath(mention or "."))
     if path.is_absolute() or not path.name or path.name == "..":
         return None
     if origin.files is None:
         if not _is_here(origin, origin.folder, path):
             return None
-        return (
-            f"{path} exists here, but was not shipped: the task started in an empty directory. "
-            "To ship the folder, add `--files .` to the command, or `files: .` to the job file."
-        )
+        advice = "To ship the folder, add `--files .` to the command, or `files: .` to the job file."
+        if job.get("run", {}).get("outputs") == ["."]:
+            # With --files, only what --output names comes back.
+            advice = "To ship the folder and get back what is written, run it with `--files . --output .`"
+        return f"{path} exists here, but was not shipped: the task started in an empty directory. {advice}"
     if path.parts[0] == "..":
         if not _is_here(origin, origin.files, path):
             return None
@@ -87,7 +89,7 @@ def _not_shipped(mention: str, origin: Origin, job_id: str) -> str | None:
             sentence = f"{path} was not shipped ({reason})."
             if origin.is_local and reason in _OVERRIDABLE:
                 shown = shlex.quote(os.path.relpath(os.path.join(origin.files, path)))
-                sentence += f" `batchyard retry {job_id} --ship {shown}` sends it."
+                sentence += f" `batchyard retry {job['id']} --ship {shown}` sends it."
             return sentence
     return None
 

@@ -1,5 +1,6 @@
 """Says why a task waits or why it failed."""
 
+from collections.abc import Iterable
 from functools import partial
 from itertools import chain, islice
 
@@ -131,11 +132,11 @@ def _why(state: State, job: Job, task: TaskRecord) -> Reason:
         names = (directories.host_of(each) + " (out of reach)" * (not each.connected) for each in machines[:_SAMPLES])
         return Reason("MovingDirectory", f"The task waits for its files to be copied from {', '.join(names)}.")
     if task.gang is not None and task.gang.members:
-        return _where_gang_is(job, task, task.gang)
+        return _where_gang_is(state, job, task, task.gang)
     if task.key in job.placed and job.placed[task.key].kind is OrderKind.UPLOAD:
         return Reason("Uploading", f"The task has ended, and its output files are being uploaded from {task.node_id}.")
     if task.state is TaskState.RUNNING:
-        return Reason("Running", f"The task is running on {task.node_id}.")
+        return Reason("Running", f"The task is running on {task.node_id}.{_out_of_reach(state, [task.node_id])}")
     if task.state is TaskState.PREPARING:
         return Reason("Preparing", f"The task waits for job preparation on {task.node_id}.")
     if job.has_ended:
@@ -151,7 +152,21 @@ def _why(state: State, job: Job, task: TaskRecord) -> Reason:
     return why_not_placed(state, job, task)
 
 
-def _where_gang_is(job: Job, task: TaskRecord, gang: GangRecord) -> Reason:
+def _out_of_reach(state: State, node_ids: Iterable[str | None]) -> str:
+    """Sentences on the first of these nodes' machines that cannot be heard, if there is one."""
+    machines = (state.nodes[node_id].machine for node_id in node_ids if node_id in state.nodes)
+    if (machine := next((each for each in machines if not each.connected), None)) is None:
+        return ""
+    if not state.settings.is_cluster:
+        return " Its agent is out of reach."
+    length = f", {seconds:g} seconds after it was last renewed" if (seconds := machine.record.lease_seconds) else ""
+    return (
+        f" Its machine, {directories.host_of(machine)}, is out of reach."
+        f" Unless that returns, the task is requeued once the machine's lease has ended{length}."
+    )
+
+
+def _where_gang_is(state: State, job: Job, task: TaskRecord, gang: GangRecord) -> Reason:
     nodes = list(dict.fromkeys(member.node_id for member in gang.members))
     if task.state is TaskState.PREPARING:
         nodes = [node_id for node_id in nodes if job.job_nodes[node_id].record.readiness is not Readiness.PREPARED]
@@ -160,4 +175,4 @@ def _where_gang_is(job: Job, task: TaskRecord, gang: GangRecord) -> Reason:
         return Reason("Preparing", f"The gang waits for job preparation on {places}.")
     if gang.phase is GangPhase.UPLOADING:
         return Reason("Uploading", f"The gang has ended, and its output files are being uploaded from {places}.")
-    return Reason("Running", f"Attempt {gang.attempt} of the gang is running on {places}.")
+    return Reason("Running", f"Attempt {gang.attempt} of the gang is running on {places}.{_out_of_reach(state, nodes)}")

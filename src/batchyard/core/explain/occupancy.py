@@ -63,6 +63,7 @@ def _info(state: State, machine: Machine) -> MachineInfo:
         memory_enforcement=record.memory_enforcement or None,
         save_failure=machine.saves.failure.message if machine.saves.failure else None,
         reserved=usage.reserved,
+        drained=record.is_drained,
         nodes=tuple(
             MachineNode(pool_id=node.pool.spec.id, node_id=node.id, drained=not node.record.scheduling_enabled)
             for node in machine.nodes.values()

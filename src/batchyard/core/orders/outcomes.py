@@ -122,6 +122,11 @@ def stopped(report: Finished, reason: StopReason) -> Outcome:
     return Outcome(report, _failure(ENDED, _ENDED_BECAUSE[reason]), reason)
 
 
+def lost_with_machine(outcome: Outcome, host: str) -> Outcome:
+    failure = _failure(ENDED, f"The task was ended because its machine, {host}, was lost.")
+    return Outcome(outcome.report, failure, StopReason.INTERRUPTED)
+
+
 def failure_of(upload: OrderRecord, report: Uploaded) -> Failure | None:
     return _failure(ENDED, _ENDED_BECAUSE[upload.stop or StopReason.INTERRUPTED]) if report.stopped else report.failure
 

@@ -62,6 +62,7 @@ def allocate(state: State, pool: Pool, machine: Machine, *, dedicated: bool) -> 
         dedicated=dedicated,
         slots=machine.slots if pool.record.is_default else None,
         allocated=state.now,
+        scheduling_enabled=not machine.record.is_drained,
         phase=NodePhase.BOOTING,
         state=NodeState.CREATING,
         state_time=state.now,

@@ -3,7 +3,7 @@
 from batchyard.core.pools import node_lifecycle
 from batchyard.core.state import State
 from batchyard.core.state.entities import Node
-from batchyard.model.errors import BatchError
+from batchyard.model.errors import BatchError, shorten
 from batchyard.model.records import (
     NodeIntent,
     NodeState,
@@ -35,6 +35,32 @@ def start_node(state: State, pool_id: str, node_id: str) -> None:
 
 def disable_scheduling(state: State, pool_id: str, node_id: str, option: DrainOption) -> None:
     node_lifecycle.stop_tasks(state, _switch_scheduling(state, pool_id, node_id, enabled=False), option)
+
+
+def drain_node(state: State, pool_id: str, node_id: str, option: DrainOption) -> None:
+    """Unlike Batch's Disable Scheduling, it also stops the tasks of a node that is draining already."""
+    node = settled_node(state, pool_id, node_id)
+    if node.record.scheduling_enabled:
+        _switch_scheduling(state, pool_id, node_id, enabled=False)
+    node_lifecycle.stop_tasks(state, node, option)
+
+
+def drain_machine(state: State, name: str) -> None:
+    """Pools pass it over, and a node that it gets all the same starts with scheduling disabled."""
+    _switch_machine(state, name, is_drained=True)
+
+
+def undrain_machine(state: State, name: str) -> None:
+    _switch_machine(state, name, is_drained=False)
+
+
+def _switch_machine(state: State, name: str, *, is_drained: bool) -> None:
+    if (machine := state.machines.get(name)) is None:
+        raise BatchError("MachineNotFound", f"There is no machine {shorten(name)}.")
+    machine.record.is_drained = is_drained
+    state.unit_of_work.save(machine.record)
+    for pool in state.pools.values():
+        state.mark_dirty(pool)
 
 
 def enable_scheduling(state: State, pool_id: str, node_id: str) -> None:

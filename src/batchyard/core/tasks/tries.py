@@ -21,6 +21,8 @@ def finish(state: State, order: OrderRecord, report: Finished) -> None:
     if report.left_nothing:
         directories.note_stored(task, node)
     if outcome.stopped is StopReason.INTERRUPTED:
+        if node.machine.record.lost:
+            outcome = outcomes.lost_with_machine(outcome, directories.host_of(node.machine))
         task_lifecycle.end_try(state, task, outcome)
         task_lifecycle.return_to_queue(state, job, task, counted=True)
     elif may_rerun and task.memory and (memory := _more_memory(state, job, task, spec, outcome)):

@@ -32,6 +32,8 @@ class MachineRecord(Record, kw_only=True):
     lost: bool = False
     # It takes no new node, and is forgotten with its last.
     is_leaving: bool = False
+    # Set by `drain HOST`, for the nodes that it does not have yet.
+    is_drained: bool = False
 
 
 class NodeState(StrEnum):

@@ -42,6 +42,8 @@ class MachineInfo(Reply, kw_only=True, frozen=True):
     memory: int | None = None
     reserved: Reserved = Reserved()
     nodes: tuple[MachineNode, ...] = ()
+    # Whether it was drained as a whole, so that pools pass it over.
+    drained: bool = False
     # cgroup or polling.
     memory_enforcement: str | None = None
     # Why a private directory that exists only there could not be copied to storage.

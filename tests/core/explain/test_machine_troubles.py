@@ -1,0 +1,46 @@
+"""What users are told of a cluster's machines that are full, cut off or drained."""
+
+import pytest
+
+from batchyard.core.pools import node_operations
+from batchyard.model.replies.explanations import Outlook
+from batchyard.model.sizes import GIB
+from batchyard.model.specs.runs import DEFAULT_POOL, RunSettings
+from tests.core.cluster import Cluster
+from tests.core.told import told
+
+
+@pytest.fixture
+def lab():
+    cluster = Cluster(0)
+    cluster.add_host(cores=2, memory=32 * GIB)
+    yield cluster
+    cluster.store.close()
+
+
+def submit(lab, job, *task_ids, **task):
+    lab.add_job(job, DEFAULT_POOL, run=RunSettings())
+    lab.add_tasks(*task_ids, job=job, **task)
+
+
+def test_a_running_task_says_that_its_machine_is_out_of_reach_and_when_it_is_requeued(lab):
+    submit(lab, "job", "task")
+    assert "out of reach" not in lab.why("task").message
+    (agent,) = lab.agents
+    lab.break_link(agent)
+    message = told(lab, "Running", Outlook.UNDER_WAY).message
+    assert "is out of reach. Unless that returns, the task is requeued once the machine's lease has ended" in message
+
+
+def test_the_try_of_a_lost_machine_says_that_it_was_lost(lab):
+    submit(lab, "job", "task")
+    agent = lab.lose_host(0)
+    (ended,) = lab.view.tries_of(lab.task("task"))
+    assert ended.failure.message == f"The task was ended because its machine, {agent.name}, was lost."
+
+
+def test_a_drained_machine_starts_no_task_on_a_node_that_it_gets_later(lab):
+    lab.do(node_operations.drain_machine, lab.agents[0].name)
+    lab.restart()
+    submit(lab, "job", "task")
+    told(lab, "SchedulingDisabled", Outlook.NEVER)
