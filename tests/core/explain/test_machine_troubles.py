@@ -44,3 +44,24 @@ def test_a_drained_machine_starts_no_task_on_a_node_that_it_gets_later(lab):
     lab.restart()
     submit(lab, "job", "task")
     told(lab, "SchedulingDisabled", Outlook.NEVER)
+
+
+def test_a_later_pool_passes_a_drained_machine_over_until_that_is_undone(lab):
+    big = lab.add_host(cores=8, memory=64 * GIB)
+    lab.do(node_operations.drain_machine, big.name)
+    lab.add_pool(nodes=2)
+    assert [node.machine for node in lab.view.nodes.values()] == [lab.agents[0].name]
+    lab.do(node_operations.undrain_machine, big.name)
+    assert [node.scheduling_enabled for node in lab.view.nodes.values()] == [True, True]
+
+
+def test_a_task_that_lacks_cores_on_one_machine_and_memory_on_another_is_told_of_both(lab):
+    submit(lab, "busy", "a", required_slots=2)
+    big = lab.add_host(cores=8, memory=64 * GIB)
+    submit(lab, "hog", "b", memory="60G")
+    submit(lab, "job", "first", "second", memory="20G")
+    for task in ("first", "second"):
+        message = lab.why(task).message
+        assert "Job busy holds 2 cores." in message
+        assert f"On {big.name}, slots are free, but not the rest. The task needs 20" in message
+        assert "Job hog holds 60" in message

@@ -220,6 +220,7 @@ def _why_kept(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reason | 
             # A gang's code says that it is first in line, whatever it waits for.
             return replace(lack, code="Reserving" if task.gang else lack.code, message=f"{lack.message} {message}")
         held, other = _who_holds_cores(state, job, own.claim.slots)
+        held += _lack_beside_free_slots(state, pool, job, task)
         return Reason("Reserving", message + held, remedy=remedies.more_room(pool, other))
     binding = backfill.unreserved(state, job, task).binding
     # A gang is told of its own pool's claim even with no room free, as it is behind that one.
@@ -285,8 +286,26 @@ def _why_no_room(state: State, pool: Pool, job: Job, task: TaskRecord, reasons: 
     message = f"No node of pool {pool.spec.id} has room for it yet. {_tally(list(reasons.values()))}"
     if able:
         held, holder = _who_holds_cores(state, job, able)
+        held += _lack_beside_free_slots(state, pool, job, task)
         return Reason("WaitingForSlots", message + held, remedy=remedies.more_room(pool, holder))
     return Reason("WaitingForSlots", message, remedy=f"{remedies.command('nodes', pool.spec.id)} shows their states.")
+
+
+def _lack_beside_free_slots(state: State, pool: Pool, job: Job, task: TaskRecord) -> str:
+    """Sentences on the machines that have the slots for a task, but whose memory or GPUs are taken."""
+    asked = task.resources
+    if task.gang or not asked.shared:
+        return ""
+    nodes = (node for node in pool.nodes.values() if node.is_schedulable and asked.fits(node.capacity))
+    machines = dict.fromkeys(
+        node.machine
+        for node in nodes
+        if asked.slots <= node.free.slots and not eligibility.is_foreign(state, job, node)
+    )
+    if (lack := _why_taken(state, job, task, machines)) is None:
+        return ""
+    names = ", ".join(each.record.hostname or each.record.name for each in islice(machines, _SAMPLES))
+    return f" On {names}, slots are free, but not the rest. {lack.message}"
 
 
 def _job_ahead(state: State, pool: Pool, job: Job) -> Job | None:

@@ -123,7 +123,7 @@ def choose(state: State, pool: Pool, count: int) -> list[Machine]:
     size, need = pool.spec.vm_size.casefold(), largest_request(state, pool)
     sized = [each for each in state.machines.values() if each.record.labels.get(SIZE_LABEL, "").casefold() == size]
     allowed = sized if sized or size in state.vm_sizes else state.machines.values()
-    free = (machine for machine in allowed if _can_take_node(machine, pool))
+    free = (machine for machine in allowed if _can_take_node(machine, pool) and not machine.record.is_drained)
     if state.settings.is_elastic:
         free = (machine for machine in free if need.fits(machine.capacity))
 
@@ -159,4 +159,4 @@ def _can_take_node(machine: Machine, pool: Pool) -> bool:
 
 def _is_awaited(machine: Machine, pool: Pool) -> bool:
     has_one = any(node.pool is pool and not (node.is_stranded or node.is_leaving) for node in machine.nodes.values())
-    return not (machine.connected or machine.record.is_leaving or has_one)
+    return not (machine.connected or machine.record.is_leaving or machine.record.is_drained or has_one)
