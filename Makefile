@@ -15,7 +15,7 @@ QUICK_CLIENTS := .venv-az/has-az .node-client/has-sdk
 
 .PHONY: run test test-sdk14 test-install test-mpi test-frameworks test-files test-containers test-clients
 .PHONY: test-web test-quick-clients test-cluster simulate check bench bench-soak bench-failure bench-transfer bench-cluster outside-tools
-.PHONY: test-cgroups test-slow chaos
+.PHONY: test-cgroups test-slow test-quick-frameworks chaos
 # Targets share an environment, and two pips must not write to it at once.
 .NOTPARALLEL:
 # The tests start thousands of processes, and each would compile the whole package again.
@@ -45,6 +45,9 @@ test-mpi: .venv/has-test
 
 test-frameworks: .venv-frameworks/has-frameworks
 	$(OFFLINE) $(FRAMEWORKS_BIN)/pytest tests/frameworks
+
+test-quick-frameworks: .venv-frameworks/has-frameworks
+	$(OFFLINE) $(FRAMEWORKS_BIN)/pytest tests/frameworks -m "not slow"
 
 test-files: .venv/has-test $(AZURITE)
 	$(BIN)/pytest tests/files
@@ -124,7 +127,7 @@ $(BIN)/pip $(SDK14_BIN)/pip $(FRAMEWORKS_BIN)/pip $(AZ_BIN)/pip $(AIRFLOW_BIN)/p
 
 .venv-frameworks/has-frameworks: $(REQUIREMENTS) constraints/frameworks.txt | $(FRAMEWORKS_BIN)/pip
 	$(FRAMEWORKS_BIN)/python $(INSTALL) --constraint constraints/batchyard.txt --constraint constraints/frameworks.txt \
-		--editable . pytest pytest-timeout tensorflow-cpu jax torch
+		--editable . pytest pytest-timeout tensorflow-cpu jax torch transformers accelerate lightning
 	@touch $@
 
 .venv-peers/has-peers: constraints/peers.txt | $(PEERS_BIN)/pip
