@@ -60,7 +60,8 @@ class _StoredFinished(Finished, tag="Finished", frozen=True, kw_only=True):
         kind: type[AnyResult] = (
             PortsFound if self.ports else Probed if self.outputs else Uploaded if self.files else Finished
         )
-        return kind(**{name: getattr(self, name) for name in kind.__struct_fields__})
+        # A field that a kind has gained since then takes its default.
+        return kind(**{name: getattr(self, name) for name in kind.__struct_fields__ if hasattr(self, name)})
 
 
 _Bookkeeping: TypeAlias = AgentStarted | SessionStarted | SessionEnded | Confirm
