@@ -90,6 +90,9 @@ class Generator:
         names = names | {"task": self._choose(["done", "waiting", "failed", "gang"][: 3 + (method == "GET")])}
         if is_parked := handler in (tasks.add_task, tasks.add_tasks) and self._chance(0.8):
             names["job"] = PARKED
+        if handler is results.commit_stored and self._chance(0.8):
+            # The body names this one's key.
+            names["task"] = "done"
         body = self._body(method, handler, names, is_parked)
         odd = 0 if plain else 0.15 if body_kind(handler) else 0.6
         path = SEGMENT.sub(lambda match: self._segment(match[1], names[match[1]], odd / 3), route)
@@ -135,8 +138,7 @@ class Generator:
 
     def _body(self, method, handler, names, is_parked):
         if handler is results.commit_stored:
-            entry = {"path": self._choose(WORDS), "kind": self._choose(["file", "folder", "link"]), "isOutput": True}
-            return self._damaged(as_json({"generation": 0, "rank": 0, "entries": [entry]}))
+            return self._damaged(as_json(self._directory(names["task_key"])))
         if (kind := body_kind(handler)) is None:
             return self._damaged(zip_of({"a/b": "c" * 99, "é": ""})) if method == "PUT" else b""
         documents = Documents(self._random, self._hints(names))
@@ -149,6 +151,12 @@ class Generator:
                 [content[:-1], content + b"\xff", b"\xef\xbb\xbf" + content, b'{"\xed\xa0\x80":1}', b""]
             )
         return content
+
+    def _directory(self, task_key):
+        kind = self._choose(["file", "folder", "link"])
+        entry = {"path": self._choose(WORDS), "kind": kind, "isOutput": True, "version": "ab"}
+        place = {"task": task_key, "generation": self._choose([0, 1]), "rank": 0, "number": self._choose([0, 1, 2])}
+        return place | {"isSaved": self._chance(0.5), "isWhole": self._chance(0.5), "entries": [entry]}
 
     def _damaged(self, content):
         changed = bytearray(content)

@@ -70,7 +70,9 @@ class Scene:
     def _job_of_run(self, pool):
         job = self._job(pool, "touch out", run={"outputs": ["out"]})["job"]
         wait_for(lambda: self._caller.ok("GET", f"/jobs/{job}/tasks/done").json["state"] == "completed", 60)
-        return {"job": job, "machine": "local", "generation": "0", "rank": "0", "path": "out"}
+        (stored,) = self._caller.ok("GET", f"{OWN}/jobs/{job}/tasks/done/stored").json["value"]
+        names = {"job": job, "machine": "local", "generation": "0", "rank": "0", "path": "out"}
+        return names | {"task_key": stored["task"]}
 
     def _terminal(self):
         """It has output, so that no read waits."""
