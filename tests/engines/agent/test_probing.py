@@ -33,8 +33,11 @@ def test_the_last_line_is_found_in_whatever_was_written(machine):
 
 @pytest.mark.parametrize("later", ["stdout", "stderr"])
 def test_the_file_that_was_written_later_counts(machine, later):
-    machine.run("echo stdout; echo stderr >&2; touch -d @1000 ../std*.txt")
-    os.utime(machine.root / TASK / f"{later}.txt", (2000, 2000))
+    machine.run("echo stdout; echo stderr >&2")
+    # The task cannot set these times, as its shim may copy the output to the files afterwards.
+    for stream in ("stdout", "stderr"):
+        time = 2000 if stream == later else 1000
+        os.utime(machine.root / TASK / f"{stream}.txt", (time, time))
     assert probe(machine, TASK).outputs == (LastOutput(time=2000 * SECOND, line=later),)
 
 
