@@ -257,6 +257,22 @@ def test_a_gangs_directories_agree_by_one_rule_wherever_they_lie(task, machines)
     assert task.collect(".") == {"c2": "3\n", "shared": "2\n", "log": "zero\n", "member-1/log": "one\n"}
 
 
+@pytest.mark.parametrize("machines", ["aa aa", "ab ab", "ab ba", "ab cc"])
+def test_the_folders_of_a_gangs_checkpoints_keep_their_order_in_time(task, machines):
+    task.is_gang = True
+    first, second = (dict(enumerate(each)) for each in machines.split())
+    task.begin(first)
+    task.run("for n in 8 12; do mkdir c$n; touch c$n/model; touch -d @$n c$n; done")
+    task.run("for n in 4 8 12; do mkdir c$n; touch c$n/rng; touch -d @$n c$n; done", 1)
+    task.begin(second)
+    for rank in (0, 1):
+        assert {each.name: each.stat().st_mtime for each in task.working(rank).iterdir()} == {
+            "c4": 4,
+            "c8": 8,
+            "c12": 12,
+        }
+
+
 def test_a_rank_that_shared_a_directory_for_a_try_gets_its_own_file_back(task):
     task.is_gang = True
     task.begin({0: "a", 1: "b"})

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from batchyard.agent.files.copying import Copier
-from batchyard.agent.private.contents import Contents, Stamp, open_parent, remove
+from batchyard.agent.private.contents import Contents, Stamp, date_folders, open_parent, remove
 from batchyard.agent.private.manifest import Survey
 from batchyard.agent.private.workspace import ranks_in
 from batchyard.host.descriptors import Descriptor, make_accessible
@@ -34,6 +34,7 @@ def carry(folder: Descriptor, private: PrivateDirectory, number: int, copier: Co
             if survey.rank in private.ranks:
                 _fill(folder, survey, surveys, copier)
         for survey in behind:
+            _restore_folder_times(survey)
             _record_origins(survey, number)
     finally:
         # After a stop or a fault too, as a copy that is not recorded would pass for the member's own.
@@ -111,7 +112,7 @@ def _copy(folder: Descriptor, source: Descriptor, target: Descriptor, path: str,
         make_accessible(parent)
         if stamp.kind is Kind.FOLDER:
             os.close(copier.make_folder(parent, name, stamp.mode))
-            return Stamp.of(parent, name)
+            return Stamp.of(parent, name)._replace(modified=stamp.modified)
         remove(folder, [_PARTIAL])
         with open_parent(source, path)[0] as theirs:
             copier.copy_leaf(theirs, name, folder, _PARTIAL)
@@ -119,6 +120,12 @@ def _copy(folder: Descriptor, source: Descriptor, target: Descriptor, path: str,
         os.utime(_PARTIAL, ns=(stamp.modified, stamp.modified), dir_fd=folder, follow_symlinks=False)
         os.rename(_PARTIAL, name, src_dir_fd=folder, dst_dir_fd=parent)
         return Stamp.of(parent, name)
+
+
+def _restore_folder_times(survey: Survey) -> None:
+    if times := {path: stamp.modified for path, stamp in survey.written.items() if stamp.kind is Kind.FOLDER}:
+        with survey.open() as working:
+            date_folders(working, times)
 
 
 def _record_origins(survey: Survey, number: int) -> None:

@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple, Self, TypeAlias
 
@@ -110,6 +110,16 @@ def move_in(source: Descriptor, target: Descriptor, *, overwrite: bool = False) 
                 move_in(inner_source, inner_target, overwrite=overwrite)
         elif overwrite and not is_folder and not meets_folder:
             os.rename(name, name, src_dir_fd=source, dst_dir_fd=target)
+
+
+def date_folders(root: Descriptor, times: Mapping[str, int]) -> None:
+    """To fill a folder changes its time, by which programs such as Trainer choose the checkpoints to delete."""
+    for path, modified in times.items():
+        # A folder that is closed to us, or another user's, is no reason to fail the task.
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            folder, name = open_parent(root, path)
+            with folder:
+                os.utime(name, ns=(modified, modified), dir_fd=folder, follow_symlinks=False)
 
 
 def _names(folder: Descriptor) -> list[str]:

@@ -14,13 +14,13 @@ from msgspec.structs import replace
 
 from batchyard.agent.files.copying import in_thread
 from batchyard.agent.private.carry import current_contents
-from batchyard.agent.private.contents import move_in, remove, scan
+from batchyard.agent.private.contents import date_folders, move_in, remove, scan
 from batchyard.agent.private.manifest import Survey
 from batchyard.agent.private.selection import describe, versioned
 from batchyard.agent.private.workspace import Workspace, manifest_name, ranks_in, working_name
 from batchyard.agent.process.transfers import TransferRunner
 from batchyard.host.descriptors import Descriptor
-from batchyard.model.protocol.directories import Directory, saved_files, task_route
+from batchyard.model.protocol.directories import Directory, Kind, saved_files, task_route
 from batchyard.model.protocol.messages import PrivateDirectory, Save
 from batchyard.model.protocol.transfers import SaveDirectory
 
@@ -62,6 +62,8 @@ def take_restored(survey: Survey, incoming: Descriptor, restored: Directory, num
             [*survey.untouched, *(each for each in survey.written if survey.version(each) != versions.get(each))],
         )
         move_in(incoming, working, overwrite=True)
+        folders = (entry for entry in entries if entry.kind is Kind.FOLDER)
+        date_folders(working, {entry.path: entry.modified for entry in folders if entry.modified is not None})
         found = scan(working)
     manifest = survey.manifest
     manifest.seen = {path: stamp for path, stamp in found.items() if path in versions}
