@@ -43,7 +43,10 @@ test-install: .venv/has-test
 test-mpi: .venv/has-test
 	$(BIN)/pytest tests/mpi
 
+# The Hugging Face example's model is fetched first, as the tests have no route out.
 test-frameworks: .venv-frameworks/has-frameworks
+	$(FRAMEWORKS_BIN)/hf download --quiet sentence-transformers/all-MiniLM-L6-v2 \
+		config.json model.safetensors tokenizer.json tokenizer_config.json special_tokens_map.json vocab.txt
 	$(OFFLINE) $(FRAMEWORKS_BIN)/pytest tests/frameworks
 
 test-quick-frameworks: .venv-frameworks/has-frameworks

@@ -17,7 +17,10 @@ NOT_CODE = ("text", "mermaid")
 # A block of code is run by test_pages.py unless it is listed here, by its page and some of its words.
 # A suite named here has a test_manual.py that runs the block.
 ELSEWHERE = {
-    "frameworks": [("docs/guides/training.md", "--framework jax"), ("docs/guides/training.md", "framework: jax")],
+    "frameworks": [
+        ("docs/guides/training.md", "--cwd examples/pytorch"),
+        ("docs/guides/training.md", "framework: jax"),
+    ],
     "containers": [("docs/reference/nodes.md", "containerSettings"), ("docs/reference/nodes.md", "--task-user")],
     "cluster": [
         ("docs/guides/cluster.md", "batchyard serve --engine ray --host 10.0.0.1\n"),

@@ -1,4 +1,4 @@
-"""Each example, run as its job file says. The scripts compare their weights with one process's."""
+"""Each example, run as its job file says. Most scripts compare their weights with one process's."""
 
 import os
 import re
@@ -19,18 +19,14 @@ SPEAKERS = {
     "tensorflow/evaluator.yaml": ["evaluator 0", "worker 0 of 2", "worker 1 of 2"],
     "tensorflow/parameter-server.yaml": ["chief, with weights on /job:ps/replica:0/task:0/device:CPU:0"],
 }
+FINE_TUNING = "huggingface/job.yaml"
 
 
-def test_every_example_with_a_gang_is_listed_here():
-    files = (file for file in ROOT.glob("examples/*/*.yaml") if "framework:" in file.read_text())
-    assert {str(file.relative_to(ROOT / "examples")) for file in files} == set(SPEAKERS)
-
-
-@pytest.mark.parametrize("example", SPEAKERS)
-def test_the_example_learns_what_one_process_does(example, tmp_path):
+def run_example(example, folder, *flags, **variables):
+    """Return the standard output and error of a run that succeeds."""
     # Tasks take the submitter's PATH, so this is their python3.
-    environment = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "TMPDIR": str(tmp_path)}
-    command = [sys.executable, "-m", "batchyard", "run", "--data", tmp_path / "data", f"examples/{example}"]
+    environment = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "TMPDIR": str(folder), **variables}
+    command = [sys.executable, "-m", "batchyard", "run", "--data", folder / "data", *flags, f"examples/{example}"]
     with subprocess.Popen(
         command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as run:
@@ -38,9 +34,35 @@ def test_the_example_learns_what_one_process_does(example, tmp_path):
             output, errors = run.communicate()
         finally:
             run.kill()
-            stop_background(tmp_path / "data")
+            stop_background(folder / "data")
 
     assert run.returncode == 0, errors
+    return output, errors
+
+
+def test_every_example_with_a_gang_is_listed_here():
+    files = (file for file in ROOT.glob("examples/*/*.yaml") if "framework:" in file.read_text())
+    assert {str(file.relative_to(ROOT / "examples")) for file in files} == {*SPEAKERS, FINE_TUNING}
+
+
+@pytest.mark.parametrize("example", SPEAKERS)
+def test_the_example_learns_what_one_process_does(example, tmp_path):
+    output, _ = run_example(example, tmp_path)
     reports = re.findall(r"^\[.*?\] (.+): loss (\S+) -> (\S+), as in one process$", output, re.MULTILINE)
     assert sorted(speaker for speaker, _, _ in reports) == SPEAKERS[example]
     assert all(float(after) < float(before) / 5 for _, before, after in reports)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_the_fine_tuning_example_is_killed_and_resumes(tmp_path):
+    """It needs its model in Hugging Face's cache, where `make test-frameworks` puts it."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    flags = "--output-dir", tmp_path / "outputs"
+    output, errors = run_example(FINE_TUNING, tmp_path, *flags, HF_HUB_CACHE=HF_HUB_CACHE, HF_HUB_OFFLINE="1")
+    assert "/job:worker/task:1" in errors.partition("Try 1 of task train failed")[2].partition("\n")[0], errors
+    assert sorted(re.findall(r"rank (\d) of 2 starts from checkpoints/checkpoint-20\b", output)) == ["0", "1"], output
+    assert float(re.search(r"accuracy on new words: (\d\.\d+)", output)[1]) >= 0.9, output
+    (model,) = (tmp_path / "outputs").glob("*/train/*")
+    assert {"config.json", "model.safetensors", "tokenizer.json"} <= {file.name for file in model.iterdir()}

@@ -1,0 +1,102 @@
+"""Fine-tunes MiniLM to tell praise from complaints, and resumes from its last checkpoint if there is one.
+
+Nothing here is specific to Batchyard, so it also runs under `torchrun --nproc-per-node 2 --max-restarts 1`.
+"""
+
+import argparse
+import itertools
+import os
+import random
+import signal
+from pathlib import Path
+
+import torch
+import transformers
+
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+THINGS = ["film", "meal", "hotel", "book", "concert", "lecture", "flight", "game"]
+FORMS = ["The {thing} was {word}.", "What a {word} {thing}!", "I found the {thing} rather {word}."]
+# By label. The model is tested on words that it was not trained on.
+TRAINING_WORDS = [["bad", "dull", "terrible", "poor", "nasty"], ["good", "lovely", "superb", "great", "charming"]]
+TEST_WORDS = [["horrible", "boring", "dreadful"], ["wonderful", "delightful", "fantastic"]]
+
+
+def reviews(tokenizer, words):
+    rows = [
+        {**tokenizer(form.format(thing=thing, word=word)), "label": label}
+        for label, thing, form in itertools.product((0, 1), THINGS, FORMS)
+        for word in words[label]
+    ]
+    random.Random(0).shuffle(rows)
+    return rows
+
+
+def last_whole_checkpoint(arguments):
+    """Trainer's own `get_last_checkpoint` would also pick one that a kill left half written."""
+    size = arguments.world_size
+    states = [f"rng_state_{rank}.pth" for rank in range(size)] if size > 1 else ["rng_state.pth"]
+    # Each process writes its random state, and rank 0 writes trainer_state.json after all its other files.
+    whole = [
+        folder
+        for folder in Path(arguments.output_dir).glob("checkpoint-*")
+        if all((folder / name).exists() and (folder / name).stat().st_size for name in [*states, "trainer_state.json"])
+    ]
+    return max(map(str, whole), key=lambda name: int(name.rpartition("-")[2]), default=None)
+
+
+class Kill(transformers.TrainerCallback):
+    """Plays the out-of-memory killer, in the first try only."""
+
+    def __init__(self, step):
+        self.step = step if os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") == "0" else None
+
+    def on_step_end(self, args, state, control, **_):
+        if state.global_step == self.step and args.process_index == args.world_size - 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+def accuracy(prediction):
+    return {"accuracy": (prediction.predictions.argmax(-1) == prediction.label_ids).mean()}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kill-at-step", type=int, help="kill the last rank at this step of the first try")
+    kill = Kill(parser.parse_args().kill_at_step)
+
+    arguments = transformers.TrainingArguments(
+        "checkpoints",
+        max_steps=40,
+        save_steps=20,
+        save_total_limit=2,
+        logging_steps=10,
+        per_device_train_batch_size=8,
+        use_cpu=not torch.cuda.is_available(),
+        ddp_find_unused_parameters=False,
+        disable_tqdm=True,
+    )
+    transformers.set_seed(0)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    trainer = transformers.Trainer(
+        transformers.AutoModelForSequenceClassification.from_pretrained(MODEL, num_labels=2),
+        arguments,
+        train_dataset=reviews(tokenizer, TRAINING_WORDS),
+        processing_class=tokenizer,
+        compute_metrics=accuracy,
+        callbacks=[kill],
+    )
+    checkpoint = last_whole_checkpoint(arguments)
+    print(f"rank {arguments.process_index} of {arguments.world_size} starts from {checkpoint or MODEL}")
+    trainer.train(resume_from_checkpoint=checkpoint)
+    trainer.save_model("model")
+
+    metrics = trainer.predict(reviews(tokenizer, TEST_WORDS)).metrics
+    if trainer.is_world_process_zero():
+        print(f"accuracy on new words: {metrics['test_accuracy']:.2f}")
+    if torch.distributed.is_initialized():
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
