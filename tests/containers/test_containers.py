@@ -1,4 +1,5 @@
 import os
+import shlex
 import signal
 
 import pytest
@@ -61,6 +62,34 @@ def test_gang_members_share_the_hosts_network(scene):
     job = scene.job(scene.pool(slots=2))
     assert job.run(gang("g", "readlink /proc/self/ns/net", **inside())).exit_code == 0
     assert job.outputs("g") == [os.readlink("/proc/self/ns/net") + "\n"] * 2
+
+
+@pytest.mark.parametrize("options", [None, "--shm-size=1g"])
+def test_gang_members_share_a_large_dev_shm_that_no_other_task_sees(scene, options):
+    before = set(os.listdir("/dev/shm"))
+    job = scene.job(scene.pool(slots=4))
+    # NCCL takes ranks for neighbours if their host names and the devices of their /dev/shm are equal.
+    script = """set -e; cd /dev/shm; busybox dd if=/dev/zero of=$BATCHYARD_RANK bs=1M count=40 2>/dev/null
+        until [ -e 0 -a -e 1 ]; do sleep 0.05; done; busybox hostname; busybox stat -c %d .
+        touch $AZ_BATCH_NODE_SHARED_DIR/met; until [ -e $AZ_BATCH_NODE_SHARED_DIR/seen ]; do sleep 0.05; done"""
+    job.add(gang("g", script, **inside(options)))
+    look = "cd $AZ_BATCH_NODE_SHARED_DIR; until [ -e met ]; do sleep 0.05; done; ls /dev/shm; touch seen"
+    assert job.run(gang("other", look, **inside())).exit_code == 0
+    assert job.outputs("other") == ["", ""]
+    assert job.finished("g").exit_code == 0
+    assert job.outputs("g") == [f"{os.uname().nodename}\n{os.stat('/dev/shm').st_dev}\n"] * 2
+    assert not [name for name in set(os.listdir("/dev/shm")) - before if name.startswith("batchyard-")]
+
+
+def test_a_program_under_a_shell_hears_of_a_stop_and_has_its_gang_s_grace(scene):
+    job = scene.job(scene.pool(slots=2))
+    saver = "trap 'sleep 3 && echo saved; exit 0' TERM; echo started; while :; do sleep 0.05; done"
+    job.add(gang("g", f"sh -c {shlex.quote(saver)}; exit $?", options={"gracePeriod": "PT1M"}, **inside()))
+    job.wait_task("g", "running")
+    wait_for(lambda: job.outputs("g") == ["started\n"] * 2)
+    job.terminate().result()
+    assert job.finished("g").failure_info.code == "TaskEnded"
+    assert job.outputs("g") == ["started\nsaved\n"] * 2
 
 
 @pytest.mark.parametrize(

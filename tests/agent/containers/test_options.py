@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from batchyard.agent.containers.options import create_options, variable_options
+from batchyard.agent.containers.options import create_options, shares_memory, variable_options
 from batchyard.agent.containers.runtimes import Runtime
 from batchyard.agent.errors import RefusalError
 from batchyard.agent.launch.environment import LaunchPaths
@@ -41,6 +41,20 @@ def test_gpus_are_numbered_as_the_container_sees_them(tmp_path):
     assert "CUDA_VISIBLE_DEVICES=0,1\n" in (tmp_path / "variables").read_text()
 
 
+def test_a_member_is_granted_its_gang_s_gpus_and_sees_its_own(tmp_path):
+    assert '--gpus="device=10,2,5"' in options_for("docker", devices=("10",), gang_devices=("10", "2", "5"))
+    variable_options(tmp_path, {"CUDA_VISIBLE_DEVICES": "10"}, ("10", "2", "5"))
+    assert "CUDA_VISIBLE_DEVICES=2\n" in (tmp_path / "variables").read_text()
+
+
+@pytest.mark.parametrize(
+    ("theirs", "shares"), [(None, True), ("--shm-size=8g", True), ("--ipc host", False), ("-v /big:/dev/shm", False)]
+)
+def test_a_member_s_own_dev_shm_takes_the_place_of_its_gang_s(theirs, shares):
+    container = ContainerSettings(image_name="x", container_run_options=theirs)
+    assert shares_memory(SimpleNamespace(container=container, is_member=True)) is shares
+
+
 def test_no_variable_of_a_task_steers_the_runtime(tmp_path):
     assert variable_options(tmp_path, {"DOCKER_HOST": "one line"}, ())[1] == {}
     with pytest.raises(RefusalError, match="DOCKER_HOST"):
@@ -49,7 +63,7 @@ def test_no_variable_of_a_task_steers_the_runtime(tmp_path):
 
 @pytest.mark.parametrize(("devices", "granted"), [((), "void"), (("2", "5"), "2,5")])
 def test_nvidias_own_variable_grants_only_the_allocation(tmp_path, devices, granted):
-    variable_options(tmp_path, {"NVIDIA_VISIBLE_DEVICES": "all"}, devices)
+    variable_options(tmp_path, GPUS | {"NVIDIA_VISIBLE_DEVICES": "all"}, devices)
     lines = (tmp_path / "variables").read_text().split()
     assert [line for line in lines if line.startswith("NVIDIA")] == [f"NVIDIA_VISIBLE_DEVICES={granted}"]
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from batchyard.agent.containers.runtimes import DOCKER, Runtime
 from batchyard.agent.containers.selinux import Labelling, choose_labelling
+from batchyard.agent.containers.shared_memory import SHARED_MEMORY
 from batchyard.agent.errors import RefusalError
 from batchyard.agent.files.users import User
 from batchyard.agent.launch.environment import LaunchPaths
@@ -26,7 +27,9 @@ _LEAST_MEMORY = 6 * 1024 * 1024
 _RUNTIME_PREFIXES = ("LD_", "DOCKER_", "CONTAINER", "REGISTRY_", "XDG_")
 
 
-def create_options(runtime: Runtime, launch: Launch, paths: LaunchPaths, user: User | None) -> list[str]:
+def create_options(
+    runtime: Runtime, launch: Launch, paths: LaunchPaths, user: User | None, shared_memory: Path | None = None
+) -> list[str]:
     """The task's own options come after ours, so that they win."""
     settings = launch.container
     assert settings is not None
@@ -39,24 +42,39 @@ def create_options(runtime: Runtime, launch: Launch, paths: LaunchPaths, user: U
     if working != f"{paths.task}/{layout.WORKING}":
         # The user's folder or a private directory. It keeps its owner.
         mounts[working] = False
-    labelling = choose_labelling(mounts, in_place=bool(launch.cwd))
+    sources = [*mounts, str(shared_memory)] if shared_memory else mounts
+    labelling = choose_labelling(sources, in_place=bool(launch.cwd))
     if labelling is Labelling.UNCONFINED and not _has_own_label(theirs):
         options.append("--security-opt=label=disable")
     relabel = labelling is Labelling.RELABEL and not _has_own_label(theirs)
     options += [_mount_option(path, read_only=read_only, relabel=relabel) for path, read_only in mounts.items()]
+    if shared_memory:
+        options.append(f"--volume={shared_memory}:{SHARED_MEMORY}:rw{',z' if relabel else ''}")
     is_mounted = any(f"{working}/".startswith(f"{path}/") for path in mounts)
     if is_mounted and settings.working_directory is not WorkingDirectory.IMAGE:
         options.append(f"--workdir={working}")
     # Members listen on the ports that were found for them on the host.
     if launch.is_member and not any(option.partition("=")[0] in ("--net", "--network") for option in theirs):
         options.append("--network=host")
-    if gpus := launch.devices:
+    if gpus := granted_devices(launch):
         if runtime.name == DOCKER:
             options.append(f'--gpus="device={",".join(gpus)}"')
         else:
             options += [f"--device=nvidia.com/gpu={gpu}" for gpu in gpus]
     # The agent keeps the grace itself, and removes the container only after it has looked at it.
     return [*options, *theirs, "--stop-timeout=0", "--rm=false", "--restart=no"]
+
+
+def granted_devices(launch: Launch) -> tuple[str, ...]:
+    """NCCL reaches a peer's GPU directly only if the container has that device too."""
+    return launch.gang_devices or launch.devices
+
+
+def shares_memory(launch: Launch) -> bool:
+    """Whether it gets its gang's /dev/shm, which it does unless its own options say where that comes from."""
+    assert launch.container is not None
+    theirs = launch.container.container_run_options or ""
+    return launch.is_member and re.search(rf"--ipc\b|{SHARED_MEMORY}(?![\w/])", theirs) is None
 
 
 def cgroup_limit(runtime: Runtime, launch: Launch) -> int:
@@ -78,8 +96,10 @@ def variable_options(
     # Where NVIDIA's runtime is the default, this variable grants devices, and CUDA's images set it to "all".
     environment = {**environment, "NVIDIA_VISIBLE_DEVICES": ",".join(devices) or "void"}
     if devices:
-        # A container numbers the devices that it is given from 0.
-        environment = {**environment, "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(len(devices))))}
+        # A container numbers the devices that it is given from 0, in the machine's order. A UUID holds anywhere.
+        numbers = {device: str(number) for number, device in enumerate(sorted(filter(str.isdecimal, devices), key=int))}
+        visible = environment["CUDA_VISIBLE_DEVICES"].split(",")
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(numbers.get(device, device) for device in visible)
     lines, passed = [], {}
     for name, value in environment.items():
         line = os.fsencode(f"{name}={value}")

@@ -9,12 +9,13 @@ import logging
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from batchyard.agent.containers.options import create_options, variable_options
+from batchyard.agent.containers.options import create_options, granted_devices, shares_memory, variable_options
 from batchyard.agent.containers.registries import write_credentials
 from batchyard.agent.containers.runtimes import COMMAND_SECONDS, DOCKER, PODMAN, Runtime, RuntimeFinder
+from batchyard.agent.containers.shared_memory import SharedMemory
 from batchyard.agent.containers.terminals import RunningContainer, terminal_options
 from batchyard.agent.containers.waiting import wait_for_container
 from batchyard.agent.errors import RefusalError, directory_failure
@@ -47,6 +48,7 @@ class ContainerRunner:
         self._supervisor = supervisor
         self._environments = environments
         self._finder = RuntimeFinder(supervisor)
+        self._shared_memory = SharedMemory(path)
         self._removals = asyncio.Semaphore(_MOST_REMOVALS)
 
     async def sweep(self) -> None:
@@ -56,6 +58,7 @@ class ContainerRunner:
                 for name in (DOCKER, PODMAN):
                     for private in self._path.glob(f"{name}-*"):
                         removals.create_task(self._remove(Runtime(self._supervisor, name), private))
+        self._shared_memory.sweep()
 
     async def pull(self, images: Sequence[str], registries: Sequence[Registry]) -> None:
         """Get those that the machine lacks. Raises RefusalError."""
@@ -74,11 +77,17 @@ class ContainerRunner:
 
     async def run(self, operation: Operation[Finished], launch: Launch, prepared: Prepared) -> Finished:
         """Returns when the container has been removed. Raises RefusalError."""
+        async with self._shared_memory.of_gang(launch) if shares_memory(launch) else nullcontext() as shared_memory:
+            return await self._run(operation, launch, prepared, shared_memory)
+
+    async def _run(
+        self, operation: Operation[Finished], launch: Launch, prepared: Prepared, shared_memory: Path | None
+    ) -> Finished:
         runtime = await self._finder.find()
         private = self._new_directory(runtime)
         container = None
         try:
-            container = await self._create(runtime, private, launch, prepared)
+            container = await self._create(runtime, private, launch, prepared, shared_memory)
             operation.shield()
             terminal = None
             if launch.terminal is not None:
@@ -98,17 +107,19 @@ class ContainerRunner:
             private.mkdir(mode=0o700)
         return private
 
-    async def _create(self, runtime: Runtime, private: Path, launch: Launch, prepared: Prepared) -> str:
+    async def _create(
+        self, runtime: Runtime, private: Path, launch: Launch, prepared: Prepared, shared_memory: Path | None
+    ) -> str:
         settings = launch.container
         assert settings is not None
         environment = self._environments.in_container(launch, prepared.user)
         with _filling(private):
             own = [settings.registry] if settings.registry else []
             credentials = write_credentials(private, [*launch.registries, *own])
-            variables, passed = variable_options(private, environment, launch.devices)
+            variables, passed = variable_options(private, environment, granted_devices(launch))
         options = [f"--label={_LABEL}={private.name}", *variables]
         options += terminal_options(launch.terminal) if launch.terminal else []
-        options += create_options(runtime, launch, self._environments.paths(launch), prepared.user)
+        options += create_options(runtime, launch, self._environments.paths(launch), prepared.user, shared_memory)
         created = await runtime.call(
             "create", *options, settings.image_name, *launch.arguments, variables=passed | credentials, cwd=str(private)
         )

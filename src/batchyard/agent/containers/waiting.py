@@ -15,6 +15,7 @@ from batchyard.agent.containers.terminals import attach
 from batchyard.agent.errors import RefusalError, memory_failure
 from batchyard.agent.launch.launcher import Prepared
 from batchyard.agent.launch.run import quote
+from batchyard.agent.pressure import suppress_exhaustion
 from batchyard.agent.process.operations import Operation
 from batchyard.agent.process.subprocesses import CompletedCommand, Subprocess
 from batchyard.agent.process.terminal import Terminal
@@ -124,15 +125,27 @@ def _is_here(runtime: Runtime, container: str, pid: int) -> bool:
 async def _end(runtime: Runtime, container: str, client: Subprocess, operation: Operation[Finished]) -> None:
     """SIGTERM, and SIGKILL after the grace. A container takes no signal until it has started, hence the repeats."""
     while not client.exited.done():
+        # Listed first, so that what a handler starts in order to save is spared.
+        others = [] if operation.overdue.done() else await _below_first_process(runtime, container)
         overdue = operation.overdue.done()
-        signal = "KILL" if overdue else "TERM"
-        sent = await runtime.call("kill", f"--signal={signal}", container, seconds=COMMAND_SECONDS)
+        name = "KILL" if overdue else "TERM"
+        sent = await runtime.call("kill", f"--signal={name}", container, seconds=COMMAND_SECONDS)
         if not overdue:
+            linux.signal_all([] if sent.status else others, signal.SIGTERM)
             await _first(client.exited, operation.overdue, seconds=_SIGNAL_AGAIN_SECONDS if sent.status else None)
             continue
         await _first(client.exited, seconds=_SIGNAL_AGAIN_SECONDS if sent.status else _DYING_SECONDS)
         # The removal that follows is forced.
         await client.kill()
+
+
+async def _below_first_process(runtime: Runtime, container: str) -> list[int]:
+    """A runtime signals only the first process, and a shell in that place passes nothing on."""
+    pid = (await _inspect(runtime, container)).pid
+    with suppress_exhaustion():
+        if pid and _is_here(runtime, container, pid):
+            return list(linux.Family(linux.statuses(linux.all_pids())).below(pid))
+    return []
 
 
 async def _first(

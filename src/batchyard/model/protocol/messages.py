@@ -122,6 +122,8 @@ class Launch(Message, frozen=True, kw_only=True):
     # What the scheduler holds for it, and which of the machine's GPUs those are.
     resources: Resources = Resources()
     devices: tuple[str, ...] = ()
+    # For a member in a container that has GPUs: all those of its gang on this machine.
+    gang_devices: tuple[str, ...] = ()
     # Where its job's preparation task ran, if there is one.
     preparation_directory: str = ""
     # A retry finds its directory as the last try left it; any other launch finds it empty.
