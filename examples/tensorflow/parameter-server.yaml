@@ -10,8 +10,8 @@ tasks:
     commandLine: python3 parameter_server.py
     gang:
       framework: tensorflow
-      # Workers and ps serve for ever, and are stopped when the chief is done. A ps is background by default.
+      # Workers and ps serve for ever, and are stopped when the chief is done.
       roles:
         - {name: chief, numTasks: 1}
-        - {name: worker, numTasks: 2, background: true}
+        - {name: worker, numTasks: 2}
         - {name: ps, numTasks: 1}

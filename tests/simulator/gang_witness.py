@@ -4,7 +4,7 @@ from collections import defaultdict
 from math import ceil
 
 from batchyard.model.protocol.messages import SendGangStatus, Stop
-from batchyard.model.records import OrderKind, StopReason
+from batchyard.model.records import OrderKind
 
 
 class GangWitness:
@@ -18,7 +18,7 @@ class GangWitness:
         # By run: each rank's last order that reached an agent, and the ranks that its service has accused.
         self.launches = defaultdict(dict)
         self.accused = defaultdict(set)
-        # The runs that the core has given notice of a requeue.
+        # The runs that the core has given notice of a stop.
         self.preempted = set()
         self._latest = defaultdict(int)
 
@@ -28,9 +28,8 @@ class GangWitness:
                 self.run_of[order.key] = task.key, task.gang.attempt
         for command in commands:
             is_notice = isinstance(command, SendGangStatus) and command.gang_status.preempted
-            # A job of `run` has its grace at any stop.
             is_graceful = isinstance(command, Stop) and command.graceful and command.order in view.orders
-            if is_notice or (is_graceful and view.orders[command.order].stop is StopReason.INTERRUPTED):
+            if is_notice or is_graceful:
                 self.preempted.add(self.run_of.get(command.order))
 
     def error_reported(self, order, error_report):

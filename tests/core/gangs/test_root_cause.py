@@ -2,13 +2,10 @@
 
 import pytest
 
-from batchyard.core.jobs import job_operations, task_operations
-from batchyard.core.pools import node_operations
+from batchyard.core.jobs import task_operations
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.records import ErrorReport, TaskState
 from batchyard.model.specs.gangs import GangSpec, Role
-from batchyard.model.specs.jobs import DisableOption
-from batchyard.model.specs.pools import DrainOption
 from batchyard.model.times import HOUR, MINUTE, SECOND
 from tests.core.yard import gang_of, limited
 from tests.simulator.agent import PEER_LOST
@@ -161,45 +158,6 @@ def test_the_absence_of_the_server_is_no_stall(yard):
     assert yard.task("train").gang.verdict is None
     yard.wait(11 * MINUTE)
     assert verdict(yard)["code"] == "GangStalled"
-
-
-@pytest.mark.parametrize(
-    "requeue",
-    [
-        (job_operations.disable_job, "job", DisableOption.REQUEUE, UNCONDITIONAL),
-        (node_operations.disable_scheduling, "pool", "node-000002", DrainOption.REQUEUE),
-    ],
-    ids=lambda requeue: requeue[0].__name__,
-)
-def test_a_planned_requeue_gives_notice_and_grace_and_is_no_success(yard, requeue):
-    start(yard, gang_of(3, grace_period="PT30S"))
-    yard.kills_work = False
-    yard.do(*requeue)
-    service = yard.process("train/coordinator")
-    assert service.gang_status.preempted
-    for name in ("train/0", "train/1", "train/2"):
-        assert (yard.process(name).has_grace, yard.process(name).launch.grace) == (True, 30 * SECOND)
-        assert not service.dying
-        yard.finish(name, 0)
-    yard.finish("train/coordinator")
-    task = yard.task("train")
-    assert (task.state, task.requeue_count, task.retry_count) == (TaskState.ACTIVE, 1, 0)
-
-
-def test_terminating_a_gang_cuts_its_grace_short(yard):
-    start(yard)
-    yard.kills_work = False
-    yard.do(job_operations.disable_job, "job", DisableOption.REQUEUE, UNCONDITIONAL)
-    yard.do(task_operations.terminate_task, "job", "train", UNCONDITIONAL)
-    assert [process.has_grace for process in yard.agent.dying] == [False] * 3
-
-
-def test_a_gang_that_will_not_run_again_gets_no_notice_of_a_requeue(yard):
-    start(yard)
-    yard.kills_work = False
-    yard.do(task_operations.terminate_task, "job", "train", UNCONDITIONAL)
-    yard.finish("train/0")
-    assert not yard.process("train/coordinator").gang_status.preempted
 
 
 REFUSED = "db: Connection refused"

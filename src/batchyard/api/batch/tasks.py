@@ -22,8 +22,8 @@ from batchyard.store.queries.view import View
 
 MOST_TASKS_AT_ONCE = 100
 
-# Clients do not poll after terminating a task, and expect to find it completed. This outlasts the grace before SIGKILL.
-_TERMINATION_SECONDS = 10
+# Clients do not poll after terminating a task, and expect to find it completed. This outlasts a gang's default grace.
+_TERMINATION_SECONDS = 15
 # From this version on, SDKs recognise a bulk add's statuses only in lower case. Before it, az needs capitals.
 _LOWER_CASE_STATUS_VERSION = "2025-06-01"
 

@@ -153,9 +153,10 @@ def _wind_down(attempt: Attempt, stop: StopReason | None) -> None:
             return
         attempt.enter(GangPhase.STOPPING)
     if record.phase is GangPhase.STOPPING:
-        reason, graceful = stop or StopReason.TERMINATED, attempt.has_grace and bool(alive)
+        reason, graceful = stop or StopReason.TERMINATED, attempt.is_preempted and bool(alive)
+        savers = [order for order in alive if graceful and not attempt.stops_last(order.rank)]
         # The coordination service goes last, as a member that loses it may abort before it has saved its work.
-        for order in alive or list(work):
+        for order in savers or alive or list(work):
             orders.stop(state, order, reason, graceful=graceful)
         if not work:
             attempt.enter(GangPhase.SWEEPING)

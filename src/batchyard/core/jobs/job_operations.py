@@ -11,7 +11,7 @@ from batchyard.core.state.entities import Job
 from batchyard.core.tasks import task_lifecycle
 from batchyard.model.conditions import Conditions
 from batchyard.model.errors import BatchError, PropertyError
-from batchyard.model.records import JobState, StopReason
+from batchyard.model.records import JobState, OrderKind, StopReason
 from batchyard.model.specs.jobs import DisableOption, JobPatch, JobReplacement, JobSpec, OnAllTasksComplete, PoolInfo
 from batchyard.model.specs.wire import updated
 from batchyard.model.times import Instant
@@ -116,6 +116,9 @@ def cut_grace_short(state: State, job_id: str) -> None:
     for order in (*job.task_orders.values(), *job.other_orders.values()):
         if order.stop is not None and order.graceful:
             orders.stop(state, order, order.stop)
+        elif order.stop is None and order.kind is OrderKind.MEMBER and (reason := state.gangs[order.task].stop):
+            # A background member whose turn had yet to come.
+            orders.stop(state, order, reason)
 
 
 def note_fetched(state: State, job_id: str, version: int) -> None:

@@ -1,5 +1,6 @@
 """Turns an order into the command that an agent needs to carry it out."""
 
+import math
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
 
@@ -35,6 +36,8 @@ from batchyard.model.times import SECOND, Ticks, parse_duration
 
 _PREPARED_FILES = "AZ_BATCH_JOB_PREP_WORKING_DIR"
 _SHORTEST_GANG_GRACE = 2 * SECOND
+# After SIGTERM, torchrun kills its workers when so many seconds have passed.
+_TORCHRUN_GRACE_VARIABLE, _TORCHRUN_GRACE = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT", 30 * SECOND
 _MAY_LINGER = frozenset({OrderKind.START_TASK, OrderKind.PREPARATION})
 _GANG_WORK = frozenset(
     {OrderKind.PORTS, OrderKind.PROBE, OrderKind.COORDINATOR, OrderKind.MEMBER, OrderKind.MEMBER_UPLOAD}
@@ -61,6 +64,7 @@ def command_for(state: State, order: OrderRecord, attempt: Attempt | None = None
     job = state.jobs_by_key.get(order.job)
     spec = _spec_of(state, order, node, job)
     launch = _launch(state, order, spec, spec.command_line, environments.for_process(state, order, spec))
+    launch = _tell_grace_to_launchers(launch)
     if job is not None and order.collects:
         return _collect(job, launch)
     if order.run is not None:
@@ -91,7 +95,7 @@ def private_directory(job: Job, task: TaskRecord) -> PrivateDirectory:
 
 def _gang_command(attempt: Attempt, order: OrderRecord) -> Command:
     if order.kind is OrderKind.MEMBER:
-        return _member_launch(attempt, order)
+        return _tell_grace_to_launchers(_member_launch(attempt, order))
     if order.kind is OrderKind.MEMBER_UPLOAD and attempt.record.collected:
         return _collect(attempt.job, _member_launch(attempt, order))
     if order.kind is OrderKind.MEMBER_UPLOAD:
@@ -133,6 +137,7 @@ def _member_launch(attempt: Attempt, order: OrderRecord) -> Launch:
         rank=order.rank,
         resources=part.resources,
         devices=attempt.members[order.rank].gpus,
+        gang_devices=_gang_devices(attempt, order) if launch.container and attempt.members[order.rank].gpus else (),
         directory_variables={**launch.directory_variables, "AZ_BATCH_TASK_SHARED_DIR": attempt.directory},
         resource_files=launch.resource_files if gets_files else (),
         working_files=launch.working_files if instances is None or coordinates else "",
@@ -152,6 +157,19 @@ def _member_directory(attempt: Attempt, order: OrderRecord, private: PrivateDire
     return replace(
         private, rank=attempt.directory_rank(order.rank), ranks=attempt.directory_ranks, local_ranks=local_ranks
     )
+
+
+def _gang_devices(attempt: Attempt, order: OrderRecord) -> tuple[str, ...]:
+    machine = attempt.state.nodes[order.node_id].machine
+    ranks = (rank for node, ranks in attempt.ranks_by_node.items() if node.machine is machine for rank in ranks)
+    return tuple(dict.fromkeys(gpu for rank in ranks for gpu in attempt.members[rank].gpus))
+
+
+def _tell_grace_to_launchers(launch: Launch) -> Launch:
+    if launch.grace is None or launch.grace <= _TORCHRUN_GRACE or _TORCHRUN_GRACE_VARIABLE in (launch.inherited or ()):
+        return launch
+    default = {_TORCHRUN_GRACE_VARIABLE: str(math.ceil(launch.grace / SECOND))}
+    return replace(launch, environment=default | launch.environment)
 
 
 def _gang_grace(gang: GangSpec, of_run: Ticks | None) -> Ticks:

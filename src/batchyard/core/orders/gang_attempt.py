@@ -9,7 +9,7 @@ from batchyard.core.state.gang_state import GangState
 from batchyard.model import layout
 from batchyard.model.addresses import join_host_port
 from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus, Peer
-from batchyard.model.records import MemberRecord, StopReason
+from batchyard.model.records import MemberRecord
 from batchyard.model.specs.gangs import Framework, Part
 from batchyard.model.specs.tasks import TaskSpec
 from batchyard.model.times import parse_duration
@@ -64,17 +64,15 @@ class Attempt(GangState):
 
     @property
     def is_preempted(self) -> bool:
-        """Whether it is being requeued for no fault, with all its members there to save their work."""
-        return self._is_stopped_from_outside and self.gang.stop is StopReason.INTERRUPTED
-
-    @property
-    def has_grace(self) -> bool:
-        return self.is_preempted or (self._is_stopped_from_outside and self.job.spec.run is not None)
-
-    @property
-    def _is_stopped_from_outside(self) -> bool:
+        """Whether its stop is a planned one, with all its members there to save their work."""
         record = self.record
         return not (self.is_live or record.succeeded or record.verdict or record.lost is not None)
+
+    def stops_last(self, rank: int) -> bool:
+        """Whether the others may need this member in order to save, as a chief needs its parameter servers."""
+        # In PyTorch and JAX every member is a rank, and takes part in a collective save.
+        is_server = self.spec.gang is not None and self.spec.gang.framework in (Framework.NONE, Framework.TENSORFLOW)
+        return is_server and self.parts[rank].background
 
     @cached_property
     def directory_ranks(self) -> tuple[int, ...]:

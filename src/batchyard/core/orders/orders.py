@@ -114,7 +114,14 @@ def limit(state: State, order: OrderRecord, time_limit: str) -> None:
 
 def reconcile(state: State, key: int) -> None:
     """Only its deadline makes an order dirty."""
-    stop(state, state.orders[key], StopReason.TIMED_OUT)
+    order = state.orders[key]
+    stop(state, order, StopReason.TIMED_OUT, graceful=has_grace(state, order))
+
+
+def has_grace(state: State, order: OrderRecord) -> bool:
+    """Whether a planned stop gives it more time than the usual. A gang decides that for its members."""
+    job = state.jobs_by_key.get(order.job)
+    return order.kind is OrderKind.TASK and job is not None and job.spec.run is not None
 
 
 def stop(state: State, order: OrderRecord, reason: StopReason, *, graceful: bool = False) -> None:

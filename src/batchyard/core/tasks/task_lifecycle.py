@@ -243,7 +243,7 @@ def stop(state: State, order: OrderRecord, reason: StopReason) -> None:
     if reason is StopReason.ABANDONED:
         unplace(job, order)
     if order.sent is not None or order.kind is OrderKind.ALLOCATION:
-        has_grace = job.spec.run is not None and order.kind is OrderKind.TASK and reason is not StopReason.ABANDONED
+        has_grace = orders.has_grace(state, order) and reason is not StopReason.ABANDONED
         orders.stop(state, order, reason, graceful=has_grace)
         if order.prefetch and reason is StopReason.ABANDONED:
             # It may have started by now, and its task will never lead to that directory.

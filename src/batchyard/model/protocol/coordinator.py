@@ -48,7 +48,7 @@ class GangStatus(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, 
     # Why the gang has failed. Every member is to be told.
     failure: str | None = None
     culprit: int | None = None
-    # The gang is about to be requeued, and should save its work.
+    # The gang is about to be stopped, and should save its work.
     preempted: bool = False
 
 

@@ -86,9 +86,13 @@ class GangSpec(Spec, frozen=True, kw_only=True):
         return self.coordination is Coordination.HOSTED
 
     def is_background(self, role: Role) -> bool:
-        if role.background is None:
-            return self.framework is Framework.TENSORFLOW and role.name == "ps"
-        return role.background
+        if role.background is not None:
+            return role.background
+        if self.framework is not Framework.TENSORFLOW:
+            return False
+        # Under ParameterServerStrategy the chief runs the program, and workers only serve it, for ever.
+        has_servers = {"chief", "ps"} <= {each.name for each in self.roles}
+        return role.name == "ps" or (role.name == "worker" and has_servers)
 
     def check(self) -> None:
         if not self.roles:
