@@ -85,7 +85,7 @@ class Scene:
         """A route that changes what it names gets something new, in a state that allows the change."""
         if any(part in route for part in _ABOUT_RUNS):
             return standing | self._job_of_run(standing["pool"])
-        if "/terminals" in route:
+        if "/terminals" in route or route.endswith("/stacks"):
             return standing | self._terminal()
         if "/files/" in route:
             on_node = f"workitems/{standing['job']}/job-1/done/stderr.txt"

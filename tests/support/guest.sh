@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs a command in a QEMU guest that has the memory controller, so that this machine's own cgroups are left alone.
+# Runs a command in a QEMU guest that has the memory controller and Yama, so that this machine's own are left alone.
 # The guest has no network, and sees this machine's files read-only. The command runs as an ordinary user, in a
 # subgroup of a cgroup that is delegated as systemd 249 does it: by its owner, with no mark.
 # After --systemd it runs as root instead, under this machine's systemd with none of its units. New ones go in /run/units.
@@ -30,6 +30,10 @@ mount -t proc proc /proc
 mount -t sysfs sys /sys
 mount -t devtmpfs dev /dev
 mount -t tmpfs run /run
+mkdir /dev/shm
+mount -t tmpfs shm /dev/shm
+# As on Ubuntu.
+echo 1 >/proc/sys/kernel/yama/ptrace_scope
 mount -t cgroup2 cgroups /sys/fs/cgroup
 busybox ip link set lo up
 cd '$PWD'

@@ -37,6 +37,7 @@ from batchyard.model.protocol.file_requests import (
     FileRequest,
     Ping,
     ReadLog,
+    ReadStacks,
     ReadUsage,
     UploadLogs,
 )
@@ -152,6 +153,8 @@ class Agent:
             return pong
         if isinstance(request, ReadUsage):
             return self._usage.read(request)
+        if isinstance(request, ReadStacks):
+            return self._loop.create_task(self._executor.inspector.answer(request))
         if isinstance(request, FetchLogs):
             return self._shipper.fetch(request)
         if isinstance(request, ReadLog):

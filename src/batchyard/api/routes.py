@@ -18,7 +18,7 @@ from batchyard.api.batch import (
     usage,
 )
 from batchyard.api.http.request import Handler
-from batchyard.api.native import account, events, machines, members, results, storage, submitters, terminals
+from batchyard.api.native import account, events, machines, members, results, stacks, storage, submitters, terminals
 from batchyard.api.native import jobs as native_jobs
 from batchyard.api.native import usage as native_usage
 from batchyard.api.native.logs import routes as logs
@@ -130,6 +130,8 @@ OWN: Routes = {
     "/batchyard/v1" + _JOB + "/why": {"GET": native_jobs.explain_job},
     "/batchyard/v1" + _TASK + "/why": {"GET": native_jobs.explain_task},
     "/batchyard/v1" + _TASK + "/members": {"GET": members.list_members},
+    "/batchyard/v1" + _TASK + "/stacks": {"GET": stacks.get_stacks},
+    "/batchyard/v1" + _JOB + "/silent-gangs": {"GET": stacks.list_silent_gangs},
     "/batchyard/v1" + _TASK + "/cluster": {"GET": members.get_cluster},
     "/batchyard/v1" + _TASK + "/terminals": {"POST": terminals.open_terminal},
     "/batchyard/v1/machines/{machine}/terminals/{terminal}": {

@@ -1,7 +1,7 @@
 """All-reduces with the named framework until told otherwise.
 
 Once it has joined its peers, a member writes its process id to the file RANK.pid in the given directory. Between steps
-it looks there for RANK.order, which says `raise`, `exit N` or `finish`.
+it looks there for RANK.order, which says `raise`, `exit N`, `hang` or `finish`.
 """
 
 import os
@@ -47,6 +47,10 @@ def put(file, text):
     file.with_suffix(".new").replace(file)
 
 
+def load_batch():
+    time.sleep(600)
+
+
 def main(framework, directory):
     rank = os.environ["BATCHYARD_RANK"]
     pid_file, order_file = Path(directory, f"{rank}.pid"), Path(directory, f"{rank}.order")
@@ -57,6 +61,8 @@ def main(framework, directory):
         order = order_file.read_text() if order_file.exists() else ""
         if order == "raise":
             raise ValueError(f"rank {rank} was told to raise")
+        if order == "hang":
+            load_batch()
         if order.startswith("exit"):
             sys.exit(int(order.split()[1]))
         if all_reduce(int(order == "finish")):

@@ -74,7 +74,7 @@ class RunningLaunch:
         # When SIGKILL is due after a stop, on the loop's clock.
         self._deadline: float | None = None
         # Both are None for a command that is over within moments.
-        self._watch: Watch | None = None
+        self.watch: Watch | None = None
         self._session: ProcessGroup | None = None
         self._killed_at_peak = 0
         self._numbers = itertools.count(MAIN + 1)
@@ -92,7 +92,7 @@ class RunningLaunch:
 
     @property
     def usage(self) -> LiveUsage | None:
-        return self._watch.usage if self._watch else None
+        return self.watch.usage if self.watch else None
 
     def stop(self, *, graceful: bool = False) -> None:
         """End the command and its descendants, lingering or not. The callbacks come later, never from this call."""
@@ -149,8 +149,8 @@ class RunningLaunch:
             case Started() if message.number == MAIN:
                 self._session = self._supervisor.session(message.pid)
                 limit = 0 if message.is_limited else self._start.memory_limit
-                self._watch = Watch(message.shim, limit, self._exceed, earlier_cpu=message.earlier_cpu)
-                self._supervisor.watcher.add(self._watch)
+                self.watch = Watch(message.shim, limit, self._exceed, earlier_cpu=message.earlier_cpu)
+                self._supervisor.watcher.add(self.watch)
             case Refused() if message.number == MAIN:
                 self._release_shim(is_reusable=not message.retires)
                 self._refuse(message.error())
@@ -203,8 +203,8 @@ class RunningLaunch:
     def _release_shim(self, *, is_reusable: bool) -> None:
         self._has_shim = False
         self._supervisor.shims.release(self._shim, is_reusable=is_reusable)
-        if self._watch is not None:
-            self._supervisor.watcher.remove(self._watch)
+        if self.watch is not None:
+            self._supervisor.watcher.remove(self.watch)
         while self._starting:
             number, answer = self._starting.popitem()
             answer.set_result(_too_late(number))
@@ -231,7 +231,7 @@ class RunningLaunch:
             peak = (ended.code and ended.out_of_memory_at) or (ended.stopped and self._killed_at_peak)
             stopped = ended.stopped and not self._killed_at_peak
             usage = Usage(*ended.usage)
-            if (seen := max(peak, self._watch.peak if self._watch else 0)) > usage.peak_memory:
+            if (seen := max(peak, self.watch.peak if self.watch else 0)) > usage.peak_memory:
                 usage = replace(usage, peak_memory=seen)
             failure = None
             if peak and not stopped:

@@ -13,7 +13,6 @@ from batchyard.agent.containers.runner import ContainerRunner
 from batchyard.agent.errors import RefusalError, directory_failure
 from batchyard.agent.files.directories import Nodes
 from batchyard.agent.files.disk import DiskWatch
-from batchyard.agent.files.probing import last_output
 from batchyard.agent.files.spool import Spool
 from batchyard.agent.files.trash import Trash
 from batchyard.agent.journal import Journal
@@ -23,6 +22,7 @@ from batchyard.agent.launch.run import LaunchCallbacks, RunningLaunch
 from batchyard.agent.launch.staging import Staging, needs_staging
 from batchyard.agent.launch.terminals import NO_SECOND_TRY, LaunchTerminals, new_terminal
 from batchyard.agent.orders.clearing import Clearings
+from batchyard.agent.orders.inspection import Inspector
 from batchyard.agent.orders.outbox import Outbox
 from batchyard.agent.orders.prefetch import PrefetchQueue
 from batchyard.agent.orders.process_table import ProcessTable, TableEntry
@@ -86,6 +86,7 @@ class Executor:
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self.process_table = ProcessTable()
+        self.inspector = Inspector(nodes, self.process_table)
         self.prefetched = PrefetchQueue(self._loop, outbox.add)
         self.unfinished: dict[int, TableEntry | Clear | _Deferred] = {}
         self.disk = DiskWatch(nodes.path.parent, lambda: bool(self.process_table.under(())), outbox.add)
@@ -194,13 +195,15 @@ class Executor:
             self._finish(replace(ended(PortsFound, find.order, start_time), ports=found))
 
     def _probe(self, probe: Probe) -> None:
-        time = now()
-        outputs = []
-        for directory in probe.directories:
-            runs = self.process_table.under(_parts(probe.node_id, directory))
-            start_time = max((run.start_time for run in runs), default=None)
-            outputs.append(last_output(self._nodes, probe.node_id, directory, start_time, time))
-        self._finish(Probed(order=probe.order, start_time=time, end_time=time, outputs=tuple(outputs)))
+        probed = self.inspector.outputs(probe.order, probe.node_id, probe.directories)
+
+        async def with_stacks(_: Instant) -> Probed:
+            return replace(probed, stacks=await self.inspector.stacks(probe.node_id, probe.directories))
+
+        if probe.stacks_after is None or probed.silence < probe.stacks_after:
+            self._finish(probed)
+        else:
+            self._start_repeatable(Probed, probe.order, (probe.node_id,), with_stacks)
 
     def _launch(self, launch: Launch) -> None:
         parts = _parts(launch.node_id, launch.directory)

@@ -63,15 +63,18 @@ class Watch:
         self._earlier_cpu = earlier_cpu
         self._sampled = self._cost = 0.0
 
+    def processes(self, family: linux.Family) -> dict[int, linux.Status]:
+        processes = family.below(self._root)
+        if self._earlier_cpu is None and self._root in family.statuses:
+            processes[self._root] = family.statuses[self._root]
+        return processes
+
     def sample(self, family: linux.Family) -> LiveUsage | None:
         """None if no sample is due. This runs on the watcher's thread."""
         if (root := family.statuses.get(self._root)) is None:
             return None
-        processes = family.below(self._root)
-        if self._earlier_cpu is None:
-            processes[self._root], cpu = root, 0.0
-        else:
-            cpu = max(root.reaped_cpu - self._earlier_cpu, 0)
+        processes = self.processes(family)
+        cpu = 0.0 if self._earlier_cpu is None else max(root.reaped_cpu - self._earlier_cpu, 0)
         holders = {pid: each for pid, each in processes.items() if each.alive and not _borrows_memory(each, family)}
         if not self._is_due(holders):
             return None

@@ -87,3 +87,15 @@ def why(job: Job, task: OptionalTask = None, as_json: AsJson = False, data: Data
 
     with connect(data) as client:
         print(printable(report(client, job, task, as_json=as_json)), flush=True)
+
+
+def stacks(job: Job, task: OptionalTask = None, as_json: AsJson = False, data: Data = None) -> None:
+    """Show where a running task's Python processes stand, and which member is the odd one."""
+    from batchyard.cli.status import lookup
+    from batchyard.cli.status.next_steps import NextSteps
+    from batchyard.cli.status.stacks import report
+
+    with session(data, as_json) as (client, _):
+        job = lookup.job(client, job)["id"]
+        task = lookup.running_task(client, job, task, NextSteps(data).command(f"why {job}"))
+        print(printable(report(client, job, task, as_json=as_json)), flush=True)

@@ -29,6 +29,9 @@ def run(
         list[str] | None, _flag("ROLE=N", "Run N members that start and fail together. Repeatable.")
     ] = None,
     framework: Annotated[str | None, _flag("NAME", "Set the gang up for jax, pytorch or tensorflow.")] = None,
+    stall_timeout: Annotated[
+        str | None, _flag("TIME", "Fail a gang that writes no output for so long, and say where it hung.")
+    ] = None,
     cpus: Annotated[
         int | None, _flag("N", "The cores that each task or member takes.", "--cpus", "--slots", min=1)
     ] = None,
@@ -91,6 +94,7 @@ def run(
         each=each,
         gang=gang,
         framework=framework,
+        stall_timeout=stall_timeout,
         cpus=cpus,
         memory=memory,
         gpus=gpus,

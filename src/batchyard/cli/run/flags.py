@@ -38,6 +38,7 @@ _COMMAND_KEYS = {
     "each": "sweep.rows",
     "gang": "gang",
     "framework": "gang.framework",
+    "stall_timeout": "gang.stallTimeout",
     "cpus": "cpus",
     "memory": "memory",
     "gpus": "gpus",
@@ -46,7 +47,7 @@ _COMMAND_KEYS = {
     "timeout": "constraints.maxWallClockTime",
 }
 # The flag behind each key that an error may name. The longest key that fits counts.
-_FLAGS = {key: flag for flag, key in _COMMAND_KEYS.items()} | {
+_FLAGS = {key: flag.replace("_", "-") for flag, key in _COMMAND_KEYS.items()} | {
     "requiredSlots": "cpus",
     "afterAny": "after-any",
     "job.id": "name",
@@ -63,6 +64,7 @@ class Flags:
     each: Path | None
     gang: list[str] | None
     framework: str | None
+    stall_timeout: str | None
     cpus: int | None
     memory: str | None
     gpus: float | None
@@ -115,7 +117,7 @@ def request_for_file(path: Path, flags: Flags) -> Request:
         raise InputError("-i goes with a command after --, not with a job file")
     for flag, key in _COMMAND_KEYS.items():
         if getattr(flags, flag) is not None:
-            raise InputError(f"--{flag} goes with a command after --. In a job file, write {key}")
+            raise InputError(f"--{flag.replace('_', '-')} goes with a command after --. In a job file, write {key}")
     # A stand-in task lets a bad flag be reported as such, and not as a fault of the file.
     given = _from_content(_settings(flags) | _additions(flags) | {"tasks": [{"commandLine": "true"}]})
     plan = plans.from_file(path, _settings(flags))
@@ -136,6 +138,8 @@ def request_for_command(command: list[str], flags: Flags) -> Request:
         raise InputError("-i cannot be combined with --memory as a range, as its task runs only once; give one size")
     if flags.framework and not flags.gang:
         raise InputError("--framework needs a gang, such as --gang worker=4")
+    if flags.stall_timeout is not None and not flags.gang:
+        raise InputError("--stall-timeout needs a gang, such as --gang worker=4")
     if flags.nodes and flags.pool:
         raise InputError("--nodes sizes a new pool, and --pool names one that exists; give one of them")
     content: dict[str, Any] = _settings(flags) | _additions(flags) | {"tasks": [_task(command, flags)]}
@@ -234,7 +238,10 @@ def _task(command: list[str], flags: Flags) -> dict[str, Any]:
     }
     details = {
         "sweep": _given(sweep) or None,
-        "gang": flags.gang and _given({"roles": list(map(_role, flags.gang)), "framework": flags.framework}),
+        "gang": flags.gang
+        and _given(
+            {"roles": list(map(_role, flags.gang)), "framework": flags.framework, "stallTimeout": flags.stall_timeout}
+        ),
         "requiredSlots": flags.cpus,
         "memory": flags.memory,
         "gpus": flags.gpus,

@@ -13,6 +13,7 @@ from batchyard.cli.output.terminal import Terminal
 from batchyard.cli.run.submission import Submission
 from batchyard.cli.signals import Interrupts
 from batchyard.cli.status import explanations, queries
+from batchyard.cli.status.stacks import SilenceWatch
 from batchyard.cli.status.watch import JobWatch, WaitStatus
 from batchyard.client.http import Client
 from batchyard.model.records import JobState
@@ -37,6 +38,7 @@ class _Foreground(ABC):
         """Returns whether all of the output could be shown."""
         writers = WriterFactory(self._terminal, named=prefixed, is_raw=True)
         printer = Printer(self._client, self._job_id, writers, LogOptions(follow=True), shown)
+        silence = SilenceWatch(self._client, self._job_id, lambda words: self._terminal.say(words, "yellow"))
         with closing(printer), Follower(self._client, self._job_id, printer) as follower:
             last_shown = time.monotonic()
             while True:
@@ -54,6 +56,8 @@ class _Foreground(ABC):
                     for _ in follower.finish():
                         self._handle_signals()
                     break
+                if follower.progress.running:
+                    silence.look()
                 follower.wait(_SECONDS_BETWEEN_LOOKS)
         return not printer.has_losses
 

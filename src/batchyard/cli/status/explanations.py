@@ -11,7 +11,7 @@ import msgspec
 
 from batchyard.cli.output import executions
 from batchyard.cli.output.display import Json, counted, duration, task_name
-from batchyard.cli.status import lookup, queries, unshipped
+from batchyard.cli.status import lookup, queries, stacks, unshipped
 from batchyard.cli.status.origin import Origin
 from batchyard.client.http import Client, route
 from batchyard.model.records import TryResult
@@ -46,6 +46,8 @@ def task_report(client: Client, job_id: str, task_id: str, *, as_json: bool = Fa
     if as_json:
         return json.dumps(answer | {"tries": tries, "notShipped": causes})
     lines = [describe([msgspec.convert(answer, Explanation)]), *causes]
+    if answer.get("outlook") == Outlook.UNDER_WAY:
+        lines += stacks.silences(client, job_id, task_id)
     # The explanation says all that there is to say of a lone try that is still the latest word.
     if len(tries) > 1 or (tries and answer.get("outlook") in (Outlook.NOT_YET, Outlook.NEVER)):
         lines += _tries(job_id, task_id, tries)
@@ -79,6 +81,8 @@ def _job_report(client: Client, job_id: str, *, as_json: bool) -> str:
             lines.append(f"{title} ({covered:,} of {total:,}):" if covered < total else f"{title}:")
             lines.append(textwrap.indent(describe(samples), "  "))
     lines += causes
+    if counts["running"]:
+        lines += stacks.silences(client, job_id)
     if explanation.notice:
         lines.append(explanation.notice)
     if "jobReleaseTask" in job:

@@ -4,13 +4,14 @@ import difflib
 import re
 from itertools import islice
 
-from batchyard.cli.errors import CommandError
+from batchyard.cli.errors import CommandError, InputError
 from batchyard.cli.output.display import Json
 from batchyard.client.errors import ignoring
 from batchyard.client.http import OWN_ROUTES, Client, route
 
 _ID = re.compile(r"[A-Za-z0-9_:-]{1,200}")
 _PAGE = 1000
+_MOST_RUNNING_NAMED = 5
 
 
 def job(client: Client, job_id: str) -> Json:
@@ -81,3 +82,17 @@ def _find(client: Client, path: str, wanted: str, noun: str, place: str, listing
 
 def _unpadded(name: str) -> str:
     return re.sub(r"(?<![0-9])0+(?=[0-9])", "", name)
+
+
+def running_task(client: Client, job_id: str, task_id: str | None, why: str) -> str:
+    """The id of the task that is named, or else of the only one that runs. `why` is the command to suggest."""
+    if task_id is not None:
+        return str(task(client, job_id, task_id)["id"])
+    found = client.items(route("jobs", job_id, "tasks"), {"$filter": "state eq 'running'", "$select": "id"})
+    running: list[str] = [each["id"] for each in islice(found, _MOST_RUNNING_NAMED + 1)]
+    if not running:
+        raise CommandError(f"no task of job {job_id} is running; `{why}` says why")
+    if len(running) > 1:
+        named = ", ".join(running[:_MOST_RUNNING_NAMED]) + ", ..." * (len(running) > _MOST_RUNNING_NAMED)
+        raise InputError(f"several tasks of job {job_id} are running, so name one: {named}")
+    return running[0]

@@ -2,6 +2,7 @@
 
 Collectives go from peer to peer, so a hang inside one shows only as silence. The agents are asked once each time that
 the timeout could have run out. They answer with times of their own, so only differences of those count.
+An agent whose members have all been silent for that long adds their stacks, which show who holds up the others.
 """
 
 from batchyard.core.gangs import members, root_cause
@@ -10,6 +11,7 @@ from batchyard.core.state import State
 from batchyard.model.protocol.messages import Probed
 from batchyard.model.records import Detail, LastOutput, OrderKind, OrderRecord
 from batchyard.model.times import UNLIMITED, Instant, format_instant, parse_duration
+from batchyard.training.stacks.grouping import Grouping
 
 _MEMBERS_IN_MESSAGE = 8
 
@@ -39,26 +41,37 @@ def finish_probe(state: State, order: OrderRecord, report: Probed) -> None:
     if not attempt.is_live:
         return
     ranks = attempt.ranks_by_node[state.nodes[order.node_id]]
-    # A look that found nothing out is no evidence of a stall.
-    quiet = max(min((report.end_time - output.time for output in report.outputs), default=0), 0)
-    attempt.note_probe(zip(ranks, report.outputs, strict=False), quiet)
+    attempt.note_probe(zip(ranks, report.outputs, strict=False), report.silence)
+    attempt.note_stacks(zip(ranks, report.stacks, strict=False))
 
 
 def _fail(attempt: Attempt, timeout: str) -> None:
     outputs = [member.last_output or LastOutput(time=0) for member in attempt.members]
+    ended = {
+        rank for rank, each in enumerate(attempt.members) if each.execution and each.execution.end_time is not None
+    }
+    grouping = Grouping(
+        (rank, attempt.parts[rank].name, member.stacks)
+        for rank, member in enumerate(attempt.members)
+        if member.stacks is not None and rank not in ended
+    )
+    attempt.forget_stacks()
 
-    def suspicion(rank: int) -> tuple[bool, bool, Instant]:
-        execution = attempt.members[rank].execution
-        has_ended = execution is not None and execution.end_time is not None
-        return has_ended, attempt.parts[rank].background, outputs[rank].time
+    def suspicion(rank: int) -> tuple[bool, bool, tuple[bool, int], Instant]:
+        return rank in ended, attempt.parts[rank].background, grouping.suspicion(rank), outputs[rank].time
 
     def last_words(rank: int) -> str:
         return f"{format_instant(outputs[rank].time)} {outputs[rank].line or '(no output)'}"
 
     ranks = sorted(range(len(outputs)), key=suspicion)
-    lines = [f"No member has written output for {timeout}. {attempt.describe(ranks[0])} has been silent the longest."]
+    why = "is the odd one out" if grouping.is_odd(ranks[0]) else "has been silent the longest"
+    lines = [f"No member has written output for {timeout}. {attempt.describe(ranks[0])} {why}."]
+    if summary := grouping.summary():
+        lines.append(f"Stacks: {summary}")
     lines += [f"{attempt.parts[rank].name}: {last_words(rank)}" for rank in ranks[:_MEMBERS_IN_MESSAGE]]
     if len(ranks) > _MEMBERS_IN_MESSAGE:
         lines.append(f"The details list {len(ranks) - _MEMBERS_IN_MESSAGE} more.")
     details = tuple(Detail(name=part.name, value=last_words(rank)) for rank, part in enumerate(attempt.parts))
+    if listing := grouping.listing():
+        details += (Detail(name="Stacks", value=listing),)
     root_cause.blame(attempt, ranks[0], "GangStalled", "\n".join(lines), details)

@@ -104,7 +104,13 @@ def _gang_command(attempt: Attempt, order: OrderRecord) -> Command:
         return Upload(order=order.key, launch=_member_launch(attempt, order), files=files, prefix=prefix)
     ranks = attempt.ranks_by_node[attempt.state.nodes[order.node_id]]
     if order.kind is OrderKind.PROBE:
-        return Probe(order=order.key, node_id=order.node_id, directories=list(map(attempt.member_directory, ranks)))
+        timeout = attempt.spec.gang and attempt.spec.gang.stall_timeout
+        return Probe(
+            order=order.key,
+            node_id=order.node_id,
+            directories=list(map(attempt.member_directory, ranks)),
+            stacks_after=parse_duration(timeout) if timeout else None,
+        )
     if order.kind is OrderKind.PORTS:
         # The first node's last port is the coordination service's.
         count = len(ranks) + (0 in ranks and attempt.spec.gang is not None)

@@ -28,6 +28,7 @@ from batchyard.model.records import (
     Need,
     TaskRecord,
 )
+from batchyard.model.stacks import Stacks
 from batchyard.model.times import Instant, Ticks
 
 _ENDINGS = {GangPhase.WARNING, GangPhase.STOPPING}
@@ -136,7 +137,7 @@ class GangState:
 
     def schedule_probe(self, due: Instant) -> None:
         self.record.due, self.record.quiet = due, None
-        self.save()
+        self.forget_stacks()
 
     def begin_probe(self) -> None:
         self.record.due = None
@@ -148,6 +149,17 @@ class GangState:
         for rank, output in by_rank:
             record.members[rank].last_output = output
         record.quiet = quiet if record.quiet is None else min(quiet, record.quiet)
+        self.save()
+
+    def note_stacks(self, by_rank: Iterable[tuple[int, Stacks]]) -> None:
+        for rank, stacks in by_rank:
+            self.members[rank].stacks = stacks
+        self.save()
+
+    def forget_stacks(self) -> None:
+        """They are large, and the record is stored whole at each member's end."""
+        for member in self.members:
+            member.stacks = None
         self.save()
 
     # How the attempt ends

@@ -9,7 +9,8 @@ from batchyard.model.protocol.messages import Message, PrivateDirectory
 from batchyard.model.protocol.readings import MachineReading
 from batchyard.model.protocol.terminals import TerminalRequest
 from batchyard.model.replies.terminals import TerminalOutput
-from batchyard.model.times import Instant
+from batchyard.model.stacks import Stacks
+from batchyard.model.times import Instant, Ticks
 
 LARGEST_READ = 1024 * 1024
 
@@ -109,6 +110,14 @@ class ReadUsage(Message, frozen=True, kw_only=True):
     launches: tuple[tuple[int, tuple[str, ...]], ...] = ()
 
 
+class ReadStacks(Message, frozen=True, kw_only=True):
+    """The stacks of the launches in these directories, and the time since any of them wrote output."""
+
+    node_id: str
+    directories: tuple[str, ...]
+    silence_only: bool = False
+
+
 class FileEntry(Message, frozen=True, kw_only=True):
     # Relative to the place.
     name: str
@@ -126,6 +135,8 @@ class FileReply(Message, frozen=True, kw_only=True):
     directories: tuple[Directory, ...] = ()
     logs: LogBatch | None = None
     usage: MachineReading | None = None
+    stacks: tuple[Stacks, ...] = ()
+    silence: Ticks | None = None
     folder: FolderReply | None = None
     # Of a terminal: its output, or how many bytes of input it has taken.
     output: TerminalOutput | None = None
@@ -137,5 +148,5 @@ class FileReply(Message, frozen=True, kw_only=True):
 # What an agent answers from its disk alone.
 DiskRequest: TypeAlias = ListFiles | StatFile | ReadFile | DeleteFile | ListWritten | DiscardDirectories
 FileRequest: TypeAlias = (
-    DiskRequest | FolderRequest | FetchLogs | ReadLog | UploadLogs | TerminalRequest | Ping | ReadUsage
+    DiskRequest | FolderRequest | FetchLogs | ReadLog | UploadLogs | TerminalRequest | Ping | ReadUsage | ReadStacks
 )

@@ -23,6 +23,7 @@ from batchyard.model.settings import AgentSettings
 from batchyard.model.specs.containers import ContainerSettings, Registry
 from batchyard.model.specs.files import OutputFile, ResourceFile
 from batchyard.model.specs.terminals import TerminalSettings
+from batchyard.model.stacks import Stacks
 from batchyard.model.times import Instant, Ticks
 from batchyard.model.usage import HostMetrics, Usage
 
@@ -252,6 +253,8 @@ class Probe(Message, frozen=True, kw_only=True):
     order: int
     node_id: str
     directories: list[str]
+    # Their stacks are taken too, if all have been silent for so long.
+    stacks_after: Ticks | None = None
 
 
 class Clear(Message, frozen=True, kw_only=True):
@@ -323,6 +326,12 @@ class PortsFound(Result, frozen=True, kw_only=True):
 class Probed(Result, frozen=True, kw_only=True):
     # In the order of the Probe's directories. `end_time` is when it looked.
     outputs: tuple[LastOutput, ...] = ()
+    stacks: tuple[Stacks, ...] = ()
+
+    @property
+    def silence(self) -> Ticks:
+        """A look that found nothing out is no evidence of any."""
+        return max(min((self.end_time - output.time for output in self.outputs), default=0), 0)
 
 
 AnyResult: TypeAlias = Booted | Cleared | Finished | Uploaded | PortsFound | Probed

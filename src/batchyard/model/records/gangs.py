@@ -9,6 +9,7 @@ from msgspec import field
 
 from batchyard.model.records.common import Execution, Failure, Record
 from batchyard.model.resources import Resources, Share, total
+from batchyard.model.stacks import Stacks
 from batchyard.model.times import Instant, Ticks
 
 
@@ -58,6 +59,8 @@ class MemberRecord(Record, kw_only=True):
     execution: Execution | None = None
     # Only for a gang with a stallTimeout, as of the last look.
     last_output: LastOutput | None = None
+    # Only during that look. A verdict takes them over.
+    stacks: Stacks | None = None
 
 
 class GangPhase(StrEnum):

@@ -1,0 +1,40 @@
+"""Looks at launches that may hang: at their last output, and at their stacks if they have long been silent."""
+
+from collections.abc import Sequence
+
+from batchyard.agent.clock import now
+from batchyard.agent.files.directories import Nodes
+from batchyard.agent.files.probing import last_output
+from batchyard.agent.orders.process_table import ProcessTable
+from batchyard.agent.stacks.sampler import take_stacks
+from batchyard.model.protocol.file_requests import FileReply, ReadStacks
+from batchyard.model.protocol.messages import Probed
+from batchyard.model.stacks import Stacks
+
+_UNWATCHED = "its processes are just starting, or out of the agent's sight"
+
+
+class Inspector:
+    def __init__(self, nodes: Nodes, process_table: ProcessTable) -> None:
+        self._nodes = nodes
+        self._process_table = process_table
+
+    def outputs(self, order: int, node_id: str, directories: Sequence[str]) -> Probed:
+        time, outputs = now(), []
+        for directory in directories:
+            runs = self._process_table.under((node_id, *directory.split("/")))
+            start_time = max((run.start_time for run in runs), default=None)
+            outputs.append(last_output(self._nodes, node_id, directory, start_time, time))
+        return Probed(order=order, start_time=time, end_time=time, outputs=tuple(outputs))
+
+    async def stacks(self, node_id: str, directories: Sequence[str]) -> tuple[Stacks, ...]:
+        entries = [self._process_table.under((node_id, *directory.split("/"))) for directory in directories]
+        watches = [next((run.watch for run in runs if run.watch), None) for runs in entries]
+        missing = [Stacks(problem=_UNWATCHED if runs else "no process runs") for runs in entries]
+        taken = iter(await take_stacks([watch for watch in watches if watch]))
+        return tuple(next(taken) if watch else reason for watch, reason in zip(watches, missing, strict=True))
+
+    async def answer(self, request: ReadStacks) -> FileReply:
+        silence = self.outputs(0, request.node_id, request.directories).silence
+        stacks = () if request.silence_only else await self.stacks(request.node_id, request.directories)
+        return FileReply(silence=silence, stacks=stacks)

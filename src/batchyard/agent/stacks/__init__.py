@@ -1,0 +1,1 @@
+"""Takes the Python stacks of a launch's processes, with py-spy and without stopping them."""

@@ -1,0 +1,25 @@
+"""Where a launch's Python processes stand. A stack has names and lines, and never a variable's value."""
+
+import msgspec
+
+
+class Frame(msgspec.Struct, kw_only=True, frozen=True, gc=False):
+    function: str
+    file: str
+    line: int
+
+
+class ProcessStack(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, gc=False):
+    pid: int
+    # Of its main thread, the innermost first.
+    frames: tuple[Frame, ...] = ()
+    # Why it has none, as a clause.
+    problem: str = ""
+    # It only starts or serves the processes that do the work, as a launcher or a data loader's worker does.
+    helper: bool = False
+
+
+class Stacks(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, gc=False):
+    processes: tuple[ProcessStack, ...] = ()
+    # Why there are none, as a clause.
+    problem: str = ""

@@ -1,0 +1,130 @@
+"""The stacks that an agent takes. `make test-cgroups` also runs the first test as a plain user under Yama."""
+
+import asyncio
+import ctypes
+import os
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import psutil
+import pytest
+
+from batchyard.agent.process.watching import Watch
+from batchyard.agent.stacks import memory_relay, py_spy
+from batchyard.agent.stacks.sampler import take_stacks
+from batchyard.model.protocol.file_requests import ReadStacks
+from tests.engines.harness import NODE, TASK
+from tests.support.waiting import wait_for
+
+TRAIN = """\
+import multiprocessing, os, time
+def load_batch(token):
+    print(os.getpid(), file=open("pids", "w"), flush=True); time.sleep(600)
+with multiprocessing.Pool(1):
+    load_batch("hush" + "hush")
+"""
+LAUNCH = "import subprocess, sys; subprocess.run([sys.executable, sys.argv[1]])"
+READ = """\
+import ctypes as c, errno, struct, sys
+into, read = c.create_string_buffer(4), c.CDLL(None, use_errno=True).process_vm_readv
+local, remote = (struct.pack("PN", address, 4) for address in (c.addressof(into), int(sys.argv[1])))
+for pid in sys.argv[2:]:
+    size = read(int(pid), local, c.c_ulong(1), remote, c.c_ulong(1), c.c_ulong(0))
+    print(into.raw.decode() if size == 4 else errno.errorcode[c.get_errno()])
+"""
+ASK = ReadStacks(node_id=NODE, directories=(TASK,))
+
+
+@pytest.fixture
+def sleeper():
+    code = "import time; print(flush=True); time.sleep(600)"
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        yield process
+        process.kill()
+
+
+@pytest.fixture(params=["direct", "relayed"])
+def _either_way(request, monkeypatch):
+    if request.param == "relayed":
+        monkeypatch.setattr(memory_relay, "is_needed", lambda: True)
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    def use(script):
+        (path := tmp_path / "py-spy").write_text(script)
+        path.chmod(0o755)
+        monkeypatch.setattr(py_spy, "program", lambda: str(path))
+
+    return use
+
+
+def take(process, seconds=10):
+    (stacks,) = asyncio.run(take_stacks([Watch(process.pid, 0, print)], seconds))
+    return stacks.processes[0]
+
+
+def test_a_descendant_has_its_stack_and_its_launcher_and_pool_are_helpers(machine, tmp_path):
+    (tmp_path / "train.py").write_text(TRAIN)
+    machine.launch(f"{sys.executable} -c '{LAUNCH}' {tmp_path}/train.py; true")
+    (pid,) = machine.pids(1)
+
+    def settled():
+        (stacks,) = machine.ask(ASK).stacks
+        print(stacks)
+        return [each.helper for each in stacks.processes] == [True, False, True] and stacks
+
+    stacks = wait_for(settled)
+    working = stacks.processes[1]
+    assert working.pid == pid
+    assert [(frame.function, frame.line) for frame in working.frames] == [("load_batch", 3), ("<module>", 5)]
+    assert b"hushhush" not in msgspec.json.encode(stacks)
+    if os.environ.get("BATCHYARD_TEST_YAMA"):
+        assert Path("/proc/sys/kernel/yama/ptrace_scope").read_text() == "1\n"
+        alone = subprocess.run([py_spy.program(), "dump", "--nonblocking", "-p", str(pid)], capture_output=True)
+        assert b"Permission" in alone.stderr, "the task must stay closed to all but its ancestors"
+
+
+def test_a_launch_without_python_and_a_directory_without_a_launch_have_reasons(machine):
+    assert machine.ask(ASK).stacks[0].problem == "no process runs"
+    machine.launch("exec sleep 600")
+    wait_for(lambda: machine.ask(ASK).stacks[0].problem == "no process is Python (sleep)")
+
+
+@pytest.mark.usefixtures("_either_way")
+def test_py_spy_reads_a_process(sleeper):
+    assert [(frame.file, frame.line) for frame in take(sleeper).frames] == [("<string>", 1)]
+
+
+@pytest.mark.usefixtures("_either_way")
+def test_a_py_spy_that_hangs_is_killed_and_the_task_goes_on(sleeper, stand_in):
+    stand_in("#!/bin/sh\nexec /bin/sleep 654\n")
+    assert take(sleeper, seconds=0.4).problem == py_spy.TOO_SLOW
+    wait_for(lambda: "sleep" not in [child.name() for child in psutil.Process().children()])
+    assert psutil.Process(sleeper.pid).status() == psutil.STATUS_SLEEPING
+
+
+@pytest.mark.usefixtures("_either_way")
+@pytest.mark.parametrize(
+    ("words", "problem"),
+    [
+        ("Error: Unsupported version of Python", "py-spy failed (Unsupported version of Python)"),
+        ("Permission Denied: Try running again", "the agent's user may not read the process's memory"),
+    ],
+)
+def test_a_py_spy_that_fails_gives_the_reason(sleeper, stand_in, words, problem):
+    stand_in(f"#!/bin/sh\necho '{words}' >&2; exit 1\n")
+    assert take(sleeper).problem == problem
+
+
+def test_the_relay_serves_only_the_process_that_it_was_started_for(sleeper):
+    word = ctypes.create_string_buffer(b"word")
+    command = [sys.executable, "-c", READ, str(ctypes.addressof(word)), str(os.getpid()), str(sleeper.pid)]
+    spawn = partial(subprocess.Popen, command, stdout=subprocess.PIPE)
+    with memory_relay.run(spawn, os.getpid(), time.monotonic() + 30) as reader:
+        assert reader.stdout.read().decode().split() == ["word", "EPERM"]
