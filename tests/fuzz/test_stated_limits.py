@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import get_type_hints
 
 from batchyard.agent.launch import run
+from batchyard.agent.stacks import py_spy, sampler
 from batchyard.api.batch import tasks
 from batchyard.api.http import lists, request
 from batchyard.autoscale import interpreter
@@ -79,6 +80,7 @@ def test_the_page_states_the_limits_of_the_code():
         "`dependsOn.taskIds`": [LONGEST_DEPENDENCY_LIST],
         "Members of a gang, `numberOfInstances`": [gangs.MOST_MEMBERS],
         "Roles of a gang": [gangs.MOST_ROLES],
+        "Stacks": [sampler.MOST_PROCESSES, py_spy._MOST_FRAMES],
         "`memory`": [MIB, amounts._MOST_MEMORY],
         "`gpus`": [amounts._MOST_GPUS, WHOLE_GPU],
         "`priority`": [-most(jobs.JobSpec, "priority", int.__neg__), most(jobs.JobSpec, "priority", int)],
