@@ -59,6 +59,8 @@ class GangWitness:
             asked = spec.parts()[order.rank].resources if order.kind is OrderKind.MEMBER else spec.resources
             wanted = ceil(asked.gpu_count)
             assert len(gpus & set(agent.gpus)) == len(gpus) == wanted, f"{order} sees the wrong GPUs: {gpus}"
+        strangers = (each for each in others if each.task != launch.task and _gpus(each) & (_visible(launch) - gpus))
+        assert not any(strangers), f"{order} sees the wrong GPUs: another task's"
         for gpu in gpus:
             users = [each for each in (launch, *others) if gpu in _gpus(each)]
             used = sum(each.resources.shares[0].size if each.resources.shares else 1000 for each in users)
@@ -101,6 +103,13 @@ def _address(launch):
 
 
 def _gpus(launch):
+    """Those that it uses. A PyTorch rank with one GPU takes the one that its local rank picks."""
+    if launch.resources.gpus == 1 and "LOCAL_RANK" in launch.environment:
+        return {launch.environment["CUDA_VISIBLE_DEVICES"].split(",")[int(launch.environment["LOCAL_RANK"])]}
+    return _visible(launch)
+
+
+def _visible(launch):
     return set(launch.environment.get("CUDA_VISIBLE_DEVICES", "").split(",")) - {""}
 
 

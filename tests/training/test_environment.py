@@ -107,7 +107,7 @@ def test_pytorch_ranks_are_grouped_by_node_and_by_role():
     assert {name: "".join(by_rank(coordinator_config, name)) for name in expected} == expected
 
 
-def test_a_member_with_gpus_poses_as_a_host_of_its_own():
+def test_a_member_that_sees_only_its_own_gpus_poses_as_a_host_of_its_own():
     coordinator_config = gang("pytorch", "xxxx", gpus=[0, 1, 1, 0])
     assert by_rank(coordinator_config, "LOCAL_RANK") == ["0", "0", "0", "1"]
     assert by_rank(coordinator_config, "LOCAL_WORLD_SIZE") == ["2", "1", "1", "2"]

@@ -9,6 +9,7 @@ from batchyard.model.addresses import split_host_port
 from batchyard.model.protocol.coordinator import CoordinatorConfig, Peer
 from batchyard.model.specs.gangs import Framework
 
+USE_CPU = "ACCELERATE_USE_CPU"
 _EVALUATOR = "evaluator"
 
 
@@ -63,12 +64,20 @@ def member_defaults(config: CoordinatorConfig, rank: int) -> dict[str, str]:
         case Framework.PYTORCH:
             # Libraries take the presence of a run id to mean that the processes are launched already.
             defaults |= {"TORCHELASTIC_RUN_ID": config.run_id, "TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
+            if len(config.peers) > 1:
+                defaults |= _torchrun(config, rank)
             if topology.host_sizes[_host(config.peers[rank])] > 1:
                 defaults["OMP_NUM_THREADS"] = "1"
             if topology.on_loopback:
                 # Gloo would otherwise listen wherever the host's name resolves to.
                 defaults["GLOO_SOCKET_IFNAME"] = "lo"
     return defaults
+
+
+def wants_cpus(config: CoordinatorConfig) -> bool:
+    """Whether it is a PyTorch gang whose members can only train together on CPUs."""
+    peers = config.peers
+    return config.framework is Framework.PYTORCH and len(peers) > 1 and not any(peer.gpus for peer in peers)
 
 
 def _tensorflow(config: CoordinatorConfig, rank: int) -> dict[str, str]:
@@ -117,6 +126,20 @@ def _pytorch(config: CoordinatorConfig, rank: int) -> dict[str, str]:
     }
 
 
+def _torchrun(config: CoordinatorConfig, rank: int) -> dict[str, str]:
+    """The defaults of torchrun's options, by which each member that runs it is one node of the same world."""
+    first = config.peers[0]
+    return {
+        "PET_NNODES": str(len(config.peers)),
+        "PET_NODE_RANK": str(rank),
+        "PET_MASTER_ADDR": _host(first),
+        "PET_MASTER_PORT": split_host_port(first.address)[1],
+        # `accelerate launch` replaces the port with 29500, but this goes before it.
+        "PET_RDZV_ENDPOINT": first.address,
+        "PET_RDZV_ID": config.run_id,
+    }
+
+
 @dataclass(frozen=True)
 class _Place:
     """A group is what a framework takes for one host."""
@@ -159,12 +182,13 @@ def _topology(config: CoordinatorConfig) -> _Topology:
 
 
 def _places(peers: tuple[Peer, ...]) -> list[_Place]:
-    """A node's members form a group. One with GPUs is a group alone: its local rank must index the devices it sees."""
-    groups: dict[str | int, int] = {}
+    """A node's members form a group. But a local rank must index the GPUs that its member sees, if there are any."""
+    groups: dict[tuple[str, str | int], int] = {}
     sizes = Counter[int]()
     places = []
     for rank, peer in enumerate(peers):
-        group = groups.setdefault(rank if peer.gpus else peer.node_id, len(groups))
+        key = ("gpus", peer.gpu_group or rank) if peer.gpus else ("node", peer.node_id)
+        group = groups.setdefault(key, len(groups))
         places.append(_Place(group, local_rank=sizes[group]))
         sizes[group] += 1
     return places

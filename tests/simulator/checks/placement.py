@@ -3,6 +3,7 @@
 from math import floor
 
 from batchyard.model.records import JobState, OrderKind, TaskState
+from batchyard.model.specs.gangs import Framework
 from batchyard.model.specs.pools import FillType, JobOrder
 from batchyard.model.times import UNLIMITED
 from tests.simulator.checks.room import (
@@ -164,6 +165,19 @@ def placement_is_exact(world, order, before):
 
 
 def _is_on_the_best_node(world, order, earlier):
+    gang, left = world.view.specs[order.task].gang, [order]
+    if gang and gang.framework is Framework.PYTORCH:
+        # Its nodes are chosen as any gang's are, and its ranks are then dealt out node by node.
+        left = [each for each in world.view.allocations if each.task == order.task and not order.rank]
+    while left:
+        best = _best_nodes(world, order, earlier)
+        chosen = next((each for each in left if each.node_id in best), None)
+        assert chosen, f"{left[0]} is on the wrong node: the choice is among {best}"
+        left.remove(chosen)
+        earlier = [*earlier, chosen]
+
+
+def _best_nodes(world, order, earlier):
     view, job, spec = world.view, world.view.jobs[order.job], world.view.specs[order.task]
     slots, spare = room_for(world, job, earlier)
     spare = {node_id: spare[view.nodes[node_id].machine] for node_id in slots}
@@ -181,8 +195,7 @@ def _is_on_the_best_node(world, order, earlier):
     returns = world.settings.is_cluster and view.tasks[order.task].tries
     if returns or (packs_tightly and order.kind is OrderKind.ALLOCATION):
         # A gang chooses among the nodes that were best for its first member, and a task may go back to its files.
-        assert order.node_id in room, f"{order} is on the wrong node: it is not among {room}"
-        return
+        return set(room)
 
     def preference(node_id):
         fill = sign * room[node_id], bool(view.machines[view.nodes[node_id].machine].gpus)
@@ -196,7 +209,7 @@ def _is_on_the_best_node(world, order, earlier):
     affinity = spec.affinity_info if order.kind is OrderKind.TASK else None
     if affinity and (liked := affinity.affinity_id.removeprefix("TVM:")) in room:
         best = liked
-    assert order.node_id == best, f"{order} is on the wrong node: {best} is the choice among {room}"
+    return {best}
 
 
 def _gpus(order):

@@ -9,7 +9,9 @@ from batchyard.model.records import OrderKind, OrderRecord
 from batchyard.model.specs.fields import AutoUser, Elevation, EnvironmentSetting, UserIdentity
 from batchyard.model.specs.processes import CommandSpec
 from batchyard.model.specs.runs import THREAD_VARIABLES, THREADS_MARK
-from batchyard.training.environment import member_defaults, member_environment
+from batchyard.training.environment import USE_CPU, member_defaults, member_environment, wants_cpus
+
+_DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
 
 def inherited(state: State, job: Job, spec: CommandSpec, node: Node) -> dict[str, str] | None:
@@ -55,8 +57,17 @@ def for_member(attempt: Attempt, order: OrderRecord) -> dict[str, str]:
     }
     if attempt.spec.multi_instance_settings is not None:
         variables |= _instances(attempt, rank)
-    _show_gpus(variables, node, attempt.members[rank].gpus)
+    _show_gpus(variables, node, attempt.visible_gpus(rank))
+    if wants_cpus(attempt.coordinator_config) and not _has_own_devices(attempt, node, variables):
+        # Without it, accelerate and Hugging Face's Trainer ignore their ranks where there is no accelerator.
+        variables[USE_CPU] = "true"
     return variables
+
+
+def _has_own_devices(attempt: Attempt, node: Node, variables: dict[str, str]) -> bool:
+    """Whether the user has named devices that Batchyard does not hand out, or has made the choice."""
+    theirs = (inherited(attempt.state, attempt.job, attempt.spec, node) or {}) | variables
+    return USE_CPU in theirs or any(theirs.get(name) for name in _DEVICE_VARIABLES)
 
 
 def _for_job(state: State, job: Job, spec: CommandSpec, node: Node, defaults: dict[str, str]) -> dict[str, str]:

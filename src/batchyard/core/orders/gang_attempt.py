@@ -13,6 +13,7 @@ from batchyard.model.records import MemberRecord
 from batchyard.model.specs.gangs import Framework, Part
 from batchyard.model.specs.tasks import TaskSpec
 from batchyard.model.times import parse_duration
+from batchyard.training.launchers import is_launcher
 
 
 @dataclass
@@ -59,7 +60,7 @@ class Attempt(GangState):
             framework=spec.framework if spec else Framework.NONE,
             hosted=spec is not None and spec.is_hosted,
             startup_timeout=parse_duration(spec.startup_timeout) if spec else 0,
-            peers=tuple(map(_peer, self.parts, self.members)),
+            peers=tuple(map(self._peer, self.parts, self.members)),
         )
 
     @property
@@ -104,19 +105,35 @@ class Attempt(GangState):
             preempted=self.is_preempted,
         )
 
+    def visible_gpus(self, rank: int) -> tuple[str, ...]:
+        """In the order of the local ranks."""
+        peers = self.coordinator_config.peers
+        if not (group := peers[rank].gpu_group):
+            return self.members[rank].gpus
+        return tuple(each.gpus[0] for each, peer in zip(self.members, peers, strict=True) if peer.gpu_group == group)
+
     def describe(self, rank: int) -> str:
         return f"{self.parts[rank].name} (rank {rank}, on {self.members[rank].node_id})"
 
     def member_directory(self, rank: int) -> str:
         return layout.member_directory(self.job.spec.id, self.task.id, rank)
 
+    def _peer(self, part: Part, member: MemberRecord) -> Peer:
+        return Peer(
+            role=part.role.name,
+            index=part.role_index,
+            node_id=member.node_id,
+            address=join_host_port(member.address, member.port),
+            gpus=len(member.gpus),
+            gpu_group=self._gpu_group(part, member),
+            background=part.background,
+        )
 
-def _peer(part: Part, member: MemberRecord) -> Peer:
-    return Peer(
-        role=part.role.name,
-        index=part.role_index,
-        node_id=member.node_id,
-        address=join_host_port(member.address, member.port),
-        gpus=len(member.gpus),
-        background=part.background,
-    )
+    def _gpu_group(self, part: Part, member: MemberRecord) -> str:
+        gang = self.spec.gang
+        if gang is None or gang.framework is not Framework.PYTORCH:
+            return ""
+        if part.resources.gpus != 1 or is_launcher(part.command_line):
+            return ""
+        # Scripts leave it to local rank 0 to fill a directory that they share, so each directory needs one.
+        return member.node_id if gang.shared_directory else self.state.nodes[member.node_id].record.machine

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from batchyard.core.state import State, queues
@@ -9,6 +10,7 @@ from batchyard.core.state.entities import Job, Node, Pool
 from batchyard.core.tasks import capacity, eligibility
 from batchyard.model.records import GangRecord, Need, NodePhase, Readiness, TaskRecord
 from batchyard.model.resources import Resources
+from batchyard.model.specs.gangs import Framework
 
 _COMING_OR_UP = frozenset({NodePhase.BOOTING, NodePhase.START_TASK, NodePhase.UP})
 
@@ -41,13 +43,26 @@ def resources_of(state: State, pool: Pool, job: Job, task: TaskRecord) -> Resour
 def nodes_by_rank(state: State, pool: Pool, job: Job, task: TaskRecord, chosen: list[Node]) -> list[Node]:
     """Where each member goes, given the nodes that were chosen for a gang's request."""
     assert task.gang is not None
-    if not (bundles := _bundles(state, pool, job, task.gang)):
-        return chosen
-    return [node for node, bundle in zip(chosen, bundles, strict=True) for _ in range(bundle.members)]
+    if bundles := _bundles(state, pool, job, task.gang):
+        return [node for node, bundle in zip(chosen, bundles, strict=True) for _ in range(bundle.members)]
+    spec = state.unit_of_work.task_spec(task.key).gang
+    return _consecutive(task.gang, chosen) if spec and spec.framework is Framework.PYTORCH else chosen
 
 
 def is_wide(state: State, request: GangRecord) -> bool:
     return request.size > 1 or queues.is_wide(state, request.needs[0].resources)
+
+
+def _consecutive(gang: GangRecord, chosen: list[Node]) -> list[Node]:
+    """PyTorch's device meshes take a host's ranks to follow each other. Only members of one size can change places."""
+    first = {node: rank for rank, node in reversed(list(enumerate(chosen)))}
+    ordered: list[Node] = []
+    for _, alike in groupby(gang.resources_by_rank):
+        end = len(ordered) + len(list(alike))
+        before, these, after = ordered[-1:], chosen[len(ordered) : end], set(chosen[end:])
+        keys = {node: (node not in before, node in after, first[node]) for node in these}
+        ordered += sorted(these, key=keys.__getitem__)
+    return ordered
 
 
 def _bundles(state: State, pool: Pool, job: Job, gang: GangRecord) -> list[_Bundle]:

@@ -21,6 +21,8 @@ class Peer(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     # host:port
     address: str
     gpus: int = 0
+    # Members with the same one see each other's GPUs, as the workers of one torchrun do. Empty for the others.
+    gpu_group: str = ""
     background: bool = False
 
 

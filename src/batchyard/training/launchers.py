@@ -1,0 +1,41 @@
+"""Members whose command is one of PyTorch's launchers, which start processes of their own."""
+
+import re
+import shlex
+from pathlib import PurePosixPath
+
+_NAMED = re.compile(
+    r"""(?<![\w.-])(torchrun|torch\.distributed\.(run|launch)|accelerate[\s'"-]+launch|accelerate\.commands\.\w+)"""
+    r"(?![\w./-])"
+)
+_ACCELERATE = r"(?:\S*/)?accelerate[ -]launch|accelerate\.commands\.(?:launch|accelerate_cli launch)"
+# Where a shell takes it for a command, and not for text that is passed to one.
+_ACCELERATE_COMMAND = re.compile(
+    rf"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|(?P<command>(?:^|[;&|(\n])\s*"""
+    rf"(?:(?:\w+=\S*|exec|env|time|then|do|else|\S*\b(?:uv|poetry|pixi) run|\S*python[\d.]*(?: -\w)* -m) +)*"
+    rf"(?:{_ACCELERATE})(?=\s))"
+)
+_OTHER_MODE = re.compile(r"--(multi[_-]gpu|tpu|use[_-](deepspeed|fsdp|megatron))")
+_SHELLS = frozenset({"sh", "bash", "dash", "zsh"})
+
+
+def is_launcher(command_line: str) -> bool:
+    """A launcher numbers its workers from 0, so each member's would take the same one of the GPUs that they all see."""
+    return _NAMED.search(command_line) is not None
+
+
+def with_accelerate_on_cpus(arguments: list[str], host: str, port: str) -> list[str]:
+    """`accelerate launch` overwrites ACCELERATE_USE_CPU and the master's address, and has only options for them.
+
+    Without these, each member would train alone. They go first, so that the user's own options overrule them.
+    """
+    if _OTHER_MODE.search(line := shlex.join(arguments)):
+        return arguments
+    options = shlex.join(["--cpu", "--main_process_ip", host, "--main_process_port", port])
+
+    def complete(script: str) -> str:
+        return _ACCELERATE_COMMAND.sub(lambda found: f"{found[0]} {options}" if found["command"] else found[0], script)
+
+    if len(arguments) > 2 and PurePosixPath(arguments[0]).name in _SHELLS and re.fullmatch(r"-\w*c\w*", arguments[1]):
+        return [*arguments[:2], complete(arguments[2]), *arguments[3:]]
+    return shlex.split(complete(line))

@@ -1,0 +1,64 @@
+"""The ranks and the devices of a PyTorch gang's members."""
+
+import pytest
+
+from batchyard.model.specs.fields import EnvironmentSetting
+from batchyard.model.specs.gangs import Framework, Role
+from batchyard.model.specs.pools import FillType
+from tests.core.yard import gang_of
+
+
+def start(yard, *roles, nodes=1, gpus=None, framework=Framework.PYTORCH, **settings):
+    """Returns a function that gives each member's value of a variable."""
+    yard.fit_gpus(4)
+    yard.add_pool(nodes=nodes, slots=4, policy={"node_fill_type": FillType.SPREAD})
+    yard.add_job()
+    gang = gang_of(*roles, framework=framework)
+    yard.add_tasks("train", gang=gang, **({"gpus": gpus} if gpus else {}), **settings)
+    launches = [yard.process(f"train/{rank}").launch for rank in range(yard.task("train").gang.size)]
+    return lambda name: [launch.environment.get(name) for launch in launches]
+
+
+def test_a_nodes_ranks_are_consecutive_though_the_pool_spreads(yard):
+    values = start(yard, 4, nodes=2)
+    assert values("GROUP_RANK") == ["0", "0", "1", "1"]
+    assert values("LOCAL_RANK") == ["0", "1", "0", "1"]
+
+
+def test_a_nodes_ranks_are_consecutive_across_roles_of_different_sizes(yard):
+    assert start(yard, 4, Role(name="large", num_tasks=1, required_slots=2), nodes=2)("GROUP_RANK") == list("00011")
+
+
+@pytest.mark.parametrize("nodes", [1, 3])
+def test_members_with_a_gpu_each_see_all_on_their_machine_and_the_local_rank_picks_their_own(yard, nodes):
+    values = start(yard, 3, gpus=1, nodes=nodes)
+    assert values("CUDA_VISIBLE_DEVICES") == ["0,1,2"] * 3
+    assert values("LOCAL_RANK") == ["0", "1", "2"]
+    assert values("LOCAL_WORLD_SIZE") == ["3"] * 3
+    assert [member.gpus for member in yard.task("train").gang.members] == [("0",), ("1",), ("2",)]
+    assert values("ACCELERATE_USE_CPU") == [None] * 3
+
+
+@pytest.mark.parametrize(("gpus", "seen"), [(2, ["0,1", "2,3"]), (0.5, ["0", "0"])])
+def test_a_member_with_several_gpus_or_a_share_is_a_host_of_its_own_in_the_same_world(yard, gpus, seen):
+    values = start(yard, 2, gpus=gpus)
+    assert values("CUDA_VISIBLE_DEVICES") == seen
+    assert (values("LOCAL_RANK"), values("RANK"), values("WORLD_SIZE")) == (["0", "0"], ["0", "1"], ["2", "2"])
+
+
+def test_a_launcher_sees_only_its_own_gpu(yard):
+    values = start(yard, 2, Role(name="launcher", num_tasks=2, command_line="sh -c 'torchrun x.py'"), gpus=1)
+    assert values("CUDA_VISIBLE_DEVICES") == ["0,1", "0,1", "2", "3"]
+
+
+def test_members_of_other_frameworks_see_only_their_own_gpus(yard):
+    assert start(yard, 2, gpus=1, framework=Framework.JAX)("CUDA_VISIBLE_DEVICES") == ["0", "1"]
+
+
+@pytest.mark.parametrize(
+    ("theirs", "expected"),
+    [({}, "true"), ({"ACCELERATE_USE_CPU": "false"}, "false"), ({"HIP_VISIBLE_DEVICES": "3"}, None)],
+)
+def test_accelerate_is_told_to_use_cpus_unless_the_user_says_otherwise(yard, theirs, expected):
+    settings = tuple(EnvironmentSetting(name=name, value=value) for name, value in theirs.items())
+    assert start(yard, 2, environment_settings=settings)("ACCELERATE_USE_CPU") == [expected] * 2
