@@ -54,6 +54,10 @@ def greet(core, machine):
     return settle(core)
 
 
+def machines_of(core, pool):
+    return {node.record.machine for node in core.state.pool(pool).nodes.values()}
+
+
 def test_its_machines_are_fenced_by_the_lease_that_they_had(core):
     known = {each.name: each for each in core.take_fleet().machines if not each.lost}
     assert known == {name: KnownMachine(name=name, host=f"ray-{name}", lease_seconds=90) for name in NODES}
@@ -74,7 +78,12 @@ def test_its_nodes_stay_its_tasks_run_again_and_its_pools_get_the_nodes_that_the
 
 
 def test_a_machine_that_does_not_come_back_makes_way_for_another(core):
+    returned = core.state.now
     greet(core, "machine-8")
     core.apply(0, agent_reports.lose, "machine-2")
     settle(core)
-    assert {node.record.machine for node in core.state.pool("busy").nodes.values()} == {"machine-3", "machine-8"}
+    assert machines_of(core, "busy") == {"machine-2", "machine-3"}
+    # Only then does a machine that has just reconnected count as free.
+    core.apply(returned + 5 * MINUTE, tick)
+    settle(core)
+    assert machines_of(core, "busy") == {"machine-3", "machine-8"}
