@@ -11,6 +11,7 @@ import uvloop
 
 from batchyard.engines.local.engine import MACHINE, LocalEngine
 from batchyard.model.protocol.messages import (
+    BarriersReported,
     Boot,
     Clear,
     DiskChanged,
@@ -47,6 +48,7 @@ class Machine:
         self.settings = AgentSettings()
         self.disconnections = 0
         self.engine = None
+        self.barrier_reports = []
         self.next_order = itertools.count(1).__next__
         self.loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self.loop.run_forever)
@@ -61,6 +63,8 @@ class Machine:
                 self.returned += report.orders
             elif isinstance(report, ErrorReported):
                 self.error_reports.append(report)
+            elif isinstance(report, BarriersReported):
+                self.barrier_reports.append(report)
             elif isinstance(report, Measured):
                 self.host_metrics.append(report.host_metrics)
             elif isinstance(report, DiskChanged):

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from batchyard.model.protocol.messages import (
     PROTOCOL_VERSION,
+    BarriersReported,
     Boot,
     Booted,
     Clear,
@@ -183,6 +184,10 @@ class Agent:
         self._outputs[process.launch.node_id, process.launch.directory] = LastOutput(time=self._clock(), line=line)
         if shipping := self._witness.shipping:
             shipping.write(process.launch)
+
+    def report_barriers(self, service, barriers):
+        self._witness.gangs.barriers_reported(service.launch.order, barriers)
+        self._send(BarriersReported(order=service.launch.order, barriers=barriers))
 
     def complain(self, service, error_report):
         self._witness.gangs.error_reported(service.launch.order, error_report)

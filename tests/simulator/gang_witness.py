@@ -18,6 +18,8 @@ class GangWitness:
         # By run: each rank's last order that reached an agent, and the ranks that its service has accused.
         self.launches = defaultdict(dict)
         self.accused = defaultdict(set)
+        # By run: the ranks that its service has ever reported as not at a barrier.
+        self.absent = defaultdict(set)
         # The runs that the core has given notice of a stop.
         self.preempted = set()
         self._latest = defaultdict(int)
@@ -35,6 +37,9 @@ class GangWitness:
     def error_reported(self, order, error_report):
         if error_report.fatal:
             self.accused[self.run_of[order]].add(error_report.rank)
+
+    def barriers_reported(self, order, barriers):
+        self.absent[self.run_of[order]].update(rank for each in barriers for rank in each.missing + each.left)
 
     def launching(self, agent, launch):
         order = self._orders[launch.order]

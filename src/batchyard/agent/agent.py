@@ -227,6 +227,7 @@ class Agent:
                 unfinished=list(self._executor.unfinished),
                 finished=list(self._journal.results.values()),
                 error_reports=self._executor.error_reports(),
+                barrier_reports=self._executor.barrier_reports(),
                 shortage=self._executor.disk.shortage,
                 cores=len(os.sched_getaffinity(0)),
                 memory=machine_memory(),

@@ -132,6 +132,7 @@ OWN: Routes = {
     "/batchyard/v1" + _TASK + "/members": {"GET": members.list_members},
     "/batchyard/v1" + _TASK + "/stacks": {"GET": stacks.get_stacks},
     "/batchyard/v1" + _JOB + "/silent-gangs": {"GET": stacks.list_silent_gangs},
+    "/batchyard/v1" + _TASK + "/barriers": {"GET": members.list_barriers},
     "/batchyard/v1" + _TASK + "/cluster": {"GET": members.get_cluster},
     "/batchyard/v1" + _TASK + "/terminals": {"POST": terminals.open_terminal},
     "/batchyard/v1/machines/{machine}/terminals/{terminal}": {

@@ -15,6 +15,7 @@ from batchyard.core.tasks import directories, eligibility, prefetch, preparation
 from batchyard.model import layout
 from batchyard.model.protocol.messages import (
     AnyResult,
+    BarriersReported,
     Booted,
     Clear,
     Cleared,
@@ -74,6 +75,8 @@ def receive(state: State, machine: str, reports: list[Report]) -> None:
             _record(state, machine, report)
         elif isinstance(report, ErrorReported):
             members.hear_error_report(state, report)
+        elif isinstance(report, BarriersReported):
+            members.hear_barriers(state, report)
         elif isinstance(report, Returned):
             _take_back(state, report.orders)
         elif isinstance(report, Measured):
@@ -186,10 +189,7 @@ def _greet(state: State, name: str, hello: Hello) -> None:
     state.unit_of_work.save(machine.record)
     # Nothing is sent while the core catches up; afterwards, whatever the agent lacks goes out in order.
     machine.connected, machine.idle_since = False, None
-    for report in hello.finished:
-        _record(state, name, report)
-    for error_report in hello.error_reports:
-        members.hear_error_report(state, error_report)
+    _hear_backlog(state, name, hello)
     on_disk, unfinished = set(hello.nodes), set(hello.unfinished)
     for node in list(machine.nodes.values()):
         _take_back(state, list(node.prefetch))
@@ -218,6 +218,15 @@ def _greet(state: State, name: str, hello: Hello) -> None:
     machines.join_default_pool(state, machine)
     for pool in state.pools.values():
         state.mark_dirty(pool)
+
+
+def _hear_backlog(state: State, name: str, hello: Hello) -> None:
+    for barrier_report in hello.barrier_reports:
+        members.hear_barriers(state, barrier_report)
+    for report in hello.finished:
+        _record(state, name, report)
+    for error_report in hello.error_reports:
+        members.hear_error_report(state, error_report)
 
 
 def _erase_departed_nodes(state: State, machine: Machine, hello: Hello) -> None:

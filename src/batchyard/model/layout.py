@@ -11,8 +11,6 @@ WORKING = "wd"
 CERTIFICATES = "certs"
 STDOUT = "stdout.txt"
 STDERR = "stderr.txt"
-# Only a coordination service has this one.
-BARRIERS = "barriers.json"
 
 
 def job_directory(job_id: str) -> str:

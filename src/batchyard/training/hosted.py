@@ -2,22 +2,22 @@
 
 import asyncio
 import logging
-import os
 import secrets
 import signal
 import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import BinaryIO
 
 import msgspec
 
 from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus
-from batchyard.model.records import ErrorReport
+from batchyard.model.records import BarrierRecord, ErrorReport
 from batchyard.model.specs.gangs import Framework
 from batchyard.model.times import SECOND
-from batchyard.training.barrier_status import publishing
+from batchyard.training.barrier_status import barrier_records
 from batchyard.training.coordination.coordinator import Coordinator
 from batchyard.training.coordination.roster import Policy
 from batchyard.training.coordination.server import CoordinationServer, ListenError
@@ -27,6 +27,9 @@ log = logging.getLogger(__name__)
 # Exit codes tell of a death at once, so heartbeats need only catch a frozen process, and can spare a busy one.
 _TENSORFLOW_HEARTBEAT_TIMEOUT = 60
 _RELEASE_AFTER = 2
+# Each report has the server store the gang's record, which grows with its members.
+_SECONDS_BETWEEN_REPORTS = 0.5
+_SECONDS_PER_MEMBER = 0.005
 
 
 def coordinator_for(config: CoordinatorConfig) -> Coordinator:
@@ -40,12 +43,38 @@ def coordinator_for(config: CoordinatorConfig) -> Coordinator:
     return Coordinator(config.peers, policy, secrets.randbits(64), outsiders)
 
 
-def _write(report: ErrorReport) -> None:
-    log.warning("%s", report.message)
-    # If the agent has gone, the end of stdin is about to say so.
-    with suppress(BrokenPipeError):
-        sys.stdout.buffer.write(msgspec.json.encode(report) + b"\n")
-        sys.stdout.buffer.flush()
+class _Reporter:
+    """Writes to the agent, in order. An agent that has stopped reading must not hold up a loop of barriers."""
+
+    def __init__(self, coordinator: Coordinator) -> None:
+        self._coordinator = coordinator
+        self._writer = ThreadPoolExecutor(1)
+        self._reported: tuple[BarrierRecord, ...] = ()
+
+    def report_error(self, report: ErrorReport) -> None:
+        """The callers get their error only after this, so the scheduler knows who was missing when they exit."""
+        log.warning("%s", report.message)
+        self.report_barriers()
+        self._writer.submit(_write, report).result()
+
+    def report_barriers(self) -> Future[None]:
+        before, self._reported = self._reported, barrier_records(self._coordinator)
+        return self._writer.submit(_write, None if self._reported == before else self._reported)
+
+    async def keep_reporting(self) -> None:
+        """Going by the clock, a loop of quick barriers costs no more than a slow one."""
+        pause = max(_SECONDS_BETWEEN_REPORTS, len(self._coordinator.roster.members) * _SECONDS_PER_MEMBER)
+        while True:
+            await asyncio.sleep(pause)
+            await asyncio.shield(asyncio.wrap_future(self.report_barriers()))
+
+
+def _write(report: ErrorReport | tuple[BarrierRecord, ...] | None) -> None:
+    if report is not None:
+        # If the agent has gone, the end of stdin is about to say so.
+        with suppress(BrokenPipeError):
+            sys.stdout.buffer.write(msgspec.json.encode(report) + b"\n")
+            sys.stdout.buffer.flush()
 
 
 def _read_statuses(lines: BinaryIO, update: Callable[[GangStatus], object], at_end: Callable[[], object]) -> None:
@@ -61,7 +90,8 @@ async def _serve(config: CoordinatorConfig, lines: BinaryIO) -> None:
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     loop.add_signal_handler(signal.SIGTERM, stopping.set)
     coordinator = coordinator_for(config)
-    server = CoordinationServer(coordinator, _write)
+    reporter = _Reporter(coordinator)
+    server = CoordinationServer(coordinator, reporter.report_error)
     await server.start(config.address)
 
     def in_loop(action: Callable[..., object], *args: object) -> None:
@@ -71,9 +101,13 @@ async def _serve(config: CoordinatorConfig, lines: BinaryIO) -> None:
 
     reading = (lines, lambda status: in_loop(server.update, status), lambda: in_loop(stopping.set))
     threading.Thread(target=_read_statuses, args=reading, daemon=True).start()
-    with publishing(coordinator, config.attempt, os.environ.get("AZ_BATCH_TASK_DIR")):
-        await stopping.wait()
-        await server.stop()
+    reporting = asyncio.create_task(reporter.keep_reporting())
+    await stopping.wait()
+    reporting.cancel()
+    # Before the server's stop, which may be cut short. The scheduler counts those still waiting as abandoned.
+    last_report = reporter.report_barriers()
+    await server.stop()
+    last_report.result()
 
 
 def main() -> None:

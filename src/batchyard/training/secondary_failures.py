@@ -38,6 +38,8 @@ _LOST_PEER = _any_of(
     r"MPI_ERR_PROC_(FAILED|ABORTED)|peer process has unexpectedly disconnected|ORTE has lost communication",
     # Our coordination service.
     r"Batchyard is stopping this gang|needs a member that has ended",
+    # How it lists those that a barrier waited for. A long list may have lost its start.
+    r"\(node [^()]*, (running|never registered|shut down|in error|lost|exited with code \d+)\)",
     flags=re.IGNORECASE | re.MULTILINE,
 )
 

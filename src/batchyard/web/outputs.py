@@ -1,17 +1,14 @@
-"""Standard output and error, and a gang's barriers, for the dashboard. It reads no other file of a node."""
+"""Standard output and error, for the dashboard. It reads no other file of a node."""
 
 from functools import partial
 
-import msgspec
 from starlette.responses import Response
 
-from batchyard.api.batch.tasks import addressed_task
 from batchyard.api.http.replies import json_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.model import layout
 from batchyard.model.errors import BatchError
-from batchyard.model.protocol.coordinator import BarrierReport
-from batchyard.model.protocol.file_requests import LARGEST_READ, FileReply, Place, ReadFile, StatFile
+from batchyard.model.protocol.file_requests import FileReply, Place, ReadFile, StatFile
 from batchyard.model.replies.logs import STREAM_NAMES
 from batchyard.store.queries import log_queries
 from batchyard.store.queries.log_queries import Log
@@ -73,19 +70,6 @@ async def _read_on_node(request: ApiRequest, name: str) -> Response:
         return json_reply({"start": start, "data": data})
     except _NoFileError as absence:
         return json_reply({"problem": str(absence)})
-
-
-async def list_barriers(request: ApiRequest) -> Response:
-    job, task, _ = request.read(lambda view: addressed_task(request, view))
-    if task.gang is None or not task.gang.members:
-        return json_reply({"value": []})
-    place = Place(node_id=task.gang.members[0].node_id, directory=layout.coordinator_directory(job.spec.id, task.id))
-    try:
-        reply = await _ask(request, ReadFile(place=place, path=layout.BARRIERS, offset=0, length=LARGEST_READ))
-        report = msgspec.json.decode(reply.data, type=BarrierReport)
-    except (_NoFileError, msgspec.DecodeError):
-        return json_reply({"value": []})
-    return json_reply({"value": report.barriers if report.attempt == task.gang.attempt else []})
 
 
 async def _ask(request: ApiRequest, file_request: StatFile | ReadFile) -> FileReply:

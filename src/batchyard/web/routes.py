@@ -11,7 +11,7 @@ _BORROWED = {
     "GET": (
         *("events", "machines", "pools/{pool}/nodes/{node}"),
         *(_JOB + rest for rest in ("", "/taskcounts", "/why", "/tasks", "/jobpreparationandreleasetaskstatus")),
-        *(_TASK + rest for rest in ("", "/why", "/members")),
+        *(_TASK + rest for rest in ("", "/why", "/members", "/barriers")),
     ),
     "POST": (_JOB + "/terminate", _JOB + "/retry", _TASK + "/terminate"),
 }
@@ -21,7 +21,6 @@ _OWN = {
     "pools/{pool}": overview.get_pool,
     "pools/{pool}/nodes/{node}/output": outputs.get_output,
     _JOB + "/timeline": timeline.get_timeline,
-    _TASK + "/barriers": outputs.list_barriers,
 }
 
 ROUTES: routes.Routes = {

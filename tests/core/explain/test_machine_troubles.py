@@ -6,8 +6,10 @@ from batchyard.core.pools import node_operations
 from batchyard.model.replies.explanations import Outlook
 from batchyard.model.sizes import GIB
 from batchyard.model.specs.runs import DEFAULT_POOL, RunSettings
+from batchyard.model.times import SECOND
 from tests.core.cluster import Cluster
 from tests.core.told import told
+from tests.core.yard import gang_of
 
 
 @pytest.fixture
@@ -36,6 +38,14 @@ def test_the_try_of_a_lost_machine_says_that_it_was_lost(lab):
     submit(lab, "job", "task")
     agent = lab.lose_host(0)
     (ended,) = lab.view.tries_of(lab.task("task"))
+    assert ended.failure.message == f"The task was ended because its machine, {agent.name}, was lost."
+
+
+def test_the_try_of_a_gang_names_its_lost_machine(lab):
+    submit(lab, "job", "task", gang=gang_of(2))
+    agent = lab.lose_host(0)
+    lab.wait(2 * SECOND)
+    ended = lab.view.tries_of(lab.task("task"))[0]
     assert ended.failure.message == f"The task was ended because its machine, {agent.name}, was lost."
 
 

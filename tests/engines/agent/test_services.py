@@ -116,6 +116,15 @@ def test_hello_repeats_the_last_fatal_error_report(scripted):
     assert hello.error_reports == (ErrorReported(order=order, error_report=ErrorReport(message="b", fatal=True)),)
 
 
+def test_hello_repeats_the_last_record_of_barriers(scripted):
+    records = [{"number": n, "title": "b", "state": "waiting", "arrived": [0], "missing": [1]} for n in (1, 2)]
+    order = serve(scripted, "; ".join([*(f"echo '{json.dumps([each])}'" for each in records), RECORDER]))
+    wait_for(lambda: len(scripted.barrier_reports) == 2)
+    scripted.send(Resync())
+    (hello,) = wait_for(lambda: scripted.hellos[1:])
+    assert [(each.order, each.barriers[0].number) for each in hello.barrier_reports] == [(order, 2)]
+
+
 def test_a_service_that_waits_for_its_directory_misses_no_gang_status(scripted):
     serve(scripted, RECORDER)
     scripted.pids(1, SERVICE)

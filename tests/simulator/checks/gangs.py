@@ -111,6 +111,9 @@ def verdicts_are_true(world, before, *, is_alone):
             _stall_is_true(world, task)
         elif verdict.code == "GangStartupTimeout":
             assert None in world.witness.gangs.accused[_run(task)], f"a start-up timeout is made up: {task}"
+        elif verdict.code == "GangMemberAbsent":
+            assert rank in world.witness.gangs.absent[_run(task)], f"an absence is made up: {task}"
+            assert any(map(_has_failed, _heard(world, task).values())), f"an absence alone fails a gang: {task}"
         elif rank is not None and rank not in world.witness.gangs.accused[_run(task)]:
             failures = {rank: result for rank, result in _heard(world, task).items() if _has_failed(result)}
             assert rank in failures, f"the verdict names a member that did not fail: {task}"

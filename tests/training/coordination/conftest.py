@@ -23,7 +23,8 @@ class Hosted:
         self.tell(GangStatus(**status))
 
     def error_report(self):
-        return msgspec.json.decode(self.process.stdout.readline(), type=ErrorReport)
+        line = next(line for line in self.process.stdout if not line.startswith("["))
+        return msgspec.json.decode(line, type=ErrorReport)
 
 
 @pytest.fixture

@@ -9,11 +9,14 @@ from collections.abc import Callable
 import msgspec
 
 from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus
-from batchyard.model.records import ErrorReport
+from batchyard.model.protocol.messages import BarriersReported, ErrorReported
+from batchyard.model.records import BarrierRecord, ErrorReport
 
 log = logging.getLogger(__name__)
 
-_decoder = msgspec.json.Decoder(ErrorReport)
+_decoder: msgspec.json.Decoder[ErrorReport | tuple[BarrierRecord, ...]] = msgspec.json.Decoder(
+    ErrorReport | tuple[BarrierRecord, ...]
+)
 
 
 class CoordinatorPipe:
@@ -24,14 +27,16 @@ class CoordinatorPipe:
         stdin: int,
         stdout: int,
         coordinator_config: CoordinatorConfig,
-        on_error_report: Callable[[ErrorReport], None],
+        order: int,
+        on_report: Callable[[ErrorReported | BarriersReported], None],
     ) -> None:
         self.gang_status = GangStatus()
         # The last fatal one, or else the last.
         self.error_report: ErrorReport | None = None
+        self.barriers: tuple[BarrierRecord, ...] = ()
         self._loop = asyncio.get_running_loop()
         self._stdin, self._stdout = stdin, stdout
-        self._on_error_report = on_error_report
+        self._order, self._on_report = order, on_report
         self._unwritten = _line(coordinator_config)
         self._gang_status_is_due = False
         self._unfinished_line = b""
@@ -85,13 +90,17 @@ class CoordinatorPipe:
         if not line.strip():
             return
         try:
-            error_report = _decoder.decode(line)
+            report = _decoder.decode(line)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            log.warning("A coordination service wrote a line that is no error report: %r", line[:200])
+            log.warning("A coordination service wrote a line that is no report: %r", line[:200])
             return
-        if error_report.fatal or self.error_report is None or not self.error_report.fatal:
-            self.error_report = error_report
-        self._on_error_report(error_report)
+        if isinstance(report, tuple):
+            self.barriers = report
+            self._on_report(BarriersReported(order=self._order, barriers=report))
+            return
+        if report.fatal or self.error_report is None or not self.error_report.fatal:
+            self.error_report = report
+        self._on_report(ErrorReported(order=self._order, error_report=report))
 
 
 def _line(message: CoordinatorConfig | GangStatus) -> bytes:

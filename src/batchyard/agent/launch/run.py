@@ -20,7 +20,7 @@ from batchyard.agent.process.supervisor import Supervisor
 from batchyard.agent.process.tree import ProcessTree, grace_seconds
 from batchyard.agent.process.watching import LiveUsage, Watch
 from batchyard.agent.shim.protocol import MAIN, End, Ended, Exited, Kill, Message, Refused, Start, Started
-from batchyard.model.protocol.messages import ErrorReported, Finished, Launch
+from batchyard.model.protocol.messages import BarriersReported, ErrorReported, Finished, Launch
 from batchyard.model.times import Instant
 from batchyard.model.usage import Usage
 
@@ -32,7 +32,7 @@ _KILLED = -signal.SIGKILL
 class LaunchCallbacks(NamedTuple):
     """Either `refused` is called, or `finished` and then `gone`. Time passes between those while processes linger."""
 
-    error_reported: Callable[[ErrorReported], None]
+    coordinator_reported: Callable[[ErrorReported | BarriersReported], None]
     # With the order, and the ends of stdout and stderr for which the disk had no room.
     unwritten: Callable[[int, Sequence[bytes]], None]
     refused: Callable[["RunningLaunch", RefusalError], None]
@@ -87,7 +87,8 @@ class RunningLaunch:
             self.pipe = CoordinatorPipe(
                 *started.pipes,
                 launch.coordinator_config,
-                lambda said: callbacks.error_reported(ErrorReported(order=self.order, error_report=said)),
+                self.order,
+                callbacks.coordinator_reported,
             )
 
     @property

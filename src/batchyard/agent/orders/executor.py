@@ -31,6 +31,7 @@ from batchyard.agent.process.operations import Operation
 from batchyard.model.protocol.coordinator import GangStatus
 from batchyard.model.protocol.messages import (
     AnyResult,
+    BarriersReported,
     Boot,
     Booted,
     Clear,
@@ -126,6 +127,13 @@ class Executor:
             ErrorReported(order=order, error_report=run.pipe.error_report)
             for order, run in self.unfinished.items()
             if isinstance(run, RunningLaunch) and run.pipe is not None and run.pipe.error_report is not None
+        )
+
+    def barrier_reports(self) -> tuple[BarriersReported, ...]:
+        return tuple(
+            BarriersReported(order=order, barriers=run.pipe.barriers)
+            for order, run in self.unfinished.items()
+            if isinstance(run, RunningLaunch) and run.pipe is not None and run.pipe.barriers
         )
 
     def shut_down(self) -> None:

@@ -1,4 +1,6 @@
-"""The members of a gang or of a multi-instance task: as Batch's subtasks, in full, and as TensorFlow's cluster map."""
+"""The members of a gang or of a multi-instance task: as subtasks, in full, at barriers, and as a cluster map."""
+
+import re
 
 from starlette.responses import Response
 
@@ -11,14 +13,16 @@ from batchyard.api.render.tasks import node_info
 from batchyard.model import layout
 from batchyard.model.addresses import join_host_port
 from batchyard.model.errors import BatchError
-from batchyard.model.records import GangRecord, MemberRecord, TaskRecord, TaskState
+from batchyard.model.records import BarrierRecord, GangRecord, MemberRecord, TaskRecord, TaskState
 from batchyard.model.specs.gangs import Part
 from batchyard.model.times import format_instant
+from batchyard.store.queries.view import View
 
 _SUBTASK_PROPERTIES = frozenset(
     {"id", "nodeInfo", "containerInfo", "startTime", "endTime", "exitCode", "result", "failureInfo"}
     | {"state", "stateTransitionTime", "previousState", "previousStateTransitionTime"}
 )
+_TRY_NUMBER = re.compile(r"[0-9]{1,14}")
 _PROTOBUF = "application/x-protobuf"
 
 
@@ -44,6 +48,22 @@ async def list_members(request: ApiRequest) -> Response:
     return json_reply(report | {"members": members})
 
 
+async def list_barriers(request: ApiRequest) -> Response:
+    """Of the try that `try` names, or else of the latest."""
+
+    def reply(view: View) -> Response:
+        _, task, spec = addressed_task(request, view)
+        gang, number = _gang_of(task), _chosen_try(request, task)
+        if ended := [each for each in view.tries(task, after=number - 1, limit=1) if each.number == number]:
+            barriers = ended[0].barriers
+        else:
+            barriers = gang.barriers if number == task.tries else ()
+        names = [part.name for part in spec.parts()]
+        return json_reply({"try": number, "memberNames": names, "value": list(map(_barrier, barriers))})
+
+    return request.read(reply)
+
+
 async def get_cluster(request: ApiRequest) -> Response:
     from google.protobuf.json_format import MessageToDict
 
@@ -62,6 +82,26 @@ async def get_cluster(request: ApiRequest) -> Response:
     if binary:
         return Response(cluster.SerializeToString(deterministic=True), media_type=_PROTOBUF)
     return json_reply(MessageToDict(cluster))
+
+
+def _chosen_try(request: ApiRequest, task: TaskRecord) -> int:
+    if (text := request.options.get("try")) is None:
+        return task.tries
+    if not _TRY_NUMBER.fullmatch(text) or not 1 <= int(text) <= task.tries:
+        raise request.bad_option("try", f"expected the number of a try, and task {task.id} has had {task.tries}")
+    return int(text)
+
+
+def _barrier(barrier: BarrierRecord) -> Json:
+    return present(
+        number=barrier.number,
+        title=barrier.title,
+        state=barrier.state,
+        arrived=barrier.arrived,
+        missing=barrier.missing,
+        left=barrier.left,
+        message=barrier.message or None,
+    )
 
 
 def _wants_binary(request: ApiRequest) -> bool:

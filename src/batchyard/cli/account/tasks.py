@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from itertools import islice
 
 from batchyard.cli import sweep_values
-from batchyard.cli.output import executions
+from batchyard.cli.errors import printable
+from batchyard.cli.output import barriers, executions
 from batchyard.cli.output.display import Cell, Display, Json, Value, duration, elapsed, moment, note, plain, state
 from batchyard.cli.output.executions import exit_code, signal
 from batchyard.cli.output.spreadsheet import write_csv
@@ -127,9 +128,13 @@ def show_task(client: Client, display: Display, job_id: str, task_id: str) -> No
     }
     if not display.is_for_people:
         fields |= {f"Try {each['number']}": _try_line(each) for each in tries}
-    display.details(task | {"tries": tries} | ({"members": members} if members else {}), fields)
+    record = queries.barriers(client, job["id"], task["id"]) if "gang" in task else None
+    of_gang = ({"members": members} if members else {}) | ({"barriers": record["value"]} if record else {})
+    display.details(task | {"tries": tries} | of_gang, fields)
     display.appendix(_TRY_TITLES, (_try_cells(each, hosts) for each in tries))
     display.appendix(_MEMBER_TITLES, (_member_cells(each, hosts) for each in members))
+    if record and display.is_for_people and (lines := barriers.describe(record)):
+        print(printable("\n".join(["", *lines])))
 
 
 def _tasks(client: Client, job: Json, only: str | None, limit: int | None, *, whole: bool) -> Iterator[Json]:

@@ -80,13 +80,22 @@ def wait(
     raise typer.Exit(status)
 
 
-def why(job: Job, task: OptionalTask = None, as_json: AsJson = False, data: Data = None) -> None:
+def why(
+    job: Job,
+    task: OptionalTask = None,
+    try_number: Annotated[
+        int | None,
+        Option("--try", min=1, max=10**9, metavar="N", help="Say how try N ended, with a gang's barriers."),
+    ] = None,
+    as_json: AsJson = False,
+    data: Data = None,
+) -> None:
     """Say why a job or a task waits or why it failed, and what to do about it."""
     from batchyard.cli.status.explanations import report
     from batchyard.client.discovery import connect
 
     with connect(data) as client:
-        print(printable(report(client, job, task, as_json=as_json)), flush=True)
+        print(printable(report(client, job, task, try_number, as_json=as_json)), flush=True)
 
 
 def stacks(job: Job, task: OptionalTask = None, as_json: AsJson = False, data: Data = None) -> None:

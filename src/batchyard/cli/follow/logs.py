@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -45,6 +45,8 @@ class LogsCommand:
         if not printer.has_read and result is None:
             self._check_try(printer, f"task {task['id']} has")
             self._terminal.say(f"There is no output. {explanations.task_report(self._client, job['id'], task['id'])}")
+        elif result is None:
+            self._say_verdict(job, task)
         return self._conclude(printer, result)
 
     def of_job(self, job_id: str) -> int:
@@ -58,6 +60,9 @@ class LogsCommand:
         if not printer.has_read and result is None:
             self._check_try(printer, f"the tasks of job {job['id']} have")
             self._terminal.say(f"No task of job {job['id']} has started. `batchyard why {job['id']}` says why.")
+        elif result is None and total == 1 and self._options.try_number is not None:
+            for task in self._client.items(route("jobs", job["id"], "tasks")):
+                self._say_verdict(job, task)
         return self._conclude(printer, result)
 
     def of_step(self, job_id: str, step: Step) -> int:
@@ -124,6 +129,13 @@ class LogsCommand:
             with ignoring(*_DELETED):
                 _exhaust(follower.finish())
         return result
+
+    def _say_verdict(self, job: Json, task: Json) -> None:
+        """The members' output alone does not say which of them was at fault."""
+        if (number := self._options.try_number) is not None and "gang" in task:
+            # Only the latest tries are listed, while all have their logs.
+            with suppress(CommandError):
+                self._terminal.say(explanations.try_report(self._client, job["id"], task, number))
 
     def _check_try(self, printer: Printer, subject: str) -> None:
         if (number := self._options.try_number) is not None and number > printer.tries:

@@ -24,7 +24,7 @@ def outcome(execution: Mapping[str, Any] | None) -> str:
     # The records bring in every spec, which a plain listing has no need of.
     from batchyard.model.records import TERMINATED
 
-    return "stopped" if execution["failureInfo"]["message"] == TERMINATED else "failed"
+    return "stopped" if execution["failureInfo"]["message"].startswith(TERMINATED) else "failed"
 
 
 def cause(execution: Mapping[str, Any]) -> str | None:

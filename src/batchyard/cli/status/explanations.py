@@ -5,11 +5,13 @@ import re
 import shlex
 import textwrap
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 import msgspec
 
-from batchyard.cli.output import executions
+from batchyard.cli.errors import CommandError, InputError
+from batchyard.cli.output import barriers, executions
 from batchyard.cli.output.display import Json, counted, duration, task_name
 from batchyard.cli.status import lookup, queries, stacks, unshipped
 from batchyard.cli.status.origin import Origin
@@ -30,12 +32,22 @@ _RESULTS: dict[str | None, str] = {
 _LABELS: dict[Outlook | None, str] = {Outlook.NOT_YET: "Not yet.", Outlook.NEVER: "Never, unless you act."}
 
 
-def report(client: Client, job_id: str, task_id: str | None, *, as_json: bool) -> str:
+def report(client: Client, job_id: str, task_id: str | None, try_number: int | None = None, *, as_json: bool) -> str:
     """What `batchyard why` prints."""
     job_id = lookup.job(client, job_id)["id"]
+    if try_number is not None:
+        task = _only_task(client, job_id) if task_id is None else lookup.task(client, job_id, task_id)
+        return try_report(client, job_id, task, try_number, as_json=as_json)
     if task_id is None:
         return _job_report(client, job_id, as_json=as_json)
     return task_report(client, job_id, lookup.task(client, job_id, task_id)["id"], as_json=as_json)
+
+
+def _only_task(client: Client, job_id: str) -> Json:
+    tasks = list(islice(client.items(route("jobs", job_id, "tasks"), {"maxresults": "2"}), 2))
+    if len(tasks) != 1:
+        raise InputError(f"--try needs a task, unless the job has just one: batchyard why {job_id} TASK --try N")
+    return tasks[0]
 
 
 def task_report(client: Client, job_id: str, task_id: str, *, as_json: bool = False) -> str:
@@ -58,10 +70,29 @@ def _tries(job_id: str, task_id: str, tries: list[Json]) -> list[str]:
     shown = tries[-_MOST_TRIES:]
     lines = ["Tries:" if shown == tries else f"Tries (the last {len(shown)} of {len(tries):,}):"]
     for each in shown:
-        span, cause = duration(each), executions.cause(each)
-        result = _RESULTS[each.get("result")].format(span=span.pretty if span else "")
-        lines.append(f"  {each['number']}: on {each['nodeId']}, {result}" + (f": {cause}" if cause else ""))
+        cause = executions.cause(each)
+        lines.append(f"  {each['number']}: {_course(each)}" + (f": {cause}" if cause else ""))
     return [*lines, f"Read one with `batchyard logs {job_id} {task_id} --try {shown[0]['number']}`."]
+
+
+def _course(of_try: Json) -> str:
+    span = duration(of_try)
+    return f"on {of_try['nodeId']}, {_RESULTS[of_try.get('result')].format(span=span.pretty if span else '')}"
+
+
+def try_report(client: Client, job_id: str, task: Json, number: int, *, as_json: bool = False) -> str:
+    """How one try ended, in full. For a gang that is its verdict and its barriers."""
+    tries = queries.tries(client, job_id, task["id"])
+    if (chosen := next((each for each in tries if each["number"] == number), None)) is None:
+        known = f"tries {tries[0]['number']} to {tries[-1]['number']} are" if tries else "none is"
+        raise CommandError(f"task {task['id']} has no try {number}: {known} on record")
+    record = queries.barriers(client, job_id, task["id"], number) if "gang" in task else None
+    if as_json:
+        return json.dumps(chosen | ({"barriers": record["value"]} if record else {}))
+    lines = [f"Try {number} of {task_name(task['id'])}: {_course(chosen)}."]
+    if failure := chosen.get("failureInfo"):
+        lines += [with_code(failure["message"], failure["code"]), *quote_tail(chosen.get("stderrTail", ""))]
+    return "\n".join(lines + (barriers.describe(record) if record else []))
 
 
 def _job_report(client: Client, job_id: str, *, as_json: bool) -> str:

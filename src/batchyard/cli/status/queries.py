@@ -26,6 +26,12 @@ def gang(client: Client, job_id: str, task_id: str) -> Json:
     return report
 
 
+def barriers(client: Client, job_id: str, task_id: str, try_number: int | None = None) -> Json:
+    query = {} if try_number is None else {"try": str(try_number)}
+    report: Json = client.get(OWN_ROUTES + route("jobs", job_id, "tasks", task_id, "barriers"), query)
+    return report
+
+
 def job_explanation(client: Client, job_id: str) -> JobExplanation:
     return msgspec.convert(client.get(OWN_ROUTES + route("jobs", job_id, "why")), JobExplanation)
 

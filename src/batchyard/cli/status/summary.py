@@ -180,7 +180,7 @@ def _step_result(info: Json | None) -> Text:
 
 def _has_failed(info: Json) -> bool:
     """Preparation that was still running when the job ended is not at fault."""
-    return "failureInfo" in info and info["failureInfo"]["message"] != TERMINATED
+    return "failureInfo" in info and not info["failureInfo"]["message"].startswith(TERMINATED)
 
 
 def _was_terminated(task: Json) -> bool:
@@ -193,6 +193,8 @@ def _cause(info: Json) -> str:
         return str(executions.cause(info))
     if failure["code"].startswith("Gang") or failure["code"] == OUT_OF_MEMORY:
         # Its message says what its details do.
+        return with_code(failure["message"], failure["code"])
+    if failure["code"] == "TaskEnded" and executions.detail(failure, "Member"):
         return with_code(failure["message"], failure["code"])
     others = (detail for detail in failure.get("details", ()) if detail["value"] != failure["message"])
     details = "".join(f" {detail['name']}: {detail['value']}" for detail in others)

@@ -7,6 +7,8 @@ from itertools import chain, islice
 from batchyard.core.explain import predecessors, remedies
 from batchyard.core.explain.dependency_chain import DependencyChain, names_of
 from batchyard.core.explain.unschedulable import Reason, why_not_placed
+from batchyard.core.gangs import absences
+from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.placement import backfill
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Gate, Job
@@ -175,4 +177,7 @@ def _where_gang_is(state: State, job: Job, task: TaskRecord, gang: GangRecord) -
         return Reason("Preparing", f"The gang waits for job preparation on {places}.")
     if gang.phase is GangPhase.UPLOADING:
         return Reason("Uploading", f"The gang has ended, and its output files are being uploaded from {places}.")
-    return Reason("Running", f"Attempt {gang.attempt} of the gang is running on {places}.{_out_of_reach(state, nodes)}")
+    message = f"Attempt {gang.attempt} of the gang is running on {places}.{_out_of_reach(state, nodes)}"
+    if gang.phase is GangPhase.RUNNING and (absence := absences.awaited(Attempt.of(state, task.key))):
+        message += f" {absence.describe(goes_on=True)}"
+    return Reason("Running", message)

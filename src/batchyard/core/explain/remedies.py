@@ -121,7 +121,7 @@ def mend_failure(state: State, job: Job, task: TaskRecord) -> str:
     first = _BEFORE_RETRY.get(task.failure.code)
     if first is None:
         first = f"Read its output with {command('logs', job.spec.id, task.id)}." if _has_log(state, job, task) else ""
-    if task.failure.message == TIMED_OUT:
+    if task.failure.message.startswith(TIMED_OUT):
         first += (
             " A retry has the same limit; for more time, submit it again with a longer --timeout or maxWallClockTime."
         )

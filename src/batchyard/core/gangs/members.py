@@ -9,9 +9,16 @@ from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.orders.outcomes import Outcome
 from batchyard.core.state import State
 from batchyard.core.state.entities import Node
-from batchyard.core.tasks import task_lifecycle
+from batchyard.core.tasks import directories, task_lifecycle
 from batchyard.model import layout
-from batchyard.model.protocol.messages import ErrorReported, Finished, PortsFound, SendGangStatus, Uploaded
+from batchyard.model.protocol.messages import (
+    BarriersReported,
+    ErrorReported,
+    Finished,
+    PortsFound,
+    SendGangStatus,
+    Uploaded,
+)
 from batchyard.model.records import FileTally, GangPhase, OrderKind, OrderRecord, StopReason
 from batchyard.model.times import UNLIMITED_TEXT
 
@@ -124,6 +131,16 @@ def hear_error_report(state: State, report: ErrorReported) -> None:
         state.mark_dirty(attempt.gang)
 
 
+def hear_barriers(state: State, report: BarriersReported) -> None:
+    """The record goes on while the members are stopped, as they may meet once more to save their work."""
+    order = state.orders.get(report.order)
+    if order is not None and order.stop is not StopReason.ABANDONED:
+        attempt = Attempt.of(state, order.task)
+        attempt.note_barriers(report.barriers)
+        if attempt.record.suspects:
+            state.mark_dirty(attempt.gang)
+
+
 def _upload(attempt: Attempt, rank: int) -> None:
     node = attempt.state.nodes[attempt.members[rank].node_id]
     if node.is_clearing:
@@ -134,7 +151,8 @@ def _upload(attempt: Attempt, rank: int) -> None:
 
 
 def _lose(attempt: Attempt, rank: int) -> None:
-    attempt.lose(rank)
+    machine = attempt.state.nodes[attempt.members[rank].node_id].machine
+    attempt.lose(rank, directories.host_of(machine) if machine.record.lost else "")
     orders.stop(attempt.state, attempt.gang.first_allocation, StopReason.INTERRUPTED)
 
 

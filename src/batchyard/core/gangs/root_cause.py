@@ -6,10 +6,11 @@ reads like such a secondary failure is held for a while, in case the cause comes
 
 from msgspec.structs import replace
 
+from batchyard.core.gangs import absences
 from batchyard.core.orders import outcomes
 from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.orders.outcomes import Outcome
-from batchyard.core.tasks import capacity
+from batchyard.core.tasks import capacity, directories
 from batchyard.model.protocol.messages import Finished
 from batchyard.model.records import Detail, ErrorReport, Execution, Failure, GangPhase, OrderKind, StopReason
 from batchyard.model.times import SECOND, UNLIMITED, Instant
@@ -18,10 +19,10 @@ from batchyard.training.secondary_failures import PeerLoss, peer_loss_in
 CAUSE_WAIT = 5 * SECOND
 # A background member that loses a peer which has finished may be reaped this much sooner than that peer.
 _REAPING_LAG = 1 * SECOND
-# So much of an error report in a member's last output shows that it failed of that.
-_QUOTE = 60
 _NAMED = 8
 MEMBER_FAILED = "GangMemberFailed"
+_MEMBER_ABSENT = "GangMemberAbsent"
+_STARTUP_TIMEOUT = "GangStartupTimeout"
 
 
 def reconcile(attempt: Attempt, *, may_wait: bool) -> Instant:
@@ -33,6 +34,8 @@ def reconcile(attempt: Attempt, *, may_wait: bool) -> Instant:
         others_run = any(order.kind is OrderKind.MEMBER for order in attempt.gang.work.values())
         # A machine that is out of reach may be the cause, in whatever words. Its Hello or loss marks the gang dirty.
         if may_wait and not all(node.machine.connected for node in attempt.ranks_by_node):
+            return UNLIMITED
+        if _blame_absence(attempt, record.suspects[-1]):
             return UNLIMITED
         if may_wait and others_run and not _has_cause(attempt) and now < record.suspected + CAUSE_WAIT:
             return record.suspected + CAUSE_WAIT
@@ -53,8 +56,10 @@ def consider(attempt: Attempt, error_report: ErrorReport) -> None:
         attempt.note_error_report(error_report)
     elif not _is_open(attempt):
         return
+    elif rank is None and (absence := absences.behind_error(attempt, None, error_report.message)):
+        blame(attempt, absence.rank, _STARTUP_TIMEOUT, error_report.message)
     elif rank is None:
-        attempt.fail(Failure(code="GangStartupTimeout", message=error_report.message))
+        attempt.fail(Failure(code=_STARTUP_TIMEOUT, message=error_report.message))
     elif 0 <= rank < len(attempt.members) and _run(attempt, rank).end_time is None:
         blame(attempt, rank, MEMBER_FAILED, f"{attempt.describe(rank)} failed first. {error_report.message}")
 
@@ -72,8 +77,7 @@ def blame_coordinator(attempt: Attempt, report: Finished) -> None:
 
 
 def blame(attempt: Attempt, rank: int, code: str, message: str, details: tuple[Detail, ...] = ()) -> None:
-    facts = {"Member": attempt.parts[rank].name, "Rank": str(rank), "NodeId": attempt.members[rank].node_id}
-    attempt.fail(Failure(code=code, message=message, details=_details(facts) + details), rank)
+    attempt.fail(Failure(code=code, message=message, details=_identity(attempt, rank) + details), rank)
 
 
 def deserves_retry(attempt: Attempt) -> bool:
@@ -97,19 +101,33 @@ def outcome(attempt: Attempt, stop: StopReason | None) -> Outcome:
         first = attempt.members[0].execution
         if first is not None:
             report = replace(report, exit_code=first.exit_code or None, stderr_tail=first.stderr_tail)
-        return outcomes.stopped(report, stop or StopReason.INTERRUPTED)
+        return _stopped(attempt, report, stop or StopReason.INTERRUPTED)
     if record.culprit is None:
         return Outcome(report, record.verdict, StopReason.TERMINATED)
     run = _run(attempt, record.culprit)
     was_stopped = run.failure is not None and run.failure.code == outcomes.ENDED
     report = replace(report, exit_code=None if was_stopped else run.exit_code or None, stderr_tail=run.stderr_tail)
     failure = record.verdict
-    if failure.code == MEMBER_FAILED:
+    if failure.code in (MEMBER_FAILED, _MEMBER_ABSENT):
         facts = {"ExitCode": str(report.exit_code)} if report.exit_code else {}
         if run.failure is not None and (signal := outcomes.signal_of(run.failure)):
             facts[outcomes.SIGNAL] = signal
         failure = replace(failure, details=failure.details + _details({**facts, "StderrTail": run.stderr_tail}))
     return Outcome(report, failure, None if record.culprit in record.suspects else StopReason.TERMINATED)
+
+
+def _stopped(attempt: Attempt, report: Finished, reason: StopReason) -> Outcome:
+    ending = outcomes.stopped(report, reason)
+    if reason is StopReason.INTERRUPTED:
+        lost = (directories.host_of(node.machine) for node in attempt.ranks_by_node if node.machine.record.lost)
+        host = attempt.record.lost_host or next(lost, "")
+        return outcomes.lost_with_machine(ending, host) if host else ending
+    if (absence := absences.awaited(attempt)) is None:
+        return ending
+    assert ending.failure is not None
+    message = f"{ending.failure.message} {absence.describe()}"
+    details = ending.failure.details + _identity(attempt, absence.rank)
+    return Outcome(report, replace(ending.failure, message=message, details=details), reason)
 
 
 def _has_succeeded(attempt: Attempt) -> bool:
@@ -136,6 +154,18 @@ def _peer_loss(attempt: Attempt, rank: int) -> PeerLoss:
     return PeerLoss.NONE if capacity.ran_out_of_memory(run.failure) else peer_loss_in(run.stderr_tail, run.exit_code)
 
 
+def _blame_absence(attempt: Attempt, rank: int) -> bool:
+    """If this member died of a barrier's error. One that outlived the error has failed of something else."""
+    run = _run(attempt, rank)
+    is_secondary = _peer_loss(attempt, rank) is PeerLoss.SURE
+    absence = absences.behind_error(attempt, rank, run.stderr_tail) if is_secondary else None
+    if absence is None:
+        return False
+    echo = f"{attempt.describe(rank)} was the first to give up waiting: it exited with code {run.exit_code}."
+    blame(attempt, absence.rank, _MEMBER_ABSENT, f"{absence.describe()}\n{echo}")
+    return True
+
+
 def _blame_exit(attempt: Attempt, rank: int) -> None:
     record, run = attempt.record, _run(attempt, rank)
     assert run.failure is not None
@@ -150,7 +180,7 @@ def _blame_exit(attempt: Attempt, rank: int) -> None:
     if signal := outcomes.signal_of(run.failure):
         how += f" It was killed by {signal}."
     error_report = record.error_report.message if record.error_report else ""
-    if error_report and error_report[-_QUOTE:] in run.stderr_tail:
+    if error_report and error_report[-absences.QUOTE :] in run.stderr_tail:
         sentences = [error_report, f"{attempt.describe(rank)} was the first to give up waiting: it {how}"]
     else:
         sentences = [f"{attempt.describe(rank)} failed first: it {how}", _doubt(attempt, rank)]
@@ -179,6 +209,10 @@ def _run(attempt: Attempt, rank: int) -> Execution:
     execution = attempt.members[rank].execution
     assert execution is not None
     return execution
+
+
+def _identity(attempt: Attempt, rank: int) -> tuple[Detail, ...]:
+    return _details({"Member": attempt.parts[rank].name, "Rank": str(rank), "NodeId": attempt.members[rank].node_id})
 
 
 def _details(facts: dict[str, str]) -> tuple[Detail, ...]:

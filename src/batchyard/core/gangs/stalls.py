@@ -5,7 +5,7 @@ the timeout could have run out. They answer with times of their own, so only dif
 An agent whose members have all been silent for that long adds their stacks, which show who holds up the others.
 """
 
-from batchyard.core.gangs import members, root_cause
+from batchyard.core.gangs import absences, members, root_cause
 from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.state import State
 from batchyard.model.protocol.messages import Probed
@@ -64,8 +64,13 @@ def _fail(attempt: Attempt, timeout: str) -> None:
         return f"{format_instant(outputs[rank].time)} {outputs[rank].line or '(no output)'}"
 
     ranks = sorted(range(len(outputs)), key=suspicion)
-    why = "is the odd one out" if grouping.is_odd(ranks[0]) else "has been silent the longest"
-    lines = [f"No member has written output for {timeout}. {attempt.describe(ranks[0])} {why}."]
+    if absence := absences.awaited(attempt):
+        ranks.sort(key=lambda rank: rank != absence.rank)
+        why = absence.describe()
+    else:
+        sign = "is the odd one out" if grouping.is_odd(ranks[0]) else "has been silent the longest"
+        why = f"{attempt.describe(ranks[0])} {sign}."
+    lines = [f"No member has written output for {timeout}. {why}"]
     if summary := grouping.summary():
         lines.append(f"Stacks: {summary}")
     lines += [f"{attempt.parts[rank].name}: {last_words(rank)}" for rank in ranks[:_MEMBERS_IN_MESSAGE]]

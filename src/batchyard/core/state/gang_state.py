@@ -18,6 +18,8 @@ from dataclasses import dataclass
 
 from batchyard.core.state.state import State
 from batchyard.model.records import (
+    BarrierRecord,
+    BarrierState,
     ErrorReport,
     Execution,
     Failure,
@@ -124,6 +126,12 @@ class GangState:
         self.record.error_report = error_report
         self.save()
 
+    def note_barriers(self, barriers: tuple[BarrierRecord, ...]) -> None:
+        self.record.barriers = barriers
+        if self.is_live:
+            self.record.open_barriers = tuple(each.number for each in barriers if each.state is BarrierState.WAITING)
+        self.save()
+
     def begin_collecting(self) -> None:
         self.record.collected = True
         self.save()
@@ -177,10 +185,10 @@ class GangState:
             self.record.culprit = culprit
         self.save()
 
-    def lose(self, rank: int) -> None:
+    def lose(self, rank: int, host: str) -> None:
         """The first member to go down with its node is kept."""
         if self.record.lost is None:
-            self.record.lost = rank
+            self.record.lost, self.record.lost_host = rank, host
             self.save()
 
     def succeed(self) -> None:

@@ -191,6 +191,7 @@ def end_try(state: State, task: TaskRecord, outcome: Outcome) -> None:
         failure=outcome.failure,
         stderr_tail=outcome.report.stderr_tail,
         usage=task.try_usage,
+        barriers=tuple(each.at_end_of_attempt() for each in task.gang.barriers) if task.gang else (),
     )
     task.try_usage = None
     state.unit_of_work.add_try(record)

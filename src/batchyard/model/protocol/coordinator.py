@@ -1,17 +1,13 @@
 """What the core tells the coordination service of one attempt of a gang.
 
 The agent writes these to the service's stdin as lines of JSON: the CoordinatorConfig, and then each GangStatus.
-Each line of the service's stdout is an ErrorReport.
+Each line of the service's stdout is an ErrorReport, or an array of BarrierRecords that replaces the one before.
 """
-
-from typing import Literal, TypeAlias
 
 import msgspec
 
 from batchyard.model.specs.gangs import Framework
 from batchyard.model.times import Ticks
-
-BarrierState: TypeAlias = Literal["waiting", "passed", "failed", "abandoned"]
 
 
 class Peer(msgspec.Struct, kw_only=True, frozen=True, gc=False):
@@ -52,21 +48,3 @@ class GangStatus(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, 
     culprit: int | None = None
     # The gang is about to be stopped, and should save its work.
     preempted: bool = False
-
-
-class BarrierStatus(msgspec.Struct, kw_only=True, frozen=True):
-    """One use of a barrier, or a framework's start-up or shutdown."""
-
-    title: str
-    state: BarrierState
-    # Ranks.
-    arrived: tuple[int, ...]
-    missing: tuple[int, ...]
-    message: str = ""
-
-
-class BarrierReport(msgspec.Struct, kw_only=True, frozen=True):
-    """What the service keeps in a file in its directory, for people to look at."""
-
-    attempt: int
-    barriers: tuple[BarrierStatus, ...]

@@ -17,7 +17,7 @@ from typing import TypeAlias, TypeVar
 import msgspec
 
 from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus
-from batchyard.model.records import ContainerInfo, ErrorReport, Failure, FileTally, LastOutput, Package
+from batchyard.model.records import BarrierRecord, ContainerInfo, ErrorReport, Failure, FileTally, LastOutput, Package
 from batchyard.model.resources import Resources
 from batchyard.model.settings import AgentSettings
 from batchyard.model.specs.containers import ContainerSettings, Registry
@@ -360,6 +360,13 @@ class ErrorReported(Message, tag="Complained", frozen=True, kw_only=True):
     error_report: ErrorReport
 
 
+class BarriersReported(Message, frozen=True, kw_only=True):
+    """Who has arrived at the barriers of a coordination service. Each report replaces the one before."""
+
+    order: int
+    barriers: tuple[BarrierRecord, ...]
+
+
 class Returned(Message, frozen=True, kw_only=True):
     """These were prefetched, and will never start."""
 
@@ -379,6 +386,7 @@ class Hello(Message, frozen=True, kw_only=True):
     finished: list[AnyResult]
     # For each coordination service that runs: its last fatal error report, or else its last.
     error_reports: tuple[ErrorReported, ...] = ()
+    barrier_reports: tuple[BarriersReported, ...] = ()
     # The machine's GPUs, as CUDA_VISIBLE_DEVICES names them.
     gpus: tuple[str, ...] = ()
     # The bytes of memory that its tasks may reserve between them.
@@ -418,4 +426,4 @@ Command: TypeAlias = (
     | Clear
     | Confirm
 )
-Report: TypeAlias = Hello | AnyResult | Returned | ErrorReported | Measured | DiskChanged
+Report: TypeAlias = Hello | AnyResult | Returned | ErrorReported | BarriersReported | Measured | DiskChanged

@@ -5,7 +5,16 @@ A key is a number that the account never uses twice, whereas an id is free again
 
 from batchyard.model.records.account import ApplicationRecord, CertificateRecord, CertificateState, Counters, Package
 from batchyard.model.records.common import FOLDER_LOST, OUT_OF_MEMORY, ContainerInfo, Detail, Execution, Failure, Record
-from batchyard.model.records.gangs import ErrorReport, GangPhase, GangRecord, LastOutput, MemberRecord, Need
+from batchyard.model.records.gangs import (
+    BarrierRecord,
+    BarrierState,
+    ErrorReport,
+    GangPhase,
+    GangRecord,
+    LastOutput,
+    MemberRecord,
+    Need,
+)
 from batchyard.model.records.jobs import (
     Counts,
     DiscardRecord,
@@ -32,6 +41,8 @@ __all__ = [
     "AllocationState",
     "ApplicationRecord",
     "AutoScaleRun",
+    "BarrierRecord",
+    "BarrierState",
     "CertificateRecord",
     "CertificateState",
     "ContainerInfo",

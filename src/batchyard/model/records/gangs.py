@@ -6,6 +6,7 @@ from itertools import groupby, islice
 
 import msgspec
 from msgspec import field
+from msgspec.structs import replace
 
 from batchyard.model.records.common import Execution, Failure, Record
 from batchyard.model.resources import Resources, Share, total
@@ -47,6 +48,33 @@ class ErrorReport(Record, kw_only=True):
     fatal: bool = False
     # The member at fault. A fatal error report without one is a start-up timeout.
     rank: int | None = None
+
+
+class BarrierState(StrEnum):
+    WAITING = "waiting"
+    PASSED = "passed"
+    FAILED = "failed"
+    # Its callers went away, or the attempt ended.
+    ABANDONED = "abandoned"
+
+
+class BarrierRecord(Record, kw_only=True):
+    """One use of a barrier, or a framework's start-up or shutdown."""
+
+    # From 1 in each attempt, in the order in which they began.
+    number: int
+    title: str
+    state: BarrierState
+    # Ranks. One that has arrived stays so, whatever becomes of it.
+    arrived: tuple[int, ...]
+    missing: tuple[int, ...]
+    # Those of the arrived that stopped waiting before it was over.
+    left: tuple[int, ...] = ()
+    # The error that its callers got.
+    message: str = ""
+
+    def at_end_of_attempt(self) -> "BarrierRecord":
+        return replace(self, state=BarrierState.ABANDONED) if self.state is BarrierState.WAITING else self
 
 
 class MemberRecord(Record, kw_only=True):
@@ -100,6 +128,10 @@ class GangRecord(Record, kw_only=True):
     suspects: tuple[int, ...] = ()
     suspected: Instant | None = None
     error_report: ErrorReport | None = field(default=None, name="complaint")
+    # Those under way and the last few, oldest first, as its coordination service last reported them.
+    barriers: tuple[BarrierRecord, ...] = ()
+    # The numbers of those at which members waited when the attempt was last live.
+    open_barriers: tuple[int, ...] = ()
     # During a look for a stall: the shortest silence that it has found.
     quiet: Ticks | None = None
     # How the attempt ends, once that is decided. With neither, it was stopped from outside.
@@ -108,6 +140,8 @@ class GangRecord(Record, kw_only=True):
     culprit: int | None = None
     # The rank that went down with its node.
     lost: int | None = None
+    # That node's host, if the whole machine was lost.
+    lost_host: str = ""
     upload_failure: Failure | None = None
     # Whether its uploads have come to the collection of its private directories.
     collected: bool = False

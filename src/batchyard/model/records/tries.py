@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from batchyard.model.records.common import Failure, Record
+from batchyard.model.records.gangs import BarrierRecord
 from batchyard.model.times import Instant
 from batchyard.model.usage import Usage
 
@@ -32,3 +33,5 @@ class TryRecord(Record, kw_only=True):
     failure: Failure | None = None
     stderr_tail: str = ""
     usage: Usage | None = None
+    # Only of a gang, whose verdict is the `failure`.
+    barriers: tuple[BarrierRecord, ...] = ()

@@ -1,9 +1,9 @@
 """A rendezvous waits until everyone has come. It is what start-up, barriers and shutdown have in common."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import count, groupby
 from textwrap import shorten
 
 from batchyard.training.coordination.calls import LONGEST_MESSAGE, Call, CallFailure, Code
@@ -18,6 +18,7 @@ _SPARE = 200
 
 @dataclass(eq=False)
 class Rendezvous:
+    number: int
     # Begins a sentence, such as "Start-up".
     title: str
     expected: frozenset[Participant]
@@ -29,6 +30,8 @@ class Rendezvous:
     # Whether the gang cannot go on if it fails.
     is_fatal: bool
     arrived: dict[Participant, Call[None]] = field(default_factory=dict)
+    # Those that arrived, and stopped waiting before it was over.
+    left: set[Participant] = field(default_factory=set)
     is_over: bool = False
     failure: CallFailure | None = None
 
@@ -45,6 +48,7 @@ class RendezvousTable:
         self._open: dict[Rendezvous, None] = {}
         self._finished: set[Participant] = set()
         self._recent: deque[Rendezvous] = deque(maxlen=_REMEMBERED)
+        self._numbers = count(1)
         roster.observers.append(self._on_move)
 
     def open(
@@ -56,7 +60,8 @@ class RendezvousTable:
         of_framework: bool = True,
         is_fatal: bool = False,
     ) -> Rendezvous:
-        rendezvous = Rendezvous(title, frozenset(expected), conclude, self._roster.timers.now, of_framework, is_fatal)
+        number, now = next(self._numbers), self._roster.timers.now
+        rendezvous = Rendezvous(number, title, frozenset(expected), conclude, now, of_framework, is_fatal)
         self._open[rendezvous] = None
         self._recent.append(rendezvous)
         return rendezvous
@@ -78,16 +83,18 @@ class RendezvousTable:
         if earlier := rendezvous.arrived.get(member):
             earlier.answer(CallFailure(Code.CANCELLED, f"{member.name} has made this call again.", marked=False))
         rendezvous.arrived[member] = call
+        rendezvous.left.discard(member)
         if len(rendezvous.arrived) == len(rendezvous.expected):
             self.end(rendezvous, None)
         else:
             self._end_if_hopeless(rendezvous)
 
     def withdraw(self, rendezvous: Rendezvous, member: Participant) -> None:
-        """A caller that was interrupted has not arrived, and may call again."""
+        """A caller that was interrupted no longer counts, and may call again."""
         if rendezvous.is_over:
             return
         del rendezvous.arrived[member]
+        rendezvous.left.add(member)
         if rendezvous.arrived:
             self._end_if_hopeless(rendezvous)
         else:
@@ -129,9 +136,7 @@ class RendezvousTable:
     def _give_up(self, rendezvous: Rendezvous, code: Code, reason: str) -> None:
         if rendezvous.is_over:
             return
-        message = _describe_arrivals(
-            f"{rendezvous.title} {reason}.", rendezvous.expected, rendezvous.arrived, registers=rendezvous.of_framework
-        )
+        message = _describe_arrivals(rendezvous, reason)
         self._roster.report_error(message, fatal=rendezvous.is_fatal)
         self.end(rendezvous, CallFailure(code, message))
 
@@ -148,20 +153,17 @@ class RendezvousTable:
         self.end(rendezvous, CallFailure(Code.INTERNAL, f"{rendezvous.title} failed because {member.name} {cause}"))
 
 
-def _describe_arrivals(
-    headline: str, expected: Collection[Participant], arrived: Collection[Participant], *, registers: bool
-) -> str:
-    """Who has arrived and where each of the others is, briefly enough to fit an error.
-
-    `registers` is whether these members were to register with the service.
-    """
-    text = f"{headline} {len(arrived)} of {len(expected)} arrived{': ' if arrived else ''}{_names(arrived)}."
+def _describe_arrivals(rendezvous: Rendezvous, reason: str) -> str:
+    """Who has arrived and where each of the others is, briefly enough to fit an error."""
+    expected, arrived = rendezvous.expected, rendezvous.left.union(rendezvous.arrived)
+    text = f"{rendezvous.title} {reason}. {len(arrived)} of {len(expected)} arrived"
+    text += f": {_names(arrived)}." if arrived else "."
     # Those that have ended are the likeliest cause, so they are the last to be left out.
-    absent = sorted(set(expected) - set(arrived), key=lambda member: (not member.has_ended, member.rank))
+    absent = sorted(expected.difference(rendezvous.arrived), key=lambda member: (not member.has_ended, member.rank))
     room = LONGEST_MESSAGE - _SPARE - _LONGEST_LIST - len(text)
     told: list[str] = []
     for member in absent:
-        entry = f"{member.name} ({_details(member, registers)})"
+        entry = f"{member.name} ({_details(member, rendezvous)})"
         if (room := room - len(entry) - 2) < 0:
             rest = absent[len(told) :]
             told.append(f"and {len(rest)} more: {_names(rest)}")
@@ -170,12 +172,14 @@ def _describe_arrivals(
     return f"{text} Missing: {'; '.join(told)}."
 
 
-def _details(member: Participant, registers: bool) -> str:
+def _details(member: Participant, rendezvous: Rendezvous) -> str:
     node = member.peer.node_id and f"node {member.peer.node_id}"
-    return ", ".join(filter(None, [node, member.peer.address, _condition(member, registers)]))
+    left = "stopped waiting" if member in rendezvous.left else ""
+    return ", ".join(filter(None, [node, member.peer.address, left, _condition(member, rendezvous.of_framework)]))
 
 
 def _condition(member: Participant, registers: bool) -> str:
+    """`registers` is whether it was to register with the service."""
     if member.has_ended:
         return "lost" if member.exit_code is None else f"exited with code {member.exit_code}"
     if registers and member.incarnation is None:
