@@ -104,3 +104,24 @@ def test_a_lost_machine_is_named_and_its_copy_is_fetched_apart_when_it_returns(c
     cluster.wait_whole()
     assert typed(cluster, job, "outputs", job, "--all").returncode == 0
     assert fetched(cluster, job) == {"1/ckpt": f"{other_than(first)}\n", "1.old-1/ckpt": f"{first}\n"}
+
+
+def test_a_gang_saves_when_the_join_of_one_of_its_machines_is_stopped(cluster, unique_id):
+    job = unique_id()
+    # The pause outlasts the 2 s of an unplanned stop, and the barrier needs the service and both members.
+    save = "batchyard kv get RECEIVED_PREEMPTION_NOTICE && sleep 3 && batchyard barrier save && hostname > ckpt-$RANK"
+    script = f"""
+        [ $BATCHYARD_ATTEMPT = 1 ] || exec cat ckpt-0 ckpt-1
+        trap '{save}; exit 0' TERM; hostname > {SHARED / job}.$RANK; while :; do sleep 0.1; done
+    """
+    flags = ["--nodes", "2", "--gang", "2", "--framework", "pytorch", "--no-files"]
+    typed(cluster, job, "run", "-d", "--name", job, *flags, "--", "sh", "-c", script)
+    names = [started_on(cluster.shared / f"{job}.{rank}") for rank in range(2)]
+    host = cluster.hosts[names[1]]
+    (join,) = host.processes("batchyard join")
+    join.terminate()
+    wait_for(lambda: not host.processes("batchyard join"), PATIENCE)
+    host.cut_power()
+    cluster.power_on(host)
+    result = typed(cluster, job, "attach", job)
+    assert (result.returncode, {line.split()[-1] for line in result.stdout.splitlines()} >= set(names)) == (0, True)

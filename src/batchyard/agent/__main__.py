@@ -92,6 +92,7 @@ async def _run(home: Home, address: str, idle_seconds: float, *, leased: bool) -
         agent.shut_down()
 
     on_signals(shut_down)
+    loop.add_signal_handler(signal.SIGUSR1, agent.leave)
     await agent.start(use_cgroups=cgroups.are_wanted())
     if leased:
         await _serve_on_lease(agent, home)

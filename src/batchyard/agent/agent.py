@@ -16,6 +16,7 @@ from batchyard.agent.launch.launcher import Launcher
 from batchyard.agent.launch.ports import Ports
 from batchyard.agent.launch.staging import Staging
 from batchyard.agent.launch.terminals import LaunchTerminals
+from batchyard.agent.leaving import Leaving
 from batchyard.agent.orders.executor import Executor
 from batchyard.agent.orders.outbox import Outbox
 from batchyard.agent.pressure import suppress_exhaustion
@@ -51,6 +52,7 @@ from batchyard.model.protocol.messages import (
     Report,
     Resync,
     Shutdown,
+    Vacating,
     Welcome,
 )
 from batchyard.model.protocol.terminals import TerminalRequest
@@ -106,6 +108,7 @@ class Agent:
         self._welcomed = False
         self._idle_timer: asyncio.TimerHandle | None = None
         self._closing = asyncio.Event()
+        self._leaving: Leaving | None = None
 
     async def start(self, *, use_cgroups: bool) -> None:
         await self._supervisor.take_over(use_cgroups=use_cgroups)
@@ -136,6 +139,8 @@ class Agent:
                     self._say_hello()
                 case Shutdown():
                     self.shut_down()
+                case Vacating() if self._leaving is not None:
+                    self._leaving.hear(command)
                 case Measure() if self._welcomed:
                     with suppress_exhaustion():
                         self._outbox.add(Measured(host_metrics=read_host_metrics(self._directory)))
@@ -166,6 +171,13 @@ class Agent:
         if isinstance(request, UploadLogs):
             return self._logs.upload(request)
         return self._loop.run_in_executor(self._file_threads, self._files.answer, request)
+
+    def leave(self) -> None:
+        """Take no more work, and have the server move off what is here."""
+        if self._leaving is None:
+            is_idle = not self._executor.unfinished
+            self._leaving = Leaving(Home(self._directory).leaving_mark, self.shut_down, is_idle=is_idle)
+            self._executor.disk.note_leaving()
 
     def shut_down(self) -> None:
         """Begin to end every process. The results wait in the journal for the next agent's Hello."""

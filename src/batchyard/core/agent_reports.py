@@ -141,6 +141,7 @@ def _record(state: State, machine: str, report: Result) -> None:
 
 def _note_disk(state: State, machine: Machine, report: DiskChanged) -> None:
     machine.record.shortage = report.shortage
+    state.mark_dirty(machine)
     state.unit_of_work.save(machine.record)
     for node in machine.nodes.values():
         state.mark_dirty(node)
@@ -283,5 +284,6 @@ def _reboot(state: State, node: Node) -> None:
 
 def _set_connected(state: State, machine: Machine, *, connected: bool) -> None:
     machine.connected = connected
+    state.mark_dirty(machine)
     for node in machine.nodes.values():
         state.mark_dirty(node)

@@ -31,6 +31,11 @@ class Home:
     def lease(self) -> Lease:
         return Lease(self.path / "lease")
 
+    @property
+    def leaving_mark(self) -> Path:
+        """`join` makes it and sends SIGUSR1. The agent keeps touching it, and removes it when its tasks are gone."""
+        return self.path / "leaving"
+
     def create(self) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
 

@@ -27,7 +27,7 @@ from batchyard.server.options import ServerError, ServerOptions, named_gpus
 from batchyard.server.signals import StopRequest, stop_on_signals
 from batchyard.server.task_user import admit, find_task_user
 from batchyard.server.upgrade import prepare_migration
-from batchyard.service import folder_checks, notices
+from batchyard.service import folder_checks, notices, shutdown
 from batchyard.service.garbage_collector import GarbageCollector
 from batchyard.service.loop import Service
 from batchyard.service.server_log import log
@@ -135,6 +135,8 @@ async def _run(
                     with announced(data, credentials):
                         on_ready(credentials)
                         await http.serve_until(stop.requested, listeners)
+                    if not (stop.keep_tasks or stop.forced.is_set() or scheduling.done()):
+                        await _until_one_ends(shutdown.stop_gangs(service), stop.forced.wait())
             finally:
                 service.stop()
                 try:
@@ -172,6 +174,16 @@ def _engine_errors() -> Iterator[None]:
         yield
     except EngineError as fault:
         raise ServerError(str(fault)) from fault
+
+
+async def _until_one_ends(*works: Coroutine[None, None, object]) -> None:
+    done, pending = await asyncio.wait(
+        [asyncio.create_task(work) for work in works], return_when=asyncio.FIRST_COMPLETED
+    )
+    for task in pending:
+        task.cancel()
+    for task in done:
+        task.result()
 
 
 async def _force_stop_when(forced: asyncio.Event, engine: Engine) -> None:

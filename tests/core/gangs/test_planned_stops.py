@@ -2,9 +2,11 @@
 
 import pytest
 
+from batchyard.core import agent_reports
 from batchyard.core.jobs import job_operations, task_operations
 from batchyard.core.pools import node_operations, pool_operations
 from batchyard.model.conditions import UNCONDITIONAL
+from batchyard.model.protocol.messages import MACHINE_LEAVING, DiskChanged
 from batchyard.model.records import TaskState
 from batchyard.model.specs.containers import ContainerSettings
 from batchyard.model.specs.fields import EnvironmentSetting
@@ -149,3 +151,17 @@ def test_a_member_s_container_gets_its_gang_s_gpus_and_no_others(yard):
     start(yard, gang_of(2), gpus=1, container_settings=ContainerSettings(image_name="x"))
     first, second = (yard.process(name).launch for name in ("train/0", "train/1"))
     assert first.gang_devices == second.gang_devices == first.devices + second.devices
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_machine_that_is_leaving_has_its_tasks_stopped_with_grace_and_gets_no_more(yard, kind):
+    run, gang, names = KINDS[kind]
+    start(yard, gang, run)
+    yard.agent.shortage = MACHINE_LEAVING
+    yard.do(agent_reports.receive, yard.agent.name, [DiskChanged(shortage=MACHINE_LEAVING)])
+    for name in names:
+        assert yard.process(name).has_grace
+        yard.finish(name)
+    yard.kills_work = True
+    yard.wait(2 * SECOND)
+    assert (yard.task("train").state, yard.task("train").requeue_count, yard.running) == (TaskState.ACTIVE, 1, {})

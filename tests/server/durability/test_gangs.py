@@ -15,10 +15,10 @@ RANKS = (0, 1)
 STAY = "[ $BATCHYARD_ATTEMPT = 1 ] || exit 0; touch ready-$BATCHYARD_RANK; while :; do sleep 0.02; done"
 
 
-def start_gang(workload, script):
+def start_gang(workload, script, roles=None):
     """Each member's run is recorded as RANK/ATTEMPT. Returns when the script has touched ready-RANK in each."""
     script = f"cd {shlex.quote(str(workload.directory))}; echo $BATCHYARD_RANK/$BATCHYARD_ATTEMPT $$ >>starts; {script}"
-    gang = {"gracePeriod": "PT1H", "roles": [{"name": "worker", "numTasks": len(RANKS)}]}
+    gang = {"gracePeriod": "PT1H", "roles": roles or [{"name": "worker", "numTasks": len(RANKS)}]}
     task = {"id": "gang", "commandLine": shlex.join(["/bin/sh", "-c", script]), "gang": gang}
     workload.batch.create_task("job", models.BatchTaskCreateOptions(task))
     wait_for(lambda: all_touched(workload, "ready"))
@@ -86,3 +86,15 @@ def test_the_server_says_what_it_waits_for_and_a_second_signal_ends_the_wait(own
     assert all(map(is_alive, members))
     assert own_server.stop(stop_signal) == 0
     assert own_server.processes() == []
+
+
+@pytest.mark.slow
+def test_in_a_clean_stop_a_background_member_outlasts_the_others_save(own_server, workload):
+    roles = [{"name": "chief", "numTasks": 1}, {"name": "server", "numTasks": 1, "background": True}]
+    save = "[ $BATCHYARD_RANK = 1 ] || sleep 0.5; echo $BATCHYARD_ROLE >>saved; exit 0"
+    start_gang(workload, f"trap '{save}' TERM; {STAY}", roles)
+    assert own_server.stop() == 0
+    assert (workload.directory / "saved").read_text().split() == ["chief", "server"]
+    assert own_server.processes() == []
+    own_server.start()
+    assert outcome(workload) == ("success", 0, 1)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from batchyard.model.protocol.messages import DiskChanged
+from batchyard.model.protocol.messages import MACHINE_LEAVING, DiskChanged
 from batchyard.model.records import Failure
 
 log = logging.getLogger(__name__)
@@ -23,6 +23,7 @@ class DiskWatch:
     def __init__(self, path: Path, is_busy: Callable[[], bool], on_change: Callable[[DiskChanged], None]) -> None:
         self.lack_of_space: Failure | None = None
         self._pressure: Failure | None = None
+        self._is_leaving = False
         self._loop = asyncio.get_running_loop()
         self._path = str(path)
         self._is_busy = is_busy
@@ -33,7 +34,11 @@ class DiskWatch:
     @property
     def shortage(self) -> Failure | None:
         """Why the nodes take no work."""
-        return self.lack_of_space or self._pressure
+        return MACHINE_LEAVING if self._is_leaving else self.lack_of_space or self._pressure
+
+    def note_leaving(self) -> None:
+        self._is_leaving = True
+        self._on_change(DiskChanged(shortage=self.shortage))
 
     def note_pressure(self, pressure: Failure | None) -> None:
         """Why launches wait, or None once none does. The server hears of it as it does of a full disk."""

@@ -64,7 +64,7 @@ def join(
                 admit(user, data.path, directory, offer.directory)
             if cgroups.are_wanted():
                 cgroups.enter_subgroup()
-            JoinedNode(head, secret, directory, offer, _print_line).keep_until(_stop_on_signals())
+            JoinedNode(head, secret, directory, offer, _print_line).keep_until(*_stop_on_signals())
     except WrongTokenError as fault:
         raise CommandError(f"{fault} The join secret is wrong. {_REMEDY}") from None
     except (EngineError, ServerError) as fault:
@@ -99,13 +99,21 @@ def _claim(data: DataDirectory, secret: str, held: ExitStack) -> Path:
     return directory
 
 
-def _stop_on_signals() -> threading.Event:
-    stop = threading.Event()
+def _stop_on_signals() -> tuple[threading.Event, threading.Event]:
+    """Set by the first signal, and by a second."""
+    stop, hurry = threading.Event(), threading.Event()
+
+    def handle(number: int, _: object) -> None:
+        # Both the shell and the kernel may send SIGHUP.
+        event = hurry if stop.is_set() and number != signal.SIGHUP else stop
+        # The thread is because a handler may interrupt the holder of the event's lock.
+        threading.Thread(target=event.set).start()
+
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        # `nohup` must go on working. The thread is because a handler may interrupt the holder of the event's lock.
+        # `nohup` must go on working.
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
-    return stop
+            signal.signal(number, handle)
+    return stop, hurry
 
 
 def _print_line(line: str) -> None:

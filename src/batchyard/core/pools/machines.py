@@ -14,10 +14,11 @@ from batchyard.core.state import State
 from batchyard.core.state.entities import Machine, Pool
 from batchyard.model.errors import BatchError, shorten
 from batchyard.model.protocol.fleet import SIZE_LABEL, Fleet, KnownMachine
+from batchyard.model.protocol.messages import MACHINE_LEAVING, Vacating
 from batchyard.model.records import NodeIntent
 from batchyard.model.resources import NOTHING, Resources
 from batchyard.model.specs.pools import DrainOption
-from batchyard.model.times import MINUTE
+from batchyard.model.times import MINUTE, SECOND
 
 _SAMPLED_TASKS = 100
 # Machines that were cut off together come back within this time of each other.
@@ -73,6 +74,8 @@ def reconcile(state: State, machine: Machine) -> None:
         machine.held_until = 0
         for pool in state.pools.values():
             state.mark_dirty(pool)
+    if machine.connected and machine.record.shortage == MACHINE_LEAVING:
+        _vacate(state, machine)
     if machine.record.is_leaving and not machine.nodes:
         del state.machines[machine.record.name]
         state.forget(machine)
@@ -81,6 +84,14 @@ def reconcile(state: State, machine: Machine) -> None:
         follow_cores(state)
         for pool in state.pools.values():
             state.mark_dirty(pool)
+
+
+def _vacate(state: State, machine: Machine) -> None:
+    for node in machine.nodes.values():
+        node_lifecycle.stop_tasks(state, node, DrainOption.REQUEUE)
+    is_busy = any(node.record.running_tasks for node in machine.nodes.values()) or bool(machine.saves.running)
+    state.unit_of_work.send(machine.record.name, Vacating(is_done=not is_busy))
+    state.timers.set(machine, state.now + SECOND)
 
 
 def spans_all(state: State, pool: Pool) -> bool:

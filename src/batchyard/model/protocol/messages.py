@@ -30,6 +30,8 @@ from batchyard.model.usage import HostMetrics, Usage
 PROTOCOL_VERSION = 3
 # The usual time from SIGTERM to SIGKILL.
 GRACE_SECONDS = 2.0
+# The shortage of a machine whose `batchyard join` has been told to stop.
+MACHINE_LEAVING = Failure(code="MachineLeaving", message="The machine is leaving the cluster.", category="servererror")
 
 
 class Message(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True, frozen=True, gc=False):
@@ -205,6 +207,13 @@ class Save(Message, frozen=True, kw_only=True):
 
 class Measure(Message, frozen=True, kw_only=True):
     """Asks for one Measured."""
+
+
+class Vacating(Message, frozen=True, kw_only=True):
+    """Sent each second to a machine whose shortage is MACHINE_LEAVING, while the server moves its tasks off it."""
+
+    # Its tasks have stopped, and their directories are in storage.
+    is_done: bool = False
 
 
 class Prefetch(Message, tag="Standby", frozen=True, kw_only=True):
@@ -423,6 +432,7 @@ Command: TypeAlias = (
     | Collect
     | Save
     | Measure
+    | Vacating
     | Clear
     | Confirm
 )

@@ -69,8 +69,11 @@ class JoinedNode:
         variables = {DIRECTORY_VARIABLE: str(offer.directory), "CUDA_VISIBLE_DEVICES": ",".join(offer.gpus)}
         self._node = RayNode(directory, options, variables)
 
-    def keep_until(self, stop: threading.Event) -> None:
-        """Raises EngineError if the first start fails, or the cluster will no longer have this machine."""
+    def keep_until(self, stop: threading.Event, hurry: threading.Event) -> None:
+        """`hurry` cuts short the tasks' grace.
+
+        Raises EngineError if the first start fails, or the cluster will no longer have this machine.
+        """
         with LeaseKeeper(self._home, ControlStore(self._head, self._token), grants=False):
             try:
                 if not self._node.adopt():
@@ -84,6 +87,7 @@ class JoinedNode:
                         self._say(f"This machine's Ray node has ended, and will join again; its log is {log}.")
                         self._node.end()
                         self._rejoin(stop)
+                self._let_tasks_save(hurry)
             finally:
                 # The node goes first, so that the tasks' end counts as the machine's loss and not as their failure.
                 self._node.end()
@@ -108,6 +112,25 @@ class JoinedNode:
             if problem != last_problem:
                 self._say(f"{problem} Still trying.")
             last_problem = problem
+
+    def _let_tasks_save(self, hurry: threading.Event) -> None:
+        """Returns when the agent removes the mark or exits, or has not touched it for so long that it must hang."""
+        mark = self._home.leaving_mark
+        with suppress(OSError, ValueError):
+            if not self._home.is_occupied():
+                return
+            agent = self._home.pid_file.read_text()
+            mark.touch()
+            linux.signal_all([int(agent)], signal.SIGUSR1)
+            touched, deadline = None, 0.0
+            while not hurry.wait(_POLL_SECONDS) and self._home.is_occupied():
+                latest = mark.stat().st_mtime_ns
+                if touched is None:
+                    self._say("Waiting for running tasks to save their work. Signal again to cut their grace short.")
+                if latest != touched:
+                    touched, deadline = latest, time.monotonic() + _SECONDS_FOR_AGENT
+                if time.monotonic() > deadline or self._home.pid_file.read_text() != agent:
+                    return
 
     def _end_agent(self) -> None:
         deadline = time.monotonic() + _SECONDS_FOR_AGENT
