@@ -1,5 +1,6 @@
 """Who may be preempted, and who must be. The calm shows that preemption comes to rest."""
 
+from batchyard.model.protocol.messages import MACHINE_LEAVING
 from batchyard.model.records import JobState, NodePhase, OrderKind, StopReason
 from tests.simulator.checks.room import has_ending_work, room_for, sizes, slots_of, waiting_tasks
 
@@ -54,6 +55,8 @@ def _has_no_other_cause(world, order, before):
     view = world.view
     job, task, node = view.jobs.get(order.job), view.tasks.get(order.task), view.nodes[order.node_id]
     if job is None or task is None or job.state is not JobState.ACTIVE or (task.gang and task.gang.lost is not None):
+        return False
+    if view.machines[node.machine].shortage == MACHINE_LEAVING:
         return False
     has_restarted = view.machines[node.machine].boot != before.machines[node.machine].boot
     return node.phase is NodePhase.UP and node.scheduling_enabled and node.intent is None and not has_restarted
