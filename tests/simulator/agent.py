@@ -33,6 +33,7 @@ from batchyard.model.protocol.messages import (
     Stop,
     Upload,
     Uploaded,
+    Vacating,
     Welcome,
 )
 from batchyard.model.records import OUT_OF_MEMORY, Detail, Failure, FileTally, LastOutput
@@ -77,6 +78,7 @@ class Agent:
         self.processes = {}
         self.uploads = {}
         self.shortage = None
+        self.may_leave = False
         # By node, the directories that launches have made.
         self.disk = {}
         self.unconfirmed = {}
@@ -262,17 +264,22 @@ class Agent:
     def _unfinished(self):
         return [process.launch.order for process in self.running] + [*self._clears, *self.uploads]
 
+    def _obey_stop(self, command):
+        if (process := self.processes.get(command.order)) and not process.lingers:
+            process.has_grace = command.graceful and (process.has_grace or not process.dying)
+            process.dying = True
+        elif command.order in self.uploads:
+            self.end_upload(command.order, stopped=True)
+        self.give_back(lambda waiting: waiting.launch.order == command.order)
+
     def _carry_out(self, command):
         if isinstance(command, Confirm):
             for order in command.orders:
                 self.unconfirmed.pop(order, None)
         elif isinstance(command, Stop):
-            if (process := self.processes.get(command.order)) and not process.lingers:
-                process.has_grace = command.graceful and (process.has_grace or not process.dying)
-                process.dying = True
-            elif command.order in self.uploads:
-                self.end_upload(command.order, stopped=True)
-            self.give_back(lambda waiting: waiting.launch.order == command.order)
+            self._obey_stop(command)
+        elif isinstance(command, Vacating):
+            self.may_leave = command.is_done
         elif isinstance(command, Measure):
             self._announce(Measured(host_metrics=host_metrics_at(self._clock())))
         elif isinstance(command, SendGangStatus):

@@ -16,8 +16,8 @@ from batchyard.agent.launch.launcher import Launcher
 from batchyard.agent.launch.ports import Ports
 from batchyard.agent.launch.staging import Staging
 from batchyard.agent.launch.terminals import LaunchTerminals
-from batchyard.agent.leaving import Leaving
 from batchyard.agent.orders.executor import Executor
+from batchyard.agent.orders.leaving import Leaving
 from batchyard.agent.orders.outbox import Outbox
 from batchyard.agent.pressure import suppress_exhaustion
 from batchyard.agent.private.workspace import Workspace

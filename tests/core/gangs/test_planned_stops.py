@@ -160,8 +160,10 @@ def test_a_machine_that_is_leaving_has_its_tasks_stopped_with_grace_and_gets_no_
     yard.agent.shortage = MACHINE_LEAVING
     yard.do(agent_reports.receive, yard.agent.name, [DiskChanged(shortage=MACHINE_LEAVING)])
     for name in names:
-        assert yard.process(name).has_grace
+        assert (yard.process(name).has_grace, yard.agent.may_leave) == (True, False)
         yard.finish(name)
     yard.kills_work = True
+    yard.settle()
     yard.wait(2 * SECOND)
+    assert yard.agent.may_leave
     assert (yard.task("train").state, yard.task("train").requeue_count, yard.running) == (TaskState.ACTIVE, 1, {})
