@@ -114,7 +114,6 @@ def trainer():
         def on_step_end(self, args, state, control, **_):
             meet_fault(state.global_step)
 
-    torch.set_num_threads(1)
     transformers.set_seed(0)
     # With dropout, the weights come out right only if each rank gets its own random state back.
     config = transformers.GPT2Config(vocab_size=32, n_positions=8, n_embd=8, n_layer=1, n_head=1, resid_pdrop=0.3)
@@ -131,6 +130,8 @@ def trainer():
         ddp_backend="gloo",
         disable_tqdm=True,
     )
+    # By now accelerate has given a rank that is alone on its machine all the cores, which would round sums otherwise.
+    torch.set_num_threads(1)
     training = transformers.Trainer(model, arguments, train_dataset=rows, callbacks=[Faults()])
     training.train(resume_from_checkpoint=get_last_checkpoint("out") if os.path.isdir("out") else None)
     torch.distributed.barrier()
