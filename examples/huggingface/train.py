@@ -5,9 +5,11 @@ Nothing here is specific to Batchyard, so it also runs under `torchrun --nproc-p
 
 import argparse
 import itertools
+import json
 import os
 import random
 import signal
+import zipfile
 from pathlib import Path
 
 import torch
@@ -31,17 +33,19 @@ def reviews(tokenizer, words):
     return rows
 
 
-def last_whole_checkpoint(arguments):
+def is_whole(checkpoint):
+    """Rank 0 writes trainer_state.json last. Trainer can do without a rank's random state, but not with half of one."""
+    try:
+        json.loads((checkpoint / "trainer_state.json").read_text())
+    except (FileNotFoundError, ValueError):
+        return False
+    return all(zipfile.is_zipfile(file) for file in checkpoint.glob("rng_state*.pth"))
+
+
+def last_whole_checkpoint(folder):
     """Trainer's own `get_last_checkpoint` would also pick one that a kill left half written."""
-    size = arguments.world_size
-    states = [f"rng_state_{rank}.pth" for rank in range(size)] if size > 1 else ["rng_state.pth"]
-    # Each process writes its random state, and rank 0 writes trainer_state.json after all its other files.
-    whole = [
-        folder
-        for folder in Path(arguments.output_dir).glob("checkpoint-*")
-        if all((folder / name).exists() and (folder / name).stat().st_size for name in [*states, "trainer_state.json"])
-    ]
-    return max(map(str, whole), key=lambda name: int(name.rpartition("-")[2]), default=None)
+    whole = map(str, filter(is_whole, Path(folder).glob("checkpoint-*")))
+    return max(whole, key=lambda name: int(name.rpartition("-")[2]), default=None)
 
 
 class Kill(transformers.TrainerCallback):
@@ -85,7 +89,7 @@ def main():
         compute_metrics=accuracy,
         callbacks=[kill],
     )
-    checkpoint = last_whole_checkpoint(arguments)
+    checkpoint = last_whole_checkpoint(arguments.output_dir)
     print(f"rank {arguments.process_index} of {arguments.world_size} starts from {checkpoint or MODEL}")
     trainer.train(resume_from_checkpoint=checkpoint)
     trainer.save_model("model")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -66,3 +67,22 @@ def test_the_fine_tuning_example_is_killed_and_resumes(tmp_path):
     assert float(re.search(r"accuracy on new words: (\d\.\d+)", output)[1]) >= 0.9, output
     (model,) = (tmp_path / "outputs").glob("*/train/*")
     assert {"config.json", "model.safetensors", "tokenizer.json"} <= {file.name for file in model.iterdir()}
+
+
+@pytest.mark.slow
+def test_the_fine_tuning_example_passes_over_half_written_checkpoints(tmp_path):
+    import torch
+
+    last_whole_checkpoint = runpy.run_path(str(ROOT / "examples/huggingface/train.py"))["last_whole_checkpoint"]
+    assert last_whole_checkpoint(tmp_path / "none") is None
+    for step in (9, 10, 11, 12, 13):
+        (folder := tmp_path / f"checkpoint-{step}").mkdir()
+        (folder / "trainer_state.json").write_text("{}")
+        for rank in (0, 1):
+            torch.save(torch.get_rng_state(), folder / f"rng_state_{rank}.pth")
+    # Rank 1's machine was lost, which is no reason to lose the progress too.
+    (tmp_path / "checkpoint-10/rng_state_1.pth").unlink()
+    os.truncate(tmp_path / "checkpoint-11/rng_state_1.pth", 4096)
+    os.truncate(tmp_path / "checkpoint-12/trainer_state.json", 1)
+    (tmp_path / "checkpoint-13/trainer_state.json").unlink()
+    assert last_whole_checkpoint(tmp_path) == str(tmp_path / "checkpoint-10")

@@ -273,6 +273,20 @@ def test_the_folders_of_a_gangs_checkpoints_keep_their_order_in_time(task, machi
         }
 
 
+@pytest.mark.parametrize("machines", ["aa aa", "ab ab", "ab ba"])
+def test_a_half_written_checkpoint_is_the_same_for_all_ranks_and_comes_back_once_when_rewritten(task, machines):
+    task.is_gang = True
+    first, second = (dict(enumerate(each)) for each in machines.split())
+    task.begin(first)
+    task.run("mkdir c; printf ha > c/model")
+    task.run("mkdir c; echo 1 > c/rng-1", 1)
+    task.begin(second)
+    assert task.files(0) == task.files(1) == {"c/model": "ha", "c/rng-1": "1\n"}
+    task.run("echo 2 | tee c/model c/rng-0")
+    task.run("echo 2 > c/rng-1", 1)
+    assert task.collect(".") == {"c/model": "2\n", "c/rng-0": "2\n", "c/rng-1": "2\n"}
+
+
 def test_a_rank_that_shared_a_directory_for_a_try_gets_its_own_file_back(task):
     task.is_gang = True
     task.begin({0: "a", 1: "b"})
