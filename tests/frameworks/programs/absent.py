@@ -1,4 +1,4 @@
-"""All meet once at a barrier of the framework's. The last rank never comes to the second, which times out."""
+"""All meet once at a barrier of the framework's. The last rank never comes to the second."""
 
 import os
 import sys
@@ -21,12 +21,12 @@ def join_tensorflow():
     return context.context().wait_at_barrier
 
 
-def main(framework):
+def main(framework, seconds):
     wait_at_barrier = {"jax": join_jax, "tensorflow": join_tensorflow}[framework]()
     wait_at_barrier("up", 60_000)
     if int(os.environ["BATCHYARD_RANK"]) == int(os.environ["BATCHYARD_WORLD_SIZE"]) - 1:
         time.sleep(600)
-    wait_at_barrier("ready", 1000)
+    wait_at_barrier("ready", int(seconds) * 1000)
 
 
 if __name__ == "__main__":

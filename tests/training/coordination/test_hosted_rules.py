@@ -3,6 +3,7 @@
 import pytest
 
 from batchyard.model.specs.gangs import Framework
+from batchyard.training.barrier_status import barrier_records
 from batchyard.training.coordination.calls import Code
 from batchyard.training.coordination.coordinator import PREEMPTION_KEY
 from batchyard.training.coordination.roster import ErrorPush, PortProbe
@@ -110,6 +111,25 @@ def test_a_barriers_timeout_tells_absentees_that_run_from_those_that_exited_or_a
     assert (call.code, "/job:worker/task:0" in arrived) == ("DEADLINE_EXCEEDED", True)
     for rank, condition in ((1, "running"), (2, "exited with code 3"), (3, "lost")):
         assert f"/job:worker/task:{rank} (node n{rank}, h{rank}:70, {condition})" in missing
+
+
+def test_a_member_that_stops_waiting_stays_on_record_and_is_still_needed():
+    gang = hosted(worker=3)
+    gang.member_barrier(0, timeout=5)
+    gang.member_barrier(1).call.close()
+    last = gang.member_barrier(2)
+    gang.wait(5)
+    assert "Missing: /job:worker/task:1 (node n1, h1:70, stopped waiting, running)" in last.message
+    (record,) = barrier_records(gang.coordinator)
+    assert (record.state, record.arrived, record.missing, record.left) == ("failed", (0, 1, 2), (), (1,))
+
+
+def test_the_record_of_barriers_keeps_to_its_stated_limits():
+    gang = hosted(worker=2)
+    for number in range(50):
+        gang.member_barrier(0, f"{number}" + "x" * 2000)
+    records = barrier_records(gang.coordinator)
+    assert ([each.number for each in records], len(records[0].title)) == (list(range(11, 51)), 1000)
 
 
 def test_one_alone_at_shutdown_is_released_without_disturbing_the_rest():
