@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from batchyard.core.gangs import members, stalls
+from batchyard.core.gangs import meetings, members, stalls
 from batchyard.core.orders import orders, outcomes
 from batchyard.core.orders.commands import commands_for
 from batchyard.core.pools import machines, node_lifecycle
@@ -37,6 +37,14 @@ from batchyard.model.protocol.messages import (
 from batchyard.model.records import MachineRecord, NodePhase, OrderKind, OrderRecord, StopReason
 
 # The orders that are no launches. Each handler gets the kind of result that its order has.
+
+
+def _finish_sweep(state: State, order: OrderRecord, report: Cleared) -> None:
+    if report.never_met:
+        meetings.note_never_met(state, order)
+    node_lifecycle.finish_clearing(state, order, report)
+
+
 _RESULT_KINDS: dict[OrderKind, type[AnyResult]] = {
     OrderKind.PORTS: PortsFound,
     OrderKind.UPLOAD: Uploaded,
@@ -58,7 +66,7 @@ _ON_FINISH: dict[OrderKind, Callable[[State, OrderRecord, Any], None]] = {
     OrderKind.MEMBER_UPLOAD: members.finish_upload,
     OrderKind.PROBE: stalls.finish_probe,
     OrderKind.BOOT: node_lifecycle.finish_boot,
-    OrderKind.SWEEP: node_lifecycle.finish_clearing,
+    OrderKind.SWEEP: _finish_sweep,
     OrderKind.ERASE: node_lifecycle.finish_clearing,
 }
 _MAY_LACK_DIRECTORY = frozenset({NodePhase.BOOTING, NodePhase.CLEARING, NodePhase.BROKEN, NodePhase.PREEMPTED})

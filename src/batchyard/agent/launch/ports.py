@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
+from batchyard.agent.launch.meeting_ports import MeetingPorts
 from batchyard.host import linux
 from batchyard.model.records import Failure
 
@@ -29,6 +30,7 @@ class PortLease(NamedTuple):
 
 class Ports:
     def __init__(self, address: str) -> None:
+        self.meetings = MeetingPorts()
         self._address = address
         self._leases: dict[tuple[str, ...], list[PortLease]] = {}
         self._leased = 0

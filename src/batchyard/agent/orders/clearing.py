@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from batchyard.agent.clock import ended, now
 from batchyard.agent.errors import directory_failure
 from batchyard.agent.files.directories import Nodes, path_parts
@@ -72,5 +74,7 @@ class Clearings:
             # Only now can nothing write to the directory or bind its ports any more.
             if clearing.taken is not None:
                 self._trash.delete(clearing.taken)
+            never_met = self._ports.meetings.forget({lease.port for lease in clearing.leases})
             self._ports.release(clearing.leases)
-            self._on_finished(ended(Cleared, clearing.order, clearing.start_time, clearing.failure))
+            cleared = ended(Cleared, clearing.order, clearing.start_time, clearing.failure)
+            self._on_finished(replace(cleared, never_met=never_met))

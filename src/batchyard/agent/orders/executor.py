@@ -200,6 +200,8 @@ class Executor:
         if isinstance(found, Failure):
             self._finish(ended(PortsFound, find.order, start_time, found))
         else:
+            if find.meeting is not None:
+                self._ports.meetings.watch(found[find.meeting])
             self._finish(replace(ended(PortsFound, find.order, start_time), ports=found))
 
     def _probe(self, probe: Probe) -> None:

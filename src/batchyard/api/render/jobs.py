@@ -35,6 +35,7 @@ def job(base: str, record: JobRecord) -> Json:
             poolId=record.pool_id,
             schedulingError=record.scheduling_error and failure_info(record.scheduling_error),
             terminateReason=record.terminate_reason,
+            warnings=record.warnings or None,
         ),
     )
 

@@ -142,7 +142,7 @@ def _headlines(job: Json, counts: dict[str, int], explanation: JobExplanation) -
     tally = ", ".join(
         f"{counts[name]} {words.get(name, name)}" for name in ("active", "running", "succeeded", "failed")
     )
-    lines = [f"Job {job['id']} is {state}. Tasks: {tally}."]
+    lines = [f"Job {job['id']} is {state}. Tasks: {tally}.", *execution.get("warnings", ())]
     if explanation.silence:
         lines.append(explanation.silence)
     if error := execution.get("schedulingError"):

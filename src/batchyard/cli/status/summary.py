@@ -120,6 +120,8 @@ def show_summary(summary: JobSummary, client: Client, terminal: Terminal) -> Non
     on_default_pool = summary.job["executionInfo"].get("poolId") == DEFAULT_POOL
     for sentence in sizing.advice(queries.usage_by_request(client, summary.job["id"]), slots_are_cores=on_default_pool):
         terminal.say(sentence, "yellow")
+    for sentence in summary.job["executionInfo"].get("warnings", ()):
+        terminal.say(sentence, "yellow")
     terminal.say(_last_line(summary), "bold green" if summary.is_success else "bold red")
 
 

@@ -36,6 +36,7 @@ from batchyard.model.specs.tasks import TaskSpec
 from batchyard.model.times import SECOND, Ticks, parse_duration
 from batchyard.training.environment import USE_CPU, wants_cpus
 from batchyard.training.launchers import with_accelerate_on_cpus
+from batchyard.training.meeting import SERVICE, meeting_rank
 
 _PREPARED_FILES = "AZ_BATCH_JOB_PREP_WORKING_DIR"
 _SHORTEST_GANG_GRACE = 2 * SECOND
@@ -117,7 +118,12 @@ def _gang_command(attempt: Attempt, order: OrderRecord) -> Command:
     if order.kind is OrderKind.PORTS:
         # The first node's last port is the coordination service's.
         count = len(ranks) + (0 in ranks and attempt.spec.gang is not None)
-        return FindPorts(order=order.key, node_id=order.node_id, directory=order.directory, count=count)
+        owners = [*ranks, SERVICE][:count]
+        rank = attempt.spec.gang and meeting_rank(attempt.spec.gang)
+        meeting = owners.index(rank) if rank is not None and rank in owners else None
+        return FindPorts(
+            order=order.key, node_id=order.node_id, directory=order.directory, count=count, meeting=meeting
+        )
     return Launch(
         order=order.key,
         node_id=order.node_id,

@@ -254,6 +254,8 @@ class FindPorts(Message, frozen=True, kw_only=True):
     node_id: str
     directory: str
     count: int
+    # The position of the port at which a gang's members are to meet. The Cleared says whether they did.
+    meeting: int | None = None
 
 
 class Probe(Message, frozen=True, kw_only=True):
@@ -300,6 +302,9 @@ class Booted(Result, frozen=True, kw_only=True):
 
 class Cleared(Result, frozen=True, kw_only=True):
     """Answers a Clear."""
+
+    # It frees the port at which a gang's members were to meet, and nothing ever connected to that.
+    never_met: bool = False
 
 
 class Finished(Result, frozen=True, kw_only=True):

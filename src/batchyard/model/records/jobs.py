@@ -97,6 +97,8 @@ class JobRecord(Record, kw_only=True):
     # The notices that have not been delivered, oldest first, and whether its present end has been given one.
     notices: tuple[NoticeRecord, ...] = ()
     end_is_noted: bool = False
+    # The first few reasons to doubt that its tasks which succeeded did what was asked.
+    warnings: tuple[str, ...] = ()
 
     @property
     def has_unfetched_outputs(self) -> bool:
