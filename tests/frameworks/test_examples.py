@@ -38,6 +38,7 @@ def run_example(example, folder, *flags, **variables):
             stop_background(folder / "data")
 
     assert run.returncode == 0, errors
+    assert "never met" not in errors
     return output, errors
 
 
