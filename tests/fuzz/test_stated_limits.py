@@ -24,6 +24,7 @@ from batchyard.model.specs.tasks import LONGEST_DEPENDENCY_LIST, TaskSpec
 from batchyard.model.specs.wire import decode
 from batchyard.odata import parser as filters
 from batchyard.server.http import heads
+from batchyard.training import barrier_status
 from batchyard.transfer import archives
 
 PAGE = Path(__file__).parents[2] / "docs/reference/limits.md"
@@ -80,6 +81,7 @@ def test_the_page_states_the_limits_of_the_code():
         "`dependsOn.taskIds`": [LONGEST_DEPENDENCY_LIST],
         "Members of a gang, `numberOfInstances`": [gangs.MOST_MEMBERS],
         "Roles of a gang": [gangs.MOST_ROLES],
+        "Barriers on a try's record": [barrier_status._MOST_BARRIERS, barrier_status._LONGEST_TITLE],
         "Stacks": [sampler.MOST_PROCESSES, py_spy._MOST_FRAMES],
         "`memory`": [MIB, amounts._MOST_MEMORY],
         "`gpus`": [amounts._MOST_GPUS, WHOLE_GPU],
