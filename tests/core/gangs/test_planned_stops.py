@@ -137,6 +137,16 @@ def test_tensorflow_s_workers_are_waited_for_unless_a_chief_has_parameter_server
     assert [role.name for role in gang.roles if not gang.is_background(role)] == awaited
 
 
+def test_tensorflow_s_workers_are_waited_for_if_their_chief_is_not(yard):
+    others = (Role(name=name, num_tasks=1) for name in ("worker", "ps", "evaluator"))
+    chief = Role(name="chief", num_tasks=1, background=True)
+    start(yard, GangSpec(roles=(chief, *others), framework=Framework.TENSORFLOW))
+    yard.finish("train/3", 0)
+    assert not yard.agent.dying
+    yard.finish("train/1", 0)
+    assert yard.task("train").gang.succeeded
+
+
 @pytest.mark.parametrize(("own", "expected"), [(None, "45"), ("7", "7")])
 @pytest.mark.parametrize("kind", KINDS)
 def test_torchrun_is_told_of_a_grace_longer_than_its_own(yard, kind, own, expected):

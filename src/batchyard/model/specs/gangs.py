@@ -91,8 +91,9 @@ class GangSpec(Spec, frozen=True, kw_only=True):
         if self.framework is not Framework.TENSORFLOW:
             return False
         # Under ParameterServerStrategy the chief runs the program, and workers only serve it, for ever.
-        has_servers = {"chief", "ps"} <= {each.name for each in self.roles}
-        return role.name == "ps" or (role.name == "worker" and has_servers)
+        is_led = any(each.name == "chief" and not each.background for each in self.roles)
+        has_servers = any(each.name == "ps" for each in self.roles)
+        return role.name == "ps" or (role.name == "worker" and is_led and has_servers)
 
     def check(self) -> None:
         if not self.roles:
