@@ -36,8 +36,6 @@ from batchyard.model.protocol.messages import (
 )
 from batchyard.model.records import MachineRecord, NodePhase, OrderKind, OrderRecord, StopReason
 
-# The orders that are no launches. Each handler gets the kind of result that its order has.
-
 
 def _finish_sweep(state: State, order: OrderRecord, report: Cleared) -> None:
     if report.never_met:
@@ -45,6 +43,7 @@ def _finish_sweep(state: State, order: OrderRecord, report: Cleared) -> None:
     node_lifecycle.finish_clearing(state, order, report)
 
 
+# The orders that are no launches. Each handler gets the kind of result that its order has.
 _RESULT_KINDS: dict[OrderKind, type[AnyResult]] = {
     OrderKind.PORTS: PortsFound,
     OrderKind.UPLOAD: Uploaded,
