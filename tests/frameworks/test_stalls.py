@@ -30,21 +30,6 @@ def talking_until(file, line):
     return shlex.join(["sh", "-c", f"until [ -e {file} ]; do echo; sleep 0.2; done & {line}"])
 
 
-@pytest.mark.parametrize("repeat", range(REPEATS))
-@pytest.mark.parametrize("framework", WAITING)
-def test_a_stuck_rank_is_named_with_its_line(start_gang, tmp_path, framework, repeat):
-    victim = (repeat + 1) % SIZE
-    line = talking_until(tmp_path / f"{victim}.order", command_line("endless.py", framework, tmp_path))
-    gang = start_gang(framework, SIZE, line=line, stallTimeout="PT3S")
-    gang.await_training()
-    gang.order(victim, "hang")
-    failure = gang.await_failure()
-    assert (failure["code"], failure["Rank"]) == ("GangStalled", str(victim)), failure
-    others, call = WAITING[framework]
-    words = f"{others} at {line_of(call)}; /job:worker/task:{victim} is in load_batch at {line_of(STUCK)}."
-    assert re.search(words, failure["message"]), failure
-
-
 @pytest.mark.slow
 def test_a_rank_under_torchrun_is_named_and_data_loaders_are_left_out(start_gang, tmp_path):
     launch = [sys.executable, "-m", "torch.distributed.run", "--nnodes=1", "--nproc-per-node=2"]
@@ -56,3 +41,18 @@ def test_a_rank_under_torchrun_is_named_and_data_loaders_are_left_out(start_gang
     words = f"Stacks: {rank} waits in all_reduce at {waiting}; {rank} is in load_batch at {stuck}.\n"
     assert re.search(words, failure["message"]), failure
     assert "_worker_loop" in failure["Stacks"]
+
+
+@pytest.mark.parametrize("framework", WAITING)
+@pytest.mark.parametrize("repeat", range(REPEATS))
+def test_a_stuck_rank_is_named_with_its_line(start_gang, tmp_path, framework, repeat):
+    victim = (repeat + 1) % SIZE
+    line = talking_until(tmp_path / f"{victim}.order", command_line("endless.py", framework, tmp_path))
+    gang = start_gang(framework, SIZE, line=line, stallTimeout="PT3S")
+    gang.await_training()
+    gang.order(victim, "hang")
+    failure = gang.await_failure()
+    assert (failure["code"], failure["Rank"]) == ("GangStalled", str(victim)), failure
+    others, call = WAITING[framework]
+    words = f"{others} at {line_of(call)}; /job:worker/task:{victim} is in load_batch at {line_of(STUCK)}."
+    assert re.search(words, failure["message"]), failure

@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import mmap
 import os
 import subprocess
 import sys
@@ -30,11 +31,11 @@ with multiprocessing.Pool(1):
 LAUNCH = "import subprocess, sys; subprocess.run([sys.executable, sys.argv[1]])"
 READ = """\
 import ctypes as c, errno, struct, sys
-into, read = c.create_string_buffer(4), c.CDLL(None, use_errno=True).process_vm_readv
-local, remote = (struct.pack("PN", address, 4) for address in (c.addressof(into), int(sys.argv[1])))
+into, read = c.create_string_buffer(8), c.CDLL(None, use_errno=True).process_vm_readv
+local, remote = (struct.pack("PN", address, 8) for address in (c.addressof(into), int(sys.argv[1])))
 for pid in sys.argv[2:]:
     size = read(int(pid), local, c.c_ulong(1), remote, c.c_ulong(1), c.c_ulong(0))
-    print(into.raw.decode() if size == 4 else errno.errorcode[c.get_errno()])
+    print(into.raw[:size].decode() if size > 0 else errno.errorcode[c.get_errno()])
 """
 ASK = ReadStacks(node_id=NODE, directories=(TASK,))
 
@@ -122,8 +123,13 @@ def test_a_py_spy_that_fails_gives_the_reason(sleeper, stand_in, words, problem)
     assert take(sleeper).problem == problem
 
 
-def test_the_relay_serves_only_the_process_that_it_was_started_for(sleeper):
-    word = ctypes.create_string_buffer(b"word")
+def test_the_relay_reads_up_to_the_end_of_the_memory_and_only_in_its_own_process(sleeper, tmp_path):
+    with open(tmp_path / "pages", "w+b") as file:
+        file.truncate(2 * mmap.PAGESIZE)
+        pages = mmap.mmap(file.fileno(), 0)
+        file.truncate(mmap.PAGESIZE)
+    word = (ctypes.c_char * 4).from_buffer(pages, mmap.PAGESIZE - 4)
+    word.raw = b"word"
     command = [sys.executable, "-c", READ, str(ctypes.addressof(word)), str(os.getpid()), str(sleeper.pid)]
     spawn = partial(subprocess.Popen, command, stdout=subprocess.PIPE)
     with memory_relay.run(spawn, os.getpid(), time.monotonic() + 30) as reader:

@@ -114,9 +114,12 @@ def _answer(listener: int, pid: int, source: int, target: int) -> None:
 def _copy(source: int, target: int, local: int, remote: int) -> int:
     (to, room), (start, wanted) = (_VECTOR.unpack(os.pread(target, _VECTOR.size, each)) for each in (local, remote))
     size, done = min(room, wanted), 0
-    while done < size:
-        piece = os.pread(source, min(size - done, _PIECE_BYTES), start + done)
-        if not (written := os.pwrite(target, piece, to + done)):
-            raise ProcessLookupError
-        done += written
+    # Like the real call, it is cut short where the memory ends, and fails only if there is none at all.
+    with suppress(OSError):
+        while done < size and (piece := os.pread(source, min(size - done, _PIECE_BYTES), start + done)):
+            if not (written := os.pwrite(target, piece, to + done)):
+                break
+            done += written
+    if size and not done:
+        raise OSError(errno.EFAULT, os.strerror(errno.EFAULT))
     return done
