@@ -61,9 +61,9 @@ test-containers: .venv/has-test
 test-cgroups: .venv/has-test
 	tests/support/guest.sh env BATCHYARD_TEST_ENFORCEMENT=cgroup \
 		$(BIN)/python -m pytest -p no:cacheprovider --timeout 300 -k cgroup tests/engines/agent/test_memory.py
+	tests/support/guest.sh --systemd $(BIN)/python -m pytest -p no:cacheprovider --timeout 1200 tests/systemd
 	tests/support/guest.sh env BATCHYARD_TEST_YAMA=1 \
 		$(BIN)/python -m pytest -p no:cacheprovider --timeout 300 -k descendant tests/engines/agent/test_stacks.py
-	tests/support/guest.sh --systemd $(BIN)/python -m pytest -p no:cacheprovider --timeout 1200 tests/systemd
 
 test-web: .venv/has-test
 	$(BIN)/pytest -n 2 tests/web
