@@ -16,12 +16,18 @@ _ACCELERATE_COMMAND = re.compile(
     rf"(?:{_ACCELERATE})(?=\s))"
 )
 _OTHER_MODE = re.compile(r"--(multi[_-]gpu|tpu|use[_-](deepspeed|fsdp|megatron))")
+_OWN_WORLD = re.compile(r"--(nnodes|num[_-]machines|config[_-]file|standalone)|PET_NNODES")
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh"})
 
 
 def is_launcher(command_line: str) -> bool:
     """A launcher numbers its workers from 0, so each member's would take the same one of the GPUs that they all see."""
     return _NAMED.search(command_line) is not None
+
+
+def forms_no_world(command_line: str) -> bool:
+    """Whether it runs a launcher and leaves the number of machines at the default, which is one."""
+    return is_launcher(command_line) and _OWN_WORLD.search(command_line) is None
 
 
 def with_accelerate_on_cpus(arguments: list[str], host: str, port: str) -> list[str]:

@@ -147,6 +147,21 @@ def test_a_stall_is_counted_from_the_last_output_of_any_member(yard):
     found = verdict(yard)
     assert (found["code"], found["Rank"]) == ("GangStalled", "1")
     assert found["/job:worker/task:2"].endswith(" step of 2")
+    assert yard.task("train").failure.message.startswith("No member has written output for 0:10:00. ")
+
+
+@pytest.mark.parametrize(("exit_code", "is_told"), [(137, True), (143, False), (0, False)])
+def test_a_time_limit_names_the_member_that_was_killed_before_it_had_saved(yard, exit_code, is_told):
+    yard.kills_work = False
+    start(yard, gang_of(2), constraints=limited("PT10S"))
+    yard.wait(11 * SECOND)
+    yard.finish("train/0", 0)
+    yard.finish("train/1", exit_code)
+    yard.finish("train/coordinator")
+    failure = yard.task("train").failure
+    assert ("/job:worker/task:1 was killed by SIGKILL" in failure.message) == is_told
+    # `run` would print a detail that differs from the message after it.
+    assert [detail.value for detail in failure.details] == [failure.message]
 
 
 def test_the_absence_of_the_server_is_no_stall(yard):

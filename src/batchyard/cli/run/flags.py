@@ -27,6 +27,7 @@ from batchyard.model.specs.jobs import JobSpec
 from batchyard.model.specs.pools import MOST_SLOTS
 from batchyard.model.specs.runs import check_output_pattern
 from batchyard.model.specs.terminals import TerminalSettings
+from batchyard.training.launchers import forms_no_world
 
 _ROLE = re.compile(r"(?:([^=]+)=)?([0-9]{1,9})")
 # A shell ignores SIGTERM, so it would sit out the usual grace.
@@ -164,12 +165,16 @@ def request_for_command(command: list[str], flags: Flags) -> Request:
 def _command_request(command: list[str], flags: Flags, plan: Plan) -> Request:
     has_many = bool(flags.array is not None or flags.each or flags.gang)
     names_a_folder = bool(flags.cwd or flags.files or flags.no_files)
+    warnings = (
+        _unused_value(command) if flags.array is not None and plan.task_count > 1 else None,
+        _lone_launchers(command, plan) if flags.gang and not flags.framework else None,
+    )
     request = Request(
         plan=plan,
         is_command=not has_many,
         prefers_in_place=not (names_a_folder or flags.output),
         ships_for=tuple(command) if has_many and not names_a_folder else (),
-        warning=_unused_value(command) if flags.array is not None and plan.task_count > 1 else None,
+        warning=" ".join(filter(None, warnings)) or None,
         terminal=tty.own_settings() if flags.interactive else None,
     )
     return _completed(request, flags)
@@ -181,6 +186,13 @@ def _unused_value(command: list[str]) -> str | None:
     if any("{i}" in word or variable in word for word in command):
         return None
     return f"The command has no {{i}}, so the values of --array reach it only in the variable {variable}."
+
+
+def _lone_launchers(command: list[str], plan: Plan) -> str | None:
+    """Such a gang would succeed, as several unrelated trainings."""
+    if len(plan.tasks[0].parts()) < 2 or not forms_no_world(shlex.join(command)):
+        return None
+    return "Each member's launcher will train by itself. To make one training of them, add `--framework pytorch`."
 
 
 def _settings(flags: Flags) -> dict[str, Any]:

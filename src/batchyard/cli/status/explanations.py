@@ -85,7 +85,7 @@ def try_report(client: Client, job_id: str, task: Json, number: int, *, as_json:
     tries = queries.tries(client, job_id, task["id"])
     if (chosen := next((each for each in tries if each["number"] == number), None)) is None:
         known = f"tries {tries[0]['number']} to {tries[-1]['number']} are" if tries else "none is"
-        raise CommandError(f"task {task['id']} has no try {number}: {known} on record")
+        raise CommandError(f"{task_name(task['id'])} has no try {number}: {known} on record")
     record = queries.barriers(client, job_id, task["id"], number) if "gang" in task else None
     if as_json:
         return json.dumps(chosen | ({"barriers": record["value"]} if record else {}))

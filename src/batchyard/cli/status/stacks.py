@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import msgspec
 
+from batchyard.cli.output.display import task_name
 from batchyard.client.errors import RefusedError
 from batchyard.client.http import OWN_ROUTES, Client, route
 from batchyard.model.replies.stacks import TaskStacks
@@ -38,8 +39,9 @@ def _silent_gangs(client: Client, job_id: str, seconds: int, task_id: str | None
 
 
 def _describe(job_id: str, gang: TaskStacks) -> str:
+    silence = timedelta(seconds=gang.silent_seconds or 0)
     return (
-        f"Task {gang.task_id} has written no output for {timedelta(seconds=gang.silent_seconds or 0)}. {gang.summary}\n"
+        f"{task_name(gang.task_id, capital=True)} has written no output for {silence}. {gang.summary}\n"
         f"  `batchyard stacks {job_id} {gang.task_id}` shows the whole stacks."
     )
 

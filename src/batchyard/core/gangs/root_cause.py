@@ -14,12 +14,14 @@ from batchyard.core.tasks import capacity, directories
 from batchyard.model.protocol.messages import Finished
 from batchyard.model.records import Detail, ErrorReport, Execution, Failure, GangPhase, OrderKind, StopReason
 from batchyard.model.times import SECOND, UNLIMITED, Instant
+from batchyard.training.meeting import forgotten_framework
 from batchyard.training.secondary_failures import PeerLoss, peer_loss_in
 
 CAUSE_WAIT = 5 * SECOND
 # A background member that loses a peer which has finished may be reaped this much sooner than that peer.
 _REAPING_LAG = 1 * SECOND
 _NAMED = 8
+_KILLED = 128 + 9
 MEMBER_FAILED = "GangMemberFailed"
 _MEMBER_ABSENT = "GangMemberAbsent"
 _STARTUP_TIMEOUT = "GangStartupTimeout"
@@ -122,12 +124,27 @@ def _stopped(attempt: Attempt, report: Finished, reason: StopReason) -> Outcome:
         lost = (directories.host_of(node.machine) for node in attempt.ranks_by_node if node.machine.record.lost)
         host = attempt.record.lost_host or next(lost, "")
         return outcomes.lost_with_machine(ending, host) if host else ending
-    if (absence := absences.awaited(attempt)) is None:
-        return ending
     assert ending.failure is not None
-    message = f"{ending.failure.message} {absence.describe()}"
-    details = ending.failure.details + _identity(attempt, absence.rank)
+    sentences = [ending.failure.message]
+    details: tuple[Detail, ...] = ()
+    if absence := absences.awaited(attempt):
+        sentences.append(absence.describe())
+        details += _identity(attempt, absence.rank)
+    if reason is StopReason.TIMED_OUT:
+        sentences += _cut_short(attempt)
+    message = " ".join(sentences)
+    details = _details({"Message": message}) + details
     return Outcome(report, replace(ending.failure, message=message, details=details), reason)
+
+
+def _cut_short(attempt: Attempt) -> list[str]:
+    """Otherwise a save that was killed halfway would read the same as one that was finished."""
+    runs = zip(attempt.parts, (member.execution for member in attempt.members), strict=True)
+    killed = [part.name for part, run in runs if run and run.exit_code == _KILLED and not part.background]
+    if not killed or attempt.spec.gang is None:
+        return []
+    who = f"{killed[0]} was" if len(killed) == 1 else f"{len(killed)} members were"
+    return [f"{who} killed by SIGKILL, so a save may be unfinished. A longer --grace or gracePeriod gives more time."]
 
 
 def _has_succeeded(attempt: Attempt) -> bool:
@@ -185,6 +202,7 @@ def _blame_exit(attempt: Attempt, rank: int) -> None:
     else:
         sentences = [f"{attempt.describe(rank)} failed first: it {how}", _doubt(attempt, rank)]
         sentences.append(error_report and f"The coordination service had reported: {error_report}")
+        sentences.append(forgotten_framework(attempt.spec.gang, run.stderr_tail))
     blame(attempt, rank, MEMBER_FAILED, " ".join(filter(None, sentences)))
 
 

@@ -5,12 +5,14 @@ the timeout could have run out. They answer with times of their own, so only dif
 An agent whose members have all been silent for that long adds their stacks, which show who holds up the others.
 """
 
+from datetime import timedelta
+
 from batchyard.core.gangs import absences, members, root_cause
 from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.state import State
 from batchyard.model.protocol.messages import Probed
 from batchyard.model.records import Detail, LastOutput, OrderKind, OrderRecord
-from batchyard.model.times import UNLIMITED, Instant, format_instant, parse_duration
+from batchyard.model.times import SECOND, UNLIMITED, Instant, Ticks, format_instant, parse_duration
 from batchyard.training.stacks.grouping import Grouping
 
 _MEMBERS_IN_MESSAGE = 8
@@ -25,7 +27,7 @@ def reconcile(attempt: Attempt) -> Instant:
         return UNLIMITED
     timeout = parse_duration(text)
     if record.quiet is not None and record.quiet >= timeout:
-        _fail(attempt, text)
+        _fail(attempt, timeout)
         return UNLIMITED
     if record.due is None:
         attempt.schedule_probe(min(now + timeout - (record.quiet or 0), UNLIMITED))
@@ -45,7 +47,7 @@ def finish_probe(state: State, order: OrderRecord, report: Probed) -> None:
     attempt.note_stacks(zip(ranks, report.stacks, strict=False))
 
 
-def _fail(attempt: Attempt, timeout: str) -> None:
+def _fail(attempt: Attempt, timeout: Ticks) -> None:
     outputs = [member.last_output or LastOutput(time=0) for member in attempt.members]
     ended = {
         rank for rank, each in enumerate(attempt.members) if each.execution and each.execution.end_time is not None
@@ -70,7 +72,7 @@ def _fail(attempt: Attempt, timeout: str) -> None:
     else:
         sign = "is the odd one out" if grouping.is_odd(ranks[0]) else "has been silent the longest"
         why = f"{attempt.describe(ranks[0])} {sign}."
-    lines = [f"No member has written output for {timeout}. {why}"]
+    lines = [f"No member has written output for {timedelta(seconds=timeout / SECOND)}. {why}"]
     if summary := grouping.summary():
         lines.append(f"Stacks: {summary}")
     lines += [f"{attempt.parts[rank].name}: {last_words(rank)}" for rank in ranks[:_MEMBERS_IN_MESSAGE]]
