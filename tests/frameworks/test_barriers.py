@@ -17,8 +17,10 @@ def check_record(gang, code, state):
     failure = gang.await_failure()
     assert (failure["code"], failure["Rank"]) == (code, "1"), failure
     assert "did not arrive at barrier 'ready'" in failure["message"]
-    last = gang.client.get(f"/batchyard/v1{gang.route}/barriers")["value"][-1]
-    assert (last["title"], last["state"], last["arrived"], last["missing"]) == ("Barrier 'ready'", state, [0], [1])
+    # It need not be the last, as JAX answers the notice of a stop with a barrier of its own.
+    barriers = gang.client.get(f"/batchyard/v1{gang.route}/barriers")["value"]
+    (ready,) = (each for each in barriers if each["title"] == "Barrier 'ready'")
+    assert (ready["state"], ready["arrived"], ready["missing"]) == (state, [0], [1])
 
 
 @each_framework

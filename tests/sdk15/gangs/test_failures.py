@@ -84,7 +84,9 @@ def test_a_death_fails_a_pending_barrier_long_before_its_timeout(scene):
 def test_a_barrier_timeout_lists_who_arrived_and_where_each_absentee_is(scene, gate):
     job = scene.job(scene.pool(nodes=2))
     roles = [role("punctual", 1, "batchyard barrier epoch --timeout 0.2"), role("slow", 1, gate.hold)]
-    tail = details(job.run(gang("train", roles=roles)).failure_info)["StderrTail"]
+    failure = job.run(gang("train", roles=roles)).failure_info
+    assert (failure.code, details(failure)["Member"]) == ("GangMemberAbsent", "/job:slow/task:0")
+    tail = failure.message.splitlines()[-1]
     assert tail.index("/job:punctual/task:0") < tail.index("/job:slow/task:0")
     assert job.members("train", "nodeId")[1] in tail
     assert "running" in tail

@@ -179,7 +179,8 @@ def _blame_absence(attempt: Attempt, rank: int) -> bool:
     if absence is None:
         return False
     echo = f"{attempt.describe(rank)} was the first to give up waiting: it exited with code {run.exit_code}."
-    blame(attempt, absence.rank, _MEMBER_ABSENT, f"{absence.describe()}\n{echo}")
+    lines = filter(None, [absence.describe(), echo, absence.barrier.message])
+    blame(attempt, absence.rank, _MEMBER_ABSENT, "\n".join(lines))
     return True
 
 
