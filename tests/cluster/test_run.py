@@ -1,5 +1,6 @@
 """`batchyard run` on `small` (2 cores) and `big` (32 cores, 4 GPUs), typed on a host that has another kernel."""
 
+import json
 import shlex
 import subprocess
 import uuid
@@ -9,10 +10,13 @@ import pytest
 
 from batchyard.client.discovery import to_variables
 from batchyard.client.errors import ignoring
+from tests.cluster.test_gangs import PYTHON
 from tests.sdk15.builders import Gate, Journal
 from tests.support.cluster import PATIENCE
+from tests.support.gangs import PROGRAMS
 from tests.support.hosts import DISK, SHARED
 from tests.support.mounts import mirrored, needs_mounts
+from tests.support.torchrun import assert_same_places, by_rank
 from tests.support.waiting import wait_for
 
 EVERYWHERE = ("--gang", "worker=2", "--nodes", "2")
@@ -286,3 +290,33 @@ def test_machines_that_were_down_at_submission_are_checked_when_they_come(shared
     cluster.power_on(small)
     shared("wait", result.stdout.strip())
     assert [file.read_text() for file in (shared.files / "below").iterdir()] == ["small none\n"]
+
+
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_a_gang_on_two_machines_has_the_places_that_torchrun_gives_there(shared, cluster, gpus):
+    probe = str(PROGRAMS / "torch_probe.py")
+    # Only `big` has GPUs, so only the first role can ask for them.
+    roles = [{"name": "first", "numTasks": 2, "gpus": gpus}, {"name": "second", "numTasks": 2}]
+    task = {"id": "probe", "commandLine": shlex.join([PYTHON, probe])}
+    gang = {"framework": "pytorch", "nodes": 2, "roles": roles}
+    (shared.files / "job.json").write_text(json.dumps({"cwd": ".", "tasks": [task | {"gang": gang}]}))
+    ours = by_rank(shared.run("job.json").stdout)
+
+    master, launchers = ours[0]["MASTER_ADDR"], []
+    for name, host in cluster.hosts.items():
+        rank = int(host.address != master)
+        role = roles[rank]["name"]
+        options = f"--nnodes 2 --nproc-per-node 2 --node-rank {rank} --role {role} --master-addr {master}"
+        command = ["env", f"--chdir={shared.path}", PYTHON, "-m", "torch.distributed.run", *options.split(), probe]
+        devices = {"CUDA_VISIBLE_DEVICES": "0,1" if gpus else ""} if name == "big" else {}
+        pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
+        launchers.append(subprocess.Popen(**host._launch(command, devices), **pipes, text=True))
+    assert_same_places(ours, by_rank("".join(finish(each).stdout for each in launchers)), 4)
+
+
+def test_members_that_run_torchrun_on_two_machines_train_in_one_world(shared):
+    torchrun = (PYTHON, "-m", "torch.distributed.run", "--nproc-per-node", "2")
+    result = shared.run(*EVERYWHERE, "--framework", "pytorch", "--", *torchrun, PROGRAMS / "torch_trainings.py", "ddp")
+    reports = by_rank(result.stdout)
+    assert reports == [reports[0] | {"RANK": str(rank), "WORLD_SIZE": "4"} for rank in range(4)]
+    assert "never met" not in result.stderr

@@ -101,5 +101,5 @@ def test_launchers_with_gpus_form_one_world_in_which_each_worker_has_its_own(gan
 
 @pytest.mark.slow
 def test_members_that_each_run_a_standalone_torchrun_are_said_never_to_have_met(gang):
-    reports = gang("torchrun", "--standalone", "--nnodes", "1", PROBE, meets=False)
+    reports = gang("torchrun", "--standalone", PROBE, meets=False)
     assert [each["WORLD_SIZE"] for each in reports] == ["1", "1"]

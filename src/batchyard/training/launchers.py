@@ -17,6 +17,7 @@ _ACCELERATE_COMMAND = re.compile(
 )
 _OTHER_MODE = re.compile(r"--(multi[_-]gpu|tpu|use[_-](deepspeed|fsdp|megatron))")
 _OWN_WORLD = re.compile(r"--(nnodes|num[_-]machines|config[_-]file|standalone)|PET_NNODES")
+_ONE_NODE = re.compile(r"--standalone\b|--nnodes[= ]1(:1)?(?![\d:])")
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh"})
 
 
@@ -28,6 +29,11 @@ def is_launcher(command_line: str) -> bool:
 def forms_no_world(command_line: str) -> bool:
     """Whether it runs a launcher and leaves the number of machines at the default, which is one."""
     return is_launcher(command_line) and _OWN_WORLD.search(command_line) is None
+
+
+def is_standalone(command_line: str) -> bool:
+    """Such a torchrun meets nobody. With the gang's defaults it would wait ten minutes for the other nodes."""
+    return is_launcher(command_line) and _ONE_NODE.search(command_line) is not None
 
 
 def with_accelerate_on_cpus(arguments: list[str], host: str, port: str) -> list[str]:

@@ -10,6 +10,7 @@ from batchyard.model.specs.fields import AutoUser, Elevation, EnvironmentSetting
 from batchyard.model.specs.processes import CommandSpec
 from batchyard.model.specs.runs import THREAD_VARIABLES, THREADS_MARK
 from batchyard.training.environment import USE_CPU, member_defaults, member_environment, wants_cpus
+from batchyard.training.launchers import is_standalone
 
 _DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
@@ -47,8 +48,11 @@ def for_member(attempt: Attempt, order: OrderRecord) -> dict[str, str]:
     threads = _threads(
         attempt.state, attempt.job, attempt.spec, node, part.resources.slots, part.role.environment_settings
     )
+    defaults = member_defaults(attempt.coordinator_config, rank)
+    if is_standalone(part.command_line):
+        defaults = {name: value for name, value in defaults.items() if not name.startswith("PET_")}
     variables = {
-        **for_process(attempt.state, order, attempt.spec, member_defaults(attempt.coordinator_config, rank) | threads),
+        **for_process(attempt.state, order, attempt.spec, defaults | threads),
         **_settings(part.role.environment_settings),
         **_place(attempt.spec, node),
         "AZ_BATCH_JOB_ID": attempt.job.spec.id,
