@@ -15,7 +15,7 @@ QUICK_CLIENTS := .venv-az/has-az .node-client/has-sdk
 
 .PHONY: run test test-sdk14 test-install test-mpi test-frameworks test-files test-containers test-clients
 .PHONY: test-web test-quick-clients test-cluster simulate check bench bench-soak bench-failure bench-transfer bench-cluster outside-tools
-.PHONY: test-cgroups test-slow test-quick-frameworks chaos
+.PHONY: test-cgroups test-slow test-quick-frameworks test-quick-cluster chaos
 # Targets share an environment, and two pips must not write to it at once.
 .NOTPARALLEL:
 # The tests start thousands of processes, and each would compile the whole package again.
@@ -77,7 +77,8 @@ test-clients: .venv/has-test $(QUICK_CLIENTS) .venv-airflow/has-airflow
 CLUSTER_TESTS = $(OFFLINE) $(BIN)/pytest --timeout 300
 # These mostly wait for leases, so they run beside the others, on a network of their own.
 CLUSTER_FAULTS = tests/cluster/test_faults.py
-test-cluster: .venv/has-test .venv/has-ray .venv-frameworks/has-frameworks
+test-quick-cluster: CLUSTER_TESTS += -m "not slow"
+test-cluster test-quick-cluster: .venv/has-test .venv/has-ray .venv-frameworks/has-frameworks
 	BATCHYARD_TEST_ENGINE=ray $(OFFLINE) $(BIN)/pytest -n 3 tests/engines
 	$(CLUSTER_TESTS) $(CLUSTER_FAULTS) & $(CLUSTER_TESTS) tests/cluster --ignore $(CLUSTER_FAULTS); rest=$$?; wait $$! && exit $$rest
 
