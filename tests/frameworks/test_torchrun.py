@@ -25,10 +25,10 @@ def gpu_server(tmp_path_factory):
 
 @pytest.fixture
 def call(tmp_path):
-    def call(*command, **variables):
+    def call(*command, fails=False, **variables):
         variables |= {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "HOME": str(tmp_path)}
         result = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
-        assert result.returncode == 0, result.stderr
+        assert bool(result.returncode) == fails, result.stderr
         return result
 
     return call
@@ -45,10 +45,12 @@ def torchrun(call):
 
 @pytest.fixture
 def gang(call, server, gpu_server):
-    def gang(*command, gpus=None, meets=True):
+    def gang(*command, gpus=None, meets=True, fails=False):
         flags = ["--gang", "2", "--framework", "pytorch", *(["--gpus", str(gpus)] if gpus else [])]
         environment = (gpu_server if gpus else server).environment
-        result = call(sys.executable, "-m", "batchyard", "run", *flags, "--", *command, **environment)
+        result = call(sys.executable, "-m", "batchyard", "run", *flags, "--", *command, fails=fails, **environment)
+        if fails:
+            return result.stderr
         assert ("never met" not in result.stderr) == meets, result.stderr
         return by_rank(result.stdout)
 
@@ -103,3 +105,28 @@ def test_launchers_with_gpus_form_one_world_in_which_each_worker_has_its_own(gan
 def test_members_that_each_run_a_standalone_torchrun_are_said_never_to_have_met(gang):
     reports = gang("torchrun", "--standalone", PROBE, meets=False)
     assert [each["WORLD_SIZE"] for each in reports] == ["1", "1"]
+
+
+def test_a_torchrun_inside_a_script_has_its_members_gpu_in_one_world(gang, tmp_path):
+    (tmp_path / "train.sh").write_text(f"torchrun {shlex.quote(PROBE)} --standalone")
+    reports = gang("bash", "train.sh", gpus=1)
+    assert [(each["WORLD_SIZE"], each["LOCAL_RANK"]) for each in reports] == [("2", "0")] * 2
+    assert [each["CUDA_VISIBLE_DEVICES"] for each in reports] == ["0", "1"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("python -m torch.distributed.run --nproc_per_node 1 --standalone", "Remove --standalone"),
+        pytest.param("PYTHONPATH=. torchrun", "would take the GPU of another member", marks=pytest.mark.slow),
+    ],
+)
+def test_a_torchrun_inside_a_script_that_cannot_work_fails_with_the_cause(gang, tmp_path, line, cause):
+    (tmp_path / "train.sh").write_text(f"{line} {shlex.quote(PROBE)}")
+    assert cause in gang("bash", "train.sh", gpus=1, fails=True)
+
+
+def test_a_members_own_sitecustomize_still_runs(gang, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import os; os.environ['TORCH_MARK'] = 'ran'")
+    reports = gang("sh", "-c", f"PYTHONPATH=$PYTHONPATH:$PWD python {shlex.quote(PROBE)}", meets=False)
+    assert [each["TORCH_MARK"] for each in reports] == ["ran"] * 2

@@ -74,10 +74,26 @@ def member_defaults(config: CoordinatorConfig, rank: int) -> dict[str, str]:
     return defaults
 
 
+def has_pytorch_peers(config: CoordinatorConfig) -> bool:
+    return config.framework is Framework.PYTORCH and len(config.peers) > 1
+
+
 def wants_cpus(config: CoordinatorConfig) -> bool:
-    """Whether it is a PyTorch gang whose members can only train together on CPUs."""
-    peers = config.peers
-    return config.framework is Framework.PYTORCH and len(peers) > 1 and not any(peer.gpus for peer in peers)
+    """Whether it is a PyTorch gang that was given no GPUs."""
+    return has_pytorch_peers(config) and not any(peer.gpus for peer in config.peers)
+
+
+def shared_gpu_variables(visible: tuple[str, ...], own: str) -> dict[str, str]:
+    """What `startup/sitecustomize.py` needs to leave a launcher only its member's GPU."""
+    return {
+        "BATCHYARD_SHARED_GPUS": ",".join(visible),
+        "BATCHYARD_OWN_GPU": own,
+        # That module removes this. A torchrun that it did not reach quotes it and exits, before it takes a wrong GPU.
+        "PET_MONITOR_INTERVAL": (
+            "batchyard: this launcher would take the GPU of another member. Put torchrun in the command line of the "
+            "gang or, outside a container, keep the inherited entries of PYTHONPATH."
+        ),
+    }
 
 
 def _tensorflow(config: CoordinatorConfig, rank: int) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from batchyard.agent.launch.pytorch import fit_to_machine
 from batchyard.model.specs.fields import EnvironmentSetting
 from batchyard.model.specs.gangs import Framework, Role
 from batchyard.model.specs.pools import FillType
@@ -36,7 +37,7 @@ def test_members_with_a_gpu_each_see_all_on_their_machine_and_the_local_rank_pic
     assert values("LOCAL_RANK") == ["0", "1", "2"]
     assert values("LOCAL_WORLD_SIZE") == ["3"] * 3
     assert [member.gpus for member in yard.task("train").gang.members] == [("0",), ("1",), ("2",)]
-    assert values("ACCELERATE_USE_CPU") == [None] * 3
+    assert not yard.process("train/0").launch.may_need_cpus
 
 
 @pytest.mark.parametrize(("gpus", "seen"), [(2, ["0,1", "2,3"]), (0.5, ["0", "0"])])
@@ -56,9 +57,37 @@ def test_members_of_other_frameworks_see_only_their_own_gpus(yard):
 
 
 @pytest.mark.parametrize(
-    ("theirs", "expected"),
-    [({}, "true"), ({"ACCELERATE_USE_CPU": "false"}, "false"), ({"HIP_VISIBLE_DEVICES": "3"}, None)],
+    ("theirs", "file", "expected"),
+    [
+        ({}, "dev/null", "true"),
+        ({"ACCELERATE_USE_CPU": "false"}, "dev/null", "false"),
+        ({"HIP_VISIBLE_DEVICES": "3"}, "dev/null", None),
+        ({}, "dev/kfd", None),
+        ({"ACCELERATE_USE_CPU": "true"}, "dev/kfd", "true"),
+        ({"CUDA_VISIBLE_DEVICES": ""}, "dev/nvidia0", "true"),
+        ({}, "sys/bus/pci/drivers/habanalabs/0000:19:00.0", None),
+        ({}, "sys/bus/pci/drivers/xe/0000:03:00.0", None),
+        ({}, "sys/bus/pci/drivers/i915/0000:00:02.0", "true"),
+        ({}, "sys/bus/pci/devices/0000:00:04.0/device=0x0063", None),
+        ({}, "sys/bus/pci/devices/0000:00:04.0/device=0x0042", "true"),
+    ],
 )
-def test_accelerate_is_told_to_use_cpus_unless_the_user_says_otherwise(yard, theirs, expected):
+def test_accelerate_is_told_to_use_cpus_unless_the_user_or_the_machine_says_otherwise(
+    yard, tmp_path, theirs, file, expected
+):
+    name, _, content = file.partition("=")
+    (tmp_path / name).parent.mkdir(parents=True)
+    (tmp_path / name).write_text(content)
+    (tmp_path / name).with_name("vendor").write_text("0x1ae0\n")
     settings = tuple(EnvironmentSetting(name=name, value=value) for name, value in theirs.items())
-    assert start(yard, 2, environment_settings=settings)("ACCELERATE_USE_CPU") == [expected] * 2
+    yard.add_pool(nodes=1, slots=2)
+    yard.add_job()
+    gang = gang_of(
+        1, Role(name="launcher", num_tasks=1, command_line="accelerate launch x.py"), framework=Framework.PYTORCH
+    )
+    yard.add_tasks("train", gang=gang, environment_settings=settings)
+    launch = yard.process("train/1").launch
+    environment = dict(launch.environment)
+    arguments = fit_to_machine(launch, environment, tmp_path)
+    assert environment.get("ACCELERATE_USE_CPU") == expected
+    assert ("--cpu" in " ".join(arguments)) == (expected == "true")

@@ -21,6 +21,7 @@ from batchyard.agent.containers.waiting import wait_for_container
 from batchyard.agent.errors import RefusalError, directory_failure
 from batchyard.agent.launch.environment import Environments
 from batchyard.agent.launch.launcher import Prepared
+from batchyard.agent.launch.pytorch import fit_to_machine
 from batchyard.agent.launch.terminals import LaunchTerminals, new_terminal
 from batchyard.agent.process.operations import Operation
 from batchyard.agent.process.subprocesses import CompletedCommand
@@ -113,6 +114,7 @@ class ContainerRunner:
         settings = launch.container
         assert settings is not None
         environment = self._environments.in_container(launch, prepared.user)
+        arguments = fit_to_machine(launch, environment)
         with _filling(private):
             own = [settings.registry] if settings.registry else []
             credentials = write_credentials(private, [*launch.registries, *own])
@@ -121,7 +123,7 @@ class ContainerRunner:
         options += terminal_options(launch.terminal) if launch.terminal else []
         options += create_options(runtime, launch, self._environments.paths(launch), prepared.user, shared_memory)
         created = await runtime.call(
-            "create", *options, settings.image_name, *launch.arguments, variables=passed | credentials, cwd=str(private)
+            "create", *options, settings.image_name, *arguments, variables=passed | credentials, cwd=str(private)
         )
         if created.status == 0 and created.stdout.strip():
             return created.stdout.split()[-1]

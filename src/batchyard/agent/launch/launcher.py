@@ -11,6 +11,7 @@ from batchyard.agent.files.directories import Nodes, path_parts
 from batchyard.agent.files.spool import Spool
 from batchyard.agent.files.users import User, find_user, hand_over
 from batchyard.agent.launch.environment import Environments
+from batchyard.agent.launch.pytorch import fit_to_machine
 from batchyard.agent.private.workspace import Workspace
 from batchyard.agent.process.shims import ShimConnection, Streams
 from batchyard.agent.process.supervisor import Supervisor
@@ -101,8 +102,9 @@ class Launcher:
         """Whether the command could be started is known only later. `streams` stay the caller's to close."""
         parts, stdout, stderr, user = prepared
         environment = self.environments.on_host(launch, user)
+        arguments = fit_to_machine(launch, environment)
         start = Start(
-            launch.arguments,
+            arguments,
             environment,
             environment["AZ_BATCH_TASK_WORKING_DIR"],
             identity=user and (user.uid, user.gid, user.groups),

@@ -12,7 +12,6 @@ from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job, Node
 from batchyard.model import layout, tokens
-from batchyard.model.addresses import split_host_port
 from batchyard.model.protocol.messages import (
     Boot,
     Clear,
@@ -34,8 +33,7 @@ from batchyard.model.specs.gangs import GangSpec
 from batchyard.model.specs.processes import CommandSpec
 from batchyard.model.specs.tasks import TaskSpec
 from batchyard.model.times import SECOND, Ticks, parse_duration
-from batchyard.training.environment import USE_CPU, wants_cpus
-from batchyard.training.launchers import with_accelerate_on_cpus
+from batchyard.training.environment import has_pytorch_peers
 from batchyard.training.meeting import SERVICE, meeting_rank
 
 _PREPARED_FILES = "AZ_BATCH_JOB_PREP_WORKING_DIR"
@@ -146,13 +144,12 @@ def _member_launch(attempt: Attempt, order: OrderRecord) -> Launch:
     if instances is not None and coordinates:
         command_line = instances.coordination_command_line
     launch = _launch(attempt.state, order, attempt.spec, command_line, environments.for_member(attempt, order))
-    if launch.environment.get(USE_CPU) == "true" and wants_cpus(config := attempt.coordinator_config):
-        master = split_host_port(config.peers[0].address)
-        launch = replace(launch, arguments=with_accelerate_on_cpus(launch.arguments, *master))
     gets_files = instances is None or (coordinates and order.rank == 0)
     return replace(
         launch,
         rank=order.rank,
+        is_pytorch_peer=has_pytorch_peers(attempt.coordinator_config),
+        may_need_cpus=environments.may_need_cpus(attempt, launch),
         resources=part.resources,
         devices=attempt.members[order.rank].gpus,
         gang_devices=_gang_devices(attempt, order) if launch.container and attempt.members[order.rank].gpus else (),

@@ -5,11 +5,18 @@ from itertools import chain
 from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job, Node
+from batchyard.model.protocol.messages import Launch
 from batchyard.model.records import OrderKind, OrderRecord
 from batchyard.model.specs.fields import AutoUser, Elevation, EnvironmentSetting, UserIdentity
 from batchyard.model.specs.processes import CommandSpec
 from batchyard.model.specs.runs import THREAD_VARIABLES, THREADS_MARK
-from batchyard.training.environment import USE_CPU, member_defaults, member_environment, wants_cpus
+from batchyard.training.environment import (
+    USE_CPU,
+    member_defaults,
+    member_environment,
+    shared_gpu_variables,
+    wants_cpus,
+)
 from batchyard.training.launchers import is_standalone
 
 _DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
@@ -61,17 +68,16 @@ def for_member(attempt: Attempt, order: OrderRecord) -> dict[str, str]:
     }
     if attempt.spec.multi_instance_settings is not None:
         variables |= _instances(attempt, rank)
-    _show_gpus(variables, node, attempt.visible_gpus(rank))
-    if wants_cpus(attempt.coordinator_config) and not _has_own_devices(attempt, node, variables):
-        # Without it, accelerate and Hugging Face's Trainer ignore their ranks where there is no accelerator.
-        variables[USE_CPU] = "true"
-    return variables
+    visible, own = attempt.visible_gpus(rank), attempt.members[rank].gpus
+    _show_gpus(variables, node, visible)
+    return shared_gpu_variables(visible, own[0]) | variables if len(visible) > len(own) else variables
 
 
-def _has_own_devices(attempt: Attempt, node: Node, variables: dict[str, str]) -> bool:
-    """Whether the user has named devices that Batchyard does not hand out, or has made the choice."""
-    theirs = (inherited(attempt.state, attempt.job, attempt.spec, node) or {}) | variables
-    return USE_CPU in theirs or any(theirs.get(name) for name in _DEVICE_VARIABLES)
+def may_need_cpus(attempt: Attempt, launch: Launch) -> bool:
+    """Not if the user has named devices that Batchyard does not hand out, unless they ask for CPUs too."""
+    theirs = (launch.inherited or {}) | launch.environment
+    has_devices = any(theirs.get(name) not in (None, "", "-1") for name in _DEVICE_VARIABLES)
+    return wants_cpus(attempt.coordinator_config) and (USE_CPU in theirs or not has_devices)
 
 
 def _for_job(state: State, job: Job, spec: CommandSpec, node: Node, defaults: dict[str, str]) -> dict[str, str]:

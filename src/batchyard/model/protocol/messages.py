@@ -170,6 +170,10 @@ class Launch(Message, frozen=True, kw_only=True):
     umask: int | None = None
     # Its standard streams are a terminal for a client to take. Otherwise its input is empty.
     terminal: TerminalSettings | None = None
+    # It is one of several members of a PyTorch gang.
+    is_pytorch_peer: bool = False
+    # Neither its gang nor its user has named devices, so it trains on CPUs unless its machine has an accelerator.
+    may_need_cpus: bool = False
 
     @property
     def is_member(self) -> bool:

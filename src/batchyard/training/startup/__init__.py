@@ -1,0 +1,1 @@
+"""On the PYTHONPATH of PyTorch members, whose Python runs `sitecustomize` first. It must hold no other module."""
