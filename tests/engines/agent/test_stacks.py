@@ -134,3 +134,13 @@ def test_the_relay_reads_up_to_the_end_of_the_memory_and_only_in_its_own_process
     spawn = partial(subprocess.Popen, command, stdout=subprocess.PIPE)
     with memory_relay.run(spawn, os.getpid(), time.monotonic() + 30) as reader:
         assert reader.stdout.read().decode().split() == ["word", "EPERM"]
+
+
+def test_the_relay_answers_into_the_memory_that_its_reader_has_at_the_call():
+    """On some kernels a reader gets its own memory only after Popen has returned. An exec has that effect on all."""
+    word = ctypes.create_string_buffer(b"sentence")
+    again = f"{READ}import os; os.execv(sys.executable, [sys.executable, '-c', {READ!r}, *sys.argv[1:]])"
+    command = [sys.executable, "-uc", again, str(ctypes.addressof(word)), str(os.getpid())]
+    spawn = partial(subprocess.Popen, command, stdout=subprocess.PIPE)
+    with memory_relay.run(spawn, os.getpid(), time.monotonic() + 30) as reader:
+        assert reader.stdout.read().decode().split() == ["sentence", "sentence"]

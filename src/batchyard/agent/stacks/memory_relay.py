@@ -33,9 +33,10 @@ _SET_NO_NEW_PRIVS = 38
 _SET_MODE_FILTER, _NEW_LISTENER = 1, 8
 _LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
 _ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
-_RECEIVE, _SEND = 0xC0502100, 0xC0182101
-# seccomp_notif, of which the id and the call's arguments matter; seccomp_notif_resp; iovec.
-_CALL, _ANSWER, _VECTOR = struct.Struct("Q24x6Q"), struct.Struct("QqiI"), struct.Struct("QQ")
+# The last has its first number, which every kernel takes.
+_RECEIVE, _SEND, _IS_PENDING = 0xC0502100, 0xC0182101, 0x80082102
+# seccomp_notif, of which the id, the caller and the call's arguments matter; seccomp_notif_resp; iovec.
+_CALL, _ANSWER, _VECTOR = struct.Struct("QI20x6Q"), struct.Struct("QqiI"), struct.Struct("QQ")
 _PIECE_BYTES = 1024 * 1024
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -63,7 +64,6 @@ def run(spawn: Callable[[], Popen[bytes]], pid: int, deadline: float) -> Popen[b
             reader = thread.submit(spawn).result()
         try:
             exited = closing(os.pidfd_open(reader.pid))
-            target = closing(os.open(f"/proc/{reader.pid}/mem", os.O_RDWR))
         except ProcessLookupError:
             return reader
         except OSError:
@@ -76,7 +76,7 @@ def run(spawn: Callable[[], Popen[bytes]], pid: int, deadline: float) -> Popen[b
         while (left := deadline - time.monotonic()) > 0 and poll.poll(left * 1000) == [(listener, select.POLLIN)]:
             # A call is withdrawn if a signal interrupts it.
             with suppress(FileNotFoundError):
-                _answer(listener, pid, source, target)
+                _answer(listener, pid, source)
         return reader
 
 
@@ -99,13 +99,20 @@ def _listen() -> int:
     return listener
 
 
-def _answer(listener: int, pid: int, source: int, target: int) -> None:
+def _answer(listener: int, pid: int, source: int) -> None:
     fcntl.ioctl(listener, _RECEIVE, call := bytearray(_CALL.size))
-    key, asked, local, local_count, remote, remote_count, _ = _CALL.unpack(call)
+    key, caller, asked, local, local_count, remote, remote_count, _ = _CALL.unpack(call)
     size, error = 0, errno.EPERM
     if (asked, local_count, remote_count) == (pid, 1, 1):
         try:
-            size, error = _copy(source, target, local, remote), 0
+            # The file stays with the memory that a process had when it was opened. Just after Popen has returned, that
+            # can still be the agent's own, which vfork lends to the child. So it is opened while the caller waits.
+            with open(f"/proc/{caller}/mem", "r+b", buffering=0) as target:
+                # If the caller still waits, its pid has not gone to another process.
+                fcntl.ioctl(listener, _IS_PENDING, struct.pack("Q", key))
+                size, error = _copy(source, target.fileno(), local, remote), 0
+        except PermissionError:
+            error = errno.EPERM
         except (OSError, OverflowError, struct.error):
             error = errno.EFAULT
     fcntl.ioctl(listener, _SEND, _ANSWER.pack(key, size, -error, 0))
