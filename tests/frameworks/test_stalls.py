@@ -16,7 +16,7 @@ STUCK = "time.sleep(600)"
 WAITING = {
     "jax": ("2 members wait in process_allgather", "process_allgather(value)"),
     "pytorch": ("2 members wait in all_reduce", "dist.all_reduce("),
-    "tensorflow": (r"\S+ and \S+ are in \w+", "int(step("),
+    "tensorflow": (r"2 members wait in \w+", "int(step("),
 }
 
 
@@ -41,6 +41,34 @@ def test_a_rank_under_torchrun_is_named_and_data_loaders_are_left_out(start_gang
     words = f"Stacks: {rank} waits in all_reduce at {waiting}; {rank} is in load_batch at {stuck}.\n"
     assert re.search(words, failure["message"]), failure
     assert "_worker_loop" in failure["Stacks"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("framework", "way"),
+    [
+        ("pytorch", "backward"),
+        ("pytorch", "fsdp"),
+        ("jax", "method"),
+        ("jax", "function"),
+        ("tensorflow", "compiled"),
+    ],
+)
+def test_of_two_ranks_the_one_in_its_own_code_is_named(start_gang, tmp_path, framework, way):
+    line = talking_until(tmp_path / "stuck", command_line("hidden_collectives.py", way, tmp_path / "stuck"))
+    failure = start_gang(framework, 2, line=line, stallTimeout="PT3S").await_failure()
+    assert (failure["code"], failure.get("Rank")) == ("GangStalled", "1"), failure
+    assert re.match(r"No member has written output for 3 s\. .* is the odd one out", failure["message"]), failure
+    stuck = line_of(STUCK, "hidden_collectives.py")
+    assert re.search(f"task:0 waits in .*; /job:worker/task:1 is in load_batch at {stuck}", failure["message"]), failure
+
+
+@pytest.mark.slow
+def test_nobody_is_blamed_if_the_stacks_do_not_tell(start_gang):
+    line = shlex.join([sys.executable, "-c", f"import time; print(flush=True); {STUCK}"])
+    failure = start_gang("pytorch", 2, line=line, stallTimeout="PT2S").await_failure()
+    assert (failure["code"], failure.get("Member")) == ("GangStalled", None), failure
+    assert "The stacks do not show which one holds up the others." in failure["message"]
 
 
 @pytest.mark.parametrize("framework", WAITING)

@@ -12,6 +12,7 @@ from batchyard.model.times import (
     UNLIMITED,
     UNLIMITED_TEXT,
     after,
+    describe_duration,
     etag,
     format_duration,
     format_http_date,
@@ -136,3 +137,11 @@ def test_an_etag_counts_ticks_since_the_year_one():
 def test_a_time_that_could_not_be_written_back_is_refused(text):
     with pytest.raises(ValueError, match="years 1 to 9999"):
         parse_instant(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [("PT30S", "30 s"), ("PT0S", "0 s"), ("PT0.5S", "0.5 s"), ("PT90M", "1 h 30 min"), ("P1DT1S", "1 d 1 s")],
+)
+def test_a_duration_is_put_into_words(text, words):
+    assert describe_duration(parse_duration(text)) == words

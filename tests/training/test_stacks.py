@@ -41,6 +41,36 @@ def test_who_waits_in_a_collective_is_not_blamed_for_being_alone(others):
     assert odd(grouped(WAITING, *[LOADING] * others), 3) == list(range(1, others + 1))
 
 
+@pytest.mark.parametrize(
+    ("function", "file"),
+    [
+        ("backward", "torch/autograd/__init__.py"),
+        ("DistributedDataParallel._pre_forward", "torch/nn/parallel/distributed.py"),
+        ("_pre_forward", "torch/distributed/fsdp/_runtime_utils.py"),
+        ("block_until_ready", "jax/_src/api.py"),
+        ("ArrayImpl._value", "jax/_src/array.py"),
+        ("AtomicFunction.call_flat", "tensorflow/python/eager/polymorphic_function/atomic_function.py"),
+    ],
+)
+def test_a_call_that_hides_a_collective_counts_as_waiting(function, file):
+    hidden = [(function, f"{SITE}/{file}", 5), ("<module>", "/home/me/train.py", 60)]
+    assert odd(grouped(hidden, LOADING), 2) == [1]
+    assert odd(grouped(hidden, WAITING), 2) == []
+
+
+def test_a_blocked_jax_process_waits_unless_it_is_in_a_queue():
+    step = [("<module>", "/home/me/train.py", 60)]
+    queued = [("Condition.wait", "/usr/lib/python3.11/threading.py", 327), *LOADING]
+    blocked = (Stacks(processes=(process(frames, blocked=True),)) for frames in (step, queued))
+    assert odd(grouped(*blocked), 2) == [1]
+
+
+def test_a_member_without_a_stack_is_odd_only_beside_members_that_wait():
+    unknown = Stacks(problem="py-spy did not answer in time")
+    assert odd(grouped(WAITING, unknown), 2) == [1]
+    assert odd(grouped(LOADING, LOADING, unknown), 3) == []
+
+
 def test_nobody_is_odd_if_all_stand_at_one_line_or_nobody_has_a_stack():
     assert odd(grouped(WAITING, WAITING), 2) == []
     assert odd(grouped(Stacks(problem="a"), Stacks(problem="a"), Stacks(problem="b")), 3) == []

@@ -17,6 +17,8 @@ class ProcessStack(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True
     problem: str = ""
     # It only starts or serves the processes that do the work, as a launcher or a data loader's worker does.
     helper: bool = False
+    # It has JAX loaded and its main thread sleeps on a futex, which is all that shows of a compiled step.
+    blocked: bool = False
 
 
 class Stacks(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, gc=False):

@@ -49,6 +49,17 @@ def format_duration(ticks: Ticks) -> str:
     return "P" + (f"{days}D" if days else "") + (f"T{clock}" if clock else "")
 
 
+def describe_duration(ticks: Ticks) -> str:
+    """For a sentence, such as "30 s" or "1 h 30 min"."""
+    days, rest = divmod(ticks, DAY)
+    hours, rest = divmod(rest, HOUR)
+    minutes, rest = divmod(rest, MINUTE)
+    parts = [f"{amount} {unit}" for amount, unit in ((days, "d"), (hours, "h"), (minutes, "min")) if amount]
+    if rest or not ticks:
+        parts.append(f"{rest // SECOND}{_fraction(rest)} s")
+    return " ".join(parts)
+
+
 def after(start: Instant, duration: str) -> Instant:
     """When a duration runs out. It saturates at UNLIMITED, which means never and still fits a database integer."""
     return min(start + parse_duration(duration), UNLIMITED)

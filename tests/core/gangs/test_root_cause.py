@@ -147,7 +147,7 @@ def test_a_stall_is_counted_from_the_last_output_of_any_member(yard):
     found = verdict(yard)
     assert (found["code"], found["Rank"]) == ("GangStalled", "1")
     assert found["/job:worker/task:2"].endswith(" step of 2")
-    assert yard.task("train").failure.message.startswith("No member has written output for 0:10:00. ")
+    assert yard.task("train").failure.message.startswith("No member has written output for 10 min. ")
 
 
 @pytest.mark.parametrize(("exit_code", "is_told"), [(137, True), (143, False), (0, False)])

@@ -25,6 +25,7 @@ MOST_PROCESSES = 64
 _AT_ONCE = 8
 _MOST_NAMED = 3
 _PYTHON = re.compile(rb"/(lib)?python[\d.]*[dmtu]*(\.so[\d.]*)?( \(deleted\))?$", re.MULTILINE)
+_JAX = b"/jaxlib/"
 
 
 async def take_stacks(watches: Sequence[Watch], seconds: float = SECONDS) -> list[Stacks]:
@@ -77,12 +78,20 @@ def _sample(pid: int, deadline: float) -> ProcessStack | str:
     """For another program than Python, its name. That is empty if it has ended."""
     with suppress(FileNotFoundError, ProcessLookupError):
         name = os.fsdecode(linux.read(f"/proc/{pid}/comm")).strip().encode(errors="replace").decode()
+        maps = b""
         # py-spy says best why a process is closed to us.
         with suppress(PermissionError):
-            if not _PYTHON.search(linux.read(f"/proc/{pid}/maps")):
+            if not _PYTHON.search(maps := linux.read(f"/proc/{pid}/maps")):
                 return name
-        return py_spy.dump(pid, deadline)
+        return replace(py_spy.dump(pid, deadline), blocked=_JAX in maps and _sleeps_on_futex(pid))
     return ""
+
+
+def _sleeps_on_futex(pid: int) -> bool:
+    """As one thread does that waits for another. A sleep, a read and a computation do not."""
+    with suppress(OSError):
+        return b"futex" in linux.read(f"/proc/{pid}/wchan")
+    return False
 
 
 def _stacks(found: Sequence[ProcessStack | str], family: linux.Family) -> Stacks:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import timedelta
 
 import msgspec
 
@@ -11,6 +10,7 @@ from batchyard.cli.output.display import task_name
 from batchyard.client.errors import RefusedError
 from batchyard.client.http import OWN_ROUTES, Client, route
 from batchyard.model.replies.stacks import TaskStacks
+from batchyard.model.times import SECOND, describe_duration
 
 # Who asks `why` suspects a hang already, whereas `run` speaks up by itself.
 WHY_SECONDS = 60
@@ -39,7 +39,7 @@ def _silent_gangs(client: Client, job_id: str, seconds: int, task_id: str | None
 
 
 def _describe(job_id: str, gang: TaskStacks) -> str:
-    silence = timedelta(seconds=gang.silent_seconds or 0)
+    silence = describe_duration((gang.silent_seconds or 0) * SECOND)
     return (
         f"{task_name(gang.task_id, capital=True)} has written no output for {silence}. {gang.summary}\n"
         f"  `batchyard stacks {job_id} {gang.task_id}` shows the whole stacks."

@@ -5,16 +5,15 @@ the timeout could have run out. They answer with times of their own, so only dif
 An agent whose members have all been silent for that long adds their stacks, which show who holds up the others.
 """
 
-from datetime import timedelta
-
 from batchyard.core.gangs import absences, members, root_cause
 from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.state import State
 from batchyard.model.protocol.messages import Probed
-from batchyard.model.records import Detail, LastOutput, OrderKind, OrderRecord
-from batchyard.model.times import SECOND, UNLIMITED, Instant, Ticks, format_instant, parse_duration
-from batchyard.training.stacks.grouping import Grouping
+from batchyard.model.records import Detail, Failure, LastOutput, OrderKind, OrderRecord
+from batchyard.model.times import UNLIMITED, Instant, Ticks, describe_duration, format_instant, parse_duration
+from batchyard.training.stacks.grouping import Grouping, Standing
 
+_STALLED = "GangStalled"
 _MEMBERS_IN_MESSAGE = 8
 
 
@@ -59,20 +58,26 @@ def _fail(attempt: Attempt, timeout: Ticks) -> None:
     )
     attempt.forget_stacks()
 
-    def suspicion(rank: int) -> tuple[bool, bool, tuple[bool, int], Instant]:
+    def suspicion(rank: int) -> tuple[bool, bool, tuple[Standing, int], Instant]:
         return rank in ended, attempt.parts[rank].background, grouping.suspicion(rank), outputs[rank].time
 
     def last_words(rank: int) -> str:
         return f"{format_instant(outputs[rank].time)} {outputs[rank].line or '(no output)'}"
 
     ranks = sorted(range(len(outputs)), key=suspicion)
+    is_named = True
     if absence := absences.awaited(attempt):
         ranks.sort(key=lambda rank: rank != absence.rank)
         why = absence.describe()
+    elif grouping.is_odd(ranks[0]):
+        why = f"{attempt.describe(ranks[0])} is the odd one out."
+    elif len(ranks) - len(ended) == 1:
+        why = f"{attempt.describe(ranks[0])} is the only one that runs."
+    elif grouping.has_stacks:
+        why, is_named = "The stacks do not show which one holds up the others.", False
     else:
-        sign = "is the odd one out" if grouping.is_odd(ranks[0]) else "has been silent the longest"
-        why = f"{attempt.describe(ranks[0])} {sign}."
-    lines = [f"No member has written output for {timedelta(seconds=timeout / SECOND)}. {why}"]
+        why = f"{attempt.describe(ranks[0])} has been silent the longest, but may only be waiting for another."
+    lines = [f"No member has written output for {describe_duration(timeout)}. {why}"]
     if summary := grouping.summary():
         lines.append(f"Stacks: {summary}")
     lines += [f"{attempt.parts[rank].name}: {last_words(rank)}" for rank in ranks[:_MEMBERS_IN_MESSAGE]]
@@ -81,4 +86,7 @@ def _fail(attempt: Attempt, timeout: Ticks) -> None:
     details = tuple(Detail(name=part.name, value=last_words(rank)) for rank, part in enumerate(attempt.parts))
     if listing := grouping.listing():
         details += (Detail(name="Stacks", value=listing),)
-    root_cause.blame(attempt, ranks[0], "GangStalled", "\n".join(lines), details)
+    if is_named:
+        root_cause.blame(attempt, ranks[0], _STALLED, "\n".join(lines), details)
+    else:
+        attempt.fail(Failure(code=_STALLED, message="\n".join(lines), details=details))

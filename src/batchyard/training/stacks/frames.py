@@ -24,6 +24,13 @@ _COLLECTIVE = re.compile(
     r"all_?reduce|all_?gather|all_to_all|reduce_scatter|broadcast|barrier|sync_global_devices"
     r"|^(init_process_group|wait_for_everyone)$"
 )
+# Calls that run collectives, or wait for their results, in compiled code. It is matched against "file:function".
+_HIDDEN_COLLECTIVE = re.compile(
+    r"/torch/autograd/\w+\.py:(backward|grad)$|/torch/cuda/\w+\.py:synchronize$|/torch/nn/parallel/distributed\.py:"
+    r"|/torch/distributed/(fsdp/|_composable/|pipelining/|_functional_collectives\.py)"
+    r"|/jax/_src/(api\.py:(block_until_ready|device_get|effects_barrier)|array\.py:_value|interpreters/pxla\.py:__call__)$"
+    r"|/tensorflow/python/(eager/polymorphic_function/atomic_function\.py:|framework/ops\.py:_numpy$)"
+)
 
 
 class Place(NamedTuple):
@@ -31,18 +38,23 @@ class Place(NamedTuple):
     frame: Frame
     # The library's function that this line has called, if it is written in Python.
     call: str
-    is_collective: bool
+    # For other members, as far as its frames show.
+    waits: bool
 
 
 def place_of(frames: Sequence[Frame]) -> Place:
     own = next((depth for depth, frame in enumerate(frames) if not is_library(frame)), None)
     if own is None:
-        frame = next((frame for frame in frames if _COLLECTIVE.search(name_of(frame))), None)
+        frame = next((frame for frame in frames if _is_collective(frame)), None)
         return Place(frame or frames[0], "", frame is not None)
     called = frames[:own][::-1]
     calls = [frame for frame in called if is_public(frame)] or called
-    is_collective = any(_COLLECTIVE.search(name_of(frame)) for frame in called)
-    return Place(frames[own], name_of(calls[0]) if calls else "", is_collective)
+    return Place(frames[own], name_of(calls[0]) if calls else "", any(map(_is_collective, called)))
+
+
+def _is_collective(frame: Frame) -> bool:
+    name = name_of(frame)
+    return bool(_COLLECTIVE.search(name) or _HIDDEN_COLLECTIVE.search(f"{frame.file}:{name}"))
 
 
 def is_library(frame: Frame) -> bool:

@@ -1,15 +1,24 @@
 """Groups the members that stand at the same line, and puts that into words."""
 
 from collections.abc import Iterable, Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 from batchyard.model.stacks import Frame, Stacks
-from batchyard.training.stacks.frames import is_public, location, name_of, place_of
+from batchyard.training.stacks.frames import is_library, is_public, location, name_of, place_of
 
 _MOST_IN_SUMMARY = 5
 _MOST_IN_LISTING = 16
 _MOST_NAMED = 3
 _MOST_NAMED_IN_LISTING = 32
+
+
+class Standing(IntEnum):
+    """The most suspect comes first."""
+
+    WORKING = 0
+    UNKNOWN = 1
+    WAITING = 2
 
 
 class Process(NamedTuple):
@@ -20,13 +29,14 @@ class Process(NamedTuple):
     frames: tuple[Frame, ...]
     problem: str
     is_whole_member: bool
+    blocked: bool = False
 
 
 class Group(NamedTuple):
     processes: list[Process]
     # Such as "in all_reduce at train.py:41". Empty for those without a stack.
     where: str
-    is_collective: bool
+    standing: Standing
 
 
 class Grouping:
@@ -37,21 +47,28 @@ class Grouping:
         processes = [process for member in self._members for process in _working(*member)]
         self._groups = _grouped(processes, is_deep=False)
         # Under a trainer's loop, every member is at the same line of the user's.
-        if sum(bool(group.where) for group in self._groups) == 1:
+        if len(_places(self._groups)) == 1:
             deep = _grouped(processes, is_deep=True)
-            if len(deep) > len(self._groups):
+            if len(_places(deep)) > 1:
                 self._groups = deep
         # The most suspect group comes last, and so has the last word.
         self._suspicions = {process.rank: _suspicion(group) for group in self._groups for process in group.processes}
-        if not any(group.where for group in self._groups):
+        if not self.has_stacks:
             self._suspicions.clear()
 
-    def suspicion(self, rank: int) -> tuple[bool, int]:
+    @property
+    def has_stacks(self) -> bool:
+        return any(group.where for group in self._groups)
+
+    def suspicion(self, rank: int) -> tuple[Standing, int]:
         """Lowest for the odd one: who is in a collective waits for another, and the few hold up the many."""
-        return self._suspicions.get(rank, (True, 0))
+        return self._suspicions.get(rank, (Standing.UNKNOWN, 0))
 
     def is_odd(self, rank: int) -> bool:
-        return rank in self._suspicions and self._suspicions[rank] < _suspicion(self._groups[0])
+        """Only beside members whose stacks are known."""
+        return rank in self._suspicions and any(
+            self._suspicions[rank] < _suspicion(group) for group in self._groups if group.where
+        )
 
     def summary(self) -> str:
         groups = self._groups
@@ -93,43 +110,58 @@ def _working(rank: int, name: str, stacks: Stacks) -> list[Process]:
         return [Process(rank, name, (), stacks.problem, True)]
     is_alone = len(found) == 1
     return [
-        Process(rank, name if is_alone else f"{name} (process {each.pid})", each.frames, each.problem, is_alone)
+        Process(
+            rank,
+            name if is_alone else f"{name} (process {each.pid})",
+            each.frames,
+            each.problem,
+            is_alone,
+            each.blocked,
+        )
         for each in found
     ]
 
 
 def _grouped(processes: Sequence[Process], *, is_deep: bool) -> list[Group]:
-    groups: dict[tuple[str, str], Group] = {}
+    groups: dict[tuple[str, Standing, str], Group] = {}
     for process in processes:
-        where, is_collective = _where(process.frames, is_deep=is_deep) if process.frames else ("", False)
-        groups.setdefault((where, process.problem), Group([], where, is_collective)).processes.append(process)
+        where, standing = _where(process, is_deep=is_deep)
+        groups.setdefault((where, standing, process.problem), Group([], where, standing)).processes.append(process)
     return sorted(groups.values(), key=_suspicion, reverse=True)
 
 
-def _suspicion(group: Group) -> tuple[bool, int]:
-    return group.is_collective, len(group.processes)
+def _places(groups: Iterable[Group]) -> set[str]:
+    return {group.where for group in groups if group.where}
 
 
-def _where(frames: Sequence[Frame], *, is_deep: bool) -> tuple[str, bool]:
+def _suspicion(group: Group) -> tuple[Standing, int]:
+    return group.standing, len(group.processes)
+
+
+def _where(process: Process, *, is_deep: bool) -> tuple[str, Standing]:
+    if not (frames := process.frames):
+        return "", Standing.UNKNOWN
     place = place_of(frames)
     function = place.call or name_of(place.frame)
     where = f"at {location(place.frame)}" if function == "<module>" else f"in {function} at {location(place.frame)}"
     inner = next(filter(is_public, frames[: frames.index(place.frame)]), None)
     if is_deep and inner is not None:
         where += f" ({name_of(inner)} at {location(inner)})"
-    return where, place.is_collective
+    # JAX's compiled steps and its arrays' methods have no frame. Python's own queues and events do.
+    waits = place.waits or (process.blocked and not is_library(frames[0]))
+    return where, Standing.WAITING if waits else Standing.WORKING
 
 
 def _clause(group: Group) -> str:
     processes = group.processes
-    is_one = len(processes) == 1
-    if is_one or (len(processes) <= _MOST_NAMED and not group.is_collective):
+    is_one, waits = len(processes) == 1, group.standing is Standing.WAITING
+    if is_one or (len(processes) <= _MOST_NAMED and not waits):
         *others, last = (process.name for process in processes)
         subject = f"{', '.join(others)} and {last}" if others else last
     else:
         subject = f"{len(processes)} {'members' if all(each.is_whole_member for each in processes) else 'processes'}"
     if not group.where:
         return f"{subject} {'has' if is_one else 'have'} no stack, as {processes[0].problem}"
-    if group.is_collective:
+    if waits:
         return f"{subject} {'waits' if is_one else 'wait'} {group.where}"
     return f"{subject} {'is' if is_one else 'are'} {group.where}"
