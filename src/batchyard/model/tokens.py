@@ -1,5 +1,6 @@
 """Bearer tokens, which let their holder do less than the key does. They follow from the key, so none is stored."""
 
+import base64
 import hashlib
 import hmac
 
@@ -15,6 +16,11 @@ def job_scope(job_key: int) -> str:
 
 def secret_of(account_key: str) -> bytes:
     return hashlib.sha256(b"batchyard tokens\0" + account_key.encode()).digest()
+
+
+def storage_key_of(account_key: str) -> str:
+    """The key of the Blob API, in base64. Neither the account's key nor a token can be worked out from it."""
+    return base64.b64encode(hmac.digest(account_key.encode(), b"batchyard storage key", "sha512")).decode()
 
 
 def mint(secret: bytes, scope: str) -> str:
