@@ -13,6 +13,8 @@ _CATALOGUE: dict[str, tuple[int, str]] = {
     "CommandProgramNotFound": (400, "The command cannot be run."),
     "InvalidCertificateReferences": (400, "A certificate that the pool names does not exist."),
     "InvalidAuthenticationInfo": (400, "The Authorization header is malformed."),
+    "InvalidBlobOrBlock": (400, "The specified blob or block content is invalid."),
+    "InvalidBlockList": (400, "The specified block list is invalid."),
     "InvalidHeaderValue": (400, "A header has an invalid value."),
     "InvalidPropertyValue": (400, "A property has an invalid value."),
     "InvalidQueryParameterValue": (400, "A query parameter has an invalid value."),
@@ -49,6 +51,7 @@ _CATALOGUE: dict[str, tuple[int, str]] = {
     "BlobNameConflict": (409, "A file cannot have the name of a folder, nor a folder that of a file."),
     "CertificateExists": (409, "The specified certificate already exists."),
     "CertificateStateActive": (409, "The certificate is active, so there is no deletion to cancel."),
+    "ContainerAlreadyExists": (409, "The specified container already exists."),
     "InvalidApplicationPackageReferences": (
         409,
         "One or more of the specified application package references are invalid.",
