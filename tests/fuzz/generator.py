@@ -111,6 +111,8 @@ class Generator:
         options = {"api-version": self._choose([API_VERSION, "2019-08-01.10.0"])}
         if route.endswith("/excerpt"):
             options |= {"log": "1", "stream": "stdout"}
+        if route.endswith("/identity/token"):
+            options["resource"] = self._choose(WORDS) if self._chance(odd) else "https://storage.azure.com"
         if self._chance(odd):
             for name in self._random.sample(list(_OPTIONS), 5):
                 if name != "$top" or self._chance(0.1):

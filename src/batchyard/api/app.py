@@ -44,7 +44,7 @@ class _Resource:
         if scope["method"] not in self.handlers:
             raise BatchError("UnsupportedHttpVerb", f"It takes {', '.join(self.handlers)}.")
         if request.token_scope is not None:
-            access.check(request, self.route)
+            access.check(request, self.route, is_batch=self.versioned)
         self._check_options(request.options)
         response = await self.handlers[scope["method"]](request)
         await response(scope, receive, send)

@@ -18,10 +18,22 @@ from batchyard.api.batch import (
     usage,
 )
 from batchyard.api.http.request import Handler
-from batchyard.api.native import account, events, machines, members, results, stacks, storage, submitters, terminals
+from batchyard.api.native import (
+    account,
+    events,
+    identity,
+    machines,
+    members,
+    results,
+    stacks,
+    storage,
+    submitters,
+    terminals,
+)
 from batchyard.api.native import jobs as native_jobs
 from batchyard.api.native import usage as native_usage
 from batchyard.api.native.logs import routes as logs
+from batchyard.model.identity import TOKEN_ROUTE
 
 Routes: TypeAlias = Mapping[str, Mapping[str, Handler]]
 
@@ -104,6 +116,7 @@ BATCH: Routes = {
 
 OWN: Routes = {
     "/batchyard/v1/account": {"GET": account.get_account},
+    TOKEN_ROUTE: {"GET": identity.get_token},
     "/batchyard/v1/submitter": {"POST": submitters.check_submitter},
     "/batchyard/v1/machines": {"GET": machines.list_machines},
     "/batchyard/v1/machines/{machine}": {"DELETE": machines.remove_machine},

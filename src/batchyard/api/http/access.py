@@ -1,20 +1,40 @@
 """What the holder of a bearer token may do. The account's key may do everything."""
 
+from batchyard.api.http.identity import require
 from batchyard.api.http.request import ApiRequest
-from batchyard.model import tokens
+from batchyard.model import identity, tokens
 from batchyard.model.errors import BatchError
-from batchyard.model.records import JobState
+from batchyard.model.identity import Audience, Grant
+from batchyard.model.records import JobRecord, JobState
 
 # How an agent's transfers learn and tell what a task has in storage.
 _TRANSFER_ROUTES = {f"/batchyard/v1/jobs/{{job}}/tasks/{{task}}/{name}" for name in ("inputs", "stored")}
 
 
-def check(request: ApiRequest, route: str) -> None:
+def check(request: ApiRequest, route: str, *, is_batch: bool) -> None:
     """Raise BatchError unless the request's token reaches the route that it matched."""
-    if route.startswith("/jobs/{job}"):
+    scope = request.token_scope or ""
+    if identity.holder_of(scope):
+        if route != identity.TOKEN_ROUTE:
+            raise BatchError("Forbidden", "This credential only asks for tokens.")
+    elif identity.read(scope):
+        _check_identity(request, require(scope, Audience.BATCH, request.service), route, is_batch=is_batch)
+    elif route.startswith("/jobs/{job}"):
         _check_own_job(request)
     elif request.token_scope != tokens.STORAGE_SCOPE or not _is_storage(route, request.method):
         raise _out_of_scope(request)
+
+
+def _check_identity(request: ApiRequest, grant: Grant, route: str, *, is_batch: bool) -> None:
+    if not is_batch:
+        raise BatchError("Forbidden", "This token reaches only the Batch API.")
+    if grant.holder.is_program:
+        return
+    if not route.startswith("/jobs/{job}") or _named_job(request).key != grant.holder.job_key:
+        raise _out_of_scope(request)
+    # Any task of the job can get this token, and could otherwise add a task that is elevated.
+    if request.method not in ("GET", "HEAD"):
+        raise BatchError("Forbidden", "A job's identity only reads it. To change it, set authenticationTokenSettings.")
 
 
 def _is_storage(route: str, method: str) -> bool:
@@ -24,12 +44,16 @@ def _is_storage(route: str, method: str) -> bool:
     return reads_package or route.startswith("/batchyard/v1/storage")
 
 
-def _check_own_job(request: ApiRequest) -> None:
+def _named_job(request: ApiRequest) -> JobRecord:
     try:
-        job = request.read(lambda view: view.job(request.segment("job")))
+        return request.read(lambda view: view.job(request.segment("job")))
     except BatchError:
         # Whether another job exists is not the holder's to know.
         raise _out_of_scope(request) from None
+
+
+def _check_own_job(request: ApiRequest) -> None:
+    job = _named_job(request)
     if request.token_scope != tokens.job_scope(job.key):
         raise _out_of_scope(request)
     if job.state is JobState.COMPLETED:

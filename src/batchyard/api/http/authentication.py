@@ -11,6 +11,7 @@ from itertools import product
 from typing import Protocol
 from urllib.parse import parse_qsl, quote, unquote_to_bytes
 
+from batchyard.api.http.identity import FOREIGN_TOKEN
 from batchyard.model import tokens
 from batchyard.model.errors import BatchError, shorten
 from batchyard.model.sharedkey import signature
@@ -42,11 +43,13 @@ class Account:
     def token_scope(self, headers: Mapping[str, str]) -> str | None:
         """None if the request bears no token."""
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
+        if not scheme and "x-identity-header" in headers:
+            token = headers["x-identity-header"]
+        elif scheme.lower() != "bearer":
             return None
         scope = tokens.scope_of(self.token_secret, token.strip())
         if scope is None:
-            raise BatchError("AuthenticationFailed", "This server did not issue the token. Use the SharedKey scheme.")
+            raise BatchError("AuthenticationFailed", FOREIGN_TOKEN)
         return scope
 
     def authenticate(

@@ -112,6 +112,9 @@ class View:
     def pool(self, pool_id: str) -> PoolRecord:
         return self._one(_POOLS, pool_id, "PoolNotFound")
 
+    def pool_by_key(self, key: int) -> PoolRecord | None:
+        return self._by_key(_POOLS, key)
+
     def pools(self, query: Query) -> Page[PoolRecord]:
         return self._page(_POOLS, query)
 
@@ -172,6 +175,9 @@ class View:
 
     def job(self, job_id: str) -> JobRecord:
         return self._one(_JOBS, job_id, "JobNotFound")
+
+    def job_by_key(self, key: int) -> JobRecord | None:
+        return self._by_key(_JOBS, key)
 
     def jobs(self, query: Query) -> Page[JobRecord]:
         return self._page(_JOBS, query)
@@ -249,6 +255,10 @@ class View:
         if not rows:
             raise BatchError(missing)
         return listing.build(*rows[0][1:])
+
+    def _by_key(self, listing: _Listing[T], key: int) -> T | None:
+        rows = self._connection.execute(f"{listing.select} AND key = ?", (key,)).fetchall()
+        return listing.build(*rows[0][1:]) if rows else None
 
     def _all(self, listing: _Listing[T], *owner: int | str) -> Iterator[T]:
         with closing(self._connection.execute(listing.select, owner)) as rows:
