@@ -1,4 +1,4 @@
-"""A real server in a child process. It needs only the standard library, so any environment can use it."""
+"""A real server in a child process. Running it needs only the standard library, so any environment can use it."""
 
 import contextlib
 import os
@@ -35,6 +35,18 @@ class ServerProcess:
             "AZURE_BATCH_ACCOUNT": self.account,
             "AZURE_BATCH_ACCESS_KEY": self.key,
         }
+
+    @property
+    def storage_key(self):
+        from batchyard.model.tokens import storage_key_of
+
+        return storage_key_of(self.key)
+
+    @property
+    def storage_connection_string(self):
+        from batchyard.client.datadir import Credentials
+
+        return Credentials(self.endpoint, self.account, self.key).storage_connection_string
 
     @property
     def command(self):

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from batchyard.client.datadir import DataDirectory
+from batchyard.client.datadir import GIVEN_KEY, GIVEN_KEY_FILE, GIVEN_NAME, DataDirectory
 from batchyard.client.errors import NoServerError, SettingsError
 from batchyard.client.locks import is_served, try_lock
 from batchyard.client.provenance import why_no_self_start, why_not_ours
@@ -25,6 +25,7 @@ _PATH = (
 _PASSED_ON = (
     *("HOME", "USER", "LOGNAME", "XDG_RUNTIME_DIR", "DOCKER_HOST", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONNOUSERSITE"),
     *("BATCHYARD_GPUS", "CUDA_VISIBLE_DEVICES", "BATCHYARD_NO_CGROUPS", "BATCHYARD_IDLE_SECONDS"),
+    *(GIVEN_NAME, GIVEN_KEY),
 )
 
 
@@ -69,6 +70,8 @@ def _environment() -> dict[str, str]:
     """The server outlives this command and serves every later one, so it gets next to nothing of this one's."""
     environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     environment |= {"PATH": os.pathsep.join(filter(os.path.isdir, _PATH)), "LANG": "C.UTF-8"}
+    if key_file := os.environ.get(GIVEN_KEY_FILE):
+        environment[GIVEN_KEY_FILE] = os.path.abspath(key_file)
     modules = (getattr(sys.modules.get(name), "__file__", None) for name in ("batchyard", "httpx", "msgspec"))
     # A virtual environment inside a project is not found by way of a PYTHONPATH that names the project.
     environment |= _if_used("PYTHONPATH", (Path(file).parent.parent for file in modules if file))

@@ -7,8 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from batchyard.client.errors import SettingsError
+from batchyard.model.tokens import storage_key_of
 
 ACCOUNT = "batchyard"
+# The variables that give a new data directory its account.
+GIVEN_NAME = "BATCHYARD_ACCOUNT_NAME"
+GIVEN_KEY = "BATCHYARD_ACCOUNT_KEY"
+GIVEN_KEY_FILE = "BATCHYARD_ACCOUNT_KEY_FILE"
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,17 @@ class Credentials:
     certificate: Path | None = None
     # Where they were found, and where a later server will announce itself.
     directory: "DataDirectory | None" = field(default=None, compare=False)
+
+    @property
+    def storage_key(self) -> str:
+        return storage_key_of(self.key)
+
+    @property
+    def storage_connection_string(self) -> str:
+        return (
+            f"DefaultEndpointsProtocol={self.endpoint.partition(':')[0]};AccountName={self.account};"
+            f"AccountKey={self.storage_key};BlobEndpoint={self.endpoint}/{self.account};"
+        )
 
 
 @dataclass(frozen=True)
@@ -100,14 +116,26 @@ class DataDirectory:
         return self.path / "key"
 
     @property
+    def account_file(self) -> Path:
+        """Exists if the account was given a name."""
+        return self.path / "account"
+
+    @property
+    def account(self) -> str:
+        try:
+            return self.account_file.read_text(errors="replace").strip()
+        except FileNotFoundError:
+            return ACCOUNT
+
+    @property
     def _address_file(self) -> Path:
         return self.path / "endpoint"
 
     def create(self) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
 
-    def ensure_key(self) -> str:
-        return keep_private(self.key_file, base64.b64encode(secrets.token_bytes(64)).decode())
+    def ensure_key(self, given: str | None = None) -> str:
+        return keep_private(self.key_file, given or base64.b64encode(secrets.token_bytes(64)).decode())
 
     def announce(self, endpoint: str, certificate: Path | None) -> None:
         write_private(self._address_file, f"{endpoint}\n{certificate or ''}\n")
@@ -122,7 +150,7 @@ class DataDirectory:
             key = self.key_file.read_text().strip()
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return Credentials(endpoint, ACCOUNT, key, Path(certificate) if certificate else None, self)
+        return Credentials(endpoint, self.account, key, Path(certificate) if certificate else None, self)
 
 
 def _usual_path() -> Path:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 _LARGEST_LOG = 4 * 1024 * 1024
 # The prefixes of the variables that give access to an account or a cluster.
-_SECRETS = ("AZURE_", "AZ_BATCH_", "BATCHYARD_JOIN_", "RAY_AUTH_", "RAY_ADDRESS")
+_SECRETS = ("AZURE_", "AZ_BATCH_", "BATCHYARD_ACCOUNT_", "BATCHYARD_JOIN_", "RAY_AUTH_", "RAY_ADDRESS")
 
 
 def environment_without_secrets() -> dict[str, str]:

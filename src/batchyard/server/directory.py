@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from batchyard.client.datadir import Credentials, DataDirectory, write_private
 from batchyard.client.locks import is_served, try_lock
 from batchyard.client.provenance import Provenance, as_text
+from batchyard.server.account import check_given_account, keep_account
 from batchyard.server.locks import POLL_SECONDS, LockOwner, holding_start_lock, record_owner
 from batchyard.server.options import ServerError, ServerOptions
 from batchyard.service.server_log import log
@@ -28,6 +29,8 @@ def claim(options: ServerOptions, held: ExitStack, is_cancelled: Callable[[], bo
         time.sleep(seconds)
 
     try:
+        # Before a takeover, so that a refusal disturbs no server.
+        check_given_account(options)
         data.create()
         # The command that starts a background server holds the start lock for it.
         with nullcontext() if options.is_background else holding_start_lock(data, pause):
@@ -42,7 +45,7 @@ def claim(options: ServerOptions, held: ExitStack, is_cancelled: Callable[[], bo
         data.withdraw()
         # The data directory may be an existing one that others can enter.
         data.machine.mkdir(mode=0o700, exist_ok=True)
-        key = data.ensure_key()
+        key = keep_account(options)
         if not base64.b64decode(key, validate=True):
             raise ValueError("it is empty")
     except OSError as fault:

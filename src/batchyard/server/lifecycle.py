@@ -13,11 +13,12 @@ import uvloop
 from batchyard.api.app import create_app
 from batchyard.api.http.authentication import Account
 from batchyard.api.monitoring import Monitor
-from batchyard.client.datadir import ACCOUNT, Credentials, DataDirectory
+from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.engines.base import Engine, EngineError
 from batchyard.engines.local.engine import LocalEngine
 from batchyard.model import tokens
 from batchyard.model.settings import AgentSettings, Settings, StorageAccess
+from batchyard.server.account import with_given_account
 from batchyard.server.directory import announced, bind_to_engine, claim, record_provenance, require_database
 from batchyard.server.hooks import Hooks
 from batchyard.server.http.connections import raise_descriptor_limit
@@ -50,6 +51,7 @@ def serve(
     async def run_until_signalled() -> None:
         await _run(options, Hooks(), on_ready, stop_on_signals(options), say)
 
+    options = with_given_account(options)
     raise_descriptor_limit()
     uvloop.run(run_until_signalled())
 
@@ -103,7 +105,7 @@ async def _run(
         listeners = listen(options, held)
         ip, port = listeners[0].getsockname()[:2]
         certificate = options.certificate.absolute() if options.certificate else None
-        credentials = Credentials(endpoint(options, ip, port), ACCOUNT, key, certificate)
+        credentials = Credentials(endpoint(options, ip, port), data.account, key, certificate)
         settings = _settings(options, credentials, pem)
         engine, cluster = _engine(options, ip, gpus, stop)
         engine = hooks.around_engine(engine)
@@ -112,8 +114,8 @@ async def _run(
             prepare_migration(options, say)
         service = _open_service(options, hooks, engine, credentials, settings, held)
         storage = _open_storage(data)
-        app = create_app(service, ACCOUNT, key, storage=storage, token_secret=settings.token_secret)
-        app = Dashboard(app, service, storage, Account(ACCOUNT, key, settings.token_secret))
+        app = create_app(service, credentials.account, key, storage=storage, token_secret=settings.token_secret)
+        app = Dashboard(app, service, storage, Account(credentials.account, key, settings.token_secret))
         app = hooks.around_app(app, service)
         if options.idle_seconds is not None:
             app = IdleWatch(app, service, data)

@@ -1,7 +1,7 @@
 """What a server is asked to be."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from batchyard.client.datadir import DataDirectory
@@ -43,6 +43,9 @@ class ServerOptions:
     idle_seconds: float | None = None
     # Whether it runs in a thread of another program.
     is_embedded: bool = False
+    # Without these the account has the name and key that the data directory keeps, or makes.
+    account: str | None = None
+    key: str | None = field(default=None, repr=False)
 
     @property
     def is_background(self) -> bool:

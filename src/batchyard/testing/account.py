@@ -19,13 +19,19 @@ class Batchyard:
     """A server with an empty account, for the length of a `with` block. Its end leaves no task or file behind.
 
     `gpus` is as for `batchyard serve --gpus`. With `set_environment`, `os.environ` holds `environment` meanwhile.
+    `account` is the account's name, for a program that expects a certain one.
     """
 
     endpoint: str
     account: str
     key: str
+    storage_key: str
+    storage_connection_string: str
 
-    def __init__(self, *, gpus: int | str | None = None, set_environment: bool = True) -> None:
+    def __init__(
+        self, *, gpus: int | str | None = None, set_environment: bool = True, account: str | None = None
+    ) -> None:
+        self._given_name = account
         self._gpus = None if gpus is None else str(gpus)
         self._sets_environment = set_environment
         self._running: Harness | None = None
@@ -38,8 +44,10 @@ class Batchyard:
             raise RuntimeError("This Batchyard is running already. Make another for a second account.")
         with ExitStack() as held:
             harness = Harness()
-            credentials = held.enter_context(harness.serving(self._gpus))
+            credentials = held.enter_context(harness.serving(self._gpus, self._given_name))
             self.endpoint, self.account, self.key = credentials.endpoint, credentials.account, credentials.key
+            self.storage_key = credentials.storage_key
+            self.storage_connection_string = credentials.storage_connection_string
             if self._sets_environment:
                 held.enter_context(_exported(self.environment))
             self._running, self._held = harness, held.pop_all()

@@ -47,9 +47,9 @@ class Harness(Hooks):
         return self.outages.around(app)
 
     @contextmanager
-    def serving(self, gpus: str | None) -> Iterator[Credentials]:
+    def serving(self, gpus: str | None, account: str | None) -> Iterator[Credentials]:
         with TemporaryDirectory(prefix="batchyard-test-") as directory:
-            options = ServerOptions(DataDirectory(Path(directory)), port=0, gpus=gpus)
+            options = ServerOptions(DataDirectory(Path(directory)), port=0, gpus=gpus, account=account)
             with embedded_server(options, self) as credentials:
                 yield credentials
 

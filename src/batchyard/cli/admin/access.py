@@ -14,9 +14,15 @@ from batchyard.client.http import OWN_ROUTES
 from batchyard.model import tokens
 
 
-def print_variables(data: Path | None, *, as_json: bool) -> None:
+def print_variables(data: Path | None, *, as_json: bool, storage: bool) -> None:
     with connect(data, start=False) as client:
         variables = to_variables(client.credentials)
+    if storage:
+        variables |= {
+            "AZURE_STORAGE_CONNECTION_STRING": client.credentials.storage_connection_string,
+            "AZURE_STORAGE_ACCOUNT": client.credentials.account,
+            "AZURE_STORAGE_KEY": client.credentials.storage_key,
+        }
     exports = "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())
     print(json.dumps(variables) if as_json else exports, flush=True)
 

@@ -92,11 +92,15 @@ def stop(data: Data = None) -> None:
     stop(data)
 
 
-def env(data: Data = None, as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False) -> None:
+def env(
+    data: Data = None,
+    storage: Annotated[bool, Option("--storage", help="Also print those for a Blob Storage client.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
     """Print the variables that point a Batch client at the server."""
     from batchyard.cli.admin import access
 
-    access.print_variables(data, as_json=as_json)
+    access.print_variables(data, as_json=as_json, storage=storage)
 
 
 def backup(
