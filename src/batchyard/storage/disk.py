@@ -4,8 +4,9 @@ import errno
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from batchyard.model.errors import BatchError
 
@@ -46,7 +47,7 @@ class Draft:
 
     def __init__(self, directory: Path) -> None:
         with needing_room():
-            self._descriptor, name = tempfile.mkstemp(dir=directory)
+            self.descriptor, name = tempfile.mkstemp(dir=directory)
         self.path = Path(name)
         self._unsynced = 0
 
@@ -54,14 +55,25 @@ class Draft:
         rest = memoryview(data)
         with needing_room():
             while rest:
-                rest = rest[os.write(self._descriptor, rest) :]
-        self._unsynced += len(data)
-        if self._unsynced >= _MOST_UNSYNCED_BYTES:
-            self.sync()
+                rest = rest[os.write(self.descriptor, rest) :]
+        self._wrote(len(data))
+
+    def append(self, file: BinaryIO, offset: int, size: int) -> int:
+        """Copies inside the kernel. Returns the number of bytes, which is less if the file ends early."""
+        done = 0
+        while done < size:
+            with needing_room():
+                piece = min(size - done, _MOST_UNSYNCED_BYTES)
+                sent = os.sendfile(self.descriptor, file.fileno(), offset + done, piece)
+            if not sent:
+                break
+            done += sent
+            self._wrote(sent)
+        return done
 
     def sync(self) -> None:
         with needing_room():
-            os.fsync(self._descriptor)
+            os.fsync(self.descriptor)
         self._unsynced = 0
 
     def move_to(self, target: Path) -> None:
@@ -74,7 +86,12 @@ class Draft:
     def close(self) -> None:
         with suppress(FileNotFoundError):
             self.path.unlink()
-        os.close(self._descriptor)
+        os.close(self.descriptor)
+
+    def _wrote(self, size: int) -> None:
+        self._unsynced += size
+        if self._unsynced >= _MOST_UNSYNCED_BYTES:
+            self.sync()
 
 
 class Inbox:
@@ -88,3 +105,9 @@ class Inbox:
         with needing_room():
             make_directories(self._directory)
         return Draft(self._directory)
+
+    def store(self, target: Path, data: bytes) -> None:
+        with closing(self.begin()) as draft:
+            draft.write(data)
+            draft.sync()
+            draft.move_to(target)
