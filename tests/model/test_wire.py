@@ -96,10 +96,18 @@ def test_an_unknown_key_is_refused_with_the_nearest_known_one(typed, meant):
 
 
 def test_an_unsupported_setting_is_refused_by_name_unless_it_asks_for_nothing():
-    file = {"autoStorageContainerName": "inputs"}
-    error = refusal(TaskSpec, TASK | {"resourceFiles": [file | {"identityReference": {"resourceId": "x"}}]})
+    def task(**registry):
+        return TASK | {"containerSettings": {"imageName": "i", "registry": registry}}
 
-    assert (error.code, error.path) == ("UnsupportedProperty", ("resourceFiles", 0, "identityReference"))
+    error = refusal(TaskSpec, task(identityReference={"resourceId": "x"}))
+
+    assert (error.code, error.path) == ("UnsupportedProperty", ("containerSettings", "registry", "identityReference"))
+    assert decode(TaskSpec, task(identityReference={})) == decode(TaskSpec, task())
+
+
+def test_an_empty_identity_reference_is_none():
+    file = {"httpUrl": "https://example.test/a?sig=b", "filePath": "a"}
+
     assert decode(ResourceFile, file | {"identityReference": {}}) == decode(ResourceFile, file)
 
 

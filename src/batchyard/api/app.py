@@ -11,6 +11,7 @@ from batchyard.api.http import access
 from batchyard.api.http.authentication import Account
 from batchyard.api.http.gateway import REQUEST, Gateway
 from batchyard.api.http.request import ApiRequest, Handler
+from batchyard.api.management import app as management
 from batchyard.model.errors import BatchError, shorten
 from batchyard.service.loop import Service
 from batchyard.storage import Storage
@@ -24,7 +25,9 @@ def create_app(service: Service, account: str, key: str, *, storage: Storage, to
         *(Route(path, _Resource(path, handlers, versioned=False)) for path, handlers in routes.OWN.items()),
     ]
     router = Router(table, redirect_slashes=False, default=_no_such_address)
-    return Gateway(router, service, storage, Account(account, key, token_secret))
+    own = Account(account, key, token_secret)
+    managing = Gateway(management.router, service, storage, own, management.error_reply)
+    return management.Planes(managing, Gateway(router, service, storage, own))
 
 
 def own_router(table: routes.Routes) -> Router:

@@ -78,7 +78,7 @@ class _Shipment:
             self._report.note(f"No file matches {self._rule.file_pattern!r}.")
             return
         try:
-            container = open_container(web, self._destination.container_url)
+            container = open_container(web, self._destination.address(self._destination.container_url))
         except RemoteError as error:
             self._report.fail(self._failure(error, paths[0], ""))
             return

@@ -35,10 +35,12 @@ class Fetcher:
     def bring(self, resource: ResourceFile) -> int:
         path, mode = resource.file_path or "", int(resource.file_mode or _DEFAULT_MODE, 8)
         if resource.http_url is not None:
-            return self.file(address_of(resource.http_url), public(resource.http_url), normpath(path), mode)
+            return self.file(
+                address_of(resource.address(resource.http_url)), public(resource.http_url), normpath(path), mode
+            )
         url = resource.storage_container_url or f"{OWN_SCHEME}://{resource.auto_storage_container_name}"
         try:
-            return self._container(url, resource.blob_prefix or "", path, mode)
+            return self._container(resource.address(url), resource.blob_prefix or "", path, mode)
         except RemoteError as error:
             message = f"The container {public(url)} cannot be listed: {error}."
             raise _remote_failure(error, _CONTAINER_CODES, message, BlobSource=public(url)) from None

@@ -128,7 +128,11 @@ def test_json_with_tabs_and_escapes_is_read(read):
         ("tasks:\n- commandLine: a\n  exitConditions:\n    default: {jobAction: terminate}", 4, "onTaskFailure"),
         ("job: {jobPreparationTask: {id: p, commandLine: a}}\ntasks:\n- {id: p, commandLine: a}", 3, "preparation"),
         ("pool: {id: a}\njob:\n  poolInfo: {poolId: b}\ntasks: [{commandLine: a}]", 3, "another pool"),
-        ("tasks:\n- commandLine: a\n  resourceFiles: [{identityReference: {resourceId: x}}]", 3, "does not support"),
+        (
+            "tasks:\n- commandLine: a\n  containerSettings: {registry: {identityReference: {resourceId: x}}}",
+            3,
+            "does not support",
+        ),
         ("tasks:\n- commandLine: echo 'a", 2, "cannot be split"),
         ("tasks:\n- commandLine: echo\xa0a", 2, "no-break space"),
         ("tasks:\n- commandLine: echo a: b", 2, "invalid YAML"),

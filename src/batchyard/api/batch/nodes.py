@@ -83,7 +83,9 @@ async def upload_logs(request: ApiRequest) -> Response:
         raise PropertyError("endTime", "must not lie before startTime", upload.end_time)
     pool, node = request.read(partial(addressed_node, request))
     directory = f"{request.account}/{pool.spec.id}/{node.id}/{request.request_id}"
-    file_request = UploadLogs(container_url=upload.container_url, directory=directory, start=start, end=end)
+    file_request = UploadLogs(
+        container_url=upload.address(upload.container_url), directory=directory, start=start, end=end
+    )
     try:
         reply = await request.service.ask(node.machine, file_request)
     except AgentSilentError as silence:

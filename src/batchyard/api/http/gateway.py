@@ -3,11 +3,12 @@
 import logging
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, quote
 
 from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from batchyard.api.http.authentication import Authenticator
@@ -22,6 +23,8 @@ from batchyard.storage import Storage
 REQUEST = "batchyard.request"
 
 _HOST = re.compile(r"([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?")
+# Takes the error, the request's id and the base of links.
+_Refuse = Callable[[BatchError, str, str], Response]
 _log = logging.getLogger(__name__)
 
 
@@ -33,6 +36,7 @@ class Gateway:
     service: Service
     storage: Storage
     account: Authenticator
+    refuse: _Refuse = error_reply
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -44,11 +48,11 @@ class Gateway:
         except ClientDisconnect:
             return None
         except BatchError as error:
-            await responder.fail(error, scope, receive)
+            await responder.fail(self.refuse, error, scope, receive)
         except Exception as fault:
             if (refusal := refusal_for(fault)) is None:
                 _log.exception("Request %s failed: %s %r", responder.request_id, scope["method"], scope["path"])
-            await responder.fail(refusal or BatchError("InternalError"), scope, receive)
+            await responder.fail(self.refuse, refusal or BatchError("InternalError"), scope, receive)
 
     def _admit(self, scope: Scope, receive: Receive, headers: Mapping[str, str], request_id: str) -> Scope:
         path, query = scope["raw_path"].decode("latin-1"), scope["query_string"].decode("latin-1")
@@ -95,12 +99,12 @@ class _Responder:
             message["headers"] = [*message["headers"], *self._headers]
         await self._send(message)
 
-    async def fail(self, error: BatchError, scope: Scope, receive: Receive) -> None:
+    async def fail(self, refuse: _Refuse, error: BatchError, scope: Scope, receive: Receive) -> None:
         if self._started:
             # Leaving the reply unfinished closes the connection, so the client cannot take it for complete.
             _log.warning("Request %s was cut short: %s", self.request_id, error.message)
             return
-        await error_reply(error, self.request_id, self._base)(scope, receive, self.send)
+        await refuse(error, self.request_id, self._base)(scope, receive, self.send)
 
 
 def _base(scope: Scope, headers: Mapping[str, str]) -> str:

@@ -69,10 +69,14 @@ def page_reply(
         "value": [select(show(item)) for item in page.items],
     }
     if page.resume is not None:
-        token = urlsafe_b64encode(page.resume.encode()).decode().rstrip("=")
-        options = urlencode({**request.options, "$skiptoken": token}, safe="$", quote_via=quote)
-        body["odata.nextLink"] = f"{request.url}?{options}"
+        body["odata.nextLink"] = next_link(request, page.resume)
     return json_reply(body)
+
+
+def next_link(request: ApiRequest, resume: str) -> str:
+    token = urlsafe_b64encode(resume.encode()).decode().rstrip("=")
+    options = urlencode({**request.options, "$skiptoken": token}, safe="$", quote_via=quote)
+    return f"{request.url}?{options}"
 
 
 def _selected(request: ApiRequest) -> set[str]:

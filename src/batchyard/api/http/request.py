@@ -11,7 +11,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from batchyard.api.http import passwords
+from batchyard.api.http import identity_references, passwords
 from batchyard.core.state import State
 from batchyard.model.conditions import Conditions
 from batchyard.model.errors import BatchError, shorten
@@ -122,11 +122,13 @@ class ApiRequest:
     async def _document(self) -> object:
         """No body at all reads as an empty object, which is how clients leave out optional settings."""
         try:
-            return msgspec.json.decode((await self._content()).strip() or b"{}")
+            document = msgspec.json.decode((await self._content()).strip() or b"{}")
+            identity_references.check(document, self.account, self.base)
         except (msgspec.DecodeError, UnicodeDecodeError) as fault:
             raise BatchError("InvalidRequestBody", str(fault)) from None
         except RecursionError:
             raise BatchError("InvalidRequestBody", "The JSON is nested too deeply.") from None
+        return document
 
     async def _content(self) -> bytearray:
         _check_size(int(self.headers.get("content-length", 0)))

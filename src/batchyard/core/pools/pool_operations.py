@@ -71,14 +71,17 @@ def add_default_pool(state: State) -> None:
 
 def update_pool(state: State, pool_id: str, update: PoolPatch | PoolProperties, when: Conditions) -> Instant:
     pool = active_pool(state, pool_id, when)
-    spec = updated(pool.spec, update, keep_unset=isinstance(update, PoolPatch))
+    applications.require(state, update.application_package_references or ())
+    certificates.require(state, update.certificate_references or ())
+    return change_spec(state, pool, updated(pool.spec, update, keep_unset=isinstance(update, PoolPatch)))
+
+
+def change_spec(state: State, pool: Pool, spec: PoolSpec) -> Instant:
     for field in fields(spec):
         is_fixed = pool.nodes and field.name not in _CHANGEABLE_WITH_NODES
         if is_fixed and getattr(spec, field.name) != getattr(pool.spec, field.name):
             reason = f"{field.encode_name} can change only while the pool has no nodes."
             raise BatchError("OperationInvalidForCurrentState", reason, {"PropertyName": field.encode_name})
-    applications.require(state, update.application_package_references or ())
-    certificates.require(state, update.certificate_references or ())
     pool.record.spec = spec
     if pool.record.is_default:
         machines.follow_cores(state)

@@ -4,7 +4,6 @@ from enum import StrEnum
 from typing import Annotated
 
 from batchyard.model.specs.fields import CommandLineOrEmpty
-from batchyard.model.specs.files import NeedsNoIdentity
 from batchyard.model.specs.wire import Check, Spec
 
 
@@ -17,8 +16,11 @@ def _check_image_name(text: str) -> str:
 ImageName = Annotated[str, Check(_check_image_name)]
 
 
-class Registry(NeedsNoIdentity, frozen=True, kw_only=True):
+class Registry(Spec, frozen=True, kw_only=True):
     """The password is stored, and never returned."""
+
+    # No registry knows the account's identity.
+    refused = frozenset({"identityReference"})
 
     registry_server: str | None = None
     username: str | None = None

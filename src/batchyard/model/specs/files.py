@@ -63,13 +63,36 @@ ContainerName = Annotated[str, Check(check_container_name)]
 PackageName = Annotated[str, Check(check_package_name)]
 
 
-class NeedsNoIdentity(Spec, frozen=True, kw_only=True):
-    """A managed identity exists only in Azure, so access is by SAS URL or by password."""
-
-    refused = frozenset({"identityReference"})
+class IdentityReference(Spec, frozen=True, kw_only=True):
+    resource_id: str | None = None
 
 
-class ResourceFile(NeedsNoIdentity, frozen=True, kw_only=True):
+class MayUseIdentity(Spec, frozen=True, kw_only=True):
+    """Every identity is the account's, and the API has seen to it that a URL beside one is of the account's storage."""
+
+    identity_reference: Annotated[IdentityReference, Check(lambda it: it if it.resource_id else None)] | None = None
+
+    def address(self, url: str) -> str:
+        """The URL by which a transfer goes. An agent has a credential for the account's own scheme."""
+        parts = urlsplit(url)
+        if self.identity_reference is None or parts.scheme == OWN_SCHEME:
+            return url
+        path = parts.path.removeprefix("/")
+        is_account_in_host = (parts.hostname or "").endswith(".blob.core.windows.net")
+        return f"{OWN_SCHEME}://{path if is_account_in_host else path.partition('/')[2]}"
+
+    def _check_address(self, key: str, url: str | None) -> None:
+        if url is None or self.identity_reference is None:
+            return
+        if urlsplit(url).query:
+            raise PropertyError(key, "takes no SAS or other query beside identityReference")
+        try:
+            check_container_name(urlsplit(self.address(url)).netloc)
+        except ValueError as fault:
+            raise PropertyError(key, str(fault), url) from None
+
+
+class ResourceFile(MayUseIdentity, frozen=True, kw_only=True):
     http_url: Url | None = None
     storage_container_url: Url | None = None
     auto_storage_container_name: ContainerName | None = None
@@ -82,6 +105,8 @@ class ResourceFile(NeedsNoIdentity, frozen=True, kw_only=True):
         if sum(source is not None for source in sources) != 1:
             problem = "give exactly one of httpUrl, storageContainerUrl and autoStorageContainerName"
             raise PropertyError("httpUrl", problem)
+        self._check_address("httpUrl", self.http_url)
+        self._check_address("storageContainerUrl", self.storage_container_url)
         if self.http_url is None:
             return
         if normpath(self.file_path or ".") == ".":
@@ -107,10 +132,13 @@ class UploadHeader(Spec, frozen=True, kw_only=True):
             raise PropertyError("value", "must not contain a control character")
 
 
-class ContainerDestination(NeedsNoIdentity, frozen=True, kw_only=True):
+class ContainerDestination(MayUseIdentity, frozen=True, kw_only=True):
     container_url: Url
     path: str | None = None
     upload_headers: tuple[UploadHeader, ...] = ()
+
+    def check(self) -> None:
+        self._check_address("containerUrl", self.container_url)
 
 
 class Destination(Spec, frozen=True, kw_only=True):
@@ -136,7 +164,10 @@ class PackageReference(Spec, frozen=True, kw_only=True):
     version: PackageName | None = None
 
 
-class LogUpload(NeedsNoIdentity, frozen=True, kw_only=True):
+class LogUpload(MayUseIdentity, frozen=True, kw_only=True):
     container_url: Url
     start_time: Time
     end_time: Time | None = None
+
+    def check(self) -> None:
+        self._check_address("containerUrl", self.container_url)
