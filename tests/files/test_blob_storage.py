@@ -1,10 +1,15 @@
 """Resource files and output files against Azurite, by SAS."""
 
 import os
+from contextlib import contextmanager
 from urllib.parse import parse_qs, quote, urlsplit
+
+import pytest
 
 from batchyard.model.protocol.transfers import Deliver, Fetch
 from batchyard.model.specs.files import ResourceFile
+from batchyard.transfer import azure
+from batchyard.transfer.web import Web
 from tests.files.azurite import Blobs
 from tests.files.builders import output, resource
 from tests.sdk15.builders import details, task
@@ -90,6 +95,49 @@ def test_a_refused_upload_fails_the_task_and_spares_the_other_files(scene, blobs
     for url in refused:
         (signature,) = parse_qs(urlsplit(url).query)["sig"]
         assert not any(form in log + str(info.as_dict()) for form in (signature, quote(signature)))
+
+
+def test_tasks_that_upload_one_large_blob_at_once_all_succeed(scene, blobs):
+    job = scene.job(scene.pool(slots=3))
+    outputs = [output("out", blobs.url(), "same")]
+    meet = "cd $AZ_BATCH_NODE_SHARED_DIR; touch {0}; until [ $(ls | wc -l) = 3 ]; do sleep 0.01; done"
+    write = "yes {0} | head -c 9000000 > out; " + meet
+    job.add(*(task(name, write.format(name), output_files=outputs) for name in "abc"))
+    assert [job.finished(name).failure_info for name in "abc"] == [None] * 3
+    assert blobs.read()["same"] in [f"{name}\n".encode() * 4_500_000 for name in "abc"]
+
+
+@pytest.mark.parametrize("fits_one_request", [True, False])
+def test_the_last_upload_wins_although_another_discarded_its_blocks(blobs, tmp_path, monkeypatch, fits_one_request):
+    if not fits_one_request:
+        monkeypatch.setattr(azure, "_MOST_IN_ONE_REQUEST", len(LARGE) - 1)
+    rivals = [LARGE[::-1]]
+
+    def upload(web, data):
+        (path := tmp_path / data[:8].hex()).write_bytes(data)
+        with path.open("rb") as file:
+            container = azure.AzureContainer(web, blobs.url(permission="w"))
+            container.upload("same", file.fileno(), len(data), {"content-type": "text/x-log"}, once=False)
+
+    class Overtaken(Web):
+        @contextmanager
+        def request(self, method, address, *rest):
+            if "comp=blocklist" in address and rivals:
+                upload(Web(None), rivals.pop())
+            with super().request(method, address, *rest) as reply:
+                yield reply
+
+    upload(Overtaken(None), LARGE)
+    assert not rivals
+    assert blobs.read() == {"same": LARGE}
+    assert blobs.client.get_blob_client("same").get_blob_properties().content_settings.content_type == "text/x-log"
+
+
+def test_a_listing_goes_on_from_page_to_page_and_marks_folders(blobs):
+    blobs.put({"a b/1": b"", "a b/2&<": b"", "a b/é+": b"", "other": b""})
+    blobs.client.upload_blob("a b/folder", b"", metadata={"hdi_isfolder": "true"})
+    container = azure.AzureContainer(Web(None), blobs.url() + "&maxresults=2")
+    assert list(container.names("a b/")) == ["a b/1", "a b/2&<", "a b/folder/", "a b/é+"]
 
 
 def test_nothing_is_read_from_the_installation_once_the_user_has_changed(blobs, tmp_path, capfd):

@@ -52,3 +52,11 @@ def test_an_installed_batchyard_runs_a_command_a_job_file_and_a_test(source, tmp
         subprocess.run([*install, "pytest"], check=True, cwd=tmp_path)
         (tmp_path / "test_it.py").write_text("def test_it(batchyard):\n    batchyard.advance(60)\n")
         subprocess.run([programs / "pytest", "test_it.py"], check=True, cwd=tmp_path, env={"PATH": os.defpath})
+    else:
+        # The versions that Microsoft's samples pin. Our constraints would name another.
+        for version in ("12.8.1", "1.4.0"):
+            subprocess.run([programs / "pip", "install", "--quiet", f"azure-storage-blob=={version}"], check=True)
+            subprocess.run([programs / "pip", "check"], check=True)
+            result = batchyard("run", "--", "echo", "hi")
+            assert (result.returncode, result.stdout) == (0, "hi\n"), result.stderr
+            assert batchyard("stop").returncode == 0

@@ -56,7 +56,7 @@ def test_an_upload_to_blob_storage_is_repeated(deliver, site):
     assert (result.failure, result.files, len(site.requests)) == (None, 1, 3)
 
 
-@pytest.mark.parametrize("reply", [hang_up, status(500), status(200, b"<html>")])
+@pytest.mark.parametrize("reply", [hang_up, status(500), status(200, b"<html>"), status(307, Location="/b")])
 def test_a_failed_upload_shows_no_signature(deliver, site, tmp_path, reply):
     site.serve("/account/box/a", reply)
     failure = deliver(None, output("a", f"{site.url}/account/box?sv=1&sig=hush")).failure

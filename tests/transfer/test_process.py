@@ -4,8 +4,6 @@ import os
 import pwd
 import resource
 import ssl
-import subprocess
-import sys
 import tempfile
 import threading
 from contextlib import ExitStack
@@ -109,11 +107,6 @@ def test_a_plain_download_imports_nothing_heavy(site, tmp_path, capfd):
     finish(fetching(site.serve("/a", content(b"")), tmp_path), environment={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in capfd.readouterr().err.splitlines()}
     assert imported & {"httpx", "azure", "rich", "starlette", "tenacity"} == {"httpx"}
-
-
-def test_azures_sdk_still_has_the_private_module_that_is_loaded_before_a_change_of_user():
-    code = "from batchyard.transfer import azure; azure.load_everything()"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_an_unknown_user_is_named(tmp_path):

@@ -10,6 +10,7 @@ import msgspec
 from batchyard.host.descriptors import read_exactly
 from batchyard.model.blobs import STORAGE_ROUTE, blob_route
 from batchyard.model.specs.files import OWN_SCHEME
+from batchyard.transfer.azure import AzureContainer
 from batchyard.transfer.faults import Cause, RemoteError
 from batchyard.transfer.retries import persist
 from batchyard.transfer.web import Web
@@ -38,11 +39,7 @@ def address_of(url: str) -> str:
 
 
 def open_container(web: Web, url: str) -> Container:
-    if is_own_url(url):
-        return OwnContainer(web, url)
-    from batchyard.transfer.azure import AzureContainer
-
-    return AzureContainer(url)
+    return OwnContainer(web, url) if is_own_url(url) else AzureContainer(web, url)
 
 
 class OwnContainer:

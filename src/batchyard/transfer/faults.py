@@ -25,10 +25,12 @@ class Cause(Enum):
 class RemoteError(Exception):
     """Trouble with the other end. Trouble with the disk is an OSError."""
 
-    def __init__(self, cause: Cause, reason: str, retry_after: float = 0) -> None:
+    def __init__(self, cause: Cause, reason: str, retry_after: float = 0, code: str = "") -> None:
         super().__init__(_SIGNATURE.sub("sig=(hidden)", reason).rstrip("."))
         self.cause = cause
         self.retry_after = retry_after
+        # The server's own word for a refusal.
+        self.code = code
 
     @property
     def is_transient(self) -> bool:
@@ -50,7 +52,7 @@ def status_error(status: int, explanation: str, retry_after: str = "") -> Remote
     cause = {401: Cause.DENIED, 403: Cause.DENIED, 404: Cause.NOT_FOUND, 410: Cause.NOT_FOUND}.get(status, Cause.OTHER)
     pause = float(retry_after) if retry_after.isdecimal() else 0
     reason = f"the server answered {status} ({shorten(explanation).rstrip('.') or 'no reason given'})"
-    return RemoteError(Cause.TRANSIENT if status in _TRANSIENT_STATUSES else cause, reason, pause)
+    return RemoteError(Cause.TRANSIENT if status in _TRANSIENT_STATUSES else cause, reason, pause, explanation)
 
 
 def public(url: str) -> str:

@@ -3,7 +3,6 @@
 import importlib
 import os
 import pwd
-from collections.abc import Iterable
 
 from batchyard.model.protocol.transfers import Deliver, Fetch, Transfer
 from batchyard.transfer import web
@@ -31,23 +30,14 @@ def become(user: str, transfer: Transfer) -> None:
 def _load_everything(transfer: Transfer) -> None:
     for name in _LATE_IMPORTS:
         importlib.import_module(name)
-    files, containers = _urls(transfer)
-    if _any_foreign(files + containers):
+    if not all(map(is_own_url, _urls(transfer))):
         # Even a plain URL can redirect to one with TLS.
         web.trust("")
-    if _any_foreign(containers):
-        importlib.import_module("batchyard.transfer.azure").load_everything()
 
 
-def _urls(transfer: Transfer) -> tuple[list[str], list[str]]:
-    """Those of single files, and those of containers."""
+def _urls(transfer: Transfer) -> list[str]:
     if isinstance(transfer, Fetch):
-        files = [each.http_url for each in transfer.files if each.http_url]
-        return files, [each.storage_container_url for each in transfer.files if each.storage_container_url]
+        return [url for each in transfer.files for url in (each.http_url, each.storage_container_url) if url]
     if isinstance(transfer, Deliver):
-        return [], [each.destination.container.container_url for each in transfer.files]
-    return [], []
-
-
-def _any_foreign(urls: Iterable[str]) -> bool:
-    return not all(map(is_own_url, urls))
+        return [each.destination.container.container_url for each in transfer.files]
+    return []

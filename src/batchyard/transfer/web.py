@@ -41,7 +41,7 @@ class Web:
     ) -> Iterator[httpx.Response]:
         """A successful reply, whose body is yet to be read. Raises RemoteError, also while that is read."""
         try:
-            reply = self._own(method, address, headers, content) if is_own(address) else self._get(address, headers)
+            reply = (self._own if is_own(address) else self._foreign)(method, address, headers, content)
             with closing(reply):
                 if not reply.is_success:
                     raise _own_refusal(reply) if is_own(address) else _refusal(reply)
@@ -61,13 +61,15 @@ class Web:
         headers = {**headers, "Authorization": f"Bearer {storage.token}"}
         return client.send(client.build_request(method, url, headers=headers, content=content), stream=True)
 
-    def _get(self, address: str, headers: Mapping[str, str]) -> httpx.Response:
-        """Redirects are followed here, as each may need another choice of proxy and of TLS."""
+    def _foreign(
+        self, method: str, address: str, headers: Mapping[str, str], content: Iterable[bytes] | None
+    ) -> httpx.Response:
+        """A download's redirects are followed here, as each may need another choice of proxy and of TLS."""
         url = httpx.URL(address)
         for _ in range(_MOST_REDIRECTS):
             client = self._client(url, "")
-            reply = client.send(client.build_request("GET", url, headers=headers), stream=True)
-            if reply.next_request is None:
+            reply = client.send(client.build_request(method, url, headers=headers, content=content), stream=True)
+            if reply.next_request is None or method != "GET":
                 return reply
             reply.close()
             url = reply.next_request.url
@@ -93,14 +95,14 @@ def trust(certificate: str) -> ssl.SSLContext:
     return trusting_only(certificate) if certificate else httpx.create_ssl_context()
 
 
-def is_distrust(error: BaseException) -> bool:
+def _is_distrust(error: BaseException) -> bool:
     return "CERTIFICATE_VERIFY_FAILED" in str(error)
 
 
 def _cause(error: httpx.RequestError, address: str) -> Cause:
     if isinstance(error, httpx.UnsupportedProtocol | httpx.LocalProtocolError):
         return Cause.OTHER
-    if is_distrust(error):
+    if _is_distrust(error):
         # Our own server may have come back with a new certificate, of which word is on its way.
         return Cause.TRANSIENT if is_own(address) else Cause.OTHER
     if is_own(address):
