@@ -9,6 +9,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from batchyard.api.blob.addresses import is_blob_request
 from batchyard.model import tokens
 from batchyard.model.errors import shorten
 from batchyard.service.loop import Service
@@ -32,7 +33,8 @@ class Monitor:
                     _log_refusal(scope, message["status"])
             await send(message)
 
-        app = await self._answer(scope) if scope.get("path") in ("/health", "/metrics") else self.app
+        is_ours = scope.get("path") in ("/health", "/metrics") and not is_blob_request(scope)
+        app = await self._answer(scope) if is_ours else self.app
         await app(scope, receive, count_and_send)
 
     async def _answer(self, scope: Scope) -> Response:

@@ -4,7 +4,7 @@ import hmac
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
 
-_SIGNED_HEADERS = (
+SIGNED_HEADERS = (
     "content-encoding",
     "content-language",
     "content-length",
@@ -28,7 +28,7 @@ def signature(
     """
     lines = [
         method,
-        *(headers.get(name, "") for name in _SIGNED_HEADERS),
+        *(headers.get(name, "") for name in SIGNED_HEADERS),
         *(f"{name}:{headers[name]}" for name in sorted(headers) if name.startswith("ocp-")),
         f"/{account}{path}",
         *(f"{name}:{query[name]}" for name in sorted(query)),

@@ -1,12 +1,17 @@
 """Bounds the address and headers of a request, which httptools would gather without end, before any key is checked."""
 
 from http import HTTPStatus
+from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from batchyard.api.blob.properties import METADATA_PREFIX, SPELLINGS
 
 # httptools can parse no longer address.
 LONGEST_ADDRESS = 65_535
 LARGEST_HEAD = 1024 * 1024
+
+_METADATA = METADATA_PREFIX.encode()
 
 
 class BoundedHeads(HttpToolsProtocol):
@@ -36,6 +41,13 @@ class BoundedHeads(HttpToolsProtocol):
         if self._address_length > LONGEST_ADDRESS:
             # It stops the parser, and uvicorn then calls send_400_response.
             raise ValueError("the address is too long")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        super().on_header(name, value)
+        # uvicorn hands on names in lower case, but a blob's metadata keeps the case that it was given.
+        if name[: len(_METADATA)].lower() == _METADATA:
+            scope = cast("dict[str, Any]", self.scope)
+            scope.setdefault(SPELLINGS, {})[name.lower().decode()] = name.decode()
 
     def on_headers_complete(self) -> None:
         self._gathered = 0
