@@ -14,6 +14,8 @@ class StorageAccess(msgspec.Struct, kw_only=True, frozen=True, gc=False):
 
 class AgentSettings(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, gc=False):
     storage: StorageAccess | None = None
+    # As PEM, the root certificate that intercepted tasks are to trust.
+    authority: str = ""
     # Tasks that are not elevated run as this user.
     task_user: str | None = None
     # With less free space than this, a machine's nodes take no work.

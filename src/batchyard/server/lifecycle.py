@@ -11,6 +11,7 @@ from dataclasses import replace
 import uvloop
 
 from batchyard.api.app import create_app
+from batchyard.api.blob.gateway import BlobApi
 from batchyard.api.http.authentication import Account
 from batchyard.api.monitoring import Monitor
 from batchyard.client.datadir import Credentials, DataDirectory
@@ -19,10 +20,12 @@ from batchyard.engines.local.engine import LocalEngine
 from batchyard.model import tokens
 from batchyard.model.settings import AgentSettings, Settings, StorageAccess
 from batchyard.server.account import with_given_account
+from batchyard.server.authority import Authority
 from batchyard.server.directory import announced, bind_to_engine, claim, record_provenance, require_database
 from batchyard.server.hooks import Hooks
 from batchyard.server.http.connections import raise_descriptor_limit
 from batchyard.server.http.listening import HttpServer, endpoint, listen, load_certificate
+from batchyard.server.http.tunnels import Tunnels
 from batchyard.server.idling import IdleWatch
 from batchyard.server.options import ServerError, ServerOptions, named_gpus
 from batchyard.server.signals import StopRequest, stop_on_signals
@@ -106,7 +109,8 @@ async def _run(
         ip, port = listeners[0].getsockname()[:2]
         certificate = options.certificate.absolute() if options.certificate else None
         credentials = Credentials(endpoint(options, ip, port), data.account, key, certificate)
-        settings = _settings(options, credentials, pem)
+        authority = Authority(data, credentials.account)
+        settings = _settings(options, credentials, pem, authority)
         engine, cluster = _engine(options, ip, gpus, stop)
         engine = hooks.around_engine(engine)
         _run_in_background(_force_stop_when(stop.forced, engine), held)
@@ -116,7 +120,8 @@ async def _run(
         storage = _open_storage(data)
         app = create_app(service, credentials.account, key, storage=storage, token_secret=settings.token_secret)
         app = Dashboard(app, service, storage, Account(credentials.account, key, settings.token_secret))
-        app = hooks.around_app(app, service)
+        app = BlobApi(app, service, storage, Account(credentials.account, key, settings.token_secret))
+        app = hooks.around_app(Tunnels(app, service, authority, settings.token_secret), service)
         if options.idle_seconds is not None:
             app = IdleWatch(app, service, data)
             _run_in_background(app.stop_when_idle(options.idle_seconds, stop.requested), held)
@@ -193,11 +198,16 @@ async def _force_stop_when(forced: asyncio.Event, engine: Engine) -> None:
     engine.force_stop()
 
 
-def _settings(options: ServerOptions, credentials: Credentials, certificate: str) -> Settings:
+def _settings(options: ServerOptions, credentials: Credentials, certificate: str, authority: Authority) -> Settings:
     secret = tokens.secret_of(credentials.key)
     token = tokens.mint(secret, tokens.STORAGE_SCOPE)
     storage = StorageAccess(endpoint=credentials.endpoint, token=token, certificate=certificate)
-    agents = AgentSettings(storage=storage, task_user=options.task_user, least_free_bytes=options.least_free_bytes)
+    agents = AgentSettings(
+        storage=storage,
+        authority=authority.root,
+        task_user=options.task_user,
+        least_free_bytes=options.least_free_bytes,
+    )
     return Settings(
         agents=agents,
         token_secret=secret,

@@ -98,6 +98,24 @@ class Batchyard:
         """Answer the next calls with 503 ServerBusy, without carrying them out. `path` may hold `*` and `?`."""
         return self._harness.outages.add(calls, method, path, retry_after)
 
+    @contextmanager
+    def intercept(self) -> Iterator[dict[str, str]]:
+        """As `batchyard intercept`, for this process and those that it starts. Gives the variables that it sets.
+
+        Meanwhile `endpoint` is the account's Azure address, so that the jobs which are made there are intercepted too.
+        """
+        from batchyard.client.discovery import ENDPOINT
+        from batchyard.client.interception import intercepting
+        from batchyard.intercept.environment import without_interception
+
+        credentials, direct = self._harness.credentials, self.endpoint
+        with intercepting(credentials, without_interception(os.environ)) as variables, _exported(variables):
+            self.endpoint = variables[ENDPOINT]
+            try:
+                yield variables
+            finally:
+                self.endpoint = direct
+
     def explain(self) -> str:
         """Why the account's tasks failed or wait. Empty if it has no job and no faulty pool."""
         return self._harness.explain()

@@ -51,6 +51,7 @@ class Harness(Hooks):
         with TemporaryDirectory(prefix="batchyard-test-") as directory:
             options = ServerOptions(DataDirectory(Path(directory)), port=0, gpus=gpus, account=account)
             with embedded_server(options, self) as credentials:
+                self.credentials = credentials
                 yield credentials
 
     def advance(self, by: timedelta, patience: float) -> None:

@@ -15,7 +15,7 @@ from batchyard.core.jobs import task_operations as core
 from batchyard.model.errors import BatchError, shorten
 from batchyard.model.records import JobRecord, TaskRecord
 from batchyard.model.specs.tasks import TaskReplacement, TaskSpec
-from batchyard.model.specs.wire import Spec, decode
+from batchyard.model.specs.wire import Spec
 from batchyard.model.times import Instant, etag, format_instant
 from batchyard.odata import properties
 from batchyard.store.queries.view import View
@@ -70,7 +70,7 @@ async def add_tasks(request: ApiRequest) -> Response:
     if len(documents) > MOST_TASKS_AT_ONCE:
         # This is the code on which SDKs split a batch and try again.
         raise BatchError("RequestBodyTooLarge", f"The limit is {MOST_TASKS_AT_ONCE} tasks.")
-    readings = [_read_task(document) for document in documents]
+    readings = [_read_task(request, document) for document in documents]
     specs = [reading for reading in readings if isinstance(reading, TaskSpec)]
     admissions = iter(await request.apply(core.add_tasks, request.segment("job"), specs))
     outcomes = (
@@ -119,9 +119,9 @@ def _ids(request: ApiRequest) -> tuple[str, str]:
     return request.segment("job"), request.segment("task")
 
 
-def _read_task(document: object) -> TaskSpec | BatchError:
+def _read_task(request: ApiRequest, document: object) -> TaskSpec | BatchError:
     try:
-        return decode(TaskSpec, document)
+        return request.decode(TaskSpec, document)
     except BatchError as error:
         return error
 

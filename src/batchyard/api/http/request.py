@@ -11,7 +11,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from batchyard.api.http import identity_references, passwords
+from batchyard.api.http import identity_references, interception, passwords
 from batchyard.core.state import State
 from batchyard.model.conditions import Conditions
 from batchyard.model.errors import BatchError, shorten
@@ -80,13 +80,16 @@ class ApiRequest:
         return Conditions(match, none_match, modified, unmodified)
 
     async def body(self, kind: type[SpecT]) -> SpecT:
-        return decode(kind, await self._document())
+        return self.decode(kind, await self._document())
 
     async def update(self, kind: type[SpecT], stored: Callable[[View], Spec]) -> SpecT:
         """A body that changes a stored spec, whose passwords the client could not read."""
         document = await self._document()
         passwords.restore(document, encode(self.read(stored)))
-        return decode(kind, document)
+        return self.decode(kind, document)
+
+    def decode(self, kind: type[SpecT], document: object) -> SpecT:
+        return interception.inherit(self.http.scope, decode(kind, document))
 
     async def apply(
         self, operation: Callable[Concatenate[State, P], T], /, *arguments: P.args, **keywords: P.kwargs

@@ -18,6 +18,7 @@ _SECTIONS = {
         "serve",
         "stop",
         "env",
+        "intercept",
         "backup",
         "metrics-token",
         "machines",

@@ -103,6 +103,18 @@ def env(
     access.print_variables(data, as_json=as_json, storage=storage)
 
 
+def intercept(
+    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
+    data: Data = None,
+) -> None:
+    """Run a program so that this account's Azure host names lead to Batchyard, also for the tasks that it submits."""
+    from batchyard.cli.admin.intercept import intercept
+
+    if not command[0]:
+        raise InputError("the command names no program")
+    intercept(data, command)
+
+
 def backup(
     target: Annotated[Path, Argument(metavar="DIR", help="Where to put the copy. It must not exist yet.")],
     data: Data = None,

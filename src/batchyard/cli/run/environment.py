@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+from batchyard.intercept.environment import without_interception
 from batchyard.model.specs.fields import EnvironmentSetting
 from batchyard.model.specs.runs import THREAD_VARIABLES, THREADS_MARK, ParentTask
 
@@ -31,7 +32,8 @@ _EXCLUDED_PREFIXES = tuple(name.removesuffix("*") for name in _EXCLUDED if name.
 def inherited(variables: Mapping[str, str], key: str, say: Callable[[str], None]) -> tuple[EnvironmentSetting, ...]:
     """`key` is the account's, which stays behind under whatever name it is kept."""
     settings = []
-    for name, value in variables.items():
+    # The proxy of `batchyard intercept` ends with its command. The tasks get their agent's.
+    for name, value in without_interception(variables).items():
         if not name or _is_excluded(name) or key in value:
             continue
         # These follow the cores of the task in which `run` was typed.

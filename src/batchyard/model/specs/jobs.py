@@ -124,6 +124,7 @@ class JobTemplate(Spec, frozen=True, kw_only=True):
     common_environment_settings: tuple[EnvironmentSetting, ...] = ()
     metadata: tuple[MetadataItem, ...] = ()
     network_configuration: Recorded | None = None
+    intercepted: bool = False
 
     def check(self) -> None:
         others = {task.id.lower() for task in (self.job_preparation_task, self.job_release_task) if task}

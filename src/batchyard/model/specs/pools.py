@@ -131,6 +131,7 @@ class PoolTemplate(Spec, frozen=True, kw_only=True):
     enable_auto_scale: bool = False
     auto_scale_formula: str | None = None
     auto_scale_evaluation_interval: EvaluationInterval | None = None
+    intercepted: bool = False
 
     def check(self) -> None:
         if not self.enable_auto_scale:

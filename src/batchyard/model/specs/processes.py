@@ -31,6 +31,7 @@ class CommandSpec(Spec, frozen=True, kw_only=True):
     user_identity: UserIdentity = UserIdentity(auto_user=AutoUser())
     resource_files: tuple[ResourceFile, ...] = ()
     container_settings: ContainerSettings | None = None
+    intercepted: bool = False
 
     def check(self) -> None:
         if not self.command_line and self.container_settings is None:

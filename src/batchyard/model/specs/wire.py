@@ -18,6 +18,9 @@ import msgspec
 
 from batchyard.model.errors import PropertyError, shorten
 
+# The field that marks what was made through `batchyard intercept`. It is stored, and no client reads or writes it.
+INTERCEPTED = "intercepted"
+
 _Reader = Callable[[Any], Any]
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 _DECIMAL = re.compile(r"[+-]?[0-9]{0,19}\.?[0-9]{1,19}")
@@ -68,7 +71,8 @@ class Compiler(ABC, Generic[T]):
             return self.list_of(arguments[0], self.compile(arguments[0]))
         if issubclass(kind, StrEnum):
             return self.enum(kind)
-        hints, declared = get_type_hints(kind, include_extras=True), msgspec.structs.fields(kind)
+        hints = get_type_hints(kind, include_extras=True)
+        declared = [field for field in msgspec.structs.fields(kind) if field.name != INTERCEPTED]
         fields = {field.encode_name: self.compile(hints[field.name]) for field in declared}
         return self.spec(kind, fields, [field.encode_name for field in declared if field.required])
 
@@ -100,7 +104,9 @@ def decode(kind: type[SpecT], body: object) -> SpecT:
 def encode(spec: msgspec.Struct) -> dict[str, Any]:
     """The JSON form of a spec, with its defaults filled in and nothing that is unset."""
     pairs = zip(spec.__struct_encode_fields__, msgspec.structs.astuple(spec), strict=True)
-    return {key: _encode_value(value) for key, value in pairs if value is not None and value != ()}
+    return {
+        key: _encode_value(value) for key, value in pairs if value is not None and value != () and key != INTERCEPTED
+    }
 
 
 def updated(spec: SpecT, update: Spec, *, keep_unset: bool) -> SpecT:

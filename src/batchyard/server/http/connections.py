@@ -54,6 +54,9 @@ class Connection(BoundedHeads):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        self.stop_waiting()
+
+    def stop_waiting(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
 

@@ -13,7 +13,8 @@ from uvicorn.server import ServerState
 from batchyard.server.options import ServerError
 
 _PARSER_CALLBACKS = ("on_message_begin", "on_url", "on_headers_complete", "on_body", "on_message_complete")
-_OF_PROTOCOL = ("app", "loop", "transport", "flow", "send_400_response", *_PARSER_CALLBACKS)
+_FOR_TUNNELS = ("on_response_complete", "scope", "app_state", "config", "server_state", "connections", "tasks")
+_OF_PROTOCOL = ("app", "loop", "transport", "flow", "send_400_response", *_PARSER_CALLBACKS, *_FOR_TUNNELS)
 
 
 def check_uvicorn(config: uvicorn.Config) -> None:

@@ -18,8 +18,8 @@ from uvicorn.server import ServerState
 from batchyard.client.provenance import Provenance
 from batchyard.host.home import Home
 from batchyard.model.addresses import join_host_port
-from batchyard.server.http.connections import Connection
 from batchyard.server.http.internals import check_uvicorn
+from batchyard.server.http.tunnels import TunnelConnection
 from batchyard.server.options import ServerError, ServerOptions
 
 _LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -112,7 +112,7 @@ class HttpServer(uvicorn.Server):
     def __init__(self, app: ASGIApp, options: ServerOptions) -> None:
         config = uvicorn.Config(
             app,
-            http=Connection,
+            http=TunnelConnection,
             ws="none",
             lifespan="off",
             log_config=None,
