@@ -3,7 +3,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -16,9 +16,9 @@ from batchyard.model.errors import BatchError
 from batchyard.storage import Storage
 from batchyard.storage.blobs import ABANDONED_SECONDS
 from batchyard.storage.records import Block, BlockSource, Properties
+from tests.storage.builders import TEXT, put, read, stage
 from tests.transfer.builders import write_tree
 
-TEXT = Properties(content_type="text/plain", metadata={"Colour": "red"})
 LATEST = BlockSource.LATEST
 
 
@@ -27,24 +27,6 @@ def storage(tmp_path):
     made = Storage(tmp_path / "storage")
     made.blobs.create_container("box")
     return made
-
-
-def put(storage, name, data=b"data", *more):
-    with closing(storage.inbox.begin()) as draft:
-        draft.write(data)
-        return storage.blobs.put("box", name, draft, *more)
-
-
-def stage(storage, name, block_id, data):
-    with closing(storage.inbox.begin()) as draft:
-        draft.write(data)
-        storage.blobs.put_block("box", name, block_id, draft)
-
-
-def read(storage, name):
-    blob, file = storage.blobs.open("box", name)
-    with file:
-        return file.read(), blob.properties
 
 
 def listed(storage, prefix="", delimiter="", limit=5000):

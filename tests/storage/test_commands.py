@@ -41,6 +41,9 @@ def test_a_folder_goes_there_and_back(command, box, tmp_path):
     assert "--recursive" in command("storage", "rm", f"{box}/v1", expect=2)
     assert command("storage", "rm", "-r", f"{box}/v1") == "Deleted 3 files.\n"
     command("storage", "rm", f"{box}/v1-other")
+    assert box in command("storage", "ls").split()
+    assert command("storage", "get", box, "none") == "Fetched 0 files.\n"
+    assert command("storage", "rm", box) == "Deleted 0 files.\n"
     assert box not in command("storage", "ls").split()
 
 

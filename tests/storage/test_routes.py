@@ -29,7 +29,7 @@ def unfinished(server):
     return list((server.data / "storage/incoming").glob("*"))
 
 
-def test_a_container_lives_from_its_first_file_to_its_last(account, box):
+def test_a_container_lives_from_its_first_file_until_it_is_deleted(account, box):
     files = {"a b/é?#%2F+.txt": MEGABYTE * 3, "Empty": b"", "empty": b"1", "new\nline": b"2"}
     account.put(box.upper(), files)
     assert account.read(box) == files
@@ -38,6 +38,8 @@ def test_a_container_lives_from_its_first_file_to_its_last(account, box):
         with refused("BlobNotFound"):
             account.get(box, "a b")
         account.client.request("DELETE", blob_route(box, name))
+    assert account.names(box) == []
+    account.client.request("DELETE", f"{STORAGE_ROUTE}/{box}")
     with refused("ContainerNotFound"):
         account.names(box)
 
@@ -66,8 +68,12 @@ def test_ranges(account, box):
 
 @pytest.mark.parametrize("name", ["../other/a", "../../../key", "/a", "a//b", "a/", ".", "a\0", "x" * 256, "x/" * 600])
 def test_a_name_cannot_leave_its_container(account, box, name):
+    account.put(box, {"a": b""})
     for method in ("GET", "PUT", "DELETE"):
         with refused("InvalidUri"):
+            account.client.request(method, blob_route("batchyard-outputs", name))
+        # The Blob API can give a user's blob such a name.
+        with refused("InvalidUri" if method == "PUT" or "\0" in name or len(name) > 1024 else "BlobNotFound"):
             account.client.request(method, blob_route(box, name))
 
 
@@ -76,12 +82,10 @@ def test_nor_can_a_container_leave_the_storage(account):
         account.names("%2E%2E")
 
 
-def test_a_file_and_a_folder_cannot_share_a_name(account, box):
-    account.put(box, {"folder/file": b"kept"})
-    for name in ("folder", "folder/file/below", "folder/file/far/below"):
-        with refused("BlobNameConflict"):
-            account.put(box, {name: b""})
-    assert account.read(box) == {"folder/file": b"kept"}
+def test_a_file_and_a_folder_can_share_a_name(account, box):
+    files = {name: name.encode() for name in ("folder/file", "folder", "folder/file/below", "folder/file/far/below")}
+    account.put(box, files)
+    assert account.read(box) == files
 
 
 def test_a_broken_upload_leaves_the_old_file_and_nothing_else(server, account, box):

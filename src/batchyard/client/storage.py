@@ -43,7 +43,7 @@ class Address:
 
     @property
     def route(self) -> str:
-        return blob_route(self.container, check_blob_name(self.path))
+        return blob_route(self.container, self.path)
 
 
 def listing(client: Client, container: str, prefix: str) -> Iterator[dict[str, Any]]:
@@ -60,6 +60,14 @@ def is_file(client: Client, address: Address) -> bool:
             raise
         return False
     return True
+
+
+def is_marker(client: Client, address: Address) -> bool:
+    """Whether the blob only stands for a folder. It is the first of all that start with its name."""
+    first = client.request(
+        "GET", f"{STORAGE_ROUTE}/{address.container}", query={"prefix": address.path, "maxresults": "1"}
+    )
+    return any(blob.get("isFolder") for blob in first.json()["value"])
 
 
 def send(client: Client, route: str, file: IO[bytes], query: Mapping[str, str] | None = None) -> None:

@@ -6,6 +6,17 @@ STORAGE_ROUTE = "/batchyard/v1/storage"
 PACKAGES_ROUTE = "/batchyard/v1/packages"
 APPLICATIONS_ROUTE = "/batchyard/v1/applications"
 
+# The headers by which an upload sets a blob's metadata, and each of its properties.
+METADATA_HEADER = "x-ms-meta-"
+PROPERTY_HEADERS = {
+    "x-ms-blob-cache-control": "cache_control",
+    "x-ms-blob-content-disposition": "content_disposition",
+    "x-ms-blob-content-encoding": "content_encoding",
+    "x-ms-blob-content-language": "content_language",
+    "x-ms-blob-content-md5": "content_md5",
+    "x-ms-blob-content-type": "content_type",
+}
+
 _LONGEST_NAME = 1024
 _LONGEST_PART = 255
 _MOST_PARTS = 254

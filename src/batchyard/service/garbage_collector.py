@@ -6,6 +6,7 @@ lost machine has missed stays until that returns or is forgotten.
 
 import asyncio
 import logging
+import time
 from itertools import groupby
 
 from batchyard.core.account import applications
@@ -22,6 +23,7 @@ _log = logging.getLogger(__name__)
 
 _BATCH = 500
 _DAY_SECONDS = 24 * 60 * 60
+_BLOB_SWEEP_SECONDS = 60 * 60
 _TRANSIENT_FAULTS = (OSError, StoreError, BatchError)
 
 
@@ -98,6 +100,15 @@ class GarbageCollector:
         if not is_told_elsewhere and str(fault) != self._last_warning:
             self._last_warning = str(fault)
             _log.warning("Files that are due for removal cannot be removed yet: %s", fault)
+
+
+async def sweep_blobs(storage: Storage) -> None:
+    while True:
+        try:
+            await asyncio.to_thread(storage.blobs.sweep, time.time())
+        except (OSError, BatchError) as fault:
+            _log.warning("Abandoned uploads cannot be removed yet: %s", fault)
+        await asyncio.sleep(_BLOB_SWEEP_SECONDS)
 
 
 async def sweep_packages(service: Service, storage: Storage) -> None:

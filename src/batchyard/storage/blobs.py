@@ -91,6 +91,8 @@ class Blobs:
             # A deletion may have been cut short.
             self._discard(self._details / folder)
             self._contents.pop(folder, None)
+            # Made early, so that a container can be deleted from a full disk.
+            make_directories(self._trash)
             described = self._describe(folder, metadata)
             make_directories(self._trees / folder)
             return described

@@ -1,4 +1,7 @@
-"""Containers of files. Each is a directory tree, which exists for as long as it holds a file."""
+"""The container that Batchyard keeps for itself: a directory tree, which exists for as long as it holds a file.
+
+No task writes there but through the server, so it needs none of the care that users' containers get in blobs.py.
+"""
 
 import errno
 import os
@@ -21,7 +24,7 @@ _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 
 @dataclass(frozen=True)
-class Blob:
+class StoredFile:
     name: str
     size: int
     modified: Instant
@@ -128,14 +131,14 @@ class BlobStore:
         except _ABSENT:
             return []
 
-    def below(self, container: str, folder: str) -> Iterator[Blob]:
+    def below(self, container: str, folder: str) -> Iterator[StoredFile]:
         """Every file in a folder, which need not exist."""
         return _walk(self.path(container, folder), f"{folder}/", "", "")
 
     def names(self) -> list[str]:
         return sorted(path.name for path in self._root.glob("*"))
 
-    def blobs(self, container: str, prefix: str, after: str, limit: int) -> list[Blob]:
+    def blobs(self, container: str, prefix: str, after: str, limit: int) -> list[StoredFile]:
         """In the order of their names, from the first beyond `after`."""
         folder = self.path(container)
         if not folder.is_dir():
@@ -183,7 +186,7 @@ def _duplicate(source: Path) -> Path:
     return twin
 
 
-def _walk(folder: Path, stem: str, prefix: str, after: str) -> Iterator[Blob]:
+def _walk(folder: Path, stem: str, prefix: str, after: str) -> Iterator[StoredFile]:
     """Enters only the folders that can hold a name with the prefix and beyond `after`."""
     try:
         with os.scandir(folder) as entries:
@@ -196,6 +199,6 @@ def _walk(folder: Path, stem: str, prefix: str, after: str) -> Iterator[Blob]:
             if name > after and name.startswith(prefix):
                 with suppress(*_ABSENT):
                     status = (folder / name.removeprefix(stem)).stat()
-                    yield Blob(name, status.st_size, status.st_mtime_ns // 100)
+                    yield StoredFile(name, status.st_size, status.st_mtime_ns // 100)
         elif (name > after or after.startswith(name)) and (name.startswith(prefix) or prefix.startswith(name)):
             yield from _walk(folder / name.removeprefix(stem), name, prefix, after)

@@ -95,7 +95,9 @@ class Contents:
         is_plain = properties == Properties() and not blocks
         if not is_plain:
             self._record(name, new, self.find(name))
-        if fits(name) and not _marks_folder(new) and self._move_into_tree(name, draft):
+        # In a mount, the marker of a folder must not look like a file.
+        is_marker = new.size == 0 and properties.marks_folder
+        if fits(name) and not is_marker and self._move_into_tree(name, draft):
             self._remove_aside(name)
             if is_plain:
                 self._forget(name)
@@ -202,12 +204,6 @@ class Contents:
                 return
             if status := plain_status(self._aside / key_of(name)):
                 yield name, status
-
-
-def _marks_folder(version: Version) -> bool:
-    """As azcopy, blobfuse and Nextflow write for each folder. In a mount it must not look like a file."""
-    metadata = {name.lower(): value.lower() for name, value in version.properties.metadata.items()}
-    return version.size == 0 and metadata.get("hdi_isfolder") == "true"
 
 
 def _children(folder: Path) -> list[str]:

@@ -23,6 +23,11 @@ class Properties(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     copy_id: str = ""
     copy_source: str = ""
 
+    @property
+    def marks_folder(self) -> bool:
+        """As azcopy, blobfuse and Nextflow say of the empty blob that they write for a folder."""
+        return any((name.lower(), value.lower()) == ("hdi_isfolder", "true") for name, value in self.metadata.items())
+
 
 class Blob(msgspec.Struct, frozen=True, kw_only=True):
     name: str

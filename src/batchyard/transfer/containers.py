@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote, urlsplit
 import msgspec
 
 from batchyard.host.descriptors import read_exactly
-from batchyard.model.blobs import STORAGE_ROUTE, blob_route
+from batchyard.model.blobs import METADATA_HEADER, PROPERTY_HEADERS, STORAGE_ROUTE, blob_route
 from batchyard.model.specs.files import OWN_SCHEME
 from batchyard.transfer.azure import AzureContainer
 from batchyard.transfer.faults import Cause, RemoteError
@@ -55,18 +55,27 @@ class OwnContainer:
         query = f"prefix={quote(self._folder + prefix, safe='')}"
         while query:
             page = persist(partial(self._page, query))
-            yield from (blob["name"].removeprefix(self._folder) for blob in page["value"])
+            for blob in page["value"]:
+                name = blob["name"].removeprefix(self._folder)
+                yield f"{name.removesuffix('/')}/" if blob.get("isFolder") else name
             query = urlsplit(page.get("odata.nextLink", "")).query
 
     def address(self, name: str) -> str:
         return blob_route(self._name, self._folder + name)
 
     def upload(self, name: str, descriptor: int, size: int, headers: Mapping[str, str], *, once: bool) -> None:
-        """This storage keeps no headers."""
+        """Of the headers, those count that set a property or metadata."""
+        sent = {"Content-Length": str(size)}
+        for header, value in headers.items():
+            key = f"x-ms-blob-{header}" if f"x-ms-blob-{header}" in PROPERTY_HEADERS else header
+            if key in PROPERTY_HEADERS or key.startswith(METADATA_HEADER):
+                if not value.isascii():
+                    raise RemoteError(Cause.OTHER, f"the value of the header {header} is not ASCII")
+                sent[key] = value.strip()
 
         def put() -> None:
             chunks = (read_exactly(descriptor, min(_CHUNK, size - at), at) for at in range(0, size, _CHUNK))
-            with self._web.request("PUT", self.address(name), {"Content-Length": str(size)}, chunks) as reply:
+            with self._web.request("PUT", self.address(name), sent, chunks) as reply:
                 reply.read()
 
         persist(put, once=once)

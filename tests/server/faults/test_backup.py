@@ -13,10 +13,13 @@ import pytest
 from batchyard.client.datadir import DataDirectory
 from batchyard.model.records import Counters
 from batchyard.model.store import Changes
-from batchyard.server.backup import BackupError, back_up
+from batchyard.server.backup import BackupError, back_up, back_up_before_migration
+from batchyard.storage import Storage
+from batchyard.storage.tree import open_plain
 from batchyard.store.backup import copy_database
 from batchyard.store.database import Database
 from tests.server.faults.yard import STORAGE, TASKS, Yard, command, error_from
+from tests.storage.builders import TEXT, put, read, stage
 from tests.support.processes import is_alive
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
@@ -136,6 +139,57 @@ def test_a_linked_container_is_copied(data, other_disk, tmp_path):
     back_up(data, tmp_path / "copy")
     (other_disk / "file").unlink()
     assert (tmp_path / "copy/storage/containers/big/file").read_text() == "kept"
+
+
+@pytest.mark.parametrize("before_migration", [False, True])
+def test_a_copy_has_containers_properties_odd_names_and_blocks(data, tmp_path, before_migration):
+    storage = Storage(data.path / "storage")
+    storage.blobs.create_container("empty", {"a": "b"})
+    storage.blobs.create_container("box")
+    for name in ("a", "a/b", "../c"):
+        put(storage, name, name.encode(), TEXT)
+    stage(storage, "large", "1", b"block")
+    if before_migration:
+        target = back_up_before_migration(data, 2)
+    else:
+        back_up(data, target := tmp_path / "copy")
+    copy = Storage(target / "storage")
+    assert copy.blobs.containers() == storage.blobs.containers()
+    assert copy.blobs.page("box") == storage.blobs.page("box")
+    assert [read(copy, name) for name in ("a", "a/b", "../c")] == [(b"a", TEXT), (b"a/b", TEXT), (b"../c", TEXT)]
+    assert copy.blobs.block_list("box", "large") == storage.blobs.block_list("box", "large")
+    assert (target / "storage/containers/box/a/b").stat().st_nlink == 1 + before_migration
+
+
+def test_a_blob_that_is_replaced_during_the_copy_keeps_its_properties(data, tmp_path, monkeypatch):
+    storage, versions = Storage(data.path / "storage"), iter([b"2", b"3"])
+    storage.blobs.create_container("box")
+    put(storage, "a", b"1", TEXT)
+
+    def open_and_replace(name, folder):
+        file = open_plain(name, folder)
+        for version in versions:
+            put(storage, "a", version, TEXT)
+        return file
+
+    monkeypatch.setattr("batchyard.server.backup.open_plain", open_and_replace)
+    back_up(data, tmp_path / "copy")
+    assert read(Storage(tmp_path / "copy/storage"), "a") == (b"3", TEXT)
+
+
+@pytest.mark.parametrize("place", ["storage/containers/box", "mounts/share"])
+def test_what_tasks_leave_in_a_mount_is_copied_without_following_links(data, tmp_path, place):
+    folder, links = data.path / place, {"up": "/", "file": str(data.database), "nowhere": "absent"}
+    (folder / "empty").mkdir(parents=True)
+    (folder / "tool").touch(0o755)
+    os.mkfifo(folder / "pipe")
+    for name, link in links.items():
+        (folder / name).symlink_to(link)
+    back_up(data, tmp_path / "copy")
+    copy = tmp_path / "copy" / place
+    assert set(os.listdir(copy)) == {"empty", "tool", *links}
+    assert {name: os.readlink(copy / name) for name in links} == links
+    assert os.access(copy / "tool", os.X_OK)
 
 
 def test_a_copy_into_a_linked_container_is_refused(data, other_disk):

@@ -1,6 +1,7 @@
 """The account's own storage, and its application packages."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
@@ -10,13 +11,16 @@ from batchyard.api.http.replies import Json, json_reply
 from batchyard.api.http.request import ApiRequest, Handler
 from batchyard.api.http.streaming import OpenFileResponse, received
 from batchyard.core.account import applications
-from batchyard.model.blobs import APPLICATIONS_ROUTE, PACKAGES_ROUTE, STORAGE_ROUTE
+from batchyard.model.blobs import APPLICATIONS_ROUTE, METADATA_HEADER, PACKAGES_ROUTE, PROPERTY_HEADERS, STORAGE_ROUTE
 from batchyard.model.errors import BatchError, shorten
 from batchyard.model.records import ApplicationRecord
 from batchyard.model.specs.files import check_package_name
 from batchyard.model.times import format_instant
 from batchyard.service.garbage_collector import sweep_packages
-from batchyard.storage.containers import Blob
+from batchyard.storage.blobs import is_own
+from batchyard.storage.containers import StoredFile
+from batchyard.storage.disk import Draft
+from batchyard.storage.records import Blob, Properties
 from batchyard.store.queries.view import Page
 
 
@@ -24,26 +28,56 @@ async def list_containers(request: ApiRequest) -> Response:
     return json_reply({"value": [{"name": name} for name in await run_in_threadpool(request.storage.containers.names)]})
 
 
+async def delete_container(request: ApiRequest) -> Response:
+    await run_in_threadpool(request.storage.blobs.delete_container, request.segment("container"))
+    return Response(status_code=204)
+
+
 async def list_blobs(request: ApiRequest) -> Response:
     query, container, prefix = list_query(request, {}), request.segment("container"), request.options.get("prefix", "")
-    found = await run_in_threadpool(request.storage.containers.blobs, container, prefix, query.after, query.limit + 1)
-    page = Page(found[: query.limit], resume=found[-2].name if len(found) > query.limit else None)
-    return page_reply(request, "blobs", page, _show_blob, ("name", "size", "lastModified"))
+
+    def find() -> list[Json]:
+        if is_own(container):
+            return list(
+                map(_show_file, request.storage.containers.blobs(container, prefix, query.after, query.limit + 1))
+            )
+        start = query.after and f"{query.after}\0"
+        entries = request.storage.blobs.page(container, prefix, "", start, query.limit + 1).entries
+        return [_show_blob(entry) for entry in entries if isinstance(entry, Blob)]
+
+    found = await run_in_threadpool(find)
+    page = Page(found[: query.limit], resume=found[-2]["name"] if len(found) > query.limit else None)
+    return page_reply(request, "blobs", page, lambda shown: shown, ("name", "size", "lastModified", "isFolder"))
 
 
 async def get_blob(request: ApiRequest) -> Response:
-    return OpenFileResponse(request, await run_in_threadpool(request.storage.containers.open, *_address(request)))
+    container, name = _address(request)
+    if is_own(container):
+        return OpenFileResponse(request, await run_in_threadpool(request.storage.containers.open, container, name))
+    return OpenFileResponse(request, (await run_in_threadpool(request.storage.blobs.open, container, name))[1])
 
 
 async def put_blob(request: ApiRequest) -> Response:
-    container, name = _address(request)
+    """It makes the container, and takes only a name that a file can have."""
+    (container, name), properties, storage = _address(request), _properties(request), request.storage
+    storage.containers.path(container, name)
+
+    def put(draft: Draft) -> None:
+        if is_own(container):
+            storage.containers.put(container, name, draft)
+        else:
+            storage.blobs.ensure_container(container)
+            storage.blobs.put(container, name, draft, properties)
+
     async with received(request) as draft:
-        await run_in_threadpool(request.storage.containers.put, container, name, draft)
+        await run_in_threadpool(put, draft)
     return Response(status_code=201)
 
 
 async def delete_blob(request: ApiRequest) -> Response:
-    await run_in_threadpool(request.storage.containers.delete, *_address(request))
+    container, name = _address(request)
+    store = request.storage.containers if is_own(container) else request.storage.blobs
+    await run_in_threadpool(store.delete, container, name)
     return Response(status_code=204)
 
 
@@ -77,10 +111,25 @@ async def remove_application(request: ApiRequest) -> Response:
 
 
 def _address(request: ApiRequest) -> tuple[str, str]:
-    """Checked before any of the body is read."""
-    container, name = request.segment("container"), request.segment("name")
-    request.storage.containers.path(container, name)
-    return container, name
+    return request.segment("container"), request.segment("name")
+
+
+def _properties(request: ApiRequest) -> Properties:
+    """From the headers that the Blob API has for them, whose replies they must be fit for."""
+    fields, metadata = dict[str, Any](), {}
+    for header, value in request.headers.items():
+        if header.startswith(METADATA_HEADER):
+            name = header.removeprefix(METADATA_HEADER)
+            if not (name.isascii() and name.isidentifier()):
+                raise request.bad_header(header, "a metadata name is letters, digits and underscores, not from a digit")
+            metadata[name] = value
+        elif header in PROPERTY_HEADERS:
+            fields[PROPERTY_HEADERS[header]] = value
+        else:
+            continue
+        if not (value.isascii() and value.isprintable()):
+            raise request.bad_header(header, "expected printable ASCII")
+    return Properties(**fields, metadata=metadata)
 
 
 def _package_name(request: ApiRequest, segment: str) -> str:
@@ -90,8 +139,13 @@ def _package_name(request: ApiRequest, segment: str) -> str:
         raise BatchError("InvalidUri", f"The {segment} {shorten(request.segment(segment))!r} {fault}.") from None
 
 
+def _show_file(file: StoredFile | Blob) -> Json:
+    return {"name": file.name, "size": file.size, "lastModified": format_instant(file.modified)}
+
+
 def _show_blob(blob: Blob) -> Json:
-    return {"name": blob.name, "size": blob.size, "lastModified": format_instant(blob.modified)}
+    is_folder = blob.size == 0 and (blob.name.endswith("/") or blob.properties.marks_folder)
+    return _show_file(blob) | ({"isFolder": True} if is_folder else {})
 
 
 def _show_application(record: ApplicationRecord) -> Json:
@@ -100,7 +154,7 @@ def _show_application(record: ApplicationRecord) -> Json:
 
 ROUTES: Mapping[str, Mapping[str, Handler]] = {
     STORAGE_ROUTE: {"GET": list_containers},
-    STORAGE_ROUTE + "/{container}": {"GET": list_blobs},
+    STORAGE_ROUTE + "/{container}": {"GET": list_blobs, "DELETE": delete_container},
     STORAGE_ROUTE + "/{container}/{name:path}": {
         "GET": get_blob,
         "HEAD": get_blob,

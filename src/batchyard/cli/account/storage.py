@@ -8,7 +8,8 @@ from batchyard.cli.output.display import write_array
 from batchyard.client import storage
 from batchyard.client.discovery import connect
 from batchyard.client.errors import ignoring
-from batchyard.model.blobs import STORAGE_ROUTE
+from batchyard.model.blobs import STORAGE_ROUTE, blob_route
+from batchyard.model.specs.runs import OUTPUTS_CONTAINER
 
 
 def put(data: Path | None, source: Path, target: str) -> None:
@@ -44,13 +45,20 @@ def list_files(data: Path | None, where: str | None, *, as_json: bool) -> None:
 def remove(data: Path | None, target: str, *, recursive: bool) -> None:
     address = copying.address_of(target)
     with connect(data) as client:
-        files = [address] if storage.is_file(client, address) else copying.files_in(client, address)
-        if files != [address] and not recursive:
-            raise InputError(f"{address} holds {_files(len(files))}; add --recursive to delete all of it")
-        for file in files:
-            with ignoring("BlobNotFound", "ContainerNotFound"):
-                client.request("DELETE", file.route)
-    print(f"Deleted {_files(len(files))}.")
+        is_file = storage.is_file(client, address)
+        names = [address.path] if is_file else []
+        if not is_file or (recursive and storage.is_marker(client, address)):
+            below = storage.listing(client, address.container, address.folder)
+            names += [blob["name"] for blob in (below if is_file else copying.blobs_in(client, address))]
+        if names and not is_file and not recursive:
+            raise InputError(f"{address} holds {_files(len(names))}; add --recursive to delete all of it")
+        if not address.path and address.container.lower() != OUTPUTS_CONTAINER:
+            client.request("DELETE", f"{STORAGE_ROUTE}/{address.container}")
+        else:
+            for name in names:
+                with ignoring("BlobNotFound", "ContainerNotFound"):
+                    client.request("DELETE", blob_route(address.container, name))
+    print(f"Deleted {_files(len(names))}.")
 
 
 def _files(count: int) -> str:

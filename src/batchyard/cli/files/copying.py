@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from batchyard.cli.errors import CommandError, InputError
@@ -58,7 +58,7 @@ def plan_upload(source: Path, target: Address) -> dict[Address, Path]:
 
 def download(client: Client, source: Address, target: Path) -> int:
     """Returns the number of files."""
-    if storage.is_file(client, source):
+    if storage.is_file(client, source) and not storage.is_marker(client, source):
         if target == STANDARD_OUTPUT:
             client.download(source.route, sys.stdout.buffer.write)
         elif target.is_dir():
@@ -71,7 +71,7 @@ def download(client: Client, source: Address, target: Path) -> int:
             target.parent.mkdir(parents=True, exist_ok=True)
             storage.receive(client, source, target)
         return 1
-    files = files_in(client, source)
+    files = [Address(source.container, blob["name"]) for blob in blobs_in(client, source) if not blob.get("isFolder")]
     if target == STANDARD_OUTPUT:
         raise InputError(f"{source} is a folder, and only a file can go to standard output")
     for file in files:
@@ -79,11 +79,12 @@ def download(client: Client, source: Address, target: Path) -> int:
     return len(files)
 
 
-def files_in(client: Client, folder: Address) -> list[Address]:
-    blobs = storage.listing(client, folder.container, folder.folder)
-    if files := [Address(folder.container, blob["name"]) for blob in blobs]:
-        return files
-    raise CommandError(f"{folder} does not exist")
+def blobs_in(client: Client, folder: Address) -> list[dict[str, Any]]:
+    """A container may be empty, but a folder exists only through what is in it."""
+    blobs = list(storage.listing(client, folder.container, folder.folder))
+    if folder.path and not blobs:
+        raise CommandError(f"{folder} does not exist")
+    return blobs
 
 
 def zip_folder(folder: Path, file: IO[bytes]) -> None:
