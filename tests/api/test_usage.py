@@ -1,4 +1,5 @@
 from contextlib import closing
+from datetime import timedelta
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
@@ -7,7 +8,9 @@ from batchyard.model.records import UsageInterval
 from batchyard.model.store import Changes
 from batchyard.model.times import parse_instant
 from batchyard.store.database import Database
+from batchyard.testing import Batchyard
 from tests.api.raw import Api
+from tests.support.sdk import batch_client
 from tests.support.server import ServerProcess
 
 DAY = "2020-01-01T"
@@ -55,6 +58,21 @@ def test_times_and_a_filter_choose_the_rows(history):
     assert rows(history, {"endtime": f"{DAY}11:30"}) == ROWS[3:4]
     assert rows(history, {"starttime": "2020-01-01", "$filter": "poolId eq 'B'"}) == [ROWS[2], ROWS[4]]
     assert rows(history, {"$filter": "poolId eq 'b'"}) == []
+
+
+def test_only_an_end_time_asks_for_the_unfinished_half_hour():
+    with Batchyard(set_environment=False) as yard, batch_client(yard) as batch:
+        yard.advance(1800 - yard.now.timestamp() % 1800 + 60)
+        since = yard.now
+        batch.create_pool({"id": "p", "targetDedicatedNodes": 1})
+        yard.advance(60)
+        assert list(batch.list_pool_usage_metrics()) == list(batch.list_pool_usage_metrics(start_time=since)) == []
+        assert len(list(batch.list_pool_usage_metrics(end_time=since + timedelta(days=1)))) == 1
+
+        yard.advance(3600)
+        rows = list(batch.list_pool_usage_metrics(start_time=since))
+        assert [row.end_time - row.start_time for row in rows] == [timedelta(minutes=30)] * 2
+        assert list(batch.list_pool_usage_metrics()) == rows[1:]
 
 
 @pytest.mark.parametrize(

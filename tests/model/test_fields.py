@@ -107,9 +107,9 @@ def test_a_duration_out_of_bounds_is_refused_with_the_bound():
 
 
 def test_retention_may_be_zero_but_a_time_limit_may_not():
-    assert read_task(constraints={"retentionTime": "P"}).constraints.retention_time == "PT0S"
+    assert read_task(constraints={"retentionTime": "P0D"}).constraints.retention_time == "PT0S"
     with pytest.raises(PropertyError, match="maxWallClockTime: must not be zero"):
-        read_task(constraints={"maxWallClockTime": "P"})
+        read_task(constraints={"maxWallClockTime": "P0D"})
 
 
 def test_a_user_is_named_or_automatic_but_not_both():

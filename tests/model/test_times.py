@@ -34,7 +34,7 @@ instants = st.integers(-719_162 * DAY, 2_932_897 * DAY - 1)  # The years 1 to 99
         ("PT05M00S", 5 * MINUTE),
         ("PT01H00M00S", HOUR),
         ("P1DT00H00M01.5S", DAY + 15_000_000),
-        ("P", 0),
+        ("PT0S", 0),
         ("P0D", 0),
         ("P1W", 7 * DAY),
         ("P1M", 30 * DAY),
@@ -56,9 +56,15 @@ def test_other_text_is_not_a_duration(text):
         parse_duration(text)
 
 
+@pytest.mark.parametrize("text", ["P", "p", "PT", "P1DT"])
+def test_a_duration_that_lacks_an_amount_is_not_taken_for_zero(text):
+    with pytest.raises(ValueError, match="PT0S for zero"):
+        parse_duration(text)
+
+
 @pytest.mark.parametrize(
     ("text", "normal"),
-    [("P3Y6M4DT12H30M5S", "P1279DT12H30M5S"), ("PT90M", "PT1H30M"), ("P", "PT0S"), ("PT10.50S", "PT10.5S")],
+    [("P3Y6M4DT12H30M5S", "P1279DT12H30M5S"), ("PT90M", "PT1H30M"), ("P0D", "PT0S"), ("PT10.50S", "PT10.5S")],
 )
 def test_a_duration_is_written_in_batchs_normal_form(text, normal):
     assert format_duration(parse_duration(text)) == normal

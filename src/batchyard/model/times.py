@@ -33,8 +33,9 @@ _SEVENTH_DIGIT = re.compile(r"[.,][0-9]{6}([0-9])")
 def parse_duration(text: str) -> Ticks:
     """Read an ISO 8601 duration. Anything longer than Batch's "no limit" is no limit."""
     match = _DURATION.fullmatch(text)
-    if match is None:
-        raise ValueError("expected an ISO 8601 duration, such as PT10M")
+    # A `P` or `T` must have an amount after it.
+    if match is None or text[-1] in "PpTt":
+        raise ValueError("expected an ISO 8601 duration, such as PT10M, or PT0S for zero")
     parts = zip(match.groups(), _UNITS, strict=True)
     return min(int(sum(Fraction(amount.replace(",", ".")) * unit for amount, unit in parts if amount)), UNLIMITED)
 

@@ -63,7 +63,8 @@ def test_usage_metrics_count_the_slots_of_present_and_past_nodes(batch, scene):
     pool.resize(1).result()
 
     def core_hours():
-        rows = list(batch.list_pool_usage_metrics(start_time=since, filter=f"poolId eq '{pool.id}'"))
+        until = since + timedelta(days=1)
+        rows = list(batch.list_pool_usage_metrics(start_time=since, end_time=until, filter=f"poolId eq '{pool.id}'"))
         assert {(row.pool_id, row.vm_size) for row in rows} == {(pool.id, "standard_d2_v3")}
         return sum(row.total_core_hours for row in rows)
 

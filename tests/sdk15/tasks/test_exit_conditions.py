@@ -124,3 +124,24 @@ def test_a_job_that_is_already_disabling_still_becomes_disabled(scene, gate):
     job.disable("wait")
     gate.open()
     assert job.wait("disabled").previous_state == "active"
+
+
+def test_terminating_a_waiting_task_leaves_the_job_active_and_the_task_can_be_reactivated(batch, scene):
+    pool = scene.pool(nodes=0)
+    job = scene.job(pool, task_failure_mode="performexitoptionsjobaction")
+    job.add(task("t"))
+    batch.terminate_task(job.id, "t")
+    assert (job.finished("t").failure_info.code, job.read().state) == ("TaskEnded", "active")
+    batch.reactivate_task(job.id, "t")
+    pool.resize(1).result()
+    assert job.finished("t").result == "success"
+
+
+def test_a_retention_time_without_an_amount_is_refused(scene):
+    job = scene.job(scene.pool(nodes=0))
+    with refused(400, "InvalidPropertyValue"):
+        job.add(task("t", constraints={"retentionTime": "P"}))
+    assert job.tasks() == []
+    # The way to say zero with this SDK.
+    job.add(task("t", constraints={"retentionTime": "PT0S"}))
+    assert job.task("t").constraints["retentionTime"] == "PT0S"

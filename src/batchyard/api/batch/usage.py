@@ -10,7 +10,7 @@ from batchyard.api.http.replies import Json, item_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.api.render import statistics
 from batchyard.model.records import UsageInterval
-from batchyard.model.times import HOUR, MINUTE, UNLIMITED, Instant, format_instant, parse_instant
+from batchyard.model.times import HOUR, MINUTE, Instant, format_instant, parse_instant
 from batchyard.odata import properties
 from batchyard.odata.expressions import matches
 
@@ -19,11 +19,11 @@ _PROPERTIES = ("poolId", "startTime", "endTime", "vmSize", "totalCoreHours")
 
 
 async def list_metrics(request: ApiRequest) -> Response:
-    """Covers each interval that overlaps the times asked for, the unfinished one included."""
+    """Covers each interval that overlaps the times asked for. Only an end time can ask for the unfinished one."""
     query, present = list_query(request, properties.USAGE_METRICS), request.service.wall()
-    end = _time_option(request, "endtime", UNLIMITED)
+    end = _time_option(request, "endtime", present // _INTERVAL * _INTERVAL)
     start = _time_option(request, "starttime", min(end, present) - 1)
-    if end < start:
+    if end < start and "endtime" in request.options:
         raise request.bad_option("endtime", "must not lie before starttime")
     start = max(start, _resume_time(request, query.after), 0) // _INTERVAL * _INTERVAL
 

@@ -293,10 +293,14 @@ def count_run(node: Node, outcome: Outcome) -> None:
 
 
 def terminate_unstarted(state: State, job: Job, task: TaskRecord) -> None:
-    complete(state, job, task, state.unit_of_work.task_spec(task.key), outcomes.terminated(state.now))
+    """It has not exited, so as on Azure it sets off no action on its job."""
+    spec = state.unit_of_work.task_spec(task.key)
+    complete(state, job, task, spec, outcomes.terminated(state.now), acts_on_job=False)
 
 
-def complete(state: State, job: Job, task: TaskRecord, spec: TaskSpec, outcome: Outcome) -> None:
+def complete(
+    state: State, job: Job, task: TaskRecord, spec: TaskSpec, outcome: Outcome, *, acts_on_job: bool = True
+) -> None:
     if task.state is TaskState.RUNNING:
         end_try(state, task, outcome)
     task.end_time, task.exit_code = outcome.report.end_time, outcome.report.exit_code
@@ -317,7 +321,7 @@ def complete(state: State, job: Job, task: TaskRecord, spec: TaskSpec, outcome: 
     dependency_action = options.dependency_action or (DependencyAction.BLOCK if failed else DependencyAction.SATISFY)
     if job.spec.uses_task_dependencies and dependency_action is DependencyAction.SATISFY:
         dependencies.satisfy(state, job, task)
-    if job.spec.on_task_failure is OnTaskFailure.PERFORM_EXIT_OPTIONS:
+    if acts_on_job and job.spec.on_task_failure is OnTaskFailure.PERFORM_EXIT_OPTIONS:
         job.actions.add(options.job_action or (JobAction.TERMINATE if failed else JobAction.NONE))
 
 
