@@ -49,6 +49,17 @@ def own_route(batch, path):
     return response.json()
 
 
+def share_mount(path, share):
+    settings = {"accountName": "elsewhere", "accountKey": "a2V5", "relativeMountPath": path}
+    url = f"https://elsewhere.file.core.windows.net/{share}"
+    return models.MountConfiguration({"azureFileShareConfiguration": settings | {"azureFileUrl": url}})
+
+
+def container_mount(path, account, container):
+    settings = {"accountName": account, "containerName": container, "relativeMountPath": path}
+    return models.MountConfiguration({"azureBlobFileSystemConfiguration": settings})
+
+
 def start_task(script="true", **settings):
     return models.BatchStartTask(command_line=shell(script), **settings)
 

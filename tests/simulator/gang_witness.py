@@ -23,8 +23,10 @@ class GangWitness:
         # The runs that the core has given notice of a stop.
         self.preempted = set()
         self._latest = defaultdict(int)
+        self._gpu_pools = set()
 
     def committed(self, view, commands):
+        self._gpu_pools = {pool.spec.id for pool in view.pools.values() if pool.spec.vm_size.startswith("standard_n")}
         for order in view.orders.values():
             if order.key not in self.run_of and (task := view.tasks.get(order.task)) and task.gang:
                 self.run_of[order.key] = task.key, task.gang.attempt
@@ -62,6 +64,8 @@ class GangWitness:
         spec, gpus = self._specs.get(order.task), _gpus(launch)
         if spec is not None:
             asked = spec.parts()[order.rank].resources if order.kind is OrderKind.MEMBER else spec.resources
+            if spec.gpus is None and launch.environment["AZ_BATCH_POOL_ID"] in self._gpu_pools:
+                asked = launch.resources
             wanted = ceil(asked.gpu_count)
             assert len(gpus & set(agent.gpus)) == len(gpus) == wanted, f"{order} sees the wrong GPUs: {gpus}"
         strangers = (each for each in others if each.task != launch.task and _gpus(each) & (_visible(launch) - gpus))

@@ -30,6 +30,7 @@ from batchyard.agent.requests.log_shipper import LogShipper
 from batchyard.agent.requests.log_upload import LogUploader
 from batchyard.agent.requests.terminals import TerminalRequests
 from batchyard.agent.requests.usage import UsageReader
+from batchyard.host import linux
 from batchyard.host.home import Home
 from batchyard.host.identity import host_id
 from batchyard.model.protocol.file_requests import (
@@ -248,6 +249,7 @@ class Agent:
                 # Hosts made from one image may have one name too.
                 host_id=f"{host_id()}@{self._address}",
                 uid=os.geteuid(),
+                kernel=linux.kernel_boot(),
             )
         )
 

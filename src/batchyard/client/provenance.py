@@ -26,6 +26,7 @@ class Provenance(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, 
     # Those of the last `serve`, which a background server keeps to.
     gpus: str | None = None
     least_free_bytes: int | None = None
+    mounts: dict[str, str] = {}
 
     @classmethod
     def here(cls, data: DataDirectory) -> "Provenance":

@@ -193,6 +193,7 @@ def _greet(state: State, name: str, hello: Hello) -> None:
         memory_enforcement=hello.memory_enforcement,
         host_id=hello.host_id,
         uid=hello.uid,
+        kernel=hello.kernel,
     )
     state.unit_of_work.save(machine.record)
     # Nothing is sent while the core catches up; afterwards, whatever the agent lacks goes out in order.
@@ -205,6 +206,8 @@ def _greet(state: State, name: str, hello: Hello) -> None:
             node_lifecycle.replace(state, node)
         elif node.id not in on_disk and node.record.phase is NodePhase.BOOTING:
             preparation.after_restart(state, node, wiped=True)
+            node.record.is_set_up = False
+            state.unit_of_work.save(node.record)
         if has_restarted:
             _reboot(state, node)
         _finish_unknown(state, node, unfinished)
@@ -278,7 +281,7 @@ def _send_what_is_missing(state: State, machine: Machine, unfinished: set[int]) 
 
 
 def _reboot(state: State, node: Node) -> None:
-    """A new agent has ended all that its predecessor ran, which for a node is a reboot."""
+    """A new agent has ended all that its predecessor ran, which for a node is a reboot, if with less to repeat."""
     # The end of a preparation task sends the tasks that waited for it back to the queue.
     for order in [order for order in node.orders.values() if order.kind in orders.PROCESS_KINDS and order.sent]:
         _finish(state, order, outcomes.cut_short(order, state.now))

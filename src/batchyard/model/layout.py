@@ -4,7 +4,10 @@ ROOT = ""
 SHARED = "shared"
 STARTUP = "startup"
 MOUNTS = "fsmounts"
-NODE_DIRECTORIES = (SHARED, STARTUP, MOUNTS, "applications", "volatile", "workitems")
+VOLATILE = "volatile"
+NODE_DIRECTORIES = (SHARED, STARTUP, MOUNTS, "applications", VOLATILE, "workitems")
+# Where that directory is on Azure's Linux nodes. Programs write it out in the options of their containers.
+AZURE_ROOT = "/mnt/batch/tasks"
 
 # Inside a task's directory.
 WORKING = "wd"

@@ -74,7 +74,8 @@ def _detach() -> None:
 def _options(data: DataDirectory) -> ServerOptions:
     last = Provenance.read(data) or Provenance()
     gpus = None if os.environ.get("BATCHYARD_GPUS") else last.gpus
-    options = ServerOptions(data, port=0, gpus=gpus, idle_seconds=_idle_seconds())
+    mounts = {name: Path(folder) for name, folder in last.mounts.items()}
+    options = ServerOptions(data, port=0, gpus=gpus, mounts=mounts, idle_seconds=_idle_seconds())
     return options if last.least_free_bytes is None else replace(options, least_free_bytes=last.least_free_bytes)
 
 

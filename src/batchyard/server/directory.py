@@ -75,6 +75,7 @@ def record_provenance(options: ServerOptions, port: int) -> None:
         own_flags=tuple(map(as_text, options.own_flags)),
         gpus=last.gpus if options.is_background else options.gpus,
         least_free_bytes=options.least_free_bytes,
+        mounts={name: as_text(str(folder)) for name, folder in options.mounts.items()},
     )
     try:
         record.write(data)

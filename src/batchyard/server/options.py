@@ -1,6 +1,7 @@
 """What a server is asked to be."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -37,6 +38,8 @@ class ServerOptions:
     task_user: str | None = None
     # With less free disk space than this, nodes take no work.
     least_free_bytes: int = 128 * 2**20
+    # The folders behind the mounts of pools, by relativeMountPath.
+    mounts: Mapping[str, Path] = field(default_factory=dict)
     # None for the local engine.
     ray: RayOptions | None = None
     # Only a background server has this, and exits after so long with nothing to do.
@@ -71,6 +74,7 @@ class ServerOptions:
             given["--ray-port"] = _unless(self.ray.port, RayOptions.port)
             given["--lease"] = _unless(self.ray.lease_seconds, RayOptions.lease_seconds)
         words = [word for flag, value in given.items() if value is not None for word in (flag, str(value))]
+        words += [word for name, folder in self.mounts.items() for word in ("--mount", f"{name}={folder}")]
         return (*words, "--keep-tasks") if self.keep_tasks else tuple(words)
 
 

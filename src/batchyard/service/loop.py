@@ -19,6 +19,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from msgspec.structs import replace
 
 from batchyard.core import activity, agent_reports
+from batchyard.core.pools import mounts
 from batchyard.core.scheduler import Core, tick
 from batchyard.core.state import State
 from batchyard.engines.base import Engine
@@ -154,6 +155,11 @@ class Service:
     @property
     def is_stopping(self) -> bool:
         return self._stopping
+
+    @property
+    def has_mounts_due(self) -> bool:
+        """Whether some node waits for the folders of its mounts."""
+        return self._core is not None and mounts.are_due(self._core.state)
 
     @property
     def has_discards(self) -> bool:

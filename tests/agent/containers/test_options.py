@@ -8,7 +8,7 @@ from batchyard.agent.containers.options import create_options, shares_memory, va
 from batchyard.agent.containers.runtimes import Runtime
 from batchyard.agent.errors import RefusalError
 from batchyard.agent.launch.environment import LaunchPaths
-from batchyard.model.protocol.messages import Launch
+from batchyard.model.protocol.messages import Launch, Owner
 from batchyard.model.specs.containers import ContainerSettings
 
 PATHS = LaunchPaths("/node", "/node/task", "/node/task/wd", "/node/task/wd")
@@ -34,6 +34,12 @@ def test_a_container_gets_only_its_own_gpus(runtime, expected):
 def test_a_tasks_own_variables_get_it_neither_gpus_nor_the_hosts_network():
     assert options_for("docker", GPUS | {"BATCHYARD_RANK": "0"}) == options_for("docker", {})
     assert set(options_for("docker", rank=0)) - set(options_for("docker")) == {"--network=host"}
+
+
+def test_only_an_admin_is_root_where_the_server_is_not(monkeypatch):
+    monkeypatch.setattr("os.geteuid", lambda: 1000)
+    monkeypatch.setattr("os.getegid", lambda: 100)
+    assert (options_for("docker")[0], options_for("docker", owner=Owner.AGENT)[0]) == ("--user=1000:100", "--user=0:0")
 
 
 def test_gpus_are_numbered_as_the_container_sees_them(tmp_path):

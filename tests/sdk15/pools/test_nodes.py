@@ -70,6 +70,11 @@ def test_tasks_wait_for_the_start_task_and_see_its_files(scene, gate):
     assert (job.file("user"), pool.file("startup/stdout.txt")) == ("tool\n", "ready\n")
 
 
+def test_five_nodes_whose_start_task_takes_a_lock_on_the_machine_are_all_idle(scene, tmp_path):
+    pool = scene.pool(5, start_task=start_task(f"flock --nonblock {tmp_path}/lock sleep 0.05"))
+    assert [node.start_task_info.result for node in pool.nodes()] == ["success"] * 5
+
+
 def test_a_start_task_that_runs_out_of_retries_keeps_tasks_off_its_node(scene, journal):
     failing = start_task(f"{journal.note('try')}; echo no mirror >&2; exit 3", max_task_retry_count=2)
     pool = scene.pool(start_task=failing, until="starttaskfailed")

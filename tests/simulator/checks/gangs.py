@@ -19,6 +19,8 @@ def allocations_are_whole(world, before):
     for key, held in allocations.items():
         if spec := world.witness.specs.get(key):
             wanted = [(rank, part.resources.slots, part.resources.gpu_count) for rank, part in enumerate(spec.parts())]
+            if spec.gpus is None and view.pools[view.nodes[held[0].node_id].pool].node_gpus and key in view.tasks:
+                wanted = [(rank, slots, view.tasks[key].gang.needs[0].resources.gpu_count) for rank, slots, _ in wanted]
             allocated = [(s.rank, s.slots, s.gpu_share / 1000 or len(s.gpus)) for s in held]
             if allocated != wanted and spec.gang and spec.gang.oversubscribe:
                 is_new = held[0].key not in before.orders

@@ -1,7 +1,5 @@
 """Says a launch in the options of `docker create`, which Podman shares."""
 
-import csv
-import io
 import os
 import re
 import shlex
@@ -11,13 +9,14 @@ from pathlib import Path
 from batchyard.agent.containers.runtimes import DOCKER, Runtime
 from batchyard.agent.containers.selinux import Labelling, choose_labelling
 from batchyard.agent.containers.shared_memory import SHARED_MEMORY
+from batchyard.agent.containers.volumes import OwnOptions, adapt, volume_option
 from batchyard.agent.errors import RefusalError
 from batchyard.agent.files.users import User
 from batchyard.agent.launch.environment import LaunchPaths
 from batchyard.host.linux import FIRST_VICTIM
 from batchyard.model import layout
 from batchyard.model.errors import shorten
-from batchyard.model.protocol.messages import Launch
+from batchyard.model.protocol.messages import Launch, Owner
 from batchyard.model.specs.containers import ContainerSettings, MountSource, WorkingDirectory
 
 # Both runtimes read a file of variables by lines, and these must be shorter than 64 KiB.
@@ -30,12 +29,13 @@ _RUNTIME_PREFIXES = ("LD_", "DOCKER_", "CONTAINER", "REGISTRY_", "XDG_")
 def create_options(
     runtime: Runtime, launch: Launch, paths: LaunchPaths, user: User | None, shared_memory: Path | None = None
 ) -> list[str]:
-    """The task's own options come after ours, so that they win."""
+    """The task's own options come after ours, so that they win. Raises OSError."""
     settings = launch.container
     assert settings is not None
-    theirs = shlex.split(settings.container_run_options or "")
+    own = adapt(shlex.split(settings.container_run_options or ""), paths.root, makes_sources=runtime.name == DOCKER)
+    theirs = own.options
     mounts = dict(_mounts(launch, settings, paths))
-    options = [f"--user={_ids(runtime, user)}", f"--oom-score-adj={FIRST_VICTIM}"]
+    options = [f"--user={_ids(runtime, launch, user)}", f"--oom-score-adj={FIRST_VICTIM}"]
     if limit := cgroup_limit(runtime, launch):
         options += [f"--memory={limit}", f"--memory-swap={limit}"]
     working = paths.working
@@ -43,11 +43,14 @@ def create_options(
         # The user's folder or a private directory. It keeps its owner.
         mounts[working] = False
     sources = [*mounts, str(shared_memory)] if shared_memory else mounts
-    labelling = choose_labelling(sources, in_place=bool(launch.cwd))
+    linked = _linked_folders(launch, paths.root, mounts, own)
+    labelling = choose_labelling(sources, in_place=bool(launch.cwd or linked))
     if labelling is Labelling.UNCONFINED and not _has_own_label(theirs):
         options.append("--security-opt=label=disable")
     relabel = labelling is Labelling.RELABEL and not _has_own_label(theirs)
-    options += [_mount_option(path, read_only=read_only, relabel=relabel) for path, read_only in mounts.items()]
+    for target, (source, read_only) in (linked | {path: (path, mounts[path]) for path in mounts}).items():
+        if target not in own.targets:
+            options.append(volume_option(source, target, f"{'ro' if read_only else 'rw'}{',z' if relabel else ''}"))
     if shared_memory:
         options.append(f"--volume={shared_memory}:{SHARED_MEMORY}:rw{',z' if relabel else ''}")
     is_mounted = any(f"{working}/".startswith(f"{path}/") for path in mounts)
@@ -120,20 +123,26 @@ def _has_own_label(options: Sequence[str]) -> bool:
     return re.search(r"--security-opt[= ]label[=:]", " ".join(options)) is not None
 
 
-def _mount_option(path: str, *, read_only: bool, relabel: bool) -> str:
-    if ":" not in path:
-        return f"--volume={path}:{path}:{'ro' if read_only else 'rw'}{',z' if relabel else ''}"
-    # The short form cannot carry a colon, and the long one is a line of CSV.
-    line = io.StringIO()
-    fields = ["type=bind", f"source={path}", f"target={path}", *(["readonly"] if read_only else [])]
-    csv.writer(line, lineterminator="").writerow(fields)
-    return f"--mount={line.getvalue()}"
+def _linked_folders(
+    launch: Launch, root: str, mounts: Mapping[str, bool], own: OwnOptions
+) -> dict[str, tuple[str, bool]]:
+    """The pool's mounts whose links it sees, by their paths in the container, and whether each is read-only."""
+    linked = {}
+    for mount in launch.mounts:
+        link = f"{root}/{layout.MOUNTS}/{mount.name}"
+        ours = [read_only for path, read_only in mounts.items() if link.startswith(f"{path}/")]
+        if ours or any(link.startswith(f"{path}/") for path in own.sources):
+            linked[mount.folder] = mount.folder, any(ours)
+        azures = f"{layout.AZURE_ROOT}/{layout.MOUNTS}/{mount.name}"
+        if ours and not any(azures.startswith(f"{path}/") for path in own.targets):
+            linked[azures] = mount.folder, any(ours)
+    return linked
 
 
-def _ids(runtime: Runtime, user: User | None) -> str:
+def _ids(runtime: Runtime, launch: Launch, user: User | None) -> str:
     if user is not None:
         return f"{user.uid}:{user.gid}"
-    return "0:0" if runtime.is_rootless else f"{os.geteuid()}:{os.getegid()}"
+    return "0:0" if runtime.is_rootless or launch.owner is Owner.AGENT else f"{os.geteuid()}:{os.getegid()}"
 
 
 def _mounts(launch: Launch, settings: ContainerSettings, paths: LaunchPaths) -> Iterator[tuple[str, bool]]:

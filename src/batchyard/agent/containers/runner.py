@@ -17,6 +17,7 @@ from batchyard.agent.containers.registries import write_credentials
 from batchyard.agent.containers.runtimes import COMMAND_SECONDS, DOCKER, PODMAN, Runtime, RuntimeFinder
 from batchyard.agent.containers.shared_memory import SharedMemory
 from batchyard.agent.containers.terminals import RunningContainer, terminal_options
+from batchyard.agent.containers.volumes import keep_access
 from batchyard.agent.containers.waiting import wait_for_container
 from batchyard.agent.errors import RefusalError, directory_failure
 from batchyard.agent.launch.environment import Environments
@@ -26,7 +27,8 @@ from batchyard.agent.launch.terminals import LaunchTerminals, new_terminal
 from batchyard.agent.process.operations import Operation
 from batchyard.agent.process.subprocesses import CompletedCommand
 from batchyard.agent.process.supervisor import Supervisor
-from batchyard.model.protocol.messages import Finished, Launch
+from batchyard.model import layout
+from batchyard.model.protocol.messages import Finished, Launch, Owner
 from batchyard.model.specs.containers import Registry
 
 log = logging.getLogger(__name__)
@@ -121,7 +123,14 @@ class ContainerRunner:
             variables, passed = variable_options(private, environment, granted_devices(launch))
         options = [f"--label={_LABEL}={private.name}", *variables]
         options += terminal_options(launch.terminal) if launch.terminal else []
-        options += create_options(runtime, launch, self._environments.paths(launch), prepared.user, shared_memory)
+        paths = self._environments.paths(launch)
+        try:
+            options += create_options(runtime, launch, paths, prepared.user, shared_memory)
+        except OSError as error:
+            raise RefusalError.of(directory_failure(error, "create", (str(error.filename),))) from error
+        if launch.owner is Owner.AGENT and not runtime.is_rootless and os.geteuid() != 0:
+            for directory in (paths.task, paths.home, f"{paths.root}/{layout.SHARED}"):
+                keep_access(directory, os.geteuid())
         created = await runtime.call(
             "create", *options, settings.image_name, *arguments, variables=passed | credentials, cwd=str(private)
         )

@@ -10,9 +10,11 @@ from pathlib import Path
 from batchyard.agent.files.trash import Trash
 from batchyard.host.descriptors import Descriptor, make_accessible, open_directory, open_entry
 from batchyard.model import layout
+from batchyard.model.records import Mount
 
 # Appending keeps the output whole when a task also opens /dev/stdout.
 _NEW_OUTPUT = os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND
+_HIDDEN_SHARED = "shared.hidden"
 
 
 def path_parts(node_id: str, directory: str) -> tuple[str, ...]:
@@ -37,10 +39,42 @@ class Nodes:
             return []
         return sorted(filter(str.isprintable, names))
 
-    def boot(self, node_id: str) -> None:
+    def boot(self, node_id: str, mounts: Sequence[Mount] = ()) -> None:
         with self._build(path_parts(node_id, layout.ROOT)) as root:
             for name in layout.NODE_DIRECTORIES:
                 os.close(self._ensure_directory(root, name))
+        self.restore_shared(node_id)
+        for mount in mounts:
+            self._mount(node_id, mount)
+
+    def hide_shared(self, node_id: str) -> None:
+        """Put an empty directory in its place, until `restore_shared`."""
+        self.restore_shared(node_id)
+        with self.open(path_parts(node_id, layout.ROOT)) as root:
+            os.rename(layout.SHARED, _HIDDEN_SHARED, src_dir_fd=root, dst_dir_fd=root)
+            os.mkdir(layout.SHARED, dir_fd=root)
+
+    def restore_shared(self, node_id: str) -> None:
+        """Of two files with one name the new one stays, and the old one is kept beside the shared directory."""
+        with self.open(path_parts(node_id, layout.ROOT)) as root:
+            try:
+                hidden = open_directory(root, _HIDDEN_SHARED)
+            except FileNotFoundError:
+                return
+            with hidden, self._ensure_directory(root, layout.SHARED) as shared:
+                _merge(hidden, shared)
+            _set_aside(root, _HIDDEN_SHARED, layout.SHARED)
+
+    def _mount(self, node_id: str, mount: Mount) -> None:
+        """It is a link, which needs no privilege, and which no removal of the node's files follows."""
+        *above, name = path_parts(node_id, f"{layout.MOUNTS}/{mount.name}")
+        with self._build(above) as parent:
+            with contextlib.suppress(FileNotFoundError):
+                if stat.S_ISLNK(os.lstat(name, dir_fd=parent).st_mode):
+                    os.unlink(name, dir_fd=parent)
+                else:
+                    _set_aside(parent, name, name)
+            os.symlink(mount.folder, name, dir_fd=parent)
 
     def prepare_task(
         self, parts: Sequence[str], *, keep_contents: bool, keep_output: bool = False, working: Path | None = None
@@ -135,6 +169,26 @@ class Nodes:
         except FileExistsError:
             self._trash.discard(task, name)
             return Descriptor(os.open(name, _NEW_OUTPUT, 0o666, dir_fd=task))
+
+
+def _merge(source: Descriptor, target: Descriptor) -> None:
+    """Move over what the target lacks. What cannot be moved stays."""
+    for name in os.listdir(source.path):
+        with contextlib.suppress(OSError, RecursionError):
+            if not os.access(name, os.F_OK, dir_fd=target, follow_symlinks=False):
+                os.rename(name, name, src_dir_fd=source, dst_dir_fd=target)
+                continue
+            with open_directory(source, name) as inner_source, open_directory(target, name) as inner_target:
+                _merge(inner_source, inner_target)
+            os.rmdir(name, dir_fd=source)
+
+
+def _set_aside(parent: int, name: str, stem: str) -> None:
+    """Free a name without losing what tasks have put there."""
+    try:
+        os.rmdir(name, dir_fd=parent)
+    except OSError:
+        os.rename(name, f"{stem}.old-{os.urandom(4).hex()}", src_dir_fd=parent, dst_dir_fd=parent)
 
 
 def _open_if_intact(path: str) -> Descriptor | None:

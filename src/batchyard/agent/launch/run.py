@@ -249,6 +249,7 @@ class RunningLaunch:
                 stopped=stopped,
                 stderr_tail=tail,
                 usage=usage,
+                lingers=not ended.is_gone,
             )
         self._callbacks.finished(self.launch, result)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -181,7 +181,7 @@ class Executor:
     def _boot(self, boot: Boot) -> None:
         start_time, failure = now(), None
         try:
-            self._nodes.boot(boot.node_id)
+            self._nodes.boot(boot.node_id, boot.mounts)
         except OSError as error:
             failure = directory_failure(error, "create", (boot.node_id,))
         if failure is None and (boot.packages or boot.images):
@@ -217,6 +217,9 @@ class Executor:
 
     def _launch(self, launch: Launch) -> None:
         parts = _parts(launch.node_id, launch.directory)
+        if launch.hides_shared:
+            with suppress(OSError):  # It then fails as it did before, and tells why.
+                self._nodes.hide_shared(launch.node_id)
         if launch.terminal is not None and launch.try_number > 1:
             self._finish(ended(Finished, launch.order, now(), NO_SECOND_TRY))
         elif self._clearings.are_under_way(parts):
@@ -234,6 +237,7 @@ class Executor:
                 self._refuse(launch, start_time, refusal)
 
     def _refuse(self, launch: Launch, start_time: Instant, refusal: RefusalError) -> None:
+        self._restore_shared(launch)
         result = self.terminals.conclude(ended(Finished, launch.order, start_time, refusal.failure))
         if not self._shutting_down and (shortage := self._shortage_behind(refusal)):
             self._await_room(launch, shortage)
@@ -337,7 +341,13 @@ class Executor:
         if self._deferred:
             self._launch_deferred()
 
+    def _restore_shared(self, launch: Launch) -> None:
+        if launch.hides_shared:
+            with suppress(OSError):  # The node's next boot tries again.
+                self._nodes.restore_shared(launch.node_id)
+
     def _hand_on(self, launch: Launch, result: Finished) -> None:
+        self._restore_shared(launch)
         result = self.terminals.conclude(result)
         # The server hears of a shortage before it hears of the free slot.
         self.disk.look()

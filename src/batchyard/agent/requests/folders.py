@@ -9,7 +9,7 @@ from batchyard.agent.files.users import find_user, own_name
 from batchyard.host import linux
 from batchyard.host.folders import checking
 from batchyard.model.protocol.file_requests import FileReply
-from batchyard.model.protocol.folders import CheckFolder, FolderReply, FolderRequest, MarkFolder
+from batchyard.model.protocol.folders import CheckFolder, CheckMount, FolderReply, FolderRequest, MarkFolder
 
 # A hung mount holds each for some seconds, which must not keep logs and files from being served.
 _THREADS = 32
@@ -32,6 +32,9 @@ class FolderRequests:
         try:
             if isinstance(request, CheckFolder):
                 return FileReply(folder=_check(request))
+            if isinstance(request, CheckMount):
+                identity = _identity(request.task_user)
+                return FileReply(folder=checking.look(request.folder, request.proof, "", identity, as_submitter=False))
             if isinstance(request, MarkFolder):
                 return FileReply(folder=self._mark(request))
             self._unmark(request.proof)

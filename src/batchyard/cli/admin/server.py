@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.client.discovery import ENDPOINT, from_variables
 from batchyard.client.errors import ClientError
 from batchyard.client.provenance import Provenance
+from batchyard.model.blobs import check_blob_name
 from batchyard.server.backup import BackupError, back_up
 from batchyard.server.locks import LockOwner
 from batchyard.server.stopping import Stopped, stop_server
@@ -41,6 +43,28 @@ def serve(options: server.ServerOptions, log_level: str, *, has_data_flag: bool)
             with suppress(ClientError):
                 start_if_absent(directory, _note)
         raise CommandError(str(error)) from None
+
+
+def parse_mounts(given: Iterable[str], data: DataDirectory) -> dict[str, Path]:
+    mounts: dict[str, Path] = {}
+    own = Path(os.path.realpath(data.path))
+    for text in given:
+        name, _, path = text.partition("=")
+        try:
+            name = check_blob_name(name.strip("/"))
+        except ValueError:
+            path = ""
+        if not path:
+            raise InputError(f"--mount takes NAME=DIR, where NAME is a mount's relativeMountPath, not {text!r}")
+        folder = Path(os.path.realpath(os.path.expanduser(path)))
+        if name in mounts:
+            raise InputError(f"--mount names {name} twice")
+        if not os.path.isdir(folder):
+            raise InputError(f"--mount {name}: {folder} is not a folder")
+        if folder.is_relative_to(own) or own.is_relative_to(folder):
+            raise InputError(f"--mount {name}: {folder} holds the data directory or lies in it, and that is private")
+        mounts[name] = folder
+    return mounts
 
 
 def backup(data: Path | None, target: Path) -> None:

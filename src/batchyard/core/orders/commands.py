@@ -55,6 +55,7 @@ def command_for(state: State, order: OrderRecord, attempt: Attempt | None = None
             order=order.key,
             node_id=order.node_id,
             packages=node.record.packages,
+            mounts=node.record.mounts,
             images=containers.container_image_names,
             registries=containers.container_registries,
         )
@@ -241,6 +242,8 @@ def _launch(
         working_files=shipped[0].directory if shipped else "",
         container=spec.container_settings,
         registries=node.pool.spec.containers.container_registries if spec.container_settings else (),
+        mounts=node.record.mounts if spec.container_settings else (),
+        hides_shared=order.kind is OrderKind.START_TASK and node.record.hides_shared,
         log=_log_name(order, job, try_number) if job else None,
     )
     return _with_run_settings(state, launch, order, job, spec) if job and job.spec.run else launch

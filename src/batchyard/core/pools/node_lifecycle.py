@@ -6,15 +6,15 @@ A node whose machine is lost goes back to booting, and stays there until the mac
 """
 
 from batchyard.core.account import applications
-from batchyard.core.orders import orders, outcomes
+from batchyard.core.orders import orders
 from batchyard.core.orders.outcomes import Outcome
+from batchyard.core.pools import start_tasks
 from batchyard.core.state import State, events, queues
 from batchyard.core.state.entities import Machine, Node, Pool
 from batchyard.core.tasks import prefetch, preparation, task_lifecycle
 from batchyard.model import layout
 from batchyard.model.protocol.messages import Booted, Cleared, Finished
 from batchyard.model.records import (
-    Execution,
     Failure,
     NodeIntent,
     NodePhase,
@@ -76,6 +76,8 @@ def allocate(state: State, pool: Pool, machine: Machine, *, dedicated: bool) -> 
 def index(state: State, pool: Pool, record: NodeRecord) -> Node:
     node = Node(record, pool, state.machines[record.machine])
     state.nodes[node.id] = pool.nodes[node.id] = node.machine.nodes[node.id] = node
+    if record.start_turn is not None:
+        node.machine.start_queue[node.id] = node
     _note_transit(state, node)
     return node
 
@@ -85,8 +87,11 @@ def boot(state: State, node: Node) -> None:
     node.record.packages = applications.resolve(state, node.pool.spec.application_package_references)
     state.save_and_mark(node)
     _note_transit(state, node)
+    start_tasks.withdraw(state, node)
     if not node.machine.record.lost:
-        orders.issue(state, OrderKind.BOOT, node, layout.ROOT)
+        order = orders.create(state, OrderKind.BOOT, node, layout.ROOT)
+        if order.key not in state.mounting:
+            orders.send(state, order)
 
 
 def drain(state: State, node: Node, intent: NodeIntent, option: DrainOption) -> None:
@@ -159,6 +164,7 @@ def drop(state: State, node: Node) -> None:
     for order in list(node.orders.values()):
         orders.close(state, order)
     preparation.after_restart(state, node, wiped=True)
+    start_tasks.withdraw(state, node)
     del state.nodes[node.id], node.pool.nodes[node.id], node.machine.nodes[node.id]
     _take_deferred(state, node)
     node.pool.in_transit.pop(node.id, None)
@@ -176,36 +182,33 @@ def drop(state: State, node: Node) -> None:
 def finish_boot(state: State, order: OrderRecord, report: Booted) -> None:
     node = state.nodes[order.node_id]
     record = node.record
-    if node.machine.record.lost:
+    if node.machine.record.lost or record.phase is not NodePhase.BOOTING:
+        return
+    if report.failure is None and start_tasks.is_still_in_effect(node):
+        _enter(state, node, NodePhase.UP)
         return
     # During a pause, a node with a start task stays as it is. It is booted again afterwards.
-    if record.phase is not NodePhase.BOOTING or (state.paused and node.pool.spec.start_task is not None):
+    if state.paused and node.pool.spec.start_task is not None:
         return
+    record.is_set_up &= report.failure is None and record.start_task == node.pool.spec.start_task
     record.boot_time, record.start_task, record.start_task_info = state.now, node.pool.spec.start_task, None
+    record.set_up_under = ""
     if report.failure is not None:
         record.errors = (report.failure,)
         _enter(state, node, NodePhase.BROKEN)
     elif record.start_task is None:
         _enter(state, node, NodePhase.UP)
     else:
-        record.start_task_info = Execution(start_time=state.now)
-        orders.issue(state, OrderKind.START_TASK, node, layout.STARTUP)
+        start_tasks.begin(state, node)
         _enter(state, node, NodePhase.START_TASK if record.start_task.wait_for_success else NodePhase.UP)
 
 
 def finish_start_task(state: State, order: OrderRecord, report: Finished) -> None:
     node, outcome = state.nodes[order.node_id], Outcome.of(order, report)
-    spec, execution = node.record.start_task, node.record.start_task_info
-    assert spec is not None
-    assert execution is not None
     state.save_and_mark(node)
-    if order.stop is None and outcome.earns_retry(execution.retry_count, spec.max_task_retry_count):
-        outcomes.count_retry(execution, state.now)
-        orders.send(state, orders.create(state, OrderKind.START_TASK, node, layout.STARTUP, retry=True))
-        return
-    outcome.close(execution)
+    is_over = start_tasks.finish(state, order, outcome)
     # One that was stopped says nothing about the node, which is about to restart or leave.
-    if node.record.phase is NodePhase.START_TASK and outcome.stopped is None:
+    if is_over and node.record.phase is NodePhase.START_TASK and outcome.stopped is None:
         _enter(state, node, NodePhase.START_TASK_FAILED if outcome.failure else NodePhase.UP)
 
 
@@ -225,6 +228,7 @@ def finish_clearing(state: State, order: OrderRecord, report: Cleared) -> None:
 
 def reconcile(state: State, node: Node) -> None:
     record, is_lost = node.record, node.machine.record.lost
+    start_tasks.reconcile(state, node)
     if record.intent is not None and record.phase is not NodePhase.CLEARING and _has_drained(state, node):
         _begin_clearing(state, node)
     if record.phase is NodePhase.BOOTING and not node.orders and not state.paused and not is_lost:
@@ -261,9 +265,13 @@ def _begin_clearing(state: State, node: Node) -> None:
 def halt(state: State, node: Node, phase: NodePhase) -> None:
     """Enter a phase in which nothing runs."""
     _enter(state, node, phase)
-    for order in node.orders.values():
+    node.record.is_set_up = False
+    start_tasks.withdraw(state, node)
+    for order in list(node.orders.values()):
         if order.kind in orders.PROCESS_KINDS:
             orders.stop(state, order, StopReason.INTERRUPTED)
+        elif order.kind is OrderKind.BOOT and order.sent is None:
+            orders.close(state, order)
 
 
 def _has_drained(state: State, node: Node) -> bool:

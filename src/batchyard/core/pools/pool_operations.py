@@ -7,6 +7,7 @@ from batchyard.core.account import applications, certificates
 from batchyard.core.pools import machines, node_lifecycle
 from batchyard.core.state import State, events
 from batchyard.core.state.entities import Node, Pool
+from batchyard.core.tasks import node_gpus
 from batchyard.model.conditions import Conditions
 from batchyard.model.errors import BatchError, shorten
 from batchyard.model.records import AllocationState, Failure, NodeIntent, PoolRecord, PoolState
@@ -156,6 +157,7 @@ def reconcile(state: State, pool: Pool) -> None:
         state.timers.set(pool, record.allocation_time + _WAIT_FOR_FIRST_TASK)
         return
     _add_nodes(state, pool)
+    node_gpus.follow_machines(state, pool)
     if record.allocation_state is AllocationState.RESIZING:
         _go_on_resizing(state, pool)
     elif record.allocation_state is AllocationState.STOPPING:

@@ -110,6 +110,11 @@ class Machine:
     busy: dict[Node, int] = field(default_factory=dict)
     # The nodes whose pools have yet to be told if the machine's room changes. Those of idle pools drop out.
     watchers: dict[Node, None] = field(default_factory=dict)
+    # The start tasks that take turns: the orders of those that run, oldest first, and the nodes of those that wait.
+    start_tasks: dict[int, OrderRecord] = field(default_factory=dict)
+    start_queue: dict[str, Node] = field(default_factory=dict)
+    # When one of them last ended.
+    start_task_end: Instant = 0
     # The last reading, taken only for pools that autoscale.
     host_metrics: HostMetrics | None = None
     # Having come back, it takes the place of no lost machine before this time, as that may be about to follow it.

@@ -59,6 +59,8 @@ class State:
     certificates: dict[str, CertificateRecord] = field(default_factory=dict)
     nodes: dict[str, Node] = field(default_factory=dict)
     orders: dict[int, OrderRecord] = field(default_factory=dict)
+    # The boots of nodes that have mounts. Each is sent only once the server has provided their folders.
+    mounting: dict[int, OrderRecord] = field(default_factory=dict)
     # By pool name, whether or not the pool exists: the jobs that could start a task.
     queues: dict[str, SortedList[JobRank]] = field(default_factory=dict)
     # In a cluster: the thousandths of a core that each order holds, and by pool name how many orders hold any.

@@ -4,7 +4,7 @@ from msgspec.structs import asdict, replace
 
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job
-from batchyard.core.tasks import capacity, dependencies, task_lifecycle
+from batchyard.core.tasks import capacity, dependencies, node_gpus, task_lifecycle
 from batchyard.model.records import GangRecord, Need, TaskRecord, TaskState
 from batchyard.model.specs.fields import TaskConstraints
 from batchyard.model.specs.jobs import ManagerTask
@@ -13,7 +13,7 @@ from batchyard.model.specs.tasks import TaskSpec
 from batchyard.model.times import UNLIMITED, parse_duration
 
 
-def admit(state: State, job: Job, spec: TaskSpec) -> TaskRecord:
+def admit(state: State, job: Job, spec: TaskSpec, *, is_manager: bool = False) -> TaskRecord:
     gang, resources = _gang_of(spec), spec.resources
     task = TaskRecord(
         key=state.unit_of_work.new_key(),
@@ -28,6 +28,8 @@ def admit(state: State, job: Job, spec: TaskSpec) -> TaskRecord:
         memory=0 if gang else resources.memory,
         gpus=0 if gang else resources.gpu_count,
     )
+    if not is_manager and (pool := state.pools.get(job.pool_name)) and pool.record.node_gpus:
+        node_gpus.ask_for(state, job, pool, task, spec)
     store_spec(state, job, task, spec, spec.constraints)
     task_lifecycle.add(state, job, task, spec.depends_on)
     return task
@@ -56,7 +58,7 @@ def admit_manager(state: State, job: Job, manager: ManagerTask) -> None:
     shared = {name: value for name, value in asdict(manager).items() if name in WorkSpec.__struct_fields__}
     # Newer clients have no field in which to ask for the token.
     shared["authentication_token_settings"] = TokenSettings(access=(AccessScope.JOB,))
-    job.record.manager = admit(state, job, TaskSpec(**shared)).key
+    job.record.manager = admit(state, job, TaskSpec(**shared), is_manager=True).key
 
 
 def store_spec(state: State, job: Job, task: TaskRecord, spec: TaskSpec, constraints: TaskConstraints) -> None:

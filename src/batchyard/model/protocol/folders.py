@@ -1,9 +1,9 @@
-"""Questions to an agent about a submitter's folder. It deals with the folder as the user that its tasks run as."""
+"""Questions to an agent about a submitter's or a mount's folder. It acts as the user that its tasks run as."""
 
 from typing import TypeAlias
 
 from batchyard.model.protocol.messages import Message
-from batchyard.model.specs.runs import Submitter
+from batchyard.model.specs.runs import SubmittedFolder, Submitter
 
 
 class CheckFolder(Message, frozen=True, kw_only=True):
@@ -15,6 +15,14 @@ class CheckFolder(Message, frozen=True, kw_only=True):
     proof: str = ""
     # The folder's on this machine, if that has passed before.
     known_inode: str = ""
+
+
+class CheckMount(Message, frozen=True, kw_only=True):
+    """Whether tasks would find the server's very folder at its path."""
+
+    folder: SubmittedFolder
+    task_user: str | None = None
+    proof: str = ""
 
 
 class MarkFolder(Message, frozen=True, kw_only=True):
@@ -38,4 +46,4 @@ class FolderReply(Message, frozen=True, kw_only=True):
     proof: str = ""
 
 
-FolderRequest: TypeAlias = CheckFolder | MarkFolder | UnmarkFolder
+FolderRequest: TypeAlias = CheckFolder | CheckMount | MarkFolder | UnmarkFolder

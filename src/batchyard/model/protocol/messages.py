@@ -17,7 +17,16 @@ from typing import TypeAlias, TypeVar
 import msgspec
 
 from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus
-from batchyard.model.records import BarrierRecord, ContainerInfo, ErrorReport, Failure, FileTally, LastOutput, Package
+from batchyard.model.records import (
+    BarrierRecord,
+    ContainerInfo,
+    ErrorReport,
+    Failure,
+    FileTally,
+    LastOutput,
+    Mount,
+    Package,
+)
 from batchyard.model.resources import Resources
 from batchyard.model.settings import AgentSettings
 from batchyard.model.specs.containers import ContainerSettings, Registry
@@ -54,11 +63,12 @@ class Shutdown(Message, frozen=True, kw_only=True):
 
 
 class Boot(Message, frozen=True, kw_only=True):
-    """Make whichever of the node's directories are missing, unpack its packages and pull its images."""
+    """Make the node's missing directories, link its mounts, unpack its packages and pull its images."""
 
     order: int
     node_id: str
     packages: tuple[Package, ...] = ()
+    mounts: tuple[Mount, ...] = ()
     images: tuple[str, ...] = ()
     registries: tuple[Registry, ...] = ()
 
@@ -155,6 +165,10 @@ class Launch(Message, frozen=True, kw_only=True):
     container: ContainerSettings | None = None
     # The pool's, for a container that names none of its own.
     registries: tuple[Registry, ...] = ()
+    # The node's, for a container, which must be given the folders that their links lead to.
+    mounts: tuple[Mount, ...] = ()
+    # What is in the node's shared directory is out of sight until it ends.
+    hides_shared: bool = False
     # None for a start task or a coordination service, whose output stays on the node.
     log: LogName | None = None
     # In place of the wd in its directory: the user's own folder, which is only entered, or a private directory.
@@ -326,6 +340,8 @@ class Finished(Result, frozen=True, kw_only=True):
     successor: int | None = None
     # Its private directory held nothing at all, and is gone, so there is nothing to collect.
     left_nothing: bool = False
+    # Some of its processes live on.
+    lingers: bool = False
 
 
 class Uploaded(Result, frozen=True, kw_only=True):
@@ -423,6 +439,8 @@ class Hello(Message, frozen=True, kw_only=True):
     # What tells this host from others across reboots, and the user that the agent runs as.
     host_id: str = ""
     uid: int | None = None
+    # New each time that the machine itself starts.
+    kernel: str = ""
 
 
 Command: TypeAlias = (

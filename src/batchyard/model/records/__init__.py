@@ -28,7 +28,16 @@ from batchyard.model.records.jobs import (
     ScheduleRecord,
     ScheduleState,
 )
-from batchyard.model.records.nodes import MachineRecord, NodeIntent, NodePhase, NodeRecord, NodeState, NodeUser
+from batchyard.model.records.nodes import (
+    MachineRecord,
+    Mount,
+    NodeIntent,
+    NodePhase,
+    NodeRecord,
+    NodeState,
+    NodeUser,
+    StartTurn,
+)
 from batchyard.model.records.orders import OrderKind, OrderRecord, StopReason
 from batchyard.model.records.pools import AllocationState, AutoScaleRun, PoolRecord, PoolState, UsageInterval
 from batchyard.model.records.tasks import TERMINATED, Copy, FileTally, PrivateFiles, TaskRecord, TaskState
@@ -64,6 +73,7 @@ __all__ = [
     "LastOutput",
     "MachineRecord",
     "MemberRecord",
+    "Mount",
     "Need",
     "NodeIntent",
     "NodePhase",
@@ -82,6 +92,7 @@ __all__ = [
     "Record",
     "ScheduleRecord",
     "ScheduleState",
+    "StartTurn",
     "StopReason",
     "TaskRecord",
     "TaskState",

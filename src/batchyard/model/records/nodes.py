@@ -34,6 +34,8 @@ class MachineRecord(Record, kw_only=True):
     is_leaving: bool = False
     # Set by `drain HOST`, for the nodes that it does not have yet.
     is_drained: bool = False
+    # New each time that the machine itself starts.
+    kernel: str = ""
 
 
 class NodeState(StrEnum):
@@ -82,6 +84,20 @@ class NodeUser(Record, kw_only=True):
     expires: Instant
 
 
+class Mount(Record, kw_only=True):
+    # Below the node's directory of mounts.
+    name: str
+    folder: str
+
+
+class StartTurn(Record, kw_only=True):
+    """A start task that waits for those of other nodes on its machine."""
+
+    since: Instant
+    # It has failed beside another, and is to run alone.
+    alone: bool = False
+
+
 class NodeRecord(Record, kw_only=True):
     id: str
     pool: int
@@ -99,6 +115,15 @@ class NodeRecord(Record, kw_only=True):
     drain_option: DrainOption = DrainOption.REQUEUE
     start_task: StartTask | None = None
     start_task_info: Execution | None = None
+    start_turn: StartTurn | None = None
+    # Its start task has succeeded, and nobody has restarted the node since, though its agent may have changed.
+    is_set_up: bool = False
+    # If that left no process running, the machine's `kernel` at the time.
+    set_up_under: str = ""
+    # Its start task is to find the shared directory empty, as on a new node.
+    hides_shared: bool = False
+    # As of this boot.
+    mounts: tuple[Mount, ...] = ()
     # The pool's, as of this boot.
     packages: tuple[Package, ...] = ()
     # Every package that it was asked to unpack, and may still hold.

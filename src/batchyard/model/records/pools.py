@@ -59,3 +59,5 @@ class PoolRecord(Record, kw_only=True):
     is_for_a_run: bool = False
     # A job of `run` has named it while it was being deleted, so the default pool is made in its place.
     is_wanted_again: bool = False
+    # What each node has, if its vmSize has GPUs and it has nodes.
+    node_gpus: int | None = None
