@@ -19,6 +19,7 @@ from batchyard.client.provenance import Provenance
 from batchyard.host.home import Home
 from batchyard.model.addresses import join_host_port
 from batchyard.server.http.internals import check_uvicorn
+from batchyard.server.http.spelling import spelled
 from batchyard.server.http.tunnels import TunnelConnection
 from batchyard.server.options import ServerError, ServerOptions
 
@@ -111,7 +112,7 @@ class HttpServer(uvicorn.Server):
 
     def __init__(self, app: ASGIApp, options: ServerOptions) -> None:
         config = uvicorn.Config(
-            app,
+            spelled(app),
             http=TunnelConnection,
             ws="none",
             lifespan="off",
