@@ -16,6 +16,7 @@ PROPERTIES = frozenset(
     | {"ipAddress", "ipv6Address", "affinityId", "vmSize", "isDedicated", "nodeAgentInfo", "virtualMachineInfo"}
     | {"totalTasksRun", "totalTasksSucceeded", "runningTasksCount", "runningTaskSlotsCount", "recentTasks"}
     | {"startTask", "startTaskInfo", "certificateReferences", "endpointConfiguration"}
+    | {"publicIPAddress", "publicIPv6Address"}
 )
 EXTENSION_PROPERTIES = frozenset({"provisioningState", "vmExtension", "instanceView"})
 
@@ -35,6 +36,7 @@ def node(base: str, owner: PoolRecord, record: NodeRecord, recent: list[tuple[st
         lastBootTime=booted,
         allocationTime=time(record.allocated),
         ipAddress=record.address or None,
+        **_public_address(owner, record),
         affinityId=affinity_id(record.id),
         vmSize=owner.spec.vm_size,
         isDedicated=record.dedicated,
@@ -72,6 +74,14 @@ def extensions(owner: PoolRecord) -> dict[str, Json]:
         for entry in (listed if isinstance(listed, list) else ())
         if isinstance(entry, dict) and isinstance(entry.get("name"), str)
     }
+
+
+def _public_address(owner: PoolRecord, record: NodeRecord) -> Json:
+    """With no load balancer, a node is reached at its machine's address. The pool's setting may have any shape."""
+    public = (owner.spec.network_configuration or {}).get("publicIPAddressConfiguration")
+    if isinstance(public, dict) and str(public.get("provision")).lower() == "nopublicipaddresses":
+        return {}
+    return {"publicIPv6Address" if ":" in record.address else "publicIPAddress": record.address or None}
 
 
 def _recent_task(base: str, job_id: str, record: TaskRecord) -> Json:

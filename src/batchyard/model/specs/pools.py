@@ -121,6 +121,7 @@ class PoolTemplate(Spec, frozen=True, kw_only=True):
     cloud_service_configuration: Recorded | None = None
     network_configuration: Recorded | None = None
     upgrade_policy: Recorded | None = None
+    vm_sku_profile: Recorded | None = None
     resource_tags: Recorded | None = None
     mount_configuration: tuple[Recorded, ...] = ()
     user_accounts: tuple[Recorded, ...] = ()
@@ -176,6 +177,7 @@ class PoolPatch(Spec, frozen=True, kw_only=True):
     virtual_machine_configuration: MachineConfiguration | None = None
     network_configuration: Recorded | None = None
     upgrade_policy: Recorded | None = None
+    vm_sku_profile: Recorded | None = None
     resource_tags: Recorded | None = None
     mount_configuration: tuple[Recorded, ...] | None = None
     user_accounts: tuple[Recorded, ...] | None = None

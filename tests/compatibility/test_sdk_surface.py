@@ -1,7 +1,11 @@
-"""Everything that azure-batch 15 can send is known to the server, and marked in docs/reference/compatibility.md."""
+"""Everything that azure-batch can send is known to the server, and marked in docs/reference/compatibility.md.
+
+The usual environment has version 15, and that of `make test-sdk16` has 16.
+"""
 
 import inspect
 import re
+from importlib.metadata import version
 
 import pytest
 from azure.batch._operations import _operations as generated
@@ -10,6 +14,8 @@ from azure.core.exceptions import HttpResponseError
 from azure.core.rest import HttpRequest
 
 from tests.support.compatibility import Field, Operation, Survey
+
+API_VERSION, OPERATIONS = {"15.1.0": ("2025-06-01", 72), "16.0.0": ("2026-10-01", 71)}[version("azure-batch")]
 
 
 def operations():
@@ -39,7 +45,7 @@ def fields_of(model):
 @pytest.fixture
 def survey(batch):
     def send(method, path, body):
-        request = HttpRequest(method, path, params={"api-version": "2025-06-01"}, json=body)
+        request = HttpRequest(method, path, params={"api-version": API_VERSION}, json=body)
         try:
             reply = batch.send_request(request)
         except HttpResponseError as refusal:
@@ -50,7 +56,7 @@ def survey(batch):
 
 
 def test_every_operation_is_served_and_marked(survey):
-    assert len(list(operations())) == 72
+    assert len(list(operations())) == OPERATIONS
     assert [fault for operation in operations() for fault in survey.route_faults(operation)] == []
 
 
