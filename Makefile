@@ -5,6 +5,7 @@ SDK14_BIN := .venv-sdk14/bin
 FRAMEWORKS_BIN := .venv-frameworks/bin
 AZ_BIN := .venv-az/bin
 AIRFLOW_BIN := .venv-airflow/bin
+SNAKEMAKE_BIN := .venv-snakemake/bin
 PEERS_BIN := .venv-peers/bin
 OFFLINE := tests/support/offline.sh
 INSTALL := -m pip install --quiet --disable-pip-version-check
@@ -69,9 +70,9 @@ test-web: .venv/has-test
 	$(BIN)/pytest -n 2 tests/web
 
 test-quick-clients: .venv/has-test $(QUICK_CLIENTS)
-	$(OFFLINE) $(BIN)/pytest tests/clients --ignore tests/clients/test_airflow.py
+	$(OFFLINE) $(BIN)/pytest tests/clients --ignore tests/clients/test_airflow.py --ignore tests/clients/workflows
 
-test-clients: .venv/has-test $(QUICK_CLIENTS) .venv-airflow/has-airflow
+test-clients: .venv/has-test $(QUICK_CLIENTS) .venv-airflow/has-airflow .venv-snakemake/has-snakemake
 	$(OFFLINE) $(BIN)/pytest -n 2 tests/clients
 
 CLUSTER_TESTS = $(OFFLINE) $(BIN)/pytest --timeout 300
@@ -114,7 +115,7 @@ bench-cluster: .venv/has-ray
 outside-tools: .venv-sdk14/has-sdk $(AZURITE) $(QUICK_CLIENTS) .venv-frameworks/has-frameworks
 
 # pip is the last thing that venv writes, so an environment that was left half made is made again.
-$(BIN)/pip $(SDK14_BIN)/pip $(FRAMEWORKS_BIN)/pip $(AZ_BIN)/pip $(AIRFLOW_BIN)/pip $(PEERS_BIN)/pip:
+$(BIN)/pip $(SDK14_BIN)/pip $(FRAMEWORKS_BIN)/pip $(AZ_BIN)/pip $(AIRFLOW_BIN)/pip $(SNAKEMAKE_BIN)/pip $(PEERS_BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
 		echo "Batchyard needs Python 3.11 or newer, which '$(PYTHON)' is not. Try: make PYTHON=python3.11" >&2; exit 1; }
 	$(PYTHON) -m venv $(@:/bin/pip=)
@@ -140,13 +141,17 @@ $(BIN)/pip $(SDK14_BIN)/pip $(FRAMEWORKS_BIN)/pip $(AZ_BIN)/pip $(AIRFLOW_BIN)/p
 	$(PEERS_BIN)/python $(INSTALL) --constraint $< hyperqueue ray distributed psutil uvloop
 	@touch $@
 
-# These two files list all that is installed. Following the dependencies would add the SDK of every Azure service.
+# These three files list all that is installed. Following the dependencies would add the SDK of every Azure service.
 .venv-az/has-az: constraints/az.txt | $(AZ_BIN)/pip
 	$(AZ_BIN)/python $(INSTALL) --no-compile --no-deps --requirement $<
 	@touch $@
 
 .venv-airflow/has-airflow: constraints/airflow.txt | $(AIRFLOW_BIN)/pip
 	$(AIRFLOW_BIN)/python $(INSTALL) --no-compile --no-deps --requirement $<
+	@touch $@
+
+.venv-snakemake/has-snakemake: constraints/snakemake.txt | $(SNAKEMAKE_BIN)/pip
+	$(SNAKEMAKE_BIN)/python $(INSTALL) --no-compile --no-deps --requirement $<
 	@touch $@
 
 .node-client/has-sdk: tests/clients/javascript/package.json tests/clients/javascript/package-lock.json

@@ -22,6 +22,10 @@ ELSEWHERE = {
         ("docs/guides/training.md", "framework: jax"),
     ],
     "containers": [("docs/reference/nodes.md", "containerSettings"), ("docs/reference/nodes.md", "--task-user")],
+    "clients/workflows": [
+        ("docs/reference/management.md", "BatchManagementClient"),
+        ("docs/reference/management.md", "--executor azure-batch"),
+    ],
     "cluster": [
         ("docs/guides/cluster.md", "batchyard serve --engine ray --host 10.0.0.1\n"),
         ("docs/guides/cluster.md", "batchyard join-command"),

@@ -5,6 +5,7 @@ from urllib.parse import urlencode
 
 from starlette.responses import JSONResponse, Response
 
+from batchyard.api.http import interception
 from batchyard.api.http.lists import list_query, next_link
 from batchyard.api.http.replies import Json
 from batchyard.api.http.request import ApiRequest
@@ -36,6 +37,7 @@ async def get_pool(request: ApiRequest) -> Response:
 async def put_pool(request: ApiRequest) -> Response:
     pool_id, stored = request.segment("pool"), _find(request)
     spec, option = pool_format.read(pool_id, await request.body(pool_format.PoolResource), stored)
+    spec = interception.inherit(request.http.scope, spec)
     await request.apply(pool_replacement.put_pool, spec, option, request.conditions())
     await request.wait_while(lambda view: view.pool(pool_id).allocation_state is not AllocationState.STEADY)
     return await get_pool(request)

@@ -33,7 +33,7 @@ def put_pool(state: State, spec: PoolSpec, option: DrainOption, when: Conditions
         pool_operations.steady_pool(state, spec.id, when)
     applications.require(state, spec.application_package_references)
     certificates.require(state, spec.certificate_references)
-    kept = {name: getattr(old, name) for name in ("id", *_FORMULA, *_TARGETS)}
+    kept = {name: getattr(old, name) for name in ("id", "intercepted", *_FORMULA, *_TARGETS)}
     pool_operations.change_spec(state, pool, replace(spec, **kept))
     if rescales:
         _rescale(state, spec, option)
