@@ -49,7 +49,7 @@ def _run(command: Sequence[str], environment: Mapping[str, str], mask: set[int])
     # If it came to us ignored, the kernel would discard the program's status.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
-        pid = os.posix_spawnp(command[0], command, environment, setsigmask=mask, setsigdef=_RESTORED)
+        pid = os.posix_spawnp(command[0], list(command), environment, setsigmask=mask, setsigdef=_RESTORED)
     except OSError as fault:
         print(printable(f"batchyard: cannot run {command[0]}: {fault.strerror}"), file=sys.stderr)
         return _NOT_FOUND if isinstance(fault, FileNotFoundError) else _NOT_RUNNABLE
