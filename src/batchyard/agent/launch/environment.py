@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from batchyard.agent.files.users import User, home_of, own_name
+from batchyard.agent.launch.interception import Interception, reaches_proxy
 from batchyard.agent.private.workspace import Workspace
 from batchyard.model import layout
 from batchyard.model.protocol.messages import Launch
@@ -18,10 +19,15 @@ class LaunchPaths(NamedTuple):
     # In place this is still a directory of ours, so that a fresh HOME puts no dot files into the user's folder.
     home: str
     working: str
+    # For a container that is intercepted: the directory of the authorities that it is to trust.
+    authorities: str = ""
 
 
 class Environments:
-    def __init__(self, nodes: Path, workspace: Workspace, tools: Path, address: str) -> None:
+    def __init__(
+        self, nodes: Path, workspace: Workspace, tools: Path, address: str, interception: Interception
+    ) -> None:
+        self._interception = interception
         self._workspace = workspace
         self._nodes = str(nodes)
         self._tools = tools
@@ -40,7 +46,8 @@ class Environments:
         root = f"{self._nodes}/{launch.node_id}"
         task = f"{root}/{launch.directory}"
         home = f"{task}/{layout.WORKING}" if launch.private is None else str(self._workspace.working(launch.private))
-        return LaunchPaths(root, task, home, launch.cwd or home)
+        authorities = str(self._interception.directory) if reaches_proxy(launch) else ""
+        return LaunchPaths(root, task, home, launch.cwd or home, authorities)
 
     def on_host(self, launch: Launch, user: User | None) -> dict[str, str]:
         base = self._base
@@ -55,14 +62,18 @@ class Environments:
         environment["PATH"] = ":".join(filter(None, (environment.get("PATH", os.defpath), *ours)))
         if launch.needs_tools:
             environment["PATH"] += f":{self._tools}"
-        return environment
+        return environment | self._interception.variables(launch, environment, paths.working)
 
     def in_container(self, launch: Launch, user: User | None) -> dict[str, str]:
         """The host's PATH and locale mean nothing to an image, which has its own."""
-        return self._build(self._account, launch, self.paths(launch), user)
+        paths = self.paths(launch)
+        environment = self._build(self._account, launch, paths, user)
+        if paths.authorities:
+            environment |= self._interception.variables(launch, environment, paths.working)
+        return environment
 
     def _build(self, base: dict[str, str], launch: Launch, paths: LaunchPaths, user: User | None) -> dict[str, str]:
-        root, task, home, working = paths
+        root, task, home, working, _ = paths
         return {
             "HOME": home,
             **(self._member_defaults if launch.is_member else {}),

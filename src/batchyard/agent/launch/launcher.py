@@ -11,6 +11,7 @@ from batchyard.agent.files.directories import Nodes, path_parts
 from batchyard.agent.files.spool import Spool
 from batchyard.agent.files.users import User, find_user, hand_over
 from batchyard.agent.launch.environment import Environments
+from batchyard.agent.launch.interception import Interception
 from batchyard.agent.launch.pytorch import fit_to_machine
 from batchyard.agent.private.workspace import Workspace
 from batchyard.agent.process.shims import ShimConnection, Streams
@@ -53,7 +54,8 @@ class Launcher:
         self, nodes: Nodes, workspace: Workspace, supervisor: Supervisor, spool: Spool, tools: Path, address: str
     ) -> None:
         self.workspace = workspace
-        self.environments = Environments(nodes.path, workspace, tools, address)
+        self.interception = Interception(nodes.path.with_name("authorities"))
+        self.environments = Environments(nodes.path, workspace, tools, address, self.interception)
         self._nodes = nodes
         self.supervisor = supervisor
         self._spool = spool
@@ -65,6 +67,7 @@ class Launcher:
 
     def configure(self, welcome: Welcome) -> None:
         self.environments.configure(welcome.environment, welcome.settings.least_free_bytes)
+        self.interception.configure(welcome)
         self._task_user = welcome.settings.task_user
         self._users.clear()
 
@@ -101,7 +104,11 @@ class Launcher:
     def spawn(self, launch: Launch, prepared: Prepared, streams: Streams | None = None) -> Spawned:
         """Whether the command could be started is known only later. `streams` stay the caller's to close."""
         parts, stdout, stderr, user = prepared
-        environment = self.environments.on_host(launch, user)
+        try:
+            environment = self.environments.on_host(launch, user)
+        except RefusalError:
+            prepared.close()
+            raise
         arguments = fit_to_machine(launch, environment)
         start = Start(
             arguments,

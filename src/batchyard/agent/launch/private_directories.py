@@ -35,7 +35,8 @@ class PrivateDirectories:
         assert launch.private is not None
         async with self._locks.setdefault(self._workspace.folder(launch.private), asyncio.Lock()):
             try:
-                await Refresh(self._workspace, self._nodes, self._transfers, launch, user).run()
+                variables = self._launcher.interception.variables(launch, os.environ)
+                await Refresh(self._workspace, self._nodes, self._transfers, launch, user).run(variables)
             except OSError as error:
                 working = str(self._workspace.working(launch.private))
                 raise RefusalError.of(directory_failure(error, "fill", (working,))) from error

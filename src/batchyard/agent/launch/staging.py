@@ -88,7 +88,8 @@ class Staging:
                 files=upload.files,
                 environment=environment,
                 prefix=upload.prefix,
-            )
+            ),
+            self._launcher.interception.variables(upload.launch, os.environ),
         )
 
     async def _fetch(self, launch: Launch, prepared: Prepared) -> None:
@@ -98,7 +99,8 @@ class Staging:
             await self._copy_package(path_parts(launch.node_id, launch.working_files), prepared)
         for directory, files in ((task.parent, launch.common_files), (task / layout.WORKING, launch.resource_files)):
             if files:
-                await self._transfers.run(Fetch(storage=None, user=user, directory=str(directory), files=files))
+                fetch = Fetch(storage=None, user=user, directory=str(directory), files=files)
+                await self._transfers.run(fetch, self._launcher.interception.variables(launch, os.environ))
         with suppress(OSError), self._nodes.open(prepared.parts) as held:
             os.unlink(_INCOMPLETE, dir_fd=held)
 

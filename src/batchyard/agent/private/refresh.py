@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
@@ -55,7 +55,8 @@ class Refresh:
         self._copier = Copier(user)
         self._incoming_path = str(workspace.folder(launch.private) / _INCOMING)
 
-    async def run(self) -> None:
+    async def run(self, variables: Mapping[str, str]) -> None:
+        """`variables` are for the process that fetches resource files."""
         private, number = self._private, self._launch.try_number
         with self._workspace.open_folder(private) as folder:
             survey = await in_thread(partial(Survey, folder, private.rank))
@@ -68,7 +69,7 @@ class Refresh:
                 await self._copier.run(partial(carry, folder, private, number, self._copier))
             survey = await in_thread(partial(self._clear, folder))
             with self._incoming(folder) as incoming:
-                await self._gather(incoming)
+                await self._gather(incoming, variables)
                 await in_thread(partial(self._hand_in, incoming, survey))
 
     async def _restore(self, folder: Descriptor) -> None:
@@ -108,7 +109,7 @@ class Refresh:
                 _set_inputs_aside(working)
         return survey
 
-    async def _gather(self, incoming: Descriptor) -> None:
+    async def _gather(self, incoming: Descriptor, variables: Mapping[str, str]) -> None:
         launch, directory = self._launch, self._incoming_path
         if launch.working_files:
             with self._nodes.open(path_parts(launch.node_id, launch.working_files)) as package:
@@ -118,7 +119,7 @@ class Refresh:
             await self._transfers.run(FetchInputs(storage=None, user=self._user, directory=directory, route=route))
         if launch.resource_files:
             files = launch.resource_files
-            await self._transfers.run(Fetch(storage=None, user=self._user, directory=directory, files=files))
+            await self._transfers.run(Fetch(storage=None, user=self._user, directory=directory, files=files), variables)
 
     def _hand_in(self, incoming: Descriptor, survey: Survey) -> None:
         _backdate(incoming)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Mapping
 
 import msgspec
 from msgspec.structs import replace
@@ -50,18 +51,18 @@ class TransferRunner:
                 child.write(_line(storage))
         self._storage = storage
 
-    async def run(self, transfer: Transfer) -> TransferResult:
+    async def run(self, transfer: Transfer, variables: Mapping[str, str] | None = None) -> TransferResult:
         """Raises RefusalError."""
-        result = await self.attempt(transfer)
+        result = await self.attempt(transfer, variables)
         if result.failure is not None:
             raise RefusalError.of(result.failure)
         return result
 
-    async def attempt(self, transfer: Transfer) -> TransferResult:
+    async def attempt(self, transfer: Transfer, variables: Mapping[str, str] | None = None) -> TransferResult:
         """The transfer gets the storage of the moment at which it starts."""
         async with self._room[type(transfer)]:
             try:
-                child = Subprocess(self._supervisor, module_command("batchyard.transfer"), keeps_all=True)
+                child = Subprocess(self._supervisor, module_command("batchyard.transfer"), variables, keeps_all=True)
             except OSError as error:
                 return _breakdown(transfer, f"cannot be started: {error.strerror}")
             child.write(_line(replace(transfer, storage=self._storage)))
