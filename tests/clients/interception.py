@@ -19,6 +19,7 @@ from azure.storage.blob import BlobServiceClient, ContainerSasPermissions, gener
 from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.client.interception import intercepting
 from tests.sdk15.builders import Scene
+from tests.support.server import ServerProcess
 
 BLOB = "https://batchyard.blob.core.windows.net"
 BATCH = "https://batchyard.westeurope.batch.azure.com"
@@ -28,12 +29,14 @@ ASK_FOR_TOKEN = (
 )
 
 
+def _given(server):
+    return Credentials(server.endpoint, server.account, server.key)
+
+
 @contextmanager
 def intercepted(server, **earlier):
     """This process is the program meanwhile. `earlier` are the variables that it had."""
-    is_local = hasattr(server, "data") and (server.data / "endpoint").exists()
-    credentials = DataDirectory(server.data).credentials() if is_local else None
-    credentials = credentials or Credentials(server.endpoint, server.account, server.key)
+    credentials = DataDirectory(server.data).credentials() if isinstance(server, ServerProcess) else _given(server)
     with intercepting(credentials, earlier) as variables, mock.patch.dict(os.environ, variables):
         yield variables
 
@@ -50,14 +53,14 @@ class Box:
 
     def __init__(self, server, **blobs):
         name = f"box-{os.urandom(4).hex()}"
-        self._container = BlobServiceClient.from_connection_string(server.storage_connection_string).create_container(
-            name
-        )
+        self._container = BlobServiceClient.from_connection_string(
+            _given(server).storage_connection_string
+        ).create_container(name)
         for blob, content in blobs.items():
             self._container.upload_blob(blob, content)
         rights = ContainerSasPermissions(read=True, write=True, list=True)
         sas = generate_container_sas(
-            server.account, name, server.storage_key, permission=rights, expiry="2100-01-01T00:00:00Z"
+            server.account, name, _given(server).storage_key, permission=rights, expiry="2100-01-01T00:00:00Z"
         )
         self.url = lambda blob="": f"{BLOB}/{name}{blob and '/'}{blob}?{sas}"
         self.curl = lambda blob: f"curl -sSf {shlex.quote(self.url(blob))}"
