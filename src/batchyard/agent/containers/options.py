@@ -42,6 +42,8 @@ def create_options(
     if working != f"{paths.task}/{layout.WORKING}":
         # The user's folder or a private directory. It keeps its owner.
         mounts[working] = False
+    if paths.authorities:
+        mounts[paths.authorities] = True
     sources = [*mounts, str(shared_memory)] if shared_memory else mounts
     linked = _linked_folders(launch, paths.root, mounts, own)
     labelling = choose_labelling(sources, in_place=bool(launch.cwd or linked))
@@ -56,8 +58,9 @@ def create_options(
     is_mounted = any(f"{working}/".startswith(f"{path}/") for path in mounts)
     if is_mounted and settings.working_directory is not WorkingDirectory.IMAGE:
         options.append(f"--workdir={working}")
-    # Members listen on the ports that were found for them on the host.
-    if launch.is_member and not any(option.partition("=")[0] in ("--net", "--network") for option in theirs):
+    # Members listen on the ports that were found for them on the host, and the agent's proxy on its loopback.
+    needs_host = launch.is_member or paths.authorities
+    if needs_host and not any(option.partition("=")[0] in ("--net", "--network") for option in theirs):
         options.append("--network=host")
     if gpus := granted_devices(launch):
         if runtime.name == DOCKER:

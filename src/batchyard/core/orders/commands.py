@@ -11,7 +11,7 @@ from batchyard.core.orders import environments
 from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job, Node
-from batchyard.model import layout, tokens
+from batchyard.model import identity, layout, tokens
 from batchyard.model.protocol.messages import (
     Boot,
     Clear,
@@ -245,8 +245,16 @@ def _launch(
         mounts=node.record.mounts if spec.container_settings else (),
         hides_shared=order.kind is OrderKind.START_TASK and node.record.hides_shared,
         log=_log_name(order, job, try_number) if job else None,
+        intercept_credential=_intercept_credential(state, spec, node, job),
     )
     return _with_run_settings(state, launch, order, job, spec) if job and job.spec.run else launch
+
+
+def _intercept_credential(state: State, spec: CommandSpec, node: Node, job: Job | None) -> str:
+    if not (spec.intercepted or (job.spec if job else node.pool.spec).intercepted):
+        return ""
+    scope = identity.holder_scope(job.key) if job else identity.holder_scope(pool_key=node.pool.record.key)
+    return tokens.mint(state.settings.token_secret, scope)
 
 
 def _log_name(order: OrderRecord, job: Job, try_number: int) -> LogName:

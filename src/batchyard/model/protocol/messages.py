@@ -188,6 +188,8 @@ class Launch(Message, frozen=True, kw_only=True):
     is_pytorch_peer: bool = False
     # Neither its gang nor its user has named devices, so it trains on CPUs unless its machine has an accelerator.
     may_need_cpus: bool = False
+    # If it is intercepted: what its agent's proxy shows the server for it.
+    intercept_credential: str = ""
 
     @property
     def is_member(self) -> bool:
