@@ -57,7 +57,8 @@ test-files: .venv/has-test $(AZURITE)
 	$(BIN)/pytest tests/files
 
 test-containers: .venv/has-test
-	$(BIN)/pytest tests/containers
+	$(BIN)/pytest tests/containers --ignore tests/containers/test_intercept.py
+	$(OFFLINE) $(BIN)/pytest tests/containers/test_intercept.py
 
 test-cgroups: .venv/has-test
 	tests/support/guest.sh env BATCHYARD_TEST_ENFORCEMENT=cgroup \
