@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from batchyard.model.errors import BatchError
 from batchyard.storage import Storage
 from batchyard.storage.blobs import ABANDONED_SECONDS
+from batchyard.storage.contents import key_of
 from batchyard.storage.records import Block, BlockSource, Properties
 from tests.storage.builders import TEXT, put, read, stage
 from tests.transfer.builders import write_tree
@@ -146,6 +147,13 @@ def test_data_and_properties_are_synced_before_the_blob_appears_and_its_folders_
     [record] = (tmp_path / "storage/details/box/properties").iterdir()
     assert {(path.stat().st_ino, False) for path in (target, record, record.parent, target.parents[1])} <= set(synced)
     assert (target.parent.stat().st_ino, True) in synced
+
+
+def test_properties_that_a_crash_tore_are_no_obstacle(storage, tmp_path):
+    write_tree(tmp_path / "storage", {f"details/box/properties/{key_of('a')}": b'{"na', "containers/box/a": b"1"})
+    assert read(storage, "a") == (b"1", Properties())
+    put(storage, "a", b"2", TEXT)
+    assert read(storage, "a") == (b"2", TEXT)
 
 
 def test_of_writers_with_one_condition_only_one_succeeds(storage):

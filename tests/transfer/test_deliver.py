@@ -33,15 +33,21 @@ def test_files_arrive_and_are_logged(deliver, account, unique_id, tmp_path):
 def test_one_failure_stops_no_other_file(deliver, account, unique_id, tmp_path):
     box = unique_id()
     url = f"batchyard://{box}"
-    account.put(box, {"a/in-the-way": b""})
+    too_long = "x" * 256
     (tmp_path / "wd" / os.fsdecode(b"b\xff")).touch()
-    result = deliver(account.access, output("*", url), output("a", url, "../up"), output("../stdout.txt", url))
-    assert account.names(box) == ["a/in-the-way", "b", "stdout.txt"]
+    result = deliver(
+        account.access,
+        output("a", url, too_long),
+        output("b*", url),
+        output("a", url, "../up"),
+        output("../stdout.txt", url),
+    )
+    assert account.names(box) == ["b", "stdout.txt"]
     assert (result.files, result.failure.code) == (2, "FileUploadMiscError")
     details = {detail.name: detail.value for detail in result.failure.details}
-    assert details == {"FilePath": str(tmp_path / "wd/a"), "FilePattern": "*", "FileDestination": f"{url}/a"}
-    conflict, encoding, climbing = (tmp_path / "fileuploaderr.txt").read_text().splitlines()
-    assert ("name of a folder" in conflict, "UTF-8" in encoding, "'..'" in climbing) == (True, True, True)
+    assert details == {"FilePath": str(tmp_path / "wd/a"), "FilePattern": "a", "FileDestination": f"{url}/{too_long}"}
+    refused, encoding, climbing = (tmp_path / "fileuploaderr.txt").read_text().splitlines()
+    assert ("No resource has this address" in refused, "UTF-8" in encoding, "'..'" in climbing) == (True, True, True)
 
 
 def test_a_link_in_place_of_a_log_is_not_followed(deliver, tmp_path):

@@ -1,4 +1,4 @@
-"""Removes the logs, outputs and private directories that the core has given up.
+"""Removes the logs, outputs and private directories that the core has given up, and abandoned uploads.
 
 A discard stays in the database until all of it has been done, and each part is safe to repeat. So one that a
 lost machine has missed stays until that returns or is forgotten.
@@ -38,6 +38,13 @@ class GarbageCollector:
         self._awaited: frozenset[str] = frozenset()
 
     async def run(self) -> None:
+        sweeping = asyncio.create_task(_sweep_blobs(self._storage))
+        try:
+            await self._collect_until_stopped()
+        finally:
+            sweeping.cancel()
+
+    async def _collect_until_stopped(self) -> None:
         while not self._service.is_stopping:
             try:
                 await self._service.until(self._has_work, _DAY_SECONDS)
@@ -102,7 +109,7 @@ class GarbageCollector:
             _log.warning("Files that are due for removal cannot be removed yet: %s", fault)
 
 
-async def sweep_blobs(storage: Storage) -> None:
+async def _sweep_blobs(storage: Storage) -> None:
     while True:
         try:
             await asyncio.to_thread(storage.blobs.sweep, time.time())

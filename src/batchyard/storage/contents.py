@@ -170,13 +170,21 @@ class Contents:
         try:
             with open(f"{self._records}/{key}", "rb", buffering=0) as file:
                 return _RECORD.decode(file.read())
-        except FileNotFoundError:
+        except (FileNotFoundError, msgspec.DecodeError):
             return None
 
     def _record(self, name: str, new: Version, old: Version | None) -> None:
-        self._inbox.store(
-            self._records / key_of(name), msgspec.json.encode(_Record(name, [new, old] if old else [new]))
-        )
+        """A first record is written in place, which saves a sync. If a crash tears it, it described no file yet."""
+        path, record = self._records / key_of(name), msgspec.json.encode(_Record(name, [new, old] if old else [new]))
+        if path.exists():
+            self._inbox.store(path, record)
+            return
+        make_directories(self._records)
+        with open(path, "xb") as file:
+            file.write(record)
+            file.flush()
+            os.fsync(file.fileno())
+        sync_directory(self._records)
 
     def _forget(self, name: str) -> None:
         (self._records / key_of(name)).unlink(missing_ok=True)

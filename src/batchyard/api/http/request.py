@@ -11,7 +11,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from batchyard.api.http import identity_references, interception, passwords
+from batchyard.api.http import identity_references, interception, own_files, passwords
 from batchyard.core.state import State
 from batchyard.model.conditions import Conditions
 from batchyard.model.errors import BatchError, shorten
@@ -89,7 +89,9 @@ class ApiRequest:
         return self.decode(kind, document)
 
     def decode(self, kind: type[SpecT], document: object) -> SpecT:
-        return interception.inherit(self.http.scope, decode(kind, document))
+        spec = decode(kind, document)
+        own_files.check(spec, self.token_scope)
+        return interception.inherit(self.http.scope, spec)
 
     async def apply(
         self, operation: Callable[Concatenate[State, P], T], /, *arguments: P.args, **keywords: P.kwargs
