@@ -133,3 +133,37 @@ def test_a_control_that_does_not_fit_says_why_and_changes_nothing(yard, scene):
     with pytest.raises(TypeError, match="ids of a pool and a node"):
         yard.fail_node(pool.id, node)
     assert pool.node().state == "idle"
+
+
+def test_held_nodes_stay_starting_in_a_steady_pool_and_then_run_its_tasks(yard, scene, journal):
+    with yard.hold_nodes():
+        pool = scene.pool(2, until="starting", start_task=start_task(journal.note("start")))
+        job = scene.job(pool)
+        job.add(task("t"))
+        yard.advance(3600)
+        assert [node.state for node in pool.nodes()] == ["starting"] * 2
+        assert (pool.read().allocation_state, pool.read().resize_errors) == ("steady", None)
+        assert (job.task("t").state, journal.lines) == ("active", [])
+    assert job.finished("t").result == "success"
+    assert journal.wait(2) == ["start"] * 2
+
+
+def test_a_hold_spares_other_pools_and_nodes_that_are_up_and_catches_a_reboot(yard, scene):
+    pool = scene.pool()
+    with yard.hold_nodes(pool.id.upper()):
+        assert scene.pool().node().state == pool.node().state == "idle"
+        pool.reboot()
+        pool.wait_nodes("starting")
+        with yard.hold_nodes():
+            pass
+        assert pool.node().state == "starting"
+    assert pool.node().state == "idle"
+
+
+def test_a_program_can_give_up_on_a_pool_whose_nodes_are_held(yard, batch, scene):
+    with yard.hold_nodes():
+        pool = scene.pool(2, until="starting")
+        pool.resize(1).result()
+        assert pool.node().state == "starting"
+        batch.begin_delete_pool(pool.id, **QUICKLY).result()
+        assert pool.id not in [each.id for each in batch.list_pools()]

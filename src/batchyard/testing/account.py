@@ -78,6 +78,15 @@ class Batchyard:
         """
         self._harness.advance(_duration("by", by), _duration("patience", patience).total_seconds())
 
+    @contextmanager
+    def hold_nodes(self, pool_id: str | None = None) -> Iterator[None]:
+        """Within the `with` block, nodes that boot stay `starting`: those of this pool, or of every pool.
+
+        After the block they have booted; their start tasks may still be running.
+        """
+        with self._harness.holding_nodes(pool_id):
+            yield
+
     def preempt_node(self, pool_id: str, node_id: str) -> None:
         """Take a low-priority node away. On return it is `preempted`, its tasks are requeued and its files are gone."""
         self._harness.preempt_node(pool_id, node_id)

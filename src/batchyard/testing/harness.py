@@ -70,24 +70,36 @@ class Harness(Hooks):
     def restore_node(self, pool_id: str, node_id: str) -> None:
         self._change_node(faults.restore_node, pool_id, node_id)
 
+    @contextmanager
+    def holding_nodes(self, pool_id: str | None) -> Iterator[None]:
+        if not isinstance(pool_id, str | None):
+            raise TypeError(f"Expected the id of a pool, not {type(pool_id)}.")
+        self._change(faults.hold_nodes, pool_id)
+        try:
+            yield
+        finally:
+            self._change(faults.release_nodes, pool_id)
+
     def explain(self) -> str:
         return self._wait_for(self._service.apply(diagnosis.of_account))
 
     def _change_node(self, operation: Callable[..., None], pool_id: str, node_id: str, *details: str) -> None:
         if not isinstance(pool_id, str) or not isinstance(node_id, str):
             raise TypeError(f"Expected the ids of a pool and a node, not {type(pool_id)} and {type(node_id)}.")
+        try:
+            self._change(operation, pool_id, node_id, *details)
+        except BatchError as refusal:
+            raise ValueError(f"Node {node_id} of pool {pool_id}: {refusal.message}") from None
 
+    def _change(self, operation: Callable[..., None], *arguments: str | None) -> None:
         async def change() -> None:
             async with self._turn:
                 # A node that has just been listed may still be booting.
                 await self._pacer.wait_until_idle()
-                await self._service.apply(operation, pool_id, node_id, *details)
+                await self._service.apply(operation, *arguments)
                 await self._pacer.wait_until_idle()
 
-        try:
-            self._wait_for(change())
-        except BatchError as refusal:
-            raise ValueError(f"Node {node_id} of pool {pool_id}: {refusal.message}") from None
+        self._wait_for(change())
 
     def _wait_for(self, work: Coroutine[Any, Any, _Result]) -> _Result:
         future = asyncio.run_coroutine_threadsafe(work, self._loop)

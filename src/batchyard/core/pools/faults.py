@@ -7,6 +7,17 @@ from batchyard.model.records import Failure, NodeIntent, NodePhase
 from batchyard.model.specs.pools import DrainOption
 
 
+def hold_nodes(state: State, pool_id: str | None) -> None:
+    """Nodes that boot from now on get no further than `starting`. The pool need not exist yet."""
+    state.held_pools.append(pool_id and pool_id.lower())
+
+
+def release_nodes(state: State, pool_id: str | None) -> None:
+    state.held_pools.remove(pool_id and pool_id.lower())
+    for node in state.nodes.values():
+        state.mark_dirty(node)
+
+
 def preempt_node(state: State, pool_id: str, node_id: str) -> None:
     """The node loses its tasks and files, and keeps its place in the pool. A gang gets its notice and grace."""
     node = node_operations.settled_node(state, pool_id, node_id)

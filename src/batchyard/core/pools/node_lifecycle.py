@@ -187,6 +187,11 @@ def finish_boot(state: State, order: OrderRecord, report: Booted) -> None:
     if report.failure is None and start_tasks.is_still_in_effect(node):
         _enter(state, node, NodePhase.UP)
         return
+    if _is_held(state, node):
+        # It counts as allocated, and shows as starting. It is booted again once it is let go.
+        record.boot_time = state.now
+        state.save_and_mark(node)
+        return
     # During a pause, a node with a start task stays as it is. It is booted again afterwards.
     if state.paused and node.pool.spec.start_task is not None:
         return
@@ -201,6 +206,10 @@ def finish_boot(state: State, order: OrderRecord, report: Booted) -> None:
     else:
         start_tasks.begin(state, node)
         _enter(state, node, NodePhase.START_TASK if record.start_task.wait_for_success else NodePhase.UP)
+
+
+def _is_held(state: State, node: Node) -> bool:
+    return None in state.held_pools or node.pool.name in state.held_pools
 
 
 def finish_start_task(state: State, order: OrderRecord, report: Finished) -> None:
@@ -231,7 +240,7 @@ def reconcile(state: State, node: Node) -> None:
     start_tasks.reconcile(state, node)
     if record.intent is not None and record.phase is not NodePhase.CLEARING and _has_drained(state, node):
         _begin_clearing(state, node)
-    if record.phase is NodePhase.BOOTING and not node.orders and not state.paused and not is_lost:
+    if record.phase is NodePhase.BOOTING and not node.orders and not (state.paused or is_lost or _is_held(state, node)):
         boot(state, node)
     if record.phase is NodePhase.CLEARING and not node.orders:
         wipes = record.intent not in (NodeIntent.REBOOT, NodeIntent.DEALLOCATE)

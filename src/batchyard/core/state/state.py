@@ -81,6 +81,8 @@ class State:
     notifying: dict[int, Job] = field(default_factory=dict)
     # While it is set, nothing is launched.
     paused: bool = field(init=False)
+    # The pools whose nodes a test keeps from finishing their boot, by lower-cased id. None stands for every pool.
+    held_pools: list[str | None] = field(default_factory=list)
     timers: Timers[Subject] = field(default_factory=Timers)
     # Whether the engine has yet to hear of a change to the machines that are kept or wanted.
     fleet_changed: bool = True
