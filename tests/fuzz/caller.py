@@ -74,4 +74,5 @@ def read_reply(connection, method="GET"):
     with HTTPResponse(connection, method=method) as response:
         response.begin()
         is_endless = response.getheader("content-type", "").startswith("text/event-stream")
-        return Reply(response.status, dict(response.getheaders()), response.read1() if is_endless else response.read())
+        headers = {name.lower(): value for name, value in response.getheaders()}
+        return Reply(response.status, headers, response.read1() if is_endless else response.read())
