@@ -21,8 +21,9 @@ from batchyard.api.blob.request import BlobRequest
 from batchyard.model.times import format_http_date
 from batchyard.storage.records import Blob, Properties
 
-# No more than this is in memory for a request. It is also the largest range of which Azure gives the MD5.
-CHUNK = 4 * 1024 * 1024
+# How much of a blob is held in memory at a time.
+CHUNK = 1024 * 1024
+LARGEST_MD5_RANGE = 4 * 1024 * 1024
 
 _RANGE = re.compile(r"bytes=([0-9]{1,19})?-([0-9]{1,19})?")
 _STATE = {
@@ -50,14 +51,14 @@ async def get_blob(request: BlobRequest) -> Response:
             is_current = request.headers.get("if-range", blob.etag) in (blob.etag, headers["Last-Modified"])
             is_part = is_current and range_header in request.headers
             start, end = byte_range(request, range_header, blob.size) if is_part else (0, blob.size)
-            if wants_md5 and not (is_part and end - start <= CHUNK):
-                raise bad_header("x-ms-range-get-content-md5", f"it needs a range of at most {CHUNK} bytes")
+            if wants_md5 and not (is_part and end - start <= LARGEST_MD5_RANGE):
+                raise bad_header("x-ms-range-get-content-md5", f"it needs a range of at most {LARGEST_MD5_RANGE} bytes")
             headers["content-length"] = str(end - start)
             if is_part:
                 headers["Content-Range"] = f"bytes {start}-{end - 1}/{blob.size}"
                 headers["x-ms-blob-content-md5"] = headers.pop("Content-MD5")
             status = 206 if is_part else 200
-            if end - start > CHUNK:
+            if end - start > CHUNK and not wants_md5:
                 return _Closing(reply(status, headers, chunks(file, start, end)), held.pop_all())
             content = _read(file, start, end - start)
             if wants_md5:

@@ -12,7 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
 from batchyard.api.blob import sources
-from batchyard.api.blob.blobs import byte_range, chunks
+from batchyard.api.blob.blobs import CHUNK, byte_range, chunks
 from batchyard.api.blob.conditions import replacing
 from batchyard.api.blob.errors import BlobError, bad_header, bad_option, unserved_header
 from batchyard.api.blob.properties import read_md5, read_metadata, read_properties
@@ -26,7 +26,6 @@ from batchyard.storage.records import Blob, BlockSource, Properties
 LARGEST_BLOCK_LIST = 8 * 1024 * 1024
 LONGEST_BLOCK_ID = 64
 
-_PIECE = 1024 * 1024
 _OTHER_TYPES = {"AppendBlob": "append blobs", "PageBlob": "page blobs"}
 
 T = TypeVar("T")
@@ -179,7 +178,7 @@ async def _receive(
         async for chunk in content:
             pending.append(chunk)
             size += len(chunk)
-            if size >= _PIECE:
+            if size >= CHUNK:
                 if draft is None:
                     # So that gigabytes are not written for a container that does not exist.
                     await run_in_threadpool(request.storage.blobs.container, request.container)
