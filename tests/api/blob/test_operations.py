@@ -41,10 +41,16 @@ def test_containers_are_listed_in_pages(service, unique_id):
     assert [[each.name for each in page] for page in pages] == [names[:2], names[2:]]
 
 
-@pytest.mark.parametrize("name", ["Upper", "a_b", "a--b", "ab-", "$root", "x" * 64])
+@pytest.mark.parametrize("name", ["Upper", "a_b", "a--b", "ab-", "$root"])
 def test_a_new_container_needs_a_name_that_azure_would_take(service, name):
     with refused(400, "InvalidResourceName"):
         service.create_container(name)
+
+
+@pytest.mark.parametrize("length", [2, 64])
+def test_a_new_containers_name_has_3_to_63_characters(service, length):
+    with refused(400, "OutOfRangeInput"):
+        service.create_container("x" * length)
 
 
 def test_a_blob_keeps_its_properties_until_they_are_set(container):

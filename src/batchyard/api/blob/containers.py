@@ -10,6 +10,8 @@ from batchyard.api.blob.errors import BlobError
 from batchyard.api.blob.properties import metadata_headers, read_metadata
 from batchyard.api.blob.replies import reply, version_headers
 from batchyard.api.blob.request import BlobRequest
+from batchyard.model.errors import shorten
+from batchyard.model.specs.files import check_container_name
 
 # For new ones. Batchyard's own routes make containers of other names too, and those can be used here.
 _AZURE_NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
@@ -19,6 +21,14 @@ _STATE = {
     "x-ms-has-immutability-policy": "false",
     "x-ms-has-legal-hold": "false",
 }
+
+
+def check_name(name: str) -> None:
+    try:
+        check_container_name(name)
+    except ValueError as fault:
+        code = "OutOfRangeInput" if len(name) > 63 else "InvalidResourceName"
+        raise BlobError(code, f"{shorten(name)!r}: {fault}.") from None
 
 
 async def get_account_information(_request: BlobRequest) -> Response:

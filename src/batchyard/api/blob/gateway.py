@@ -6,7 +6,7 @@ import uuid
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from batchyard.api.blob import operations
+from batchyard.api.blob import containers, operations
 from batchyard.api.blob.access import Authenticator
 from batchyard.api.blob.addresses import is_blob_request, parse_address, parse_query
 from batchyard.api.blob.errors import BlobError, bad_header, translated
@@ -14,8 +14,7 @@ from batchyard.api.blob.replies import error_reply
 from batchyard.api.blob.request import BlobRequest
 from batchyard.api.blob.sas import OLDEST_VERSION, is_version
 from batchyard.api.http.authentication import Account
-from batchyard.model.errors import BatchError, shorten
-from batchyard.model.specs.files import check_container_name
+from batchyard.model.errors import BatchError
 from batchyard.service.health import refusal_for
 from batchyard.service.loop import Service
 from batchyard.storage import Storage
@@ -70,10 +69,7 @@ class BlobApi:
         query = parse_query(scope["query_string"].decode("latin-1"))
         grant = self._authenticator.grant(scope, address, query, headers)
         if address.container:
-            try:
-                check_container_name(address.container)
-            except ValueError as fault:
-                raise BlobError("InvalidResourceName", f"{shorten(address.container)!r}: {fault}.") from None
+            containers.check_name(address.container)
         return BlobRequest(
             http=Request(scope, receive),
             storage=self._storage,
