@@ -9,6 +9,8 @@ from typing import get_type_hints
 from batchyard.agent.launch import run
 from batchyard.agent.stacks import py_spy, sampler
 from batchyard.api.batch import tasks
+from batchyard.api.blob import listing, properties, uploads, xml
+from batchyard.api.blob.blobs import LARGEST_MD5_RANGE
 from batchyard.api.http import lists, request
 from batchyard.autoscale import interpreter
 from batchyard.autoscale import parser as formulas
@@ -113,5 +115,11 @@ def test_the_page_states_the_limits_of_the_code():
         "A stored file's name": [blobs._LONGEST_NAME, blobs._MOST_PARTS, blobs._LONGEST_PART],
         "A package's entries": [archives.MOST_ENTRIES, archives.LARGEST_DIRECTORY],
         "A package, unpacked": [archives.MOST_BYTES, archives.ANY_RATIO_BYTES, archives.LARGEST_RATIO],
+        "Metadata of a blob or a container": [properties.LARGEST_METADATA],
+        "A blob's content type, and each other property": [properties.LONGEST_PROPERTY],
+        "Blocks in a blob": [xml.MOST_BLOCKS, uploads.LARGEST_BLOCK_LIST],
+        "A block's id": [uploads.LONGEST_BLOCK_ID],
+        "A range whose MD5 is asked for": [LARGEST_MD5_RANGE],
+        "A page of containers or blobs": [listing.LARGEST_PAGE],
         "A shipped folder": list(file_selection.LARGEST),
     }
