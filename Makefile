@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SDK14_BIN := .venv-sdk14/bin
+SDK16_BIN := .venv-sdk16/bin
 FRAMEWORKS_BIN := .venv-frameworks/bin
 AZ_BIN := .venv-az/bin
 AIRFLOW_BIN := .venv-airflow/bin
@@ -14,7 +15,7 @@ REQUIREMENTS := pyproject.toml constraints/batchyard.txt
 AZURITE := .node/has-azurite
 QUICK_CLIENTS := .venv-az/has-az .node-client/has-sdk
 
-.PHONY: run test test-sdk14 test-install test-mpi test-frameworks test-files test-containers test-clients
+.PHONY: run test test-sdk14 test-sdk16 test-install test-mpi test-frameworks test-files test-containers test-clients
 .PHONY: test-web test-quick-clients test-cluster simulate check bench bench-soak bench-failure bench-transfer bench-cluster outside-tools
 .PHONY: test-cgroups test-slow test-quick-frameworks test-quick-cluster chaos
 # Targets share an environment, and two pips must not write to it at once.
@@ -37,6 +38,9 @@ test-slow: .venv/has-test
 test-sdk14: .venv/has-runtime .venv-sdk14/has-sdk
 	BATCHYARD_TEST_PYTHON="$(CURDIR)/$(BIN)/python" $(SDK14_BIN)/pytest --confcutdir=tests/sdk14 tests/sdk14
 	BATCHYARD_TEST_PYTHON="$(CURDIR)/$(BIN)/python" $(SDK14_BIN)/pytest tests/compatibility/sdk14_surface.py
+
+test-sdk16: .venv/has-runtime .venv-sdk16/has-sdk
+	BATCHYARD_TEST_PYTHON="$(CURDIR)/$(BIN)/python" $(SDK16_BIN)/pytest tests/sdk16 tests/compatibility/test_sdk_surface.py
 
 test-install: .venv/has-test
 	$(BIN)/pytest -n 2 tests/install
@@ -113,10 +117,10 @@ bench-cluster: .venv/has-ray
 	$(OFFLINE) $(BIN)/python -m bench.cluster
 
 # What .ci/run needs apart from .venv, so that it can be installed while tests run there.
-outside-tools: .venv-sdk14/has-sdk $(AZURITE) $(QUICK_CLIENTS) .venv-frameworks/has-frameworks
+outside-tools: .venv-sdk14/has-sdk .venv-sdk16/has-sdk $(AZURITE) $(QUICK_CLIENTS) .venv-frameworks/has-frameworks
 
 # pip is the last thing that venv writes, so an environment that was left half made is made again.
-$(BIN)/pip $(SDK14_BIN)/pip $(FRAMEWORKS_BIN)/pip $(AZ_BIN)/pip $(AIRFLOW_BIN)/pip $(SNAKEMAKE_BIN)/pip $(PEERS_BIN)/pip:
+$(BIN)/pip $(SDK14_BIN)/pip $(SDK16_BIN)/pip $(FRAMEWORKS_BIN)/pip $(AZ_BIN)/pip $(AIRFLOW_BIN)/pip $(SNAKEMAKE_BIN)/pip $(PEERS_BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
 		echo "Batchyard needs Python 3.11 or newer, which '$(PYTHON)' is not. Try: make PYTHON=python3.11" >&2; exit 1; }
 	$(PYTHON) -m venv $(@:/bin/pip=)
@@ -129,8 +133,8 @@ $(BIN)/pip $(SDK14_BIN)/pip $(FRAMEWORKS_BIN)/pip $(AZ_BIN)/pip $(AIRFLOW_BIN)/p
 	$(BIN)/python $(INSTALL) --constraint constraints/batchyard.txt --editable '.[$*]'
 	@touch $@ .venv/has-runtime
 
-.venv-sdk14/has-sdk: constraints/sdk14.txt | $(SDK14_BIN)/pip
-	$(SDK14_BIN)/python $(INSTALL) --constraint constraints/sdk14.txt azure-batch pytest pytest-timeout
+.venv-sdk14/has-sdk .venv-sdk16/has-sdk: .venv-%/has-sdk: constraints/%.txt | .venv-%/bin/pip
+	$(@D)/bin/python $(INSTALL) --constraint $< azure-batch pytest pytest-timeout
 	@touch $@
 
 .venv-frameworks/has-frameworks: $(REQUIREMENTS) constraints/frameworks.txt | $(FRAMEWORKS_BIN)/pip
