@@ -12,6 +12,7 @@ from pathlib import Path
 
 from azure.batch import BatchClient
 from azure.core.credentials import AzureNamedKeyCredential
+from azure.core.exceptions import HttpResponseError
 from azure.core.rest import HttpRequest
 from azure.storage.blob import BlobServiceClient, generate_container_sas
 
@@ -46,7 +47,10 @@ def send(method, path, status, body=None):
     headers = {"Content-Type": "application/json; odata=minimalmetadata"} if body else {}
     content = body and json.dumps(body)
     request = HttpRequest(method, path, params={"api-version": "2025-06-01"}, headers=headers, content=content)
-    reply = batch.send_request(request)
+    try:
+        reply = batch.send_request(request)
+    except HttpResponseError as error:
+        reply = error.response
     assert reply.status_code == status, reply.text()
     return reply.json() if reply.content else None
 
