@@ -10,6 +10,7 @@ from azure.core import MatchConditions
 from azure.storage.blob import BlobBlock, BlobType, ContentSettings
 
 from tests.api.blob.raw import BLOCK_BLOB, outcome, refused
+from tests.support.waiting import wait_for
 
 
 def md5(content):
@@ -153,7 +154,7 @@ def test_content_that_fails_its_md5_is_not_stored(container, http, box, query):
         404,
         "BlobNotFound",
     )
-    assert not list((http.server.data / "storage/incoming").iterdir())
+    wait_for(lambda: not any((http.server.data / "storage/incoming").iterdir()))
 
 
 def test_each_kind_of_copy(container):

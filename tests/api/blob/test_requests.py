@@ -1,8 +1,12 @@
 """The forms of an address, and requests that no SDK would make."""
 
+import socket
+from urllib.parse import urlsplit
+
 import pytest
 
 from tests.api.blob.raw import BLOCK_BLOB, outcome
+from tests.support.waiting import wait_for
 
 
 @pytest.mark.parametrize("name", ["metrics", "health", "jobs", "batchyard"])
@@ -75,3 +79,13 @@ def test_a_bad_block_list_leaves_the_blob_as_it_was(http, box, name):
 )
 def test_bad_input_is_refused_with_its_code(http, box, method, path, query, headers, code):
     assert outcome(http.signed(method, f"/{box}{path}", query, headers)) == (400, code)
+
+
+def test_an_upload_that_breaks_off_leaves_the_blob_as_it_was(server, http, box):
+    incoming, url = server.data / "storage/incoming", urlsplit(http.url(f"/{box}/a", http.sas(box, "w")))
+    head = f"PUT {url.path}?{url.query} HTTP/1.1\r\nhost: a\r\nx-ms-blob-type: BlockBlob\r\ncontent-length: 9000000"
+    with socket.create_connection((url.hostname, url.port)) as connection:
+        connection.sendall(f"{head}\r\n\r\n".encode() + bytes(2_000_000))
+        wait_for(lambda: any(incoming.iterdir()))
+    wait_for(lambda: not any(incoming.iterdir()))
+    assert http.signed("GET", f"/{box}/a").content == b"0123456789"

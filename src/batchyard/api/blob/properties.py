@@ -6,13 +6,13 @@ from collections.abc import Mapping
 
 from batchyard.api.blob.errors import BlobError
 from batchyard.api.blob.request import BlobRequest
+from batchyard.model.blobs import METADATA_HEADER
 from batchyard.model.errors import shorten
 from batchyard.model.times import format_http_date
 from batchyard.storage.records import Blob, Properties
 
 # Where the HTTP server notes how the client spelled the names of x-ms-meta headers, by their lower case.
 SPELLINGS = "batchyard.spellings"
-METADATA_PREFIX = "x-ms-meta-"
 LARGEST_METADATA = 8 * 1024
 LONGEST_PROPERTY = 4 * 1024
 
@@ -23,8 +23,8 @@ _METADATA_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 def read_metadata(request: BlobRequest) -> dict[str, str]:
     spellings = request.http.scope.get(SPELLINGS, {})
     # Empty values too, which request.headers leaves out.
-    sent = [(name, value) for name, value in request.http.headers.items() if name.startswith(METADATA_PREFIX)]
-    metadata = {spellings.get(name, name)[len(METADATA_PREFIX) :]: value for name, value in sent}
+    sent = [(name, value) for name, value in request.http.headers.items() if name.startswith(METADATA_HEADER)]
+    metadata = {spellings.get(name, name)[len(METADATA_HEADER) :]: value for name, value in sent}
     if len(metadata) < len(sent):
         raise BlobError("InvalidMetadata", "A name is given twice.")
     for name, value in metadata.items():
@@ -83,7 +83,7 @@ def content_fields(properties: Properties) -> dict[str, str]:
 
 
 def metadata_headers(metadata: Mapping[str, str]) -> dict[str, str]:
-    return {METADATA_PREFIX + name: value for name, value in metadata.items()}
+    return {METADATA_HEADER + name: value for name, value in metadata.items()}
 
 
 def copy_headers(blob: Blob) -> dict[str, str]:

@@ -5,13 +5,14 @@ from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from batchyard.api.blob.properties import METADATA_PREFIX, SPELLINGS
+from batchyard.api.blob.properties import SPELLINGS
+from batchyard.model.blobs import METADATA_HEADER
 
 # httptools can parse no longer address.
 LONGEST_ADDRESS = 65_535
 LARGEST_HEAD = 1024 * 1024
 
-_METADATA = METADATA_PREFIX.encode()
+_METADATA = METADATA_HEADER.encode()
 
 
 class BoundedHeads(HttpToolsProtocol):
