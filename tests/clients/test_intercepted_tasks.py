@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import pytest
 from azure.batch import models
 from azure.core.rest import HttpRequest
 
@@ -12,6 +13,13 @@ from tests.files.builders import output, resource
 from tests.sdk15.builders import Job, auto_pool, gang, manager, preparation, refused, start_task, task, variables
 from tests.support.sdk import batch_client
 from tests.support.server import ServerProcess
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """Not the shared one, as these tests leave their pools."""
+    with ServerProcess(tmp_path_factory.mktemp("intercepted") / "data") as running:
+        yield running
 
 
 def test_a_jobs_tasks_and_their_files_reach_storage_after_the_program_has_ended(server, batch):
