@@ -6,7 +6,7 @@ import psutil
 
 from batchyard.client.datadir import Credentials
 from batchyard.client.http import Client
-from tests.support.hosts import DISK
+from tests.support.hosts import DISK, SHARED
 from tests.support.waiting import wait_for
 
 DATA = DISK / "data"
@@ -79,7 +79,8 @@ class Cluster:
     def __init__(self, network, machines, lease):
         self.lease = lease
         self.shared = network.shared
-        self.server = HostedServer(network.add("head"), "--engine", "ray", "--lease", lease, "--keep-tasks").start()
+        flags = ["--engine", "ray", "--lease", lease, "--keep-tasks", "--mount", f"shared={SHARED}"]
+        self.server = HostedServer(network.add("head"), *flags).start()
         self.join_line = self.server.cli("join-command").strip()
         self.hosts = {name: network.add(name) for name in machines}
         self._flags = machines

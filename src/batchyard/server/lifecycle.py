@@ -34,6 +34,7 @@ from batchyard.server.upgrade import prepare_migration
 from batchyard.service import folder_checks, notices, shutdown
 from batchyard.service.garbage_collector import GarbageCollector
 from batchyard.service.loop import Service
+from batchyard.service.mounts import MountProvider
 from batchyard.service.server_log import log
 from batchyard.storage import Storage
 from batchyard.store.database import Database
@@ -137,6 +138,7 @@ async def _run(
                 _run_in_background(GarbageCollector(service, storage).run(), held)
                 _run_in_background(notices.deliver(service), held)
                 _run_in_background(folder_checks.keep_up(service), held)
+                _run_in_background(_mount_provider(options, service, storage, credentials.account).keep_up(), held)
                 # A cluster may have no machine yet.
                 if options.ray or await _await_first_agent(service, stop.requested):
                     with announced(data, credentials):
@@ -229,6 +231,10 @@ def _open_storage(data: DataDirectory) -> Storage:
         return Storage(directory)
     except OSError as fault:
         raise ServerError(f"Cannot use the storage in {directory}: {fault.strerror}.") from fault
+
+
+def _mount_provider(options: ServerOptions, service: Service, storage: Storage, account: str) -> MountProvider:
+    return MountProvider(service, storage, account, options.mounts, options.data.path / "mounts", options.task_user)
 
 
 def _open_service(

@@ -34,6 +34,10 @@ def serve(
     task_user: Annotated[
         str | None, Option(metavar="NAME", help="Run tasks as this user, unless they ask to be admin.")
     ] = None,
+    mount: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=DIR", help="The folder behind each pool's mount whose relativeMountPath is NAME."),
+    ] = None,
     min_free_disk: Annotated[
         str, Option(metavar="SIZE", help="With less free space, nodes take no work. Such as 500M or 2G; 0 for never.")
     ] = "128M",
@@ -58,7 +62,7 @@ def serve(
 ) -> None:
     """Run the server in the foreground, taking over from one in the background."""
     from batchyard import server
-    from batchyard.cli.admin.server import serve
+    from batchyard.cli.admin.server import parse_mounts, serve
     from batchyard.client.datadir import DataDirectory
 
     if (tls_cert is None) != (tls_key is None):
@@ -80,6 +84,7 @@ def serve(
         gpus=gpus,
         task_user=task_user,
         least_free_bytes=parse_size(min_free_disk, "--min-free-disk"),
+        mounts=parse_mounts(mount or (), DataDirectory.find(data)),
         ray=ray,
     )
     serve(options, log_level, has_data_flag=data is not None)

@@ -183,6 +183,8 @@ def _indexes(state: State, order: OrderRecord) -> list[dict[int, OrderRecord]]:
         places.append(gang.allocations if order.kind is OrderKind.ALLOCATION else gang.work)
     if order.gpus or order.memory:
         places.append(node.machine.holders)
+    if order.kind is OrderKind.BOOT and node.pool.spec.mount_configuration:
+        places.append(state.mounting)
     if order.kind is OrderKind.START_TASK and node.record.start_task and node.record.start_task.wait_for_success:
         places.append(node.machine.start_tasks)
     if order.prefetch:
