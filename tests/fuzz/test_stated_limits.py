@@ -26,6 +26,7 @@ from batchyard.model.specs.tasks import LONGEST_DEPENDENCY_LIST, TaskSpec
 from batchyard.model.specs.wire import decode
 from batchyard.odata import parser as filters
 from batchyard.server.http import heads
+from batchyard.service import mounts
 from batchyard.training import barrier_status
 from batchyard.transfer import archives
 
@@ -97,6 +98,7 @@ def test_the_page_states_the_limits_of_the_code():
         "Each of a pool's two targets": [pools.MOST_NODES],
         "`taskSlotsPerNode`": [pools.MOST_SLOTS],
         "Nodes in one removal": [most(pools.NodeRemoval, "node_list", lambda size: ["a"] * min(size, 9999))],
+        "Mounts of a pool": [mounts.MOST_MOUNTS],
         "Users of a node": [logins._MOST_USERS],
         "`resizeTimeout`": [least_seconds(pools.Resize, "resize_timeout")],
         "`autoScaleEvaluationInterval`": [least_seconds(*interval), most(*interval, seconds)],
