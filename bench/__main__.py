@@ -13,6 +13,8 @@ from bench import chain, core, delete, idle, peers, queue, restart, running, soa
 from bench.options import Sizes
 from bench.report import Verdict, at_least, at_most, show_verdicts
 
+_AZURITE = Path(__file__).parents[1] / ".node/has-azurite"
+
 
 def _simulated(_: Path, sizes: Sizes) -> list[Verdict]:
     costs, packings = core.measure(sizes.core_scale), core.measure_packing(sizes.core_scale)
@@ -20,6 +22,13 @@ def _simulated(_: Path, sizes: Sizes) -> list[Verdict]:
         *(at_most(f"Cost of a placement: {name}", costs[name], 3 if core.CASES[name].sizes else 2) for name in costs),
         *(at_least(f"Part in use while work waits: {name}", part, 0.9) for name, part in packings.items()),
     ]
+
+
+def _blobs(directory: Path, sizes: Sizes, *, with_azurite: bool = True) -> list[Verdict]:
+    # No other part needs an Azure SDK.
+    from bench import blobs
+
+    return blobs.measure(directory, sizes, with_azurite=with_azurite)
 
 
 # Those that delete come last, as a file system makes new files more slowly for a while afterwards.
@@ -31,6 +40,7 @@ PARTS = {
     "core": _simulated,
     "idle": idle.measure,
     "running": running.measure,
+    "blobs": _blobs,
     "delete": delete.measure,
     "soak": soak.measure,
 }
@@ -52,18 +62,23 @@ def _parse() -> argparse.Namespace:
         metavar="PART",
         help=f"any of {', '.join(PARTS)} (default: all but soak)",
     )
-    parser.add_argument("--no-peers", action="store_true", help="throughput: leave out HyperQueue, Ray and Dask")
+    parser.add_argument("--no-peers", action="store_true", help="leave out HyperQueue, Ray, Dask and Azurite")
     Sizes.add_to(parser)
     arguments = parser.parse_args()
     if "throughput" in arguments.parts and not arguments.no_peers and not peers.INSTALLED.exists():
         parser.error("the peers are not installed: run `make .venv-peers/has-peers`, or give --no-peers")
+    if "blobs" in arguments.parts and not arguments.no_peers and not _AZURITE.exists():
+        parser.error("Azurite is not installed: run `make .node/has-azurite`, or give --no-peers")
     return arguments
 
 
 def main() -> None:
     arguments = _parse()
     sizes = Sizes.given(arguments)
-    parts = PARTS | {"throughput": partial(throughput.measure, peers={} if arguments.no_peers else peers.RUNNERS)}
+    parts = PARTS | {
+        "throughput": partial(throughput.measure, peers={} if arguments.no_peers else peers.RUNNERS),
+        "blobs": partial(_blobs, with_azurite=not arguments.no_peers),
+    }
     cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
     print(f"{cores} cores, load {load:.1f}, Python {platform.python_version()}, files in {tempfile.gettempdir()}.")
     if sizes != Sizes():

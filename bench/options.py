@@ -23,7 +23,7 @@ def _size(default: float, meaning: str):
 @dataclass(frozen=True)
 class Sizes:
     tasks: int = _size(5000, "throughput: tasks in a run; soak: tasks in a job")
-    rounds: int = _size(5, "throughput, chain and restart: rounds")
+    rounds: int = _size(5, "throughput, chain and restart: rounds; blobs: the same, up to 3")
     peer_rounds: int = _size(2, "throughput: how many of the rounds include the peers")
     links: int = _size(300, "chain: tasks")
     queued: int = _size(1_000_000, "queue: tasks, 1,000 or more, with check-points at a hundredth and a tenth")
@@ -34,6 +34,9 @@ class Sizes:
     watch: float = _size(2.0, "delete: the fewest seconds for which the other job is watched")
     rest: float = _size(20.0, "idle and running: seconds")
     core_scale: float = _size(1.0, "core: a factor for its sizes")
+    blob_megabytes: int = _size(1000, "blobs: the large blob")
+    blobs: int = _size(2000, "blobs: small blobs")
+    listed: int = _size(100_000, "blobs: those in the large container, of which a page has a hundredth")
     jobs: int = _size(40, "soak: jobs")
 
     @classmethod

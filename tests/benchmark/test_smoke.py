@@ -13,6 +13,7 @@ from bench.__main__ import PARTS
 TINY = (
     "--no-peers --tasks 10 --rounds 1 --links 5 --queued 1000 --reads 1 --stored 150 --core-scale 0.001"
     " --rest 0.1 --doomed 20 --directories 5 --watch 0.05 --jobs 2"
+    " --blob-megabytes 1 --blobs 3 --listed 100"
 )
 SUBJECTS = (
     "10 tasks on 2 slots",
@@ -25,6 +26,8 @@ SUBJECTS = (
     "Part in use while work waits",
     "Idle server and agent",
     "A running task",
+    "Blob transfers",
+    "A page of 100 blobs",
     "Terminating 20 queued",
     "Deleting 20 queued",
     "Deleting 20 finished",
