@@ -22,7 +22,7 @@ TESTING = "docs/guides/testing.md"
 # What the prose promises beyond success.
 PROMISED = {
     "README.md": ["[task-40] fitted seed 40"],
-    "docs/guides/azure.md": ["4 9 16"],
+    "docs/guides/azure.md": ["4 9 16", "rose.txt: 3 rose"],
     "docs/guides/cluster.md": ["task 4 ran on node-"],
     "docs/guides/first-steps.md": ["cannot fit 3", "Retrying 1 task of job fit", "4 of 4 tasks succeeded"],
     "docs/guides/sweeps.md": ["\nbaseball: farthest at", "[throw-6] shot put", "large at 0.01", "ready", "4 on node-"],

@@ -44,6 +44,7 @@ def python(directory, *arguments):
 @pytest.mark.slow
 def test_the_example_the_manual_and_a_failing_test_run_under_xdist(tmp_path):
     shutil.copytree(CHECKOUT / "examples/azure-sdk", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(CHECKOUT / "examples/azure-blobs", tmp_path, dirs_exist_ok=True)
     blocks = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/guides/testing.md").read_text(), re.DOTALL)
     for number, block in enumerate(blocks):
         (tmp_path / f"test_manual_{number}.py").write_text(block)
@@ -51,7 +52,7 @@ def test_the_example_the_manual_and_a_failing_test_run_under_xdist(tmp_path):
 
     output = python(tmp_path, "-m", "pytest", "-n", "2").stdout
 
-    assert f" 2 failed, {len(blocks) + 2} passed in " in output, output
+    assert f" 2 failed, {len(blocks) + 3} passed in " in output, output
     (section,) = re.findall(r"-+ Batchyard -+\n(.*?)\n[_=]{3}", output, re.DOTALL)
     assert "Job fit is active: 0 waiting, 0 running, 0 succeeded, 1 failed" in section
     assert "| cat: data.csv: No such file or directory" in section
