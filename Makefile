@@ -75,7 +75,8 @@ test-web: .venv/has-test
 	$(BIN)/pytest -n 2 tests/web
 
 test-quick-clients: .venv/has-test $(QUICK_CLIENTS)
-	$(OFFLINE) $(BIN)/pytest tests/clients --ignore tests/clients/test_airflow.py --ignore tests/clients/workflows
+	$(OFFLINE) $(BIN)/pytest tests/clients --ignore tests/clients/test_airflow.py --ignore tests/clients/workflows \
+		--ignore tests/clients/test_azcopy.py
 
 test-clients: .venv/has-test $(QUICK_CLIENTS) .venv-airflow/has-airflow .venv-snakemake/has-snakemake
 	$(OFFLINE) $(BIN)/pytest -n 2 tests/clients
@@ -101,7 +102,7 @@ check: .venv/has-check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/has-runtime .venv-peers/has-peers
+bench: .venv/has-test .venv-peers/has-peers $(AZURITE)
 	$(BIN)/python -m bench
 
 bench-soak: .venv/has-runtime
