@@ -56,7 +56,7 @@ class Interception:
     def _find_server(self) -> "Server":
         from batchyard.intercept.proxy import Server
 
-        storage = self._welcome and self._welcome.settings.storage
+        storage = self._welcome.settings.storage if self._welcome else None
         if storage is None:
             raise ConnectionError("this node has no access to it")
         return Server(storage.endpoint, _trust(storage.certificate) if storage.certificate else None)
