@@ -1,7 +1,7 @@
 """Users' containers and blobs, for the Blob API, `batchyard storage` and mounts. Batchyard's own are out of its reach.
 
 A container exists while its folder does. Each has a lock, under which conditions are checked and names change. The
-data itself is written and synced before the lock is taken.
+data is written, and unless it is small also synced, before the lock is taken.
 """
 
 import os
@@ -34,6 +34,8 @@ ABANDONED_SECONDS = 7 * 24 * 60 * 60
 
 _BLOCKS, _DESCRIPTION, _MOUNTED = "blocks", "container.json", "mounted"
 _LOCKS = 64
+# Such a blob is synced under the lock, together with its properties.
+_SMALL_BYTES = 256 * 1024
 _NO_PROPERTIES = Properties()
 _NO_METADATA: Mapping[str, str] = MappingProxyType({})
 
@@ -180,6 +182,7 @@ class Blobs:
 
     def put_block(self, container: str, name: str, block_id: str, draft: Draft) -> None:
         self._seal(container, name, draft)
+        draft.sync()
         with self._using(container, name) as contents:
             self._staged(container, name).add(block_id, draft, contents.find(name))
 
@@ -270,7 +273,8 @@ class Blobs:
             inherit(draft.descriptor, contents.tree.root.stat(), 0o666)
         now = self._now() * 100
         os.utime(draft.descriptor, ns=(now, now))
-        draft.sync()
+        if os.fstat(draft.descriptor).st_size > _SMALL_BYTES:
+            draft.sync()
 
     def _now(self) -> Instant:
         with self._clock:

@@ -3,7 +3,8 @@
 import errno
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -12,6 +13,7 @@ from batchyard.model.errors import BatchError
 
 # One sync at the end of a huge file would hold up the database's own syncs for as long as it took.
 _MOST_UNSYNCED_BYTES = 32 * 1024 * 1024
+_SYNCERS = ThreadPoolExecutor(16, "sync")
 
 
 @contextmanager
@@ -30,6 +32,16 @@ def sync_directory(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def meanwhile(sync: Callable[[], None]) -> Iterator[None]:
+    """Syncs that overlap share one commit of the file system's journal, and one flush of the disk."""
+    future = _SYNCERS.submit(sync)
+    try:
+        yield
+    finally:
+        future.result()
 
 
 def make_directories(path: Path) -> None:
