@@ -256,6 +256,26 @@ def test_of_two_writers_of_blocks_the_last_wins(storage):
     assert read(storage, "x")[0] == b"b1b2"
 
 
+def test_a_block_that_a_commit_passed_over_does_not_come_back_as_the_latest(storage):
+    stage(storage, "x", "a", b"kept")
+    storage.blobs.commit_blocks("box", "x", [(LATEST, "a")])
+    stage(storage, "x", "a", b"abandoned")
+    storage.blobs.commit_blocks("box", "x", [(BlockSource.COMMITTED, "a")])
+    storage.blobs.commit_blocks("box", "x", [(LATEST, "a")])
+    assert read(storage, "x")[0] == b"kept"
+
+
+def test_a_mounted_container_that_is_deleted_and_made_again_keeps_the_folders_that_tasks_write_in(storage, tmp_path):
+    folder = storage.blobs.mount("box")
+    storage.blobs.delete_container("box")
+    storage.blobs.sweep(time.time())
+    storage = Storage(tmp_path / "storage")
+    storage.blobs.create_container("box")
+    write_tree(folder, {"results/first": b""})
+    storage.blobs.delete("box", "results/first")
+    assert (folder / "results").is_dir()
+
+
 def test_a_sweep_after_a_restart_clears_what_is_abandoned_and_nothing_else(storage, tmp_path):
     stage(storage, "x", "a", b"1")
     put(storage, "kept", b"1", TEXT)
@@ -268,7 +288,7 @@ def test_a_sweep_after_a_restart_clears_what_is_abandoned_and_nothing_else(stora
     storage.blobs.sweep(time.time() + ABANDONED_SECONDS + 60)
     assert read(storage, "kept") == (b"1", TEXT)
     assert files(tmp_path) == sorted(
-        ["container.json", "mounted", "kept", *os.listdir(tmp_path / "storage/details/box/properties")]
+        ["container.json", "box", "kept", *os.listdir(tmp_path / "storage/details/box/properties")]
     )
     assert len(files(tmp_path)) == 4
 

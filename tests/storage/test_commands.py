@@ -47,6 +47,18 @@ def test_a_folder_goes_there_and_back(command, box, tmp_path):
     assert box not in command("storage", "ls").split()
 
 
+def test_a_container_that_holds_only_what_is_no_blob_is_not_deleted_as_empty(command, server, box):
+    command("storage", "put", "in/a.txt", f"{box}/a")
+    command("storage", "rm", f"{box}/a")
+    link = server.data / "storage/containers" / box / "made/latest"
+    link.parent.mkdir()
+    link.symlink_to("elsewhere")
+    assert "--recursive" in command("storage", "rm", box, expect=2)
+    assert link.is_symlink()
+    command("storage", "rm", "-r", box)
+    assert box not in command("storage", "ls").split()
+
+
 def test_the_names_of_single_files(command, account, box, tmp_path):
     for target in (box, f"{box}/folder/", f"{box}/renamed"):
         command("storage", "put", "in/a.txt", target)

@@ -32,7 +32,7 @@ LONGEST_NAME = 1024
 # As on Azure, counted from the last block that arrived for the blob.
 ABANDONED_SECONDS = 7 * 24 * 60 * 60
 
-_BLOCKS, _DESCRIPTION, _MOUNTED = "blocks", "container.json", "mounted"
+_BLOCKS, _DESCRIPTION = "blocks", "container.json"
 _LOCKS = 64
 # Such a blob is synced under the lock, together with its properties.
 _SMALL_BYTES = 256 * 1024
@@ -63,6 +63,8 @@ class Blobs:
         self._trees = directory / TREES
         self._details = directory / DETAILS
         self._trash = directory / "deleted"
+        # A mark for each name that has been mounted. It outlasts the container, as the nodes' links do.
+        self._mounted = directory / "mounted"
         self._inbox = inbox
         self._cache = FolderCache()
         self._locks = [threading.RLock() for _ in range(_LOCKS)]
@@ -112,8 +114,10 @@ class Blobs:
         with self._using(container) as contents:
             return self._describe(contents.tree.root.name, metadata)
 
-    def delete_container(self, container: str) -> None:
+    def delete_container(self, container: str, *, recursive: bool = True) -> None:
         with self._using(container) as contents:
+            if not (recursive or contents.is_empty()):
+                raise BatchError("DirectoryNotEmpty", f"The container is {container!r}.")
             folder = contents.tree.root.name
             discarded = [self._discard(parent / folder) for parent in (self._trees, self._details)]
             del self._contents[folder]
@@ -124,7 +128,7 @@ class Blobs:
         self.ensure_container(container)
         with self._using(container) as contents:
             if not contents.tree.is_mounted:
-                self._inbox.store(self._details / contents.tree.root.name / _MOUNTED, b"")
+                self._inbox.store(self._mounted / contents.tree.root.name, b"")
                 contents.tree.is_mounted = True
             return contents.tree.root
 
@@ -255,9 +259,8 @@ class Blobs:
             if not (self._trees / folder).is_dir():
                 raise BatchError("ContainerNotFound", f"The name is {container!r}.")
             if folder not in self._contents:
-                details = self._details / folder
-                tree = Tree(self._trees / folder, self._cache, is_mounted=(details / _MOUNTED).exists())
-                self._contents[folder] = Contents(tree, details, self._inbox)
+                tree = Tree(self._trees / folder, self._cache, is_mounted=(self._mounted / folder).exists())
+                self._contents[folder] = Contents(tree, self._details / folder, self._inbox)
             try:
                 yield self._contents[folder]
             except PermissionError:

@@ -25,6 +25,8 @@ class StagedBlocks:
         self.folder = folder
         # The time of each file that `assemble` took.
         self._taken: dict[Path, int] = {}
+        # And of each that it passed over for the committed block of that id, which it would hide from a later list.
+        self._passed_over: dict[Path, int] = {}
 
     def add(self, block_id: str, draft: Draft, current: Version | None) -> None:
         if not 0 < len(block_id) <= _LONGEST_ID or not block_id.isascii():
@@ -47,6 +49,8 @@ class StagedBlocks:
             size = None if source is BlockSource.COMMITTED else self._take(draft, block_id)
             if size is None and source is not BlockSource.UNCOMMITTED and current and block_id in committed:
                 size = draft.append(current.file, *committed[block_id])
+                if source is BlockSource.COMMITTED and (status := plain_status(self._path(block_id))):
+                    self._passed_over[self._path(block_id)] = status.st_mtime_ns
             if size is None:
                 raise BatchError("InvalidBlockList", f"There is no block {shorten(block_id)!r}.")
             blocks.append(Block(block_id, size))
@@ -57,7 +61,7 @@ class StagedBlocks:
 
     def remove_taken(self) -> None:
         """A block that has been uploaded again meanwhile stays."""
-        for path, mtime_ns in self._taken.items():
+        for path, mtime_ns in (self._passed_over | self._taken).items():
             if (status := plain_status(path)) and status.st_mtime_ns == mtime_ns:
                 path.unlink()
         with suppress(OSError):

@@ -141,6 +141,9 @@ class Contents:
                 cursor.start = stem[:-1] + chr(ord(stem[-1]) + 1)
         return Listing(entries, None)
 
+    def is_empty(self) -> bool:
+        return not _children(self._aside) and self.tree.is_hollow()
+
     def record_keys(self) -> list[str]:
         return _children(self._records)
 

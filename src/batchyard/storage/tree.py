@@ -120,6 +120,16 @@ class Tree:
         with ExitStack() as opened:
             yield from self._walk(self._open_root(opened), "", cursor)
 
+    def is_hollow(self) -> bool:
+        """Whether it holds nothing but folders. What is no blob counts too, and so does a folder that is closed."""
+        faults: list[OSError] = []
+        with ExitStack() as opened, suppress(RecursionError, FileNotFoundError):
+            for _, inner, files, folder in os.fwalk(".", onerror=faults.append, dir_fd=self._open_root(opened)):
+                if files or any(stat.S_ISLNK(os.lstat(name, dir_fd=folder).st_mode) for name in inner):
+                    return False
+            return not faults
+        return False
+
     def _walk(self, folder: int, stem: str, cursor: Cursor) -> Iterator[tuple[str, os.stat_result]]:
         names, place = self._cache.names(folder), 0
         while cursor.start <= stem or cursor.start.startswith(stem):
@@ -154,7 +164,7 @@ class Tree:
             yield folders
 
     def _open_root(self, opened: ExitStack) -> int:
-        """The root may be a link to a larger disk, which only the server's owner can have made."""
+        """The root may be a link, which only the server's owner can have made."""
         root = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
         opened.callback(os.close, root)
         return root

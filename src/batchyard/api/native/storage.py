@@ -29,7 +29,8 @@ async def list_containers(request: ApiRequest) -> Response:
 
 
 async def delete_container(request: ApiRequest) -> Response:
-    await run_in_threadpool(request.storage.blobs.delete_container, request.segment("container"))
+    container, recursive = request.segment("container"), request.flag("recursive")
+    await run_in_threadpool(request.storage.blobs.delete_container, container, recursive=recursive)
     return Response(status_code=204)
 
 

@@ -7,7 +7,8 @@ from batchyard.cli.files import copying
 from batchyard.cli.output.display import write_array
 from batchyard.client import storage
 from batchyard.client.discovery import connect
-from batchyard.client.errors import ignoring
+from batchyard.client.errors import RefusedError, ignoring
+from batchyard.client.http import Client
 from batchyard.model.blobs import STORAGE_ROUTE, blob_route
 from batchyard.model.specs.runs import OUTPUTS_CONTAINER
 
@@ -53,12 +54,22 @@ def remove(data: Path | None, target: str, *, recursive: bool) -> None:
         if names and not is_file and not recursive:
             raise InputError(f"{address} holds {_files(len(names))}; add --recursive to delete all of it")
         if not address.path and address.container.lower() != OUTPUTS_CONTAINER:
-            client.request("DELETE", f"{STORAGE_ROUTE}/{address.container}")
+            _remove_container(client, address.container, recursive=recursive)
         else:
             for name in names:
                 with ignoring("BlobNotFound", "ContainerNotFound"):
                     client.request("DELETE", blob_route(address.container, name))
     print(f"Deleted {_files(len(names))}.")
+
+
+def _remove_container(client: Client, container: str, *, recursive: bool) -> None:
+    """A listing leaves out a task's links, and what has been written since."""
+    try:
+        client.request("DELETE", f"{STORAGE_ROUTE}/{container}", query={"recursive": str(recursive).lower()})
+    except RefusedError as error:
+        if error.code != "DirectoryNotEmpty":
+            raise
+        raise InputError(f"{container} is not empty; add --recursive to delete all of it") from None
 
 
 def _files(count: int) -> str:
