@@ -75,8 +75,7 @@ test-web: .venv/has-test
 	$(BIN)/pytest -n 2 tests/web
 
 test-quick-clients: .venv/has-test $(QUICK_CLIENTS)
-	$(OFFLINE) $(BIN)/pytest tests/clients --ignore tests/clients/test_airflow.py --ignore tests/clients/workflows \
-		--ignore tests/clients/test_azcopy.py
+	$(OFFLINE) $(BIN)/pytest tests/clients --ignore tests/clients/test_airflow.py --ignore tests/clients/workflows
 
 test-clients: .venv/has-test $(QUICK_CLIENTS) .venv-airflow/has-airflow .venv-snakemake/has-snakemake
 	$(OFFLINE) $(BIN)/pytest -n 2 tests/clients
