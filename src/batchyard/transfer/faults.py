@@ -48,10 +48,11 @@ class TransferError(Exception):
         )
 
 
-def status_error(status: int, explanation: str, retry_after: str = "") -> RemoteError:
+def status_error(status: int, explanation: str, retry_after: str = "", detail: str = "") -> RemoteError:
     cause = {401: Cause.DENIED, 403: Cause.DENIED, 404: Cause.NOT_FOUND, 410: Cause.NOT_FOUND}.get(status, Cause.OTHER)
     pause = float(retry_after) if retry_after.isdecimal() else 0
-    reason = f"the server answered {status} ({shorten(explanation).rstrip('.') or 'no reason given'})"
+    words = f"{explanation}: {detail}" if detail else shorten(explanation)
+    reason = f"the server answered {status} ({words.rstrip('.') or 'no reason given'})"
     return RemoteError(Cause.TRANSIENT if status in _TRANSIENT_STATUSES else cause, reason, pause, explanation)
 
 

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import cache
+from xml.etree import ElementTree
 
 import httpx
 
@@ -18,6 +19,8 @@ CONNECT_SECONDS = 15
 SILENCE_SECONDS = 120
 
 _MOST_REDIRECTS = 20
+_MOST_ERROR_BYTES = 16 * 1024
+_MOST_DETAIL_CHARACTERS = 200
 # A file is wanted as it is stored, which also keeps byte ranges meaningful.
 _HEADERS = {"Accept-Encoding": "identity", "User-Agent": f"batchyard/{__version__}"}
 
@@ -112,7 +115,17 @@ def _cause(error: httpx.RequestError, address: str) -> Cause:
 
 def _refusal(reply: httpx.Response) -> RemoteError:
     explanation = reply.headers.get("x-ms-error-code", reply.reason_phrase)
-    return status_error(reply.status_code, explanation, reply.headers.get("retry-after", ""))
+    detail = _authentication_detail(reply) if explanation == "AuthenticationFailed" else ""
+    return status_error(reply.status_code, explanation, reply.headers.get("retry-after", ""), detail)
+
+
+def _authentication_detail(reply: httpx.Response) -> str:
+    """Blob Storage has one code for an expired SAS and a wrong key, and tells them apart only in the body."""
+    try:
+        error = ElementTree.fromstring(next(reply.iter_bytes(_MOST_ERROR_BYTES), b""))
+    except (httpx.RequestError, ElementTree.ParseError, LookupError, ValueError):  # The last two are for its encoding.
+        return ""
+    return error.findtext("AuthenticationErrorDetail", "").partition("\n")[0][:_MOST_DETAIL_CHARACTERS]
 
 
 def _own_refusal(reply: httpx.Response) -> RemoteError:

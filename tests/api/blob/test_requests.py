@@ -5,6 +5,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from batchyard.transfer.faults import Cause, RemoteError
+from batchyard.transfer.web import Web
 from tests.api.blob.raw import BLOCK_BLOB, outcome
 from tests.support.waiting import wait_for
 
@@ -22,7 +24,18 @@ def test_with_the_account_in_the_host_a_container_may_have_a_routes_name(service
 def test_another_account_is_refused_by_name(http, box):
     reply = http.signed("GET", f"/{box}/a", headers={"host": "other.blob.core.windows.net"})
     assert outcome(reply) == (404, "ResourceNotFound")
-    assert b"no account named 'other'" in reply.content
+    assert b"no account named 'other'. `batchyard env --storage` prints" in reply.content
+
+
+@pytest.mark.parametrize(
+    ("blob", "expiry", "why"),
+    [("a", "2020-01-01T00:00:00Z", "expired at 2020-01-01"), ("b", "2999-01-01T00:00:00Z", "does not match")],
+)
+def test_a_tasks_transfer_says_why_its_sas_was_refused(http, box, blob, expiry, why):
+    url = http.url(f"/{box}/a", http.sas(f"{box}/{blob}", "r", se=expiry))
+    with pytest.raises(RemoteError, match=why) as refusal, Web(None).request("GET", url, {}):
+        pass
+    assert (refusal.value.cause, refusal.value.code) == (Cause.DENIED, "AuthenticationFailed")
 
 
 def test_a_stored_page_is_sandboxed(http, box):

@@ -32,6 +32,10 @@ def is_blob_request(scope: Scope) -> bool:
     return _SIGNATURE.search(scope.get("query_string", b"")) is not None
 
 
+def no_such_account(named: str) -> str:
+    return f"This server has no account named {shorten(named)!r}. `batchyard env --storage` prints its name and URL."
+
+
 def parse_address(account: str, host: str, path: str) -> Address:
     """`path` is as it was sent."""
     try:
@@ -44,7 +48,7 @@ def parse_address(account: str, host: str, path: str) -> Address:
         named, _, rest = rest.partition("/")
         root = f"/{account}"
     if named != account:
-        raise BlobError("ResourceNotFound", f"This server has no account named {shorten(named)!r}.")
+        raise BlobError("ResourceNotFound", no_such_account(named))
     container, _, blob = rest.partition("/")
     if blob and not container:
         raise BlobError("InvalidUri", "The container's name is empty.")

@@ -8,8 +8,8 @@ from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping
 from itertools import product
 
+from batchyard.api.blob.addresses import no_such_account
 from batchyard.api.blob.errors import BlobError
-from batchyard.model.errors import shorten
 from batchyard.model.sharedkey import SIGNED_HEADERS
 from batchyard.model.times import MINUTE, Instant, format_http_date, parse_instant
 
@@ -31,7 +31,7 @@ def check(
 ) -> None:
     named, _, claimed = headers["authorization"].partition(" ")[2].strip().partition(":")
     if named != account:
-        raise BlobError("AuthenticationFailed", f"This server has no account named {shorten(named)!r}.")
+        raise BlobError("AuthenticationFailed", no_such_account(named))
     _check_date(headers, now)
     for standard, own, options in product(_standard_lines(headers), _own_lines(headers), _query_lines(query)):
         if is_signed(key, "\n".join((method, *standard, *own, f"/{account}{path}", *options)), claimed):

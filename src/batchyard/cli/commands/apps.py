@@ -8,9 +8,7 @@ from typer import Argument, Option
 
 from batchyard.cli.options import AsJson, Data
 
-app = typer.Typer(
-    no_args_is_help=True, rich_markup_mode=None, help="Manage application packages. Needs a running server."
-)
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Manage application packages.")
 
 Id = Annotated[str, Argument(metavar="ID")]
 
