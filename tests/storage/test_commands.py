@@ -3,6 +3,7 @@ import os
 import sys
 
 import pytest
+from azure.storage.blob import BlobServiceClient
 
 from batchyard.cli.main import main
 from batchyard.model.blobs import APPLICATIONS_ROUTE, PACKAGES_ROUTE
@@ -57,6 +58,17 @@ def test_a_container_that_holds_only_what_is_no_blob_is_not_deleted_as_empty(com
     assert link.is_symlink()
     command("storage", "rm", "-r", box)
     assert box not in command("storage", "ls").split()
+
+
+def test_blobs_that_no_file_can_be_named_after_hold_up_no_others(command, server, tmp_path):
+    container = BlobServiceClient.from_connection_string(server.storage_connection_string).create_container("unfit")
+    for name in ("/etc/x", "a", "a/b", "z"):
+        container.upload_blob(name, name.encode())
+    assert "2 of 4 files were not fetched" in command("storage", "get", "unfit", "out", expect=1)
+    assert read_tree(tmp_path / "out") == {"a": b"a", "z": b"z"}
+    assert command("storage", "get", "unfit//etc/x", "-") == "/etc/x"
+    command("storage", "rm", "unfit//etc/x")
+    assert list(container.list_blob_names()) == ["a", "a/b", "z"]
 
 
 def test_the_names_of_single_files(command, account, box, tmp_path):

@@ -8,7 +8,7 @@ from typing import IO, Any, Self
 
 from batchyard.client.errors import ClientError, RefusedError
 from batchyard.client.http import Client
-from batchyard.model.blobs import STORAGE_ROUTE, blob_route, check_blob_name
+from batchyard.model.blobs import STORAGE_ROUTE, blob_route
 from batchyard.model.specs.files import OWN_SCHEME, check_container_name
 
 _CHUNK = 1024 * 1024
@@ -24,8 +24,8 @@ class Address:
     @classmethod
     def parse(cls, text: str) -> Self:
         container, _, path = text.removeprefix(f"{OWN_SCHEME}://").partition("/")
-        if path:
-            check_blob_name(path.removesuffix("/"))
+        # The Blob API takes names that no file can have, so only text that cannot be sent is refused here.
+        path.encode()
         return cls(check_container_name(container), path)
 
     def __str__(self) -> str:

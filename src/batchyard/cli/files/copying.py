@@ -18,6 +18,10 @@ from batchyard.model.blobs import check_blob_name
 STANDARD_OUTPUT = Path("-")
 
 
+class UnfitNameError(CommandError):
+    """A stored name that no file can have."""
+
+
 @contextmanager
 def using_files() -> Iterator[None]:
     try:
@@ -74,8 +78,19 @@ def download(client: Client, source: Address, target: Path) -> int:
     files = [Address(source.container, blob["name"]) for blob in blobs_in(client, source) if not blob.get("isFolder")]
     if target == STANDARD_OUTPUT:
         raise InputError(f"{source} is a folder, and only a file can go to standard output")
+    unfit = []
     for file in files:
-        storage.receive(client, file, inside(target, file.path.removeprefix(source.folder)))
+        name = file.path.removeprefix(source.folder)
+        try:
+            storage.receive(client, file, inside(target, name))
+        # A file cannot also be a folder, as a blob `a` beside `a/b` is.
+        except (UnfitNameError, FileExistsError, NotADirectoryError, IsADirectoryError) as fault:
+            unfit.append(f"{name!r} is both a file and a folder" if isinstance(fault, OSError) else str(fault))
+    if unfit:
+        raise CommandError(
+            f"{len(unfit)} of {len(files)} files were not fetched: {unfit[0]}. "
+            "Fetch such a file alone, and give it a name of your own"
+        )
     return len(files)
 
 
@@ -117,7 +132,7 @@ def inside(folder: Path, name: str) -> Path:
     try:
         path = folder / check_blob_name(name)
     except ValueError as fault:
-        raise CommandError(f"the server sent the name {name!r}, but {fault}") from None
+        raise UnfitNameError(f"the server sent the name {name!r}, but {fault}") from None
     if not Path(os.path.realpath(path.parent)).is_relative_to(os.path.realpath(folder)):
         raise CommandError(f"a link would lead {path} out of {folder}")
     path.parent.mkdir(parents=True, exist_ok=True)
