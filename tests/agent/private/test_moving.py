@@ -65,7 +65,7 @@ class Task:
             launch, workspace = self._launch(rank), self._workspace(machine)
             os.close(workspace.provide(launch.private))
             asyncio.run(
-                Refresh(workspace, Nodes(self._root / "nodes", self._trash), self.transfers, launch, None).run()
+                Refresh(workspace, Nodes(self._root / "nodes", self._trash), self.transfers, launch, None).run({})
             )
 
     def save(self, machine, private=None, number=None):

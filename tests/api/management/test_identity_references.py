@@ -4,10 +4,12 @@ IDENTITY = {"identityReference": {"resourceId": "/subscriptions/s/userAssignedId
 OWN = "https://batchyard.blob.core.windows.net"
 
 
-def test_an_identity_fetches_from_and_uploads_to_the_accounts_own_storage(api, finished, unique_id):
+def test_an_identity_fetches_from_and_uploads_to_the_accounts_own_storage(api, unique_id):
     container = unique_id("files").lower()
     api.request("PUT", f"/batchyard/v1/storage/{container}/in/a%20b", b"text\n")
-    job = api.create("/jobs", id=unique_id(), poolInfo={"poolId": finished.name})
+    name = unique_id()
+    pool = api.create("/pools", id=name, targetDedicatedNodes=1)
+    job = api.create("/jobs", id=name, poolInfo={"poolId": name})
     inputs = [
         {"httpUrl": f"{OWN}/{container}/in/a%20b", "filePath": "named"},
         {"httpUrl": f"{api.server.endpoint}/batchyard/{container}/in/a%20b", "filePath": "addressed"},
@@ -25,6 +27,7 @@ def test_an_identity_fetches_from_and_uploads_to_the_accounts_own_storage(api, f
     assert (done["executionInfo"]["result"], done["resourceFiles"]) == ("success", inputs)
     assert api.get(f"/batchyard/v1/storage/{container}/out").content == b"text\n" * 3
     api.request("DELETE", job)
+    api.request("DELETE", pool)
 
 
 @pytest.mark.parametrize(
