@@ -160,6 +160,10 @@ class _Trial:
                 self._client.request("DELETE", f"/jobs/{job}")
         for name in self._evidence.stored:
             self._client.request("DELETE", f"{STORAGE}/{name}")
+        # Not recursively, so that one which still holds something is refused.
+        for container in (plans.INPUTS, plans.RESULTS):
+            with ignoring("ContainerNotFound"):
+                self._client.request("DELETE", f"{STORAGE}/{container}")
         self._look_for(leaks.of_jobs)
         for pool in (FLOOD, MIXED):
             self._client.request("DELETE", f"/pools/{pool}")

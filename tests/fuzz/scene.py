@@ -98,6 +98,8 @@ class Scene:
         makers |= {"{container}": self._stored, "{application}": self._stored}
         names = standing | next((make() for segment, make in makers.items() if segment in route), {})
         resource, _, action = route.rpartition("/")
+        if action == "{container}":
+            self._caller.ok("DELETE", f"{OWN}/storage/{names['container']}/{names['name']}")
         if action in _BEFORE:
             self._caller.ok("POST", f"{resource.format_map(names)}/{_BEFORE[action][0]}", _BEFORE[action][1])
         return names

@@ -38,7 +38,7 @@ class Transfers(TransferRunner):
     def __init__(self, storage):
         self.web, self.files, self.cuts_restore = Web(storage), 0, False
 
-    async def attempt(self, transfer):
+    async def attempt(self, transfer, variables=None):
         sent = msgspec.convert(json.loads(json.dumps(msgspec.to_builtins(transfer))), Transfer, str_keys=True)
         result = msgspec.json.decode(msgspec.json.encode(dispatch.run(sent, self.web)), type=TransferResult)
         self.files += result.files
