@@ -1,4 +1,3 @@
-from tests.clients.conftest import _no_route_out  # noqa: F401
 from tests.clients.interception import Box, scene_at_azure
 from tests.files.builders import output, resource
 from tests.sdk15.builders import QUICKLY, Job, task
