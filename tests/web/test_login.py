@@ -13,7 +13,9 @@ import pytest
 import trustme
 from playwright.sync_api import expect
 
+from batchyard.model.records import first_user
 from batchyard.model.times import SECOND
+from batchyard.service.users import Users
 from batchyard.web.logins import SESSION_SECONDS, TICKET_SECONDS, Sessions, Tickets
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
@@ -86,7 +88,7 @@ def test_without_a_login_there_is_only_the_login_page(server):
 
 
 def test_tickets_and_sessions_expire():
-    tickets, sessions = Tickets(), Sessions("account", b"secret")
+    tickets, sessions = Tickets(), Sessions("account", Users({0: first_user()}))
     assert tickets.redeem(tickets.issue(0), TICKET_SECONDS * SECOND - 1)
     assert not tickets.redeem(tickets.issue(0), TICKET_SECONDS * SECOND)
 

@@ -19,13 +19,13 @@ from batchyard.storage import Storage
 _ODATA_OPTIONS = ("$filter", "$select", "$expand", "$skiptoken")
 
 
-def create_app(service: Service, account: str, key: str, *, storage: Storage, token_secret: bytes) -> ASGIApp:
+def create_app(service: Service, account: str, *, storage: Storage) -> ASGIApp:
     table = [
         *(Route(path, _Resource(path, handlers, versioned=True)) for path, handlers in routes.BATCH.items()),
         *(Route(path, _Resource(path, handlers, versioned=False)) for path, handlers in routes.OWN.items()),
     ]
     router = Router(table, redirect_slashes=False, default=_no_such_address)
-    own = Account(account, key, token_secret)
+    own = Account(account, service.users)
     managing = Gateway(management.router, service, storage, own, management.error_reply)
     return management.Planes(managing, Gateway(router, service, storage, own))
 

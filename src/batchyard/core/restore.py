@@ -1,5 +1,7 @@
 """Rebuilds the core's memory from the store."""
 
+from msgspec.structs import replace
+
 from batchyard.core.jobs import job_lifecycle, schedules
 from batchyard.core.orders import orders
 from batchyard.core.pools import node_lifecycle
@@ -7,7 +9,7 @@ from batchyard.core.state import State
 from batchyard.core.state.entities import JobNode, Machine, Pool
 from batchyard.core.state.unit_of_work import UnitOfWork
 from batchyard.core.tasks import admission, preparation, task_lifecycle
-from batchyard.model.records import OrderKind, OrderRecord, StopReason
+from batchyard.model.records import ADMIN, OrderKind, OrderRecord, StopReason
 from batchyard.model.settings import Settings
 from batchyard.model.specs.certificates import certificate_name
 from batchyard.model.store import Store
@@ -17,6 +19,8 @@ from batchyard.model.times import UNLIMITED
 def restore(store: Store, environment: dict[str, str], settings: Settings) -> State:
     snapshot = store.snapshot()
     state = State(UnitOfWork(store, snapshot.counters), environment, settings, now=snapshot.counters.clock)
+    users = {**state.users, **{user.id: user for user in snapshot.users}}
+    state.users = users | {ADMIN: replace(users[ADMIN], key=settings.key)}
     state.machines = {record.name: Machine(record) for record in snapshot.machines}
     pools = {record.key: Pool(record) for record in snapshot.pools}
     for pool in pools.values():

@@ -24,7 +24,8 @@ class AgentSettings(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=Tru
 
 class Settings(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     agents: AgentSettings = AgentSettings()
-    token_secret: bytes = b""
+    # The account's first key.
+    key: str = ""
     # Whether machines come and go. Otherwise all nodes are on the one machine.
     is_cluster: bool = False
     # Whether they are taken while work waits, and given back when idle. Otherwise they join by themselves.

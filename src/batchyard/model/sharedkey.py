@@ -26,6 +26,14 @@ def signature(
 
     The key and the result are in base64.
     """
+    return sign(key, string_to_sign(account, method, path, query, headers))
+
+
+def sign(key: str, text: bytes) -> str:
+    return b64encode(hmac.digest(b64decode(key), text, "sha256")).decode()
+
+
+def string_to_sign(account: str, method: str, path: str, query: Mapping[str, str], headers: Mapping[str, str]) -> bytes:
     lines = [
         method,
         *(headers.get(name, "") for name in SIGNED_HEADERS),
@@ -33,4 +41,4 @@ def signature(
         f"/{account}{path}",
         *(f"{name}:{query[name]}" for name in sorted(query)),
     ]
-    return b64encode(hmac.digest(b64decode(key), "\n".join(lines).encode(), "sha256")).decode()
+    return "\n".join(lines).encode()

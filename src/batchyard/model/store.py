@@ -19,6 +19,7 @@ from batchyard.model.records import (
     TaskRecord,
     TryRecord,
     UsageInterval,
+    UserRecord,
 )
 from batchyard.model.replies.events import Change
 from batchyard.model.specs.runs import JobSecrets
@@ -49,6 +50,7 @@ class Changes:
     # By lower-cased name.
     applications: dict[str, ApplicationRecord | None] = field(default_factory=dict)
     certificates: dict[str, CertificateRecord | None] = field(default_factory=dict)
+    users: dict[int, UserRecord] = field(default_factory=dict)
     usage_intervals: list[UsageInterval] = field(default_factory=list)
     satisfied: set[tuple[int, Parent]] = field(default_factory=set)
     events: list[Change] = field(default_factory=list)
@@ -62,6 +64,7 @@ class Snapshot:
     """What the core keeps in memory. Each kind comes in the order of its keys."""
 
     counters: Counters
+    users: Iterable[UserRecord]
     machines: Iterable[MachineRecord]
     pools: Iterable[PoolRecord]
     nodes: Iterable[NodeRecord]

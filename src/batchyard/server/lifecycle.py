@@ -119,14 +119,14 @@ async def _run(
             prepare_migration(options, say)
         service = _open_service(options, hooks, engine, credentials, settings, held)
         storage = _open_storage(data)
-        app = create_app(service, credentials.account, key, storage=storage, token_secret=settings.token_secret)
-        app = Dashboard(app, service, storage, Account(credentials.account, key, settings.token_secret))
-        app = BlobApi(app, service, storage, Account(credentials.account, key, settings.token_secret))
-        app = hooks.around_app(Tunnels(app, service, authority, settings.token_secret), service)
+        app = create_app(service, credentials.account, storage=storage)
+        app = Dashboard(app, service, storage, Account(credentials.account, service.users))
+        app = BlobApi(app, service, storage, Account(credentials.account, service.users))
+        app = hooks.around_app(Tunnels(app, service, authority, tokens.secret_of(key)), service)
         if options.idle_seconds is not None:
             app = IdleWatch(app, service, data)
             _run_in_background(app.stop_when_idle(options.idle_seconds, stop.requested), held)
-        http = HttpServer(Monitor(app, service, settings.token_secret), options)
+        http = HttpServer(Monitor(app, service, tokens.secret_of(key)), options)
         record_provenance(options, port)
 
         async with cluster:
@@ -212,7 +212,7 @@ def _settings(options: ServerOptions, credentials: Credentials, certificate: str
     )
     return Settings(
         agents=agents,
-        token_secret=secret,
+        key=credentials.key,
         is_cluster=options.ray is not None,
         is_elastic=bool(options.ray and options.ray.address),
         paused=options.is_background and options.data.stop_mark.exists(),

@@ -40,6 +40,7 @@ from batchyard.service.logs import LogService
 from batchyard.service.operations import QueuedOperation
 from batchyard.service.provisioning import Provisioner
 from batchyard.service.purging import Purger
+from batchyard.service.users import Users
 from batchyard.store.database import Database
 from batchyard.store.errors import DamageError, StoreError
 from batchyard.store.logs import LogStore
@@ -82,6 +83,7 @@ class Service:
         self._environment = environment
         self._settings = settings or Settings()
         self._core: Core | None = self._make_core()
+        self.users = Users(self._core.state.users)
         self._clock = Clock(not_before=database.counters().clock, wall=wall)
         self._backoff = Backoff()
         self._queue: deque[QueuedOperation] = deque()
@@ -287,6 +289,7 @@ class Service:
             self._discard_core()
             self._blame(culprit, group)
         else:
+            self.users.update(core.state.users)
             self._send(commands)
             self._pass_on_fleet(core)
             for operation in group:

@@ -20,6 +20,7 @@ from batchyard.model.records import (
     PoolRecord,
     ScheduleRecord,
     TaskRecord,
+    UserRecord,
 )
 from batchyard.model.replies.events import Change
 from batchyard.model.specs.runs import JobSecrets
@@ -122,6 +123,7 @@ class Database:
     def snapshot(self) -> Snapshot:
         return Snapshot(
             counters=self.counters(),
+            users=self._load(UserRecord, "SELECT record FROM users ORDER BY id"),
             machines=self._load(MachineRecord, "SELECT record FROM machines ORDER BY name"),
             pools=self._load(PoolRecord, "SELECT record FROM pools ORDER BY key"),
             nodes=self._load(NodeRecord, "SELECT record FROM nodes ORDER BY id"),

@@ -73,6 +73,7 @@ MIGRATIONS = (
         task INTEGER NOT NULL, number INTEGER NOT NULL, record TEXT NOT NULL, PRIMARY KEY (task, number)
     ) WITHOUT ROWID;
     CREATE TABLE job_secrets (job INTEGER PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE users (id INTEGER PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE discards (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
 
     -- The machines that may have the only copy of a task's private directory.

@@ -35,6 +35,8 @@ def statements(changes: Changes) -> Iterator[Statement]:
     yield from _account_rows(changes)
     if changes.schedules or changes.applications or changes.certificates or changes.usage_intervals:
         yield from _rare_rows(changes)
+    if changes.users:
+        yield "REPLACE INTO users VALUES (?, ?)", [(user.id, _json(user)) for user in changes.users.values()]
     if changes.discards:
         yield "DELETE FROM discards WHERE key = ?", _deleted(changes.discards)
         yield "INSERT INTO discards VALUES (?, ?)", [(each.key, _json(each)) for each in _kept(changes.discards)]

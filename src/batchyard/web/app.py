@@ -11,6 +11,8 @@ from batchyard.api.http.authentication import Account
 from batchyard.api.http.gateway import Gateway
 from batchyard.api.http.replies import json_reply
 from batchyard.api.http.request import ApiRequest
+from batchyard.model.errors import BatchError
+from batchyard.model.records import ADMIN
 from batchyard.service.clock import wall_time
 from batchyard.service.loop import Service
 from batchyard.storage import Storage
@@ -30,7 +32,7 @@ class Dashboard:
     def __init__(self, api: ASGIApp, service: Service, storage: Storage, account: Account) -> None:
         self._api = api
         self._hosts, self._tickets = guard.OwnHosts(), Tickets()
-        self._sessions = Sessions(account.name, account.token_secret)
+        self._sessions = Sessions(account.name, account.users)
         self._ticket_api = Gateway(own_router({_TICKETS: {"POST": self._issue_ticket}}), service, storage, account)
         self._data = Gateway(own_router(routes.ROUTES), service, storage, self._sessions)
         files = {_HOME + file.relative_to(_STATIC).as_posix(): file for file in _STATIC.rglob("*.*")}
@@ -70,6 +72,8 @@ class Dashboard:
 
     async def _issue_ticket(self, request: ApiRequest) -> Response:
         """The ticket goes in the link's fragment, which reaches no log and no Referer."""
+        if request.caller.user.id != ADMIN:
+            raise BatchError("Forbidden", "Only the administrator can log in.")
         self._hosts.learn(request.headers["host"])
         return json_reply({"path": f"{_LOGIN}#ticket={self._tickets.issue(wall_time())}", "seconds": TICKET_SECONDS})
 

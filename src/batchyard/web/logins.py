@@ -13,8 +13,11 @@ from urllib.parse import parse_qsl
 
 from starlette.requests import cookie_parser
 
+from batchyard.model.callers import Caller
 from batchyard.model.errors import BatchError
+from batchyard.model.records import ADMIN
 from batchyard.model.times import SECOND, Instant
+from batchyard.service.users import Users
 
 TICKET_SECONDS = 120
 SESSION_SECONDS = 7 * 24 * 3600
@@ -43,9 +46,10 @@ class Tickets:
 class Sessions:
     """They follow from the key, so they outlast a restart and none is stored. Each is good for one Host."""
 
-    def __init__(self, account: str, secret: bytes) -> None:
+    def __init__(self, account: str, users: Users) -> None:
         self.name = account
-        self._secret = hashlib.sha256(b"batchyard sessions\0" + secret).digest()
+        self._users = users
+        self._secret = hashlib.sha256(b"batchyard sessions\0" + users[ADMIN].token_secret).digest()
 
     def cookie_name(self, host: str) -> str:
         """Servers on other ports share the browser's jar, and must not replace each other's cookies."""
@@ -63,16 +67,13 @@ class Sessions:
         claim, _, seal = cookie.rpartition(".")
         return cookie if _same(seal, self._seal("cookie", host, claim)) and int(claim.split(".")[0]) > now else None
 
-    def token_scope(self, headers: Mapping[str, str]) -> None:
-        """No token opens the dashboard."""
-
     def authenticate(
         self, method: str, path: str, query: str, headers: Mapping[str, str], now: Instant
-    ) -> dict[str, str]:
+    ) -> tuple[Caller, dict[str, str]]:
         cookie = self.cookie_of(headers, now)
         if cookie is None or not _same(headers.get(PROOF_HEADER, ""), self._seal("proof", cookie)):
             raise BatchError("AuthenticationFailed", "Log in with `batchyard ui`.")
-        return dict(parse_qsl(query))
+        return Caller(self._users[ADMIN]), dict(parse_qsl(query))
 
     def _seal(self, *parts: str) -> str:
         return hmac.new(self._secret, "\0".join(parts).encode(), hashlib.sha256).hexdigest()

@@ -11,8 +11,8 @@ from batchyard.api.blob.addresses import Address
 from batchyard.api.blob.errors import BlobError
 from batchyard.api.http.authentication import Account
 from batchyard.api.http.identity import check_storage_token
-from batchyard.model import tokens
 from batchyard.model.errors import BatchError
+from batchyard.model.records import ADMIN
 from batchyard.service.clock import wall_time
 from batchyard.service.loop import Service
 
@@ -64,7 +64,7 @@ class Authenticator:
     _key: bytes = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        self._key = b64decode(tokens.storage_key_of(self.account.key))
+        self._key = b64decode(self.account.users[ADMIN].storage_key)
 
     def grant(self, scope: Scope, address: Address, query: Mapping[str, str], headers: Mapping[str, str]) -> Grant:
         if authorization := headers.get("authorization"):
@@ -87,7 +87,7 @@ class Authenticator:
         if scheme.lower() != "bearer":
             raise BlobError("AuthenticationFailed", "Batchyard serves the SharedKey and Bearer schemes, and no other.")
         try:
-            check_storage_token(token.strip(), self.account.token_secret, self.service)
+            check_storage_token(token.strip(), self.account.users[ADMIN].token_secret, self.service)
         except BatchError as error:
             raise BlobError("InvalidAuthenticationInfo", error.reason) from None
         return Grant()

@@ -6,62 +6,66 @@ Clients disagree on details of what is signed, so each of their readings is trie
 import hmac
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import product
 from typing import Protocol
 from urllib.parse import parse_qsl, quote, unquote_to_bytes
 
 from batchyard.api.http.identity import FOREIGN_TOKEN
-from batchyard.model import tokens
+from batchyard.model.callers import Caller
 from batchyard.model.errors import BatchError, shorten
-from batchyard.model.sharedkey import signature
+from batchyard.model.records import UserRecord
+from batchyard.model.sharedkey import sign, string_to_sign
 from batchyard.model.times import MINUTE, Instant, format_http_date, parse_instant
+from batchyard.service.users import Users
 
 _WINDOW_MINUTES = 15
 _CREDENTIALS = re.compile(r"([^:\s]+):([A-Za-z0-9+/]+=*)")
 
 
 class Authenticator(Protocol):
-    """Decides who is let in. Both methods raise BatchError for a credential that is wrong."""
+    """Decides who is let in, and raises BatchError for a credential that is wrong."""
 
     @property
     def name(self) -> str: ...
 
-    def token_scope(self, headers: Mapping[str, str]) -> str | None: ...
-
     def authenticate(
         self, method: str, path: str, query: str, headers: Mapping[str, str], now: Instant
-    ) -> dict[str, str]: ...
+    ) -> tuple[Caller, dict[str, str]]: ...
 
 
 @dataclass(frozen=True)
 class Account:
     name: str
-    key: str = field(repr=False)
-    token_secret: bytes = field(repr=False)
+    users: Users
 
-    def token_scope(self, headers: Mapping[str, str]) -> str | None:
+    def authenticate(
+        self, method: str, path: str, query: str, headers: Mapping[str, str], now: Instant
+    ) -> tuple[Caller, dict[str, str]]:
+        """Return the query as it was signed, so that nothing is acted on that the signature leaves out."""
+        if (bearer := self._bearer(headers)) is not None:
+            return bearer, dict(parse_qsl(query))
+        claimed = self._claimed_signature(headers)
+        _check_date(headers, now)
+        for reading in product(_paths(path), _queries(query), _header_sets(headers)):
+            if user := self._signer(string_to_sign(self.name, method, *reading), claimed):
+                return Caller(user), reading[1]
+        raise BatchError("AuthenticationFailed", "The signature does not match. Is the key that of this server?")
+
+    def _signer(self, text: bytes, claimed: str) -> UserRecord | None:
+        return self.users.find(lambda user: hmac.compare_digest(claimed, sign(user.key, text)))
+
+    def _bearer(self, headers: Mapping[str, str]) -> Caller | None:
         """None if the request bears no token."""
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if not scheme and "x-identity-header" in headers:
             token = headers["x-identity-header"]
         elif scheme.lower() != "bearer":
             return None
-        scope = tokens.scope_of(self.token_secret, token.strip())
-        if scope is None:
+        caller = self.users.bearer_of(token.strip())
+        if caller is None:
             raise BatchError("AuthenticationFailed", FOREIGN_TOKEN)
-        return scope
-
-    def authenticate(
-        self, method: str, path: str, query: str, headers: Mapping[str, str], now: Instant
-    ) -> dict[str, str]:
-        """Return the query as it was signed, so that nothing is acted on that the signature leaves out."""
-        claimed = self._claimed_signature(headers)
-        _check_date(headers, now)
-        for reading in product(_paths(path), _queries(query), _header_sets(headers)):
-            if hmac.compare_digest(claimed, signature(self.key, self.name, method, *reading)):
-                return reading[1]
-        raise BatchError("AuthenticationFailed", "The signature does not match. Is the key that of this server?")
+        return caller
 
     def _claimed_signature(self, headers: Mapping[str, str]) -> str:
         scheme, _, credentials = headers.get("authorization", "").partition(" ")

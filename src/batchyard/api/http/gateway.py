@@ -5,7 +5,7 @@ import re
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from urllib.parse import parse_qsl, quote
+from urllib.parse import quote
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -56,11 +56,7 @@ class Gateway:
 
     def _admit(self, scope: Scope, receive: Receive, headers: Mapping[str, str], request_id: str) -> Scope:
         path, query = scope["raw_path"].decode("latin-1"), scope["query_string"].decode("latin-1")
-        token_scope = self.account.token_scope(headers)
-        if token_scope is None:
-            options = self.account.authenticate(scope["method"], path, query, headers, wall_time())
-        else:
-            options = dict(parse_qsl(query))
+        caller, options = self.account.authenticate(scope["method"], path, query, headers, wall_time())
         base = _base(scope, headers)
         if not base:
             reason = "Host: expected a name or address and a port"
@@ -71,7 +67,7 @@ class Gateway:
             service=self.service,
             storage=self.storage,
             account=self.account.name,
-            token_scope=token_scope,
+            caller=caller,
             request_id=request_id,
             base=base,
             headers=headers,

@@ -13,6 +13,7 @@ from starlette.responses import Response
 
 from batchyard.api.http import identity_references, interception, own_files, passwords
 from batchyard.core.state import State
+from batchyard.model.callers import Caller
 from batchyard.model.conditions import Conditions
 from batchyard.model.errors import BatchError, shorten
 from batchyard.model.specs.wire import Spec, SpecT, decode, encode
@@ -36,14 +37,17 @@ class ApiRequest:
     service: Service
     storage: Storage
     account: str
-    # None if it was signed with the account's key.
-    token_scope: str | None
+    caller: Caller
     request_id: str
     # The scheme, host and port by which the client reached the server.
     base: str
     # The names in both are in lower case. An option with an empty value is left out.
     headers: Mapping[str, str]
     options: Mapping[str, str]
+
+    @property
+    def token_scope(self) -> str | None:
+        return self.caller.scope
 
     @property
     def method(self) -> str:

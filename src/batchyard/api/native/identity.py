@@ -21,9 +21,8 @@ async def get_token(request: ApiRequest) -> Response:
     if not holder.may_ask_for(audience):
         raise BatchError("Forbidden", f"A token for {audience} would allow more than this task may do.")
     grant = Grant(audience, holder, wall_time() + identity.LIFETIME)
-    secret = await request.apply(lambda state: state.settings.token_secret)
     body = {
-        "access_token": tokens.mint(secret, grant.scope),
+        "access_token": tokens.mint(request.caller.user.token_secret, grant.scope),
         "expires_on": str(grant.expires // SECOND),
         "resource": request.options["resource"],
         "token_type": "Bearer",

@@ -208,7 +208,7 @@ def _launch(
         packages += applications.resolve(state, spec.application_package_references)
         if spec.authentication_token_settings is not None:
             environment["AZ_BATCH_AUTHENTICATION_TOKEN"] = tokens.mint(
-                state.settings.token_secret, tokens.job_scope(job.key)
+                state.users[job.record.owner].token_secret, tokens.job_scope(job.key)
             )
         # Its slot can go straight to the next task only if the core has nothing to do at its end.
         is_plain = order.kind is OrderKind.TASK and order.resources == ONE_SLOT and not spec.output_files
@@ -254,7 +254,7 @@ def _intercept_credential(state: State, spec: CommandSpec, node: Node, job: Job 
     if not (spec.intercepted or (job.spec if job else node.pool.spec).intercepted):
         return ""
     scope = identity.holder_scope(job.key) if job else identity.holder_scope(pool_key=node.pool.record.key)
-    return tokens.mint(state.settings.token_secret, scope)
+    return tokens.mint(state.users[(job or node.pool).record.owner].token_secret, scope)
 
 
 def _log_name(order: OrderRecord, job: Job, try_number: int) -> LogName:

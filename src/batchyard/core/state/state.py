@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import NoReturn, TypeAlias
@@ -29,10 +29,13 @@ from batchyard.core.state.unit_of_work import UnitOfWork
 from batchyard.model.errors import BatchError
 from batchyard.model.protocol.fleet import Shape
 from batchyard.model.records import (
+    ADMIN,
     ApplicationRecord,
     CertificateRecord,
     OrderRecord,
     TaskRecord,
+    UserRecord,
+    first_user,
 )
 from batchyard.model.settings import Settings
 from batchyard.model.specs.runs import DEFAULT_POOL, JobSecrets
@@ -48,6 +51,8 @@ class State:
     environment: dict[str, str]
     settings: Settings
     now: Instant
+    # By id, with those who were removed. A change replaces the whole mapping, so the service can keep a committed one.
+    users: Mapping[int, UserRecord] = field(init=False)
     machines: dict[str, Machine] = field(default_factory=dict)
     # By lower-cased id.
     pools: dict[str, Pool] = field(default_factory=dict)
@@ -101,6 +106,7 @@ class State:
 
     def __post_init__(self) -> None:
         self.paused = self.settings.paused
+        self.users = {ADMIN: first_user(self.settings.key)}
 
     def mark_dirty(self, subject: Subject) -> None:
         """Have it reconciled before the operation ends."""

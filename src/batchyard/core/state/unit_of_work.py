@@ -29,6 +29,7 @@ _TABLES: dict[type[Record], tuple[str, Callable[[Any], Hashable]]] = {
     records.JobNodeRecord: ("job_nodes", attrgetter("job", "node_id")),
     records.OrderRecord: ("orders", attrgetter("key")),
     records.ScheduleRecord: ("schedules", attrgetter("key")),
+    records.UserRecord: ("users", attrgetter("id")),
     records.ApplicationRecord: ("applications", lambda each: each.id.lower()),
     records.CertificateRecord: (
         "certificates",

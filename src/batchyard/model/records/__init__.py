@@ -42,8 +42,11 @@ from batchyard.model.records.orders import OrderKind, OrderRecord, StopReason
 from batchyard.model.records.pools import AllocationState, AutoScaleRun, PoolRecord, PoolState, UsageInterval
 from batchyard.model.records.tasks import TERMINATED, Copy, FileTally, PrivateFiles, TaskRecord, TaskState
 from batchyard.model.records.tries import TryRecord, TryResult
+from batchyard.model.records.users import ADMIN, ADMIN_NAME, UserRecord, first_user
 
 __all__ = [
+    "ADMIN",
+    "ADMIN_NAME",
     "FOLDER_LOST",
     "OUT_OF_MEMORY",
     "TERMINATED",
@@ -99,4 +102,6 @@ __all__ = [
     "TryRecord",
     "TryResult",
     "UsageInterval",
+    "UserRecord",
+    "first_user",
 ]

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from batchyard.model.records.common import Failure, Record
+from batchyard.model.records.users import ADMIN
 from batchyard.model.times import Instant
 
 
@@ -35,6 +36,8 @@ class ApplicationRecord(Record, kw_only=True):
     # By version, the SHA-256 of its zip file.
     versions: dict[str, str]
     default_version: str | None = None
+    # The id of a user.
+    owner: int = ADMIN
 
 
 class CertificateState(StrEnum):
@@ -52,3 +55,5 @@ class CertificateRecord(Record, kw_only=True):
     # Only for the format cer; a pfx file holds a private key, and is not kept.
     public_data: str | None = None
     delete_error: Failure | None = None
+    # The id of a user.
+    owner: int = ADMIN

@@ -5,6 +5,7 @@ from enum import StrEnum
 import msgspec
 
 from batchyard.model.records.common import Execution, Failure, Record
+from batchyard.model.records.users import ADMIN
 from batchyard.model.specs.jobs import AutoPool, JobSpec
 from batchyard.model.specs.runs import After
 from batchyard.model.specs.schedules import ScheduleSpec
@@ -65,6 +66,8 @@ class JobRecord(Record, kw_only=True):
     modified: Instant
     state: JobState
     state_time: Instant
+    # The id of a user.
+    owner: int = ADMIN
     previous_state: JobState | None = None
     previous_state_time: Instant | None = None
     end_time: Instant | None = None
@@ -158,6 +161,8 @@ class ScheduleRecord(Record, kw_only=True):
     modified: Instant
     state: ScheduleState
     state_time: Instant
+    # The id of a user.
+    owner: int = ADMIN
     previous_state: ScheduleState | None = None
     previous_state_time: Instant | None = None
     end_time: Instant | None = None

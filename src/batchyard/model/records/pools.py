@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from batchyard.model.records.common import Failure, Record
+from batchyard.model.records.users import ADMIN
 from batchyard.model.specs.pools import PoolSpec
 from batchyard.model.times import Instant, Ticks
 from batchyard.model.usage import Usage
@@ -45,6 +46,8 @@ class PoolRecord(Record, kw_only=True):
     state_time: Instant
     allocation_state: AllocationState
     allocation_time: Instant
+    # The id of a user.
+    owner: int = ADMIN
     resize_errors: tuple[Failure, ...] = ()
     dedicated_nodes: int = 0
     low_priority_nodes: int = 0

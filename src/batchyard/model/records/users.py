@@ -1,0 +1,44 @@
+"""The record of a user, and the one user that every account has."""
+
+from batchyard.model import tokens
+from batchyard.model.records.common import Record
+from batchyard.model.times import Instant
+
+# The id of the user with the account's first key, who owns whatever names no owner.
+ADMIN = 0
+ADMIN_NAME = "admin"
+
+
+class UserRecord(Record, kw_only=True):
+    """It is replaced and never changed in place, as requests hold on to it. It outlasts the user's removal."""
+
+    id: int
+    name: str
+    # In base64. That of ADMIN is kept in the data directory's key file, and not in the database.
+    key: str = ""
+    created: Instant = 0
+    is_admin: bool = False
+    unix_user: str | None = None
+    # Whether their work may run where nothing keeps it from the keys and from others' tasks.
+    is_trusted: bool = False
+    weight: float = 1.0
+    max_cores: int | None = None
+    # In bytes.
+    max_memory: int | None = None
+    max_gpus: int | None = None
+    is_removed: bool = False
+
+    @property
+    def token_secret(self) -> bytes:
+        return tokens.secret_of(self.key)
+
+    @property
+    def storage_key(self) -> str:
+        return tokens.storage_key_of(self.key)
+
+    def __repr__(self) -> str:
+        return f"UserRecord(id={self.id}, name={self.name!r})"
+
+
+def first_user(key: str = "") -> UserRecord:
+    return UserRecord(id=ADMIN, name=ADMIN_NAME, key=key, is_admin=True, is_trusted=True)
