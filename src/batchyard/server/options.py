@@ -20,6 +20,8 @@ class RayOptions:
     port: int = 6379
     # How long a machine that is out of touch with the head goes on running its tasks.
     lease_seconds: float = 60
+    # Whether the user's cluster may be one without TLS.
+    is_plain: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class ServerOptions:
             given["--ray-port"] = _unless(self.ray.port, RayOptions.port)
             given["--lease"] = _unless(self.ray.lease_seconds, RayOptions.lease_seconds)
         words = [word for flag, value in given.items() if value is not None for word in (flag, str(value))]
+        if self.ray and self.ray.is_plain:
+            words.append("--plain-ray")
         words += [word for name, folder in self.mounts.items() for word in ("--mount", f"{name}={folder}")]
         return (*words, "--keep-tasks") if self.keep_tasks else tuple(words)
 

@@ -47,6 +47,9 @@ def serve(
     ray_address: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Use this Ray cluster instead of starting a head.")
     ] = None,
+    plain_ray: Annotated[
+        bool, Option("--plain-ray", help="Accept a --ray-address whose cluster does not encrypt its traffic.")
+    ] = False,
     lease: Annotated[
         int | None,
         Option(
@@ -67,11 +70,13 @@ def serve(
 
     if (tls_cert is None) != (tls_key is None):
         raise InputError("--tls-cert and --tls-key go together")
+    if plain_ray and ray_address is None:
+        raise InputError("--plain-ray needs --ray-address, as the server's own Ray is always encrypted")
     ray = None
     if engine is EngineName.RAY:
         _check_ray_options(gpus, ray_port, ray_address)
         usual = server.RayOptions()
-        ray = server.RayOptions(ray_address, ray_port or usual.port, lease or usual.lease_seconds)
+        ray = server.RayOptions(ray_address, ray_port or usual.port, lease or usual.lease_seconds, plain_ray)
     elif (ray_port, ray_address, lease) != (None, None, None):
         raise InputError("--ray-port, --ray-address and --lease need --engine ray")
     options = server.ServerOptions(
