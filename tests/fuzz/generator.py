@@ -19,16 +19,16 @@ from tests.fuzz.scene import PARKED, harmless, zip_of
 from tests.fuzz.values import DURATIONS, INTEGERS, TEXTS, TIMES, WORDS, Documents, as_json
 
 _UNLISTED = {
-    **{path: {"GET": None} for path in ("/", "/health", "/metrics", "/ui", "/ui/", "/ui/login", "/ui/{asset}")},
-    dashboard._SESSION: {"POST": None, "DELETE": None},
-    dashboard._TICKETS: {"POST": None},
+    **dict.fromkeys(("/", "/health", "/metrics", "/ui", "/ui/", "/ui/login", "/ui/{asset}"), ("GET",)),
+    dashboard._SESSION: ("POST", "DELETE"),
+    dashboard._TICKETS: ("POST",),
 }
 OPERATIONS = [
     (method, route, handler)
-    for table in (routes.BATCH, routes.OWN, dashboard_routes.ROUTES, _UNLISTED)
-    for route, handlers in table.items()
-    for method, handler in handlers.items()
-]
+    for table in (routes.BATCH, routes.OWN, dashboard_routes.ROUTES)
+    for route, endpoints in table.items()
+    for method, (_, handler) in endpoints.items()
+] + [(method, route, None) for route, methods in _UNLISTED.items() for method in methods]
 SEGMENT = re.compile(r"\{(\w+)(?::path)?\}")
 
 _NUMBERS = [*map(str, INTEGERS), "9" * 14, "9" * 15, "9" * 18, "0" * 5000 + "1"]

@@ -10,7 +10,7 @@ from batchyard.api import routes
 from batchyard.api.http import access
 from batchyard.api.http.authentication import Account
 from batchyard.api.http.gateway import REQUEST, Gateway
-from batchyard.api.http.request import ApiRequest, Handler
+from batchyard.api.http.request import ApiRequest, Endpoints, Routes
 from batchyard.api.management import app as management
 from batchyard.model.errors import BatchError, shorten
 from batchyard.service.loop import Service
@@ -21,8 +21,8 @@ _ODATA_OPTIONS = ("$filter", "$select", "$expand", "$skiptoken")
 
 def create_app(service: Service, account: str, *, storage: Storage) -> ASGIApp:
     table = [
-        *(Route(path, _Resource(path, handlers, versioned=True)) for path, handlers in routes.BATCH.items()),
-        *(Route(path, _Resource(path, handlers, versioned=False)) for path, handlers in routes.OWN.items()),
+        *(Route(path, _Resource(path, endpoints, versioned=True)) for path, endpoints in routes.BATCH.items()),
+        *(Route(path, _Resource(path, endpoints, versioned=False)) for path, endpoints in routes.OWN.items()),
     ]
     router = Router(table, redirect_slashes=False, default=_no_such_address)
     own = Account(account, service.users)
@@ -30,26 +30,28 @@ def create_app(service: Service, account: str, *, storage: Storage) -> ASGIApp:
     return management.Planes(managing, Gateway(router, service, storage, own))
 
 
-def own_router(table: routes.Routes) -> Router:
+def own_router(table: Routes) -> Router:
     """For routes that take no api-version, behind a Gateway of the caller's."""
-    own = [Route(path, _Resource(path, handlers, versioned=False)) for path, handlers in table.items()]
+    own = [Route(path, _Resource(path, endpoints, versioned=False)) for path, endpoints in table.items()]
     return Router(own, redirect_slashes=False, default=_no_such_address)
 
 
 @dataclass(frozen=True)
 class _Resource:
     route: str
-    handlers: Mapping[str, Handler]
+    endpoints: Endpoints
     versioned: bool
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request: ApiRequest = scope[REQUEST]
-        if scope["method"] not in self.handlers:
-            raise BatchError("UnsupportedHttpVerb", f"It takes {', '.join(self.handlers)}.")
+        if scope["method"] not in self.endpoints:
+            raise BatchError("UnsupportedHttpVerb", f"It takes {', '.join(self.endpoints)}.")
         if request.token_scope is not None:
-            access.check(request, self.route, is_batch=self.versioned)
+            access.check_scope(request, self.route, is_batch=self.versioned)
+        rule, handler = self.endpoints[scope["method"]]
+        request = access.admit(request, rule)
         self._check_options(request.options)
-        response = await self.handlers[scope["method"]](request)
+        response = await handler(request)
         await response(scope, receive, send)
 
     def _check_options(self, options: Mapping[str, str]) -> None:

@@ -15,14 +15,15 @@ from batchyard.model.errors import shorten
 from batchyard.service.loop import Service
 from batchyard.service.server_log import log
 
-_NEEDS_TOKEN = "Send the token that `batchyard metrics-token` prints, as Authorization: Bearer TOKEN.\n"
+_NEEDS_TOKEN = (
+    "Send the token that `batchyard metrics-token` prints, as Authorization: Bearer TOKEN.\n"
+)
 
 
 @dataclass(frozen=True)
 class Monitor:
     app: ASGIApp
     service: Service
-    token_secret: bytes = field(repr=False)
     replies: Counter[int] = field(default_factory=Counter)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -50,7 +51,8 @@ class Monitor:
 
     async def _metrics(self, headers: Headers) -> Response:
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or tokens.scope_of(self.token_secret, token.strip()) != tokens.METRICS_SCOPE:
+        caller = self.service.users.bearer_of(token.strip()) if scheme.lower() == "bearer" else None
+        if caller is None or caller.scope != tokens.METRICS_SCOPE or not caller.user.is_admin:
             return PlainTextResponse(_NEEDS_TOKEN, 401, {"www-authenticate": "Bearer"})
         # Most servers are never scraped, and need not load Prometheus's library.
         from batchyard.api.metrics import read_machines, scrape

@@ -126,7 +126,7 @@ async def _run(
         if options.idle_seconds is not None:
             app = IdleWatch(app, service, data)
             _run_in_background(app.stop_when_idle(options.idle_seconds, stop.requested), held)
-        http = HttpServer(Monitor(app, service, tokens.secret_of(key)), options)
+        http = HttpServer(Monitor(app, service), options)
         record_provenance(options, port)
 
         async with cluster:

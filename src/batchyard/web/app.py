@@ -11,6 +11,7 @@ from batchyard.api.http.authentication import Account
 from batchyard.api.http.gateway import Gateway
 from batchyard.api.http.replies import json_reply
 from batchyard.api.http.request import ApiRequest
+from batchyard.api.http.rules import Rule
 from batchyard.model.errors import BatchError
 from batchyard.model.records import ADMIN
 from batchyard.service.clock import wall_time
@@ -33,7 +34,9 @@ class Dashboard:
         self._api = api
         self._hosts, self._tickets = guard.OwnHosts(), Tickets()
         self._sessions = Sessions(account.name, account.users)
-        self._ticket_api = Gateway(own_router({_TICKETS: {"POST": self._issue_ticket}}), service, storage, account)
+        self._ticket_api = Gateway(
+            own_router({_TICKETS: {"POST": (Rule.ANY_USER, self._issue_ticket)}}), service, storage, account
+        )
         self._data = Gateway(own_router(routes.ROUTES), service, storage, self._sessions)
         files = {_HOME + file.relative_to(_STATIC).as_posix(): file for file in _STATIC.rglob("*.*")}
         self._files = files | {_HOME: _STATIC / "index.html", _LOGIN: _STATIC / "login.html"}

@@ -1,6 +1,8 @@
 """All that a session reaches: some reads, cancel and retry. It can create nothing."""
 
 from batchyard.api import routes
+from batchyard.api.http.request import Routes
+from batchyard.api.http.rules import Rule
 from batchyard.web import outputs, overview, timeline
 
 PREFIX = "/ui/api/"
@@ -16,15 +18,15 @@ _BORROWED = {
     "POST": (_JOB + "/terminate", _JOB + "/retry", _TASK + "/terminate"),
 }
 _OWN = {
-    "jobs": overview.list_jobs,
-    "pools": overview.list_pools,
-    "pools/{pool}": overview.get_pool,
-    "pools/{pool}/nodes/{node}/output": outputs.get_output,
-    _JOB + "/timeline": timeline.get_timeline,
+    "jobs": (Rule.PER_ITEM, overview.list_jobs),
+    "pools": (Rule.PER_ITEM, overview.list_pools),
+    "pools/{pool}": (Rule.PER_ITEM, overview.get_pool),
+    "pools/{pool}/nodes/{node}/output": (Rule.PER_ITEM, outputs.get_output),
+    _JOB + "/timeline": (Rule.JOB_OWNER, timeline.get_timeline),
 }
 
-ROUTES: routes.Routes = {
+ROUTES: Routes = {
     PREFIX + path: {method: (routes.BATCH.get(f"/{path}") or routes.OWN[f"/batchyard/v1/{path}"])[method]}
     for method, paths in _BORROWED.items()
     for path in paths
-} | {PREFIX + path: {"GET": handler} for path, handler in _OWN.items()}
+} | {PREFIX + path: {"GET": endpoint} for path, endpoint in _OWN.items()}

@@ -1,7 +1,10 @@
-"""What the holder of a bearer token may do. The account's key may do everything."""
+"""Lets a request through to its handler: the route's rule judges the user, and a token's scope narrows that."""
+
+from dataclasses import replace
 
 from batchyard.api.http.identity import require
 from batchyard.api.http.request import ApiRequest
+from batchyard.api.http.rules import OWNED_SEGMENTS, OwnerCheck, Rule
 from batchyard.model import identity, tokens
 from batchyard.model.errors import BatchError
 from batchyard.model.identity import Audience, Grant
@@ -11,7 +14,19 @@ from batchyard.model.records import JobRecord, JobState
 _TRANSFER_ROUTES = {f"/batchyard/v1/jobs/{{job}}/tasks/{{task}}/{name}" for name in ("inputs", "stored")}
 
 
-def check(request: ApiRequest, route: str, *, is_batch: bool) -> None:
+def admit(request: ApiRequest, rule: Rule) -> ApiRequest:
+    """The request for the handler. A user can work out any token of their own, so the rule holds for tokens too."""
+    caller = request.caller
+    if caller.user.is_admin or rule in (Rule.ANY_USER, Rule.PER_ITEM):
+        return request
+    if (kind := OWNED_SEGMENTS.get(rule)) is None:
+        raise BatchError("Forbidden", f"Only an administrator may do this, and {caller.user.name} is not one.")
+    check = OwnerCheck(caller, request.service.users, kind, request.segment(kind))
+    request.read(check.in_view)
+    return replace(request, owner_check=check)
+
+
+def check_scope(request: ApiRequest, route: str, *, is_batch: bool) -> None:
     """Raise BatchError unless the request's token reaches the route that it matched."""
     scope = request.token_scope or ""
     if identity.holder_of(scope):

@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from batchyard.api.http import identity_references, interception, own_files, passwords
+from batchyard.api.http.rules import OwnerCheck, Rule
 from batchyard.core.state import State
 from batchyard.model.callers import Caller
 from batchyard.model.conditions import Conditions
@@ -44,6 +45,8 @@ class ApiRequest:
     # The names in both are in lower case. An option with an empty value is left out.
     headers: Mapping[str, str]
     options: Mapping[str, str]
+    # Set if the route is for an owner, and the caller is no administrator.
+    owner_check: OwnerCheck | None = None
 
     @property
     def token_scope(self) -> str | None:
@@ -101,11 +104,20 @@ class ApiRequest:
         self, operation: Callable[Concatenate[State, P], T], /, *arguments: P.args, **keywords: P.kwargs
     ) -> T:
         """Run an operation of the core, and wait for its commit."""
-        return await self.service.apply(operation, *arguments, **keywords)
+        if (check := self.owner_check) is None:
+            return await self.service.apply(operation, *arguments, **keywords)
+
+        def checked(state: State) -> T:
+            check.in_state(state)
+            return operation(state, *arguments, **keywords)
+
+        return await self.service.apply(checked)
 
     def read(self, look: Callable[[View], T]) -> T:
         """For lookups by id, which take less time than handing them to a thread would."""
         with self.service.reader.view() as view:
+            if self.owner_check is not None:
+                self.owner_check.in_view(view)
             return look(view)
 
     async def scan(self, look: Callable[[View], T]) -> T:
@@ -149,6 +161,10 @@ class ApiRequest:
 
 
 Handler: TypeAlias = Callable[[ApiRequest], Awaitable[Response]]
+# By method.
+Endpoints: TypeAlias = Mapping[str, tuple[Rule, Handler]]
+# By address.
+Routes: TypeAlias = Mapping[str, Endpoints]
 
 
 def _check_size(size: int) -> None:

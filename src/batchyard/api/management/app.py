@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from batchyard.api.http import identity
+from batchyard.api.http import access, identity
 from batchyard.api.http.gateway import REQUEST
-from batchyard.api.http.request import ApiRequest, Handler
+from batchyard.api.http.request import ApiRequest, Endpoints
+from batchyard.api.http.rules import Rule
 from batchyard.api.management import account, pools
 from batchyard.model.errors import BatchError, shorten
 from batchyard.model.identity import Audience
@@ -21,11 +22,15 @@ _ADDRESS = re.compile(
     re.IGNORECASE,
 )
 # By the collection under the account, and by whether an item of it is named.
-_ROUTES: Mapping[tuple[str, bool], Mapping[str, Handler]] = {
-    ("", False): {"GET": account.get_account},
-    ("pools", False): {"GET": pools.list_pools},
-    ("pools", True): {"GET": pools.get_pool, "PUT": pools.put_pool, "DELETE": pools.delete_pool},
-    (pools.DELETIONS.lower(), True): {"GET": pools.get_deletion},
+ROUTES: Mapping[tuple[str, bool], Endpoints] = {
+    ("", False): {"GET": (Rule.ANY_USER, account.get_account)},
+    ("pools", False): {"GET": (Rule.PER_ITEM, pools.list_pools)},
+    ("pools", True): {
+        "GET": (Rule.PER_ITEM, pools.get_pool),
+        "PUT": (Rule.POOL_OWNER, pools.put_pool),
+        "DELETE": (Rule.POOL_OWNER, pools.delete_pool),
+    },
+    (pools.DELETIONS.lower(), True): {"GET": (Rule.ANY_USER, pools.get_deletion)},
 }
 _RENAMED = {
     "AuthenticationFailed": (401, "AuthenticationFailed"),
@@ -63,9 +68,11 @@ async def router(scope: Scope, receive: Receive, send: Send) -> None:
     scope["path_params"] = address.groupdict()
     if (name := request.segment("account")).lower() != request.account.lower():
         raise BatchError("ResourceNotFound", f"This server is the account {request.account!r}, not {shorten(name)!r}.")
-    handler = _ROUTES.get(((address["kind"] or "").lower(), bool(address["pool"])), {}).get(request.method)
-    if handler is None:
+    endpoint = ROUTES.get(((address["kind"] or "").lower(), bool(address["pool"])), {}).get(request.method)
+    if endpoint is None:
         raise _not_served(request)
+    rule, handler = endpoint
+    request = access.admit(request, rule)
     _check_options(request.options)
     response = await handler(request)
     response.headers["x-ms-request-id"] = request.request_id

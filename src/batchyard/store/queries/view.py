@@ -10,6 +10,7 @@ from msgspec.json import Decoder, decode
 
 from batchyard.model.errors import BatchError
 from batchyard.model.records import (
+    ADMIN,
     ApplicationRecord,
     CertificateRecord,
     DiscardRecord,
@@ -30,6 +31,7 @@ from batchyard.store.queries import filters
 
 # A page ends early at this much JSON, as a thousand of the largest specs would be a gigabyte.
 _LARGEST_PAGE = 4 * 1024 * 1024
+_OWNED_TABLES = {"job": "jobs", "pool": "pools", "schedule": "schedules"}
 
 T = TypeVar("T")
 
@@ -108,6 +110,12 @@ class View:
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
+
+    def owner_of(self, kind: str, item_id: str) -> int | None:
+        """Of a job, pool or schedule. None if there is none."""
+        sql = f"SELECT coalesce(json_extract(record, '$.owner'), ?) FROM {_OWNED_TABLES[kind]} WHERE name = ?"
+        rows = self._connection.execute(sql, (ADMIN, item_id.lower())).fetchall()
+        return rows[0][0] if rows else None
 
     def pool(self, pool_id: str) -> PoolRecord:
         return self._one(_POOLS, pool_id, "PoolNotFound")
