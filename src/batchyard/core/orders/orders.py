@@ -51,6 +51,9 @@ def create(
         memory=resources.memory,
         gpus=_choose_devices(node.machine, resources) if resources.has_gpus else (),
         gpu_share=resources.shares[0].size if resources.shares else 0,
+        owner=job.owner if job else 0,
+        since=state.now if resources else 0,
+        millicores=state.millicores_for(node, resources.slots),
         retry=retry,
         prefetch=prefetch,
     )
@@ -83,7 +86,7 @@ def index(state: State, order: OrderRecord) -> None:
 def promote(state: State, order: OrderRecord) -> None:
     """A prefetched order has started."""
     _unindex(state, order)
-    order.prefetch = False
+    order.prefetch, order.since = False, state.now
     index(state, order)
     _count_slots(state, order, +1)
     _save(state, order)
@@ -220,12 +223,8 @@ def _count_cores(state: State, order: OrderRecord, sign: int) -> None:
     node = state.nodes[order.node_id]
     _tally(node.machine.busy, node, sign * order.slots)
     _tally(state.busy_pools, node.pool.name, sign)
-    if sign > 0:
-        held = state.millicores[order.key] = round(1000 * node.cores_for(order.slots))
-    else:
-        held = -state.millicores.pop(order.key)
     if job := state.jobs_by_key.get(order.job):
-        job.millicores += held
+        job.millicores += sign * order.millicores
     queues.tell_neighbours(state, node)
 
 

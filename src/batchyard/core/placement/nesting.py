@@ -17,13 +17,13 @@ from batchyard.model.specs.runs import ParentTask
 
 def overdue(state: State, pool: Pool) -> Iterator[tuple[Job, TaskRecord, list[Node]]]:
     """For each parent that may be waiting in vain, a task and its nodes. Place each before asking for the next."""
-    families: dict[ParentTask, list[Job]] = {}
+    families: dict[tuple[ParentTask, int], list[Job]] = {}
     for job in state.nested.get(pool.name, {}).values():
         if job.spec.run and job.spec.run.parent:
-            families.setdefault(job.spec.run.parent, []).append(job)
-    for parent, jobs in families.items():
+            families.setdefault((job.spec.run.parent, job.owner), []).append(job)
+    for (parent, owner), jobs in families.items():
         # A job manager only waits too.
-        if any(key != job.record.manager for job in jobs for key in job.placed) or not _runs(state, parent):
+        if any(key != job.record.manager for job in jobs for key in job.placed) or not _runs(state, parent, owner):
             continue
         near = [node for node in state.nodes[parent.node_id].machine.nodes.values() if node.pool is pool]
         waiting = ((each, task) for each in jobs if each.queued_as for task in queues.next_tasks(each))
@@ -33,9 +33,9 @@ def overdue(state: State, pool: Pool) -> Iterator[tuple[Job, TaskRecord, list[No
                 break
 
 
-def _runs(state: State, parent: ParentTask) -> bool:
+def _runs(state: State, parent: ParentTask, owner: int) -> bool:
     job, node = state.jobs.get(parent.job_id.lower()), state.nodes.get(parent.node_id)
-    if job is None or node is None:
+    if job is None or node is None or job.owner != owner:
         return False
     # A preparation or a release has no task, and is known by its directory.
     return any(

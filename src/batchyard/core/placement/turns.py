@@ -40,7 +40,7 @@ def gives_way(state: State, job: Job) -> bool:
 def is_owed_cores(state: State, job: Job, node: Node, slots: int) -> bool:
     """Whether another pool's job holds cores there that should pass to this one, and would not then pass back."""
     priority, held, _ = turn_of(state, job)
-    after = priority, held and held + round(1000 * node.cores_for(slots))
+    after = priority, held and held + state.millicores_for(node, slots)
     others = (order for other in node.machine.busy if other is not node for order in other.orders.values())
     holders = (state.jobs_by_key.get(order.job) for order in others if order.slots)
     return any(holder is not None and after < turn_of(state, holder)[:2] for holder in holders)

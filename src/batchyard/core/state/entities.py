@@ -423,6 +423,10 @@ class Job:
         return self.record.spec
 
     @property
+    def owner(self) -> int:
+        return self.record.owner
+
+    @property
     def pool_name(self) -> str:
         return self.record.pool_id.lower()
 

@@ -82,6 +82,7 @@ def rank_job(state: State, job: Job) -> None:
     """Move a job to its place in its pool's queue, or out of the queue if it cannot start a task."""
     has_waiting = bool(job.ready or job.prefetch)
     wants_room = job.record.state is JobState.ACTIVE and has_waiting and not (job.is_held or is_at_parallel_limit(job))
+    wants_room = wants_room and not state.is_shut_out(job)
     entry = (job.pool_name, _job_rank(state, job)) if wants_room else None
     _note(state, state.wide_jobs, job, belongs=wants_room and _has_wide_task(state, job))
     # One that only waits counts too, or it would take back the room that it has just given up.

@@ -68,8 +68,7 @@ class State:
     mounting: dict[int, OrderRecord] = field(default_factory=dict)
     # By pool name, whether or not the pool exists: the jobs that could start a task.
     queues: dict[str, SortedList[JobRank]] = field(default_factory=dict)
-    # In a cluster: the thousandths of a core that each order holds, and by pool name how many orders hold any.
-    millicores: dict[int, int] = field(default_factory=dict)
+    # In a cluster, by pool name: how many orders hold cores.
     busy_pools: dict[str, int] = field(default_factory=dict)
     # How many orders hold a share of a GPU.
     gpu_shares: int = 0
@@ -159,6 +158,20 @@ class State:
         """Not one that a client has made under its id."""
         pool = self.pools.get(DEFAULT_POOL)
         return pool if pool and pool.record.is_default else None
+
+    def millicores_for(self, node: Node, slots: int) -> int:
+        """Rounded down, so that a machine's parts never add up to more than it has. A local slot counts as a core."""
+        return 1000 * slots * node.machine.slots // node.slots if self.settings.is_cluster else 1000 * slots
+
+    def pool_of(self, job: Job) -> Pool | None:
+        """None if there is no such pool, or it is closed to the job."""
+        return None if self.is_shut_out(job) else self.pools.get(job.pool_name)
+
+    def is_shut_out(self, job: Job) -> bool:
+        """Whether it names the pool of another user, who is no administrator."""
+        if len(self.users) == 1 or (pool := self.pools.get(job.pool_name)) is None:
+            return False
+        return pool.record.owner != job.owner and not self.users[pool.record.owner].is_admin
 
     def pool(self, pool_id: str) -> Pool:
         return self.pools.get(pool_id.lower()) or _raise("PoolNotFound")

@@ -56,6 +56,11 @@ class OrderRecord(Record, kw_only=True):
     gpus: tuple[str, ...] = ()
     # In thousandths, if it holds only a share of its one GPU.
     gpu_share: int = 0
+    # The id of its job's owner, who is charged for what it holds from that time on.
+    owner: int = 0
+    since: Instant = 0
+    # The thousandths of a core that its slots stand for.
+    millicores: int = 0
     # None while a task holds its slots and waits for preparation.
     sent: Instant | None = None
     # A retry keeps the directory of the try before it.
