@@ -42,6 +42,7 @@ _OPTIONS = {
     **dict.fromkeys(("starttime", "endtime"), TIMES),
     **dict.fromkeys(("prefix", "text", "job", "node", "directory", "state", "api-version", "$top"), WORDS),
     "$select": ["id", "stats", "*", "id,,state"],
+    "bounds": [f"{time},2030-01-01T00:00:00Z" for time in TIMES] + [f"0001-01-01,{time}" for time in TIMES],
     "$expand": ["stats"],
     "$skiptoken": [urlsafe_b64encode(text.encode(errors="surrogatepass")).decode() for text in TEXTS + _NUMBERS],
     "kinds": ["task,job"],

@@ -17,7 +17,7 @@ from batchyard.autoscale import parser as formulas
 from batchyard.cli.files import file_selection
 from batchyard.cli.jobfile import axes, document
 from batchyard.core.pools import logins
-from batchyard.model import blobs
+from batchyard.model import blobs, ledger
 from batchyard.model.errors import PropertyError
 from batchyard.model.resources import WHOLE_GPU
 from batchyard.model.sizes import MIB
@@ -77,6 +77,7 @@ def test_the_page_states_the_limits_of_the_code():
         "Request line and headers": [heads.LARGEST_HEAD],
         "`$filter`": [filters.LONGEST_FILTER, filters.DEEPEST_NESTING],
         "`maxresults`": [lists.MOST_RESULTS],
+        "Periods in one report of `usage`": [ledger.MOST_PERIODS],
         "Nesting in a recorded setting": [fields._DEEPEST_NESTING],
         "Ids": [most(TaskSpec, "id", text)],
         "`displayName`, `terminateReason`": [long_text],

@@ -162,7 +162,7 @@ def _take_back(state: State, keys: list[int]) -> None:
 
 def _finish(state: State, order: OrderRecord, report: Result) -> None:
     report = eligibility.note_lost_folder(state, order, report)
-    orders.close(state, order)
+    orders.close(state, order, report)
     if order.stop is not StopReason.ABANDONED:
         # A stand-in from `cut_short`, or a result from an earlier release's journal, is a Finished whatever its order.
         _ON_FINISH[order.kind](state, order, recast(report, _RESULT_KINDS.get(order.kind, Finished)))

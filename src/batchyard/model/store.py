@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
+from batchyard.model.ledger import Charge, Entry
 from batchyard.model.records import (
     ApplicationRecord,
     CertificateRecord,
@@ -52,6 +53,7 @@ class Changes:
     certificates: dict[str, CertificateRecord | None] = field(default_factory=dict)
     users: dict[int, UserRecord] = field(default_factory=dict)
     usage_intervals: list[UsageInterval] = field(default_factory=list)
+    charges: list[Charge] = field(default_factory=list)
     satisfied: set[tuple[int, Parent]] = field(default_factory=set)
     events: list[Change] = field(default_factory=list)
 
@@ -74,6 +76,8 @@ class Snapshot:
     jobs: Iterable[JobRecord]
     job_nodes: Iterable[JobNodeRecord]
     orders: Iterable[OrderRecord]
+    # The ledger's last two days.
+    usage: Iterable[Entry]
 
 
 class Store(Protocol):

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from batchyard.model.ledger import Entry
 from batchyard.model.records import (
     ApplicationRecord,
     CertificateRecord,
@@ -26,7 +27,7 @@ from batchyard.model.replies.events import Change
 from batchyard.model.specs.runs import JobSecrets
 from batchyard.model.specs.tasks import TaskSpec
 from batchyard.model.store import Changes, Parent, Snapshot
-from batchyard.model.times import Instant
+from batchyard.model.times import DAY, Instant
 from batchyard.store.errors import StoreError, store_error
 from batchyard.store.opening import IN_MEMORY, close_untouched, empty_log, open_for_writing
 from batchyard.store.spec_cache import SpecCache
@@ -121,8 +122,10 @@ class Database:
         return next(iter(self._load(Counters, "SELECT record FROM counters")), Counters())
 
     def snapshot(self) -> Snapshot:
+        counters = self.counters()
+        recent = self._query("SELECT * FROM ledger WHERE start >= ? ORDER BY start, user", counters.clock - 2 * DAY)
         return Snapshot(
-            counters=self.counters(),
+            counters=counters,
             users=self._load(UserRecord, "SELECT record FROM users ORDER BY id"),
             machines=self._load(MachineRecord, "SELECT record FROM machines ORDER BY name"),
             pools=self._load(PoolRecord, "SELECT record FROM pools ORDER BY key"),
@@ -133,6 +136,7 @@ class Database:
             jobs=self._load(JobRecord, "SELECT record FROM jobs ORDER BY key"),
             job_nodes=self._load(JobNodeRecord, "SELECT record FROM visits ORDER BY job, node"),
             orders=self._load(OrderRecord, "SELECT record FROM orders ORDER BY key"),
+            usage=[Entry(*row) for row in recent],
         )
 
     def unfinished_tasks(self, job: int) -> Iterator[TaskRecord]:

@@ -76,6 +76,13 @@ MIGRATIONS = (
     CREATE TABLE users (id INTEGER PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE discards (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
 
+    -- What each user's tasks held in each quarter hour. It outlasts their jobs.
+    CREATE TABLE ledger (
+        user INTEGER NOT NULL, start INTEGER NOT NULL,
+        core_seconds REAL NOT NULL, byte_seconds REAL NOT NULL, gpu_seconds REAL NOT NULL,
+        PRIMARY KEY (start, user)
+    ) WITHOUT ROWID;
+
     -- The machines that may have the only copy of a task's private directory.
     CREATE TABLE unsaved (task INTEGER NOT NULL, machine TEXT NOT NULL, PRIMARY KEY (task, machine)) WITHOUT ROWID;
     CREATE INDEX unsaved_by_machine ON unsaved (machine);

@@ -5,6 +5,7 @@ from typing import TypeAlias, TypeVar
 
 import msgspec
 
+from batchyard.model import ledger
 from batchyard.model.records import TaskRecord, TaskState
 from batchyard.model.replies.events import Change
 from batchyard.model.store import Changes
@@ -25,6 +26,12 @@ _PUT_TASK = f"""
     INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT (key) {_UPDATE}, state = excluded.state, result = excluded.result, expires = excluded.expires
 """
+_ADD_TO_LEDGER = """
+    INSERT INTO ledger VALUES (?, ?, ?, ?, ?) ON CONFLICT (start, user) DO UPDATE SET
+        core_seconds = core_seconds + excluded.core_seconds,
+        byte_seconds = byte_seconds + excluded.byte_seconds,
+        gpu_seconds = gpu_seconds + excluded.gpu_seconds
+"""
 
 
 def statements(changes: Changes) -> Iterator[Statement]:
@@ -37,6 +44,8 @@ def statements(changes: Changes) -> Iterator[Statement]:
         yield from _rare_rows(changes)
     if changes.users:
         yield "REPLACE INTO users VALUES (?, ?)", [(user.id, _json(user)) for user in changes.users.values()]
+    if changes.charges:
+        yield _ADD_TO_LEDGER, [*ledger.entries(changes.charges)]
     if changes.discards:
         yield "DELETE FROM discards WHERE key = ?", _deleted(changes.discards)
         yield "INSERT INTO discards VALUES (?, ?)", [(each.key, _json(each)) for each in _kept(changes.discards)]

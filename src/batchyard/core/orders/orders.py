@@ -6,7 +6,8 @@ from batchyard.core.account import applications
 from batchyard.core.orders.commands import command_for
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Gang, Job, Machine, Node, most_final
-from batchyard.model.protocol.messages import Boot, Command, Launch, Prefetch, Stop
+from batchyard.model.ledger import Charge
+from batchyard.model.protocol.messages import Boot, Command, Launch, Prefetch, Result, Stop
 from batchyard.model.records import OrderKind, OrderRecord, StopReason
 from batchyard.model.resources import NOTHING, WHOLE_GPU, Resources, tightest
 from batchyard.model.times import UNLIMITED, UNLIMITED_TEXT, after
@@ -140,7 +141,9 @@ def stop(state: State, order: OrderRecord, reason: StopReason, *, graceful: bool
     _save(state, order)
 
 
-def close(state: State, order: OrderRecord) -> None:
+def close(state: State, order: OrderRecord, report: Result | None = None) -> None:
+    if order.since and not order.prefetch:
+        _charge(state, order, report)
     _unindex(state, order)
     state.unit_of_work.delete(order)
     state.forget(order.key)
@@ -152,6 +155,14 @@ def close(state: State, order: OrderRecord) -> None:
         state.mark_dirty(gang)
     if job := state.jobs_by_key.get(order.job):
         state.mark_dirty(job)
+
+
+def _charge(state: State, order: OrderRecord, report: Result | None) -> None:
+    start, end = order.since, state.now
+    if report is not None and not state.nodes[order.node_id].machine.connected:
+        # The result may have waited for days, while the server was down. Only then is the machine's clock believed.
+        start, end = min(start, report.start_time), min(end, report.end_time)
+    state.unit_of_work.add_charge(Charge.of(order, start, end))
 
 
 def tell_agent(state: State, order: OrderRecord, command: Command) -> None:

@@ -10,6 +10,7 @@ from operator import attrgetter
 from typing import Any
 
 from batchyard.model import records
+from batchyard.model.ledger import Charge
 from batchyard.model.protocol.messages import Command, Confirm
 from batchyard.model.records.common import Record
 from batchyard.model.replies.events import Change
@@ -80,6 +81,9 @@ class UnitOfWork:
 
     def add_usage_interval(self, interval: records.UsageInterval) -> None:
         self._changes.usage_intervals.append(interval)
+
+    def add_charge(self, charge: Charge) -> None:
+        self._changes.charges.append(charge)
 
     def add_event(self, event: Change) -> None:
         self._changes.events.append(event)
