@@ -6,7 +6,7 @@ from batchyard.cli.account import pools
 from batchyard.cli.errors import CommandError
 from batchyard.cli.output import executions
 from batchyard.cli.output.display import Display, Json, counted
-from batchyard.cli.status import lookup, queries
+from batchyard.cli.status import lookup, owners, queries
 from batchyard.client.errors import ignoring
 from batchyard.client.http import OWN_ROUTES, Client, route
 
@@ -14,11 +14,12 @@ _DRAIN_OPTIONS = {"finish": "taskcompletion", "requeue": "requeue", "cancel": "t
 
 
 def cancel_job(client: Client, display: Display, job_id: str) -> None:
-    name = lookup.job(client, job_id)["id"]
+    job = lookup.job(client, job_id)
+    name = job["id"]
     sentence, cancelled = f"Job {name} had ended already.", False
     with ignoring(*executions.JOB_HAS_ENDED):
         client.request("POST", route("jobs", name, "terminate"), body={"terminateReason": "Cancelled"})
-        sentence, cancelled = f"Cancelled job {name}.", True
+        sentence, cancelled = f"Cancelled {owners.title(client, 'job', job)}.", True
     display.result(sentence, {"jobId": name, "cancelled": cancelled})
 
 
@@ -36,7 +37,7 @@ def cancel_tasks(client: Client, display: Display, job_id: str, task_ids: list[s
 
 
 def resize(client: Client, display: Display, pool_id: str, nodes: int, running: str) -> None:
-    pool = lookup.pool(client, pool_id)
+    pool = lookup.pool_to_change(client, pool_id)
     name, path = pool["id"], route("pools", pool["id"])
     if pool.get("enableAutoScale"):
         raise CommandError(f"pool {name} takes its size from an autoscale formula, so it cannot be resized by hand")
@@ -132,7 +133,7 @@ def _delete_job(client: Client, name: str, *, force: bool) -> bool:
 
 
 def delete_pools(client: Client, display: Display, pool_ids: list[str], *, force: bool) -> None:
-    names = list(dict.fromkeys(lookup.pool(client, pool_id)["id"] for pool_id in pool_ids))
+    names = list(dict.fromkeys(lookup.pool_to_change(client, pool_id)["id"] for pool_id in pool_ids))
     for name in () if force else names:
         for job in client.items("/jobs", {"$filter": f"executionInfo/poolId eq '{name}' and state ne 'completed'"}):
             if work := _unfinished_work(client, job):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from batchyard.cli.output import executions
 from batchyard.cli.output.display import Cell, Display, Json, Value, counted, duration, moment, note, state
 from batchyard.cli.output.executions import PREPARATION, RELEASE
-from batchyard.cli.status import lookup, queries
+from batchyard.cli.status import lookup, owners, queries
 from batchyard.client.errors import ignoring
 from batchyard.client.http import Client
 from batchyard.model.times import parse_instant
@@ -14,25 +14,32 @@ _TITLES = ("JOB", "STATE", "WAITING", "RUNNING", "SUCCEEDED", "FAILED", "CREATED
 _STEP_TITLES = ("NODE", "STEP", "STATE", "EXIT", "TIME", "CAUSE")
 
 
-def list_jobs(client: Client, display: Display, *, unfinished: bool, limit: int | None) -> None:
+def list_jobs(client: Client, display: Display, *, unfinished: bool, limit: int | None, user: str | None) -> None:
     """The newest first. The server lists by id, so all are read; but only those shown are counted."""
     query = {"$filter": "state ne 'completed'"} if unfinished else {}
     if not display.is_json:
         query["$select"] = "id,state,creationTime,executionInfo"
     jobs = sorted(client.items("/jobs", query), key=lambda job: -parse_instant(job["creationTime"]))
     nothing = "No job is unfinished." if unfinished else "There are no jobs. `batchyard run -- echo hi` runs one."
-    display.listing(_TITLES, _rows(client, jobs[:limit]), nothing)
+    if user is not None:
+        me = owners.caller(client).name
+        jobs = [job for job in jobs if job.get("owner", me) == user.lower()]
+        nothing = f"No {'unfinished ' * unfinished}job belongs to {user}."
+    titles = owners.with_column(display, _TITLES, "OWNER" if jobs and "owner" in jobs[0] else None)
+    rows = ((job, owners.with_column(display, cells, job.get("owner"))) for job, cells in _rows(client, jobs[:limit]))
+    display.listing(titles, rows, nothing)
     if display.is_for_people and limit is not None and len(jobs) > limit:
         note(f"These are the newest {limit} of {counted(len(jobs), 'job')}. --all shows the rest.")
 
 
 def show_job(client: Client, display: Display, job_id: str) -> None:
-    job = lookup.job(client, job_id)
+    job = lookup.any_job(client, job_id)
     info, counts = job["executionInfo"], queries.task_counts(client, job["id"])
     settings = job.get("run", {})
     fields: dict[str, Value] = {
         "Job": job["id"],
         "Name": job.get("displayName"),
+        "Owner": job.get("owner"),
         "State": state(job["state"]),
         "Ended by": info.get("terminateReason") or info.get("schedulingError", {}).get("message"),
         "Tasks": executions.tally(counts, has_ended=job["state"] in executions.ENDED_JOB_STATES),

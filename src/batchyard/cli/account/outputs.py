@@ -22,7 +22,7 @@ def fetch_outputs(client: Client, job: str, folder: Path | None, *, everything: 
         raise CommandError(f"the job {job} has no outputs: it was not run with --output or with outputs in its file")
     if not (everything or "run" not in found or found["run"].get("outputs")):
         print(f"The job {found['id']} names no outputs.")
-    target, command = folder.absolute() if folder else outputs_folder(found), NextSteps(data).command
+    target, command = folder.absolute() if folder else outputs_folder(client, found), NextSteps(data).command
     lines: list[str] = []
     # So that SIGTERM and a hang-up also take the half-fetched file away.
     with Interrupts() as interrupts:

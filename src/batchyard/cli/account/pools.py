@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from batchyard.cli.output import executions
 from batchyard.cli.output.display import Display, Json, Value, moment, state
-from batchyard.cli.status import lookup
+from batchyard.cli.status import lookup, owners
 from batchyard.client.errors import ignoring
 from batchyard.client.http import OWN_ROUTES, Client, route
 
@@ -14,7 +14,10 @@ _NO_POOLS = "There are no pools. `batchyard run` makes one for its job."
 
 
 def list_pools(client: Client, display: Display) -> None:
-    display.listing(_POOL_TITLES, ((pool, _pool_cells(pool)) for pool in client.items("/pools")), _NO_POOLS)
+    pools = list(client.items("/pools"))
+    titles = owners.with_column(display, _POOL_TITLES, "OWNER" if pools and "owner" in pools[0] else None)
+    rows = ((pool, owners.with_column(display, _pool_cells(pool), pool.get("owner"))) for pool in pools)
+    display.listing(titles, rows, _NO_POOLS)
 
 
 def show_pool(client: Client, display: Display, pool_id: str) -> None:
@@ -24,6 +27,7 @@ def show_pool(client: Client, display: Display, pool_id: str) -> None:
     fields: dict[str, Value] = {
         "Pool": pool["id"],
         "Name": pool.get("displayName"),
+        "Owner": pool.get("owner"),
         "State": state(_pool_state(pool)),
         "Nodes": size(pool),
         "Target": target(pool),

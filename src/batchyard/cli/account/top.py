@@ -64,7 +64,7 @@ def _cores_in_use(now: Json, before: Json | None, clock: float) -> float | None:
 
 
 def top(client: Client, display: Display, job_id: str | None, *, once: bool, interval: float) -> None:
-    meter = Meter(job_id and lookup.job(client, job_id)["id"])
+    meter = Meter(job_id and lookup.any_job(client, job_id)["id"])
     console = Console()
     if display.is_for_people and not once and not console.is_dumb_terminal:
         with suppress(Interrupted), Interrupts():
@@ -150,8 +150,11 @@ def _screen(machines: list[Json], height: int | None) -> Text:
         parts.append(_table(("MACHINE", "GPU", "BUSY", "MEMORY", "MODEL"), gpus, quarter, "GPU"))
     if problems := _problems(machines):
         parts.append(Text(printable("\n".join(problems[:quarter])), "yellow"))
-    tasks = [_task_cells(machine, task, has_gpus=bool(gpus)) for machine, task in _busiest_first(machines)]
-    titles = ("JOB", "TASK", "TIME", "CORES", "MEMORY", *(("GPUS", "GPU MEMORY") if gpus else ()), "MACHINE")
+    running = _busiest_first(machines)
+    is_team = any("owner" in task for _, task in running)
+    tasks = [_task_cells(machine, task, has_gpus=bool(gpus), is_team=is_team) for machine, task in running]
+    names = ("JOB", "OWNER", "TASK") if is_team else ("JOB", "TASK")
+    titles = (*names, "TIME", "CORES", "MEMORY", *(("GPUS", "GPU MEMORY") if gpus else ()), "MACHINE")
     room = height and max(height - sum(part.plain.count("\n") + 2 for part in parts), 3)
     parts.append(_table(titles, tasks, room, "task") if tasks else Text("No task is running."))
     return Text("\n\n").join(parts)
@@ -188,10 +191,11 @@ def _gpu_cells(machine: Json, gpu: Json) -> Sequence[Value]:
     return machine["hostname"], gpu["id"], busy, memory, gpu["name"]
 
 
-def _task_cells(machine: Json, task: Json, *, has_gpus: bool) -> Sequence[Value]:
+def _task_cells(machine: Json, task: Json, *, has_gpus: bool, is_team: bool) -> Sequence[Value]:
     reserved, cpu, memory = task["reserved"], task["cpu"], task["memory"]
     cells: list[Value] = [
         task["jobId"],
+        *([task.get("owner")] if is_team else ()),
         _label(task),
         elapsed(task["seconds"]),
         _beside(_cores(cpu), reserved["cores"], _amount, warns=(cpu or 0) > reserved["cores"] * _BEYOND_CORES),
@@ -245,7 +249,8 @@ def _lines(machines: list[Json]) -> Iterator[Sequence[Value]]:
         held = task["reserved"]
         own = task["seconds"], task["cpu"], held["cores"], task["memory"], held["memory"]
         figures = _numbers(*own, task["gpuBusy"], held["gpus"], task["gpuMemory"])
-        yield "task", machine["hostname"], task["jobId"], _label(task), *figures
+        owner = [task["owner"]] if "owner" in task else []
+        yield "task", machine["hostname"], task["jobId"], _label(task), *figures, *owner
 
 
 def _numbers(*numbers: float | None) -> list[Value]:

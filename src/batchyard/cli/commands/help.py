@@ -11,7 +11,7 @@ from typer.core import TyperGroup
 
 _SECTIONS = {
     "Run work": ("run", "attach", "exec", "wait", "outputs", "cancel", "retry"),
-    "See what happens": ("jobs", "tasks", "top", "logs", "why", "stacks", "ui"),
+    "See what happens": ("jobs", "tasks", "top", "usage", "logs", "why", "stacks", "ui"),
     "Pools and nodes": ("pools", "nodes", "resize", "drain"),
     "Keep and remove": ("storage", "app", "delete"),
     "The server and its machines": (

@@ -1,7 +1,7 @@
 """The commands that list and show."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -9,6 +9,9 @@ from batchyard.cli.commands.arguments import Job, OptionalJob, OptionalNode, Opt
 from batchyard.cli.errors import InputError
 from batchyard.cli.options import AsJson, Data
 from batchyard.cli.output.display import Display
+
+if TYPE_CHECKING:
+    from batchyard.client.http import Client
 
 _ROWS_ON_A_TERMINAL = 40
 
@@ -26,6 +29,16 @@ Limit = Annotated[
 Everything = Annotated[bool, Option("--all", "-a", help="List all, even on a terminal.")]
 
 
+User = Annotated[str | None, Option("--user", metavar="NAME", help="Only this user's.")]
+Mine = Annotated[bool, Option("--mine", help="Only your own.")]
+
+
+class Period(StrEnum):
+    DAY = "day"
+    WEEK = "week"
+    MONTH = "month"
+
+
 class StateFilter(StrEnum):
     WAITING = "waiting"
     PREPARING = "preparing"
@@ -41,6 +54,8 @@ def jobs(
     job: OptionalJob = None,
     unfinished: Annotated[bool, Option("--unfinished", help="Leave out the jobs that have completed.")] = False,
     nodes: Annotated[bool, Option("--nodes", help="List the job's preparation and release on each node.")] = False,
+    user: User = None,
+    mine: Mine = False,
     limit: Limit = None,
     everything: Everything = False,
     as_json: AsJson = False,
@@ -51,11 +66,12 @@ def jobs(
 
     if nodes and job is None:
         raise InputError("--nodes needs a job: batchyard jobs JOB --nodes")
-    if job is not None and (unfinished or limit or everything):
-        raise InputError("--unfinished, --limit and --all are for the list of jobs, not for one job")
+    if job is not None and (unfinished or user or mine or limit or everything):
+        raise InputError("--unfinished, --user, --mine, --limit and --all are for the list of jobs, not for one job")
     with session(data, as_json) as (client, display):
         if job is None:
-            list_jobs(client, display, unfinished=unfinished, limit=_rows(display, limit, everything))
+            user = _whose(client, user, mine)
+            list_jobs(client, display, unfinished=unfinished, limit=_rows(display, limit, everything), user=user)
         else:
             (list_steps if nodes else show_job)(client, display, job)
 
@@ -109,6 +125,34 @@ def top(
         top(client, display, job, once=once, interval=interval)
 
 
+def usage(
+    *,
+    since: Annotated[
+        str, Option(metavar="WHEN", help="A month (2026-09), a day (2026-09-14), a time, or so long ago (12h, 7d).")
+    ] = "30d",
+    until: Annotated[
+        str | None, Option(metavar="WHEN", help="Likewise. A day or a month is included. Default: now.")
+    ] = None,
+    by: Annotated[Period | None, Option(case_sensitive=False, help="Report each such period apart.")] = None,
+    user: User = None,
+    mine: Mine = False,
+    as_csv: Annotated[bool, Option("--csv", help="Write CSV, for a spreadsheet.")] = False,
+    as_json: AsJson = False,
+    data: Data = None,
+) -> None:
+    """Report the hours of cores, memory and GPUs that tasks have held."""
+    from datetime import UTC, datetime
+
+    from batchyard.cli.account import periods
+    from batchyard.cli.account.usage import report
+
+    if as_csv and as_json:
+        raise InputError("give --csv or --json, not both")
+    bounds = periods.bounds(since, until, by, datetime.now(UTC))
+    with session(data, as_json) as (client, display):
+        report(client, display, bounds, by, _whose(client, user, mine), as_csv=as_csv)
+
+
 def pools(pool: OptionalPool = None, as_json: AsJson = False, data: Data = None) -> None:
     """List the pools, or show one. A pool is a group of nodes that jobs run on."""
     from batchyard.cli.account.pools import list_pools, show_pool
@@ -129,6 +173,14 @@ def nodes(pool: OptionalPool = None, node: OptionalNode = None, as_json: AsJson 
             list_nodes(client, display, pool)
         else:
             show_node(client, display, pool, node)
+
+
+def _whose(client: "Client", user: str | None, mine: bool) -> str | None:
+    from batchyard.cli.status import owners
+
+    if mine and user is not None:
+        raise InputError("give --user or --mine, not both")
+    return owners.caller(client).name if mine else user
 
 
 def _rows(display: Display, limit: int | None, everything: bool) -> int | None:

@@ -34,7 +34,7 @@ class RetryFlags:
 
 def retry(client: Client, display: Display, job_id: str, task_ids: list[str], flags: RetryFlags) -> None:
     job = lookup.job(client, job_id)
-    name, origin = job["id"], Origin.of(job)
+    name, origin = job["id"], Origin.for_paths(client, job)
     if "terminal" in job.get("run", ()):
         raise CommandError(f"job {name} needs a terminal, which a retry cannot give it; use `batchyard run -i` again")
     _check_flags(job, origin, flags)
@@ -92,7 +92,7 @@ def _once_ended(client: Client, job_id: str) -> Json:
     for progress in events.progress(client, job_id):
         if progress.state != JobState.TERMINATING:
             break
-    return lookup.job(client, job_id)
+    return lookup.any_job(client, job_id)
 
 
 def _retriable_task(client: Client, job_id: str, task_id: str) -> str:

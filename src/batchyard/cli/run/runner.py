@@ -151,7 +151,7 @@ class _Run:
 
     def _submit(self, submission: Submission, remarks: list[str | None]) -> str:
         job_id = submission.add_job()
-        announce_once = cache(lambda: self._announce(job_id, submission.plan.job.id, remarks))
+        announce_once = cache(lambda: self._announce(job_id, submission, remarks))
         try:
             submission.add_tasks(job_id, lambda: self._interrupts.stop, announce_once)
         except (CommandError, ClientError) as error:
@@ -163,14 +163,15 @@ class _Run:
                 announce_once()
         return job_id
 
-    def _announce(self, job_id: str, asked_id: str, remarks: list[str | None]) -> None:
+    def _announce(self, job_id: str, submission: Submission, remarks: list[str | None]) -> None:
         self._terminal.say(f"Job {job_id}: {self._place}" if self._place else f"The job is {job_id}.", "dim")
         for remark in filter(None, remarks):
             self._terminal.say(remark, "dim")
         if self._request.warning:
             self._terminal.say(self._request.warning, "yellow")
-        if job_id != asked_id:
-            self._terminal.say(f"The id {asked_id} was used before, so this job is {job_id}.")
+        if job_id != (asked_id := submission.plan.job.id):
+            fate = f"is taken by a job of {submission.rival}'s" if submission.rival else "was used before"
+            self._terminal.say(f"The id {asked_id} {fate}, so this job is {job_id}.")
 
     def _detach(self, submission: Submission, job_id: str) -> int:
         if self._interrupts.stop:
@@ -205,7 +206,8 @@ def _conclude(client: Client, job_id: str, terminal: Terminal, steps: NextSteps,
     summary = JobSummary.fetch(client, job_id)
     show_summary(summary, client, terminal)
     if summary.has_files:
-        is_whole &= outputs.download(client, job_id, outputs_folder(summary.job), terminal.say, command=steps.command)
+        folder = outputs_folder(client, summary.job)
+        is_whole &= outputs.download(client, job_id, folder, terminal.say, command=steps.command)
     if not summary.is_success:
         terminal.say(steps.after_failure(summary))
     if terminal.fault:

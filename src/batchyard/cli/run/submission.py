@@ -14,7 +14,7 @@ from batchyard.cli.files.shipping import Shipment
 from batchyard.cli.jobfile.checks import LARGEST_REQUEST
 from batchyard.cli.jobfile.plan import Plan
 from batchyard.cli.output.executions import JOB_HAS_ENDED, MARK_OF_RUN
-from batchyard.cli.status import queries
+from batchyard.cli.status import owners, queries
 from batchyard.client.errors import RefusedError, ignoring
 from batchyard.client.http import Client, route
 from batchyard.model.specs import wire
@@ -41,6 +41,8 @@ class Submission:
         self.plan = plan
         # None until the job exists. It differs from the plan's if that is taken.
         self.job_id: str | None = None
+        # The other user whose job has the plan's id.
+        self.rival: str | None = None
         self._client = client
         self._shipment = shipment
         self._say = say
@@ -49,7 +51,7 @@ class Submission:
 
     def add_job(self) -> str:
         """Under the first id of NAME, NAME-2 and so on that neither a job nor a folder of outputs has."""
-        self._provide_pool()
+        remark = self._provide_pool()
         asked, outputs = self.plan.job.id, outputs_parent(self.plan)
         for number in count(1):
             suffix = f"-{number}" if number > 1 else ""
@@ -57,6 +59,9 @@ class Submission:
             if not (outputs and (outputs / job_id).exists()) and self._try_id(job_id):
                 break
         self.job_id = job_id
+        # Only now, as a pool that exists may be one that this user cannot use.
+        if remark:
+            self._say(remark)
         return job_id
 
     def add_tasks(self, job_id: str, interrupted: Callable[[], object], accepted: Callable[[], None]) -> None:
@@ -89,15 +94,17 @@ class Submission:
                 path = route("jobs", self.job_id, "terminate")
                 self._client.request("POST", path, body={"terminateReason": reason})
 
-    def _provide_pool(self) -> None:
+    def _provide_pool(self) -> str | None:
+        """Returns what to tell the user."""
         pool_id = self.plan.job.pool_info.pool_id
         if self.plan.pool is not None:
             with ignoring("PoolExists"):
                 self._client.request("POST", "/pools", body=self.plan.pool)
-                return
-            self._say(f"Pool {pool_id} exists already, and is used as it is.")
-        elif pool_id is not None and not self._is_provided(pool_id):
+                return None
+            return f"Pool {pool_id} exists already, and is used as it is."
+        if pool_id is not None and not self._is_provided(pool_id):
             raise InputError(f"the job names the pool {pool_id}, which does not exist")
+        return None
 
     def _is_provided(self, pool_id: str) -> bool:
         with ignoring("PoolNotFound"):
@@ -111,7 +118,10 @@ class Submission:
             if error.code not in _ID_IS_TAKEN:
                 raise
             with ignoring("JobNotFound"):
-                return wire.encode(self._mark) in self._client.get(route("jobs", job_id)).get("metadata", ())
+                holder = self._client.get(route("jobs", job_id))
+                if job_id == self.plan.job.id:
+                    self.rival = owners.other_owner(self._client, holder)
+                return wire.encode(self._mark) in holder.get("metadata", ())
             return False
         return True
 

@@ -6,20 +6,68 @@ from itertools import islice
 
 from batchyard.cli.errors import CommandError, InputError
 from batchyard.cli.output.display import Json
+from batchyard.cli.status import owners
+from batchyard.cli.status.origin import Origin
 from batchyard.client.errors import ignoring
 from batchyard.client.http import OWN_ROUTES, Client, route
+from batchyard.model.times import parse_instant
 
 _ID = re.compile(r"[A-Za-z0-9_:-]{1,200}")
 _PAGE = 1000
 _MOST_RUNNING_NAMED = 5
+# The number that `run` adds to a long id takes the place of its end.
+_KEPT_OF_AN_ID = 56
 
 
-def job(client: Client, job_id: str) -> Json:
-    return _find(client, route("jobs"), job_id, "job", "", "jobs")
+def job(client: Client, name: str) -> Json:
+    """One that the caller may read and change."""
+    found = any_job(client, name)
+    if "owner" not in found or (me := owners.caller(client)).name == found["owner"]:
+        return found
+    own = [] if "/" in name else namesakes(client, found["id"], me.name)
+    advice = f". Your latest job of that name is {own[-1]['id']}" if own else ""
+    if not me.is_admin:
+        raise owners.refusal("job", found, "read or change", advice)
+    if own:
+        # Nothing else would keep an administrator who means their own job from cancelling a colleague's.
+        theirs = f"{found['owner']}/{found['id']}"
+        raise InputError(f"job {found['id']} is {found['owner']}'s{advice}. For theirs, write {theirs}")
+    return found
+
+
+def any_job(client: Client, name: str) -> Json:
+    """By its id, or as OWNER/ID. Of someone else's job, the server may show only what everyone sees."""
+    owner, slash, job_id = name.partition("/")
+    if slash and _ID.fullmatch(job_id):
+        with ignoring("JobNotFound"):
+            found: Json = client.get(route("jobs", job_id))
+            if "owner" in found:
+                if found["owner"] != owner.lower():
+                    raise CommandError(f"job {found['id']} is {found['owner']}'s, not {owner}'s")
+                return found
+    return _find(client, route("jobs"), name, "job", "", "jobs")
+
+
+def namesakes(client: Client, name: str, owner: str | None) -> list[Json]:
+    """The jobs of one owner for which `run` was given the name, oldest first."""
+    query = {"$filter": f"startswith(id, '{name[:_KEPT_OF_AN_ID]}')", "$select": "id,creationTime,metadata"}
+    found = (
+        each
+        for each in client.items("/jobs", query)
+        if each.get("owner") == owner and (origin := Origin.of(each)) and origin.name.lower() == name.lower()
+    )
+    return sorted(found, key=lambda each: parse_instant(each["creationTime"]))
 
 
 def pool(client: Client, pool_id: str) -> Json:
     return _find(client, route("pools"), pool_id, "pool", "", "pools")
+
+
+def pool_to_change(client: Client, pool_id: str) -> Json:
+    found = pool(client, pool_id)
+    if owners.other_owner(client, found) and not owners.caller(client).is_admin:
+        raise owners.refusal("pool", found, "change")
+    return found
 
 
 def task(client: Client, job_id: str, task_id: str) -> Json:

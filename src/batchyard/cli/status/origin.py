@@ -11,6 +11,8 @@ from typing import Self
 import msgspec
 
 from batchyard.cli.output.display import Json
+from batchyard.cli.status import owners
+from batchyard.client.http import Client
 from batchyard.model.specs.fields import MetadataItem
 
 _ITEM = "batchyard-origin"
@@ -50,6 +52,14 @@ class Origin(msgspec.Struct, rename="camel", kw_only=True, frozen=True, omit_def
                     return None
         return None
 
+    @classmethod
+    def for_paths(cls, client: Client, job: Json) -> Self | None:
+        """Anyone can write any origin, so the paths in another user's job never count as this machine's."""
+        origin = cls.of(job)
+        if origin and (owner := owners.other_owner(client, job)):
+            return msgspec.structs.replace(origin, user=f"the user {owner}")
+        return origin
+
     @property
     def metadata(self) -> MetadataItem:
         # Unlike msgspec, the standard library can encode a path that is not UTF-8.
@@ -72,8 +82,8 @@ class Origin(msgspec.Struct, rename="camel", kw_only=True, frozen=True, omit_def
         return max(self.task_count - counts["active"] - counts["running"] - counts["completed"], 0)
 
 
-def outputs_folder(job: Json) -> Path:
+def outputs_folder(client: Client, job: Json) -> Path:
     """Where a job's outputs go, unless the user names a folder."""
-    origin = Origin.of(job)
+    origin = Origin.for_paths(client, job)
     parent = origin.outputs if origin and origin.is_local else None
     return Path(parent or "outputs", job["id"]).absolute()

@@ -33,7 +33,7 @@ _MOST_FILES = 3
 
 def diagnoses(client: Client, job: Json, task_ids: Iterable[str]) -> list[str]:
     """A sentence for each file that one of these tasks seems to have failed for."""
-    origin = Origin.of(job)
+    origin = Origin.for_paths(client, job)
     if origin is None or "cwd" in job.get("run", {}):
         return []
     found = (_diagnosis(client, job, task_id, origin) for task_id in task_ids)
