@@ -128,7 +128,7 @@ def _answer_for(state: State, machine: Machine) -> None:
     for node in list(machine.nodes.values()):
         for order in _sent_orders(node):
             if order.key in state.orders:
-                if order.kind is OrderKind.ERASE and not node.is_leaving:
+                if order.kind is OrderKind.ERASE and (node.record.is_replaced or not node.is_leaving):
                     node_lifecycle.defer_erasure(state, order)
                 _finish(state, order, outcomes.cut_short(order, state.now))
 

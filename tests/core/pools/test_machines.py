@@ -211,6 +211,56 @@ def test_a_machine_that_returns_has_its_node_and_files_but_not_those_deleted_mea
     assert (lost.disk, cluster.view.orders) == ({before[lost.name]: {"workitems/job/job-1/kept"}}, {})
 
 
+def replace_a_node_with_files(cluster, **job):
+    cluster.add_pool(nodes=1)
+    cluster.add_job(**job)
+    cluster.add_tasks("task")
+    cluster.finish_all()
+    ((machine, node),) = nodes(cluster, "id").items()
+    lost = cluster.lose_host([agent.name for agent in cluster.agents].index(machine))
+    assert (cluster.pool.dedicated_nodes, cluster.pool.allocation_state) == (1, AllocationState.STEADY)
+    assert sorted(nodes(cluster).values()) == [NodeState.IDLE, NodeState.LEAVING_POOL]
+    return lost, node
+
+
+@pytest.mark.parametrize("end", ["expiry", "deletion", "removal"])
+def test_a_replaced_node_keeps_its_files_for_as_long_as_they_are_retained(cluster, end):
+    lost, node = replace_a_node_with_files(cluster)
+    cluster.restart()
+    cluster.return_host(lost)
+    cluster.wait(DAY)
+    assert lost.disk == {node: {"workitems/job/job-1/task"}}
+    if end == "expiry":
+        cluster.wait(7 * DAY)
+    elif end == "deletion":
+        delete(cluster, "job")
+    else:
+        cluster.do(pool_operations.remove_nodes, "pool", NodeRemoval(node_list=(node,)), UNCONDITIONAL)
+    assert (lost.disk, list(nodes(cluster).values()), cluster.pool.dedicated_nodes) == ({}, [NodeState.IDLE], 1)
+
+
+def test_a_replaced_node_takes_a_place_again_when_its_pool_needs_its_machine(cluster):
+    lost, node = replace_a_node_with_files(cluster)
+    cluster.return_host(lost)
+    cluster.do(pool_operations.resize_pool, "pool", Resize(target_dedicated_nodes=2), UNCONDITIONAL)
+    assert (list(nodes(cluster).values()), cluster.pool.dedicated_nodes) == ([NodeState.IDLE] * 2, 2)
+    assert lost.disk == {node: {"workitems/job/job-1/task"}}
+
+
+def test_a_replaced_node_holds_up_no_release(cluster):
+    lost, _ = replace_a_node_with_files(cluster, **PREPARED)
+    cluster.return_host(lost)
+    cancel(cluster, "job")
+    cluster.finish_all()
+    assert cluster.job.state is JobState.COMPLETED
+
+
+def test_removing_a_lost_machine_takes_its_replaced_node_along(cluster):
+    lost, _ = replace_a_node_with_files(cluster)
+    cluster.do(machines.remove, lost.name)
+    assert (list(nodes(cluster).values()), cluster.pool.dedicated_nodes) == ([NodeState.IDLE], 1)
+
+
 def lose_all_with_files_on_two(cluster):
     cluster.add_host()
     cluster.add_pool(nodes=2)
@@ -239,11 +289,11 @@ def test_a_pool_whose_machines_all_return_keeps_its_nodes_and_files_in_any_order
 
 
 def test_a_machine_that_has_returned_replaces_one_that_stays_away(cluster):
-    first, _, spare = lose_all_with_files_on_two(cluster)
+    first, away, spare = lose_all_with_files_on_two(cluster)
     cluster.return_host(spare)
     cluster.return_host(first)
     cluster.wait(5 * MINUTE + SECOND)
-    assert nodes(cluster) == {first.name: NodeState.IDLE, spare.name: NodeState.IDLE}
+    assert nodes(cluster) == {first.name: NodeState.IDLE, away.name: NodeState.LEAVING_POOL, spare.name: NodeState.IDLE}
 
 
 def test_a_node_that_is_reimaged_while_its_machine_is_down_returns_empty(cluster):

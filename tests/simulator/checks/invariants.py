@@ -84,7 +84,7 @@ def _counts_equal_the_lists(world, before):
         counted = asdict(job.task_counts), asdict(job.slot_counts)
         assert counted == (tasks, slots), f"the counts differ from the task list {tasks}: {job}"
     for pool in view.pools.values():
-        kinds = [node.dedicated for node in view.nodes_of(pool)]
+        kinds = [node.dedicated for node in view.nodes_of(pool) if not node.is_replaced]
         counted = pool.dedicated_nodes, pool.low_priority_nodes
         assert counted == (kinds.count(True), kinds.count(False)), f"the counts differ from the node list: {pool}"
 

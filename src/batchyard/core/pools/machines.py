@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from batchyard.core.pools import node_lifecycle
 from batchyard.core.state import State
-from batchyard.core.state.entities import Machine, Pool
+from batchyard.core.state.entities import Machine, Node, Pool
 from batchyard.model.errors import BatchError, shorten
 from batchyard.model.protocol.fleet import SIZE_LABEL, Fleet, KnownMachine
 from batchyard.model.protocol.messages import MACHINE_LEAVING, Vacating
-from batchyard.model.records import NodeIntent
+from batchyard.model.records import NodeIntent, NodePhase
 from batchyard.model.resources import NOTHING, Resources
 from batchyard.model.specs.pools import DrainOption
 from batchyard.model.times import MINUTE, SECOND
@@ -53,7 +53,7 @@ def retire(state: State, machine: Machine) -> None:
     state.unit_of_work.save(machine.record)
     state.mark_dirty(machine)
     for node in machine.nodes.values():
-        if not node.is_leaving:
+        if not node.is_leaving or node.record.is_replaced:
             node_lifecycle.drain(state, node, NodeIntent.REMOVE, DrainOption.TASK_COMPLETION)
 
 
@@ -163,8 +163,14 @@ def largest_request(state: State, pool: Pool) -> Resources:
     return Resources.of(0, max(each.memory for each in asked), max(each.gpu_count for each in asked))
 
 
+def former_node(machine: Machine, pool: Pool) -> Node | None:
+    """One that was replaced, and could take a place again."""
+    nodes = (node for node in machine.nodes.values() if node.pool is pool and node.record.is_replaced)
+    return next((node for node in nodes if node.record.phase is not NodePhase.CLEARING), None)
+
+
 def _can_take_node(machine: Machine, pool: Pool) -> bool:
-    has_one = any(node.pool is pool for node in machine.nodes.values())
+    has_one = any(node.pool is pool for node in machine.nodes.values()) and not former_node(machine, pool)
     return machine.connected and not machine.record.is_leaving and not has_one
 
 

@@ -119,6 +119,22 @@ def replace(state: State, node: Node) -> None:
     _stop_uploads(state, node)
 
 
+def give_way(state: State, node: Node) -> None:
+    """Give up a stranded node's place in its pool. It leaves when its tasks' files have expired."""
+    _count(state, node, -1)
+    node.record.is_replaced = True
+    # What the tasks of `run` write is in place or in private directories, which outlive nodes.
+    option = DrainOption.REQUEUE if node.pool.record.is_for_a_run else DrainOption.RETAINED_DATA
+    drain(state, node, NodeIntent.REMOVE, option)
+
+
+def reinstate(state: State, node: Node, *, dedicated: bool) -> None:
+    """Its pool needs its machine again."""
+    node.record.is_replaced, node.record.dedicated = False, dedicated
+    _count(state, node, +1)
+    keep(state, node)
+
+
 def strand(state: State, node: Node) -> None:
     """Its machine is lost. It keeps its place and its files, but nothing waits for it."""
     stop_tasks(state, node, DrainOption.REQUEUE)
@@ -171,7 +187,10 @@ def drop(state: State, node: Node) -> None:
     node.pool.stranded.pop(node.id, None)
     node.pool.to_prefetch.pop(node.id, None)
     queues.forget_node(node)
-    _count(state, node, -1)
+    if node.record.is_replaced:
+        state.save_and_mark(node.pool)
+    else:
+        _count(state, node, -1)
     _record_usage(state, node)
     state.forget(node)
     state.unit_of_work.delete(node.record)
@@ -240,7 +259,8 @@ def reconcile(state: State, node: Node) -> None:
     start_tasks.reconcile(state, node)
     if record.intent is not None and record.phase is not NodePhase.CLEARING and _has_drained(state, node):
         _begin_clearing(state, node)
-    if record.phase is NodePhase.BOOTING and not node.orders and not (state.paused or is_lost or _is_held(state, node)):
+    may_boot = not (state.paused or is_lost or record.is_replaced or _is_held(state, node))
+    if record.phase is NodePhase.BOOTING and not node.orders and may_boot:
         boot(state, node)
     if record.phase is NodePhase.CLEARING and not node.orders:
         wipes = record.intent not in (NodeIntent.REBOOT, NodeIntent.DEALLOCATE)
@@ -286,7 +306,7 @@ def halt(state: State, node: Node, phase: NodePhase) -> None:
 def _has_drained(state: State, node: Node) -> bool:
     if node.record.running_tasks:
         return False
-    if not node.lets_work_finish or node.machine.record.lost:
+    if not node.lets_work_finish or (node.machine.record.lost and not node.record.is_replaced):
         return True
     if any(order.kind is OrderKind.RELEASE for order in node.orders.values()):
         return False
@@ -329,6 +349,7 @@ def _reconcile_job_nodes(state: State, node: Node) -> None:
 
 def _note_transit(state: State, node: Node) -> None:
     in_transit = node.is_leaving or (node.record.boot_time is None and not node.machine.record.lost)
+    in_transit &= not node.record.is_replaced
     for members, belongs in ((node.pool.in_transit, in_transit), (node.pool.stranded, node.is_stranded)):
         if belongs != (node.id in members):
             if belongs:

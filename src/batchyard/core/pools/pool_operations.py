@@ -224,7 +224,7 @@ def _add_nodes(state: State, pool: Pool) -> None:
     """Those that a resize lacks, and one in place of each that is stranded, as far as there are machines."""
     for node in list(pool.stranded.values()):
         if _staying(pool, dedicated=node.record.dedicated) > dict(_targets(pool))[node.record.dedicated]:
-            node_lifecycle.drain(state, node, NodeIntent.REMOVE, DrainOption.REQUEUE)
+            node_lifecycle.give_way(state, node)
     missing = _missing(pool) if pool.record.allocation_state is AllocationState.RESIZING else []
     # The largest machines are the hardest to replace, so theirs go last.
     stranded = sorted(pool.stranded.values(), key=lambda node: node.machine.capacity.scarcest_first)
@@ -233,9 +233,12 @@ def _add_nodes(state: State, pool: Pool) -> None:
     pool.lacking = len(kinds) - len(chosen) if state.settings.is_cluster else 0
     chosen[len(missing) :] = machines.without_held(state, chosen[len(missing) :])
     for machine, dedicated in zip(chosen, kinds, strict=False):
-        node_lifecycle.allocate(state, pool, machine, dedicated=dedicated)
+        if former := machines.former_node(machine, pool):
+            node_lifecycle.reinstate(state, former, dedicated=dedicated)
+        else:
+            node_lifecycle.allocate(state, pool, machine, dedicated=dedicated)
     for node in stranded[: max(len(chosen) - len(missing), 0)]:
-        node_lifecycle.drain(state, node, NodeIntent.REMOVE, DrainOption.REQUEUE)
+        node_lifecycle.give_way(state, node)
 
 
 def _missing(pool: Pool) -> list[bool]:

@@ -182,7 +182,8 @@ def _end_order(state: State, order: OrderRecord) -> JobNode:
 def _release(state: State, job_node: JobNode, node: Node) -> None:
     """A node that is restarting is left alone; its job nodes are reconciled when it is back."""
     spec, phase = job_node.job.spec.job_release_task, node.record.phase
-    if spec is None or phase in (NodePhase.BROKEN, NodePhase.DEALLOCATED) or node.machine.record.lost:
+    is_down = phase in (NodePhase.BROKEN, NodePhase.DEALLOCATED) or node.machine.record.lost or node.record.is_replaced
+    if spec is None or is_down:
         _end_release(state, job_node)
     elif phase in (NodePhase.UP, NodePhase.START_TASK_FAILED) and node.lets_work_finish and not state.paused:
         job_node.record.release = Execution(start_time=state.now)

@@ -113,6 +113,8 @@ class NodeRecord(Record, kw_only=True):
     scheduling_enabled: bool = True
     intent: NodeIntent | None = None
     drain_option: DrainOption = DrainOption.REQUEUE
+    # Another took its place while its machine was lost. It stays only for its files, and its pool does not count it.
+    is_replaced: bool = False
     start_task: StartTask | None = None
     start_task_info: Execution | None = None
     start_turn: StartTurn | None = None
