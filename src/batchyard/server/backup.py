@@ -17,6 +17,7 @@ from typing import BinaryIO
 
 from batchyard.client.datadir import DataDirectory, open_private
 from batchyard.client.provenance import Provenance
+from batchyard.storage.blobs import is_own
 from batchyard.storage.contents import ASIDE, DETAILS, PROPERTIES, TREES, key_of
 from batchyard.storage.disk import sync_directory
 from batchyard.storage.tree import open_plain, plain_status
@@ -96,7 +97,7 @@ def _fill(data: DataDirectory, copy: DataDirectory, copy_stored: _Copier) -> Non
     for container in (data.path / "storage" / TREES).glob("*"):
         _copy_container(container.name, data.path / "storage", copy.path / "storage", copy_stored)
     for name, file in _shared_files(data.path / "mounts", copy.path / "mounts"):
-        copy_stored(file, copy.path / "mounts" / name)
+        _copy_open(file, copy.path / "mounts" / name)
     _copy_file(data.key_file, copy.key_file)
     _copy_file(data.account_file, copy.account_file)
     _copy_file(data.engine_file, copy.engine_file)
@@ -109,6 +110,8 @@ def _fill(data: DataDirectory, copy: DataDirectory, copy_stored: _Copier) -> Non
 def _copy_container(container: str, source: Path, target: Path, copy_stored: _Copier) -> None:
     tree, details = Path(TREES, container), Path(DETAILS, container)
     records = details / PROPERTIES
+    # A pool may mount a user's container at any time, and its tasks then change the files in place.
+    copy_blob = copy_stored if is_own(container) else _copy_open
 
     def copy_blobs(folder: Path, key: Callable[[str], str], *, only_new: bool = False) -> None:
         def properties(name: str) -> None:
@@ -119,7 +122,7 @@ def _copy_container(container: str, source: Path, target: Path, copy_stored: _Co
             return not (only_new and (target / records / key(name)).exists())
 
         for name, file in _shared_files(source / folder, target / folder, is_wanted, properties):
-            copy_stored(file, target / folder / name)
+            copy_blob(file, target / folder / name)
 
     # A blob can move between the tree and the folder beside it meanwhile, either way.
     copy_blobs(details / ASIDE, str)
@@ -188,7 +191,7 @@ def _check_outside(directory: Path, target: Path) -> None:
 
 
 def _link_open(original: BinaryIO, target: Path) -> None:
-    """It takes no room and no time, which matters for a backup that nobody asked for."""
+    """For files that never change. It takes no room and no time, which matters for a backup that nobody asked for."""
     try:
         # Without a folder, Python calls link(2), which would not follow the entry in /proc.
         os.link(f"/proc/self/fd/{original.fileno()}", target, src_dir_fd=original.fileno(), follow_symlinks=True)

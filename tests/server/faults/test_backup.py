@@ -12,6 +12,7 @@ import pytest
 
 from batchyard.client.datadir import DataDirectory
 from batchyard.model.records import Counters
+from batchyard.model.specs.runs import OUTPUTS_CONTAINER
 from batchyard.model.store import Changes
 from batchyard.server.backup import BackupError, back_up, back_up_before_migration
 from batchyard.storage import Storage
@@ -158,7 +159,22 @@ def test_a_copy_has_containers_properties_odd_names_and_blocks(data, tmp_path, b
     assert copy.blobs.page("box") == storage.blobs.page("box")
     assert [read(copy, name) for name in ("a", "a/b", "../c")] == [(b"a", TEXT), (b"a/b", TEXT), (b"../c", TEXT)]
     assert copy.blobs.block_list("box", "large") == storage.blobs.block_list("box", "large")
-    assert (target / "storage/containers/box/a/b").stat().st_nlink == 1 + before_migration
+
+
+@pytest.mark.parametrize("place", ["storage/containers/box", "mounts/share"])
+def test_a_write_in_place_leaves_the_backup_before_a_migration_as_it_was(data, place):
+    (data.path / place).mkdir(parents=True)
+    (data.path / place / "file").write_text("before")
+    target = back_up_before_migration(data, 2)
+    (data.path / place / "file").write_text("after")
+    assert (target / place / "file").read_text() == "before"
+
+
+@pytest.mark.parametrize("place", [f"storage/containers/{OUTPUTS_CONTAINER}", "storage/packages"])
+def test_outputs_and_packages_take_no_room_in_the_backup_before_a_migration(data, place):
+    (data.path / place).mkdir(parents=True)
+    (data.path / place / "file").write_text("large")
+    assert (back_up_before_migration(data, 2) / place / "file").samefile(data.path / place / "file")
 
 
 def test_a_blob_that_is_replaced_during_the_copy_keeps_its_properties(data, tmp_path, monkeypatch):
