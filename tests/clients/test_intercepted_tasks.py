@@ -1,8 +1,11 @@
 """What is submitted through `batchyard intercept` is intercepted too."""
 
 import json
-import subprocess
+import socket
 import sys
+from base64 import b64encode
+from contextlib import ExitStack
+from urllib.parse import urlsplit
 
 import pytest
 from azure.batch import models
@@ -79,16 +82,27 @@ def test_no_client_reads_or_writes_the_mark(server, batch):
         ).raise_for_status()
 
 
-def test_a_jobs_credential_ends_with_the_job(server, batch):
-    box = Box(server, note=b"tea")
+def test_a_jobs_password_and_tunnels_end_with_its_last_process(server, batch):
     with scene_at_azure(server) as scene:
-        job = Job(batch, scene.job().id)
-    job.run(task("t", "export -p"))
-    script = f"{job.file('t')}\n{box.curl('note')}"
-    assert subprocess.run(["sh", "-c", script], capture_output=True).stdout == b"tea"
-    job.terminate().wait()
-    job.wait("completed")
-    assert b"403" in subprocess.run(["sh", "-c", script], capture_output=True).stderr
+        job = Job(batch, scene.job(job_preparation_task=preparation("echo $HTTPS_PROXY > proxy; sleep 600 &")).id)
+    job.run(task("t", "cat $AZ_BATCH_JOB_PREP_WORKING_DIR/proxy"))
+    proxy = urlsplit(job.file("t").strip())
+    password = b64encode(f"{proxy.username}:{proxy.password}".encode()).decode()
+
+    def connect(target):
+        connection = stack.enter_context(socket.create_connection((proxy.hostname, proxy.port), timeout=30))
+        connection.sendall(f"CONNECT {target} HTTP/1.1\r\nProxy-Authorization: Basic {password}\r\n\r\n".encode())
+        return connection, int(connection.recv(4096).split()[1])
+
+    with ExitStack() as stack:
+        elsewhere = f"127.0.0.1:{stack.enter_context(socket.create_server(('127.0.0.1', 0))).getsockname()[1]}"
+        targets = (elsewhere, f"{urlsplit(BLOB).hostname}:443")
+        # What the preparation task left running still needs the password.
+        (tunnel, first), (_, second) = map(connect, targets)
+        assert (first, second) == (200, 200)
+        job.terminate().wait()
+        assert tunnel.recv(1) == b""
+        assert [connect(target)[1] for target in targets] == [407, 407]
 
 
 def test_a_tasks_own_no_proxy_and_missing_bundle_do_not_cut_it_off(server):

@@ -67,6 +67,8 @@ class Proxy:
         # By the password's digest, so that the time of a look-up tells nothing.
         self._callers: dict[bytes, _Caller] = {}
         self._connections: set[asyncio.Task[None]] = set()
+        # Those of them that have shown a password, with its credential.
+        self._admitted: dict[asyncio.Task[None], str] = {}
         self._searching = asyncio.Lock()
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
         self._port: int = self._listener.getsockname()[1]
@@ -80,6 +82,14 @@ class Proxy:
         password = self._passwords.setdefault(caller, secrets.token_hex(24))
         self._callers[_digest(password)] = caller
         return redirection(environment, account, self._port, password, bundle)
+
+    def revoke(self, credential: str) -> None:
+        """Voids its passwords, and ends its tunnels. Call it on the loop that serves."""
+        for caller in [each for each in self._passwords if each.credential == credential]:
+            del self._callers[_digest(self._passwords.pop(caller))]
+        for connection, shown in self._admitted.items():
+            if shown == credential:
+                connection.cancel()
 
     async def serve(self) -> None:
         """Until it is cancelled, which ends every tunnel."""
@@ -126,6 +136,10 @@ class Proxy:
         return caller
 
     async def _tunnel(self, client: Streams, caller: _Caller, target: str) -> None:
+        connection = asyncio.current_task()
+        assert connection is not None
+        self._admitted[connection] = caller.credential
+        connection.add_done_callback(self._admitted.pop)
         match = _HOST_AND_PORT.fullmatch(target)
         if match is None or not 0 < int(match[3]) < 2**16:
             raise _RefusalError(HTTPStatus.BAD_REQUEST, "expected a host and a port")

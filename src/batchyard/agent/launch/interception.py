@@ -27,6 +27,8 @@ class Interception:
         self._welcome: Welcome | None = None
         self._proxy: Proxy | None = None
         self._serving: asyncio.Task[None] | None = None
+        # By order: the credential for which its processes were given a password.
+        self._credentials: dict[int, str] = {}
 
     def configure(self, welcome: Welcome) -> None:
         self._welcome = welcome
@@ -37,12 +39,19 @@ class Interception:
             return {}
         assert self._welcome is not None
         account, authority = self._welcome.environment["AZ_BATCH_ACCOUNT_NAME"], self._welcome.settings.authority
+        self._credentials[launch.order] = launch.intercept_credential
         try:
             return (self._proxy or self._start()).admit(
                 launch.intercept_credential, account, authority, environment, cwd
             )
         except OSError as error:
             raise RefusalError.of(directory_failure(error, "fill", (str(self.directory),))) from error
+
+    def release(self, order: int) -> None:
+        """The order's processes are gone. A job's passwords end with its last process on this machine."""
+        credential = self._credentials.pop(order, None)
+        if credential and self._proxy and credential not in self._credentials.values():
+            self._proxy.revoke(credential)
 
     def _start(self) -> "Proxy":
         from batchyard.intercept.proxy import Proxy

@@ -338,6 +338,8 @@ class Executor:
     def _forget(self, entry: TableEntry) -> None:
         self.process_table.remove(entry)
         self._clearings.note_gone(entry)
+        if entry.order not in self.unfinished:
+            self._launcher.interception.release(entry.order)
         if self._deferred:
             self._launch_deferred()
 
@@ -367,6 +369,8 @@ class Executor:
 
     def _finish(self, result: AnyResult, *, urgent: bool = True) -> None:
         self.unfinished.pop(result.order, None)
+        if not (isinstance(result, Finished) and result.lingers):
+            self._launcher.interception.release(result.order)
         self._spool.finish(result.order)
         self._journal.record(result)
         self._outbox.add(result, urgent=urgent)
