@@ -21,7 +21,7 @@ async def client(tmp_path):
     options, stop = ServerOptions(data=DataDirectory(tmp_path), port=0), asyncio.Event()
     with ExitStack() as held:
         (listener,) = listen(options, held)
-        serving = asyncio.create_task(HttpServer(Response(), options).serve_until(stop, [listener]))
+        serving = asyncio.create_task(HttpServer(Response()).serve_until(stop, [listener]))
         async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", trust_env=False) as http:
             yield http
         stop.set()

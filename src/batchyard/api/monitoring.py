@@ -15,9 +15,7 @@ from batchyard.model.errors import shorten
 from batchyard.service.loop import Service
 from batchyard.service.server_log import log
 
-_NEEDS_TOKEN = (
-    "Send the token that `batchyard metrics-token` prints, as Authorization: Bearer TOKEN.\n"
-)
+_NEEDS_TOKEN = "Send the token that `batchyard metrics-token` prints, as Authorization: Bearer TOKEN.\n"
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from batchyard.api.http.request import Routes
 from batchyard.api.http.rules import Rule
 from batchyard.api.native import (
     account,
+    address,
     events,
     identity,
     ledger,
@@ -145,6 +146,7 @@ BATCH: Routes = {
 }
 
 OWN: Routes = {
+    "/batchyard/v1/address": {"GET": (Rule.ANY_USER, address.get_address)},
     "/batchyard/v1/account": {"GET": (Rule.ANY_USER, account.get_account)},
     TOKEN_ROUTE: {"GET": (Rule.ANY_USER, identity.get_token)},
     "/batchyard/v1/submitter": {"POST": (Rule.ANY_USER, submitters.check_submitter)},

@@ -21,10 +21,12 @@ class Credentials:
     endpoint: str
     account: str
     key: str
-    # The certificate of a server with TLS, for clients on its machine to trust.
+    # The certificate that a server was given, for clients on its machine to trust.
     certificate: Path | None = None
     # Where they were found, and where a later server will announce itself.
     directory: "DataDirectory | None" = field(default=None, compare=False)
+    # As PEM, the authorities of a server that has made its own certificate.
+    authority: str = field(default="", repr=False)
 
     @property
     def storage_key(self) -> str:
@@ -116,6 +118,11 @@ class DataDirectory:
         return self.path / "key"
 
     @property
+    def certificates(self) -> Path:
+        """Those that the server has made for itself, with their keys."""
+        return self.path / "tls.json"
+
+    @property
     def account_file(self) -> Path:
         """Exists if the account was given a name."""
         return self.path / "account"
@@ -137,8 +144,8 @@ class DataDirectory:
     def ensure_key(self, given: str | None = None) -> str:
         return keep_private(self.key_file, given or base64.b64encode(secrets.token_bytes(64)).decode())
 
-    def announce(self, endpoint: str, certificate: Path | None) -> None:
-        write_private(self._address_file, f"{endpoint}\n{certificate or ''}\n")
+    def announce(self, endpoint: str, certificate: Path | None, authority: str = "") -> None:
+        write_private(self._address_file, f"{endpoint}\n{certificate or ''}\n{authority}")
 
     def withdraw(self) -> None:
         self._address_file.unlink(missing_ok=True)
@@ -146,11 +153,12 @@ class DataDirectory:
     def credentials(self) -> Credentials | None:
         """How to reach the server that announced itself here. One that crashed has not withdrawn."""
         try:
-            endpoint, _, certificate = self._address_file.read_text().strip().partition("\n")
+            endpoint, _, rest = self._address_file.read_text().partition("\n")
             key = self.key_file.read_text().strip()
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return Credentials(endpoint, self.account, key, Path(certificate) if certificate else None, self)
+        certificate, _, authority = rest.partition("\n")
+        return Credentials(endpoint, self.account, key, Path(certificate) if certificate else None, self, authority)
 
 
 def _usual_path() -> Path:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import httpx
 
+from batchyard.client import trust
 from batchyard.client.autostart import start_if_absent
 from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.client.errors import ClientError, NoServerError, RefusedError, SettingsError, UnreachableError, is_outage
@@ -27,7 +28,11 @@ _SECONDS_TO_WAIT = 120
 
 
 def to_variables(credentials: Credentials) -> dict[str, str]:
-    return {ENDPOINT: credentials.endpoint, ACCOUNT: credentials.account, KEY: credentials.key}
+    variables = {ENDPOINT: credentials.endpoint, ACCOUNT: credentials.account, KEY: credentials.key}
+    # An empty one replaces that of another server.
+    if credentials.endpoint.startswith("https:"):
+        variables[trust.CERTIFICATE] = trust.encode(credentials.authority)
+    return variables
 
 
 def _to_stderr(line: str) -> None:
@@ -54,7 +59,7 @@ def connect(
 def _connect_to_named(named: Credentials, resume: bool) -> Client:
     local = announced(DataDirectory.find()) if named.endpoint.startswith("https:") else None
     if local and local.endpoint == named.endpoint:
-        named = replace(named, certificate=local.certificate)
+        named = replace(named, certificate=local.certificate, authority=local.authority)
     try:
         return _greet(named, KEY, resume)
     except (UnreachableError, RefusedError) as error:
@@ -107,7 +112,8 @@ def from_variables() -> Credentials | None:
         raise SettingsError(f"set {' and '.join(missing)} as well, or unset all of {', '.join(values)}")
     if not (values[ACCOUNT].isascii() and values[ACCOUNT].isprintable()):
         raise SettingsError(f"{ACCOUNT} is not an account name")
-    return Credentials(values[ENDPOINT].rstrip("/"), values[ACCOUNT], values[KEY])
+    authority = trust.decode(os.environ.get(trust.CERTIFICATE, "").strip())
+    return Credentials(values[ENDPOINT].rstrip("/"), values[ACCOUNT], values[KEY], authority=authority)
 
 
 def _greet(credentials: Credentials, key_source: str, resume: bool) -> Client:

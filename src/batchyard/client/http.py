@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from email.utils import formatdate
 from itertools import chain
-from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -14,7 +13,7 @@ import msgspec
 
 from batchyard.client.datadir import Credentials
 from batchyard.client.errors import RefusedError, SettingsError, UnreachableError
-from batchyard.host.tls import trusting_only
+from batchyard.host.tls import certificates_in, trusting_only
 from batchyard.model.addresses import is_local
 from batchyard.model.sharedkey import signature
 
@@ -41,7 +40,7 @@ class Client:
         """Other threads may still read from the earlier connections, which close when they are dropped."""
         self.credentials = credentials
         url = httpx.URL(credentials.endpoint)
-        trust = _trust(credentials.certificate) if url.scheme == "https" else False
+        trust = trust_in(credentials) if url.scheme == "https" else False
         self._http = httpx.Client(base_url=url, verify=trust, timeout=_TIMEOUT, trust_env=not is_local(url.host))
 
     def __enter__(self) -> Self:
@@ -125,6 +124,11 @@ class Client:
             yield
         except httpx.RequestError as error:
             message = f"no server answers at {self.credentials.endpoint}: {str(error) or type(error).__name__}"
+            if "CERTIFICATE_VERIFY_FAILED" in message:
+                message = (
+                    f"the server at {self.credentials.endpoint} is not trusted: {error}. Check this machine's clock, "
+                    "and get the server's current variables from its administrator or from `batchyard env`"
+                )
             raise UnreachableError(message, is_silence=isinstance(error, httpx.TimeoutException)) from None
 
     def _sign(self, request: httpx.Request) -> None:
@@ -135,14 +139,17 @@ class Client:
         request.headers["Authorization"] = f"SharedKey {account}:{signed}"
 
 
-def _trust(certificate: Path | None) -> ssl.SSLContext | bool:
-    """Trust exactly the server's own certificate where it is known, and else the usual authorities."""
-    if certificate is None:
-        return True
+def trust_in(credentials: Credentials) -> ssl.SSLContext:
+    """In the server alone where its certificate or authority is known, and else in the usual authorities."""
+    if credentials.authority:
+        return trusting_only(credentials.authority)
+    if credentials.certificate is None:
+        return httpx.create_ssl_context()
     try:
-        return trusting_only(certificate.read_text())
+        # The rest of a chain signs for others too.
+        return trusting_only("".join(certificates_in(credentials.certificate.read_text())[:1]))
     except (OSError, ValueError) as error:
-        raise SettingsError(f"cannot read the server's certificate {certificate}: {error}") from None
+        raise SettingsError(f"cannot read the server's certificate {credentials.certificate}: {error}") from None
 
 
 def _refusal(response: httpx.Response) -> RefusedError:

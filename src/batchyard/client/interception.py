@@ -6,17 +6,14 @@ import ssl
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import httpx
-
 from batchyard.client.datadir import Credentials
-from batchyard.client.discovery import ENDPOINT, announced, to_variables
+from batchyard.client.discovery import announced, to_variables
 from batchyard.client.errors import ClientError
-from batchyard.client.http import OWN_ROUTES, Client
-from batchyard.host.tls import trusting_only
+from batchyard.client.http import OWN_ROUTES, Client, trust_in
 from batchyard.intercept import names
 from batchyard.intercept.proxy import Proxy, Server
 from batchyard.model import identity, tokens
@@ -37,7 +34,9 @@ def intercepting(credentials: Credentials, environment: Mapping[str, str]) -> It
     ):
         variables = proxy.admit(credential, credentials.account, authority, environment, os.curdir)
         # Only what is submitted under this name passes on the interception.
-        variables |= to_variables(credentials) | {ENDPOINT: f"https://{names.batch_host(credentials.account)}"}
+        variables |= to_variables(
+            Credentials(f"https://{names.batch_host(credentials.account)}", credentials.account, credentials.key)
+        )
         loop, done = asyncio.new_event_loop(), asyncio.Event()
 
         def run() -> None:
@@ -78,11 +77,9 @@ def _current(credentials: Credentials) -> Credentials:
 
 def _find_server(credentials: Credentials) -> Server:
     current = _current(credentials)
-    if not current.endpoint.startswith("https:"):
-        return Server(current.endpoint, None)
-    return Server(current.endpoint, trusting_only(current.certificate.read_text()) if current.certificate else _usual())
+    return Server(current.endpoint, _trust(current) if current.endpoint.startswith("https:") else None)
 
 
-@cache
-def _usual() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
+@lru_cache(maxsize=1)
+def _trust(credentials: Credentials) -> ssl.SSLContext:
+    return trust_in(credentials)

@@ -12,16 +12,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import certifi
-
+# Its authorities count beside the usual ones, whereas those of the others count in their place.
+NODE_VARIABLE = "NODE_EXTRA_CA_CERTS"
 # For OpenSSL and Go, Requests, curl, and Node.js.
-VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", NODE_VARIABLE)
 JAVA_OPTIONS = "JAVA_TOOL_OPTIONS"
 # Java's usual one. A trust store holds no secret.
 JAVA_PASSWORD = "changeit"
 
-# Debian's and Alpine's, Red Hat's, and SUSE's. A Python from conda or uv knows none of them.
-_SYSTEM_FILES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
+# Debian's and Alpine's, Red Hat's, SUSE's, and that of macOS. A Python from conda or uv knows none of them.
+SYSTEM_FILES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+)
+# What the name of a bundle begins with that a user's pasted variables wrote.
+PASTED_PREFIX = "batchyard-trust-"
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----([A-Za-z0-9+/=\s]+)-----END CERTIFICATE-----")
 _JAVA_SETTING = re.compile(r"""-Djavax\.net\.ssl\.trustStore(|Password)=(?:"([^"]*)"|'([^']*)'|(\S*))""")
 _MOST_BYTES = 16 * 1024 * 1024
@@ -42,8 +49,11 @@ class Bundles:
 
     def provide(self, authority: str, environment: Mapping[str, str], cwd: str) -> Bundle:
         """Raises OSError. A named file that cannot be read adds nothing."""
+        # Every command and agent imports this module, and few come here.
+        import certifi
+
         named = [environment.get(name, "") for name in VARIABLES] + environment.get("SSL_CERT_DIR", "").split(":")
-        system = (ssl.get_default_verify_paths().openssl_cafile, *_SYSTEM_FILES, certifi.where())
+        system = (ssl.get_default_verify_paths().openssl_cafile, *SYSTEM_FILES, certifi.where())
         files = list(_files([*system, *(os.path.join(cwd, path) for path in named if path)]))
         java = {
             match[1]: match[match.lastindex or 0] for match in _JAVA_SETTING.finditer(environment.get(JAVA_OPTIONS, ""))

@@ -8,14 +8,18 @@ class StorageAccess(msgspec.Struct, kw_only=True, frozen=True, gc=False):
 
     endpoint: str
     token: str
-    # The server's certificate as PEM, if it has one.
+    # As PEM, the certificate that the server was given, or else its own authorities. Empty without TLS.
     certificate: str = ""
+    # The names and addresses for which it has made a certificate itself.
+    hosts: tuple[str, ...] = ()
 
 
 class AgentSettings(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, gc=False):
     storage: StorageAccess | None = None
     # As PEM, the root certificate that intercepted tasks are to trust.
     authority: str = ""
+    # As PEM, the authorities of a server that has made its own certificate, which every task is to trust.
+    server_authority: str = ""
     # Tasks that are not elevated run as this user.
     task_user: str | None = None
     # With less free space than this, a machine's nodes take no work.
@@ -26,6 +30,8 @@ class Settings(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     agents: AgentSettings = AgentSettings()
     # The account's first key.
     key: str = ""
+    # Where other machines reach the server. Empty if it listens on loopback alone.
+    public_endpoint: str = ""
     # Whether machines come and go. Otherwise all nodes are on the one machine.
     is_cluster: bool = False
     # Whether they are taken while work waits, and given back when idle. Otherwise they join by themselves.

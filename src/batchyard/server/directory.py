@@ -115,7 +115,7 @@ def bind_to_engine(data: DataDirectory, engine: str, reader: Reader) -> None:
 @contextmanager
 def announced(data: DataDirectory, credentials: Credentials) -> Iterator[None]:
     try:
-        data.announce(credentials.endpoint, credentials.certificate)
+        data.announce(credentials.endpoint, credentials.certificate, credentials.authority)
     except OSError as fault:
         raise ServerError(f"Cannot write to the data directory {data.path}: {fault.strerror}.") from fault
     try:

@@ -41,7 +41,7 @@ class IdleWatch:
 
         if self._is_leaving:
             # A command that got an answer now would find nobody at its next request.
-            return await refuse("It is stopping.", scope, receive, send)
+            return await refuse(BatchError("ServerBusy", "It is stopping."), scope, receive, send)
         self._open_requests += 1
         try:
             await self._app(scope, receive, lift_stop_and_send)

@@ -24,12 +24,13 @@ from batchyard.server.authority import Authority
 from batchyard.server.directory import announced, bind_to_engine, claim, record_provenance, require_database
 from batchyard.server.hooks import Hooks
 from batchyard.server.http.connections import raise_descriptor_limit
-from batchyard.server.http.listening import HttpServer, endpoint, listen, load_certificate
+from batchyard.server.http.listening import HttpServer, endpoint, listen, url_of
 from batchyard.server.http.tunnels import Tunnels
 from batchyard.server.idling import IdleWatch
 from batchyard.server.options import ServerError, ServerOptions, named_gpus
 from batchyard.server.signals import StopRequest, stop_on_signals
 from batchyard.server.task_user import admit, find_task_user
+from batchyard.server.tls.contexts import Tls, given_certificate, secure
 from batchyard.server.upgrade import prepare_migration
 from batchyard.service import folder_checks, notices, shutdown
 from batchyard.service.garbage_collector import GarbageCollector
@@ -100,7 +101,7 @@ async def _run(
     data = options.data
     with ExitStack() as held, _engine_errors():
         gpus = None if options.ray else named_gpus(options.gpus)
-        pem = load_certificate(options)
+        given = given_certificate(options)
         # On Ray it is each joining machine that must know the user.
         task_user = None if options.task_user is None or options.ray else find_task_user(options.task_user)
         key = await asyncio.to_thread(claim, options, held, stop.requested.is_set)
@@ -109,9 +110,11 @@ async def _run(
         listeners = listen(options, held)
         ip, port = listeners[0].getsockname()[:2]
         certificate = options.certificate.absolute() if options.certificate else None
-        credentials = Credentials(endpoint(options, ip, port), data.account, key, certificate)
+        tls, hosts = secure(options, ip, given)
+        own_authority = tls.trusted if tls and not given else ""
+        credentials = Credentials(endpoint(options, ip, port), data.account, key, certificate, authority=own_authority)
         authority = Authority(data, credentials.account)
-        settings = _settings(options, credentials, pem, authority)
+        settings = _settings(options, credentials, authority, tls, hosts, port)
         engine, cluster = _engine(options, ip, gpus, stop)
         engine = hooks.around_engine(engine)
         _run_in_background(_force_stop_when(stop.forced, engine), held)
@@ -126,7 +129,7 @@ async def _run(
         if options.idle_seconds is not None:
             app = IdleWatch(app, service, data)
             _run_in_background(app.stop_when_idle(options.idle_seconds, stop.requested), held)
-        http = HttpServer(Monitor(app, service), options)
+        http = HttpServer(Monitor(app, service), tls)
         record_provenance(options, port)
 
         async with cluster:
@@ -200,19 +203,33 @@ async def _force_stop_when(forced: asyncio.Event, engine: Engine) -> None:
     engine.force_stop()
 
 
-def _settings(options: ServerOptions, credentials: Credentials, certificate: str, authority: Authority) -> Settings:
+def _settings(
+    options: ServerOptions,
+    credentials: Credentials,
+    authority: Authority,
+    tls: Tls | None,
+    hosts: tuple[str, ...],
+    port: int,
+) -> Settings:
     secret = tokens.secret_of(credentials.key)
     token = tokens.mint(secret, tokens.STORAGE_SCOPE)
-    storage = StorageAccess(endpoint=credentials.endpoint, token=token, certificate=certificate)
+    storage = StorageAccess(
+        endpoint=credentials.endpoint,
+        token=token,
+        certificate=tls.trusted if tls else "",
+        hosts=hosts if credentials.authority else (),
+    )
     agents = AgentSettings(
         storage=storage,
         authority=authority.root,
+        server_authority=credentials.authority,
         task_user=options.task_user,
         least_free_bytes=options.least_free_bytes,
     )
     return Settings(
         agents=agents,
         key=credentials.key,
+        public_endpoint=url_of(hosts[0], port, has_tls=tls is not None) if hosts else "",
         is_cluster=options.ray is not None,
         is_elastic=bool(options.ray and options.ray.address),
         paused=options.is_background and options.data.stop_mark.exists(),

@@ -32,6 +32,10 @@ class ServerOptions:
     port: int = 7420
     certificate: Path | None = None
     private_key: Path | None = None
+    # Without a certificate, a server makes its own for all but loopback, unless it has this.
+    plain_http: bool = False
+    # Names and addresses that lead other machines here, in canonical form. Users are told the first.
+    public_hosts: tuple[str, ...] = ()
     # Leave agents and their tasks running at a stop, for the next server to take over.
     keep_tasks: bool = False
     # A count or a list of ids. Without it BATCHYARD_GPUS counts, and without that the machine is searched.
@@ -78,6 +82,8 @@ class ServerOptions:
         words = [word for flag, value in given.items() if value is not None for word in (flag, str(value))]
         if self.ray and self.ray.is_plain:
             words.append("--plain-ray")
+        words += ["--plain-http"] if self.plain_http else []
+        words += [word for host in self.public_hosts for word in ("--public-host", host)]
         words += [word for name, folder in self.mounts.items() for word in ("--mount", f"{name}={folder}")]
         return (*words, "--keep-tasks") if self.keep_tasks else tuple(words)
 

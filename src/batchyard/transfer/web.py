@@ -18,6 +18,7 @@ from batchyard.transfer.faults import Cause, RemoteError, reason_of, status_erro
 CONNECT_SECONDS = 15
 SILENCE_SECONDS = 120
 
+_PORTS = {"http": 80, "https": 443}
 _MOST_REDIRECTS = 20
 _MOST_ERROR_BYTES = 16 * 1024
 _MOST_DETAIL_CHARACTERS = 200
@@ -70,13 +71,22 @@ class Web:
         """A download's redirects are followed here, as each may need another choice of proxy and of TLS."""
         url = httpx.URL(address)
         for _ in range(_MOST_REDIRECTS):
-            client = self._client(url, "")
+            url, certificate = self._secured(url)
+            client = self._client(url, certificate)
             reply = client.send(client.build_request(method, url, headers=headers, content=content), stream=True)
             if reply.next_request is None or method != "GET":
                 return reply
             reply.close()
             url = reply.next_request.url
         raise RemoteError(Cause.OTHER, f"it redirects more than {_MOST_REDIRECTS} times")
+
+    def _secured(self, url: httpx.URL) -> tuple[httpx.URL, str]:
+        """With the certificate to trust, if it leads to our own server, as a SAS URL may."""
+        storage = self.storage
+        if storage is None or not _leads_to(storage, url):
+            return url, ""
+        # It may date from before the server had TLS.
+        return url.copy_with(scheme="https", port=url.port or _PORTS[url.scheme]), storage.certificate
 
     def _client(self, url: httpx.URL, certificate: str) -> httpx.Client:
         secure, local = url.scheme == "https", is_local(url.host)
@@ -90,6 +100,12 @@ class Web:
                     headers=_HEADERS,
                 )
             return self._clients[key]
+
+
+def _leads_to(storage: StorageAccess, url: httpx.URL) -> bool:
+    own = httpx.URL(storage.endpoint)
+    hosts = (own.host, *storage.hosts) if own.scheme == "https" else storage.hosts
+    return url.host in hosts and (url.port or _PORTS.get(url.scheme)) == (own.port or _PORTS[own.scheme])
 
 
 @cache

@@ -10,7 +10,7 @@ from batchyard.cli.errors import InputError
 from batchyard.cli.options import parse_size
 from batchyard.client.datadir import DataDirectory
 from batchyard.server import ServerOptions
-from batchyard.server.http.listening import load_certificate
+from batchyard.server.tls.contexts import given_certificate
 from tests.support.server import ServerProcess
 
 
@@ -53,7 +53,7 @@ def key_and_certificate(tmp_path):
 
 
 def test_agents_get_the_certificate_without_the_key(key_and_certificate, tmp_path):
-    pem = load_certificate(ServerOptions(DataDirectory(tmp_path), certificate=key_and_certificate))
+    pem = given_certificate(ServerOptions(DataDirectory(tmp_path), certificate=key_and_certificate)).trusted
     assert re.findall("BEGIN (.*)-----", pem) == ["CERTIFICATE"]
 
 

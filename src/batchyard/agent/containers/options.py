@@ -13,6 +13,7 @@ from batchyard.agent.containers.volumes import OwnOptions, adapt, volume_option
 from batchyard.agent.errors import RefusalError
 from batchyard.agent.files.users import User
 from batchyard.agent.launch.environment import LaunchPaths
+from batchyard.agent.launch.interception import reaches_proxy
 from batchyard.host.linux import FIRST_VICTIM
 from batchyard.model import layout
 from batchyard.model.errors import shorten
@@ -59,7 +60,7 @@ def create_options(
     if is_mounted and settings.working_directory is not WorkingDirectory.IMAGE:
         options.append(f"--workdir={working}")
     # Members listen on the ports that were found for them on the host, and the agent's proxy on its loopback.
-    needs_host = launch.is_member or paths.authorities
+    needs_host = launch.is_member or reaches_proxy(launch)
     if needs_host and not any(option.partition("=")[0] in ("--net", "--network") for option in theirs):
         options.append("--network=host")
     if gpus := granted_devices(launch):

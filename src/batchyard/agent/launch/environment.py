@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from batchyard.agent.files.users import User, home_of, own_name
 from batchyard.agent.launch.interception import Interception, reaches_proxy
+from batchyard.agent.launch.trust import ServerTrust
 from batchyard.agent.private.workspace import Workspace
 from batchyard.model import layout
 from batchyard.model.protocol.messages import Launch
@@ -19,15 +20,22 @@ class LaunchPaths(NamedTuple):
     # In place this is still a directory of ours, so that a fresh HOME puts no dot files into the user's folder.
     home: str
     working: str
-    # For a container that is intercepted: the directory of the authorities that it is to trust.
+    # For a container that is intercepted or calls the server: the directory of the authorities that it is to trust.
     authorities: str = ""
 
 
 class Environments:
     def __init__(
-        self, nodes: Path, workspace: Workspace, tools: Path, address: str, interception: Interception
+        self,
+        nodes: Path,
+        workspace: Workspace,
+        tools: Path,
+        address: str,
+        interception: Interception,
+        trust: ServerTrust,
     ) -> None:
         self._interception = interception
+        self._trust = trust
         self._workspace = workspace
         self._nodes = str(nodes)
         self._tools = tools
@@ -47,6 +55,8 @@ class Environments:
         task = f"{root}/{launch.directory}"
         home = f"{task}/{layout.WORKING}" if launch.private is None else str(self._workspace.working(launch.private))
         authorities = str(self._interception.directory) if reaches_proxy(launch) else ""
+        if not authorities and self._trust.is_for_container(launch):
+            authorities = str(self._trust.directory)
         return LaunchPaths(root, task, home, launch.cwd or home, authorities)
 
     def on_host(self, launch: Launch, user: User | None) -> dict[str, str]:
@@ -62,6 +72,7 @@ class Environments:
         environment["PATH"] = ":".join(filter(None, (environment.get("PATH", os.defpath), *ours)))
         if launch.needs_tools:
             environment["PATH"] += f":{self._tools}"
+        environment |= self._trust.variables(environment)
         return environment | self._interception.variables(launch, environment, paths.working)
 
     def in_container(self, launch: Launch, user: User | None) -> dict[str, str]:
@@ -69,6 +80,8 @@ class Environments:
         paths = self.paths(launch)
         environment = self._build(self._account, launch, paths, user)
         if paths.authorities:
+            environment |= self._trust.variables(environment)
+        if reaches_proxy(launch):
             environment |= self._interception.variables(launch, environment, paths.working)
         return environment
 

@@ -13,6 +13,7 @@ from batchyard.agent.files.users import User, find_user, hand_over
 from batchyard.agent.launch.environment import Environments
 from batchyard.agent.launch.interception import Interception
 from batchyard.agent.launch.pytorch import fit_to_machine
+from batchyard.agent.launch.trust import ServerTrust
 from batchyard.agent.private.workspace import Workspace
 from batchyard.agent.process.shims import ShimConnection, Streams
 from batchyard.agent.process.supervisor import Supervisor
@@ -55,7 +56,8 @@ class Launcher:
     ) -> None:
         self.workspace = workspace
         self.interception = Interception(nodes.path.with_name("authorities"))
-        self.environments = Environments(nodes.path, workspace, tools, address, self.interception)
+        self._trust = ServerTrust(nodes.path.with_name("trust"))
+        self.environments = Environments(nodes.path, workspace, tools, address, self.interception, self._trust)
         self._nodes = nodes
         self.supervisor = supervisor
         self._spool = spool
@@ -68,6 +70,7 @@ class Launcher:
     def configure(self, welcome: Welcome) -> None:
         self.environments.configure(welcome.environment, welcome.settings.least_free_bytes)
         self.interception.configure(welcome)
+        self._trust.configure(welcome.settings)
         self._task_user = welcome.settings.task_user
         self._users.clear()
 

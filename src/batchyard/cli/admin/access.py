@@ -5,26 +5,66 @@ import os
 import shlex
 import sys
 import webbrowser
+from dataclasses import replace
 from pathlib import Path
 
+import httpx
+
 from batchyard.cli.errors import CommandError
-from batchyard.client.datadir import DataDirectory
+from batchyard.client import trust
+from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.client.discovery import connect, to_variables
-from batchyard.client.http import OWN_ROUTES
+from batchyard.client.http import OWN_ROUTES, Client
 from batchyard.model import tokens
+from batchyard.model.addresses import is_local
 
 
-def print_variables(data: Path | None, *, as_json: bool, storage: bool) -> None:
+def print_variables(data: Path | None, *, as_json: bool, storage: bool, remote: bool) -> None:
     with connect(data, start=False) as client:
-        variables = to_variables(client.credentials)
+        credentials = _from_elsewhere(client) if remote else client.credentials
+    if remote and is_local(httpx.URL(credentials.endpoint).host):
+        raise CommandError("other machines cannot reach this server. Start it with `batchyard serve --host ADDRESS`")
+    _print(credentials, as_json=as_json, storage=storage, remote=remote)
+
+
+def print_user_variables(client: Client, key: str, *, as_json: bool) -> None:
+    """All that the holder of `key` needs, on any machine that can reach the server."""
+    _print(replace(_from_elsewhere(client), key=key), as_json=as_json, storage=True, remote=True)
+
+
+def _from_elsewhere(client: Client) -> Credentials:
+    address, own = client.get(f"{OWN_ROUTES}/address"), client.credentials
+    # An address that has led here from another machine may be that of a proxy, which the server knows nothing of.
+    is_elsewhere = own.directory is None and not is_local(httpx.URL(own.endpoint).host)
+    if not address["endpoint"] or (is_elsewhere and not address["authority"]):
+        return own
+    return replace(own, endpoint=address["endpoint"], authority=address["authority"])
+
+
+def _print(credentials: Credentials, *, as_json: bool, storage: bool, remote: bool) -> None:
+    variables = to_variables(credentials)
     if storage:
         variables |= {
-            "AZURE_STORAGE_CONNECTION_STRING": client.credentials.storage_connection_string,
-            "AZURE_STORAGE_ACCOUNT": client.credentials.account,
-            "AZURE_STORAGE_KEY": client.credentials.storage_key,
+            "AZURE_STORAGE_CONNECTION_STRING": credentials.storage_connection_string,
+            "AZURE_STORAGE_ACCOUNT": credentials.account,
+            "AZURE_STORAGE_KEY": credentials.storage_key,
         }
-    exports = "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())
-    print(json.dumps(variables) if as_json else exports, flush=True)
+    needs_bundle = bool(variables.get(trust.CERTIFICATE))
+    if as_json:
+        # A path of this machine would break every TLS client on another.
+        bundle = trust.bundle_variables(credentials.authority) if needs_bundle and not remote else {}
+        print(json.dumps(variables | bundle), flush=True)
+    else:
+        exports = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+        print(*exports, *(trust.bundle_exports() if needs_bundle else ()), sep="\n", flush=True)
+
+
+def print_certificate(data: Path | None) -> None:
+    with connect(data, start=False) as client:
+        authority = client.get(f"{OWN_ROUTES}/address")["authority"]
+    if not authority:
+        raise CommandError("the server has no authority of its own, as it serves plain HTTP or has a --tls-cert")
+    print(authority, end="", flush=True)
 
 
 def open_dashboard(data: Path | None, *, no_browser: bool) -> None:
@@ -37,6 +77,11 @@ def open_dashboard(data: Path | None, *, no_browser: bool) -> None:
     opened = not no_browser and has_browser and webbrowser.open(link)
     advice = "Opened in your browser. The link" if opened else "Open this link in a browser. It"
     print(f"{advice} logs in once, within {ticket['seconds']} seconds.", file=sys.stderr)
+    if client.credentials.authority and link.startswith("https:"):
+        print(
+            "The browser warns until you import the authority that `batchyard env --certificate` prints.",
+            file=sys.stderr,
+        )
 
 
 def print_metrics_token(data: Path | None) -> None:

@@ -15,6 +15,7 @@ from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.client.discovery import ENDPOINT, from_variables
 from batchyard.client.errors import ClientError
 from batchyard.client.provenance import Provenance
+from batchyard.model.addresses import canonical_host, is_local
 from batchyard.model.blobs import check_blob_name
 from batchyard.server.backup import BackupError, back_up
 from batchyard.server.locks import LockOwner
@@ -65,6 +66,16 @@ def parse_mounts(given: Iterable[str], data: DataDirectory) -> dict[str, Path]:
             raise InputError(f"--mount {name}: {folder} holds the data directory or lies in it, and that is private")
         mounts[name] = folder
     return mounts
+
+
+def parse_public_hosts(given: Iterable[str]) -> tuple[str, ...]:
+    try:
+        hosts = tuple(dict.fromkeys(map(canonical_host, given)))
+    except ValueError as fault:
+        raise InputError(f"--public-host takes no scheme or port: {fault}") from None
+    if local := next(filter(is_local, hosts), None):
+        raise InputError(f"--public-host {local} would lead each user to their own machine")
+    return hosts
 
 
 def backup(data: Path | None, target: Path) -> None:

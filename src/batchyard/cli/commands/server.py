@@ -24,11 +24,16 @@ class LogLevel(StrEnum):
 
 def serve(
     data: Data = None,
-    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    host: Annotated[str, Option(help="The address to listen on. Beyond loopback it serves HTTPS.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="The port to listen on; 0 takes any free one.")] = 7420,
     engine: Annotated[EngineName, Option(help="Where nodes live: on this machine, or on many.")] = EngineName.LOCAL,
     tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Serve HTTPS with this PEM certificate.")] = None,
     tls_key: Annotated[Path | None, Option(metavar="FILE", help="The certificate's private key.")] = None,
+    plain_http: Annotated[bool, Option("--plain-http", help="Serve other machines without encryption.")] = False,
+    public_host: Annotated[
+        list[str] | None,
+        Option(metavar="HOST", help="The name or address by which users reach the server. It may be repeated."),
+    ] = None,
     keep_tasks: Annotated[bool, Option("--keep-tasks", help="Leave tasks running when the server stops.")] = False,
     gpus: Gpus = None,
     task_user: Annotated[
@@ -65,13 +70,15 @@ def serve(
 ) -> None:
     """Run the server in the foreground, taking over from one in the background."""
     from batchyard import server
-    from batchyard.cli.admin.server import parse_mounts, serve
+    from batchyard.cli.admin.server import parse_mounts, parse_public_hosts, serve
     from batchyard.client.datadir import DataDirectory
 
     if (tls_cert is None) != (tls_key is None):
         raise InputError("--tls-cert and --tls-key go together")
     if plain_ray and ray_address is None:
         raise InputError("--plain-ray needs --ray-address, as the server's own Ray is always encrypted")
+    if plain_http and tls_cert:
+        raise InputError("give either --plain-http or --tls-cert, not both")
     ray = None
     if engine is EngineName.RAY:
         _check_ray_options(gpus, ray_port, ray_address)
@@ -85,6 +92,8 @@ def serve(
         port=port,
         certificate=tls_cert,
         private_key=tls_key,
+        plain_http=plain_http,
+        public_hosts=parse_public_hosts(public_host or ()),
         keep_tasks=keep_tasks,
         gpus=gpus,
         task_user=task_user,
@@ -105,12 +114,21 @@ def stop(data: Data = None) -> None:
 def env(
     data: Data = None,
     storage: Annotated[bool, Option("--storage", help="Also print those for a Blob Storage client.")] = False,
+    remote: Annotated[bool, Option("--remote", help="Print them for another machine.")] = False,
+    certificate: Annotated[
+        bool, Option("--certificate", help="Print the server's authority instead, for a browser or Java to import.")
+    ] = False,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Print the variables that point a Batch client at the server."""
     from batchyard.cli.admin import access
 
-    access.print_variables(data, as_json=as_json, storage=storage)
+    if not certificate:
+        access.print_variables(data, as_json=as_json, storage=storage, remote=remote)
+    elif as_json or storage or remote:
+        raise InputError("--certificate goes with no option but --data")
+    else:
+        access.print_certificate(data)
 
 
 def intercept(

@@ -32,6 +32,16 @@ def raise_descriptor_limit() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _WANTED_DESCRIPTORS)), hard))
 
 
+def _is_reserved(sock: socket.socket) -> bool:
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # Linux gives out the lowest free number, so all below this one are taken.
+    return sock.fileno() >= limit - min(_RESERVED_DESCRIPTORS, limit // 4)
+
+
+def read_timeout(sock: socket.socket) -> float:
+    return _REFUSED_READ_TIMEOUT_SECONDS if _is_reserved(sock) else READ_TIMEOUT_SECONDS
+
+
 class Connection(BoundedHeads):
     # Since when the client has owed us more of a request. None between requests, and while we answer one.
     _awaited_since: float | None = None
@@ -46,10 +56,8 @@ class Connection(BoundedHeads):
             sock = transport.get_extra_info("socket")
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, WRITE_TIMEOUT_SECONDS * 1000)
-            limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-            # Linux gives out the lowest free number, so all below this one are taken.
-            if sock.fileno() >= limit - min(_RESERVED_DESCRIPTORS, limit // 4):
-                self._mark_refused(limit)
+            if _is_reserved(sock):
+                self._mark_refused()
         self._await_client()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -97,15 +105,19 @@ class Connection(BoundedHeads):
         else:
             self.transport.abort()
 
-    def _mark_refused(self, limit: int) -> None:
-        self._is_refused, self.app = True, partial(refuse, "It is near its limit of open files.")
+    def _mark_refused(self) -> None:
+        self._is_refused, self.app = (
+            True,
+            partial(refuse, BatchError("ServerBusy", "It is near its limit of open files.")),
+        )
         if self.loop.time() >= Connection._next_warning:
             Connection._next_warning = self.loop.time() + _SECONDS_BETWEEN_WARNINGS
+            limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
             log.warning("New connections are refused: the server is near its limit of %d open files.", limit)
 
 
-async def refuse(reason: str, scope: Scope, receive: Receive, send: Send) -> None:
+async def refuse(error: BatchError, scope: Scope, receive: Receive, send: Send) -> None:
     request_id = str(uuid.uuid4())
-    reply = error_reply(BatchError("ServerBusy", reason), request_id, "")
+    reply = error_reply(error, request_id, "")
     reply.headers.update({"connection": "close", "request-id": request_id})
     await reply(scope, receive, send)

@@ -1,15 +1,12 @@
-"""The server's socket, its certificate, and the HTTP server behind them."""
+"""The server's sockets, and the HTTP server behind them."""
 
 import asyncio
 import os
-import re
 import socket
-import ssl
 import time
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from email.utils import formatdate
 from functools import lru_cache
-from typing import NoReturn
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -17,42 +14,18 @@ from uvicorn.server import ServerState
 
 from batchyard.client.provenance import Provenance
 from batchyard.host.home import Home
-from batchyard.model.addresses import join_host_port
+from batchyard.model.addresses import is_local, join_host_port
+from batchyard.server.http.accepting import Acceptor
 from batchyard.server.http.internals import check_uvicorn
 from batchyard.server.http.spelling import spelled
 from batchyard.server.http.tunnels import TunnelConnection
 from batchyard.server.options import ServerError, ServerOptions
+from batchyard.server.tls.contexts import Tls
 
 _LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-_PEM_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 _SECONDS_FOR_OPEN_REQUESTS = 3
 # Longer than the pauses of a polling client, whose next request could otherwise meet a closing connection.
 _SECONDS_FOR_IDLE_CONNECTIONS = 240
-
-
-def load_certificate(options: ServerOptions) -> str:
-    """The server's own certificate as PEM, without a chain or key that shares its file. Empty without TLS."""
-
-    def refuse_password() -> NoReturn:
-        raise ServerError("The TLS key is encrypted. Give one that needs no password.")
-
-    if options.certificate is None:
-        if options.private_key is not None:
-            raise ServerError("A TLS key needs a certificate.")
-        return ""
-    files = " with the key ".join(str(path) for path in (options.certificate, options.private_key) if path)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        context.load_cert_chain(options.certificate, options.private_key, refuse_password)
-        own = _PEM_CERTIFICATE.search(options.certificate.read_bytes())
-    except ssl.SSLError as fault:
-        cause = "they do not match" if fault.reason == "KEY_VALUES_MISMATCH" else "expected both in PEM form"
-        raise ServerError(f"Cannot use the TLS certificate {files}: {cause}.") from fault
-    except OSError as fault:
-        raise ServerError(f"Cannot read the TLS certificate {files}: {fault.strerror}.") from fault
-    if own is None:
-        raise ServerError(f"Cannot use the TLS certificate {files}: expected a BEGIN CERTIFICATE block.")
-    return own[0].decode() + "\n"
 
 
 def _listen(options: ServerOptions) -> socket.socket:
@@ -75,9 +48,12 @@ def listen(options: ServerOptions, held: ExitStack) -> list[socket.socket]:
     the last server, a background server returns to that one's port, and its successor serves that port as well.
     """
     last = Provenance.read(options.data)
-    is_plain = options.certificate is None and options.ray is None
     listeners = [] if options.is_background else [held.enter_context(_listen(options))]
-    if last and last.port and is_plain and (options.is_background or last.is_background):
+    if listeners and not is_local((address := listeners[0].getsockname())[0]):
+        # Nobody is told this address, so another program may have it.
+        with suppress(OSError):
+            listeners.append(held.enter_context(socket.create_server(("127.0.0.1", address[1]))))
+    if last and last.port and options.ray is None and (options.is_background or last.is_background):
         with suppress(OSError):
             if Home(options.data.machine).is_occupied():
                 listeners.append(held.enter_context(socket.create_server(("127.0.0.1", last.port))))
@@ -87,7 +63,12 @@ def listen(options: ServerOptions, held: ExitStack) -> list[socket.socket]:
 def endpoint(options: ServerOptions, address: str, port: int) -> str:
     """A URL that clients on this machine can connect to. A host name is kept, as a certificate may be made for it."""
     host = _LOOPBACK_FOR_WILDCARD.get(address, options.host)
-    return f"{'https' if options.certificate else 'http'}://{join_host_port(host, port)}"
+    is_plain = options.certificate is None and (options.plain_http or is_local(address))
+    return url_of(host, port, has_tls=not is_plain)
+
+
+def url_of(host: str, port: int, *, has_tls: bool) -> str:
+    return f"{'https' if has_tls else 'http'}://{join_host_port(host, port)}"
 
 
 @lru_cache(maxsize=1)
@@ -110,7 +91,7 @@ class _DatedState(ServerState):
 class HttpServer(uvicorn.Server):
     """uvicorn, stopped by an event instead of by signals, and asleep while no client speaks."""
 
-    def __init__(self, app: ASGIApp, options: ServerOptions) -> None:
+    def __init__(self, app: ASGIApp, tls: Tls | None = None) -> None:
         config = uvicorn.Config(
             spelled(app),
             http=TunnelConnection,
@@ -122,16 +103,27 @@ class HttpServer(uvicorn.Server):
             server_header=False,
             timeout_keep_alive=_SECONDS_FOR_IDLE_CONNECTIONS,
             timeout_graceful_shutdown=2 * _SECONDS_FOR_OPEN_REQUESTS,
-            ssl_certfile=options.certificate,
-            ssl_keyfile=options.private_key,
         )
         check_uvicorn(config)
         super().__init__(config)
         self.server_state = _DatedState()
         self._leaving = asyncio.Event()
+        self._tls = tls
+        # Those that uvicorn does not get, as it cannot serve both TLS and plain HTTP on one.
+        self._mixed: list[socket.socket] = []
 
     async def main_loop(self) -> None:
-        await self._leaving.wait()
+        if self._tls is None:
+            await self._leaving.wait()
+            return
+        acceptor = Acceptor(self._tls.context, lambda: TunnelConnection(self.config, self.server_state, {}))
+        async with asyncio.TaskGroup() as group:
+            accepting = [group.create_task(acceptor.accept_from(listener)) for listener in self._mixed]
+            await self._leaving.wait()
+            for task in accepting:
+                task.cancel()
+        for listener in self._mixed:
+            listener.close()
 
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
         return nullcontext()
@@ -139,7 +131,10 @@ class HttpServer(uvicorn.Server):
     async def serve_until(self, stop: asyncio.Event, listeners: list[socket.socket]) -> None:
         stopper = asyncio.create_task(self._exit_on(stop))
         try:
-            await self.serve(listeners)
+            self._mixed = listeners if self._tls else []
+            for listener in self._mixed:
+                listener.listen(self.config.backlog)
+            await self.serve([] if self._tls else listeners)
         finally:
             stopper.cancel()
 
