@@ -4,6 +4,9 @@ from functools import partial
 
 from starlette.responses import Response
 
+from batchyard.api.batch.files import split_node_path
+from batchyard.api.batch.nodes import addressed_node
+from batchyard.api.http import access
 from batchyard.api.http.replies import json_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.model import layout
@@ -12,6 +15,7 @@ from batchyard.model.protocol.file_requests import FileReply, Place, ReadFile, S
 from batchyard.model.replies.logs import STREAM_NAMES
 from batchyard.store.queries import log_queries
 from batchyard.store.queries.log_queries import Log
+from batchyard.store.queries.view import View
 from batchyard.web.values import number
 
 _FILES = {"stdout": layout.STDOUT, "stderr": layout.STDERR}
@@ -28,6 +32,8 @@ async def get_output(request: ApiRequest) -> Response:
     """The bytes after `from`, in base64. If those are too many, or the file has shrunk, its end."""
     if (stream := request.options.get("stream", "stdout")) not in _STREAMS:
         raise request.bad_option("stream", "expected stdout or stderr")
+    if "job" in request.options:
+        request = access.as_owner(request, "job", request.options["job"])
     log = _latest_log(request) if "job" in request.options else None
     if "job" in request.options and (log is None or not log.ended):
         # A page stops asking when its task ends, so the last answer must hold the end.
@@ -60,9 +66,9 @@ async def _read_log(request: ApiRequest, log: Log, stream: int) -> Response:
 
 async def _read_on_node(request: ApiRequest, name: str) -> Response:
     """For output that has yet to reach the server, or is from before logs were kept there."""
-    place = Place(node_id=request.segment("node"), directory=layout.ROOT)
-    path, seen = f"{request.options.get('directory', '')}/{name}", number(request, "from")
+    seen = number(request, "from")
     try:
+        place, path = request.read(partial(_locate, request, f"{request.options.get('directory', '')}/{name}"))
         (entry,) = (await _ask(request, StatFile(place=place, path=path))).entries
         start = max(seen if seen <= entry.size else 0, entry.size - _LONGEST_TAIL)
         file_request = ReadFile(place=place, path=path, offset=start, length=entry.size - start)
@@ -72,10 +78,24 @@ async def _read_on_node(request: ApiRequest, name: str) -> Response:
         return json_reply({"problem": str(absence)})
 
 
+def _locate(request: ApiRequest, path: str, view: View) -> tuple[Place, str]:
+    try:
+        # The pool says whose the node is, so it must be the node's own.
+        _, node = addressed_node(request, view)
+    except BatchError:
+        raise _removed(request.segment("node")) from None
+    directory, rest = split_node_path(request, view, path)
+    return Place(node_id=node.id, directory=directory), rest
+
+
+def _removed(node_id: str) -> _NoFileError:
+    return _NoFileError(f"Node {node_id} has been removed, and its files with it.")
+
+
 async def _ask(request: ApiRequest, file_request: StatFile | ReadFile) -> FileReply:
     node_id = file_request.place.node_id
     if (machine := request.read(lambda view: view.machine_of(node_id))) is None:
-        raise _NoFileError(f"Node {node_id} has been removed, and its files with it.")
+        raise _removed(node_id)
     try:
         reply = await request.service.ask(machine, file_request)
     except ConnectionError:

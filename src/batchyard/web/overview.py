@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from batchyard.api.http.replies import Json, json_reply
 from batchyard.api.http.request import ApiRequest
+from batchyard.api.render import owners
 from batchyard.core.explain import explain
 from batchyard.model.errors import BatchError
 from batchyard.model.records import JobRecord, NodeRecord, PoolRecord
@@ -23,7 +24,7 @@ async def list_jobs(request: ApiRequest) -> Response:
     text, skip = request.options.get("text", ""), number(request, "skip")
     limit = min(number(request, "limit", _MOST_JOBS), _MOST_JOBS)
     total, jobs = await request.scan(lambda view: dashboard.newest_jobs(view, text, skip, limit))
-    return json_reply({"total": total, "value": [_job(job) for job in jobs]})
+    return json_reply({"total": total, "value": [_job(request, job) for job in jobs]})
 
 
 async def list_pools(request: ApiRequest) -> Response:
@@ -31,7 +32,7 @@ async def list_pools(request: ApiRequest) -> Response:
 
     def look(view: View) -> tuple[int, list[Json]]:
         pools = sorted(view.all_pools(), key=lambda pool: pool.spec.id.lower())
-        return len(pools), [_pool(view, pool) for pool in pools[skip : skip + _POOLS_AT_ONCE]]
+        return len(pools), [_pool(request, view, pool) for pool in pools[skip : skip + _POOLS_AT_ONCE]]
 
     total, pools = await request.scan(look)
     return json_reply({"total": total, "size": _POOLS_AT_ONCE, "value": [await _reserved(request, p) for p in pools]})
@@ -40,7 +41,7 @@ async def list_pools(request: ApiRequest) -> Response:
 async def get_pool(request: ApiRequest) -> Response:
     """The node that the query names also gets its tasks."""
     chosen = request.options.get("node", "")
-    pool = await request.scan(lambda view: _pool(view, view.pool(request.segment("pool")), chosen))
+    pool = await request.scan(lambda view: _pool(request, view, view.pool(request.segment("pool")), chosen))
     return json_reply(await _reserved(request, pool))
 
 
@@ -51,11 +52,12 @@ async def _reserved(request: ApiRequest, pool: Json) -> Json:
     return pool
 
 
-def _job(job: JobRecord) -> Json:
+def _job(request: ApiRequest, job: JobRecord) -> Json:
     counts = job.task_counts
     return {
         "id": job.spec.id,
-        "displayName": job.spec.display_name,
+        "displayName": job.spec.display_name if request.caller.may(job.owner) else None,
+        **owners.label(request, job.owner),
         "poolId": job.pool_id,
         "state": job.state,
         "created": milliseconds(job.created),
@@ -64,7 +66,8 @@ def _job(job: JobRecord) -> Json:
     }
 
 
-def _pool(view: View, pool: PoolRecord, chosen: str = "") -> Json:
+def _pool(request: ApiRequest, view: View, pool: PoolRecord, chosen: str = "") -> Json:
+    pool = owners.visible_pool(request, pool)
     held: defaultdict[str, list[SlotHolder]] = defaultdict(list)
     for holder in dashboard.holders(view, pool):
         held[holder.node_id].append(holder)
@@ -72,6 +75,7 @@ def _pool(view: View, pool: PoolRecord, chosen: str = "") -> Json:
     return {
         "id": spec.id,
         "displayName": spec.display_name,
+        **owners.label(request, pool.owner),
         "state": pool.allocation_state if pool.state == "active" else pool.state,
         "fill": spec.task_scheduling_policy.node_fill_type,
         "errors": [error.message for error in pool.resize_errors],

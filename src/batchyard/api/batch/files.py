@@ -1,7 +1,8 @@
 """The files of tasks and nodes. They lie with the agents, which also keep each path inside its directory."""
 
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from urllib.parse import quote
 
@@ -49,6 +50,8 @@ class Folder:
     place: Place
     owner_url: str
     code_if_unreachable: str
+    # What leads from the directory of that URL to the place.
+    shown_prefix: str = ""
 
     @property
     def name(self) -> str:
@@ -91,11 +94,43 @@ async def list_files(request: ApiRequest) -> Response:
 
 async def get_file(request: ApiRequest) -> Response:
     """Serves GET and HEAD. A file that is growing is sent as far as it went when the request came."""
-    return await send_file(request, request.read(partial(_folder, request)))
+    return await send_file(request, request.read(partial(_folder, request)), request.segment("path"))
 
 
-async def send_file(request: ApiRequest, folder: Folder) -> Response:
-    conditions, path = request.conditions(tags=False), request.segment("path")
+async def get_node_file(request: ApiRequest) -> Response:
+    """Batch offers no other way to the files of a job's preparation and release, or of a subtask."""
+
+    def find(view: View) -> tuple[Folder, str]:
+        folder = _node_folder(request, view)
+        directory, path = split_node_path(request, view, request.segment("path"))
+        place = Place(node_id=folder.place.node_id, directory=directory)
+        return replace(folder, place=place, shown_prefix=directory and f"{directory}/"), path
+
+    return await send_file(request, *request.read(find))
+
+
+def split_node_path(request: ApiRequest, view: View, path: str) -> tuple[str, str]:
+    """The directory that the agent must not leave, and the path in it.
+
+    The pool's owner has the whole node. Anyone else has the directories of their own jobs' tasks.
+    """
+    pool = view.pool(request.segment("pool"))
+    if request.caller.may(pool.owner):
+        return layout.ROOT, path
+    with suppress(ValueError):
+        _, name, run, task_id, rest = path.split("/", 4)
+        job_id = f"{name}:{run}" if view.owner_of("job", name) is None else name
+        if view.owner_of("job", job_id) == request.caller.user.id and task_id not in ("", ".", ".."):
+            directory = layout.task_directory(view.job(job_id).spec.id, task_id)
+            if path.startswith(f"{directory}/"):
+                return directory, rest
+    owner = request.service.users[pool.owner].name
+    reason = f"The pool {pool.spec.id} belongs to {owner}. On its nodes you may read only your own jobs' files."
+    raise BatchError("Forbidden", reason)
+
+
+async def send_file(request: ApiRequest, folder: Folder, path: str) -> Response:
+    conditions = request.conditions(tags=False)
     (entry,) = (await folder.ask(StatFile(place=folder.place, path=path))).entries
     headers = _headers(folder, path, entry)
     if not needs_sending(conditions, _modified(entry)):
@@ -192,7 +227,7 @@ def _modified(entry: FileEntry) -> Instant:
 
 
 def _url(folder: Folder, path: str) -> str:
-    return f"{folder.owner_url}/files/{quote(path)}"
+    return f"{folder.owner_url}/files/{quote(folder.shown_prefix + path)}"
 
 
 def _content_type(path: str) -> str:

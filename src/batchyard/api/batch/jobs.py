@@ -8,7 +8,7 @@ from batchyard.api.http.lists import list_query, page_reply, selector, wants_sta
 from batchyard.api.http.replies import Json, changed, created, item_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.api.render import jobs as render
-from batchyard.api.render import statistics, urls
+from batchyard.api.render import owners, statistics, urls
 from batchyard.core.jobs import job_operations as core
 from batchyard.model.errors import BatchError
 from batchyard.model.records import JobRecord, JobState
@@ -58,7 +58,7 @@ async def list_preparation_and_release(request: ApiRequest) -> Response:
 
 async def add_job(request: ApiRequest) -> Response:
     spec = await request.body(JobSpec)
-    return created(urls.job(request.base, spec.id), await request.apply(core.add_job, spec))
+    return created(urls.job(request.base, spec.id), await request.apply(core.add_job, spec, request.caller.user.id))
 
 
 async def patch_job(request: ApiRequest) -> Response:
@@ -96,9 +96,11 @@ async def delete_job(request: ApiRequest) -> Response:
 
 def _show(request: ApiRequest, job: JobRecord) -> Json:
     body = render.job(request.base, job)
-    if wants_stats(request):
+    if not request.caller.may(job.owner):
+        body = owners.public_job(body)
+    elif wants_stats(request):
         body["stats"] = statistics.of_jobs(f"{body['url']}/stats", [job], job.created, request.service.wall())
-    return body
+    return body | owners.label(request, job.owner)
 
 
 async def _update(request: ApiRequest, update: JobPatch | JobReplacement) -> Response:

@@ -10,6 +10,7 @@ from batchyard.api.http.lists import list_query, page_of, page_reply, selector
 from batchyard.api.http.replies import Json, changed, item_reply, result_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.api.render import nodes as render
+from batchyard.api.render import owners
 from batchyard.core.pools import node_operations as core
 from batchyard.model.errors import BatchError, PropertyError
 from batchyard.model.protocol.file_requests import UploadLogs
@@ -23,6 +24,8 @@ from batchyard.service.liveness import AgentSilentError
 from batchyard.store.queries.view import Query, View
 
 _MOST_REPEATED_BYTES = 4 * 1024 * 1024
+# A filter on a hidden property would give its value away.
+_PUBLIC_FILTERS = {name: each for name, each in properties.NODES.items() if not name.startswith("startTaskInfo/")}
 
 
 def addressed_node(request: ApiRequest, view: View) -> tuple[PoolRecord, NodeRecord]:
@@ -31,10 +34,9 @@ def addressed_node(request: ApiRequest, view: View) -> tuple[PoolRecord, NodeRec
 
 
 async def list_nodes(request: ApiRequest) -> Response:
-    query = list_query(request, properties.NODES)
-
     def reply(view: View) -> Response:
         pool = view.pool(request.segment("pool"))
+        query = list_query(request, properties.NODES if request.caller.may(pool.owner) else _PUBLIC_FILTERS)
         show = partial(_show, request, view, pool)
         return page_reply(request, "nodes", view.nodes(pool, _narrowed(query, pool)), show, render.PROPERTIES)
 
@@ -131,4 +133,8 @@ def _narrowed(query: Query, pool: PoolRecord) -> Query:
 
 
 def _show(request: ApiRequest, view: View, pool: PoolRecord, node: NodeRecord) -> Json:
-    return render.node(request.base, pool, node, view.recent_tasks(node))
+    recent = view.recent_tasks(node)
+    if request.caller.may(pool.owner):
+        return render.node(request.base, pool, node, recent)
+    own = [(job_id, task) for job_id, task in recent if view.owner_of("job", job_id) == request.caller.user.id]
+    return owners.public_node(render.node(request.base, pool, node, own))

@@ -7,8 +7,8 @@ from starlette.responses import Response
 from batchyard.api.http.lists import list_query, page_reply, read_item, selector, wants_stats
 from batchyard.api.http.replies import Json, changed, created, item_reply
 from batchyard.api.http.request import ApiRequest
+from batchyard.api.render import owners, statistics, urls
 from batchyard.api.render import pools as render
-from batchyard.api.render import statistics, urls
 from batchyard.api.render.nodes import counts as node_counts
 from batchyard.core.pools import pool_operations as core
 from batchyard.model.records import AllocationState, PoolRecord, PoolState
@@ -54,7 +54,7 @@ async def get_pool(request: ApiRequest) -> Response:
 
 async def add_pool(request: ApiRequest) -> Response:
     spec = await request.body(PoolSpec)
-    modified = await request.apply(core.add_pool, spec)
+    modified = await request.apply(core.add_pool, spec, request.caller.user.id)
     await _linger_until_steady(request, spec.id)
     return created(urls.pool(request.base, spec.id), modified)
 
@@ -100,10 +100,10 @@ async def delete_pool(request: ApiRequest) -> Response:
 
 
 def _show(request: ApiRequest, view: View, pool: PoolRecord) -> Json:
-    body = render.pool(request.base, pool)
-    if wants_stats(request):
+    body = render.pool(request.base, owners.visible_pool(request, pool))
+    if wants_stats(request) and request.caller.may(pool.owner):
         body["stats"] = statistics.of_pools(f"{body['url']}/stats", view, [pool], request.service.wall())
-    return body
+    return body | owners.label(request, pool.owner)
 
 
 async def _linger_until_steady(request: ApiRequest, pool_id: str) -> None:

@@ -8,8 +8,8 @@ from batchyard.api.batch import jobs
 from batchyard.api.http.lists import list_query, page_reply, read_item, selector, wants_stats
 from batchyard.api.http.replies import Json, changed, created, item_reply
 from batchyard.api.http.request import ApiRequest
+from batchyard.api.render import owners, statistics, urls
 from batchyard.api.render import schedules as render
-from batchyard.api.render import statistics, urls
 from batchyard.core.jobs import schedules as core
 from batchyard.model.records import ScheduleRecord, ScheduleState
 from batchyard.model.specs.schedules import SchedulePatch, ScheduleReplacement, ScheduleSpec
@@ -45,7 +45,8 @@ async def list_jobs(request: ApiRequest) -> Response:
 
 async def add_schedule(request: ApiRequest) -> Response:
     spec = await request.body(ScheduleSpec)
-    return created(urls.schedule(request.base, spec.id), await request.apply(core.add_schedule, spec))
+    modified = await request.apply(core.add_schedule, spec, request.caller.user.id)
+    return created(urls.schedule(request.base, spec.id), modified)
 
 
 async def patch_schedule(request: ApiRequest) -> Response:
@@ -86,10 +87,12 @@ def _addressed(request: ApiRequest, view: View) -> ScheduleRecord:
 
 def _show(request: ApiRequest, view: View, schedule: ScheduleRecord) -> Json:
     body = render.schedule(request.base, schedule)
-    if wants_stats(request):
+    if not request.caller.may(schedule.owner):
+        body = owners.public_schedule(body)
+    elif wants_stats(request):
         jobs = view.all_jobs_of(schedule)
         body["stats"] = statistics.of_jobs(f"{body['url']}/stats", jobs, schedule.created, request.service.wall())
-    return body
+    return body | owners.label(request, schedule.owner)
 
 
 async def _update(request: ApiRequest, update: SchedulePatch | ScheduleReplacement) -> Response:

@@ -13,6 +13,7 @@ from batchyard.model.records import UsageInterval
 from batchyard.model.times import HOUR, MINUTE, Instant, format_instant, parse_instant
 from batchyard.odata import properties
 from batchyard.odata.expressions import matches
+from batchyard.store.queries.view import View
 
 _INTERVAL = 30 * MINUTE
 _PROPERTIES = ("poolId", "startTime", "endTime", "vmSize", "totalCoreHours")
@@ -37,15 +38,20 @@ async def list_metrics(request: ApiRequest) -> Response:
 
 async def get_job_statistics(request: ApiRequest) -> Response:
     now = request.service.wall()
-    body = await request.scan(lambda view: statistics.of_jobs(request.url, view.all_jobs(), now, now))
-    return item_reply(request, "jobstats", body)
+
+    def look(view: View) -> Json:
+        jobs = (job for job in view.all_jobs() if request.caller.may(job.owner))
+        return statistics.of_jobs(request.url, jobs, now, now)
+
+    return item_reply(request, "jobstats", await request.scan(look))
 
 
 async def get_pool_statistics(request: ApiRequest) -> Response:
-    body = await request.scan(
-        lambda view: statistics.of_pools(request.url, view, view.all_pools(), request.service.wall())
-    )
-    return item_reply(request, "poolstats", body)
+    def look(view: View) -> Json:
+        pools = (pool for pool in view.all_pools() if request.caller.may(pool.owner))
+        return statistics.of_pools(request.url, view, pools, request.service.wall())
+
+    return item_reply(request, "poolstats", await request.scan(look))
 
 
 def _metrics(spans: list[UsageInterval], start: Instant, end: Instant, present: Instant) -> Iterator[tuple[str, Json]]:

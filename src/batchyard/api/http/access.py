@@ -21,7 +21,14 @@ def admit(request: ApiRequest, rule: Rule) -> ApiRequest:
         return request
     if (kind := OWNED_SEGMENTS.get(rule)) is None:
         raise BatchError("Forbidden", f"Only an administrator may do this, and {caller.user.name} is not one.")
-    check = OwnerCheck(caller, request.service.users, kind, request.segment(kind))
+    return as_owner(request, kind, request.segment(kind))
+
+
+def as_owner(request: ApiRequest, kind: str, item_id: str) -> ApiRequest:
+    """The request, refused now and in each later read or operation unless this item is the caller's."""
+    if request.caller.user.is_admin:
+        return request
+    check = OwnerCheck(request.caller, request.service.users, kind, item_id)
     request.read(check.in_view)
     return replace(request, owner_check=check)
 

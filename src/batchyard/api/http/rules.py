@@ -30,7 +30,7 @@ OWNED_SEGMENTS = {Rule.JOB_OWNER: "job", Rule.POOL_OWNER: "pool", Rule.SCHEDULE_
 
 @dataclass(frozen=True)
 class OwnerCheck:
-    """That a job, pool or schedule is the caller's. One that does not exist passes, for the handler to report.
+    """That a job, pool, schedule or certificate is the caller's. One that is absent passes, for the handler to report.
 
     An id can go to another user while a request waits for its body, so each read and operation repeats the check.
     """
@@ -44,6 +44,10 @@ class OwnerCheck:
         self._judge(view.owner_of(self.kind, self.id))
 
     def in_state(self, state: State) -> None:
+        if self.kind == "certificate":
+            certificate = state.certificates.get(self.id.lower())
+            self._judge(None if certificate is None else certificate.owner)
+            return
         kinds: Mapping[str, Mapping[str, Job | Pool | Schedule]]
         kinds = {"job": state.jobs, "pool": state.pools, "schedule": state.schedules}
         found = kinds[self.kind].get(self.id.lower())

@@ -11,6 +11,7 @@ from batchyard.api.http.replies import Json
 from batchyard.api.http.request import ApiRequest
 from batchyard.api.management import pool_format
 from batchyard.api.management.account import resource_id
+from batchyard.api.render import owners
 from batchyard.core.pools import pool_operations, pool_replacement
 from batchyard.model.errors import BatchError
 from batchyard.model.records import AllocationState, PoolRecord, PoolState
@@ -22,7 +23,7 @@ DELETIONS = "poolOperationResults"
 async def list_pools(request: ApiRequest) -> Response:
     query = list_query(request, properties.POOLS)
     page = await request.scan(lambda view: view.pools(query))
-    body: Json = {"value": [pool_format.show(resource_id(request), pool) for pool in page.items]}
+    body: Json = {"value": [_show(request, pool) for pool in page.items]}
     if page.resume is not None:
         body["nextLink"] = next_link(request, page.resume)
     return JSONResponse(body)
@@ -30,7 +31,7 @@ async def list_pools(request: ApiRequest) -> Response:
 
 async def get_pool(request: ApiRequest) -> Response:
     pool = request.read(lambda view: view.pool(request.segment("pool")))
-    body = pool_format.show(resource_id(request), pool)
+    body = _show(request, pool)
     return JSONResponse(body, headers={"ETag": body["etag"]})
 
 
@@ -38,7 +39,7 @@ async def put_pool(request: ApiRequest) -> Response:
     pool_id, stored = request.segment("pool"), _find(request)
     spec, option = pool_format.read(pool_id, await request.body(pool_format.PoolResource), stored)
     spec = interception.inherit(request.http.scope, spec)
-    await request.apply(pool_replacement.put_pool, spec, option, request.conditions())
+    await request.apply(pool_replacement.put_pool, spec, option, request.conditions(), request.caller.user.id)
     await request.wait_while(lambda view: view.pool(pool_id).allocation_state is not AllocationState.STEADY)
     return await get_pool(request)
 
@@ -64,6 +65,10 @@ async def get_deletion(request: ApiRequest) -> Response:
     location = f"{request.base}{resource_id(request)}/{DELETIONS}/{request.http.path_params['pool']}"
     query = urlencode({"api-version": request.options["api-version"]})
     return Response(status_code=202, headers={"Location": f"{location}?{query}", "Retry-After": "1"})
+
+
+def _show(request: ApiRequest, pool: PoolRecord) -> Json:
+    return pool_format.show(resource_id(request), owners.visible_pool(request, pool))
 
 
 def _find(request: ApiRequest) -> PoolRecord | None:

@@ -7,6 +7,7 @@ from batchyard.api.http.replies import json_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.core.explain import explain
 from batchyard.core.pools import default_pool
+from batchyard.model.errors import BatchError
 
 
 async def get_account(request: ApiRequest) -> Response:
@@ -29,5 +30,9 @@ async def get_default_pool(request: ApiRequest) -> Response:
 
 
 async def resume(request: ApiRequest) -> Response:
-    await request.service.resume()
+    """Every command that submits work sends this, so it is refused only when there is a pause to end."""
+    if request.caller.user.is_admin:
+        await request.service.resume()
+    elif request.service.is_paused:
+        raise BatchError("Forbidden", "The server is paused, and only an administrator may resume it.")
     return Response(status_code=204)

@@ -57,6 +57,7 @@ async def _events(request: ApiRequest, position: int, kinds: set[str], job: str)
         elif events:
             position = events[-1].number
             wanted = (event for event in events if event.kind in kinds and (not job or _job_of(event) == job))
+            wanted = (event for event in wanted if _may_see(request, event))
             # A bare id moves a client past what it did not ask for.
             yield b"".join(map(_frame, wanted)) + b"id: %d\n\n" % position
             await asyncio.sleep(_REST_SECONDS if position == last else 0)
@@ -64,11 +65,20 @@ async def _events(request: ApiRequest, position: int, kinds: set[str], job: str)
             yield KEEP_ALIVE
 
 
+def _may_see(request: ApiRequest, event: Event) -> bool:
+    """An administrator's pools and their nodes serve everyone's jobs."""
+    if request.caller.may(event.user):
+        return True
+    return event.kind in (EventKind.POOL, EventKind.NODE) and request.service.users[event.user].is_admin
+
+
 def _job_of(event: Event) -> str:
     return (event.id if event.kind is EventKind.JOB else event.job_id or "").lower()
 
 
 def _frame(event: Event) -> bytes:
+    if event.user:
+        event = msgspec.structs.replace(event, user=0)
     return b"id: %d\nevent: %s\ndata: %s\n\n" % (event.number, event.kind.encode(), msgspec.json.encode(event))
 
 
@@ -101,7 +111,8 @@ async def _progress_of(request: ApiRequest, followed: JobRecord) -> Progress | N
         if counts.active and not counts.running and job.end_time is None:
             stuck = await request.apply(explain.is_stuck, job_id)
     except BatchError as error:
-        return Progress(state=DELETED) if error.code == "JobNotFound" else None
+        # It is forbidden once another user's job has the id.
+        return Progress(state=DELETED) if error.code in ("JobNotFound", "Forbidden") else None
     return Progress(state=job.state, stuck=stuck, **msgspec.structs.asdict(counts))
 
 

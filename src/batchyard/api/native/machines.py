@@ -17,6 +17,9 @@ async def list_machines(request: ApiRequest) -> Response:
     known = await request.apply(occupancy.inventory)
     silent = await service.liveness.find_silent(each.machine for each in known if each.machine and each.alive)
     known = [replace(each, state=MachineState.SILENT) if each.machine in silent else each for each in known]
+    if not request.caller.user.is_admin:
+        # It may name a file of anyone's task.
+        known = [replace(each, save_failure=None) for each in known]
     names = {each.machine for each in known}
     unused = [_unused(host) for host in await service.hosts() if host.alive and host.machine not in names]
     return json_reply({"value": sorted([*known, *unused], key=lambda each: (each.hostname, each.machine or ""))})

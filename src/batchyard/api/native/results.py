@@ -65,7 +65,8 @@ async def get_private_file(request: ApiRequest) -> Response:
         raise BatchError("FileNotFound", "The task has no such directory.")
     private = replace(private_directory(job, task), generation=int(generation), rank=int(rank))
     place, url = Place(node_id="", directory="", private=private), request.url.partition("/files/")[0]
-    return await send_file(request, Folder(request.service, machine, place, url, "TaskFilesUnavailable"))
+    folder = Folder(request.service, machine, place, url, "TaskFilesUnavailable")
+    return await send_file(request, folder, request.segment("path"))
 
 
 async def list_inputs(request: ApiRequest) -> Response:

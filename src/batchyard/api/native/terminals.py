@@ -23,8 +23,9 @@ async def open_terminal(request: ApiRequest) -> Response:
     """The reply names the machine, under which the terminal can be read even when its task is gone."""
     opening = await request.body(TerminalOpening)
     machine, node_id, directory = request.read(lambda view: _place(request, view, opening.member))
+    terminal = _own(request, opening.id)
     question = OpenTerminal(
-        terminal=opening.id, node_id=node_id, directory=directory, arguments=opening.command, settings=opening.settings
+        terminal=terminal, node_id=node_id, directory=directory, arguments=opening.command, settings=opening.settings
     )
     await _ask(request, machine, question)
     server_log.log.info("A terminal was opened in %s on node %s.", directory, node_id)
@@ -33,14 +34,14 @@ async def open_terminal(request: ApiRequest) -> Response:
 
 async def read_terminal(request: ApiRequest) -> Response:
     stdout, stderr = number(request, "stdout") or 0, number(request, "stderr") or 0
-    question = ReadTerminal(terminal=request.segment("terminal"), stdout=stdout, stderr=stderr)
+    question = ReadTerminal(terminal=_addressed(request), stdout=stdout, stderr=stderr)
     return json_reply((await _ask(request, request.segment("machine"), question)).output)
 
 
 async def write_terminal(request: ApiRequest) -> Response:
     given = await request.body(TerminalInput)
     question = WriteTerminal(
-        terminal=request.segment("terminal"),
+        terminal=_addressed(request),
         offset=number(request, "offset") or 0,
         data=b64decode(given.data),
         is_last=given.is_last,
@@ -50,8 +51,17 @@ async def write_terminal(request: ApiRequest) -> Response:
 
 
 async def close_terminal(request: ApiRequest) -> Response:
-    await _ask(request, request.segment("machine"), CloseTerminal(terminal=request.segment("terminal")))
+    await _ask(request, request.segment("machine"), CloseTerminal(terminal=_addressed(request)))
     return Response(status_code=204)
+
+
+def _own(request: ApiRequest, terminal_id: str) -> str:
+    """Each user has ids of their own, so a terminal is reached only by whoever opened it."""
+    return f"{request.caller.user.id}/{terminal_id}"
+
+
+def _addressed(request: ApiRequest) -> str:
+    return _own(request, request.segment("terminal"))
 
 
 def _place(request: ApiRequest, view: View, member: str | None) -> tuple[str, str, str]:

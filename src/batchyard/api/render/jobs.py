@@ -2,7 +2,7 @@
 
 from batchyard.api.http import passwords
 from batchyard.api.http.replies import Json
-from batchyard.api.render import urls
+from batchyard.api.render import owners, urls
 from batchyard.api.render.common import (
     directory,
     failure_info,
@@ -18,7 +18,7 @@ from batchyard.model.layout import task_directory
 from batchyard.model.records import Counts, JobNodeRecord, JobRecord
 from batchyard.model.specs.jobs import JobSpec, JobTemplate
 
-PROPERTIES = properties_of(JobSpec)
+PROPERTIES = properties_of(JobSpec) | owners.PROPERTIES
 JOB_NODE_PROPERTIES = frozenset(
     {"poolId", "nodeId", "nodeUrl", "jobPreparationTaskExecutionInfo", "jobReleaseTaskExecutionInfo"}
 )

@@ -2,12 +2,12 @@
 
 from batchyard.api.http import passwords
 from batchyard.api.http.replies import Json
-from batchyard.api.render import urls
+from batchyard.api.render import owners, urls
 from batchyard.api.render.common import error, lifecycle, present, properties_of, time
 from batchyard.model.records import AllocationState, AutoScaleRun, PoolRecord
 from batchyard.model.specs.pools import PoolSpec
 
-PROPERTIES = properties_of(PoolSpec)
+PROPERTIES = properties_of(PoolSpec) | owners.PROPERTIES
 
 
 def pool(base: str, record: PoolRecord) -> Json:

@@ -2,12 +2,12 @@
 
 from batchyard.api.http import passwords
 from batchyard.api.http.replies import Json
-from batchyard.api.render import jobs, urls
+from batchyard.api.render import jobs, owners, urls
 from batchyard.api.render.common import lifecycle, present, previous_state, properties_of, time
 from batchyard.model.records import ScheduleRecord
 from batchyard.model.specs.schedules import ScheduleSpec
 
-PROPERTIES = properties_of(ScheduleSpec)
+PROPERTIES = properties_of(ScheduleSpec) | owners.PROPERTIES
 
 
 def schedule(base: str, record: ScheduleRecord) -> Json:

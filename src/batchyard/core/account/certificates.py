@@ -1,13 +1,14 @@
 """The account's certificates, which are recorded only."""
 
+from batchyard.core.account import ownership
 from batchyard.core.state import State
 from batchyard.model.errors import BatchError
-from batchyard.model.records import CertificateRecord, CertificateState, Detail, Failure
+from batchyard.model.records import ADMIN, CertificateRecord, CertificateState, Detail, Failure
 from batchyard.model.specs.certificates import CertificateFormat, CertificateSpec, certificate_name
 from batchyard.model.specs.pools import CertificateReference
 
 
-def add_certificate(state: State, spec: CertificateSpec) -> None:
+def add_certificate(state: State, spec: CertificateSpec, owner: int = ADMIN) -> None:
     name = certificate_name(spec.thumbprint_algorithm, spec.thumbprint)
     if name in state.certificates:
         raise BatchError("CertificateExists")
@@ -17,6 +18,7 @@ def add_certificate(state: State, spec: CertificateSpec) -> None:
         state=CertificateState.ACTIVE,
         state_time=state.now,
         public_data=spec.data if spec.certificate_format is CertificateFormat.CER else None,
+        owner=owner,
     )
     state.unit_of_work.save(state.certificates[name])
 
@@ -41,9 +43,10 @@ def cancel_deletion(state: State, algorithm: str, thumbprint: str) -> None:
     _move(state, name, CertificateState.ACTIVE, None)
 
 
-def require(state: State, references: tuple[CertificateReference, ...]) -> None:
+def require(state: State, references: tuple[CertificateReference, ...], user: int) -> None:
     for reference in references:
-        if _name(reference) not in state.certificates:
+        record = state.certificates.get(_name(reference))
+        if record is None or not ownership.may_use(state, user, record.owner):
             raise BatchError("InvalidCertificateReferences", values={"Thumbprint": reference.thumbprint})
 
 

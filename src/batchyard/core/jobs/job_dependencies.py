@@ -8,20 +8,25 @@ from batchyard.core.jobs import job_results
 from batchyard.core.pools import pool_operations
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job
-from batchyard.model.errors import PropertyError
+from batchyard.model.errors import BatchError, PropertyError
 from batchyard.model.records import JobResult, JobState, PoolState, Predecessor
 from batchyard.model.specs.jobs import JobSpec
 from batchyard.model.specs.pools import DrainOption
 from batchyard.model.specs.runs import After
 
 
-def resolve(state: State, spec: JobSpec) -> tuple[Predecessor, ...]:
-    """Changes nothing. Raises PropertyError for an id that no job has."""
+def resolve(state: State, spec: JobSpec, owner: int) -> tuple[Predecessor, ...]:
+    """Changes nothing. Raises BatchError for an id that no job has, or another user's job."""
     found = []
     for position, wanted in enumerate(spec.run.after if spec.run else ()):
         job = state.jobs.get(wanted.job_id.lower())
         if job is None or job.record.state is JobState.DELETING:
             raise PropertyError(("run", "after", position, "jobId"), f"there is no job {wanted.job_id}", wanted.job_id)
+        if job.record.owner != owner and not state.users[owner].is_admin:
+            reason = (
+                f"The job {job.spec.id} belongs to {state.users[job.record.owner].name}, so yours cannot wait for it."
+            )
+            raise BatchError("Forbidden", reason)
         found.append(Predecessor(key=job.key, job_id=job.spec.id, condition=wanted.condition))
     return tuple(found)
 

@@ -27,7 +27,7 @@ WAIT_FOR_NEXT_TASK = 1 * SECOND
 _TRANSIENT = frozenset({JobState.DISABLING, JobState.TERMINATING})
 
 
-def create(state: State, spec: JobSpec, schedule: Schedule | None = None) -> None:
+def create(state: State, spec: JobSpec, owner: int, schedule: Schedule | None = None) -> None:
     record = JobRecord(
         key=state.unit_of_work.new_key(),
         spec=_with_manager_defaults(spec),
@@ -38,7 +38,8 @@ def create(state: State, spec: JobSpec, schedule: Schedule | None = None) -> Non
         state_time=state.now,
         open_until=state.now + WAIT_FOR_FIRST_TASK,
         schedule=schedule.record.key if schedule else None,
-        awaits=job_dependencies.resolve(state, spec),
+        awaits=job_dependencies.resolve(state, spec, owner),
+        owner=owner,
     )
     job = index(state, record)
     state.save_and_mark(job)

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from batchyard.core.account import applications
+from batchyard.core.account import applications, ownership
 from batchyard.core.jobs import job_dependencies, job_lifecycle
 from batchyard.core.orders import orders, outcomes
 from batchyard.core.pools import auto_pools
@@ -11,7 +11,7 @@ from batchyard.core.state.entities import Job
 from batchyard.core.tasks import task_lifecycle
 from batchyard.model.conditions import Conditions
 from batchyard.model.errors import BatchError, PropertyError
-from batchyard.model.records import JobState, OrderKind, StopReason
+from batchyard.model.records import ADMIN, JobState, OrderKind, StopReason
 from batchyard.model.specs.jobs import DisableOption, JobPatch, JobReplacement, JobSpec, OnAllTasksComplete, PoolInfo
 from batchyard.model.specs.wire import updated
 from batchyard.model.times import Instant
@@ -23,15 +23,16 @@ _REFUSALS = {
 }
 
 
-def add_job(state: State, spec: JobSpec) -> Instant:
+def add_job(state: State, spec: JobSpec, owner: int = ADMIN) -> Instant:
     if existing := state.jobs.get(spec.id.lower()):
         raise BatchError(_REFUSALS.get(existing.record.state, "JobExists"))
     if spec.id.lower() in state.schedules:
         raise BatchError("JobScheduleWithSameIdExists")
     if spec.working_files is not None:
         applications.require(state, (spec.working_files,))
-    job_dependencies.resolve(state, spec)
-    job_lifecycle.create(state, replace(spec, secrets=None))
+    ownership.require_pool(state, owner, spec.pool_info)
+    job_dependencies.resolve(state, spec, owner)
+    job_lifecycle.create(state, replace(spec, secrets=None), owner)
     record = state.job(spec.id).record
     if spec.secrets is not None:
         state.unit_of_work.save_job_secrets(record.key, spec.secrets)
@@ -45,6 +46,8 @@ def update_job(state: State, job_id: str, update: JobPatch | JobReplacement, whe
     job = _unfinished_job(state, job_id, when)
     spec = updated(job.spec, update, keep_unset=isinstance(update, JobPatch))
     spec = replace(spec, pool_info=_changed_pool_info(job, spec.pool_info))
+    if spec.pool_info != job.spec.pool_info:
+        ownership.require_pool(state, job.record.owner, spec.pool_info)
     if job.ends_with_its_tasks and spec.on_all_tasks_complete is not OnAllTasksComplete.TERMINATE_JOB:
         problem = "cannot go back from terminatejob; a replacement must repeat it"
         raise PropertyError("onAllTasksComplete", problem, spec.on_all_tasks_complete)

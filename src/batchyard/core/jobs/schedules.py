@@ -9,13 +9,14 @@ A schedule has at most one unfinished job. A run that falls due meanwhile waits 
 
 from msgspec.structs import asdict
 
+from batchyard.core.account import ownership
 from batchyard.core.jobs import job_lifecycle, job_operations
 from batchyard.core.pools import auto_pools
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job, Schedule
 from batchyard.model.conditions import UNCONDITIONAL, Conditions
 from batchyard.model.errors import BatchError
-from batchyard.model.records import JobState, ScheduleRecord, ScheduleState
+from batchyard.model.records import ADMIN, JobState, ScheduleRecord, ScheduleState
 from batchyard.model.specs.jobs import AutoPool, JobSpec
 from batchyard.model.specs.schedules import SchedulePatch, ScheduleReplacement, ScheduleSpec
 from batchyard.model.specs.wire import updated
@@ -28,11 +29,12 @@ _REFUSALS = {
 }
 
 
-def add_schedule(state: State, spec: ScheduleSpec) -> Instant:
+def add_schedule(state: State, spec: ScheduleSpec, owner: int = ADMIN) -> Instant:
     if existing := state.schedules.get(spec.id.lower()):
         raise BatchError(_REFUSALS.get(existing.record.state, "JobScheduleExists"))
     if spec.id.lower() in state.jobs:
         raise BatchError("JobWithSameIdExists")
+    ownership.require_pool(state, owner, spec.job_specification.pool_info)
     record = ScheduleRecord(
         key=state.unit_of_work.new_key(),
         spec=spec,
@@ -40,6 +42,7 @@ def add_schedule(state: State, spec: ScheduleSpec) -> Instant:
         modified=state.now,
         state=ScheduleState.ACTIVE,
         state_time=state.now,
+        owner=owner,
     )
     record.due = _next_due(state, record)
     return _touch(state, index(state, record))
@@ -50,6 +53,8 @@ def update_schedule(
 ) -> Instant:
     schedule = _unfinished(state, schedule_id, when)
     record, timetable = schedule.record, schedule.record.spec.schedule
+    if update.job_specification is not None:
+        ownership.require_pool(state, record.owner, update.job_specification.pool_info)
     record.spec = updated(record.spec, update, keep_unset=isinstance(update, SchedulePatch))
     if record.spec.schedule != timetable:
         record.due = _next_due(state, record)
@@ -133,7 +138,8 @@ def _run(state: State, schedule: Schedule, due: Instant) -> None:
             _release_pool(state, schedule)
         record.jobs_made += 1
         record.recent_job = f"{record.spec.id}:job-{record.jobs_made}"
-        job_lifecycle.create(state, JobSpec(id=record.recent_job, **asdict(record.spec.job_specification)), schedule)
+        spec = JobSpec(id=record.recent_job, **asdict(record.spec.job_specification))
+        job_lifecycle.create(state, spec, record.owner, schedule)
     state.save_and_mark(schedule)
 
 

@@ -35,7 +35,7 @@ def create(state: State, owner: JobRecord | ScheduleRecord, auto_pool: AutoPool)
     guid = "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:32]))
     pool_id = f"{auto_pool.auto_pool_id_prefix}_{guid}" if auto_pool.auto_pool_id_prefix else guid
     try:
-        pool_operations.add_pool(state, PoolSpec(id=pool_id, **asdict(auto_pool.pool)))
+        pool_operations.add_pool(state, PoolSpec(id=pool_id, **asdict(auto_pool.pool)), owner.owner)
     except BatchError as refusal:
         details = tuple(Detail(name=name, value=value) for name, value in refusal.values.items())
         code = _SCHEDULING_ERRORS.get(refusal.code, "InvalidAutoPoolSettings")

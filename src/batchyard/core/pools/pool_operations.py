@@ -3,14 +3,14 @@
 from msgspec.structs import fields, replace
 
 from batchyard.autoscale import formulas
-from batchyard.core.account import applications, certificates
+from batchyard.core.account import applications, certificates, ownership
 from batchyard.core.pools import machines, node_lifecycle
 from batchyard.core.state import State, events
 from batchyard.core.state.entities import Node, Pool
 from batchyard.core.tasks import node_gpus
 from batchyard.model.conditions import Conditions
 from batchyard.model.errors import BatchError, shorten
-from batchyard.model.records import AllocationState, Failure, NodeIntent, PoolRecord, PoolState
+from batchyard.model.records import ADMIN, AllocationState, Failure, NodeIntent, PoolRecord, PoolState
 from batchyard.model.replies.events import DELETED
 from batchyard.model.specs.pools import DrainOption, NodeRemoval, PoolPatch, PoolProperties, PoolSpec, Resize
 from batchyard.model.specs.runs import DEFAULT_POOL
@@ -38,11 +38,12 @@ _STILL_DRAINING = Failure(
 )
 
 
-def add_pool(state: State, spec: PoolSpec) -> Instant:
+def add_pool(state: State, spec: PoolSpec, owner: int = ADMIN) -> Instant:
+    ownership.require_pool_id(state, owner, spec.id)
     if existing := state.pools.get(spec.id.lower()):
         raise BatchError("PoolBeingDeleted" if existing.record.state is PoolState.DELETING else "PoolExists")
     applications.require(state, spec.application_package_references)
-    certificates.require(state, spec.certificate_references)
+    certificates.require(state, spec.certificate_references, owner)
     if spec.auto_scale_formula:
         formulas.check(spec.auto_scale_formula)
         spec = replace(spec, auto_scale_evaluation_interval=spec.auto_scale_evaluation_interval or USUAL_INTERVAL)
@@ -55,6 +56,7 @@ def add_pool(state: State, spec: PoolSpec) -> Instant:
         state_time=state.now,
         allocation_state=AllocationState.RESIZING,
         allocation_time=state.now,
+        owner=owner,
     )
     state.pools[spec.id.lower()] = pool = Pool(record)
     events.of_pool(state, pool, record.allocation_state)
@@ -73,7 +75,7 @@ def add_default_pool(state: State) -> None:
 def update_pool(state: State, pool_id: str, update: PoolPatch | PoolProperties, when: Conditions) -> Instant:
     pool = active_pool(state, pool_id, when)
     applications.require(state, update.application_package_references or ())
-    certificates.require(state, update.certificate_references or ())
+    certificates.require(state, update.certificate_references or (), pool.record.owner)
     return change_spec(state, pool, updated(pool.spec, update, keep_unset=isinstance(update, PoolPatch)))
 
 

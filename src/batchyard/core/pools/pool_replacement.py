@@ -8,17 +8,18 @@ from batchyard.core.pools import autoscaling, pool_operations
 from batchyard.core.state import State
 from batchyard.model.conditions import UNCONDITIONAL, Conditions
 from batchyard.model.errors import BatchError
+from batchyard.model.records import ADMIN
 from batchyard.model.specs.pools import AutoScaleChange, DrainOption, PoolSpec, Resize
 
 _FORMULA = ("enable_auto_scale", "auto_scale_formula", "auto_scale_evaluation_interval")
 _TARGETS = ("target_dedicated_nodes", "target_low_priority_nodes", "resize_timeout")
 
 
-def put_pool(state: State, spec: PoolSpec, option: DrainOption, when: Conditions) -> None:
+def put_pool(state: State, spec: PoolSpec, option: DrainOption, when: Conditions, owner: int = ADMIN) -> None:
     if spec.id.lower() not in state.pools:
         if when.if_match is not None:
             raise BatchError("ConditionNotMet", "The pool does not exist.")
-        pool_operations.add_pool(state, spec)
+        pool_operations.add_pool(state, spec, owner)
         return
     pool = pool_operations.active_pool(state, spec.id, when)
     old = pool.spec
@@ -32,7 +33,7 @@ def put_pool(state: State, spec: PoolSpec, option: DrainOption, when: Conditions
     if rescales and not (spec.enable_auto_scale and old.enable_auto_scale):
         pool_operations.steady_pool(state, spec.id, when)
     applications.require(state, spec.application_package_references)
-    certificates.require(state, spec.certificate_references)
+    certificates.require(state, spec.certificate_references, pool.record.owner)
     kept = {name: getattr(old, name) for name in ("id", "intercepted", *_FORMULA, *_TARGETS)}
     pool_operations.change_spec(state, pool, replace(spec, **kept))
     if rescales:

@@ -32,6 +32,8 @@ class Event(msgspec.Struct, rename="camel", kw_only=True, omit_defaults=True, fr
     node_id: str | None = None
     result: str | None = None
     exit_code: int | None = None
+    # Whose job or pool it is. It decides who gets the event, and is not sent.
+    user: int = 0
 
 
 class Change(msgspec.Struct, array_like=True, gc=False):
@@ -46,6 +48,8 @@ class Change(msgspec.Struct, array_like=True, gc=False):
     node_id: str | None = None
     result: str | None = None
     exit_code: int | None = None
+    # Whose job or pool it is.
+    user: int = 0
 
     def as_event(self, number: int) -> Event:
         return Event(
@@ -59,6 +63,7 @@ class Change(msgspec.Struct, array_like=True, gc=False):
             node_id=self.node_id,
             result=self.result,
             exit_code=self.exit_code,
+            user=self.user,
         )
 
 

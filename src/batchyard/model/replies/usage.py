@@ -28,6 +28,8 @@ class TaskUsage(Reply, kw_only=True, frozen=True):
     node_id: str
     reserved: Reserved
     gpu_ids: tuple[str, ...]
+    # The name of its job's owner, or of its pool's. Left out for a person alone.
+    owner: str | msgspec.UnsetType = msgspec.UNSET
     # Since it started.
     seconds: float | None = None
     # When it was sampled, on its machine's clock.

@@ -31,7 +31,7 @@ from batchyard.store.queries import filters
 
 # A page ends early at this much JSON, as a thousand of the largest specs would be a gigabyte.
 _LARGEST_PAGE = 4 * 1024 * 1024
-_OWNED_TABLES = {"job": "jobs", "pool": "pools", "schedule": "schedules"}
+_OWNED_TABLES = {"job": "jobs", "pool": "pools", "schedule": "schedules", "certificate": "certificates"}
 
 T = TypeVar("T")
 
@@ -112,7 +112,7 @@ class View:
         self._connection = connection
 
     def owner_of(self, kind: str, item_id: str) -> int | None:
-        """Of a job, pool or schedule. None if there is none."""
+        """Of a job, pool, schedule or certificate. None if there is none."""
         sql = f"SELECT coalesce(json_extract(record, '$.owner'), ?) FROM {_OWNED_TABLES[kind]} WHERE name = ?"
         rows = self._connection.execute(sql, (ADMIN, item_id.lower())).fetchall()
         return rows[0][0] if rows else None

@@ -4,23 +4,28 @@ import { path } from "../api.js";
 import { h } from "../dom.js";
 import { count, elapsed, moment } from "../format.js";
 import { cancelJob, retryJob } from "../parts/actions.js";
-import { badge, card, facts, heading, loaded, progress } from "../parts/basics.js";
+import { badge, card, empty, facts, heading, loaded, progress } from "../parts/basics.js";
 import { tasks } from "../parts/tasks.js";
 import { timeline } from "../parts/timeline.js";
 import { reason, reasons } from "../parts/why.js";
 import { use } from "../sources.js";
 
 const MOST_REASONS = 2;
+const EVERY = 3000;
 const crumbs = [["Jobs", "#/jobs"]];
+// The id on show, if it is of another user's job. Its events do not come here, so the page asks again by itself.
+let othersJob;
 
 export function jobPage(options, id) {
-  const source = use("job", path`jobs/${id}`);
+  const source = use("job", path`jobs/${id}`, { every: othersJob === id && EVERY });
   const job = source.data;
   if (!job) return [heading({ crumbs, title: id }), loaded(source)];
+  othersJob = job.isRestricted && id;
+  if (job.isRestricted) return othersJobPage(job);
   const isOpen = job.state !== "completed";
   const counts = use("counts", path`jobs/${id}/taskcounts?api-version=2025-06-01`).data?.taskCounts;
   // Other jobs and the pool's nodes change the reasons, and this page does not hear of them.
-  const why = use("why", path`jobs/${id}/why`, { every: isOpen && 3000 }).data;
+  const why = use("why", path`jobs/${id}/why`, { every: isOpen && EVERY }).data;
   const actions = [
     counts?.failed > 0 && retryJob(job.id, counts.failed),
     ["active", "disabling", "disabled"].includes(job.state) && cancelJob(job.id),
@@ -37,7 +42,17 @@ export function jobPage(options, id) {
   ];
 }
 
-function summary({ executionInfo: run, priority }, counts) {
+function othersJobPage(job) {
+  const address = path`jobs/${job.id}/taskcounts?api-version=2025-06-01`;
+  const counts = use("counts", address, { every: EVERY }).data?.taskCounts;
+  return [
+    heading({ crumbs, title: job.id, state: badge(job.state) }),
+    counts && summary(job, counts),
+    empty(`Only ${job.owner} and administrators can see this job's tasks`),
+  ];
+}
+
+function summary({ executionInfo: run, priority, owner }, counts) {
   const figure = (amount, tone) => h("span.figure", { class: amount > 0 && tone }, count(amount));
   return h(
     "section.card",
@@ -47,6 +62,7 @@ function summary({ executionInfo: run, priority }, counts) {
       Failed: figure(counts.failed, "bad"),
       Running: figure(counts.running, "busy"),
       Waiting: figure(counts.active),
+      Owner: owner,
       Pool: h("a", { href: links.pool(run.poolId) }, run.poolId),
       Priority: priority || null,
       Created: moment(run.startTime),

@@ -19,6 +19,7 @@ const COLUMNS = {
   Created: "number",
   Time: "number",
 };
+const TEAM_COLUMNS = { Job: "", Owner: "", ...COLUMNS };
 // Durations and reservations change without an event.
 const every = 5000;
 
@@ -51,7 +52,8 @@ export function jobsPage({ text, skip }) {
 export const poolsPage = (options) => [h("h1.unseen", "Pools"), pools(options)];
 
 function jobTable({ value }) {
-  if (value.length) return table(COLUMNS, value.map(jobRow));
+  // Jobs name their owners once there is a second user.
+  if (value.length) return table(value[0].owner ? TEAM_COLUMNS : COLUMNS, value.map(jobRow));
   return empty(
     "No jobs yet",
     "Run one, and it appears here at once.",
@@ -59,10 +61,11 @@ function jobTable({ value }) {
   );
 }
 
-function jobRow({ id, displayName, state, counts, poolId, created, ended }) {
+function jobRow({ id, displayName, owner, state, counts, poolId, created, ended }) {
   return [
     id,
     [rowLink(links.job(id), id), displayName && h("span.aside", displayName)],
+    ...(owner ? [owner] : []),
     badge(state),
     progress(counts),
     `${count(counts.succeeded + counts.failed)} / ${count(sum(Object.values(counts)))}`,

@@ -11,13 +11,15 @@ import { use } from "../sources.js";
 export function poolPage({ node }, id) {
   const source = use("pool", withQuery(path`pools/${id}`, { node }), { every: 5000 });
   return [
-    heading({ crumbs: [["Pools", "#/pools"]], title: id, subtitle: source.data?.displayName }),
+    heading({ crumbs: [["Pools", "#/pools"]], title: id, subtitle: subtitle(source.data) }),
     loaded(source, (pool) => {
       assignColours([pool]);
       return [card("Nodes", poolSummary(pool), poolMap(pool, node)), node ? nodeCard(pool, node) : hint(pool)];
     }),
   ];
 }
+
+const subtitle = (pool) => [pool?.displayName, pool?.owner && `Owned by ${pool.owner}`].filter(Boolean).join(" · ");
 
 const hint = (pool) => pool.nodes.length > 0 && empty("Choose a node to see what it runs");
 
