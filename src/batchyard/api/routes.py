@@ -94,8 +94,8 @@ BATCH: Routes = {
     _NODE + "/enablescheduling": {"POST": (Rule.POOL_OWNER, nodes.enable_scheduling)},
     _NODE + "/files": {"GET": (Rule.POOL_OWNER, files.list_files)},
     _NODE + "/files/{path:path}": {
-        "GET": (Rule.PER_ITEM, files.get_file),
-        "HEAD": (Rule.PER_ITEM, files.get_file),
+        "GET": (Rule.PER_ITEM, files.get_node_file),
+        "HEAD": (Rule.PER_ITEM, files.get_node_file),
         "DELETE": (Rule.POOL_OWNER, files.delete_file),
     },
     _NODE + "/deallocate": {"POST": (Rule.POOL_OWNER, nodes.deallocate_node)},

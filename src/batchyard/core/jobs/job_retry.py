@@ -127,7 +127,7 @@ def _reopen(state: State, job: Job) -> None:
 
 
 def _provide_pool(state: State, job: Job) -> None:
-    pool, auto_pool = state.pools.get(job.pool_name), job.spec.pool_info.auto_pool_specification
+    pool, auto_pool = state.pool_of(job), job.spec.pool_info.auto_pool_specification
     if pool is not None and pool.record.state is PoolState.ACTIVE:
         auto_pools.wake(state, job.record)
         return

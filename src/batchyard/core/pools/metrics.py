@@ -11,7 +11,7 @@ from batchyard.model.usage import HostMetrics
 
 
 def of_work(state: State, pool: Pool) -> dict[Metric, float]:
-    jobs = [job for job in state.jobs.values() if job.pool_name == pool.name]
+    jobs = [job for job in state.jobs.values() if state.pool_of(job) is pool]
     active = [job for job in jobs if job.record.state is JobState.ACTIVE and not job.is_held]
     ready = sum(map(_tasks_ready, active))
     running = sum(job.record.task_counts.running + _subtasks_running(job) for job in jobs)

@@ -28,7 +28,7 @@ def admit(state: State, job: Job, spec: TaskSpec, *, is_manager: bool = False) -
         memory=0 if gang else resources.memory,
         gpus=0 if gang else resources.gpu_count,
     )
-    if not is_manager and (pool := state.pools.get(job.pool_name)) and pool.record.node_gpus:
+    if not is_manager and (pool := state.pool_of(job)) and pool.record.node_gpus:
         node_gpus.ask_for(state, job, pool, task, spec)
     store_spec(state, job, task, spec, spec.constraints)
     task_lifecycle.add(state, job, task, spec.depends_on)

@@ -21,7 +21,7 @@ _FEW = 32
 
 
 def require_fit(state: State, job: Job, request: GangRecord) -> None:
-    pool = state.pools.get(job.pool_name)
+    pool = state.pool_of(job)
     needs = least_needs(request, counts_cores=counts_cores(state, pool))
     if not any(need.resources for need in needs):
         return
@@ -135,7 +135,7 @@ def ran_out_of_memory(failure: Failure | None) -> bool:
 
 def with_more_memory(state: State, job: Job, needs: tuple[Need, ...], role: int, most: int) -> tuple[Need, ...] | None:
     """Twice as much for one role, within `most` and within what the pool's machines have. None if that is no more."""
-    pool, present = state.pools.get(job.pool_name), needs[role].memory
+    pool, present = state.pool_of(job), needs[role].memory
     sizes = Sizes(map(size_of, {node.machine for node in pool.nodes.values()} if pool else ()))
     # A gang may be sharing its cores, so only an ordinary task's are counted.
     has_cores = counts_cores(state, pool) and sum(need.count for need in needs) == 1

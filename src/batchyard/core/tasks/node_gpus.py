@@ -47,7 +47,7 @@ def follow_machines(state: State, pool: Pool) -> None:
     pool.record.node_gpus = count
     state.unit_of_work.save(pool.record)
     for job in state.jobs.values() if count is not None else ():
-        if job.pool_name == pool.name:
+        if state.pool_of(job) is pool:
             _ask_again(state, job, pool)
 
 
