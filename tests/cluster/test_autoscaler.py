@@ -70,7 +70,7 @@ def server(network):
     head = ["--head", f"--node-ip-address={host.address}", "--num-cpus=0", f"--object-store-memory={STORE_BYTES}"]
     options = ["--include-dashboard=false", f"--autoscaling-config={DISK}/cluster.yaml"]
     assert host.start("ray", "start", *head, *options, **QUIET, **FAKE).wait() == 0, host.log.read_text()
-    yield HostedServer(host, "--engine", "ray", "--ray-address", f"{host.address}:6379").start(**QUIET)
+    yield HostedServer(host, "--engine", "ray", "--ray-address", f"{host.address}:6379", "--plain-ray").start(**QUIET)
     host.cut_power()
 
 

@@ -23,8 +23,8 @@ def test_a_wrong_secret_is_refused_with_the_remedy(cluster, newcomer):
     secret = assignment.partition("=")[2]
     result = newcomer.run(*command, "--data", DATA, BATCHYARD_JOIN_SECRET=secret[::-1])
     assert result.returncode == 1
-    assert "refused" in result.stderr
-    assert "batchyard join-command" in result.stderr
+    (line,) = result.stderr.splitlines()
+    assert "The join secret or the address is wrong. Run `batchyard join-command`" in line
     assert "raylet" not in newcomer.command_lines()
     assert cluster.machines().keys() == cluster.hosts.keys()
 
@@ -40,7 +40,8 @@ def test_a_head_out_of_reach_is_named(cluster, newcomer):
 
 def test_hosts_that_share_a_home_are_two_machines_until_they_are_forgotten(cluster, network, newcomer):
     twins, server = [newcomer, network.add("twin")], cluster.server
-    assignment, *command = shlex.split(cluster.join_line)
+    # They know the head by a name that is not in its certificate.
+    assignment, *command = shlex.split(cluster.join_line.replace(server.host.address, server.host.name))
     variables = dict([assignment.split("=")], HOME=str(SHARED / "home"))
 
     def states():

@@ -3,6 +3,7 @@
 import shlex
 import signal
 
+import certifi
 import psutil
 import pytest
 
@@ -10,6 +11,13 @@ from tests.sdk15.builders import task
 from tests.support.cluster import DATA, PATIENCE, HostedServer
 from tests.support.hosts import DISK
 from tests.support.waiting import wait_for
+
+TLS = {
+    "RAY_USE_TLS": "1",
+    "RAY_TLS_CA_CERT": f"{DATA}/ray/authority.pem",
+    "RAY_TLS_SERVER_CERT": f"{DATA}/ray/node.pem",
+    "RAY_TLS_SERVER_KEY": f"{DATA}/ray/node.pem",
+}
 
 
 @pytest.fixture(scope="module")
@@ -47,11 +55,20 @@ def test_a_second_head_is_refused_its_port_and_a_wildcard_its_address(server):
     assert "Give --host the address" in server.host.run(*serve, "0.0.0.0").stderr
 
 
-def test_a_users_cluster_that_refuses_the_token_is_named(server):
+@pytest.mark.parametrize(
+    ("variables", "words"),
+    [
+        ({}, "give --plain-ray if you trust the network"),
+        (TLS, "refused the token. Set RAY_AUTH_MODE=token"),
+        (TLS | {"RAY_TLS_CA_CERT": certifi.where()}, "does not have this cluster's certificate. Set RAY_TLS_CA_CERT"),
+    ],
+    ids=["tls", "token", "authority"],
+)
+def test_what_is_lacking_for_a_users_cluster_is_named(server, variables, words):
     place = ["--port", 0, "--data", DISK / "other", "--ray-address", f"{server.host.address}:6379"]
-    result = server.host.run("batchyard", "serve", "--engine", "ray", *place)
+    result = server.host.run("batchyard", "serve", "--engine", "ray", *place, **variables)
     assert result.returncode == 1
-    assert "refused the token. Set RAY_AUTH_MODE=token" in result.stderr
+    assert words in result.stderr
 
 
 @pytest.mark.timeout(300)

@@ -11,7 +11,7 @@ from tests.engines.harness import Machine
 from tests.support.processes import has_cgroup
 
 ON_RAY = os.environ.get("BATCHYARD_TEST_ENGINE") == "ray"
-collect_ignore = [] if ON_RAY else ["test_ray.py", "test_ray_internals.py"]
+collect_ignore = [] if ON_RAY else ["test_ray.py", "test_ray_internals.py", "test_ray_tls.py"]
 
 
 def pytest_configure(config):

@@ -27,13 +27,14 @@ CLUSTER_ID = "tests"
 @contextlib.contextmanager
 def one_host_cluster(directory):
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "Run Ray under tests/support/offline.sh."
-    (directory / "token").write_text(os.urandom(16).hex())
+    (directory / "token").write_text(secret := os.urandom(16).hex())
     # With this file Ray asks no cloud for its metadata.
     (directory / "ray_bootstrap_config.yaml").write_text("{}")
     options = ["--head", f"--port={PORT}", "--include-dashboard=false", "--num-cpus=1", "--num-gpus=2"]
     options += ['--resources={"batchyard_node": 1}', "--labels=vm-size=small"]
     variables = {"HOME": str(directory), "BATCHYARD_MACHINE_DIR": str(directory / "machine")}
     node = RayNode(directory, options, variables | {"CUDA_VISIBLE_DEVICES": "5,3"})
+    node.certify(secret, "127.0.0.1")
     try:
         node.start(threading.Event())
         ray.init(ADDRESS, log_to_driver=False)
@@ -50,6 +51,7 @@ def second_host(directory, machine_directory):
     shutil.copy(os.environ["RAY_AUTH_TOKEN_PATH"], directory / "token")
     options = [f"--address={ADDRESS}", "--node-ip-address=127.0.0.2", "--num-cpus=2", "--num-gpus=0"]
     node = RayNode(directory, options, {"BATCHYARD_MACHINE_DIR": str(machine_directory)})
+    node.certify((directory / "token").read_text(), "127.0.0.2")
     try:
         node.start(threading.Event())
         yield

@@ -28,7 +28,7 @@ def test_ray_is_not_run_if_one_of_its_servers_cannot_be_switched_off(name):
 def test_a_call_that_ray_has_lost_is_not_taken_for_a_dead_head(monkeypatch, tmp_path):
     monkeypatch.setattr(control_store, "_SERVICE", "RenamedService")
     with pytest.raises(EngineError, match=r"which has no RenamedService\.InternalKVGet"):
-        handshake.check_ray(f"unix:{tmp_path}/head", None)
+        handshake.check_ray(control_store.ControlStore(f"unix:{tmp_path}/head", None, None))
 
 
 def test_the_actor_has_the_methods_that_a_server_calls_on_those_of_earlier_releases(machine):

@@ -6,18 +6,22 @@ import os
 import secrets
 import socket
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from pathlib import Path
+from contextlib import asynccontextmanager, closing
 
 import psutil
 
-from batchyard import __version__
 from batchyard.client.datadir import keep_private, write_private
 from batchyard.engines.base import Engine
-from batchyard.engines.ray.control_store import WrongTokenError
+from batchyard.engines.ray.control_store import (
+    ControlStore,
+    WrongCertificateError,
+    WrongTokenError,
+    uses_tls,
+    uses_token,
+)
 from batchyard.engines.ray.engine import RayEngine
 from batchyard.engines.ray.frames import DriverSettings
-from batchyard.engines.ray.setup.handshake import Terms, check_ray
+from batchyard.engines.ray.setup.handshake import check_ray
 from batchyard.engines.ray.setup.head import Head
 from batchyard.engines.ray.setup.launching import COMMON_VARIABLES, ray_version
 from batchyard.server.options import RayOptions, ServerError, ServerOptions
@@ -29,6 +33,11 @@ class ClusterSetup:
     def __init__(self, options: ServerOptions, ray: RayOptions, ip: str) -> None:
         ray_version()
         _check_reachable(ip, own_head=ray.address is None)
+        if ray.address is not None and not (uses_tls() or ray.is_plain):
+            raise ServerError(
+                "Jobs' environments would cross the network in the clear, as RAY_USE_TLS is not set. Run the cluster "
+                "with TLS and set Ray's variables for it here too, or give --plain-ray if you trust the network."
+            )
         self._ray, self._ip = ray, ip
         self._head: Head | None = None
         data = options.data
@@ -36,9 +45,8 @@ class ClusterSetup:
             data.ray.mkdir(mode=0o700, exist_ok=True)
             self._id = keep_private(data.ray / "cluster-id", secrets.token_hex(8))
             if ray.address is None:
-                token = keep_private(data.join_secret, secrets.token_hex(32))
-                terms = Terms(version=__version__, task_user=options.task_user)
-                self._head = Head(data.ray, ip, ray.port, token, terms)
+                secret = keep_private(data.join_secret, secrets.token_hex(32))
+                self._head = Head(data.ray, ip, ray.port, secret, options.task_user)
                 write_private(data.head_address, f"{self._head.address}\n")
             else:
                 data.head_address.unlink(missing_ok=True)
@@ -49,6 +57,11 @@ class ClusterSetup:
             # It would take precedence over the file.
             os.environ.pop("RAY_AUTH_TOKEN", None)
             os.environ.update(self._head.node.access)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether any process on a machine can use Ray, and so run code as Ray's user."""
+        return not uses_token()
 
     def engine(self) -> Engine:
         settings = DriverSettings(
@@ -90,9 +103,10 @@ def _check_port(ip: str, port: int) -> None:
 
 def _check_users_cluster(address: str) -> None:
     try:
-        # The handshake does not speak TLS.
-        if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
-            check_ray(address, _users_token())
+        with closing(ControlStore.from_environment(address)) as store:
+            check_ray(store)
+    except WrongCertificateError as fault:
+        raise ServerError(f"{fault} Set RAY_TLS_CA_CERT to the authority that signed the head's.") from None
     except WrongTokenError as fault:
         remedy = "Set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN_PATH to a file that holds the cluster's."
         raise ServerError(f"{fault} {remedy}") from None
@@ -101,14 +115,3 @@ def _check_users_cluster(address: str) -> None:
             "The server must run on a machine of the Ray cluster. "
             f"Make this one such with: ray start --address={address} --num-cpus=0 --num-gpus=0"
         )
-
-
-def _users_token() -> str | None:
-    """From where Ray itself will take it."""
-    if os.environ.get("RAY_AUTH_MODE", "").lower() in ("", "disabled"):
-        return None
-    path = Path(os.path.expanduser(os.environ.get("RAY_AUTH_TOKEN_PATH") or "~/.ray/auth_token"))
-    try:
-        return (os.environ.get("RAY_AUTH_TOKEN") or path.read_text()).strip()
-    except OSError as fault:
-        raise ServerError(f"Cannot read Ray's token in {path}: {fault.strerror}. Set RAY_AUTH_TOKEN_PATH.") from fault

@@ -22,6 +22,7 @@ from tests.support.waiting import wait_for
         ("serve --engine ray --gpus 2", "give --gpus to `batchyard join`"),
         ("serve --engine ray --ray-address ray://127.0.0.1:1", "is not the address of a Ray head"),
         ("serve --engine ray --ray-address 127.0.0.1:1 --ray-port 2", "--ray-port is for the server's own head"),
+        ("serve --engine ray --plain-ray", "--plain-ray needs --ray-address"),
         ("join 127.0.0.1", "is not the address of a Ray head"),
         ("join 127.0.0.1:65536", "is not the address of a Ray head"),
         ("join 127.0.0.1:1", "BATCHYARD_JOIN_SECRET is not set"),

@@ -15,10 +15,10 @@ from batchyard.cli.errors import CommandError, InputError, printable
 from batchyard.cli.options import split_address
 from batchyard.client.datadir import DataDirectory, write_private
 from batchyard.engines.base import EngineError
-from batchyard.engines.ray.control_store import WrongTokenError
+from batchyard.engines.ray.control_store import WrongCertificateError, WrongTokenError
 from batchyard.engines.ray.setup.handshake import read_terms
 from batchyard.engines.ray.setup.joining import JoinedNode, Offer, address_towards
-from batchyard.engines.ray.setup.launching import SECRET_VARIABLE, ray_version
+from batchyard.engines.ray.setup.launching import QUIET_GRPC, SECRET_VARIABLE, ray_version
 from batchyard.host.gpus import find_gpus
 from batchyard.server.options import ServerError, named_gpus
 from batchyard.server.task_user import admit, find_task_user
@@ -46,6 +46,7 @@ def join(
     secret = _take_secret(data)
     if address is not None:
         _check_own(address)
+    os.environ.update(QUIET_GRPC)
     try:
         chosen_gpus = named_gpus(gpus)
         ray_version()
@@ -64,9 +65,9 @@ def join(
                 admit(user, data.path, directory, offer.directory)
             if cgroups.are_wanted():
                 cgroups.enter_subgroup()
-            JoinedNode(head, secret, directory, offer, _print_line).keep_until(*_stop_on_signals())
-    except WrongTokenError as fault:
-        raise CommandError(f"{fault} The join secret is wrong. {_REMEDY}") from None
+            JoinedNode(head, secret, terms, directory, offer, _print_line).keep_until(*_stop_on_signals())
+    except (WrongCertificateError, WrongTokenError) as fault:
+        raise CommandError(f"{fault} The join secret or the address is wrong. {_REMEDY}") from None
     except (EngineError, ServerError) as fault:
         raise CommandError(str(fault)) from None
 

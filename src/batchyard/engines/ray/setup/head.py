@@ -9,9 +9,10 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from batchyard import __version__
 from batchyard.engines.base import EngineError
 from batchyard.engines.ray.control_store import HeadUnreachableError
-from batchyard.engines.ray.setup.handshake import Terms, check_ray, publish_terms
+from batchyard.engines.ray.setup.handshake import Terms, publish_terms
 from batchyard.engines.ray.setup.launching import RayNode, ray_version
 from batchyard.model.addresses import join_host_port
 
@@ -37,11 +38,11 @@ _SYSTEM_CONFIG = {
 
 
 class Head:
-    def __init__(self, directory: Path, ip: str, port: int, token: str, terms: Terms) -> None:
+    def __init__(self, directory: Path, ip: str, port: int, secret: str, task_user: str | None) -> None:
         self.address = join_host_port(ip, port)
         self._directory = directory
-        self._token = token
-        self._terms = terms
+        self._secret = secret
+        self._terms = Terms(version=__version__, task_user=task_user, head=self.address)
         self._cancelled = threading.Event()
         options = [
             "--head",
@@ -57,6 +58,7 @@ class Head:
         self._store = directory / f"store-{ray_version()}"
         storage = {"RAY_gcs_storage": "rocksdb", "RAY_gcs_storage_path": str(self._store)}
         self.node = RayNode(directory, options, storage | {"HOME": str(directory)})
+        self.node.certify(secret, ip)
 
     @asynccontextmanager
     async def running(self, *, keep: Callable[[], bool]) -> AsyncIterator[None]:
@@ -91,8 +93,7 @@ class Head:
         deadline = time.monotonic() + _SECONDS_TO_ANSWER
         while not self._cancelled.is_set():
             try:
-                check_ray(self.address, self._token)
-                publish_terms(self.address, self._token, self._terms)
+                publish_terms(self._secret, self._terms)
                 return
             except HeadUnreachableError:
                 if time.monotonic() > deadline or not self.node.is_running():

@@ -14,9 +14,10 @@ from pathlib import Path
 from batchyard.engines.base import EngineError
 from batchyard.engines.local.engine import end_orphans
 from batchyard.engines.ray import DIRECTORY_VARIABLE, NODE_RESOURCE
-from batchyard.engines.ray.control_store import ControlStore, HeadUnreachableError
+from batchyard.engines.ray.control_store import HeadUnreachableError
 from batchyard.engines.ray.leases import LeaseKeeper
-from batchyard.engines.ray.setup.handshake import read_terms
+from batchyard.engines.ray.setup.certificates import control_store
+from batchyard.engines.ray.setup.handshake import Terms, read_terms
 from batchyard.engines.ray.setup.launching import RayNode
 from batchyard.host import linux
 from batchyard.host.home import Home
@@ -51,14 +52,21 @@ def address_towards(host: str, port: int) -> str:
 class JoinedNode:
     """The agent and its tasks outlive each Ray node, for as long as the lease is renewed."""
 
-    def __init__(self, head: str, token: str, directory: Path, offer: Offer, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, head: str, secret: str, terms: Terms, directory: Path, offer: Offer, say: Callable[[str], None]
+    ) -> None:
         self._head = head
-        self._token = token
+        self._secret = secret
+        self._directory = directory
         self._offer = offer
         self._say = say
         self._home = Home(offer.directory)
+        self._node = self._node_for(terms)
+
+    def _node_for(self, terms: Terms) -> RayNode:
+        offer = self._offer
         options = [
-            f"--address={head}",
+            f"--address={terms.head}",
             f"--node-ip-address={offer.address}",
             f"--num-cpus={offer.cores}",
             f"--num-gpus={len(offer.gpus)}",
@@ -67,14 +75,16 @@ class JoinedNode:
         if offer.labels:
             options.append(f"--labels={json.dumps(dict(offer.labels), sort_keys=True)}")
         variables = {DIRECTORY_VARIABLE: str(offer.directory), "CUDA_VISIBLE_DEVICES": ",".join(offer.gpus)}
-        self._node = RayNode(directory, options, variables)
+        node = RayNode(self._directory, options, variables)
+        node.certify(self._secret, offer.address)
+        return node
 
     def keep_until(self, stop: threading.Event, hurry: threading.Event) -> None:
         """`hurry` cuts short the tasks' grace.
 
         Raises EngineError if the first start fails, or the cluster will no longer have this machine.
         """
-        with LeaseKeeper(self._home, ControlStore(self._head, self._token), grants=False):
+        with LeaseKeeper(self._home, control_store(self._head, self._secret), grants=False):
             try:
                 if not self._node.adopt():
                     self._node.start(stop)
@@ -98,11 +108,12 @@ class JoinedNode:
         while not stop.wait(_SECONDS_BETWEEN_TRIES if last_problem else 0):
             self._end_orphans()
             try:
-                read_terms(self._head, self._token)
+                terms = read_terms(self._head, self._secret)
             except HeadUnreachableError as fault:
                 problem = str(fault)
             else:
                 try:
+                    self._node = self._node_for(terms)
                     self._node.start(stop)
                     return
                 except EngineError as fault:

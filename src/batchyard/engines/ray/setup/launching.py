@@ -14,13 +14,17 @@ from pathlib import Path
 import msgspec
 import psutil
 
+from batchyard.client.datadir import write_private
 from batchyard.engines.base import EngineError
+from batchyard.engines.ray.setup import certificates
 from batchyard.host import linux
 from batchyard.host.detached import environment_without_secrets, last_line, spawn_detached
 from batchyard.host.installation import module_command, with_our_imports
 
 SECRET_VARIABLE = "BATCHYARD_JOIN_SECRET"
 
+# gRPC would print every handshake that fails, ahead of our own account of it.
+QUIET_GRPC = {"GRPC_VERBOSITY": "ERROR"}
 COMMON_VARIABLES = {
     # Ray's processes, the server among them, would exit after a minute without the head. The lease decides instead.
     "RAY_gcs_rpc_server_reconnect_timeout_s": str(7 * 24 * 3600),
@@ -31,6 +35,7 @@ COMMON_VARIABLES = {
     "RAY_USAGE_STATS_REPORT_URL": "",
     # SIGTERM is no crash, and needs no stack trace.
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
+    **QUIET_GRPC,
 }
 
 # At SIGTERM a node would wait for actors that never leave of their own accord.
@@ -64,11 +69,13 @@ def ray_version() -> str:
 
 
 class RayNode:
-    """The directory holds its token, its logs and the id of its session. All methods block."""
+    """The directory holds its token, its certificates, its logs and the id of its session. All methods block."""
 
     def __init__(self, directory: Path, options: Sequence[str], variables: Mapping[str, str]) -> None:
         self.log = directory / "ray.log"
         self._token_file = directory / "token"
+        self._authority_file = directory / "authority.pem"
+        self._identity_file = directory / "node.pem"
         self._launch_file = directory / "launch.json"
         # Not in /tmp, where a cleaner would take the sockets from a running node. Ray opens its own folder to all.
         self._private = directory / "session"
@@ -80,10 +87,23 @@ class RayNode:
         self.access = COMMON_VARIABLES | {
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN_PATH": str(self._token_file),
+            "RAY_USE_TLS": "1",
+            "RAY_TLS_CA_CERT": str(self._authority_file),
+            "RAY_TLS_SERVER_CERT": str(self._identity_file),
+            "RAY_TLS_SERVER_KEY": str(self._identity_file),
             "RAY_TMPDIR": str(self._private),
         }
         self._variables = self.access | _NO_DRAINING | dict(variables)
         self._recipe = hashlib.sha256(repr((self._options, self._variables, ray_version())).encode()).hexdigest()
+
+    def certify(self, secret: str, address: str) -> None:
+        """Must come before the start, and before any use of `access`."""
+        addresses = sorted({address, *certificates.own_addresses()})
+        try:
+            write_private(self._authority_file, certificates.authority(secret))
+            write_private(self._identity_file, certificates.identity(secret, addresses))
+        except OSError as fault:
+            raise EngineError(f"Cannot write to {self._identity_file.parent}: {fault.strerror}.") from fault
 
     def adopt(self) -> bool:
         """Whether an earlier process left this very node running."""
