@@ -1,6 +1,7 @@
 """A real server in a child process. Running it needs only the standard library, so any environment can use it."""
 
 import contextlib
+import copy
 import os
 import signal
 import subprocess
@@ -15,6 +16,7 @@ class ServerProcess:
     """As a context manager it starts the server, and on the way out ends all that belongs to it."""
 
     account = "batchyard"
+    user = "admin"
 
     def __init__(self, data, *flags):
         self.data = Path(data).resolve()
@@ -53,6 +55,20 @@ class ServerProcess:
         python = os.environ.get("BATCHYARD_TEST_PYTHON", sys.executable)
         port = urlsplit(self.endpoint).port if self.endpoint else 0
         return [python, "-m", "batchyard", "serve", "--data", str(self.data), "--port", str(port), *self.flags]
+
+    def add_user(self, name, **settings):
+        """A stand-in for this server that has the new user's key. Without a `unixUser` they are trusted."""
+        from batchyard.client.datadir import DataDirectory
+        from batchyard.client.http import Client
+
+        body = {"name": name, "trusted": "unixUser" not in settings} | settings
+        with Client(DataDirectory(self.data).credentials()) as client:
+            return self.with_key(client.request("POST", "/batchyard/v1/users", body=body).json()["key"], name)
+
+    def with_key(self, key, name=None):
+        stand_in = copy.copy(self)
+        stand_in.key, stand_in.user = key, name
+        return stand_in
 
     def start(self):
         """Return when the server is ready. A restart takes the same port."""

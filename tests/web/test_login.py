@@ -13,6 +13,7 @@ import pytest
 import trustme
 from playwright.sync_api import expect
 
+from batchyard.model.callers import Caller
 from batchyard.model.records import first_user
 from batchyard.model.times import SECOND
 from batchyard.service.users import Users
@@ -89,14 +90,15 @@ def test_without_a_login_there_is_only_the_login_page(server):
 
 def test_tickets_and_sessions_expire():
     tickets, sessions = Tickets(), Sessions("account", Users({0: first_user()}))
-    assert tickets.redeem(tickets.issue(0), TICKET_SECONDS * SECOND - 1)
-    assert not tickets.redeem(tickets.issue(0), TICKET_SECONDS * SECOND)
+    caller = Caller(first_user())
+    assert tickets.redeem(tickets.issue(caller, 0), TICKET_SECONDS * SECOND - 1) == caller
+    assert not tickets.redeem(tickets.issue(caller, 0), TICKET_SECONDS * SECOND)
 
-    cookie = sessions.open("host:1", 0).cookie
+    cookie = sessions.open(caller.user, "host:1", 0).cookie
     headers = {"host": "host:1", "cookie": f"{sessions.cookie_name('host:1')}={cookie}"}
-    assert sessions.cookie_of(headers, SESSION_SECONDS * SECOND - 1) == cookie
-    assert sessions.cookie_of(headers, SESSION_SECONDS * SECOND) is None
-    assert sessions.cookie_of(headers | {"cookie": headers["cookie"].replace("=", "=9")}, 0) is None
+    assert sessions.holder_of(headers, SESSION_SECONDS * SECOND - 1).user == caller.user
+    assert sessions.holder_of(headers, SESSION_SECONDS * SECOND) is None
+    assert sessions.holder_of(headers | {"cookie": headers["cookie"].replace("=", "=9")}, 0) is None
     assert sessions.cookie_name("host:1") != sessions.cookie_name("host:2")
 
 

@@ -29,6 +29,7 @@ from batchyard.api.native import (
     storage,
     submitters,
     terminals,
+    users,
 )
 from batchyard.api.native import jobs as native_jobs
 from batchyard.api.native import usage as native_usage
@@ -148,6 +149,14 @@ BATCH: Routes = {
 OWN: Routes = {
     "/batchyard/v1/address": {"GET": (Rule.ANY_USER, address.get_address)},
     "/batchyard/v1/account": {"GET": (Rule.ANY_USER, account.get_account)},
+    "/batchyard/v1/caller": {"GET": (Rule.ANY_USER, users.get_caller)},
+    "/batchyard/v1/users": {"GET": (Rule.ANY_USER, users.list_users), "POST": (Rule.ADMIN, users.add_user)},
+    "/batchyard/v1/users/{user}": {
+        "GET": (Rule.ANY_USER, users.get_user),
+        "PATCH": (Rule.ADMIN, users.patch_user),
+        "DELETE": (Rule.ADMIN, users.remove_user),
+    },
+    "/batchyard/v1/users/{user}/rotate": {"POST": (Rule.PER_ITEM, users.rotate_key)},
     TOKEN_ROUTE: {"GET": (Rule.ANY_USER, identity.get_token)},
     "/batchyard/v1/submitter": {"POST": (Rule.ANY_USER, submitters.check_submitter)},
     "/batchyard/v1/machines": {"GET": (Rule.PER_ITEM, machines.list_machines)},

@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from batchyard import __version__
-from batchyard.cli.commands import apps, changing, cluster, following, gangs, help, listing, run, server, storage
+from batchyard.cli.commands import apps, changing, cluster, following, gangs, help, listing, run, server, storage, users
 from batchyard.cli.errors import BAD_INPUT, FAILED, CommandError, InputError, printable
 from batchyard.client.errors import ClientError, SettingsError
 
@@ -63,6 +63,7 @@ app.command()(server.backup)
 app.command()(cluster.join_command)
 app.command()(cluster.join)
 app.command()(cluster.machines)
+app.add_typer(users.app, name="user")
 app.add_typer(storage.app, name="storage")
 app.add_typer(apps.app, name="app")
 app.command()(gangs.coordinator)

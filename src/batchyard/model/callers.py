@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from batchyard.model.records import UserRecord
+from batchyard.model.times import Instant
 
 
 @dataclass(frozen=True, slots=True)
@@ -10,6 +11,14 @@ class Caller:
     user: UserRecord
     # That of the bearer token. None for the user's key, and for their session in the dashboard.
     scope: str | None = None
+    # For a session of the dashboard: when it expires, which also tells it from the user's others.
+    session: Instant | None = None
+
+    def holds_for(self, latest: UserRecord) -> bool:
+        """Whether the credential is as good as it was, now that the user's record is this."""
+        if latest.is_removed or latest.key != self.user.key or (self.user.is_admin and not latest.is_admin):
+            return False
+        return self.session is None or not latest.has_logged_out(self.session)
 
     def may(self, owner: int) -> bool:
         """Whether the user may read and change what this owner has. A token's scope narrows that further."""

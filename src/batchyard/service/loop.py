@@ -31,6 +31,7 @@ from batchyard.model.replies.events import Change
 from batchyard.model.settings import Settings
 from batchyard.model.times import Instant
 from batchyard.service import server_log
+from batchyard.service.audit import AuditLog
 from batchyard.service.backoff import Backoff
 from batchyard.service.clock import Clock, wall_time
 from batchyard.service.committer import Committer
@@ -84,6 +85,7 @@ class Service:
         self._settings = settings or Settings()
         self._core: Core | None = self._make_core()
         self.users = Users(self._core.state.users)
+        self.audit = AuditLog(self.users)
         self._clock = Clock(not_before=database.counters().clock, wall=wall)
         self._backoff = Backoff()
         self._queue: deque[QueuedOperation] = deque()
@@ -245,6 +247,7 @@ class Service:
                 await self._turn()
                 await self._wait_for_work()
         self._change_logger.flush()
+        self.audit.flush()
         self._provisioner.close()
         await self.logs.close()
 

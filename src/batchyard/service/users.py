@@ -1,11 +1,20 @@
 """The users as of the last commit, and whose a credential is."""
 
+import asyncio
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from itertools import islice
 
 from batchyard.model import tokens
 from batchyard.model.callers import Caller
+from batchyard.model.errors import BatchError
 from batchyard.model.records import UserRecord
+
+# Anyone can send a wrong signature, and hashing a huge text with every key would hold up the server.
+MOST_BYTES_HASHED = 5 * 1024 * 1024
+
+_REVOKED = "The credential was revoked while the request was under way."
 
 
 class Users:
@@ -15,6 +24,8 @@ class Users:
         self._records: Mapping[int, UserRecord] = {}
         # Those who have a key, the last to have used it first.
         self._recent: OrderedDict[int, UserRecord] = OrderedDict()
+        # By the task that serves each.
+        self._requests: dict[object, tuple[Caller, asyncio.Timeout]] = {}
         self.update(records)
 
     def __getitem__(self, user_id: int) -> UserRecord:
@@ -33,19 +44,49 @@ class Users:
     def named(self, name: str) -> UserRecord | None:
         return next((user for user in self.current() if user.name == name.lower()), None)
 
-    def find(self, has_signed: Callable[[UserRecord], bool]) -> UserRecord | None:
-        """The user whose key passes the test. A signature names only the account, so the keys are tried in turn."""
-        user = next(filter(has_signed, self._recent.values()), None)
+    def find(self, has_signed: Callable[[UserRecord], bool], size: int = 0) -> UserRecord | None:
+        """The user whose key passes the test. A signature names only the account, so the keys are tried in turn.
+
+        `size` is that of the signed text. For a very long one, only the keys that were used last are tried.
+        """
+        candidates = islice(self._recent.values(), max(1, MOST_BYTES_HASHED // max(size, 1)))
+        user = next(filter(has_signed, candidates), None)
         if user is not None:
             self._recent.move_to_end(user.id, last=False)
         return user
 
     def bearer_of(self, token: str) -> Caller | None:
         """None unless the token follows from a key that is still good."""
-        user = self.find(lambda each: tokens.scope_of(each.token_secret, token) is not None)
+        user = self.find(lambda each: tokens.scope_of(each.token_secret, token) is not None, len(token))
         return Caller(user, tokens.scope_of(user.token_secret, token)) if user else None
 
+    @asynccontextmanager
+    async def serving(self, caller: Caller) -> AsyncIterator[None]:
+        """Ends a request with a BatchError as soon as its credential is revoked, even if it is a stream."""
+        if not caller.holds_for(self[caller.user.id]):
+            raise BatchError("AuthenticationFailed", _REVOKED)
+        task, interrupt = asyncio.current_task(), asyncio.timeout(None)
+        try:
+            async with interrupt:
+                self._requests[task] = caller, interrupt
+                yield
+        except TimeoutError:
+            if interrupt.expired():
+                raise BatchError("AuthenticationFailed", _REVOKED) from None
+            raise
+        finally:
+            self._requests.pop(task, None)
+
+    def spare_this_request(self) -> None:
+        """It may be about to revoke its own credential, and must still get its reply."""
+        self._requests.pop(asyncio.current_task(), None)
+
     def update(self, records: Mapping[int, UserRecord]) -> None:
-        if records is not self._records:
-            self._records = records
-            self._recent = OrderedDict((user.id, user) for user in self.current())
+        if records is self._records:
+            return
+        self._records = records
+        self._recent = OrderedDict((user.id, user) for user in self.current())
+        for task, (caller, interrupt) in list(self._requests.items()):
+            if not caller.holds_for(records[caller.user.id]):
+                del self._requests[task]
+                interrupt.reschedule(0)

@@ -12,8 +12,8 @@ from batchyard.api.http.gateway import Gateway
 from batchyard.api.http.replies import json_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.api.http.rules import Rule
+from batchyard.core.account import users
 from batchyard.model.errors import BatchError
-from batchyard.model.records import ADMIN
 from batchyard.service.clock import wall_time
 from batchyard.service.loop import Service
 from batchyard.storage import Storage
@@ -31,7 +31,7 @@ _PUBLIC = frozenset({_LOGIN, "/ui/login.js", "/ui/theme.js", "/ui/style.css", "/
 
 class Dashboard:
     def __init__(self, api: ASGIApp, service: Service, storage: Storage, account: Account) -> None:
-        self._api = api
+        self._api, self._service = api, service
         self._hosts, self._tickets = guard.OwnHosts(), Tickets()
         self._sessions = Sessions(account.name, account.users)
         self._ticket_api = Gateway(
@@ -52,7 +52,7 @@ class Dashboard:
 
     def _answer(self, request: Request) -> ASGIApp:
         path, method, headers = request.scope["path"], request.method, request.headers
-        is_logged_in = self._sessions.cookie_of(headers, wall_time()) is not None
+        is_logged_in = self._sessions.holder_of(headers, wall_time()) is not None
         # A cookie is good for one Host, so it vouches for a name that a restart has forgotten.
         if not (is_logged_in or self._hosts.include(headers.get("host", ""), request.scope)):
             return _refusal(403, "The dashboard is not served under this host name. Run `batchyard ui` for a link.")
@@ -61,7 +61,7 @@ class Dashboard:
         if path.startswith(routes.PREFIX):
             return self._data
         if path == _SESSION and method in ("POST", "DELETE"):
-            return self._log_in(request) if method == "POST" else self._log_out(request)
+            return self._log_in(request) if method == "POST" else self._log_out
         return self._file(path, is_logged_in) if method in ("GET", "HEAD") else _refusal(405, "This takes only GET.")
 
     def _file(self, path: str, is_logged_in: bool) -> Response:
@@ -75,19 +75,28 @@ class Dashboard:
 
     async def _issue_ticket(self, request: ApiRequest) -> Response:
         """The ticket goes in the link's fragment, which reaches no log and no Referer."""
-        if request.caller.user.id != ADMIN:
-            raise BatchError("Forbidden", "Only the administrator can log in.")
         self._hosts.learn(request.headers["host"])
-        return json_reply({"path": f"{_LOGIN}#ticket={self._tickets.issue(wall_time())}", "seconds": TICKET_SECONDS})
+        ticket = self._tickets.issue(request.caller, wall_time())
+        return json_reply({"path": f"{_LOGIN}#ticket={ticket}", "seconds": TICKET_SECONDS})
 
     def _log_in(self, request: Request) -> Response:
-        if not self._tickets.redeem(request.headers.get(_TICKET_HEADER, ""), wall_time()):
+        caller = self._tickets.redeem(request.headers.get(_TICKET_HEADER, ""), wall_time())
+        if caller is None or not caller.holds_for(self._service.users[caller.user.id]):
             return _refusal(403, "This link has been used or has expired.")
-        session = self._sessions.open(request.headers["host"], wall_time())
+        self._service.audit.note(caller, request.method, _SESSION, 200)
+        session = self._sessions.open(caller.user, request.headers["host"], wall_time())
         return self._with_cookie(json_reply({"proof": session.proof}), request, session.cookie, SESSION_SECONDS)
 
-    def _log_out(self, request: Request) -> Response:
-        return self._with_cookie(Response(status_code=204), request, "", 0)
+    async def _log_out(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """The session ends on the server too, so that a copy of it is worth nothing."""
+        request, reply = Request(scope), Response(status_code=204)
+        caller = self._sessions.holder_of(request.headers, wall_time())
+        if caller is not None and caller.session is not None:
+            try:
+                await self._service.apply(users.log_out, caller.user.id, caller.session)
+            except BatchError as error:
+                reply = _refusal(error.status, error.message)
+        await self._with_cookie(reply, request, "", 0)(scope, receive, send)
 
     def _with_cookie(self, reply: Response, request: Request, value: str, seconds: int) -> Response:
         name = self._sessions.cookie_name(request.headers["host"])

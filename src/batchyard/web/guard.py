@@ -44,7 +44,7 @@ class OwnHosts:
         self._names = {"localhost", "127.0.0.1", "::1"}
 
     def learn(self, host: str) -> None:
-        """The holder of the key has reached the server by this Host."""
+        """The holder of a key has reached the server by this Host."""
         self._names.add(_name(host))
 
     def include(self, host: str, scope: Scope) -> bool:

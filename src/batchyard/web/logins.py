@@ -6,6 +6,7 @@ second half, the proof, which the page keeps in storage that only its own port c
 
 import hashlib
 import hmac
+import re
 import secrets
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -15,13 +16,15 @@ from starlette.requests import cookie_parser
 
 from batchyard.model.callers import Caller
 from batchyard.model.errors import BatchError
-from batchyard.model.records import ADMIN
+from batchyard.model.records import ADMIN, UserRecord
 from batchyard.model.times import SECOND, Instant
 from batchyard.service.users import Users
 
 TICKET_SECONDS = 120
 SESSION_SECONDS = 7 * 24 * 3600
 PROOF_HEADER = "batchyard-proof"
+
+_CLAIM = re.compile(r"([0-9]{1,18})\.[0-9a-f]{16}")
 
 
 class LoginSession(NamedTuple):
@@ -31,52 +34,60 @@ class LoginSession(NamedTuple):
 
 class Tickets:
     def __init__(self) -> None:
-        self._expiries: dict[str, Instant] = {}
+        self._issued: dict[str, tuple[Caller, Instant]] = {}
 
-    def issue(self, now: Instant) -> str:
-        self._expiries = {ticket: expiry for ticket, expiry in self._expiries.items() if expiry > now}
+    def issue(self, caller: Caller, now: Instant) -> str:
+        self._issued = {ticket: issued for ticket, issued in self._issued.items() if issued[1] > now}
         ticket = secrets.token_urlsafe(24)
-        self._expiries[ticket] = now + TICKET_SECONDS * SECOND
+        self._issued[ticket] = caller, now + TICKET_SECONDS * SECOND
         return ticket
 
-    def redeem(self, ticket: str, now: Instant) -> bool:
-        return self._expiries.pop(ticket, now) > now
+    def redeem(self, ticket: str, now: Instant) -> Caller | None:
+        """Whoever asked for it."""
+        caller, expiry = self._issued.pop(ticket, (None, now))
+        return caller if expiry > now else None
 
 
 class Sessions:
-    """They follow from the key, so they outlast a restart and none is stored. Each is good for one Host."""
+    """Each follows from its user's key, so it outlasts a restart and ends with the key. It is good for one Host."""
 
     def __init__(self, account: str, users: Users) -> None:
         self.name = account
         self._users = users
-        self._secret = hashlib.sha256(b"batchyard sessions\0" + users[ADMIN].token_secret).digest()
 
     def cookie_name(self, host: str) -> str:
         """Servers on other ports share the browser's jar, and must not replace each other's cookies."""
-        return f"batchyard-{self._seal('name', host)[:12]}"
+        return f"batchyard-{_seal(self._users[ADMIN], 'name', host)[:12]}"
 
-    def open(self, host: str, now: Instant) -> LoginSession:
+    def open(self, user: UserRecord, host: str, now: Instant) -> LoginSession:
         claim = f"{now + SESSION_SECONDS * SECOND}.{secrets.token_hex(8)}"
-        cookie = f"{claim}.{self._seal('cookie', host, claim)}"
-        return LoginSession(cookie, self._seal("proof", cookie))
+        cookie = f"{claim}.{_seal(user, 'cookie', host, claim)}"
+        return LoginSession(cookie, _seal(user, "proof", cookie))
 
-    def cookie_of(self, headers: Mapping[str, str], now: Instant) -> str | None:
+    def holder_of(self, headers: Mapping[str, str], now: Instant) -> Caller | None:
         """None unless the request has a cookie of ours that is still good."""
         host = headers.get("host", "")
-        cookie = cookie_parser(headers.get("cookie", "")).get(self.cookie_name(host), "")
-        claim, _, seal = cookie.rpartition(".")
-        return cookie if _same(seal, self._seal("cookie", host, claim)) and int(claim.split(".")[0]) > now else None
+        claim, _, seal = self._cookie(headers).rpartition(".")
+        if (match := _CLAIM.fullmatch(claim)) is None or (expiry := int(match[1])) <= now:
+            return None
+        user = self._users.find(lambda each: _same(seal, _seal(each, "cookie", host, claim)), len(host))
+        return None if user is None or user.has_logged_out(expiry) else Caller(user, session=expiry)
 
     def authenticate(
         self, method: str, path: str, query: str, headers: Mapping[str, str], now: Instant
     ) -> tuple[Caller, dict[str, str]]:
-        cookie = self.cookie_of(headers, now)
-        if cookie is None or not _same(headers.get(PROOF_HEADER, ""), self._seal("proof", cookie)):
+        caller, proof = self.holder_of(headers, now), headers.get(PROOF_HEADER, "")
+        if caller is None or not _same(proof, _seal(caller.user, "proof", self._cookie(headers))):
             raise BatchError("AuthenticationFailed", "Log in with `batchyard ui`.")
-        return Caller(self._users[ADMIN]), dict(parse_qsl(query))
+        return caller, dict(parse_qsl(query))
 
-    def _seal(self, *parts: str) -> str:
-        return hmac.new(self._secret, "\0".join(parts).encode(), hashlib.sha256).hexdigest()
+    def _cookie(self, headers: Mapping[str, str]) -> str:
+        return cookie_parser(headers.get("cookie", "")).get(self.cookie_name(headers.get("host", "")), "")
+
+
+def _seal(user: UserRecord, *parts: str) -> str:
+    secret = hashlib.sha256(b"batchyard sessions\0" + user.token_secret).digest()
+    return hmac.new(secret, "\0".join(parts).encode(), hashlib.sha256).hexdigest()
 
 
 def _same(given: str, expected: str) -> bool:

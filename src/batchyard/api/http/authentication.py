@@ -53,7 +53,7 @@ class Account:
         raise BatchError("AuthenticationFailed", "The signature does not match. Is the key that of this server?")
 
     def _signer(self, text: bytes, claimed: str) -> UserRecord | None:
-        return self.users.find(lambda user: hmac.compare_digest(claimed, sign(user.key, text)))
+        return self.users.find(lambda user: hmac.compare_digest(claimed, sign(user.key, text)), len(text))
 
     def _bearer(self, headers: Mapping[str, str]) -> Caller | None:
         """None if the request bears no token."""

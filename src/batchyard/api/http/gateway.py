@@ -5,7 +5,7 @@ import re
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -43,8 +43,12 @@ class Gateway:
             return await self.app(scope, receive, send)
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
         responder = _Responder(send, headers, _base(scope, headers))
+        caller = None
         try:
-            await self.app(self._admit(scope, receive, headers, responder.request_id), receive, responder.send)
+            admitted = self._admit(scope, receive, headers, responder.request_id)
+            caller = admitted[REQUEST].caller
+            async with self.service.users.serving(caller):
+                await self.app(admitted, receive, responder.send)
         except ClientDisconnect:
             return None
         except BatchError as error:
@@ -53,6 +57,11 @@ class Gateway:
             if (refusal := refusal_for(fault)) is None:
                 _log.exception("Request %s failed: %s %r", responder.request_id, scope["method"], scope["path"])
             await responder.fail(self.refuse, refusal or BatchError("InternalError"), scope, receive)
+        finally:
+            if caller is not None and responder.start is not None and self.service.users.is_team:
+                self.service.audit.note(
+                    caller, scope["method"], _subject(scope, responder.start), responder.start["status"]
+                )
 
     def _admit(self, scope: Scope, receive: Receive, headers: Mapping[str, str], request_id: str) -> Scope:
         path, query = scope["raw_path"].decode("latin-1"), scope["query_string"].decode("latin-1")
@@ -83,7 +92,8 @@ class _Responder:
         self.request_id = str(uuid.uuid4())
         self._send = send
         self._base = base
-        self._started = False
+        # The status and headers, once the reply has begun.
+        self.start: Message | None = None
         self._headers = [(b"request-id", self.request_id.encode()), (b"dataserviceversion", b"3.0")]
         wants_echo = request_headers.get("return-client-request-id", "").lower() == "true"
         if wants_echo and "client-request-id" in request_headers:
@@ -91,16 +101,23 @@ class _Responder:
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
-            self._started = True
+            self.start = dict(message)
             message["headers"] = [*message["headers"], *self._headers]
         await self._send(message)
 
     async def fail(self, refuse: _Refuse, error: BatchError, scope: Scope, receive: Receive) -> None:
-        if self._started:
+        if self.start is not None:
             # Leaving the reply unfinished closes the connection, so the client cannot take it for complete.
             _log.warning("Request %s was cut short: %s", self.request_id, error.message)
             return
         await refuse(error, self.request_id, self._base)(scope, receive, self.send)
+
+
+def _subject(scope: Scope, start: Message) -> str:
+    """What a request acted on. The id of a new job, schedule or pool is not in its path, but in the reply."""
+    path: str = scope["path"]
+    location: bytes | None = dict(start["headers"]).get(b"location")
+    return urlsplit(location.decode("latin-1")).path if location and path.count("/") == 1 else path
 
 
 def _base(scope: Scope, headers: Mapping[str, str]) -> str:

@@ -21,6 +21,7 @@ _SECTIONS = {
         "intercept",
         "backup",
         "metrics-token",
+        "user",
         "machines",
         "join-command",
         "join",

@@ -63,6 +63,8 @@ def retry_all(state: State, job_id: str, retry: JobRetry, after: str) -> RetryPr
 
 def _open(state: State, job: Job, retry: JobRetry) -> None:
     run = job.spec.run
+    if (owner := state.users[job.record.owner]).is_removed:
+        raise BatchError("OperationInvalidForCurrentState", f"The job's owner, {owner.name}, has been removed.")
     if retry.fresh and not job.spec.has_private_directories and run is not None:
         raise PropertyError("fresh", "the job runs in place, so it has no directory to make anew")
     if retry.working_files is not None:

@@ -1,5 +1,9 @@
 """The record of a user, and the one user that every account has."""
 
+from typing import Self
+
+from msgspec.structs import replace
+
 from batchyard.model import tokens
 from batchyard.model.records.common import Record
 from batchyard.model.times import Instant
@@ -7,6 +11,7 @@ from batchyard.model.times import Instant
 # The id of the user with the account's first key, who owns whatever names no owner.
 ADMIN = 0
 ADMIN_NAME = "admin"
+LOGOUTS_KEPT = 100
 
 
 class UserRecord(Record, kw_only=True):
@@ -27,6 +32,8 @@ class UserRecord(Record, kw_only=True):
     max_memory: int | None = None
     max_gpus: int | None = None
     is_removed: bool = False
+    # When the sessions of the dashboard that were logged out would have expired, in order.
+    logouts: tuple[Instant, ...] = ()
 
     @property
     def token_secret(self) -> bytes:
@@ -35,6 +42,13 @@ class UserRecord(Record, kw_only=True):
     @property
     def storage_key(self) -> str:
         return tokens.storage_key_of(self.key)
+
+    def after_logout(self, expiry: Instant) -> Self:
+        return replace(self, logouts=tuple(sorted({*self.logouts, expiry})[-LOGOUTS_KEPT:]))
+
+    def has_logged_out(self, expiry: Instant) -> bool:
+        """A session from before the logouts that are kept may be one of those forgotten."""
+        return expiry in self.logouts or (len(self.logouts) == LOGOUTS_KEPT and expiry < self.logouts[0])
 
     def __repr__(self) -> str:
         return f"UserRecord(id={self.id}, name={self.name!r})"

@@ -1,0 +1,95 @@
+"""Adding users and changing them. Keys come from the caller, as the core has no randomness."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from batchyard.core.state import State
+from batchyard.model.errors import BatchError, PropertyError, shorten
+from batchyard.model.records import ADMIN, UserRecord
+from batchyard.model.sizes import read_size
+from batchyard.model.specs.users import MOST_USERS, UserPatch, UserSettings, UserSpec
+from batchyard.model.times import Instant
+
+
+def add(state: State, spec: UserSpec, key: str = "") -> UserRecord:
+    names = [user.name for user in state.users.values() if not user.is_removed]
+    if spec.name in names:
+        raise BatchError("UserExists")
+    if len(names) >= MOST_USERS:
+        raise BatchError("TooManyUsers", f"The limit is {MOST_USERS}.")
+    user = _with(UserRecord(id=max(state.users) + 1, name=spec.name, key=key, created=state.now), spec)
+    _check_separation(state, user)
+    return put(state, user)
+
+
+def update(state: State, name: str, patch: UserPatch) -> UserRecord:
+    before = find(state, name)
+    cleared: dict[str, Any] = dict.fromkeys(setting.name.lower() for setting in patch.clear)
+    user = _with(replace(before, **cleared), patch)
+    if user.id == ADMIN and not (user.is_admin and user.unix_user is None):
+        raise BatchError("OperationInvalidForCurrentState", f"Of {user.name}, only the weight and caps can change.")
+    if (user.unix_user, user.is_trusted) != (before.unix_user, before.is_trusted):
+        _check_separation(state, user)
+    if user.is_admin != before.is_admin:
+        # Whose jobs their pools take has changed.
+        for job in state.jobs.values():
+            state.mark_dirty(job)
+    state.mark_all_to_fill()
+    return put(state, user)
+
+
+def rotate(state: State, name: str, key: str) -> UserRecord:
+    user = find(state, name)
+    if user.id == ADMIN:
+        reason = "To change the account's first key, stop the server and delete the file `key` in its data directory."
+        raise BatchError("OperationInvalidForCurrentState", reason)
+    return put(state, replace(user, key=key, logouts=()))
+
+
+def log_out(state: State, user_id: int, expiry: Instant) -> None:
+    """End the session of the dashboard that would have lasted until `expiry`."""
+    put(state, state.users[user_id].after_logout(expiry))
+
+
+def find(state: State, name: str) -> UserRecord:
+    for user in state.users.values():
+        if user.name == name.lower() and not user.is_removed:
+            return user
+    raise BatchError("UserNotFound", f"Nobody is named {shorten(name)!r}.")
+
+
+def put(state: State, user: UserRecord) -> UserRecord:
+    state.users = {**state.users, user.id: user}
+    state.unit_of_work.save(replace(user, key="") if user.id == ADMIN else user)
+    return user
+
+
+def _with(user: UserRecord, given: UserSettings) -> UserRecord:
+    is_admin = user.is_admin if given.admin is None else given.admin
+    if is_admin and given.trusted is False:
+        raise PropertyError("trusted", "an administrator is always trusted")
+    values: dict[str, Any] = {
+        "is_admin": is_admin,
+        "is_trusted": is_admin or given.trusted,
+        "unix_user": given.unix_user,
+        "weight": given.weight,
+        "max_cores": given.max_cores,
+        "max_memory": given.max_memory and read_size(given.max_memory),
+        "max_gpus": given.max_gpus,
+    }
+    # The trust that came with the role goes with it, unless it is asked for.
+    if user.is_admin and not is_admin:
+        values["is_trusted"] = bool(given.trusted)
+    return replace(user, **{field: value for field, value in values.items() if value is not None})
+
+
+def _check_separation(state: State, user: UserRecord) -> None:
+    if user.is_trusted:
+        return
+    if user.unix_user is None:
+        reason = (
+            f"With no Unix account of their own, the tasks of {user.name} could read the keys and others' tasks. "
+            "Name one with --unix-user, or pass --trusted to accept that."
+        )
+        raise BatchError("UserNotSeparated", reason)
