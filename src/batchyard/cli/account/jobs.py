@@ -18,7 +18,7 @@ def list_jobs(client: Client, display: Display, *, unfinished: bool, limit: int 
     """The newest first. The server lists by id, so all are read; but only those shown are counted."""
     query = {"$filter": "state ne 'completed'"} if unfinished else {}
     if not display.is_json:
-        query["$select"] = "id,state,creationTime,executionInfo"
+        query["$select"] = "id,state,creationTime,executionInfo,owner"
     jobs = sorted(client.items("/jobs", query), key=lambda job: -parse_instant(job["creationTime"]))
     nothing = "No job is unfinished." if unfinished else "There are no jobs. `batchyard run -- echo hi` runs one."
     if user is not None:

@@ -11,6 +11,7 @@ from batchyard.cli.files import file_selection
 from batchyard.cli.jobfile.plan import Plan
 from batchyard.cli.jobfile.settings import OutputPatterns
 from batchyard.cli.run.flags import Request
+from batchyard.cli.status import owners
 from batchyard.client import submitter
 from batchyard.client.http import Client
 from batchyard.model.resources import Resources
@@ -49,7 +50,10 @@ class Workdir:
 
 def choose(client: Client, request: Request) -> Workdir:
     plan = request.plan
-    check = submitter.check(client, plan.cwd or plan.folder, plan.job.pool_info.pool_id, _sizes(plan))
+    if _may_not_mount(client, plan):
+        check = submitter.SubmitterCheck(None, reason="only a trusted user's containers may mount a folder")
+    else:
+        check = submitter.check(client, plan.cwd or plan.folder, plan.job.pool_info.pool_id, _sizes(plan))
     if plan.cwd is not None:
         if check.reason and not (check.passed or check.unchecked):
             remedy = "To ship a copy, use --files or files:"
@@ -66,6 +70,13 @@ def choose(client: Client, request: Request) -> Workdir:
         plan = dataclasses.replace(place.plan, outputs=_EVERYTHING)
         place = dataclasses.replace(place, plan=plan, fallback_reason=reason)
     return dataclasses.replace(place, submitter=check.submitter if has_passed(check.submitter) else None)
+
+
+def _may_not_mount(client: Client, plan: Plan) -> bool:
+    if not any(command.container_settings for command in plan.commands().values()):
+        return False
+    me = owners.caller(client)
+    return not (me.is_admin or me.is_trusted)
 
 
 def has_passed(checked: Submitter | None) -> bool:

@@ -50,7 +50,7 @@ def any_job(client: Client, name: str) -> Json:
 
 def namesakes(client: Client, name: str, owner: str | None) -> list[Json]:
     """The jobs of one owner for which `run` was given the name, oldest first."""
-    query = {"$filter": f"startswith(id, '{name[:_KEPT_OF_AN_ID]}')", "$select": "id,creationTime,metadata"}
+    query = {"$filter": f"startswith(id, '{name[:_KEPT_OF_AN_ID]}')", "$select": "id,creationTime,metadata,owner"}
     found = (
         each
         for each in client.items("/jobs", query)

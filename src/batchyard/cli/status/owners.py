@@ -12,9 +12,10 @@ from batchyard.client.http import OWN_ROUTES, Client
 T = TypeVar("T")
 
 
-class Caller(msgspec.Struct, rename="camel"):
+class Caller(msgspec.Struct):
     name: str
-    is_admin: bool
+    is_admin: bool = msgspec.field(name="admin")
+    is_trusted: bool = msgspec.field(name="trusted")
 
 
 def caller(client: Client) -> Caller:
