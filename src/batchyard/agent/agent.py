@@ -24,6 +24,7 @@ from batchyard.agent.private.workspace import Workspace
 from batchyard.agent.process.metering import machine_memory, read_host_metrics
 from batchyard.agent.process.supervisor import Supervisor
 from batchyard.agent.process.transfers import TransferRunner
+from batchyard.agent.requests.accounts import check_account
 from batchyard.agent.requests.browse import FileBrowser
 from batchyard.agent.requests.folders import FolderRequests
 from batchyard.agent.requests.log_shipper import LogShipper
@@ -43,7 +44,7 @@ from batchyard.model.protocol.file_requests import (
     ReadUsage,
     UploadLogs,
 )
-from batchyard.model.protocol.folders import FolderRequest
+from batchyard.model.protocol.folders import CheckAccount, FolderRequest
 from batchyard.model.protocol.messages import (
     PROTOCOL_VERSION,
     Command,
@@ -167,6 +168,8 @@ class Agent:
             return self._shipper.read(request)
         if isinstance(request, TerminalRequest):
             return self._loop.create_task(self._terminals.answer(request))
+        if isinstance(request, CheckAccount):
+            return self._loop.create_task(check_account(request, self._launcher, self._directory))
         if isinstance(request, FolderRequest):
             return self._folders.answer(request)
         if isinstance(request, UploadLogs):

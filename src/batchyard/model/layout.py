@@ -5,7 +5,8 @@ SHARED = "shared"
 STARTUP = "startup"
 MOUNTS = "fsmounts"
 VOLATILE = "volatile"
-NODE_DIRECTORIES = (SHARED, STARTUP, MOUNTS, "applications", VOLATILE, "workitems")
+APPLICATIONS = "applications"
+NODE_DIRECTORIES = (SHARED, STARTUP, MOUNTS, APPLICATIONS, VOLATILE, "workitems")
 # Where that directory is on Azure's Linux nodes. Programs write it out in the options of their containers.
 AZURE_ROOT = "/mnt/batch/tasks"
 
@@ -14,6 +15,11 @@ WORKING = "wd"
 CERTIFICATES = "certs"
 STDOUT = "stdout.txt"
 STDERR = "stderr.txt"
+
+
+def guest_directory(owner: int) -> str:
+    """In place of the shared one, for a user whose tasks run as another account than the pool's."""
+    return f"guests/{owner}"
 
 
 def job_directory(job_id: str) -> str:

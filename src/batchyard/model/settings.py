@@ -22,6 +22,8 @@ class AgentSettings(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=Tru
     server_authority: str = ""
     # Tasks that are not elevated run as this user.
     task_user: str | None = None
+    # The server's, if the agent's own directory lies in it. Users' accounts must be let through.
+    data_directory: str = ""
     # With less free space than this, a machine's nodes take no work.
     least_free_bytes: int = 0
 
@@ -36,5 +38,7 @@ class Settings(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     is_cluster: bool = False
     # Whether they are taken while work waits, and given back when idle. Otherwise they join by themselves.
     is_elastic: bool = False
+    # Whether any process that reaches its Ray can use it.
+    has_open_ray: bool = False
     # Whether work waits for a request to resume, as it does after `batchyard stop`.
     paused: bool = False

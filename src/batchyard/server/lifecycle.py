@@ -32,7 +32,7 @@ from batchyard.server.signals import StopRequest, stop_on_signals
 from batchyard.server.task_user import admit, find_task_user
 from batchyard.server.tls.contexts import Tls, given_certificate, secure
 from batchyard.server.upgrade import prepare_migration
-from batchyard.service import folder_checks, notices, shutdown
+from batchyard.service import accounts, folder_checks, notices, shutdown
 from batchyard.service.garbage_collector import GarbageCollector
 from batchyard.service.loop import Service
 from batchyard.service.mounts import MountProvider
@@ -140,6 +140,7 @@ async def _run(
                 service.engine_started()
                 _run_in_background(GarbageCollector(service, storage).run(), held)
                 _run_in_background(notices.deliver(service), held)
+                _run_in_background(accounts.keep_up(service), held)
                 _run_in_background(folder_checks.keep_up(service), held)
                 _run_in_background(_mount_provider(options, service, storage, credentials.account).keep_up(), held)
                 # A cluster may have no machine yet.
@@ -224,6 +225,7 @@ def _settings(
         authority=authority.root,
         server_authority=credentials.authority,
         task_user=options.task_user,
+        data_directory="" if options.ray else str(options.data.path.resolve()),
         least_free_bytes=options.least_free_bytes,
     )
     return Settings(

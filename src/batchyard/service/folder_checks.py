@@ -14,6 +14,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from batchyard import backoff
+from batchyard.core.account import unix_accounts
 from batchyard.core.state import State
 from batchyard.core.tasks import eligibility
 from batchyard.host.folders import checking
@@ -33,21 +34,32 @@ _SECONDS_FOR_REPLY = checking.ANSWER_SECONDS + 6
 
 class Checker(NamedTuple):
     service: Service
-    task_user: str | None
-    # By host id, the names of the machines that are in reach.
+    # By host id: the names of the machines that are in reach, and whom the owner's tasks run as there.
     machines: dict[str, str]
+    task_users: dict[str, str | None]
+    # Whether the server may look into the folder with its own rights.
+    is_trusted: bool
 
     @classmethod
-    def of(cls, state: State, service: Service) -> "Checker":
-        machines = {each.record.host_id: name for name, each in state.machines.items() if each.connected}
-        return cls(service, state.settings.agents.task_user, machines)
+    def of(cls, state: State, service: Service, owner: int) -> "Checker":
+        able = [
+            each for each in state.machines.values() if each.connected and not unix_accounts.problem(state, owner, each)
+        ]
+        machines = {each.record.host_id: each.record.name for each in able}
+        task_users = {each.record.host_id: unix_accounts.task_user(state, owner, each) for each in able}
+        return cls(service, machines, task_users, not state.users[owner].is_confined)
 
     async def check(self, submitter: Submitter, hosts: list[str], proof: str = "") -> dict[str, FolderReply]:
         """By host id. A machine that gives no answer is left out."""
         silent = await self.service.liveness.find_silent(self.machines[host] for host in hosts)
         hosts = [host for host in hosts if self.machines[host] not in silent]
-        request = CheckFolder(submitter=replace(submitter, hosts=()), task_user=self.task_user, proof=proof)
-        asked = (self._ask(host, replace(request, known_inode=_known_inode(submitter, host))) for host in hosts)
+        request = CheckFolder(submitter=replace(submitter, hosts=()), proof=proof)
+        asked = (
+            self._ask(
+                host, replace(request, task_user=self.task_users[host], known_inode=_known_inode(submitter, host))
+            )
+            for host in hosts
+        )
         return {host: reply for host, reply in zip(hosts, await asyncio.gather(*asked), strict=True) if reply}
 
     async def check_with_witness(self, submitter: Submitter, hosts: list[str]) -> list[HostCheck]:
@@ -64,14 +76,14 @@ class Checker(NamedTuple):
         path = submitter.folder.path
         witnesses = [each for each in submitter.hosts if not each.problem and each.host_id in self.machines]
         for witness in witnesses[:_MOST_WITNESSES]:
-            request = MarkFolder(path=path, inode=witness.inode or "", task_user=self.task_user)
+            request = MarkFolder(path=path, inode=witness.inode or "", task_user=self.task_users[witness.host_id])
             if (reply := await self._ask(witness.host_id, request)) and reply.proof:
                 try:
                     yield reply.proof
                 finally:
                     await self._ask(witness.host_id, UnmarkFolder(proof=reply.proof))
                 return
-        if submitter.server is None or submitter.server.host_id != host_id():
+        if not self.is_trusted or submitter.server is None or submitter.server.host_id != host_id():
             yield ""
             return
         mark = await asyncio.to_thread(checking.Mark, path, submitter.server.inode or "")
@@ -99,6 +111,11 @@ def _known_inode(submitter: Submitter, host: str) -> str:
     return (check.inode if check else None) or ""
 
 
+class _Claim(NamedTuple):
+    owner: int
+    submitter: Submitter
+
+
 @dataclass
 class _Rounds:
     """The checks for the waiting jobs that have one submitter. A result that changes makes it another."""
@@ -113,22 +130,23 @@ class _Rounds:
 
 async def keep_up(service: Service) -> None:
     """Runs until it is cancelled or the service stops."""
-    rounds: dict[Submitter, _Rounds] = {}
-    under_way: dict[Submitter, asyncio.Task[None]] = {}
+    rounds: dict[_Claim, _Rounds] = {}
+    under_way: dict[_Claim, asyncio.Task[None]] = {}
     try:
         while not service.is_stopping:
-            under_way = {submitter: task for submitter, task in under_way.items() if not task.done()}
+            under_way = {claim: task for claim, task in under_way.items() if not task.done()}
             commits = service.commits
             try:
-                checker, wanted = await service.apply(_wanted, service)
+                checkers, wanted = await service.apply(_wanted, service)
             except BatchError:
                 await asyncio.sleep(_FIRST_RECHECK_SECONDS)
                 continue
-            rounds = {submitter: rounds.get(submitter) or _Rounds() for submitter in wanted}
-            for submitter, (jobs, hosts) in wanted.items():
-                is_free = submitter not in under_way and len(under_way) < _MOST_AT_ONCE
-                if is_free and _take_turn(rounds[submitter], submitter, hosts, checker):
-                    under_way[submitter] = asyncio.create_task(_round(checker, submitter, jobs, hosts))
+            rounds = {claim: rounds.get(claim) or _Rounds() for claim in wanted}
+            for claim, (jobs, hosts) in wanted.items():
+                checker, submitter = checkers[claim.owner], claim.submitter
+                is_free = claim not in under_way and len(under_way) < _MOST_AT_ONCE
+                if is_free and _take_turn(rounds[claim], submitter, hosts, checker):
+                    under_way[claim] = asyncio.create_task(_round(checker, submitter, jobs, hosts))
             await asyncio.sleep(_REST_SECONDS)
             await _next_commit(service, commits, _FIRST_RECHECK_SECONDS if wanted else _LONGEST_RECHECK_SECONDS)
     finally:
@@ -137,18 +155,20 @@ async def keep_up(service: Service) -> None:
         await asyncio.gather(*under_way.values(), return_exceptions=True)
 
 
-def _wanted(state: State, service: Service) -> tuple[Checker, dict[Submitter, tuple[list[int], set[str]]]]:
+def _wanted(state: State, service: Service) -> tuple[dict[int, Checker], dict[_Claim, tuple[list[int], set[str]]]]:
     """For each submitter: the keys of its jobs that have a task to start, and the hosts that they cannot use."""
-    checker, wanted = Checker.of(state, service), dict[Submitter, tuple[list[int], set[str]]]()
+    checkers, wanted = dict[int, Checker](), dict[_Claim, tuple[list[int], set[str]]]()
     for *_, key in (rank for queue in state.queues.values() for rank in queue):
         if (run := state.jobs_by_key[key].spec.run) is None or run.submitter is None:
             continue
+        if (owner := state.jobs_by_key[key].owner) not in checkers:
+            checkers[owner] = Checker.of(state, service, owner)
         settled = (each.host_id for each in run.submitter.hosts if not (each.problem and run.cwd))
-        if unsettled := checker.machines.keys() - settled:
-            jobs, hosts = wanted.setdefault(run.submitter, ([], set()))
+        if unsettled := checkers[owner].machines.keys() - settled:
+            jobs, hosts = wanted.setdefault(_Claim(owner, run.submitter), ([], set()))
             jobs.append(key)
             hosts |= unsettled
-    return checker, wanted
+    return checkers, wanted
 
 
 def _take_turn(rounds: _Rounds, submitter: Submitter, hosts: set[str], checker: Checker) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import secrets
 import signal
 import sys
@@ -86,6 +87,12 @@ def _read_statuses(lines: BinaryIO, update: Callable[[GangStatus], object], at_e
     at_end()
 
 
+def _become(uid: int, gid: int) -> None:
+    os.setgroups([])
+    os.setgid(gid)
+    os.setuid(uid)
+
+
 async def _serve(config: CoordinatorConfig, lines: BinaryIO) -> None:
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     loop.add_signal_handler(signal.SIGTERM, stopping.set)
@@ -93,6 +100,8 @@ async def _serve(config: CoordinatorConfig, lines: BinaryIO) -> None:
     reporter = _Reporter(coordinator)
     server = CoordinationServer(coordinator, reporter.report_error)
     await server.start(config.address)
+    if identity := sys.argv[1:]:
+        _become(*map(int, identity))
 
     def in_loop(action: Callable[..., object], *args: object) -> None:
         # After SIGTERM the loop may have closed.

@@ -12,18 +12,20 @@ from batchyard.agent.containers.shared_memory import SHARED_MEMORY
 from batchyard.agent.containers.volumes import OwnOptions, adapt, volume_option
 from batchyard.agent.errors import RefusalError
 from batchyard.agent.files.users import User
-from batchyard.agent.launch.environment import LaunchPaths
 from batchyard.agent.launch.interception import reaches_proxy
+from batchyard.agent.launch.environment import LaunchPaths, package_directories
 from batchyard.host.linux import FIRST_VICTIM
 from batchyard.model import layout
 from batchyard.model.errors import shorten
 from batchyard.model.protocol.messages import Launch, Owner
-from batchyard.model.specs.containers import ContainerSettings, MountSource, WorkingDirectory
+from batchyard.model.specs.containers import BindMount, ContainerSettings, MountSource, WorkingDirectory
 
 # Both runtimes read a file of variables by lines, and these must be shorter than 64 KiB.
 _LONGEST_LINE = 60_000
 # Runtimes refuse a lower limit.
 _LEAST_MEMORY = 6 * 1024 * 1024
+# The image is the user's, and may hold a program that is setuid root.
+_UNPRIVILEGED = ("--cap-drop=ALL", "--security-opt=no-new-privileges")
 _RUNTIME_PREFIXES = ("LD_", "DOCKER_", "CONTAINER", "REGISTRY_", "XDG_")
 
 
@@ -35,8 +37,9 @@ def create_options(
     assert settings is not None
     own = adapt(shlex.split(settings.container_run_options or ""), paths.root, makes_sources=runtime.name == DOCKER)
     theirs = own.options
-    mounts = dict(_mounts(launch, settings, paths))
+    mounts = dict((_confined_mounts if launch.is_confined else _mounts)(launch, settings, paths))
     options = [f"--user={_ids(runtime, launch, user)}", f"--oom-score-adj={FIRST_VICTIM}"]
+    options += _UNPRIVILEGED if launch.is_confined else ()
     if limit := cgroup_limit(runtime, launch):
         options += [f"--memory={limit}", f"--memory-swap={limit}"]
     working = paths.working
@@ -46,7 +49,7 @@ def create_options(
     if paths.authorities:
         mounts[paths.authorities] = True
     sources = [*mounts, str(shared_memory)] if shared_memory else mounts
-    linked = _linked_folders(launch, paths.root, mounts, own)
+    linked = {} if launch.is_confined else _linked_folders(launch, paths.root, mounts, own)
     labelling = choose_labelling(sources, in_place=bool(launch.cwd or linked))
     if labelling is Labelling.UNCONFINED and not _has_own_label(theirs):
         options.append("--security-opt=label=disable")
@@ -149,13 +152,32 @@ def _ids(runtime: Runtime, launch: Launch, user: User | None) -> str:
     return "0:0" if runtime.is_rootless or launch.owner is Owner.AGENT else f"{os.geteuid()}:{os.getegid()}"
 
 
+def _confined_mounts(launch: Launch, settings: ContainerSettings, paths: LaunchPaths) -> Iterator[tuple[str, bool]]:
+    """The runtime follows links and enters the working directory as root, whom no closed directory keeps out.
+
+    So the container gets nothing that holds others' files, and no path in which the user could put a link.
+    """
+    own = {
+        MountSource.APPLICATIONS: package_directories(launch),
+        MountSource.SHARED: [launch.shared],
+        MountSource.STARTUP: [layout.STARTUP] if launch.shared == layout.SHARED else [],
+        MountSource.MOUNTS: [],
+        # The directory above a member's is the user's.
+        MountSource.TASK: [launch.directory_variables.get("AZ_BATCH_TASK_SHARED_DIR", launch.directory)],
+        MountSource.PREPARATION: [launch.preparation_directory] if launch.preparation_directory else [],
+    }
+    asked = settings.container_host_batch_bind_mounts
+    for mount in [BindMount(source=source) for source in MountSource] if asked is None else asked:
+        yield from ((f"{paths.root}/{directory}", mount.is_read_only) for directory in own[mount.source])
+
+
 def _mounts(launch: Launch, settings: ContainerSettings, paths: LaunchPaths) -> Iterator[tuple[str, bool]]:
     """Each path, and whether it is read-only."""
     if settings.container_host_batch_bind_mounts is None:
         yield paths.root, False
     below_root = {
-        MountSource.APPLICATIONS: "applications",
-        MountSource.SHARED: layout.SHARED,
+        MountSource.APPLICATIONS: layout.APPLICATIONS,
+        MountSource.SHARED: launch.shared,
         MountSource.STARTUP: layout.STARTUP,
         MountSource.MOUNTS: layout.MOUNTS,
         MountSource.TASK: launch.directory,

@@ -28,6 +28,7 @@ from batchyard.agent.process.operations import Operation
 from batchyard.agent.process.subprocesses import CompletedCommand
 from batchyard.agent.process.supervisor import Supervisor
 from batchyard.model import layout
+from batchyard.model.errors import shorten
 from batchyard.model.protocol.messages import Finished, Launch, Owner
 from batchyard.model.specs.containers import Registry
 
@@ -121,6 +122,9 @@ class ContainerRunner:
             own = [settings.registry] if settings.registry else []
             credentials = write_credentials(private, [*launch.registries, *own])
             variables, passed = variable_options(private, environment, granted_devices(launch))
+        if passed and launch.is_confined:
+            message = f"The variable {shorten(min(passed))!r} must be one short line, as it would reach root's runtime."
+            raise RefusalError("ContainerInvalidSettings", message)
         options = [f"--label={_LABEL}={private.name}", *variables]
         options += terminal_options(launch.terminal) if launch.terminal else []
         paths = self._environments.paths(launch)

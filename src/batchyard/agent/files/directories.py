@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from batchyard.agent.files.trash import Trash
@@ -40,7 +40,7 @@ class Nodes:
         return sorted(filter(str.isprintable, names))
 
     def boot(self, node_id: str, mounts: Sequence[Mount] = ()) -> None:
-        with self._build(path_parts(node_id, layout.ROOT)) as root:
+        with self.provide(path_parts(node_id, layout.ROOT)) as root:
             for name in layout.NODE_DIRECTORIES:
                 os.close(self._ensure_directory(root, name))
         self.restore_shared(node_id)
@@ -68,7 +68,7 @@ class Nodes:
     def _mount(self, node_id: str, mount: Mount) -> None:
         """It is a link, which needs no privilege, and which no removal of the node's files follows."""
         *above, name = path_parts(node_id, f"{layout.MOUNTS}/{mount.name}")
-        with self._build(above) as parent:
+        with self.provide(above) as parent:
             with contextlib.suppress(FileNotFoundError):
                 if stat.S_ISLNK(os.lstat(name, dir_fd=parent).st_mode):
                     os.unlink(name, dir_fd=parent)
@@ -77,13 +77,24 @@ class Nodes:
             os.symlink(mount.folder, name, dir_fd=parent)
 
     def prepare_task(
-        self, parts: Sequence[str], *, keep_contents: bool, keep_output: bool = False, working: Path | None = None
+        self,
+        parts: Sequence[str],
+        *,
+        keep_contents: bool,
+        keep_output: bool = False,
+        working: Path | None = None,
+        guard: Callable[[Descriptor], None] | None = None,
     ) -> tuple[Descriptor, Descriptor]:
-        """Make a task's directory, and return its stdout and stderr. Given `working`, its wd is a link to that."""
-        with self._build(parts[:-1]) as parent:
+        """Make a task's directory, and return its stdout and stderr. Given `working`, its wd is a link to that.
+
+        `guard` gets the directory before anything is put in it.
+        """
+        with self.provide(parts[:-1]) as parent:
             make = self._ensure_directory if keep_contents else self._fresh_directory
             task = make(parent, parts[-1])
         with task:
+            if guard is not None:
+                guard(task)
             for name in (layout.WORKING, layout.CERTIFICATES):
                 if name == layout.WORKING and working is not None:
                     # Relative, so that the data directory can be moved.
@@ -122,7 +133,7 @@ class Nodes:
                 directory = open_directory(parent, part)
         return directory
 
-    def _build(self, parts: Sequence[str]) -> Descriptor:
+    def provide(self, parts: Sequence[str]) -> Descriptor:
         """Open a directory, making or mending whatever is on the way to it."""
         if (intact := _open_if_intact("/".join((str(self.path), *parts)))) is not None:
             return intact

@@ -3,7 +3,7 @@
 import os
 import pwd
 import stat
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from batchyard.host.descriptors import Descriptor, open_directory, open_entry
 from batchyard.host.folders.checking import user_name
 from batchyard.model import layout
 
+ACCESS_LIST = "system.posix_acl_access"
 _TASK_ENTRIES = (layout.WORKING, layout.CERTIFICATES, layout.STDOUT, layout.STDERR)
 
 
@@ -47,27 +48,39 @@ def user_refusal(name: str, cause: str) -> RefusalError:
     return RefusalError("TaskUserUnavailable", f"Tasks cannot run as {name!r}: {cause}.", category="servererror")
 
 
-def hand_over(nodes: Nodes, parts: Sequence[str], user: User, *, with_parent: bool) -> None:
-    """Give the user a task's directory and the node's shared one, and a way to both."""
+def hand_over(
+    nodes: Nodes, parts: Sequence[str], user: User, *, with_parent: bool, with_shared: bool, closed: Container[int]
+) -> None:
+    """Give the user a task's directory and, unless they are a guest, the node's shared one, and a way to both.
+
+    `closed` has the depths of the directories whose access lists give that way.
+    """
     try:
         # All else in the agent's directory is private by its own mode.
         for directory in (nodes.path.parent, nodes.path):
-            _let_pass(str(directory))
-        _give_directories(nodes, parts, user, with_parent=with_parent)
+            let_pass(str(directory))
+        _give_directories(nodes, parts, user, with_parent=with_parent, with_shared=with_shared, closed=closed)
     except PermissionError:
         raise user_refusal(user.name, f"the server runs as {own_name()!r} without the right to change users") from None
-    for directory in reversed(nodes.path.parents):
-        if not _may_pass(directory, user):
-            cause = f"that user may not enter {directory}. Allow that, or keep the data directory elsewhere"
-            raise user_refusal(user.name, cause)
+    if barrier := closed_directory(nodes.path.parents, user):
+        cause = f"that user may not enter {barrier}. Allow that, or keep the data directory elsewhere"
+        raise user_refusal(user.name, cause)
 
 
-def _give_directories(nodes: Nodes, parts: Sequence[str], user: User, *, with_parent: bool) -> None:
+def closed_directory(parents: Iterable[Path], user: User) -> Path | None:
+    """The outermost that the user may not pass through."""
+    return next((each for each in reversed(list(parents)) if not _may_pass(each, user)), None)
+
+
+def _give_directories(
+    nodes: Nodes, parts: Sequence[str], user: User, *, with_parent: bool, with_shared: bool, closed: Container[int]
+) -> None:
     directory = nodes.open(())
     for depth, part in enumerate(parts, 1):
         with directory as parent:
-            _let_pass(parent.path)
-            if depth == 2:
+            if depth - 1 not in closed:
+                let_pass(parent.path)
+            if depth == 2 and with_shared:
                 _give(parent, layout.SHARED, user)
             if depth == len(parts) or (with_parent and depth == len(parts) - 1):
                 _give(parent, part, user)
@@ -85,7 +98,7 @@ def _give(parent: Descriptor, name: str, user: User) -> None:
             os.chown(entry.path, user.uid, user.gid)
 
 
-def _let_pass(path: str) -> None:
+def let_pass(path: str) -> None:
     mode = stat.S_IMODE(os.stat(path).st_mode)
     if not mode & stat.S_IXOTH:
         os.chmod(path, mode | stat.S_IXGRP | stat.S_IXOTH)
@@ -103,6 +116,6 @@ def _may_pass(directory: Path, user: User) -> bool:
 def _has_access_list(directory: Path) -> bool:
     """If so, the mode does not tell who may enter, and the task will have to find out."""
     try:
-        return "system.posix_acl_access" in os.listxattr(directory)
+        return ACCESS_LIST in os.listxattr(directory)
     except OSError:
         return False

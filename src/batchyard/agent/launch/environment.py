@@ -68,7 +68,7 @@ class Environments:
         paths = self.paths(launch)
         environment = self._build(base, launch, paths, user)
         # In the user's own folder, a name must find the same program as it does in their shell.
-        ours = () if launch.cwd else (f"{paths.root}/{layout.SHARED}", paths.working)
+        ours = () if launch.cwd else (f"{paths.root}/{launch.shared}", paths.working)
         environment["PATH"] = ":".join(filter(None, (environment.get("PATH", os.defpath), *ours)))
         if launch.needs_tools:
             environment["PATH"] += f":{self._tools}"
@@ -95,7 +95,7 @@ class Environments:
             **launch.environment,
             **{name: f"{root}/{path}".rstrip("/") for name, path in launch.directory_variables.items()},
             "AZ_BATCH_NODE_ROOT_DIR": root,
-            "AZ_BATCH_NODE_SHARED_DIR": f"{root}/{layout.SHARED}",
+            "AZ_BATCH_NODE_SHARED_DIR": f"{root}/{launch.shared}",
             "AZ_BATCH_NODE_STARTUP_DIR": f"{root}/{layout.STARTUP}",
             "AZ_BATCH_NODE_MOUNTS_DIR": f"{root}/{layout.MOUNTS}",
             "AZ_BATCH_TASK_DIR": task,
@@ -104,6 +104,11 @@ class Environments:
             "AZ_BATCH_TASK_USER": self._own_name if user is None else user.name,
             "AZ_BATCH_TASK_RESERVED_EPHEMERAL_DISK_SPACE_BYTES": self._reserved_bytes,
         }
+
+
+def package_directories(launch: Launch) -> list[str]:
+    """Of the pool's application packages and its own, relative to the node's root."""
+    return [path for path in launch.directory_variables.values() if path.startswith(f"{layout.APPLICATIONS}/")]
 
 
 def _member_defaults(address: str) -> dict[str, str]:

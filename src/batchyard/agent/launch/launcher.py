@@ -1,16 +1,19 @@
 """Turns a Launch into a directory, and then into a process."""
 
 import os
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from batchyard.agent.errors import RefusalError, command_failure, directory_failure, entry_failure
 from batchyard.agent.files.copying import Copier
 from batchyard.agent.files.directories import Nodes, path_parts
+from batchyard.agent.files.separation import JOB_DEPTH, NODE_DEPTH, Separation, admit
 from batchyard.agent.files.spool import Spool
-from batchyard.agent.files.users import User, find_user, hand_over
-from batchyard.agent.launch.environment import Environments
+from batchyard.agent.files.users import User, find_user, hand_over, own_name, user_refusal
+from batchyard.agent.launch.environment import Environments, package_directories
 from batchyard.agent.launch.interception import Interception
 from batchyard.agent.launch.pytorch import fit_to_machine
 from batchyard.agent.launch.trust import ServerTrust
@@ -18,7 +21,9 @@ from batchyard.agent.private.workspace import Workspace
 from batchyard.agent.process.shims import ShimConnection, Streams
 from batchyard.agent.process.supervisor import Supervisor
 from batchyard.agent.shim.protocol import Start
+from batchyard.host.descriptors import Descriptor
 from batchyard.host.installation import module_command, provide_tools, with_our_imports
+from batchyard.model import confinement, layout
 from batchyard.model.protocol.messages import Launch, Owner, Welcome
 
 
@@ -62,7 +67,9 @@ class Launcher:
         self.supervisor = supervisor
         self._spool = spool
         self._tools = tools
+        self._separation = Separation(nodes, workspace.path)
         self._task_user: str | None = None
+        self.data_directory = ""
         # A look-up may go over the network, so each server gets one that succeeds.
         self._users: dict[str, User | None] = {}
         self._stdin = os.open(os.devnull, os.O_RDONLY)
@@ -72,14 +79,36 @@ class Launcher:
         self.interception.configure(welcome)
         self._trust.configure(welcome.settings)
         self._task_user = welcome.settings.task_user
+        self.data_directory = welcome.settings.data_directory
         self._users.clear()
 
     def user_of(self, launch: Launch) -> User | None:
-        if self._task_user is None or launch.owner is Owner.AGENT:
-            return None
-        if self._task_user not in self._users:
-            self._users[self._task_user] = find_user(self._task_user)
-        return self._users[self._task_user]
+        user = None if launch.owner is Owner.AGENT else self._account_of(launch)
+        if launch.is_confined:
+            _require_confined(launch, user)
+        return user
+
+    def begin_separation(self) -> None:
+        """Also raises OSError."""
+        self._separation.begin(self._find(self._task_user), self.data_directory)
+        # It is asked for after each check of an account, whose groups may have changed.
+        self._users.clear()
+
+    def guard_node(self, node_id: str) -> None:
+        """Raises OSError."""
+        if self._separation.is_on:
+            self._separation.guard_node(node_id, None)
+
+    def guard_packages(self, launch: Launch) -> None:
+        """Open those that are unpacked to the launch's account, and close them to others."""
+        if not self._separation.is_on:
+            return
+        for directory in package_directories(launch):
+            try:
+                with suppress(FileNotFoundError), self._nodes.open(path_parts(launch.node_id, directory)) as package:
+                    admit(package, self._account_of(launch))
+            except OSError as error:
+                raise RefusalError.of(directory_failure(error, "protect", (launch.node_id, directory))) from error
 
     def prepare(self, launch: Launch) -> Prepared:
         user = self.user_of(launch)
@@ -88,13 +117,18 @@ class Launcher:
                 provide_tools(self._tools)
         except OSError as error:
             raise RefusalError.of(directory_failure(error, "fill", (str(self._tools),))) from error
-        if launch.cwd and not launch.cwd_inode:
+        if launch.cwd and not (launch.cwd_inode or launch.is_confined):
             _check_folder(launch.cwd)
-        working = self._provide_private(launch, user)
+        guard = self._separate(launch)
+        working = self._provide_private(launch, user, guard)
         try:
             parts = path_parts(launch.node_id, launch.directory)
             stdout, stderr = self._nodes.prepare_task(
-                parts, keep_contents=launch.retry or launch.resumes, keep_output=launch.resumes, working=working
+                parts,
+                keep_contents=launch.retry or launch.resumes,
+                keep_output=launch.resumes,
+                working=working,
+                guard=guard if launch.directory == layout.STARTUP else None,
             )
             prepared = Prepared(parts, stdout, stderr, user)
             if user is not None:
@@ -125,7 +159,9 @@ class Launcher:
         )
         try:
             if launch.coordinator_config is not None:
-                arguments = module_command("batchyard.training.hosted")
+                # It changes user itself, as that user may be unable to read our installation.
+                identity = (user.uid, user.gid) if user else ()
+                arguments = [*module_command("batchyard.training.hosted"), *map(str, identity)]
                 start = Start(arguments, with_our_imports(start.environment), start.working)
                 started = self._start_service(parts, start, stderr)
             else:
@@ -138,13 +174,44 @@ class Launcher:
             os.close(stdout)
         return started
 
-    def _provide_private(self, launch: Launch, user: User | None) -> Path | None:
+    def _account_of(self, launch: Launch) -> User | None:
+        """That of its job's launches which are not elevated."""
+        return self._find(launch.unix_user or self._task_user)
+
+    def _find(self, name: str | None) -> User | None:
+        if name is None:
+            return None
+        if name not in self._users:
+            self._users[name] = find_user(name)
+        return self._users[name]
+
+    def _separate(self, launch: Launch) -> Callable[[Descriptor], None] | None:
+        """Close the directories above the launch's to other users. Returns what closes a further one."""
+        try:
+            if launch.unix_user is not None and not self._separation.is_on:
+                self.begin_separation()
+            if not self._separation.is_on:
+                return None
+            account, parts = self._account_of(launch), path_parts(launch.node_id, launch.directory)
+            self._separation.guard_node(launch.node_id, account)
+            if launch.directory != layout.STARTUP:
+                self._separation.guard(parts[:JOB_DEPTH], account)
+            if launch.shared != layout.SHARED:
+                self._separation.guard_shared(path_parts(launch.node_id, launch.shared), account)
+        except OSError as error:
+            raise RefusalError.of(directory_failure(error, "protect", (launch.node_id, launch.directory))) from error
+        self.guard_packages(launch)
+        return partial(admit, user=account)
+
+    def _provide_private(
+        self, launch: Launch, user: User | None, guard: Callable[[Descriptor], None] | None
+    ) -> Path | None:
         if launch.private is None:
             return None
         path = self.workspace.working(launch.private)
         try:
             # If the agent may not change owners, the handing over that follows says so.
-            with self.workspace.provide(launch.private) as working, suppress(PermissionError):
+            with self.workspace.provide(launch.private, guard) as working, suppress(PermissionError):
                 Copier(user).give(working)
         except OSError as error:
             raise RefusalError.of(directory_failure(error, "create", (str(path),))) from error
@@ -152,7 +219,14 @@ class Launcher:
 
     def _hand_over(self, launch: Launch, prepared: Prepared, user: User) -> None:
         try:
-            hand_over(self._nodes, prepared.parts, user, with_parent=launch.is_member)
+            hand_over(
+                self._nodes,
+                prepared.parts,
+                user,
+                with_parent=launch.is_member,
+                with_shared=launch.shared == layout.SHARED,
+                closed=(NODE_DEPTH, JOB_DEPTH) if self._separation.is_on else (),
+            )
         except BaseException:
             prepared.close()
             raise
@@ -174,6 +248,15 @@ def refusal_of(start: Start, error: OSError | ValueError) -> RefusalError:
     refusal = RefusalError.of(command_failure(error, start.arguments, start.environment, start.working))
     refusal.__cause__ = error
     return refusal
+
+
+def _require_confined(launch: Launch, user: User | None) -> None:
+    if launch.owner is Owner.AGENT:
+        raise RefusalError("NotTrusted", confinement.NO_ELEVATION)
+    if launch.unix_user is None or user is None:
+        raise user_refusal(launch.unix_user or own_name(), "an untrusted user's need an account of their own")
+    if launch.container and (problem := confinement.container_problem(launch.container, in_place=bool(launch.cwd))):
+        raise RefusalError("NotTrusted", problem)
 
 
 def _check_folder(path: str) -> None:

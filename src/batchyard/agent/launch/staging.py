@@ -57,6 +57,7 @@ class Staging:
             if fetches:
                 self._mark_incomplete(prepared.parts)
             await self.unpack(launch.node_id, launch.packages)
+            self._launcher.guard_packages(launch)
             if fetches:
                 await self._fetch(own, prepared)
             if needs_refreshing(launch):

@@ -182,6 +182,7 @@ class Executor:
         start_time, failure = now(), None
         try:
             self._nodes.boot(boot.node_id, boot.mounts)
+            self._launcher.guard_node(boot.node_id)
         except OSError as error:
             failure = directory_failure(error, "create", (boot.node_id,))
         if failure is None and (boot.packages or boot.images):

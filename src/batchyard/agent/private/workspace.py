@@ -10,7 +10,7 @@ The keys make each name unique, and the ids are for people.
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -57,12 +57,16 @@ class Workspace:
         with self.open_folder(private) as folder:
             return open_directory(folder, working_name(private.rank))
 
-    def provide(self, private: PrivateDirectory) -> Descriptor:
-        """Open the working directory, which is made if need be."""
+    def provide(self, private: PrivateDirectory, guard: Callable[[Descriptor], None] | None = None) -> Descriptor:
+        """Open the working directory, which is made if need be. `guard` first gets the job's folder and the task's."""
         _make_folder(self.folder(private))
         name = working_name(private.rank)
         with self.open_folder(private) as folder:
             make_accessible(folder)
+            if guard is not None:
+                with open_directory(folder, "..") as job:
+                    guard(job)
+                guard(folder)
             with suppress(FileExistsError):
                 os.mkdir(name, dir_fd=folder)
             try:

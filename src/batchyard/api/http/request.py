@@ -14,6 +14,7 @@ from starlette.responses import Response
 from batchyard.api.http import identity_references, interception, own_files, passwords
 from batchyard.api.http.rules import OwnerCheck, Rule
 from batchyard.core.state import State
+from batchyard.model import confinement
 from batchyard.model.callers import Caller
 from batchyard.model.conditions import Conditions
 from batchyard.model.errors import BatchError, shorten
@@ -97,6 +98,8 @@ class ApiRequest:
 
     def decode(self, kind: type[SpecT], document: object) -> SpecT:
         spec = decode(kind, document)
+        if self.caller.user.is_confined:
+            confinement.require_allowed(spec)
         own_files.check(spec, self.token_scope)
         return interception.inherit(self.http.scope, spec)
 

@@ -9,6 +9,7 @@ from starlette.responses import Response
 
 from batchyard.api.http.replies import json_reply
 from batchyard.api.http.request import ApiRequest
+from batchyard.core.account import unix_accounts
 from batchyard.core.state import State
 from batchyard.core.state.entities import Machine
 from batchyard.host.folders import checking
@@ -30,10 +31,11 @@ async def check_submitter(request: ApiRequest) -> Response:
     """The reply's `submitter` is the value for a job's `run.submitter`. The rest is of machines that fit the work."""
     claim = await request.body(SubmitterClaim)
     submitter = replace(claim.submitter, hosts=(), server=None)
-    checker = await request.apply(Checker.of, request.service)
-    able, is_cluster = await request.apply(_able_machines, claim)
+    checker = await request.apply(Checker.of, request.service, request.caller.user.id)
+    able, is_cluster = await request.apply(_able_machines, claim, request.caller.user.id)
     replies, own = await asyncio.gather(
-        checker.check(submitter, list(checker.machines), claim.proof), _own_look(claim, is_cluster=is_cluster)
+        checker.check(submitter, list(checker.machines), claim.proof),
+        _own_look(claim, is_wanted=is_cluster and checker.is_trusted),
     )
     if not (is_cluster or replies):
         # A refusal would decide for good where the job runs, so the client is told to ask again.
@@ -44,7 +46,7 @@ async def check_submitter(request: ApiRequest) -> Response:
     passed, failed = 0, []
     for machine in able:
         if (reply := replies.get(machine.host_id)) is not None:
-            if problem := reply.problem or submitter.other_user(checker.task_user, machine.uid):
+            if problem := reply.problem or submitter.other_user(checker.task_users[machine.host_id], machine.uid):
                 failed.append({"machine": machine.hostname if is_cluster else "", "problem": problem})
             else:
                 passed += 1
@@ -59,8 +61,8 @@ async def check_submitter(request: ApiRequest) -> Response:
     )
 
 
-async def _own_look(claim: SubmitterClaim, *, is_cluster: bool) -> FolderReply:
-    if is_cluster:
+async def _own_look(claim: SubmitterClaim, *, is_wanted: bool) -> FolderReply:
+    if is_wanted:
         with suppress(OSError):
             async with asyncio.timeout(_SECONDS_FOR_OWN_LOOK):
                 folder = claim.submitter.folder
@@ -68,17 +70,28 @@ async def _own_look(claim: SubmitterClaim, *, is_cluster: bool) -> FolderReply:
     return FolderReply()
 
 
-def _able_machines(state: State, claim: SubmitterClaim) -> tuple[list[MachineRecord], bool]:
+def _able_machines(state: State, claim: SubmitterClaim, owner: int) -> tuple[list[MachineRecord], bool]:
     """Those that could take some of the work, up or down; and whether this is a cluster."""
     machines: Iterable[Machine] = state.machines.values()
     if not state.settings.is_cluster:
+        for problem in filter(None, (_account_problem(state, owner, machine) for machine in machines)):
+            raise BatchError("OperationInvalidForCurrentState", f"The machine cannot run your tasks: {problem}.")
         return [machine.record for machine in machines], False
     pool_name = (claim.pool_id or "").lower()
     if pool_name != DEFAULT_POOL and (pool := state.pools.get(pool_name)) and pool.nodes:
         machines = dict.fromkeys(node.machine for node in pool.nodes.values())
     sizes = [_resources(size, counts_cores=pool_name == DEFAULT_POOL) for size in claim.sizes or (TaskSize(),)]
-    rooms = ((each.record, each.capacity.with_slots(each.record.cores)) for each in machines)
+    rooms = (
+        (each.record, each.capacity.with_slots(each.record.cores))
+        for each in machines
+        if not _account_problem(state, owner, each)
+    )
     return [record for record, room in rooms if any(size.fits(room) for size in sizes)], True
+
+
+def _account_problem(state: State, owner: int, machine: Machine) -> str:
+    problem = unix_accounts.problem(state, owner, machine)
+    return "" if problem == unix_accounts.UNCHECKED else problem
 
 
 def _resources(size: TaskSize, *, counts_cores: bool) -> Resources:

@@ -30,6 +30,7 @@ def add_tasks(state: State, job_id: str, specs: list[TaskSpec]) -> list[Instant 
             if spec.id.lower() in taken:
                 raise BatchError("TaskExists")
             spec.check_for(job.spec)
+            admission.require_allowed(state, job, spec)
             admission.require_fit(state, job, spec)
         except BatchError as error:
             results.append(error)

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from msgspec.structs import replace
 
-from batchyard.core.account import applications
+from batchyard.core.account import applications, unix_accounts
 from batchyard.core.orders import environments
 from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.state import State
@@ -26,7 +26,7 @@ from batchyard.model.protocol.messages import (
     Probe,
     Upload,
 )
-from batchyard.model.records import GangPhase, OrderKind, OrderRecord, TaskRecord
+from batchyard.model.records import ADMIN, GangPhase, OrderKind, OrderRecord, TaskRecord
 from batchyard.model.resources import ONE_SLOT
 from batchyard.model.specs.fields import Elevation, split_command_line
 from batchyard.model.specs.gangs import GangSpec
@@ -123,7 +123,7 @@ def _gang_command(attempt: Attempt, order: OrderRecord) -> Command:
         return FindPorts(
             order=order.key, node_id=order.node_id, directory=order.directory, count=count, meeting=meeting
         )
-    return Launch(
+    service = Launch(
         order=order.key,
         node_id=order.node_id,
         directory=order.directory,
@@ -132,9 +132,10 @@ def _gang_command(attempt: Attempt, order: OrderRecord) -> Command:
         directory_variables={},
         task=order.task,
         try_number=attempt.task.tries,
-        owner=Owner.AGENT,
+        owner=Owner.TASK_USER if attempt.state.users[attempt.job.owner].is_confined else Owner.AGENT,
         coordinator_config=attempt.coordinator_config,
     )
+    return _as_its_user(attempt.state, service, attempt.state.nodes[order.node_id], attempt.job)
 
 
 def _member_launch(attempt: Attempt, order: OrderRecord) -> Launch:
@@ -247,7 +248,25 @@ def _launch(
         log=_log_name(order, job, try_number) if job else None,
         intercept_credential=_intercept_credential(state, spec, node, job),
     )
+    launch = _as_its_user(state, launch, node, job)
     return _with_run_settings(state, launch, order, job, spec) if job and job.spec.run else launch
+
+
+def _as_its_user(state: State, launch: Launch, node: Node, job: Job | None) -> Launch:
+    if len(state.users) == 1 and state.users[ADMIN].unix_user is None:
+        return launch
+    host = node.pool.record.owner
+    user = state.users[job.owner if job else host]
+    account = unix_accounts.tie(state, user.id, node.machine)
+    is_guest = account != unix_accounts.tie(state, host, node.machine)
+    return replace(
+        launch,
+        unix_user=account,
+        is_confined=user.is_confined,
+        shared=layout.guest_directory(user.id) if is_guest else layout.SHARED,
+        # With a pool's passwords, a task could pull any image that they open.
+        registries=launch.registries if user.id == host or user.is_admin else (),
+    )
 
 
 def _intercept_credential(state: State, spec: CommandSpec, node: Node, job: Job | None) -> str:

@@ -2,6 +2,7 @@
 
 from itertools import chain
 
+from batchyard.core.account import unix_accounts
 from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job, Node
@@ -28,7 +29,8 @@ def inherited(state: State, job: Job, spec: CommandSpec, node: Node) -> dict[str
     if submitter is None or spec.container_settings is not None:
         return None
     check = submitter.check_of(machine.host_id)
-    if check is None or not check.inode or submitter.other_user(state.settings.agents.task_user, machine.uid):
+    task_user = unix_accounts.task_user(state, job.owner, node.machine)
+    if check is None or not check.inode or submitter.other_user(task_user, machine.uid):
         return None
     return _settings(state.secrets_of(job).inherited) or None
 

@@ -9,6 +9,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from batchyard.core.account import unix_accounts
 from batchyard.core.pools import node_lifecycle
 from batchyard.core.state import State
 from batchyard.core.state.entities import Machine, Node, Pool
@@ -135,6 +136,7 @@ def choose(state: State, pool: Pool, count: int) -> list[Machine]:
     sized = [each for each in state.machines.values() if each.record.labels.get(SIZE_LABEL, "").casefold() == size]
     allowed = sized if sized or size in state.vm_sizes else state.machines.values()
     free = (machine for machine in allowed if _can_take_node(machine, pool) and not machine.record.is_drained)
+    free = (machine for machine in free if not unix_accounts.problem(state, pool.record.owner, machine))
     if state.settings.is_elastic:
         free = (machine for machine in free if need.fits(machine.capacity))
 

@@ -5,6 +5,8 @@ from msgspec.structs import asdict, replace
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job
 from batchyard.core.tasks import capacity, dependencies, node_gpus, task_lifecycle
+from batchyard.model import confinement
+from batchyard.model.errors import BatchError
 from batchyard.model.records import GangRecord, Need, TaskRecord, TaskState
 from batchyard.model.specs.fields import TaskConstraints
 from batchyard.model.specs.jobs import ManagerTask
@@ -33,6 +35,20 @@ def admit(state: State, job: Job, spec: TaskSpec, *, is_manager: bool = False) -
     store_spec(state, job, task, spec, spec.constraints)
     task_lifecycle.add(state, job, task, spec.depends_on)
     return task
+
+
+def require_allowed(state: State, job: Job, spec: TaskSpec) -> None:
+    """Raise BatchError if it asks for more than the job's owner is trusted with, whoever adds it."""
+    if not state.users[job.owner].is_confined:
+        return
+    confinement.require_allowed(spec)
+    pool, in_place = state.pools.get(job.pool_name), bool(job.spec.run and job.spec.run.cwd)
+    if pool and spec.user_identity.username and pool.spec.is_admin(spec.user_identity.username):
+        raise BatchError("Forbidden", confinement.NO_ELEVATION)
+    if spec.container_settings and (
+        problem := confinement.container_problem(spec.container_settings, in_place=in_place)
+    ):
+        raise BatchError("Forbidden", problem)
 
 
 def require_fit(state: State, job: Job, spec: TaskSpec) -> None:

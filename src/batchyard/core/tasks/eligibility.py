@@ -1,5 +1,7 @@
 """Whose work may start on a node. Feasibility asks this before a placement, and a retry asks it again.
 
+The work of a user who is tied to a Unix account goes only to the machines that have been found to have it.
+
 A job's submitter lists the hosts that have been checked for its folder and user. Those that passed get the submitter's
 environment, and only they run a job in place. A host that is not listed takes none of the job's tasks until it is.
 """
@@ -9,10 +11,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from batchyard.core.account import unix_accounts
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job, Machine, Node
 from batchyard.model.protocol.messages import Result
-from batchyard.model.records import FOLDER_LOST, OrderKind, OrderRecord
+from batchyard.model.records import FOLDER_LOST, AccountCheck, OrderKind, OrderRecord
 from batchyard.model.specs.runs import OTHER_FOLDER, UNPROVEN_FOLDER, HostCheck, Submitter
 
 
@@ -29,15 +32,18 @@ def may_start_again(state: State, job: Job, node: Node) -> bool:
 
 
 def is_foreign(state: State, job: Job, node: Node) -> bool:
-    run = job.spec.run
-    return run is not None and run.submitter is not None and objection(state, job, node.machine) is not None
+    return objection(state, job, node.machine) is not None
 
 
 def objection(state: State, job: Job, machine: Machine) -> Objection | None:
+    user = state.users[job.record.owner]
+    is_tied = user.unix_user is not None or not user.is_trusted
+    if is_tied and (problem := unix_accounts.problem(state, user.id, machine)):
+        return Objection(problem, is_lasting=problem != unix_accounts.UNCHECKED, code="UnixAccountUnavailable")
     run = job.spec.run
     if run is None or run.submitter is None:
         return None
-    if problem := run.submitter.other_user(state.settings.agents.task_user, machine.record.uid):
+    if problem := run.submitter.other_user(unix_accounts.task_user(state, user.id, machine), machine.record.uid):
         return Objection(problem, is_lasting=True) if run.cwd else None
     if (check := run.submitter.check_of(machine.record.host_id)) is None:
         return Objection("the job's folder has yet to be checked", is_lasting=False)
@@ -46,6 +52,21 @@ def objection(state: State, job: Job, machine: Machine) -> Objection | None:
         words = f"{run.cwd} is another folder now, as when it is deleted and made again"
         return Objection(words, is_lasting=True, code="FolderReplaced")
     return Objection(check.problem, is_lasting=not check.inode) if check.problem and run.cwd else None
+
+
+def note_account(state: State, machine_name: str, unix_user: str, check: AccountCheck) -> None:
+    if (machine := state.machines.get(machine_name)) is None or machine.record.accounts.get(unix_user) == check:
+        return
+    machine.record.accounts = machine.record.accounts | {unix_user: check}
+    state.unit_of_work.save(machine.record)
+    for pool in state.pools.values():
+        state.mark_dirty(pool)
+    for node in machine.nodes.values():
+        state.mark_dirty(node)
+    for job in state.jobs.values():
+        if state.users[job.owner].unix_user == unix_user:
+            state.mark_dirty(job)
+    state.mark_all_to_fill()
 
 
 def note_checks(state: State, job_keys: Iterable[int], checked: Submitter, checks: list[HostCheck]) -> None:

@@ -3,11 +3,12 @@
 from typing import TypeAlias
 
 from batchyard.model.protocol.directories import Directory
-from batchyard.model.protocol.folders import FolderReply, FolderRequest
+from batchyard.model.protocol.folders import CheckAccount, FolderReply, FolderRequest
 from batchyard.model.protocol.log_shipping import LogBatch, Receipt
 from batchyard.model.protocol.messages import Message, PrivateDirectory
 from batchyard.model.protocol.readings import MachineReading
 from batchyard.model.protocol.terminals import TerminalRequest
+from batchyard.model.records import AccountCheck
 from batchyard.model.replies.terminals import TerminalOutput
 from batchyard.model.stacks import Stacks
 from batchyard.model.times import Instant, Ticks
@@ -138,6 +139,7 @@ class FileReply(Message, frozen=True, kw_only=True):
     stacks: tuple[Stacks, ...] = ()
     silence: Ticks | None = None
     folder: FolderReply | None = None
+    account: AccountCheck | None = None
     # Of a terminal: its output, or how many bytes of input it has taken.
     output: TerminalOutput | None = None
     taken: int = 0
@@ -148,5 +150,14 @@ class FileReply(Message, frozen=True, kw_only=True):
 # What an agent answers from its disk alone.
 DiskRequest: TypeAlias = ListFiles | StatFile | ReadFile | DeleteFile | ListWritten | DiscardDirectories
 FileRequest: TypeAlias = (
-    DiskRequest | FolderRequest | FetchLogs | ReadLog | UploadLogs | TerminalRequest | Ping | ReadUsage | ReadStacks
+    DiskRequest
+    | FolderRequest
+    | CheckAccount
+    | FetchLogs
+    | ReadLog
+    | UploadLogs
+    | TerminalRequest
+    | Ping
+    | ReadUsage
+    | ReadStacks
 )

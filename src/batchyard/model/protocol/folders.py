@@ -1,4 +1,4 @@
-"""Questions to an agent about a submitter's or a mount's folder. It acts as the user that its tasks run as."""
+"""Questions to an agent about a submitter's or a mount's folder, and about the user as whom it looks there."""
 
 from typing import TypeAlias
 
@@ -35,6 +35,14 @@ class MarkFolder(Message, frozen=True, kw_only=True):
 
 class UnmarkFolder(Message, frozen=True, kw_only=True):
     proof: str
+
+
+class CheckAccount(Message, frozen=True, kw_only=True):
+    """Whether tasks can run as this Unix account, apart from the server and from the accounts of `others`."""
+
+    name: str
+    server_uid: int
+    others: tuple[str, ...] = ()
 
 
 class FolderReply(Message, frozen=True, kw_only=True):

@@ -16,6 +16,7 @@ from typing import TypeAlias, TypeVar
 
 import msgspec
 
+from batchyard.model import layout
 from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus
 from batchyard.model.records import (
     BarrierRecord,
@@ -132,6 +133,12 @@ class Launch(Message, frozen=True, kw_only=True):
     # None unless it is a gang's member.
     rank: int | None = None
     owner: Owner = Owner.TASK_USER
+    # The account that its user is tied to, which takes the place of the task user.
+    unix_user: str | None = None
+    # Its user is not trusted, so it runs as that account or not at all, and root acts on nothing that it names.
+    is_confined: bool = False
+    # The directory that it shares with its user's other launches on the node.
+    shared: str = layout.SHARED
     # What the scheduler holds for it, and which of the machine's GPUs those are.
     resources: Resources = Resources()
     devices: tuple[str, ...] = ()

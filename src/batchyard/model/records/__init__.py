@@ -29,6 +29,7 @@ from batchyard.model.records.jobs import (
     ScheduleState,
 )
 from batchyard.model.records.nodes import (
+    AccountCheck,
     MachineRecord,
     Mount,
     NodeIntent,
@@ -50,6 +51,7 @@ __all__ = [
     "FOLDER_LOST",
     "OUT_OF_MEMORY",
     "TERMINATED",
+    "AccountCheck",
     "AllocationState",
     "ApplicationRecord",
     "AutoScaleRun",

@@ -10,6 +10,15 @@ from batchyard.model.specs.pools import DrainOption, StartTask
 from batchyard.model.times import Instant
 
 
+class AccountCheck(Record, kw_only=True):
+    """What a machine has found out about a Unix account. Each is a clause, or empty."""
+
+    # Why no task can run as it.
+    unusable: str = ""
+    # Why only a trusted user's can.
+    unsafe: str = ""
+
+
 class MachineRecord(Record, kw_only=True):
     name: str
     boot: str
@@ -36,6 +45,8 @@ class MachineRecord(Record, kw_only=True):
     is_drained: bool = False
     # New each time that the machine itself starts.
     kernel: str = ""
+    # By name, the Unix accounts that users are tied to.
+    accounts: dict[str, AccountCheck] = field(default_factory=dict)
 
 
 class NodeState(StrEnum):

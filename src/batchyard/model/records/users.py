@@ -36,6 +36,11 @@ class UserRecord(Record, kw_only=True):
     logouts: tuple[Instant, ...] = ()
 
     @property
+    def is_confined(self) -> bool:
+        """Whether their work runs only as their Unix account, and asks nothing of root."""
+        return not (self.is_trusted or self.is_admin)
+
+    @property
     def token_secret(self) -> bytes:
         return tokens.secret_of(self.key)
 
