@@ -80,6 +80,14 @@ class Bundles:
         return bundle
 
 
+def without_named_files(environment: Mapping[str, str]) -> dict[str, str]:
+    """Less all that would lead `Bundles.provide` to a file."""
+    kept = {name: value for name, value in environment.items() if name not in (*VARIABLES, "SSL_CERT_DIR")}
+    if _JAVA_SETTING.search(kept.get(JAVA_OPTIONS, "")):
+        del kept[JAVA_OPTIONS]
+    return kept
+
+
 def _files(paths: Iterable[str]) -> Iterator[str]:
     for path in paths:
         if os.path.isfile(path):

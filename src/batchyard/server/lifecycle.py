@@ -9,6 +9,7 @@ from contextlib import AbstractAsyncContextManager, ExitStack, closing, contextm
 from dataclasses import replace
 
 import uvloop
+from msgspec import structs
 
 from batchyard.api.app import create_app
 from batchyard.api.blob.gateway import BlobApi
@@ -114,8 +115,10 @@ async def _run(
         own_authority = tls.trusted if tls and not given else ""
         credentials = Credentials(endpoint(options, ip, port), data.account, key, certificate, authority=own_authority)
         authority = Authority(data, credentials.account)
-        settings = _settings(options, credentials, authority, tls, hosts, port)
-        engine, cluster = _engine(options, ip, gpus, stop)
+        engine, cluster, has_open_ray = _engine(options, ip, gpus, stop)
+        settings = structs.replace(
+            _settings(options, credentials, authority, tls, hosts, port), has_open_ray=has_open_ray
+        )
         engine = hooks.around_engine(engine)
         _run_in_background(_force_stop_when(stop.forced, engine), held)
         with _database_errors():
@@ -170,15 +173,15 @@ def _run_in_background(work: Coroutine[None, None, None], held: ExitStack) -> No
 
 def _engine(
     options: ServerOptions, ip: str, gpus: tuple[str, ...] | None, stop: StopRequest
-) -> tuple[Engine, AbstractAsyncContextManager[None]]:
-    """The engine, and what must be up for as long as it runs."""
+) -> tuple[Engine, AbstractAsyncContextManager[None], bool]:
+    """The engine, what must be up for as long as it runs, and whether any local user could use that."""
     if options.ray is None:
-        return LocalEngine(options.data.machine, gpus=gpus), nullcontext()
+        return LocalEngine(options.data.machine, gpus=gpus), nullcontext(), False
     # It loads gRPC, which a local server has no use for.
     from batchyard.server.cluster import ClusterSetup
 
     cluster = ClusterSetup(options, options.ray, ip)
-    return cluster.engine(), cluster.running(lambda: stop.keep_tasks)
+    return cluster.engine(), cluster.running(lambda: stop.keep_tasks), cluster.is_open
 
 
 @contextmanager

@@ -12,8 +12,8 @@ from batchyard.agent.containers.shared_memory import SHARED_MEMORY
 from batchyard.agent.containers.volumes import OwnOptions, adapt, volume_option
 from batchyard.agent.errors import RefusalError
 from batchyard.agent.files.users import User
-from batchyard.agent.launch.interception import reaches_proxy
 from batchyard.agent.launch.environment import LaunchPaths, package_directories
+from batchyard.agent.launch.interception import reaches_proxy
 from batchyard.host.linux import FIRST_VICTIM
 from batchyard.model import layout
 from batchyard.model.errors import shorten

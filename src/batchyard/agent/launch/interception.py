@@ -40,6 +40,11 @@ class Interception:
         assert self._welcome is not None
         account, authority = self._welcome.environment["AZ_BATCH_ACCOUNT_NAME"], self._welcome.settings.authority
         self._credentials[launch.order] = launch.intercept_credential
+        if launch.is_confined:
+            from batchyard.intercept.bundles import without_named_files
+
+            # Root would open them.
+            environment = without_named_files(environment)
         try:
             return (self._proxy or self._start()).admit(
                 launch.intercept_credential, account, authority, environment, cwd
