@@ -171,6 +171,7 @@ class Generator:
     def _hints(self, names):
         return {
             "id": [self._scene.new_id() for _ in range(4)],
+            "trusted": [True],
             "poolId": [names["pool"], "nowhere"],
             "nodeList[]": [names["node"]],
             "taskIds[]": ["failed", "done"],

@@ -85,6 +85,8 @@ class Scene:
         """A route that changes what it names gets something new, in a state that allows the change."""
         if any(part in route for part in _ABOUT_RUNS):
             return standing | self._job_of_run(standing["pool"])
+        if route.startswith(f"{OWN}/users/"):
+            return standing | self._user()
         if "/terminals" in route or route.endswith("/stacks"):
             return standing | self._terminal()
         if "/files/" in route:
@@ -106,6 +108,11 @@ class Scene:
 
     def new_id(self):
         return f"n{next(self._numbers)}"
+
+    def _user(self):
+        user = self.new_id()
+        self._caller.ok("POST", f"{OWN}/users", {"name": user, "trusted": True})
+        return {"user": user}
 
     def _empty_pool(self):
         pool = self.new_id()

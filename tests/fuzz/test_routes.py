@@ -79,6 +79,8 @@ def test_no_request_fails_the_server_now_or_after_a_restart(tmp_path, seed):
             trial.exercise(*operation)
         assert server.stop() == 0
         server.start()
+        # One of the requests has logged out.
+        trial.caller.log_in()
         trial.read_back()
         trial.caller.ok("GET", "/health")
     logs = [server.log, *server.data.glob("**/*.log")]

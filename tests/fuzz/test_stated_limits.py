@@ -23,10 +23,12 @@ from batchyard.model.resources import WHOLE_GPU
 from batchyard.model.sizes import MIB
 from batchyard.model.specs import amounts, fields, files, gangs, jobs, pools, runs, schedules
 from batchyard.model.specs.tasks import LONGEST_DEPENDENCY_LIST, TaskSpec
+from batchyard.model.specs.users import MOST_USERS
 from batchyard.model.specs.wire import decode
 from batchyard.odata import parser as filters
 from batchyard.server.http import heads
 from batchyard.service import mounts
+from batchyard.service.users import MOST_BYTES_HASHED
 from batchyard.training import barrier_status
 from batchyard.transfer import archives
 
@@ -79,6 +81,8 @@ def test_the_page_states_the_limits_of_the_code():
         "`maxresults`": [lists.MOST_RESULTS],
         "Periods in one report of `usage`": [ledger.MOST_PERIODS],
         "Nesting in a recorded setting": [fields._DEEPEST_NESTING],
+        "Users": [MOST_USERS],
+        "What is signed, times the keys tried": [MOST_BYTES_HASHED],
         "Ids": [most(TaskSpec, "id", text)],
         "`displayName`, `terminateReason`": [long_text],
         "`commandLine`": [fields.LONGEST_COMMAND_LINE],

@@ -1,9 +1,13 @@
 """Who a request comes from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from batchyard.model.errors import BatchError
 from batchyard.model.records import UserRecord
 from batchyard.model.times import Instant
+
+REVOKED = "The credential was revoked while the request was under way."
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +23,10 @@ class Caller:
         if latest.is_removed or latest.key != self.user.key or (self.user.is_admin and not latest.is_admin):
             return False
         return self.session is None or not latest.has_logged_out(self.session)
+
+    def require_valid(self, users: Mapping[int, UserRecord]) -> None:
+        if not self.holds_for(users[self.user.id]):
+            raise BatchError("AuthenticationFailed", REVOKED)
 
     def may(self, owner: int) -> bool:
         """Whether the user may read and change what this owner has. A token's scope narrows that further."""

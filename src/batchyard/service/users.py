@@ -7,14 +7,12 @@ from contextlib import asynccontextmanager
 from itertools import islice
 
 from batchyard.model import tokens
-from batchyard.model.callers import Caller
+from batchyard.model.callers import REVOKED, Caller
 from batchyard.model.errors import BatchError
 from batchyard.model.records import UserRecord
 
 # Anyone can send a wrong signature, and hashing a huge text with every key would hold up the server.
 MOST_BYTES_HASHED = 5 * 1024 * 1024
-
-_REVOKED = "The credential was revoked while the request was under way."
 
 
 class Users:
@@ -63,8 +61,7 @@ class Users:
     @asynccontextmanager
     async def serving(self, caller: Caller) -> AsyncIterator[None]:
         """Ends a request with a BatchError as soon as its credential is revoked, even if it is a stream."""
-        if not caller.holds_for(self[caller.user.id]):
-            raise BatchError("AuthenticationFailed", _REVOKED)
+        caller.require_valid(self._records)
         task, interrupt = asyncio.current_task(), asyncio.timeout(None)
         try:
             async with interrupt:
@@ -72,7 +69,7 @@ class Users:
                 yield
         except TimeoutError:
             if interrupt.expired():
-                raise BatchError("AuthenticationFailed", _REVOKED) from None
+                raise BatchError("AuthenticationFailed", REVOKED) from None
             raise
         finally:
             self._requests.pop(task, None)

@@ -107,11 +107,12 @@ class ApiRequest:
         self, operation: Callable[Concatenate[State, P], T], /, *arguments: P.args, **keywords: P.kwargs
     ) -> T:
         """Run an operation of the core, and wait for its commit."""
-        if (check := self.owner_check) is None:
-            return await self.service.apply(operation, *arguments, **keywords)
 
         def checked(state: State) -> T:
-            check.in_state(state)
+            # A rotation or removal may be ahead of it in the queue.
+            self.caller.require_valid(state.users)
+            if self.owner_check is not None:
+                self.owner_check.in_state(state)
             return operation(state, *arguments, **keywords)
 
         return await self.service.apply(checked)
