@@ -32,7 +32,9 @@ def intercepting(credentials: Credentials, environment: Mapping[str, str]) -> It
         TemporaryDirectory(prefix="batchyard-intercept-") as directory,
         closing(Proxy(Path(directory), lambda: _find_server(credentials))) as proxy,
     ):
-        variables = proxy.admit(credential, credentials.account, authority, environment, os.curdir)
+        variables = proxy.admit(
+            credential, credentials.account, authority + credentials.authority, environment, os.curdir
+        )
         # Only what is submitted under this name passes on the interception.
         variables |= to_variables(
             Credentials(f"https://{names.batch_host(credentials.account)}", credentials.account, credentials.key)

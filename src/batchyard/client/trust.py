@@ -11,6 +11,7 @@ from batchyard.host.tls import certificates_in
 from batchyard.intercept.bundles import PASTED_PREFIX, SYSTEM_FILES, VARIABLES
 
 CERTIFICATE = "BATCHYARD_CERTIFICATE"
+_BUNDLE = "BATCHYARD_BUNDLE"
 
 # Writes a bundle and prints its path. It runs where the variables are pasted, which may have no Batchyard.
 # The authorities are the system's, those that the variables name already, and the server's, each once.
@@ -38,7 +39,7 @@ def encode(authority: str) -> str:
 
 def decode(value: str) -> str:
     try:
-        certificates = [base64.b64decode(word, validate=True) for word in value.split(",") if value]
+        certificates = [base64.b64decode(word, validate=True) for word in value.split(",")] if value else []
         for certificate in certificates:
             ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=certificate)
     except (ValueError, ssl.SSLError):
@@ -48,10 +49,9 @@ def decode(value: str) -> str:
 
 def bundle_exports() -> list[str]:
     """Lines for a shell in which CERTIFICATE is set, after which Python, az, curl, Go and Node.js trust the server."""
-    first, *others = VARIABLES
-    # If no bundle can be written, the shell has said why.
-    script = shlex.quote(f'{_SCRIPT} || echo "${first}"')
-    return [f'export {first}="$(sh -c {script})"', "export " + " ".join(f'{name}="${first}"' for name in others)]
+    # If no bundle can be written, the shell has said why, and the variables keep their values.
+    settings = (f'{name}="${{{_BUNDLE}:-${name}}}"' for name in VARIABLES)
+    return [f'export {_BUNDLE}="$(sh -c {shlex.quote(_SCRIPT)})"', f"export {' '.join(settings)}"]
 
 
 def bundle_variables(authority: str) -> dict[str, str]:

@@ -100,6 +100,7 @@ def _fill(data: DataDirectory, copy: DataDirectory, copy_stored: _Copier) -> Non
         _copy_open(file, copy.path / "mounts" / name)
     _copy_file(data.key_file, copy.key_file)
     _copy_file(data.account_file, copy.account_file)
+    _copy_file(data.certificates, copy.certificates)
     _copy_file(data.engine_file, copy.engine_file)
     Provenance(is_backup=True).write(copy)
     for directory, _, _ in os.walk(copy.path):

@@ -39,6 +39,7 @@ class Interception:
             return {}
         assert self._welcome is not None
         account, authority = self._welcome.environment["AZ_BATCH_ACCOUNT_NAME"], self._welcome.settings.authority
+        authority += self._welcome.settings.server_authority
         self._credentials[launch.order] = launch.intercept_credential
         if launch.is_confined:
             from batchyard.intercept.bundles import without_named_files

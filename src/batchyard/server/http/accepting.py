@@ -22,7 +22,7 @@ _ONLY_TLS = (
 
 
 class Acceptor:
-    def __init__(self, context: Callable[[], ssl.SSLContext], new_connection: Callable[[], Connection]) -> None:
+    def __init__(self, context: Callable[[str], ssl.SSLContext], new_connection: Callable[[], Connection]) -> None:
         self._context = context
         self._new_connection = new_connection
         self._opening: set[asyncio.Task[None]] = set()
@@ -58,12 +58,13 @@ class Acceptor:
             client.setblocking(False)
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             await asyncio.wait_for(_readable(client), seconds)
+            own, peer = client.getsockname()[0], client.getpeername()[0]
             if client.recv(1, socket.MSG_PEEK) == _HANDSHAKE:
                 await loop.connect_accepted_socket(
-                    self._new_connection, client, ssl=self._context(), ssl_handshake_timeout=seconds
+                    self._new_connection, client, ssl=self._context(own), ssl_handshake_timeout=seconds
                 )
             else:
-                is_local = all(ip_address(end[0]).is_loopback for end in (client.getsockname(), client.getpeername()))
+                is_local = ip_address(own).is_loopback and ip_address(peer).is_loopback
                 await loop.connect_accepted_socket(self._new_connection if is_local else self._refusing, client)
             until_open.pop_all()
 

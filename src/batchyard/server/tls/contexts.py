@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from ipaddress import ip_address
+from itertools import chain
 from tempfile import NamedTemporaryFile
 from typing import NoReturn
 
 from batchyard.client.datadir import DataDirectory
-from batchyard.model.addresses import is_address
 from batchyard.server.options import ServerError, ServerOptions
 from batchyard.server.tls import series
 from batchyard.server.tls.names import Names, names_of
@@ -22,8 +22,8 @@ _PEM_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+---
 
 @dataclass(frozen=True)
 class Tls:
-    # For a connection that is made now.
-    context: Callable[[], ssl.SSLContext]
+    # For a connection that is made now, to this address of the machine.
+    context: Callable[[str], ssl.SSLContext]
     # As PEM, what Batchyard's own clients know the server by: the given certificate, or else its own authorities.
     trusted: str
 
@@ -50,7 +50,7 @@ def given_certificate(options: ServerOptions) -> Tls | None:
         raise ServerError(f"Cannot read the TLS certificate {files}: {fault.strerror}.") from fault
     if own is None:
         raise ServerError(f"Cannot use the TLS certificate {files}: expected a BEGIN CERTIFICATE block.")
-    return Tls(lambda: context, own[0].decode() + "\n")
+    return Tls(lambda _: context, own[0].decode() + "\n")
 
 
 def secure(options: ServerOptions, ip: str, given: Tls | None) -> tuple[Tls | None, tuple[str, ...]]:
@@ -61,16 +61,13 @@ def secure(options: ServerOptions, ip: str, given: Tls | None) -> tuple[Tls | No
         return given, ()
     if options.plain_http:
         log.warning("With --plain-http, anyone on the network can read jobs, their environments and their files.")
-    if given or options.plain_http:
-        return given, names_of(options, ip).every
-    kept = series.load(options.data)
-    names = names_of(options, ip, {name for one in kept for name in one.names})
-    return own_certificates(options.data, kept, names), names.every
+    names = names_of(options, ip)
+    return given if given or options.plain_http else own_certificates(options.data, names), names.every
 
 
-def own_certificates(data: DataDirectory, kept: list[Series], names: Names) -> Tls:
+def own_certificates(data: DataDirectory, names: Names) -> Tls:
     """A name keeps the first authority that was made for it, so a further name costs no user their trust."""
-    now = time.time()
+    kept, now = series.load(data), time.time()
     chosen = {name: one for one in reversed(kept) if one.is_usable_at(now) for name in one.names}
     if missing := [name for name in names.needed if name not in chosen]:
         from batchyard.server.tls.issuing import new_series
@@ -78,25 +75,26 @@ def own_certificates(data: DataDirectory, kept: list[Series], names: Names) -> T
         new = new_series(names.every, now)
         series.save(data, [*kept, new])
         chosen = dict.fromkeys(new.names, new) | chosen
-        if kept:
-            log.warning(
-                "The server has a new certificate for %s. Users who reach it there need new variables.",
-                " and ".join(missing),
-            )
+        log.warning(
+            "Made a certificate for %s. Clients that use it need the variables of `batchyard env --remote` or "
+            "`batchyard user add`, as earlier ones do not trust it.",
+            " and ".join(missing),
+        )
     by_name = {name: chosen[name] for name in names.every if name in chosen}
-    # A client that was given an address does not say which.
-    usual = by_name[next(filter(is_address, by_name), names.needed[0])]
     contexts = {one: _contexts(data, one) for one in dict.fromkeys(by_name.values())}
 
-    def current(one: Series) -> ssl.SSLContext:
+    def current(name: str) -> ssl.SSLContext:
+        one = by_name.get(name) or by_name[names.needed[0]]
         return contexts[one][one.term_at(time.time())]
 
+    # A client says which name it wants, but not which address.
     def switch(connection: ssl.SSLObject | ssl.SSLSocket, name: str | None, _: object) -> None:
-        connection.context = current(by_name.get((name or "").lower(), usual))
+        if name and name.lower() in by_name:
+            connection.context = current(name.lower())
 
-    for context in contexts[usual]:
+    for context in chain.from_iterable(contexts.values()):
         context.sni_callback = switch
-    return Tls(lambda: current(usual), "".join(one.authority for one in contexts))
+    return Tls(lambda address: current(names.forwarded or address), "".join(one.authority for one in contexts))
 
 
 def _contexts(data: DataDirectory, one: Series) -> list[ssl.SSLContext]:

@@ -1,7 +1,6 @@
 """The names and addresses by which other machines reach the server."""
 
 import socket
-from collections.abc import Collection
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import NamedTuple
 
 import psutil
 
-from batchyard.model.addresses import canonical_host, is_local
+from batchyard.model.addresses import canonical_host, is_address, is_local
 from batchyard.server.options import ServerError, ServerOptions
 
 
@@ -23,16 +22,20 @@ class Names(NamedTuple):
     def every(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.needed + self.others))
 
+    @property
+    def forwarded(self) -> str | None:
+        """An address that is not the machine's, as behind NAT. No connection shows that it came by that."""
+        return next((name for name in self.needed if is_address(name) and name not in self.others), None)
 
-def names_of(options: ServerOptions, ip: str, known: Collection[str] = ()) -> Names:
-    """`ip` is what it listens on. Of several addresses, users get one that is `known`, so theirs stays."""
+
+def names_of(options: ServerOptions, ip: str) -> Names:
+    """`ip` is what it listens on."""
     listening, own_name = ip_address(ip.partition("%")[0]), []
     with suppress(ValueError):
         own_name = [name for name in [canonical_host(socket.gethostname())] if not is_local(name)]
     if listening.is_unspecified:
         others = _addresses(socket.AF_INET if listening.version == 4 else socket.AF_INET6) + own_name
-        needed = [] if options.public_hosts else sorted(others, key=lambda name: name not in known or name in own_name)
-        return Names(options.public_hosts or (*needed, "localhost")[:1], tuple(others))
+        return Names(options.public_hosts or (*others, "localhost")[:1], tuple(others))
     try:
         host = canonical_host(options.host)
     except ValueError as fault:
