@@ -61,8 +61,8 @@ test-files: .venv/has-test $(AZURITE)
 	$(BIN)/pytest tests/files
 
 test-containers: .venv/has-test
-	$(BIN)/pytest tests/containers --ignore tests/containers/test_intercept.py
-	$(OFFLINE) $(BIN)/pytest tests/containers/test_intercept.py
+	$(BIN)/pytest tests/containers --ignore tests/containers/test_intercept.py --ignore tests/containers/test_tls.py
+	$(OFFLINE) $(BIN)/pytest tests/containers/test_intercept.py tests/containers/test_tls.py
 
 test-cgroups: .venv/has-test
 	tests/support/guest.sh env BATCHYARD_TEST_ENFORCEMENT=cgroup \

@@ -24,7 +24,7 @@ from tests.support.sdk import batch_client
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
 
-ADDRESS, OTHER_ADDRESS = "10.88.0.1", "10.88.0.2"
+ADDRESS, OTHER_ADDRESS = "10.78.0.1", "10.78.0.2"
 EXAMPLES = Path(__file__).parents[2] / "examples"
 BATCHYARD = (sys.executable, "-m", "batchyard")
 
