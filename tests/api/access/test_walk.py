@@ -162,6 +162,7 @@ def test_each_route_lets_in_whom_it_should_and_no_one_else(team):
         else:
             expect("eve", operation, reply, is_refused(reply) != (operation in ANY_USER))
         expect("eve, who saw the secret", operation, reply, SECRET.encode() not in reply.content)
+    assert not wrong, "\n".join(wrong)
     assert walk.snapshot() == before
 
     for operation in sorted(ADMINISTRATOR):
