@@ -3,7 +3,6 @@
 import asyncio
 import os
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -12,14 +11,13 @@ from batchyard.core.state import State
 from batchyard.core.tasks import eligibility
 from batchyard.model.errors import BatchError
 from batchyard.model.protocol.folders import CheckAccount
-from batchyard.model.records import AccountCheck
+from batchyard.model.records import AccountCheck, UserRecord
 from batchyard.service.loop import Service
 
 _REST_SECONDS = 0.25
 _SECONDS_FOR_REPLY = 10
 _RECHECK_FAILED_SECONDS, _RECHECK_PASSED_SECONDS = 10, 300
 _MOST_AT_ONCE = 32
-_TRUST = "or, if their key may be as good as the administrator's, pass --trusted"
 
 
 class _Question(NamedTuple):
@@ -29,57 +27,38 @@ class _Question(NamedTuple):
     request: CheckAccount
 
 
-async def require_usable(service: Service, name: str, unix_user: str | None, *, is_trusted: bool) -> None:
-    """Raises BatchError unless the user can be had as asked. A cluster may have no machine yet, so none is no proof."""
-    if unix_user is None:
-        if not is_trusted:
-            raise _refusal(
-                f"Nothing would keep {name}'s tasks from the keys. Name an account with --unix-user {_TRUST}."
-            )
+async def require_usable(service: Service, user: UserRecord) -> None:
+    """Raises BatchError if no machine in reach could run the user's work. A cluster may have none yet, and passes."""
+    if user.unix_user is None:
         return
-    questions, is_cluster = await service.apply(_admission, name, unix_user, is_trusted)
+    questions, is_cluster = await service.apply(
+        lambda state: (_questions_about(state, user), state.settings.is_cluster)
+    )
     replies = await asyncio.gather(*(_ask(service, question) for question in questions))
-    checks = [(question, check) for question, check in zip(questions, replies, strict=True) if check]
-    if not (checks or is_cluster or is_trusted):
+    checks = {question.machine: check for question, check in zip(questions, replies, strict=True) if check}
+    if user.is_confined and not (checks or is_cluster):
         raise BatchError("ServerBusy", "The machine's agent is out of reach.")
-    problems = [check.unusable or ("" if is_trusted else check.unsafe) for _, check in checks]
+    problems = [check.unusable or (check.unsafe if user.is_confined else "") for check in checks.values()]
     if problems and all(problems):
-        where = "On every machine in reach, for example, " if len(problems) > 1 else "On the machine, "
-        remedy = "Correct that" if is_trusted else f"Correct that {_TRUST}"
-        raise _refusal(f"{name}'s tasks cannot run apart as {unix_user}. {where}{problems[0]}. {remedy}.")
-    for question, check in checks:
-        await service.apply(eligibility.note_account, question.machine, unix_user, check)
+        where = "on any machine in reach. On one, " if len(problems) > 1 else "here, as "
+        remedy = ", or pass --trusted to accept that their key is as good as yours" if user.is_confined else ""
+        reason = f"The tasks of {user.name} cannot run apart as {user.unix_user} {where}{problems[0]}."
+        raise BatchError("UserNotSeparated", f"{reason} Correct that{remedy}.")
+    for machine, check in checks.items():
+        await service.apply(eligibility.note_account, machine, user.unix_user, check)
 
 
-def _admission(state: State, name: str, unix_user: str, is_trusted: bool) -> tuple[list[_Question], bool]:
-    if not is_trusted and state.settings.has_open_ray:
-        raise _refusal(f"This Ray has no token, so any task could run code as Ray's user. Give it one {_TRUST}.")
-    for other in state.users.values():
-        shares = other.unix_user == unix_user and other.name != name and not other.is_removed
-        if shares and (other.is_confined or not is_trusted):
-            raise _refusal(f"{other.name} is tied to {unix_user}. Only trusted users can share a Unix account.")
-    return list(_questions_about(state, name, unix_user, is_trusted=is_trusted)), state.settings.is_cluster
-
-
-def _refusal(reason: str) -> BatchError:
-    return BatchError("OperationInvalidForCurrentState", reason)
-
-
-def _questions_about(state: State, name: str, unix_user: str, *, is_trusted: bool) -> Iterator[_Question]:
-    others = () if is_trusted else unix_accounts.other_accounts(state, name)
-    request = CheckAccount(name=unix_user, server_uid=os.geteuid(), others=others)
-    for machine in state.machines.values():
-        if machine.connected and (machine.record.uid == 0 or not is_trusted):
-            yield _Question(machine.record.name, machine.record.boot, request)
+def _questions_about(state: State, user: UserRecord) -> list[_Question]:
+    if user.unix_user is None or user.is_removed:
+        return []
+    others = unix_accounts.other_accounts(state, user.name) if user.is_confined else ()
+    request = CheckAccount(name=user.unix_user, server_uid=os.geteuid(), others=others)
+    records = (machine.record for machine in state.machines.values() if machine.connected)
+    return [_Question(each.name, each.boot, request) for each in records if each.uid == 0 or user.is_confined]
 
 
 def _questions(state: State) -> list[_Question]:
-    return [
-        question
-        for user in state.users.values()
-        if user.unix_user is not None and not user.is_removed
-        for question in _questions_about(state, user.name, user.unix_user, is_trusted=not user.is_confined)
-    ]
+    return [question for user in state.users.values() for question in _questions_about(state, user)]
 
 
 def _situation(state: State) -> object:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 
 import pytest
 
@@ -146,10 +147,13 @@ def test_top_names_the_owner_of_each_task(by, post, unique_id, team):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can keep a user apart")
-def test_an_untrusted_users_container_is_told_not_to_run_in_place(cli, server):
-    cli.environment |= server.add_user("eve", unixUser="nobody").environment
-
-    result = cli("run", "--cwd", ".", "--image", "alpine", "--", "true")
+def test_an_untrusted_users_container_is_told_not_to_run_in_place(cli):
+    with tempfile.TemporaryDirectory() as name:
+        # The account must be able to reach the data directory.
+        os.chmod(name, 0o711)
+        with ServerProcess(f"{name}/data") as server:
+            cli.environment |= server.add_user("eve", unixUser="nobody").environment
+            result = cli("run", "--cwd", ".", "--image", "alpine", "--", "true")
 
     assert result.returncode == 2
     assert "only a trusted user's containers may mount a folder. To ship a copy" in result.stderr

@@ -28,29 +28,30 @@ NODE_DEPTH, JOB_DEPTH = 1, 3
 _GUARDED = ("*", "*/workitems/*", f"*/{layout.STARTUP}", f"*/{layout.APPLICATIONS}/*")
 
 
-def admit(directory: Descriptor, user: User | None) -> None:
-    """Close a directory to all but its owner, this user and those admitted before. Raises OSError."""
-    admitted = _admitted(directory)
-    if user is None and not admitted:
+def admit(directory: Descriptor, user: User | None, *, alone: bool = False) -> None:
+    """Close a directory to all but its owner, this user and, unless `alone`, those admitted before. Raises OSError."""
+    before = _admitted(directory)
+    admitted = (set() if alone else before) | ({user.uid} if user else set())
+    if not admitted:
         os.chmod(directory.path, stat.S_IRWXU)
-    elif user is not None and user.uid not in admitted:
-        named = [(_NAMED_USER, _READ_AND_PASS, uid) for uid in sorted([*admitted, user.uid])]
+    elif admitted != before:
+        named = [(_NAMED_USER, _READ_AND_PASS, uid) for uid in sorted(admitted)]
         rest = (_GROUP, 0, _NO_ID), (_MASK, _READ_AND_PASS, _NO_ID), (_OTHERS, 0, _NO_ID)
         entries = (_ENTRY.pack(*entry) for entry in ((_OWNER, 7, _NO_ID), *named, *rest))
         os.setxattr(directory.path, ACCESS_LIST, _VERSION + b"".join(entries))
 
 
-def _admitted(directory: Descriptor) -> list[int]:
-    """Nobody, if it is not closed, as when its list is one that it has inherited."""
-    if os.fstat(directory).st_mode & stat.S_IRWXO:
-        return []
+def _admitted(directory: Descriptor) -> set[int]:
+    """Nobody, if the mode shuts out the list, or lets in everyone, as it does with a list that was inherited."""
+    if os.fstat(directory).st_mode & (stat.S_IXGRP | stat.S_IRWXO) != stat.S_IXGRP:
+        return set()
     try:
         entries = _ENTRY.iter_unpack(os.getxattr(directory.path, ACCESS_LIST)[len(_VERSION) :])
     except OSError as error:
         if error.errno not in (errno.ENODATA, errno.EOPNOTSUPP):
             raise
-        return []
-    return [uid for kind, _, uid in entries if kind == _NAMED_USER]
+        return set()
+    return {uid for kind, _, uid in entries if kind == _NAMED_USER}
 
 
 class Separation:
@@ -80,10 +81,10 @@ class Separation:
         with self._nodes.provide((node_id, layout.APPLICATIONS)) as packages:
             os.chmod(packages.path, _PASS_ONLY)
 
-    def guard(self, parts: Sequence[str], user: User | None) -> None:
-        """The directory is made if need be."""
+    def guard_job(self, parts: Sequence[str], user: User | None) -> None:
+        """Its id may have been that of another user's job before."""
         with self._nodes.provide(parts) as directory:
-            admit(directory, user)
+            admit(directory, user, alone=True)
 
     def guard_shared(self, parts: Sequence[str], user: User | None) -> None:
         """A guest's own directory, which stands in for the node's shared one."""

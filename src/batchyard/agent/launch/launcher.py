@@ -159,10 +159,7 @@ class Launcher:
         )
         try:
             if launch.coordinator_config is not None:
-                # It changes user itself, as that user may be unable to read our installation.
-                identity = (user.uid, user.gid) if user else ()
-                arguments = [*module_command("batchyard.training.hosted"), *map(str, identity)]
-                start = Start(arguments, with_our_imports(start.environment), start.working)
+                start = _service_start(start, user)
                 started = self._start_service(parts, start, stderr)
             else:
                 shim = self.supervisor.shims.start(start, streams or (self._stdin, stdout, stderr))
@@ -195,7 +192,7 @@ class Launcher:
             account, parts = self._account_of(launch), path_parts(launch.node_id, launch.directory)
             self._separation.guard_node(launch.node_id, account)
             if launch.directory != layout.STARTUP:
-                self._separation.guard(parts[:JOB_DEPTH], account)
+                self._separation.guard_job(parts[:JOB_DEPTH], account)
             if launch.shared != layout.SHARED:
                 self._separation.guard_shared(path_parts(launch.node_id, launch.shared), account)
         except OSError as error:
@@ -248,6 +245,14 @@ def refusal_of(start: Start, error: OSError | ValueError) -> RefusalError:
     refusal = RefusalError.of(command_failure(error, start.arguments, start.environment, start.working))
     refusal.__cause__ = error
     return refusal
+
+
+def _service_start(start: Start, user: User | None) -> Start:
+    arguments, environment = module_command("batchyard.training.hosted"), with_our_imports(start.environment)
+    if user is None:
+        return Start(arguments, environment, start.working)
+    # The user may be unable to read our installation, so it starts as root, away from anything of theirs.
+    return Start([*arguments, str(user.uid), str(user.gid)], environment | {"HOME": "/", "PATH": os.defpath}, "/")
 
 
 def _require_confined(launch: Launch, user: User | None) -> None:

@@ -12,6 +12,7 @@ from batchyard.core.jobs import user_removal
 from batchyard.model.errors import BatchError, shorten
 from batchyard.model.records import UserRecord
 from batchyard.model.specs.users import UserPatch, UserSpec
+from batchyard.service import accounts
 from batchyard.service.server_log import log
 
 _KEY_BYTES = 64
@@ -33,13 +34,18 @@ async def get_user(request: ApiRequest) -> Response:
 
 
 async def add_user(request: ApiRequest) -> Response:
-    user = await request.apply(users.add, await request.body(UserSpec), _new_key())
+    spec = await request.body(UserSpec)
+    await accounts.require_usable(request.service, await request.apply(users.as_added, spec))
+    user = await request.apply(users.add, spec, _new_key())
     log.info("%s added the user %s: %s.", request.caller.user.name, user.name, _settings(user))
     return _with_keys(user, 201)
 
 
 async def patch_user(request: ApiRequest) -> Response:
     patch = await request.body(UserPatch)
+    if (patch.unix_user, patch.trusted, patch.admin) != (None, None, None):
+        changed = await request.apply(users.as_updated, request.segment("user"), patch)
+        await accounts.require_usable(request.service, changed)
     request.service.users.spare_this_request()
     user = await request.apply(users.update, request.segment("user"), patch)
     log.info("%s changed the user %s: %s.", request.caller.user.name, user.name, _settings(user))

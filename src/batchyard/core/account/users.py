@@ -13,6 +13,11 @@ from batchyard.model.times import Instant
 
 
 def add(state: State, spec: UserSpec, key: str = "") -> UserRecord:
+    return put(state, as_added(state, spec, key))
+
+
+def as_added(state: State, spec: UserSpec, key: str = "") -> UserRecord:
+    """Changes nothing."""
     names = [user.name for user in state.users.values() if not user.is_removed]
     if spec.name in names:
         raise BatchError("UserExists")
@@ -20,10 +25,11 @@ def add(state: State, spec: UserSpec, key: str = "") -> UserRecord:
         raise BatchError("TooManyUsers", f"The limit is {MOST_USERS}.")
     user = _with(UserRecord(id=max(state.users) + 1, name=spec.name, key=key, created=state.now), spec)
     _check_separation(state, user)
-    return put(state, user)
+    return user
 
 
-def update(state: State, name: str, patch: UserPatch) -> UserRecord:
+def as_updated(state: State, name: str, patch: UserPatch) -> UserRecord:
+    """Changes nothing."""
     before = find(state, name)
     cleared: dict[str, Any] = dict.fromkeys(setting.name.lower() for setting in patch.clear)
     user = _with(replace(before, **cleared), patch)
@@ -31,8 +37,15 @@ def update(state: State, name: str, patch: UserPatch) -> UserRecord:
         raise BatchError("OperationInvalidForCurrentState", f"Of {user.name}, only the weight and caps can change.")
     if (user.unix_user, user.is_trusted) != (before.unix_user, before.is_trusted):
         _check_separation(state, user)
-    if user.is_admin != before.is_admin:
-        # Whose jobs their pools take has changed.
+    return user
+
+
+def update(state: State, name: str, patch: UserPatch) -> UserRecord:
+    before, user = find(state, name), as_updated(state, name, patch)
+    if (user.is_admin, user.unix_user, user.is_trusted) != (before.is_admin, before.unix_user, before.is_trusted):
+        # Whose jobs their pools take has changed, or which machines take their own.
+        for pool in state.pools.values():
+            state.mark_dirty(pool)
         for job in state.jobs.values():
             state.mark_dirty(job)
     state.mark_all_to_fill()
@@ -85,8 +98,16 @@ def _with(user: UserRecord, given: UserSettings) -> UserRecord:
 
 
 def _check_separation(state: State, user: UserRecord) -> None:
+    for other in state.users.values() if user.unix_user else ():
+        shares = other.unix_user == user.unix_user and other.id != user.id and not other.is_removed
+        if shares and (other.is_confined or user.is_confined):
+            reason = f"{other.name} is tied to {user.unix_user}. Only trusted users can share a Unix account."
+            raise BatchError("UserNotSeparated", reason)
     if user.is_trusted:
         return
+    if state.settings.has_open_ray:
+        reason = "This Ray has no token, so any task could run code as Ray's user. Give it one, or pass --trusted."
+        raise BatchError("UserNotSeparated", reason)
     if user.unix_user is None:
         reason = (
             f"With no Unix account of their own, the tasks of {user.name} could read the keys and others' tasks. "
