@@ -1,7 +1,5 @@
 """Which machines take the work of a user who is tied to a Unix account, and as whom."""
 
-from functools import partial
-
 import pytest
 
 from batchyard.core.account import users
@@ -29,7 +27,8 @@ def cluster():
 def submit(cluster, **settings):
     ada = cluster.do(users.add, UserSpec(name="ada", unix_user="ada", **settings))
     cluster.add_pool(nodes=3)
-    cluster.do(partial(job_operations.add_job, owner=ada.id), JobSpec(id="job", pool_info=PoolInfo(pool_id="pool")))
+    spec = JobSpec(id="job", pool_info=PoolInfo(pool_id="pool"))
+    cluster.do(lambda state: job_operations.add_job(state, spec, ada.id))
     cluster.add_tasks("a", "b", "c", "d")
 
 
