@@ -202,8 +202,5 @@ OWN: Routes = {
         "DELETE": (Rule.PER_ITEM, terminals.close_terminal),
     },
     "/batchyard/v1" + _POOL + "/reservation": {"GET": (Rule.ANY_USER, account.get_reservation)},
-    **{
-        path: {method: (Rule.PER_ITEM, handler) for method, handler in handlers.items()}
-        for path, handlers in storage.ROUTES.items()
-    },
+    **storage.ROUTES,
 }

@@ -1,6 +1,6 @@
 """Managed identities: the credential with which a program or a job asks for tokens, and what those tokens grant.
 
-Both are scopes of `tokens`, so they are signed and never stored.
+The transfers of a job or pool have a grant too. All are scopes of `tokens`, so they are signed and never stored.
 """
 
 import re
@@ -12,9 +12,10 @@ from batchyard.model.times import HOUR, SECOND, Instant
 TOKEN_ROUTE = "/batchyard/v1/identity/token"
 LIFETIME = HOUR
 
-_HOLDER = r"(?:program|job-(?P<job>[0-9]+)|pool-(?P<pool>[0-9]+))"
+_HOLDER = r"(?:program|job-(?P<job>[0-9]{1,18})|pool-(?P<pool>[0-9]{1,18}))"
 _CREDENTIAL = re.compile(rf"identity-{_HOLDER}")
 _GRANT = re.compile(rf"access-(?P<audience>[A-Za-z]+)-{_HOLDER}-(?P<expires>[0-9]+)")
+_TRANSFER = re.compile(rf"transfer-(?P<purpose>fetch|deliver|directories)-{_HOLDER}")
 
 
 class Audience(StrEnum):
@@ -55,6 +56,30 @@ class Grant:
     @property
     def scope(self) -> str:
         return f"access-{self.audience}-{self.holder.name}-{self.expires // SECOND}"
+
+
+class Purpose(StrEnum):
+    # Reads the owner's containers and outputs.
+    FETCH = "fetch"
+    # Writes to them.
+    DELIVER = "deliver"
+    # Reads and writes the job's own outputs and saved directories.
+    DIRECTORIES = "directories"
+
+
+@dataclass(frozen=True)
+class TransferGrant:
+    purpose: Purpose
+    holder: Holder
+
+    @property
+    def scope(self) -> str:
+        return f"transfer-{self.purpose}-{self.holder.name}"
+
+    @staticmethod
+    def read(scope: str) -> "TransferGrant | None":
+        match = _TRANSFER.fullmatch(scope)
+        return TransferGrant(Purpose(match["purpose"]), _holder(match)) if match else None
 
 
 def holder_scope(job_key: int | None = None, *, pool_key: int | None = None) -> str:

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import hmac
 
-# Reads and writes the account's storage, and reads its packages. Agents hold it.
+# Reads and writes the account's storage, and reads its packages. Agents hold it, and narrow it for each transfer.
 STORAGE_SCOPE = "storage"
 # Reads /metrics. Prometheus holds it.
 METRICS_SCOPE = "metrics"
@@ -25,6 +25,15 @@ def storage_key_of(account_key: str) -> str:
 
 def mint(secret: bytes, scope: str) -> str:
     return f"{scope}.{hmac.new(secret, scope.encode(), hashlib.sha256).hexdigest()}"
+
+
+def narrow(token: str, scope: str) -> str:
+    """A token's holder makes a lesser one without asking the server. The first cannot be worked out from it."""
+    return mint(token.encode(), scope)
+
+
+def narrowed_scope_of(token: str, narrowed: str) -> str | None:
+    return scope_of(token.encode(), narrowed)
 
 
 def scope_of(secret: bytes, token: str) -> str | None:

@@ -128,7 +128,7 @@ async def _run(
         app = create_app(service, credentials.account, storage=storage)
         app = Dashboard(app, service, storage, Account(credentials.account, service.users))
         app = BlobApi(app, service, storage, Account(credentials.account, service.users))
-        app = hooks.around_app(Tunnels(app, service, authority, tokens.secret_of(key)), service)
+        app = hooks.around_app(Tunnels(app, service, authority), service)
         if options.idle_seconds is not None:
             app = IdleWatch(app, service, data)
             _run_in_background(app.stop_when_idle(options.idle_seconds, stop.requested), held)

@@ -3,9 +3,9 @@
 import asyncio
 from collections import Counter
 
-from batchyard.model import tokens
 from batchyard.model.callers import Caller
 from batchyard.model.errors import shorten
+from batchyard.model.identity import TransferGrant
 from batchyard.service.server_log import log
 from batchyard.service.users import Users
 
@@ -27,7 +27,7 @@ class AuditLog:
         if not (self._users.is_team and (is_change or status == _FORBIDDEN)):
             return
         # What agents store for tasks is nobody's decision.
-        if is_change and (caller.scope or "").startswith(tokens.STORAGE_SCOPE):
+        if is_change and TransferGrant.read(caller.scope or ""):
             return
         who = caller.user.name + (f" (token {caller.scope})" if caller.scope else "")
         line = f"{who} {'did' if is_change else 'was refused'} {method} {shorten(path)}"

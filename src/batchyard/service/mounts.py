@@ -16,8 +16,9 @@ from batchyard.host.folders import checking
 from batchyard.model.blobs import check_blob_name
 from batchyard.model.errors import BatchError, shorten
 from batchyard.model.protocol.folders import CheckMount, FolderReply
-from batchyard.model.records import Failure, Mount
+from batchyard.model.records import ADMIN, Failure, Mount, UserRecord
 from batchyard.service.loop import Service
+from batchyard.service.users import Rights
 from batchyard.storage import Storage
 
 MOST_MOUNTS = 10
@@ -81,21 +82,24 @@ class MountProvider:
         try:
             for source in _sources(request.configuration):
                 subject = f"The mount {shorten(source.name)!r}"
-                folder = await asyncio.to_thread(self._folder, source)
-                await self._check(request.machine, folder)
+                folder = await asyncio.to_thread(self._folder, source, request.owner)
+                await self._check(request.machine, folder, self._unix_user(request.owner))
                 provided.append(Mount(name=source.name, folder=str(folder)))
         except _MountError as fault:
             return Failure(code="MountConfigurationError", message=f"{subject} cannot be used: {fault}.")
         return tuple(provided)
 
-    def _folder(self, source: _Source) -> Path:
+    def _unix_user(self, owner: UserRecord) -> str | None:
+        return owner.unix_user or self.task_user
+
+    def _folder(self, source: _Source, owner: UserRecord) -> Path:
         try:
             if source.name in self.named:
                 folder = self.named[source.name]
             elif source.kind == _BLOBS and source.address[0].lower() == self.account:
-                folder = self._container(source)
+                folder = self._container(source, owner)
             else:
-                folder = self._stand_in(source)
+                folder = self._stand_in(source, owner)
             folder = Path(os.path.realpath(folder))
             str(folder).encode()
         except UnicodeEncodeError:
@@ -106,34 +110,35 @@ class MountProvider:
             raise _MountError(f"its folder cannot be made ({fault.strerror})") from None
         return folder
 
-    def _container(self, source: _Source) -> Path:
-        if self.task_user is not None:
+    def _container(self, source: _Source, owner: UserRecord) -> Path:
+        if self._unix_user(owner) is not None:
             raise _MountError("the task user may not enter the account's storage. Name a folder with `serve --mount`")
-        return self.storage.blobs.mount(source.address[1])
+        return self.storage.blobs.limited_to(Rights(owner, self.service.users, is_task=True)).mount(source.address[1])
 
-    def _stand_in(self, source: _Source) -> Path:
-        """Named after its source, so that every pool which mounts that gets the same."""
+    def _stand_in(self, source: _Source, owner: UserRecord) -> Path:
+        """Named after its source, so that every pool of one user's which mounts that gets the same."""
         address = "/".join(source.address).rstrip("/")
-        digest = hashlib.sha256(ascii((source.kind, address)).encode()).hexdigest()[:16]
+        identity = (source.kind, address) if owner.id == ADMIN else (source.kind, address, owner.id)
+        digest = hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]
         folder = self.stand_ins / f"{re.sub('[^A-Za-z0-9]+', '-', address)[-48:].strip('-') or 'mount'}-{digest}"
         self.stand_ins.mkdir(mode=0o700, exist_ok=True)
         folder.mkdir(mode=0o700, exist_ok=True)
-        if self.task_user is not None:
+        if (unix_user := self._unix_user(owner)) is not None:
             # On a cluster the server's own host need not know the user, and the check then fails.
             with suppress(KeyError):
-                user = pwd.getpwnam(self.task_user)
+                user = pwd.getpwnam(unix_user)
                 os.chown(folder, user.pw_uid, user.pw_gid)
                 self.stand_ins.chmod(0o711)
         return folder
 
-    async def _check(self, machine: str, folder: Path) -> None:
+    async def _check(self, machine: str, folder: Path, unix_user: str | None) -> None:
         try:
             described = await asyncio.to_thread(checking.describe, folder)
         except OSError as fault:
             raise _MountError(f"the server does not find {folder} ({fault.strerror})") from None
 
         async def ask(proof: str) -> FolderReply:
-            request = CheckMount(folder=described, task_user=self.task_user, proof=proof)
+            request = CheckMount(folder=described, task_user=unix_user, proof=proof)
             async with asyncio.timeout(_SECONDS_FOR_REPLY):
                 reply = await self.service.ask(machine, request)
             if reply.folder is None:

@@ -4,12 +4,14 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from itertools import islice
 
 from batchyard.model import tokens
 from batchyard.model.callers import REVOKED, Caller
 from batchyard.model.errors import BatchError
-from batchyard.model.records import UserRecord
+from batchyard.model.identity import TransferGrant
+from batchyard.model.records import ADMIN, UserRecord
 
 # Anyone can send a wrong signature, and hashing a huge text with every key would hold up the server.
 MOST_BYTES_HASHED = 5 * 1024 * 1024
@@ -55,6 +57,10 @@ class Users:
 
     def bearer_of(self, token: str) -> Caller | None:
         """None unless the token follows from a key that is still good."""
+        if TransferGrant.read(token.partition(".")[0]):
+            # It follows from the agents' token and no user's, so a new key for its job's owner loses no upload.
+            scope = tokens.narrowed_scope_of(tokens.mint(self[ADMIN].token_secret, tokens.STORAGE_SCOPE), token)
+            return Caller(self[ADMIN], scope) if scope else None
         user = self.find(lambda each: tokens.scope_of(each.token_secret, token) is not None, len(token))
         return Caller(user, tokens.scope_of(user.token_secret, token)) if user else None
 
@@ -87,3 +93,27 @@ class Users:
             if not caller.holds_for(records[caller.user.id]):
                 del self._requests[task]
                 interrupt.reschedule(0)
+
+
+@dataclass(frozen=True)
+class Rights:
+    """Whose stored files a user may use, or with fewer rights a task that runs for them."""
+
+    user: UserRecord
+    users: Users
+    is_task: bool = False
+
+    @property
+    def owner(self) -> int:
+        return self.user.id
+
+    @property
+    def are_unlimited(self) -> bool:
+        return self.user.is_admin and not self.is_task
+
+    def may(self, owner: int) -> bool:
+        return self.are_unlimited or self.user.shares_files_with(self.users[owner])
+
+    def require(self, owner: int, subject: str) -> None:
+        if not self.may(owner):
+            raise BatchError("Forbidden", f"{subject} belongs to {self.users[owner].name}.")

@@ -4,6 +4,7 @@ A container exists while its folder does. Each has a lock, under which condition
 data is written, and unless it is small also synced, before the lock is taken.
 """
 
+import copy
 import os
 import shutil
 import threading
@@ -18,6 +19,7 @@ import msgspec
 from msgspec.structs import replace
 
 from batchyard.model.errors import BatchError, shorten
+from batchyard.model.records import ADMIN
 from batchyard.model.specs.files import check_container_name
 from batchyard.model.specs.runs import OUTPUTS_CONTAINER
 from batchyard.model.times import Instant
@@ -25,7 +27,17 @@ from batchyard.storage.blocks import StagedBlocks
 from batchyard.storage.contents import DETAILS, TREES, Contents, Version, key_of
 from batchyard.storage.disk import Draft, Inbox, make_directories, needing_room, sync_directory
 from batchyard.storage.folder_cache import FolderCache
-from batchyard.storage.records import Blob, Block, BlockList, BlockSource, Condition, Container, Listing, Properties
+from batchyard.storage.records import (
+    Access,
+    Blob,
+    Block,
+    BlockList,
+    BlockSource,
+    Condition,
+    Container,
+    Listing,
+    Properties,
+)
 from batchyard.storage.tree import Tree, inherit
 
 LONGEST_NAME = 1024
@@ -58,6 +70,19 @@ def check_address(container: str, name: str | None = None) -> str:
     return container.lower()
 
 
+class _Clock:
+    """It never gives the same time twice."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._last = 0
+
+    def now(self) -> Instant:
+        with self._lock:
+            self._last = max(time.time_ns() // 100, self._last + 1)
+            return self._last
+
+
 class Blobs:
     def __init__(self, directory: Path, inbox: Inbox) -> None:
         self._trees = directory / TREES
@@ -69,8 +94,18 @@ class Blobs:
         self._cache = FolderCache()
         self._locks = [threading.RLock() for _ in range(_LOCKS)]
         self._contents: dict[str, Contents] = {}
-        self._clock = threading.Lock()
-        self._last_time = 0
+        self._owners: dict[str, int] = {}
+        self._clock = _Clock()
+        self._access: Access | None = None
+
+    def limited_to(self, access: Access) -> "Blobs":
+        """The same containers, as one user sees them.
+
+        The owner is checked under each operation's lock, as a name can go to another user during a long upload.
+        """
+        limited = copy.copy(self)
+        limited._access = access
+        return limited
 
     def containers(self) -> list[Container]:
         found = []
@@ -81,23 +116,23 @@ class Blobs:
 
     def container(self, container: str) -> Container:
         with self._using(container) as contents:
-            folder = contents.tree.root
-            with suppress(FileNotFoundError):
-                return msgspec.json.decode((self._details / folder.name / _DESCRIPTION).read_bytes(), type=Container)
-            # An earlier release made it.
-            return _container(folder.name, folder.stat().st_mtime_ns // 100, {})
+            return self._description(contents.tree.root.name)
 
     def create_container(self, container: str, metadata: Mapping[str, str] = _NO_METADATA) -> Container:
         folder = check_address(container)
         with self._lock(folder), needing_room():
+            if (self._trees / folder).is_dir():
+                # Programs take the conflict to mean that the container is theirs to use.
+                self._check_owner(folder)
             if os.path.lexists(self._trees / folder):
                 raise BatchError("ContainerAlreadyExists", f"The name is {container!r}.")
             # A deletion may have been cut short.
             self._discard(self._details / folder)
             self._contents.pop(folder, None)
+            self._owners.pop(folder, None)
             # Made early, so that a container can be deleted from a full disk.
             make_directories(self._trash)
-            described = self._describe(folder, metadata)
+            described = self._describe(folder, metadata, self._access.owner if self._access else ADMIN)
             make_directories(self._trees / folder)
             return described
 
@@ -112,7 +147,8 @@ class Blobs:
 
     def set_container_metadata(self, container: str, metadata: Mapping[str, str]) -> Container:
         with self._using(container) as contents:
-            return self._describe(contents.tree.root.name, metadata)
+            folder = contents.tree.root.name
+            return self._describe(folder, metadata, self._description(folder).owner)
 
     def delete_container(self, container: str, *, recursive: bool = True) -> None:
         with self._using(container) as contents:
@@ -121,6 +157,7 @@ class Blobs:
             folder = contents.tree.root.name
             discarded = [self._discard(parent / folder) for parent in (self._trees, self._details)]
             del self._contents[folder]
+            self._owners.pop(folder, None)
         _erase(*discarded)
 
     def mount(self, container: str) -> Path:
@@ -173,7 +210,7 @@ class Blobs:
     ) -> Blob:
         with self._using(container, name) as contents:
             old = _existing(contents, name, check)
-            new = replace(old, modified=self._now(), properties=change(old.properties))
+            new = replace(old, modified=self._clock.now(), properties=change(old.properties))
             contents.describe(name, new)
             return new.as_blob(name)
 
@@ -258,6 +295,7 @@ class Blobs:
         with self._lock(folder), needing_room():
             if not (self._trees / folder).is_dir():
                 raise BatchError("ContainerNotFound", f"The name is {container!r}.")
+            self._check_owner(folder)
             if folder not in self._contents:
                 tree = Tree(self._trees / folder, self._cache, is_mounted=(self._mounted / folder).exists())
                 self._contents[folder] = Contents(tree, self._details / folder, self._inbox)
@@ -274,18 +312,25 @@ class Blobs:
         """Its time tells it from every other version. The kernel's own is too coarse for that."""
         with self._using(container, name) as contents:
             inherit(draft.descriptor, contents.tree.root.stat(), 0o666)
-        now = self._now() * 100
+        now = self._clock.now() * 100
         os.utime(draft.descriptor, ns=(now, now))
         if os.fstat(draft.descriptor).st_size > _SMALL_BYTES:
             draft.sync()
 
-    def _now(self) -> Instant:
-        with self._clock:
-            self._last_time = max(time.time_ns() // 100, self._last_time + 1)
-            return self._last_time
+    def _check_owner(self, folder: str) -> None:
+        if self._access is not None:
+            if folder not in self._owners:
+                self._owners[folder] = self._description(folder).owner
+            self._access.require(self._owners[folder], f"The container {folder}")
 
-    def _describe(self, folder: str, metadata: Mapping[str, str]) -> Container:
-        described = _container(folder, self._now(), metadata)
+    def _description(self, folder: str) -> Container:
+        with suppress(FileNotFoundError):
+            return msgspec.json.decode((self._details / folder / _DESCRIPTION).read_bytes(), type=Container)
+        # An earlier release made it.
+        return _container(folder, (self._trees / folder).stat().st_mtime_ns // 100, {}, ADMIN)
+
+    def _describe(self, folder: str, metadata: Mapping[str, str], owner: int) -> Container:
+        described = _container(folder, self._clock.now(), metadata, owner)
         self._inbox.store(self._details / folder / _DESCRIPTION, msgspec.json.encode(described))
         return described
 
@@ -335,8 +380,8 @@ def _no_blob(name: str) -> BatchError:
     return BatchError("BlobNotFound", f"The name is {shorten(name)!r}.")
 
 
-def _container(name: str, modified: Instant, metadata: Mapping[str, str]) -> Container:
-    return Container(name=name, modified=modified, etag=f'"0x{modified:X}"', metadata=dict(metadata))
+def _container(name: str, modified: Instant, metadata: Mapping[str, str], owner: int) -> Container:
+    return Container(name=name, modified=modified, etag=f'"0x{modified:X}"', metadata=dict(metadata), owner=owner)
 
 
 def _is_not_unicode(name: str) -> bool:

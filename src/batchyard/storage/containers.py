@@ -7,7 +7,7 @@ import errno
 import os
 import shutil
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -138,12 +138,14 @@ class BlobStore:
     def names(self) -> list[str]:
         return sorted(path.name for path in self._root.glob("*"))
 
-    def blobs(self, container: str, prefix: str, after: str, limit: int) -> list[StoredFile]:
-        """In the order of their names, from the first beyond `after`."""
+    def blobs(
+        self, container: str, prefix: str, after: str, limit: int, is_shown: Callable[[str], bool] = lambda _: True
+    ) -> list[StoredFile]:
+        """In the order of their names, from the first beyond `after`. `is_shown` judges the names at the top."""
         folder = self.path(container)
         if not folder.is_dir():
             raise self._not_found(container, "")
-        return list(islice(_walk(folder, "", prefix, after), limit))
+        return list(islice(_walk(folder, "", prefix, after, is_shown), limit))
 
     def _not_found(self, container: str, name: str) -> BatchError:
         if name and self.path(container).is_dir():
@@ -186,7 +188,9 @@ def _duplicate(source: Path) -> Path:
     return twin
 
 
-def _walk(folder: Path, stem: str, prefix: str, after: str) -> Iterator[StoredFile]:
+def _walk(
+    folder: Path, stem: str, prefix: str, after: str, is_shown: Callable[[str], bool] = lambda _: True
+) -> Iterator[StoredFile]:
     """Enters only the folders that can hold a name with the prefix and beyond `after`."""
     try:
         with os.scandir(folder) as entries:
@@ -196,9 +200,9 @@ def _walk(folder: Path, stem: str, prefix: str, after: str) -> Iterator[StoredFi
         return
     for name in sorted(names):
         if not name.endswith("/"):
-            if name > after and name.startswith(prefix):
+            if name > after and name.startswith(prefix) and is_shown(name):
                 with suppress(*_ABSENT):
                     status = (folder / name.removeprefix(stem)).stat()
                     yield StoredFile(name, status.st_size, status.st_mtime_ns // 100)
         elif (name > after or after.startswith(name)) and (name.startswith(prefix) or prefix.startswith(name)):
-            yield from _walk(folder / name.removeprefix(stem), name, prefix, after)
+            yield from _walk(folder / name.removeprefix(stem), name, prefix, after) if is_shown(name) else ()

@@ -145,10 +145,13 @@ class OutputStore:
         indexes = []
         for path in sorted(self._containers.path(OUTPUTS_CONTAINER, f"{folder}/{STORED}/{task_id}").glob("*/*.json")):
             try:
-                indexes.append(msgspec.json.decode(path.read_bytes(), type=_Index))
+                index = msgspec.json.decode(path.read_bytes(), type=_Index)
             except (FileNotFoundError, IsADirectoryError, msgspec.DecodeError):
                 # Clients may change any file in storage. The outputs then count as plain files.
                 continue
+            # Its files are moved and linked with the server's rights, so it must name none of another job's.
+            if all(entry.blob.startswith(f"{folder}/") for entry in index.directory.entries if entry.blob):
+                indexes.append(index)
         return indexes
 
     def _write(self, folder: str, task_id: str, index: _Index) -> None:

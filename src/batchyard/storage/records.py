@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from enum import StrEnum
+from typing import Protocol
 
 import msgspec
 
+from batchyard.model.records import ADMIN
 from batchyard.model.times import Instant
 
 
@@ -44,6 +46,19 @@ class Container(msgspec.Struct, frozen=True, kw_only=True):
     modified: Instant
     etag: str
     metadata: Mapping[str, str]
+    # The id of a user.
+    owner: int = ADMIN
+
+
+class Access(Protocol):
+    """Whose containers someone may use."""
+
+    @property
+    def owner(self) -> int:
+        """Of the containers that they make."""
+
+    def require(self, owner: int, subject: str) -> None:
+        """Raises BatchError, which names the subject."""
 
 
 class Listing(msgspec.Struct, frozen=True):

@@ -150,7 +150,7 @@ def _own_refusal(reply: httpx.Response) -> RemoteError:
     reply.read()
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         error = status_error(reply.status_code, reply.json()["message"]["value"].partition("\nRequestId")[0])
-        if error.cause is not Cause.DENIED:
+        if error.cause is not Cause.DENIED or reply.json()["code"] == "Forbidden":
             return error
     # Another program may have the port of a server that has moved, or the key is new. Word of either is on its way.
     return RemoteError(Cause.TRANSIENT, str(_refusal(reply)))

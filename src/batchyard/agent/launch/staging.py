@@ -18,9 +18,11 @@ from batchyard.agent.launch.private_directories import PrivateDirectories
 from batchyard.agent.private.refresh import needs_refreshing
 from batchyard.agent.process.transfers import TransferRunner
 from batchyard.model import layout
+from batchyard.model.identity import Purpose
 from batchyard.model.protocol.messages import Launch, Upload
 from batchyard.model.protocol.transfers import Deliver, Fetch, Unpack
 from batchyard.model.records import Package
+from batchyard.model.tokens import STORAGE_SCOPE
 
 # Lies in a task's directory until all its files are there. Being on disk, it also tells the next agent.
 _INCOMPLETE = ".fetching"
@@ -74,7 +76,8 @@ class Staging:
             # Launches that want the same package wait here, where they cost no process.
             async with self._unpacking.setdefault(path, asyncio.Lock()):
                 if package.problem or not os.path.isdir(path):
-                    await self._transfers.run(Unpack(storage=None, node_root=root, packages=(package,)))
+                    unpack = Unpack(storage=None, scope=STORAGE_SCOPE, node_root=root, packages=(package,))
+                    await self._transfers.run(unpack)
 
     async def upload(self, upload: Upload) -> None:
         user = self._launcher.user_of(upload.launch)
@@ -83,6 +86,7 @@ class Staging:
         await self._transfers.run(
             Deliver(
                 storage=None,
+                scope=upload.launch.transfer_scope(Purpose.DELIVER),
                 user=user.name if user else None,
                 task_directory=paths.task,
                 working_directory=paths.working,
@@ -100,7 +104,8 @@ class Staging:
             await self._copy_package(path_parts(launch.node_id, launch.working_files), prepared)
         for directory, files in ((task.parent, launch.common_files), (task / layout.WORKING, launch.resource_files)):
             if files:
-                fetch = Fetch(storage=None, user=user, directory=str(directory), files=files)
+                scope = launch.transfer_scope(Purpose.FETCH)
+                fetch = Fetch(storage=None, scope=scope, user=user, directory=str(directory), files=files)
                 await self._transfers.run(fetch, self._launcher.interception.variables(launch, os.environ))
         with suppress(OSError), self._nodes.open(prepared.parts) as held:
             os.unlink(_INCOMPLETE, dir_fd=held)

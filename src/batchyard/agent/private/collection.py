@@ -92,6 +92,7 @@ class Collection:
         home = stored_folder(private.outputs_folder, private.task_id, private.task, private.generation, private.rank)
         return StoreDirectory(
             storage=None,
+            scope=private.transfer_scope,
             user=self._user,
             directory=self._working,
             task_directory=self._task_directory,

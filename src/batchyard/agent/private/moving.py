@@ -118,6 +118,7 @@ def _transfers(workspace: Workspace, folder: Descriptor, order: Save) -> list[Sa
         transfers.append(
             SaveDirectory(
                 storage=None,
+                scope=private.transfer_scope,
                 user=_owner(folder, survey.rank),
                 directory=working,
                 route=f"{task_route(private)}/stored",

@@ -19,6 +19,7 @@ from batchyard.agent.private.manifest import Survey
 from batchyard.agent.private.workspace import Workspace, ranks_in
 from batchyard.agent.process.transfers import TransferRunner
 from batchyard.host.descriptors import Descriptor, make_accessible, open_directory
+from batchyard.model.identity import Purpose
 from batchyard.model.protocol.directories import task_route
 from batchyard.model.protocol.messages import Launch, PrivateDirectory
 from batchyard.model.protocol.transfers import Fetch, FetchInputs, Restore
@@ -88,6 +89,7 @@ class Refresh:
         survey = await in_thread(lambda: Survey(folder, rank).look())
         transfer = Restore(
             storage=None,
+            scope=self._private.transfer_scope,
             user=self._user,
             directory=self._incoming_path,
             route=f"{task_route(self._private)}/stored",
@@ -116,10 +118,13 @@ class Refresh:
                 await self._copier.run(partial(self._copier.copy_folder, package, incoming))
         if self._private.has_inputs:
             route = f"{task_route(self._private)}/inputs"
-            await self._transfers.run(FetchInputs(storage=None, user=self._user, directory=directory, route=route))
+            scope = self._private.transfer_scope
+            inputs = FetchInputs(storage=None, scope=scope, user=self._user, directory=directory, route=route)
+            await self._transfers.run(inputs)
         if launch.resource_files:
-            files = launch.resource_files
-            await self._transfers.run(Fetch(storage=None, user=self._user, directory=directory, files=files), variables)
+            files, scope = launch.resource_files, launch.transfer_scope(Purpose.FETCH)
+            fetch = Fetch(storage=None, scope=scope, user=self._user, directory=directory, files=files)
+            await self._transfers.run(fetch, variables)
 
     def _hand_in(self, incoming: Descriptor, survey: Survey) -> None:
         _backdate(incoming)

@@ -11,6 +11,7 @@ from batchyard.agent.errors import RefusalError
 from batchyard.agent.process.subprocesses import Subprocess
 from batchyard.agent.process.supervisor import Supervisor
 from batchyard.host.installation import module_command
+from batchyard.model import tokens
 from batchyard.model.protocol.transfers import (
     Deliver,
     Fetch,
@@ -42,13 +43,14 @@ class TransferRunner:
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         self._storage: StorageAccess | None = None
-        self._running: set[Subprocess] = set()
+        # With the scope of each one's token.
+        self._running: dict[Subprocess, str] = {}
         self._room = {kind: asyncio.Semaphore(_MOST_AT_ONCE) for kind in _FAILURE_CODES}
 
     def use(self, storage: StorageAccess | None) -> None:
         if storage is not None and storage != self._storage:
-            for child in self._running:
-                child.write(_line(storage))
+            for child, scope in self._running.items():
+                child.write(_line(_narrowed(storage, scope)))
         self._storage = storage
 
     async def run(self, transfer: Transfer, variables: Mapping[str, str] | None = None) -> TransferResult:
@@ -65,16 +67,22 @@ class TransferRunner:
                 child = Subprocess(self._supervisor, module_command("batchyard.transfer"), variables, keeps_all=True)
             except OSError as error:
                 return _breakdown(transfer, f"cannot be started: {error.strerror}")
-            child.write(_line(replace(transfer, storage=self._storage)))
-            self._running.add(child)
+            storage = self._storage and _narrowed(self._storage, transfer.scope)
+            child.write(_line(replace(transfer, storage=storage)))
+            self._running[child] = transfer.scope
             try:
                 outcome = await child.outcome()
             finally:
-                self._running.remove(child)
+                del self._running[child]
         try:
             return msgspec.json.decode(outcome.stdout, type=TransferResult)
         except msgspec.DecodeError:
             return _breakdown(transfer, f"gave no result: {outcome.last_words.splitlines()[-1]}")
+
+
+def _narrowed(storage: StorageAccess, scope: str) -> StorageAccess:
+    """A transfer goes where a user has said, and often as that user, so it must not hold the agent's own token."""
+    return storage if scope == tokens.STORAGE_SCOPE else replace(storage, token=tokens.narrow(storage.token, scope))
 
 
 def _line(message: Transfer | StorageAccess) -> bytes:

@@ -21,6 +21,7 @@ from batchyard.model.protocol.messages import Uploaded
 from batchyard.model.protocol.transfers import Deliver
 from batchyard.model.specs.files import ContainerDestination, Destination, OutputFile, UploadCondition, UploadOptions
 from batchyard.model.times import SECOND, Instant
+from batchyard.model.tokens import STORAGE_SCOPE
 
 _STAMP = re.compile(rb"(\d{4})-(\d\d)-(\d\d) (\d\d):(\d\d):(\d\d),(\d{3}) ")
 
@@ -63,7 +64,7 @@ class LogUploader:
                 await asyncio.to_thread(self._write_excerpt, excerpt, request)
                 status = excerpt.stat()
                 await self._transfers.run(
-                    Deliver(storage=None, task_directory=directory, files=(file,), environment={})
+                    Deliver(storage=None, scope=STORAGE_SCOPE, task_directory=directory, files=(file,), environment={})
                 )
         except OSError as error:
             return FileReply(error="LogUploadFailed", reason=f"The log cannot be copied: {error.strerror}.")

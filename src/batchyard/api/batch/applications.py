@@ -2,9 +2,10 @@
 
 from starlette.responses import Response
 
-from batchyard.api.http.lists import list_query, page_reply
+from batchyard.api.http.lists import list_query, page_of, page_reply
 from batchyard.api.http.replies import Json, item_reply
 from batchyard.api.http.request import ApiRequest
+from batchyard.core.account import applications
 from batchyard.model.records import ApplicationRecord
 
 _PROPERTIES = ("id", "displayName", "versions")
@@ -12,12 +13,13 @@ _PROPERTIES = ("id", "displayName", "versions")
 
 async def list_applications(request: ApiRequest) -> Response:
     query = list_query(request, {})
-    page = await request.scan(lambda view: view.applications(query))
+    records = await request.apply(applications.listed_for, request.caller.user.id)
+    page = page_of(((record.id.lower(), record) for record in records), query)
     return page_reply(request, "listapplicationsummariesresponses", page, _show, _PROPERTIES)
 
 
 async def get_application(request: ApiRequest) -> Response:
-    application = request.read(lambda view: view.application(request.segment("application")))
+    application = await request.apply(applications.get, request.segment("application"), request.caller.user.id)
     return item_reply(request, "getapplicationsummaryresponse", _show(application))
 
 

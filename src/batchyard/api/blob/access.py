@@ -1,8 +1,7 @@
 """Who sends a request, and what they may do."""
 
-from base64 import b64decode
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from starlette.types import Scope
 
@@ -11,10 +10,11 @@ from batchyard.api.blob.addresses import Address
 from batchyard.api.blob.errors import BlobError
 from batchyard.api.http.authentication import Account
 from batchyard.api.http.identity import check_storage_token
+from batchyard.model.callers import Caller
 from batchyard.model.errors import BatchError
-from batchyard.model.records import ADMIN
 from batchyard.service.clock import wall_time
 from batchyard.service.loop import Service
+from batchyard.service.users import Rights
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,15 @@ class Right:
 
 
 READ = Right("o", "r")
+# What the log says of a request that bears one.
+_SAS_SCOPE = "SAS"
 
 
 @dataclass(frozen=True)
 class Grant:
-    # None for the storage key and for a token, which may do everything in users' containers.
+    caller: Caller
+    rights: Rights
+    # None for a storage key and for a token, which may do everything in the containers that they reach.
     signature: sas.Sas | None = None
 
     @property
@@ -57,37 +61,34 @@ class Grant:
             raise BlobError("AuthorizationPermissionMismatch", f"Its sp lacks {' or '.join(right.permissions)}.")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Authenticator:
     account: Account
     service: Service
-    _key: bytes = field(init=False, repr=False)
-
-    def __post_init__(self) -> None:
-        self._key = b64decode(self.account.users[ADMIN].storage_key)
 
     def grant(self, scope: Scope, address: Address, query: Mapping[str, str], headers: Mapping[str, str]) -> Grant:
         if authorization := headers.get("authorization"):
             if authorization.partition(" ")[0].lower() != "sharedkey":
                 return self.token_grant(authorization)
-            path = scope["raw_path"].decode()
-            sharedkey.check(self.account.name, self._key, scope["method"], path, query, headers, wall_time())
-            return Grant()
+            path, users = scope["raw_path"].decode(), self.account.users
+            user = sharedkey.check(self.account.name, users, scope["method"], path, query, headers, wall_time())
+            return Grant(Caller(user), Rights(user, users))
         if "sig" in query:
             return self.sas_grant(scope, address, query)
         raise BlobError("NoAuthenticationInformation", "No container is public. Use the storage key, or a SAS.")
 
     def sas_grant(self, scope: Scope, address: Address, query: Mapping[str, str]) -> Grant:
         client = scope["client"][0] if scope.get("client") else ""
-        name, scheme = self.account.name, scope["scheme"]
-        return Grant(sas.check(name, self._key, address, query, scheme=scheme, client=client, now=wall_time()))
+        name, users, scheme = self.account.name, self.account.users, scope["scheme"]
+        signature = sas.check(name, users, address, query, scheme=scheme, client=client, now=wall_time())
+        return Grant(Caller(signature.user, _SAS_SCOPE), Rights(signature.user, users), signature)
 
     def token_grant(self, authorization: str) -> Grant:
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() != "bearer":
             raise BlobError("AuthenticationFailed", "Batchyard serves the SharedKey and Bearer schemes, and no other.")
         try:
-            check_storage_token(token.strip(), self.account.users[ADMIN].token_secret, self.service)
+            caller, holder = check_storage_token(token.strip(), self.service)
         except BatchError as error:
             raise BlobError("InvalidAuthenticationInfo", error.reason) from None
-        return Grant()
+        return Grant(caller, Rights(caller.user, self.account.users, is_task=not holder.is_program))

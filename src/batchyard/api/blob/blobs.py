@@ -41,7 +41,7 @@ async def get_blob(request: BlobRequest) -> Response:
     wants_md5 = request.headers.get("x-ms-range-get-content-md5", "").lower() == "true"
 
     def answer() -> Response:
-        blob, file = request.storage.blobs.open(request.container, request.blob)
+        blob, file = request.blobs.open(request.container, request.blob)
         with ExitStack() as held:
             held.enter_context(file)
             if not conditions.needs_sending(blob):
@@ -69,7 +69,7 @@ async def get_blob(request: BlobRequest) -> Response:
 
 
 async def get_properties(request: BlobRequest) -> Response:
-    blob = await run_in_threadpool(request.storage.blobs.get, request.container, request.blob)
+    blob = await run_in_threadpool(request.blobs.get, request.container, request.blob)
     if not Conditions.of(request).needs_sending(blob):
         return _not_modified(blob)
     tier = {"x-ms-access-tier": "Hot", "x-ms-access-tier-inferred": "true"}
@@ -77,7 +77,7 @@ async def get_properties(request: BlobRequest) -> Response:
 
 
 async def get_metadata(request: BlobRequest) -> Response:
-    blob = await run_in_threadpool(request.storage.blobs.get, request.container, request.blob)
+    blob = await run_in_threadpool(request.blobs.get, request.container, request.blob)
     if not Conditions.of(request).needs_sending(blob):
         return _not_modified(blob)
     return reply(200, version_headers(blob) | metadata_headers(blob.properties.metadata))
@@ -97,7 +97,7 @@ async def delete_blob(request: BlobRequest) -> Response:
     if request.headers.get("x-ms-delete-snapshots", "include").lower() != "include":
         raise unserved_header("x-ms-delete-snapshots", "snapshots")
     check = Conditions.of(request).check_write
-    await run_in_threadpool(request.storage.blobs.delete, request.container, request.blob, check)
+    await run_in_threadpool(request.blobs.delete, request.container, request.blob, check)
     return reply(202, {"x-ms-delete-type-permanent": "true"})
 
 
@@ -141,7 +141,7 @@ class _Closing(Response):
 
 async def _update(request: BlobRequest, change: Callable[[Properties], Properties]) -> Response:
     check = Conditions.of(request).check_write
-    blob = await run_in_threadpool(request.storage.blobs.update, request.container, request.blob, change, check)
+    blob = await run_in_threadpool(request.blobs.update, request.container, request.blob, change, check)
     return reply(200, version_headers(blob))
 
 

@@ -43,29 +43,27 @@ async def create_container(request: BlobRequest) -> Response:
     if not _AZURE_NAME.fullmatch(request.container):
         reason = "A container's name is lower-case letters and digits, with single hyphens between them."
         raise BlobError("InvalidResourceName", reason)
-    container = await run_in_threadpool(
-        request.storage.blobs.create_container, request.container, read_metadata(request)
-    )
+    container = await run_in_threadpool(request.blobs.create_container, request.container, read_metadata(request))
     return reply(201, version_headers(container))
 
 
 async def get_container(request: BlobRequest) -> Response:
-    container = await run_in_threadpool(request.storage.blobs.container, request.container)
+    container = await run_in_threadpool(request.blobs.container, request.container)
     return reply(200, version_headers(container) | metadata_headers(container.metadata) | _STATE)
 
 
 async def set_metadata(request: BlobRequest) -> Response:
     metadata = read_metadata(request)
     await _check_conditions(request)
-    container = await run_in_threadpool(request.storage.blobs.set_container_metadata, request.container, metadata)
+    container = await run_in_threadpool(request.blobs.set_container_metadata, request.container, metadata)
     return reply(200, version_headers(container))
 
 
 async def delete_container(request: BlobRequest) -> Response:
     await _check_conditions(request)
-    await run_in_threadpool(request.storage.blobs.delete_container, request.container)
+    await run_in_threadpool(request.blobs.delete_container, request.container)
     return reply(202, {})
 
 
 async def _check_conditions(request: BlobRequest) -> None:
-    Conditions.of(request).check_write(await run_in_threadpool(request.storage.blobs.container, request.container))
+    Conditions.of(request).check_write(await run_in_threadpool(request.blobs.container, request.container))

@@ -67,6 +67,8 @@ def translated(error: BatchError) -> BlobError:
     """The storage's refusal in Blob Storage's words."""
     if error.code in _CATALOGUE:
         return BlobError(error.code, error.reason)
+    if error.code == "Forbidden":
+        return BlobError("AuthorizationFailure", error.reason)
     return BlobError("AuthorizationFailure" if error.status == 403 else "InvalidOperation", error.message)
 
 

@@ -35,7 +35,7 @@ class BlobApi:
     """Answers the requests that are for Blob Storage, and hands the others to `app`."""
 
     def __init__(self, app: ASGIApp, service: Service, storage: Storage, account: Account) -> None:
-        self._app, self._storage = app, storage
+        self._app, self._service, self._storage = app, service, storage
         self._authenticator = Authenticator(account, service)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -43,12 +43,14 @@ class BlobApi:
             return await self._app(scope, receive, send)
         headers = _headers(scope)
         responder = _Responder(send, headers)
+        request = None
         try:
             request = self._admit(scope, receive, headers)
             operation = operations.find(request)
             request.grant.require(operation.right)
-            response = await operation.handler(request)
-            await response(scope, receive, responder.send)
+            async with self._service.users.serving(request.grant.caller):
+                response = await operation.handler(request)
+                await response(scope, receive, responder.send)
         except ClientDisconnect:
             return None
         except BlobError as error:
@@ -60,6 +62,11 @@ class BlobApi:
                 # Not the query, which may hold a SAS.
                 _log.exception("Request %s failed: %s %r", responder.request_id, scope["method"], scope["path"])
             await responder.fail(translated(refusal) if refusal else BlobError("InternalError"), scope, receive)
+        finally:
+            if request is not None and responder.status is not None:
+                # With its escapes, so that a name cannot start a line of the log.
+                path = scope["raw_path"].decode("latin-1")
+                self._service.audit.note(request.grant.caller, scope["method"], path, responder.status)
 
     def _admit(self, scope: Scope, receive: Receive, headers: dict[str, str]) -> BlobRequest:
         if not is_version(headers.get("x-ms-version", NEWEST_VERSION)):
@@ -87,7 +94,8 @@ class _Responder:
     def __init__(self, send: Send, request_headers: dict[str, str]) -> None:
         self.request_id = str(uuid.uuid4())
         self._send = send
-        self._started = False
+        # None until the reply has begun.
+        self.status: int | None = None
         version = request_headers.get("x-ms-version", "")
         self._headers = [
             (b"x-ms-request-id", self.request_id.encode()),
@@ -99,12 +107,12 @@ class _Responder:
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
-            self._started = True
+            self.status = message["status"]
             message["headers"] = [*message["headers"], *self._headers]
         await self._send(message)
 
     async def fail(self, error: BlobError, scope: Scope, receive: Receive) -> None:
-        if self._started:
+        if self.status is not None:
             # Leaving the reply unfinished closes the connection, so the client cannot take it for complete.
             _log.warning("Request %s was cut short: %s", self.request_id, error.message)
             return

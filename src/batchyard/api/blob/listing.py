@@ -26,7 +26,7 @@ _COPY_TAGS = ("CopyId", "CopySource", "CopyStatus", "CopyProgress", "CopyComplet
 async def list_containers(request: BlobRequest) -> Response:
     included, prefix = _included(request, ("metadata",)), request.options.get("prefix", "")
     start, limit = _start(request), _limit(request)
-    everything = await run_in_threadpool(request.storage.blobs.containers)
+    everything = await run_in_threadpool(request.blobs.containers)
     found = [each for each in everything if each.name >= start and each.name.startswith(prefix)]
     entries = element("Containers", (_container(each, included) for each in found[:limit]))
     return _page_reply(request, entries, found[limit].name if len(found) > limit else None)
@@ -37,7 +37,7 @@ async def list_blobs(request: BlobRequest) -> Response:
     prefix, delimiter = request.options.get("prefix", ""), request.options.get("delimiter", "")
 
     def answer() -> Response:
-        page = request.storage.blobs.page(request.container, prefix, delimiter, start, limit)
+        page = request.blobs.page(request.container, prefix, delimiter, start, limit)
         entries = (
             element("BlobPrefix", [name("Name", each)]) if isinstance(each, str) else _blob(each, included)
             for each in page.entries
@@ -53,7 +53,7 @@ async def get_block_list(request: BlobRequest) -> Response:
         raise bad_option("blocklisttype", "expected committed, uncommitted or all")
 
     def answer() -> Response:
-        found = request.storage.blobs.block_list(request.container, request.blob)
+        found = request.blobs.block_list(request.container, request.blob)
         committed = _blocks("CommittedBlocks", () if kind == "uncommitted" else found.committed)
         uncommitted = _blocks("UncommittedBlocks", () if kind == "committed" else found.uncommitted)
         headers = version_headers(found.blob) if found.blob else {}

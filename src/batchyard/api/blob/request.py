@@ -11,6 +11,7 @@ from batchyard.api.blob.access import Authenticator, Grant
 from batchyard.api.blob.addresses import Address
 from batchyard.api.blob.errors import BlobError
 from batchyard.storage import Storage
+from batchyard.storage.blobs import Blobs
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,10 @@ class BlobRequest:
     # The names in both are in lower case. Clients send an empty value for what is not set, so those are left out.
     headers: Mapping[str, str]
     options: Mapping[str, str]
+
+    @property
+    def blobs(self) -> Blobs:
+        return self.storage.blobs.limited_to(self.grant.rights)
 
     @property
     def container(self) -> str:

@@ -7,8 +7,10 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from batchyard.api.blob.addresses import Address
 from batchyard.api.blob.errors import BlobError, unserved_option
-from batchyard.api.blob.sharedkey import is_signed
+from batchyard.api.blob.sharedkey import signer
+from batchyard.model.records import UserRecord
 from batchyard.model.times import Instant, format_instant, parse_instant
+from batchyard.service.users import Users
 
 OLDEST_VERSION = "2015-04-05"
 
@@ -30,6 +32,8 @@ _UNSERVED = {"si": "stored access policies", "skoid": "user delegation", "ses": 
 class Sas:
     """What a signature allows at the address for which it was checked."""
 
+    # It allows no more than they may do.
+    user: UserRecord
     permissions: str
     # Only the account's has them: s for the service, c for containers, o for blobs.
     resource_types: str | None = None
@@ -42,23 +46,23 @@ def is_version(text: str) -> bool:
 
 
 def check(
-    account: str, key: bytes, address: Address, query: Mapping[str, str], *, scheme: str, client: str, now: Instant
+    account: str, users: Users, address: Address, query: Mapping[str, str], *, scheme: str, client: str, now: Instant
 ) -> Sas:
     fields = _fields(query)
     is_of_account = bool(fields["ss"] or fields["srt"])
     lines = _account_lines(account, fields) if is_of_account else _service_lines(account, address, fields)
-    if not is_signed(key, "\n".join(lines), query["sig"]):
+    if (user := signer(users, "\n".join(lines), query["sig"])) is None:
         raise _failed("The signature does not match. Was it made for this resource, with this server's storage key?")
     _check_time(fields, now)
     _check_protocol(fields["spr"], scheme)
     _check_client(fields["sip"], client)
     if not is_of_account:
         return Sas(
-            fields["sp"], None, {header: fields[name] for name, header in _REPLY_HEADERS.items() if fields[name]}
+            user, fields["sp"], None, {header: fields[name] for name, header in _REPLY_HEADERS.items() if fields[name]}
         )
     if "b" not in fields["ss"]:
         raise BlobError("AuthorizationServiceMismatch", "Its ss lacks b.")
-    return Sas(fields["sp"], fields["srt"])
+    return Sas(user, fields["sp"], fields["srt"])
 
 
 def _fields(query: Mapping[str, str]) -> dict[str, str]:

@@ -4,14 +4,16 @@ Clients disagree on details of what is signed, so each of their readings is trie
 """
 
 import hmac
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator, Mapping
 from itertools import product
 
 from batchyard.api.blob.addresses import no_such_account
 from batchyard.api.blob.errors import BlobError
+from batchyard.model.records import UserRecord
 from batchyard.model.sharedkey import SIGNED_HEADERS
 from batchyard.model.times import MINUTE, Instant, format_http_date, parse_instant
+from batchyard.service.users import Users
 
 _WINDOW_MINUTES = 15
 # Azure sorts as .NET does, with no weight for "-" and with "_" before the digits. Older clients only come near that.
@@ -22,20 +24,32 @@ _HEADER_ORDERS: tuple[Callable[[str], str], ...] = (
 )
 
 
-def is_signed(key: bytes, text: str, claimed: str) -> bool:
-    return hmac.compare_digest(b64encode(hmac.digest(key, text.encode(), "sha256")), claimed.encode())
+def signer(users: Users, text: str, claimed: str) -> UserRecord | None:
+    """The user whose storage key gives this signature."""
+    message, signature = text.encode(), claimed.encode()
+
+    def has_signed(user: UserRecord) -> bool:
+        return hmac.compare_digest(b64encode(hmac.digest(b64decode(user.storage_key), message, "sha256")), signature)
+
+    return users.find(has_signed, len(message))
 
 
 def check(
-    account: str, key: bytes, method: str, path: str, query: Mapping[str, str], headers: Mapping[str, str], now: Instant
-) -> None:
+    account: str,
+    users: Users,
+    method: str,
+    path: str,
+    query: Mapping[str, str],
+    headers: Mapping[str, str],
+    now: Instant,
+) -> UserRecord:
     named, _, claimed = headers["authorization"].partition(" ")[2].strip().partition(":")
     if named != account:
         raise BlobError("AuthenticationFailed", no_such_account(named))
     _check_date(headers, now)
     for standard, own, options in product(_standard_lines(headers), _own_lines(headers), _query_lines(query)):
-        if is_signed(key, "\n".join((method, *standard, *own, f"/{account}{path}", *options)), claimed):
-            return
+        if user := signer(users, "\n".join((method, *standard, *own, f"/{account}{path}", *options)), claimed):
+            return user
     reason = "The signature does not match. Is the key the one that `batchyard env --storage` prints?"
     raise BlobError("AuthenticationFailed", reason)
 

@@ -25,8 +25,11 @@ async def opened(request: BlobRequest) -> AsyncIterator[tuple[Blob, BinaryIO]]:
     conditions = Conditions.of(request, "x-ms-source-")
     address, query = _locate(request)
     try:
-        _grant(request, address, query).require(READ)
-        blob, file = await run_in_threadpool(request.storage.blobs.open, address.container, address.blob)
+        grant = _grant(request, address, query)
+        grant.require(READ)
+        blob, file = await run_in_threadpool(
+            request.storage.blobs.limited_to(grant.rights).open, address.container, address.blob
+        )
     except BlobError as error:
         raise _unreadable(error) from None
     except BatchError as error:

@@ -51,7 +51,7 @@ async def put_block(request: BlobRequest) -> Response:
         checksum = _Checksum(read_md5(request, md5_header))
 
         def keep(draft: Draft) -> None:
-            request.storage.blobs.put_block(request.container, request.blob, block_id, draft)
+            request.blobs.put_block(request.container, request.blob, block_id, draft)
 
         await _receive(request, content, checksum if checksum.claims else None, keep)
         return reply(201, {"Content-MD5": checksum.value if checksum.claims else ""})
@@ -76,7 +76,7 @@ async def put_block_list(request: BlobRequest) -> Response:
         checksum.update(content)
         checksum.verify()
         blocks = [(BlockSource(source), block_id) for source, block_id in parse_block_list(bytes(content))]
-        return request.storage.blobs.commit_blocks(request.container, request.blob, blocks, properties, check)
+        return request.blobs.commit_blocks(request.container, request.blob, blocks, properties, check)
 
     return reply(201, version_headers(await run_in_threadpool(commit)) | {"Content-MD5": checksum.value})
 
@@ -88,7 +88,7 @@ async def _put(
 
     def keep(draft: Draft) -> Blob:
         described = replace(properties, content_md5=checksum.value)
-        return request.storage.blobs.put(request.container, request.blob, draft, described, check)
+        return request.blobs.put(request.container, request.blob, draft, described, check)
 
     blob = await _receive(request, content, checksum, keep)
     return reply(201, version_headers(blob) | {"Content-MD5": checksum.value})
@@ -118,9 +118,7 @@ async def _copy_blob(request: BlobRequest) -> Response:
             copy_id=copy_id,
             copy_source=sources.public_url(request),
         )
-        blob = await run_in_threadpool(
-            request.storage.blobs.copy, request.container, request.blob, file, properties, check
-        )
+        blob = await run_in_threadpool(request.blobs.copy, request.container, request.blob, file, properties, check)
     return reply(202, version_headers(blob) | {"x-ms-copy-id": copy_id, "x-ms-copy-status": "success"})
 
 
@@ -181,7 +179,7 @@ async def _receive(
             if size >= CHUNK:
                 if draft is None:
                     # So that gigabytes are not written for a container that does not exist.
-                    await run_in_threadpool(request.storage.blobs.container, request.container)
+                    await run_in_threadpool(request.blobs.container, request.container)
                 await run_in_threadpool(write, b"".join(pending))
                 pending, size = [], 0
         return await run_in_threadpool(finish, b"".join(pending))

@@ -6,12 +6,17 @@ from batchyard.api.http.identity import require
 from batchyard.api.http.request import ApiRequest
 from batchyard.api.http.rules import OWNED_SEGMENTS, OwnerCheck, Rule
 from batchyard.model import identity, tokens
+from batchyard.model.blobs import STORAGE_ROUTE
 from batchyard.model.errors import BatchError
-from batchyard.model.identity import Audience, Grant
+from batchyard.model.identity import Audience, Grant, Purpose, TransferGrant
 from batchyard.model.records import JobRecord, JobState
 
 # How an agent's transfers learn and tell what a task has in storage.
 _TRANSFER_ROUTES = {f"/batchyard/v1/jobs/{{job}}/tasks/{{task}}/{name}" for name in ("inputs", "stored")}
+_CONTAINER, _FILE = STORAGE_ROUTE + "/{container}", STORAGE_ROUTE + "/{container}/{name:path}"
+_READING, _WRITING = {("GET", _CONTAINER), ("GET", _FILE)}, {("PUT", _FILE)}
+# Which files those are is for `storage_rights` to judge.
+_TRANSFERS_MAY = {Purpose.FETCH: _READING, Purpose.DELIVER: _WRITING, Purpose.DIRECTORIES: _READING | _WRITING}
 
 
 def admit(request: ApiRequest, rule: Rule) -> ApiRequest:
@@ -39,6 +44,8 @@ def check_scope(request: ApiRequest, route: str, *, is_batch: bool) -> None:
     if identity.holder_of(scope):
         if route != identity.TOKEN_ROUTE:
             raise BatchError("Forbidden", "This credential only asks for tokens.")
+    elif transfer := TransferGrant.read(scope):
+        _check_transfer(request, transfer, route)
     elif identity.read(scope):
         _check_identity(request, require(scope, Audience.BATCH, request.service), route, is_batch=is_batch)
     elif route.startswith("/jobs/{job}"):
@@ -57,6 +64,14 @@ def _check_identity(request: ApiRequest, grant: Grant, route: str, *, is_batch: 
     # Any task of the job can get this token, and could otherwise add a task that is elevated.
     if request.method not in ("GET", "HEAD"):
         raise BatchError("Forbidden", "A job's identity only reads it. To change it, set authenticationTokenSettings.")
+
+
+def _check_transfer(request: ApiRequest, grant: TransferGrant, route: str) -> None:
+    if route in _TRANSFER_ROUTES and grant.purpose is Purpose.DIRECTORIES:
+        if _named_job(request).key != grant.holder.job_key:
+            raise _out_of_scope(request)
+    elif (request.method, route) not in _TRANSFERS_MAY[grant.purpose]:
+        raise BatchError("Forbidden", "This token reaches only the files of one transfer.")
 
 
 def _is_storage(route: str, method: str) -> bool:

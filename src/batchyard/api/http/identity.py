@@ -1,6 +1,7 @@
 """Whether a managed identity's token is good here and now. No refusal repeats a token, which may be a real one."""
 
-from batchyard.model import identity, tokens
+from batchyard.model import identity
+from batchyard.model.callers import Caller
 from batchyard.model.errors import BatchError
 from batchyard.model.identity import Audience, Grant, Holder
 from batchyard.model.records import JobState
@@ -14,12 +15,12 @@ FOREIGN_TOKEN = (
 )
 
 
-def check_storage_token(token: str, secret: bytes, service: Service) -> None:
-    """Raise BatchError unless the token reaches users' containers."""
-    scope = tokens.scope_of(secret, token)
-    if scope is None:
+def check_storage_token(token: str, service: Service) -> tuple[Caller, Holder]:
+    """Raise BatchError unless the token reaches its user's containers."""
+    caller = service.users.bearer_of(token)
+    if caller is None:
         raise BatchError("AuthenticationFailed", FOREIGN_TOKEN)
-    require(scope, Audience.STORAGE, service)
+    return caller, require(caller.scope or "", Audience.STORAGE, service).holder
 
 
 def require(scope: str, audience: Audience, service: Service) -> Grant:

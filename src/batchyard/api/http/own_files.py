@@ -1,7 +1,6 @@
-"""Keeps a token's holder from the outputs and shipped code of other jobs.
+"""Keeps a token's holder from the outputs and shipped code of its owner's other jobs.
 
-An agent moves a task's files with a token for all of the storage, whoever added the task. Even a job's own folder is
-closed, since an index that is written there could name any other job's files.
+A task's files are moved with the rights of its job's owner, whoever added the task.
 """
 
 from collections.abc import Iterator

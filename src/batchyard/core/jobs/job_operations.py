@@ -29,7 +29,7 @@ def add_job(state: State, spec: JobSpec, owner: int = ADMIN) -> Instant:
     if spec.id.lower() in state.schedules:
         raise BatchError("JobScheduleWithSameIdExists")
     if spec.working_files is not None:
-        applications.require(state, (spec.working_files,))
+        applications.require(state, (spec.working_files,), owner)
     ownership.require_pool(state, owner, spec.pool_info)
     job_dependencies.resolve(state, spec, owner)
     job_lifecycle.create(state, replace(spec, secrets=None), owner)

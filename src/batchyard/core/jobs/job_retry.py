@@ -70,7 +70,7 @@ def _open(state: State, job: Job, retry: JobRetry) -> None:
     if retry.working_files is not None:
         if run is not None and run.cwd is not None:
             raise PropertyError("workingFiles", "the job runs in place, so nothing is shipped")
-        applications.require(state, (retry.working_files,))
+        applications.require(state, (retry.working_files,), job.record.owner)
     if run is not None and retry.submitter is not None and run.cwd not in (None, retry.submitter.folder.path):
         raise PropertyError("submitter", "must have been checked for the job's cwd")
     if job.record.state is JobState.COMPLETED:
@@ -84,7 +84,7 @@ def _open(state: State, job: Job, retry: JobRetry) -> None:
         job.record.spec = replace(job.spec, metadata=retry.metadata)
     if retry.working_files is not None:
         earlier, job.record.spec = job.spec.working_files, replace(job.spec, working_files=retry.working_files)
-        applications.release_folder(state, earlier)
+        applications.release_folder(state, earlier, job.record.owner)
     state.save_and_mark(job)
 
 

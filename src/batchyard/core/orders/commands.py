@@ -206,7 +206,7 @@ def _launch(
     node, job = state.nodes[order.node_id], state.jobs_by_key.get(order.job)
     packages, prefetch_key = node.record.packages, None
     if job is not None and isinstance(spec, TaskSpec):
-        packages += applications.resolve(state, spec.application_package_references)
+        packages += applications.resolve(state, spec.application_package_references, job.record.owner)
         if spec.authentication_token_settings is not None:
             environment["AZ_BATCH_AUTHENTICATION_TOKEN"] = tokens.mint(
                 state.users[job.record.owner].token_secret, tokens.job_scope(job.key)
@@ -215,7 +215,8 @@ def _launch(
         is_plain = order.kind is OrderKind.TASK and order.resources == ONE_SLOT and not spec.output_files
         is_plain = is_plain and job.may_skip_collecting(job.tasks[order.task])
         prefetch_key = job.key if is_plain and order.task != job.record.manager else None
-    shipped = applications.resolve(state, (job.spec.working_files,)) if job and job.spec.working_files else ()
+    folder = job.spec.working_files if job else None
+    shipped = applications.resolve(state, (folder,), job.record.owner) if job and folder else ()
     user = spec.user_identity.auto_user
     is_admin = user.elevation_level is Elevation.ADMIN if user else node.pool.spec.is_admin(spec.user_identity.username)
     # A prefetched try has yet to be counted.
@@ -246,6 +247,7 @@ def _launch(
         mounts=node.record.mounts if spec.container_settings else (),
         hides_shared=order.kind is OrderKind.START_TASK and node.record.hides_shared,
         log=_log_name(order, job, try_number) if job else None,
+        pool=0 if job else node.record.pool,
         intercept_credential=_intercept_credential(state, spec, node, job),
     )
     launch = _as_its_user(state, launch, node, job)

@@ -6,7 +6,7 @@ from batchyard.core.orders import orders
 from batchyard.core.pools import node_lifecycle
 from batchyard.core.state import State
 from batchyard.model.protocol.messages import Booted
-from batchyard.model.records import Failure, Mount, OrderRecord
+from batchyard.model.records import Failure, Mount, OrderRecord, UserRecord
 from batchyard.model.specs.fields import Recorded
 
 
@@ -16,6 +16,7 @@ class Request(NamedTuple):
     pool: int
     machine: str
     configuration: tuple[Recorded, ...]
+    owner: UserRecord
     # The keys of their boots.
     orders: list[int]
 
@@ -34,7 +35,8 @@ def wanted(state: State) -> list[Request]:
         node = state.nodes[order.node_id]
         if _is_due(state, order):
             place = node.record.pool, node.record.machine
-            requests.setdefault(place, Request(*place, node.pool.spec.mount_configuration, [])).orders.append(order.key)
+            request = Request(*place, node.pool.spec.mount_configuration, state.users[node.pool.record.owner], [])
+            requests.setdefault(place, request).orders.append(order.key)
     return list(requests.values())
 
 

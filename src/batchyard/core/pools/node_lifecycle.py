@@ -84,7 +84,9 @@ def index(state: State, pool: Pool, record: NodeRecord) -> Node:
 
 def boot(state: State, node: Node) -> None:
     node.record.phase, node.record.errors = NodePhase.BOOTING, ()
-    node.record.packages = applications.resolve(state, node.pool.spec.application_package_references)
+    node.record.packages = applications.resolve(
+        state, node.pool.spec.application_package_references, node.pool.record.owner
+    )
     state.save_and_mark(node)
     _note_transit(state, node)
     start_tasks.withdraw(state, node)

@@ -32,7 +32,7 @@ def put_pool(state: State, spec: PoolSpec, option: DrainOption, when: Conditions
     # All that can refuse the rescaling is asked first, so that a refusal changes nothing.
     if rescales and not (spec.enable_auto_scale and old.enable_auto_scale):
         pool_operations.steady_pool(state, spec.id, when)
-    applications.require(state, spec.application_package_references)
+    applications.require(state, spec.application_package_references, pool.record.owner)
     certificates.require(state, spec.certificate_references, pool.record.owner)
     kept = {name: getattr(old, name) for name in ("id", "intercepted", *_FORMULA, *_TARGETS)}
     pool_operations.change_spec(state, pool, replace(spec, **kept))

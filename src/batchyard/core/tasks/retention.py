@@ -82,7 +82,7 @@ def discard_job(state: State, job: Job) -> None:
         key=key, job=job.key, has_directories=job.spec.has_private_directories, outputs_folder=job.record.outputs_folder
     )
     state.unit_of_work.save(discard)
-    applications.release_folder(state, job.spec.working_files)
+    applications.release_folder(state, job.spec.working_files, job.record.owner)
     # A node that many jobs share may never be idle, which is when other packages go.
     for node in state.nodes.values() if job.spec.working_files else ():
         for copy in applications.take_stale_copies(state, node, SHIPPED_FOLDERS):

@@ -17,6 +17,7 @@ from typing import TypeAlias, TypeVar
 import msgspec
 
 from batchyard.model import layout
+from batchyard.model.identity import Holder, Purpose, TransferGrant
 from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus
 from batchyard.model.records import (
     BarrierRecord,
@@ -108,6 +109,10 @@ class PrivateDirectory(Message, frozen=True, kw_only=True):
     # The last try that followed one on other machines. What lay here before that one is out of date.
     moved: int = 0
 
+    @property
+    def transfer_scope(self) -> str:
+        return TransferGrant(Purpose.DIRECTORIES, Holder(self.job)).scope
+
 
 class Owner(StrEnum):
     """Whom a launch runs as."""
@@ -178,6 +183,8 @@ class Launch(Message, frozen=True, kw_only=True):
     hides_shared: bool = False
     # None for a start task or a coordination service, whose output stays on the node.
     log: LogName | None = None
+    # For a start task, its pool's key.
+    pool: int = 0
     # In place of the wd in its directory: the user's own folder, which is only entered, or a private directory.
     cwd: str = ""
     private: PrivateDirectory | None = None
@@ -201,6 +208,9 @@ class Launch(Message, frozen=True, kw_only=True):
     @property
     def is_member(self) -> bool:
         return self.rank is not None
+
+    def transfer_scope(self, purpose: Purpose) -> str:
+        return TransferGrant(purpose, Holder(self.log.job) if self.log else Holder(pool_key=self.pool)).scope
 
 
 class Upload(Message, frozen=True, kw_only=True):

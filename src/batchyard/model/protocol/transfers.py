@@ -19,6 +19,8 @@ class _Transfer(msgspec.Struct, tag=True, kw_only=True, frozen=True):
     storage: StorageAccess | None
     # Once it has started up, the process becomes this user, before it touches any file.
     user: str | None = None
+    # What the token that the agent gives it is to reach.
+    scope: str = ""
 
 
 class Fetch(_Transfer, kw_only=True, frozen=True):

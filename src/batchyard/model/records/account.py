@@ -24,6 +24,8 @@ class Package(Record, kw_only=True):
     # The SHA-256 of its zip file, in hex.
     digest: str = ""
     problem: str = ""
+    # That of its application.
+    owner: int = ADMIN
 
     @property
     def directory(self) -> str:

@@ -55,6 +55,13 @@ class UserRecord(Record, kw_only=True):
         """A session from before the logouts that are kept may be one of those forgotten."""
         return expiry in self.logouts or (len(self.logouts) == LOGOUTS_KEPT and expiry < self.logouts[0])
 
+    def shares_files_with(self, other: "UserRecord") -> bool:
+        """Whether this user's tasks may use the other's containers and packages.
+
+        An administrator's may not use a user's, or whoever took a name first could feed them code.
+        """
+        return self.id == other.id or (self.is_admin and other.is_admin)
+
     def __repr__(self) -> str:
         return f"UserRecord(id={self.id}, name={self.name!r})"
 

@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from starlette.requests import Request
@@ -14,7 +14,7 @@ from batchyard.api.http import interception
 from batchyard.api.http.identity import require_live
 from batchyard.api.http.replies import error_reply
 from batchyard.intercept import names
-from batchyard.model import identity, tokens
+from batchyard.model import identity
 from batchyard.model.errors import BatchError, shorten
 from batchyard.server.authority import Authority
 from batchyard.server.http.connections import Connection
@@ -30,7 +30,6 @@ class Tunnels:
     app: ASGIApp
     service: Service
     authority: Authority
-    token_secret: bytes = field(repr=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] != names.TUNNEL_ROUTE:
@@ -42,8 +41,8 @@ class Tunnels:
         return await reply(scope, receive, send)
 
     def _answer(self, request: Request) -> Response:
-        scope = tokens.scope_of(self.token_secret, request.headers.get("x-identity-header", ""))
-        if (holder := identity.holder_of(scope or "")) is None:
+        caller = self.service.users.bearer_of(request.headers.get("x-identity-header", ""))
+        if caller is None or (holder := identity.holder_of(caller.scope or "")) is None:
             raise BatchError("AuthenticationFailed", "It needs the credential of a program or a job.")
         require_live(holder, self.service)
         if request.method == "GET":

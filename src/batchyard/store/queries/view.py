@@ -11,7 +11,6 @@ from msgspec.json import Decoder, decode
 from batchyard.model.errors import BatchError
 from batchyard.model.records import (
     ADMIN,
-    ApplicationRecord,
     CertificateRecord,
     DiscardRecord,
     JobNodeRecord,
@@ -77,7 +76,6 @@ _JOBS = _by_name("jobs", JobRecord, filters.JOBS)
 _SCHEDULED_JOBS = _by_name(
     "jobs", JobRecord, filters.JOBS, "name > ? AND name < ? AND json_extract(record, '$.schedule') = ?"
 )
-_APPLICATIONS = _by_name("applications", ApplicationRecord, {})
 _CERTIFICATES = _by_name("certificates", CertificateRecord, filters.CERTIFICATES)
 _NODES = _Listing(
     "SELECT id, record FROM nodes WHERE pool = ?", "id", filters.NODES, lambda text: decode(text, type=NodeRecord)
@@ -204,12 +202,6 @@ class View:
 
     def all_jobs_of(self, schedule: ScheduleRecord) -> Iterator[JobRecord]:
         return self._all(_SCHEDULED_JOBS, *_as_owner(schedule))
-
-    def application(self, application_id: str) -> ApplicationRecord:
-        return self._one(_APPLICATIONS, application_id, "ApplicationNotFound")
-
-    def applications(self, query: Query) -> Page[ApplicationRecord]:
-        return self._page(_APPLICATIONS, query)
 
     def certificate(self, name: str) -> CertificateRecord:
         return self._one(_CERTIFICATES, name, "CertificateNotFound")
