@@ -11,7 +11,7 @@ from math import ceil
 
 from msgspec.structs import replace
 
-from batchyard.core.placement import binpack, sizing
+from batchyard.core.placement import binpack, caps, sizing
 from batchyard.core.pools import machines
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job, Machine, Node, Pool
@@ -76,8 +76,8 @@ def _for_tasks(state: State, pool: Pool) -> tuple[Counter[Shape], set[Machine], 
     nodes = [node for node in pool.nodes.values() if not (node.is_leaving or node.machine.record.lost)]
     rooms = [_Room(node.free, node) for node in nodes]
     sizes = sorted({node.capacity for node in nodes}, key=lambda size: size.scarcest_first, reverse=True)
-    jobs = (state.jobs_by_key[rank[-1]] for rank in islice(state.queues.get(pool.name, ()), _SAMPLED_JOBS))
-    waiting = [(job, *each) for job in jobs for each in _waiting(job)]
+    jobs = islice(queues.jobs_in(state, pool.name), _SAMPLED_JOBS)
+    waiting = [(job, *each) for job in jobs for each in _waiting(state, pool, job)]
     for job, need, apart in sorted(waiting, key=lambda each: each[1].resources.scarcest_first, reverse=True):
         asked, left = need.resources, need.count
         shape = replace(_shape_of(asked), avoided=_avoided(state, job.key))
@@ -111,7 +111,7 @@ def _for_tasks(state: State, pool: Pool) -> tuple[Counter[Shape], set[Machine], 
 def _for_mixed_gang(state: State, pool: Pool, job: Job, nodes: list[Node]) -> Shape | None:
     """Counting may find room for members of mixed sizes where placement finds none. One more machine settles it."""
     for task in () if job.waiting_manager or _failures(job) >= MOST_FAILED else queues.next_tasks(job):
-        if task.gang and len(task.gang.needs) > 1:
+        if task.gang and len(task.gang.needs) > 1 and caps.allow(state, pool, job, task):
             request = sizing.request_of(state, pool, job, task)
             if binpack.fit(request, Room.of_empty(node for node in nodes if _may_serve(state, job, node))) is None:
                 largest = max((need.resources for need in request.needs), key=lambda each: each.scarcest_first)
@@ -127,14 +127,14 @@ def _failures(job: Job) -> int:
     return sum(each.record.readiness is Readiness.FAILED for each in job.job_nodes.values())
 
 
-def _waiting(job: Job) -> Iterator[tuple[Need, bool]]:
+def _waiting(state: State, pool: Pool, job: Job) -> Iterator[tuple[Need, bool]]:
     """The processes that could start if there were room, and whether each needs a machine of its own."""
     if manager := job.waiting_manager:
-        yield Need.of(1, manager.resources), False
+        yield Need.of(int(caps.allow(state, pool, job, manager)), manager.resources), False
         return
     allowed = job.spec.max_parallel_tasks - len(job.placed) if job.spec.max_parallel_tasks > 0 else _MOST_COUNTED
     for task in queues.next_tasks(job):
-        tasks = max(min(len(queues.line_of(job, task)), allowed), 0)
+        tasks = max(min(len(queues.line_of(job, task)), allowed, caps.room_for(state, pool, job, task)), 0)
         allowed -= tasks
         gang = task.gang
         if gang is None or not (gang.one_per_node or gang.nodes):

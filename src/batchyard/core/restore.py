@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from batchyard.core.jobs import job_lifecycle, schedules
 from batchyard.core.orders import orders
 from batchyard.core.pools import node_lifecycle
-from batchyard.core.state import State
+from batchyard.core.state import State, fair_share
 from batchyard.core.state.entities import JobNode, Machine, Pool
 from batchyard.core.state.unit_of_work import UnitOfWork
 from batchyard.core.tasks import admission, preparation, task_lifecycle
@@ -47,6 +47,7 @@ def restore(store: Store, environment: dict[str, str], settings: Settings) -> St
         preparation.index(state, JobNode(job_node, state.jobs_by_key[job_node.job]))
     for order in snapshot.orders:
         _restore_order(state, order)
+    fair_share.recall(state, snapshot.usage)
     for unfinished in state.jobs.values():
         if unfinished.record.end_time is None:
             admission.load_tasks(state, unfinished)

@@ -15,7 +15,7 @@ from batchyard.core.orders import orders
 from batchyard.core.placement import placer, turns
 from batchyard.core.pools import autoscaling, machines, node_lifecycle, pool_operations
 from batchyard.core.restore import restore
-from batchyard.core.state import State
+from batchyard.core.state import State, fair_share
 from batchyard.core.state.entities import Gang, Job, JobNode, Machine, Node, Pool, Saves, Scaler, Schedule
 from batchyard.core.tasks import directories, preparation, retention
 from batchyard.model.protocol.fleet import Fleet
@@ -94,6 +94,7 @@ def _reconcile_all(state: State) -> None:
     while True:
         for subject in state.take_dirty():
             _RECONCILERS[type(subject)](state, subject)
+        fair_share.refresh(state)
         if (pool_name := turns.take_next_pool(state)) is None:
             return
         placer.fill(state, pool_name)

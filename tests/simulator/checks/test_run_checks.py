@@ -132,7 +132,7 @@ _FAULTS = {
     "launched during a pause": (placer, "fill", fill_during_a_pause),
     "does not follow the cores": (machines, "follow_cores", nothing),
     "no room is kept for the job whose turn": (backfill, "_choose_by_turn", nothing),
-    "room is kept out of turn": (backfill, "_turns", lambda state, pool: reversed(list(_turns(state, pool)))),
+    "room is kept out of turn": (backfill, "_turns", lambda *arguments: reversed(list(_turns(*arguments)))),
     "oversubscribes part of a node": (sizing, "request_of", oversubscribe_one_slot),
     "discarded while it exists": (retention, "discard_task", discard_the_job_with_a_task),
     "discarded while it is in use": (retention, "discard_task", discard_the_next_directory_too),

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from batchyard.core.explain import remedies
-from batchyard.core.explain.unschedulable import Reason
+from batchyard.core.explain.reasons import Reason
 from batchyard.core.state import State
 from batchyard.core.state.entities import Gate, Job
 from batchyard.core.tasks import dependencies

@@ -6,7 +6,8 @@ from itertools import chain, islice
 
 from batchyard.core.explain import predecessors, remedies
 from batchyard.core.explain.dependency_chain import DependencyChain, names_of
-from batchyard.core.explain.unschedulable import Reason, why_not_placed
+from batchyard.core.explain.reasons import Reason
+from batchyard.core.explain.unschedulable import why_not_placed
 from batchyard.core.gangs import absences
 from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.placement import backfill

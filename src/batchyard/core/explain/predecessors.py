@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 
 from batchyard.core.explain import remedies, unschedulable
-from batchyard.core.explain.unschedulable import Reason
+from batchyard.core.explain.reasons import Reason
 from batchyard.core.jobs import job_results
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job

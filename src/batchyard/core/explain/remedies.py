@@ -10,6 +10,9 @@ from batchyard.model.records import JobState, TaskRecord
 
 _HIGHEST_PRIORITY = 1000
 MORE_MEMORY = "Submit it with a lower memory, or give the pool a machine that has enough."
+WAIT_FOR_SHARE = (
+    "Users take turns as tasks end, whatever their jobs' priorities. `batchyard usage` shows who used what."
+)
 ADD_MACHINE = "Add a machine with the line that `batchyard join-command` prints; `batchyard machines` lists them."
 CHECK_RAY = "`ray status` shows whether the cluster has such a machine, or its autoscaler is starting one."
 CHANGE_FORMULA = "Change the pool's autoScaleFormula (Batch's Enable Auto Scale); $PendingTaskSlots is the demand."
@@ -42,8 +45,10 @@ def grow(pool: Pool, more: int) -> str:
     return remedy
 
 
-def more_room(pool: Pool, holder: Job | None) -> str:
+def more_room(pool: Pool, job: Job, holder: Job | None) -> str:
     """More nodes would give the default pool no more cores, so there the remedy is to free some."""
+    if holder is not None and holder.owner != job.owner:
+        return WAIT_FOR_SHARE
     if holder is not None:
         cancel = command("cancel", holder.spec.id)
         return f"Jobs take turns. Job {holder.spec.id} holds cores, which {cancel} would free."
@@ -81,11 +86,13 @@ def more_gpus(state: State, gpus: int) -> str:
     )
 
 
-def free_shared(key: str, holder: Job | None) -> str:
+def free_shared(key: str, job: Job, holder: Job | None) -> str:
     """`key` is the task's field for what it lacks."""
     what = "GPUs" if key == "gpus" else key
     if holder is None:
         return f"Only more {what}, or a lower {key} for each task, would let more run at once."
+    if holder.owner != job.owner:
+        return WAIT_FOR_SHARE
     return f"Job {holder.spec.id} holds {what}, which {command('cancel', holder.spec.id)} would free."
 
 
@@ -103,7 +110,7 @@ def pass_reservation(job: Job, holder: Job, task: TaskRecord, *, has_gap: bool) 
     if holder is job:
         kind = "gang" if task.gang else "task"
         return f"{fill_in}To free the room, end the {kind} with {command('cancel', job.spec.id, task.id)}."
-    return fill_in + overtake(job, holder)
+    return fill_in + (overtake(job, holder) if holder.owner == job.owner else WAIT_FOR_SHARE)
 
 
 def enable(job: Job) -> str:

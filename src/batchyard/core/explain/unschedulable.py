@@ -1,23 +1,22 @@
 """Says what keeps a ready task from being placed, by putting into words what feasibility and placement answer."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from itertools import chain, islice
 from math import ceil
 from operator import itemgetter
 
-import msgspec
 from msgspec.structs import replace
 
-from batchyard.core.explain import remedies
-from batchyard.core.placement import backfill, binpack, feasibility, placer, sizing
+from batchyard.core.explain import remedies, sharing
+from batchyard.core.explain.reasons import Reason, count_of, node_reasons, tally
+from batchyard.core.placement import backfill, binpack, caps, placer, sizing
 from batchyard.core.placement.backfill import Unreserved
-from batchyard.core.placement.feasibility import Rejection, Unschedulable
-from batchyard.core.state import State, queues
+from batchyard.core.state import State, fair_share, queues
 from batchyard.core.state.entities import Job, Machine, Node, Pool
 from batchyard.core.state.room import Reservation, Room
 from batchyard.core.tasks import capacity, eligibility
-from batchyard.model.records import AllocationState, Execution, GangRecord, MachineRecord, Need, PoolState, TaskRecord
+from batchyard.model.records import AllocationState, GangRecord, MachineRecord, Need, PoolState, TaskRecord
 from batchyard.model.resources import WHOLE_GPU, Resources
 from batchyard.model.sizes import format_bytes
 from batchyard.model.specs.pools import JobOrder
@@ -28,30 +27,9 @@ _SAMPLES = 10
 _NAMED_HOLDERS = 3
 
 
-class Reason(msgspec.Struct, frozen=True):
-    code: str
-    message: str
-    stuck: bool = False
-    stderr_tail: str = ""
-    remedy: str = ""
-
-
-_BUSY = Reason("Busy", "too few slots are free")
-_PLAIN_REASONS = {
-    Unschedulable.NOT_DEDICATED: Reason(
-        "NoDedicatedNode", "the job manager does not allow a low-priority node", stuck=True
-    ),
-    Unschedulable.SCHEDULING_DISABLED: Reason("SchedulingDisabled", "scheduling is disabled", stuck=True),
-    Unschedulable.DEALLOCATED: Reason("Deallocated", "it is deallocated", stuck=True),
-    Unschedulable.OUT_OF_REACH: Reason("OutOfReach", "its agent is out of reach"),
-    Unschedulable.START_TASK_RUNNING: Reason("Starting", "the start task is running"),
-    Unschedulable.BOOTING: Reason("Busy", "it is starting"),
-    Unschedulable.NO_ROOM: _BUSY,
-    Unschedulable.NOMINATED: _BUSY,
-}
-
-
 def why_not_placed(state: State, job: Job, task: TaskRecord) -> Reason:
+    if state.is_shut_out(job):
+        return sharing.shut_out(state, job)
     pool = state.pools.get(job.pool_name)
     if pool is not None and pool.record.is_wanted_again and job.spec.run is not None:
         remedy = f"{remedies.command('nodes', pool.spec.id)} shows how far they are."
@@ -64,29 +42,25 @@ def why_not_placed(state: State, job: Job, task: TaskRecord) -> Reason:
         cause = why_not_placed(state, job, manager)
         message = f"The job manager {manager.id} must start first. {cause.message}"
         return replace(cause, code="WaitingForManager", message=message)
-    reasons = _node_reasons(state, pool, job, task)
+    reasons = node_reasons(state, pool, job, task)
     if reason := _why_unfit(state, pool, job, task, reasons):
         return reason
     if state.paused:
         return paused(job)
     if queues.is_at_parallel_limit(job):
-        message = f"The job already runs its limit of {_count(job.spec.max_parallel_tasks, 'task')}."
+        message = f"The job already runs its limit of {count_of(job.spec.max_parallel_tasks, 'task')}."
         return Reason("MaxParallelTasks", message, remedy="Raise the job's maxParallelTasks (Batch's Update Job).")
-    return _why_kept(state, pool, job, task) or _why_no_room(state, pool, job, task, reasons)
+    if reason := sharing.why_capped(state, pool, job, task) or _why_kept(state, pool, job, task):
+        return reason
+    reason = _why_no_room(state, pool, job, task, reasons)
+    if reason.code != "BehindOtherJob" and (rival := _user_ahead(state, pool, job, task)) is not None:
+        return sharing.behind(state, job, rival, reason)
+    return reason
 
 
 def paused(job: Job) -> Reason:
     message = "The server was stopped with `batchyard stop`, and starts no work until it is asked to."
     return Reason("Paused", message, stuck=True, remedy=remedies.resume(job))
-
-
-def _node_reasons(state: State, pool: Pool, job: Job, task: TaskRecord) -> dict[Node, Reason]:
-    asked = sizing.request_of(state, pool, job, task).needs[0].resources
-    return {
-        node: _in_words(state, job, node, feasibility.check(state, job, task, node, asked, node.free))
-        for node in pool.nodes.values()
-        if not node.is_leaving
-    }
 
 
 def _why_unfit(state: State, pool: Pool, job: Job, task: TaskRecord, reasons: dict[Node, Reason]) -> Reason | None:
@@ -113,7 +87,7 @@ def _why_unfit(state: State, pool: Pool, job: Job, task: TaskRecord, reasons: di
     lasting = {node: reason for node, reason in reasons.items() if reason.stuck}
     node, first = next(iter(lasting.items()))
     subject = "Too few nodes" if usable else "No node"
-    message = f"{subject} of pool {pool.spec.id} can take the task. {_tally(list(lasting.values()))}"
+    message = f"{subject} of pool {pool.spec.id} can take the task. {tally(list(lasting.values()))}"
     return replace(first, message=message, remedy=remedies.for_node(first.code, job, node))
 
 
@@ -157,7 +131,7 @@ def _why_no_machine(state: State, task: TaskRecord, request: GangRecord, whole: 
 def _why_growing(pool: Pool, request: GangRecord, whole: Room) -> Reason | None:
     name = pool.spec.id
     if pool.lacking:
-        message = f"Pool {name} waits for {_count(pool.lacking, 'machine')}."
+        message = f"Pool {name} waits for {count_of(pool.lacking, 'machine')}."
         return Reason("WaitingForNodes", message, remedy=remedies.ADD_MACHINE)
     if pool.record.allocation_state is AllocationState.RESIZING and len(whole.slots) < pool.target_nodes:
         remedy = f"{remedies.command('nodes', name)} shows how far they are."
@@ -189,7 +163,7 @@ def _shortage(state: State, pool: Pool, task: TaskRecord, request: GangRecord, w
     elif request.one_per_node and members > nodes:
         message = f"The task needs {members} nodes, but pool {name} has only {nodes}."
     else:
-        room = f"{_count(nodes, 'node')} of {_count(pool.slots, 'slot')}"
+        room = f"{count_of(nodes, 'node')} of {count_of(pool.slots, 'slot')}"
         message = f"The gang's {members} members need {task.slots} slots at once, and do not fit pool {name}'s {room}."
         if shared := task.resources.shared:
             message += f" They also need {capacity.in_words(shared)}."
@@ -221,7 +195,7 @@ def _why_kept(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reason | 
             return replace(lack, code="Reserving" if task.gang else lack.code, message=f"{lack.message} {message}")
         held, other = _who_holds_cores(state, job, own.claim.slots)
         held += _lack_beside_free_slots(state, pool, job, task)
-        return Reason("Reserving", message + held, remedy=remedies.more_room(pool, other))
+        return Reason("Reserving", message + held, remedy=remedies.more_room(pool, job, other))
     binding = backfill.unreserved(state, job, task).binding
     # A gang is told of its own pool's claim even with no room free, as it is behind that one.
     if binding and ((task.gang and own in binding) or placer.choose_nodes(state, pool, task, Unreserved(job, [], []))):
@@ -229,12 +203,19 @@ def _why_kept(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reason | 
         holder = f"{_kind(kept.task)} {kept.task.id} of job {kept.job.spec.id}"
         has_gap = backfill.starts_by(state, kept) < UNLIMITED
         remedy = remedies.pass_reservation(job, kept.job, kept.task, has_gap=has_gap)
-        return Reason("Reserved", f"The free room is kept for the {holder}. {_prospect(state, kept)}", remedy=remedy)
-    if any(priority > job.spec.priority for priority in pool.nominated.values()) and pool.vacancies:
+        message = f"The free room is kept for the {holder}. {_prospect(state, kept)}"
+        if kept.job.owner != job.owner:
+            message += f" {sharing.comparison(state, job.owner, kept.job.owner)}"
+        return Reason("Reserved", message, remedy=remedy)
+    if pool.vacancies and any(owner != job.owner and until >= state.now for owner, until in pool.preempting.items()):
+        message = "The free room is kept for another user, whose own tasks are making way there."
+        return Reason("Reserved", message, remedy=remedies.WAIT_FOR_SHARE)
+    own_priority = job.spec.priority
+    if any(each.get(job.owner, own_priority) > own_priority for each in pool.nominated.values()) and pool.vacancies:
         rival = _job_ahead(state, pool, job)
         claimant = f"job {rival.spec.id}, which has" if rival else "a job of"
         message = f"The free room is kept for {claimant} a higher priority, and for which tasks make way."
-        remedy = remedies.overtake(job, rival) if rival else remedies.more_room(pool, None)
+        remedy = remedies.overtake(job, rival) if rival else remedies.more_room(pool, job, None)
         return Reason("Reserved", message, remedy=remedy)
     return None
 
@@ -283,11 +264,11 @@ def _why_no_room(state: State, pool: Pool, job: Job, task: TaskRecord, reasons: 
             cause = "it is older, and the pool's jobDefaultOrder is creationTime"
         message = f"Job {rival.spec.id} is ahead in pool {pool.spec.id}, and gets the room that comes free: {cause}."
         return Reason("BehindOtherJob", message, remedy=remedies.overtake(job, rival))
-    message = f"No node of pool {pool.spec.id} has room for it yet. {_tally(list(reasons.values()))}"
+    message = f"No node of pool {pool.spec.id} has room for it yet. {tally(list(reasons.values()))}"
     if able:
         held, holder = _who_holds_cores(state, job, able)
         held += _lack_beside_free_slots(state, pool, job, task)
-        return Reason("WaitingForSlots", message + held, remedy=remedies.more_room(pool, holder))
+        return Reason("WaitingForSlots", message + held, remedy=remedies.more_room(pool, job, holder))
     return Reason("WaitingForSlots", message, remedy=f"{remedies.command('nodes', pool.spec.id)} shows their states.")
 
 
@@ -309,18 +290,37 @@ def _lack_beside_free_slots(state: State, pool: Pool, job: Job, task: TaskRecord
 
 
 def _job_ahead(state: State, pool: Pool, job: Job) -> Job | None:
-    """The first job that is sure to be served before this one. Jobs that take turns are not ahead of each other."""
+    """Its owner's first job that is sure to be served before it. Jobs that take turns are not ahead of each other."""
     by_age = pool.spec.task_scheduling_policy.job_default_order is JobOrder.CREATION_TIME
-    for *_, key in islice(state.queues.get(pool.name, ()), _SAMPLES):
-        rival = state.jobs_by_key[key]
-        is_older = by_age and rival.spec.priority == job.spec.priority and key < job.key
+    for rival in islice(queues.jobs_of(state, pool.name, job.owner), _SAMPLES):
+        is_older = by_age and rival.spec.priority == job.spec.priority and rival.key < job.key
         if rival.spec.priority <= job.spec.priority and not is_older:
             return None
-        tasks = queues.next_tasks(rival)[:_SAMPLES]
-        unfit = (_why_unfit(state, pool, rival, task, _node_reasons(state, pool, rival, task)) for task in tasks)
-        if not tasks or not all(unfit):
+        if _could_use_room(state, pool, rival):
             return rival
     return None
+
+
+def _user_ahead(state: State, pool: Pool, job: Job, task: TaskRecord) -> int | None:
+    """The first user who is served before the job's owner, in its pool or in one with which it shares what it needs."""
+    machines = (node.machine for node in pool.nodes.values() if state.settings.is_cluster or task.resources.shared)
+    pools = {pool: None} | {node.pool: None for machine in machines for node in machine.nodes.values()}
+    own = fair_share.rank_of(state, job.owner)
+    ahead = sorted((rank, each.name) for each in pools for rank in state.meters.ranks.get(each.name, ()) if rank < own)
+    for (*_, owner), name in ahead[:_SAMPLES]:
+        for rival in islice(queues.jobs_of(state, name, owner), _SAMPLES):
+            competes = name == pool.name or state.settings.is_cluster or any(s.resources.shared for s in rival.ready)
+            if competes and _could_use_room(state, state.pools[name], rival):
+                return owner
+    return None
+
+
+def _could_use_room(state: State, pool: Pool, job: Job) -> bool:
+    tasks = queues.next_tasks(job)[:_SAMPLES]
+    allowed = (task for task in tasks if caps.allow(state, pool, job, task))
+    return not tasks or not all(
+        _why_unfit(state, pool, job, task, node_reasons(state, pool, job, task)) for task in allowed
+    )
 
 
 def _why_taken(state: State, job: Job, task: TaskRecord, machines: Collection[Machine]) -> Reason | None:
@@ -337,7 +337,7 @@ def _why_taken(state: State, job: Job, task: TaskRecord, machines: Collection[Ma
     else:
         code, key, asked = "WaitingForGpus", "gpus", replace(asked, memory=0)
         whole, gap = [room.gpus for room in rooms], max((gap.size for room in rooms for gap in room.shares), default=0)
-        free = _count(sum(whole), "whole GPU" if gap else "GPU")
+        free = count_of(sum(whole), "whole GPU" if gap else "GPU")
         apart = f", at most {max(whole)} on one machine" if sum(whole) > max(whole) else ""
         apart += f", and at most {gap / WHOLE_GPU:g} of a shared one" if gap else ""
     held: defaultdict[int, Resources] = defaultdict(Resources)
@@ -349,7 +349,7 @@ def _why_taken(state: State, job: Job, task: TaskRecord, machines: Collection[Ma
     sentences = [f"The {_kind(task)} needs {capacity.in_words(asked)}, with {free} free{apart}."]
     sentences += [f"{_name(by)} holds {amount}." for by, amount in holders]
     other = next((by for by, _ in holders if by is not None and by is not job), None)
-    return Reason(code, " ".join(sentences), remedy=remedies.free_shared(key, other))
+    return Reason(code, " ".join(sentences), remedy=remedies.free_shared(key, job, other))
 
 
 def _would_hold(rooms: list[Resources], needs: tuple[Need, ...]) -> bool:
@@ -382,45 +382,3 @@ def _prospect(state: State, reservation: Reservation) -> str:
 
 def _kind(task: TaskRecord) -> str:
     return "gang" if task.gang else "task"
-
-
-def _in_words(state: State, job: Job, node: Node, rejection: Rejection | None) -> Reason:
-    """A node with room for one member of a gang that waits counts as busy too."""
-    record = node.record
-    if node.machine.record.lost:
-        return Reason("OutOfReach", "its machine is down")
-    match rejection.cause if rejection else Unschedulable.NO_ROOM:
-        case Unschedulable.FOREIGN:
-            objection = eligibility.objection(state, job, node.machine)
-            assert objection is not None
-            return Reason(objection.code, objection.words, stuck=objection.is_lasting)
-        case Unschedulable.RESTARTING:
-            return Reason("Restarting", f"it is {record.state}")
-        case Unschedulable.PREPARATION_FAILED:
-            return _failed("PreparationFailed", "job preparation", job.job_nodes[node.id].record.preparation)
-        case Unschedulable.START_TASK_FAILED:
-            return _failed("StartTaskFailed", "the start task", record.start_task_info)
-        case Unschedulable.BROKEN:
-            return Reason("NodeUnusable", f"it is unusable ({record.errors[0].message})", stuck=True)
-        case Unschedulable.RESOURCE_PRESSURE:
-            code, words = record.errors[0].code, record.errors[0].message.rstrip(".")
-            return Reason(code, f"it is short of {'disk' if code == 'DiskFull' else 'resources'} ({words})")
-        case cause:
-            return _PLAIN_REASONS[cause]
-
-
-def _failed(code: str, what: str, execution: Execution | None) -> Reason:
-    assert execution is not None
-    assert execution.failure is not None
-    exited = execution.failure.code == "FailureExitCode"
-    cause = f"with exit code {execution.exit_code}" if exited else f"({execution.failure.message.rstrip('.')})"
-    return Reason(code, f"{what} failed {cause}", stuck=True, stderr_tail=execution.stderr_tail)
-
-
-def _tally(reasons: list[Reason]) -> str:
-    counts = Counter(reason.message for reason in reasons).most_common(_SAMPLES)
-    return " ".join(f"On {_count(count, 'node')}, {message}." for message, count in counts)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from batchyard.core.account import applications
 from batchyard.core.orders.commands import command_for
-from batchyard.core.state import State, queues
+from batchyard.core.state import State, fair_share, queues
 from batchyard.core.state.entities import Gang, Job, Machine, Node, most_final
 from batchyard.model.ledger import Charge
 from batchyard.model.protocol.messages import Boot, Command, Launch, Prefetch, Result, Stop
@@ -229,7 +229,10 @@ def _count_shared(state: State, order: OrderRecord, sign: int) -> None:
 
 def _count_cores(state: State, order: OrderRecord, sign: int) -> None:
     """On the local engine only the default pool's slots stand for cores, so there pools have none to share."""
-    if not state.settings.is_cluster or order.prefetch or order.kind not in SLOT_KINDS:
+    if order.prefetch or order.kind not in SLOT_KINDS:
+        return
+    fair_share.count(state, order, sign)
+    if not state.settings.is_cluster:
         return
     node = state.nodes[order.node_id]
     _tally(node.machine.busy, node, sign * order.slots)

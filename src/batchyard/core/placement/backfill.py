@@ -17,6 +17,9 @@ slot can be a whole machine, so room is also kept for a pool's next task while o
 other pool gets one more turn for the tasks that it had when the claim's wait began. That is no earlier than the last
 start of the claim's job, so a long queue of large tasks cannot shut others out. The earlier of two claims goes first.
 
+All that orders one user's work. Between users, the claim goes to the first by fair share who has use for one, and it
+binds those who have used more. A user who waits gains on everyone who runs, so sooner or later it binds them all.
+
 Claims hold no slots and are not stored: they follow from the queue, and are made again after a restart.
 """
 
@@ -26,19 +29,22 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
 from heapq import merge
+from itertools import islice
 from math import floor
 
-from batchyard.core.placement import binpack, feasibility, forecasts, queue_index, sizing, turns
-from batchyard.core.state import State, queues
-from batchyard.core.state.entities import Job, Node, Pool
+from batchyard.core.placement import binpack, caps, feasibility, forecasts, queue_index, sizing, turns
+from batchyard.core.state import State, fair_share, queues
+from batchyard.core.state.entities import Job, LeastRequest, Node, Pool
 from batchyard.core.state.room import Reservation, Room
 from batchyard.core.tasks import preparation
-from batchyard.model.records import TaskRecord
+from batchyard.model.records import OrderRecord, TaskRecord
 from batchyard.model.resources import Resources, total
 from batchyard.model.times import UNLIMITED, Instant
 
 # A plan may look at every node, so a larger pool looks for a better one less often.
 _NODES_PER_RECONCILE = 64
+# Behind so many users who would take the next slot, nobody makes a new claim yet.
+_MOST_AHEAD = 3
 
 
 @dataclass(slots=True)
@@ -79,20 +85,23 @@ def note_placement(state: State, job: Job, task: TaskRecord) -> None:
         is_older = task.key <= reservation.since
         if name == job.pool_name:
             is_older = task.gang is None and task.key < reservation.task.key
-        if is_older and _competes(reservation, name, job, task):
+        if is_older and job.owner == reservation.job.owner and _competes(reservation, name, job, task):
             reservation.yielded.setdefault(job.pool_name, state.now)
 
 
-def barred_to(state: State, pool: Pool, priority: int) -> list[Reservation]:
-    """The claims of other pools on cores that bind all this pool's jobs up to a priority, unless they have managers."""
+def barred_to(state: State, pool: Pool, owner: int, priority: int) -> list[Reservation]:
+    """Other pools' claims on cores that bind all a user's jobs here up to a priority, unless they have managers."""
     own = state.reservations.get(pool.name)
-    return [
-        kept
-        for kept in state.reservations.values()
-        if kept.cores and kept is not own and priority <= kept.job.spec.priority
-        if priority < kept.job.spec.priority or not kept.lets_pass(pool.name, state.now)
-        if not (own and _is_earlier(own, kept)) and starts_by(state, kept) == UNLIMITED
-    ]
+
+    def binds(kept: Reservation) -> bool:
+        if kept.job.owner != owner:
+            return fair_share.may_reserve_against(state, kept.job.owner, owner)
+        if priority > kept.job.spec.priority or (own and _is_earlier(own, kept)):
+            return False
+        return priority < kept.job.spec.priority or not kept.lets_pass(pool.name, state.now)
+
+    others = (kept for kept in state.reservations.values() if kept.cores and kept is not own)
+    return [kept for kept in others if binds(kept) and starts_by(state, kept) == UNLIMITED]
 
 
 def withheld_slots(reservation: Reservation) -> dict[Node, int]:
@@ -130,7 +139,7 @@ def reconcile(state: State, pool_name: str) -> None:
     after = None
     if pool is not None:
         queues.catch_up(pool)
-        after = (_choose_by_turn if pool.record.is_default else _choose)(state, pool, before)
+        after = _choose_among_users(state, pool, before)
     if after is None:
         state.reservations.pop(pool_name, None)
     else:
@@ -160,6 +169,10 @@ def _binds(state: State, reservation: Reservation, job: Job, task: TaskRecord) -
     manager = job.placed.get(job.record.manager or 0)
     if is_other_pool and manager and state.nodes[manager.node_id].machine in reservation.cores:
         return False
+    if job.owner != reservation.job.owner:
+        if manager and _is_in_the_way(state.nodes[manager.node_id], manager, reservation):
+            return False
+        return fair_share.may_reserve_against(state, reservation.job.owner, job.owner)
     if job.spec.priority != reservation.job.spec.priority:
         return job.spec.priority < reservation.job.spec.priority
     if task is reservation.task:
@@ -175,14 +188,34 @@ def _binds(state: State, reservation: Reservation, job: Job, task: TaskRecord) -
     return task.key > reservation.task.key or not (task.gang or reservation.lets_pass(job.pool_name, state.now))
 
 
+def _is_in_the_way(node: Node, order: OrderRecord, reservation: Reservation) -> bool:
+    return node in reservation.claim.slots or (order.resources.has_shared and node.machine in reservation.claim.shared)
+
+
 def _is_earlier(one: Reservation, other: Reservation) -> bool:
     return (one.since, one.task.key) < (other.since, other.task.key)
 
 
-def _choose(state: State, pool: Pool, before: Reservation | None) -> Reservation | None:
-    kept = _choose_by_age(state, pool, before)
+def _choose_among_users(state: State, pool: Pool, before: Reservation | None) -> Reservation | None:
+    choose, ahead = _choose_by_turn if pool.record.is_default else _choose, 0
+    for owner in list(fair_share.owners_in(state, pool.name)):
+        own = before if before is not None and before.job.owner == owner else None
+        if ahead == _MOST_AHEAD and own is None:
+            continue
+        if plan := choose(state, pool, owner, own):
+            return plan
+        if ahead < _MOST_AHEAD and fair_share.is_shared(state, pool.name):
+            ahead += any(
+                task.gang is None and task.slots == 1 and _lacks_only_a_slot(state, pool, job, task)
+                for job, task in islice(_turns(state, pool, owner), 1)
+            )
+    return None
+
+
+def _choose(state: State, pool: Pool, owner: int, before: Reservation | None) -> Reservation | None:
+    kept = _choose_by_age(state, pool, owner, before)
     if state.has_rivals(pool.name):
-        for job, task in _turns(state, pool):
+        for job, task in _turns(state, pool, owner):
             if kept is not None and job.spec.priority <= kept.job.spec.priority:
                 break
             if task.gang is None and (nodes := _shortlist(state, pool, job, task)):
@@ -190,12 +223,12 @@ def _choose(state: State, pool: Pool, before: Reservation | None) -> Reservation
     return kept
 
 
-def _choose_by_age(state: State, pool: Pool, before: Reservation | None) -> Reservation | None:
-    if before is not None and not (_still_waits(pool, before) and _still_stands(state, pool, before)):
+def _choose_by_age(state: State, pool: Pool, owner: int, before: Reservation | None) -> Reservation | None:
+    if before is not None and not (_still_waits(state, pool, before) and _still_stands(state, pool, before)):
         before = None
     # A task keeps its claim even when no share is left to make it wide.
     holders = [(before.job, before.task)] if before is not None and before.task.gang is None else []
-    waiting = queue_index.waiting_gangs(state, pool), holders, _first_blocked_task(state, pool, before)
+    waiting = queue_index.waiting_gangs(state, pool, owner), holders, _first_blocked_task(state, pool, owner, before)
     for job, task in merge(*waiting, key=lambda each: (-each[0].spec.priority, each[1].key)):
         if before is not None and before.task is task:
             return _improve(state, pool, before)
@@ -204,9 +237,11 @@ def _choose_by_age(state: State, pool: Pool, before: Reservation | None) -> Rese
     return None
 
 
-def _first_blocked_task(state: State, pool: Pool, before: Reservation | None) -> Iterator[tuple[Job, TaskRecord]]:
+def _first_blocked_task(
+    state: State, pool: Pool, owner: int, before: Reservation | None
+) -> Iterator[tuple[Job, TaskRecord]]:
     """The first wide task that some node could take, unless it lacks only a slot. The others' turn will come."""
-    for job, task in queue_index.waiting_wide_tasks(state, pool):
+    for job, task in queue_index.waiting_wide_tasks(state, pool, owner):
         if before is not None and before.task is task:
             return
         asked = task.resources
@@ -217,11 +252,11 @@ def _first_blocked_task(state: State, pool: Pool, before: Reservation | None) ->
             return
 
 
-def _choose_by_turn(state: State, pool: Pool, before: Reservation | None) -> Reservation | None:
-    if before is not None and not (_still_waits(pool, before) and _still_stands(state, pool, before)):
+def _choose_by_turn(state: State, pool: Pool, owner: int, before: Reservation | None) -> Reservation | None:
+    if before is not None and not (_still_waits(state, pool, before) and _still_stands(state, pool, before)):
         before = None
     holder = before if before is not None and not before.job.record.slot_counts.running else None
-    for job, task in _turns(state, pool):
+    for job, task in _turns(state, pool, owner):
         if holder is not None and job.spec.priority <= holder.job.spec.priority:
             break
         if before is not None and before.task is task:
@@ -236,11 +271,13 @@ def _choose_by_turn(state: State, pool: Pool, before: Reservation | None) -> Res
     return holder and _improve(state, pool, holder)
 
 
-def _turns(state: State, pool: Pool) -> Iterator[tuple[Job, TaskRecord]]:
-    for *_, key in state.queues.get(pool.name, ()):
-        job = state.jobs_by_key[key]
+def _turns(state: State, pool: Pool, owner: int) -> Iterator[tuple[Job, TaskRecord]]:
+    if caps.rule_out(state, owner, LeastRequest(1)):
+        return
+    for job in queues.jobs_of(state, pool.name, owner):
         for task in queues.next_tasks(job):
-            yield job, task
+            if caps.allow(state, pool, job, task):
+                yield job, task
 
 
 def _shortlist(state: State, pool: Pool, job: Job, task: TaskRecord) -> list[Node]:
@@ -261,10 +298,11 @@ def _lacks_only_a_slot(state: State, pool: Pool, job: Job, task: TaskRecord) -> 
     return any(feasibility.eligible_nodes(state, job, task, pool.nodes.values()))
 
 
-def _still_waits(pool: Pool, reservation: Reservation) -> bool:
+def _still_waits(state: State, pool: Pool, reservation: Reservation) -> bool:
     job = reservation.job
     is_queued = job.queued_as is not None and job.queued_as[0] == pool.name
-    return is_queued and any(task is reservation.task for task in queues.next_tasks(job))
+    is_next = is_queued and any(task is reservation.task for task in queues.next_tasks(job))
+    return is_next and caps.allow(state, pool, job, reservation.task)
 
 
 def _still_stands(state: State, pool: Pool, reservation: Reservation) -> bool:

@@ -10,7 +10,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from batchyard.core.state import State, queues
-from batchyard.core.state.entities import Job, Node
+from batchyard.core.state.entities import Job, Machine, Node, Pool
 from batchyard.core.tasks import eligibility
 from batchyard.model.records import NodePhase, Readiness, TaskRecord
 from batchyard.model.resources import NOTHING, Resources
@@ -34,7 +34,7 @@ class Unschedulable(Enum):
     START_TASK_RUNNING = auto()
     BOOTING = auto()
     NO_ROOM = auto()
-    # Tasks are being preempted there for a job of a higher priority.
+    # Tasks are being preempted there for a job of a higher priority, or of another user.
     NOMINATED = auto()
 
 
@@ -78,12 +78,20 @@ def eligible_nodes(state: State, job: Job, task: TaskRecord, nodes: Iterable[Nod
 
 
 def is_nominated(state: State, job: Job, node: Node, asked: Resources) -> bool:
-    """Whether what is asked for is being freed for a job of a higher priority."""
-    own, sources = job.spec.priority, (node, node.machine) if asked.shared else (node,)
-    if any(node.pool.nominated.get(source, own) > own for source in sources):
-        return True
-    neighbours = node.machine.nodes.values() if state.settings.is_cluster else ()
-    return any(other.pool.nominated.get(other, own) > own for other in neighbours)
+    """Whether what is asked for is being freed for its owner's job of a higher priority, or by another user."""
+    neighbours = node.machine.nodes.values() if state.settings.is_cluster else (node,)
+    sources: list[tuple[Pool, Node | Machine]] = [(other.pool, other) for other in neighbours]
+    if asked.shared:
+        sources.append((node.pool, node.machine))
+    preempting = set()
+    for pool, source in sources:
+        for owner, priority in pool.nominated.get(source, {}).items():
+            if owner == job.owner and priority > job.spec.priority:
+                return True
+            if pool.preempting.get(owner, 0) >= state.now:
+                preempting.add(owner)
+    # Users who both make room there would otherwise wait for each other.
+    return bool(preempting) and job.owner not in preempting
 
 
 def _why_closed(job: Job, node: Node) -> Unschedulable:

@@ -2,12 +2,12 @@
 
 Such a job queues like any other. But while its parent runs and none of the parent's jobs does, its next task starts
 without free slots, and past any reservation. It holds its slots all the same, so the machine takes nothing else until
-it is within its size again. Memory and GPUs must really be free.
+it is within its size again. Memory and GPUs must really be free, and its owner's caps hold.
 """
 
 from collections.abc import Iterable, Iterator
 
-from batchyard.core.placement import binpack, feasibility, sizing
+from batchyard.core.placement import binpack, caps, feasibility, sizing
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job, Node, Pool
 from batchyard.core.state.room import Room
@@ -46,6 +46,8 @@ def _runs(state: State, parent: ParentTask, owner: int) -> bool:
 
 
 def _fit(state: State, pool: Pool, job: Job, task: TaskRecord, nodes: Iterable[Node]) -> list[Node] | None:
+    if not caps.allow(state, pool, job, task):
+        return None
     eligible = feasibility.eligible_nodes(state, job, task, nodes)
     room = Room.of(eligible, lambda node: node.machine.free.with_slots(node.slots))
     return binpack.fit(sizing.request_of(state, pool, job, task), room, lambda node, _: -node.free_slots)

@@ -7,6 +7,7 @@ from batchyard.core.gangs import gang_lifecycle
 from batchyard.core.placement import (
     backfill,
     binpack,
+    caps,
     feasibility,
     nesting,
     preemption,
@@ -16,7 +17,7 @@ from batchyard.core.placement import (
     vacancies,
 )
 from batchyard.core.placement.backfill import Unreserved
-from batchyard.core.state import State, queues
+from batchyard.core.state import State, fair_share, queues
 from batchyard.core.state.entities import Job, Node, Pool
 from batchyard.core.state.room import Room
 from batchyard.core.tasks import prefetch, preparation, task_lifecycle
@@ -37,27 +38,8 @@ def fill(state: State, pool_name: str) -> None:
         # A task that had not begun is back in its queue already, so its job is reconciled first.
         state.mark_to_fill(pool_name)
         return
-    passed_over = 0
-    served: Job | None = None
-    while pool.vacancies and passed_over < len(queue := state.queues.get(pool_name, ())):
-        job = state.jobs_by_key[queue[passed_over][-1]]
-        if pool.nominated and served is not None and served.spec.priority > job.spec.priority:
-            # A claimant may have gone elsewhere than was planned, so the plan is made again.
-            state.mark_to_fill(pool_name)
-            return
-        if (served is None or served.spec.priority > job.spec.priority) and turns.gives_way(state, job):
-            return
-        if task := _place_one(state, pool, job):
-            served = job
-            if task.gang is not None or task.key == job.record.manager or _has_lost_its_reservation(state, job, task):
-                # Other room is kept now, so what was passed over may fit.
-                backfill.reconcile(state, pool_name)
-                passed_over = 0
-        elif prefetch.is_on_its_way_back(state, job):
-            break
-        else:
-            # A job that is served moves only backwards in the queue, so those passed over stay in front.
-            passed_over = _next_to_try(state, pool, passed_over + 1)
+    if not _serve(state, pool):
+        return
     if pool_name in state.nested:
         _place_nested(state, pool)
     prefetch.reconcile_pool(state, pool)
@@ -74,15 +56,68 @@ def choose_nodes(state: State, pool: Pool, task: TaskRecord, unreserved: Unreser
     return [node] if node else None
 
 
+def _serve(state: State, pool: Pool) -> bool:
+    """False if it has broken off, and the pool is marked to be filled again."""
+    # By owner. A job that is served moves only backwards in the queue, so those passed over stay in front.
+    passed_over: dict[int, int | None] = {}
+    served: Job | None = None
+    while pool.vacancies and (places := _next_in_line(state, pool, passed_over)):
+        first, position = places
+        job = state.jobs_by_key[state.queues[pool.name][position][-1]]
+        steps_down = served is not None and (served.spec.priority > job.spec.priority or served.owner != job.owner)
+        if pool.nominated and steps_down:
+            # A claimant may have gone elsewhere than was planned, so the plan is made again.
+            state.mark_to_fill(pool.name)
+            return False
+        if (served is None or steps_down or state.meters.is_contended) and turns.gives_way(state, job):
+            return False
+        if task := _place_one(state, pool, job):
+            served = job
+            if _changes_reservations(state, job, task):
+                # Other room is kept now, so what was passed over may fit.
+                backfill.reconcile(state, pool.name)
+                passed_over.clear()
+        elif prefetch.is_on_its_way_back(state, job) or (
+            fair_share.is_shared(state, pool.name) and queue_index.is_hopeless(state, pool)
+        ):
+            break
+        else:
+            passed_over[job.owner] = _next_to_try(state, pool, position + 1) - first
+    if served is not None and pool.nominated and len(state.users) > 1:
+        # The room that a claimant counted on may have gone to another user.
+        state.mark_to_fill(pool.name)
+    return True
+
+
+def _next_in_line(state: State, pool: Pool, passed_over: dict[int, int | None]) -> tuple[int, int] | None:
+    """Where in the queue the jobs of the user whose turn it is begin, and where their next one to try is."""
+    for owner in fair_share.owners_in(state, pool.name):
+        if (passed := passed_over.get(owner, 0)) is not None:
+            if passed < state.meters.waiting[owner].queued[pool.name]:
+                first = state.queues[pool.name].bisect_left((owner,))
+                return first, first + passed
+            passed_over[owner] = None
+    return None
+
+
 def _next_to_try(state: State, pool: Pool, position: int) -> int:
-    """Skip the jobs for which there is surely no room."""
+    """Skip those of one owner's jobs for which there is surely no room."""
     queue, kept = state.queues[pool.name], state.reservations.get(pool.name)
-    if position == len(queue) or pool.nominated:
+    if position == len(queue) or pool.nominated or (owner := queue[position][0]) != queue[position - 1][0]:
         return position
     claimed, until = (backfill.withheld_slots(kept), backfill.starts_by(state, kept)) if kept else ({}, 0)
-    barred = backfill.barred_to(state, pool, -queue[position][0])
-    rank = queue_index.next_hopeful(state, pool, queue[position], barred, claimed, until)
-    return len(queue) if rank is None else queue.bisect_left(rank)
+    barred = backfill.barred_to(state, pool, owner, -queue[position][1])
+    return queue.bisect_left(
+        queue_index.next_hopeful(state, pool, queue[position], barred, claimed, until) or (owner + 1,)
+    )
+
+
+def _changes_reservations(state: State, job: Job, placed: TaskRecord) -> bool:
+    if placed.gang is not None or placed.key == job.record.manager or _has_lost_its_reservation(state, job, placed):
+        return True
+    # Its owner may have fallen behind another user, or reached a cap.
+    has_moved = state.meters.is_contended or fair_share.caps_of(state, job.owner) is not None
+    return has_moved and (state.has_claims(job.pool_name) or state.has_rivals(job.pool_name))
 
 
 def _has_lost_its_reservation(state: State, job: Job, placed: TaskRecord) -> bool:
@@ -92,6 +127,8 @@ def _has_lost_its_reservation(state: State, job: Job, placed: TaskRecord) -> boo
 
 def _place_one(state: State, pool: Pool, job: Job) -> TaskRecord | None:
     for task in queues.next_tasks(job):
+        if not caps.allow(state, pool, job, task):
+            continue
         if nodes := choose_nodes(state, pool, task, backfill.unreserved(state, job, task)):
             _place(state, pool, job, task, nodes)
             return task

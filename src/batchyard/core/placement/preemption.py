@@ -1,7 +1,8 @@
-"""Requeues the tasks of jobs that allow it, to make room for jobs of a higher priority.
+"""Requeues the tasks of jobs that allow it, to make room for their owner's jobs of a higher priority.
 
 The lowest priority goes first, and then the youngest. None is stopped that the waiting tasks can do without, counting
-the room that is already coming free. A task that would not fit even then displaces nothing.
+the room that is already coming free. A task that would not fit even then displaces nothing, and neither
+does one that a cap holds back. Until the victims are gone the room is kept from other users, or they would stop in vain.
 """
 
 from bisect import bisect_left
@@ -10,43 +11,56 @@ from itertools import takewhile
 from math import floor
 from operator import attrgetter
 
-from batchyard.core.placement import backfill, binpack, feasibility, sizing
-from batchyard.core.state import State, queues
-from batchyard.core.state.entities import Job, Node, Pool
+from batchyard.core.placement import backfill, binpack, caps, feasibility, sizing
+from batchyard.core.state import State, fair_share, queues
+from batchyard.core.state.entities import Job, Machine, Node, Pool
 from batchyard.core.state.room import Room
 from batchyard.core.tasks import task_lifecycle
 from batchyard.model.records import GangRecord, Need, OrderKind, OrderRecord, StopReason, TaskRecord
+from batchyard.model.times import UNLIMITED
 
 
 def reconcile(state: State, pool: Pool) -> bool:
     """Precedes placement. Returns whether it has stopped a task."""
     if not pool.nominated:
         return _make_room(state, pool)
-    before, pool.nominated = pool.nominated, {}
+    before, pool.nominated = (pool.nominated, pool.preempting), {}
+    # If the last victim has just gone, its room is kept for the rest of this operation.
+    pool.preempting = {owner: state.now for owner, until in pool.preempting.items() if until >= state.now}
     has_stopped = _make_room(state, pool)
-    if state.settings.is_cluster and pool.nominated != before:
+    if state.settings.is_cluster and (pool.nominated, pool.preempting) != before:
         # Other pools were kept from those cores too.
         state.mark_all_to_fill()
     return has_stopped
 
 
 def _make_room(state: State, pool: Pool) -> bool:
-    preemptible = state.preemptible.get(pool.name)
-    if not preemptible:
+    if pool.name not in state.preemptible:
         return False
-    least = min(job.spec.priority for job in preemptible.values())
-    above = takewhile(lambda rank: -rank[0] > least, state.queues.get(pool.name, ()))
-    claimants = [state.jobs_by_key[rank[-1]] for rank in above]
+    by_owner: dict[int, list[Job]] = {}
+    for job in state.preemptible[pool.name].values():
+        by_owner.setdefault(job.owner, []).append(job)
+    owners = [owner for owner in fair_share.owners_in(state, pool.name) if owner in by_owner]
+    return sum(_make_room_for(state, pool, owner, by_owner[owner]) for owner in owners) > 0
+
+
+def _make_room_for(state: State, pool: Pool, owner: int, preemptible: list[Job]) -> bool:
+    least = min(job.spec.priority for job in preemptible)
+    claimants = list(takewhile(lambda job: job.spec.priority > least, queues.jobs_of(state, pool.name, owner)))
     if not claimants:
         return False
-    plan = _Plan.of(state, pool)
+    ending = [order for order in _ending_tasks(state, pool) if order.owner == owner]
+    plan = _Plan.of(state, pool, preemptible, ending)
     for job in claimants:
         limit = job.spec.max_parallel_tasks
         allowed = limit - len(job.task_orders) if limit > 0 else len(job.tasks)
         for task in queues.next_tasks(job):
             wanted = min(allowed, 1 if task.gang or job.waiting_manager else len(queues.line_of(job, task)))
-            if wanted > 0:
+            if (wanted := min(wanted, caps.room_for(state, pool, job, task))) > 0:
                 allowed -= plan.make_room(job, task, wanted)
+    has_victims = plan.evicted or any(order.stop is StopReason.INTERRUPTED for order in ending)
+    if has_victims and plan.served and len(state.users) > 1:
+        pool.preempting[owner] = UNLIMITED
     for victim in plan.evicted:
         task_lifecycle.stop(state, victim, StopReason.INTERRUPTED)
     return bool(plan.evicted)
@@ -64,15 +78,14 @@ class _Plan:
     served: set[int] = field(default_factory=set)
 
     @classmethod
-    def of(cls, state: State, pool: Pool) -> "_Plan":
-        nodes, ending = pool.nodes.values(), _ending_tasks(state, pool)
-        coming = Room.of(nodes, attrgetter("free"))
+    def of(cls, state: State, pool: Pool, preemptible: list[Job], ending: list[OrderRecord]) -> "_Plan":
+        coming = Room.of(pool.nodes.values(), attrgetter("free"))
         _shift(state, coming, ending, +1)
         leaving = {order.task for order in ending}
         # A job manager goes last.
         ranked = sorted(
             (job.spec.priority, order.task == job.record.manager, -order.key)
-            for job in state.preemptible[pool.name].values()
+            for job in preemptible
             for order in job.placed.values()
             if not order.prefetch and order.task not in leaving and _is_in_reach(state, order)
         )
@@ -123,10 +136,9 @@ class _Plan:
     def _nominate(self, job: Job, task: TaskRecord, claims: Room) -> None:
         self.served.add(task.key)
         self.coming.deduct(claims)
-        for node in claims.slots:
-            self.pool.nominated.setdefault(node, job.spec.priority)
-        for machine in claims.shared:
-            self.pool.nominated.setdefault(machine, job.spec.priority)
+        sources: list[Node | Machine] = [*claims.slots, *claims.shared]
+        for source in sources:
+            self.pool.nominated.setdefault(source, {}).setdefault(job.owner, job.spec.priority)
 
 
 def _choose(state: State, shape: GangRecord | Need, room: Room, victims: list[OrderRecord]) -> list[Node]:

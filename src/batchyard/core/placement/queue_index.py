@@ -5,8 +5,8 @@ from heapq import merge
 from itertools import chain, islice
 from math import isqrt
 
-from batchyard.core.placement import vacancies
-from batchyard.core.state import State, queues
+from batchyard.core.placement import caps, vacancies
+from batchyard.core.state import State, fair_share, queues
 from batchyard.core.state.entities import Job, JobRank, LeastRequest, Node, Pool, QueueIndex
 from batchyard.core.state.indexes import LazyIndex
 from batchyard.core.state.room import Reservation
@@ -15,62 +15,89 @@ from batchyard.model.resources import Resources
 from batchyard.model.times import UNLIMITED, Instant
 
 
-def waiting_gangs(state: State, pool: Pool) -> Iterator[tuple[Job, TaskRecord]]:
-    """Highest priority first, and then oldest first."""
-    return _by_age(state, pool, lambda least: least.members > 0)
+def waiting_gangs(state: State, pool: Pool, owner: int) -> Iterator[tuple[Job, TaskRecord]]:
+    """Those that the owner's caps allow. Highest priority first, and then oldest first."""
+    return _by_age(state, pool, owner, lambda least: least.members > 0)
 
 
-def waiting_wide_tasks(state: State, pool: Pool) -> Iterator[tuple[Job, TaskRecord]]:
+def waiting_wide_tasks(state: State, pool: Pool, owner: int) -> Iterator[tuple[Job, TaskRecord]]:
     """Likewise the ordinary tasks that smaller ones could keep from their memory or GPUs."""
-    return _by_age(state, pool, lambda least: queues.is_wide(state, least.shared))
+    return _by_age(state, pool, owner, lambda least: queues.is_wide(state, least.shared))
 
 
-def _by_age(state: State, pool: Pool, wanted: Callable[[LeastRequest], bool]) -> Iterator[tuple[Job, TaskRecord]]:
-    lines = [line for least, line in _index_of(state, pool).by_age.lines().items() if wanted(least)]
-    for _, task, job_key in merge(*lines):
+def _by_age(
+    state: State, pool: Pool, owner: int, wanted: Callable[[LeastRequest], bool]
+) -> Iterator[tuple[Job, TaskRecord]]:
+    lines = [
+        line.irange((owner,), (owner + 1,))
+        for least, line in _index_of(state, pool).by_age.lines().items()
+        if wanted(least) and not caps.rule_out(state, owner, least)
+    ]
+    for *_, task, job_key in merge(*lines):
         job = state.jobs_by_key[job_key]
-        yield job, job.tasks[task]
+        if caps.allow(state, pool, job, job.tasks[task]):
+            yield job, job.tasks[task]
+
+
+def is_hopeless(state: State, pool: Pool) -> bool:
+    """Whether every job, whoever's it is, can be ruled out for the room that is free."""
+    lines = _index_of(state, pool).by_rank.lines()
+    return not any(least is None or _has_room(state, pool, least, [], {}) for least in lines)
 
 
 def next_hopeful(
     state: State, pool: Pool, first: JobRank, barred: list[Reservation], claimed: dict[Node, int], kept_until: Instant
 ) -> JobRank | None:
-    """The first job in the queue, from this one on, that cannot be ruled out for the room that is free.
+    """The first of its owner's jobs, from this one on, that cannot be ruled out for the room that is free.
 
     `barred` is what other pools keep from all these jobs, and `claimed` what this pool keeps from some.
     """
-    kept, hopefuls = state.reservations.get(pool.name), []
+    kept, owner, hopefuls = state.reservations.get(pool.name), first[0], []
+    if kept and kept.job.owner != owner and not fair_share.may_reserve_against(state, kept.job.owner, owner):
+        kept = None
     for least, line in _index_of(state, pool).by_rank.lines().items():
-        rank = next(line.irange(first), None)
-        if rank is None or (least is not None and not _has_room(state, pool, least, barred, {})):
+        rank = next(line.irange(first, (owner + 1,)), None)
+        if rank is None:
+            continue
+        if least is not None and (caps.rule_out(state, owner, least) or not _has_room(state, pool, least, barred, {})):
             continue
         if (
             least is None
             or kept is None
-            or -rank[0] > kept.job.spec.priority
+            or (owner == kept.job.owner and -rank[1] > kept.job.spec.priority)
             or _has_room(state, pool, least, barred, claimed)
         ):
             hopefuls.append(rank)
             continue
         many = isqrt(len(line)) + 1
-        exempt = list(islice(_exempt(state, _index_of(state, pool), least, kept, kept_until), many))
+        exempt = list(islice(_exempt(state, _index_of(state, pool), owner, least, kept, kept_until), many))
         # Where there are many, the queue soon leads to one anyway.
         hopefuls += [rank] if len(exempt) == many else [other for other in exempt if other >= first]
     return min(hopefuls, default=None)
 
 
 def _exempt(
-    state: State, index: QueueIndex, least: LeastRequest, kept: Reservation, kept_until: Instant
+    state: State, index: QueueIndex, owner: int, least: LeastRequest, kept: Reservation, kept_until: Instant
 ) -> Iterator[JobRank]:
     """The jobs that may take kept room without a higher priority: its own, or their task is older or ends in time."""
     entries: Iterable[tuple[int, ...]] = ()
-    if least.members or kept.lets_pass(kept.job.pool_name, state.now):
+    is_own = owner == kept.job.owner
+    if is_own and (least.members or kept.lets_pass(kept.job.pool_name, state.now)):
         priority = -kept.job.spec.priority
-        entries = index.by_age.lines()[least].irange((priority,), (priority, kept.task.key + 1))
-    elif kept.task.gang is None and kept.job.queued_as is not None:
+        entries = index.by_age.lines()[least].irange((owner, priority), (owner, priority, kept.task.key + 1))
+    elif is_own and kept.task.gang is None and kept.job.queued_as is not None:
         entries = [(kept.job.key,)]
     if kept_until < UNLIMITED:
-        entries = chain(entries, index.by_limit.lines()[least].irange(None, (kept_until - state.now + 1,)))
+        entries = chain(
+            entries,
+            index.by_limit.lines()[least].irange(
+                (owner,),
+                (
+                    owner,
+                    kept_until - state.now + 1,
+                ),
+            ),
+        )
     return (_rank(state.jobs_by_key[entry[-1]]) for entry in entries)
 
 
@@ -101,13 +128,18 @@ def _rank(job: Job) -> JobRank:
     return job.queued_as[1]
 
 
-def _entries_by_limit(job: Job) -> list[tuple[LeastRequest, tuple[int, int]]]:
+def _entries_by_limit(job: Job) -> list[tuple[LeastRequest, tuple[int, ...]]]:
     tasks = queues.next_tasks(job)
-    return [(_least_request(task), (UNLIMITED if task.longest is None else task.longest, job.key)) for task in tasks]
+    return [
+        (_least_request(task), (job.owner, UNLIMITED if task.longest is None else task.longest, job.key))
+        for task in tasks
+    ]
 
 
-def _entries_by_age(job: Job) -> list[tuple[LeastRequest, tuple[int, int, int]]]:
-    return [(_least_request(task), (-job.spec.priority, task.key, job.key)) for task in queues.next_tasks(job)]
+def _entries_by_age(job: Job) -> list[tuple[LeastRequest, tuple[int, ...]]]:
+    return [
+        (_least_request(task), (job.owner, -job.spec.priority, task.key, job.key)) for task in queues.next_tasks(job)
+    ]
 
 
 def _entries_by_rank(job: Job) -> list[tuple[LeastRequest | None, JobRank]]:

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 from sortedcontainers import SortedList
 
 from batchyard.core.state.indexes import IntervalSet, LazyIndex
+from batchyard.core.state.meters import OwnerRank
 from batchyard.model.protocol.coordinator import GangStatus
 from batchyard.model.records import (
     Copy,
@@ -40,10 +41,10 @@ from batchyard.model.store import Parent
 from batchyard.model.times import Instant
 from batchyard.model.usage import HostMetrics
 
-# Lower goes first: priority negated, slots in use, when last served, key.
-JobRank: TypeAlias = tuple[int, int, int, int]
-# Lower goes first, and across pools: priority negated, how much it holds, since when it has waited.
-Turn: TypeAlias = tuple[int, int, int]
+# Its owner, and then lower goes first: priority negated, slots in use, when last served, key.
+JobRank: TypeAlias = tuple[int, int, int, int, int]
+# Lower goes first, and across pools: its owner's rank, priority negated, how much it holds, since when it has waited.
+Turn: TypeAlias = tuple[OwnerRank, int, int, int]
 # Lower goes first: its tier, free slots (negated under spread), whether its machine has GPUs, id.
 NodeRank: TypeAlias = tuple[int, int, bool, str]
 # The first three of a node's rank, its free GPUs, and the largest gap on a GPU that is in use in part.
@@ -207,8 +208,10 @@ class Pool:
     prefetch_job: int = 0
     # The nodes on which a task has just succeeded.
     to_prefetch: dict[str, Node] = field(default_factory=dict)
-    # Where tasks are making way, the least priority that may take a node's or a machine's resources.
-    nominated: dict[Node | Machine, int] = field(default_factory=dict)
+    # Where tasks are making way, by their owner: the least priority that may take a node's or a machine's resources.
+    nominated: dict[Node | Machine, dict[int, int]] = field(default_factory=dict)
+    # By owner: until when other users are kept from those too, as the owner has stopped tasks for the room.
+    preempting: dict[int, Instant] = field(default_factory=dict)
     # Made when first read. For an amount, the nodes by when they will have that much free.
     forecasts: dict[Resources, LazyIndex[Node, None]] = field(default_factory=dict)
     # Made when first read, for requests with memory and for those without. The vacancies by what they have free.

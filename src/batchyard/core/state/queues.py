@@ -8,6 +8,7 @@ from typing import Any
 
 from sortedcontainers import SortedList
 
+from batchyard.core.state import fair_share
 from batchyard.core.state.entities import Job, JobRank, Node, Pool, SizeClass
 from batchyard.core.state.indexes import LazyIndex
 from batchyard.core.state.state import State
@@ -97,6 +98,11 @@ def rank_job(state: State, job: Job) -> None:
             index.touch(job)
     if entry == job.queued_as:
         return
+    if (was_in := job.queued_as and job.queued_as[0]) != (is_in := entry and entry[0]):
+        if is_in is not None:
+            fair_share.join(state, job.owner, is_in)
+        if was_in is not None:
+            fair_share.leave(state, job.owner, was_in)
     if job.queued_as is not None:
         name, rank = job.queued_as
         state.queues[name].remove(rank)
@@ -109,6 +115,19 @@ def rank_job(state: State, job: Job) -> None:
             state.queues[name] = SortedList()
             _question_prefetch(state, name)
         state.queues[name].add(rank)
+
+
+def jobs_of(state: State, pool_name: str, owner: int) -> Iterator[Job]:
+    """One user's part of a pool's queue."""
+    if queue := state.queues.get(pool_name):
+        for rank in queue.irange((owner,), (owner + 1,)):
+            yield state.jobs_by_key[rank[-1]]
+
+
+def jobs_in(state: State, pool_name: str) -> Iterator[Job]:
+    """A pool's queue, in the order in which it is served."""
+    for owner in fair_share.owners_in(state, pool_name):
+        yield from jobs_of(state, pool_name, owner)
 
 
 def _question_prefetch(state: State, pool_name: str) -> None:
@@ -150,9 +169,9 @@ def _note(state: State, index: dict[str, dict[int, Job]], job: Job, *, belongs: 
 def sure_next_job(state: State, pool: Pool) -> Job | None:
     """The job that gets the next free slot, whichever task ends to free it."""
     queue = state.queues.get(pool.name)
-    if not queue:
+    if not queue or fair_share.is_shared(state, pool.name):
         return None
-    takes_turns = len(queue) > 1 and queue[0][0] == queue[1][0] and not _serves_oldest_first(pool)
+    takes_turns = len(queue) > 1 and queue[0][1] == queue[1][1] and not _serves_oldest_first(pool)
     return None if takes_turns else state.jobs_by_key[queue[0][-1]]
 
 
@@ -163,8 +182,8 @@ def _serves_oldest_first(pool: Pool) -> bool:
 def _job_rank(state: State, job: Job) -> JobRank:
     pool = state.pools.get(job.pool_name)
     if pool is not None and _serves_oldest_first(pool):
-        return (-job.spec.priority, 0, 0, job.key)
-    return (-job.spec.priority, job.record.slot_counts.running, job.last_served, job.key)
+        return (job.owner, -job.spec.priority, 0, 0, job.key)
+    return (job.owner, -job.spec.priority, job.record.slot_counts.running, job.last_served, job.key)
 
 
 def rank_node(node: Node) -> None:

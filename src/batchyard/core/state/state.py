@@ -23,6 +23,7 @@ from batchyard.core.state.entities import (
     Schedule,
     Turn,
 )
+from batchyard.core.state.meters import Meters
 from batchyard.core.state.room import Reservation
 from batchyard.core.state.timers import Timers
 from batchyard.core.state.unit_of_work import UnitOfWork
@@ -66,8 +67,9 @@ class State:
     orders: dict[int, OrderRecord] = field(default_factory=dict)
     # The boots of nodes that have mounts. Each is sent only once the server has provided their folders.
     mounting: dict[int, OrderRecord] = field(default_factory=dict)
-    # By pool name, whether or not the pool exists: the jobs that could start a task.
+    # By pool name, whether or not the pool exists: the jobs that could start a task, owner by owner.
     queues: dict[str, SortedList[JobRank]] = field(default_factory=dict)
+    meters: Meters = field(default_factory=Meters)
     # In a cluster, by pool name: how many orders hold cores.
     busy_pools: dict[str, int] = field(default_factory=dict)
     # How many orders hold a share of a GPU.

@@ -1,15 +1,15 @@
 """Sends short tasks to a busy node ahead of time, so that a freed slot need not wait for a commit.
 
 That is done only while the core would choose the same itself: the pool is full, one job is sure to get the next
-slot, and no other pool waits for the machine's cores. As soon as that stops being true, the tasks are recalled. Until
-it starts, such a task is `active`.
+slot, its owner has no cap, and no other pool waits for the machine's cores. As soon as that stops being true, the tasks
+are recalled. Until it starts, such a task is `active`.
 """
 
 from heapq import merge
 from itertools import islice
 
 from batchyard.core.orders import orders
-from batchyard.core.state import State, queues
+from batchyard.core.state import State, fair_share, queues
 from batchyard.core.state.entities import Job, Node, Pool, SuccessRate
 from batchyard.core.tasks import preparation, task_lifecycle
 from batchyard.model import layout
@@ -108,6 +108,8 @@ def _job_to_prefetch(state: State, pool: Pool) -> Job | None:
     job = None if pool.vacancies or pool.name in state.reservations else queues.sure_next_job(state, pool)
     # Where any task's end may end the job, the core must hear of it before the next one starts.
     if job is None or job.spec.on_task_failure is OnTaskFailure.PERFORM_EXIT_OPTIONS:
+        return None
+    if fair_share.caps_of(state, job.owner):
         return None
     is_uniform = all(size.resources == ONE_SLOT and not size.needs for size in job.ready)
     return job if is_uniform and job.waiting_manager is None and job.spec.max_parallel_tasks < 0 else None
