@@ -9,7 +9,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from bench import chain, core, delete, idle, peers, queue, restart, running, soak, throughput
+from bench import chain, core, delete, idle, peers, queue, restart, running, sharing, soak, throughput
 from bench.options import Sizes
 from bench.report import Verdict, at_least, at_most, show_verdicts
 
@@ -21,6 +21,16 @@ def _simulated(_: Path, sizes: Sizes) -> list[Verdict]:
     return [
         *(at_most(f"Cost of a placement: {name}", costs[name], 3 if core.CASES[name].sizes else 2) for name in costs),
         *(at_least(f"Part in use while work waits: {name}", part, 0.9) for name, part in packings.items()),
+    ]
+
+
+def _shared(_: Path, sizes: Sizes) -> list[Verdict]:
+    scale = sizes.core_scale
+    costs = {name: sharing.cost_ratio(case, scale) for name, case in sharing.CASES.items()}
+    return [
+        at_most("Tasks of a long queue that start before another user's", sharing.starts_before_a_newcomer(scale), 0),
+        at_most("Distance of a share from its weight", 100 * sharing.share_error(scale), 5, "%"),
+        *(at_most(f"Cost of a placement among many users: {name}", ratio, 2) for name, ratio in costs.items()),
     ]
 
 
@@ -38,6 +48,7 @@ PARTS = {
     "queue": queue.measure,
     "restart": restart.measure,
     "core": _simulated,
+    "sharing": _shared,
     "idle": idle.measure,
     "running": running.measure,
     "blobs": _blobs,

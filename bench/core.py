@@ -13,22 +13,25 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, cycle
 from math import ceil
 from operator import attrgetter
 from random import Random
 from statistics import mean, median
 from typing import Any
 
+from batchyard.model.specs.users import UserSpec
 from msgspec.structs import replace
 
 from batchyard.core import agent_reports
+from batchyard.core.account import users
 from batchyard.core.jobs import job_operations, task_operations
 from batchyard.core.pools import pool_operations
 from batchyard.core.scheduler import Core
 from batchyard.core.state import State
 from batchyard.model.protocol import messages
 from batchyard.model.protocol.messages import Command, Finished, Report
+from batchyard.model.records import ADMIN
 from batchyard.model.resources import Resources, total
 from batchyard.model.settings import Settings
 from batchyard.model.sizes import GIB
@@ -69,7 +72,7 @@ _AMOUNTS: dict[str, Callable[[Resources], float]] = {
     "GPUs": attrgetter("gpu_count"),
     "cores": attrgetter("slots"),
 }
-_ALL_SIZES = (
+ALL_SIZES = (
     (1, "4G", 0),
     (1, "12G", 0),
     (2, "24G", 0),
@@ -101,8 +104,8 @@ CASES = {
     "10,000 nodes, pack, a machine each": Case(fill=FillType.PACK, is_cluster=True),
     "10,000 nodes, gangs": Case(gangs=True),
     "10,000 nodes, gangs, GPUs, a machine each": Case(gangs=True, gpus=True, is_cluster=True),
-    "10,000 unequal machines, memory and GPUs": Case(sizes=_ALL_SIZES, is_cluster=True),
-    "10,000 unequal machines, memory and GPUs, two pools": Case(sizes=_ALL_SIZES, is_cluster=True, has_rival=True),
+    "10,000 unequal machines, memory and GPUs": Case(sizes=ALL_SIZES, is_cluster=True),
+    "10,000 unequal machines, memory and GPUs, two pools": Case(sizes=ALL_SIZES, is_cluster=True, has_rival=True),
     "1,000 jobs": Case(many_nodes=False, many_jobs=True),
     "10,000 nodes, 1,000 jobs, gangs": Case(many_jobs=True, gangs=True),
     "10,000 nodes, 1,000 jobs, gangs, time limits, a machine each": Case(
@@ -114,7 +117,8 @@ CASES = {
 class Site:
     """A core, and agents that do at once all that they are told, except to end a task."""
 
-    def __init__(self, case: Case, nodes: int, job_count: int, seed: int = 0) -> None:
+    def __init__(self, case: Case, nodes: int, job_count: int, seed: int = 0, weights: tuple[float, ...] = ()) -> None:
+        """With weights, there is a user for each, and the jobs are dealt out among them."""
         self.store = Database(IN_MEMORY)
         self.core = Core(self.store, {}, Settings(is_cluster=case.is_cluster))
         self.placed = self.gangs_placed = 0
@@ -125,6 +129,9 @@ class Site:
         self._gangs: deque[int] = deque()
         self._reports: defaultdict[str, list[Report]] = defaultdict(list)
         self._to_replace: deque[str] = deque()
+        for number, weight in enumerate(weights):
+            self._apply(users.add, UserSpec(name=f"user-{number}", trusted=True, weight=weight))
+        self._owners = cycle(range(1, len(weights) + 1) or [ADMIN])
         self._add_machines(nodes if case.is_cluster else 1)
         if case.has_rival or not case.sizes:
             self._add_pool(nodes)
@@ -194,8 +201,10 @@ class Site:
         job_ids = [f"{kind}-{number}" for number, kind in enumerate(kinds)]
         plain = [job_id for job_id in job_ids if job_id.startswith("plain")]
         for job_id in job_ids:
-            self._apply(job_operations.add_job, JobSpec(id=job_id, pool_info=PoolInfo(pool_id="pool")))
-        for number in range(nodes * _SLOTS):
+            self._apply(
+                job_operations.add_job, JobSpec(id=job_id, pool_info=PoolInfo(pool_id="pool")), next(self._owners)
+            )
+        for number in range(nodes * _SLOTS if plain else 0):
             job_id = plain[number % len(plain)]
             self._apply(task_operations.add_task, job_id, self._task(job_id))
         self._to_replace.clear()
@@ -207,10 +216,11 @@ class Site:
         job_ids = [f"run-{number}" for number in range(job_count)]
         for job_id in job_ids:
             spec = JobSpec(id=job_id, pool_info=PoolInfo(pool_id=DEFAULT_POOL), run=RunSettings(cwd="/project"))
-            self._apply(job_operations.add_job, spec)
+            self._apply(job_operations.add_job, spec, next(self._owners))
         for number in range(job_count // _JOBS_PER_RIVAL_JOB if self._case.has_rival else 0):
             job_ids.append(f"rival-{number}")
-            self._apply(job_operations.add_job, JobSpec(id=job_ids[-1], pool_info=PoolInfo(pool_id="pool")))
+            spec = JobSpec(id=job_ids[-1], pool_info=PoolInfo(pool_id="pool"))
+            self._apply(job_operations.add_job, spec, next(self._owners))
         self._deliver()
         for job_id in job_ids * _BACKLOG:
             self._apply(task_operations.add_task, job_id, self._task(job_id))
@@ -296,7 +306,7 @@ def ratio(case: Case, scale: float = 1.0) -> float:
         site.place(2 * placements)
     # The two share a heap, so a full collection would charge whichever it fell on for both.
     gc.collect()
-    rounds = [[_cost(site, placements) for site in sites] for _ in range(_ROUNDS)]
+    rounds = [[cost(site, placements) for site in sites] for _ in range(_ROUNDS)]
     for site in sites:
         site.store.close()
     return median(large / small for small, large in rounds)
@@ -330,7 +340,7 @@ def packing(scarcest: str, seed: int, scale: float = 1.0, *, has_rival: bool = F
     return mean(samples)
 
 
-def _cost(site: Site, placements: int) -> float:
+def cost(site: Site, placements: int) -> float:
     start = time.process_time()
     placed = site.place(placements)
     return (time.process_time() - start) / placed

@@ -24,6 +24,8 @@ SUBJECTS = (
     "Restart with 150",
     "Cost of a placement",
     "Part in use while work waits",
+    "Tasks of a long queue",
+    "Distance of a share",
     "Idle server and agent",
     "A running task",
     "Blob transfers",

@@ -22,11 +22,13 @@ from tests.simulator.clients.run_client import RichRunClient, RunClient
 from tests.simulator.clients.sizes import SizeMaker
 from tests.simulator.fleet import Fleet
 from tests.simulator.shipping import Shipping
+from tests.simulator.team import Team
 from tests.simulator.world import World
 
 _STEPS = 1_000
 _MOST_MACHINES = 5
 FIRST_SIZED_SEED = 1_002
+FIRST_TEAM_SEED = 7_001
 
 
 def simulate(seed):
@@ -69,6 +71,11 @@ def is_elastic(seed):
 def has_sizes(seed):
     """Whether tasks ask for memory and for shares of GPUs. The tests that search the low seeds do not meet these."""
     return seed >= FIRST_SIZED_SEED and seed % 3 == 0
+
+
+def has_team(seed):
+    """Whether several users share the machines."""
+    return seed >= FIRST_TEAM_SEED
 
 
 def _describe(value):
@@ -153,6 +160,9 @@ class Simulation:
                 self.world.join()
             self._weights |= {self.world.cut_power: random.choice((0.5, 2, 4)), self._return: random.choice((1, 4))}
             self._weights |= {self._join: 1, self._forget: random.choice((0, 1)), self._fall_idle: is_elastic(seed)}
+        if has_team(seed):
+            self.world.team = Team(seed, self.world)
+            self._weights |= {self.world.team.change_a_user: 2}
 
     def run(self):
         world = self.world

@@ -8,7 +8,7 @@ import pytest
 from batchyard.core.tasks import retention
 from batchyard.model.times import after
 from tests.simulator.history import digest
-from tests.simulator.simulation import FIRST_SIZED_SEED, simulate
+from tests.simulator.simulation import FIRST_SIZED_SEED, FIRST_TEAM_SEED, simulate
 
 
 @pytest.mark.parametrize("seed", range(1, 101))
@@ -19,6 +19,12 @@ def test_every_check_holds(seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(FIRST_SIZED_SEED, FIRST_SIZED_SEED + 60, 3))
 def test_every_check_holds_with_memory_and_shares(seed):
+    simulate(seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(FIRST_TEAM_SEED, FIRST_TEAM_SEED + 21))
+def test_every_check_holds_for_a_team(seed):
     simulate(seed)
 
 

@@ -58,6 +58,8 @@ class World:
         # By each key given out in this commit: the room that was kept at that moment, and the orders that were open.
         self.kept_at, self.open_at = {}, {}
         self.judged = None
+        # If set, it says whose each new job, schedule and pool is.
+        self.team = None
         self._start_core()
         self.view = self.store.view()
         self.witness = Witness(lambda: max(self.now, self.core.state.now))
@@ -82,6 +84,8 @@ class World:
         if self._group is None:
             with self.one_commit():
                 return self.apply(operation, *arguments)
+        if self.team:
+            arguments = *arguments, *self.team.owner_for(operation)
         self.note(operation.__name__, *arguments)
         if operation in _FORCEFUL and arguments[-2]:
             self._note_force(arguments[0].lower())

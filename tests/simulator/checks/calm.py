@@ -170,11 +170,12 @@ def _jobs_left_nothing(world):
 def _nothing_leaks(world):
     while world.store.needs_purge():
         world.purge(10)
-    tables = world.store.tables_in_use() - {"counters", "machines", "stays", "ledger", "events"}
+    tables = world.store.tables_in_use() - {"counters", "machines", "stays", "ledger", "events", "users"}
     assert not tables, f"rows leak in {tables}"
     for agent in world.agents:
         left = agent.processes, agent.uploads, agent.disk, agent.unconfirmed
         assert not any(left), f"processes, directories or results leak on {agent.name}: {left}"
     state = world.core.state
-    indexes = {name: value for name, value in vars(state).items() if isinstance(value, dict) and name != "machines"}
+    indexes = {name: value for name, value in vars(state).items() if isinstance(value, dict)}
+    indexes |= {"machines": None, "users": None, "ranks": state.meters.ranks, "waiting": state.meters.waiting}
     assert not any(indexes.values()), f"memory leaks: {indexes}"

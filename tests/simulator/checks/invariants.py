@@ -4,7 +4,7 @@ from msgspec.structs import asdict
 
 from batchyard.model.errors import BatchError
 from batchyard.model.records import OrderKind, StopReason, TaskState
-from tests.simulator.checks import gangs, lifecycle, machines, placement, preemption, runs, uploads
+from tests.simulator.checks import gangs, lifecycle, machines, placement, preemption, runs, sharing, uploads
 from tests.simulator.checks.room import may_pass_the_queue, slots_of
 
 _BUCKETS = {TaskState.ACTIVE: "active", TaskState.PREPARING: "running", TaskState.RUNNING: "running"}
@@ -26,8 +26,17 @@ def after_commit(world, before, results, commands):
         for order in world.view.allocations:
             if order.key not in before.orders and not order.retry and order.kind is not OrderKind.UPLOAD:
                 lifecycle.may_start(world, order)
-                if not may_pass_the_queue(world.view, order):
-                    placement.placement_is_exact(world, order, before)
+                _is_placed_rightly(world, order, before)
+
+
+def _is_placed_rightly(world, order, before):
+    sharing.placement_is_fair(world, order, before)
+    if may_pass_the_queue(world.view, order):
+        return
+    if len(world.core.state.users) == 1:
+        placement.placement_is_exact(world, order, before)
+    else:
+        sharing.a_newcomer_goes_first(world, order, before)
 
 
 def _has_changed(world):
@@ -140,6 +149,7 @@ def _no_result_is_lost(world, before):
 _CHECKS_OF_AGENTS = (uploads.outputs_go_once_and_last, lifecycle.disks_are_known)
 _CHECKS = (
     _slots_add_up,
+    sharing.meters_are_true,
     machines.nothing_is_oversold,
     machines.cores_are_not_oversold,
     machines.nodes_follow_their_machines,

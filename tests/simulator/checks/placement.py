@@ -11,8 +11,10 @@ from tests.simulator.checks.room import (
     fits,
     has_ending_work,
     is_at_parallel_limit,
+    is_capped,
     less,
     longest,
+    may_be_kept_by_preemption,
     may_use,
     nodes_shared,
     precedence,
@@ -28,9 +30,9 @@ def no_slot_idles(world, before):
     view = world.view
     awaited = {view.nodes[order.node_id].pool for order in view.prefetch if order.key in world.unwanted}
     for job in view.jobs.values():
-        if (pool := view.pool_of(job)) and pool.key not in awaited:
+        if (pool := view.pool_of(job)) and pool.key not in awaited and not is_capped(world, job):
             makes_way = _is_outranked(view, job) and has_ending_work(view, pool)
-            makes_way = makes_way or _may_await_a_neighbour(world, job)
+            makes_way = makes_way or _may_await_a_neighbour(world, job) or may_be_kept_by_preemption(world, job)
             assert makes_way or not could_start(world, job, view.allocations), f"a slot idles while a task fits: {job}"
 
 
@@ -47,6 +49,11 @@ def the_first_gang_has_the_reservation(world, before):
     view = world.view
     for pool in view.pools.values():
         jobs = [job for job in view.jobs.values() if job.task_counts.active and view.pool_of(job) is pool]
+        if len({job.owner for job in jobs}) > 1 or any(is_capped(world, job) for job in jobs):
+            kept = world.reservations.get(pool.key)
+            waiting = (task.key for job in jobs for task in waiting_tasks(world, job, view.allocations))
+            assert kept is None or kept.task in waiting, f"room is kept in vain: {kept}"
+            continue
         if pool.is_default:
             _the_job_whose_turn_it_is_has_room(world, pool, jobs)
             continue
@@ -123,6 +130,7 @@ def prefetch_is_what_would_be_placed(world, before):
         job, pool = view.jobs[order.job], view.pools[node.pool]
         assert view.tasks[order.task].state is TaskState.ACTIVE, f"{order} waits for a task that is not active"
         assert (job.state, job.spec.max_parallel_tasks) == (JobState.ACTIVE, -1), f"{order} waits for {job}"
+        assert not is_capped(world, job), f"{order} waits for a user with a cap"
         assert order.stop is None, f"{order} waits though it is to be stopped"
         assert pool.key not in world.reservations, f"{order} waits for room that is kept for a gang"
         free = {key: floor(slots) for key, slots in room_for(world, job, view.allocations)[0].items()}
@@ -135,7 +143,7 @@ def prefetch_is_what_would_be_placed(world, before):
                 assert not waiting_tasks(world, rival, view.allocations), f"{order} would pass {rival} of another pool"
             if rival is not job and view.pool_of(rival) is pool and waiting_tasks(world, rival, view.allocations):
                 leads = job.spec.priority - rival.spec.priority or (by_age and rival.key - job.key)
-                assert leads > 0, f"{order} would pass {rival}"
+                assert leads > 0 and rival.owner == job.owner, f"{order} would pass {rival}"
 
 
 def placement_is_exact(world, order, before):

@@ -2,7 +2,15 @@
 
 from batchyard.model.protocol.messages import MACHINE_LEAVING
 from batchyard.model.records import JobState, NodePhase, OrderKind, StopReason
-from tests.simulator.checks.room import has_ending_work, room_for, sizes, slots_of, waiting_tasks
+from tests.simulator.checks.room import (
+    has_ending_work,
+    is_capped,
+    may_be_kept_by_preemption,
+    room_for,
+    sizes,
+    slots_of,
+    waiting_tasks,
+)
 
 
 def victims_are_fair(world, before):
@@ -18,7 +26,7 @@ def victims_are_fair(world, before):
             job = view.jobs[order.job]
             assert job.spec.allow_task_preemption, f"a task is preempted without its job's leave: {order}"
             rivals = [rival for rival in view.jobs.values() if view.pool_of(rival) is view.pool_of(job)]
-            above = [rival for rival in rivals if rival.spec.priority > job.spec.priority]
+            above = [rival for rival in rivals if rival.spec.priority > job.spec.priority and rival.owner == job.owner]
             assert any(waiting_tasks(world, rival, []) or rival.task_counts.running for rival in above), (
                 f"a task is preempted for no higher priority: {order}"
             )
@@ -39,6 +47,8 @@ def no_claimant_waits_in_vain(world, before):
         if world.settings.is_cluster and view.nodes[victim.node_id].machine in kept:
             continue
         for rival in view.jobs.values():
+            if rival.owner != job.owner or is_capped(world, job) or may_be_kept_by_preemption(world, job):
+                continue
             if rival.spec.priority > job.spec.priority and view.pool_of(rival) is pool:
                 wants = any(
                     not t.gang and sizes(view, t) == {(1, 0, 0)} for t in waiting_tasks(world, rival, view.allocations)

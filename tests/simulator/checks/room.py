@@ -5,7 +5,7 @@ from fractions import Fraction
 from math import ceil
 from typing import NamedTuple
 
-from batchyard.model.records import JobState, NodeIntent, NodePhase, OrderKind, Readiness, TaskState
+from batchyard.model.records import JobState, NodeIntent, NodePhase, OrderKind, Readiness, StopReason, TaskState
 from batchyard.model.times import UNLIMITED, parse_duration
 
 
@@ -38,11 +38,28 @@ def could_start(world, job, allocations, *, shared=True):
             ours, theirs = precedence(view, task), precedence(view, view.tasks[kept.task])
             is_other_pool = view.pool_of(view.jobs[view.tasks[kept.task].job]) is not view.pool_of(job)
             takes_turns = view.pool_of(job).is_default or is_other_pool
-            if ours > theirs or (ours[0] == theirs[0] and kept.task != task.key and (takes_turns or not task.gang)):
+            is_foreign = view.jobs[view.tasks[kept.task].job].owner != job.owner
+            if (
+                is_foreign
+                or ours > theirs
+                or (ours[0] == theirs[0] and kept.task != task.key and (takes_turns or not task.gang))
+            ):
                 left = less(world, left, kept.report.nodes, view.tasks[kept.task], at_worst=True)
         if (shared or not task.resources.shared) and fits(world, task, left):
             return True
     return False
+
+
+def is_capped(world, job):
+    user = world.core.state.users[job.owner]
+    return (user.max_cores, user.max_memory, user.max_gpus) != (None, None, None)
+
+
+def may_be_kept_by_preemption(world, job):
+    """Whether another user may be stopping tasks for one of their own."""
+    view = world.view
+    stopping = {order.owner for order in view.allocations if order.stop is StopReason.INTERRUPTED}
+    return any(each.spec.allow_task_preemption for each in view.jobs.values() if each.owner in stopping - {job.owner})
 
 
 def fits(world, task, room):
@@ -156,6 +173,8 @@ def waiting_tasks(world, job, allocations):
     if job.state is not JobState.ACTIVE or not job.task_counts.active or is_at_parallel_limit(job, allocations):
         return []
     if job.awaits or world.settings.paused:
+        return []
+    if (pool := view.pool_of(job)) and pool.owner != job.owner and not world.core.state.users[pool.owner].is_admin:
         return []
     manager = view.tasks.get(job.manager)
     if (

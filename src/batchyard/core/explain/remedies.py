@@ -10,9 +10,7 @@ from batchyard.model.records import JobState, TaskRecord
 
 _HIGHEST_PRIORITY = 1000
 MORE_MEMORY = "Submit it with a lower memory, or give the pool a machine that has enough."
-WAIT_FOR_SHARE = (
-    "Users take turns as tasks end, whatever their jobs' priorities. `batchyard usage` shows who used what."
-)
+WAIT_FOR_SHARE = "Users take turns as tasks end, whatever their priorities. `batchyard usage` shows who used what."
 ADD_MACHINE = "Add a machine with the line that `batchyard join-command` prints; `batchyard machines` lists them."
 CHECK_RAY = "`ray status` shows whether the cluster has such a machine, or its autoscaler is starting one."
 CHANGE_FORMULA = "Change the pool's autoScaleFormula (Batch's Enable Auto Scale); $PendingTaskSlots is the demand."

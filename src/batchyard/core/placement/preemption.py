@@ -1,8 +1,8 @@
 """Requeues the tasks of jobs that allow it, to make room for their owner's jobs of a higher priority.
 
 The lowest priority goes first, and then the youngest. None is stopped that the waiting tasks can do without, counting
-the room that is already coming free. A task that would not fit even then displaces nothing, and neither
-does one that a cap holds back. Until the victims are gone the room is kept from other users, or they would stop in vain.
+the room that is already coming free. A task that would not fit even then displaces nothing, and neither does one
+that a cap holds back. Until the victims are gone the room is kept from other users, or they would stop in vain.
 """
 
 from bisect import bisect_left

@@ -42,7 +42,8 @@ from batchyard.model.times import Instant
 from batchyard.model.usage import HostMetrics
 
 # Its owner, and then lower goes first: priority negated, slots in use, when last served, key.
-JobRank: TypeAlias = tuple[int, int, int, int, int]
+# The owner alone marks where their jobs begin.
+JobRank: TypeAlias = tuple[int, ...]
 # Lower goes first, and across pools: its owner's rank, priority negated, how much it holds, since when it has waited.
 Turn: TypeAlias = tuple[OwnerRank, int, int, int]
 # Lower goes first: its tier, free slots (negated under spread), whether its machine has GPUs, id.

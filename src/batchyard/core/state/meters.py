@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from math import expm1, log
+from math import exp, expm1, log
 from typing import NamedTuple, TypeAlias
 
 from sortedcontainers import SortedList
@@ -33,16 +33,19 @@ class Amounts(NamedTuple):
         return Amounts(self[0] + times * other[0], self[1] + times * other[1], self[2] + times * other[2])
 
 
+_NONE = Amounts()
+
+
 def decayed_time(start: Instant, end: Instant, now: Instant) -> float:
     """What the time from start to end still counts for."""
-    return -_MEAN_LIFE * expm1((start - end) / _MEAN_LIFE) * 0.5 ** ((now - end) / HALF_LIFE)
+    return -_MEAN_LIFE * expm1((start - end) / _MEAN_LIFE) * exp((end - now) / _MEAN_LIFE)
 
 
 @dataclass(eq=False, slots=True)
 class Meter:
-    held: Amounts = Amounts()
+    held: Amounts = _NONE
     # The sum over time of what was held, with decay, up to `time`.
-    used: Amounts = Amounts()
+    used: Amounts = _NONE
     time: Instant = 0
     last_served: int = 0
     rank: OwnerRank = (0, 0, 0, 0)
@@ -69,7 +72,7 @@ class Meters:
     busy_time: float = 0
     time: Instant = 0
     # What all machines have, and when and among how many that was added up.
-    capacity: Amounts = Amounts()
+    capacity: Amounts = _NONE
     measured: tuple[Instant, int] = (0, -1)
     # When all who wait are next ranked afresh, and with which weights they last were.
     next_ranking: Instant = 0

@@ -96,8 +96,11 @@ def rank_job(state: State, job: Job) -> None:
     if entry is not None:
         for index in _index_of(state, entry[0]):
             index.touch(job)
-    if entry == job.queued_as:
-        return
+    if entry != job.queued_as:
+        _move(state, job, entry)
+
+
+def _move(state: State, job: Job, entry: tuple[str, JobRank] | None) -> None:
     if (was_in := job.queued_as and job.queued_as[0]) != (is_in := entry and entry[0]):
         if is_in is not None:
             fair_share.join(state, job.owner, is_in)
