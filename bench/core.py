@@ -20,7 +20,6 @@ from random import Random
 from statistics import mean, median
 from typing import Any
 
-from batchyard.model.specs.users import UserSpec
 from msgspec.structs import replace
 
 from batchyard.core import agent_reports
@@ -41,6 +40,7 @@ from batchyard.model.specs.jobs import JobSpec, PoolInfo
 from batchyard.model.specs.pools import FillType, PoolSpec, SchedulingPolicy
 from batchyard.model.specs.runs import DEFAULT_POOL, RunSettings
 from batchyard.model.specs.tasks import TaskSpec
+from batchyard.model.specs.users import UserSpec
 from batchyard.model.times import DAY, SECOND
 from batchyard.store.database import IN_MEMORY, Database
 

@@ -5,11 +5,10 @@ from collections import Counter
 from contextlib import closing
 from statistics import median
 
-from batchyard.model.specs.users import UserSpec
-
 from batchyard.core.account import users
 from batchyard.core.jobs import job_operations, task_operations
 from batchyard.model.specs.jobs import JobSpec, PoolInfo
+from batchyard.model.specs.users import UserSpec
 from bench import core
 from bench.core import Case, Site
 

@@ -18,7 +18,7 @@ class RunWitness:
     def asked(self, operation, arguments):
         """Hears of each request that was not refused."""
         if operation is job_operations.add_job:
-            (spec,) = arguments
+            spec = arguments[0]
             self._addresses[spec.id] = spec.secrets and spec.secrets.notify_url
         elif operation in (job_retry.retry_all, job_retry.retry_tasks) and arguments[1].fresh:
             self._fresh.add(arguments[0].lower())

@@ -2,11 +2,10 @@
 
 from random import Random
 
-from batchyard.model.specs.users import Clearable, UserPatch, UserSpec
-
 from batchyard.core.account import users
 from batchyard.core.jobs import job_operations, schedules
 from batchyard.core.pools import pool_operations
+from batchyard.model.specs.users import Clearable, UserPatch, UserSpec
 
 _CAPS = (Clearable.MAX_CORES, Clearable.MAX_MEMORY, Clearable.MAX_GPUS)
 

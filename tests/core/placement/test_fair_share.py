@@ -5,7 +5,6 @@ from contextlib import closing
 from random import Random
 
 import pytest
-from batchyard.model.specs.users import Clearable, UserPatch, UserSpec
 
 from batchyard.core.account import users
 from batchyard.core.jobs import job_operations, task_operations
@@ -18,10 +17,12 @@ from batchyard.model.specs.jobs import JobSpec, PoolInfo
 from batchyard.model.specs.pools import PoolSpec
 from batchyard.model.specs.runs import DEFAULT_POOL, RunSettings
 from batchyard.model.specs.tasks import TaskSpec
+from batchyard.model.specs.users import Clearable, UserPatch, UserSpec
 from batchyard.model.times import DAY, HOUR, MINUTE, SECOND
 from bench import sharing
 from tests.core.cluster import Cluster
 from tests.core.yard import gang_of, manager
+from tests.simulator.agent import SUBMITTER
 
 
 def add_user(world, name, **settings):
@@ -32,7 +33,7 @@ def submit(world, name, tasks, job_id=None, pool="pool", job=None, **size):
     """The job has its owner's name unless it is given one, and its tasks are named like `ada0`."""
     known = {user.name: user.id for user in world.core.state.users.values()}
     owner, job_id = known.get(name) or add_user(world, name), job_id or name
-    settings = (job or {}) | ({"run": RunSettings(cwd="/project")} if pool == DEFAULT_POOL else {})
+    settings = (job or {}) | ({"run": RunSettings(cwd="/project", submitter=SUBMITTER)} if pool == DEFAULT_POOL else {})
     world.do(job_operations.add_job, JobSpec(id=job_id, pool_info=PoolInfo(pool_id=pool), **settings), owner)
     specs = [TaskSpec(id=f"{job_id}{number}", command_line="work", **size) for number in range(tasks)]
     world.do(task_operations.add_tasks, job_id, specs)
@@ -70,11 +71,12 @@ def test_another_users_task_takes_the_next_free_slot_whatever_the_priorities(yar
 
 def test_many_jobs_earn_no_more_than_one(yard):
     yard.add_pool(slots=4)
+    submit(yard, "eve", 4)
     for number in range(5):
         submit(yard, "ada", 4, f"many{number}-")
     submit(yard, "bob", 10)
-    for _ in range(6):
-        end_oldest(yard, after=0)
+    for _ in range(4):
+        end_oldest(yard)
     assert holders(yard)["bob"] == 2
 
 
@@ -104,7 +106,7 @@ def test_past_use_counts_and_fades(yard, pause, first, restarts):
     assert yard.busy == {f"{first}0"}
 
 
-def test_a_quiet_past_does_not_take_every_slot(yard):
+def test_a_newcomer_takes_about_as_much_as_the_other_has_lately_used(yard):
     yard.add_pool(slots=8)
     submit(yard, "ada", 4, "past")
     yard.wait(DAY)
@@ -139,7 +141,6 @@ def shares_after(world, names, ends):
     return [used[name] / used.total() for name in names]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("slots", [1, 2])
 def test_weights_hold_where_slots_do_not_divide(yard, slots):
     yard.add_pool(slots=slots)
@@ -167,11 +168,11 @@ def test_the_benchmark_meets_the_targets_that_need_no_clock():
 
 def test_a_new_weight_applies_at_once(yard):
     yard.add_pool(slots=4)
-    submit(yard, "ada", 20)
-    submit(yard, "bob", 20)
+    for name, tasks in (("eve", 4), ("ada", 9), ("bob", 9)):
+        submit(yard, name, tasks)
     yard.do(users.update, "bob", UserPatch(weight=3))
     for _ in range(4):
-        end_oldest(yard, after=0)
+        end_oldest(yard)
     assert holders(yard) == {"ada": 1, "bob": 3}
 
 
@@ -233,7 +234,7 @@ def test_room_that_a_user_frees_by_preemption_is_theirs_once(yard):
     ("cap", "size", "words"),
     [
         ({"max_cores": 2}, {}, "It needs 1 core, but user ada holds 2 cores and is capped at 2 cores."),
-        ({"max_memory": "5G"}, {"memory": "2G"}, "holds 4 GiB of memory and is capped at 5 GiB of memory."),
+        ({"max_memory": "5G"}, {"memory": "2G"}, "holds 4.0 GiB of memory and is capped at 5.0 GiB of memory."),
         ({"max_gpus": 1}, {"gpus": 0.5}, "It needs 0.5 GPUs, but user ada holds 1 GPU and is capped at 1 GPU."),
     ],
 )

@@ -143,7 +143,8 @@ def prefetch_is_what_would_be_placed(world, before):
                 assert not waiting_tasks(world, rival, view.allocations), f"{order} would pass {rival} of another pool"
             if rival is not job and view.pool_of(rival) is pool and waiting_tasks(world, rival, view.allocations):
                 leads = job.spec.priority - rival.spec.priority or (by_age and rival.key - job.key)
-                assert leads > 0 and rival.owner == job.owner, f"{order} would pass {rival}"
+                assert rival.owner == job.owner, f"{order} would pass {rival} of another user"
+                assert leads > 0, f"{order} would pass {rival}"
 
 
 def placement_is_exact(world, order, before):

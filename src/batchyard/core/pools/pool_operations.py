@@ -282,7 +282,7 @@ def _move(state: State, pool: Pool, allocation_state: AllocationState, *errors: 
 
 
 def _rank_jobs_again(state: State, pool: Pool) -> None:
-    """A job's place in the queue depends on its pool's jobDefaultOrder, and whether it has one on whose pool that is."""
+    """A job's place in the queue depends on its pool's jobDefaultOrder, and its right to one on the owner."""
     for rank in state.queues.get(pool.spec.id.lower(), ()):
         state.mark_dirty(state.jobs_by_key[rank[-1]])
     for job in state.jobs.values() if len(state.users) > 1 else ():

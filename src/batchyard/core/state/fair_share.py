@@ -1,8 +1,8 @@
 """The order of users: whoever has the least load for their weight goes first.
 
 A user's load is their part of the resource that they take most of: the part that they hold now, or their recent
-average if that is more. What they hold counts at once, so nobody takes everything on the strength of a quiet past. The
-average makes up for what whole tasks cannot divide, such as two slots at three to one; were the two added, it could
+average if that is more. What they hold counts at once, so a quiet past is worth no more than others have lately used.
+The average makes up for what whole tasks cannot divide, such as two slots at three to one; were the two added, it could
 not. Time in which nothing ran is left out of the average, so it means something from the first second.
 
 A user is ranked again whenever they take or free something, and all who wait are once a second.
