@@ -172,7 +172,7 @@ def test_tasks_that_were_queued_under_plain_http_get_their_files_under_tls(tmp_p
         server.start()
         assert "need the variables" in server.log.read_text()
         with batch_client(server, connection_verify=trusting(server)) as batch:
-            batch.begin_enable_job(job.id, polling=False)
+            batch.begin_enable_job(job.id, polling_interval=0.05).result()
             wait_for(lambda: batch.get_task(job.id, "t").state == "completed")
             assert batch.get_task(job.id, "t").execution_info.result == "success"
 

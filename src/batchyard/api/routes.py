@@ -18,7 +18,6 @@ from batchyard.api.http.request import Routes
 from batchyard.api.http.rules import Rule
 from batchyard.api.native import (
     account,
-    address,
     events,
     identity,
     ledger,
@@ -147,7 +146,7 @@ BATCH: Routes = {
 }
 
 OWN: Routes = {
-    "/batchyard/v1/address": {"GET": (Rule.ANY_USER, address.get_address)},
+    "/batchyard/v1/address": {"GET": (Rule.ANY_USER, account.get_address)},
     "/batchyard/v1/account": {"GET": (Rule.ANY_USER, account.get_account)},
     "/batchyard/v1/caller": {"GET": (Rule.ANY_USER, users.get_caller)},
     "/batchyard/v1/users": {"GET": (Rule.ANY_USER, users.list_users), "POST": (Rule.ADMIN, users.add_user)},

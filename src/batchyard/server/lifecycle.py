@@ -150,6 +150,8 @@ async def _run(
                 if options.ray or await _await_first_agent(service, stop.requested):
                     with announced(data, credentials):
                         on_ready(credentials)
+                        if settings.public_endpoint not in ("", credentials.endpoint):
+                            log.info("Other machines reach the server at %s.", settings.public_endpoint)
                         await http.serve_until(stop.requested, listeners)
                     if not (stop.keep_tasks or stop.forced.is_set() or scheduling.done()):
                         await _until_one_ends(shutdown.stop_gangs(service), stop.forced.wait())

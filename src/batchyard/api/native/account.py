@@ -14,6 +14,12 @@ async def get_account(request: ApiRequest) -> Response:
     return json_reply({"account": request.account, "version": __version__})
 
 
+async def get_address(request: ApiRequest) -> Response:
+    """Where other machines reach the server, and its own authorities as PEM. Each is empty if there is none."""
+    settings = await request.apply(lambda state: state.settings)
+    return json_reply({"endpoint": settings.public_endpoint, "authority": settings.agents.server_authority})
+
+
 async def get_reservation(request: ApiRequest) -> Response:
     """The value is null if the pool keeps no room for a gang."""
     return json_reply({"reservation": await request.apply(explain.reservation, request.segment("pool"))})
