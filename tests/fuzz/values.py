@@ -44,7 +44,7 @@ WORDS = [
     *("x" * 64, "x" * 256, "é" * 200, "x" * 5000, "9" * 19, "9" * 5000, "NaN", "1e999"),
     *("batchyard://box/a", "batchyard://[", "http://[", "http://", "https://:99999999", "/", "/no/such/folder"),
 ]
-TEXTS = [*WORDS, *TIMES, *DURATIONS]
+TEXTS = [*WORDS, *TIMES, *DURATIONS, "1M", "1024T"]
 # Python cannot write these as JSON, so they are put into the finished text.
 _RAW = {"<deep>": "[" * 5000 + "]" * 5000, "<nested>": '{"a":' * 400 + "1" + "}" * 400, "<long>": "9" * 5000}
 _ODD = [None, True, False, 1.5, -0.0, 1e308, 10**40, float("nan"), float("inf"), [], {}, [None], [[]], *_RAW]

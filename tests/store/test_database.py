@@ -105,12 +105,12 @@ def test_a_snapshot_after_reopening_holds_every_kind_in_key_order(database, path
     pools, tasks = [pool(2, "z"), pool(3, "a")], [task(5), task(7)]
     with closing(Database(path)) as reopened:
         assert reopened.snapshot() == Snapshot(
-            counters, [], [machine], pools, [node], [], [], [], [job(1, "j")], [job_node], [order]
+            counters, [], [machine], pools, [node], [], [], [], [job(1, "j")], [job_node], [order], []
         )
         assert list(reopened.unfinished_tasks(1)) == tasks
         reopened.write(Changes(pools={2: None}, nodes={node.id: None}, orders={9: None}, tasks={5: done(5)}))
         assert reopened.snapshot() == Snapshot(
-            counters, [], [machine], pools[1:], [], [], [], [], [job(1, "j")], [job_node], []
+            counters, [], [machine], pools[1:], [], [], [], [], [job(1, "j")], [job_node], [], []
         )
         assert list(reopened.unfinished_tasks(1)) == tasks[1:]
 

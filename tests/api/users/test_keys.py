@@ -85,9 +85,9 @@ def test_revoking_cuts_that_users_open_streams_and_no_others(team, unique_id, re
         with hers.stream(events) as stream:
             revoke(team, ada)
             job = add_job(team, unique_id())
-            with pytest.raises(httpx.RemoteProtocolError):
-                any(job in line for line in stream.iter_lines())
+            assert not any(job in line for line in stream.iter_lines())
         assert any(job in line for line in kept.iter_lines())
+    assert "ERROR" not in team.log.read_text()
 
 
 def test_a_request_whose_body_comes_after_the_rotation_does_nothing(team, ada, unique_id):
@@ -117,8 +117,7 @@ def test_logging_out_ends_that_session_on_the_server_and_no_other(ada):
     with log_in(ada) as first, log_in(ada) as second:
         with first.stream("GET", "api/events") as events:
             assert first.delete("session").status_code == 204
-            with pytest.raises(httpx.RemoteProtocolError):
-                events.read()
+            assert not any("still here" in line for line in events.iter_lines())
         assert [each.get("api/jobs").status_code for each in (first, second)] == [403, 200]
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
 
+from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -106,6 +107,10 @@ class _Responder:
         await self._send(message)
 
     async def fail(self, refuse: _Refuse, error: BatchError, scope: Scope, receive: Receive) -> None:
+        if self.start is not None and error.code == "AuthenticationFailed" and _is_event_stream(self.start):
+            # Its client connects again, and is then told why.
+            await self._send({"type": "http.response.body"})
+            return
         if self.start is not None:
             # Leaving the reply unfinished closes the connection, so the client cannot take it for complete.
             _log.warning("Request %s was cut short: %s", self.request_id, error.message)
@@ -113,11 +118,15 @@ class _Responder:
         await refuse(error, self.request_id, self._base)(scope, receive, self.send)
 
 
+def _is_event_stream(start: Message) -> bool:
+    return Headers(raw=start["headers"]).get("content-type", "").startswith("text/event-stream")
+
+
 def _subject(scope: Scope, start: Message) -> str:
     """What a request acted on. The id of a new job, schedule or pool is not in its path, but in the reply."""
     path: str = scope["path"]
-    location: bytes | None = dict(start["headers"]).get(b"location")
-    return urlsplit(location.decode("latin-1")).path if location and path.count("/") == 1 else path
+    location = Headers(raw=start["headers"]).get("location")
+    return urlsplit(location).path if location and path.count("/") == 1 else path
 
 
 def _base(scope: Scope, headers: Mapping[str, str]) -> str:
