@@ -95,6 +95,16 @@ def test_an_administrator_does_not_cancel_a_colleagues_job_in_mistake_for_their_
     assert by("admin", "cancel", f"ada/{name}").stdout == f"Cancelled ada's job {name}.\n"
 
 
+def test_a_new_user_is_not_shown_a_removed_namesakes_jobs_as_their_own(by, team, server, add_job, unique_id):
+    team["kim"] = server.add_user("kim")
+    job = add_job("kim", unique_id("job"))
+    assert by("admin", "user", "rm", "kim", "--force").returncode == 0
+    team["kim"] = server.add_user("kim")
+
+    assert by("kim", "jobs", "--mine").stdout == ""
+    assert column(by("admin", "jobs", "--user", "kim"), -1) == {job: "kim (removed)"}
+
+
 def test_nothing_is_deleted_if_one_pool_is_a_colleagues(by, post, unique_id):
     his, hers = (post(user, "/pools", id=unique_id("pool"), targetDedicatedNodes=0) for user in ("bob", "ada"))
 

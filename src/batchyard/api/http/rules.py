@@ -55,4 +55,4 @@ class OwnerCheck:
 
     def _judge(self, owner: int | None) -> None:
         if owner is not None and not self.caller.may(owner):
-            raise BatchError("Forbidden", f"The {self.kind} {self.id} belongs to {self.users[owner].name}.")
+            raise BatchError("Forbidden", f"The {self.kind} {self.id} belongs to {self.users[owner].label}.")

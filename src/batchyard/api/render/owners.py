@@ -33,7 +33,7 @@ def label(request: ApiRequest, owner: int) -> Json:
     users = request.service.users
     if not users.is_team:
         return {}
-    return {"owner": users[owner].name} | ({} if request.caller.may(owner) else {"isRestricted": True})
+    return {"owner": users[owner].label} | ({} if request.caller.may(owner) else {"isRestricted": True})
 
 
 def public_job(body: Json) -> Json:

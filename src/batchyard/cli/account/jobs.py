@@ -22,8 +22,10 @@ def list_jobs(client: Client, display: Display, *, unfinished: bool, limit: int 
     jobs = sorted(client.items("/jobs", query), key=lambda job: -parse_instant(job["creationTime"]))
     nothing = "No job is unfinished." if unfinished else "There are no jobs. `batchyard run -- echo hi` runs one."
     if user is not None:
-        me = owners.caller(client).name
-        jobs = [job for job in jobs if job.get("owner", me) == user.lower()]
+        me, user = owners.caller(client).name, user.lower()
+        # A removed user's jobs are found by their name, but are not those of whoever has it now.
+        name_of = str if user == me else owners.plain_name
+        jobs = [job for job in jobs if name_of(job.get("owner", me)) == user]
         nothing = f"No {'unfinished ' * unfinished}job belongs to {user}."
     titles = owners.with_column(display, _TITLES, "OWNER" if jobs and "owner" in jobs[0] else None)
     rows = ((job, owners.with_column(display, cells, job.get("owner"))) for job, cells in _rows(client, jobs[:limit]))

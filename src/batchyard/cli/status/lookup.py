@@ -30,7 +30,7 @@ def job(client: Client, name: str) -> Json:
         raise owners.refusal("job", found, "read or change", advice)
     if own:
         # Nothing else would keep an administrator who means their own job from cancelling a colleague's.
-        theirs = f"{found['owner']}/{found['id']}"
+        theirs = f"{owners.plain_name(found['owner'])}/{found['id']}"
         raise InputError(f"job {found['id']} is {found['owner']}'s{advice}. For theirs, write {theirs}")
     return found
 
@@ -42,7 +42,7 @@ def any_job(client: Client, name: str) -> Json:
         with ignoring("JobNotFound"):
             found: Json = client.get(route("jobs", job_id))
             if "owner" in found:
-                if found["owner"] != owner.lower():
+                if owners.plain_name(found["owner"]) != owner.lower():
                     raise CommandError(f"job {found['id']} is {found['owner']}'s, not {owner}'s")
                 return found
     return _find(client, route("jobs"), name, "job", "", "jobs")

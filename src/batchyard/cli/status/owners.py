@@ -28,6 +28,11 @@ def other_owner(client: Client, item: Json) -> str | None:
     return None if owner is None or owner == caller(client).name else owner
 
 
+def plain_name(owner: str) -> str:
+    """Without the remark that the server adds to the name of a removed user."""
+    return owner.partition(" ")[0]
+
+
 def title(client: Client, noun: str, item: Json) -> str:
     """Such as "job fit", or "ada's job fit" for someone else's."""
     owner = other_owner(client, item)

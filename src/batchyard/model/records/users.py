@@ -41,6 +41,11 @@ class UserRecord(Record, kw_only=True):
         return not (self.is_trusted or self.is_admin)
 
     @property
+    def label(self) -> str:
+        """Their name as an owner, which must differ from that of a later user who is given the same."""
+        return f"{self.name} (removed)" if self.is_removed else self.name
+
+    @property
     def token_secret(self) -> bytes:
         return tokens.secret_of(self.key)
 
