@@ -18,6 +18,7 @@ from batchyard.model.records import (
     ScheduleRecord,
     TaskRecord,
     TryRecord,
+    UserRecord,
 )
 from batchyard.model.specs.tasks import TaskSpec
 from batchyard.store.database import IN_MEMORY, Database
@@ -38,6 +39,7 @@ class View:
     schedules: dict
     tries: dict
     discards: dict
+    users: dict
 
     def pool_of(self, job):
         return self._pools_by_name.get(job.pool_id.lower())
@@ -96,6 +98,7 @@ _SOURCES = {
     "schedules": (ScheduleRecord, "schedules", "key, record"),
     "tries": (TryRecord, "tries", "task << 20 | number, record"),
     "discards": (DiscardRecord, "discards", "key, record"),
+    "users": (UserRecord, "users", "id, record"),
 }
 _FIELDS = {table: field for field, (_, table, _) in _SOURCES.items()} | {"purges": "tasks"}
 

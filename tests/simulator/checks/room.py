@@ -127,7 +127,7 @@ def _usable_nodes(view, task):
         node
         for node in staying
         if node.phase in (NodePhase.BOOTING, NodePhase.START_TASK, NodePhase.UP) and node.scheduling_enabled
-        if not view.machines[node.machine].lost and is_submitters(job, view.machines[node.machine])
+        if not view.machines[node.machine].lost and may_run(view, job, view.machines[node.machine])
         if not ((job_node := view.job_nodes.get((job.key, node.id))) and job_node.readiness is Readiness.FAILED)
     ] or staying
 
@@ -208,7 +208,7 @@ def room_for(world, job, allocations, *, idle=False):
         job_node = view.job_nodes.get((job.key, node.id))
         serves = node.phase is NodePhase.UP and node.scheduling_enabled and node.intent is None
         serves = serves and view.machines[node.machine].shortage is None
-        serves = serves and is_submitters(job, view.machines[node.machine])
+        serves = serves and may_run(view, job, view.machines[node.machine])
         has_failed = job_node and job_node.readiness is Readiness.FAILED
         if serves and node.machine in world.in_reach and not has_failed and node.id not in emptying:
             slots[node.id] = slots_of(view, node) - sum(_worth(world, each, node) for each in allocations)
@@ -232,6 +232,19 @@ def _worth(world, holding, node):
         return holding.slots
     is_neighbour = world.settings.is_cluster and other.machine == node.machine
     return Fraction(holding.slots * slots_of(view, node), slots_of(view, other)) if is_neighbour else 0
+
+
+def may_run(view, job, machine):
+    return _has_account(view.users.get(job.owner), machine) and is_submitters(job, machine)
+
+
+def _has_account(user, machine):
+    if user is None or user.unix_user is None:
+        return True
+    if machine.uid != 0:
+        return user.is_trusted
+    check = machine.accounts.get(user.unix_user)
+    return check is not None and not check.unusable and (user.is_trusted or not check.unsafe)
 
 
 def is_submitters(job, machine):
