@@ -36,7 +36,7 @@ def _given(server):
 @contextmanager
 def intercepted(server, **earlier):
     """This process is the program meanwhile. `earlier` are the variables that it had."""
-    credentials = DataDirectory(server.data).credentials() if isinstance(server, ServerProcess) else _given(server)
+    credentials = DataDirectory(server.data).credentials() if isinstance(server, ServerProcess) else server.credentials
     with intercepting(credentials, earlier) as variables, mock.patch.dict(os.environ, variables):
         yield variables
 

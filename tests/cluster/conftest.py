@@ -11,7 +11,10 @@ LEASE = 8
 
 @pytest.fixture(scope="session")
 def network(tmp_path_factory):
-    with Network(tmp_path_factory.mktemp("network")) as made:
+    with Network(tmp_path_factory.mktemp("network")) as made, pytest.MonkeyPatch.context() as patch:
+        # The tests' own clients trust the servers as those in a user's shell do.
+        for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
+            patch.setenv(name, str(made.authorities))
         yield made
 
 

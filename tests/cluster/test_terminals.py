@@ -7,7 +7,7 @@ from tests.support.terminals import Screen
 
 def test_both_commands_reach_a_task_on_another_machine(cluster, tmp_path):
     command = Command(tmp_path)
-    command.environment |= to_variables(cluster.server)
+    command.environment |= to_variables(cluster.server.credentials)
     script = "echo on $(hostname) $(stty size); read x; seq 50000; exit $x"
     screen = Screen(command.start, "run", "-i", "--name", "typed", "--no-files", "--", "sh", "-c", script)
     host = screen.expect(r"on (\S+) 24 100")[1]

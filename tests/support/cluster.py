@@ -1,10 +1,11 @@
 """A server and its machines, each on a host of its own and started as the manual says. The benchmark uses it too."""
 
 import shlex
+from dataclasses import replace
 
 import psutil
 
-from batchyard.client.datadir import Credentials
+from batchyard.client.datadir import DataDirectory
 from batchyard.client.http import Client
 from tests.support.hosts import DISK, SHARED
 from tests.support.waiting import wait_for
@@ -25,10 +26,17 @@ class HostedServer:
 
     def __init__(self, host, *flags):
         self.host, self.flags = host, flags
-        self.endpoint = f"http://{host.address}:{PORT}"
-        self.key = None
+        self.credentials = None
         self.more_flags = ()
         self._process = None
+
+    @property
+    def endpoint(self):
+        return self.credentials.endpoint
+
+    @property
+    def key(self):
+        return self.credentials.key
 
     @property
     def is_up(self):
@@ -46,7 +54,9 @@ class HostedServer:
             return announcement.exists()
 
         wait_for(ready, PATIENCE)
-        self.key = (self.host.disk / "data" / "key").read_text().strip()
+        self.credentials = replace(DataDirectory(self.host.disk / "data").credentials(), directory=None)
+        with self.host.authorities.open("a") as trusted:
+            trusted.write(self.credentials.authority)
         return self
 
     def kill(self):
@@ -62,7 +72,7 @@ class HostedServer:
         return self._process.wait(PATIENCE)
 
     def client(self):
-        return Client(Credentials(self.endpoint, self.account, self.key))
+        return Client(self.credentials)
 
     def cli(self, command, *arguments):
         return self.host.output("batchyard", command, "--data", DATA, *arguments)

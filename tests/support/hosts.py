@@ -16,6 +16,7 @@ SUBNET = "10.77.0"
 
 _PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}:/usr/sbin:/sbin"
 _BRIDGE = "yard"
+_AUTHORITIES = "authorities.pem"
 # This is a host's first process. It reaps orphans, and ends when its input does: with the test run, however that ends.
 _BOOT = f"""
 set -e
@@ -51,6 +52,9 @@ class Network:
         # What every host sees at SHARED.
         self.shared = directory / "shared"
         self.shared.mkdir()
+        # Those of every server that has been started on a host.
+        self.authorities = directory / _AUTHORITIES
+        self.authorities.touch()
         (directory / "hosts").write_text("127.0.0.1 localhost\n")
 
     def __enter__(self):
@@ -79,7 +83,10 @@ class Host:
         # What the host sees at DISK.
         self.disk = directory / "disks" / name
         self.log = directory / f"{name}.log"
-        self._directory, self._number, self._link = directory, number, f"link{number}"
+        self.authorities = directory / _AUTHORITIES
+        # The bridge's end of its cable.
+        self.link = f"link{number}"
+        self._directory, self._number = directory, number
         self._frame = self._first = None
         self._started = []
         for part in ("home", "tmp", SHARED.name):
@@ -99,25 +106,25 @@ class Host:
         (self._first,) = psutil.Process(self._frame.pid).children()
         # The hardware address outlasts a power cut, as the neighbours expect.
         card = f"name eth0 address 02:00:00:00:00:{self._number:02x} netns {self._first.pid}"
-        _ip(f"link add {self._link} type veth peer {card}")
-        _ip(f"link set {self._link} master {_BRIDGE} up")
+        _ip(f"link add {self.link} type veth peer {card}")
+        _ip(f"link set {self.link} master {_BRIDGE} up")
         self.output("sh", "-c", f"ip address add {self.address}/24 dev eth0 && ip link set eth0 up")
 
     def cut_power(self):
         """The link goes first, so that no peer hears of closed connections."""
         if not self.is_on:
             return
-        _ip(f"link delete {self._link}")
+        _ip(f"link delete {self.link}")
         self._first.kill()
         for process in (*self._started, self._frame):
             process.communicate()
         self._frame, self._started = None, []
 
     def disconnect(self):
-        _ip(f"link set {self._link} down")
+        _ip(f"link set {self.link} down")
 
     def reconnect(self):
-        _ip(f"link set {self._link} up")
+        _ip(f"link set {self.link} up")
 
     def entrance(self):
         """What goes before a command to run it on this host."""
@@ -148,9 +155,10 @@ class Host:
                     found.append(process)
         return found
 
-    def listening_ports(self):
-        lines = self.output("ss", "--no-header", "--listening", "--tcp", "--numeric").splitlines()
-        return {int(line.split()[3].rpartition(":")[2]) for line in lines}
+    def listening_ports(self, name=""):
+        """Of the processes whose name begins so."""
+        lines = self.output("ss", "--no-header", "--listening", "--tcp", "--numeric", "--processes").splitlines()
+        return {int(line.split()[3].rpartition(":")[2]) for line in lines if f'(("{name}' in line}
 
     def command_lines(self):
         return self.output("sh", "-c", r"cat /proc/[0-9]*/cmdline | tr '\0' ' '")

@@ -13,38 +13,34 @@ from ipaddress import ip_address
 import grpc
 import psutil
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from batchyard.engines.ray.control_store import ControlStore
+from batchyard.host.certificates import Extensions, Party, sign
 
 # Every node has this name too, so that the head can be verified by whichever name or address it is reached.
 _ANY_NODE = "ray.batchyard.invalid"
 # Ray reads a certificate only once, so an expiry would break a running cluster. They end when the secret changes.
 _VALIDITY = datetime(2000, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)
-_AUTHORITY = "Batchyard cluster"
 
 
 def authority(secret: str) -> str:
     """As PEM, without its key."""
-    return _sign(secret, _AUTHORITY, x509.BasicConstraints(ca=True, path_length=0))
+    cluster = _party(secret, "cluster")
+    return sign(cluster, cluster, [(x509.BasicConstraints(ca=True, path_length=0), True)], *_VALIDITY)
 
 
 def identity(secret: str, addresses: Iterable[str] = ()) -> str:
     """As PEM: the certificate of a node with these IP addresses, and its key."""
-    subject = "Batchyard node"
     names = [x509.DNSName(_ANY_NODE), x509.DNSName("localhost")]
-    certificate = _sign(
-        secret,
-        subject,
-        x509.BasicConstraints(ca=False, path_length=None),
-        x509.SubjectAlternativeName([*names, *(x509.IPAddress(ip_address(each)) for each in addresses)]),
-        x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]),
-    )
-    form = serialization.PrivateFormat.PKCS8
-    key = _key(secret, subject).private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption())
-    return certificate + key.decode()
+    extensions: Extensions = [
+        (x509.BasicConstraints(ca=False, path_length=None), True),
+        (x509.SubjectAlternativeName([*names, *(x509.IPAddress(ip_address(each)) for each in addresses)]), False),
+        (x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]), False),
+    ]
+    node = _party(secret, "node")
+    return sign(node, _party(secret, "cluster"), extensions, *_VALIDITY) + node.key_as_pem
 
 
 def own_addresses() -> set[str]:
@@ -64,29 +60,12 @@ def control_store(head: str, secret: str) -> ControlStore:
     return ControlStore(head, secret, credentials, certified_as=_ANY_NODE)
 
 
-def _key(secret: str, subject: str) -> ec.EllipticCurvePrivateKey:
+def _party(secret: str, role: str) -> Party:
     """Always the same, so a file that is written anew fits whatever a running Ray has read of the old one."""
-    # 248 bits are always less than the curve's order.
-    return ec.derive_private_key(int.from_bytes(_derive(secret, f"key of {subject}")[:31]) + 1, ec.SECP256R1())
-
-
-def _name(secret: str, subject: str) -> x509.Name:
-    """It differs between clusters, so that another's certificate fails as unknown and not as forged."""
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"{subject} {_derive(secret, 'name')[:6].hex()}")])
-
-
-def _derive(secret: str, purpose: str) -> bytes:
-    return hmac.digest(secret.encode(), f"Ray TLS {purpose}".encode(), "sha256")
-
-
-def _sign(secret: str, subject: str, *extensions: x509.ExtensionType) -> str:
-    builder = x509.CertificateBuilder(
-        _name(secret, _AUTHORITY),
-        _name(secret, subject),
-        _key(secret, subject).public_key(),
-        x509.random_serial_number(),
-        *_VALIDITY,
+    label, seed = (
+        hmac.digest(secret.encode(), f"Ray TLS {role} {part}".encode(), "sha256") for part in ("name", "key")
     )
-    for extension in extensions:
-        builder = builder.add_extension(extension, critical=isinstance(extension, x509.BasicConstraints))
-    return builder.sign(_key(secret, _AUTHORITY), hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()
+    # With the label, another cluster's certificate fails as unknown and not as forged.
+    name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"Batchyard {role} {label[:6].hex()}")])
+    # 248 bits are always less than the curve's order.
+    return Party(name, ec.derive_private_key(int.from_bytes(seed[:31]) + 1, ec.SECP256R1()))
