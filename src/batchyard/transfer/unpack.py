@@ -36,8 +36,6 @@ def _provide(package: Package, target: Path, web: Web) -> bool:
     lock_file = target.with_name(f".{target.name}.lock")
     try:
         target.parent.mkdir(exist_ok=True)
-        # A package's folder is named after its digest, so only a task that is told the name finds it.
-        target.parent.chmod(0o711)
         with lock_file.open("ab") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if is_missing := not target.is_dir():

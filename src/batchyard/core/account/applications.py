@@ -80,7 +80,7 @@ def resolve(state: State, references: tuple[PackageReference, ...], owner: int) 
     return tuple(_resolve(state, reference, owner) for reference in references) if references else ()
 
 
-def require(state: State, references: tuple[PackageReference, ...], owner: int = ADMIN) -> None:
+def require(state: State, references: tuple[PackageReference, ...], owner: int) -> None:
     if problems := {each.application_id: each.problem for each in resolve(state, references, owner) if each.problem}:
         raise BatchError("InvalidApplicationPackageReferences", values=problems)
 

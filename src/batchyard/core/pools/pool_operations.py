@@ -42,7 +42,7 @@ def add_pool(state: State, spec: PoolSpec, owner: int = ADMIN) -> Instant:
     ownership.require_pool_id(state, owner, spec.id)
     if existing := state.pools.get(spec.id.lower()):
         raise BatchError("PoolBeingDeleted" if existing.record.state is PoolState.DELETING else "PoolExists")
-    applications.require(state, spec.application_package_references)
+    applications.require(state, spec.application_package_references, owner)
     certificates.require(state, spec.certificate_references, owner)
     if spec.auto_scale_formula:
         formulas.check(spec.auto_scale_formula)
@@ -74,7 +74,7 @@ def add_default_pool(state: State) -> None:
 
 def update_pool(state: State, pool_id: str, update: PoolPatch | PoolProperties, when: Conditions) -> Instant:
     pool = active_pool(state, pool_id, when)
-    applications.require(state, update.application_package_references or ())
+    applications.require(state, update.application_package_references or (), pool.record.owner)
     certificates.require(state, update.certificate_references or (), pool.record.owner)
     return change_spec(state, pool, updated(pool.spec, update, keep_unset=isinstance(update, PoolPatch)))
 
