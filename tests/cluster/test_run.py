@@ -35,7 +35,7 @@ class Folder:
         self.jobs = []
 
     def start(self, *arguments):
-        variables = [f"{name}={value}" for name, value in to_variables(self._cluster.server).items()]
+        variables = [f"{name}={value}" for name, value in to_variables(self._cluster.server.credentials).items()]
         command = ["env", f"--chdir={self.path}", *variables, "MINE=mine", "batchyard", *arguments]
         pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
         return subprocess.Popen(**self._desk._launch(command, {}), **pipes, text=True)

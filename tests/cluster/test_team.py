@@ -88,11 +88,11 @@ def work_under_capture(cluster, laptop, meanwhile=lambda: None):
     texts = {name: secrets.token_hex(12) for name in ("environment", "command")}
     with Capture([cluster.server.host, *cluster.hosts.values()]) as capture, colleague(cluster, laptop, "ada") as ada:
         meanwhile()
-        # The machine shows a token when it fetches this.
-        (ada.folder / "input").write_text("shipped")
+        # No machine has this in its cache, so one must show a token to fetch it.
+        (ada.folder / "input").write_text(shipped := secrets.token_hex(12))
         script = f": {texts['command']}; echo $MINE $(cat input)"
         printed = ada.output("run", "--files", ".", "--env", f"MINE={texts['environment']}", "--", "sh", "-c", script)
-    assert printed.split() == [texts["environment"], "shipped"]
+    assert printed.split() == [texts["environment"], shipped]
     secret = shlex.split(cluster.join_line)[0].partition("=")[2]
     others = {"key": ada.key, "administrator's key": cluster.server.key, "token": "Bearer ", "join secret": secret}
     return capture, capture.found(texts | others)
