@@ -72,7 +72,7 @@ def test_the_ui_command_opens_a_link_that_logs_in_once(server, visitor, tmp_path
         assert (cookie["httpOnly"], cookie["sameSite"], cookie["path"]) == (True, "Strict", "/ui/")
 
         page.get_by_role("button", name="Log out").click()
-        expect(page.get_by_role("heading")).to_have_text("Log in to Batchyard")
+        expect(page.get_by_role("heading", name="Log in to Batchyard", exact=True)).to_be_visible()
         wait_for(lambda: page.context.cookies() == [])
         page.goto(link)
         expect(page.get_by_role("alert")).to_have_text("This link has been used or has expired.")

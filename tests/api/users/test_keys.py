@@ -7,10 +7,13 @@ from email.utils import formatdate
 import httpx
 import pytest
 
+from batchyard.client.datadir import DataDirectory
 from batchyard.model import tokens
 from batchyard.model.sharedkey import signature
+from batchyard.server.backup import back_up
 from tests.api.users.asking import USERS, ask, client_of, name_of, refusal
 from tests.support.sdk import batch_client
+from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
 
 
@@ -162,3 +165,34 @@ def test_keys_revocations_and_logouts_outlast_a_crash(own_server):
         ("ada", 2),
     ]
     assert not any(own_server.key.encode() in file.read_bytes() for file in own_server.data.glob("*.db*"))
+
+
+@pytest.mark.slow
+def test_a_rotation_loses_nothing_of_a_running_task(team, ada, unique_id, tmp_path):
+    job, gate = unique_id(), tmp_path / "gate"
+    script = f"echo before; until test -e {gate}; do sleep 0.05; done; echo after | tee out"
+    output = {
+        "filePattern": "out",
+        "destination": {"container": {"containerUrl": f"batchyard://{job}", "path": "copy"}},
+        "uploadOptions": {"uploadCondition": "taskCompletion"},
+    }
+    ask(ada, "POST", "/pools", {"id": job, "targetDedicatedNodes": 1})
+    ask(ada, "POST", "/jobs", {"id": job, "poolInfo": {"poolId": job}, "run": {"outputs": ["out"]}})
+    ask(ada, "POST", f"/jobs/{job}/tasks", {"id": "t", "commandLine": f"sh -c '{script}'", "outputFiles": [output]})
+    wait_for(lambda: ask(ada, "GET", f"/jobs/{job}/tasks/t")["state"] == "running")
+
+    ada = rotate(team, ada)
+    gate.touch()
+    result = wait_for(lambda: ask(ada, "GET", f"/jobs/{job}/tasks/t")["executionInfo"].get("result"))
+    assert result == "success"
+    with client_of(ada) as client:
+        assert client.request("GET", f"/batchyard/v1/storage/{job}/copy").text == "after\n"
+        assert client.request("GET", f"/jobs/{job}/tasks/t/files/stdout.txt").text == "before\nafter\n"
+    assert len(ask(ada, "GET", f"/batchyard/v1/jobs/{job}/outputs")["value"]) == 1
+
+
+@pytest.mark.slow
+def test_a_backup_holds_the_users_and_their_keys(team, ada, tmp_path):
+    back_up(DataDirectory(team.data), tmp_path / "copy")
+    with ServerProcess(tmp_path / "copy") as restored:
+        assert name_of(restored.with_key(ada.key)) == ada.user
