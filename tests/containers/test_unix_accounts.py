@@ -13,6 +13,7 @@ from azure.core.rest import HttpRequest
 from batchyard.client.errors import RefusedError
 from batchyard.host.folders.checking import describe
 from batchyard.model.specs.wire import encode
+from tests.containers.podman import IMAGE
 from tests.containers.test_containers import inside
 from tests.sdk15.builders import Job, Scene, gang, preparation, refused, release, start_task, task, variables
 from tests.support.sdk import batch_client
@@ -110,6 +111,14 @@ def test_exec_and_outputs_of_a_private_directory_are_the_account_s(team):
     Job(team.ada.batch, "own").wait("completed")
     assert command(team.ada, team.folder, "outputs", "own").returncode == 0
     assert [path.read_text() for path in team.folder.glob("outputs/**/who")] == ["nobody\n" * 2]
+
+
+def test_a_shipped_folder_reaches_a_container_as_the_account_s(team, tmp_path):
+    (tmp_path / "given").write_text("shipped\n")
+    result = command(
+        team.ada, tmp_path, "run", "--files=.", "--image", IMAGE, "--", "sh", "-c", "cat given; stat -c %u given"
+    )
+    assert (result.returncode, result.stdout) == (0, "shipped\n65534\n"), result.stderr
 
 
 def test_a_task_reads_neither_the_keys_nor_any_file_of_another_user(team):
