@@ -28,7 +28,10 @@ def scene(ada, unique_id):
 def test_a_task_gets_and_delivers_files_but_cannot_open_them_where_they_are_stored(ada, scene):
     stored = ada.data / "storage/containers/box/a"
     assert stored.read_text() == "stored"
-    files = {"resource_files": [resource(auto_storage_container_name="box")], "output_files": [output("b", "batchyard://made")]}
+    files = {
+        "resource_files": [resource(auto_storage_container_name="box")],
+        "output_files": [output("b", "batchyard://made")],
+    }
     job = scene.job()
     assert job.run(task("t", f"(stat -c %U a; cat a) > b; ! cat {stored}", **files)).result == "success", job.why("t")
     assert Api(ada).get(f"{FILES}/made/b").content == b"nobody\nstored"

@@ -18,6 +18,7 @@ from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus
 from batchyard.model.records import BarrierRecord, ErrorReport
 from batchyard.model.specs.gangs import Framework
 from batchyard.model.times import SECOND
+from batchyard.training import protos
 from batchyard.training.barrier_status import barrier_records
 from batchyard.training.coordination.coordinator import Coordinator
 from batchyard.training.coordination.roster import Policy
@@ -88,6 +89,8 @@ def _read_statuses(lines: BinaryIO, update: Callable[[GangStatus], object], at_e
 
 
 def _become(uid: int, gid: int) -> None:
+    # The user may be unable to read it later.
+    protos.pool()
     os.setgroups([])
     os.setgid(gid)
     os.setuid(uid)
