@@ -260,3 +260,15 @@ def test_a_data_directory_that_the_account_cannot_reach_is_named_and_stays_close
         with pytest.raises(RefusedError, match=r"nobody may not enter .* pass --trusted"):
             server.add_user("ada", unixUser="nobody")
         assert server.data.stat().st_mode & 0o077 == 0
+
+
+def test_an_account_is_checked_again_when_the_server_starts_with_it_as_the_task_user(open_directory):
+    with ServerProcess(open_directory / "again") as server:
+        ada = person(server.add_user("ada", unixUser="nobody"))
+        with ada.batch:
+            job = ada.scene.job()
+            server.stop()
+            server.flags = ["--task-user", "nobody"]
+            server.start()
+            job.add(task("t", "sleep 60"), task("waits"))
+            wait_for(lambda: "the tasks of others run as nobody too" in str(job.why("waits")))
