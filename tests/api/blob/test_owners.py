@@ -24,6 +24,8 @@ from tests.support.sdk import batch_client
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 OWN = "/batchyard/v1"
 FILES, OUTPUTS = f"{OWN}/storage", f"{OWN}/storage/{OUTPUTS_CONTAINER}"
 DENIED, FORBIDDEN = (403, "AuthorizationFailure"), (403, "Forbidden")
@@ -287,7 +289,6 @@ def scenes(team, unique_id):
         yield SimpleNamespace(**made)
 
 
-@pytest.mark.slow
 def test_tasks_move_their_owners_files_and_nobody_elses(team, scenes, box, unique_id):
     add_package(team.ada, tool := unique_id("tool"), "packaged")
     fetching = {"resource_files": [resource(auto_storage_container_name=box)]}
@@ -314,7 +315,6 @@ def test_tasks_move_their_owners_files_and_nobody_elses(team, scenes, box, uniqu
     assert Api(team.ada).get(f"{FILES}/{box}/a").content == b"secret"
 
 
-@pytest.mark.slow
 def test_a_running_tasks_outputs_arrive_after_its_owner_got_a_new_key(team, unique_id, tmp_path):
     old, name = team.admin.add_user("max"), unique_id()
     job = Api(old).create("/jobs", id=name, run={"outputs": ["result"]}, poolInfo={"poolId": "default"})
@@ -327,7 +327,6 @@ def test_a_running_tasks_outputs_arrive_after_its_owner_got_a_new_key(team, uniq
     assert new.get(f"{OUTPUTS}/{new.listed(OUTPUTS, {'prefix': name}, key='name')[-1]}").content == b"kept\n"
 
 
-@pytest.mark.slow
 def test_each_user_has_their_own_shipped_folders(team, unique_id):
     files = {"applicationId": "batchyard-files", "version": "same"}
     body = {"run": {}, "workingFiles": files, "poolInfo": {"poolId": "default"}}
@@ -344,7 +343,6 @@ def test_each_user_has_their_own_shipped_folders(team, unique_id):
         wait_for(lambda api=api: "batchyard-files" not in api.listed("/applications"))
 
 
-@pytest.mark.slow
 def test_a_pool_mounts_only_its_owners_containers_and_stand_ins(team, scenes, box):
     blobs, share = container_mount("data", team.ada.account, box), share_mount("share", "common")
     job = scenes.ada.job(scenes.ada.pool(mount_configuration=[blobs, share]))
