@@ -7,11 +7,11 @@ import pytest
 
 from batchyard.core.placement import feasibility, forecasts, placer
 from bench.core import CASES, SMALL_JOBS, SMALL_NODES, Case, Site
-from tests.simulator.simulation import simulate
+from tests.simulator.simulation import FIRST_TEAM_SEED, simulate
 
 
-def calls_per_placement(case, nodes, jobs):
-    site, profile = Site(case, nodes, jobs), cProfile.Profile()
+def calls_per_placement(case, nodes, jobs, weights=()):
+    site, profile = Site(case, nodes, jobs, weights=weights), cProfile.Profile()
     with closing(site.store):
         site.place(20)
         gangs = site.gangs_placed
@@ -35,6 +35,12 @@ def test_more_unequal_machines_take_few_more_calls(case):
     assert calls_per_placement(case, 240, SMALL_JOBS) < 1.5 * calls_per_placement(case, 30, SMALL_JOBS)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("case", [Case(), Case(gangs=True)], ids=["plain", "gangs"])
+def test_a_hundred_users_take_at_most_twice_the_calls_of_one(case):
+    assert calls_per_placement(case, 100, 100, (1,) * 100) < 2 * calls_per_placement(case, 100, 100)
+
+
 def every_eligible_node(state, pool, job, task, request):
     return list(feasibility.eligible_nodes(state, job, task, pool.nodes.values()))
 
@@ -42,12 +48,15 @@ def every_eligible_node(state, pool, job, task, request):
 @pytest.mark.slow
 def test_looking_at_every_node_and_job_gives_the_same_decisions(monkeypatch):
     def history():
-        site = Site(Case(gangs=True, time_limits=True), 30, 15)
-        with closing(site.store):
-            site.place(80)
-        return [site.core.state.orders, *(simulate(seed).witness.orders for seed in (4, 13))]
+        sites = [Site(Case(gangs=True, time_limits=True), 30, 15, weights=weights) for weights in ((), (1,) * 7)]
+        for site in sites:
+            with closing(site.store):
+                site.place(80)
+        simulated = (simulate(seed).witness.orders for seed in (4, 13, FIRST_TEAM_SEED))
+        return [*(site.core.state.orders for site in sites), *simulated]
 
     with_indexes = history()
     monkeypatch.setattr(forecasts, "shortlist", every_eligible_node)
     monkeypatch.setattr(placer, "_next_to_try", lambda state, pool, position: position)
+    monkeypatch.setattr(placer, "_hopeless_owners", lambda state, pool, job: {})
     assert history() == with_indexes

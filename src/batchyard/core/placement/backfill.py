@@ -104,6 +104,13 @@ def barred_to(state: State, pool: Pool, owner: int, priority: int) -> list[Reser
     return [kept for kept in others if binds(kept) and starts_by(state, kept) == UNLIMITED]
 
 
+def hopeful_owners(state: State, pool: Pool, any_job: Job) -> set[int]:
+    """The users who may find room in a pool, in one look for all of them."""
+    claims = list(state.reservations.values())
+    starts = [start for claim in claims if (start := starts_by(state, claim)) < UNLIMITED]
+    return queue_index.hopeful_owners(state, pool, Unreserved(any_job, claims, claims).on, max(starts, default=0))
+
+
 def withheld_slots(reservation: Reservation) -> dict[Node, int]:
     if not reservation.nodes[0].pool.record.is_default:
         return reservation.claim.slots

@@ -58,7 +58,7 @@ def choose_nodes(state: State, pool: Pool, task: TaskRecord, unreserved: Unreser
 
 def _serve(state: State, pool: Pool) -> bool:
     """False if it has broken off, and the pool is marked to be filled again."""
-    # By owner. A job that is served moves only backwards in the queue, so those passed over stay in front.
+    # How many of each owner's jobs, or None for all. One that is served moves only backwards, so these stay in front.
     passed_over: dict[int, int | None] = {}
     served: Job | None = None
     while pool.vacancies and (places := _next_in_line(state, pool, passed_over)):
@@ -77,11 +77,11 @@ def _serve(state: State, pool: Pool) -> bool:
                 # Other room is kept now, so what was passed over may fit.
                 backfill.reconcile(state, pool.name)
                 passed_over.clear()
-        elif prefetch.is_on_its_way_back(state, job) or (
-            fair_share.is_shared(state, pool.name) and queue_index.is_hopeless(state, pool)
-        ):
+        elif prefetch.is_on_its_way_back(state, job):
             break
         else:
+            if not passed_over:
+                passed_over = _hopeless_owners(state, pool, job)
             passed_over[job.owner] = _next_to_try(state, pool, position + 1) - first
     if served is not None and pool.nominated and len(state.users) > 1:
         # The room that a claimant counted on may have gone to another user.
@@ -98,6 +98,12 @@ def _next_in_line(state: State, pool: Pool, passed_over: dict[int, int | None]) 
                 return first, first + passed
             passed_over[owner] = None
     return None
+
+
+def _hopeless_owners(state: State, pool: Pool, job: Job) -> dict[int, int | None]:
+    if not fair_share.is_shared(state, pool.name):
+        return {}
+    return dict.fromkeys(state.meters.waiting.keys() - backfill.hopeful_owners(state, pool, job))
 
 
 def _next_to_try(state: State, pool: Pool, position: int) -> int:

@@ -39,10 +39,25 @@ def _by_age(
             yield job, job.tasks[task]
 
 
-def is_hopeless(state: State, pool: Pool) -> bool:
-    """Whether every job, whoever's it is, can be ruled out for the room that is free."""
-    lines = _index_of(state, pool).by_rank.lines()
-    return not any(least is None or _has_room(state, pool, least, [], {}) for least in lines)
+def hopeful_owners(state: State, pool: Pool, unclaimed: Callable[[Node], Resources], kept_until: Instant) -> set[int]:
+    """The users who cannot be ruled out for the room that is free.
+
+    `unclaimed` is what all reservations together leave. None whose start is known starts after `kept_until`.
+    """
+    index, hopeful, behind_claims = _index_of(state, pool), set[int](), set[int]()
+    for least, line in index.by_rank.lines().items():
+        if least is not None and not _has_room(state, pool, least, [], {}):
+            continue
+        owners = {rank[0] for rank in line}
+        if least is None or not state.reservations or _has_room_in(state, pool, least, unclaimed):
+            hopeful |= owners
+            continue
+        behind_claims |= owners
+        if (gap := kept_until - state.now) >= 0:
+            hopeful.update(owner for owner, longest, _ in index.by_limit.lines()[least] if longest <= gap)
+    for kept in state.reservations.values():
+        hopeful |= fair_share.not_bound_by(state, kept.job.owner, behind_claims)
+    return hopeful
 
 
 def next_hopeful(
@@ -110,6 +125,14 @@ def _has_room(
         places = max(spare - claimed.get(node, 0), 0) // least.slots
         missing -= min(places, 1) if least.one_per_node else places
         if missing <= 0:
+            return True
+    return False
+
+
+def _has_room_in(state: State, pool: Pool, least: LeastRequest, room: Callable[[Node], Resources]) -> bool:
+    missing, asked = least.members or 1, least.shared.with_slots(least.slots)
+    for node in vacancies.nodes_for(state, pool, asked):
+        if asked.fits(left := room(node)) and (missing := missing - left.slots // least.slots) <= 0:
             return True
     return False
 

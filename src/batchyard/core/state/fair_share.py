@@ -23,7 +23,7 @@ from batchyard.model.times import SECOND, Instant
 
 _PERIOD = SECOND
 # While the averages cover little time they move fast, so the period is at most this part of it.
-_STEPS = 64
+_STEPS = 16
 
 
 class Load(NamedTuple):
@@ -148,8 +148,17 @@ def may_reserve_against(state: State, owner: int, other: int) -> bool:
 
     It takes a lead in recent use too. One that rests only on what the other holds would vanish as the room gathered.
     """
-    ours, theirs = rank_of(state, owner), rank_of(state, other)
-    return ours < theirs and ours[1] <= theirs[1]
+    return _leads(rank_of(state, owner), rank_of(state, other))
+
+
+def not_bound_by(state: State, owner: int, others: set[int]) -> set[int]:
+    """Of users who wait, those from whom no room may be kept for this one."""
+    ours, waiting = rank_of(state, owner), state.meters.waiting
+    return {other for other in others if not _leads(ours, waiting[other].rank)}
+
+
+def _leads(ours: OwnerRank, theirs: OwnerRank) -> bool:
+    return ours[1] <= theirs[1] and ours < theirs
 
 
 def load_of(state: State, owner: int) -> Load:
