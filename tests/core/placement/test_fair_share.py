@@ -294,6 +294,8 @@ def test_no_machine_is_taken_for_tasks_that_a_cap_holds_back():
         submit(cluster, "ada", 9, pool=DEFAULT_POOL)
         cluster.wait(2 * SECOND)
         assert (holders(cluster), cluster.core.state.wanted) == ({"ada": 2}, ())
+        submit(cluster, "ada", 1, "large", pool=DEFAULT_POOL, required_slots=4)
+        assert cluster.why("large0", "large").code == "OverUserCap"
 
 
 def test_a_job_stays_out_of_a_pool_that_another_user_makes_under_its_name(yard):

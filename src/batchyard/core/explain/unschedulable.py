@@ -43,14 +43,16 @@ def why_not_placed(state: State, job: Job, task: TaskRecord) -> Reason:
         message = f"The job manager {manager.id} must start first. {cause.message}"
         return replace(cause, code="WaitingForManager", message=message)
     reasons = node_reasons(state, pool, job, task)
+    capped = sharing.why_capped(state, pool, job, task)
     if reason := _why_unfit(state, pool, job, task, reasons):
-        return reason
+        # No machine that may yet come would help a task that is larger than a cap.
+        return capped if capped and capped.stuck and not reason.stuck else reason
     if state.paused:
         return paused(job)
     if queues.is_at_parallel_limit(job):
         message = f"The job already runs its limit of {count_of(job.spec.max_parallel_tasks, 'task')}."
         return Reason("MaxParallelTasks", message, remedy="Raise the job's maxParallelTasks (Batch's Update Job).")
-    if reason := sharing.why_capped(state, pool, job, task) or _why_kept(state, pool, job, task):
+    if reason := capped or _why_kept(state, pool, job, task):
         return reason
     reason = _why_no_room(state, pool, job, task, reasons)
     if reason.code != "BehindOtherJob" and (rival := _user_ahead(state, pool, job, task)) is not None:
