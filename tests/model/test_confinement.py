@@ -35,6 +35,8 @@ def test_a_safe_container_option_is_allowed(options):
         ("--env-file /etc/shadow", "--env-file"),
         ("--network=container:other", "--network container:other"),
         ("--entrypoint", "--entrypoint"),
+        ("--entrypoint -v --hostname --privileged", "--entrypoint -v"),
+        ("--hostname -m", "--hostname -m"),
         ("--rm other-image", "other-image"),
         ("'' --rm", "''"),
     ],

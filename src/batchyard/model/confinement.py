@@ -73,7 +73,8 @@ def _unsafe_option(words: list[str]) -> str | None:
         if name not in _SAFE_OPTIONS:
             return name or repr(word)
         given = value if joined else next(rest, None)
-        if given is None or not re.fullmatch(_SAFE_OPTIONS[name], given, re.DOTALL):
+        # The agent rewrites what looks like an option, after which the runtime would pair the words differently.
+        if given is None or given.startswith("-") or not re.fullmatch(_SAFE_OPTIONS[name], given, re.DOTALL):
             return f"{name} {given or ''}".rstrip()
     return None
 
