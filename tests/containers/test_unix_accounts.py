@@ -178,6 +178,18 @@ def test_a_task_cannot_read_the_environment_of_another_user_s(team):
     holder.terminate().result()
 
 
+def test_the_reason_for_a_failed_start_quotes_only_the_account_s_own_script(team, tmp_path):
+    (tmp_path / "tool").write_text(f"#!/{SECRET}\n")
+    (tmp_path / "tool").chmod(0o700)
+    makes_own = preparation("cd $AZ_BATCH_NODE_SHARED_DIR; echo '#!/absent' > own; chmod +x own")
+    job = team.ada.scene.job(team.pool, job_preparation_task=makes_own)
+    closed = models.BatchTaskCreateOptions(
+        id="a", command_line="tool", environment_settings=variables(PATH=str(tmp_path))
+    )
+    assert job.run(closed).failure_info.code == "CommandProgramNotFound"
+    assert "/absent" in job.run(models.BatchTaskCreateOptions(id="b", command_line="own")).failure_info.message
+
+
 def test_a_guest_has_a_shared_directory_of_its_own_and_cannot_write_to_the_pool_s(team):
     job = team.bob.scene.job(team.pool, job_preparation_task=preparation("echo mine > $AZ_BATCH_NODE_SHARED_DIR/note"))
     job.run(task("t", "cat $AZ_BATCH_NODE_SHARED_DIR/note; touch $AZ_BATCH_NODE_ROOT_DIR/shared/ls || echo refused"))

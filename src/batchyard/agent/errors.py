@@ -4,7 +4,7 @@ import errno
 import os
 import re
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
 
@@ -55,10 +55,8 @@ def memory_failure(limit: int, peak: int) -> Failure:
     return Failure(code=OUT_OF_MEMORY, message=message, details=details)
 
 
-def command_failure(
-    error: OSError | ValueError, arguments: Sequence[str], environment: Mapping[str, str], working: str
-) -> Failure:
-    """It names no folder of PATH, whose value may be the submitter's."""
+def command_failure(error: OSError | ValueError, arguments: Sequence[str], working: str, uid: int | None) -> Failure:
+    """It names no folder of PATH, whose value may be the submitter's. `uid` is None for the agent's own user."""
     program = arguments[0] if arguments else ""
     if isinstance(error, OSError) and error.filename == working != program:
         return entry_failure(error, working)
@@ -69,8 +67,9 @@ def command_failure(
             cause = f"{cause} (a script needs a #! line)"
         elif isinstance(error, PermissionError) and _lacks_execute_bits(program, working):
             cause = f"{cause} (it is not executable; see chmod +x)"
-    elif found := _find(program, environment["PATH"], working):
-        cause = _missing_interpreter(found)
+    elif error.filename and _is_program(found := os.path.join(working, error.filename)):
+        # This is where the launch found it. To search PATH again would look where only root may.
+        cause = _missing_interpreter(found, uid)
     else:
         where = "does not exist" if "/" in program else "is not on the task's PATH"
         message = f"The program {name} {where}.{_likely_slip(program, working)}"
@@ -96,16 +95,16 @@ def _likely_slip(program: str, working: str) -> str:
     return ""
 
 
-def _find(program: str, path: str, working: str) -> str | None:
-    folders = [""] if "/" in program else path.split(":")
-    candidates = (os.path.join(working, folder, program) for folder in folders)
-    return next((each for each in candidates if os.path.isfile(each) and os.access(each, os.X_OK)), None)
+def _is_program(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)
 
 
-def _missing_interpreter(program: str) -> str:
+def _missing_interpreter(program: str, uid: int | None) -> str:
     line = b""
     with suppress(OSError), open(os.open(program, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-        line = file.readline(_LONGEST_SHEBANG)
+        # The path may by now lead to a file that is closed to the user.
+        if uid in (None, os.fstat(file.fileno()).st_uid):
+            line = file.readline(_LONGEST_SHEBANG)
     if not line.startswith(b"#!") or not (words := line[2:].split()):
         return "its interpreter or dynamic loader does not exist"
     if len(words) == 1 and line.endswith(b"\r\n"):

@@ -242,7 +242,8 @@ class Launcher:
 
 
 def refusal_of(start: Start, error: OSError | ValueError) -> RefusalError:
-    refusal = RefusalError.of(command_failure(error, start.arguments, start.environment, start.working))
+    uid = start.identity[0] if start.identity else None
+    refusal = RefusalError.of(command_failure(error, start.arguments, start.working, uid))
     refusal.__cause__ = error
     return refusal
 
