@@ -2,11 +2,13 @@
 
 import pytest
 
+from batchyard.core.account import users
 from batchyard.model.errors import BatchError
 from batchyard.model.records import OUT_OF_MEMORY
 from batchyard.model.replies.explanations import Outlook
 from batchyard.model.sizes import GIB
 from batchyard.model.specs.gangs import Role
+from batchyard.model.specs.users import UserPatch
 from batchyard.model.times import SECOND
 from tests.core.runs import change_machine
 from tests.core.told import told
@@ -121,6 +123,23 @@ def test_a_range_doubles_up_to_its_top_or_the_machine_and_only_then_uses_a_retry
     assert (limit(yard), yard.task("task").retry_count) == (limits[-1], 1)
     yard.finish("task", out_of_memory=True)
     assert yard.task("task").failure.code == OUT_OF_MEMORY
+
+
+def test_memory_is_raised_no_further_than_its_owner_s_cap(yard):
+    yard.do(users.update, "admin", UserPatch(max_memory="3G"))
+    yard.add_tasks("task", memory="1G-16G")
+    for each in (1, 2, 3):
+        assert limit(yard) == each
+        yard.finish("task", out_of_memory=True)
+    assert yard.task("task").failure.code == OUT_OF_MEMORY
+
+
+def test_a_gang_s_memory_is_raised_within_the_cap_for_all_its_members(yard):
+    yard.do(users.update, "admin", UserPatch(max_memory="4G"))
+    yard.add_tasks("train", gang=gang_of(2, Role(name="judge", num_tasks=1)), memory="1G-16G")
+    yard.finish("train/1", out_of_memory=True)
+    yard.wait(2 * SECOND)
+    assert [limit(yard, f"train/{rank}") for rank in range(3)] == [1.5, 1.5, 1]
 
 
 def test_another_failure_raises_nothing(yard):

@@ -134,8 +134,11 @@ def ran_out_of_memory(failure: Failure | None) -> bool:
 
 
 def with_more_memory(state: State, job: Job, needs: tuple[Need, ...], role: int, most: int) -> tuple[Need, ...] | None:
-    """Twice as much for one role, within `most` and within what the pool's machines have. None if that is no more."""
+    """Twice as much for one role, within `most`, the owner's cap and the pool's machines. None if that is no more."""
     pool, present = state.pool_of(job), needs[role].memory
+    if (cap := state.users[job.owner].max_memory) is not None:
+        spare = cap - sum(need.count * need.memory for need in needs)
+        most = min(most, present + spare // needs[role].count)
     sizes = Sizes(map(size_of, {node.machine for node in pool.nodes.values()} if pool else ()))
     # A gang may be sharing its cores, so only an ordinary task's are counted.
     has_cores = counts_cores(state, pool) and sum(need.count for need in needs) == 1
