@@ -161,5 +161,7 @@ def test_room_that_is_kept_for_a_cancelled_job_is_caught(monkeypatch):
     yard = Yard()
     submit(yard, "narrow")
     submit(yard, "wide", task={"required_slots": 2})
+    # Its owner must still wait for something, or the reservation goes without being asked about.
+    submit(yard, "later", task={"required_slots": 2})
     with closing(yard.store), pytest.raises(AssertionError, match="room is kept in vain"):
         cancel(yard, "wide")
