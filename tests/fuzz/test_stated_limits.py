@@ -16,6 +16,7 @@ from batchyard.autoscale import interpreter
 from batchyard.autoscale import parser as formulas
 from batchyard.cli.files import file_selection
 from batchyard.cli.jobfile import axes, document
+from batchyard.core.account import quotas
 from batchyard.core.pools import logins
 from batchyard.model import blobs, ledger
 from batchyard.model.errors import PropertyError
@@ -28,7 +29,7 @@ from batchyard.model.specs.wire import decode
 from batchyard.odata import parser as filters
 from batchyard.server.http import heads
 from batchyard.service import mounts
-from batchyard.service.users import MOST_BYTES_HASHED
+from batchyard.service.users import MOST_BYTES_HASHED, MOST_REQUESTS
 from batchyard.training import barrier_status
 from batchyard.transfer import archives
 
@@ -82,6 +83,10 @@ def test_the_page_states_the_limits_of_the_code():
         "Periods in one report of `usage`": [ledger.MOST_PERIODS],
         "Nesting in a recorded setting": [fields._DEEPEST_NESTING],
         "Users": [MOST_USERS],
+        "A user's pools": [quotas.MOST_POOLS],
+        "Nodes in a user's pools": [quotas.MOST_NODES],
+        "A user's schedules": [quotas.MOST_SCHEDULES],
+        "A user's requests under way": [MOST_REQUESTS],
         "What is signed, times the keys tried": [MOST_BYTES_HASHED],
         "Ids": [most(TaskSpec, "id", text)],
         "`displayName`, `terminateReason`": [long_text],

@@ -1,5 +1,8 @@
 """What it costs to tell whose a credential is."""
 
+import asyncio
+
+from batchyard.model.callers import Caller
 from batchyard.model.records import UserRecord, first_user
 from batchyard.model.records.users import LOGOUTS_KEPT
 from batchyard.model.specs.users import MOST_USERS
@@ -33,3 +36,17 @@ def test_a_logout_that_is_no_longer_kept_still_holds():
     assert len(user.logouts) == LOGOUTS_KEPT
     assert all(map(user.has_logged_out, ended))
     assert not user.has_logged_out(ended[-1] - 1)
+
+
+def test_one_users_open_requests_leave_room_for_others(monkeypatch):
+    monkeypatch.setattr("batchyard.service.users.MOST_REQUESTS", 2)
+    users = Users({number: UserRecord(id=number, name=f"u{number}") for number in (1, 2)})
+
+    async def request(number):
+        async with users.serving(Caller(users[number])):
+            await asyncio.sleep(0)
+
+    async def together():
+        return await asyncio.gather(*map(request, (1, 1, 1, 2)), return_exceptions=True)
+
+    assert [outcome and outcome.code for outcome in asyncio.run(together())] == [None, None, "ServerBusy", None]

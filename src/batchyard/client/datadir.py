@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from batchyard.client.errors import SettingsError
-from batchyard.model.tokens import storage_key_of
+from batchyard.model.tokens import STORAGE_SCOPE, storage_key_of
 
 ACCOUNT = "batchyard"
 # The variables that give a new data directory its account.
@@ -118,6 +118,10 @@ class DataDirectory:
         return self.path / "key"
 
     @property
+    def agents_token_file(self) -> Path:
+        return self.path / "agents-token"
+
+    @property
     def certificates(self) -> Path:
         """Those that the server has made for itself, with their keys."""
         return self.path / "tls.json"
@@ -143,6 +147,13 @@ class DataDirectory:
 
     def ensure_key(self, given: str | None = None) -> str:
         return keep_private(self.key_file, given or base64.b64encode(secrets.token_bytes(64)).decode())
+
+    def replace_key(self, key: str) -> None:
+        write_private(self.key_file, f"{key}\n")
+
+    def ensure_agents_token(self) -> str:
+        """It follows from no key, so that transfers outlast a rotation and a leaked key does not yield it."""
+        return keep_private(self.agents_token_file, f"{STORAGE_SCOPE}.{secrets.token_hex()}")
 
     def announce(self, endpoint: str, certificate: Path | None, authority: str = "") -> None:
         write_private(self._address_file, f"{endpoint}\n{certificate or ''}\n{authority}")

@@ -68,7 +68,7 @@ class ReconnectingClient(Client):
         if latest is None:
             raise UnreachableError(f"no server is running on {directory.path}")
         if latest.key != self.credentials.key:
-            raise NoServerError(f"{directory.path} now belongs to another account")
+            raise NoServerError(f"{directory.path} now belongs to another account, or its key was rotated")
         if latest != self.credentials:
             self._point_at(latest)
 

@@ -30,7 +30,7 @@ class AgentSettings(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=Tru
 
 class Settings(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     agents: AgentSettings = AgentSettings()
-    # The account's first key.
+    # The account's first key, when the core was built.
     key: str = ""
     # Where other machines reach the server. Empty if it listens on loopback alone.
     public_endpoint: str = ""

@@ -50,7 +50,8 @@ def check_given_account(options: ServerOptions) -> None:
     if key not in (None, data.key_file.read_text().strip()):
         raise ServerError(
             f"The account in {data.path} has another key than the given one. "
-            f"Choose another directory, or change the key by deleting {data.key_file}."
+            "If it was rotated, give the new one. "
+            f"Otherwise choose another directory, or change the key by deleting {data.key_file}."
         )
 
 

@@ -18,7 +18,6 @@ from batchyard.api.monitoring import Monitor
 from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.engines.base import Engine, EngineError
 from batchyard.engines.local.engine import LocalEngine
-from batchyard.model import tokens
 from batchyard.model.settings import AgentSettings, Settings, StorageAccess
 from batchyard.server.account import with_given_account
 from batchyard.server.authority import Authority
@@ -217,11 +216,9 @@ def _settings(
     hosts: tuple[str, ...],
     port: int,
 ) -> Settings:
-    secret = tokens.secret_of(credentials.key)
-    token = tokens.mint(secret, tokens.STORAGE_SCOPE)
     storage = StorageAccess(
         endpoint=credentials.endpoint,
-        token=token,
+        token=options.data.ensure_agents_token(),
         certificate=tls.trusted if tls else "",
         hosts=hosts if credentials.authority else (),
     )
@@ -279,7 +276,10 @@ def _open_service(
         reader = held.enter_context(closing(Reader(data.database)))
         bind_to_engine(data, _engine_flags(options), reader)
         logs = held.enter_context(closing(_open_logs(options)))
-        service = Service(database, reader, logs, engine, _task_environment(credentials), settings, hooks.wall)
+        environment = _task_environment(credentials)
+        service = Service(
+            database, reader, logs, engine, environment, settings, hooks.wall, keep_first_key=data.replace_key
+        )
         return service
 
 

@@ -19,6 +19,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from msgspec.structs import replace
 
 from batchyard.core import activity, agent_reports
+from batchyard.core.account import users
 from batchyard.core.pools import mounts
 from batchyard.core.scheduler import Core, tick
 from batchyard.core.state import State
@@ -27,6 +28,7 @@ from batchyard.model.errors import BatchError
 from batchyard.model.protocol.file_requests import FetchLogs, FileReply, FileRequest
 from batchyard.model.protocol.fleet import HostInfo
 from batchyard.model.protocol.messages import Command, Hello, Report, Resync, Welcome
+from batchyard.model.records import ADMIN, UserRecord
 from batchyard.model.replies.events import Change
 from batchyard.model.settings import Settings
 from batchyard.model.times import Instant
@@ -41,6 +43,7 @@ from batchyard.service.logs import LogService
 from batchyard.service.operations import QueuedOperation
 from batchyard.service.provisioning import Provisioner
 from batchyard.service.purging import Purger
+from batchyard.service.terminals import Terminals
 from batchyard.service.users import Users
 from batchyard.store.database import Database
 from batchyard.store.errors import DamageError, StoreError
@@ -74,8 +77,11 @@ class Service:
         environment: dict[str, str],
         settings: Settings | None = None,
         wall: Callable[[], Instant] = wall_time,
+        *,
+        keep_first_key: Callable[[str], None] = lambda _: None,
     ) -> None:
         """Raises StoreError if the records cannot be read."""
+        self._keep_first_key = keep_first_key
         self.reader = reader
         # The account's time of day. Any thread may call it.
         self.wall = wall
@@ -84,7 +90,9 @@ class Service:
         self._environment = environment
         self._settings = settings or Settings()
         self._core: Core | None = self._make_core()
-        self.users = Users(self._core.state.users)
+        storage = self._settings.agents.storage
+        self.users = Users(self._core.state.users, storage.token if storage else "")
+        self.terminals = Terminals(self.users, self.ask)
         self.audit = AuditLog(self.users)
         self._clock = Clock(not_before=database.counters().clock, wall=wall)
         self._backoff = Backoff()
@@ -129,6 +137,16 @@ class Service:
         reply: asyncio.Future[_Result] = asyncio.get_running_loop().create_future()
         self._enqueue(QueuedOperation(partial(operation, **keywords) if keywords else operation, arguments, reply))
         return await reply
+
+    def rotate_key(self, state: State, name: str, key: str) -> UserRecord:
+        """An operation. The first key is kept in a file, which is written here so that rotations keep their order."""
+        if users.find(state, name).id == ADMIN:
+            try:
+                self._keep_first_key(key)
+            except OSError as fault:
+                raise BatchError("ServerBusy", f"The new key cannot be stored: {fault.strerror}.") from None
+            self._settings = replace(self._settings, key=key)
+        return users.rotate(state, name, key)
 
     async def resume(self) -> None:
         """End the pause that the server began with, also for any core that is rebuilt later."""
@@ -292,7 +310,8 @@ class Service:
             self._discard_core()
             self._blame(culprit, group)
         else:
-            self.users.update(core.state.users)
+            if self.users.update(core.state.users):
+                self.terminals.hang_up_revoked()
             self._send(commands)
             self._pass_on_fleet(core)
             for operation in group:

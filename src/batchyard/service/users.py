@@ -1,6 +1,7 @@
 """The users as of the last commit, and whose a credential is."""
 
 import asyncio
+import hmac
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -15,12 +16,15 @@ from batchyard.model.records import ADMIN, UserRecord
 
 # Anyone can send a wrong signature, and hashing a huge text with every key would hold up the server.
 MOST_BYTES_HASHED = 5 * 1024 * 1024
+# Each holds a connection, and the server has only so many for everyone.
+MOST_REQUESTS = 1000
 
 
 class Users:
     """Any thread may look a user up by id. The rest belongs to the event loop."""
 
-    def __init__(self, records: Mapping[int, UserRecord]) -> None:
+    def __init__(self, records: Mapping[int, UserRecord], agents_token: str = "") -> None:
+        self._agents_token = agents_token
         self._records: Mapping[int, UserRecord] = {}
         # Those who have a key, the last to have used it first.
         self._recent: OrderedDict[int, UserRecord] = OrderedDict()
@@ -56,11 +60,13 @@ class Users:
         return user
 
     def bearer_of(self, token: str) -> Caller | None:
-        """None unless the token follows from a key that is still good."""
+        """None unless the token follows from the agents', or from a key that is still good."""
         if TransferGrant.read(token.partition(".")[0]):
-            # It follows from the agents' token and no user's, so a new key for its job's owner loses no upload.
-            scope = tokens.narrowed_scope_of(tokens.mint(self[ADMIN].token_secret, tokens.STORAGE_SCOPE), token)
-            return Caller(self[ADMIN], scope) if scope else None
+            # It follows from the agents' token and no user's, so a new key loses no upload.
+            scope = self._agents_token and tokens.narrowed_scope_of(self._agents_token, token)
+            return Caller(self[ADMIN], scope, is_agent=True) if scope else None
+        if self._agents_token and token.isascii() and hmac.compare_digest(token, self._agents_token):
+            return Caller(self[ADMIN], tokens.STORAGE_SCOPE, is_agent=True)
         user = self.find(lambda each: tokens.scope_of(each.token_secret, token) is not None, len(token))
         return Caller(user, tokens.scope_of(user.token_secret, token)) if user else None
 
@@ -68,6 +74,7 @@ class Users:
     async def serving(self, caller: Caller) -> AsyncIterator[None]:
         """Ends a request with a BatchError as soon as its credential is revoked, even if it is a stream."""
         caller.require_valid(self._records)
+        self._require_room(caller.user)
         task, interrupt = asyncio.current_task(), asyncio.timeout(None)
         try:
             async with interrupt:
@@ -80,19 +87,27 @@ class Users:
         finally:
             self._requests.pop(task, None)
 
+    def _require_room(self, user: UserRecord) -> None:
+        if user.is_admin or len(self._requests) < MOST_REQUESTS:
+            return
+        if sum(caller.user.id == user.id for caller, _ in self._requests.values()) >= MOST_REQUESTS:
+            raise BatchError("ServerBusy", f"A user may have {MOST_REQUESTS:,} requests under way.")
+
     def spare_this_request(self) -> None:
         """It may be about to revoke its own credential, and must still get its reply."""
         self._requests.pop(asyncio.current_task(), None)
 
-    def update(self, records: Mapping[int, UserRecord]) -> None:
+    def update(self, records: Mapping[int, UserRecord]) -> bool:
+        """Whether any has changed."""
         if records is self._records:
-            return
+            return False
         self._records = records
         self._recent = OrderedDict((user.id, user) for user in self.current())
         for task, (caller, interrupt) in list(self._requests.items()):
             if not caller.holds_for(records[caller.user.id]):
                 del self._requests[task]
                 interrupt.reschedule(0)
+        return True
 
 
 @dataclass(frozen=True)

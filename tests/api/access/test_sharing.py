@@ -6,12 +6,14 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
+from azure.core.exceptions import HttpResponseError
 
 from batchyard.client.datadir import DataDirectory
 from batchyard.model import identity, tokens
 from tests.api.access.work import OWN, SAYS_IT, SECRET, add_pool, job_in, refusal, run_task
 from tests.api.management.test_pools import ACCOUNT
 from tests.fuzz.caller import read_reply
+from tests.support.sdk import batch_client
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -228,3 +230,18 @@ def test_a_tasks_token_is_its_owners(team, lab):
 def test_only_an_administrators_token_reads_the_metrics(team):
     replies = (user.send("GET", "/metrics", headers=bearing(user, "metrics")) for user in (team.admin, team.ada))
     assert [reply.status for reply in replies] == [200, 401]
+
+
+def test_the_sdk_reads_what_is_shown_of_anothers_work(team, lab):
+    schedule = {"id": "yearly", "schedule": {"recurrenceInterval": "P365D"}, "jobSpecification": job_in("none")}
+    team.ada.ok("POST", "/jobschedules", schedule)
+    with batch_client(team.bob.server) as batch:
+        job, pool, schedule = batch.get_job("ada"), batch.get_pool("lab"), batch.get_job_schedule("yearly")
+        (node,) = batch.list_nodes("lab")
+        assert (job.state, job.pool_info.pool_id, job.metadata, job["owner"]) == ("active", "lab", None, "ada")
+        assert (pool.current_dedicated_nodes, pool.start_task, node.start_task_info) == (1, None, None)
+        assert (schedule.schedule.recurrence_interval.days, schedule.job_specification) == (365, None)
+        listed = [*batch.list_jobs(), *batch.list_pools(), *batch.list_job_schedules()]
+        assert SECRET not in str([each.as_dict() for each in listed if each["owner"] != "bob"])
+        with pytest.raises(HttpResponseError, match="belongs to ada"):
+            batch.get_task("ada", "t")

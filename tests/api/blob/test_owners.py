@@ -10,6 +10,7 @@ import pytest
 
 from batchyard.api.blob.operations import OPERATIONS
 from batchyard.api.native import storage
+from batchyard.client.datadir import DataDirectory
 from batchyard.intercept import names
 from batchyard.model import identity, tokens
 from batchyard.model.identity import Audience, Grant, Holder, Purpose, TransferGrant
@@ -77,7 +78,7 @@ def jobs(team):
 
 
 def transfer_token(team, purpose, job_key):
-    agents = tokens.mint(tokens.secret_of(team.admin.key), tokens.STORAGE_SCOPE)
+    agents = DataDirectory(team.admin.data).ensure_agents_token()
     return tokens.narrow(agents, TransferGrant(purpose, Holder(job_key)).scope)
 
 

@@ -3,6 +3,7 @@
 import socket
 from contextlib import closing
 from email.utils import formatdate
+from pathlib import Path
 
 import httpx
 import pytest
@@ -168,7 +169,10 @@ def test_keys_revocations_and_logouts_outlast_a_crash(own_server):
 
 
 @pytest.mark.slow
-def test_a_rotation_loses_nothing_of_a_running_task(team, ada, unique_id, tmp_path):
+@pytest.mark.parametrize("is_first", [False, True])
+def test_a_rotation_loses_nothing_of_a_running_task(request, unique_id, tmp_path, is_first):
+    team = request.getfixturevalue("own_server" if is_first else "team")
+    ada = team if is_first else request.getfixturevalue("ada")
     job, gate = unique_id(), tmp_path / "gate"
     script = f"echo before; until test -e {gate}; do sleep 0.05; done; echo after | tee out"
     output = {
@@ -189,6 +193,53 @@ def test_a_rotation_loses_nothing_of_a_running_task(team, ada, unique_id, tmp_pa
         assert client.request("GET", f"/batchyard/v1/storage/{job}/copy").text == "after\n"
         assert client.request("GET", f"/jobs/{job}/tasks/t/files/stdout.txt").text == "before\nafter\n"
     assert len(ask(ada, "GET", f"/batchyard/v1/jobs/{job}/outputs")["value"]) == 1
+
+
+@pytest.mark.slow
+def test_the_first_key_is_rotated_under_an_agents_upload_and_stays_so_after_a_crash(own_server):
+    old, stored = own_server.with_key(own_server.key, "admin"), "/batchyard/v1/storage/box/file"
+    agent = {"Authorization": f"Bearer {DataDirectory(own_server.data).ensure_agents_token()}"}
+    derived = {"Authorization": f"Bearer {tokens.mint(tokens.secret_of(old.key), tokens.STORAGE_SCOPE)}"}
+
+    def content():
+        yield b"before "
+        wait_for(lambda: httpx.get(old.endpoint + stored, headers=derived, trust_env=False).status_code == 404)
+        own_server.key = rotate(old, old).key
+        yield b"after"
+
+    with log_in(old) as session:
+        assert httpx.put(old.endpoint + stored, content=content(), headers=agent, trust_env=False).is_success
+        assert session.get("api/jobs").status_code == 403
+    assert httpx.get(old.endpoint + stored, headers=derived, trust_env=False).status_code == 403
+    assert refusal(old, "GET", "/jobs").code == "AuthenticationFailed"
+    renewed = own_server.with_key(own_server.key)
+    own_server.kill()
+    own_server.start()
+    assert own_server.key == renewed.key != old.key
+    assert name_of(renewed) == "admin"
+    assert httpx.get(old.endpoint + stored, headers=agent, trust_env=False).text == "before after"
+
+
+@pytest.mark.slow
+def test_a_rotation_hangs_up_that_users_terminals_and_no_others(team, ada, unique_id, tmp_path):
+    job = unique_id()
+    ask(team, "POST", "/pools", {"id": job, "targetDedicatedNodes": 1})
+    ask(ada, "POST", "/jobs", {"id": job, "poolInfo": {"poolId": job}})
+    ask(ada, "POST", f"/jobs/{job}/tasks", {"id": "t", "commandLine": f"sh -c 'touch {tmp_path}/up; sleep 600'"})
+    wait_for(lambda: (tmp_path / "up").exists() and ask(ada, "GET", f"/jobs/{job}/tasks/t")["state"] == "running")
+
+    def open_terminal(user):
+        file = tmp_path / user.user
+        command = ["sh", "-c", f"echo $$ > {file}.new; mv {file}.new {file}; exec sleep 600"]
+        ask(user, "POST", f"/batchyard/v1/jobs/{job}/tasks/t/terminals", {"id": "one", "command": command})
+        wait_for(file.exists)
+        return Path("/proc", file.read_text().strip())
+
+    hers, ours = open_terminal(ada), open_terminal(team)
+    rotate(team, ada)
+    wait_for(lambda: not hers.exists(), 30)
+    assert ours.exists()
+    ask(team, "DELETE", f"/pools/{job}")
 
 
 @pytest.mark.slow

@@ -74,8 +74,8 @@ def test_no_change_leaves_a_user_neither_tied_nor_trusted(yard, settings, patch)
     assert yard.do(users.find, "ada") == before
 
 
-def test_the_first_user_stays_an_administrator_with_the_first_key(yard):
-    for refused in ((user_removal.remove_user, True), (users.rotate, "a2V5"), (users.update, UserPatch(admin=False))):
+def test_the_first_user_stays_an_administrator(yard):
+    for refused in ((user_removal.remove_user, True), (users.update, UserPatch(admin=False))):
         assert refusal(yard, refused[0], "admin", refused[1]).code == "OperationInvalidForCurrentState"
     yard.do(users.update, "admin", UserPatch(weight=3.0))
     yard.restart()

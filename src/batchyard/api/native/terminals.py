@@ -90,7 +90,7 @@ def _rank(names: list[str], member: str) -> int:
 
 async def _ask(request: ApiRequest, machine: str, question: TerminalRequest) -> FileReply:
     try:
-        reply = await request.service.ask(machine, question)
+        reply = await request.service.terminals.ask(request.caller, machine, question)
     except ConnectionError:
         if await request.apply(lambda state: machine in state.machines):
             raise BatchError("ServerBusy", "The terminal's machine is out of reach.") from None

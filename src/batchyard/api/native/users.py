@@ -57,7 +57,7 @@ async def rotate_key(request: ApiRequest) -> Response:
     if not (caller.is_admin or name.lower() == caller.name):
         raise BatchError("Forbidden", "Only an administrator may replace another user's key.")
     request.service.users.spare_this_request()
-    return _with_keys(await request.apply(users.rotate, name, _new_key()), 200)
+    return _with_keys(await request.apply(request.service.rotate_key, name, _new_key()), 200)
 
 
 async def remove_user(request: ApiRequest) -> Response:

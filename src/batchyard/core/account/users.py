@@ -53,11 +53,8 @@ def update(state: State, name: str, patch: UserPatch) -> UserRecord:
 
 
 def rotate(state: State, name: str, key: str) -> UserRecord:
-    user = find(state, name)
-    if user.id == ADMIN:
-        reason = "To change the account's first key, stop the server and delete the file `key` in its data directory."
-        raise BatchError("OperationInvalidForCurrentState", reason)
-    return put(state, replace(user, key=key, logouts=()))
+    """The first key is not stored here, so the caller must have kept a new one."""
+    return put(state, replace(find(state, name), key=key, logouts=()))
 
 
 def log_out(state: State, user_id: int, expiry: Instant) -> None:

@@ -24,6 +24,7 @@ class Owed(NamedTuple):
     job: int
     job_id: str
     notice: NoticeRecord
+    owner: int
 
 
 def reconcile(state: State, job: Job) -> None:
@@ -55,7 +56,7 @@ def index(state: State, job: Job) -> None:
 
 def owed(state: State) -> list[Owed]:
     """The oldest notice of each job, due or not."""
-    return [Owed(job.key, job.spec.id, _pending(job)[0]) for job in state.notifying.values()]
+    return [Owed(job.key, job.spec.id, _pending(job)[0], job.record.owner) for job in state.notifying.values()]
 
 
 def address(state: State, job_key: int) -> str | None:

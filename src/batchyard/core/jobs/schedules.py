@@ -9,7 +9,7 @@ A schedule has at most one unfinished job. A run that falls due meanwhile waits 
 
 from msgspec.structs import asdict
 
-from batchyard.core.account import ownership
+from batchyard.core.account import ownership, quotas
 from batchyard.core.jobs import job_lifecycle, job_operations
 from batchyard.core.pools import auto_pools
 from batchyard.core.state import State
@@ -34,6 +34,7 @@ def add_schedule(state: State, spec: ScheduleSpec, owner: int = ADMIN) -> Instan
         raise BatchError(_REFUSALS.get(existing.record.state, "JobScheduleExists"))
     if spec.id.lower() in state.jobs:
         raise BatchError("JobWithSameIdExists")
+    quotas.require_schedule(state, owner)
     ownership.require_pool(state, owner, spec.job_specification.pool_info)
     record = ScheduleRecord(
         key=state.unit_of_work.new_key(),

@@ -5,13 +5,14 @@ from collections import deque
 from msgspec.structs import replace
 
 from batchyard.autoscale import formulas
+from batchyard.core.account import quotas
 from batchyard.core.pools import metrics, pool_operations
 from batchyard.core.state import State
 from batchyard.core.state.entities import Pool, Scaler
 from batchyard.model.conditions import UNCONDITIONAL, Conditions
 from batchyard.model.errors import BatchError, PropertyError
 from batchyard.model.protocol.messages import Measure
-from batchyard.model.records import AllocationState, AutoScaleRun, PoolState
+from batchyard.model.records import AllocationState, AutoScaleRun, Failure, PoolState
 from batchyard.model.scaling import Evaluation, Inputs
 from batchyard.model.specs.pools import AutoScaleChange
 from batchyard.model.times import SECOND, Instant, Ticks, parse_duration
@@ -83,14 +84,23 @@ def reconcile(state: State, scaler: Scaler) -> None:
 
 def _apply(state: State, pool: Pool, formula: str) -> AutoScaleRun:
     evaluation, record = _evaluate(state, pool, formula), pool.record
-    record.auto_scale_run = AutoScaleRun(time=state.now, results=evaluation.results, error=evaluation.error)
-    state.save_and_mark(pool)
     targets = evaluation.target_dedicated, evaluation.target_low_priority
+    error = evaluation.error or _over_quota(state, pool, sum(targets))
+    record.auto_scale_run = AutoScaleRun(time=state.now, results=evaluation.results, error=error)
+    state.save_and_mark(pool)
     is_new = targets != (pool.spec.target_dedicated_nodes, pool.spec.target_low_priority_nodes)
     fell_short = record.allocation_state is AllocationState.STEADY and bool(record.resize_errors)
-    if evaluation.error is None and (is_new or fell_short):
+    if error is None and (is_new or fell_short):
         pool_operations.aim(state, pool, *targets, evaluation.deallocation)
     return record.auto_scale_run
+
+
+def _over_quota(state: State, pool: Pool, target: int) -> Failure | None:
+    try:
+        quotas.require_nodes(state, pool.record.owner, target, pool)
+    except BatchError as refusal:
+        return Failure(code=refusal.code, message=refusal.message)
+    return None
 
 
 def _evaluate(state: State, pool: Pool, formula: str) -> Evaluation:

@@ -3,7 +3,7 @@
 from msgspec.structs import fields, replace
 
 from batchyard.autoscale import formulas
-from batchyard.core.account import applications, certificates, ownership
+from batchyard.core.account import applications, certificates, ownership, quotas
 from batchyard.core.pools import machines, node_lifecycle
 from batchyard.core.state import State, events
 from batchyard.core.state.entities import Node, Pool
@@ -42,6 +42,8 @@ def add_pool(state: State, spec: PoolSpec, owner: int = ADMIN) -> Instant:
     ownership.require_pool_id(state, owner, spec.id)
     if existing := state.pools.get(spec.id.lower()):
         raise BatchError("PoolBeingDeleted" if existing.record.state is PoolState.DELETING else "PoolExists")
+    quotas.require_pool(state, owner)
+    quotas.require_nodes(state, owner, spec.target_dedicated_nodes + spec.target_low_priority_nodes)
     applications.require(state, spec.application_package_references, owner)
     certificates.require(state, spec.certificate_references, owner)
     if spec.auto_scale_formula:
@@ -97,13 +99,10 @@ def resize_pool(state: State, pool_id: str, resize: Resize, when: Conditions) ->
     if pool.spec.enable_auto_scale:
         raise BatchError("OperationInvalidForCurrentState", "The pool autoscales. Disable that to resize it by hand.")
     dedicated, low_priority = resize.target_dedicated_nodes, resize.target_low_priority_nodes
-    return _resize(
-        state,
-        pool,
-        pool.spec.target_dedicated_nodes if dedicated is None else dedicated,
-        pool.spec.target_low_priority_nodes if low_priority is None else low_priority,
-        resize,
-    )
+    dedicated = pool.spec.target_dedicated_nodes if dedicated is None else dedicated
+    low_priority = pool.spec.target_low_priority_nodes if low_priority is None else low_priority
+    quotas.require_nodes(state, pool.record.owner, dedicated + low_priority, pool)
+    return _resize(state, pool, dedicated, low_priority, resize)
 
 
 def remove_nodes(state: State, pool_id: str, removal: NodeRemoval, when: Conditions) -> Instant:

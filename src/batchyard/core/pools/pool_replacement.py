@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from batchyard.autoscale import formulas
-from batchyard.core.account import applications, certificates
+from batchyard.core.account import applications, certificates, quotas
 from batchyard.core.pools import autoscaling, pool_operations
 from batchyard.core.state import State
 from batchyard.model.conditions import UNCONDITIONAL, Conditions
@@ -32,6 +32,7 @@ def put_pool(state: State, spec: PoolSpec, option: DrainOption, when: Conditions
     # All that can refuse the rescaling is asked first, so that a refusal changes nothing.
     if rescales and not (spec.enable_auto_scale and old.enable_auto_scale):
         pool_operations.steady_pool(state, spec.id, when)
+    quotas.require_nodes(state, pool.record.owner, spec.target_dedicated_nodes + spec.target_low_priority_nodes, pool)
     applications.require(state, spec.application_package_references, pool.record.owner)
     certificates.require(state, spec.certificate_references, pool.record.owner)
     kept = {name: getattr(old, name) for name in ("id", "intercepted", *_FORMULA, *_TARGETS)}

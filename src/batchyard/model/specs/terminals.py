@@ -8,6 +8,7 @@ from batchyard.model.specs.wire import Check, Spec
 
 # As long as the commands wait for a server that is away.
 LEASE_SECONDS = 120
+LONGEST_LEASE_SECONDS = 600
 
 _Length = Annotated[int, between(0, 0xFFFF)]
 
@@ -31,7 +32,7 @@ class TerminalSettings(Spec, frozen=True, kw_only=True):
     window: Window | None = None
     term: Name | None = None
     # It is hung up when its client has been silent for this long.
-    lease_seconds: Annotated[int, between(1, 600)] = LEASE_SECONDS
+    lease_seconds: Annotated[int, between(1, LONGEST_LEASE_SECONDS)] = LEASE_SECONDS
 
     @property
     def variables(self) -> dict[str, str]:
