@@ -249,8 +249,8 @@ def test_a_container_has_no_privilege_and_sees_no_other_job(team):
         ({"unixUser": "root"}, "the id 0"),
         ({"unixUser": "no-such-account"}, "no Unix account no-such-account"),
         ({"unixUser": "no-such-account", "trusted": True}, "no Unix account no-such-account"),
-        ({"unixUser": "nobody"}, "ada is tied to nobody"),
-        ({"unixUser": "nobody", "trusted": True}, "ada is tied to nobody"),
+        ({"unixUser": "nobody"}, "ada has the Unix account nobody"),
+        ({"unixUser": "nobody", "trusted": True}, "ada has the Unix account nobody"),
     ],
 )
 def test_a_user_who_could_not_be_kept_apart_is_refused(team, settings, cause):

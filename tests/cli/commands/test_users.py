@@ -1,6 +1,10 @@
 """`batchyard user`."""
 
 import json
+import os
+import stat
+import subprocess
+import sys
 
 import pytest
 
@@ -24,8 +28,21 @@ def test_a_user_is_added_changed_rotated_and_removed(alone, own_server):
 
     renewed = json.loads(user("rotate", "ada", "--json", variables=ada).stdout)
     assert renewed["AZURE_STORAGE_KEY"] != ada["AZURE_STORAGE_KEY"]
+    assert "has been replaced" in user("ls", variables=ada).stderr
     assert "Only an administrator" in user("rm", "ada", variables=renewed).stderr
     assert user("rm", "ada").stdout == b"Removed ada.\n"
+
+
+@pytest.mark.slow
+def test_a_file_that_takes_a_users_key_is_closed_to_other_accounts(own_server, tmp_path):
+    file = tmp_path / "ada.env"
+    add = [sys.executable, "-m", "batchyard", "user", "add", "ada", "--trusted"]
+    with file.open("w") as output:
+        file.chmod(0o644)
+        subprocess.run(add, env=os.environ | own_server.environment, stdout=output, check=True)
+
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert "AZURE_BATCH_ACCESS_KEY=" in file.read_text()
 
 
 @pytest.mark.slow

@@ -50,7 +50,8 @@ class Account:
         for reading in product(_paths(path), _queries(query), _header_sets(headers)):
             if user := self._signer(string_to_sign(self.name, method, *reading), claimed):
                 return Caller(user), reading[1]
-        raise BatchError("AuthenticationFailed", "The signature does not match. Is the key that of this server?")
+        reason = "The signature does not match. The key is not this server's, or it has been replaced or removed."
+        raise BatchError("AuthenticationFailed", reason)
 
     def _signer(self, text: bytes, claimed: str) -> UserRecord | None:
         return self.users.find(lambda user: hmac.compare_digest(claimed, sign(user.key, text)), len(text))

@@ -3,8 +3,10 @@
 import json
 import os
 import shlex
+import stat
 import sys
 import webbrowser
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -42,6 +44,8 @@ def _from_elsewhere(client: Client) -> Credentials:
 
 
 def _print(credentials: Credentials, *, as_json: bool, storage: bool, remote: bool) -> None:
+    if remote:
+        _make_output_private()
     variables = to_variables(credentials)
     if storage:
         variables |= {
@@ -57,6 +61,15 @@ def _print(credentials: Credentials, *, as_json: bool, storage: bool, remote: bo
     else:
         exports = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
         print(*exports, *(trust.bundle_exports() if needs_bundle else ()), sep="\n", flush=True)
+
+
+def _make_output_private() -> None:
+    """A shell's `> FILE` lets every account read the key, and on a team's machine colleagues' tasks are among them."""
+    # The key may be shown only once, so a file system without modes must not stop it.
+    with suppress(OSError):
+        mode = os.fstat(sys.stdout.fileno()).st_mode
+        if stat.S_ISREG(mode):
+            os.fchmod(sys.stdout.fileno(), mode & stat.S_IRWXU)
 
 
 def print_certificate(data: Path | None) -> None:

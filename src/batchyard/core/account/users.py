@@ -98,7 +98,7 @@ def _check_separation(state: State, user: UserRecord) -> None:
     for other in state.users.values() if user.unix_user else ():
         shares = other.unix_user == user.unix_user and other.id != user.id and not other.is_removed
         if shares and (other.is_confined or user.is_confined):
-            reason = f"{other.name} is tied to {user.unix_user}. Only trusted users can share a Unix account."
+            reason = f"The user {other.name} has the Unix account {user.unix_user}. Only trusted users can share one."
             raise BatchError("UserNotSeparated", reason)
     if user.is_trusted:
         return
