@@ -107,7 +107,7 @@ def test_one_user_can_be_picked_and_a_wrong_name_is_refused(quick):
 
     assert (row["user"], float(row["core_hours"])) == ("ada", 24)
     assert json.loads(quick("usage", "--since", "2020-01", "--mine", "--json").stdout) == []
-    assert "no user has that name" in quick("usage", "--user", "adda").stderr
+    assert "Nobody is named 'adda'" in quick("usage", "--user", "adda").stderr
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ from starlette.responses import Response
 
 from batchyard.api.http.replies import json_reply
 from batchyard.api.http.request import ApiRequest
+from batchyard.model.errors import BatchError, shorten
 from batchyard.model.ledger import MOST_PERIODS, QUARTER
 from batchyard.model.times import Instant, format_instant, parse_instant
 from batchyard.store.queries.ledger import by_period
@@ -19,7 +20,7 @@ async def list_history(request: ApiRequest) -> Response:
     if name:
         found = [entry for entry in found if users[entry.user].name == name]
         if not found and not users.named(name):
-            raise request.bad_option("user", "no user has that name")
+            raise BatchError("UserNotFound", f"Nobody is named {shorten(name)!r}.")
     ends = dict(pairwise(bounds))
     rows = [
         {
