@@ -34,12 +34,13 @@ def test_a_user_is_added_changed_rotated_and_removed(alone, own_server):
 
 
 @pytest.mark.slow
-def test_a_file_that_takes_a_users_key_is_closed_to_other_accounts(own_server, tmp_path):
-    file = tmp_path / "ada.env"
-    add = [sys.executable, "-m", "batchyard", "user", "add", "ada", "--trusted"]
+@pytest.mark.parametrize("arguments", [("user", "add", "ada", "--trusted"), ("env",)])
+def test_a_file_that_takes_a_key_is_closed_to_other_accounts(own_server, tmp_path, arguments):
+    file = tmp_path / "variables.env"
+    command = [sys.executable, "-m", "batchyard", *arguments]
     with file.open("w") as output:
         file.chmod(0o644)
-        subprocess.run(add, env=os.environ | own_server.environment, stdout=output, check=True)
+        subprocess.run(command, env=os.environ | own_server.environment, stdout=output, check=True)
 
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
     assert "AZURE_BATCH_ACCESS_KEY=" in file.read_text()

@@ -44,8 +44,7 @@ def _from_elsewhere(client: Client) -> Credentials:
 
 
 def _print(credentials: Credentials, *, as_json: bool, storage: bool, remote: bool) -> None:
-    if remote:
-        _make_output_private()
+    _make_output_private()
     variables = to_variables(credentials)
     if storage:
         variables |= {
@@ -113,4 +112,5 @@ def print_join_command(data: Path | None) -> None:
         ) from None
     except OSError as fault:
         raise CommandError(f"cannot read {fault.filename}: {fault.strerror}") from None
+    _make_output_private()
     print(f"BATCHYARD_JOIN_SECRET={shlex.quote(secret)} batchyard join {shlex.quote(head)}", flush=True)

@@ -33,7 +33,7 @@ def remove_user(state: State, name: str, force: bool) -> UserRecord:
     ]
     if work and not force:
         more = f" and {len(work) - _NAMED_AT_MOST} more" if len(work) > _NAMED_AT_MOST else ""
-        raise BatchError("UserHasWork", f"It is {', '.join(work[:_NAMED_AT_MOST])}{more}. --force ends it.")
+        raise BatchError("UserHasWork", f"That is: {', '.join(work[:_NAMED_AT_MOST])}{more}. --force ends it.")
 
     for schedule_id in repeating:
         schedules.terminate_schedule(state, schedule_id, False, UNCONDITIONAL)
