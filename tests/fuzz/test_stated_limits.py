@@ -28,8 +28,8 @@ from batchyard.model.specs.users import MOST_USERS
 from batchyard.model.specs.wire import decode
 from batchyard.odata import parser as filters
 from batchyard.server.http import heads
-from batchyard.service import mounts
 from batchyard.service.users import MOST_BYTES_HASHED, MOST_REQUESTS
+from batchyard.service.workers import mounts
 from batchyard.training import barrier_status
 from batchyard.transfer import archives
 

@@ -8,7 +8,7 @@ from batchyard.core.pools import machines
 from batchyard.model.protocol.file_requests import DiscardDirectories, FileReply
 from batchyard.model.protocol.messages import PROTOCOL_VERSION, Hello
 from batchyard.model.records import DiscardRecord
-from batchyard.service.garbage_collector import GarbageCollector
+from batchyard.service.workers.garbage_collector import GarbageCollector
 
 pytestmark = pytest.mark.anyio
 

@@ -7,7 +7,7 @@ import pytest
 
 from batchyard.core.jobs.notices import Owed
 from batchyard.model.records import UserRecord, first_user
-from batchyard.service import notices
+from batchyard.service.workers import notices
 from tests.cli.run.test_notices import receiver  # noqa: F401
 
 

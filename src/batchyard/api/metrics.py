@@ -19,7 +19,7 @@ from batchyard.model.records import JobState, NodeState
 from batchyard.model.replies.usage import GpuUsage, MachineUsage
 from batchyard.service.health import COMMIT_BOUNDS
 from batchyard.service.loop import Service
-from batchyard.service.usage import survey
+from batchyard.service.workers.usage import survey
 from batchyard.store.errors import StoreError
 from batchyard.store.queries.view import View
 

@@ -32,11 +32,11 @@ from batchyard.server.signals import StopRequest, stop_on_signals
 from batchyard.server.task_user import admit, find_task_user
 from batchyard.server.tls.contexts import Tls, given_certificate, secure
 from batchyard.server.upgrade import prepare_migration
-from batchyard.service import accounts, folder_checks, notices, shutdown
-from batchyard.service.garbage_collector import GarbageCollector
 from batchyard.service.loop import Service
-from batchyard.service.mounts import MountProvider
 from batchyard.service.server_log import log
+from batchyard.service.workers import accounts, folder_checks, notices, shutdown
+from batchyard.service.workers.garbage_collector import GarbageCollector
+from batchyard.service.workers.mounts import MountProvider
 from batchyard.storage import Storage
 from batchyard.store.database import Database
 from batchyard.store.errors import REMEDY, DamageError, StoreError

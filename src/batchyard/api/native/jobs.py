@@ -12,7 +12,7 @@ from batchyard.core.jobs import job_operations, job_retry
 from batchyard.model.replies.explanations import Outlook
 from batchyard.model.specs.jobs import JobRetry
 from batchyard.model.specs.wire import Spec
-from batchyard.service.garbage_collector import sweep_packages
+from batchyard.service.workers.garbage_collector import sweep_packages
 from batchyard.store.queries.view import View
 
 # The latest, of a task that is retried without end.

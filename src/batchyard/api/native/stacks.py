@@ -6,7 +6,7 @@ from batchyard.api.http.replies import json_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.api.native.logs.selection import number
 from batchyard.model.times import SECOND
-from batchyard.service import stacks
+from batchyard.service.workers import stacks
 
 
 async def get_stacks(request: ApiRequest) -> Response:

@@ -17,7 +17,7 @@ from batchyard.model.errors import BatchError, shorten
 from batchyard.model.records import ApplicationRecord
 from batchyard.model.specs.files import check_package_name
 from batchyard.model.times import format_instant
-from batchyard.service.garbage_collector import sweep_packages
+from batchyard.service.workers.garbage_collector import sweep_packages
 from batchyard.storage.blobs import Blobs, is_own
 from batchyard.storage.containers import StoredFile
 from batchyard.storage.disk import Draft

@@ -21,7 +21,7 @@ from batchyard.model.resources import Resources
 from batchyard.model.specs.amounts import parse_memory
 from batchyard.model.specs.runs import DEFAULT_POOL, HostCheck, SubmitterClaim, TaskSize
 from batchyard.model.specs.wire import encode
-from batchyard.service.folder_checks import Checker, as_checks
+from batchyard.service.workers.folder_checks import Checker, as_checks
 
 # The server's own look only serves later checks, so a submission does not wait for a slow one.
 _SECONDS_FOR_OWN_LOOK = 2

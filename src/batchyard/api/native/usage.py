@@ -9,7 +9,7 @@ from starlette.responses import Response
 from batchyard.api.http.replies import json_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.model.replies.usage import MachineUsage
-from batchyard.service.usage import survey
+from batchyard.service.workers.usage import survey
 from batchyard.store.queries.usage import by_request
 from batchyard.store.queries.view import View
 

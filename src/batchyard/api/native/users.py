@@ -12,8 +12,8 @@ from batchyard.core.jobs import user_removal
 from batchyard.model.errors import BatchError, shorten
 from batchyard.model.records import UserRecord
 from batchyard.model.specs.users import UserPatch, UserSpec
-from batchyard.service import accounts
 from batchyard.service.server_log import log
+from batchyard.service.workers import accounts
 
 _KEY_BYTES = 64
 
