@@ -159,11 +159,12 @@ class Site:
             for task in (order.task for node in kept.claim.slots for order in node.orders.values()):
                 if task in self._processes:
                     return task
-        while True:
+        while self._plain:
             index = self._random.randrange(len(self._plain))
             self._plain[index], self._plain[-1] = self._plain[-1], self._plain[index]
             if (task := self._plain.pop()) in self._processes:
                 return task
+        return self._gangs.popleft()
 
     def _add_pool(self, nodes: int) -> None:
         policy = SchedulingPolicy(node_fill_type=self._case.fill)
