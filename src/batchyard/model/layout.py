@@ -16,6 +16,9 @@ CERTIFICATES = "certs"
 STDOUT = "stdout.txt"
 STDERR = "stderr.txt"
 
+# Runs a module with the machine's own Batchyard. A task whose command starts with it finds it on its PATH.
+PYTHON_TOOL = "batchyard-python"
+
 
 def guest_directory(owner: int) -> str:
     """In place of the shared one, for a user whose tasks run as another account than the pool's."""

@@ -35,6 +35,8 @@ class JobRecord(NamedTuple):
     error: str = ""
     input: str = ""
     append: bool = False
+    # No files: the script keeps the task's own streams or terminal, as for `srun` outside a job.
+    is_attached: bool = False
     # One entry for each node, the script's first.
     tasks_per_node: tuple[int, ...] = (1,)
     cpus_per_node: tuple[int, ...] = (1,)

@@ -223,11 +223,16 @@ def _launch(
     try_number = job.tasks[order.task].tries + order.prefetch if job and order.task else 0
     prepared = _preparation_directory(order, job)
     variables = {"AZ_BATCH_JOB_PREP_DIR": prepared, _PREPARED_FILES: f"{prepared}/{layout.WORKING}"} if prepared else {}
+    arguments = split_command_line(command_line)
+    is_our_module = arguments[:1] == [layout.PYTHON_TOOL]
     launch = Launch(
         order=order.key,
         node_id=order.node_id,
         directory=order.directory,
-        arguments=split_command_line(command_line),
+        arguments=arguments,
+        needs_tools=is_our_module,
+        # It may stand for a command whose two streams go to one file.
+        quotes_stdout=is_our_module,
         environment=environment,
         directory_variables=variables | {each.variable: each.directory for each in packages},
         task=order.task,
