@@ -11,7 +11,7 @@ from batchyard.slurm.errors import SlurmError, say
 # Each of these modules has `main(arguments: list[str]) -> int`.
 COMMANDS = {
     "sbatch": "submit.sbatch",
-    "srun": "steps.srun",
+    "srun": "srun.main",
     "squeue": "query.squeue",
     "sacct": "query.sacct",
     "scancel": "query.scancel",

@@ -1,0 +1,109 @@
+"""Turns the options for nodes, tasks, cores, memory and GPUs into each node's share."""
+
+from typing import NamedTuple
+
+from batchyard.slurm.errors import SlurmError
+from batchyard.slurm.options.parser import Given
+
+MOST_NODES = 1024
+
+
+class Share(NamedTuple):
+    tasks: int
+    cpus: int
+    gpus: int
+    # In MiB, and 0 if none is reserved.
+    memory: int
+
+
+class NodeSize(NamedTuple):
+    cpus: int
+    gpus: int
+    # In MiB, and None if it is not known.
+    memory: int | None
+
+    def holds(self, share: Share) -> bool:
+        has_memory = self.memory is None or share.memory <= self.memory
+        return share.cpus <= self.cpus and share.gpus <= self.gpus and has_memory
+
+
+def lay_out(given: Given, nodes: list[NodeSize]) -> list[Share]:
+    """On the fewest of these nodes that hold the job, with its tasks spread evenly. The largest share is first."""
+    counts = _node_counts(given)
+    for count in range(counts.start, min(counts.stop, len(nodes) + 1, MOST_NODES + 1)):
+        shares = _shares(given, count)
+        fitting = [node for node in nodes if node.holds(shares[0])]
+        if len(fitting) >= count:
+            return _whole(given, shares, fitting) if "exclusive" in given else shares
+    count = min(counts[-1], max(counts[0], len(nodes)))
+    if count > min(len(nodes), MOST_NODES):
+        problem = f"it needs {count} nodes, and the partition can give it {min(len(nodes), MOST_NODES)}"
+    else:
+        largest = max(nodes, key=lambda node: (node.cpus, node.gpus, node.memory or 0))
+        need = _shares(given, count)[0]
+        place = "one node" if count == 1 else f"each of {count} nodes"
+        problem = f"it needs {_in_words(need)} on {place}, and the partition's largest has {_in_words(largest)}"
+    raise SlurmError(f"Batch job submission failed: Requested node configuration is not available: {problem}")
+
+
+def _node_counts(given: Given) -> range:
+    tasks, per_node = given.get("ntasks"), given.get("ntasks-per-node")
+    if tasks is None and "gpus" in given and given.get("gpus-per-task"):
+        tasks = _tasks(given, 1)
+    least, most = given.get("nodes") or (1, tasks or given.get("gpus") or 1)
+    if tasks:
+        # A node without a task would be of no use.
+        least, most = min(least, tasks), min(most, tasks)
+    if tasks and per_node:
+        least = max(least, -(-tasks // per_node))
+        if least > most:
+            raise SlurmError(f"{tasks} tasks do not fit on {most} nodes with --ntasks-per-node={per_node}")
+    if given.get("gpus") and (each := given.get("gpus-per-node") or given.get("gres")):
+        count, rest = divmod(given["gpus"], each)
+        if rest or not least <= count <= most:
+            raise SlurmError(f"--gpus={given['gpus']} does not agree with {each} GPUs on each of the job's nodes")
+        least = most = count
+    if 0 < given.get("gpus", 0) < least:
+        raise SlurmError(f"--gpus={given['gpus']} is less than one for each of {least} nodes")
+    return range(least, min(most, given.get("gpus") or most) + 1)
+
+
+def _tasks(given: Given, nodes: int) -> int:
+    if "ntasks" not in given and given.get("gpus-per-task") and given.get("gpus"):
+        return max(int(given["gpus"] // given["gpus-per-task"]), 1)
+    return int(given.get("ntasks") or nodes * given.get("ntasks-per-node", 1))
+
+
+def _spread(total: int, count: int) -> list[int]:
+    each, rest = divmod(total, count)
+    return [each + (position < rest) for position in range(count)]
+
+
+def _shares(given: Given, count: int) -> list[Share]:
+    shares = []
+    for tasks, of_all in zip(_spread(_tasks(given, count), count), _spread(given.get("gpus", 0), count), strict=True):
+        gpus = max(of_all, given.get("gres", 0), given.get("gpus-per-node", 0), tasks * given.get("gpus-per-task", 0))
+        cpus = (1 if "overcommit" in given else tasks) * given.get("cpus-per-task", 1)
+        cpus = max(cpus, gpus * given.get("cpus-per-gpu", 0), given.get("mincpus", 0))
+        shares.append(Share(tasks, cpus, gpus, _memory(given, cpus, gpus)))
+    return shares
+
+
+def _memory(given: Given, cpus: int, gpus: int) -> int:
+    return int(given.get("mem") or cpus * given.get("mem-per-cpu", 0) or gpus * given.get("mem-per-gpu", 0))
+
+
+def _whole(given: Given, shares: list[Share], fitting: list[NodeSize]) -> list[Share]:
+    """A request names amounts, not machines, so it is for the largest size of which there are enough nodes."""
+    chosen = sorted(fitting, key=lambda node: (node.cpus, node.gpus), reverse=True)[: len(shares)]
+    cpus, gpus = chosen[-1].cpus, min(node.gpus for node in chosen)
+    return [Share(share.tasks, cpus, gpus, share.memory) for share in shares]
+
+
+def _in_words(amounts: Share | NodeSize) -> str:
+    words = [f"{amounts.cpus} {'core' if amounts.cpus == 1 else 'cores'}"]
+    if amounts.gpus:
+        words.append(f"{amounts.gpus} {'GPU' if amounts.gpus == 1 else 'GPUs'}")
+    if amounts.memory:
+        words.append(f"{amounts.memory}M of memory")
+    return " and ".join(words)
