@@ -2,7 +2,6 @@
 
 import base64
 import os
-import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,6 +26,8 @@ class Credentials:
     directory: "DataDirectory | None" = field(default=None, compare=False)
     # As PEM, the authorities of a server that has made its own certificate.
     authority: str = field(default="", repr=False)
+    # A task has this in place of an account and a key.
+    token: str = field(default="", repr=False)
 
     @property
     def storage_key(self) -> str:
@@ -146,14 +147,14 @@ class DataDirectory:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def ensure_key(self, given: str | None = None) -> str:
-        return keep_private(self.key_file, given or base64.b64encode(secrets.token_bytes(64)).decode())
+        return keep_private(self.key_file, given or base64.b64encode(os.urandom(64)).decode())
 
     def replace_key(self, key: str) -> None:
         write_private(self.key_file, f"{key}\n")
 
     def ensure_agents_token(self) -> str:
         """It follows from no key, so that transfers outlast a rotation and a leaked key does not yield it."""
-        return keep_private(self.agents_token_file, f"{STORAGE_SCOPE}.{secrets.token_hex()}")
+        return keep_private(self.agents_token_file, f"{STORAGE_SCOPE}.{os.urandom(32).hex()}")
 
     def announce(self, endpoint: str, certificate: Path | None, authority: str = "") -> None:
         write_private(self._address_file, f"{endpoint}\n{certificate or ''}\n{authority}")

@@ -2,32 +2,24 @@
 
 import ssl
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
-from email.utils import formatdate
+from contextlib import closing, contextmanager
 from itertools import chain
 from typing import Any, Self
-from urllib.parse import quote
 
 import httpx
 import msgspec
 
+from batchyard.client import protocol
 from batchyard.client.datadir import Credentials
-from batchyard.client.errors import RefusedError, SettingsError, UnreachableError
-from batchyard.host.tls import certificates_in, trusting_only
+from batchyard.client.errors import RefusedError
+from batchyard.client.protocol import API_VERSION, OWN_ROUTES, route
 from batchyard.model.addresses import is_local
-from batchyard.model.sharedkey import signature
 
-API_VERSION = "2025-06-01"
-OWN_ROUTES = "/batchyard/v1"
+__all__ = ["API_VERSION", "OWN_ROUTES", "Client", "route", "trust_in"]
 
-_TIMEOUT = httpx.Timeout(30, connect=5)
+_TIMEOUT = httpx.Timeout(protocol.REPLY_SECONDS, connect=protocol.CONNECT_SECONDS)
 # The server reads a whole package through before it answers.
 _UPLOAD_TIMEOUT = httpx.Timeout(60, connect=5, read=1800)
-
-
-def route(*segments: str) -> str:
-    """A path in which each segment stays one segment, whatever it holds."""
-    return "".join("/" + quote(segment, safe="", errors="replace").replace(".", "%2E") for segment in segments)
 
 
 class Client:
@@ -65,8 +57,15 @@ class Client:
         content = None if body is None else msgspec.json.encode(body)
         request = self._http.build_request(method, path, params=parameters, content=content, headers=headers)
         if content is not None:
-            request.headers["Content-Type"] = "application/json; odata=minimalmetadata"
+            request.headers["Content-Type"] = protocol.JSON_TYPE
         return self._send(request)
+
+    def call(self, method: str, path: str, query: Mapping[str, str] | None = None, body: object = None) -> Any:
+        """The reply's JSON, or None if it has no body."""
+        if method == "GET":
+            return self.get(path, query)
+        content = self.request(method, path, query=query, body=body).content
+        return msgspec.json.decode(content) if content else None
 
     def upload(self, path: str, chunks: Iterable[bytes], size: int, query: Mapping[str, str] | None = None) -> None:
         headers = {"Content-Length": str(size), "Content-Type": "application/octet-stream"}
@@ -123,47 +122,19 @@ class Client:
         try:
             yield
         except httpx.RequestError as error:
-            message = f"no server answers at {self.credentials.endpoint}: {str(error) or type(error).__name__}"
-            if "CERTIFICATE_VERIFY_FAILED" in message:
-                message = (
-                    f"the server at {self.credentials.endpoint} is not trusted: {error}. Check this machine's clock, "
-                    "and get the server's current variables from its administrator or from `batchyard env`"
-                )
-            raise UnreachableError(message, is_silence=isinstance(error, httpx.TimeoutException)) from None
+            is_silence = isinstance(error, httpx.TimeoutException)
+            raise protocol.unreachable(self.credentials.endpoint, error, is_silence=is_silence) from None
 
     def _sign(self, request: httpx.Request) -> None:
-        account, key = self.credentials.account, self.credentials.key
-        request.headers["ocp-date"] = formatdate(usegmt=True)
-        path = request.url.raw_path.partition(b"?")[0].decode()
-        signed = signature(key, account, request.method, path, dict(request.url.params), request.headers)
-        request.headers["Authorization"] = f"SharedKey {account}:{signed}"
+        path, query = request.url.raw_path.partition(b"?")[0].decode(), dict(request.url.params)
+        request.headers.update(protocol.authorization(self.credentials, request.method, path, query, request.headers))
 
 
 def trust_in(credentials: Credentials) -> ssl.SSLContext:
     """In the server alone where its certificate or authority is known, and else in the usual authorities."""
-    if credentials.authority:
-        return trusting_only(credentials.authority)
-    if credentials.certificate is None:
-        return httpx.create_ssl_context()
-    try:
-        # The rest of a chain signs for others too.
-        return trusting_only("".join(certificates_in(credentials.certificate.read_text())[:1]))
-    except (OSError, ValueError) as error:
-        raise SettingsError(f"cannot read the server's certificate {credentials.certificate}: {error}") from None
+    return protocol.own_trust(credentials) or httpx.create_ssl_context()
 
 
 def _refusal(response: httpx.Response) -> RefusedError:
-    status = response.status_code
-    with suppress(ValueError, LookupError, TypeError, AttributeError):
-        body = response.json()
-        # The lines after the first give the request's id and time.
-        message = body["message"]["value"].partition("\nRequestId")[0]
-        is_unknown_route = any(value["key"] == "UriPath" for value in body.get("values", ()))
-        if is_unknown_route and response.url.path.startswith(OWN_ROUTES):
-            message = (
-                f"the server has no route {response.url.path}, so it is probably of an earlier release. "
-                "Stop it, and start it from this one"
-            )
-        return RefusedError(status, body["code"], message)
     address = response.url.copy_with(query=None)
-    return RefusedError(status, "", f"{address} answered with status {status}, and not as a Batchyard server does")
+    return protocol.refusal(str(address), address.path, response.status_code, response.content)

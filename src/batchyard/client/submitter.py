@@ -1,23 +1,22 @@
 """Asks a server on which machines its tasks would see this process's folder, and run as its user."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from msgspec.structs import replace
+from batchyard.client.protocol import OWN_ROUTES, JsonClient
+from batchyard.host.folders import describing
 
-from batchyard.client.http import OWN_ROUTES, Client
-from batchyard.host.folders import checking
-from batchyard.model.specs.runs import Submitter, SubmitterClaim, TaskSize
-from batchyard.model.specs.wire import decode, encode
+if TYPE_CHECKING:
+    from batchyard.model.specs.runs import Submitter, TaskSize
 
 
 class SubmitterCheck(NamedTuple):
     """The counts are of the machines that could take the work."""
 
     # None if the folder cannot even be described.
-    submitter: Submitter | None
+    submitter: "Submitter | None"
     passed: int = 0
     # Those that are down.
     unchecked: int = 0
@@ -25,29 +24,49 @@ class SubmitterCheck(NamedTuple):
     reason: str = ""
 
 
-def check(client: Client, folder: Path, pool_id: str | None = None, sizes: Sequence[TaskSize] = ()) -> SubmitterCheck:
+class PlainCheck(NamedTuple):
+    """The same with the submitter as JSON, for commands that cannot afford to import the specs."""
+
+    submitter: dict[str, Any] | None
+    passed: int = 0
+    unchecked: int = 0
+    reason: str = ""
+
+
+def check(
+    client: JsonClient, folder: Path, pool_id: str | None = None, sizes: "Sequence[TaskSize]" = ()
+) -> SubmitterCheck:
+    from batchyard.model.specs.runs import Submitter
+    from batchyard.model.specs.wire import decode, encode
+
+    found = check_plainly(client, folder, pool_id, [encode(size) for size in sizes])
+    return SubmitterCheck(decode(Submitter, found.submitter) if found.submitter else None, *found[1:])
+
+
+def check_plainly(
+    client: JsonClient, folder: Path, pool_id: str | None = None, sizes: Sequence[Mapping[str, object]] = ()
+) -> PlainCheck:
     """The folder is marked only if some host has one at that path and cannot tell otherwise, and only meanwhile."""
     try:
         str(folder.absolute()).encode()
-        described = checking.describe(folder)
+        described = describing.describe(folder)
     except UnicodeEncodeError:
-        return SubmitterCheck(None, reason="the folder's path is not valid UTF-8")
+        return PlainCheck(None, reason="the folder's path is not valid UTF-8")
     except OSError as error:
-        return SubmitterCheck(None, reason=f"{error.filename} cannot be reached ({error.strerror})")
-    me = Submitter(uid=str(os.geteuid()), user=checking.user_name(os.geteuid()), folder=described)
-    claim = SubmitterClaim(submitter=me, pool_id=pool_id, sizes=tuple(sizes))
-    reply = client.request("POST", f"{OWN_ROUTES}/submitter", body=encode(claim)).json()
+        return PlainCheck(None, reason=f"{error.filename} cannot be reached ({error.strerror})")
+    me = {"uid": str(os.geteuid()), "user": describing.user_name(os.geteuid()), "folder": described}
+    claim = {"submitter": me, "poolId": pool_id, "sizes": list(sizes)}
+    reply = client.call("POST", f"{OWN_ROUTES}/submitter", body=claim)
     if reply["needsProof"]:
-        mark = checking.Mark(described.path, described.inode)
+        from batchyard.host.folders import checking
+
+        mark = checking.Mark(described["path"], described["inode"])
         try:
             if mark.proof:
-                body = encode(replace(claim, proof=mark.proof))
-                reply = client.request("POST", f"{OWN_ROUTES}/submitter", body=body).json()
+                reply = client.call("POST", f"{OWN_ROUTES}/submitter", body=claim | {"proof": mark.proof})
         finally:
             mark.remove()
-    return SubmitterCheck(
-        decode(Submitter, reply["submitter"]), reply["passed"], reply["unchecked"], _in_words(reply["failed"])
-    )
+    return PlainCheck(reply["submitter"], reply["passed"], reply["unchecked"], _in_words(reply["failed"]))
 
 
 def _in_words(failed: list[dict[str, str]]) -> str:

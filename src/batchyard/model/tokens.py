@@ -8,6 +8,21 @@ import hmac
 STORAGE_SCOPE = "storage"
 # Reads /metrics. Prometheus holds it.
 METRICS_SCOPE = "metrics"
+# In the tasks of a job with `actsAsOwner`: their token, and as PEM what to trust the server by.
+TOKEN_VARIABLE = "BATCHYARD_TASK_TOKEN"
+AUTHORITY_VARIABLE = "BATCHYARD_TASK_AUTHORITY"
+
+_OWNER_PREFIX = "owner-"
+
+
+def owner_scope(job_key: int) -> str:
+    """Reaches the jobs that the user's key does, for as long as this job lasts."""
+    return f"{_OWNER_PREFIX}{job_key}"
+
+
+def job_of_owner_scope(scope: str) -> int | None:
+    key = scope.removeprefix(_OWNER_PREFIX)
+    return int(key) if key != scope and key.isdecimal() and len(key) <= 18 else None
 
 
 def job_scope(job_key: int) -> str:

@@ -76,6 +76,14 @@ MIGRATIONS = (
     CREATE TABLE users (id INTEGER PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE discards (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
 
+    -- For queries/queue.py. A job that goes on sorts after all that have ended.
+    CREATE INDEX jobs_by_end ON jobs (coalesce(json_extract(record, '$.end_time'), 9223372036854775807));
+    CREATE INDEX jobs_by_display_name ON jobs (
+        json_extract(record, '$.spec.displayName'), coalesce(json_extract(record, '$.end_time'), 9223372036854775807)
+    ) WHERE json_extract(record, '$.spec.displayName') IS NOT NULL;
+    CREATE INDEX jobs_by_number ON jobs (json_extract(record, '$.numbers.first'))
+        WHERE json_extract(record, '$.numbers.first') IS NOT NULL;
+
     -- What each user's tasks held in each quarter hour. It outlasts their jobs.
     CREATE TABLE ledger (
         user INTEGER NOT NULL, start INTEGER NOT NULL,

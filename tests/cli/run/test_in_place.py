@@ -7,11 +7,10 @@ import subprocess
 import sys
 
 import pytest
-from msgspec.structs import replace
 
 from batchyard.cli.run import environment
 from batchyard.client.http import OWN_ROUTES, Client
-from batchyard.host.folders import checking
+from batchyard.host.folders import checking, describing
 from tests.support.waiting import wait_for
 
 SECRET = "s3cret-of-mine"
@@ -142,14 +141,14 @@ def test_an_empty_variable_lets_python_buffer_again(cli):
 
 
 def test_a_client_on_another_kernel_runs_in_place_in_a_shared_folder(quick, monkeypatch, tmp_path):
-    describe = checking.describe
-    monkeypatch.setattr(checking, "describe", lambda path: replace(describe(path), kernel="other"))
+    describe = describing.describe
+    monkeypatch.setattr(describing, "describe", lambda path: describe(path) | {"kernel": "other"})
     monkeypatch.chdir(tmp_path)
     before = set(tmp_path.iterdir())
     assert quick("run", "--", "touch", "made").returncode == 0
     assert set(tmp_path.iterdir()) - before == {tmp_path / "made"}
 
-    monkeypatch.setattr(checking, "user_name", lambda _uid: "namesake")
+    monkeypatch.setattr(describing, "user_name", lambda _uid: "namesake")
     result = quick("run", "--cwd", ".", "--", "true")
     assert (result.returncode, "tasks run as another user" in result.stderr) == (2, True)
 
@@ -158,8 +157,8 @@ class TestOnAMachineThatDoesNotSeeTheFolder:
     @pytest.fixture
     def elsewhere(self, quick, monkeypatch, tmp_path, tmp_path_factory):
         """The real check, by a client on another kernel for which the path leads to another folder."""
-        own, describe, mark = tmp_path_factory.mktemp("own"), checking.describe, checking.Mark
-        monkeypatch.setattr(checking, "describe", lambda path: replace(describe(own), path=str(path), kernel="other"))
+        own, describe, mark = tmp_path_factory.mktemp("own"), describing.describe, checking.Mark
+        monkeypatch.setattr(describing, "describe", lambda path: describe(own) | {"path": str(path), "kernel": "other"})
         monkeypatch.setattr(checking, "Mark", lambda _path, inode: mark(str(own), inode))
         monkeypatch.setenv("MINE", SECRET)
         monkeypatch.delenv("AZ_BATCH_TASK_ID", raising=False)

@@ -21,6 +21,7 @@ def victims_are_fair(world, before):
             order.stop is StopReason.INTERRUPTED
             and old
             and old.stop is None
+            and not order.requeues
             and _has_no_other_cause(world, order, before)
         ):
             job = view.jobs[order.job]

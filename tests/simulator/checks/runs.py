@@ -61,26 +61,54 @@ def the_default_pool_has_the_cores(world, before):
 
 
 def _waits_exactly_as_asked(world, job, before, is_alone):
-    waiting = {(awaited.key, awaited.condition) for awaited in job.awaits}
-    for key, condition in waiting:
-        assert not _has_done_its_part(world, key, condition), f"a job waits in vain for job {key}: {job}"
+    waiting = _asked_for(job)
+    for key, *rest in waiting:
+        assert not _has_done_its_part(world, key, *rest), f"a job waits in vain for job {key}: {job}"
     if not is_alone:
         return
-    if old := before.jobs.get(job.key):
-        waited = {(awaited.key, awaited.condition) for awaited in old.awaits}
+    old = before.jobs.get(job.key)
+    if old:
+        waited = _asked_for(old)
     else:
         keys = {other.spec.id.lower(): other.key for other in before.jobs.values()}
-        waited = {(keys[wanted.job_id.lower()], wanted.condition) for wanted in job.spec.run.after}
+        after = job.spec.run.after
+        waited = {(keys[each.job_id.lower()], (each.task_id or "").lower(), each.condition) for each in after}
     assert waiting <= waited, f"a job waits again for what it had: {job}"
-    for key, condition in waited - waiting:
-        assert _has_done_its_part(world, key, condition), f"a job is let go before job {key} is done: {job}"
+    for key, *rest in waited - waiting:
+        assert _has_done_its_part(world, key, *rest), f"a job is let go before job {key} is done: {job}"
+    if job.spec.run.after_namesakes and job.state is JobState.ACTIVE and not (old and old.released):
+        _waits_for_its_namesakes(world, job)
 
 
-def _has_done_its_part(world, key, condition):
-    if key not in world.view.jobs:
-        return condition is After.END
-    result = _result(world, world.view.jobs[key])
-    return result is not None if condition is After.END else result is JobResult.SUCCEEDED
+def _asked_for(job):
+    return {(each.key, each.task_id.lower(), each.condition) for each in job.awaits if not each.is_namesake}
+
+
+def _waits_for_its_namesakes(world, job):
+    older = {
+        other.key
+        for other in world.view.jobs.values()
+        if (other.spec.display_name, other.owner) == (job.spec.display_name, job.owner)
+        and other.key < job.key
+        and _result(world, other) is None
+    }
+    awaited = {each.key for each in job.awaits if each.is_namesake}
+    assert awaited <= older, f"a job waits in vain for a namesake: {job}"
+    assert awaited or not older, f"a job is let go before its namesakes are done: {job}"
+
+
+def _has_done_its_part(world, key, task_id, condition):
+    job = world.view.jobs.get(key)
+    tasks = [task for task in world.view.tasks_of(job) if task_id in ("", task.id.lower())] if job else []
+    if job is None or (task_id and not tasks):
+        return condition in (After.END, After.START)
+    result = _result(world, job)
+    if task_id and tasks[0].state is TaskState.COMPLETED:
+        result = JobResult.FAILED if tasks[0].failure else JobResult.SUCCEEDED
+    if condition is After.START and result is None:
+        return tasks[0].tries > 0 if task_id else bool(tasks) and all(t.state is not TaskState.ACTIVE for t in tasks)
+    wanted = {After.SUCCESS: [JobResult.SUCCEEDED], After.FAILURE: [JobResult.FAILED]}
+    return result in wanted.get(condition, list(JobResult))
 
 
 def _has_one_notice_for_each_end(world, job, before, is_alone):

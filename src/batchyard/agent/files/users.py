@@ -11,7 +11,7 @@ from typing import NamedTuple
 from batchyard.agent.errors import RefusalError
 from batchyard.agent.files.directories import Nodes
 from batchyard.host.descriptors import Descriptor, open_directory, open_entry
-from batchyard.host.folders.checking import user_name
+from batchyard.host.folders.describing import user_name
 from batchyard.model import layout
 
 ACCESS_LIST = "system.posix_acl_access"

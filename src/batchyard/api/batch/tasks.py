@@ -90,8 +90,10 @@ async def replace_task(request: ApiRequest) -> Response:
 
 async def terminate_task(request: ApiRequest) -> Response:
     job_id, task_id = _ids(request)
+    waits = "wait" not in request.options or request.flag("wait")
     modified = await request.apply(core.terminate_task, job_id, task_id, request.conditions())
-    await request.wait_while(lambda view: addressed_task(request, view)[1].end_time is None, _TERMINATION_SECONDS)
+    if waits:
+        await request.wait_while(lambda view: addressed_task(request, view)[1].end_time is None, _TERMINATION_SECONDS)
     return changed(request, 204, modified)
 
 

@@ -17,6 +17,18 @@ _CONTAINER, _FILE = STORAGE_ROUTE + "/{container}", STORAGE_ROUTE + "/{container
 _READING, _WRITING = {("GET", _CONTAINER), ("GET", _FILE)}, {("PUT", _FILE)}
 # Which files those are is for `storage_rights` to judge.
 _TRANSFERS_MAY = {Purpose.FETCH: _READING, Purpose.DELIVER: _WRITING, Purpose.DIRECTORIES: _READING | _WRITING}
+# What a task that acts as its owner may use, by the start of the route, and what else it may read.
+_MANAGED = (
+    "/jobs/",
+    *(f"/batchyard/v1/{name}" for name in ("jobs/", "submissions", "submitter", "machines/{machine}/terminals/")),
+)
+_SEEN = {
+    *("/jobs", "/pools", "/pools/{pool}", "/pools/{pool}/nodes", "/pools/{pool}/nodes/{node}", "/nodecounts"),
+    *(
+        f"/batchyard/v1/{name}"
+        for name in ("queue", "machines", "usage", "caller", "account", "default-pool", "events")
+    ),
+}
 
 
 def admit(request: ApiRequest, rule: Rule) -> ApiRequest:
@@ -48,6 +60,8 @@ def check_scope(request: ApiRequest, route: str, *, is_batch: bool) -> None:
         _check_transfer(request, transfer, route)
     elif identity.read(scope):
         _check_identity(request, require(scope, Audience.BATCH, request.service), route, is_batch=is_batch)
+    elif (job_key := tokens.job_of_owner_scope(scope)) is not None:
+        _check_as_owner(request, job_key, route)
     elif route.startswith("/jobs/{job}"):
         _check_own_job(request)
     elif request.token_scope != tokens.STORAGE_SCOPE or not _is_storage(route, request.method):
@@ -64,6 +78,15 @@ def _check_identity(request: ApiRequest, grant: Grant, route: str, *, is_batch: 
     # Any task of the job can get this token, and could otherwise add a task that is elevated.
     if request.method not in ("GET", "HEAD"):
         raise BatchError("Forbidden", "A job's identity only reads it. To change it, set authenticationTokenSettings.")
+
+
+def _check_as_owner(request: ApiRequest, job_key: int, route: str) -> None:
+    """Nothing here yields a key or changes a user, so no credential outlasts the job but those of the jobs it adds."""
+    job = request.read(lambda view: view.job_by_key(job_key))
+    if job is None or job.state is JobState.COMPLETED:
+        raise BatchError("AuthenticationFailed", "The token expired when its job completed.")
+    if not (route.startswith(_MANAGED) or (request.method == "GET" and route in _SEEN)):
+        raise BatchError("Forbidden", "This token only manages jobs, and reads pools and machines.")
 
 
 def _check_transfer(request: ApiRequest, grant: TransferGrant, route: str) -> None:

@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 def list_query(request: ApiRequest, properties: Properties, default_limit: int = MOST_RESULTS) -> Query:
-    return Query(limit=_limit(request, default_limit), where=_filter(request, properties), after=_resume_point(request))
+    return Query(limit=_limit(request, default_limit), where=_filter(request, properties), after=resume_point(request))
 
 
 def selector(request: ApiRequest, selectable: Collection[str]) -> Callable[[Json], Json]:
@@ -97,7 +97,7 @@ def _filter(request: ApiRequest, properties: Properties) -> Expression:
         raise request.bad_option("$filter", str(fault)) from None
 
 
-def _resume_point(request: ApiRequest) -> str:
+def resume_point(request: ApiRequest) -> str:
     token = request.options.get("$skiptoken", "")
     try:
         return b64decode(token + "=" * (-len(token) % 4), altchars="-_", validate=True).decode()

@@ -1,4 +1,4 @@
-"""Operations on jobs and tasks that Batch lacks: why, retry, kill, and the list of tries."""
+"""Operations on jobs and tasks that Batch lacks: why, retry, requeue, kill, and the list of tries."""
 
 from msgspec.structs import replace
 from starlette.responses import Response
@@ -68,6 +68,11 @@ async def retry_job(request: ApiRequest) -> Response:
     if retry.working_files is not None:
         await sweep_packages(request.service, request.storage)
     return json_reply({"retried": retried})
+
+
+async def requeue_task(request: ApiRequest) -> Response:
+    await request.apply(job_retry.requeue_task, request.segment("job"), request.segment("task"))
+    return Response(status_code=204)
 
 
 async def kill_job(request: ApiRequest) -> Response:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from batchyard.core.explain import remedies, unschedulable
 from batchyard.core.explain.reasons import Reason
-from batchyard.core.jobs import job_results
+from batchyard.core.jobs import job_dependencies, job_results
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job
-from batchyard.model.records import JobResult, JobState, Predecessor
+from batchyard.model.records import JobState, Predecessor
 from batchyard.model.specs.runs import After
 
 # A cause that lies further back is not looked for.
@@ -42,12 +42,15 @@ def why_held(state: State, job: Job, is_stuck: Callable[[str], bool]) -> Reason:
 
 
 def _why_never(state: State, job: Job, awaited: Predecessor, other: Job | None, opening: str) -> Reason | None:
-    if awaited.condition is After.END:
+    if awaited.condition in (After.END, After.START):
         return None
-    if other is None or other.record.state is JobState.DELETING:
-        remedy = f"End this job with {remedies.command('cancel', job.spec.id)}, and submit it again."
+    met = job_dependencies.conditions_met(state, awaited)
+    remedy = f"End this job with {remedies.command('cancel', job.spec.id)}, and submit it again."
+    if other is None or other.record.state is JobState.DELETING or met == {After.START, After.END}:
         return Reason("PredecessorDeleted", f"{opening}, which was deleted.", True, remedy=remedy)
-    if job_results.result_of(state, other) is JobResult.FAILED:
+    if awaited.condition is After.FAILURE and After.SUCCESS in met:
+        return Reason("PredecessorSucceeded", f"{opening}, which succeeded.", True, remedy=remedy)
+    if awaited.condition is After.SUCCESS and After.FAILURE in met:
         retry = remedies.command("retry", awaited.job_id)
         remedy = f"{_ask_about(awaited)} If {retry} makes it succeed, this job goes on."
         return Reason("PredecessorFailed", f"{opening}, which ended without success.", True, remedy=remedy)
@@ -55,7 +58,8 @@ def _why_never(state: State, job: Job, awaited: Predecessor, other: Job | None, 
 
 
 def _waits_for(awaited: Predecessor) -> str:
-    return f"The job waits for the {awaited.condition} of job {awaited.job_id}"
+    task = f"task {awaited.task_id} of " if awaited.task else ""
+    return f"The job waits for the {awaited.condition} of {task}job {awaited.job_id}"
 
 
 def _hint(state: State, awaited: Predecessor) -> str:

@@ -169,8 +169,11 @@ def _conclude(attempt: Attempt, stop: StopReason | None) -> None:
     state, job, task, record = attempt.state, attempt.job, attempt.task, attempt.record
     has_begun, nodes = record.phase is not GangPhase.PREPARING, list(attempt.ranks_by_node)
     outcome = root_cause.outcome(attempt, stop)
+    is_requeued = attempt.gang.first_allocation.is_requeued
+    if is_requeued:
+        outcome = outcomes.requeued(outcome)
     retries = attempt.spec.constraints.max_task_retry_count
-    has_failed = outcome.stopped is StopReason.TIMED_OUT or root_cause.deserves_retry(attempt)
+    has_failed = outcome.stopped is StopReason.TIMED_OUT or (root_cause.deserves_retry(attempt) and not is_requeued)
     may_go_on = task_lifecycle.may_run_again(job, stop) and record.phase is not GangPhase.UPLOADING
     larger = _with_more_memory(attempt) if may_go_on and capacity.ran_out_of_memory(outcome.failure) else None
     is_retried = may_go_on and has_failed and not larger and outcomes.has_retry_left(task.retry_count, retries)

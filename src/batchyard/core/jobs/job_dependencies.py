@@ -1,4 +1,4 @@
-"""Holds a job back until the jobs that it was submitted after have succeeded, or have ended.
+"""Holds a job back until the jobs that it was submitted after, or single tasks of those, have come far enough.
 
 A predecessor is known by its key, so a later job under the same id is another job. It is struck from the record once
 it has done its part, and nothing that happens to it afterwards matters. Predecessors are older, so there is no cycle.
@@ -9,10 +9,14 @@ from batchyard.core.pools import pool_operations
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job
 from batchyard.model.errors import BatchError, PropertyError
-from batchyard.model.records import JobResult, JobState, PoolState, Predecessor
+from batchyard.model.records import JobRecord, JobResult, JobState, PoolState, Predecessor, TaskState
 from batchyard.model.specs.jobs import JobSpec
 from batchyard.model.specs.pools import DrainOption
 from batchyard.model.specs.runs import After
+
+_STARTED = frozenset({After.START})
+_ENDED = _STARTED | {After.END}
+_MET = {JobResult.SUCCEEDED: _ENDED | {After.SUCCESS}, JobResult.FAILED: _ENDED | {After.FAILURE}}
 
 
 def resolve(state: State, spec: JobSpec, owner: int) -> tuple[Predecessor, ...]:
@@ -27,8 +31,30 @@ def resolve(state: State, spec: JobSpec, owner: int) -> tuple[Predecessor, ...]:
                 f"The job {job.spec.id} belongs to {state.users[job.record.owner].name}, so yours cannot wait for it."
             )
             raise BatchError("Forbidden", reason)
-        found.append(Predecessor(key=job.key, job_id=job.spec.id, condition=wanted.condition))
+        awaited = Predecessor(key=job.key, job_id=job.spec.id, condition=wanted.condition)
+        if wanted.task_id is not None:
+            if (task := state.find_task(job, wanted.task_id)) is None:
+                problem = f"the job {job.spec.id} has no task {wanted.task_id}"
+                raise PropertyError(("run", "after", position, "taskId"), problem, wanted.task_id)
+            awaited.task, awaited.task_id = task.key, task.id
+        found.append(awaited)
     return tuple(found)
+
+
+def namesake(state: State, job: JobRecord) -> tuple[Predecessor, ...]:
+    """The youngest that it must wait for, if any. To list them all would make a long line cost its square."""
+    if job.spec.run is None or not job.spec.run.after_namesakes:
+        return ()
+    older = [
+        other
+        for other in state.jobs_by_key.values()
+        if other.record.end_time is None
+        and (other.spec.display_name, other.owner) == (job.spec.display_name, job.owner)
+        and other.key < job.key
+        and job_results.result_of(state, other) is None
+    ]
+    last = max(older, key=lambda other: other.key, default=None)
+    return (Predecessor(key=last.key, job_id=last.spec.id, condition=After.END, is_namesake=True),) if last else ()
 
 
 def index(state: State, job: Job) -> None:
@@ -48,8 +74,10 @@ def reconcile(state: State, job: Job) -> None:
 
 
 def tell_successors(state: State, job: Job) -> None:
-    if job.successors and job_results.result_of(state, job) is not None:
-        for successor in job.successors.values():
+    has_result = bool(job.successors) and job_results.result_of(state, job) is not None
+    for successor in job.successors.values():
+        early = (each for each in successor.record.awaits if each.task or each.condition is After.START)
+        if has_result or any(each.key == job.key and _is_satisfied(state, each) for each in early):
             state.mark_dirty(successor)
 
 
@@ -62,6 +90,8 @@ def drop(state: State, job: Job) -> None:
 def _strike_satisfied(state: State, job: Job) -> None:
     left = tuple(awaited for awaited in job.record.awaits if not _is_satisfied(state, awaited))
     if left != job.record.awaits:
+        if not job.has_ended and any(each.is_namesake and each not in left for each in job.record.awaits):
+            left += namesake(state, job.record)
         _unindex(state, job)
         job.record.awaits = left
         index(state, job)
@@ -69,12 +99,24 @@ def _strike_satisfied(state: State, job: Job) -> None:
 
 
 def _is_satisfied(state: State, awaited: Predecessor) -> bool:
-    predecessor = state.jobs_by_key.get(awaited.key)
-    if predecessor is None:
-        # A job that was deleted has ended, without success.
-        return awaited.condition is After.END
-    result = job_results.result_of(state, predecessor)
-    return result is JobResult.SUCCEEDED or (result is not None and awaited.condition is After.END)
+    return awaited.condition in conditions_met(state, awaited)
+
+
+def conditions_met(state: State, awaited: Predecessor) -> frozenset[After]:
+    """What was deleted has ended, and nobody knows how."""
+    job = state.jobs_by_key.get(awaited.key)
+    if job is None:
+        return _ENDED
+    result, counts = job_results.result_of(state, job), job.record.task_counts
+    if not awaited.task:
+        has_started = not counts.active and bool(counts.running or counts.succeeded or counts.failed)
+        return _MET[result] if result else _STARTED if has_started else frozenset()
+    task = job.tasks.get(awaited.task) or state.find_task(job, awaited.task_id)
+    if task is None or task.key != awaited.task:
+        return _ENDED
+    if task.state is TaskState.COMPLETED:
+        return _MET[JobResult.FAILED if task.failure else JobResult.SUCCEEDED]
+    return _MET[JobResult.FAILED] if result else _STARTED if task.tries else frozenset()
 
 
 def _unindex(state: State, job: Job) -> None:

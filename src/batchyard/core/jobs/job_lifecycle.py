@@ -27,9 +27,14 @@ WAIT_FOR_NEXT_TASK = 1 * SECOND
 _TRANSIENT = frozenset({JobState.DISABLING, JobState.TERMINATING})
 
 
-def create(state: State, spec: JobSpec, owner: int, schedule: Schedule | None = None) -> None:
-    record = JobRecord(
-        key=state.unit_of_work.new_key(),
+def draft(state: State, spec: JobSpec, owner: int) -> Job:
+    """A job that the state does not know, against which tasks can be checked before anything changes."""
+    return Job(_record(state, spec, owner, key=0))
+
+
+def _record(state: State, spec: JobSpec, owner: int, key: int) -> JobRecord:
+    return JobRecord(
+        key=key,
         spec=_with_manager_defaults(spec),
         pool_id=spec.pool_info.pool_id or "",
         created=state.now,
@@ -37,10 +42,14 @@ def create(state: State, spec: JobSpec, owner: int, schedule: Schedule | None = 
         state=JobState.ACTIVE,
         state_time=state.now,
         open_until=state.now + WAIT_FOR_FIRST_TASK,
-        schedule=schedule.record.key if schedule else None,
-        awaits=job_dependencies.resolve(state, spec, owner),
         owner=owner,
     )
+
+
+def create(state: State, spec: JobSpec, owner: int, schedule: Schedule | None = None) -> None:
+    record = _record(state, spec, owner, state.unit_of_work.new_key())
+    record.schedule = schedule.record.key if schedule else None
+    record.awaits = job_dependencies.resolve(state, spec, owner) + job_dependencies.namesake(state, record)
     job = index(state, record)
     state.save_and_mark(job)
     events.of_job(state, job, record.state)

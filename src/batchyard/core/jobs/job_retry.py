@@ -11,7 +11,7 @@ from batchyard.core.state import State
 from batchyard.core.state.entities import Job
 from batchyard.core.tasks import admission, dependencies, directories, preparation, task_lifecycle
 from batchyard.model.errors import BatchError, PropertyError
-from batchyard.model.records import JobState, PoolState, TaskRecord, TaskState
+from batchyard.model.records import GangPhase, JobState, OrderKind, PoolState, StopReason, TaskRecord, TaskState
 from batchyard.model.specs.jobs import JobRetry, PoolInfo
 
 # Bounds the work of one step.
@@ -43,6 +43,30 @@ def retry_tasks(state: State, job_id: str, retry: JobRetry) -> int:
     for task in chosen.values():
         _run_again(state, job, job.tasks.get(task.key, task), retry)
     return len(chosen)
+
+
+def requeue_task(state: State, job_id: str, task_id: str) -> None:
+    """Send a task back to the queue, whether it runs or has ended, and with whatever result. That uses no retry."""
+    job = state.job(job_id)
+    task, has_completed = state.task(job, task_id), job.record.state is JobState.COMPLETED
+    if task.state is TaskState.COMPLETED or has_completed or task.skipped:
+        _open(state, job, JobRetry())
+        if has_completed:
+            _skip_others(state, job, {task.key})
+        task, count = job.tasks.get(task.key, task), task.requeue_count + (task.state is TaskState.COMPLETED)
+        _run_again(state, job, task, JobRetry())
+        task.requeue_count, task.last_requeue_time = count, state.now if count else None
+        return
+    job_operations.require_unfinished(job)
+    if task.state is not TaskState.RUNNING:
+        return
+    order = job.placed[task.key]
+    is_uploading = order.kind is OrderKind.UPLOAD or (task.gang is not None and task.gang.phase is GangPhase.UPLOADING)
+    if is_uploading or not task_lifecycle.may_run_again(job, order.stop):
+        raise BatchError("OperationInvalidForCurrentState", "The task is ending. Requeue it once it has completed.")
+    order.requeues = True
+    task_lifecycle.stop(state, order, StopReason.INTERRUPTED)
+    state.unit_of_work.save(order)
 
 
 def retry_all(state: State, job_id: str, retry: JobRetry, after: str) -> RetryProgress:

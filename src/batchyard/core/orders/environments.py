@@ -1,11 +1,13 @@
 """The variables that the core gives a process. The agent adds those that name directories."""
 
+from collections.abc import Iterable
 from itertools import chain
 
 from batchyard.core.account import unix_accounts
 from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job, Node
+from batchyard.model import tokens
 from batchyard.model.protocol.messages import Launch
 from batchyard.model.records import OrderKind, OrderRecord
 from batchyard.model.specs.fields import AutoUser, Elevation, EnvironmentSetting, UserIdentity
@@ -48,7 +50,21 @@ def for_process(
         variables["AZ_BATCH_TASK_ID"] = order.directory.rpartition("/")[2]
     if order.kind is OrderKind.TASK:
         _show_gpus(variables, node, order.gpus)
+        variables |= _as_owner(state, job, order, [node]) if job else {}
     return variables
+
+
+def _as_owner(state: State, job: Job, order: OrderRecord, nodes: Iterable[Node]) -> dict[str, str]:
+    """What a task needs in order to manage jobs, its own included."""
+    if job.spec.run is None or not job.spec.run.acts_as_owner:
+        return {}
+    storage = state.settings.agents.storage
+    return {
+        tokens.TOKEN_VARIABLE: tokens.mint(state.users[job.owner].token_secret, tokens.owner_scope(job.key)),
+        tokens.AUTHORITY_VARIABLE: storage.certificate if storage else "",
+        "BATCHYARD_REQUEUES": str(job.tasks[order.task].requeue_count),
+        "BATCHYARD_HOSTS": ",".join(node.machine.record.hostname or node.machine.record.name for node in nodes),
+    }
 
 
 def for_member(attempt: Attempt, order: OrderRecord) -> dict[str, str]:
@@ -67,6 +83,7 @@ def for_member(attempt: Attempt, order: OrderRecord) -> dict[str, str]:
         "AZ_BATCH_JOB_ID": attempt.job.spec.id,
         "AZ_BATCH_TASK_ID": attempt.task.id,
         **member_environment(attempt.coordinator_config, rank),
+        **_as_owner(attempt.state, attempt.job, order, (attempt.state.nodes[each.node_id] for each in attempt.members)),
     }
     if attempt.spec.multi_instance_settings is not None:
         variables |= _instances(attempt, rank)

@@ -122,6 +122,10 @@ def stopped(report: Finished, reason: StopReason) -> Outcome:
     return Outcome(report, _failure(ENDED, _ENDED_BECAUSE[reason]), reason)
 
 
+def requeued(outcome: Outcome) -> Outcome:
+    return Outcome(outcome.report, _failure(ENDED, "The task was requeued on request."), StopReason.INTERRUPTED)
+
+
 def lost_with_machine(outcome: Outcome, host: str) -> Outcome:
     failure = _failure(ENDED, f"The task was ended because its machine, {host}, was lost.")
     return Outcome(outcome.report, failure, StopReason.INTERRUPTED)

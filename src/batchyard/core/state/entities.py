@@ -464,7 +464,7 @@ class Job:
     def is_held(self) -> bool:
         """Whether it waits for other jobs."""
         run = self.record.spec.run
-        return run is not None and bool(run.after) and self.record.released is None
+        return run is not None and bool(run.after or run.after_namesakes) and self.record.released is None
 
 
 @dataclass(eq=False, slots=True)

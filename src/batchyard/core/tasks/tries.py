@@ -20,6 +20,8 @@ def finish(state: State, order: OrderRecord, report: Finished) -> None:
     task.start_time = report.start_time
     if report.left_nothing:
         directories.note_stored(task, node)
+    if order.is_requeued:
+        outcome = outcomes.requeued(outcome)
     if outcome.stopped is StopReason.INTERRUPTED:
         if node.machine.record.lost:
             outcome = outcomes.lost_with_machine(outcome, directories.host_of(node.machine))

@@ -1,7 +1,6 @@
-"""Describes a folder for other hosts, and compares what this host sees with such a description."""
+"""Compares what this host sees of a folder with another host's description of it."""
 
 import os
-import pwd
 import select
 import subprocess
 import sys
@@ -9,8 +8,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
+
 from batchyard.host import linux
-from batchyard.host.folders import probe
+from batchyard.host.folders import describing, probe
 from batchyard.model.protocol.folders import FolderReply
 from batchyard.model.specs.runs import OTHER_FOLDER, UNPROVEN_FOLDER, SubmittedFolder
 
@@ -20,24 +21,9 @@ _SECONDS_TO_END = 2.0
 _PYTHON = (sys.executable, "-I", "-S", "-X", "utf8")
 
 
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:  # Containers often run under an id that has no name.
-        return str(uid)
-
-
 def describe(folder: Path) -> SubmittedFolder:
     """Raises OSError."""
-    status = folder.stat()
-    return SubmittedFolder(
-        path=str(folder.absolute()),
-        kernel=linux.kernel_boot(),
-        device=str(status.st_dev),
-        inode=str(status.st_ino),
-        is_owned=status.st_uid == os.geteuid(),
-        is_writable=os.access(folder, os.W_OK),
-    )
+    return msgspec.convert(describing.describe(folder), SubmittedFolder)
 
 
 def look(

@@ -11,6 +11,7 @@ class Counters(Record, kw_only=True):
     last_key: int = 0
     last_node: int = 0
     last_event: int = 0
+    last_number: int = 0
     # Keeps time, and with it every ETag, from going backwards across a restart.
     clock: Instant = 0
 

@@ -40,6 +40,23 @@ class Predecessor(Record, kw_only=True):
     key: int
     job_id: str
     condition: After
+    # Set if only this task of it is awaited.
+    task: int = 0
+    task_id: str = ""
+    # When it ends, the next older job of that name takes its place.
+    is_namesake: bool = False
+
+
+class Numbers(Record, kw_only=True):
+    """Those of a submission's tasks, whose keys run on in the same way."""
+
+    first: int
+    count: int
+    first_task: int
+
+    def of(self, task: int) -> int | None:
+        """None for a task that was added later."""
+        return self.first + task - self.first_task if 0 <= task - self.first_task < self.count else None
 
 
 class NoticeRecord(Record, kw_only=True):
@@ -102,6 +119,7 @@ class JobRecord(Record, kw_only=True):
     end_is_noted: bool = False
     # The first few reasons to doubt that its tasks which succeeded did what was asked.
     warnings: tuple[str, ...] = ()
+    numbers: Numbers | None = None
 
     @property
     def has_unfetched_outputs(self) -> bool:

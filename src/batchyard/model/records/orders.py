@@ -71,6 +71,8 @@ class OrderRecord(Record, kw_only=True):
     stop: StopReason | None = None
     # Whether the stop allows the launch its grace period.
     graceful: bool = False
+    # A client has asked for the task to go back to the queue, however this try ends.
+    requeues: bool = False
     # For an upload: how the task's process ended, and why if it was cut short.
     run: Execution | None = None
     run_stopped: StopReason | None = None
@@ -79,6 +81,11 @@ class OrderRecord(Record, kw_only=True):
     # For an upload: whether it collects a private directory, which follows the upload of any output files.
     collects: bool = False
     upload_failed: bool = False
+
+    @property
+    def is_requeued(self) -> bool:
+        """Not if the task or its job has been ended since."""
+        return self.requeues and self.stop in (StopReason.INTERRUPTED, StopReason.TIMED_OUT)
 
     @property
     def resources(self) -> Resources:

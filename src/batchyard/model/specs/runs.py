@@ -143,10 +143,14 @@ class SubmitterClaim(Spec, frozen=True, kw_only=True):
 class After(StrEnum):
     SUCCESS = "success"
     END = "end"
+    FAILURE = "failure"
+    # For a job: none of its tasks waits any more. An end counts too.
+    START = "start"
 
 
 class JobDependency(Spec, frozen=True, kw_only=True):
     job_id: Id
+    task_id: Id | None = None
     condition: After = After.SUCCESS
 
 
@@ -175,6 +179,10 @@ class RunSettings(Spec, frozen=True, kw_only=True):
     limit_threads: bool = False
     grace_period: Annotated[str, duration(longest=DAY)] = "PT30S"
     after: Annotated[tuple[JobDependency, ...], at_most(_MOST_DEPENDENCIES)] = ()
+    # Whether it waits for the end of its owner's older jobs that have the same displayName.
+    after_namesakes: bool = False
+    # Whether its tasks get a token with which they manage jobs as its owner does, until it completes.
+    acts_as_owner: bool = False
     # Each task runs once, on a terminal, and fails if no client attends to that.
     terminal: TerminalSettings | None = None
     # The task that submitted the job, and may be waiting for it.
