@@ -127,10 +127,10 @@ def test_a_task_that_timed_out_shows_that_even_if_it_exited_with_0(quick, on_ter
 
 
 def test_a_job_shows_what_it_comes_after_and_its_limit(quick, yard):
-    first, second = yard.job(), yard.job()
-    after = [{"jobId": first}, {"jobId": second, "condition": "end"}]
+    first, second, third = yard.job(), yard.job(), yard.job()
+    after = [{"jobId": first}, {"jobId": second, "condition": "end"}, {"jobId": third, "condition": "failure"}]
     shown = dict(rows(quick("jobs", yard.job(run={"after": after}, maxParallelTasks=4))))
-    assert (shown["after"], shown["max parallel"]) == (f"{first} succeeds, {second} ends", "4")
+    assert (shown["after"], shown["max parallel"]) == (f"{first} succeeds, {second} ends, {third} fails", "4")
 
 
 def test_tasks_are_listed_filtered_and_shown(quick, yard):
@@ -168,6 +168,15 @@ def test_jobs_are_listed_newest_first_with_their_counts(quick, yard):
     unfinished = [job["id"] for job in json.loads(quick("jobs", "--unfinished", "--json").stdout)]
     assert newer in unfinished
     assert older not in unfinished
+
+
+def test_a_display_name_stands_beside_its_jobs_id(quick, on_terminal, yard):
+    job = yard.job(displayName="fit\x1b[2J.sh")
+    titles, row = on_terminal("jobs", "--limit", "1").splitlines()[:2]
+    assert re.search("JOB.*NAME.*STATE", titles)
+    assert row.split()[:2] == [job, r"fit\x1b[2J.sh"]
+    assert rows(quick("jobs", "--limit", "1"))[0][:2] == [job, "active"]
+    assert re.match(rf"Job {job} \(fit[^\x1b]*\.sh\) is active", quick("why", job).stdout)
 
 
 def test_each_nodes_preparation_and_release_have_exit_codes_and_logs(quick, yard):

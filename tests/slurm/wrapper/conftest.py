@@ -26,6 +26,7 @@ class Node:
             "AZ_BATCH_POOL_ID": "default",
             "AZ_BATCH_TASK_DIR": str(self.task),
             "BATCHYARD_HOSTS": "gpu1",
+            "BATCHYARD_REQUEUES": "0",
         }
         self.started = []
 

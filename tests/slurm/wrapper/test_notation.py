@@ -31,7 +31,9 @@ def test_any_hosts_come_back_in_their_order():
     draw = random.Random(17)
     for _ in range(500):
         numbers = [str(draw.choice([8, 9, 10, 11, 99, 100, 10**20])).zfill(draw.randrange(4)) for _ in range(8)]
-        hosts = [draw.choice(["n", "n", "n", "a1-", ""]) + number + draw.choice(["", "", "", ".x"]) for number in numbers]
+        hosts = [
+            draw.choice(["n", "n", "n", "a1-", ""]) + number + draw.choice(["", "", "", ".x"]) for number in numbers
+        ]
         assert hostlist.expand(hostlist.compress(hosts)) == hosts
 
 

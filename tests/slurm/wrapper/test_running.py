@@ -79,7 +79,7 @@ def test_the_variables_describe_the_element_and_its_nodes(node):
         variables={
             "AZ_BATCH_TASK_ID": "4",
             "BATCHYARD_HOSTS": "gpu1,gpu2,big",
-            "BATCHYARD_TASK_TRY": "3",
+            "BATCHYARD_REQUEUES": "2",
             "CUDA_VISIBLE_DEVICES": "2,3",
         },
     )

@@ -12,13 +12,14 @@ from batchyard.model.times import parse_instant
 
 _TITLES = ("JOB", "STATE", "WAITING", "RUNNING", "SUCCEEDED", "FAILED", "CREATED", "POOL")
 _STEP_TITLES = ("NODE", "STEP", "STATE", "EXIT", "TIME", "CAUSE")
+_AWAITED = {"success": "succeeds", "end": "ends", "failure": "fails", "start": "starts"}
 
 
 def list_jobs(client: Client, display: Display, *, unfinished: bool, limit: int | None, user: str | None) -> None:
     """The newest first. The server lists by id, so all are read; but only those shown are counted."""
     query = {"$filter": "state ne 'completed'"} if unfinished else {}
     if not display.is_json:
-        query["$select"] = "id,state,creationTime,executionInfo,owner"
+        query["$select"] = "id,displayName,state,creationTime,executionInfo,owner"
     jobs = sorted(client.items("/jobs", query), key=lambda job: -parse_instant(job["creationTime"]))
     nothing = "No job is unfinished." if unfinished else "There are no jobs. `batchyard run -- echo hi` runs one."
     if user is not None:
@@ -29,6 +30,10 @@ def list_jobs(client: Client, display: Display, *, unfinished: bool, limit: int 
         nothing = f"No {'unfinished ' * unfinished}job belongs to {user}."
     titles = owners.with_column(display, _TITLES, "OWNER" if jobs and "owner" in jobs[0] else None)
     rows = ((job, owners.with_column(display, cells, job.get("owner"))) for job, cells in _rows(client, jobs[:limit]))
+    # A job that is known by its number needs its name beside it. Programs have --json for that.
+    if display.is_for_people and any(job.get("displayName") for job in jobs[:limit]):
+        titles = (titles[0], "NAME", *titles[1:])
+        rows = ((job, (cells[0], job.get("displayName"), *cells[1:])) for job, cells in rows)
     display.listing(titles, rows, nothing)
     if display.is_for_people and limit is not None and len(jobs) > limit:
         note(f"These are the newest {limit} of {counted(len(jobs), 'job')}. --all shows the rest.")
@@ -66,10 +71,8 @@ def list_steps(client: Client, display: Display, job_id: str) -> None:
 
 
 def _predecessor(dependency: Json) -> str:
-    # The specs are slow to import, and the list of jobs has no need of them.
-    from batchyard.model.specs.runs import After
-
-    return f"{dependency['jobId']} {'ends' if dependency.get('condition') == After.END else 'succeeds'}"
+    subject = dependency["jobId"] + (f" task {dependency['taskId']}" if dependency.get("taskId") else "")
+    return f"{subject} {_AWAITED[dependency.get('condition', 'success')]}"
 
 
 def _rows(client: Client, jobs: Iterable[Json]) -> Iterator[tuple[Json, tuple[Value, ...]]]:

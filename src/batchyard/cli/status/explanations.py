@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from batchyard.cli.errors import CommandError, InputError
+from batchyard.cli.errors import CommandError, InputError, printable
 from batchyard.cli.output import barriers, executions
 from batchyard.cli.output.display import Json, counted, duration, task_name
 from batchyard.cli.status import lookup, queries, stacks, unshipped
@@ -142,7 +142,8 @@ def _headlines(job: Json, counts: dict[str, int], explanation: JobExplanation) -
     tally = ", ".join(
         f"{counts[name]} {words.get(name, name)}" for name in ("active", "running", "succeeded", "failed")
     )
-    lines = [f"Job {job['id']} is {state}. Tasks: {tally}.", *execution.get("warnings", ())]
+    name = f" ({printable(job['displayName'])})" if job.get("displayName") else ""
+    lines = [f"Job {job['id']}{name} is {state}. Tasks: {tally}.", *execution.get("warnings", ())]
     if explanation.silence:
         lines.append(explanation.silence)
     if error := execution.get("schedulingError"):

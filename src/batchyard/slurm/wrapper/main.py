@@ -31,8 +31,10 @@ def main() -> int:
 
 
 def _run(record: JobRecord, task: dict[str, str]) -> int:
-    if not record.requeue and task.get("BATCHYARD_REQUEUES", "0") != "0":
-        raise SlurmError("the job was interrupted, and --no-requeue forbids running it again. `batchyard retry` would")
+    if not record.requeue and task["BATCHYARD_REQUEUES"] != "0":
+        raise SlurmError(
+            "the job was interrupted, and --no-requeue forbids a second start; `batchyard retry` makes one"
+        )
     text, arguments = take_script(task)
     os.chdir(record.work_dir)
     variables = with_commands(task | job_variables(record, task))

@@ -12,7 +12,7 @@ CLUSTER_NAME = "batchyard"
 
 def job_variables(record: JobRecord, task: Mapping[str, str]) -> dict[str, str]:
     """`task` is the environment that Batchyard gave the task, which says where it runs and what it holds."""
-    hosts = task.get("BATCHYARD_HOSTS", os.uname().nodename).split(",")
+    hosts = task["BATCHYARD_HOSTS"].split(",")
     job_id = int(task["AZ_BATCH_JOB_ID"])
     index = int(task["AZ_BATCH_TASK_ID"]) if record.array else None
     raw_id = job_id if index is None else record.raw_id(job_id, index)
@@ -31,7 +31,7 @@ def job_variables(record: JobRecord, task: Mapping[str, str]) -> dict[str, str]:
         "CLUSTER_NAME": CLUSTER_NAME,
         "SUBMIT_DIR": record.submit_dir,
         "SUBMIT_HOST": record.submit_host,
-        "RESTART_COUNT": int(task.get("BATCHYARD_TASK_TRY", 1)) - 1 or None,
+        "RESTART_COUNT": int(task["BATCHYARD_REQUEUES"]) or None,
         "EXPORT_ENV": None if record.export == "ALL" else record.export,
         "OPEN_MODE": "a" if record.append else None,
         "JOB_NODELIST": nodes,
