@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from batchyard.slurm.wrapper import hostlist, patterns
+from batchyard.slurm.wrapper import exports, hostlist, patterns
 
 
 @pytest.mark.parametrize(
@@ -31,9 +31,7 @@ def test_any_hosts_come_back_in_their_order():
     draw = random.Random(17)
     for _ in range(500):
         numbers = [str(draw.choice([8, 9, 10, 11, 99, 100, 10**20])).zfill(draw.randrange(4)) for _ in range(8)]
-        hosts = [
-            draw.choice(["n", "n", "n", "a1-", ""]) + number + draw.choice(["", "", "", ".x"]) for number in numbers
-        ]
+        hosts = [draw.choice(["n", "n", "a1-", ""]) + number + draw.choice(["", "", "", ".x"]) for number in numbers]
         assert hostlist.expand(hostlist.compress(hosts)) == hosts
 
 
@@ -41,7 +39,7 @@ def test_any_hosts_come_back_in_their_order():
     ("text", "cause"),
     [
         *((text, "brackets") for text in ("n[1", "n1]", "n[[1]]")),
-        *((text, "no number") for text in ("n[]", "n[3-1]", "n[a]", "n[1,]", "n[١]")),
+        *((text, "no number") for text in ("n[]", "n[3-1]", "n[a]", "n[1,]", "n[\u0661]")),
         *((text, "at most 65,536") for text in ("n[0-65536]", "n[1-999999999999]", "a[1-999]b[1-999]c[1-999]")),
     ],
 )
@@ -63,3 +61,27 @@ def test_a_bad_list_of_hosts_is_refused_with_the_cause(text, cause):
 )
 def test_a_pattern_is_filled_in_once(pattern, place, name):
     assert patterns.fill(pattern, job_id=12, name="100%j", user="ada", node="gpu1.lab", **place) == name
+
+
+@pytest.mark.parametrize(
+    ("spec", "variables"),
+    [
+        ("ALL", {"A": "1", "B": "2"}),
+        ("none", {}),
+        ("A,ABSENT,C=x=y", {"A": "1", "C": "x=y"}),
+        ("B=,all", {"A": "1", "B": ""}),
+        ("C='x,y',A", {"A": "1", "C": "'x,y'"}),
+    ],
+)
+def test_export_chooses_and_sets_variables(spec, variables):
+    assert exports.exported(spec, {"A": "1", "B": "2"}) == variables
+
+
+@pytest.mark.parametrize(("spec", "cause"), [("NONE,A", "cannot be combined"), ("=1", "no name")])
+def test_a_bad_export_is_refused_with_the_cause(spec, cause):
+    with pytest.raises(ValueError, match=cause):
+        exports.exported(spec, {})
+
+
+def test_no_exported_value_is_kept_for_display():
+    assert exports.without_values('ALL,KEY="se,cret",B') == "ALL,KEY,B"

@@ -32,9 +32,7 @@ def main() -> int:
 
 def _run(record: JobRecord, task: dict[str, str]) -> int:
     if not record.requeue and task["BATCHYARD_REQUEUES"] != "0":
-        raise SlurmError(
-            "the job was interrupted, and --no-requeue forbids a second start; `batchyard retry` makes one"
-        )
+        raise SlurmError("the job was interrupted, and --no-requeue forbids a restart; `batchyard retry` makes one")
     text, arguments = take_script(task)
     os.chdir(record.work_dir)
     variables = with_commands(task | job_variables(record, task))
