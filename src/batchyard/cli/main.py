@@ -8,7 +8,20 @@ import typer
 from typer import Option
 
 from batchyard import __version__
-from batchyard.cli.commands import apps, changing, cluster, following, gangs, help, listing, run, server, storage, users
+from batchyard.cli.commands import (
+    apps,
+    changing,
+    cluster,
+    following,
+    gangs,
+    help,
+    listing,
+    run,
+    server,
+    slurm,
+    storage,
+    users,
+)
 from batchyard.cli.errors import BAD_INPUT, FAILED, CommandError, InputError, printable
 from batchyard.client.errors import ClientError, SettingsError
 
@@ -66,6 +79,7 @@ app.command()(cluster.machines)
 app.add_typer(users.app, name="user")
 app.add_typer(storage.app, name="storage")
 app.add_typer(apps.app, name="app")
+app.add_typer(slurm.app, name="slurm")
 app.command()(gangs.coordinator)
 app.command()(gangs.barrier)
 app.add_typer(gangs.kv, name="kv")

@@ -8,10 +8,9 @@ import msgspec
 
 from batchyard.intercept import names
 from batchyard.intercept.bundles import JAVA_OPTIONS, JAVA_PASSWORD, VARIABLES, Bundle
+from batchyard.intercept.names import MARK
 from batchyard.model.identity import TOKEN_ROUTE
 
-# Holds the earlier values of the variables that were changed, as JSON.
-MARK = "BATCHYARD_INTERCEPTED"
 PASSWORD = "IDENTITY_HEADER"
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")

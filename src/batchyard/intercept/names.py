@@ -6,6 +6,8 @@ import re
 TUNNEL_ROUTE = "/batchyard/v1/intercept"
 MANAGEMENT_HOST = "management.azure.com"
 BATCH_DOMAIN = "batch.azure.com"
+# The variable that holds the earlier values of those that interception changed, as JSON.
+MARK = "BATCHYARD_INTERCEPTED"
 
 
 def blob_host(account: str) -> str:

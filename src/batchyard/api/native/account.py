@@ -31,8 +31,11 @@ async def get_default_pool(request: ApiRequest) -> Response:
     `gpus` is the most that one machine has.
     """
     gpus = max((host.gpus for host in await request.service.hosts()), default=0)
-    is_cluster = await request.apply(lambda state: state.settings.is_cluster)
-    return json_reply({"slots": await request.apply(default_pool.slots), "gpus": gpus, "isCluster": is_cluster})
+    settings = await request.apply(lambda state: state.settings)
+    slots = await request.apply(default_pool.slots)
+    return json_reply(
+        {"slots": slots, "gpus": gpus, "isCluster": settings.is_cluster, "isElastic": settings.is_elastic}
+    )
 
 
 async def resume(request: ApiRequest) -> Response:

@@ -12,7 +12,8 @@ from typing import NoReturn
 from batchyard.cli.errors import CommandError, printable
 from batchyard.client.discovery import connect
 from batchyard.client.interception import intercepting
-from batchyard.intercept.environment import MARK, without_interception
+from batchyard.intercept.environment import without_interception
+from batchyard.intercept.names import MARK
 
 _PASSED_ON = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 # Python ignores these, and a child would inherit that.

@@ -10,7 +10,7 @@ from typer.completion import completion_init, get_completion_script  # type: ign
 from typer.core import TyperGroup
 
 _SECTIONS = {
-    "Run work": ("run", "attach", "exec", "wait", "outputs", "cancel", "retry"),
+    "Run work": ("run", "attach", "exec", "wait", "outputs", "cancel", "retry", "slurm"),
     "See what happens": ("jobs", "tasks", "top", "usage", "logs", "why", "stacks", "ui"),
     "Pools and nodes": ("pools", "nodes", "resize", "drain"),
     "Keep and remove": ("storage", "app", "delete"),
