@@ -62,6 +62,7 @@ def test_a_script_that_a_signal_kills_takes_the_wrapper_with_it(node):
 def test_the_environment_arrives_untouched_and_without_the_script(node):
     (node.work / "json.py").write_text("raise SystemExit(9)")
     given = {"PYTHONPATH": str(node.work), "PYTHONHOME": "/nowhere", "BASH_FUNC_module%%": "() {  :\n}", "B": "\udcff"}
+    given["TMPDIR"] = str(node.work)
     found = node.variables(variables=given)
     assert given.items() <= found.items()
     assert not [name for name in found if name == "LC_CTYPE" or "SCRIPT" in name]
@@ -96,12 +97,12 @@ def test_the_variables_describe_the_element_and_its_nodes(node):
 def test_what_was_not_asked_for_has_no_variable(node):
     absent = "NTASKS", "CPUS_PER_TASK", "MEM_PER_NODE", "JOB_GPUS", "ARRAY_TASK_ID", "RESTART_COUNT", "EXPORT_ENV"
     found = node.variables()
-    assert found["SLURM_JOB_ID"] == "12"
+    assert (found["SLURM_JOB_ID"], found["TMPDIR"]) == ("12", "/tmp")
     assert not {f"SLURM_{name}" for name in absent} & found.keys()
 
 
 def test_the_commands_come_before_any_others_and_ignore_the_scripts_python(node):
-    path = f"/gone/batchyard-slurm/bin:{node.environment['PATH']}"
+    path = f"/gone/batchyard-slurm/bin:{node.environment['PATH']}:/bin"
     result = node.run("PYTHONHOME=/nowhere sinfo -V; echo $PATH", variables={"PATH": path})
     version, found = result.stdout.splitlines()
     assert version.startswith("slurm ")

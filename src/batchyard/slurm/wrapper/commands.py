@@ -41,4 +41,5 @@ def with_commands(variables: Mapping[str, str]) -> dict[str, str]:
     others = (
         entry for entry in variables.get("PATH", os.defpath).split(":") if not entry.endswith(f"/{_DIRECTORY}/bin")
     )
-    return {**variables, "PATH": ":".join((directory, *others))}
+    # The agent adds its tools each time, so the PATH of a job that submits itself would grow.
+    return {**variables, "PATH": ":".join(dict.fromkeys((directory, *others)))}

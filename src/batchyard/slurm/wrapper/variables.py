@@ -50,7 +50,9 @@ def job_variables(record: JobRecord, task: Mapping[str, str]) -> dict[str, str]:
         values |= {"ARRAY_JOB_ID": job_id, "ARRAY_TASK_ID": index, **_array(record)}
     variables = {f"SLURM_{name}": str(value) for name, value in values.items() if value is not None}
     variables["SLURMD_NODENAME"] = hosts[0]
-    return variables | {ALLOCATION: json.dumps(variables), "HOSTNAME": hosts[0], "ENVIRONMENT": "BATCH"}
+    # Scripts count on TMPDIR, and without it "$TMPDIR/work" would lie in the root.
+    others = {"HOSTNAME": hosts[0], "ENVIRONMENT": "BATCH", "TMPDIR": task.get("TMPDIR") or "/tmp"}
+    return variables | others | {ALLOCATION: json.dumps(variables)}
 
 
 def _as_requested(record: JobRecord) -> dict[str, int | None]:
