@@ -42,8 +42,8 @@ class Task(NamedTuple):
     # Positions among the job's GPUs on its node. None for all of them.
     gpus: list[int] | None
     label: str
-    has_input: bool
-    # Files that the node opens. Where one is empty, the output goes to `srun`.
+    # Files that the node opens. Where one is empty, the stream goes through `srun`.
+    stdin: str
     stdout: str
     stderr: str
 

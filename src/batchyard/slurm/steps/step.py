@@ -22,6 +22,7 @@ _ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)
 # Half of what a pipe holds, so that sending never waits.
 _INPUT_BYTES = 32 * 1024
+_STDIN = 0
 
 
 class Part(NamedTuple):
@@ -34,8 +35,8 @@ class Part(NamedTuple):
 
 
 class Streams(NamedTuple):
-    stdin: int
-    # By rank, for the output that no node writes itself.
+    """By rank, for the output that no node writes itself."""
+
     stdout: Mapping[int, int]
     stderr: Mapping[int, int]
 
@@ -51,7 +52,7 @@ class Step:
         self._work: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         # The pipes to the nodes that have not ended, by their place in `parts`.
         self._pipes: dict[int, int] = {}
-        self._readers = {place for place, part in enumerate(parts) if any(task.has_input for task in part.launch.tasks)}
+        self._readers = {place for place, part in enumerate(parts) if not all(task.stdin for task in part.launch.tasks)}
         self._taking: set[int] = set()
         self._input_taken = threading.Event()
         self._writing = threading.Lock()
@@ -131,8 +132,8 @@ class Step:
     def _read_input(self) -> None:
         while True:
             try:
-                select.select([self._streams.stdin], [], [])
-                data = os.read(self._streams.stdin, _INPUT_BYTES)
+                select.select([_STDIN], [], [])
+                data = os.read(_STDIN, _INPUT_BYTES)
             except OSError:
                 data = b""
             self._input_taken.clear()

@@ -149,7 +149,12 @@ class _Supervisor:
         signal.signal(signal.SIGHUP, lambda *_: self._signal(signal.SIGKILL))
 
     def _start(self, task: Task) -> Callable[[], None]:
-        (stdin, feed), (out, stdout), (err, stderr) = os.pipe(), os.pipe(), os.pipe()
+        if task.stdin:
+            stdin = os.open(task.stdin, os.O_RDONLY)
+        else:
+            stdin, feed = os.pipe()
+            self._inputs.append(feed)
+        (out, stdout), (err, stderr) = os.pipe(), os.pipe()
         # With one pipe for both, their order is kept.
         is_joined = bool(task.stdout) and task.stdout == task.stderr
         # A signal that came before the exec would be lost in one of our handlers.
@@ -164,10 +169,6 @@ class _Supervisor:
             os.close(descriptor)
         os.read(started, 1)
         os.close(started)
-        if task.has_input:
-            self._inputs.append(feed)
-        else:
-            os.close(feed)
         streams = {out: self._stream(task, Kind.STDOUT, task.stdout), err: self._stream(task, Kind.STDERR, task.stderr)}
         return partial(self._copy, task, pid, streams)
 
@@ -271,7 +272,8 @@ def _exit_code(pid: int) -> int:
 
 def _on_this_node(carried: dict[str, str]) -> dict[str, str]:
     """What describes the machine or the gang's member is taken from our own variables."""
-    own = {name: os.environ.get(name, carried[name]) for name in carried if name.startswith(("AZ_BATCH_", "BATCHYARD_"))}
+    ours = ("AZ_BATCH_", "BATCHYARD_")
+    own = {name: value for name, value in os.environ.items() if name in carried and name.startswith(ours)}
     interfaces, gloo = {name for _, name in socket.if_nameindex()}, "GLOO_SOCKET_IFNAME"
     if gloo in os.environ and not interfaces.issuperset(carried.get(gloo, "").split(",")):
         own[gloo] = os.environ[gloo]
