@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from batchyard.host.linux import own_umask
 from batchyard.slurm.errors import SlurmError
 from batchyard.slurm.options.parser import Given
-from batchyard.slurm.steps.allocation import Allocation
-from batchyard.slurm.steps.frames import Launch, Task
-from batchyard.slurm.steps.layout import Layout, Share
-from batchyard.slurm.steps.step import Streams
+from batchyard.slurm.srun.allocation import Allocation
+from batchyard.slurm.srun.frames import Launch, Task
+from batchyard.slurm.srun.layout import Layout, Share
+from batchyard.slurm.srun.step import Streams
 from batchyard.slurm.wrapper import hostlist, patterns
 from batchyard.slurm.wrapper.commands import with_commands
 from batchyard.slurm.wrapper.exports import exported

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from itertools import count
 
-from batchyard.slurm.steps.layout import Layout, Room, Share
+from batchyard.slurm.srun.layout import Layout, Room, Share
 
 # Whoever has locked this byte may look at the others.
 _GUARD = 0

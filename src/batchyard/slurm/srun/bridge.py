@@ -10,9 +10,9 @@ from typing import Any
 
 from batchyard.client.errors import ClientError, RefusedError, is_outage
 from batchyard.client.light import OWN_ROUTES, LightClient, route
-from batchyard.slurm.steps.frames import write_all
+from batchyard.slurm.srun.frames import write_all
 
-_SUPERVISOR = ("batchyard-python", "batchyard.slurm.steps.supervisor")
+_SUPERVISOR = ("batchyard-python", "batchyard.slurm.srun.supervisor")
 # The longest that the API allows, so that a step outlasts a restart of the server.
 _LEASE_SECONDS = 600
 _SECONDS_BETWEEN_RENEWALS = 15

@@ -15,8 +15,8 @@ from typing import NamedTuple, NoReturn
 
 from batchyard.client.errors import ClientError
 from batchyard.slurm.errors import say
-from batchyard.slurm.steps.frames import Exit, Frame, Kind, Launch, read_frames, write_all
-from batchyard.slurm.steps.verdict import Verdict
+from batchyard.slurm.srun.frames import Exit, Frame, Kind, Launch, read_frames, write_all
+from batchyard.slurm.srun.verdict import Verdict
 
 _ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)

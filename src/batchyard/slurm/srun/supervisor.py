@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
-from batchyard.slurm.steps.frames import Exit, Frame, Kind, Launch, Task, read_frames, write_all
+from batchyard.slurm.srun.frames import Exit, Frame, Kind, Launch, Task, read_frames, write_all
 from batchyard.slurm.wrapper.commands import with_commands
 from batchyard.slurm.wrapper.patterns import open_output
 

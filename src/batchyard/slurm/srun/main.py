@@ -8,13 +8,13 @@ from functools import partial
 from batchyard.slurm.errors import SlurmError, say
 from batchyard.slurm.options import parser
 from batchyard.slurm.options.parser import Given
-from batchyard.slurm.steps import supervisor
-from batchyard.slurm.steps.allocation import Allocation
-from batchyard.slurm.steps.frames import Task
-from batchyard.slurm.steps.layout import Layout, Share
-from batchyard.slurm.steps.plan import Plan
-from batchyard.slurm.steps.reservation import reserve
-from batchyard.slurm.steps.step import Part, Step, Streams
+from batchyard.slurm.srun import supervisor
+from batchyard.slurm.srun.allocation import Allocation
+from batchyard.slurm.srun.frames import Task
+from batchyard.slurm.srun.layout import Layout, Share
+from batchyard.slurm.srun.plan import Plan
+from batchyard.slurm.srun.reservation import reserve
+from batchyard.slurm.srun.step import Part, Step, Streams
 from batchyard.slurm.wrapper import ALLOCATION
 from batchyard.slurm.wrapper.commands import job_directory
 from batchyard.slurm.wrapper.signals import open_step
@@ -36,7 +36,7 @@ def main(arguments: list[str]) -> int:
         os.set_inheritable(spare, True)
     os.close(spare)
     if ALLOCATION not in os.environ:
-        from batchyard.slurm.steps.outside import run_as_job
+        from batchyard.slurm.srun.outside import run_as_job
 
         return run_as_job(given, command, arguments)
     try:
@@ -79,7 +79,7 @@ def _server(job: Allocation, node: int) -> Callable[[int, int], None]:
     if node == job.here == 0:
         return partial(supervisor.serve, job_gpus=_first_gpus(job))
     from batchyard.client.light import connect
-    from batchyard.slurm.steps.bridge import carry
+    from batchyard.slurm.srun.bridge import carry
 
     return partial(carry, connect(), node)
 

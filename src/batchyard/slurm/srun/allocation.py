@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from batchyard.slurm.errors import SlurmError
 from batchyard.slurm.options.parser import Given
 from batchyard.slurm.record import VARIABLE, JobRecord
-from batchyard.slurm.steps.layout import Layout, Node, Request
+from batchyard.slurm.srun.layout import Layout, Node, Request
 from batchyard.slurm.wrapper import ALLOCATION, hostlist
 
 

@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Mapping
 
-from batchyard.slurm.steps.frames import Exit
+from batchyard.slurm.srun.frames import Exit
 
 # A gang's: for the others to exit by themselves, for a root cause to show itself, and from SIGTERM to SIGKILL.
 _SECONDS_TO_EXIT = 1

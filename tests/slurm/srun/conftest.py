@@ -1,0 +1,3 @@
+from tests.slurm.wrapper.conftest import node
+
+__all__ = ["node"]
