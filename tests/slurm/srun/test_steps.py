@@ -5,7 +5,8 @@ import signal
 
 import pytest
 
-from tests.support.waiting import wait_until
+from tests.support.processes import is_alive
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -16,14 +17,6 @@ GPUS = {"gpus_per_node": (2,), "variables": {"CUDA_VISIBLE_DEVICES": "5,7"}, **T
 def output(node, script, **job):
     node.run(script, **(TWO | job))
     return node.read().splitlines()
-
-
-def is_gone(pid):
-    try:
-        with open(f"/proc/{pid}/stat") as status:
-            return status.read().rpartition(")")[2].split()[0] == "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return True
 
 
 def test_each_task_knows_its_place_even_if_the_script_has_deleted_slurms_variables(node):
@@ -101,7 +94,7 @@ def test_exact_steps_run_side_by_side_on_different_gpus_and_the_next_waits(node)
     hold = "srun -n1 --exact --gpus=1 sh hold &"
     meet = "until [ -e 5 -a -e 7 ]; do sleep .01; done"
     job = node.start(f"{hold} {hold} {meet}; srun -n1 --overlap echo beside; srun -n1 ls go; wait", **GPUS)
-    wait_until(lambda: (node.work / "7").exists() and "waiting for cores" in node.read())
+    wait_for(lambda: (node.work / "7").exists() and "waiting for cores" in node.read())
     (node.work / "go").touch()
     assert job.wait(60) == 0
     assert node.read().splitlines()[::2] == ["beside", "go"]
@@ -116,7 +109,7 @@ def listening(node, script="exec srun sh task"):
     loop = "until [ $ended ]; do sleep .02 & wait; done; sleep .3"
     (node.work / "task").write_text(f"{handlers}; echo $PPID $$ >new$$; mv new$$ up$SLURM_PROCID; {loop}")
     job = node.start(script, **TWO)
-    wait_until(lambda: all((node.work / f"up{rank}").exists() for rank in (0, 1)))
+    wait_for(lambda: all((node.work / f"up{rank}").exists() for rank in (0, 1)))
     srun = int(os.readlink(node.task / "batchyard-slurm" / "pid"))
     (supervisor, first), (_, second) = (map(int, node.read(f"up{rank}").split()) for rank in (0, 1))
     return job, srun, supervisor, [first, second]
@@ -126,7 +119,7 @@ def listening(node, script="exec srun sh task"):
 def test_each_task_gets_each_signal_once(node, is_planned_stop):
     job, srun, supervisor, tasks = listening(node, "exec srun -e none sh task")
     node.send(signal.SIGUSR1, "steps")
-    wait_until(lambda: node.read().count("usr1") == 2)
+    wait_for(lambda: node.read().count("usr1") == 2)
     for pid in [supervisor, srun, *tasks] if is_planned_stop else [srun]:
         os.kill(pid, signal.SIGTERM)
     job.wait(60)
@@ -136,9 +129,9 @@ def test_each_task_gets_each_signal_once(node, is_planned_stop):
 def test_tasks_do_not_outlive_a_killed_srun(node):
     _, srun, supervisor, tasks = listening(node)
     os.kill(srun, signal.SIGKILL)
-    wait_until(lambda: all(map(is_gone, [supervisor, *tasks])))
+    wait_for(lambda: not any(map(is_alive, [supervisor, *tasks])))
 
 
 def test_what_a_task_leaves_behind_ends_with_the_step(node):
     (pid,) = output(node, "srun -n1 sh -c 'sleep 600 & echo $!'")
-    wait_until(lambda: is_gone(pid))
+    wait_for(lambda: not is_alive(int(pid)))

@@ -1,0 +1,149 @@
+"""Steps across two nodes, and `srun` outside a job."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from batchyard.client.datadir import Credentials
+from batchyard.client.light import OWN_ROUTES, LightClient
+from tests.support.processes import is_alive
+from tests.support.terminals import Screen
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.slow
+
+POOL = "srun-two-nodes"
+TWO_NODES = ("-p", POOL, "-N2")
+
+
+@pytest.fixture(scope="module")
+def client(server):
+    with LightClient(Credentials(server.endpoint, server.account, server.key)) as client:
+        pool = {"id": POOL, "vmSize": "small", "targetDedicatedNodes": 2, "taskSlotsPerNode": 2}
+        client.call("POST", "/pools", body=pool)
+        yield client
+        client.call("DELETE", f"/pools/{POOL}")
+
+
+class User:
+    def __init__(self, server, client, folder):
+        self.folder = folder
+        self.client = client
+        self._environment = os.environ | server.environment
+        self.started = []
+
+    def start(self, *arguments, **streams):
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | streams
+        command = [sys.executable, "-m", "batchyard.slurm", *arguments]
+        process = subprocess.Popen(
+            command, env=self._environment, cwd=self.folder, text=True, start_new_session=True, **streams
+        )
+        self.started.append(process)
+        return process
+
+    def run(self, *arguments, typed=""):
+        process = self.start(*arguments)
+        stdout, stderr = process.communicate(typed, timeout=90)
+        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+    def submit(self, script):
+        done = self.run("sbatch", "--parsable", "-o", "out", *TWO_NODES, "--wrap", script)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def read(self, name="out"):
+        path = self.folder / name
+        return path.read_text() if path.exists() else ""
+
+    def ended(self, job_id):
+        def look():
+            (job,) = self.client.items(f"{OWN_ROUTES}/queue", {"ids": job_id})
+            return job["state"] == "completed" and job["tasks"][0]
+
+        return wait_for(look, 90)
+
+
+@pytest.fixture
+def user(server, client, tmp_path):
+    user = User(server, client, tmp_path)
+    yield user
+    for process in user.started:
+        with process:
+            process.terminate()
+
+
+def test_a_step_spans_the_jobs_nodes_with_the_scripts_variables_folder_and_input(user):
+    data = os.urandom(300_000)
+    (user.folder / "data").write_bytes(data)
+    show = "echo $SLURM_NODEID $SLURM_LOCALID $BATCHYARD_RANK $SET ${PWD##*/} $(umask)"
+    script = f"""
+        srun -o copy%t cat <data; srun -r1 cat <data >piped; srun -o both printenv SLURM_PROCID
+        mkdir in; cd in; umask 027; export SET=late; srun -l -n4 sh -c '{show}' | sort
+        srun -r1 srun -N1 printenv BATCHYARD_RANK
+    """
+    assert user.ended(user.submit(script))["exitCode"] == 0, user.read()
+    places = ["0: 0 0 0", "1: 0 1 0", "2: 1 0 1", "3: 1 1 1"]
+    assert user.read().splitlines() == [*(f"{place} late in 0027" for place in places), "0"]
+    assert sorted(user.read("both").split()) == ["0", "1"]
+    assert all((user.folder / name).read_bytes() == data for name in ("copy0", "copy1", "piped"))
+
+
+def test_a_rank_that_fails_on_another_node_ends_the_step_and_is_named(user):
+    job = user.submit("srun sh -c '[ $SLURM_PROCID = 0 ] && exec sleep 600; echo bad batch >&2; exit 3'")
+    assert user.ended(job)["exitCode"] == 3
+    assert "task 1 on " in user.read()
+    assert user.read().endswith("Its last line: bad batch\n")
+
+
+def test_at_a_cancel_every_rank_gets_one_sigterm_and_time_to_save(user):
+    loop = "until [ $ended ]; do sleep .02 & wait; done"
+    (user.folder / "task").write_text(f"trap 'echo term; ended=1' TERM; echo up; {loop}; sleep 1; echo saved")
+    job = user.submit("srun -e none sh task; echo never")
+    wait_for(lambda: user.read().count("up") == 2)
+    user.client.call("POST", f"/jobs/{job}/terminate")
+    user.ended(job)
+    assert user.read().split() == ["up", "up", "term", "term", "saved", "saved"]
+
+
+def test_tasks_on_another_node_do_not_outlive_a_killed_srun(user):
+    script = "srun -r1 sh -c 'echo $$ >pid; exec sleep 600' & until [ -s pid ]; do sleep .02; done; kill -9 $!"
+    job = user.submit(f"{script}; sleep 600")
+    pid = int(wait_for(lambda: user.read("pid")))
+    wait_for(lambda: not is_alive(pid))
+    user.client.call("POST", f"/jobs/{job}/terminate")
+    user.ended(job)
+
+
+def test_outside_a_job_srun_passes_on_input_both_outputs_and_the_exit_code(user):
+    (user.folder / "in").mkdir()
+    task = "cat; echo ${PWD##*/}; echo oops >&2; exit 5"
+    done = user.run("srun", "-Q", "-D", "in", "--", "sh", "-c", task, typed="typed\n")
+    assert (done.returncode, done.stdout) == (5, "typed\nin\n")
+    assert done.stderr.startswith("oops\nsrun: error: ")
+
+
+def test_outside_a_job_srun_spans_nodes(user):
+    done = user.run("srun", "-Q", *TWO_NODES, "-l", "printenv", "SLURM_NODEID")
+    assert (done.returncode, sorted(done.stdout.splitlines()), done.stderr) == (0, ["0: 0", "1: 1"], "")
+
+
+def test_ctrl_c_ends_the_job_that_srun_made(user):
+    process = user.start("srun", "sh", "-c", "echo $SLURM_JOB_ID $$; exec sleep 600")
+    job, pid = process.stdout.readline().split()
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) == 130
+    assert user.ended(job)["result"] != "succeeded"
+    assert not is_alive(int(pid))
+
+
+def test_pty_gives_a_shell_that_has_job_control_and_can_start_steps(user):
+    screen = Screen(user.start, "srun", *TWO_NODES, "--pty", "bash", "--norc")
+    screen.type("test -t 0 && srun echo rank-$((1+1)) </dev/null; sh -c 'echo asleep-$((1+1)); exec sleep 600'\n")
+    screen.expect(r"(?s)rank-2.*rank-2.*asleep-2")
+    screen.type("\x03")
+    screen.expect(r"\^C")
+    screen.type("exit 7\n")
+    assert screen.finish() == 7
