@@ -83,6 +83,12 @@ def test_export_chooses_the_variables(node):
     assert output(node, script) == ["1--3-12"]
 
 
+def test_tasks_divide_the_jobs_threads_and_keep_the_users_own_count(node):
+    threads = {"BATCHYARD_THREADS": "2", "OMP_NUM_THREADS": "2", "MKL_NUM_THREADS": "7"}
+    show = "sh -c 'echo $OMP_NUM_THREADS $MKL_NUM_THREADS'"
+    assert output(node, f"srun {show}; srun -n1 {show}", variables=threads) == ["1 7", "1 7", "2 7"]
+
+
 def test_tasks_see_all_of_the_jobs_gpus_unless_they_ask_for_their_own(node):
     show = "printenv CUDA_VISIBLE_DEVICES"
     script = f"srun -n1 {show}; srun -l --gpus-per-task=1 {show} | sort; srun -n1 --gres=none {show}"

@@ -296,7 +296,8 @@ def _with_run_settings(state: State, launch: Launch, order: OrderRecord, job: Jo
     if run.cwd is not None and _PREPARED_FILES in launch.directory_variables:
         del launch.directory_variables[_PREPARED_FILES]
         launch.environment[_PREPARED_FILES] = run.cwd
-    private, terminal = None, run.terminal if order.task else None
+    # Of a gang, only the first member has the terminal.
+    private, terminal = None, run.terminal if order.task and not order.rank else None
     if run.cwd is None and isinstance(spec, TaskSpec):
         has_inputs = bool(run.outputs and spec.depends_on)
         private = replace(private_directory(job, job.tasks[order.task]), has_inputs=has_inputs)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from batchyard.host.linux import own_umask
+from batchyard.model.specs.runs import THREAD_VARIABLES, THREADS_MARK
 from batchyard.slurm.errors import SlurmError
 from batchyard.slurm.options.parser import Given
 from batchyard.slurm.srun.allocation import Allocation
@@ -40,7 +41,7 @@ class Plan:
         self._place_of = {rank: place for place, (share, _) in enumerate(places) for rank in share.ranks}
         self._folder = os.path.abspath(given.get("chdir", "."))
         self._append = given["open-mode"] == "append" if "open-mode" in given else job.record.append
-        output = given.get("output", "all")
+        output: str = given.get("output", "all")
         self._paths = {
             stream: {rank: self._path(pattern, rank) for rank in self._place_of}
             for stream, pattern in ((_STDOUT, output), (_STDERR, given.get("error", output)))
@@ -144,4 +145,9 @@ class Plan:
         }
         if whole := self._job.nodes[share.node].gpus:
             variables["SLURM_GPUS_ON_NODE"] = str(whole if share.gpus is None else share.gpus)
+        # The job's thread counts are its whole node's, and each task gets its part. The user's own stay.
+        if mark := self._environ.get(THREADS_MARK):
+            cores = self._request.cpus_per_task or max(share.cpus // len(share.ranks), 1)
+            ours = (name for name in (*THREAD_VARIABLES, THREADS_MARK) if self._environ.get(name) == mark)
+            variables |= dict.fromkeys(ours, str(cores))
         return variables
