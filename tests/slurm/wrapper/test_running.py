@@ -97,7 +97,7 @@ def test_the_variables_describe_the_element_and_its_nodes(node):
 def test_what_was_not_asked_for_has_no_variable(node):
     absent = "NTASKS", "CPUS_PER_TASK", "MEM_PER_NODE", "JOB_GPUS", "ARRAY_TASK_ID", "RESTART_COUNT", "EXPORT_ENV"
     found = node.variables()
-    assert (found["SLURM_JOB_ID"], found["TMPDIR"]) == ("12", "/tmp")
+    assert (found["SLURM_JOB_ID"], found["TMPDIR"], found["USER"]) == ("12", "/tmp", "ada")
     assert not {f"SLURM_{name}" for name in absent} & found.keys()
 
 

@@ -50,8 +50,10 @@ def job_variables(record: JobRecord, task: Mapping[str, str]) -> dict[str, str]:
         values |= {"ARRAY_JOB_ID": job_id, "ARRAY_TASK_ID": index, **_array(record)}
     variables = {f"SLURM_{name}": str(value) for name, value in values.items() if value is not None}
     variables["SLURMD_NODENAME"] = hosts[0]
-    # Scripts count on TMPDIR, and without it "$TMPDIR/work" would lie in the root.
-    others = {"HOSTNAME": hosts[0], "ENVIRONMENT": "BATCH", "TMPDIR": task.get("TMPDIR") or "/tmp"}
+    # Scripts count on these in paths, such as "$TMPDIR/$USER", even under --export=NONE.
+    usual = {"TMPDIR": "/tmp", "USER": record.user, "LOGNAME": record.user}
+    others = {name: task.get(name) or value for name, value in usual.items()}
+    others |= {"HOSTNAME": hosts[0], "ENVIRONMENT": "BATCH"}
     return variables | others | {ALLOCATION: json.dumps(variables)}
 
 
