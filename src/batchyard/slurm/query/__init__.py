@@ -1,0 +1,1 @@
+"""The commands that show and change what is queued: `squeue`, `sacct`, `scancel`, `sinfo` and `scontrol`."""
