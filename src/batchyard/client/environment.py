@@ -6,6 +6,7 @@ Commands that are run very often use this, so what only rare cases need is impor
 from collections.abc import Callable, Mapping
 
 from batchyard.intercept.names import MARK
+from batchyard.model.threads import THREAD_VARIABLES, THREADS_MARK
 
 _CREDENTIALS = ("AZURE_BATCH_*", "RAY_AUTH_*")
 # These describe a terminal or a login that the task does not have, and that may be gone by the time it runs.
@@ -58,6 +59,4 @@ def _follows_cores(name: str, variables: Mapping[str, str]) -> bool:
     """Whether it is a thread count that was set for the task in which the job is submitted."""
     if not name.endswith("_NUM_THREADS"):
         return False
-    from batchyard.model.specs.runs import THREAD_VARIABLES, THREADS_MARK
-
     return name in THREAD_VARIABLES and variables[name] == variables.get(THREADS_MARK)

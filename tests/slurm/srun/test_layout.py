@@ -60,6 +60,12 @@ def test_a_step_passes_over_busy_nodes_and_shares_one_only_if_it_is_exact():
     assert Layout(NODES, Request()).fit(free) is None
 
 
+def test_a_name_that_several_nodes_share_stands_for_any_one_of_them():
+    layout = Layout([Node("desk", tasks=1, cpus=1)] * 2, Request(nodelist=("desk",)))
+    assert [share.node for share in layout.alone] == [0]
+    assert [share.node for share in layout.fit([Room(0, 0), Room(1, 0)])] == [1]
+
+
 def test_a_step_has_each_rank_once_and_never_takes_more_than_is_free():
     chance, placed = random.Random(17), 0
     for _ in range(500):

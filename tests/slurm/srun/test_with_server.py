@@ -11,21 +11,20 @@ from batchyard.client.datadir import Credentials
 from batchyard.client.light import OWN_ROUTES, LightClient
 from tests.support.processes import is_alive
 from tests.support.terminals import Screen
-from tests.support.waiting import wait_for
+from tests.support.waiting import until_exists, wait_for
 
 pytestmark = pytest.mark.slow
 
-POOL = "srun-two-nodes"
-TWO_NODES = ("-p", POOL, "-N2")
+POOL = {"id": "srun-two-nodes", "vmSize": "small", "targetDedicatedNodes": 2, "taskSlotsPerNode": 2}
+TWO_NODES = ("-p", POOL["id"], "-N2")
 
 
 @pytest.fixture(scope="module")
 def client(server):
     with LightClient(Credentials(server.endpoint, server.account, server.key)) as client:
-        pool = {"id": POOL, "vmSize": "small", "targetDedicatedNodes": 2, "taskSlotsPerNode": 2}
-        client.call("POST", "/pools", body=pool)
+        client.call("POST", "/pools", body=POOL)
         yield client
-        client.call("DELETE", f"/pools/{POOL}")
+        client.call("DELETE", f"/pools/{POOL['id']}")
 
 
 class User:
@@ -49,8 +48,8 @@ class User:
         stdout, stderr = process.communicate(typed, timeout=90)
         return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
 
-    def submit(self, script):
-        done = self.run("sbatch", "--parsable", "-o", "out", *TWO_NODES, "--wrap", script)
+    def submit(self, script, *options):
+        done = self.run("sbatch", "--parsable", "-o", "out", *TWO_NODES, *options, "--wrap", script)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
@@ -80,11 +79,11 @@ def test_a_step_spans_the_jobs_nodes_with_the_scripts_variables_folder_and_input
     (user.folder / "data").write_bytes(data)
     show = "echo $SLURM_NODEID $SLURM_LOCALID $BATCHYARD_RANK $SET ${PWD##*/} $(umask)"
     script = f"""
-        srun -o copy%t cat <data; srun -r1 cat <data >piped; srun -o both printenv SLURM_PROCID
-        mkdir in; cd in; umask 027; export SET=late; srun -l -n4 sh -c '{show}' | sort
-        srun -r1 srun -N1 printenv BATCHYARD_RANK
+        srun -n2 -o copy%t cat <data; srun -r1 -n1 cat <data >piped; srun -n2 -o both printenv SLURM_PROCID
+        mkdir in; cd in; umask 027; export SET=late; srun -l sh -c '{show}' | sort
+        srun -r1 -n1 srun -n1 printenv BATCHYARD_RANK
     """
-    assert user.ended(user.submit(script))["exitCode"] == 0, user.read()
+    assert user.ended(user.submit(script, "-n4"))["exitCode"] == 0, user.read()
     places = ["0: 0 0 0", "1: 0 1 0", "2: 1 0 1", "3: 1 1 1"]
     assert user.read().splitlines() == [*(f"{place} late in 0027" for place in places), "0"]
     assert sorted(user.read("both").split()) == ["0", "1"]
@@ -105,7 +104,8 @@ def test_at_a_cancel_every_rank_gets_one_sigterm_and_time_to_save(user):
     wait_for(lambda: user.read().count("up") == 2)
     user.client.call("POST", f"/jobs/{job}/terminate")
     user.ended(job)
-    assert user.read().split() == ["up", "up", "term", "term", "saved", "saved"]
+    lines = [line for line in user.read().splitlines() if "CANCELLED" not in line]
+    assert lines == ["up", "up", "term", "term", "saved", "saved"]
 
 
 def test_tasks_on_another_node_do_not_outlive_a_killed_srun(user):
@@ -115,6 +115,20 @@ def test_tasks_on_another_node_do_not_outlive_a_killed_srun(user):
     wait_for(lambda: not is_alive(pid))
     user.client.call("POST", f"/jobs/{job}/terminate")
     user.ended(job)
+
+
+def test_a_step_outlasts_a_crash_of_the_server_and_loses_no_output(own_server, tmp_path):
+    with LightClient(Credentials(own_server.endpoint, own_server.account, own_server.key)) as client:
+        client.call("POST", "/pools", body=POOL)
+        user = User(own_server, client, tmp_path)
+        job = user.submit(f"srun -r1 sh -c 'echo 0; {until_exists('go')}; seq 1000; touch written'")
+        wait_for(user.read)
+        own_server.kill()
+        (tmp_path / "go").touch()
+        wait_for((tmp_path / "written").exists)
+        own_server.start()
+        assert user.ended(job)["exitCode"] == 0
+    assert user.read().split() == list(map(str, range(1001)))
 
 
 def test_outside_a_job_srun_passes_on_input_both_outputs_and_the_exit_code(user):

@@ -12,7 +12,7 @@ from batchyard.model.protocol.messages import Launch
 from batchyard.model.records import OrderKind, OrderRecord
 from batchyard.model.specs.fields import AutoUser, Elevation, EnvironmentSetting, UserIdentity
 from batchyard.model.specs.processes import CommandSpec
-from batchyard.model.specs.runs import THREAD_VARIABLES, THREADS_MARK
+from batchyard.model.threads import THREAD_VARIABLES, THREADS_MARK
 from batchyard.training.environment import (
     USE_CPU,
     member_defaults,

@@ -23,10 +23,6 @@ DEFAULT_POOL = "default"
 OUTPUTS_CONTAINER = "batchyard-outputs"
 # Below a dependent task's working directory.
 INPUTS = "inputs"
-# What `limitThreads` sets. The other libraries fall back on the first.
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
-# Set beside them, so that a `run` inside the task can tell them from the user's own.
-THREADS_MARK = "BATCHYARD_THREADS"
 MOST_SIZES = 100
 # The problems of a host that finds some folder at the path, but not the job's.
 OTHER_FOLDER = "another folder has that path"

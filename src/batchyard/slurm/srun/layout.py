@@ -81,14 +81,18 @@ class Layout:
         if strangers := [name for name in request.nodelist if name not in names]:
             raise SlurmError(f"--nodelist names {strangers[0]}, but the job's nodes are {','.join(names)}")
         candidates = [node for node in range(request.relative, len(names)) if names[node] not in request.exclude]
-        required = list(dict.fromkeys(names.index(name) for name in request.nodelist))
+        # The nodes of a pool on one machine share its name, which then stands for any of them.
+        listed = [node for node, name in enumerate(names) if name in request.nodelist]
+        required = [node for node in listed if names.count(names[node]) <= request.nodelist.count(names[node])]
+        if listed and not request.nodes:
+            candidates = [node for node in candidates if node in listed]
         if not candidates or not set(required) <= set(candidates):
             raise SlurmError("--exclude or --relative leaves out a node that the step needs")
-        return required, required if required and not request.nodes else candidates
+        return required, candidates
 
     def _count(self) -> tuple[int, int]:
         request, available = self.request, len(self._candidates)
-        least, most = request.nodes or (1, available)
+        least, most = request.nodes or (1, len(request.nodelist) or available)
         if least > available:
             raise SlurmError(f"the step asks for {least} nodes, but the job has only {available} for it")
         nodes, tasks = min(most, available), request.ntasks

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from batchyard.host.linux import own_umask
-from batchyard.model.specs.runs import THREAD_VARIABLES, THREADS_MARK
+from batchyard.model.threads import THREAD_VARIABLES, THREADS_MARK
 from batchyard.slurm.errors import SlurmError
 from batchyard.slurm.options.parser import Given
 from batchyard.slurm.srun.allocation import Allocation

@@ -22,7 +22,7 @@ _ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)
 # Half of what a pipe holds, so that sending never waits.
 _INPUT_BYTES = 32 * 1024
-_STDIN = 0
+_STDIN, _STDERR = 0, 2
 
 
 class Part(NamedTuple):
@@ -115,7 +115,7 @@ class Step:
                     self._work.put(partial(self._on_exit, frame.number, Exit(*json.loads(frame.data))))
                 else:
                     outputs = self._streams.stdout if frame.kind is Kind.STDOUT else self._streams.stderr
-                    self._write(outputs.get(frame.number, sys.stderr.fileno()), frame.data)
+                    self._write(outputs.get(frame.number, _STDERR), frame.data)
             os.waitpid(pid, 0)
         finally:
             self._work.put(partial(self._on_end, place))
@@ -170,9 +170,10 @@ class Step:
         os.close(self._pipes.pop(place))
         self._on_taken(place)
         part = self._parts[place]
-        for task in part.launch.tasks:
-            if task.rank not in self._verdict.exits:
-                self._on_exit(task.rank, Exit(1, f"srun has lost touch with {part.host}"))
+        if lost := [task.rank for task in part.launch.tasks if task.rank not in self._verdict.exits]:
+            say("srun", f"error: {part.host}: its tasks were lost, so they count as failed")
+        for rank in lost:
+            self._on_exit(rank, Exit(1))
 
     def _on_signal(self, number: int) -> None:
         if number in _PASSED_ON:
