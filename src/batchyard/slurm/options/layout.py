@@ -28,9 +28,10 @@ class NodeSize(NamedTuple):
 
 
 def lay_out(given: Given, nodes: list[NodeSize]) -> list[Share]:
-    """On the fewest of these nodes that hold the job, with its tasks spread evenly. The largest share is first."""
+    """On the most nodes that --nodes allows, or else the fewest that hold the job. The largest share is first."""
     counts = _node_counts(given)
-    for count in range(counts.start, min(counts.stop, len(nodes) + 1, MOST_NODES + 1)):
+    possible = range(counts.start, min(counts.stop, len(nodes) + 1, MOST_NODES + 1))
+    for count in reversed(possible) if "nodes" in given else possible:
         shares = _shares(given, count)
         fitting = [node for node in nodes if node.holds(shares[0])]
         if len(fitting) >= count:

@@ -34,6 +34,8 @@ def main(arguments: list[str]) -> int:
     given = parser.merge(directives, from_variables, typed)
     if str(given.get("mail-type", "NONE")).upper() != "NONE":
         warnings.append("Batchyard sends no mail, so --mail-type has no effect")
+    if "ntasks" in given and given["ntasks"] < given.get("nodes", (1,))[0]:
+        warnings.append(f"the job gets one node for each task, which is {given['ntasks']} and fewer than --nodes")
     for warning in () if "quiet" in given else warnings:
         say("sbatch", f"warning: {warning}")
 
@@ -43,7 +45,7 @@ def main(arguments: list[str]) -> int:
             say("sbatch", f"the job would be submitted to the partition {pool}")
             return 0
         job_id = submission.submit(client, given, script)
-    if "parsable" in given or "quiet" not in given:
+    if "quiet" not in given:
         print(job_id if "parsable" in given else f"Submitted batch job {job_id}", flush=True)
     return _wait(job_id) if "wait" in given else 0
 
@@ -72,7 +74,11 @@ def _exit_status(job_id: str) -> int:
         tasks = [task for job in client.items(f"{OWN_ROUTES}/queue", {"ids": job_id}) for task in job["tasks"]]
     if not tasks:
         raise SlurmError(f"the job {job_id} has been deleted")
-    return max(
-        0 if task["result"] == "succeeded" else max(task["exitCode"] or 1, 1) if task["result"] == "failed" else 1
-        for task in tasks
-    )
+    return max(map(_status_of, tasks))
+
+
+def _status_of(task: submission.Json) -> int:
+    if task["result"] == "succeeded":
+        return 0
+    has_exited = task["result"] == "failed" and not (task["failure"] or {}).get("signal")
+    return max(task["exitCode"] or 1, 1) if has_exited else 1

@@ -109,7 +109,11 @@ def _warn_of_late_ones(previous: str, lines: Iterator[tuple[int, str]], warn: Ca
 
 
 def _options_in(line: str) -> Given:
-    given, rest = parser.parse("sbatch", split(line))
+    words = split(line)
+    # It would pass for part of a value, as in a name that starts with it.
+    if any(re.match(r"-\w\u00a0", word) for word in words):
+        raise SlurmError("an option is followed by a no-break space", BAD_OPTION)
+    given, rest = parser.parse("sbatch", words)
     if rest and rest[0].lower() in ("hetjob", "packjob"):
         raise SlurmError("Batchyard does not serve heterogeneous jobs. Use a gang with several roles in a job file")
     if rest:

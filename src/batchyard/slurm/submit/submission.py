@@ -127,6 +127,9 @@ def _secrets(client: LightClient, given: Given, script: Script, command: str) ->
     for name, value in variables.items():
         if not environment.is_unicode(name + value):
             raise SlurmError(f"invalid --export: the variable {name} is not UTF-8", BAD_OPTION)
+    if "distribution" in given:
+        # It is the default of the job's steps.
+        variables["SLURM_DISTRIBUTION"] = given["distribution"]
     packed = records.pack_script(script.text, map(os.fsencode, script.arguments))
     if has_all:
         return {"inherited": _pairs(variables), "variables": _pairs(packed)}
