@@ -30,6 +30,9 @@ from batchyard.odata import parser as filters
 from batchyard.server.http import heads
 from batchyard.service.users import MOST_BYTES_HASHED, MOST_REQUESTS
 from batchyard.service.workers import mounts
+from batchyard.slurm.options import layout, values
+from batchyard.slurm.submit import script, submission
+from batchyard.slurm.wrapper import hostlist
 from batchyard.training import barrier_status
 from batchyard.transfer import archives
 
@@ -114,6 +117,11 @@ def test_the_page_states_the_limits_of_the_code():
         "`autoScaleEvaluationInterval`": [least_seconds(*interval), most(*interval, seconds)],
         "An autoscale formula": [formulas.LONGEST_FORMULA, formulas.MOST_STATEMENTS, formulas.DEEPEST_NESTING],
         "Work of one evaluation": [interpreter.MOST_ELEMENTS],
+        "A batch script": [script.LARGEST_SCRIPT],
+        "The options of `sbatch`": [submission.LARGEST_RECORD],
+        "An array of `sbatch`": [values.MOST_ELEMENTS, values.LARGEST_INDEX],
+        "Nodes of a job of `sbatch`": [layout.MOST_NODES],
+        "A list of hosts": [hostlist.MOST_HOSTS],
         "A sweep": [axes.MOST_TASKS],
         "A cell in a CSV file of rows": [csv.field_size_limit()],
         "`after` and `afterAny`": [most(runs.RunSettings, "after", lambda size: [{"jobId": "a"}] * min(size, 999))],
