@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from batchyard.client.light import connect
 from tests.support.waiting import until_exists, wait_for
 
 
@@ -161,3 +162,29 @@ def test_sinfo_shows_pools_as_partitions(slurm, api, unique_id):
         assert slurm.lines(f"sinfo -h -p {pool} -t drain -o '%D %E'") == ["1 Drained"]
     finally:
         api.call("DELETE", f"/pools/{pool}")
+
+
+@pytest.mark.slow
+def test_kill_does_not_wait_for_a_script_that_ignores_sigterm(slurm, tmp_path):
+    job = slurm.submit(script=f"trap '' TERM; touch ready; {until_exists(tmp_path / 'never')}")
+    wait_for((tmp_path / "ready").exists)
+    slurm.lines(f"scancel {job}")
+    assert slurm.queue("%t") == ["CG"]
+    slurm.lines(f"scancel -s KILL {job}")
+    # Sooner than the grace period would have ended.
+    wait_for(lambda: slurm.history(job, "State,ExitCode", "") == ["CANCELLED|0:0", "CANCELLED|0:9"], 20)
+
+
+@pytest.mark.slow
+def test_another_user_sees_that_a_job_is_there_and_cannot_end_it(own_server, slurm, monkeypatch):
+    for name, value in own_server.environment.items():
+        monkeypatch.setenv(name, value)
+    job = slurm.submit("--hold -a 0-1 --comment=secret")
+    with connect() as admin, monkeypatch.context() as patch:
+        user = admin.call("POST", "/batchyard/v1/users", body={"name": "bo", "trusted": True})
+        patch.setenv("AZURE_BATCH_ACCESS_KEY", user["key"])
+        assert slurm.lines("squeue -h -o '%i %j %k %r'") == [f"{job}_[0-1] (private) (null) JobHeldUser"]
+        assert slurm.lines("squeue -h --me") == slurm.lines("sacct -n") == slurm.lines("scancel -t PD") == []
+        assert f"Kill job error on job id {job}" in slurm.error(f"scancel {job}")
+        assert f"for job {job}" in slurm.error(f"scontrol release {job}")
+    assert slurm.queue("%r") == ["JobHeldUser"]

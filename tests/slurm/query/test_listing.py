@@ -2,14 +2,16 @@
 
 import getpass
 import os
+import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from batchyard.client.light import LightClient
-from batchyard.slurm.query import values
+from batchyard.slurm.query import sacct, sinfo, squeue, values
 from tests.support.waiting import wait_for
 
 
@@ -173,3 +175,30 @@ def test_the_commands_import_no_library():
     program = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert not {"httpx", "msgspec", "typer", "rich", "asyncio"} & set(loaded)
+
+
+@pytest.mark.parametrize("command", [squeue, sacct, sinfo])
+def test_the_manual_lists_every_field(command):
+    page = (Path(__file__).parents[3] / "docs/reference/slurm-queue.md").read_text()
+    section = page.split(f"## `{command.__name__.rpartition('.')[2]}`\n")[1].split("\n## ")[0]
+    rows = [line for line in section.splitlines() if line.startswith("|") and "--format" not in line]
+    listed = set(" ".join(re.findall("`(.*?)`", " ".join(rows))).split())
+    fields = squeue.fields(str) if command is squeue else command.FIELDS
+    letters = {f"%{field.letter}" for field in fields if getattr(field, "letter", "")}
+    assert listed == letters | {field.name for field in fields}
+
+
+@pytest.mark.slow
+def test_every_field_can_be_shown_for_every_kind_of_job(slurm, api, foreign_job):
+    api.call("POST", "/pools", body={"id": slurm.name, "targetDedicatedNodes": 2})
+    try:
+        gang, held = slurm.submit(f"-N2 -p {slurm.name}", "exit 4"), slurm.submit("--hold -a 1-2")
+        slurm.await_state(gang, "FAILED")
+        assert slurm.history(gang, "NNodes,NCPUS,AllocNodes,ExitCode") == ["2|2|2|4:0"]
+        names = ",".join(field.name for field in squeue.fields(str))
+        assert len(slurm.lines(f"squeue -h -t all -n {slurm.name} -O {names}")) == 3
+        assert len(slurm.history(f"{gang},{held},{foreign_job}", "all", "")) == 4
+        assert len(slurm.lines(f"scontrol -o show job {gang},{held},{foreign_job}")) == 3
+        assert len(slurm.lines(f"sinfo -h -p {slurm.name} -o %all")) == 1
+    finally:
+        api.call("DELETE", f"/pools/{slurm.name}")

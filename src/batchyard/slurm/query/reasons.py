@@ -49,6 +49,8 @@ class Reasons:
             return _BY_STATE.get(job.state, "None")
         if reason := restraint(job):
             return reason
+        if listed["isRestricted"]:
+            return "None"
         is_plain = job.is_numbered and not job.noted("dependency", "")
         size = (job.cpus, job.memory, job.gpus, job.nodes)
         kind = (job.partition, listed["owner"], listed["cwd"], listed["priority"], size) if is_plain else job.parent
@@ -59,7 +61,7 @@ class Reasons:
 
     def _ask(self, job: Job) -> str:
         code = ""
-        with ignoring("JobNotFound", "Forbidden"):
+        with ignoring("JobNotFound"):
             waiting = self._client.get(OWN_ROUTES + route("jobs", job.parent, "why"))["waiting"]
             code = waiting[0]["code"] if waiting else ""
         return _BY_CODE.get(code, code)
