@@ -69,7 +69,7 @@ def api(slurm):
 @pytest.fixture
 def foreign_job(api, slurm):
     """A job that `sbatch` did not make, with the test's name. It waits for a pool that does not exist."""
-    job = f"job-{slurm.name}"
+    job = f"another-job-{slurm.name}"
     api.call("POST", "/jobs", body={"id": job, "displayName": slurm.name, "poolInfo": {"poolId": "nowhere"}})
     api.call("POST", f"/jobs/{job}/tasks", body={"id": "t", "commandLine": "true"})
     yield job

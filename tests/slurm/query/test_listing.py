@@ -56,6 +56,7 @@ def test_a_finished_job_shows_only_when_its_state_is_asked_for(slurm):
 
 def test_other_jobs_show_in_the_queue_but_not_in_the_history(slurm, foreign_job):
     assert slurm.queue("%i %T %r") == [f"{foreign_job} PENDING PartitionDown"]
+    assert slurm.lines(f"squeue -hj {foreign_job}")[0].split()[0] == foreign_job
     assert slurm.lines(f"sacct -n --name {slurm.name}") == []
 
 

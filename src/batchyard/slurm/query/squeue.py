@@ -40,8 +40,9 @@ OPTIONS = (
     refused("", "yaml", "Use --format, or `batchyard jobs --json`."),
 )
 
-_DEFAULT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
-_LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
+_DEFAULT = "%.9P %.8j %.8u %.2t %.10M %.6D %R"
+_LONG = "%.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
+_ID_WIDTH = 18
 _NO_END = float("inf")
 
 
@@ -128,8 +129,11 @@ def main(arguments: list[str]) -> int:
 
 def _show(client: LightClient, given: Arguments) -> None:
     known = fields(cache(Reasons(client).of))
-    layout = columns.chosen_layout(given, known, _LONG if "long" in given else _DEFAULT, is_preset="long" in given)
     jobs = _chosen(client, given)
+    # The ids of `batchyard run` are longer than Slurm's, and of no use if they are cut.
+    width = max([_ID_WIDTH, *(len(job.id) for job in jobs if not job.is_numbered)])
+    default = f"%.{width}i {_LONG if 'long' in given else _DEFAULT}"
+    layout = columns.chosen_layout(given, known, default, is_preset="long" in given)
     if "array" not in given:
         jobs = bundled(jobs)
     columns.sort(jobs, given.value("sort", "P,t,-p"), known)
