@@ -7,13 +7,14 @@ FRAMEWORKS_BIN := .venv-frameworks/bin
 AZ_BIN := .venv-az/bin
 AIRFLOW_BIN := .venv-airflow/bin
 SNAKEMAKE_BIN := .venv-snakemake/bin
+SLURM_CLIENTS_BIN := .venv-slurm-clients/bin
 PEERS_BIN := .venv-peers/bin
 OFFLINE := tests/support/offline.sh
 INSTALL := -m pip install --quiet --disable-pip-version-check
 NPM := npm --no-audit --no-fund --no-update-notifier --ignore-scripts --loglevel=error
 REQUIREMENTS := pyproject.toml constraints/batchyard.txt
 AZURITE := .node/has-azurite
-QUICK_CLIENTS := .venv-az/has-az .node-client/has-sdk
+QUICK_CLIENTS := .venv-az/has-az .node-client/has-sdk .venv-slurm-clients/has-clients
 
 .PHONY: run test test-sdk14 test-sdk16 test-install test-mpi test-frameworks test-files test-containers test-clients
 .PHONY: test-web test-quick-clients test-cluster simulate check bench bench-soak bench-failure bench-transfer bench-cluster outside-tools
@@ -75,7 +76,8 @@ test-web: .venv/has-test
 	$(BIN)/pytest -n 2 tests/web
 
 test-quick-clients: .venv/has-test $(QUICK_CLIENTS)
-	$(OFFLINE) $(BIN)/pytest tests/clients --ignore tests/clients/test_airflow.py --ignore tests/clients/workflows
+	$(OFFLINE) $(BIN)/pytest tests/clients --ignore tests/clients/test_airflow.py --ignore tests/clients/workflows \
+		--ignore tests/clients/slurm/test_snakemake.py
 
 test-clients: .venv/has-test $(QUICK_CLIENTS) .venv-airflow/has-airflow .venv-snakemake/has-snakemake
 	$(OFFLINE) $(BIN)/pytest -n 2 tests/clients
@@ -84,6 +86,7 @@ CLUSTER_TESTS = $(OFFLINE) $(BIN)/pytest --timeout 300
 # These mostly wait for leases, so they run beside the others, on a network of their own.
 CLUSTER_FAULTS = tests/cluster/test_faults.py
 test-quick-cluster: CLUSTER_TESTS += -m "not slow"
+test-cluster: .venv-slurm-clients/has-clients
 test-cluster test-quick-cluster: .venv/has-test .venv/has-ray .venv-frameworks/has-frameworks
 	BATCHYARD_TEST_ENGINE=ray $(OFFLINE) $(BIN)/pytest -n 3 tests/engines
 	$(CLUSTER_TESTS) $(CLUSTER_FAULTS) & $(CLUSTER_TESTS) tests/cluster --ignore $(CLUSTER_FAULTS); rest=$$?; wait $$! && exit $$rest
@@ -120,7 +123,7 @@ bench-cluster: .venv/has-ray
 outside-tools: .venv-sdk14/has-sdk .venv-sdk16/has-sdk $(AZURITE) $(QUICK_CLIENTS) .venv-frameworks/has-frameworks
 
 # pip is the last thing that venv writes, so an environment that was left half made is made again.
-$(BIN)/pip $(SDK14_BIN)/pip $(SDK16_BIN)/pip $(FRAMEWORKS_BIN)/pip $(AZ_BIN)/pip $(AIRFLOW_BIN)/pip $(SNAKEMAKE_BIN)/pip $(PEERS_BIN)/pip:
+$(BIN)/pip $(SDK14_BIN)/pip $(SDK16_BIN)/pip $(FRAMEWORKS_BIN)/pip $(AZ_BIN)/pip $(AIRFLOW_BIN)/pip $(SNAKEMAKE_BIN)/pip $(SLURM_CLIENTS_BIN)/pip $(PEERS_BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
 		echo "Batchyard needs Python 3.11 or newer, which '$(PYTHON)' is not. Try: make PYTHON=python3.11" >&2; exit 1; }
 	$(PYTHON) -m venv $(@:/bin/pip=)
@@ -140,6 +143,10 @@ $(BIN)/pip $(SDK14_BIN)/pip $(SDK16_BIN)/pip $(FRAMEWORKS_BIN)/pip $(AZ_BIN)/pip
 .venv-frameworks/has-frameworks: $(REQUIREMENTS) constraints/frameworks.txt | $(FRAMEWORKS_BIN)/pip
 	$(FRAMEWORKS_BIN)/python $(INSTALL) --constraint constraints/batchyard.txt --constraint constraints/frameworks.txt \
 		--editable . pytest pytest-timeout tensorflow-cpu jax torch transformers accelerate lightning
+	@touch $@
+
+.venv-slurm-clients/has-clients: constraints/slurm-clients.txt | $(SLURM_CLIENTS_BIN)/pip
+	$(SLURM_CLIENTS_BIN)/python $(INSTALL) --constraint $< submitit hydra-submitit-launcher dask-jobqueue
 	@touch $@
 
 .venv-peers/has-peers: constraints/peers.txt | $(PEERS_BIN)/pip
