@@ -12,6 +12,8 @@ from batchyard.slurm.record import JobRecord
 from batchyard.slurm.wrapper import signals
 from batchyard.slurm.wrapper.script import warning_delay
 
+pytestmark = pytest.mark.slow
+
 # The shell and its child both report SIGUSR1, and end at SIGUSR2.
 LISTENER = """
 listen() { trap "echo $1" USR1; trap exit USR2; echo ready; while :; do sleep 0.01 & wait $!; done; }
@@ -54,7 +56,6 @@ def test_a_signal_reaches_its_target_alone(node, open_step, target, processes, r
     assert sorted(process.stdout.read().split()) == processes
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("is_attached", [False, True])
 def test_the_script_is_warned_before_its_time_limit(node, is_attached):
     body = "trap 'echo warned; exit 7' USR1; while :; do sleep 0.02; done"
@@ -62,7 +63,6 @@ def test_the_script_is_warned_before_its_time_limit(node, is_attached):
     assert (result.returncode, result.stdout) == (7, "warned\n")
 
 
-@pytest.mark.slow
 def test_a_warning_without_b_reaches_the_steps_and_spares_the_script(node, open_step):
     os.mkfifo(node.work / "gate")
     process = node.start("echo ready; cat gate", time_limit=60, signal=(signal.SIGUSR2, 58, False))
