@@ -6,11 +6,13 @@ import sys
 import time
 
 import pytest
+import trustme
 
 from batchyard.client import light, submitter
 from batchyard.client.datadir import Credentials
-from batchyard.client.errors import RefusedError
+from batchyard.client.errors import RefusedError, UnreachableError
 from batchyard.client.http import Client
+from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
 
 OWN = light.OWN_ROUTES
@@ -126,3 +128,26 @@ def test_the_light_client_imports_only_the_standard_library():
         import batchyard.client.light, batchyard.client.submitter
         print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["batchyard"]
+
+
+@pytest.mark.slow
+def test_the_light_client_trusts_a_server_by_its_certificate_and_outlasts_its_restart(tmp_path):
+    authority, pem = trustme.CA(), tmp_path / "server.pem"
+    authority.issue_cert("batch.example").private_key_and_cert_chain_pem.write_to_path(pem)
+    with ServerProcess(tmp_path / "data", "--tls-cert", pem, "--tls-key", pem) as server:
+        with light.connect(server.data, start=False) as client:
+            me = submitter.check_plainly(client, tmp_path).submitter
+            script = "from batchyard.client.light import *; connect().get(OWN_ROUTES + '/queue')"
+            job = {
+                "poolInfo": {"poolId": "default"},
+                "run": {"cwd": str(tmp_path), "submitter": me, "actsAsOwner": True},
+            }
+            body = {"job": job, "task": {"commandLine": f'{sys.executable} -c "{script}"'}}
+            job_id = client.call("POST", f"{OWN}/submissions", body=body)["id"]
+            wait_for(lambda: not listed(client))
+            server.stop()
+            server.start()
+            assert listed(client, ids=job_id)[0]["tasks"][0]["result"] == "succeeded"
+        authority.issue_cert("batch.example").cert_chain_pems[0].write_to_path(pem)
+        with pytest.raises(UnreachableError, match="is not trusted"):
+            light.connect(server.data, start=False)

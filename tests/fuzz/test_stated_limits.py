@@ -22,7 +22,7 @@ from batchyard.model import blobs, ledger
 from batchyard.model.errors import PropertyError
 from batchyard.model.resources import WHOLE_GPU
 from batchyard.model.sizes import MIB
-from batchyard.model.specs import amounts, fields, files, gangs, jobs, pools, runs, schedules
+from batchyard.model.specs import amounts, fields, files, gangs, jobs, pools, runs, schedules, submissions
 from batchyard.model.specs.tasks import LONGEST_DEPENDENCY_LIST, TaskSpec
 from batchyard.model.specs.users import MOST_USERS
 from batchyard.model.specs.wire import decode
@@ -79,6 +79,7 @@ def test_the_page_states_the_limits_of_the_code():
     assert stated() == {
         "Request body": [request.LARGEST_BODY],
         "Tasks in one bulk add": [tasks.MOST_TASKS_AT_ONCE],
+        "Tasks in one submission": [submissions.MOST_COPIES, submissions.MOST_BYTES_COPIED],
         "Path and query": [heads.LONGEST_ADDRESS],
         "Request line and headers": [heads.LARGEST_HEAD],
         "`$filter`": [filters.LONGEST_FILTER, filters.DEEPEST_NESTING],

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 from batchyard.core import agent_reports
 from batchyard.core.pools import machines
+from batchyard.model.errors import BatchError
 from batchyard.model.protocol import fleet
 from batchyard.model.settings import Settings
 from tests.simulator.agent import Agent
@@ -25,9 +26,18 @@ class Fleet(World):
         for _ in range(hosts):
             self.join()
 
+    def apply(self, operation, *arguments):
+        result = super().apply(operation, *arguments)
+        # Within a commit, before the engine hears of it.
+        if operation is machines.remove and self._group is not None and not isinstance(result, BatchError):
+            self._written_off.add(arguments[0])
+        return result
+
     @contextmanager
     def one_commit(self):
         commits = not self.next_commit_fails
+        # An administrator who removes a machine that is down gives up its files, even if it is about to return.
+        self._written_off = set()
         with super().one_commit():
             yield
         if commits and (told := self.core.take_fleet()) is not None:
@@ -118,6 +128,7 @@ class Fleet(World):
         for _, task, generation in agent.unsaved:
             record = self.view.tasks.get(task)
             is_wanted = record is not None and generation >= record.private.kept_from
+            is_wanted = is_wanted and agent.name not in self._written_off
             assert not is_wanted, f"{agent.name} is given back with the only copy of the files of {record}"
         self.given_back += 1
         self.agents.remove(agent)

@@ -171,7 +171,7 @@ class Witness:
         assert all(other.task != order.task for other in others), f"two runs of a task overlap: {order}"
         # To save its work and exit with 0 when it is told to stop is no success.
         ended = filter(self.ended_by_itself, self.runs[order.task])
-        kept = (run for run in ended if not self.may_have_lost_its_files(run))
+        kept = (run for run in ended if not (self.may_have_lost_its_files(run) or self.orders[run].requeues))
         assert not any(map(self.succeeded, kept)), f"a task runs again after it succeeded: {order}"
         self.runs[order.task].append(order.key)
 

@@ -5,17 +5,20 @@ import tracemalloc
 from contextlib import closing, contextmanager
 
 import pytest
+from msgspec.structs import replace
 
 from batchyard.core.jobs import job_operations, task_operations
 from batchyard.core.scheduler import Core, tick
 from batchyard.model.conditions import Conditions
-from batchyard.model.records import JobNodeRecord, TaskRecord, TaskState
+from batchyard.model.records import JobNodeRecord, Numbers, TaskRecord, TaskState
 from batchyard.model.specs.jobs import JobSpec, PoolInfo
 from batchyard.model.specs.tasks import TaskSpec
 from batchyard.model.store import Changes
-from batchyard.model.times import DAY
+from batchyard.model.times import DAY, UNLIMITED
 from batchyard.store import writing
 from batchyard.store.database import IN_MEMORY, Database
+from batchyard.store.queries import queue
+from batchyard.store.queries.queue import JobSearch
 from batchyard.store.queries.view import Query, View
 
 NOW = 20_000 * DAY
@@ -124,6 +127,32 @@ def test_adding_and_paging_take_no_more_steps_in_a_long_queue(account):
     account.queue(range(200, MANY))
     assert account.steps(account.queue, range(MANY, MANY + 100)) < 1.1 * adding
     assert account.steps(page) < 1.1 * paging
+
+
+def test_finding_jobs_takes_no_more_steps_among_many_that_have_finished(account):
+    def finished(keys):
+        def record(key):
+            spec = replace(account.job.spec, id=str(2 * key), display_name=f"name-{key}")
+            numbers = Numbers(first=2 * key, count=2, first_task=0)
+            return replace(account.job, key=key, spec=spec, end_time=key, numbers=numbers)
+
+        account.database.write(Changes(jobs={key: record(key) for key in keys}))
+
+    searches = {
+        JobSearch(since=UNLIMITED, owners=(0,), pools=("pool",)): [account.job.key],
+        JobSearch(since=NOW, until=NOW + DAY): [account.job.key],
+        JobSearch(ids=("4001", "4002")): [2000, 2001],
+        JobSearch(name="name-2000"): [2000],
+    }
+
+    def find():
+        view = View(account.database._connection)
+        assert [queue.job_keys(view, search, 0, 10) for search in searches] == list(searches.values())
+
+    finished(range(2000, 2003))
+    few = account.steps(find)
+    finished(range(2003, 2003 + MANY))
+    assert account.steps(find) <= few
 
 
 def test_a_restart_reads_no_finished_task(account):

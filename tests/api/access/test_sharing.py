@@ -245,3 +245,17 @@ def test_the_sdk_reads_what_is_shown_of_anothers_work(team, lab):
         assert SECRET not in str([each.as_dict() for each in listed if each["owner"] != "bob"])
         with pytest.raises(HttpResponseError, match="belongs to ada"):
             batch.get_task("ada", "t")
+
+
+@pytest.mark.slow
+def test_the_queue_shows_that_another_user_has_a_job_and_nothing_that_they_wrote(team):
+    job = {"poolInfo": {"poolId": "absent"}, "displayName": "hush", "metadata": [{"name": "a", "value": "hush"}]}
+    reply = team.ada.send("POST", "/batchyard/v1/submissions", {"job": job, "task": {"commandLine": "hush"}})
+
+    def listed(user, **query):
+        return user.send("GET", "/batchyard/v1/queue", None, {"ids": reply.json["id"], **query}).json["value"]
+
+    (seen,) = listed(team.eve)
+    assert (seen["owner"], seen["isRestricted"], "hush" in str(seen)) == ("ada", True, False)
+    assert listed(team.eve, name="hush") == listed(team.eve, name="hush", owners="ada") == []
+    assert listed(team.ada, name="hush")[0]["metadata"] == {"a": "hush"}

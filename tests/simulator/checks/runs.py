@@ -90,11 +90,12 @@ def _waits_for_its_namesakes(world, job):
         for other in world.view.jobs.values()
         if (other.spec.display_name, other.owner) == (job.spec.display_name, job.owner)
         and other.key < job.key
+        and other.end_time is None
         and _result(world, other) is None
     }
     awaited = {each.key for each in job.awaits if each.is_namesake}
     assert awaited <= older, f"a job waits in vain for a namesake: {job}"
-    assert awaited or not older, f"a job is let go before its namesakes are done: {job}"
+    assert job.awaits or not older, f"a job is let go before its namesakes are done: {job}"
 
 
 def _has_done_its_part(world, key, task_id, condition):

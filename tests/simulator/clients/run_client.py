@@ -41,9 +41,14 @@ class RunClient(Client):
 
     def _run_settings(self):
         earlier = (self._existing(self._world.view.jobs) for _ in range(self._one(0, 0, 0, 1, 1, 2)))
-        after = tuple(JobDependency(job_id=job.spec.id if job else "a", condition=self._one(*After)) for job in earlier)
+        after = tuple(
+            JobDependency(
+                job_id=job.spec.id if job else "a", task_id=self._one(None, None, "0"), condition=self._one(*After)
+            )
+            for job in earlier
+        )
         if self._chance(0.4):
-            return RunSettings(cwd="/project", submitter=SUBMITTER, after=after)
+            return RunSettings(cwd="/project", submitter=SUBMITTER, after=after, after_namesakes=self._chance(0.2))
         return RunSettings(outputs=self._one((), ("*.pt",)), submitter=self._one(None, SUBMITTER), after=after)
 
     def _task_spec(self, job):
@@ -57,6 +62,7 @@ class RunClient(Client):
         return super()._more_operations() | {
             job_retry.retry_all: (5, lambda: [self._job().id, JobRetry(fresh=self._chance(0.3)), ""]),
             job_retry.retry_tasks: (4, self._named_retry),
+            job_retry.requeue_task: (4, lambda: list(self._task())),
             job_operations.cut_grace_short: (1, lambda: [self._job().id]),
             job_operations.note_fetched: (3, lambda: [self._job().id, self._one(1, 100)]),
         }

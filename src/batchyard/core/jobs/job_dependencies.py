@@ -41,7 +41,7 @@ def resolve(state: State, spec: JobSpec, owner: int) -> tuple[Predecessor, ...]:
     return tuple(found)
 
 
-def namesake(state: State, job: JobRecord) -> tuple[Predecessor, ...]:
+def _namesake(state: State, job: JobRecord) -> tuple[Predecessor, ...]:
     """The youngest that it must wait for, if any. To list them all would make a long line cost its square."""
     if job.spec.run is None or not job.spec.run.after_namesakes:
         return ()
@@ -68,7 +68,10 @@ def reconcile(state: State, job: Job) -> None:
         _strike_satisfied(state, job)
     if job.is_held and not job.has_ended:
         if not job.record.awaits:
-            job.record.released = state.now
+            # Last of all, as a namesake that had ended may have been opened again meanwhile.
+            job.record.awaits = _namesake(state, job.record)
+            job.record.released = None if job.record.awaits else state.now
+            index(state, job)
             state.save_and_mark(job)
         _size_own_pool(state, job)
 
@@ -90,8 +93,6 @@ def drop(state: State, job: Job) -> None:
 def _strike_satisfied(state: State, job: Job) -> None:
     left = tuple(awaited for awaited in job.record.awaits if not _is_satisfied(state, awaited))
     if left != job.record.awaits:
-        if not job.has_ended and any(each.is_namesake and each not in left for each in job.record.awaits):
-            left += namesake(state, job.record)
         _unindex(state, job)
         job.record.awaits = left
         index(state, job)

@@ -49,7 +49,7 @@ def _record(state: State, spec: JobSpec, owner: int, key: int) -> JobRecord:
 def create(state: State, spec: JobSpec, owner: int, schedule: Schedule | None = None) -> None:
     record = _record(state, spec, owner, state.unit_of_work.new_key())
     record.schedule = schedule.record.key if schedule else None
-    record.awaits = job_dependencies.resolve(state, spec, owner) + job_dependencies.namesake(state, record)
+    record.awaits = job_dependencies.resolve(state, spec, owner)
     job = index(state, record)
     state.save_and_mark(job)
     events.of_job(state, job, record.state)

@@ -1,6 +1,7 @@
 """Finds jobs by id, number, name or time through indexes, so that jobs which do not match cost nothing."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.json import decode
@@ -20,11 +21,11 @@ _OWNER = f"coalesce(json_extract(record, '$.owner'), {ADMIN})"
 class JobSearch:
     """A job must meet every condition that is not None."""
 
-    ids: list[str] | None = None
+    ids: Sequence[str] | None = None
     name: str | None = None
-    owners: list[int] | None = None
+    owners: Sequence[int] | None = None
     # In lower case.
-    pools: list[str] | None = None
+    pools: Sequence[str] | None = None
     # The earliest end. A job that goes on ends at UNLIMITED.
     since: Instant = 0
     until: Instant = UNLIMITED
