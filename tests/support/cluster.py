@@ -1,7 +1,6 @@
 """A server and its machines, each on a host of its own and started as the manual says. The benchmark uses it too."""
 
 import shlex
-from dataclasses import replace
 
 import psutil
 
@@ -54,7 +53,7 @@ class HostedServer:
             return announcement.exists()
 
         wait_for(ready, PATIENCE)
-        self.credentials = replace(DataDirectory(self.host.disk / "data").credentials(), directory=None)
+        self.credentials = DataDirectory(self.host.disk / "data").credentials()._replace(directory=None)
         with self.host.authorities.open("a") as trusted:
             trusted.write(self.credentials.authority)
         return self

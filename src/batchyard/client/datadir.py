@@ -2,8 +2,8 @@
 
 import base64
 import os
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from batchyard.client.errors import SettingsError
 from batchyard.model.tokens import STORAGE_SCOPE, storage_key_of
@@ -15,19 +15,22 @@ GIVEN_KEY = "BATCHYARD_ACCOUNT_KEY"
 GIVEN_KEY_FILE = "BATCHYARD_ACCOUNT_KEY_FILE"
 
 
-@dataclass(frozen=True)
-class Credentials:
+# Named tuples, as the import of dataclasses would add a sixth to the start of the quickest commands.
+class Credentials(NamedTuple):
     endpoint: str
     account: str
     key: str
     # The certificate that a server was given, for clients on its machine to trust.
     certificate: Path | None = None
     # Where they were found, and where a later server will announce itself.
-    directory: "DataDirectory | None" = field(default=None, compare=False)
+    directory: "DataDirectory | None" = None
     # As PEM, the authorities of a server that has made its own certificate.
-    authority: str = field(default="", repr=False)
+    authority: str = ""
     # A task has this in place of an account and a key.
-    token: str = field(default="", repr=False)
+    token: str = ""
+
+    def __repr__(self) -> str:
+        return f"Credentials({self.endpoint!r}, {self.account!r}, ...)"
 
     @property
     def storage_key(self) -> str:
@@ -41,8 +44,7 @@ class Credentials:
         )
 
 
-@dataclass(frozen=True)
-class DataDirectory:
+class DataDirectory(NamedTuple):
     path: Path
 
     @classmethod

@@ -6,12 +6,10 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
-from batchyard.client import trust
 from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.client.errors import ClientError, NoServerError, RefusedError, SettingsError, UnreachableError, is_outage
 from batchyard.client.locks import is_served
@@ -33,6 +31,8 @@ _Kind = Callable[[Credentials], _Client]
 
 
 def to_variables(credentials: Credentials) -> dict[str, str]:
+    from batchyard.client import trust
+
     variables = {ENDPOINT: credentials.endpoint, ACCOUNT: credentials.account, KEY: credentials.key}
     # An empty one replaces that of another server.
     if credentials.endpoint.startswith("https:"):
@@ -71,7 +71,7 @@ def reach(kind: _Kind[_Client], data: Path | None, *, start: bool, resume: bool,
 def _connect_to_named(kind: _Kind[_Client], named: Credentials, resume: bool) -> _Client:
     local = announced(DataDirectory.find()) if named.endpoint.startswith("https:") else None
     if local and local.endpoint == named.endpoint:
-        named = replace(named, certificate=local.certificate, authority=local.authority)
+        named = named._replace(certificate=local.certificate, authority=local.authority)
     try:
         return _greet(kind, named, KEY, resume)
     except (UnreachableError, RefusedError) as error:
@@ -129,6 +129,9 @@ def from_variables() -> Credentials | None:
         raise SettingsError(f"set {' and '.join(missing)} as well, or unset all of {', '.join(values)}")
     if not (values[ACCOUNT].isascii() and values[ACCOUNT].isprintable()):
         raise SettingsError(f"{ACCOUNT} is not an account name")
+    # Most commands have no such variables, and are spared this import.
+    from batchyard.client import trust
+
     authority = trust.decode(os.environ.get(trust.CERTIFICATE, "").strip())
     return Credentials(values[ENDPOINT].rstrip("/"), values[ACCOUNT], values[KEY], authority=authority)
 

@@ -132,10 +132,13 @@ class _Listing:
         }
 
     def _task(self, job: JobRecord, listed: ListedTask, *, is_open: bool) -> Json:
-        task, failure = listed.record, listed.record.failure
-        resources, usage, limit = task.resources, task.usage, listed.time_limit and parse_duration(listed.time_limit)
+        task, failure = listed.record, listed.record.failure if is_open else None
+        resources, usage, limit = (
+            task.resources,
+            task.usage if is_open else None,
+            listed.time_limit and parse_duration(listed.time_limit),
+        )
         node_ids = [member.node_id for member in task.gang.members] if task.gang else filter(None, [task.node_id])
-        details = {each.name: each.value for each in failure.details} if failure else {}
         return {
             "id": task.id,
             "number": job.numbers.of(task.key) if job.numbers else None,
@@ -143,13 +146,9 @@ class _Listing:
             "isStopping": task.state in _PLACED and task.key in self._stopping,
             "startTime": _seconds(task.start_time),
             "endTime": _seconds(task.end_time),
-            "exitCode": task.exit_code,
+            "exitCode": task.exit_code if is_open else None,
             "failure": failure
-            and {
-                "code": failure.code,
-                "message": failure.message if is_open else None,
-                "signal": details.get(outcomes.SIGNAL),
-            },
+            and {"code": failure.code, "message": failure.message, "signal": outcomes.signal_of(failure)},
             "result": _result(task, listed.result),
             "tries": task.tries,
             "requeueCount": task.requeue_count,

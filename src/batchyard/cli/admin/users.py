@@ -1,7 +1,6 @@
 """Adds, lists, changes and removes users."""
 
 import re
-from dataclasses import replace
 from typing import NamedTuple
 
 from batchyard.cli.admin.access import print_user_variables
@@ -54,7 +53,7 @@ def change(client: Client, display: Display, name: str, settings: Settings, *, u
 def rotate(client: Client, display: Display, name: str) -> None:
     user = client.request("POST", f"{_path(name)}/rotate").json()
     # The key that was replaced may be the one in use.
-    with Client(replace(client.credentials, key=user["key"])) as renewed:
+    with Client(client.credentials._replace(key=user["key"])) as renewed:
         print_user_variables(renewed, user["key"], as_json=display.is_json)
     note(f"The old key of {user['name']} no longer works. These variables replace it.")
 
