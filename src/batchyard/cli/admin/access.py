@@ -7,7 +7,6 @@ import stat
 import sys
 import webbrowser
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import httpx
@@ -31,7 +30,7 @@ def print_variables(data: Path | None, *, as_json: bool, storage: bool, remote: 
 
 def print_user_variables(client: Client, key: str, *, as_json: bool) -> None:
     """All that the holder of `key` needs, on any machine that can reach the server."""
-    _print(replace(_from_elsewhere(client), key=key), as_json=as_json, storage=True, remote=True)
+    _print(_from_elsewhere(client)._replace(key=key), as_json=as_json, storage=True, remote=True)
 
 
 def _from_elsewhere(client: Client) -> Credentials:
@@ -40,7 +39,7 @@ def _from_elsewhere(client: Client) -> Credentials:
     is_elsewhere = own.directory is None and not is_local(httpx.URL(own.endpoint).host)
     if not address["endpoint"] or (is_elsewhere and not address["authority"]):
         return own
-    return replace(own, endpoint=address["endpoint"], authority=address["authority"])
+    return own._replace(endpoint=address["endpoint"], authority=address["authority"])
 
 
 def _print(credentials: Credentials, *, as_json: bool, storage: bool, remote: bool) -> None:
