@@ -72,11 +72,26 @@ def test_a_folder_that_the_machines_lack_is_refused(shell):
     assert str(DISK / "bin") in result.stderr
 
 
-@pytest.mark.slow
-def test_submitit_runs_tasks_on_both_machines(cluster, shell, folder):
+@pytest.fixture
+def submitit(shell, folder):
     shutil.copy(ROOT / "tests/clients/slurm/programs/with_submitit.py", folder)
-    result = shell(f"{ROOT}/.venv-slurm-clients/bin/python with_submitit.py two_nodes default")
-    assert result.returncode == 0, result.stderr
-    tasks = json.loads(result.stdout)["results"]
+
+    def run(use):
+        result = shell(f"{ROOT}/.venv-slurm-clients/bin/python with_submitit.py {use} default")
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    return run
+
+
+@pytest.mark.slow
+def test_submitit_runs_tasks_on_both_machines(cluster, submitit):
+    tasks = submitit("two_nodes")["results"]
     assert sorted(task["host"] for task in tasks) == sorted([*cluster.hosts] * 2)
     assert all(task["is_on_its_node"] for task in tasks)
+
+
+@pytest.mark.slow
+def test_submitit_requeues_a_job_whose_other_rank_ignores_sigterm(submitit):
+    job = submitit("preemption_on_two_nodes")
+    assert job == {"results": [{"epochs": 2, "restarts": "1"}] * 2, "state": "COMPLETED"}

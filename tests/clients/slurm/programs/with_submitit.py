@@ -51,7 +51,7 @@ class Training(submitit.helpers.Checkpointable):
     def __call__(self):
         self.epochs += 1
         print(f"epoch {self.epochs}")
-        Path("started").touch()
+        Path(f"started-{submitit.JobEnvironment().global_rank}").touch()
         if self.epochs == 1:
             time.sleep(600)
         return {"epochs": self.epochs, "restarts": os.environ.get("SLURM_RESTART_COUNT")}
@@ -65,7 +65,7 @@ def time_limit():
 
 def preemption():
     job = executor().submit(Training())
-    while not Path("started").exists():
+    while not Path("started-0").exists():
         time.sleep(0.05)
     # submitit's own imitation of a preemption: SIGTERM and then its warning, both through scancel.
     job._interrupt()
@@ -87,6 +87,14 @@ def two_nodes(partition):
     job = executor(nodes=2, tasks_per_node=2, slurm_partition=partition).submit(place)
     results, state = job.results(), final_state(job)
     return {"results": results, "state": state, "stdout": [job.task(rank).stdout() for rank in range(4)]}
+
+
+def preemption_on_two_nodes(partition):
+    job = executor(nodes=2, slurm_partition=partition).submit(Training())
+    while len(list(Path().glob("started-*"))) < 2:
+        time.sleep(0.05)
+    job._interrupt()
+    return {"results": job.results(), "state": final_state(job)}
 
 
 def submit_another():
