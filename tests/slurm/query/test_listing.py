@@ -107,6 +107,13 @@ def test_each_way_of_ending_has_its_state_and_exit_code(slurm):
     assert int(step[2].removesuffix("K")) > 0
 
 
+def test_the_id_of_a_step_selects_only_that_step(slurm):
+    job, held = slurm.submit("--wait", "true"), slurm.submit("--hold --array=0-1")
+    asked = (f"{job}.batch", f"{job}.batch,{job}", f"{job}.7", f"{held}.batch")
+    rows = [slurm.lines(f"sacct -nP -o JobID -j {ids}") for ids in asked]
+    assert rows == [[f"{job}.batch"], [job, f"{job}.batch"], [], []]
+
+
 @pytest.mark.slow
 def test_a_job_at_its_time_limit_is_timeout(slurm, monkeypatch):
     # `sbatch` rounds a limit up to a minute.

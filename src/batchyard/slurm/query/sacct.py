@@ -162,13 +162,14 @@ def main(arguments: list[str]) -> int:
     unit = given.value("units").upper()
     if unit not in ("", *values.UNITS):
         raise SlurmError(f"--units takes one of {', '.join(values.UNITS)}")
+    ids = selection.read_ids(given.items("jobs"))
     with connect() as client:
-        jobs = _chosen_jobs(client, given)
+        jobs, only_steps = _chosen_jobs(client, given, ids)
     rows = [
         Row(job, is_step, unit or "bytes" * ("noconvert" in given))
         for job in (jobs if "array" in given else bundled(jobs))
         for is_step in (False, True)
-        if not is_step or (job.has_started and job.is_numbered and "allocations" not in given)
+        if (job.has_started and job.is_numbered and "allocations" not in given if is_step else job not in only_steps)
     ]
     for line in _lines(given, fields, rows):
         print(line)
@@ -195,15 +196,20 @@ def _field(text: str) -> Field:
     return field._replace(width=int(width)) if width else field
 
 
-def _chosen_jobs(client: LightClient, given: Arguments) -> list[Job]:
-    ids, filters = selection.read_ids(given.items("jobs")), selection.Filters(given)
+def _chosen_jobs(client: LightClient, given: Arguments, ids: list[selection.JobId]) -> tuple[list[Job], set[Job]]:
+    """Also those among them of which only the batch step was asked for."""
+    filters, only_steps = selection.Filters(given), set()
     states = read_states(given.items("state"))
     since = values.read_instant(given.value("starttime", "today")) if "starttime" in given or not ids else 0
     until = values.read_instant(given.value("endtime")) if "endtime" in given else float("inf")
     if since > until:
         raise SlurmError("the start time is after the end time. Without --starttime, it is midnight")
     if ids:
-        jobs = selection.merged(selection.named(client, ids))
+        # No other step has a row.
+        found = selection.named(client, [each for each in ids if each.step in ("", "batch")])
+        whole = {job for each, named in found.items() if not each.step for job in named}
+        jobs = [job for job in selection.merged(found) if job.has_started or job in whole]
+        only_steps = set(jobs) - whole
     else:
         query = filters.query | {"since": f"{max(0, since):.3f}"}
         query |= {"until": f"{max(0, until):.3f}"} if "endtime" in given else {}
@@ -211,7 +217,8 @@ def _chosen_jobs(client: LightClient, given: Arguments) -> list[Job]:
         # Tools read every id here as a number.
         jobs = [job for job in selection.listed(client, query) if job.is_numbered]
     jobs = [job for job in jobs if job.submitted <= until and (job.end or since) >= since]
-    return filters.apply(client, [job for job in jobs if not states or states & {job.state, _recorded_state(job)}])
+    jobs = [job for job in jobs if not states or states & {job.state, _recorded_state(job)}]
+    return filters.apply(client, jobs), only_steps
 
 
 def _lines(given: Arguments, fields: list[Field], rows: list[Row]) -> Iterator[str]:
