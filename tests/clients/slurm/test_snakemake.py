@@ -27,6 +27,7 @@ def test_a_workflow_runs_each_rule_as_a_job(snakemake, accounting, tmp_path):
 
 @pytest.mark.parametrize("options", [(), ("--slurm-status-command=squeue", "--slurm-pass-command-as-script")])
 def test_a_failed_rule_is_reported_with_its_log(snakemake, tmp_path, options):
-    assert "SLURM status is: 'FAILED'" in snakemake("never", *options, expect=1)
+    assert "SLURM status is: 'FAILED'" in (said := snakemake("never", *options, expect=1))
+    assert "Step 9" not in said
     (log,) = tmp_path.glob(".snakemake/slurm_logs/rule_broken/*.log")
     assert "out of tea" in log.read_text().splitlines()

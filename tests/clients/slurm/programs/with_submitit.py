@@ -15,15 +15,12 @@ def executor(**parameters):
     return made
 
 
-def state_after(job, *passing):
+def final_state(job):
     """A result is written before its job ends, and submitit would not ask again for seconds."""
-    while (state := job.get_info(mode="force").get("State", "UNKNOWN")) in ("UNKNOWN", *passing):
+    unfinished = ("UNKNOWN", "PENDING", "RUNNING", "REQUEUED")
+    while (state := job.get_info(mode="force").get("State", "UNKNOWN")) in unfinished:
         time.sleep(0.2)
     return state
-
-
-def final_state(job):
-    return state_after(job, "PENDING", "RUNNING", "COMPLETING", "REQUEUED")
 
 
 def square(number):
