@@ -112,4 +112,6 @@ def _set(given: Given, option: Option, value: str | None) -> None:
             option.read(value) if option.read and value is not None else True
         )
     except ValueError as error:
-        raise SlurmError(f"invalid --{option.name} '{value}': {error}", BAD_OPTION) from None
+        # Slurm leaves an array's indexes to its server, whose refusals have the status 1.
+        status = 1 if option.name == "array" else BAD_OPTION
+        raise SlurmError(f"invalid --{option.name} '{value}': {error}", status) from None

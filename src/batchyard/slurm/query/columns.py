@@ -19,6 +19,8 @@ class Field(NamedTuple):
     read: Callable[[Any], object]
     # What it sorts by, if not by what it shows.
     key: Callable[[Any], object] | None = None
+    # On the right of a column that is too narrow, a duration is shown whole.
+    is_duration: bool = False
 
 
 class Column(NamedTuple):
@@ -31,6 +33,12 @@ class Column(NamedTuple):
         text = printable(value)[: self.width or None]
         return (text.rjust(self.width) if self.is_right else text.ljust(self.width)) + self.suffix
 
+    def cell(self, row: object) -> str:
+        value = self.field.read(row)
+        return (
+            str(value).rjust(self.width) + self.suffix if self.is_right and self.field.is_duration else self.fit(value)
+        )
+
 
 class Layout(NamedTuple):
     prefix: str
@@ -40,7 +48,7 @@ class Layout(NamedTuple):
         if with_header:
             print(self.prefix + "".join(column.fit(column.field.title) for column in self.columns))
         for row in rows:
-            print(self.prefix + "".join(column.fit(column.field.read(row)) for column in self.columns))
+            print(self.prefix + "".join(column.cell(row) for column in self.columns))
 
 
 def chosen_layout(given: Arguments, fields: Sequence[Field], default: str, *, is_preset: bool) -> Layout:

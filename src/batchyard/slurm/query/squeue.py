@@ -75,9 +75,20 @@ def fields(reason: Callable[[Job], str]) -> tuple[Field, ...]:
         Field("m", "MinMemory", "MIN_MEMORY", lambda job: job.min_memory, lambda job: job.memory),
         Field("b", "tres-per-node", "TRES_PER_NODE", _gpus_per_node),
         Field("", "tres-alloc", "TRES_ALLOC", lambda job: ",".join(f"{k}={v}" for k, v in job.resources.items())),
-        Field("M", "TimeUsed", "TIME", lambda job: short_duration(job.elapsed), lambda job: job.elapsed),
-        Field("l", "TimeLimit", "TIME_LIMIT", lambda job: short_duration(job.time_limit), _by("time_limit")),
-        Field("L", "TimeLeft", "TIME_LEFT", lambda job: short_duration(job.time_left), _by("time_left")),
+        Field(
+            "M", "TimeUsed", "TIME", lambda job: short_duration(job.elapsed), lambda job: job.elapsed, is_duration=True
+        ),
+        Field(
+            "l",
+            "TimeLimit",
+            "TIME_LIMIT",
+            lambda job: short_duration(job.time_limit),
+            _by("time_limit"),
+            is_duration=True,
+        ),
+        Field(
+            "L", "TimeLeft", "TIME_LEFT", lambda job: short_duration(job.time_left), _by("time_left"), is_duration=True
+        ),
         Field("V", "SubmitTime", "SUBMIT_TIME", lambda job: instant(job.submitted, "N/A"), _by("submitted")),
         Field("S", "StartTime", "START_TIME", lambda job: instant(job.start, "N/A"), _by("start")),
         Field("e", "EndTime", "END_TIME", _end_time, _by("expected_end")),
