@@ -14,11 +14,12 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 NPM := npm --no-audit --no-fund --no-update-notifier --ignore-scripts --loglevel=error
 REQUIREMENTS := pyproject.toml constraints/batchyard.txt
 AZURITE := .node/has-azurite
+SLURM := .slurm/has-slurm
 QUICK_CLIENTS := .venv-az/has-az .node-client/has-sdk .venv-slurm-clients/has-clients
 
 .PHONY: run test test-sdk14 test-sdk16 test-install test-mpi test-frameworks test-files test-containers test-clients
 .PHONY: test-web test-quick-clients test-cluster simulate check bench bench-soak bench-failure bench-transfer bench-cluster outside-tools
-.PHONY: test-cgroups test-slow test-quick-frameworks test-quick-cluster chaos
+.PHONY: test-cgroups test-slow test-quick-frameworks test-quick-cluster chaos test-slurm test-quick-slurm bench-slurm
 # Targets share an environment, and two pips must not write to it at once.
 .NOTPARALLEL:
 # The tests start thousands of processes, and each would compile the whole package again.
@@ -82,6 +83,12 @@ test-quick-clients: .venv/has-test $(QUICK_CLIENTS)
 test-clients: .venv/has-test $(QUICK_CLIENTS) .venv-airflow/has-airflow .venv-snakemake/has-snakemake
 	$(OFFLINE) $(BIN)/pytest -n 2 tests/clients
 
+# The nodes hold all scenes at once, and Slurm is told not to put off new and requeued jobs.
+SLURM_TUNING := FirstJobId=10001 AuthInfo=cred_expire=15 SchedulerParameters=batch_sched_delay=0,sched_interval=1
+test-quick-slurm: SLURM_TESTS = -m "not slow"
+test-slurm test-quick-slurm: .venv/has-test $(SLURM)
+	NODE_CPUS=16 TUNING="$(SLURM_TUNING)" tests/support/slurm.sh $(BIN)/pytest --timeout 300 tests/slurm/debian $(SLURM_TESTS)
+
 CLUSTER_TESTS = $(OFFLINE) $(BIN)/pytest --timeout 300
 # These mostly wait for leases, so they run beside the others, on a network of their own.
 CLUSTER_FAULTS = tests/cluster/test_faults.py
@@ -119,8 +126,11 @@ bench-transfer: .venv/has-runtime
 bench-cluster: .venv/has-ray
 	$(OFFLINE) $(BIN)/python -m bench.cluster
 
+bench-slurm: .venv/has-test $(SLURM)
+	$(BIN)/python -m bench.slurm
+
 # What .ci/run needs apart from .venv, so that it can be installed while tests run there.
-outside-tools: .venv-sdk14/has-sdk .venv-sdk16/has-sdk $(AZURITE) $(QUICK_CLIENTS) .venv-frameworks/has-frameworks
+outside-tools: $(SLURM) .venv-sdk14/has-sdk .venv-sdk16/has-sdk $(AZURITE) $(QUICK_CLIENTS) .venv-frameworks/has-frameworks
 
 # pip is the last thing that venv writes, so an environment that was left half made is made again.
 $(BIN)/pip $(SDK14_BIN)/pip $(SDK16_BIN)/pip $(FRAMEWORKS_BIN)/pip $(AZ_BIN)/pip $(AIRFLOW_BIN)/pip $(SNAKEMAKE_BIN)/pip $(SLURM_CLIENTS_BIN)/pip $(PEERS_BIN)/pip:
@@ -169,6 +179,16 @@ $(BIN)/pip $(SDK14_BIN)/pip $(SDK16_BIN)/pip $(FRAMEWORKS_BIN)/pip $(AZ_BIN)/pip
 .node-client/has-sdk: tests/clients/javascript/package.json tests/clients/javascript/package-lock.json
 	mkdir -p $(@D) && cp $^ $(@D)
 	$(NPM) ci --prefix $(@D)
+	@touch $@
+
+# Unpacked with what it needs, and not installed: that would start services, and put a real sbatch on every PATH.
+$(SLURM):
+	mkdir -p $(@D)/packages/partial
+	apt-get update -qq
+	apt-get install -qq --download-only --reinstall --no-install-recommends -o Dir::Cache::archives="$(CURDIR)/$(@D)/packages" \
+		slurmctld slurmd slurmdbd slurm-client munge mariadb-server-core
+	for package in $(@D)/packages/*.deb; do dpkg --extract "$$package" $(@D) || exit; done
+	rm -r $(@D)/packages
 	@touch $@
 
 $(AZURITE):

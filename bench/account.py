@@ -2,6 +2,8 @@
 
 import os
 import sqlite3
+import subprocess
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -30,6 +32,11 @@ def serving(directory: Path) -> Iterator[tuple[ServerProcess, Client]]:
 
 def connect(server: ServerProcess) -> Client:
     return Client(Credentials(server.endpoint, server.account, server.key))
+
+
+def install_commands(folder: Path) -> None:
+    """`sbatch` and the others."""
+    subprocess.run([sys.executable, "-m", "batchyard", "slurm", "install", folder], check=True, capture_output=True)
 
 
 def server_and_agent(server: ServerProcess) -> dict[str, psutil.Process]:

@@ -1,4 +1,4 @@
-"""A data directory with more finished tasks than there is time to run."""
+"""A data directory with more finished tasks or jobs than there is time to run."""
 
 from contextlib import closing
 from pathlib import Path
@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 from batchyard.client.datadir import DataDirectory
 from batchyard.model.store import Changes
+from batchyard.model.times import DAY
+from batchyard.slurm.record import BATCH_TASK
 from batchyard.store.database import Database
 from bench.account import prepare, serving, task, time_tasks
 
@@ -39,3 +41,27 @@ def _copies(database: Database, numbers: range) -> Changes:
     for tally in (job.task_counts, job.slot_counts):
         tally.succeeded += len(numbers)
     return changes
+
+
+def copy_finished_job(directory: Path, number: str, copies: int) -> None:
+    """The job is a submission of one task. Its copies take the next numbers, and ended two days before it."""
+    with closing(Database(DataDirectory(directory).database)) as database:
+        snapshot = database.snapshot()
+        (job,) = (job for job in snapshot.jobs if job.spec.id == number)
+        job = replace(job, created=job.created - 2 * DAY, end_time=job.end_time - 2 * DAY)
+        original, counters = database.task(job.key, BATCH_TASK), snapshot.counters
+        spec = database.task_spec(original.key)
+        for first in range(0, copies, _COPIES_PER_COMMIT):
+            changes = Changes(counters=counters)
+            for _ in range(min(_COPIES_PER_COMMIT, copies - first)):
+                counters.last_key += 2
+                counters.last_number += 1
+                key, task_key = counters.last_key - 1, counters.last_key
+                numbers = replace(job.numbers, first=counters.last_number, first_task=task_key)
+                changes.jobs[key] = replace(
+                    job, key=key, spec=replace(job.spec, id=str(numbers.first)), numbers=numbers
+                )
+                changes.tasks[task_key] = replace(original, key=task_key, job=key)
+                changes.task_specs[task_key] = spec
+            database.write(changes)
+            database.commit()

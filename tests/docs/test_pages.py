@@ -25,6 +25,7 @@ PROMISED = {
     "docs/guides/azure.md": ["4 9 16", "rose.txt: 3 rose"],
     "docs/guides/cluster.md": ["task 4 ran on node-"],
     "docs/guides/first-steps.md": ["cannot fit 3", "Retrying 1 task of job fit", "4 of 4 tasks succeeded"],
+    "docs/guides/slurm.md": ["fitted seed 1\nfitted seed 2\nfitted seed 3\n", "COMPLETED"],
     "docs/guides/sweeps.md": ["\nbaseball: farthest at", "[throw-6] shot put", "large at 0.01", "ready", "4 on node-"],
     "docs/guides/team.md": ["hello from ada", "\tdefault\tada\n", "Removed ada"],
     "docs/guides/testing.md": ["1 passed"],
