@@ -136,3 +136,11 @@ def test_the_other_members_of_a_gang_only_hold_their_nodes(node):
     process.terminate()
     assert process.wait() == -signal.SIGTERM
     assert not os.listdir(node.work)
+
+
+@pytest.mark.parametrize("shell", ["/bin/bash -l", "/bin/bash --login", "/bin/sh -el", "/usr/bin/env -S bash -l"])
+def test_a_login_shell_finds_the_commands_though_its_profile_replaces_the_path(node, shell):
+    (node.work / ".profile").write_text("PATH=/usr/bin:/bin; GREETING=hello\n")
+    body = 'echo "$GREETING|$1|${0##*/}"; srun echo step; exit 3'
+    result = node.run(body, shell=shell, arguments=[b"a b"], variables={"HOME": str(node.work)})
+    assert (result.returncode, result.stdout.splitlines()[-2:]) == (3, ["hello|a b|slurm_script", "step"])

@@ -1,6 +1,8 @@
 """A job's own directory on this node, and the commands in it."""
 
 import os
+import re
+import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -8,6 +10,7 @@ from batchyard.host.installation import python_script
 
 _NAMES = ("sbatch", "srun", "squeue", "sacct", "scancel", "sinfo", "scontrol")
 _DIRECTORY = "batchyard-slurm"
+_LOGIN_SHELL = rb"[/\s](ba|da)?sh(\s+-\S+)*\s+(--login|-[a-z]*l[a-z]*)(\s+-\S+)*$"
 _PROGRAM = """\
 import os
 from batchyard.slurm.main import main
@@ -43,3 +46,13 @@ def with_commands(variables: Mapping[str, str]) -> dict[str, str]:
     )
     # The agent adds its tools each time, so the PATH of a job that submits itself would grow.
     return {**variables, "PATH": ":".join(dict.fromkeys((directory, *others)))}
+
+
+def interpreter_of(script: bytes) -> list[bytes]:
+    """What goes before the script's path. As the kernel would read it, but files need not be executable."""
+    line = script.partition(b"\n")[0].removeprefix(b"#!").strip()
+    words = line.split(maxsplit=1) or [b"/bin/sh"]
+    if not re.search(_LOGIN_SHELL, line):
+        return words
+    # /etc/profile may replace PATH, so the commands are put back once it has been read.
+    return [*words, b"-c", os.fsencode(f'PATH={shlex.quote(job_directory())}/bin:$PATH; . "$0"')]

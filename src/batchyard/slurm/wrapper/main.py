@@ -8,7 +8,7 @@ from contextlib import suppress
 from batchyard.slurm.errors import SlurmError, say
 from batchyard.slurm.record import VARIABLE, JobRecord, take_script
 from batchyard.slurm.wrapper import script
-from batchyard.slurm.wrapper.commands import job_directory, with_commands
+from batchyard.slurm.wrapper.commands import interpreter_of, job_directory, with_commands
 from batchyard.slurm.wrapper.streams import Streams
 from batchyard.slurm.wrapper.variables import job_variables
 
@@ -41,9 +41,7 @@ def _run(record: JobRecord, task: dict[str, str]) -> int:
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700), "wb") as file:
         file.write(text)
     try:
-        # As the kernel would read the first line, but this also works where files may not be executed.
-        interpreter = text.partition(b"\n")[0].removeprefix(b"#!").strip().split(maxsplit=1) or [b"/bin/sh"]
-        command = [*interpreter, os.fsencode(path), *arguments]
+        command = [*interpreter_of(text), os.fsencode(path), *arguments]
         if streams is None:
             script.run_attached(record, command, variables)
         return script.run(record, command, variables, streams)
