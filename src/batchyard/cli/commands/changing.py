@@ -43,8 +43,10 @@ delete = typer.Typer(
 def cancel(job: Job, tasks: OptionalTasks = None, as_json: AsJson = False, data: Data = None) -> None:
     """Stop a job, or some of its tasks."""
     from batchyard.cli.account import changes
+    from batchyard.cli.status import lookup
 
     with session(data, as_json) as (client, display):
+        job, tasks = lookup.resolve(client, job, tasks or [])
         if tasks:
             changes.cancel_tasks(client, display, job, tasks)
         else:
@@ -68,10 +70,12 @@ def retry(
 ) -> None:
     """Run again all of a job that has not succeeded, or some of its tasks."""
     from batchyard.cli.run.retry import RetryFlags, retry
+    from batchyard.cli.status import lookup
 
     flags = RetryFlags(same_files=same_files, fresh=fresh, files=files, ship=ship or [], data=data)
     with session(data, as_json) as (client, display):
-        retry(client, display, job, tasks or [], flags)
+        job, tasks = lookup.resolve(client, job, tasks or [])
+        retry(client, display, job, tasks, flags)
 
 
 def resize(

@@ -35,6 +35,7 @@ def logs(
     """
     from batchyard.cli.follow.logs import LogsCommand
     from batchyard.cli.follow.node_files import LogOptions
+    from batchyard.cli.status import lookup
     from batchyard.model.replies.logs import Step
 
     if (job is None) == (start_task is None):
@@ -52,6 +53,7 @@ def logs(
         elif preparation or release:
             status = output.of_step(job, Step.RELEASE if release else Step.PREPARATION)
         else:
+            job, task = lookup.resolve_one(client, job, task)
             status = output.of_job(job) if task is None else output.of_task(job, task)
     raise typer.Exit(status)
 
@@ -73,9 +75,11 @@ def wait(
     Exits with 0 only if it succeeded. If it can never finish, says why and exits with 1.
     """
     from batchyard.cli.account.wait import wait
+    from batchyard.cli.status import lookup
 
     seconds = None if timeout is None else parse_timeout(timeout)
     with session(data, as_json) as (client, display):
+        job, task = lookup.resolve_one(client, job, task)
         status = wait(client, display, job, task, seconds=seconds, patient=patient)
     raise typer.Exit(status)
 
@@ -91,10 +95,12 @@ def why(
     data: Data = None,
 ) -> None:
     """Say why a job or a task waits or why it failed, and what to do about it."""
+    from batchyard.cli.status import lookup
     from batchyard.cli.status.explanations import report
     from batchyard.client.discovery import connect
 
     with connect(data) as client:
+        job, task = lookup.resolve_one(client, job, task)
         print(printable(report(client, job, task, try_number, as_json=as_json)), flush=True)
 
 
@@ -105,6 +111,7 @@ def stacks(job: Job, task: OptionalTask = None, as_json: AsJson = False, data: D
     from batchyard.cli.status.stacks import report
 
     with session(data, as_json) as (client, _):
+        job, task = lookup.resolve_one(client, job, task)
         job = lookup.job(client, job)["id"]
         task = lookup.running_task(client, job, task, NextSteps(data).command(f"why {job}"))
         print(printable(report(client, job, task, as_json=as_json)), flush=True)

@@ -21,6 +21,7 @@ def execute(job_id: str, task_id: str | None, member: str | None, command: list[
     """Returns the exit status."""
     terminal = Terminal()
     with connect(data) as probe:
+        job_id, task_id = lookup.resolve_one(probe, job_id, task_id)
         job_id, credentials = lookup.job(probe, job_id)["id"], probe.credentials
         task_id = lookup.running_task(probe, job_id, task_id, NextSteps(data).command(f"why {job_id}"))
     with Interrupts() as interrupts, suppress(Interrupted), reconnecting_client(credentials, terminal) as client:

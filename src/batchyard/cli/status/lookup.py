@@ -13,6 +13,7 @@ from batchyard.client.http import OWN_ROUTES, Client, route
 from batchyard.model.times import parse_instant
 
 _ID = re.compile(r"[A-Za-z0-9_:-]{1,200}")
+_ELEMENT = re.compile(r"([0-9]{1,18})(?:_([0-9]{1,9}))?")
 _PAGE = 1000
 _MOST_RUNNING_NAMED = 5
 # The number that `run` adds to a long id takes the place of its end.
@@ -46,6 +47,32 @@ def any_job(client: Client, name: str) -> Json:
                     raise CommandError(f"job {found['id']} is {found['owner']}'s, not {owner}'s")
                 return found
     return _find(client, route("jobs"), name, "job", "", "jobs")
+
+
+def resolve(client: Client, name: str, tasks: list[str]) -> tuple[str, list[str]]:
+    """Turns an id that `squeue` shows for an array's element, 12_3 or its own number, into its job and task."""
+    if not (match := _ELEMENT.fullmatch(name)):
+        return name, tasks
+    with ignoring("JobNotFound"):
+        client.get(route("jobs", name), {"$select": "id"})
+        return name, tasks
+    number, index = int(match[1]), match[2]
+    for array in client.items(f"{OWN_ROUTES}/queue", {"ids": str(number)}):
+        if index is None:
+            index = next((each["id"] for each in array["tasks"] if each["number"] == number), None)
+        elif array["number"] != number:
+            continue
+        if index is None:
+            continue
+        if tasks:
+            raise InputError(f"{name} is a task already. Name the job once and then its tasks: {array['id']} {index}")
+        return array["id"], [index]
+    return name, tasks
+
+
+def resolve_one(client: Client, name: str, task_id: str | None) -> tuple[str, str | None]:
+    name, tasks = resolve(client, name, [] if task_id is None else [task_id])
+    return name, tasks[0] if tasks else None
 
 
 def namesakes(client: Client, name: str, owner: str | None) -> list[Json]:
