@@ -117,6 +117,8 @@ def test_values_mean_what_they_do_to_slurm(line, value):
         ("-d afterok:", "a job's id"),
         ("-a 0-4000000", "10,000 elements"),
         ("-a 5-1", "smaller index"),
+        ("-a 1-3%", "at once after the %"),
+        ("-d afterok:Submitted batch job 1", "--parsable"),
         ("--signal=NOPE@1", "no signal NOPE"),
     ],
 )

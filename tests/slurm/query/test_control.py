@@ -25,6 +25,12 @@ def test_scancel_ends_only_what_every_filter_matches(slurm):
     assert slurm.queue() == [blue]
 
 
+def test_scancel_tells_how_to_cancel_by_name(slurm):
+    job = slurm.submit("--hold")
+    assert f"give --name={slurm.name}" in slurm(f"scancel {slurm.name}").stderr
+    assert slurm.queue() == [job]
+
+
 def test_a_job_that_sbatch_did_not_make_is_cancelled_only_by_its_id(slurm, foreign_job):
     slurm.lines(f"scancel -n {slurm.name}")
     assert slurm.queue() == [foreign_job]

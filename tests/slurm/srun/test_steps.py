@@ -106,6 +106,14 @@ def test_exact_steps_run_side_by_side_on_different_gpus_and_the_next_waits(node)
     assert node.read().splitlines()[::2] == ["beside", "go"]
 
 
+def test_a_waiting_step_that_is_exact_already_is_not_told_to_be(node):
+    (node.work / "hold").write_text("touch held; until [ -e go ]; do sleep .01; done")
+    job = node.start("srun sh hold & until [ -e held ]; do sleep .01; done; srun -n1 --exclusive true; wait", **GPUS)
+    wait_for(lambda: (node.work / "held").exists() and "waiting" in node.read())
+    (node.work / "go").touch()
+    assert (job.wait(60), node.read()) == (0, "srun: waiting for cores or GPUs that other steps hold\n")
+
+
 def test_a_step_inside_another_does_not_wait_for_it(node):
     assert output(node, "srun -n1 srun echo inner") == ["inner", "inner"]
 

@@ -96,6 +96,31 @@ def test_a_script_that_is_killed_gives_1(sbatch):
     assert sbatch("-W", "--wrap", "kill -9 $$").returncode == 1
 
 
+def test_a_script_that_is_killed_for_its_memory_gives_1(sbatch):
+    hog = f"{sys.executable} -c 'import signal; held = b\"x\" * (200 << 20); signal.pause()'"
+    assert sbatch("-W", "--mem=60", "--wrap", hog).returncode == 1
+
+
+def batchyard(*arguments):
+    return subprocess.run([sys.executable, "-m", "batchyard", *arguments], capture_output=True, text=True, check=False)
+
+
+def test_batchyards_commands_take_an_element_as_squeue_names_it(sbatch, api):
+    array = sbatch("-W", "--parsable", "-a", "3,7,9", "--wrap", "echo seed $SLURM_ARRAY_TASK_ID; test -e ok").stdout
+    assert batchyard("logs", f"{array}_9").stdout == "seed 9\n"
+    assert batchyard("logs", str(int(array) + 1)).stdout == "seed 7\n"
+    assert f"does not exist in job {array}: '4'" in batchyard("why", f"{array}_4").stderr
+    assert f"then its tasks: {array} 3" in batchyard("retry", f"{array}_3", f"{array}_7").stderr
+    open("ok", "w").close()
+    assert batchyard("retry", f"{array}_7").returncode == batchyard("wait", f"{array}_7").returncode == 0
+    assert [task["result"] for task in listed(api, array)["tasks"]] == ["failed", "succeeded", "failed"]
+
+
+def test_why_tells_how_to_release_a_held_job(sbatch):
+    job_id = sbatch("--parsable", "--hold", "--wrap=true").stdout
+    assert f"`scontrol release {job_id}`" in batchyard("why", job_id).stdout
+
+
 def test_several_nodes_hold_their_own_shares(sbatch, api, tmp_path, unique_id, request):
     pool = unique_id("pool")
     api.call("POST", "/pools", body={"id": pool, "targetDedicatedNodes": 3, "taskSlotsPerNode": 2})
@@ -112,6 +137,10 @@ def test_several_nodes_hold_their_own_shares(sbatch, api, tmp_path, unique_id, r
     ("option", "cause"),
     [
         ("--partition=gpu/2", "there is no pool 'gpu/2'"),
+        ("--partition=short", "set SBATCH_PARTITION"),
+        ("--output=~/logs/%j.out", "folder ~, but ~ and variables are not expanded"),
+        ("--error=scratch/${USER}/err", "folder scratch/${USER}, but"),
+        ("--output=logs/", "such as logs/%j.out"),
         ("--nodes=2", "needs 2 nodes"),
         ("--cpus-per-task=9999", "9999 cores"),
         ("--mem=900T", "Requested node configuration is not available"),

@@ -68,6 +68,7 @@ def test_the_directives_of_a_script_that_it_writes_are_not(read):
         (PLAIN.replace("-J fit", "hetjob"), "heterogeneous"),
         (PLAIN.replace("SBATCH -J", "PBS -N"), "--ignore-pbs"),
         pytest.param(PLAIN + "#" * scripts.LARGEST_SCRIPT, "over 4 MiB", id="large"),
+        pytest.param(b"\x7fELF" + bytes(scripts.LARGEST_SCRIPT), "a program, not a script", id="program"),
     ],
 )
 def test_a_script_that_cannot_be_read_gets_the_cause(read, content, cause):

@@ -112,6 +112,8 @@ def pass_reservation(job: Job, holder: Job, task: TaskRecord, *, has_gap: bool) 
 
 
 def enable(job: Job) -> str:
+    if job.record.numbers:
+        return f"Let it start with `scontrol release {job.spec.id}`."
     return f"Enable it with Batch's Enable Job: `az batch job enable --job-id={shlex.quote(job.spec.id)}`."
 
 
@@ -127,9 +129,8 @@ def mend_failure(state: State, job: Job, task: TaskRecord) -> str:
     if first is None:
         first = f"Read its output with {command('logs', job.spec.id, task.id)}." if _has_log(state, job, task) else ""
     if task.failure.message.startswith(TIMED_OUT):
-        first += (
-            " A retry has the same limit; for more time, submit it again with a longer --timeout or maxWallClockTime."
-        )
+        limit = "--time" if job.record.numbers else "--timeout or maxWallClockTime"
+        first += f" A retry has the same limit; for more time, submit it again with a longer {limit}."
     if not _can_retry(job):
         return f"{first} This job cannot be opened again, so submit the task in a new one.".lstrip()
     has_others = job.record.task_counts.failed > 1

@@ -120,7 +120,8 @@ def array(value: str) -> Array:
         indexes.update(range(first, last + 1, step)[: MOST_ELEMENTS + 1])
         if len(indexes) > MOST_ELEMENTS:
             raise ValueError(f"an array may have {MOST_ELEMENTS:,} elements. For more, use `batchyard run --array`")
-    return Array(_as_ranges(sorted(indexes)), (whole(throttle) or None) if percent else None)
+    at_once = int(_match(_N, throttle, "how many may run at once after the %, as in 0-99%4")[1]) if percent else 0
+    return Array(_as_ranges(sorted(indexes)), at_once or None)
 
 
 def _as_ranges(indexes: list[int]) -> tuple[tuple[int, int, int], ...]:
@@ -153,6 +154,8 @@ def dependency(value: str) -> Dependency:
         if kind not in _CONDITIONS:
             raise ValueError(f"expected {', '.join(_CONDITIONS)} or singleton")
         for target in targets or [""]:
+            if target.startswith("Submitted"):
+                raise ValueError("expected only the job's id, which `sbatch --parsable` prints")
             if "+" in target:
                 raise ValueError("a delay is not served. Leave it out, and sleep in the script")
             match = _match(rf"([0-9]{{1,18}})(?:_(?:{_N}|\*))?", target, f"a job's id, as in {kind}:123")

@@ -87,6 +87,8 @@ def _named(client: LightClient, given: Arguments, ids: list[selection.JobId]) ->
     for each, jobs in found.items():
         if "quiet" not in given and (not jobs or ("verbose" in given and all(job.is_finished for job in jobs))):
             problem = "Job/step already completing or completed" if jobs else "Invalid job id specified"
+            if not jobs and not each.job.isdecimal():
+                problem += f". For jobs of that name, give --name={each.text}"
             say("scancel", f"error: Kill job error on job id {each.text}: {problem}")
     return selection.merged(found)
 

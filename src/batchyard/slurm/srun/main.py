@@ -70,7 +70,8 @@ def _places(layout: Layout, given: Given, environ: Mapping[str, str]) -> list[tu
 
     def explain() -> None:
         if "quiet" not in given:
-            say("srun", "waiting for cores or GPUs that other steps hold. --exact or --overlap lets steps share a node")
+            advice = "" if layout.request.is_exact else ". --exact or --overlap lets steps share a node"
+            say("srun", f"waiting for cores or GPUs that other steps hold{advice}")
 
     return reserve(f"{job_directory()}/reservations", layout, explain)
 

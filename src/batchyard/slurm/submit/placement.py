@@ -63,7 +63,7 @@ def _pool(client: LightClient, name: str) -> dict[str, Any]:
     pools = sorted({_DEFAULT, *(pool["id"] for pool in client.items("/pools", {"$select": "id"}))})
     raise SlurmError(
         f"Batch job submission failed: Invalid partition name specified: there is no pool '{name}'. "
-        f"The pools are {', '.join(pools)}"
+        f"The pools are {', '.join(pools)}. To override a script's choice, give --partition or set SBATCH_PARTITION"
     )
 
 

@@ -80,5 +80,6 @@ def _exit_status(job_id: str) -> int:
 def _status_of(task: submission.Json) -> int:
     if task["result"] == "succeeded":
         return 0
-    has_exited = task["result"] == "failed" and not (task["failure"] or {}).get("signal")
+    failure = task["failure"] or {}
+    has_exited = task["result"] == "failed" and not failure.get("signal") and failure.get("code") != "OutOfMemory"
     return max(task["exitCode"] or 1, 1) if has_exited else 1

@@ -56,6 +56,8 @@ def read(words: list[str]) -> Script:
 
 
 def _cleaned(text: bytes) -> bytes:
+    if text.startswith(b"\x7fELF"):
+        raise SlurmError("this is a program, not a script. To submit a command, use --wrap 'COMMAND'")
     if len(text) > LARGEST_SCRIPT:
         raise SlurmError(f"the script is over {LARGEST_SCRIPT >> 20} MiB. Keep its data in a file beside it")
     text = text.removeprefix(codecs.BOM_UTF8)

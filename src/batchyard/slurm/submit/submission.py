@@ -45,6 +45,7 @@ def request(
     client: LightClient, given: Given, script: Script, *, attached: bool = False, terminal: Json | None = None
 ) -> Json:
     here, folder = _folders(given)
+    _check_outputs(given, folder)
     secrets = _secrets(client, given, script, "srun" if attached else "sbatch")
     placement = place(client, given, folder)
     record = _record(given, script, placement, here, folder)._replace(is_attached=attached)
@@ -98,6 +99,20 @@ def _folders(given: Given) -> tuple[str, str]:
     if not os.path.isdir(folder):
         raise SlurmError(f"--chdir names {folder}, which is not a directory")
     return here, folder
+
+
+def _check_outputs(given: Given, folder: str) -> None:
+    for option in ("output", "error"):
+        pattern = given.get(option, "")
+        if pattern.endswith("/"):
+            raise SlurmError(f"--{option} names the folder {pattern}. Name a file, such as {pattern}%j.out")
+        # Missing folders are made, and one that is called ~ or $HOME is dangerous to remove.
+        unexpanded = re.match(r"(~[^/]*|.*\$[A-Za-z_{(][^/]*)/", pattern)
+        if unexpanded and not os.path.isdir(os.path.join(folder, unexpanded[1])):
+            raise SlurmError(
+                f"--{option} names the folder {unexpanded[1]}, but ~ and variables are not expanded here. "
+                "Write the path out, with %u for your user name"
+            )
 
 
 def _umask() -> int:
