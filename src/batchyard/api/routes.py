@@ -189,6 +189,7 @@ OWN: Routes = {
     },
     "/batchyard/v1" + _TASK + _PRIVATE + "/files/{path:path}": {"GET": (Rule.JOB_OWNER, results.get_private_file)},
     "/batchyard/v1" + _JOB + "/outputs/fetched": {"POST": (Rule.JOB_OWNER, native_jobs.note_fetched)},
+    "/batchyard/v1" + _TASK + "/kill": {"POST": (Rule.JOB_OWNER, native_jobs.kill_task)},
     "/batchyard/v1" + _TASK + "/requeue": {"POST": (Rule.JOB_OWNER, native_jobs.requeue_task)},
     "/batchyard/v1" + _TASK + "/tries": {"GET": (Rule.JOB_OWNER, native_jobs.list_tries)},
     "/batchyard/v1" + _JOB + "/why": {"GET": (Rule.JOB_OWNER, native_jobs.explain_job)},

@@ -56,7 +56,7 @@ OWNER = set().union(
     each("DELETE", CERTIFICATE) | each("POST", CERTIFICATE + "/canceldelete"),
     each("GET", OWN + JOB, "/progress", "/logs", "/logs/stream", "/logs/excerpt", "/usage", "/results", "/outputs"),
     each("GET", OWN + JOB, "/why", "/silent-gangs"),
-    each("POST", OWN + JOB, "/retry", "/kill", "/outputs/fetched", "/tasks/{task}/requeue"),
+    each("POST", OWN + JOB, "/retry", "/kill", "/outputs/fetched", "/tasks/{task}/requeue", "/tasks/{task}/kill"),
     each("GET", OWN + TASK, "/inputs", "/stored", "/tries", "/why", "/members", "/stacks", "/barriers", "/cluster"),
     each("GET", OWN + TASK + "/directories/{machine}/{generation}/{rank}/files/{path:path}"),
     each("PUT", OWN + TASK + "/stored") | each("POST", OWN + TASK + "/terminals") | each("GET POST DELETE", TERMINAL),

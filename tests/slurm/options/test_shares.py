@@ -32,6 +32,10 @@ def shares(line, nodes=NODES):
         ("-G2 --gpus-per-node=1", [(1, 1, 1, 0)] * 2),
         ("-G2 --gpus-per-task=1", [(2, 2, 2, 0)]),
         ("--exclusive --mem=5", [(1, 4, 2, 5)]),
+        ("--exclusive --mem-per-cpu=10", [(1, 4, 2, 40)]),
+        ("--mem=0", [(1, 1, 0, 1000)]),
+        ("-N2 --exclusive --mem-per-cpu=0", [(1, 4, 2, 1000)] * 2),
+        ("-N2-8 --use-min-nodes", [(1, 1, 0, 0)] * 2),
         ("-n9 -O", [(9, 1, 0, 0)]),
     ],
 )
@@ -48,12 +52,24 @@ def test_options_become_tasks_cores_gpus_and_memory(line, expected):
         ("-c2 --mem=2G", "2048M of memory"),
         ("-N1 -n3 --ntasks-per-node=2", "do not fit"),
         ("-N2 -G1", "less than one for each"),
+        ("-n4 -G2 --gpus-per-task=1", "less than 1 for each of 4 tasks"),
+        ("--exclusive=user", "sharing only with some jobs is not served"),
+        ("--gpu-bind=single:1", "use --gpus-per-task"),
+        ("-B2:1", "Give --ntasks-per-node"),
         ("-n999999999", "not available"),
     ],
 )
 def test_what_can_never_fit_is_refused(line, cause):
     with pytest.raises(SlurmError, match=cause):
         shares(line)
+
+
+def test_all_memory_is_what_the_largest_kind_of_machine_has():
+    assert shares("--mem=0", [NodeSize(4, 0, size) for size in (500, 1000, 997)]) == [(1, 1, 0, 997)]
+
+
+def test_whole_nodes_on_one_machine_divide_its_gpus_and_memory():
+    assert shares("-N2 --exclusive --mem=0", [NodeSize(4, 2, 1000, sharers=3)] * 3) == [(1, 4, 1, 500)] * 2
 
 
 @settings(seeded, max_examples=40)

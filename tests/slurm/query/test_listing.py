@@ -60,6 +60,14 @@ def test_other_jobs_show_in_the_queue_but_not_in_the_history(slurm, foreign_job)
     assert slurm.lines(f"sacct -n --name {slurm.name}") == []
 
 
+def test_an_open_job_without_work_is_not_finished_and_can_be_cancelled(slurm, api, foreign_job):
+    api.call("POST", f"/jobs/{foreign_job}/tasks/t/terminate")
+    assert slurm.queue() == []
+    assert slurm.queue("%T %r", "-t all") == ["PENDING WaitingForTasks"]
+    slurm.lines(f"scancel {foreign_job}")
+    assert slurm.queue("%T", "-t all") == ["CANCELLED"]
+
+
 def test_a_name_cannot_forge_a_row(slurm):
     job = slurm.submit("--hold --comment 'a\n7 RUNNING\x1b[2J'")
     assert slurm.queue("%k") == slurm.history(job, "Comment") == [r"a\n7 RUNNING\x1b[2J"]

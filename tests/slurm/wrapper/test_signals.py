@@ -5,6 +5,7 @@ import os
 import re
 import select
 import signal
+import sys
 
 import pytest
 
@@ -54,6 +55,22 @@ def test_a_signal_reaches_its_target_alone(node, open_step, target, processes, r
     assert heard(one) == heard(other) == [signal.SIGUSR1] * reaches_steps
     node.send(signal.SIGUSR2, "full")
     assert sorted(process.stdout.read().split()) == processes
+
+
+def test_a_signal_for_all_reaches_a_step_only_through_its_pipe(node):
+    (node.work / "step.py").write_text(
+        "import os, signal\n"
+        "from batchyard.slurm.wrapper.signals import open_step\n"
+        "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])\n"
+        "pipe = open_step()[1]\n"
+        "print('ready', flush=True)\n"
+        "print(*os.read(pipe, 1), *os.read(pipe, 1), len(signal.sigpending()))\n"
+    )
+    process = node.start(f"trap 'echo shell' USR1; {sys.executable} step.py")
+    assert process.stdout.readline() == "ready\n"
+    node.send(signal.SIGUSR1, "full")
+    node.send(signal.SIGUSR2, "steps")
+    assert process.stdout.read() == f"{signal.SIGUSR1} {signal.SIGUSR2} 0\nshell\n"
 
 
 @pytest.mark.parametrize("is_attached", [False, True])

@@ -80,6 +80,11 @@ async def kill_job(request: ApiRequest) -> Response:
     return Response(status_code=204)
 
 
+async def kill_task(request: ApiRequest) -> Response:
+    await request.apply(job_operations.cut_grace_short, request.segment("job"), request.segment("task"))
+    return Response(status_code=204)
+
+
 async def note_fetched(request: ApiRequest) -> Response:
     await request.apply(job_operations.note_fetched, request.segment("job"), (await request.body(_Fetched)).version)
     return Response(status_code=204)

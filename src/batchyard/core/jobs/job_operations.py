@@ -114,9 +114,12 @@ def delete_job(state: State, job_id: str, force: bool, when: Conditions) -> None
         job_lifecycle.drop(state, job)
 
 
-def cut_grace_short(state: State, job_id: str) -> None:
+def cut_grace_short(state: State, job_id: str, task_id: str | None = None) -> None:
     job = state.job(job_id)
+    only = None if task_id is None else state.task(job, task_id).key
     for order in (*job.task_orders.values(), *job.other_orders.values()):
+        if only is not None and order.task != only:
+            continue
         if order.stop is not None and order.graceful:
             orders.stop(state, order, order.stop)
         elif order.stop is None and order.kind is OrderKind.MEMBER and (reason := state.gangs[order.task].stop):

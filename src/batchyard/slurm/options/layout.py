@@ -7,6 +7,10 @@ from batchyard.slurm.options.parser import Given
 
 MOST_NODES = 1024
 
+_MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
+# Machines of one model differ a little in the memory that they report.
+_ALIKE = 0.9
+
 
 class Share(NamedTuple):
     tasks: int
@@ -21,21 +25,28 @@ class NodeSize(NamedTuple):
     gpus: int
     # In MiB, and None if it is not known.
     memory: int | None
+    # How many of the pool's nodes have this machine's GPUs and memory in common.
+    sharers: int = 1
 
     def holds(self, share: Share) -> bool:
         has_memory = self.memory is None or share.memory <= self.memory
         return share.cpus <= self.cpus and share.gpus <= self.gpus and has_memory
 
 
+def takes_whole(given: Given) -> bool:
+    """Whether the job's size depends on that of the nodes."""
+    return "exclusive" in given or _takes_all_memory(given)
+
+
 def lay_out(given: Given, nodes: list[NodeSize]) -> list[Share]:
     """On the most nodes that --nodes allows, or else the fewest that hold the job. The largest share is first."""
     counts = _node_counts(given)
     possible = range(counts.start, min(counts.stop, len(nodes) + 1, MOST_NODES + 1))
-    for count in reversed(possible) if "nodes" in given else possible:
+    for count in reversed(possible) if "nodes" in given and "use-min-nodes" not in given else possible:
         shares = _shares(given, count)
         fitting = [node for node in nodes if node.holds(shares[0])]
         if len(fitting) >= count:
-            return _whole(given, shares, fitting) if "exclusive" in given else shares
+            return _whole(given, shares, fitting) if takes_whole(given) else shares
     count = min(counts[-1], max(counts[0], len(nodes)))
     if count > min(len(nodes), MOST_NODES):
         problem = f"it needs {count} nodes, and the partition can give it {min(len(nodes), MOST_NODES)}"
@@ -64,6 +75,8 @@ def _node_counts(given: Given) -> range:
         if rest or not least <= count <= most:
             raise SlurmError(f"--gpus={given['gpus']} does not agree with {each} GPUs on each of the job's nodes")
         least = most = count
+    if 0 < given.get("gpus", 0) < (tasks or 0) * given.get("gpus-per-task", 0):
+        raise SlurmError(f"--gpus={given['gpus']} is less than {given['gpus-per-task']} for each of {tasks} tasks")
     if 0 < given.get("gpus", 0) < least:
         raise SlurmError(f"--gpus={given['gpus']} is less than one for each of {least} nodes")
     return range(least, min(most, given.get("gpus") or most) + 1)
@@ -94,11 +107,28 @@ def _memory(given: Given, cpus: int, gpus: int) -> int:
     return int(given.get("mem") or cpus * given.get("mem-per-cpu", 0) or gpus * given.get("mem-per-gpu", 0))
 
 
+def _takes_all_memory(given: Given) -> bool:
+    return any(given.get(name) == 0 for name in _MEMORY_OPTIONS)
+
+
 def _whole(given: Given, shares: list[Share], fitting: list[NodeSize]) -> list[Share]:
     """A request names amounts, not machines, so it is for the largest size of which there are enough nodes."""
-    chosen = sorted(fitting, key=lambda node: (node.cpus, node.gpus), reverse=True)[: len(shares)]
-    cpus, gpus = chosen[-1].cpus, min(node.gpus for node in chosen)
-    return [Share(share.tasks, cpus, gpus, share.memory) for share in shares]
+    count = len(shares)
+    parts = [_part(node, min(node.sharers, count)) for node in fitting]
+    if "exclusive" in given:
+        chosen = sorted(parts, key=lambda node: (node.cpus, node.gpus), reverse=True)[:count]
+        cpus, gpus = chosen[-1].cpus, max(min(node.gpus for node in chosen), shares[0].gpus)
+        shares = [Share(share.tasks, cpus, gpus, _memory(given, cpus, gpus)) for share in shares]
+        parts = [node for node in parts if node.cpus >= cpus and node.gpus >= gpus] or parts
+    if not _takes_all_memory(given):
+        return shares
+    sizes = sorted((node.memory or 0 for node in parts), reverse=True)
+    memory = min(size for size in sizes if size >= sizes[:count][-1] * _ALIKE)
+    return [share._replace(memory=memory) for share in shares]
+
+
+def _part(node: NodeSize, among: int) -> NodeSize:
+    return NodeSize(node.cpus, node.gpus // among, node.memory and node.memory // among)
 
 
 def _in_words(amounts: Share | NodeSize) -> str:

@@ -169,6 +169,15 @@ def distribution(value: str) -> str:
     return "block" if first == "*" else first
 
 
+def exclusive(value: str) -> str:
+    raise ValueError("sharing only with some jobs is not served. Give --exclusive no value, or use a pool")
+
+
+def gpu_binding(value: str) -> str:
+    advice = "closest or none. To give each task its own GPUs, use --gpus-per-task"
+    return _match("(verbose,)?(closest|none)|verbose", value, advice)[0]
+
+
 def mpi(value: str) -> str:
     if value != "none":
         raise ValueError("srun does not set up MPI. Start the program with mpirun")

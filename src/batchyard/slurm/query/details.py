@@ -2,11 +2,11 @@
 
 from batchyard.slurm.main import VERSION
 from batchyard.slurm.options.values import MOST_ELEMENTS
-from batchyard.slurm.query.jobs import CLUSTER, Job
+from batchyard.slurm.query.jobs import Job
 from batchyard.slurm.query.nodes import Node, Partition
 from batchyard.slurm.query.selection import RECENT_SECONDS
 from batchyard.slurm.query.values import duration, instant
-from batchyard.slurm.wrapper import hostlist
+from batchyard.slurm.wrapper import CLUSTER, hostlist
 
 Lines = list[dict[str, object]]
 

@@ -14,7 +14,6 @@ from batchyard.slurm.wrapper import hostlist, patterns
 
 Json = dict[str, Any]
 
-CLUSTER = "batchyard"
 # In the order in which `squeue` sorts them. No job here is ever in those from SUSPENDED on, but scripts ask for them.
 STATES = {
     "COMPLETING": "CG",
@@ -94,7 +93,7 @@ class Job:
         counts, has_ended = self.listed["taskCounts"], self.listed["state"] in _ENDED
         if counts["running"]:
             return "COMPLETING" if has_ended else "RUNNING"
-        if counts["active"] and not has_ended:
+        if not has_ended:
             return "PENDING"
         if counts["active"] or self.listed["terminateReason"] == "Cancelled":
             return "CANCELLED"
@@ -125,6 +124,11 @@ class Job:
     @property
     def is_finished(self) -> bool:
         return self.state not in UNFINISHED
+
+    @property
+    def is_idle(self) -> bool:
+        """An open job of a Batch client, which needs nothing until more tasks are added."""
+        return self.state == "PENDING" and not self.is_numbered and not self.listed["taskCounts"]["active"]
 
     @property
     def has_started(self) -> bool:
@@ -250,7 +254,7 @@ class Job:
         output = self.record.output or patterns.default_output(is_array=self.is_array)
         pattern = getattr(self.record, stream) or (os.devnull if stream == "input" else output)
         name = patterns.fill(
-            pattern,
+            patterns.of_script(pattern),
             job_id=int(self.raw_id),
             name=self.name,
             user=self.user,

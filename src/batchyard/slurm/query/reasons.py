@@ -28,6 +28,8 @@ def restraint(job: Job) -> str:
         return ""
     if listed["state"] in ("disabling", "disabled"):
         return "JobHeldUser"
+    if job.is_idle:
+        return "WaitingForTasks"
     if listed["awaits"]:
         return "DependencyNeverSatisfied" if any(each["isImpossible"] for each in listed["awaits"]) else "Dependency"
     return "JobArrayTaskLimit" if 0 < job.throttle <= listed["taskCounts"]["running"] else ""
@@ -50,7 +52,7 @@ class Reasons:
         if reason := restraint(job):
             return reason
         if listed["isRestricted"]:
-            return "None"
+            return "Private"
         is_plain = job.is_numbered and not job.noted("dependency", "")
         size = (job.cpus, job.memory, job.gpus, job.nodes)
         kind = (job.partition, listed["owner"], listed["cwd"], listed["priority"], size) if is_plain else job.parent

@@ -7,9 +7,10 @@ from batchyard.client.light import LightClient, connect
 from batchyard.slurm.errors import SlurmError
 from batchyard.slurm.query import selection, values
 from batchyard.slurm.query.arguments import CLUSTERS, VERBOSE, Arguments, Option, refused
-from batchyard.slurm.query.jobs import CLUSTER, Job, bundled, read_states
+from batchyard.slurm.query.jobs import Job, bundled, read_states
 from batchyard.slurm.query.reasons import restraint
 from batchyard.slurm.query.values import duration, instant
+from batchyard.slurm.wrapper import CLUSTER
 
 OPTIONS = (
     Option("j", "jobs=IDS", "Only these jobs, of any age."),

@@ -8,6 +8,7 @@ from itertools import groupby
 
 from batchyard.client.errors import RefusedError, ignoring
 from batchyard.client.light import OWN_ROUTES, LightClient, connect, route
+from batchyard.model.layout import PYTHON_TOOL
 from batchyard.slurm.errors import SlurmError, say
 from batchyard.slurm.query import selection
 from batchyard.slurm.query.arguments import CLUSTERS, Arguments, Option, refused
@@ -36,7 +37,7 @@ OPTIONS = (
 )
 
 _HAS_ENDED = ("JobCompleted", "JobBeingTerminated", "JobBeingDeleted", "JobNotFound", "TaskCompleted")
-_DELIVERY = ("batchyard-python", "batchyard.slurm.wrapper.signals")
+_DELIVERY = (PYTHON_TOOL, "batchyard.slurm.wrapper.signals")
 _SECONDS_TO_DELIVER = 30
 _PAUSE = 0.05
 
@@ -118,8 +119,11 @@ def _cancel(client: LightClient, given: Arguments, same: list[Job], *, is_at_onc
         return
     for job in same:
         _tell(given, f"Terminating job {job.id}")
+        task = route("jobs", job.parent, "tasks", job.tasks[0]["id"])
         with ignoring(*_HAS_ENDED):
-            client.call("POST", route("jobs", job.parent, "tasks", job.tasks[0]["id"], "terminate"), {"wait": "false"})
+            client.call("POST", f"{task}/terminate", {"wait": "false"})
+            if is_at_once:
+                client.call("POST", f"{OWN_ROUTES}{task}/kill")
 
 
 def _signal(client: LightClient, given: Arguments, same: list[Job], number: int) -> None:

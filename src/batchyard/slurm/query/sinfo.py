@@ -9,10 +9,9 @@ from batchyard.slurm.errors import SlurmError
 from batchyard.slurm.query import columns
 from batchyard.slurm.query.arguments import CLUSTERS, VERBOSE, Arguments, Option, refused
 from batchyard.slurm.query.columns import Field, Layout
-from batchyard.slurm.query.jobs import CLUSTER
 from batchyard.slurm.query.nodes import SHORT_STATES, Node, Partition, partitions
 from batchyard.slurm.query.selection import read_hosts
-from batchyard.slurm.wrapper import hostlist
+from batchyard.slurm.wrapper import CLUSTER, hostlist
 
 OPTIONS = (
     Option("p", "partition=POOLS", "Only these pools.", "SINFO_PARTITION"),

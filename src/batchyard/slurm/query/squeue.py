@@ -9,9 +9,10 @@ from batchyard.slurm.errors import SlurmError
 from batchyard.slurm.query import columns, selection
 from batchyard.slurm.query.arguments import CLUSTERS, VERBOSE, Arguments, Option, refused
 from batchyard.slurm.query.columns import Field
-from batchyard.slurm.query.jobs import CLUSTER, STATES, UNFINISHED, Job, bundled, read_states
+from batchyard.slurm.query.jobs import STATES, UNFINISHED, Job, bundled, read_states
 from batchyard.slurm.query.reasons import Reasons
 from batchyard.slurm.query.values import instant, short_duration
+from batchyard.slurm.wrapper import CLUSTER
 
 OPTIONS = (
     Option("j", "jobs=IDS", "Only these jobs."),
@@ -161,7 +162,7 @@ def _chosen(client: LightClient, given: Arguments) -> list[Job]:
         if not jobs and len(ids) == 1:
             raise SlurmError("Invalid job id specified")
     elif states <= UNFINISHED:
-        jobs = selection.listed(client, filters.query | {"tasks": "unfinished"})
+        jobs = [job for job in selection.listed(client, filters.query | {"tasks": "unfinished"}) if not job.is_idle]
     else:
         jobs = selection.listed(client, filters.query | {"since": f"{time.time() - selection.RECENT_SECONDS:.3f}"})
     return filters.apply(client, [job for job in jobs if job.state in states])

@@ -7,7 +7,7 @@ from batchyard.client import submitter
 from batchyard.client.errors import ignoring
 from batchyard.client.light import OWN_ROUTES, LightClient, route
 from batchyard.slurm.errors import SlurmError
-from batchyard.slurm.options.layout import MOST_NODES, NodeSize, Share, lay_out
+from batchyard.slurm.options.layout import MOST_NODES, NodeSize, Share, lay_out, takes_whole
 from batchyard.slurm.options.parser import Given
 
 _DEFAULT = "default"
@@ -39,7 +39,7 @@ def size_of(share: Share) -> dict[str, object]:
 
 def _shares(client: LightClient, given: Given, name: str) -> list[Share]:
     pool = None if name == _DEFAULT else _pool(client, name)
-    if "exclusive" not in given:
+    if not takes_whole(given):
         shares = lay_out(given, [_ANY] * MOST_NODES)
         # Most jobs cannot be laid out in another way, and the server refuses one that never fits.
         if len(shares) == 1 and shares[0].cpus == 1 and shares[0].gpus <= 1:
@@ -48,10 +48,12 @@ def _shares(client: LightClient, given: Given, name: str) -> list[Share]:
     try:
         return lay_out(given, nodes)
     except SlurmError:
-        if not may_grow or ("exclusive" in given and not nodes):
+        if not may_grow:
             raise
+    if takes_whole(given) and not nodes:
+        raise SlurmError(f"the partition {name} has no node yet by which to size --exclusive or --mem=0. Give amounts")
     # Machines of any size may come, but a job that takes whole ones has to name their size.
-    coming = max(nodes, key=lambda node: node.cpus) if "exclusive" in given else _ANY
+    coming = max(nodes, key=lambda node: node.cpus) if takes_whole(given) else _ANY
     return lay_out(given, [coming._replace(cpus=pool["taskSlotsPerNode"]) if pool else coming] * MOST_NODES)
 
 
@@ -74,12 +76,10 @@ def _nodes(client: LightClient, pool: dict[str, Any] | None) -> tuple[list[NodeS
         default = client.get(f"{OWN_ROUTES}/default-pool")
         nodes = [_size(each, each["cores"] if default["isCluster"] else default["slots"]) for each in machines]
         return nodes, default["isElastic"] or not nodes
-    nodes = [
-        _size(machine, pool["taskSlotsPerNode"])
-        for machine in machines
-        for node in machine.get("nodes", ())
-        if node["poolId"].lower() == pool["id"].lower()
-    ]
+    nodes = []
+    for machine in machines:
+        count = sum(node["poolId"].lower() == pool["id"].lower() for node in machine.get("nodes", ()))
+        nodes += [_size(machine, pool["taskSlotsPerNode"])._replace(sharers=count)] * count
     target = pool.get("targetDedicatedNodes", 0) + pool.get("targetLowPriorityNodes", 0)
     return nodes, pool.get("enableAutoScale") or len(nodes) < max(target, 1)
 

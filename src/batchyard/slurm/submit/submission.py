@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from itertools import groupby
 from typing import Any
 
@@ -78,7 +79,7 @@ def request(
     }
     body = {
         "job": job,
-        "task": _task(placement.shares, record.time_limit),
+        "task": _task(script, placement.shares, record.time_limit),
         "taskIds": list(map(str, record.indexes)) or [records.BATCH_TASK],
         "disabled": "hold" in given,
     }
@@ -157,7 +158,7 @@ def _record(given: Given, script: Script, placement: Placement, here: str, folde
     ranges, throttle = given.get("array", ((), None))
     tasks = sum(share.tasks for share in shares)
     return JobRecord(
-        name=given.get("job-name") or script.name.encode(errors="replace").decode(),
+        name=given.get("job-name") or _name_of(script),
         user=placement.submitter["user"],
         submit_dir=here,
         submit_host=os.uname().nodename,
@@ -195,8 +196,13 @@ def _record(given: Given, script: Script, placement: Placement, here: str, folde
     )
 
 
-def _task(shares: list[Share], time_limit: int | None) -> Json:
-    task: Json = {"commandLine": TASK_COMMAND}
+def _name_of(script: Script) -> str:
+    return script.name.encode(errors="replace").decode()
+
+
+def _task(script: Script, shares: list[Share], time_limit: int | None) -> Json:
+    # The wrapper has no use for the name, which is for those who read `batchyard tasks` or `ps`.
+    task: Json = {"commandLine": f"{TASK_COMMAND} {shlex.quote(_name_of(script))}"}
     if time_limit:
         task["constraints"] = {"maxWallClockTime": f"PT{time_limit}S"}
     if len(shares) == 1:

@@ -5,6 +5,7 @@ It starts once for every job, so it asks the server nothing and imports only the
 
 from batchyard.model.layout import PYTHON_TOOL
 
+CLUSTER = "batchyard"
 TASK_COMMAND = f"{PYTHON_TOOL} batchyard.slurm.wrapper.main"
 # The job's SLURM_* variables once more, as JSON, because some programs delete those before they call `srun`.
 ALLOCATION = "BATCHYARD_ALLOCATION"

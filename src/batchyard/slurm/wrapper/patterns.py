@@ -48,6 +48,10 @@ def fill(
     return re.sub(r"%([0-9]{0,9})(.)", value, pattern)
 
 
+def of_script(pattern: str) -> str:
+    return os.devnull if pattern.lower() == "none" else pattern
+
+
 def default_output(*, is_array: bool) -> str:
     return "slurm-%A_%a.out" if is_array else "slurm-%j.out"
 

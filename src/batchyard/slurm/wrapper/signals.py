@@ -40,9 +40,31 @@ def deliver(number: int, target: str) -> None:
             for step in os.listdir(f"{directory}/steps"):
                 _tell(f"{directory}/steps/{step}", number)
     if target != STEPS:
-        with suppress(FileNotFoundError, ProcessLookupError):
+        with suppress(FileNotFoundError):
             pid = int(os.readlink(f"{directory}/pid"))
-            os.kill(pid if target == BATCH else -pid, number)
+            for each in [pid] if target == BATCH else _commands(pid):
+                with suppress(ProcessLookupError, PermissionError):
+                    os.kill(each, number)
+
+
+def _commands(group: int) -> list[int]:
+    """The script's processes but for each `srun`, which would pass the signal on again, or be stopped before it has."""
+    members = []
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(ProcessLookupError):
+            if os.getpgid(pid) == group and not _has_step(pid):
+                members.append(pid)
+    return members
+
+
+def _has_step(pid: int) -> bool:
+    steps = os.path.realpath(f"{job_directory()}/steps")
+    with suppress(OSError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(FileNotFoundError):
+                if os.path.dirname(os.readlink(f"/proc/{pid}/fd/{descriptor}")) == steps:
+                    return True
+    return False
 
 
 def _tell(step: str, number: int) -> None:

@@ -5,9 +5,7 @@ import os
 from collections.abc import Mapping
 
 from batchyard.slurm.record import JobRecord
-from batchyard.slurm.wrapper import ALLOCATION, hostlist
-
-CLUSTER_NAME = "batchyard"
+from batchyard.slurm.wrapper import ALLOCATION, CLUSTER, hostlist
 
 
 def job_variables(record: JobRecord, task: Mapping[str, str]) -> dict[str, str]:
@@ -28,7 +26,7 @@ def job_variables(record: JobRecord, task: Mapping[str, str]) -> dict[str, str]:
         "JOB_ACCOUNT": record.account or None,
         "JOB_QOS": record.qos or None,
         "JOB_DEPENDENCY": record.dependency or None,
-        "CLUSTER_NAME": CLUSTER_NAME,
+        "CLUSTER_NAME": CLUSTER,
         "SUBMIT_DIR": record.submit_dir,
         "SUBMIT_HOST": record.submit_host,
         "RESTART_COUNT": int(task["BATCHYARD_REQUEUES"]) or None,
@@ -67,9 +65,9 @@ def _as_requested(record: JobRecord) -> dict[str, int | None]:
         "NTASKS_PER_NODE": record.ntasks_per_node,
         "CPUS_PER_TASK": record.cpus_per_task,
         "CPUS_PER_GPU": record.cpus_per_gpu,
-        "MEM_PER_NODE": record.mem,
-        "MEM_PER_CPU": record.mem_per_cpu,
-        "MEM_PER_GPU": record.mem_per_gpu,
+        "MEM_PER_NODE": record.mem or None,
+        "MEM_PER_CPU": record.mem_per_cpu or None,
+        "MEM_PER_GPU": record.mem_per_gpu or None,
         "GPUS": record.gpus,
         "GPUS_PER_NODE": record.gpus_on_each_node,
         "GPUS_PER_TASK": record.gpus_per_task,
