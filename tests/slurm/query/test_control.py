@@ -99,6 +99,14 @@ def test_a_released_job_runs_and_a_finished_one_can_be_requeued(slurm, tmp_path)
     assert (tmp_path / "runs").read_text() == "ran\nran\n"
 
 
+def test_requeueing_one_element_of_a_cancelled_array_leaves_the_others_cancelled(slurm):
+    job = slurm.submit(f"--array=1-3 -d afterany:{slurm.submit('--hold')}")
+    slurm.lines(f"scancel {job}")
+    wait_for(lambda: slurm(f"scontrol requeue {job}_2").returncode == 0)
+    assert sorted(slurm.history(job)) == [f"{job}_[1,3]|CANCELLED", f"{job}_[2]|PENDING"]
+    assert slurm.lines(f"squeue -hj {job} -o %i") == [f"{job}_[2]"]
+
+
 def test_hold_and_release_can_be_repeated(slurm):
     job = slurm.submit(f"-d afterany:{slurm.submit('--hold')}")
     for command, reason in (("hold", "JobHeldUser"), ("release", "Dependency")):

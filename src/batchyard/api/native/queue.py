@@ -165,7 +165,8 @@ class _Listing:
 
 def _result(task: TaskRecord, of_last_try: TryResult | None) -> TryResult | None:
     if task.state is not TaskState.COMPLETED:
-        return None
+        # Its job was ended, and has been opened again only for other tasks.
+        return TryResult.CANCELLED if task.skipped else None
     if task.failure is None:
         return TryResult.SUCCEEDED
     if task.previous_state is TaskState.RUNNING and of_last_try is not None:

@@ -82,7 +82,7 @@ class Job:
     def _state(self) -> str:
         task = self._task
         if task["state"] == "active":
-            return "CANCELLED" if self.listed["state"] in _ENDED else "PENDING"
+            return "CANCELLED" if self.listed["state"] in _ENDED or task["result"] else "PENDING"
         if task["state"] != "completed":
             return "COMPLETING" if task["isStopping"] else "RUNNING" if task["state"] == "running" else "CONFIGURING"
         if task["failure"] and task["failure"]["code"] == "OutOfMemory":
@@ -278,10 +278,10 @@ def elements(listed: Json) -> Iterator[Job]:
 def bundled(jobs: Iterable[Job]) -> list[Job]:
     """With one row, after the others, for the elements of each array that have never started."""
     rows: list[Job] = []
-    waiting: dict[str, list[Job]] = {}
+    waiting: dict[tuple[str, str], list[Job]] = {}
     for job in jobs:
         if job.is_array and job.tasks[0]["state"] == "active" and not job.tasks[0]["tries"]:
-            waiting.setdefault(job.parent, []).append(job)
+            waiting.setdefault((job.parent, job.state), []).append(job)
         else:
             rows.append(job)
     for same in waiting.values():
