@@ -62,7 +62,7 @@ def test_killing_one_element_leaves_another_its_grace(slurm, tmp_path):
     slurm.await_state(f"{job}_2", "COMPLETED")
 
 
-def test_the_task_names_its_script_and_output_to_the_log_itself_comes_once(slurm, api, tmp_path):
+def test_the_task_names_its_script_and_output_may_go_to_the_log_alone(slurm, api, tmp_path):
     (tmp_path / "it's.sh").write_text("#!/bin/sh\necho once\n")
     (job,) = slurm.lines('sbatch -W --parsable -o /dev/stdout -e none "it\'s.sh"')
     assert "   StdErr=/dev/null" in slurm.lines(f"scontrol show job {job}")

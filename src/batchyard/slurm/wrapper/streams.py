@@ -50,11 +50,9 @@ class Streams:
             file = patterns.open_output(path, append=self._record.append)
         except OSError as error:
             raise SlurmError(f"cannot write the output file {path}: {error.strerror}") from error
-        # The log would feed on itself if it were the file, as with /dev/stdout.
-        covered = (1, 2, *(copy.source for copy in self._copies))
         # A file that may only be written is still good for the script.
         with suppress(PermissionError):
-            if os.path.isfile(path) and not any(os.path.sameopenfile(file, other) for other in covered):
+            if os.path.isfile(path) and not any(os.path.sameopenfile(file, copy.source) for copy in self._copies):
                 self._copies.append(_Copy(os.open(path, os.O_RDONLY), log))
         return file
 
