@@ -95,6 +95,14 @@ def three_ranks():
     return Verdict({0: "a", 1: "a", 2: "b"}, stops_on_failure=True)
 
 
+def test_a_step_that_ran_out_of_time_fails_even_if_its_tasks_exit_with_0():
+    verdict = three_ranks()
+    verdict.is_late = True
+    for rank in range(3):
+        verdict.note_exit(rank, Exit(0), now=0)
+    assert verdict.status == 143
+
+
 def test_the_rank_that_only_lost_a_peer_is_not_blamed_though_it_exits_first():
     verdict = three_ranks()
     verdict.note_exit(0, LOST_PEER, now=0)

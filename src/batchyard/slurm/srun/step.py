@@ -149,8 +149,12 @@ class Step:
 
     def _keep_time(self, seconds: float) -> None:
         time.sleep(seconds)
-        self._work.put(partial(say, "srun", "error: the step has reached its time limit"))
-        self._work.put(partial(self._end, signal.SIGTERM))
+        self._work.put(self._on_time_limit)
+
+    def _on_time_limit(self) -> None:
+        say("srun", "error: the step has reached its time limit")
+        self._verdict.is_late = True
+        self._end(signal.SIGTERM)
 
     def _on_input(self, data: bytes) -> None:
         self._taking = self._readers & self._pipes.keys()

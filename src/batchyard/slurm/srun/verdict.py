@@ -21,6 +21,8 @@ class Verdict:
         self.exits: dict[int, Exit] = {}
         # The signals that the tasks are yet to get, and when.
         self.due: dict[int, float] = {}
+        # Whether the step has run out of time, and so has failed even if its tasks exit with 0.
+        self.is_late = False
         self._hosts = hosts
         self._stops_on_failure = stops_on_failure
         # The ranks that failed by themselves, in order, with how sure it is that each had only lost a peer.
@@ -65,7 +67,8 @@ class Verdict:
         """The highest, but never that of a task which we stopped."""
         if self._has_stopped_others:
             return self.exits[self._root_cause()].status
-        return max((result.status for result in self.exits.values()), default=0)
+        highest = max((result.status for result in self.exits.values()), default=0)
+        return highest or (128 + signal.SIGTERM if self.is_late else 0)
 
     def lines(self) -> list[str]:
         groups: dict[tuple[str, int], list[int]] = {}
