@@ -1,6 +1,6 @@
 """What the witness remembers about logs, private directories and secrets, and what it objects to."""
 
-from batchyard.core.jobs import job_operations, job_retry
+from batchyard.core.jobs import job_operations, job_retry, submissions
 from batchyard.model.records import OrderKind, TaskState
 
 
@@ -15,11 +15,14 @@ class RunWitness:
         # By private directory, the last try that each agent began there.
         self._entered = {}
 
-    def asked(self, operation, arguments):
+    def asked(self, operation, arguments, result):
         """Hears of each request that was not refused."""
         if operation is job_operations.add_job:
             spec = arguments[0]
             self._addresses[spec.id] = spec.secrets and spec.secrets.notify_url
+        elif operation is submissions.submit:
+            secrets = arguments[0].job.secrets
+            self._addresses[result] = secrets and secrets.notify_url
         elif operation in (job_retry.retry_all, job_retry.retry_tasks) and arguments[1].fresh:
             self._fresh.add(arguments[0].lower())
 

@@ -3,7 +3,7 @@
 from random import Random
 
 from batchyard.core.account import users
-from batchyard.core.jobs import job_operations, schedules
+from batchyard.core.jobs import job_operations, schedules, submissions
 from batchyard.core.pools import pool_operations
 from batchyard.model.specs.users import Clearable, UserPatch, UserSpec
 
@@ -21,7 +21,8 @@ class Team:
         """The argument that names the owner, if the operation takes one. Most pools are open to all."""
         if operation is pool_operations.add_pool:
             return [self._random.choice((0, 0, 0, 0, 0, 0, 1))]
-        return [self._random.randrange(3)] if operation in (job_operations.add_job, schedules.add_schedule) else []
+        has_owner = operation in (job_operations.add_job, submissions.submit, schedules.add_schedule)
+        return [self._random.randrange(3)] if has_owner else []
 
     def change_a_user(self, agent):
         choose = self._random.choice

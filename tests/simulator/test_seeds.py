@@ -38,9 +38,9 @@ def test_a_seed_replays_exactly():
 
 
 def test_a_change_of_decisions_changes_the_digest(monkeypatch):
-    usual = digest(simulate(2).commits)
+    usual = digest(simulate(3).commits)
     monkeypatch.setattr(retention, "after", lambda now, duration: after(now, duration) + 1)
-    assert digest(simulate(2).commits) != usual
+    assert digest(simulate(3).commits) != usual
 
 
 @pytest.mark.slow

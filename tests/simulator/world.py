@@ -97,7 +97,7 @@ class World:
             self.note("  refused", refusal.code)
             result = refusal
         else:
-            self.witness.runs_seen.asked(operation, arguments)
+            self.witness.runs_seen.asked(operation, arguments, result)
         self._group.append(result)
         return result
 

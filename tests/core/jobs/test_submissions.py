@@ -115,6 +115,16 @@ def test_namesakes_run_one_at_a_time_even_if_one_between_them_is_cancelled(yard)
     assert yard.busy == {"c", "other"}
 
 
+def test_a_namesake_that_was_opened_again_is_waited_for(yard):
+    submit(yard, "a", name="same")
+    yard.finish("a", 1)
+    requeue(yard, "a")
+    submit(yard, "b", name="same", after_namesakes=True)
+    assert yard.busy == {"a"}
+    yard.finish("a", 0)
+    assert yard.busy == {"b"}
+
+
 @pytest.mark.parametrize("exit_code", [0, 255])
 @pytest.mark.parametrize(("task", "process"), [({}, "a"), ({"gang": gang_of(1)}, "a/0")])
 def test_a_requeued_task_runs_again_even_if_it_exits_before_the_stop_arrives(yard, task, process, exit_code):

@@ -1,11 +1,12 @@
 """Clients whose jobs are mostly those of `batchyard run`."""
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from batchyard.core.jobs import job_operations, job_retry, task_operations
+from batchyard.core.jobs import job_operations, job_retry, submissions, task_operations
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.specs.jobs import JobPatch, JobRetry, OnAllTasksComplete, PoolInfo, PoolLifetime
 from batchyard.model.specs.runs import DEFAULT_POOL, After, JobDependency, JobSecrets, RunSettings
+from batchyard.model.specs.submissions import Submission, UnnamedJob, UnnamedTask
 from batchyard.model.specs.tasks import Dependencies
 from tests.simulator.agent import SUBMITTER
 from tests.simulator.clients.operations import Client
@@ -27,6 +28,8 @@ class RunClient(Client):
         """The requests of one `batchyard run`: the job, its tasks, and leave to end with them."""
         job = self.job_spec()
         job = replace(job, id=f"run-{self._random.randrange(12)}", on_all_tasks_complete=OnAllTasksComplete.NO_ACTION)
+        if self._chance(0.3):
+            return [(submissions.submit, self._numbered(job))]
         specs = []
         for number in range(self._one(1, 1, 2, 3)):
             spec = replace(self._task_spec(job), id=str(number), exit_conditions=None)
@@ -38,6 +41,17 @@ class RunClient(Client):
             (task_operations.add_tasks, job.id, specs),
             (job_operations.update_job, job.id, closing, UNCONDITIONAL),
         ]
+
+    def _numbered(self, job):
+        """The same in one request, as `sbatch` makes it."""
+        task = replace(self._task_spec(job), id="", exit_conditions=None, depends_on=None)
+        run = job.run and replace(job.run, acts_as_owner=True)
+        return Submission(
+            job=UnnamedJob(**asdict(replace(job, id="", job_manager_task=None, run=run))),
+            task=UnnamedTask(**asdict(task)),
+            task_ids=tuple(map(str, range(self._one(1, 1, 2, 3)))),
+            disabled=self._chance(0.1),
+        )
 
     def _run_settings(self):
         earlier = (self._existing(self._world.view.jobs) for _ in range(self._one(0, 0, 0, 1, 1, 2)))

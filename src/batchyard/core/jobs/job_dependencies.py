@@ -47,9 +47,8 @@ def _namesake(state: State, job: JobRecord) -> tuple[Predecessor, ...]:
         return ()
     older = [
         other
-        for other in state.jobs_by_key.values()
-        if other.record.end_time is None
-        and (other.spec.display_name, other.owner) == (job.spec.display_name, job.owner)
+        for other in state.open_jobs.values()
+        if (other.spec.display_name, other.owner) == (job.spec.display_name, job.owner)
         and other.key < job.key
         and job_results.result_of(state, other) is None
     ]

@@ -72,6 +72,8 @@ def expect_more_tasks(state: State, job: Job) -> None:
 
 def index(state: State, record: JobRecord) -> Job:
     state.jobs[record.spec.id.lower()] = state.jobs_by_key[record.key] = job = Job(record)
+    if record.end_time is None:
+        state.open_jobs[record.key] = job
     if record.schedule is not None:
         state.schedules_by_key[record.schedule].jobs[record.key] = job
     job_dependencies.index(state, job)
@@ -157,6 +159,7 @@ def terminate(state: State, job: Job, reason: str) -> None:
 
 def complete(state: State, job: Job) -> None:
     job.record.end_time = state.now
+    state.open_jobs.pop(job.key, None)
     move(state, job, JobState.COMPLETED)
     for unfinished in (job.tasks, job.ready, job.gates, job.watchers):
         unfinished.clear()
@@ -197,6 +200,7 @@ def drop(state: State, job: Job) -> None:
     job.job_nodes.clear()
     job.open_job_nodes.clear()
     del state.jobs[job.spec.id.lower()], state.jobs_by_key[job.key]
+    state.open_jobs.pop(job.key, None)
     state.forget(job)
     job_dependencies.drop(state, job)
     state.notifying.pop(job.key, None)

@@ -144,6 +144,7 @@ def _reopen(state: State, job: Job) -> None:
     _provide_pool(state, job)
     record = job.record
     record.end_time = record.terminate_reason = None
+    state.open_jobs[job.key] = job
     record.reopened = record.modified = state.now
     job.closing_job_nodes = False
     for job_node in job.job_nodes.values():

@@ -3,12 +3,12 @@
 from batchyard.core.jobs import job_lifecycle, job_operations
 from batchyard.core.state import State
 from batchyard.core.tasks import admission
-from batchyard.model.records import Numbers
+from batchyard.model.records import ADMIN, Numbers
 from batchyard.model.specs.jobs import DisableOption
 from batchyard.model.specs.submissions import Submission
 
 
-def submit(state: State, submission: Submission, owner: int) -> str:
+def submit(state: State, submission: Submission, owner: int = ADMIN) -> str:
     """Returns the job's id, which is the number of its first task."""
     count = len(submission.task_ids)
     first = _first_free(state, count)

@@ -59,6 +59,8 @@ class State:
     pools: dict[str, Pool] = field(default_factory=dict)
     jobs: dict[str, Job] = field(default_factory=dict)
     jobs_by_key: dict[int, Job] = field(default_factory=dict)
+    # Those without an end time, so that no search for them costs more as history grows.
+    open_jobs: dict[int, Job] = field(default_factory=dict)
     schedules: dict[str, Schedule] = field(default_factory=dict)
     schedules_by_key: dict[int, Schedule] = field(default_factory=dict)
     applications: dict[str, ApplicationRecord] = field(default_factory=dict)
