@@ -12,6 +12,7 @@ from batchyard.client import light, submitter
 from batchyard.client.datadir import Credentials
 from batchyard.client.errors import RefusedError, UnreachableError
 from batchyard.client.http import Client
+from batchyard.model import tokens
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
 
@@ -118,7 +119,14 @@ def test_a_task_manages_jobs_with_its_token_until_its_job_ends(client, submit, t
         wait_for(lambda: listed(client, ids=job)[0]["state"] == "completed")
         with pytest.raises(RefusedError, match="expired"):
             listed(task)
-    assert listed(client, ids=job)[0]["tasks"][0]["result"] == "cancelled"
+        assert listed(client, ids=job)[0]["tasks"][0]["result"] == "cancelled"
+        client.call("POST", f"{OWN}/jobs/{job}/tasks/0/requeue")
+        with pytest.raises(RefusedError, match="expired"):
+            listed(task)
+    scope = variables["BATCHYARD_TASK_TOKEN"].partition(".")[0]
+    from_key = client.credentials._replace(token=tokens.mint(tokens.secret_of(client.credentials.key), scope))
+    with light.LightClient(from_key) as other, pytest.raises(RefusedError, match="did not issue"):
+        listed(other)
 
 
 def test_the_light_client_imports_only_the_standard_library():

@@ -4,6 +4,7 @@ import os
 import pwd
 import subprocess
 import sys
+import sysconfig
 from types import SimpleNamespace
 
 import pytest
@@ -217,6 +218,34 @@ def test_a_job_runs_in_place_as_the_account_only_if_that_is_its_submitter(team, 
     with refused(403, "Forbidden") as refusal:
         job.add(task("contained", **inside()))
     assert "in place" in str(refusal.value)
+
+
+def test_sbatch_and_srun_work_as_the_account_on_every_node(open_directory, monkeypatch):
+    """With Debian's Python, which every account may run."""
+    account, python = pwd.getpwnam("nobody"), "/usr/bin/python3"
+    (folder := open_directory / "scripts").mkdir()
+    os.chown(folder, account.pw_uid, account.pw_gid)
+    monkeypatch.setenv("BATCHYARD_TEST_PYTHON", python)
+    packages = (path for path in sys.path if not path.startswith(sysconfig.get_path("stdlib")))
+    monkeypatch.setenv("PYTHONPATH", ":".join(packages))
+    as_account = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": (), "cwd": folder, "text": True}
+    if subprocess.run([python, "-c", "import batchyard, msgspec"], check=False, **as_account).returncode:
+        pytest.skip("the account cannot import this installation with Debian's Python")
+    with ServerProcess(open_directory / "slurm") as server, batch_client(server) as batch:
+        pool = {"id": "two", "vmSize": "small", "targetDedicatedNodes": 2}
+        batch.create_pool(models.BatchPoolCreateOptions(pool))
+        environment = {name: os.environ[name] for name in ("PATH", "PYTHONPATH")}
+        environment |= server.add_user("ada", unixUser="nobody").environment
+
+        def run(*arguments):
+            line = [python, "-m", "batchyard.slurm", *arguments]
+            return subprocess.check_output(line, env=environment, stdin=subprocess.DEVNULL, timeout=60, **as_account)
+
+        script = "srun id -un; srun -r1 squeue -h -o %T; sbatch -Q -o inner --wrap 'id -un'"
+        run("sbatch", "--wait", "-p", "two", "-N2", "-o", "out", "--wrap", script)
+        assert (folder / "out").read_text().split()[:3] == ["nobody", "nobody", "RUNNING"]
+        wait_for(lambda: (folder / "inner").exists() and (folder / "inner").read_text() == "nobody\n")
+        assert run("srun", "-Q", "-p", "two", "-N2", "id", "-un") == "nobody\n" * 2
 
 
 def test_elevation_is_refused_even_when_an_administrator_asks_for_it(team):

@@ -158,6 +158,9 @@ class DataDirectory(NamedTuple):
         """It follows from no key, so that transfers outlast a rotation and a leaked key does not yield it."""
         return keep_private(self.agents_token_file, f"{STORAGE_SCOPE}.{os.urandom(32).hex()}")
 
+    def ensure_tasks_secret(self) -> str:
+        return keep_private(self.path / "tasks-secret", os.urandom(32).hex())
+
     def announce(self, endpoint: str, certificate: Path | None, authority: str = "") -> None:
         write_private(self._address_file, f"{endpoint}\n{certificate or ''}\n{authority}")
 

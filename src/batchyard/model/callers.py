@@ -19,12 +19,16 @@ class Caller:
     session: Instant | None = None
     # Agents act as the first user, with a token that follows from no key.
     is_agent: bool = False
+    # A task that acts as its owner has a token that follows from no key either.
+    is_task: bool = False
 
     def holds_for(self, latest: UserRecord) -> bool:
         """Whether the credential is as good as it was, now that the user's record is this."""
         if self.is_agent:
             return True
-        if latest.is_removed or latest.key != self.user.key or (self.user.is_admin and not latest.is_admin):
+        if latest.is_removed or (self.user.is_admin and not latest.is_admin):
+            return False
+        if latest.key != self.user.key and not self.is_task:
             return False
         return self.session is None or not latest.has_logged_out(self.session)
 

@@ -32,6 +32,8 @@ class Settings(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     agents: AgentSettings = AgentSettings()
     # The account's first key, when the core was built.
     key: str = ""
+    # From which the tokens follow of tasks that act as their owners. No agent or user has it.
+    tasks_secret: str = ""
     # Where other machines reach the server. Empty if it listens on loopback alone.
     public_endpoint: str = ""
     # Whether machines come and go. Otherwise all nodes are on the one machine.

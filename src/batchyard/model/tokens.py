@@ -1,8 +1,10 @@
-"""Bearer tokens, which let their holder do less than the key does. They follow from the key, so none is stored."""
+"""Bearer tokens, which let their holder do less than the key does. They follow from a secret, so none is stored."""
 
 import base64
 import hashlib
 import hmac
+import re
+from typing import NamedTuple
 
 # Reads and writes the account's storage, and reads its packages. Agents hold it, and narrow it for each transfer.
 STORAGE_SCOPE = "storage"
@@ -12,17 +14,28 @@ METRICS_SCOPE = "metrics"
 TOKEN_VARIABLE = "BATCHYARD_TASK_TOKEN"
 AUTHORITY_VARIABLE = "BATCHYARD_TASK_AUTHORITY"
 
-_OWNER_PREFIX = "owner-"
+_OWNER_SCOPE = re.compile("owner-([0-9]{1,18})-([0-9]{1,18})-([0-9]{1,18})")
 
 
-def owner_scope(job_key: int) -> str:
-    """Reaches the jobs that the user's key does, for as long as this job lasts."""
-    return f"{_OWNER_PREFIX}{job_key}"
+class OwnerGrant(NamedTuple):
+    """Reaches the jobs that the user's key does, until this job completes.
 
+    Its token follows from a secret of the server's, so that a new key cuts no running job off from its other nodes.
+    """
 
-def job_of_owner_scope(scope: str) -> int | None:
-    key = scope.removeprefix(_OWNER_PREFIX)
-    return int(key) if key != scope and key.isdecimal() and len(key) <= 18 else None
+    user: int
+    job_key: int
+    # When the job was made or last opened again, so that a retry does not revive an earlier token.
+    opened: int
+
+    @classmethod
+    def read(cls, scope: str) -> "OwnerGrant | None":
+        match = _OWNER_SCOPE.fullmatch(scope)
+        return cls(*map(int, match.groups())) if match else None
+
+    @property
+    def scope(self) -> str:
+        return f"owner-{self.user}-{self.job_key}-{self.opened}"
 
 
 def job_scope(job_key: int) -> str:

@@ -46,6 +46,7 @@ def claim(options: ServerOptions, held: ExitStack, is_cancelled: Callable[[], bo
         # The data directory may be an existing one that others can enter.
         data.machine.mkdir(mode=0o700, exist_ok=True)
         data.ensure_agents_token()
+        data.ensure_tasks_secret()
         key = keep_account(options)
         if not base64.b64decode(key, validate=True):
             raise ValueError("it is empty")

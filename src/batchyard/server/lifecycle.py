@@ -233,6 +233,7 @@ def _settings(
     return Settings(
         agents=agents,
         key=credentials.key,
+        tasks_secret=options.data.ensure_tasks_secret(),
         public_endpoint=url_of(hosts[0], port, has_tls=tls is not None) if hosts else "",
         is_cluster=options.ray is not None,
         is_elastic=bool(options.ray and options.ray.address),

@@ -91,7 +91,7 @@ class Service:
         self._settings = settings or Settings()
         self._core: Core | None = self._make_core()
         storage = self._settings.agents.storage
-        self.users = Users(self._core.state.users, storage.token if storage else "")
+        self.users = Users(self._core.state.users, storage.token if storage else "", self._settings.tasks_secret)
         self.terminals = Terminals(self.users, self.ask)
         self.audit = AuditLog(self.users)
         self._clock = Clock(not_before=database.counters().clock, wall=wall)

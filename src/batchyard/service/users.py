@@ -23,8 +23,9 @@ MOST_REQUESTS = 1000
 class Users:
     """Any thread may look a user up by id. The rest belongs to the event loop."""
 
-    def __init__(self, records: Mapping[int, UserRecord], agents_token: str = "") -> None:
+    def __init__(self, records: Mapping[int, UserRecord], agents_token: str = "", tasks_secret: str = "") -> None:
         self._agents_token = agents_token
+        self._tasks_secret = tasks_secret
         self._records: Mapping[int, UserRecord] = {}
         # Those who have a key, the last to have used it first.
         self._recent: OrderedDict[int, UserRecord] = OrderedDict()
@@ -60,11 +61,15 @@ class Users:
         return user
 
     def bearer_of(self, token: str) -> Caller | None:
-        """None unless the token follows from the agents', or from a key that is still good."""
+        """None unless the token follows from one of the server's secrets, or from a key that is still good."""
         if TransferGrant.read(token.partition(".")[0]):
             # It follows from the agents' token and no user's, so a new key loses no upload.
             scope = self._agents_token and tokens.narrowed_scope_of(self._agents_token, token)
             return Caller(self[ADMIN], scope, is_agent=True) if scope else None
+        if grant := tokens.OwnerGrant.read(token.partition(".")[0]):
+            scope = self._tasks_secret and tokens.scope_of(self._tasks_secret.encode(), token)
+            owner = self._recent.get(grant.user)
+            return Caller(owner, scope, is_task=True) if scope and owner else None
         if self._agents_token and token.isascii() and hmac.compare_digest(token, self._agents_token):
             return Caller(self[ADMIN], tokens.STORAGE_SCOPE, is_agent=True)
         user = self.find(lambda each: tokens.scope_of(each.token_secret, token) is not None, len(token))

@@ -117,18 +117,23 @@ def test_tasks_on_another_node_do_not_outlive_a_killed_srun(user):
     user.ended(job)
 
 
-def test_a_step_outlasts_a_crash_of_the_server_and_loses_no_output(own_server, tmp_path):
+def test_a_job_outlasts_a_new_key_and_a_crash_of_the_server_and_loses_no_output(own_server, tmp_path):
     with LightClient(Credentials(own_server.endpoint, own_server.account, own_server.key)) as client:
         client.call("POST", "/pools", body=POOL)
         user = User(own_server, client, tmp_path)
-        job = user.submit(f"srun -r1 sh -c 'echo 0; {until_exists('go')}; seq 1000; touch written'")
+        first = f"echo 0; {until_exists('rotated')}; echo 1; {until_exists('go')}; seq 2 1000; touch written"
+        job = user.submit(f"srun -r1 sh -c '{first}' && srun -r1 echo 1001")
         wait_for(user.read)
+        key = client.call("POST", f"{OWN_ROUTES}/users/admin/rotate")["key"]
+        client.credentials = client.credentials._replace(key=key)
+        (tmp_path / "rotated").touch()
+        assert wait_for(lambda: user.read().removeprefix("0\n")) == "1\n"
         own_server.kill()
         (tmp_path / "go").touch()
         wait_for((tmp_path / "written").exists)
         own_server.start()
         assert user.ended(job)["exitCode"] == 0
-    assert user.read().split() == list(map(str, range(1001)))
+    assert user.read().split() == list(map(str, range(1002)))
 
 
 def test_outside_a_job_srun_passes_on_input_both_outputs_and_the_exit_code(user):

@@ -10,6 +10,7 @@ from batchyard.model.blobs import STORAGE_ROUTE
 from batchyard.model.errors import BatchError
 from batchyard.model.identity import Audience, Grant, Purpose, TransferGrant
 from batchyard.model.records import JobRecord, JobState
+from batchyard.model.tokens import OwnerGrant
 
 # How an agent's transfers learn and tell what a task has in storage.
 _TRANSFER_ROUTES = {f"/batchyard/v1/jobs/{{job}}/tasks/{{task}}/{name}" for name in ("inputs", "stored")}
@@ -60,8 +61,8 @@ def check_scope(request: ApiRequest, route: str, *, is_batch: bool) -> None:
         _check_transfer(request, transfer, route)
     elif identity.read(scope):
         _check_identity(request, require(scope, Audience.BATCH, request.service), route, is_batch=is_batch)
-    elif (job_key := tokens.job_of_owner_scope(scope)) is not None:
-        _check_as_owner(request, job_key, route)
+    elif grant := OwnerGrant.read(scope):
+        _check_as_owner(request, grant, route)
     elif route.startswith("/jobs/{job}"):
         _check_own_job(request)
     elif request.token_scope != tokens.STORAGE_SCOPE or not _is_storage(route, request.method):
@@ -80,10 +81,10 @@ def _check_identity(request: ApiRequest, grant: Grant, route: str, *, is_batch: 
         raise BatchError("Forbidden", "A job's identity only reads it. To change it, set authenticationTokenSettings.")
 
 
-def _check_as_owner(request: ApiRequest, job_key: int, route: str) -> None:
+def _check_as_owner(request: ApiRequest, grant: OwnerGrant, route: str) -> None:
     """Nothing here yields a key or changes a user, so no credential outlasts the job but those of the jobs it adds."""
-    job = request.read(lambda view: view.job_by_key(job_key))
-    if job is None or job.state is JobState.COMPLETED:
+    job = request.read(lambda view: view.job_by_key(grant.job_key))
+    if job is None or job.state is JobState.COMPLETED or grant.opened != (job.reopened or job.created):
         raise BatchError("AuthenticationFailed", "The token expired when its job completed.")
     if not (route.startswith(_MANAGED) or (request.method == "GET" and route in _SEEN)):
         raise BatchError("Forbidden", "This token only manages jobs, and reads pools and machines.")

@@ -59,8 +59,9 @@ def _as_owner(state: State, job: Job, order: OrderRecord, nodes: Iterable[Node])
     if job.spec.run is None or not job.spec.run.acts_as_owner:
         return {}
     storage = state.settings.agents.storage
+    grant = tokens.OwnerGrant(job.owner, job.key, job.record.reopened or job.record.created)
     return {
-        tokens.TOKEN_VARIABLE: tokens.mint(state.users[job.owner].token_secret, tokens.owner_scope(job.key)),
+        tokens.TOKEN_VARIABLE: tokens.mint(state.settings.tasks_secret.encode(), grant.scope),
         tokens.AUTHORITY_VARIABLE: storage.certificate if storage else "",
         "BATCHYARD_REQUEUES": str(job.tasks[order.task].requeue_count),
         "BATCHYARD_HOSTS": ",".join(node.machine.record.hostname or node.machine.record.name for node in nodes),
