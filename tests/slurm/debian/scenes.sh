@@ -256,7 +256,7 @@ scene_mistakes_have_the_same_exit_status() {
 slow_scene_a_job_is_warned_and_then_times_out() {
     patience=150
     script <<<'trap "echo warned" USR1; sleep 200 & wait; wait'
-    id=$(submit -t 1 --signal=B:USR1@30 -o out job.sh)
+    id=$(submit -t 1 --signal=B:USR1@10 -o out job.sh)
     outcome "$id" | cut -d'|' -f1-3
     grep -oE 'warned|DUE TO TIME LIMIT' out
 }
