@@ -19,6 +19,14 @@ export function adjust(changes) {
   location.replace(withQuery(`#/${place}`, { ...options, ...changes }));
 }
 
+/** What `remember` has kept with this entry of the history, which outlasts Back and a reload. */
+export const recall = (name) => history.state?.[name];
+
+/** For a place that is not worth a link, such as how far a log is scrolled. */
+export function remember(name, value) {
+  history.replaceState({ ...history.state, [name]: value }, "");
+}
+
 const optionsOf = (query) => Object.fromEntries(new URLSearchParams(query));
 
 function unescape(segment) {

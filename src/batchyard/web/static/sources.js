@@ -15,12 +15,14 @@ export function whenChanged(listener) {
 }
 
 /**
- * Returns {data, error, pending}. While a new address loads, `data` is still that of the old one.
+ * Returns {data, error, pending}. `data` is that of this address, or undefined. Addresses with one `subject` are views
+ * of one thing, such as the pages of a list: there the old data stays while the new is `pending`, unless that fails.
  * `every` is for what changes without an event; `load(address, data)` replaces the plain GET.
  */
-export function use(name, address, { every, load = get } = {}) {
+export function use(name, address, { every, load = get, subject = address } = {}) {
   wanted.add(name);
-  if (!sources.has(name)) sources.set(name, { name });
+  if (sources.has(name) && sources.get(name).subject !== subject) forget(name);
+  if (!sources.has(name)) sources.set(name, { name, subject });
   const source = sources.get(name);
   const wasTimed = source.every;
   Object.assign(source, { every, load });
@@ -76,6 +78,7 @@ async function refresh(source) {
   if (source.address === address) {
     const loadedAt = performance.now();
     const rest = outcome.stale ? RETRY : Math.max(LEAST_REST, REST_FACTOR * (loadedAt - began));
+    if (source.pending) source.data = undefined;
     Object.assign(source, outcome, { pending: false, loadedAt, restUntil: loadedAt + rest });
   }
   schedule(source);
