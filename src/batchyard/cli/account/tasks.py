@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from batchyard.cli import sweep_values
 from batchyard.cli.errors import printable
 from batchyard.cli.output import barriers, executions
 from batchyard.cli.output.display import Cell, Display, Json, Value, duration, elapsed, moment, note, plain, state
@@ -11,6 +10,7 @@ from batchyard.cli.output.executions import exit_code, signal
 from batchyard.cli.output.spreadsheet import write_csv
 from batchyard.cli.status import lookup, queries
 from batchyard.client.http import OWN_ROUTES, Client, route
+from batchyard.model import sweep_values
 from batchyard.model.sizes import format_bytes
 from batchyard.model.times import SECOND, parse_duration
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from batchyard.cli.jobfile.rows import Table, read_table
 from batchyard.cli.jobfile.shapes import ListOf, ObjectOf, Schema, Shape, Text, Verbatim, under
-from batchyard.cli.sweep_values import variable
 from batchyard.model.errors import shorten
+from batchyard.model.sweep_values import variable
 
 MOST_TASKS = 1_000_000
 # The key of `sweep` that names a file. With a range or a list it is a name like any other.

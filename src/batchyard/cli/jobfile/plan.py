@@ -2,14 +2,13 @@
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from batchyard.cli import sweep_values
 from batchyard.cli.errors import InputError
 from batchyard.cli.jobfile import checks
 from batchyard.cli.jobfile.defaults import fits_one_node, fitting_pool, names_cores, section, with_defaults
@@ -17,6 +16,7 @@ from batchyard.cli.jobfile.grammar import JOB_FILE
 from batchyard.cli.jobfile.settings import OutputPatterns, read_cwd, read_files, read_outputs, read_settings, read_ship
 from batchyard.cli.jobfile.shapes import Steps, under
 from batchyard.cli.jobfile.tasklist import TaskList
+from batchyard.model import sweep_values
 from batchyard.model.errors import PropertyError
 from batchyard.model.specs import wire
 from batchyard.model.specs.fields import EnvironmentSetting, MetadataItem
@@ -141,8 +141,11 @@ def _plan(written: dict[str, Any], folder: Path, overrides: dict[str, Any] | Non
     tasks = TaskList(filled["tasks"], job, folder, files)
     if not tasks and job.job_manager_task is None:
         raise PropertyError("tasks", "must list at least one task, unless the job has a jobManagerTask")
-    job = _with_sweep_names(job, tasks.sweep_names)
     examples = tuple(tasks.checked())
+    if tasks.sweep_names:
+        job = _with_item(job, sweep_values.NAMES_ITEM, sweep_values.encode_names(tasks.sweep_names))
+    if tasks.has_sweep or len(tasks) > 1:
+        job = _with_item(job, sweep_values.COMMANDS_ITEM, sweep_values.encode_commands(_commands(filled["tasks"])))
     typical = tuple(task for _, task in examples)
     if pool_is_unspecified := pool is None and "poolInfo" not in section(content, "job"):
         pool = fitting_pool(run_id, typical, job.job_manager_task)
@@ -173,10 +176,15 @@ def _overridden(content: dict[str, Any], overrides: dict[str, Any]) -> dict[str,
     return content | overrides | {"job": section(content, "job") | (overrides.get("job") or {})}
 
 
-def _with_sweep_names(job: JobSpec, names: list[str]) -> JobSpec:
-    if not names:
-        return job
-    item = MetadataItem(name=sweep_values.NAMES_ITEM, value=sweep_values.encode_names(names))
+def _commands(tasks: list[dict[str, Any]]) -> Iterator[str]:
+    """As they were written. The tasks must have been checked."""
+    for task in tasks:
+        for part in (task, *(task.get("gang") or {}).get("roles", ())):
+            yield part.get("commandLine") or ""
+
+
+def _with_item(job: JobSpec, name: str, value: str) -> JobSpec:
+    item = MetadataItem(name=name, value=value)
     return replace(job, metadata=(*(other for other in job.metadata if other.name != item.name), item))
 
 

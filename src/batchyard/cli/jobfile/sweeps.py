@@ -13,11 +13,11 @@ from batchyard.cli.jobfile.grammar import TASK
 from batchyard.cli.jobfile.rows import Table
 from batchyard.cli.jobfile.shapes import under
 from batchyard.cli.jobfile.templates import Template, Values
-from batchyard.cli.sweep_values import label, variable
 from batchyard.model.errors import PropertyError, shorten
 from batchyard.model.specs import wire
 from batchyard.model.specs.fields import EnvironmentSetting
 from batchyard.model.specs.tasks import TaskIdRange, TaskSpec
+from batchyard.model.sweep_values import label, variable
 
 _MOST_CHECKED_IN_FULL = 1000
 _LONGEST_DISPLAY_NAME = 1024

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 from batchyard.cli.jobfile.shapes import Arguments, Duration, Shape, Steps, under
 from batchyard.cli.jobfile.shell import Reading, expansion_after, reading_after
 from batchyard.cli.jobfile.spelling import iso_duration, nearest
-from batchyard.cli.sweep_values import variable
 from batchyard.model.errors import PropertyError, shorten
 from batchyard.model.specs.fields import split_command_line
+from batchyard.model.sweep_values import variable
 
 Values: TypeAlias = Mapping[str, str]
 _Filler: TypeAlias = Callable[[Values], Any]

@@ -11,7 +11,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from batchyard.cli import sweep_values
 from batchyard.cli.errors import InputError
 from batchyard.cli.interactive import tty
 from batchyard.cli.jobfile import axes
@@ -20,6 +19,7 @@ from batchyard.cli.jobfile.plan import Plan
 from batchyard.cli.jobfile.settings import OutputPatterns
 from batchyard.cli.run import environment
 from batchyard.cli.run.submission import outputs_parent
+from batchyard.model import sweep_values
 from batchyard.model.errors import PropertyError
 from batchyard.model.specs import wire
 from batchyard.model.specs.fields import EnvironmentSetting

@@ -1,4 +1,7 @@
-"""Where a job keeps its sweeps' values: each is a variable of its task, and the job's metadata lists the names."""
+"""Where a job keeps its sweeps. Each value is a variable of its task.
+
+The job's metadata lists the names, and the commands as they were written, with each {name} still in them.
+"""
 
 import json
 import re
@@ -9,6 +12,9 @@ from typing import Any
 import msgspec
 
 NAMES_ITEM = "batchyard-sweep"
+COMMANDS_ITEM = "batchyard-commands"
+# Every listing of jobs carries the metadata, so it stays small.
+MOST_COMMANDS, LONGEST_COMMAND = 20, 500
 
 
 def variable(name: str) -> str:
@@ -23,6 +29,12 @@ def label(values: Mapping[str, str]) -> str:
 
 def encode_names(names: Iterable[str]) -> str:
     return json.dumps(list({variable(name): name for name in names}.values()), ensure_ascii=False)
+
+
+def encode_commands(commands: Iterable[str]) -> str:
+    """One to a line."""
+    lines = dict.fromkeys(" ".join(command.split())[:LONGEST_COMMAND] for command in commands if command)
+    return "\n".join(list(lines)[:MOST_COMMANDS])
 
 
 def variables_of(job: Mapping[str, Any]) -> dict[str, str]:
