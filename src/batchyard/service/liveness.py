@@ -36,6 +36,8 @@ class Liveness:
     def __init__(self, ask: Callable[[str, FileRequest], Awaitable[FileReply]]) -> None:
         self._ask = ask
         self._pings: dict[str, _OpenPing] = {}
+        self._checks: set[asyncio.Task[set[str]]] = set()
+        self._next_check = 0.0
         # As far as anyone has looked. A machine leaves when it answers or disconnects.
         self.silent: set[str] = set()
 
@@ -44,6 +46,14 @@ class Liveness:
         names = list(machines)
         await asyncio.gather(*(self._stays_silent(name, SILENT_SECONDS) for name in names))
         return self.silent.intersection(names)
+
+    def check_soon(self, machines: Iterable[str]) -> None:
+        """For those who cannot wait, and will look at `silent` again."""
+        if time.monotonic() >= self._next_check:
+            self._next_check = time.monotonic() + _SECONDS_BEFORE_PING
+            check = asyncio.create_task(self.find_silent(machines))
+            self._checks.add(check)
+            check.add_done_callback(self._checks.discard)
 
     async def ask(self, machine: str, request: FileRequest) -> FileReply:
         """Waits for as long as the agent answers pings, and raises AgentSilentError once it does not."""

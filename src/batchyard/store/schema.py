@@ -98,6 +98,24 @@ MIGRATIONS = (
     -- Earlier tries left no record, so the numbers start with the one that is under way.
     UPDATE tasks SET record = json_set(record, '$.tries', 1) WHERE state = 'running';
 
+    -- A job now counts its tasks that were stopped, and its releases that failed.
+    UPDATE jobs SET record = json_set(
+        record,
+        '$.cancelled_tasks', (
+            SELECT count(*) FROM tasks WHERE job = jobs.key AND result = 'failure'
+                AND json_extract(tasks.record, '$.failure.code') = 'TaskEnded'
+                AND json_extract(tasks.record, '$.failure.message') GLOB 'The task was terminated.*'
+        ),
+        '$.timed_out_tasks', (
+            SELECT count(*) FROM tasks WHERE job = jobs.key AND result = 'failure'
+                AND json_extract(tasks.record, '$.failure.code') = 'TaskEnded'
+                AND json_extract(tasks.record, '$.failure.message') GLOB 'The task was ended because it ran longer *'
+        ),
+        '$.failed_releases', (
+            SELECT count(*) FROM visits WHERE job = jobs.key AND json_type(visits.record, '$.release.failure') NOTNULL
+        )
+    );
+
     -- On Ray a machine was requested for one node, and went with it. A request that was not met has no address.
     DELETE FROM machines WHERE json_extract(record, '$.address') = '';
     UPDATE machines SET record = json_remove(record, '$.pool', '$.dedicated', '$.vm_size');

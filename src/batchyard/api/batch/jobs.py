@@ -1,17 +1,19 @@
 """Job operations."""
 
+from collections.abc import Callable
 from functools import partial
 
 from starlette.responses import Response
 
-from batchyard.api.http.lists import list_query, page_reply, selector, wants_stats
+from batchyard.api.http.lists import is_named, list_query, page_reply, selector, wants_stats
 from batchyard.api.http.replies import Json, changed, created, item_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.api.render import jobs as render
 from batchyard.api.render import owners, statistics, urls
+from batchyard.api.render.status import STATUS, Survey
 from batchyard.core.jobs import job_operations as core
 from batchyard.model.errors import BatchError
-from batchyard.model.records import JobRecord, JobState
+from batchyard.model.records import JobNodeRecord, JobRecord, JobState
 from batchyard.model.specs.jobs import JobDisabling, JobPatch, JobReplacement, JobSpec, JobTermination
 from batchyard.odata import properties
 from batchyard.store.queries.view import Page, View
@@ -22,17 +24,21 @@ _SLOT_COUNTS_VERSION = "2020-09-01"
 
 async def list_jobs(request: ApiRequest) -> Response:
     query = list_query(request, properties.JOBS)
-    return await request.scan(lambda view: jobs_reply(request, view.jobs(query)))
+    return await jobs_reply(request, lambda view: view.jobs(query))
 
 
-def jobs_reply(request: ApiRequest, page: Page[JobRecord]) -> Response:
-    return page_reply(request, "jobs", page, partial(_show, request), render.PROPERTIES)
+async def jobs_reply(request: ApiRequest, look: Callable[[View], Page[JobRecord]]) -> Response:
+    page = await request.scan(look)
+    show = partial(_show, request, await Survey.if_selected(request, lambda _: page.items))
+    # Rendering a long page would hold up the event loop.
+    return await request.scan(lambda _: page_reply(request, "jobs", page, show, render.PROPERTIES))
 
 
 async def get_job(request: ApiRequest) -> Response:
     select = selector(request, render.PROPERTIES)
     job = request.read(lambda view: view.job(request.segment("job")))
-    return item_reply(request, "jobs", select(_show(request, job)), job.modified)
+    survey = await Survey.if_selected(request, lambda _: [job])
+    return item_reply(request, "jobs", select(_show(request, survey, job)), job.modified)
 
 
 async def count_tasks(request: ApiRequest) -> Response:
@@ -50,7 +56,7 @@ async def list_preparation_and_release(request: ApiRequest) -> Response:
         job = view.job(request.segment("job"))
         if job.spec.job_preparation_task is None:
             raise BatchError("JobPreparationTaskOrReleaseTaskNotSpecified")
-        page, show = view.prepared_job_nodes(job, query), partial(render.job_node, request.base, job.spec)
+        page, show = view.prepared_job_nodes(job, query), partial(_show_job_node, request, job)
         return page_reply(request, "jobpreparationandreleasetaskstatuslist", page, show, render.JOB_NODE_PROPERTIES)
 
     return await request.scan(reply)
@@ -94,13 +100,20 @@ async def delete_job(request: ApiRequest) -> Response:
     return changed(request, 202)
 
 
-def _show(request: ApiRequest, job: JobRecord) -> Json:
+def _show(request: ApiRequest, survey: Survey | None, job: JobRecord) -> Json:
     body = render.job(request.base, job)
     if not request.caller.may(job.owner):
         body = owners.public_job(body)
     elif wants_stats(request):
         body["stats"] = statistics.of_jobs(f"{body['url']}/stats", [job], job.created, request.service.wall())
+    if survey:
+        body[STATUS] = survey.job(job)
     return body | owners.label(request, job.owner)
+
+
+def _show_job_node(request: ApiRequest, job: JobRecord, record: JobNodeRecord) -> Json:
+    body = render.job_node(request.base, job.spec, record)
+    return body | {STATUS: render.job_node_status(record)} if is_named(request, STATUS) else body
 
 
 async def _update(request: ApiRequest, update: JobPatch | JobReplacement) -> Response:

@@ -11,6 +11,7 @@ from batchyard.api.http.replies import Json, changed, item_reply, result_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.api.render import nodes as render
 from batchyard.api.render import owners
+from batchyard.api.render.status import STATUS, Survey
 from batchyard.core.pools import node_operations as core
 from batchyard.model.errors import BatchError, PropertyError
 from batchyard.model.protocol.file_requests import UploadLogs
@@ -34,10 +35,12 @@ def addressed_node(request: ApiRequest, view: View) -> tuple[PoolRecord, NodeRec
 
 
 async def list_nodes(request: ApiRequest) -> Response:
+    survey = await Survey.if_selected(request)
+
     def reply(view: View) -> Response:
         pool = view.pool(request.segment("pool"))
         query = list_query(request, properties.NODES if request.caller.may(pool.owner) else _PUBLIC_FILTERS)
-        show = partial(_show, request, view, pool)
+        show = partial(_show, request, view, survey, pool)
         return page_reply(request, "nodes", view.nodes(pool, _narrowed(query, pool)), show, render.PROPERTIES)
 
     return await request.scan(reply)
@@ -45,7 +48,8 @@ async def list_nodes(request: ApiRequest) -> Response:
 
 async def get_node(request: ApiRequest) -> Response:
     select = selector(request, render.PROPERTIES)
-    node = request.read(lambda view: _show(request, view, *addressed_node(request, view)))
+    survey = await Survey.if_selected(request)
+    node = request.read(lambda view: _show(request, view, survey, *addressed_node(request, view)))
     return item_reply(request, "nodes", select(node))
 
 
@@ -132,9 +136,9 @@ def _narrowed(query: Query, pool: PoolRecord) -> Query:
     return replace(query, limit=min(query.limit, 1 + _MOST_REPEATED_BYTES // (len(repeated) + len(pool.spec.vm_size))))
 
 
-def _show(request: ApiRequest, view: View, pool: PoolRecord, node: NodeRecord) -> Json:
-    recent = view.recent_tasks(node)
+def _show(request: ApiRequest, view: View, survey: Survey | None, pool: PoolRecord, node: NodeRecord) -> Json:
+    recent, status = view.recent_tasks(node), {STATUS: survey.node(node)} if survey else {}
     if request.caller.may(pool.owner):
-        return render.node(request.base, pool, node, recent)
+        return render.node(request.base, pool, node, recent) | status
     own = [(job_id, task) for job_id, task in recent if view.owner_of("job", job_id) == request.caller.user.id]
-    return owners.public_node(render.node(request.base, pool, node, own))
+    return owners.public_node(render.node(request.base, pool, node, own)) | status

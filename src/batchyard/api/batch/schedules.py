@@ -40,7 +40,7 @@ async def get_schedule(request: ApiRequest) -> Response:
 
 async def list_jobs(request: ApiRequest) -> Response:
     query = list_query(request, properties.JOBS)
-    return await request.scan(lambda view: jobs.jobs_reply(request, view.jobs_of(_addressed(request, view), query)))
+    return await jobs.jobs_reply(request, lambda view: view.jobs_of(_addressed(request, view), query))
 
 
 async def add_schedule(request: ApiRequest) -> Response:

@@ -11,6 +11,7 @@ from batchyard.api.http.replies import Json, changed, created, error_body, item_
 from batchyard.api.http.request import ApiRequest
 from batchyard.api.render import statistics, urls
 from batchyard.api.render import tasks as render
+from batchyard.api.render.status import STATUS, Survey
 from batchyard.core.jobs import task_operations as core
 from batchyard.model.errors import BatchError, shorten
 from batchyard.model.records import JobRecord, TaskRecord
@@ -40,21 +41,25 @@ def addressed_task(request: ApiRequest, view: View) -> tuple[JobRecord, TaskReco
 
 async def list_tasks(request: ApiRequest) -> Response:
     query = list_query(request, properties.TASKS)
+    survey = await _survey(request)
 
     def reply(view: View) -> Response:
         job = view.job(request.segment("job"))
         page = view.tasks(job, query)
-        return page_reply(request, "tasks", page, lambda task: _show(request, view, job, *task), render.PROPERTIES)
+        return page_reply(
+            request, "tasks", page, lambda task: _show(request, view, survey, job, *task), render.PROPERTIES
+        )
 
     return await request.scan(reply)
 
 
 async def get_task(request: ApiRequest) -> Response:
     select = selector(request, render.PROPERTIES)
+    survey = await _survey(request)
 
     def reply(view: View) -> Response:
         job, task, spec = addressed_task(request, view)
-        return item_reply(request, "tasks", select(_show(request, view, job, task, spec)), task.modified)
+        return item_reply(request, "tasks", select(_show(request, view, survey, job, task, spec)), task.modified)
 
     return request.read(reply)
 
@@ -108,12 +113,20 @@ async def delete_task(request: ApiRequest) -> Response:
     return changed(request, 200)
 
 
-def _show(request: ApiRequest, view: View, job: JobRecord, task: TaskRecord, spec: TaskSpec) -> Json:
+async def _survey(request: ApiRequest) -> Survey | None:
+    return await Survey.if_selected(request, lambda view: [view.job(request.segment("job"))])
+
+
+def _show(
+    request: ApiRequest, view: View, survey: Survey | None, job: JobRecord, task: TaskRecord, spec: TaskSpec
+) -> Json:
     body = render.task(request.base, job.spec.id, task, spec)
     if wants_stats(request) and (stats := statistics.of_task(f"{body['url']}/stats", task, request.service.wall())):
         body["stats"] = stats
     if task.tries and is_named(request, render.LAST_TRY) and (last := view.tries(task, after=task.tries - 1)):
         body[render.LAST_TRY] = render.ended_try(last[0])
+    if survey:
+        body[STATUS] = survey.task(job, task)
     return body
 
 

@@ -12,7 +12,7 @@ from batchyard.api.http.request import ApiRequest
 from batchyard.api.render import urls
 from batchyard.core.jobs import submissions
 from batchyard.core.orders import outcomes
-from batchyard.model.records import JobRecord, JobState, Predecessor, TaskRecord, TaskState, TryResult
+from batchyard.model.records import ENDED, JobRecord, JobState, Predecessor, TaskRecord, TaskState, TryResult
 from batchyard.model.specs.runs import After
 from batchyard.model.specs.submissions import MOST_COPIES, Submission
 from batchyard.model.times import SECOND, UNLIMITED, Instant, parse_duration
@@ -172,7 +172,7 @@ def _result(task: TaskRecord, of_last_try: TryResult | None) -> TryResult | None
     if task.previous_state is TaskState.RUNNING and of_last_try is not None:
         return of_last_try
     # It was ended while it waited, so an earlier try has no say.
-    return TryResult.CANCELLED if task.failure.code == outcomes.ENDED else TryResult.FAILED
+    return TryResult.CANCELLED if task.failure.code == ENDED else TryResult.FAILED
 
 
 def _seconds(ticks: int | None) -> float | None:

@@ -14,13 +14,15 @@ from batchyard.api.render.common import (
     run_with_retries,
     time,
 )
+from batchyard.api.render.status import STATUS
+from batchyard.model import status
 from batchyard.model.layout import task_directory
 from batchyard.model.records import Counts, JobNodeRecord, JobRecord
 from batchyard.model.specs.jobs import JobSpec, JobTemplate
 
-PROPERTIES = properties_of(JobSpec) | owners.PROPERTIES
+PROPERTIES = properties_of(JobSpec) | owners.PROPERTIES | {STATUS}
 JOB_NODE_PROPERTIES = frozenset(
-    {"poolId", "nodeId", "nodeUrl", "jobPreparationTaskExecutionInfo", "jobReleaseTaskExecutionInfo"}
+    {"poolId", "nodeId", "nodeUrl", "jobPreparationTaskExecutionInfo", "jobReleaseTaskExecutionInfo", STATUS}
 )
 
 
@@ -55,6 +57,10 @@ def task_counts(counts: Counts) -> Json:
         "succeeded": counts.succeeded,
         "failed": counts.failed,
     }
+
+
+def job_node_status(record: JobNodeRecord) -> Json:
+    return {"preparation": status.of_execution(record.preparation), "release": status.of_execution(record.release)}
 
 
 def job_node(base: str, spec: JobSpec, record: JobNodeRecord) -> Json:

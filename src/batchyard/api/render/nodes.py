@@ -7,6 +7,7 @@ from batchyard.api.http import passwords
 from batchyard.api.http.replies import Json
 from batchyard.api.render import tasks, urls
 from batchyard.api.render.common import affinity_id, error, present, run_with_retries, time
+from batchyard.api.render.status import STATUS
 from batchyard.model.records import NodeRecord, NodeState, PoolRecord, TaskRecord
 from batchyard.model.specs.wire import encode
 from batchyard.odata.properties import AZURE_ONLY_NODE_STATES
@@ -16,7 +17,7 @@ PROPERTIES = frozenset(
     | {"ipAddress", "ipv6Address", "affinityId", "vmSize", "isDedicated", "nodeAgentInfo", "virtualMachineInfo"}
     | {"totalTasksRun", "totalTasksSucceeded", "runningTasksCount", "runningTaskSlotsCount", "recentTasks"}
     | {"startTask", "startTaskInfo", "certificateReferences", "endpointConfiguration"}
-    | {"publicIPAddress", "publicIPv6Address"}
+    | {"publicIPAddress", "publicIPv6Address", STATUS}
 )
 EXTENSION_PROPERTIES = frozenset({"provisioningState", "vmExtension", "instanceView"})
 

@@ -15,6 +15,8 @@ from batchyard.api.render.common import (
     retries,
     time,
 )
+from batchyard.api.render.status import STATUS
+from batchyard.model import status
 from batchyard.model.layout import member_directory, task_directory
 from batchyard.model.records import TaskRecord, TaskState, TryRecord
 from batchyard.model.specs.tasks import TaskSpec
@@ -22,7 +24,7 @@ from batchyard.model.specs.wire import encode
 from batchyard.model.times import format_duration
 
 LAST_TRY = "lastTry"
-PROPERTIES = {*properties_of(TaskSpec), LAST_TRY}
+PROPERTIES = {*properties_of(TaskSpec), LAST_TRY, STATUS}
 
 
 def task(base: str, job_id: str, record: TaskRecord, spec: TaskSpec) -> Json:
@@ -48,7 +50,9 @@ def tries(record: TaskRecord, ended: list[TryRecord]) -> list[Json]:
     shown = list(map(ended_try, ended))
     if record.state is TaskState.RUNNING:
         place = {"poolId": record.pool_id, "nodeId": record.node_id}
-        shown.append({"number": record.tries, **place, "startTime": time(record.start_time)})
+        shown.append(
+            {"number": record.tries, **place, "startTime": time(record.start_time), STATUS: status.of_try(None)}
+        )
     return shown
 
 
@@ -61,6 +65,7 @@ def ended_try(record: TryRecord) -> Json:
         startTime=time(record.start_time),
         endTime=time(record.end_time),
         result=record.result,
+        status=status.of_try(record.result),
         exitCode=record.exit_code,
         failureInfo=record.failure and failure_info(record.failure),
         stderrTail=record.stderr_tail or None,

@@ -64,6 +64,10 @@ def is_stuck(state: State, job_id: str) -> bool:
     return only_waits and all(_why(state, job, task).stuck for task in queues.next_tasks(job))
 
 
+def stuck_among(state: State, keys: Iterable[int]) -> set[int]:
+    return {key for key in keys if key in state.open_jobs and is_stuck(state, state.open_jobs[key].spec.id)}
+
+
 def reservation(state: State, pool_id: str) -> ReservationReport | None:
     kept = state.reservations.get(state.pool(pool_id).name)
     if kept is None:

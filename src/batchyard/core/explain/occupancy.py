@@ -1,6 +1,8 @@
 """What runs on each machine, and what is reserved for it."""
 
 from collections import defaultdict
+from collections.abc import Set
+from dataclasses import dataclass, field
 
 from batchyard.core.orders.orders import PROCESS_KINDS
 from batchyard.core.state import State
@@ -11,6 +13,31 @@ from batchyard.model.replies.usage import GpuUsage, MachineUsage, Reserved, Task
 from batchyard.model.resources import Resources
 
 _UPLOADS = frozenset({OrderKind.UPLOAD, OrderKind.MEMBER_UPLOAD})
+
+
+@dataclass
+class Unheard:
+    """The machines whose agents are silent or out of reach, and the keys of the jobs and tasks that run there."""
+
+    machines: set[str] = field(default_factory=set)
+    jobs: set[int] = field(default_factory=set)
+    tasks: set[int] = field(default_factory=set)
+    # Those that can be asked whether they are silent.
+    connected: list[str] = field(default_factory=list)
+
+
+def unheard(state: State, silent: Set[str]) -> Unheard:
+    found = Unheard()
+    for machine in _known(state):
+        name = machine.record.name
+        if machine.connected:
+            found.connected.append(name)
+        if name in silent or not machine.connected:
+            found.machines.add(name)
+            orders = [order for node in machine.nodes.values() for order in node.orders.values() if _runs(order)]
+            found.jobs.update(order.job for order in orders)
+            found.tasks.update(order.task for order in orders)
+    return found
 
 
 def machines(state: State, *, with_tasks: bool) -> list[MachineUsage]:

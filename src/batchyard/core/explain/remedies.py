@@ -2,11 +2,10 @@
 
 import shlex
 
-from batchyard.core.orders.outcomes import TIMED_OUT
 from batchyard.core.pools import default_pool
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job, Node, Pool
-from batchyard.model.records import JobState, TaskRecord
+from batchyard.model.records import TIMED_OUT, JobState, TaskRecord
 
 _HIGHEST_PRIORITY = 1000
 MORE_MEMORY = "Submit it with a lower memory, or give the pool a machine that has enough."

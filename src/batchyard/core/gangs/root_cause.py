@@ -12,7 +12,7 @@ from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.orders.outcomes import Outcome
 from batchyard.core.tasks import capacity, directories
 from batchyard.model.protocol.messages import Finished
-from batchyard.model.records import Detail, ErrorReport, Execution, Failure, GangPhase, OrderKind, StopReason
+from batchyard.model.records import ENDED, Detail, ErrorReport, Execution, Failure, GangPhase, OrderKind, StopReason
 from batchyard.model.times import SECOND, UNLIMITED, Instant
 from batchyard.training.meeting import forgotten_framework
 from batchyard.training.secondary_failures import PeerLoss, peer_loss_in
@@ -107,7 +107,7 @@ def outcome(attempt: Attempt, stop: StopReason | None) -> Outcome:
     if record.culprit is None:
         return Outcome(report, record.verdict, StopReason.TERMINATED)
     run = _run(attempt, record.culprit)
-    was_stopped = run.failure is not None and run.failure.code == outcomes.ENDED
+    was_stopped = run.failure is not None and run.failure.code == ENDED
     report = replace(report, exit_code=None if was_stopped else run.exit_code or None, stderr_tail=run.stderr_tail)
     failure = record.verdict
     if failure.code in (MEMBER_FAILED, _MEMBER_ABSENT):

@@ -6,8 +6,10 @@ from msgspec.structs import replace
 
 from batchyard.model.protocol.messages import Finished, Uploaded
 from batchyard.model.records import (
+    ENDED,
     FOLDER_LOST,
     TERMINATED,
+    TIMED_OUT,
     Detail,
     Execution,
     Failure,
@@ -18,9 +20,7 @@ from batchyard.model.records import (
 from batchyard.model.specs.tasks import ExitConditions, ExitOptions
 from batchyard.model.times import Instant
 
-ENDED = "TaskEnded"
 SIGNAL = "Signal"
-TIMED_OUT = "The task was ended because it ran longer than its time limit (maxWallClockTime)."
 
 _ENDED_BECAUSE = {
     StopReason.INTERRUPTED: "The task was ended because its node restarted or left the pool.",

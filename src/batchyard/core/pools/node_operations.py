@@ -1,7 +1,7 @@
 """What clients can do to nodes."""
 
 from batchyard.core.pools import node_lifecycle
-from batchyard.core.state import State
+from batchyard.core.state import State, events
 from batchyard.core.state.entities import Node
 from batchyard.model.errors import BatchError, shorten
 from batchyard.model.records import (
@@ -79,5 +79,8 @@ def _switch_scheduling(state: State, pool_id: str, node_id: str, *, enabled: boo
     if node.record.scheduling_enabled == enabled:
         raise BatchError("NodeAlreadyInTargetSchedulingState")
     node.record.scheduling_enabled = enabled
+    if node.record.state not in (NodeState.IDLE, NodeState.OFFLINE):
+        # Batch's state stays as it is, but its status changes.
+        events.of_node(state, node, node.record.state)
     state.save_and_mark(node)
     return node

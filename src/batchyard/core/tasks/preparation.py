@@ -3,6 +3,8 @@
 Release runs once wherever preparation ran, however that ended, unless the node has lost its files since.
 """
 
+from msgspec.structs import replace
+
 from batchyard.core.orders import orders, outcomes
 from batchyard.core.orders.outcomes import Outcome
 from batchyard.core.state import State
@@ -35,7 +37,8 @@ def begin_if_due(state: State, job: Job, node: Node) -> JobNode:
     spec = job.spec.job_preparation_task
     if spec is not None and job_node.record.readiness is Readiness.UNPREPARED:
         job_node.record.readiness = Readiness.PREPARING
-        job_node.record.preparation, job_node.record.release = Execution(start_time=state.now), None
+        job_node.record.preparation = Execution(start_time=state.now)
+        _set_release(state, job_node, None)
         job_node.record.owes_release = True
         _launch(state, job_node, OrderKind.PREPARATION, spec.id, spec.constraints.max_wall_clock_time)
     return job_node
@@ -86,7 +89,9 @@ def finish_preparation(state: State, order: OrderRecord, report: Finished) -> No
 def finish_release(state: State, order: OrderRecord, report: Finished) -> None:
     job_node, outcome = _end_order(state, order), Outcome.of(order, report)
     assert job_node.record.release is not None
-    outcome.close(job_node.record.release)
+    release = replace(job_node.record.release)
+    outcome.close(release)
+    _set_release(state, job_node, release)
     if outcome.stopped is not StopReason.INTERRUPTED:
         _end_release(state, job_node)
 
@@ -186,8 +191,15 @@ def _release(state: State, job_node: JobNode, node: Node) -> None:
     if spec is None or is_down:
         _end_release(state, job_node)
     elif phase in (NodePhase.UP, NodePhase.START_TASK_FAILED) and node.lets_work_finish and not state.paused:
-        job_node.record.release = Execution(start_time=state.now)
+        _set_release(state, job_node, Execution(start_time=state.now))
         _launch(state, job_node, OrderKind.RELEASE, spec.id, spec.max_wall_clock_time)
+
+
+def _set_release(state: State, job_node: JobNode, release: Execution | None) -> None:
+    before, job_node.record.release = job_node.record.release, release
+    if change := bool(release and release.failure) - bool(before and before.failure):
+        job_node.job.record.failed_releases += change
+        state.save_and_mark(job_node.job)
 
 
 def _end_release(state: State, job_node: JobNode) -> None:

@@ -27,7 +27,7 @@ from batchyard.core.state import State, events, queues
 from batchyard.core.state.entities import Gang, Job, Node
 from batchyard.core.state.gang_state import GangState
 from batchyard.core.tasks import dependencies, directories, retention
-from batchyard.model import layout
+from batchyard.model import layout, status
 from batchyard.model.protocol.messages import Finished, Uploaded
 from batchyard.model.records import (
     Failure,
@@ -41,6 +41,7 @@ from batchyard.model.records import (
     TryRecord,
 )
 from batchyard.model.replies.events import DELETED
+from batchyard.model.replies.status import Result
 from batchyard.model.specs.jobs import OnTaskFailure
 from batchyard.model.specs.tasks import Dependencies, DependencyAction, ExitOptions, JobAction, TaskSpec
 
@@ -100,6 +101,10 @@ def _count(job: Job, task: TaskRecord, sign: int) -> None:
     """Add a task to its job's counts, or take it out."""
     if task.state is TaskState.COMPLETED:
         bucket = "failed" if task.failure else "succeeded"
+        if task.failure:
+            result = status.of_failure(task.failure).result
+            job.record.cancelled_tasks += sign * (result is Result.CANCELLED)
+            job.record.timed_out_tasks += sign * (result is Result.TIMED_OUT)
     else:
         bucket = "active" if task.state is TaskState.ACTIVE else "running"
     tasks, slots = job.record.task_counts, job.record.slot_counts

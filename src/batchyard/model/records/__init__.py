@@ -42,16 +42,27 @@ from batchyard.model.records.nodes import (
 )
 from batchyard.model.records.orders import OrderKind, OrderRecord, StopReason
 from batchyard.model.records.pools import AllocationState, AutoScaleRun, PoolRecord, PoolState, UsageInterval
-from batchyard.model.records.tasks import TERMINATED, Copy, FileTally, PrivateFiles, TaskRecord, TaskState
+from batchyard.model.records.tasks import (
+    ENDED,
+    TERMINATED,
+    TIMED_OUT,
+    Copy,
+    FileTally,
+    PrivateFiles,
+    TaskRecord,
+    TaskState,
+)
 from batchyard.model.records.tries import TryRecord, TryResult
 from batchyard.model.records.users import ADMIN, ADMIN_NAME, UserRecord, first_user
 
 __all__ = [
     "ADMIN",
     "ADMIN_NAME",
+    "ENDED",
     "FOLDER_LOST",
     "OUT_OF_MEMORY",
     "TERMINATED",
+    "TIMED_OUT",
     "AccountCheck",
     "AllocationState",
     "ApplicationRecord",

@@ -91,6 +91,11 @@ class JobRecord(Record, kw_only=True):
     terminate_reason: str | None = None
     task_counts: Counts = msgspec.field(default_factory=Counts)
     slot_counts: Counts = msgspec.field(default_factory=Counts)
+    # Of the tasks that count as failed.
+    cancelled_tasks: int = 0
+    timed_out_tasks: int = 0
+    # The nodes on which its latest release failed.
+    failed_releases: int = 0
     # onAllTasksComplete waits until then for more tasks.
     open_until: Instant = 0
     # When it was last opened again for a retry. Its time limit counts from then.

@@ -11,6 +11,9 @@ from batchyard.model.resources import Resources, total
 from batchyard.model.times import Instant, Ticks
 from batchyard.model.usage import Usage
 
+# The code of every task that was stopped.
+ENDED = "TaskEnded"
+TIMED_OUT = "The task was ended because it ran longer than its time limit (maxWallClockTime)."
 # The message of a task that was ended on request, rather than for a fault of its own or of its node.
 TERMINATED = "The task was terminated."
 
