@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from batchyard.agent.files.spool import Spool
 from batchyard.agent.files.spool_file import SpoolFile
 from batchyard.core import activity
-from batchyard.core.jobs import job_dependencies, job_lifecycle, job_results, notices
+from batchyard.core.jobs import job_dependencies, job_lifecycle, notices
 from batchyard.core.orders import commands
 from batchyard.core.placement import backfill, placer, sizing
 from batchyard.core.pools import machines
 from batchyard.core.state.entities import Job
 from batchyard.core.tasks import eligibility, retention, task_lifecycle
+from batchyard.model import status
 from batchyard.model.protocol.messages import LogName
 from batchyard.model.records import Need, Predecessor
 from batchyard.model.specs.runs import After
@@ -124,7 +125,7 @@ _FAULTS = {
     "a held job has nodes": (job_dependencies, "_size_own_pool", nothing),
     "a job waits in vain": (job_dependencies, "tell_successors", nothing),
     "a job waits again": (job_dependencies, "_strike_satisfied", wait_for_one_more),
-    "a job is let go before": (job_results, "_did_everything", lambda job: not job.record.task_counts.failed),
+    "a job is let go before": (status, "did_everything", lambda job: not job.task_counts.failed),
     "a notice is missing": (notices, "reconcile", nothing),
     "a notice is never posted": (notices, "note_try", nothing),
     "would exit though a notice is owed": (activity, "is_idle", always),

@@ -13,7 +13,11 @@ const WORDS = { starttaskfailed: "start task failed", waitingforstarttask: "star
 
 export const toneOf = (state) => Object.keys(TONES).find((tone) => TONES[tone].includes(state));
 
-export const badge = (state, tone = toneOf(state)) => h("span.state", { class: tone }, WORDS[state] ?? state);
+/** Shows a status that the server gave. */
+export function badge(status, tone = toneOf(status)) {
+  if (!status.words) return h("span.state", { class: tone }, WORDS[status] ?? status);
+  return h("span.state", { class: status.tone, title: status.detail?.replaceAll("`", "") }, status.words);
+}
 
 /** One word for a task, a member, or a preparation or release. */
 export function outcome(state, result) {
@@ -107,9 +111,12 @@ export function skipPager(noun, option, skipped, size, total) {
   );
 }
 
-export function progress({ succeeded, failed, running, active }) {
-  const parts = { good: succeeded, bad: failed, busy: running, idle: active };
-  const part = ([tone, amount]) => amount > 0 && h("span", { class: tone, style: { "flex-grow": amount } });
-  const label = `${succeeded} succeeded, ${failed} failed, ${running} running, ${active} waiting`;
-  return h("div.progress", { role: "img", "aria-label": label, title: label }, Object.entries(parts).map(part));
+/** The `tasks` of a job's status in words, such as "3 succeeded, 2 not run". */
+export const tally = (shares) => shares.map((share) => `${count(share.count)} ${share.words}`).join(", ") || "no tasks";
+
+/** The same as a bar. */
+export function progress(shares) {
+  if (!Array.isArray(shares)) return null;
+  const part = (share) => h("span", { key: share.result, class: share.tone, style: { "flex-grow": share.count } });
+  return h("div.progress", { role: "img", "aria-label": tally(shares), title: tally(shares) }, shares.map(part));
 }
