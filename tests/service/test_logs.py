@@ -9,10 +9,11 @@ import pytest
 from batchyard.agent.files.spool import Spool
 from batchyard.agent.files.trash import Trash
 from batchyard.agent.requests.log_shipper import LogShipper
-from batchyard.model.protocol.file_requests import FetchLogs
+from batchyard.model.protocol.file_requests import FetchLogs, ReadHistory, ReadLog
 from batchyard.model.protocol.fleet import Fleet, KnownMachine
 from batchyard.model.protocol.log_shipping import Cap, Receipt
 from batchyard.model.protocol.messages import LogName
+from batchyard.model.protocol.readings import Interval
 from batchyard.model.replies.logs import Obstacle
 from batchyard.service.logs import LogService
 from batchyard.service.provisioning import Provisioner
@@ -43,9 +44,8 @@ class Site:
 
     async def ask(self, _machine, request):
         await self.is_open.wait()
-        return await asyncio.shield(
-            (self.shipper.fetch if isinstance(request, FetchLogs) else self.shipper.read)(request)
-        )
+        answers = {FetchLogs: self.shipper.fetch, ReadLog: self.shipper.read, ReadHistory: self.shipper.read_history}
+        return await asyncio.shield(answers[type(request)](request))
 
     def launch(self, number=1, *, may_linger=False):
         """Returns a function that writes to its standard output. Its order has the number of its try."""
@@ -205,3 +205,41 @@ async def test_a_long_log_whose_process_lingers_is_offered_again_after_a_discard
     assert [update.order for update in site.spool.take(lambda _: False).updates] == [1]
     site.spool.acknowledge([Receipt(order=1, sizes=None)])
     assert site.spooled() == []
+
+
+def used_for(seconds):
+    return tuple(Interval(end - 1, end, 0.5, 100) for end in range(1, seconds + 1))
+
+
+def stored_histories(site):
+    return site.logs.look(lambda view: view.rows("SELECT count(*) FROM histories", {}))[0][0]
+
+
+async def test_a_history_is_live_while_its_launch_runs_and_whole_afterwards(site):
+    site.launch()
+    site.spool.keep_history(1, used_for(5))
+    await site.ship()
+    assert (await site.logs.history(site.log()), stored_histories(site)) == ((used_for(5), True), 0)
+
+    site.spool.keep_history(1, used_for(7))
+    site.spool.finish(1)
+    site.spool.take(lambda _: False)  # This batch is lost on its way.
+    await site.ship()
+    assert (await site.logs.history(site.log()), site.spooled()) == ((used_for(7), True), [])
+
+
+async def test_a_history_outlives_its_agent_as_far_as_it_was_sent_and_goes_with_its_log(site, monkeypatch):
+    site.launch()
+    for seconds in (30, 40):
+        site.spool.keep_history(1, used_for(seconds))
+        await site.ship()
+    monkeypatch.setattr("batchyard.service.logs._SECONDS_FOR_A_HISTORY", 0)
+    site.is_open.clear()
+    assert await site.logs.history(site.log()) == (used_for(30), False)
+    site.is_open.set()
+
+    site.start_agent()
+    await site.ship()
+    assert await site.logs.history(site.log()) == (used_for(30), True)
+    await site.logs.discard(JOB, {TASK: 1})
+    assert stored_histories(site) == 0

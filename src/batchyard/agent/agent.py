@@ -27,6 +27,7 @@ from batchyard.agent.process.transfers import TransferRunner
 from batchyard.agent.requests.accounts import check_account
 from batchyard.agent.requests.browse import FileBrowser
 from batchyard.agent.requests.folders import FolderRequests
+from batchyard.agent.requests.history import UsageRecorder
 from batchyard.agent.requests.log_shipper import LogShipper
 from batchyard.agent.requests.log_upload import LogUploader
 from batchyard.agent.requests.terminals import TerminalRequests
@@ -39,6 +40,7 @@ from batchyard.model.protocol.file_requests import (
     FileReply,
     FileRequest,
     Ping,
+    ReadHistory,
     ReadLog,
     ReadStacks,
     ReadUsage,
@@ -104,6 +106,8 @@ class Agent:
         self._shipper = LogShipper(spool, self._executor.process_table, self._file_threads)
         self._folders = FolderRequests()
         self._usage = UsageReader(self._executor.process_table)
+        recorder = UsageRecorder(self._executor.process_table, spool.keep_history)
+        self._supervisor.watcher.on_sampled = recorder.note_samples
 
         self._send: Callable[[list[Report]], None] | None = None
         self._session = ""
@@ -166,6 +170,8 @@ class Agent:
             return self._shipper.fetch(request)
         if isinstance(request, ReadLog):
             return self._shipper.read(request)
+        if isinstance(request, ReadHistory):
+            return self._shipper.read_history(request)
         if isinstance(request, TerminalRequest):
             return self._loop.create_task(self._terminals.answer(request))
         if isinstance(request, CheckAccount):

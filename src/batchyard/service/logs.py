@@ -4,12 +4,13 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
-from batchyard.model.protocol.file_requests import FileReply, FileRequest, ReadLog
+from batchyard.model.protocol.file_requests import FileReply, FileRequest, ReadHistory, ReadLog
 from batchyard.model.protocol.log_shipping import Chunk, LogBatch, Receipt
+from batchyard.model.protocol.readings import Interval
 from batchyard.model.replies.logs import Excerpt, Obstacle
 from batchyard.service.log_fetcher import LogFetcher
 from batchyard.store.errors import StoreError
@@ -28,6 +29,7 @@ _FOLLOWED_PAUSE = 0.04
 _USUAL_PAUSE = 1.0
 _SECONDS_FOR_LAST_FETCH = 2
 _SECONDS_FOR_A_READ = 15
+_SECONDS_FOR_A_HISTORY = 2
 _SECONDS_BETWEEN_DRAINS = 0.2
 # Up to this, a read takes less time than handing it to a thread would.
 _SMALL_READ = 16 * 1024
@@ -138,6 +140,18 @@ class LogService:
         if (latest := self.look(partial(log_queries.log_by_key, job=log.job, key=log.key))) not in (None, log):
             return await self.read(latest or log, stream, offset, length)
         return Excerpt(offset=offset, obstacle=obstacle)
+
+    async def history(self, log: Log) -> tuple[tuple[Interval, ...], bool]:
+        """What its process has used over time, and False if its machine may know more but does not answer."""
+        is_current = bool(log.ended)
+        if not log.ended:
+            with suppress(ConnectionError, TimeoutError):
+                async with asyncio.timeout(_SECONDS_FOR_A_HISTORY):
+                    reply = await self._ask(log.machine, ReadHistory(order=log.launch))
+                if reply.history:
+                    return reply.history, True
+                is_current = reply.error is None
+        return self.look(partial(log_queries.history, log=log.key)), is_current
 
     async def _read_on_machine(self, log: Log, stream: int, offset: int, length: int) -> bytes | Obstacle:
         request = ReadLog(order=log.launch, stream=stream, offset=offset - log.base(stream), length=length)

@@ -11,6 +11,8 @@ from contextlib import closing, contextmanager, suppress
 from enum import IntEnum
 from pathlib import Path
 
+import msgspec
+
 from batchyard.model.protocol.log_shipping import CAP, Cap, Chunk, LogUpdate, Receipt
 from batchyard.store.errors import StoreError, store_error
 from batchyard.store.inspection import check_files, connect_read_only, naming_faults
@@ -47,6 +49,9 @@ _SCHEMA = f"""
     );
     CREATE INDEX entries_by_job ON entries (job);
     CREATE INDEX entries_by_log ON entries (log, kind, start);
+    -- What a log's process used over time. A short one has no row.
+    CREATE TABLE histories (log INTEGER PRIMARY KEY, intervals BLOB NOT NULL);
+    CREATE TRIGGER history_goes_with_log AFTER DELETE ON logs BEGIN DELETE FROM histories WHERE log = old.key; END;
     -- A task's tries up to this number are not wanted, even if they have yet to arrive.
     CREATE TABLE discards (job INTEGER, task INTEGER, number INTEGER NOT NULL, PRIMARY KEY (job, task)) WITHOUT ROWID;
     PRAGMA application_id = {_APPLICATION_ID};
@@ -109,7 +114,7 @@ class LogStore:
         """Store a batch with one sync. `jobs` are those that still exist. What is stored already is passed over."""
         size = sum(len(chunk.data) for update in updates for chunk in update.chunks)
         with self._transaction():
-            if size and self._reserve and shutil.disk_usage(self.path).free - size < self._reserve:
+            if size and not self._has_room(size):
                 raise StoreError("its disk is nearly full")
             return [
                 Receipt(update.order, None) if update.name.job not in jobs else self._append(machine, update)
@@ -155,6 +160,9 @@ class LogStore:
         except (sqlite3.Error, OSError) as fault:
             raise store_error(fault) from fault
 
+    def _has_room(self, size: int) -> bool:
+        return not self._reserve or shutil.disk_usage(self.path).free - size >= self._reserve
+
     def _append(self, machine: str, update: LogUpdate) -> Receipt:
         execute, name = self._connection.execute, update.name
         row = execute(_FIND, (name.job, name.task, name.number, name.part)).fetchone() or self._begin(machine, update)
@@ -167,6 +175,9 @@ class LogStore:
         for chunk in update.chunks:
             index = chunk.stream - 1
             sizes[index] = self._add(name.job, key, chunk, bases[index], sizes[index])
+        # A history is not worth holding up the end of a log for.
+        if update.history and self._has_room(len(intervals := msgspec.msgpack.encode(update.history))):
+            execute("INSERT OR REPLACE INTO histories VALUES (?, ?)", (key, intervals))
         if update.ended and any(sizes) and not had_ended:
             self._mark(name.job, key, EntryKind.END)
         if (update.order, *sizes, update.ended) != (launch, *row[4:6], had_ended):

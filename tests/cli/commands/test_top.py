@@ -53,7 +53,6 @@ def test_a_snapshot_shows_use_beside_what_is_reserved(alone, tmp_path, monkeypat
         )
         assert started.returncode == 0, started.stderr
         wait_for((tmp_path / "begun").exists)
-        assert driver.calls == []
 
         def measured():
             (machine,) = json.loads(alone("top", "--json").stdout)

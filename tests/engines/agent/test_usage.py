@@ -6,7 +6,8 @@ import sys
 import psutil
 import pytest
 
-from batchyard.model.protocol.file_requests import FileReply, Ping, ReadUsage
+from batchyard.model.protocol.file_requests import FileReply, Ping, ReadHistory, ReadUsage
+from batchyard.model.protocol.messages import LogName
 from batchyard.model.protocol.readings import GpuUse
 from tests.support.nvml import FakeNvml
 from tests.support.waiting import wait_for
@@ -55,7 +56,6 @@ def test_a_gpu_counts_for_its_only_holder_and_is_split_by_process_among_several(
     pids = {name: wait_for(lambda path=tmp_path / name: path.exists() and path.read_text().strip()) for name in held}
     by_order = {orders[name]: devices for name, devices in held.items()}
     launches(machine, by_order)
-    assert driver.calls == []
 
     # Inside a container, the driver knows a process by another id.
     driver.use((0, os.getpid(), 900, 90), (1, pids["half"], 300, 30), (1, pids["stray"], 100, 10))
@@ -76,3 +76,20 @@ def test_a_gpu_counts_for_its_only_holder_and_is_split_by_process_among_several(
     reading = machine.ask(ReadUsage(gpus=("0",))).usage
     assert (reading.gpus, reading.gpu_problem) == ((), "Its GPU driver gave no figures in time.")
     assert reading.memory > 0
+
+
+@pytest.mark.slow
+@pytest.mark.local_engine
+def test_a_history_wakes_the_gpu_driver_only_for_a_launch_that_holds_a_gpu(unstarted, tmp_path, monkeypatch):
+    driver, machine = FakeNvml(tmp_path / "nvml", monkeypatch), unstarted
+    driver.use((1, os.getpid(), 900, 90))
+    machine.start()
+
+    def history(name, **more):
+        order = machine.launch("exec sleep 600", directory=f"tasks/{name}", log=LogName(1, 1, 1, name), **more)
+        return lambda: machine.ask(ReadHistory(order=order)).history
+
+    plain = wait_for(history("plain"))
+    assert (plain[-1].end >= 3, plain[-1].gpu_busy, driver.calls) == (True, None, [])
+    with_gpu = history("gpu", devices=("1",))
+    wait_for(lambda: [(each.gpu_busy, each.gpu_memory) for each in with_gpu()[-1:]] == [(0.9, 900)])

@@ -15,11 +15,14 @@ from batchyard.agent.files.trash import Trash
 from batchyard.agent.pressure import is_exhaustion
 from batchyard.model.protocol.log_shipping import CAP, STREAMS, Cap, Chunk, LogBatch, LogUpdate, Receipt
 from batchyard.model.protocol.messages import Launch, LogName
+from batchyard.model.protocol.readings import Interval
 
 log = logging.getLogger(__name__)
 
 _BATCH_BYTES = 2 * 1024 * 1024
 _BATCH_UPDATES = 500
+# So much of a history is lost if its agent is killed.
+_SECONDS_BETWEEN_HISTORIES = 30
 
 
 @dataclass(slots=True)
@@ -33,10 +36,22 @@ class _Log:
     lingers: bool = False
     # Whether the server holds it as ended. None if the server may not know it at all.
     stored_as_ended: bool | None = None
+    history: Sequence[Interval] = ()
+    # How far into the launch the history that was last sent goes.
+    history_sent: float = 0
 
     @property
     def is_stored(self) -> bool:
         return bool(self.stored_as_ended) and all(file.is_stored for file in self.files)
+
+    def history_to_send(self, *, is_ending: bool) -> tuple[Interval, ...]:
+        """Only the last is sent until it has a receipt, as it makes up for any that was lost."""
+        if not self.history or not (
+            is_ending or self.history[-1].end >= self.history_sent + _SECONDS_BETWEEN_HISTORIES
+        ):
+            return ()
+        self.history_sent = self.history[-1].end
+        return tuple(self.history)
 
 
 class Spool:
@@ -69,6 +84,7 @@ class Spool:
             log.error("The output in %s/%s will not reach the server: %s", launch.node_id, launch.directory, error)
             return
         each.is_finished, each.lingers = False, launch.may_linger
+        each.history, each.history_sent = (), 0
         self._logs[each.order] = self._running[launch.order] = each
         self.on_open()
 
@@ -77,6 +93,13 @@ class Spool:
         if each := self._running.get(order) or self._logs.get(order):
             for file, data in zip(each.files, unwritten, strict=True):
                 file.hold(data)
+
+    def keep_history(self, order: int, history: Sequence[Interval]) -> None:
+        if each := self._running.get(order):
+            each.history = tuple(history)
+
+    def history(self, order: int) -> Sequence[Interval]:
+        return each.history if (each := self._logs.get(order)) else ()
 
     def finish(self, order: int) -> None:
         if finished := self._running.pop(order, None):
@@ -162,8 +185,10 @@ class Spool:
             return None
         chunks.sort(key=lambda chunk: chunk.stream)
         ended = each.is_finished and all(file.is_sent for file in each.files)
-        if chunks or each.stored_as_ended is None or (ended and not each.stored_as_ended):
-            return LogUpdate(each.order, each.name, each.node_id, tuple(chunks), ended)
+        is_ending = ended and not each.stored_as_ended
+        history = each.history_to_send(is_ending=is_ending)
+        if chunks or history or is_ending or each.stored_as_ended is None:
+            return LogUpdate(each.order, each.name, each.node_id, tuple(chunks), ended, history)
         self._settle(each)
         return None
 

@@ -61,6 +61,7 @@ class RunningLaunch:
         self.launch = launch
         self.order = launch.order
         self.parts = started.parts
+        self.devices = launch.devices
         self.start_time = start_time
         self.finished = False
         # Whether its end has cut an added command short.

@@ -228,8 +228,8 @@ class Executor:
         elif pressure := descriptor_pressure(len(self.unfinished)):
             self._await_room(launch, pressure)
         elif needs_staging(launch) or launch.container:
-            work = partial(self._stage, launch)
-            self._admit(Operation(Finished, launch.order, parts, work, partial(self._staged, launch), launch.grace))
+            work, done = partial(self._stage, launch), partial(self._staged, launch)
+            self._admit(Operation(Finished, launch.order, parts, work, done, launch.grace, launch.devices))
         else:
             start_time = now()
             try:

@@ -26,11 +26,13 @@ class Operation(Generic[ResultT]):
         work: Callable[["Operation[ResultT]"], Awaitable[ResultT | None]],
         on_done: Callable[["Operation[ResultT]", ResultT | None], None],
         grace: Ticks | None = None,
+        devices: tuple[str, ...] = (),
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._kind = kind
         self.order = order
         self.parts = parts
+        self.devices = devices
         self.start_time = now()
         self.stopping: asyncio.Future[None] = self._loop.create_future()
         # Done when the grace of a stop is over.

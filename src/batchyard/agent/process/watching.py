@@ -103,6 +103,8 @@ class Watcher:
     """One scan of /proc serves all watches. It runs on a thread, and only while there are any."""
 
     def __init__(self) -> None:
+        # Called when watches have new samples.
+        self.on_sampled: Callable[[], object] = lambda: None
         self._watches: set[Watch] = set()
         self._thread = ThreadPoolExecutor(1, "watcher")
         # The thread starts now, since later the tasks may have used up the limit on processes.
@@ -157,6 +159,8 @@ class Watcher:
                     watch.limit = 0
                     watch.on_exceeded(usage.memory)
         self._plan()
+        if samples:
+            self.on_sampled()
 
     def _sample(self, watches: list[Watch]) -> dict[Watch, LiveUsage]:
         with suppress_exhaustion():

@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from batchyard.agent.files.spool import Spool
 from batchyard.agent.files.spool_file import SpoolFile
 from batchyard.agent.orders.process_table import ProcessTable
-from batchyard.model.protocol.file_requests import LARGEST_READ, FetchLogs, FileReply, ReadLog
+from batchyard.model.protocol.file_requests import LARGEST_READ, FetchLogs, FileReply, ReadHistory, ReadLog
 from batchyard.model.protocol.log_shipping import LogBatch
 
 # Each look costs two system calls for each running launch, so with many of them the looks are further apart.
@@ -41,6 +41,11 @@ class LogShipper:
     def read(self, request: ReadLog) -> asyncio.Future[FileReply]:
         file = self._spool.find(request.order, request.stream)
         return self._loop.run_in_executor(self._threads, _read, file, request)
+
+    def read_history(self, request: ReadHistory) -> asyncio.Future[FileReply]:
+        reply: asyncio.Future[FileReply] = self._loop.create_future()
+        reply.set_result(FileReply(history=tuple(self._spool.history(request.order))))
+        return reply
 
     def hang_up(self) -> None:
         """The server that asked has gone, or has asked again."""

@@ -98,25 +98,32 @@ def _read_launch(
     seconds, sample = max(now() - run.start_time, 0) / SECOND, run.usage
     if sample is None:
         return LaunchReading(order=run.order, seconds=seconds)
-    parts = []
-    for device in devices:
-        is_held = device.reading.id in held
-        if is_held and holders[device.reading.id] == 1:
-            # This works even where the agent is in a container, and the driver knows processes by other ids.
-            parts.append(device.reading.use)
-        elif device.is_used_by(sample.pids):
-            parts.append(device.use_by(sample.pids))
-        elif is_held:
-            # A process that we do not know may be this launch's, under another id.
-            parts.append(device.use_by(()) if ours.issuperset(device.memory or ()) else GpuUse())
     return LaunchReading(
         order=run.order,
         seconds=seconds,
         clock=sample.time,
         cpu_seconds=sample.cpu_time / SECOND,
         memory=sample.memory,
-        gpus=GpuUse(busy=_total([part.busy for part in parts]), memory=_total([part.memory for part in parts])),
+        gpus=gpu_use(sample.pids, held, devices, holders, ours),
     )
+
+
+def gpu_use(
+    pids: Collection[int], held: Collection[str], devices: Sequence[Device], holders: Counter[str], ours: set[int]
+) -> GpuUse:
+    """Of one launch. `holders` counts the launches that hold each GPU, and `ours` has the processes of them all."""
+    parts = []
+    for device in devices:
+        is_held = device.reading.id in held
+        if is_held and holders[device.reading.id] == 1:
+            # This works even where the agent is in a container, and the driver knows processes by other ids.
+            parts.append(device.reading.use)
+        elif device.is_used_by(pids):
+            parts.append(device.use_by(pids))
+        elif is_held:
+            # A process that we do not know may be this launch's, under another id.
+            parts.append(device.use_by(()) if ours.issuperset(device.memory or ()) else GpuUse())
+    return GpuUse(busy=_total([part.busy for part in parts]), memory=_total([part.memory for part in parts]))
 
 
 def _total(figures: list[Number | None]) -> Number | None:

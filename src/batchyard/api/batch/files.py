@@ -164,7 +164,7 @@ def private_directory(job: JobRecord, task: TaskRecord) -> PrivateDirectory:
 
 
 def _folder(request: ApiRequest, view: View) -> Folder:
-    return _task_folder(request, view) if "task" in request.http.path_params else _node_folder(request, view)
+    return task_folder(request, view) if "task" in request.http.path_params else _node_folder(request, view)
 
 
 def _node_folder(request: ApiRequest, view: View) -> Folder:
@@ -173,7 +173,7 @@ def _node_folder(request: ApiRequest, view: View) -> Folder:
     return Folder(request.service, node.machine, place, url, "OperationNotValidOnNode")
 
 
-def _task_folder(request: ApiRequest, view: View) -> Folder:
+def task_folder(request: ApiRequest, view: View) -> Folder:
     job, task, _ = addressed_task(request, view)
     if task.node_id is None or task.state in (TaskState.ACTIVE, TaskState.PREPARING):
         raise BatchError("OperationInvalidForCurrentState", "The task has no files, as it has not started.")

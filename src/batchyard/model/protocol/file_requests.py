@@ -6,7 +6,7 @@ from batchyard.model.protocol.directories import Directory
 from batchyard.model.protocol.folders import CheckAccount, FolderReply, FolderRequest
 from batchyard.model.protocol.log_shipping import LogBatch, Receipt
 from batchyard.model.protocol.messages import Message, PrivateDirectory
-from batchyard.model.protocol.readings import MachineReading
+from batchyard.model.protocol.readings import Interval, MachineReading
 from batchyard.model.protocol.terminals import TerminalRequest
 from batchyard.model.records import AccountCheck
 from batchyard.model.replies.terminals import TerminalOutput
@@ -99,6 +99,12 @@ class ReadLog(Message, frozen=True, kw_only=True):
     length: int
 
 
+class ReadHistory(Message, frozen=True, kw_only=True):
+    """What a launch has used over time. The reply is empty once its log has left the spool."""
+
+    order: int
+
+
 class Ping(Message, frozen=True, kw_only=True):
     """The reply is empty, and comes at once."""
 
@@ -136,6 +142,7 @@ class FileReply(Message, frozen=True, kw_only=True):
     directories: tuple[Directory, ...] = ()
     logs: LogBatch | None = None
     usage: MachineReading | None = None
+    history: tuple[Interval, ...] = ()
     stacks: tuple[Stacks, ...] = ()
     silence: Ticks | None = None
     folder: FolderReply | None = None
@@ -155,6 +162,7 @@ FileRequest: TypeAlias = (
     | CheckAccount
     | FetchLogs
     | ReadLog
+    | ReadHistory
     | UploadLogs
     | TerminalRequest
     | Ping

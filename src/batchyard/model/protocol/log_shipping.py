@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from batchyard.model.protocol.messages import LogName
+from batchyard.model.protocol.readings import Interval
 
 # Standard output and standard error are numbered as their descriptors are.
 STREAMS = (1, 2)
@@ -40,6 +41,8 @@ class LogUpdate(msgspec.Struct, array_like=True, frozen=True, gc=False):
     chunks: tuple[Chunk, ...]
     # The command has ended, and with these chunks the server has all that it is to get.
     ended: bool
+    # All that the launch has used so far, which replaces what is stored. It comes now and then, and with `ended`.
+    history: tuple[Interval, ...] = ()
 
 
 class LogBatch(msgspec.Struct, array_like=True, frozen=True, gc=False):

@@ -1,6 +1,11 @@
-"""What a machine and its launches use right now. Times are counters, so the agent keeps nothing between readings."""
+"""What a machine and its launches use. In a reading, times are counters, so each viewer works out its own rates."""
+
+import msgspec
 
 from batchyard.model.protocol.messages import Message
+
+# In the history of one launch, however long it runs.
+MOST_INTERVALS = 240
 
 
 class GpuUse(Message, frozen=True, kw_only=True):
@@ -28,6 +33,17 @@ class LaunchReading(Message, frozen=True, kw_only=True):
     cpu_seconds: float | None = None
     memory: int | None = None
     gpus: GpuUse = GpuUse()
+
+
+class Interval(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """A part of a launch's history, in seconds from its start. Rates are means, and sizes are the highest sampled."""
+
+    start: float
+    end: float
+    cores: float
+    memory: int
+    gpu_busy: float | None = None
+    gpu_memory: int | None = None
 
 
 class MachineReading(Message, frozen=True, kw_only=True):

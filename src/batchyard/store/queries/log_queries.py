@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from msgspec import msgpack
 from msgspec.json import decode
 
 from batchyard.model.protocol.log_shipping import Chunk
+from batchyard.model.protocol.readings import Interval
 from batchyard.model.records import JobNodeRecord, TaskRecord
 from batchyard.model.specs.tasks import TaskSpec
 from batchyard.store.logs import EntryKind
@@ -95,6 +97,11 @@ def logs_of_try(logs: View, job: int, task: int, number: int) -> list[Log]:
     """A gang's are in the order of their ranks."""
     sql = f"SELECT {_LOG} FROM logs WHERE job = :job AND task = :task AND number = :number ORDER BY length(part), part"
     return [Log(*row) for row in logs.rows(sql, {"job": job, "task": task, "number": number})]
+
+
+def history(logs: View, log: int) -> tuple[Interval, ...]:
+    rows = logs.rows("SELECT intervals FROM histories WHERE log = :log", {"log": log})
+    return msgpack.decode(rows[0][0], type=tuple[Interval, ...]) if rows else ()
 
 
 def logs_of_steps(logs: View, job: int) -> dict[str, list[Log]]:

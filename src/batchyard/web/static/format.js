@@ -30,3 +30,11 @@ export function moment(time) {
   const isToday = date.toDateString() === new Date().toDateString();
   return isToday ? clock : `${date.toLocaleDateString("en-GB", { day: "numeric", month: "short" })} ${clock}`;
 }
+
+const SIZE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+
+export function bytes(size) {
+  const power = Math.min(Math.floor(Math.log2(Math.max(size, 1)) / 10), SIZE_UNITS.length - 1);
+  const amount = size / 1024 ** power;
+  return `${+amount.toFixed(amount < 10 ? 1 : 0)} ${SIZE_UNITS[power]}`;
+}
