@@ -1,5 +1,7 @@
 """Where a launch's Python processes stand. A stack has names and lines, and never a variable's value."""
 
+from typing import Literal
+
 import msgspec
 
 
@@ -25,3 +27,23 @@ class Stacks(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, gc=F
     processes: tuple[ProcessStack, ...] = ()
     # Why there are none, as a clause.
     problem: str = ""
+
+
+class GroupFrame(Frame, kw_only=True, frozen=True, omit_defaults=True, gc=False):
+    library: bool = False
+
+
+StackKind = Literal["odd", "working", "waiting", "helper"]
+
+
+class StackGroup(msgspec.Struct, kw_only=True, frozen=True, gc=False):
+    """The processes that have one and the same stack."""
+
+    count: int
+    # Of the first few.
+    names: tuple[str, ...]
+    kind: StackKind
+    # Such as "in all_reduce at train.py:41".
+    where: str
+    # The innermost last, as in a traceback.
+    frames: tuple[GroupFrame, ...]

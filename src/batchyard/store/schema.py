@@ -72,6 +72,9 @@ MIGRATIONS = (
     CREATE TABLE tries (
         task INTEGER NOT NULL, number INTEGER NOT NULL, record TEXT NOT NULL, PRIMARY KEY (task, number)
     ) WITHOUT ROWID;
+    -- For queries/timeline.py.
+    CREATE INDEX requeued_tasks ON tasks (job)
+        WHERE state IN ('active', 'preparing') AND json_extract(record, '$.tries') > 0;
     CREATE TABLE job_secrets (job INTEGER PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE users (id INTEGER PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE discards (key INTEGER PRIMARY KEY, record TEXT NOT NULL);

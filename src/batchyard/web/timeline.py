@@ -5,8 +5,8 @@ from starlette.responses import Response
 from batchyard.api.http.replies import Json, json_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.model.records import Execution, JobNodeRecord
-from batchyard.store.queries import dashboard
-from batchyard.store.queries.dashboard import TimelineRun, TimelineScope
+from batchyard.store.queries import timeline
+from batchyard.store.queries.timeline import Run, Scope
 from batchyard.store.queries.view import View
 from batchyard.web.values import MILLISECOND, milliseconds, number
 
@@ -25,11 +25,11 @@ async def get_timeline(request: ApiRequest) -> Response:
 
     def look(view: View) -> Json:
         job = view.job(request.segment("job"))
-        total, job_nodes = dashboard.job_nodes(view, job, number(request, "skip"), _LANES_AT_ONCE)
-        scope = TimelineScope(job, [job_node.node_id for job_node in job_nodes], first, last, now)
+        total, job_nodes = timeline.job_nodes(view, job, number(request, "skip"), _LANES_AT_ONCE)
+        scope = Scope(job, [job_node.node_id for job_node in job_nodes], first, last, now)
         lanes = {job_node.node_id: _lane(job_node) for job_node in job_nodes}
-        runs = dashboard.runs(view, scope, _MOST_RUNS + 1)
-        filling = _add_runs(lanes, runs) if len(runs) <= _MOST_RUNS else _add_loads(lanes, view, scope)
+        runs = timeline.runs(view, scope, _MOST_RUNS + 1)
+        filling = _add_runs(lanes, view, runs) if len(runs) <= _MOST_RUNS else _add_loads(lanes, view, scope)
         paging = {"total": total, "size": _LANES_AT_ONCE}
         return {"now": milliseconds(scope.now), "lanes": list(lanes.values()), **paging, **filling}
 
@@ -46,16 +46,18 @@ def _phase(name: str, run: Execution) -> Json:
     return {"phase": name, "failed": run.failure is not None, **times}
 
 
-def _add_runs(lanes: dict[str, Json], runs: list[TimelineRun]) -> Json:
+def _add_runs(lanes: dict[str, Json], view: View, runs: list[Run]) -> Json:
+    ids = timeline.task_ids(view, runs)
     for run in sorted(runs, key=lambda run: run.start):
         times = {"start": milliseconds(run.start), "end": milliseconds(run.end)}
-        facts = {"taskId": run.task_id, "rank": run.rank, "slots": run.slots, "failed": bool(run.failed)}
+        facts = {"taskId": ids[run.task], "try": run.number, "rank": run.rank, "slots": run.slots}
+        facts |= {"result": run.result, "isCulprit": run.is_culprit}
         lanes[run.node]["runs"].append(facts | times)
     return {"runs": len(runs)}
 
 
-def _add_loads(lanes: dict[str, Json], view: View, scope: TimelineScope) -> Json:
-    loads = dashboard.loads(view, scope, _STEPS)
+def _add_loads(lanes: dict[str, Json], view: View, scope: Scope) -> Json:
+    loads = timeline.loads(view, scope, _STEPS)
     for node, load in loads.by_node.items():
         lanes[node] |= {"busy": [round(slots, 3) for slots in load.busy], "failures": load.failures}
     summed = {"start": milliseconds(loads.first), "end": milliseconds(loads.first + loads.step * _STEPS)}

@@ -57,6 +57,7 @@ def _fail(attempt: Attempt, timeout: Ticks) -> None:
         if member.stacks is not None and rank not in ended
     )
     attempt.forget_stacks()
+    attempt.note_stall(grouping.distinct())
 
     def suspicion(rank: int) -> tuple[bool, bool, tuple[Standing, int], Instant]:
         return rank in ended, attempt.parts[rank].background, grouping.suspicion(rank), outputs[rank].time

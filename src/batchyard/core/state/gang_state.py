@@ -30,7 +30,7 @@ from batchyard.model.records import (
     Need,
     TaskRecord,
 )
-from batchyard.model.stacks import Stacks
+from batchyard.model.stacks import StackGroup, Stacks
 from batchyard.model.times import Instant, Ticks
 
 _ENDINGS = {GangPhase.WARNING, GangPhase.STOPPING}
@@ -168,6 +168,10 @@ class GangState:
         """They are large, and the record is stored whole at each member's end."""
         for member in self.members:
             member.stacks = None
+        self.save()
+
+    def note_stall(self, stacks: tuple[StackGroup, ...]) -> None:
+        self.record.stacks = stacks
         self.save()
 
     # How the attempt ends

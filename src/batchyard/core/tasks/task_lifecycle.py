@@ -33,6 +33,7 @@ from batchyard.model.records import (
     Failure,
     FileTally,
     JobState,
+    MemberRecord,
     OrderKind,
     OrderRecord,
     StopReason,
@@ -189,6 +190,7 @@ def end_try(state: State, task: TaskRecord, outcome: Outcome) -> None:
         number=task.tries,
         pool_id=task.pool_id,
         node_id=task.node_id,
+        slots=task.slots,
         start_time=task.start_time or outcome.report.start_time,
         end_time=outcome.report.end_time,
         result=outcome.result,
@@ -196,10 +198,23 @@ def end_try(state: State, task: TaskRecord, outcome: Outcome) -> None:
         failure=outcome.failure,
         stderr_tail=outcome.report.stderr_tail,
         usage=task.try_usage,
-        barriers=tuple(each.at_end_of_attempt() for each in task.gang.barriers) if task.gang else (),
     )
+    if gang := task.gang:
+        record.barriers = tuple(each.at_end_of_attempt() for each in gang.barriers)
+        record.members = tuple(_as_ended(member, outcome) for member in gang.members)
+        record.culprit, record.stacks = gang.at_fault(outcome.failure), gang.stacks
     task.try_usage = None
     state.unit_of_work.add_try(record)
+
+
+def _as_ended(member: MemberRecord, outcome: Outcome) -> MemberRecord:
+    """A try keeps little of each member, as a large gang may have many. What they wrote is in the logs."""
+    run = member.execution and replace(member.execution)
+    if run is not None:
+        if run.end_time is None:
+            outcome.close(run)
+        run.failure, run.stderr_tail = run.failure and replace(run.failure, details=()), ""
+    return replace(member, execution=run, last_output=None, stacks=None)
 
 
 def may_run_again(job: Job, stop: StopReason | None) -> bool:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from batchyard.model.records.common import Execution, Failure, Record
 from batchyard.model.resources import Resources, Share, total
-from batchyard.model.stacks import Stacks
+from batchyard.model.stacks import StackGroup, Stacks
 from batchyard.model.times import Instant, Ticks
 
 
@@ -134,6 +134,8 @@ class GangRecord(Record, kw_only=True):
     open_barriers: tuple[int, ...] = ()
     # During a look for a stall: the shortest silence that it has found.
     quiet: Ticks | None = None
+    # Where the members stood, if it has failed of a stall.
+    stacks: tuple[StackGroup, ...] = ()
     # How the attempt ends, once that is decided. With neither, it was stopped from outside.
     succeeded: bool = False
     verdict: Failure | None = None
@@ -151,6 +153,11 @@ class GangRecord(Record, kw_only=True):
     @property
     def size(self) -> int:
         return sum(need.count for need in self.needs)
+
+    def at_fault(self, failure: Failure | None) -> int | None:
+        """The rank that is blamed for the attempt's end. A stop from outside may name one that kept others waiting."""
+        named = (int(detail.value) for detail in (failure.details if failure else ()) if detail.name == "Rank")
+        return next((rank for rank in (*named, self.culprit, self.lost) if rank is not None), None)
 
     @property
     def even_shares(self) -> list[int]:

@@ -3,7 +3,8 @@
 from enum import StrEnum
 
 from batchyard.model.records.common import Failure, Record
-from batchyard.model.records.gangs import BarrierRecord
+from batchyard.model.records.gangs import BarrierRecord, MemberRecord
+from batchyard.model.stacks import StackGroup
 from batchyard.model.times import Instant
 from batchyard.model.usage import Usage
 
@@ -26,6 +27,7 @@ class TryRecord(Record, kw_only=True):
     pool_id: str
     # For a gang, that of member 0.
     node_id: str
+    slots: int = 1
     start_time: Instant
     end_time: Instant
     result: TryResult
@@ -35,3 +37,6 @@ class TryRecord(Record, kw_only=True):
     usage: Usage | None = None
     # Only of a gang, whose verdict is the `failure`.
     barriers: tuple[BarrierRecord, ...] = ()
+    members: tuple[MemberRecord, ...] = ()
+    culprit: int | None = None
+    stacks: tuple[StackGroup, ...] = ()

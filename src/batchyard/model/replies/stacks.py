@@ -2,7 +2,7 @@
 
 import msgspec
 
-from batchyard.model.stacks import Stacks
+from batchyard.model.stacks import StackGroup, Stacks
 
 
 class MemberStacks(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
@@ -20,4 +20,5 @@ class TaskStacks(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
     # One sentence, and then each distinct stack in full.
     summary: str
     listing: str
+    groups: tuple[StackGroup, ...] = ()
     members: tuple[MemberStacks, ...]

@@ -95,6 +95,7 @@ async def _take(service: Service, target: _Target) -> TaskStacks:
         silent_seconds=None if silence is None else silence // SECOND,
         summary=grouping.summary(),
         listing=grouping.listing(),
+        groups=grouping.distinct(),
         members=tuple(found.values()),
     )
 

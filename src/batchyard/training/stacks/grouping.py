@@ -2,9 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
+from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
-from batchyard.model.stacks import Frame, Stacks
+from msgspec.structs import asdict
+
+from batchyard.model.stacks import Frame, GroupFrame, StackGroup, StackKind, Stacks
 from batchyard.training.stacks.frames import is_library, is_public, location, name_of, place_of
 
 _MOST_IN_SUMMARY = 5
@@ -80,28 +84,49 @@ class Grouping:
             clauses = [_clause(group) for group in groups]
         return "; ".join(clauses) + "." if clauses else ""
 
+    def distinct(self) -> tuple[StackGroup, ...]:
+        """Each stack once, with the odd one first and those of helpers last."""
+        return tuple(
+            StackGroup(
+                count=len(alike),
+                names=tuple(process.name for process, _, _ in alike[:_MOST_NAMED_IN_LISTING]),
+                kind=alike[0][1],
+                where=alike[0][2],
+                frames=tuple(GroupFrame(**asdict(frame), library=is_library(frame)) for frame in reversed(frames)),
+            )
+            for frames, alike in islice(self._by_stack.items(), _MOST_IN_LISTING)
+        )
+
     def listing(self) -> str:
-        """Each distinct stack once, with the odd one first and those of helpers last."""
-        working = [process for group in reversed(self._groups) for process in group.processes]
-        helpers = [
-            Process(rank, f"{name} (helper {each.pid})", each.frames, each.problem, False)
-            for rank, name, stacks in self._members
-            for each in stacks.processes
-            if each.helper
-        ]
-        equal: dict[tuple[Frame, ...], list[str]] = {}
-        for process in (*working, *helpers):
-            if process.frames:
-                equal.setdefault(process.frames, []).append(process.name)
         parts = []
-        for frames, names in list(equal.items())[:_MOST_IN_LISTING]:
-            more = len(names) - _MOST_NAMED_IN_LISTING
-            title = ", ".join(names[:_MOST_NAMED_IN_LISTING]) + (f" and {more} more" if more > 0 else "")
-            lines = (f"  {frame.function} at {frame.file}:{frame.line}" for frame in reversed(frames))
+        for group in self.distinct():
+            more = group.count - len(group.names)
+            title = ", ".join(group.names) + (f" and {more} more" if more else "")
+            lines = (f"  {frame.function} at {frame.file}:{frame.line}" for frame in group.frames)
             parts.append("\n".join([f"{title}:", *lines]))
-        if len(equal) > _MOST_IN_LISTING:
-            parts.append(f"Distinct stacks left out: {len(equal) - _MOST_IN_LISTING}.")
+        if len(self._by_stack) > _MOST_IN_LISTING:
+            parts.append(f"Distinct stacks left out: {len(self._by_stack) - _MOST_IN_LISTING}.")
         return "\n\n".join(parts)
+
+    @cached_property
+    def _by_stack(self) -> dict[tuple[Frame, ...], list[tuple[Process, StackKind, str]]]:
+        equal: dict[tuple[Frame, ...], list[tuple[Process, StackKind, str]]] = {}
+        for group in reversed(self._groups):
+            kind = self._kind(group)
+            for process in group.processes:
+                equal.setdefault(process.frames, []).append((process, kind, group.where))
+        for rank, name, stacks in self._members:
+            for each in stacks.processes:
+                if each.helper:
+                    helper = Process(rank, f"{name} (helper {each.pid})", each.frames, each.problem, False)
+                    equal.setdefault(each.frames, []).append((helper, "helper", _where(helper, is_deep=False)[0]))
+        equal.pop((), None)
+        return equal
+
+    def _kind(self, group: Group) -> StackKind:
+        if _suspicion(group) == _suspicion(self._groups[-1]) and self.is_odd(group.processes[0].rank):
+            return "odd"
+        return "waiting" if group.standing is Standing.WAITING else "working"
 
 
 def _working(rank: int, name: str, stacks: Stacks) -> list[Process]:
