@@ -1,9 +1,12 @@
-"""A job's timeline: a lane for each node, with single runs or, when there are too many, their sum."""
+"""A job's timeline: a lane for each node, with every try or, when there are too many, their sum."""
+
+import math
 
 from starlette.responses import Response
 
 from batchyard.api.http.replies import Json, json_reply
 from batchyard.api.http.request import ApiRequest
+from batchyard.model import status
 from batchyard.model.records import Execution, JobNodeRecord
 from batchyard.store.queries import timeline
 from batchyard.store.queries.timeline import Run, Scope
@@ -43,15 +46,15 @@ def _lane(job_node: JobNodeRecord) -> Json:
 
 def _phase(name: str, run: Execution) -> Json:
     times = {"start": milliseconds(run.start_time), "end": milliseconds(run.end_time)}
-    return {"phase": name, "failed": run.failure is not None, **times}
+    return {"phase": name, "status": status.of_execution(run), **times}
 
 
 def _add_runs(lanes: dict[str, Json], view: View, runs: list[Run]) -> Json:
     ids = timeline.task_ids(view, runs)
     for run in sorted(runs, key=lambda run: run.start):
         times = {"start": milliseconds(run.start), "end": milliseconds(run.end)}
-        facts = {"taskId": ids[run.task], "try": run.number, "rank": run.rank, "slots": run.slots}
-        facts |= {"result": run.result, "isCulprit": run.is_culprit}
+        facts = {"taskId": ids[run.task], "try": run.number, "rank": run.rank, "slots": math.ceil(run.slots)}
+        facts |= {"status": status.of_try(run.result), "isCulprit": run.is_culprit}
         lanes[run.node]["runs"].append(facts | times)
     return {"runs": len(runs)}
 

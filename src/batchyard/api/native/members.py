@@ -10,10 +10,11 @@ from batchyard.api.http.replies import Json, json_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.api.render.common import failure_info, present, run
 from batchyard.api.render.tasks import node_info
-from batchyard.model import layout
+from batchyard.model import layout, status
 from batchyard.model.addresses import join_host_port
 from batchyard.model.errors import BatchError
-from batchyard.model.records import BarrierRecord, GangRecord, MemberRecord, TaskRecord, TaskState
+from batchyard.model.records import ENDED, BarrierRecord, GangRecord, MemberRecord, TaskRecord, TaskState, TryRecord
+from batchyard.model.replies.status import Result, Status, Tone
 from batchyard.model.specs.gangs import Part
 from batchyard.model.times import format_instant
 from batchyard.store.queries.view import View
@@ -24,6 +25,8 @@ _SUBTASK_PROPERTIES = frozenset(
 )
 _TRY_NUMBER = re.compile(r"[0-9]{1,14}")
 _PROTOBUF = "application/x-protobuf"
+# Nobody cancelled such a member: it was ended with its gang, whose try says why.
+_STOPPED = Status(result=Result.CANCELLED, words="stopped", tone=Tone.QUIET)
 
 
 async def list_subtasks(request: ApiRequest) -> Response:
@@ -37,15 +40,26 @@ async def list_subtasks(request: ApiRequest) -> Response:
 
 
 async def list_members(request: ApiRequest) -> Response:
-    job, task, spec = request.read(lambda view: addressed_task(request, view))
-    gang = _gang_of(task)
-    members = [
-        _identity(rank, part) | _placement(job.spec.id, task, rank, member) | _outcome(task, member)
-        for rank, (part, member) in enumerate(zip(spec.parts(), gang.members, strict=False))
-    ]
-    previous = gang.previous_failure and failure_info(gang.previous_failure)
-    report = present(attempt=gang.attempt, phase=gang.phase, poolId=task.pool_id, previousFailureInfo=previous)
-    return json_reply(report | {"members": members})
+    """Of the try that `try` names, or else as they are placed now."""
+
+    def reply(view: View) -> Response:
+        job, task, spec = addressed_task(request, view)
+        gang = _gang_of(task)
+        if "try" in request.options and (ended := _ended_try(view, task, _chosen_try(request, task))):
+            report = present(attempt=ended.number, poolId=ended.pool_id, culprit=ended.culprit, stacks=ended.stacks)
+            records, is_over = ended.members, True
+        else:
+            previous = gang.previous_failure and failure_info(gang.previous_failure)
+            report = present(attempt=gang.attempt, phase=gang.phase, poolId=task.pool_id, previousFailureInfo=previous)
+            report |= present(culprit=gang.at_fault(task.failure), stacks=gang.stacks)
+            records, is_over = gang.members, task.state is TaskState.COMPLETED
+        members = [
+            _identity(rank, part) | _placement(job.spec.id, task, rank, member) | _outcome(member, is_over=is_over)
+            for rank, (part, member) in enumerate(zip(spec.parts(), records, strict=False))
+        ]
+        return json_reply(report | {"members": members})
+
+    return request.read(reply)
 
 
 async def list_barriers(request: ApiRequest) -> Response:
@@ -54,8 +68,8 @@ async def list_barriers(request: ApiRequest) -> Response:
     def reply(view: View) -> Response:
         _, task, spec = addressed_task(request, view)
         gang, number = _gang_of(task), _chosen_try(request, task)
-        if ended := [each for each in view.tries(task, after=number - 1, limit=1) if each.number == number]:
-            barriers = ended[0].barriers
+        if ended := _ended_try(view, task, number):
+            barriers = ended.barriers
         else:
             barriers = gang.barriers if number == task.tries else ()
         names = [part.name for part in spec.parts()]
@@ -90,6 +104,10 @@ def _chosen_try(request: ApiRequest, task: TaskRecord) -> int:
     if not _TRY_NUMBER.fullmatch(text) or not 1 <= int(text) <= task.tries:
         raise request.bad_option("try", f"expected the number of a try, and task {task.id} has had {task.tries}")
     return int(text)
+
+
+def _ended_try(view: View, task: TaskRecord, number: int) -> TryRecord | None:
+    return next((each for each in view.tries(task, after=number - 1, limit=1) if each.number == number), None)
 
 
 def _barrier(barrier: BarrierRecord) -> Json:
@@ -128,7 +146,7 @@ def _subtask(base: str, job_id: str, task: TaskRecord, rank: int, member: Member
         since = {"stateTransitionTime": format_instant(execution.end_time or execution.start_time)}
         if execution.end_time is not None:
             since |= {"previousState": "running", "previousStateTransitionTime": format_instant(execution.start_time)}
-    return present(id=rank, nodeInfo=place) | _progress(task, member) | since
+    return present(id=rank, nodeInfo=place) | _progress(member, is_over=task.state is TaskState.COMPLETED) | since
 
 
 def _identity(rank: int, part: Part) -> Json:
@@ -150,13 +168,24 @@ def _placement(job_id: str, task: TaskRecord, rank: int, member: MemberRecord) -
     )
 
 
-def _outcome(task: TaskRecord, member: MemberRecord) -> Json:
+def _outcome(member: MemberRecord, *, is_over: bool) -> Json:
     tail = member.execution.stderr_tail if member.execution else ""
-    return _progress(task, member) | present(stderrTail=tail or None)
+    return _progress(member, is_over=is_over) | present(
+        status=_status(member, is_over=is_over), stderrTail=tail or None
+    )
 
 
-def _progress(task: TaskRecord, member: MemberRecord) -> Json:
+def _status(member: MemberRecord, *, is_over: bool) -> Status:
+    execution = member.execution
+    if execution is None and not is_over:
+        return status.named(Result.PREPARING)
+    if execution is not None and execution.failure is not None and execution.failure.code == ENDED:
+        return _STOPPED
+    return status.of_execution(execution)
+
+
+def _progress(member: MemberRecord, *, is_over: bool) -> Json:
     if member.execution is not None:
         return run(member.execution)
     # A member that has not started by the time that its task ends has no result.
-    return {"state": TaskState.COMPLETED if task.state is TaskState.COMPLETED else TaskState.PREPARING}
+    return {"state": TaskState.COMPLETED if is_over else TaskState.PREPARING}

@@ -40,13 +40,15 @@ _RUNS = f"""
                 AS ended,
             coalesce(json_extract(record, '$.slots'), 1) / iif(
                 member.key IS NULL, 1.0, 1.0 * json_array_length(record, {{members}})
-            ) AS slots
+            ) AS slots,
+            value AS member
         FROM ({_TRIES}) LEFT JOIN json_each(json_extract(record, {{members}})) AS member
     ), runs AS (
         SELECT *, CASE
             WHEN number IS NOT NULL THEN json_extract(record, '$.result')
             WHEN json_extract(record, '$.state') = 'completed'
                 THEN iif(json_extract(record, '$.failure') IS NULL, 'succeeded', 'failed')
+            WHEN ended IS NOT NULL THEN iif(json_extract(member, '$.execution.failure') IS NULL, 'succeeded', 'failed')
         END AS result
         FROM parts
         WHERE node IN (SELECT value FROM json_each(:nodes)) AND started <= :last AND coalesce(ended, :now) >= :first
@@ -90,7 +92,7 @@ class Run(NamedTuple):
     start: Instant
     end: Instant | None
     slots: float
-    # Of the whole try, so None while any member runs.
+    # Of the whole try once that has ended, and until then the member's own.
     result: TryResult | None
     # None unless the try is a gang's and names one.
     is_culprit: bool | None

@@ -1,84 +1,132 @@
-// A gang's members and barriers.
-import { links } from "../address.js";
-import { path } from "../api.js";
+// One attempt of a gang: its members, its barriers, and where it hangs.
+import { adjust, links } from "../address.js";
+import { path, withQuery } from "../api.js";
 import { h } from "../dom.js";
-import { elapsed } from "../format.js";
+import { count, elapsed } from "../format.js";
 import { use } from "../sources.js";
-import { badge, card, empty, loaded, outcome, skipPager, table } from "./basics.js";
+import { badge, card, empty, loaded, pager, table } from "./basics.js";
+import { stacks } from "./stacks.js";
 
-const PAGE = 32;
-const MOST_NAMES = 8;
-const COLUMNS = { Member: "", Rank: "number", State: "", Node: "", Address: "", Time: "number", Exit: "number" };
+const PAGE = 16;
+const MOST_NAMES = 6;
+const COLUMNS = { Member: "", Rank: "number", State: "", Exit: "number", Time: "number", Node: "", Address: "" };
+const PHASES = {
+  preparing: "preparing its nodes",
+  findingports: "starting",
+  coordinating: "running the coordination commands",
+  warning: "telling the members of a failure",
+  stopping: "stopping the members",
+  sweeping: "cleaning up",
+  uploading: "uploading",
+};
+const BARRIER_TONES = { passed: "good", waiting: "wary", failed: "bad", abandoned: "quiet" };
 
-export function members(job, task, gang, { shown, culprit }, options) {
-  const row = (member) => {
-    const isCulprit = String(member.rank) === culprit;
-    const wasStopped = member.failureInfo?.code === "TaskEnded" && !isCulprit;
-    const href = `${links.task(job, task.id, member.rank)}${options.members ? `&members=${Number(options.members)}` : ""}`;
-    return [
-      member.rank,
-      [
-        h("a.name", { href, "data-item": true, "aria-current": member === shown && "true" }, member.name),
-        member.background && h("span.tag", "background"),
-        isCulprit && h("span.tag.bad", "at fault"),
-      ],
-      member.rank,
-      badge(wasStopped ? "stopped" : outcome(member.state, member.result)),
-      h("a", { href: links.pool(gang.poolId, member.nodeId) }, member.nodeId),
-      [member.address, member.gpus.length > 0 && h("span.tag", `GPU ${member.gpus.join(", ")}`)],
-      elapsed(member.startTime, member.endTime),
-      member.exitCode,
-    ];
+/** The cards of the try that is `shown`, if there has been one, and the member whose output belongs under them. */
+export function gangView(job, task, shown, options) {
+  const isLive = shown ? !shown.endTime : task.state !== "completed";
+  // Neither a member's end nor its arrival at a barrier is an event.
+  const about = (name) =>
+    use(name, withQuery(path`jobs/${job}/tasks/${task.id}/${name}`, { try: shown?.number }), { every: isLive && 1000 });
+  const source = about("members");
+  const record = task.gang && about("barriers");
+  const gang = source.data;
+  if (!gang) return { cards: card("Members", null, loaded(source)) };
+  const member = gang.members[Number(options.rank ?? gang.culprit ?? 0)];
+  const cards = [
+    h("div.pair.uneven", members(gang, shown, member, options), record && barriers(record, gang)),
+    stacks(job, task.id, shown, gang, options),
+  ];
+  return { cards, member };
+}
+
+function members(gang, shown, chosen, options) {
+  const choose = (rank) => (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    adjust({ rank });
   };
-  const skip = Number(options.members ?? 0);
-  const status =
-    gang.attempt > 0 && h("span.muted.push", [`attempt ${gang.attempt}`, gang.phase].filter(Boolean).join(" · "));
-  return card("Members", status, [
-    gang.previousFailureInfo && h("p.note.wary", `The attempt before this failed. ${gang.previousFailureInfo.message}`),
-    gang.members.length
-      ? table(COLUMNS, gang.members.slice(skip, skip + PAGE).map(row))
+  const link = (member) => {
+    const href = withQuery(location.hash.split("?")[0], { ...options, rank: member.rank });
+    const props = { href, onclick: choose(member.rank), title: member.name, "data-item": true };
+    return h("a.name.clipped", { ...props, "aria-current": member === chosen && "true" }, member.name);
+  };
+  const row = (member) => [
+    member.rank,
+    [
+      link(member),
+      member.rank === gang.culprit && h("span.tag.bad", "at fault"),
+      member.background && h("span.tag", "background"),
+    ],
+    member.rank,
+    badge(member.status),
+    member.exitCode,
+    elapsed(member.startTime, member.endTime),
+    h("a", { href: links.pool(gang.poolId, member.nodeId) }, member.nodeId),
+    [h("span.muted", member.address), member.gpus.length > 0 && h("span.tag", `GPU ${member.gpus.join(", ")}`)],
+  ];
+  const isCulprit = (member) => member.rank === gang.culprit;
+  const ordered = gang.members.toSorted((a, b) => isCulprit(b) - isCulprit(a));
+  // A link to a member opens at its page.
+  const place = Math.max(ordered.indexOf(chosen), 0);
+  const skip = Number(options.members ?? place - (place % PAGE));
+  const caption = [shown && `try ${shown.number}`, tally(gang.members), PHASES[gang.phase]].filter(Boolean).join(" · ");
+  return card("Members", h("span.muted.push", caption), [
+    ordered.length
+      ? table(COLUMNS, ordered.slice(skip, skip + PAGE).map(row))
       : empty("The members have no nodes yet", "A gang is placed whole or not at all."),
-    skipPager("Members", "members", skip, PAGE, gang.members.length),
+    memberPager(skip, ordered.length),
   ]);
 }
 
-export function barriers(job, task, gang) {
-  const every = task.state === "running" && 1000;
-  const source = use("barriers", path`jobs/${job}/tasks/${task.id}/barriers`, { every });
-  const nothing = empty("No barrier has been reached", [
-    "The framework's appear here, and those of ",
-    h("code", "batchyard barrier"),
-    ".",
-  ]);
-  return card(
-    "Barriers",
-    null,
-    loaded(source, ({ value }) =>
-      value.length ? h("ol.barriers", value.map((item) => barrier(item, gang.members)).reverse()) : nothing,
-    ),
+/** The first page is named in the address too, since none means the chosen member's. */
+function memberPager(skip, total) {
+  if (total <= PAGE && !skip) return null;
+  return pager(
+    `Members ${count(Math.min(skip + 1, total))}–${count(Math.min(skip + PAGE, total))} of ${count(total)}`,
+    skip > 0 && (() => adjust({ members: Math.max(skip - PAGE, 0) })),
+    skip + PAGE < total && (() => adjust({ members: skip + PAGE })),
   );
 }
 
-function barrier({ title, state, arrived, missing, message }, members) {
-  const names = (ranks) => {
-    const listed = ranks
-      .slice(0, MOST_NAMES)
-      .map((rank) => members[rank]?.name ?? `rank ${rank}`)
-      .join(", ");
-    return ranks.length > MOST_NAMES ? `${listed} and ${ranks.length - MOST_NAMES} more` : listed;
+function tally(members) {
+  const counts = new Map();
+  for (const { status } of members) counts.set(status.words, (counts.get(status.words) ?? 0) + 1);
+  return [...counts].map(([words, amount]) => `${count(amount)} ${words}`).join(", ");
+}
+
+function barriers(source, gang) {
+  const list = ({ value, memberNames, try: number }) => {
+    if (!number && gang.attempt > 0) return empty("No record was kept", "An earlier version of Batchyard ran this gang.");
+    if (!value.length) {
+      const advice = h("span", "The framework's appear here, and those of ", h("code", "batchyard barrier"), ".");
+      return empty("No barrier has been reached", advice);
+    }
+    const dropped = value.at(-1).number - value.length;
+    return [
+      h("ol.barriers", value.map((item) => barrier(item, memberNames)).reverse()),
+      dropped > 0 && h("p.muted", `${count(dropped)} earlier ${dropped === 1 ? "is" : "are"} not kept.`),
+    ];
+  };
+  return card("Barriers", null, loaded(source, list));
+}
+
+function barrier({ number, title, state, arrived, missing, left, message }, memberNames) {
+  const line = (selector, label, ranks) => {
+    const names = ranks.slice(0, MOST_NAMES).map((rank) => memberNames[rank]);
+    const more = ranks.length > MOST_NAMES && ` and ${count(ranks.length - MOST_NAMES)} more`;
+    return ranks.length > 0 && h(selector, h("span.muted", `${label}: `), names.join(", "), more);
   };
   return h(
     "li",
+    { key: number },
     h(
       "div.about",
       h("strong", title),
-      badge(state, state === "waiting" ? "wary" : undefined),
-      h("span.muted.push", `${arrived.length} of ${arrived.length + missing.length} arrived`),
+      badge({ words: state, tone: BARRIER_TONES[state] }),
+      h("span.muted.push", `${count(arrived.length)} of ${count(arrived.length + missing.length)} arrived`),
     ),
-    missing.length > 0 && [
-      arrived.length > 0 && h("p", h("span.muted", "Arrived: "), names(arrived)),
-      h("p.missing", h("span.muted", "Missing: "), names(missing)),
-    ],
+    missing.length > 0 && [line("p.missing", "Missing", missing), line("p", "Arrived", arrived)],
+    state === "waiting" && line("p", "Stopped waiting", left),
     message && h("p.muted", message),
   );
 }

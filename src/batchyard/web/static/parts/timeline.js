@@ -1,4 +1,4 @@
-// A job's timeline: a lane for each node, with preparation, tasks and release.
+// A job's timeline: a lane for each node, with preparation, every try of its tasks, and release.
 import { adjust, links } from "../address.js";
 import { path, withQuery } from "../api.js";
 import { h } from "../dom.js";
@@ -15,10 +15,13 @@ const MOST_TICKS = 8;
 const HEIGHT = 360;
 const ROW = { least: 4, most: 20, labelled: 14 };
 const LEAST_DRAG = 6;
+// A longer label is cut short rather than left out.
+const LEAST_LETTERS = 12;
 
 export function timeline(job, options, isBusy) {
   const query = { from: options.from, to: options.to, skip: options.lanes };
-  const source = use("timeline", withQuery(path`jobs/${job.id}/timeline`, query), { every: isBusy && SECOND });
+  const address = withQuery(path`jobs/${job.id}/timeline`, query);
+  const source = use("timeline", address, { every: isBusy && SECOND, subject: job.id });
   const span = source.data && spanOf(source.data, options);
   const tools = h(
     "div.actions",
@@ -60,6 +63,7 @@ function zoom({ start, length }, first, last) {
 }
 
 function chart(job, data, span) {
+  const pool = job.executionInfo.poolId;
   const lanes = data.lanes.map((lane) => ({ ...lane, ...stack(lane.runs) }));
   const rows = lanes.reduce((total, lane) => total + lane.rows, 0);
   const row = Math.min(Math.max(Math.floor(HEIGHT / rows), ROW.least), ROW.most);
@@ -67,16 +71,17 @@ function chart(job, data, span) {
   const step = TICK_STEPS.find((step) => span.length / step <= MOST_TICKS) ?? span.length / MOST_TICKS;
   const tick = (_, index) =>
     h("span", { style: { left: percent((index * step) / span.length) } }, index ? duration(index * step) : "0");
+  const retried = new Set(lanes.flatMap(({ runs }) => runs.filter((run) => run.try > 1).map((run) => run.taskId)));
   const lane = (lane) =>
     h(
       "div.lane",
       { key: lane.nodeId, style: { "--rows": lane.rows } },
-      h("a", { href: links.pool(job.executionInfo.poolId, lane.nodeId), "data-item": true }, lane.nodeId),
+      h("a", { href: links.pool(pool, lane.nodeId), title: lane.nodeId, "data-item": true }, lane.nodeId),
       h(
         "div.track",
         data.summed && load(lane, data.summed, span, peak),
         lane.phases.map((phase) => phaseBar(job.id, lane.nodeId, phase, span)),
-        lane.placed.map((run) => runBar(job.id, run, span, row >= ROW.labelled)),
+        lane.placed.map((run) => runBar(job.id, run, span, row >= ROW.labelled, retried.has(run.taskId))),
       ),
     );
   return h(
@@ -114,12 +119,13 @@ const percent = (share) => `${(100 * share).toFixed(3)}%`;
 
 function bar(run, span, { name, text, style, ...props }) {
   const [left, right] = [Math.max(span.share(run.start), 0), Math.min(span.share(run.end), 1)];
-  const state = run.end === null ? "running" : run.failed ? "failed" : "succeeded";
-  const label = `${name}: ${state}, ${duration((span.share(run.end) - span.share(run.start)) * span.length)}`;
-  const hasRoom = text && right - left > 0.008 + 0.0062 * text.length;
+  const took = duration((span.share(run.end) - span.share(run.start)) * span.length);
+  const label = `${name}: ${run.status.words}${run.isCulprit ? ", at fault" : ""}, ${took}`;
+  const hasRoom = text && right - left > 0.008 + 0.0062 * Math.min(text.length, LEAST_LETTERS);
   const place = { left: percent(left), width: percent(right - left), ...style };
-  const described = { class: `${props.class} ${state}`, title: label, "aria-label": label, draggable: "false" };
-  return right >= left && h("a.bar", { ...props, ...described, style: place, "data-item": true }, hasRoom && text);
+  const described = { title: label, "aria-label": label, draggable: "false", "data-item": true };
+  const look = { class: `${props.class} ${run.status.result}`, style: place };
+  return right >= left && h("a.bar", { ...props, ...described, ...look }, hasRoom && h("span", text));
 }
 
 function phaseBar(job, node, run, span) {
@@ -127,14 +133,16 @@ function phaseBar(job, node, run, span) {
   return bar(run, span, { key: phase, class: phase, name: phase, text: phase, href: links.jobNode(job, node, phase) });
 }
 
-function runBar(job, run, span, isLabelled) {
-  const name = run.rank === null ? run.taskId : `${run.taskId} #${run.rank}`;
+function runBar(job, run, span, isLabelled, isRetried) {
+  const name = `${run.taskId}${run.rank === null ? "" : ` #${run.rank}`}${isRetried && run.try ? `, try ${run.try}` : ""}`;
   const style = { "--at": run.row, "--height": run.height };
-  const href = links.task(job, run.taskId, run.rank);
-  return bar(run, span, { key: name, class: "task", name, text: isLabelled && name, href, style });
+  const href = withQuery(links.task(job, run.taskId), { try: isRetried || run.end ? run.try : null, rank: run.rank });
+  const kind = run.isCulprit === false ? "task bystander" : "task";
+  const key = [run.taskId, run.rank, run.try].join("/");
+  return bar(run, span, { key, class: kind, name, text: isLabelled && name, href, style });
 }
 
-/** Slots in use as an area, and a mark under each step in which a task failed. */
+/** Slots in use as an area, and a mark under each step in which a try failed. */
 function load({ busy, failures }, summed, span, peak) {
   const area = `M0 1${busy.map((slots) => `V${(1 - slots / peak).toFixed(3)}h1`).join("")}V1Z`;
   const marks = failures.map((failed, index) => (failed ? `M${index} 1v-.4h1v.4Z` : "")).join("");
@@ -181,16 +189,20 @@ function drag(down, span) {
   }
 }
 
-function legend({ summed }) {
-  const tasks = summed
-    ? [["load", "slots in use"]]
-    : [
-        ["running", "running"],
-        ["succeeded", "succeeded"],
-      ];
-  const kinds = [["preparation", "preparation"], ...tasks, ["failed", "failed"], ["release", "release"]];
+/** Only of what is drawn. */
+function legend({ lanes, summed }) {
+  const kinds = new Map(summed ? [["load", "slots in use"]] : []);
+  for (const { phases, runs, failures } of lanes) {
+    for (const { phase, status } of phases) {
+      kinds.set(...(["running", "succeeded"].includes(status.result) ? [phase, phase] : [status.result, status.words]));
+    }
+    for (const { status, isCulprit } of runs) {
+      kinds.set(...(isCulprit === false ? ["bystander", "ended with its gang"] : [status.result, status.words]));
+    }
+    if (failures?.some(Boolean)) kinds.set("failed", "failed");
+  }
   return h(
     "div.legend",
-    kinds.map(([kind, label]) => h("span", h("i.swatch", { class: kind }), label)),
+    [...kinds].sort().map(([kind, label]) => h("span", { key: kind }, h("i.swatch", { class: kind }), label)),
   );
 }
