@@ -53,7 +53,7 @@ def _add_runs(lanes: dict[str, Json], view: View, runs: list[Run]) -> Json:
     ids = timeline.task_ids(view, runs)
     for run in sorted(runs, key=lambda run: run.start):
         times = {"start": milliseconds(run.start), "end": milliseconds(run.end)}
-        facts = {"taskId": ids[run.task], "try": run.number, "rank": run.rank, "slots": math.ceil(run.slots)}
+        facts: Json = {"taskId": ids[run.task], "try": run.number, "rank": run.rank, "slots": math.ceil(run.slots)}
         facts |= {"status": status.of_try(run.result), "isCulprit": run.is_culprit}
         lanes[run.node]["runs"].append(facts | times)
     return {"runs": len(runs)}
