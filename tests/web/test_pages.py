@@ -85,7 +85,7 @@ def test_a_gang_shows_who_is_missing_at_a_barrier_and_then_its_verdict(page, yar
         re.compile("failed.*Missing: /job:worker/task:0.*timed out")
     )
     expect(barriers.filter(has_text="ready")).to_have_text(
-        re.compile(r"Barrier '<b>ready'waiting1 of 2 arrivedArrived: /job:worker/task:0Missing: /job:worker/task:1$")
+        re.compile(r"Barrier '<b>ready'waiting1 of 2 arrivedMissing: /job:worker/task:1Arrived: /job:worker/task:0$")
     )
     page.get_by_role("link", name="/job:worker/task:0").click()
     expect(page.get_by_role("log")).to_have_text("I am 0")

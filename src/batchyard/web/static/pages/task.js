@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { elapsed, moment } from "../format.js";
 import { cancelTask, retryTask } from "../parts/actions.js";
 import { badge, card, command, facts, heading, loaded, outcome } from "../parts/basics.js";
-import { barriers, members } from "../parts/gang.js";
+import { gangView } from "../parts/gang.js";
 import { output } from "../parts/output.js";
 import { reason } from "../parts/why.js";
 import { use } from "../sources.js";
@@ -70,22 +70,9 @@ function runOf(job, task) {
 }
 
 function gangCards(job, task, options) {
+  const { cards, member } = gangView(job, task, undefined, options);
   const isRunning = task.state === "running";
-  // A member's end is no event.
-  const source = use("members", path`jobs/${job}/tasks/${task.id}/members`, { every: isRunning && 1000 });
-  return loaded(source, (gang) => {
-    const culprit = task.executionInfo.failureInfo?.details.find(({ name }) => name === "Rank")?.value;
-    const rank = Number(options.rank ?? culprit ?? 0);
-    const shown = gang.members[rank];
-    const log = { job, task: task.id, rank };
-    const run = shown?.startTime && { ...shown, poolId: gang.poolId, isRunning, try: shown.startTime, log };
-    return [
-      h(
-        "div.pair.uneven",
-        members(job, task, gang, { shown, culprit }, options),
-        task.gang && barriers(job, task, gang),
-      ),
-      output(shown ? `Output of ${shown.name}` : "Output", run, options),
-    ];
-  });
+  const log = { job, task: task.id, rank: member?.rank };
+  const run = member?.startTime && { ...member, poolId: task.nodeInfo?.poolId, isRunning, try: member.startTime, log };
+  return [cards, output(member ? `Output of ${member.name}` : "Output", run, options)];
 }

@@ -4,7 +4,7 @@ import { get, path, withQuery } from "../api.js";
 import { h } from "../dom.js";
 import { count, duration, moment, plural } from "../format.js";
 import { use } from "../sources.js";
-import { button, card, loaded } from "./basics.js";
+import { button, card, empty } from "./basics.js";
 
 // As long as `batchyard why` lets a gang be silent before it looks.
 const SILENT_SECONDS = 60;
@@ -30,7 +30,7 @@ export function stacks(job, task, shown, gang, options) {
     button("Take stacks", () => adjust({ stacks: Date.now() }), { "aria-busy": isTaking && "true" }),
   );
   const hint = h("p.muted", "They are taken when no member has written output for a minute, or when you ask.");
-  return card("Stacks", tools, source.error && !found ? loaded(source) : found ? findings(found) : hint);
+  return card("Stacks", tools, found ? findings(found) : source.error ? empty(source.error.message) : hint);
 }
 
 async function look(address, before) {
