@@ -35,7 +35,8 @@ PROMISED = {
     "docs/reference/coordination.md": ["[worker:2] the seed is", "[worker:2] seed 42"],
     "docs/reference/files.md": ["HELLO"],
     "docs/reference/job-files.md": ["--rate 0.01 --seed 3", "hello, it's $HOME; really"],
-    "docs/reference/monitoring.md": ["/ui/login#ticket=", "batchyard_healthy 1"],
+    "docs/reference/dashboard.md": ["/ui/login#ticket="],
+    "docs/reference/monitoring.md": ["batchyard_healthy 1"],
     "docs/reference/resources.md": ["task 3 has 1 thread"],
     "docs/reference/usage.md": ["\nmachine\t"],
 }
