@@ -20,6 +20,7 @@ from batchyard.core.account import quotas
 from batchyard.core.pools import logins
 from batchyard.model import blobs, ledger
 from batchyard.model.errors import PropertyError
+from batchyard.model.protocol.readings import MOST_INTERVALS
 from batchyard.model.resources import WHOLE_GPU
 from batchyard.model.sizes import MIB
 from batchyard.model.specs import amounts, fields, files, gangs, jobs, pools, runs, schedules, submissions
@@ -108,6 +109,7 @@ def test_the_page_states_the_limits_of_the_code():
         "`applicationPackageReferences`": [
             most(TaskSpec, "application_package_references", lambda size: [{"applicationId": "a"}] * min(size, 999))
         ],
+        "A try's chart": [MOST_INTERVALS],
         "Standard error kept for `why`": [run._TAIL_BYTES],
         "Each of a pool's two targets": [pools.MOST_NODES],
         "`taskSlotsPerNode`": [pools.MOST_SLOTS],
