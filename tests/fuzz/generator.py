@@ -37,7 +37,7 @@ _PROPERTIES = sorted({*properties.TASKS, *properties.JOBS, *properties.POOLS, *p
 _LITERALS = [*_NUMBERS, "'active'", "''", "'\0'", "'é'", "true", *(f"datetime'{time}'" for time in TIMES)]
 _OPTIONS = {
     **dict.fromkeys(("maxresults", "timeout", "after", "from", "to", "skip"), _NUMBERS),
-    **dict.fromkeys(("log", "offset", "length", "tail", "try"), _NUMBERS),
+    **dict.fromkeys(("log", "offset", "length", "tail", "try", "before", "number"), _NUMBERS),
     **dict.fromkeys(("force", "recursive", "default", "all"), _FLAGS),
     **dict.fromkeys(("starttime", "endtime"), TIMES),
     **dict.fromkeys(("prefix", "text", "job", "node", "directory", "state", "api-version", "$top"), WORDS),
@@ -97,7 +97,7 @@ class Generator:
         body = self._body(method, handler, names, is_parked)
         odd = 0 if plain else 0.15 if body_kind(handler) else 0.6
         path = SEGMENT.sub(lambda match: self._segment(match[1], names[match[1]], odd / 3), route)
-        return method, path, body, self._query(route, odd), self._headers(route, odd / 2)
+        return method, path, body, self._query(route, names, odd), self._headers(route, odd / 2)
 
     def _chance(self, share):
         return self._random.random() < share
@@ -108,10 +108,12 @@ class Generator:
         text = self._choose([_escaped(self._choose(WORDS)), "%", "%zz", "%c0%80", usual.upper(), usual + "%00"])
         return f"wd/{text}" if name in ("path", "name") and self._chance(0.5) else text
 
-    def _query(self, route, odd):
+    def _query(self, route, names, odd):
         options = {"api-version": self._choose([API_VERSION, "2019-08-01.10.0"])}
         if route.endswith("/excerpt"):
             options |= {"log": "1", "stream": "stdout"}
+        if "/output/" in route:
+            options |= {"job": names["job"], "task": "done", "text": "a"}
         if route.endswith("/identity/token"):
             options["resource"] = self._choose(WORDS) if self._chance(odd) else "https://storage.azure.com"
         if self._chance(odd):

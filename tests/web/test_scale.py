@@ -103,7 +103,7 @@ def test_of_a_long_output_only_the_end_is_fetched(page, yard):
     job = yard.job(yard.pool(), [task("t", "yes $(printf %099d 0) | head -c 20000000; echo the end")])
     yard.await_counts(job, succeeded=1)
     show(page, f"jobs/{job}/tasks/t")
-    expect(card(page, "Output").get_by_text("This is the end of it.")).to_be_visible()
+    expect(page.get_by_role("log")).to_contain_text("the end")
     text = page.get_by_role("log").text_content()
     assert text.endswith("the end\n")
     assert len(text) <= 256 * 1024

@@ -1,107 +1,130 @@
-"""Standard output and error, for the dashboard. It reads no other file of a node."""
+"""Standard output and error for the dashboard: a piece at a time, searched, or whole."""
 
-from functools import partial
+import asyncio
+from collections.abc import AsyncIterator
 
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 
-from batchyard.api.batch.files import split_node_path
-from batchyard.api.batch.nodes import addressed_node
-from batchyard.api.http import access
 from batchyard.api.http.replies import json_reply
 from batchyard.api.http.request import ApiRequest
-from batchyard.model import layout
 from batchyard.model.errors import BatchError
-from batchyard.model.protocol.file_requests import FileReply, Place, ReadFile, StatFile
-from batchyard.model.replies.logs import STREAM_NAMES
-from batchyard.store.queries import log_queries
-from batchyard.store.queries.log_queries import Log
-from batchyard.store.queries.view import View
+from batchyard.model.protocol.log_shipping import CAP
+from batchyard.model.terminal_text import as_shown, without_escapes
+from batchyard.web.output_streams import NoOutputError, Stream, open_stream
 from batchyard.web.values import number
 
-_FILES = {"stdout": layout.STDOUT, "stderr": layout.STDERR}
-_STREAMS = {name: stream for stream, name in STREAM_NAMES.items()}
-_SECONDS_TO_CATCH_UP = 2
-_LONGEST_TAIL = 256 * 1024
-
-
-class _NoFileError(Exception):
-    """No fault of the request: files come and go while a page is open."""
+_PIECE_BYTES = 256 * 1024
+_PIECE_LINES = 1000
+_SEARCHED_AT_ONCE = 4 * 1024 * 1024
+_MOST_MATCHES = 1000
+_LONGEST_SEARCH = 200
 
 
 async def get_output(request: ApiRequest) -> Response:
-    """The bytes after `from`, in base64. If those are too many, or the file has shrunk, its end."""
-    if (stream := request.options.get("stream", "stdout")) not in _STREAMS:
-        raise request.bad_option("stream", "expected stdout or stderr")
-    if "job" in request.options:
-        request = access.as_owner(request, "job", request.options["job"])
-    log = _latest_log(request) if "job" in request.options else None
-    if "job" in request.options and (log is None or not log.ended):
-        # A page stops asking when its task ends, so the last answer must hold the end.
-        machine = log.machine if log else request.read(lambda view: view.machine_of(request.segment("node")))
-        await request.service.logs.catch_up([machine], _SECONDS_TO_CATCH_UP)
-        log = _latest_log(request)
-    return await (_read_on_node(request, _FILES[stream]) if log is None else _read_log(request, log, _STREAMS[stream]))
-
-
-def _latest_log(request: ApiRequest) -> Log | None:
-    """Of a `job`: that of its `task`, or of the task's member `rank`, or of its `step` on this node."""
-    job = request.read(lambda view: view.job(request.options["job"]))
-    if "task" not in request.options:
-        steps = request.service.logs.look(partial(log_queries.logs_of_steps, job=job.key))
-        return next(reversed(steps.get(f"{request.options.get('step')}.{request.segment('node')}", [])), None)
-    task, _ = request.read(lambda view: view.task(job, request.options["task"]))
-    logs = request.service.logs.look(partial(log_queries.logs_of_try, job=job.key, task=task.key, number=task.tries))
-    return next((log for log in logs if log.part == request.options.get("rank", "")), None)
-
-
-async def _read_log(request: ApiRequest, log: Log, stream: int) -> Response:
-    seen, size = number(request, "from"), log.size(stream)
-    start, data = max(seen if seen <= size else 0, size - _LONGEST_TAIL), b""
-    while (offset := start + len(data)) < size:
-        if (chunk := await request.service.logs.read_stored(log, stream, offset, size - offset)) is None:
-            break
-        start, data = (start, data + chunk.data) if chunk.offset == offset else (chunk.offset, chunk.data)
-    return json_reply({"start": start, "data": data})
-
-
-async def _read_on_node(request: ApiRequest, name: str) -> Response:
-    """For output that has yet to reach the server, or is from before logs were kept there."""
-    seen = number(request, "from")
+    """A piece in base64: the one that starts at `from`, or that ends at `before`, or else the last."""
     try:
-        place, path = request.read(partial(_locate, request, f"{request.options.get('directory', '')}/{name}"))
-        (entry,) = (await _ask(request, StatFile(place=place, path=path))).entries
-        start = max(seen if seen <= entry.size else 0, entry.size - _LONGEST_TAIL)
-        file_request = ReadFile(place=place, path=path, offset=start, length=entry.size - start)
-        data = (await _ask(request, file_request)).data if file_request.length else b""
-        return json_reply({"start": start, "data": data})
-    except _NoFileError as absence:
+        stream = await open_stream(request)
+        if "from" in request.options:
+            start, data = await _piece_from(stream, min(number(request, "from"), stream.size))
+        else:
+            start, data = await _piece_before(stream, min(number(request, "before", stream.size), stream.size))
+    except NoOutputError as absence:
         return json_reply({"problem": str(absence)})
+    return json_reply({"start": start, "data": data, "size": stream.size})
 
 
-def _locate(request: ApiRequest, path: str, view: View) -> tuple[Place, str]:
+async def get_matches(request: ApiRequest) -> Response:
+    """The offsets of the lines after `from` that show `text`, in either case. The search goes on from `next`."""
+    if not (text := request.options.get("text")):
+        raise BatchError("MissingRequiredQueryParameter", "Add text.", {"QueryParameterName": "text"})
+    if len(text) > _LONGEST_SEARCH:
+        raise request.bad_option("text", f"expected at most {_LONGEST_SEARCH} characters")
+    offset, matches = number(request, "from"), list[int]()
     try:
-        # The pool says whose the node is, so it must be the node's own.
-        _, node = addressed_node(request, view)
-    except BatchError:
-        raise _removed(request.segment("node")) from None
-    directory, rest = split_node_path(request, view, path)
-    return Place(node_id=node.id, directory=directory), rest
+        stream = await open_stream(request)
+        last, is_whole = min(offset + _SEARCHED_AT_ONCE, stream.size), True
+        while offset < last and len(matches) < _MOST_MATCHES:
+            start, data = await _run_from(stream, offset)
+            is_whole = is_whole and start == offset
+            if len(data) < _PIECE_BYTES:
+                offset = start + len(data)
+            elif cut := data.rfind(b"\n") + 1:
+                offset, data = start + cut, data[:cut]
+            else:
+                # The pieces of one long line overlap, so that no cut hides a match.
+                offset = start + len(data) - len(text.encode()) + 1
+            matches += await asyncio.to_thread(_matches, data, start, text.lower())
+    except NoOutputError as absence:
+        return json_reply({"problem": str(absence)})
+    following = offset if offset < stream.size else None
+    return json_reply({"matches": matches[:_MOST_MATCHES], "next": following, "isWhole": is_whole})
 
 
-def _removed(node_id: str) -> _NoFileError:
-    return _NoFileError(f"Node {node_id} has been removed, and its files with it.")
-
-
-async def _ask(request: ApiRequest, file_request: StatFile | ReadFile) -> FileReply:
-    node_id = file_request.place.node_id
-    if (machine := request.read(lambda view: view.machine_of(node_id))) is None:
-        raise _removed(node_id)
+async def download(request: ApiRequest) -> Response:
     try:
-        reply = await request.service.ask(machine, file_request)
-    except ConnectionError:
-        raise _NoFileError(f"Node {node_id} is out of reach.") from None
-    if reply.error == "FileNotFound":
-        raise _NoFileError("The node has no such output: it is yet to be written, or has been cleaned up.")
-    if reply.error is not None:
-        raise _NoFileError(BatchError(reply.error, reply.reason).message)
-    return reply
+        stream = await open_stream(request)
+    except NoOutputError as absence:
+        raise BatchError("FileNotFound", str(absence)) from None
+    headers = {"Content-Disposition": "attachment"}
+    return StreamingResponse(_whole(stream), media_type="application/octet-stream", headers=headers)
+
+
+async def _whole(stream: Stream) -> AsyncIterator[bytes]:
+    def gap(size: int) -> bytes:
+        return b"\n[batchyard: %d bytes are missing here, as their machine did not give them]\n" % size
+
+    reached = 0
+    async for start, data in stream.parts(0, stream.size):
+        yield data if start == reached else gap(start - reached) + data
+        reached = start + len(data)
+    if reached < stream.size:
+        yield gap(stream.size - reached)
+
+
+async def _run_from(stream: Stream, offset: int) -> tuple[int, bytes]:
+    """Bytes without a gap, from the first that can be had."""
+    first = await stream.read(offset, min(_PIECE_BYTES, stream.size - offset)) if offset < stream.size else None
+    if first is None or not first.data:
+        return stream.size, b""
+    data = first.data
+    async for start, more in stream.parts(first.offset + len(data), min(first.offset + _PIECE_BYTES, stream.size)):
+        if start != first.offset + len(data):
+            break
+        data += more
+    return first.offset, data
+
+
+async def _piece_from(stream: Stream, offset: int) -> tuple[int, bytes]:
+    start, data = await _run_from(stream, offset)
+    lines = data.split(b"\n", _PIECE_LINES)
+    return start, data[: len(data) - len(lines[-1])] if len(lines) > _PIECE_LINES else data
+
+
+async def _piece_before(stream: Stream, end: int) -> tuple[int, bytes]:
+    """It starts with a line if it can, or else with a drawing of a progress bar."""
+    start, data = end, b""
+    async for offset, more in stream.parts(max(end - _PIECE_BYTES, 0), end):
+        start, data = (start, data + more) if offset == start + len(data) else (offset, more)
+    if not data:
+        # What is lost is the middle, and the head that the server keeps comes before it.
+        return await _piece_before(stream, CAP.head) if end > CAP.head else (0, b"")
+    lines = data.rsplit(b"\n", _PIECE_LINES + 1)
+    if len(lines) > _PIECE_LINES + 1:
+        cut = len(lines[0]) + 1
+    else:
+        cut = (data.find(b"\n", 0, -1) + 1 or max(data.find(b"\r"), 0)) if start else 0
+    return start + cut, data[cut:]
+
+
+def _matches(data: bytes, start: int, text: str) -> list[int]:
+    def may_show(part: bytes) -> bool:
+        return b"\b" in part or text in without_escapes(part.decode(errors="replace")).lower()
+
+    found = []
+    for line in data.split(b"\n") if may_show(data) else ():
+        if may_show(line) and text in as_shown(line.decode(errors="replace")).lower():
+            found.append(start)
+            if len(found) == _MOST_MATCHES:
+                break
+        start += len(line) + 1
+    return found

@@ -22,6 +22,8 @@ _OWN = {
     "pools": (Rule.PER_ITEM, overview.list_pools),
     "pools/{pool}": (Rule.PER_ITEM, overview.get_pool),
     "pools/{pool}/nodes/{node}/output": (Rule.PER_ITEM, outputs.get_output),
+    "pools/{pool}/nodes/{node}/output/matches": (Rule.PER_ITEM, outputs.get_matches),
+    "pools/{pool}/nodes/{node}/output/download": (Rule.PER_ITEM, outputs.download),
     _JOB + "/timeline": (Rule.JOB_OWNER, timeline.get_timeline),
 }
 

@@ -61,7 +61,8 @@ OWNER = set().union(
     each("GET", OWN + TASK + "/directories/{machine}/{generation}/{rank}/files/{path:path}"),
     each("PUT", OWN + TASK + "/stored") | each("POST", OWN + TASK + "/terminals") | each("GET POST DELETE", TERMINAL),
     each("GET", UI + JOB, "/why", "/tasks", "/jobpreparationandreleasetaskstatus", "/timeline"),
-    each("GET", UI + TASK, "", "/why", "/members", "/barriers") | each("GET", UI + NODE + "/output"),
+    each("GET", UI + TASK, "", "/why", "/members", "/barriers"),
+    each("GET", UI + NODE + "/output", "", "/matches", "/download"),
     each("POST", UI, JOB + "/terminate", JOB + "/retry", TASK + "/terminate"),
     each("PUT DELETE", ACCOUNT + POOL),
     each("POST", OWN + "/users/{user}/rotate"),
@@ -119,8 +120,8 @@ class Walk:
         query = {name: value for name, value in _QUERY.items() if not (name[0] == "$" and route.startswith(ACCOUNT))}
         if route.startswith(NODE):
             names["path"] = "startup/stdout.txt"
-        if route.endswith("/output"):
-            query["directory"] = "startup"
+        if route.startswith(UI + NODE + "/output"):
+            query |= {"directory": "startup", "text": "a"}
         if route.endswith("/events"):
             query["after"] = "0"
         return caller.send(method, re.sub(r"\{(\w+)(:path)?\}", lambda match: names[match[1]], route), None, query)

@@ -52,6 +52,6 @@ def test_the_record_and_the_dashboard_hold_only_the_end(yard):
     login = yard.send("POST", "/ui/session", {"batchyard-ticket": ticket, "origin": yard.server.endpoint})
     session = {"cookie": login.headers["set-cookie"].partition(";")[0], "batchyard-proof": login.json["proof"]}
     place = yard.read(f"{TASKS}/flood")["nodeInfo"]
-    target = f"/ui/api/pools/pool/nodes/{place['nodeId']}/output?from=0&directory={place['taskRootDirectory']}"
+    target = f"/ui/api/pools/pool/nodes/{place['nodeId']}/output?directory={place['taskRootDirectory']}"
     output = yard.send("GET", target, session).json
     assert len(base64.b64decode(output["data"])) == FLOOD - output["start"] == 256 * 1024

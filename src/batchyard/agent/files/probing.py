@@ -9,6 +9,7 @@ from batchyard.agent.files.directories import Nodes, path_parts
 from batchyard.host.descriptors import Descriptor, open_entry
 from batchyard.model import layout
 from batchyard.model.records import LastOutput
+from batchyard.model.terminal_text import as_shown
 from batchyard.model.times import Instant
 
 _TAIL_BYTES = 8192
@@ -44,6 +45,5 @@ def _tail(task: int, name: str) -> _Tail | None:
 
 
 def _last_line(data: bytes) -> str:
-    """A carriage return ends a line too, which leaves the latest state of a progress bar."""
-    line = data.rstrip().replace(b"\r", b"\n").rpartition(b"\n")[2].decode(errors="replace")
+    line = as_shown(data.decode(errors="replace")).rstrip().rpartition("\n")[2]
     return line if len(line) <= _LONGEST_LINE else f"...{line[3 - _LONGEST_LINE :]}"

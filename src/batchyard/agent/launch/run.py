@@ -21,10 +21,13 @@ from batchyard.agent.process.tree import ProcessTree, grace_seconds
 from batchyard.agent.process.watching import LiveUsage, Watch
 from batchyard.agent.shim.protocol import MAIN, End, Ended, Exited, Kill, Message, Refused, Start, Started
 from batchyard.model.protocol.messages import BarriersReported, ErrorReported, Finished, Launch
+from batchyard.model.terminal_text import as_shown
 from batchyard.model.times import Instant
 from batchyard.model.usage import Usage
 
 _TAIL_BYTES = 2048
+# More is read than is kept, as colours and redrawn progress bars take bytes and leave no text.
+_READ_BYTES = 8 * _TAIL_BYTES
 _UTF8_CONTINUATIONS = bytes(range(0x80, 0xC0))
 _KILLED = -signal.SIGKILL
 
@@ -283,9 +286,10 @@ def quote(outputs: Sequence[int], unwritten: Sequence[bytes] = ()) -> str:
 
 def _tail(descriptor: int, unwritten: bytes) -> str:
     try:
-        start = max(os.fstat(descriptor).st_size + len(unwritten) - _TAIL_BYTES, 0)
-        data = (os.pread(descriptor, _TAIL_BYTES, start) + unwritten)[-_TAIL_BYTES:]
+        start = max(os.fstat(descriptor).st_size + len(unwritten) - _READ_BYTES, 0)
+        data = (os.pread(descriptor, _READ_BYTES, start) + unwritten)[-_READ_BYTES:]
     except OSError:
         return ""
-    # The cut may fall inside a character.
-    return (data.lstrip(_UTF8_CONTINUATIONS) if start else data).decode(errors="replace")
+    # Either cut may fall inside a character.
+    shown = as_shown((data.lstrip(_UTF8_CONTINUATIONS) if start else data).decode(errors="replace"))
+    return shown.encode()[-_TAIL_BYTES:].lstrip(_UTF8_CONTINUATIONS).decode()
