@@ -1,11 +1,15 @@
 """The timeline draws every try, as it ended."""
 
 import re
+from contextlib import closing
 
 from playwright.sync_api import expect
 
+from tests.formats.released import unpack
+from tests.formats.sample import TASKS
+from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
-from tests.web.yard import card, show, task
+from tests.web.yard import Yard, card, show, task
 
 
 def labels(page, *wanted):
@@ -39,3 +43,14 @@ def test_every_try_is_drawn_whether_its_task_runs_waits_or_has_ended(page, yard,
 
     page.get_by_role("link", name="flaky, try 1").click()
     expect(page.get_by_role("log")).to_have_text(re.compile(r"^first\s*$"))
+
+
+def test_tasks_that_ended_before_tries_had_records_are_drawn(tmp_path):
+    with ServerProcess(unpack("version-2", tmp_path)) as server, Yard(server) as yard, closing(yard.session()) as http:
+        ended = yard.items(TASKS, {"$filter": "state eq 'completed'"})
+        results = {"success": "succeeded", "failure": "failed"}
+        wanted = {(each["id"], results[each["executionInfo"]["result"]]) for each in ended}
+        lanes = http.get(f"api{TASKS.removesuffix('/tasks')}/timeline").json()["lanes"]
+        drawn = {(run["taskId"], run["status"]["result"]) for lane in lanes for run in lane["runs"] if not run["try"]}
+    assert ("Bad", "failed") in drawn
+    assert drawn == wanted
