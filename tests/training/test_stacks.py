@@ -36,6 +36,14 @@ def test_the_line_is_the_users_and_the_call_is_the_librarys():
     )
 
 
+def test_each_distinct_stack_says_who_stands_there_and_which_calls_are_a_librarys():
+    first, second = grouped(*[WAITING] * 40, LOADING, Stacks(problem="it is no Python")).distinct()
+    assert (first.names, first.kind, first.where) == (("w40",), "odd", "in load_batch at data.py:17")
+    assert (second.count, len(second.names), second.kind) == (40, 32, "waiting")
+    assert [frame.library for frame in second.frames] == [False, False, True, True]
+    assert [group.kind for group in grouped(LOADING, LOADING).distinct()] == ["working"]
+
+
 @pytest.mark.parametrize("others", [1, 2])
 def test_who_waits_in_a_collective_is_not_blamed_for_being_alone(others):
     assert odd(grouped(WAITING, *[LOADING] * others), 3) == list(range(1, others + 1))

@@ -76,7 +76,9 @@ def check_stacks(page):
     groups = card(page, "Stacks").locator("details")
     expect(groups).to_have_count(2)
     expect(groups.first.locator("summary")).to_have_text("/job:worker/task:2in load_batch at train.py:2the odd one out")
-    expect(groups.first.get_by_role("listitem")).to_have_text([re.compile("^<module> .*:4$"), re.compile("^load_batch")])
+    expect(groups.first.get_by_role("listitem")).to_have_text(
+        [re.compile("^<module> .*:4$"), re.compile("^load_batch")]
+    )
     expect(groups.last).to_contain_text(re.compile("^2 processesin step.*task:0, /job:worker/task:1"))
 
 

@@ -14,6 +14,7 @@ _BORROWED = {
         *("events", "machines", "pools/{pool}/nodes/{node}"),
         *(_JOB + rest for rest in ("", "/taskcounts", "/why", "/tasks", "/jobpreparationandreleasetaskstatus")),
         *(_TASK + rest for rest in ("", "/why", "/members", "/barriers")),
+        *(_JOB + "/silent-gangs", _TASK + "/stacks"),
     ),
     "POST": (_JOB + "/terminate", _JOB + "/retry", _TASK + "/terminate"),
 }

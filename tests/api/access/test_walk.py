@@ -63,6 +63,7 @@ OWNER = set().union(
     each("GET", UI + JOB, "/why", "/tasks", "/jobpreparationandreleasetaskstatus", "/timeline"),
     each("GET", UI + TASK, "", "/why", "/members", "/barriers"),
     each("GET", UI + NODE + "/output", "", "/matches", "/download"),
+    each("GET", UI, JOB + "/silent-gangs", TASK + "/stacks"),
     each("POST", UI, JOB + "/terminate", JOB + "/retry", TASK + "/terminate"),
     each("PUT DELETE", ACCOUNT + POOL),
     each("POST", OWN + "/users/{user}/rotate"),

@@ -46,12 +46,13 @@ async def list_members(request: ApiRequest) -> Response:
         job, task, spec = addressed_task(request, view)
         gang = _gang_of(task)
         if "try" in request.options and (ended := _ended_try(view, task, _chosen_try(request, task))):
-            report = present(attempt=ended.number, poolId=ended.pool_id, culprit=ended.culprit, stacks=ended.stacks)
+            report = present(attempt=ended.number, poolId=ended.pool_id, culprit=ended.culprit)
+            report |= present(stacks=ended.stacks or None)
             records, is_over = ended.members, True
         else:
             previous = gang.previous_failure and failure_info(gang.previous_failure)
             report = present(attempt=gang.attempt, phase=gang.phase, poolId=task.pool_id, previousFailureInfo=previous)
-            report |= present(culprit=gang.at_fault(task.failure), stacks=gang.stacks)
+            report |= present(culprit=gang.at_fault(task.failure), stacks=gang.stacks or None)
             records, is_over = gang.members, task.state is TaskState.COMPLETED
         members = [
             _identity(rank, part) | _placement(job.spec.id, task, rank, member) | _outcome(member, is_over=is_over)

@@ -13,7 +13,7 @@ const BETWEEN_LOOKS = 30_000;
 const KINDS = { odd: ["the odd one out", "bad"], waiting: ["waiting", "wary"], working: ["working"], helper: ["helper"] };
 
 export function stacks(job, task, shown, gang, options) {
-  if (gang.stacks.length) {
+  if (gang.stacks) {
     return card("Stacks", h("span.muted.push", "as they were when the gang stalled"), groups(gang.stacks));
   }
   if (gang.phase !== "running") return null;
