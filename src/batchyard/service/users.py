@@ -42,6 +42,10 @@ class Users:
         """Whether there has ever been a second user."""
         return len(self._records) > 1
 
+    def all(self) -> list[UserRecord]:
+        """Removed users too."""
+        return list(self._records.values())
+
     def current(self) -> list[UserRecord]:
         """In the order in which they were added."""
         return [user for user in self._records.values() if not user.is_removed]

@@ -29,6 +29,7 @@ function step(items, by) {
 
 export function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
+  if (event.target.matches("select")) return;
   if (event.target.matches("input")) {
     if (event.key === "Escape" || event.key === "Enter") event.target.blur();
     return;

@@ -66,10 +66,14 @@ export function facts(entries) {
   );
 }
 
-/** `columns` maps each title to a class for its cells, and a row is [key, ...cells]. */
+/**
+ * `columns` maps each title to a class for its cells, or lists [title, class, the head's properties].
+ * A row is [key, ...cells].
+ */
 export function table(columns, rows) {
-  const classes = Object.values(columns);
-  const head = Object.keys(columns).map((title, index) => h("th", { class: classes[index] }, title));
+  const listed = Array.isArray(columns) ? columns : Object.entries(columns);
+  const classes = listed.map(([, name]) => name);
+  const head = listed.map(([title, name, props]) => h("th", { ...props, class: name }, title));
   const row = ([key, ...cells]) =>
     h(
       "tr",
@@ -86,6 +90,20 @@ export function choices(label, options, current, choose) {
   const button = ([value, text]) =>
     h("button", { key: value, "aria-pressed": String(value === current), onclick: () => choose(value) }, text);
   return h("div.choices", { role: "group", "aria-label": label }, options.map(button));
+}
+
+/** The same as a drop-down list. */
+export function menu(label, options, current, choose) {
+  // A value can be chosen only once its option is there.
+  function around(element, fill) {
+    fill();
+    if (element.value !== current) element.value = current;
+  }
+  return h(
+    "select",
+    { "aria-label": label, around, onchange: (event) => choose(event.target.value) },
+    options.map(([value, text]) => h("option", { key: value, value }, text)),
+  );
 }
 
 export function search(label, value, change) {

@@ -1,80 +1,96 @@
-// A job's tasks, a page at a time. The server does the filtering.
+// A job's tasks, a page at a time, with a column for each name of its sweeps. The server finds and sorts them.
 import { adjust, links } from "../address.js";
 import { path, withQuery } from "../api.js";
 import { h } from "../dom.js";
-import { count, elapsed, moment, plural } from "../format.js";
+import { bytes, count, elapsed, moment, sum } from "../format.js";
 import { use } from "../sources.js";
-import { badge, card, choices, empty, loaded, outcome, pager, rowLink, search, table } from "./basics.js";
+import { badge, card, choices, empty, loaded, rowLink, search, skipPager, table } from "./basics.js";
 
 const PAGE = 50;
-const FILTERS = new Map([
-  ["waiting", "state eq 'active'"],
-  ["running", "(state eq 'running' or state eq 'preparing')"],
-  ["succeeded", "state eq 'completed' and executionInfo/result eq 'success'"],
-  ["failed", "executionInfo/result eq 'failure'"],
-]);
-const COLUMNS = { Task: "", State: "", Node: "", Started: "number", Time: "number", Exit: "number", Command: "wide" };
-// A token leads only forwards.
-const pageBefore = new Map();
+// Whether a task is stuck or out of reach changes without an event.
+const EVERY = 3000;
 
-export function tasks(job, options, counts) {
-  const { state = "", prefix, page } = options;
-  const conditions = [FILTERS.get(state), prefix && `startswith(id, '${prefix.replaceAll("'", "''")}')`];
-  const address = withQuery(path`jobs/${job}/tasks`, {
-    $filter: conditions.filter(Boolean).join(" and "),
-    $select: "id,displayName,state,commandLine,gang,executionInfo,nodeInfo",
-    $skiptoken: page,
-    maxresults: PAGE,
-  });
-  const source = use("tasks", address);
+const narrow = (changes) => adjust({ ...changes, skip: null });
+
+export function tasks(job, { state = "", text, sort, skip }, isOpen) {
+  const address = withQuery(path`jobs/${job}/task-table`, { state, text, sort, skip });
+  const source = use("tasks", address, { subject: job, every: isOpen && EVERY });
+  const { data } = source;
+  const hint = data?.names.length ? `Id, command or ${data.names[0]}=value` : "Id, name or command";
   const tools = h(
-    "div.actions",
-    choices("State", states(counts), state, (state) => adjust({ state, page: null })),
-    search("Id starts with", prefix, (prefix) => adjust({ prefix, page: null })),
+    "div.actions.filters",
+    data && choices("State", states(data), state, (state) => narrow({ state })),
+    search(hint, text, (text) => narrow({ text })),
   );
-  const nothing = state || prefix || page ? empty("No task matches") : empty("This job has no tasks yet");
+  const showAll = h("button", { onclick: () => narrow({ state: null, text: null, sort: null }) }, "Show all tasks");
+  const nothing = state || text || skip ? empty("No task matches", showAll) : empty("This job has no tasks yet");
+  const rows = ({ value, names }) => value.map((task) => row(job, task, names, text));
   return card(
     "Tasks",
-    tools,
-    loaded(source, (data) => [
-      data.value.length
-        ? table(
-            COLUMNS,
-            data.value.map((task) => row(job, task)),
-          )
-        : nothing,
-      pages(data, page, source.pending),
+    [text && data?.total > 0 && h("span.muted", `${count(data.total)} found`), tools],
+    loaded(source, () => [
+      h("div.found", { "aria-busy": String(source.pending) }, data.value.length ? table(columns(data.names, sort), rows(data)) : nothing),
+      skipPager("Tasks", "skip", skip, PAGE, data.total),
     ]),
+    source.error?.code === "InvalidQueryParameterValue" && h("div.actions", showAll),
   );
 }
 
-function states({ active, running, succeeded, failed }) {
-  const amounts = { "": active + running + succeeded + failed, waiting: active, running, succeeded, failed };
-  return Object.entries(amounts).map(([name, amount]) => [name, [name || "all", " ", h("span.muted", count(amount))]]);
+/** The result that is chosen stays on offer when no task has it any more. */
+function states({ shares, chosen, total }) {
+  const all = { result: "", words: "all", count: sum(shares.map((share) => share.count)) };
+  const isMissing = chosen && !shares.some((share) => share.result === chosen.result);
+  return [all, ...shares, ...(isMissing ? [{ ...chosen, count: total }] : [])].map((share) => [
+    share.result,
+    [share.words, " ", h("span.muted", count(share.count))],
+  ]);
 }
 
-function row(job, { id, displayName, state, commandLine, gang, executionInfo: run, nodeInfo }) {
-  const hasRun = state === "running" || state === "completed";
+function columns(names, sort = "id") {
+  /** Amounts start with the largest. */
+  function sorted(title, order, classes = "") {
+    const direction = { [order]: "ascending", [`-${order}`]: "descending" }[sort];
+    const isNextDescending = direction ? direction === "ascending" : classes.includes("number");
+    const next = isNextDescending ? `-${order}` : order;
+    const onclick = () => narrow({ sort: next === "id" ? null : next });
+    return [h("button.sorter", { onclick }, title), classes, { "aria-sort": direction }];
+  }
   return [
-    id,
-    [rowLink(links.task(job, id), id), gang && h("span.tag", "gang"), displayName && h("span.aside", displayName)],
-    badge(outcome(state, run.result)),
-    state !== "active" && nodeInfo?.nodeId,
-    hasRun && moment(run.startTime),
-    hasRun && elapsed(run.startTime, run.endTime),
-    run.exitCode,
-    h("code", (commandLine ?? "").slice(0, 300)),
+    sorted("Task", "id", "identity"),
+    ...names.map((name) => sorted(name, `sweep.${name}`, "swept")),
+    sorted("State", "state"),
+    sorted("Time", "time", "number"),
+    sorted("Peak memory", "memory", "number"),
+    sorted("Exit", "exit", "number minor"),
+    sorted("Started", "started", "number minor"),
+    sorted("Node", "node", "minor"),
+    ["Command", "wide minor"],
   ];
 }
 
-function pages(data, page, isPending) {
-  const link = data["odata.nextLink"];
-  if (!link && !page) return null;
-  const token = link && new URL(link).searchParams.get("$skiptoken");
-  function next() {
-    pageBefore.set(token, page);
-    adjust({ page: token });
-  }
-  const previous = () => adjust({ page: pageBefore.get(page) });
-  return pager(`${plural(data.value.length, "task")} on this page`, page && previous, link && !isPending && next);
+function row(job, task, names, text) {
+  const { id, displayName, command } = task;
+  return [
+    id,
+    [
+      rowLink(links.task(job, id), id),
+      task.isGang && h("span.tag", "gang"),
+      displayName && h("div.beneath", { title: displayName }, displayName),
+    ],
+    ...task.values.map((value, index) => value !== null && valueButton(names[index], value, text)),
+    [badge(task.status), task.tries > 1 && h("span.tag", `${count(task.tries)} tries`)],
+    elapsed(task.started, task.ended),
+    task.peakMemory && bytes(task.peakMemory),
+    task.exitCode,
+    moment(task.started),
+    task.nodeId,
+    h("code", { title: command }, command),
+  ];
+}
+
+/** The keyboard has the search box for this, and is spared a stop in every cell. */
+function valueButton(name, value, text = "") {
+  const test = `${name}=${/[\s"]/.test(value) ? `"${value.replaceAll('"', '""')}"` : value}`;
+  const onclick = () => narrow({ text: ` ${text} `.includes(` ${test} `) ? text : `${text} ${test}`.trim() });
+  return h("button.value", { onclick, tabindex: -1, title: `Show only ${test}` }, value);
 }

@@ -1,0 +1,109 @@
+"""Finds jobs by their words, owner and time, newest first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.json import Decoder
+
+from batchyard.model.records import ADMIN, JobRecord
+from batchyard.model.sweep_values import COMMANDS_ITEM, LONGEST_COMMAND
+from batchyard.model.times import Instant
+from batchyard.store.queries.text_search import Parameters, commands_of
+from batchyard.store.queries.view import View
+
+# How many of a job's tasks stand for it, if it does not list its commands.
+TASKS_SEARCHED = 10
+
+_SLURM_ITEM = "batchyard.slurm"
+_OWNER = f"coalesce(json_extract(jobs.record, '$.owner'), {ADMIN})"
+# As in the index jobs_by_end.
+_END = "coalesce(json_extract(record, '$.end_time'), 9223372036854775807)"
+_decode = Decoder(JobRecord).decode
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobSearch:
+    # The user whose jobs' names and commands may be searched. None for everyone's.
+    reader: int | None
+    # Each must be in the job's id, name or commands, or be its owner's name.
+    words: Sequence[str] = ()
+    # The users' ids by their names. Empty for a person alone.
+    users: Sequence[tuple[str, int]] = ()
+    owners: Sequence[int] | None = None
+    # The job must have been under way at some time between these.
+    since: Instant | None = None
+    until: Instant | None = None
+    is_unfinished: bool = False
+
+
+def keys(view: View, search: JobSearch) -> list[int]:
+    values = Parameters()
+    found = view.rows(f"SELECT key FROM jobs WHERE {_condition(search, values)}", values)
+    return sorted((key for (key,) in found), reverse=True)
+
+
+def page(view: View, search: JobSearch, skip: int, limit: int) -> tuple[int, list[JobRecord]]:
+    """How many jobs there are, and some of them."""
+    if _condition(search, Parameters()) != "TRUE":
+        found = keys(view, search)
+        return len(found), records(view, found[skip : skip + limit])
+    [(total,)] = view.rows("SELECT count(*) FROM jobs", {})
+    sql = "SELECT record FROM jobs ORDER BY key DESC LIMIT :limit OFFSET :skip"
+    return total, [_decode(record) for (record,) in view.rows(sql, {"skip": skip, "limit": limit})]
+
+
+def records(view: View, keys: Sequence[int]) -> list[JobRecord]:
+    sql = "SELECT record FROM jobs WHERE key IN (SELECT value FROM json_each(:keys)) ORDER BY key DESC"
+    return [_decode(record) for (record,) in view.rows(sql, {"keys": str(list(keys))})]
+
+
+def commands(view: View, jobs: Sequence[JobRecord]) -> dict[int, str]:
+    """The first command of each job that has one, by the job's key."""
+    sql = f"SELECT key, {_commands(tasks=1)} FROM jobs WHERE key IN (SELECT value FROM json_each(:keys))"
+    rows = view.rows(sql, {"keys": str([job.key for job in jobs])})
+    return {key: text.strip()[:LONGEST_COMMAND] for key, text in rows if text}
+
+
+def _commands(tasks: int) -> str:
+    """A job of `sbatch` has its script's path, as its tasks run only a wrapper. Any client may write metadata."""
+    return f"""coalesce(
+        (
+            SELECT iif(name = '{COMMANDS_ITEM}', text, coalesce(json_extract(text, '$.command'), '')) FROM (
+                SELECT json_extract(value, '$.name') AS name, json_extract(value, '$.value') AS text
+                FROM json_each(jobs.record, '$.spec.metadata')
+            ) WHERE name = '{COMMANDS_ITEM}' OR (name = '{_SLURM_ITEM}' AND json_valid(text))
+        ) || '',
+        json_extract(jobs.record, '$.spec.jobManagerTask.commandLine'),
+        (
+            SELECT group_concat({commands_of("spec")}, char(10)) FROM task_specs
+            WHERE key IN (SELECT key FROM tasks WHERE job = jobs.key ORDER BY name LIMIT {tasks})
+        )
+    )"""
+
+
+def _condition(search: JobSearch, values: Parameters) -> str:
+    terms = []
+    if search.since is not None:
+        terms.append(f"{_END} >= {values.add(search.since)}")
+    if search.until is not None:
+        terms.append(f"json_extract(record, '$.created') < {values.add(search.until)}")
+    if search.owners is not None:
+        terms.append(_owned_by(search.owners, values))
+    if search.is_unfinished:
+        terms.append("json_extract(record, '$.state') != 'completed'")
+    terms += (_has_word(search, word, values) for word in search.words)
+    return " AND ".join(terms) or "TRUE"
+
+
+def _has_word(search: JobSearch, word: str, values: Parameters) -> str:
+    public = [values.contains("name", word)]
+    if named := [user for name, user in search.users if name == word.lower()]:
+        public.append(_owned_by(named, values))
+    texts = ("json_extract(record, '$.spec.displayName')", _commands(TASKS_SEARCHED))
+    private = " OR ".join(values.contains(text, word) for text in texts)
+    may_read = "TRUE" if search.reader is None else _owned_by([search.reader], values)
+    return f"({' OR '.join(public)} OR ({may_read} AND ({private})))"
+
+
+def _owned_by(users: Sequence[int], values: Parameters) -> str:
+    return f"{_OWNER} IN ({', '.join(map(values.add, users))})"
