@@ -24,11 +24,13 @@ def test_a_long_queue_is_paged_and_filtered_by_the_server(page, yard):
     rows = card(page, "Tasks").locator("tbody a")
     expect(rows).to_have_count(50)
     assert elements(page) < 800
-    assert requests_for(page, "skiptoken") == 0
+    assert requests_for(page, "skip=") == 0
 
     page.get_by_role("button", name="Next").click()
     expect(rows.first).to_have_text("t-00050")
     page.get_by_role("button", name="Next").click()
+    expect(rows.first).to_have_text("t-00100")
+    page.reload()
     expect(rows.first).to_have_text("t-00100")
     page.get_by_role("button", name="Previous").click()
     expect(rows.first).to_have_text("t-00050")

@@ -3,7 +3,7 @@
 from batchyard.api import routes
 from batchyard.api.http.request import Routes
 from batchyard.api.http.rules import Rule
-from batchyard.web import outputs, overview, timeline
+from batchyard.web import outputs, overview, task_table, timeline
 
 PREFIX = "/ui/api/"
 
@@ -12,7 +12,7 @@ _TASK = _JOB + "/tasks/{task}"
 _BORROWED = {
     "GET": (
         *("events", "machines", "pools/{pool}/nodes/{node}"),
-        *(_JOB + rest for rest in ("", "/taskcounts", "/why", "/tasks", "/jobpreparationandreleasetaskstatus")),
+        *(_JOB + rest for rest in ("", "/taskcounts", "/why", "/jobpreparationandreleasetaskstatus")),
         *(_TASK + rest for rest in ("", "/why", "/members", "/barriers")),
         *(_JOB + "/silent-gangs", _TASK + "/stacks"),
     ),
@@ -25,6 +25,7 @@ _OWN = {
     "pools/{pool}/nodes/{node}/output": (Rule.PER_ITEM, outputs.get_output),
     "pools/{pool}/nodes/{node}/output/matches": (Rule.PER_ITEM, outputs.get_matches),
     "pools/{pool}/nodes/{node}/output/download": (Rule.PER_ITEM, outputs.download),
+    _JOB + "/task-table": (Rule.JOB_OWNER, task_table.get_tasks),
     _JOB + "/timeline": (Rule.JOB_OWNER, timeline.get_timeline),
 }
 

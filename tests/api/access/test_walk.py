@@ -60,7 +60,7 @@ OWNER = set().union(
     each("GET", OWN + TASK, "/inputs", "/stored", "/tries", "/why", "/members", "/stacks", "/barriers", "/cluster"),
     each("GET", OWN + TASK + "/directories/{machine}/{generation}/{rank}/files/{path:path}"),
     each("PUT", OWN + TASK + "/stored") | each("POST", OWN + TASK + "/terminals") | each("GET POST DELETE", TERMINAL),
-    each("GET", UI + JOB, "/why", "/tasks", "/jobpreparationandreleasetaskstatus", "/timeline"),
+    each("GET", UI + JOB, "/why", "/task-table", "/jobpreparationandreleasetaskstatus", "/timeline"),
     each("GET", UI + TASK, "", "/why", "/members", "/barriers"),
     each("GET", UI + NODE + "/output", "", "/matches", "/download"),
     each("GET", UI, JOB + "/silent-gangs", TASK + "/stacks"),
