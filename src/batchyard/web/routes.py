@@ -3,7 +3,7 @@
 from batchyard.api import routes
 from batchyard.api.http.request import Routes
 from batchyard.api.http.rules import Rule
-from batchyard.web import outputs, overview, task_table, timeline
+from batchyard.web import files, history, outputs, overview, task_table, timeline
 
 PREFIX = "/ui/api/"
 
@@ -13,7 +13,7 @@ _BORROWED = {
     "GET": (
         *("events", "machines", "pools/{pool}/nodes/{node}"),
         *(_JOB + rest for rest in ("", "/taskcounts", "/why", "/jobpreparationandreleasetaskstatus")),
-        *(_TASK + rest for rest in ("", "/why", "/members", "/barriers")),
+        *(_TASK + rest for rest in ("", "/why", "/tries", "/members", "/barriers")),
         *(_JOB + "/silent-gangs", _TASK + "/stacks"),
     ),
     "POST": (_JOB + "/terminate", _JOB + "/retry", _TASK + "/terminate"),
@@ -26,6 +26,11 @@ _OWN = {
     "pools/{pool}/nodes/{node}/output/matches": (Rule.PER_ITEM, outputs.get_matches),
     "pools/{pool}/nodes/{node}/output/download": (Rule.PER_ITEM, outputs.download),
     _JOB + "/task-table": (Rule.JOB_OWNER, task_table.get_tasks),
+    _TASK + "/history": (Rule.JOB_OWNER, history.get_history),
+    _TASK + "/files": (Rule.JOB_OWNER, files.list_files),
+    _TASK + "/files/{path:path}": (Rule.JOB_OWNER, files.get_file),
+    _TASK + "/outputs": (Rule.JOB_OWNER, files.list_outputs),
+    _TASK + "/outputs/{path:path}": (Rule.JOB_OWNER, files.get_output),
     _JOB + "/timeline": (Rule.JOB_OWNER, timeline.get_timeline),
 }
 
