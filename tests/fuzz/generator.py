@@ -112,6 +112,8 @@ class Generator:
         options = {"api-version": self._choose([API_VERSION, "2019-08-01.10.0"])}
         if route.endswith("/excerpt"):
             options |= {"log": "1", "stream": "stdout"}
+        if route == "/ui/api/download":
+            options["address"] = self._choose(TEXTS) if self._chance(odd) else "/ui/api/jobs"
         if "/output/" in route:
             options |= {"job": names["job"], "task": "done", "text": "a"}
         if route.endswith("/identity/token"):

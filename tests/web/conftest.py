@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import threading
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -14,14 +16,20 @@ _QUIET = ["--disable-background-networking", "--disable-component-update", "--di
 expect.set_options(timeout=30_000)
 
 
-@pytest.fixture(scope="session")
-def browser():
+@contextmanager
+def chromium():
     found = (shutil.which(name) for name in ("chromium", "chromium-browser", "google-chrome"))
     path = os.environ.get("BATCHYARD_TEST_CHROMIUM") or next(filter(None, found), None)
     if path is None:
         pytest.fail("These tests need chromium on PATH, or its path in BATCHYARD_TEST_CHROMIUM.")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=_QUIET)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture
@@ -55,3 +63,23 @@ def page(visitor, yard):
     with visitor(yard.endpoint) as opened:
         yard.log_in(opened)
         yield opened
+
+
+@pytest.fixture
+def neighbour():
+    """A site on another port of the same host. It notes the cookies that it is sent."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            site.cookies.append(self.headers["Cookie"])
+            self.send_response(200)
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as site:
+        site.cookies, site.origin = [], f"http://127.0.0.1:{site.server_port}"
+        # To a browser, another name is another site altogether.
+        site.foreign_origin = f"http://localhost:{site.server_port}"
+        threading.Thread(target=site.serve_forever, args=(0.01,)).start()
+        yield site
+        site.shutdown()

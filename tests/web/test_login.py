@@ -4,9 +4,7 @@ import os
 import ssl
 import subprocess
 import sys
-import threading
 from base64 import b64decode
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
@@ -30,24 +28,6 @@ def session(yard):
     http.close()
 
 
-@pytest.fixture
-def neighbour():
-    """A site on another port of the same host. It notes the cookies that it is sent."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            site.cookies.append(self.headers["Cookie"])
-            self.send_response(200)
-            self.send_header("Content-Type", "text/html")
-            self.end_headers()
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as site:
-        site.cookies, site.origin = [], f"http://127.0.0.1:{site.server_port}"
-        threading.Thread(target=site.serve_forever, args=(0.01,)).start()
-        yield site
-        site.shutdown()
-
-
 def test_the_ui_command_opens_a_link_that_logs_in_once(server, visitor, tmp_path):
     opener, opened = tmp_path / "browser", tmp_path / "opened"
     opener.write_text(f'#!/bin/sh\necho "$1" >> {opened}\n')
@@ -69,7 +49,7 @@ def test_the_ui_command_opens_a_link_that_logs_in_once(server, visitor, tmp_path
         expect(card(page, "Latest jobs")).to_be_visible()
         assert "ticket" not in page.url
         (cookie,) = page.context.cookies()
-        assert (cookie["httpOnly"], cookie["sameSite"], cookie["path"]) == (True, "Strict", "/ui/")
+        assert (cookie["httpOnly"], cookie["sameSite"], cookie["path"]) == (True, "Lax", "/ui/")
 
         page.get_by_role("button", name="Log out").click()
         expect(page.get_by_role("heading", name="Log in to Batchyard", exact=True)).to_be_visible()

@@ -18,15 +18,23 @@ from batchyard.service.clock import wall_time
 from batchyard.service.loop import Service
 from batchyard.storage import Storage
 from batchyard.web import guard, routes
-from batchyard.web.logins import SESSION_SECONDS, TICKET_SECONDS, Sessions, Tickets
+from batchyard.web.logins import SESSION_SECONDS, SIGNATURE, TICKET_SECONDS, Sessions, Tickets
 
 _TICKETS = "/batchyard/v1/dashboard/tickets"
 _HOME, _LOGIN, _SESSION = "/ui/", "/ui/login", "/ui/session"
 _TICKET_HEADER = "batchyard-ticket"
 _STATIC = Path(__file__).with_name("static")
-_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-# What the page that says how to log in is made of. It holds no data, so a link from any site may lead to it.
-_PUBLIC = frozenset({_LOGIN, "/ui/login.js", "/ui/theme.js", "/ui/style.css", "/ui/icon.svg"})
+_TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".mjs": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+}
+# What the page that says how to log in is made of.
+_PUBLIC = frozenset({_LOGIN, *(_HOME + name for name in ("login.js", "api.js", "theme.js", "style.css", "icon.svg"))})
+# These hold no data and do nothing, so a link from any site may lead to them.
+_LINKABLE = _PUBLIC | {"/", "/ui", _HOME}
 
 
 class Dashboard:
@@ -46,7 +54,8 @@ class Dashboard:
         if path == _TICKETS:
             await self._ticket_api(scope, receive, send)
         elif path.startswith(_HOME) or path == "/ui" or (path == "/" and _is_a_person(Request(scope))):
-            await self._answer(Request(scope))(scope, receive, guard.hardened(send))
+            is_download = path.startswith(routes.PREFIX) and SIGNATURE.encode() in scope["query_string"]
+            await self._answer(Request(scope))(scope, receive, guard.hardened(send, is_download=is_download))
         else:
             await self._api(scope, receive, send)
 
@@ -56,7 +65,7 @@ class Dashboard:
         # A cookie is good for one Host, so it vouches for a name that a restart has forgotten.
         if not (is_logged_in or self._hosts.include(headers.get("host", ""), request.scope)):
             return _refusal(403, "The dashboard is not served under this host name. Run `batchyard ui` for a link.")
-        if path not in _PUBLIC and guard.is_cross_site(method, headers):
+        if path not in _LINKABLE and guard.is_cross_site(method, headers):
             return _refusal(403, "The dashboard takes no requests from other sites. Run `batchyard ui` for a link.")
         if path.startswith(routes.PREFIX):
             return self._data
@@ -102,7 +111,8 @@ class Dashboard:
         name = self._sessions.cookie_name(request.headers["host"])
         # The page's own scheme, which is not ours behind a proxy that ends TLS.
         secure = request.scope["scheme"] == "https" or request.headers["origin"].startswith("https:")
-        reply.set_cookie(name, value, seconds, path=_HOME, secure=secure, httponly=True, samesite="strict")
+        # A link from another site must bring the cookie, or it would lead to the login.
+        reply.set_cookie(name, value, seconds, path=_HOME, secure=secure, httponly=True, samesite="lax")
         return reply
 
 

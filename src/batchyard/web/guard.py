@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from starlette.datastructures import MutableHeaders
 from starlette.types import Message, Scope, Send
 
 _POLICY = (
@@ -18,10 +19,16 @@ _HEADERS = [
 ]
 
 
-def hardened(send: Send) -> Send:
+def hardened(send: Send, *, is_download: bool) -> Send:
+    """A download may be a task's HTML, which must be saved and never run with the dashboard's origin."""
+
     async def send_with_headers(message: Message) -> None:
         if message["type"] == "http.response.start":
             message["headers"] = [*message["headers"], *_HEADERS]
+            if is_download:
+                headers = MutableHeaders(scope=message)
+                headers.setdefault("content-disposition", "attachment")
+                headers["content-security-policy"] = f"{_POLICY}; sandbox"
         await send(message)
 
     return send_with_headers

@@ -2,6 +2,7 @@
 
 A browser sends a cookie to every port of a host, where another user's program may be listening. So a session has a
 second half, the proof, which the page keeps in storage that only its own port can read, and sends in a header.
+A download can send no header, so its address ends with a signature made with the proof.
 """
 
 import hashlib
@@ -23,6 +24,7 @@ from batchyard.service.users import Users
 TICKET_SECONDS = 120
 SESSION_SECONDS = 7 * 24 * 3600
 PROOF_HEADER = "batchyard-proof"
+SIGNATURE = "&signature="
 
 _CLAIM = re.compile(r"([0-9]{1,18})\.[0-9a-f]{16}")
 
@@ -76,13 +78,23 @@ class Sessions:
     def authenticate(
         self, method: str, path: str, query: str, headers: Mapping[str, str], now: Instant
     ) -> tuple[Caller, dict[str, str]]:
-        caller, proof = self.holder_of(headers, now), headers.get(PROOF_HEADER, "")
-        if caller is None or not _same(proof, _seal(caller.user, "proof", self._cookie(headers))):
-            raise BatchError("AuthenticationFailed", "Log in with `batchyard ui`.")
-        return caller, dict(parse_qsl(query))
+        if (caller := self.holder_of(headers, now)) is not None:
+            proof = _seal(caller.user, "proof", self._cookie(headers))
+            if _same(headers.get(PROOF_HEADER, ""), proof):
+                return caller, dict(parse_qsl(query))
+            unsigned = query.rpartition(SIGNATURE)[0]
+            if method == "GET" and _same(f"{path}?{query}", signed(f"{path}?{unsigned}", proof)):
+                return caller, dict(parse_qsl(unsigned))
+        raise BatchError("AuthenticationFailed", "Log in with `batchyard ui`.")
 
     def _cookie(self, headers: Mapping[str, str]) -> str:
         return cookie_parser(headers.get("cookie", "")).get(self.cookie_name(headers.get("host", "")), "")
+
+
+def signed(address: str, proof: str) -> str:
+    """An address that the session of this proof can GET with its cookie alone."""
+    address += "" if "?" in address else "?"
+    return address + SIGNATURE + hmac.new(proof.encode(), address.encode(), hashlib.sha256).hexdigest()
 
 
 def _seal(user: UserRecord, *parts: str) -> str:

@@ -3,7 +3,7 @@
 from batchyard.api import routes
 from batchyard.api.http.request import Routes
 from batchyard.api.http.rules import Rule
-from batchyard.web import files, history, outputs, overview, task_table, timeline
+from batchyard.web import files, history, outputs, overview, session, task_table, timeline
 
 PREFIX = "/ui/api/"
 
@@ -19,6 +19,8 @@ _BORROWED = {
     "POST": (_JOB + "/terminate", _JOB + "/retry", _TASK + "/terminate"),
 }
 _OWN = {
+    "session": (Rule.ANY_USER, session.get_session),
+    "download": (Rule.ANY_USER, session.sign_download),
     "jobs": (Rule.PER_ITEM, overview.list_jobs),
     "pools": (Rule.PER_ITEM, overview.list_pools),
     "pools/{pool}": (Rule.PER_ITEM, overview.get_pool),

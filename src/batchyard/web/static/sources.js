@@ -1,13 +1,17 @@
 // The data of the page that is shown. A view asks for it by name while it is drawn, and is drawn again when it comes.
-import { get, Refusal } from "./api.js";
+import { get, Refusal, Unanswered } from "./api.js";
 
 const LEAST_REST = 500;
 // A source rests this many times as long as it took, so a costly one takes a bounded share of the server.
 const REST_FACTOR = 4;
+// A request that was held up, as by a frozen server, says nothing of what the next will cost.
+const LONGEST_REST = 4000;
 const RETRY = 2000;
+const SLOW = 5000;
 
 const sources = new Map();
 let wanted = new Set();
+let isAway = false;
 let onChange = () => {};
 
 export function whenChanged(listener) {
@@ -32,8 +36,22 @@ export function use(name, address, { every, load = get, subject = address } = {}
     source.stale = true;
   }
   schedule(source);
-  return source;
+  return isAway && source.pending ? { pending: true, error: new Unanswered() } : source;
 }
+
+export function setAway(away) {
+  const isBack = isAway && !away;
+  isAway = away;
+  if (!isBack) return;
+  for (const source of sources.values()) source.restUntil = 0;
+  refreshAll();
+}
+
+export const isSettled = () => ![...sources.values()].some((source) => source.pending);
+
+/** A source that could not be renewed, if there is one, as {error, asOf}. One that is only slow has no error. */
+export const lagging = () =>
+  [...sources.values()].find((source) => source.hasFailed || (source.isSlow && source.data !== undefined));
 
 /** Runs a view, and forgets the sources that it no longer asks for. */
 export function collect(view) {
@@ -72,20 +90,30 @@ async function refresh(source) {
   const { address } = source;
   const began = performance.now();
   Object.assign(source, { loading: true, stale: false });
-  const outcome = await source.load(address, source.data).then((data) => ({ data, error: null }), failed);
-  source.loading = false;
+  const slow = setTimeout(() => {
+    source.isSlow = true;
+    onChange();
+  }, SLOW);
+  const outcome = await source.load(address, source.data).then(succeeded, failed);
+  clearTimeout(slow);
+  Object.assign(source, { loading: false, isSlow: false });
   if (sources.get(source.name) !== source) return;
   if (source.address === address) {
     const loadedAt = performance.now();
-    const rest = outcome.stale ? RETRY : Math.max(LEAST_REST, REST_FACTOR * (loadedAt - began));
-    if (source.pending) source.data = undefined;
+    const rest = outcome.hasFailed ? RETRY : restAfter(loadedAt - began);
+    if (source.pending) Object.assign(source, { data: undefined, asOf: undefined });
     Object.assign(source, outcome, { pending: false, loadedAt, restUntil: loadedAt + rest });
   }
   schedule(source);
   onChange();
 }
 
-/** What was last known stays on show while the server is away. */
+const restAfter = (took) => Math.min(Math.max(LEAST_REST, REST_FACTOR * took), LONGEST_REST);
+
+const succeeded = (data) => ({ data, error: null, hasFailed: false, asOf: new Date() });
+
+/** A refusal is an answer. After any other failure, what was last known stays on show. */
 function failed(error) {
-  return error instanceof Refusal && error.status < 500 ? { data: undefined, error } : { error, stale: true };
+  if (error instanceof Refusal && error.status < 500) return { data: undefined, error, hasFailed: false };
+  return { error, hasFailed: true, stale: true };
 }
