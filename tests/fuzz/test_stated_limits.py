@@ -18,7 +18,7 @@ from batchyard.cli.files import file_selection
 from batchyard.cli.jobfile import axes, document
 from batchyard.core.account import quotas
 from batchyard.core.pools import logins
-from batchyard.model import blobs, ledger
+from batchyard.model import blobs, ledger, sweep_values
 from batchyard.model.errors import PropertyError
 from batchyard.model.protocol.readings import MOST_INTERVALS
 from batchyard.model.resources import WHOLE_GPU
@@ -34,8 +34,10 @@ from batchyard.service.workers import mounts
 from batchyard.slurm.options import layout, values
 from batchyard.slurm.submit import script, submission
 from batchyard.slurm.wrapper import hostlist
+from batchyard.store.queries import job_search
 from batchyard.training import barrier_status
 from batchyard.transfer import archives
+from batchyard.web import job_list, searches, task_table
 
 PAGE = Path(__file__).parents[2] / "docs/reference/limits.md"
 UNITS = {"M": 1024**2, "T": 1024**4, "MiB": 1024**2, "GiB": 1024**3, "minutes": 60, "hours": 3600}
@@ -120,6 +122,12 @@ def test_the_page_states_the_limits_of_the_code():
         "`autoScaleEvaluationInterval`": [least_seconds(*interval), most(*interval, seconds)],
         "An autoscale formula": [formulas.LONGEST_FORMULA, formulas.MOST_STATEMENTS, formulas.DEEPEST_NESTING],
         "Work of one evaluation": [interpreter.MOST_ELEMENTS],
+        "A search": [searches.MOST_WORDS, searches.LONGEST_SEARCH],
+        "Jobs searched by state": [job_list.MOST_JUDGED],
+        "A job file's commands that are searched": [sweep_values.MOST_COMMANDS, sweep_values.LONGEST_COMMAND],
+        "Tasks whose commands stand for any other job": [job_search.TASKS_SEARCHED],
+        "Tasks searched or sorted at once": [task_table.MOST_SCANNED],
+        "Columns of a sweep's values": [task_table.MOST_COLUMNS],
         "A batch script": [script.LARGEST_SCRIPT],
         "The options of `sbatch`": [submission.LARGEST_RECORD],
         "An array of `sbatch`": [values.MOST_ELEMENTS, values.LARGEST_INDEX],
