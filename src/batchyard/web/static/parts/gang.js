@@ -9,7 +9,15 @@ import { stacks } from "./stacks.js";
 
 const PAGE = 16;
 const MOST_NAMES = 6;
-const COLUMNS = { Member: "", Rank: "number", State: "", Exit: "number", Time: "number", Node: "", Address: "" };
+const COLUMNS = {
+  Member: "member",
+  Rank: "number member-extra",
+  State: "",
+  Exit: "number",
+  Time: "number member-extra",
+  Node: "member-extra",
+  Address: "member-extra",
+};
 const PHASES = {
   preparing: "preparing its nodes",
   findingports: "starting",
@@ -96,7 +104,7 @@ function tally(members) {
 
 function barriers(source, gang) {
   const list = ({ value, memberNames, try: number }) => {
-    if (!number && gang.attempt > 0) return empty("No record was kept", "An earlier version of Batchyard ran this gang.");
+    if (!number && gang.attempt) return empty("No record was kept", "An earlier release ran this gang.");
     if (!value.length) {
       const advice = h("span", "The framework's appear here, and those of ", h("code", "batchyard barrier"), ".");
       return empty("No barrier has been reached", advice);

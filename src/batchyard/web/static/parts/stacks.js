@@ -10,7 +10,7 @@ import { button, card, empty } from "./basics.js";
 const SILENT_SECONDS = 60;
 // Taking stacks starts a process for each member, so events do not bring the next look forward.
 const BETWEEN_LOOKS = 30_000;
-const KINDS = { odd: ["the odd one out", "bad"], waiting: ["waiting", "wary"], working: ["working"], helper: ["helper"] };
+const KINDS = { odd: ["the odd one out", "bad"], waiting: ["waiting", "wary"], helper: ["helper"] };
 
 export function stacks(job, task, shown, gang, options) {
   if (gang.stacks) {
@@ -48,7 +48,7 @@ function findings({ silentSeconds, summary, groups: all }) {
 const groups = (all) => all.length > 0 && h("div.stacks", all.map(group));
 
 function group({ count: size, names, kind, where, frames }, index) {
-  const [words, tone] = KINDS[kind];
+  const [words, tone] = KINDS[kind] ?? [];
   const more = size > names.length && ` and ${count(size - names.length)} more`;
   const frame = ({ function: name, file, line, library }) =>
     h("li", { class: library && "library" }, h("span", name), " ", h("span.muted", `${file}:${line}`));
@@ -59,7 +59,7 @@ function group({ count: size, names, kind, where, frames }, index) {
       "summary",
       h("strong", size === 1 ? names[0] : `${count(size)} processes`),
       h("span.where", where),
-      h("span.tag", { class: tone }, words),
+      words && h("span.tag", { class: tone }, words),
     ),
     size > 1 && h("p.muted", names.join(", "), more),
     h("ol", { "aria-label": `${plural(frames.length, "call")}, the innermost last` }, frames.map(frame)),

@@ -15,8 +15,8 @@ const MOST_TICKS = 8;
 const HEIGHT = 360;
 const ROW = { least: 4, most: 20, labelled: 14 };
 const LEAST_DRAG = 6;
-// A longer label is cut short rather than left out.
-const LEAST_LETTERS = 12;
+// A longer id is cut short rather than left out.
+const LEAST_LETTERS = 8;
 
 export function timeline(job, options, isBusy) {
   const query = { from: options.from, to: options.to, skip: options.lanes };
@@ -25,7 +25,7 @@ export function timeline(job, options, isBusy) {
   const span = source.data && spanOf(source.data, options);
   const tools = h(
     "div.actions",
-    span && h("span.muted", caption(source.data, span)),
+    span && h("span.muted.timeline-caption", caption(source.data, span)),
     button("Zoom in", span && (() => zoom(span, 0.25, 0.75)), { title: "Or drag across the lanes" }),
     options.from && [
       button("Earlier", span && (() => zoom(span, -0.5, 0.5))),
@@ -117,29 +117,31 @@ function stack(runs) {
 
 const percent = (share) => `${(100 * share).toFixed(3)}%`;
 
-function bar(run, span, { name, text, style, ...props }) {
+function bar(run, span, { name, suffix = "", isLabelled, style, ...props }) {
   const [left, right] = [Math.max(span.share(run.start), 0), Math.min(span.share(run.end), 1)];
   const took = duration((span.share(run.end) - span.share(run.start)) * span.length);
-  const label = `${name}: ${run.status.words}${run.isCulprit ? ", at fault" : ""}, ${took}`;
-  const hasRoom = text && right - left > 0.008 + 0.0062 * Math.min(text.length, LEAST_LETTERS);
+  const label = `${name}${suffix}: ${run.status.words}${run.isCulprit ? ", at fault" : ""}, ${took}`;
+  const hasRoom = isLabelled && right - left > 0.008 + 0.0062 * (Math.min(name.length, LEAST_LETTERS) + suffix.length);
   const place = { left: percent(left), width: percent(right - left), ...style };
   const described = { title: label, "aria-label": label, draggable: "false", "data-item": true };
+  const text = [h("span", name), suffix && h("span.suffix", suffix)];
   const look = { class: `${props.class} ${run.status.result}`, style: place };
-  return right >= left && h("a.bar", { ...props, ...described, ...look }, hasRoom && h("span", text));
+  return right >= left && h("a.bar", { ...props, ...described, ...look }, hasRoom && text);
 }
 
 function phaseBar(job, node, run, span) {
   const { phase } = run;
-  return bar(run, span, { key: phase, class: phase, name: phase, text: phase, href: links.jobNode(job, node, phase) });
+  const href = links.jobNode(job, node, phase);
+  return bar(run, span, { key: phase, class: phase, name: phase, isLabelled: true, href });
 }
 
 function runBar(job, run, span, isLabelled, isRetried) {
-  const name = `${run.taskId}${run.rank === null ? "" : ` #${run.rank}`}${isRetried && run.try ? `, try ${run.try}` : ""}`;
+  const suffix = `${run.rank === null ? "" : ` #${run.rank}`}${isRetried && run.try ? `, try ${run.try}` : ""}`;
   const style = { "--at": run.row, "--height": run.height };
   const href = withQuery(links.task(job, run.taskId), { try: isRetried || run.end ? run.try : null, rank: run.rank });
   const kind = run.isCulprit === false ? "task bystander" : "task";
   const key = [run.taskId, run.rank, run.try].join("/");
-  return bar(run, span, { key, class: kind, name, text: isLabelled && name, href, style });
+  return bar(run, span, { key, class: kind, name: run.taskId, suffix, isLabelled, href, style });
 }
 
 /** Slots in use as an area, and a mark under each step in which a try failed. */
