@@ -1,7 +1,7 @@
 """Logs in the browser."""
 
 import re
-from base64 import b64decode
+from base64 import b64decode, b64encode
 
 import pytest
 from playwright.sync_api import expect
@@ -127,6 +127,26 @@ def test_all_of_a_long_log_can_be_scrolled_searched_and_downloaded(page, yard):
         card(page, "Output").get_by_role("button", name="Download").click()
     saved = saving.value.path().read_bytes().splitlines()
     assert (len(saved), saved[17776]) == (LINES, b"17777 Nee\x1b[1mdle\x1b[m")
+
+
+def test_a_search_goes_on_as_the_log_grows(page, stepwise):
+    go_on = stepwise("printf 'one error\\nan err'", "printf 'or\\nfine\\nerror\\n'")
+    page.get_by_role("searchbox", name="Find in the output").fill("error")
+    expect(card(page, "Output").get_by_role("status")).to_have_text("1 of 1 line")
+    go_on()
+    expect(card(page, "Output").get_by_role("status")).to_have_text("1 of 3 lines")
+
+
+def test_the_page_says_where_a_part_of_the_log_is_missing(page, yard):
+    job, _, _ = finished(yard, "true")
+
+    def answer(route):
+        start, data = (0, b"head\n") if "before=" in route.request.url else (1005, b"tail\n")
+        route.fulfill(json={"start": start, "data": b64encode(data).decode(), "size": 1010})
+
+    page.route(re.compile(r"/output\?"), answer)
+    show(page, f"jobs/{job}/tasks/t")
+    expect(page.get_by_role("log").locator("> span")).to_contain_text(["head", "1,000 bytes are missing", "tail"])
 
 
 def test_megabytes_of_one_progress_bar_are_one_line(page, yard):

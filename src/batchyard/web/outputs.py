@@ -34,7 +34,10 @@ async def get_output(request: ApiRequest) -> Response:
 
 
 async def get_matches(request: ApiRequest) -> Response:
-    """The offsets of the lines after `from` that show `text`, in either case. The search goes on from `next`."""
+    """The offsets of the lines after `from` that show `text`, in either case.
+
+    The search goes on from `next`: at once if it `hasMore`, and otherwise when the log has grown.
+    """
     if not (text := request.options.get("text")):
         raise BatchError("MissingRequiredQueryParameter", "Add text.", {"QueryParameterName": "text"})
     if len(text) > _LONGEST_SEARCH:
@@ -42,7 +45,7 @@ async def get_matches(request: ApiRequest) -> Response:
     offset, matches = number(request, "from"), list[int]()
     try:
         stream = await open_stream(request)
-        last, is_whole = min(offset + _SEARCHED_AT_ONCE, stream.size), True
+        last, is_whole, resume = min(offset + _SEARCHED_AT_ONCE, stream.size), True, offset
         while offset < last and len(matches) < _MOST_MATCHES:
             start, data = await _run_from(stream, offset)
             is_whole = is_whole and start == offset
@@ -53,11 +56,13 @@ async def get_matches(request: ApiRequest) -> Response:
             else:
                 # The pieces of one long line overlap, so that no cut hides a match.
                 offset = start + len(data) - len(text.encode()) + 1
+            # The log's last line may not be finished.
+            resume = offset if offset < stream.size else start + data.rfind(b"\n") + 1
             matches += await asyncio.to_thread(_matches, data, start, text.lower())
     except NoOutputError as absence:
         return json_reply({"problem": str(absence)})
-    following = offset if offset < stream.size else None
-    return json_reply({"matches": matches[:_MOST_MATCHES], "next": following, "isWhole": is_whole})
+    progress = {"next": resume, "hasMore": offset < stream.size, "isWhole": is_whole}
+    return json_reply({"matches": matches[:_MOST_MATCHES], **progress})
 
 
 async def download(request: ApiRequest) -> Response:

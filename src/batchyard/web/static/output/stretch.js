@@ -11,6 +11,7 @@ export class Stretch {
   end = 0;
   size = 0;
   problem = null;
+  onAnswer = () => {};
   #settled = [];
   #open = [];
   #screen = null;
@@ -89,6 +90,7 @@ export class Stretch {
 
   async #fetch(range) {
     const { start, data, size, problem } = await get(this.address(range));
+    this.onAnswer();
     this.problem = problem;
     if (problem) return null;
     this.size = size;

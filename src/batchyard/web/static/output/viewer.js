@@ -45,18 +45,29 @@ export class Viewer {
     this.#draw();
   }
 
-  /** Takes in what has been written since. */
+  /** Takes in what has been written since. It is done once the server answers, as a slow source is asked less often. */
   refresh() {
-    return this.#inTurn(async () => {
-      const log = this.#log;
-      if (!this.#isOpen) return this.#open();
-      if (!this.#follows && log.isFull) return log.measure();
-      await log.later(this.#follows ? Infinity : this.#topOffset());
-      while (this.#follows && log.end < log.size && !log.problem) {
-        await (log.size - log.end > FAR_BEHIND ? log.open() : log.later());
-        if (this.isRunning) break;
-      }
+    return new Promise((resolve, reject) => {
+      const work = () => {
+        this.#log.onAnswer = resolve;
+        return this.#isOpen ? this.#readOn() : this.#open();
+      };
+      this.#inTurn(work).catch((error) => {
+        reject(error);
+        this.#fail(error);
+      });
     });
+  }
+
+  async #readOn() {
+    const [log, search] = [this.#log, this.#search];
+    const { size } = log;
+    await (!this.#follows && log.isFull ? log.measure() : log.later(this.#follows ? Infinity : this.#topOffset()));
+    while (this.#follows && log.end < log.size && !log.problem) {
+      await (log.size - log.end > FAR_BEHIND ? log.open() : log.later());
+      if (this.isRunning) break;
+    }
+    if (search.text && (log.size !== size || search.hasFailed)) this.#searchOn(search, false);
   }
 
   async #open() {
@@ -164,23 +175,37 @@ export class Viewer {
     });
   }
 
+  #find(text, jumps) {
+    this.#search = { text, matches: [], index: -1, next: 0, isWhole: true };
+    if (text) this.#searchOn(this.#search, jumps);
+    this.#draw();
+  }
+
   /** The server searches, a few megabytes to a request, as the page holds only a part of the log. */
-  async #find(text, jumps) {
-    const search = (this.#search = { text, matches: [], index: -1, next: text ? 0 : null, isWhole: true });
+  async #searchOn(search, jumps) {
+    search.hasMore = true;
+    if (search.isBusy) return;
+    Object.assign(search, { isBusy: true, hasFailed: false });
     try {
-      while (search.next != null && search.matches.length < MOST_MATCHES) {
-        const found = await get(this.#log.address({ text, from: search.next }, "/matches"));
+      while (search.hasMore && search.matches.length < MOST_MATCHES) {
+        search.hasMore = false;
+        const found = await get(this.#log.address({ text: search.text, from: search.next }, "/matches"));
         if (search !== this.#search || this.#root?.isConnected === false) return;
-        search.matches = [...search.matches, ...(found.matches ?? [])].slice(0, MOST_MATCHES);
-        Object.assign(search, { next: found.next, isWhole: search.isWhole && found.isWhole });
+        if (found.problem) throw new Error(found.problem);
+        const before = search.matches.filter((offset) => offset < search.next);
+        search.matches = [...before, ...found.matches].slice(0, MOST_MATCHES);
+        search.next = found.next;
+        search.isWhole &&= found.isWhole;
+        search.hasMore ||= found.hasMore;
+        search.isDone ||= !found.hasMore;
         if (jumps && search.index < 0) this.#step(1);
         this.#draw();
       }
-      this.#draw();
     } catch (error) {
       search.hasFailed = true;
       this.#fail(error);
     }
+    search.isBusy = false;
   }
 
   #step(by) {
@@ -194,6 +219,7 @@ export class Viewer {
     if (!this.#root) return;
     const { problem, lines } = this.#log;
     const { stream } = this.#names;
+    if (!this.#isOpen) return patch(this.#root, [h("div.empty", { "aria-busy": "true" }, this.#fault ?? "Loading…")]);
     if (!lines.length) {
       const nothing = `Nothing has been written to ${stream}${this.isRunning ? " yet" : ""}`;
       return patch(this.#root, [h("div.empty", h("strong", problem ?? nothing))]);
@@ -243,10 +269,7 @@ export class Viewer {
       onkeydown: (event) => {
         if (event.key !== "Enter") return;
         event.stopPropagation();
-        if (event.target.value !== search.text) return;
-        // The log may have grown since.
-        if (search.matches.length) this.#step(event.shiftKey ? -1 : 1);
-        else this.#find(search.text, true);
+        if (event.target.value === search.text) this.#step(event.shiftKey ? -1 : 1);
       },
     });
     return h(
@@ -300,11 +323,11 @@ export class Viewer {
   }
 }
 
-function tally({ matches, index, next, isWhole, hasFailed }) {
+function tally({ matches, index, isDone, isWhole, hasFailed }) {
   if (hasFailed) return "The search failed";
   const isCut = matches.length >= MOST_MATCHES;
-  if (next != null && !isCut) return `Searching… ${count(matches.length)} so far`;
-  const lines = `${isCut ? "the first " : ""}${count(matches.length)} ${matches.length === 1 ? "line" : "lines"}`;
+  if (!isDone && !isCut) return `Searching… ${count(matches.length)} so far`;
+  const lines = `${count(matches.length)}${isCut ? "+" : ""} ${matches.length === 1 ? "line" : "lines"}`;
   const found = matches.length ? (index < 0 ? lines : `${count(index + 1)} of ${lines}`) : "Not found";
   return isWhole ? found : `${found}, but part of the log is missing`;
 }

@@ -34,7 +34,7 @@ export function output(title, run, { stream = "stdout" }) {
   return card(
     title,
     tools,
-    loaded(source, (viewer) => h("div.output", { key: address, around: (root) => viewer.attach(root) })),
+    loaded(source, (viewer) => h("div.viewer", { key: address, around: (root) => viewer.attach(root) })),
   );
 }
 
