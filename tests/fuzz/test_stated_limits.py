@@ -37,7 +37,7 @@ from batchyard.slurm.wrapper import hostlist
 from batchyard.store.queries import job_search
 from batchyard.training import barrier_status
 from batchyard.transfer import archives
-from batchyard.web import job_list, searches, task_table
+from batchyard.web import job_list, outputs, searches, task_table
 
 PAGE = Path(__file__).parents[2] / "docs/reference/limits.md"
 UNITS = {"M": 1024**2, "T": 1024**4, "MiB": 1024**2, "GiB": 1024**3, "minutes": 60, "hours": 3600}
@@ -113,6 +113,7 @@ def test_the_page_states_the_limits_of_the_code():
         ],
         "A try's chart": [MOST_INTERVALS],
         "Standard error kept for `why`": [run._TAIL_BYTES],
+        "A search of a log in the dashboard": [outputs._LONGEST_SEARCH, outputs._MOST_MATCHES],
         "Each of a pool's two targets": [pools.MOST_NODES],
         "`taskSlotsPerNode`": [pools.MOST_SLOTS],
         "Nodes in one removal": [most(pools.NodeRemoval, "node_list", lambda size: ["a"] * min(size, 9999))],
