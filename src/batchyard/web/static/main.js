@@ -3,6 +3,7 @@ import { here } from "./address.js";
 import { logOut, PROOF, toLogin } from "./api.js";
 import { showHelp } from "./dialogs.js";
 import { h, patch } from "./dom.js";
+import { moment } from "./format.js";
 import { keepOneTabStop, onKey } from "./keyboard.js";
 import { Live } from "./live.js";
 import { jobPage } from "./pages/job.js";
@@ -104,7 +105,7 @@ function banner(section, presence) {
 }
 
 function staleness(presence) {
-  const asOf = (subject, time) => time && `${subject} is as of ${time.toLocaleTimeString()}. `;
+  const asOf = (subject, time) => time && `${subject} is as of ${moment(time)}. `;
   if (presence === "away") {
     const text = ["The server is not answering. ", asOf("This page", live.heardAt), "Trying again…"];
     return h("p.bad", { role: "alert" }, text);
