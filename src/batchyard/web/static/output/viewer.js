@@ -1,6 +1,6 @@
 // Shows one log, and keeps the reader's place in it. It draws itself, so the page's own updates cost it nothing.
 import { adjust, here } from "../address.js";
-import { get, request } from "../api.js";
+import { download, get } from "../api.js";
 import { h, patch } from "../dom.js";
 import { count } from "../format.js";
 import { button } from "../parts/basics.js";
@@ -348,10 +348,4 @@ function spans(line, sought) {
     }
     return look ? h("span", { class: look.class, style: look.style }, parts) : parts;
   });
-}
-
-async function download(address, file) {
-  const href = URL.createObjectURL(await (await request(address)).blob());
-  Object.assign(document.createElement("a"), { href, download: file }).click();
-  URL.revokeObjectURL(href);
 }
