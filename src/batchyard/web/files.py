@@ -88,7 +88,7 @@ def _folder(request: ApiRequest, view: View) -> Folder:
     place = msgspec.structs.replace(
         folder.place,
         node_id=nodes[rank],
-        directory=layout.member_directory(job.spec.id, task.id, holder),
+        directory=layout.member_directory(job.spec.id, task.id, rank),
         private=folder.place.private and msgspec.structs.replace(folder.place.private, rank=holder),
     )
     return replace(folder, machine=machine, place=place)

@@ -1,12 +1,15 @@
-// One task: its facts, its `why`, and its output. A gang also has members, barriers and a verdict.
+// One task: its facts, its `why`, and a chosen try's output, charts and files. A gang has those of a chosen member.
 import { links } from "../address.js";
-import { path } from "../api.js";
+import { path, withQuery } from "../api.js";
 import { h } from "../dom.js";
-import { elapsed, moment } from "../format.js";
+import { bytes, elapsed, moment } from "../format.js";
 import { cancelTask, retryTask } from "../parts/actions.js";
-import { badge, card, command, facts, heading, loaded, outcome } from "../parts/basics.js";
+import { badge, card, command, empty, facts, heading, loaded } from "../parts/basics.js";
+import { directory, outputs } from "../parts/files.js";
 import { gangView } from "../parts/gang.js";
 import { output } from "../parts/output.js";
+import { tries } from "../parts/tries.js";
+import { usage } from "../parts/usage.js";
 import { reason } from "../parts/why.js";
 import { use } from "../sources.js";
 
@@ -15,24 +18,27 @@ export function taskPage(options, job, id) {
     ["Jobs", "#/jobs"],
     [job, links.job(job)],
   ];
-  const source = use("task", path`jobs/${job}/tasks/${id}`);
+  const address = path`jobs/${job}/tasks/${id}`;
+  // Neither getting stuck nor a silent agent is an event.
+  const source = use("task", withQuery(address, { $select: "*,status" }), { every: 5000 });
+  const history = use("tries", `${address}/tries`);
   const task = source.data;
   if (!task) return [heading({ crumbs, title: id }), loaded(source)];
-  const state = outcome(task.state, task.executionInfo.result);
   const actions = [
-    state === "failed" && retryTask(job, task.id),
+    task.executionInfo.result === "failure" && retryTask(job, task.id),
     task.state !== "completed" && cancelTask(job, task.id),
   ];
-  const hasMembers = task.gang || task.multiInstanceSettings;
   return [
-    heading({ crumbs, title: task.id, subtitle: task.displayName, state: badge(state), actions }),
-    summary(task),
-    explanation(job, task, state, hasMembers),
-    hasMembers ? gangCards(job, task, options) : output("Output", runOf(job, task), options),
+    heading({ crumbs, title: task.id, subtitle: task.displayName, state: badge(task.status), actions }),
+    summary(task, history.data?.value.at(-1)),
+    explanation(job, task),
+    loaded(history, ({ value }) => tryCards(job, task, value, options)),
   ];
 }
 
-function summary({ state, executionInfo: run, nodeInfo: node, commandLine, requiredSlots, gang }) {
+const hasMembers = (task) => Boolean(task.gang || task.multiInstanceSettings);
+
+function summary({ state, executionInfo: run, nodeInfo: node, commandLine, requiredSlots, gang }, latest) {
   const hasRun = state === "running" || state === "completed";
   return h(
     "section.card",
@@ -44,6 +50,7 @@ function summary({ state, executionInfo: run, nodeInfo: node, commandLine, requi
       Slots: !gang && requiredSlots,
       Started: hasRun && moment(run.startTime),
       Time: hasRun && elapsed(run.startTime, run.endTime),
+      "Peak memory": hasRun && latest?.usage && bytes(latest.usage.peakMemoryBytes),
       "Exit code": run.exitCode,
       Retries: run.retryCount || null,
       Requeues: run.requeueCount || null,
@@ -52,27 +59,45 @@ function summary({ state, executionInfo: run, nodeInfo: node, commandLine, requi
   );
 }
 
-function explanation(job, task, state, hasMembers) {
-  if (state === "succeeded" || state === "running") return null;
-  const why = use("why", path`jobs/${job}/tasks/${task.id}/why`, { every: state !== "failed" && 3000 }).data;
-  if (!why) return null;
-  if (state !== "failed") return card("Why it waits", null, reason(why, why.stuck && "wary"));
-  return card(hasMembers ? "Verdict" : "Why it failed", null, reason(why, "bad"));
+function explanation(job, task) {
+  const { result, tone } = task.status;
+  if (result === "succeeded" || result === "running") return null;
+  const hasEnded = task.state === "completed";
+  const why = use(`why ${result}`, path`jobs/${job}/tasks/${task.id}/why`, { every: !hasEnded && 3000 }).data;
+  const titles = {
+    failed: hasMembers(task) ? "Verdict" : "Why it failed",
+    notRun: "Why it did not run",
+    unreachable: "Why it is out of reach",
+  };
+  return why && card(titles[result] ?? (hasEnded ? "Why it ended" : "Why it waits"), null, reason(why, tone));
 }
 
-const tryOf = ({ executionInfo: run }) => [run.startTime, run.retryCount, run.requeueCount].join();
+function tryCards(job, task, all, options) {
+  const shown = options.try ? all.find(({ number }) => String(number) === options.try) : all.at(-1);
+  const chooser = tries(task, all, shown, options);
+  if (options.try && !shown) {
+    const latest = h("a", { href: links.task(job, task.id) }, "Show the latest");
+    return [chooser, card("Output", null, empty(`There is no record of try ${options.try}`, latest))];
+  }
+  const { cards, member } = hasMembers(task) ? gangView(job, task, shown, options) : {};
+  if (!shown || (hasMembers(task) && !member)) return [chooser, cards, output("Output", null, options)];
 
-function runOf(job, task) {
-  const { nodeInfo: node, state } = task;
-  if (!node || state === "active" || state === "preparing") return null;
-  const log = { job, task: task.id };
-  return { ...node, directory: node.taskRootDirectory, isRunning: state === "running", try: tryOf(task), log };
-}
-
-function gangCards(job, task, options) {
-  const { cards, member } = gangView(job, task, undefined, options);
-  const isRunning = task.state === "running";
-  const log = { job, task: task.id, rank: member?.rank };
-  const run = member?.startTime && { ...member, poolId: task.nodeInfo?.poolId, isRunning, try: member.startTime, log };
-  return [cards, output(member ? `Output of ${member.name}` : "Output", run, options)];
+  const isLatest = shown === all.at(-1);
+  const run = { job, task: task.id, rank: member?.rank, number: shown.number, isRunning: !shown.endTime };
+  const whose = (noun) => (member ? `${noun} of ${member.name}` : noun);
+  const title = (noun) => whose(noun) + (isLatest ? "" : ` ${member ? "in" : "of"} try ${shown.number}`);
+  const { isRunning, ...log } = run;
+  const place = {
+    poolId: shown.poolId,
+    nodeId: member?.nodeId ?? shown.nodeId,
+    directory: isLatest ? (member?.directory ?? task.nodeInfo?.taskRootDirectory) : undefined,
+  };
+  return [
+    chooser,
+    cards,
+    usage(title("Usage"), run),
+    output(title("Output"), { ...place, isRunning, try: shown.number, log }, options),
+    // Tries share their files, which are as the last one left them.
+    isLatest && h("div.pair.task-files", outputs(job, task.id, options), directory(whose("Files"), run, options)),
+  ];
 }
