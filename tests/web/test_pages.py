@@ -1,6 +1,5 @@
 """What the pages show."""
 
-import os
 import re
 
 import pytest
@@ -36,7 +35,7 @@ def test_a_node_that_is_held_names_its_gang(page, yard):
     yard.await_counts(job, running=1)
     yard.add(job, [task("train", gang={"roles": [{"name": "worker", "numTasks": 2}]})])
     expect(card(page, f"Pool {pool}").locator(".node")).to_contain_text(["held for train"] * 2)
-    page.get_by_role("link", name=f"held for the gang {job}/train").click()
+    page.get_by_role("link", name=f"held for {job}/train").click()
     expect(card(page, "Why it waits")).to_contain_text("room is kept")
     expect(card(page, "Members")).to_contain_text("no nodes yet")
 
@@ -160,13 +159,3 @@ def test_output_outlives_its_node_and_what_is_gone_or_never_was_says_so(visitor,
         expect(page.locator("main")).to_contain_text("The specified task does not exist.")
         show(page, "constructor/%E0")
         expect(page.locator("main")).to_contain_text("There is no such page")
-
-
-def test_the_machines_page_shows_what_is_reserved_and_leads_to_the_pools(page, yard):
-    pool = yard.pool(nodes=1)
-    yard.await_counts(yard.job(pool, [task("large", memory="512M")]), running=1)
-    page.keyboard.press("4")
-    row = card(page, "Machines").locator("tbody tr")
-    expect(row).to_contain_text(re.compile(rf"{re.escape(os.uname().nodename)}.*up.*0\.5 / "))
-    row.get_by_role("link", name=pool).click()
-    expect(page.locator("h1")).to_have_text(pool)

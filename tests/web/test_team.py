@@ -10,6 +10,7 @@ def test_another_users_job_shows_its_owner_and_progress_and_nothing_more(visitor
         job = ada.job(ada.pool(), [task("hidden")])
         with visitor(bob.endpoint) as page:
             bob.log_in(page)
+            page.get_by_role("button", name="Everyone's").click()
             expect(card(page, "Latest jobs").get_by_role("cell", name="ada", exact=True)).to_be_visible()
             show(page, f"jobs/{job}")
             expect(page.get_by_text("Only ada and administrators can see this job's tasks")).to_be_visible()

@@ -3,7 +3,7 @@
 from batchyard.api import routes
 from batchyard.api.http.request import Routes
 from batchyard.api.http.rules import Rule
-from batchyard.web import files, history, outputs, overview, session, task_table, timeline
+from batchyard.web import files, history, job_list, machines, outputs, pools, queue, session, task_table, timeline
 
 PREFIX = "/ui/api/"
 
@@ -11,7 +11,7 @@ _JOB = "jobs/{job}"
 _TASK = _JOB + "/tasks/{task}"
 _BORROWED = {
     "GET": (
-        *("events", "machines", "pools/{pool}/nodes/{node}"),
+        *("events", "pools/{pool}/nodes/{node}"),
         *(_JOB + rest for rest in ("", "/taskcounts", "/why", "/jobpreparationandreleasetaskstatus")),
         *(_TASK + rest for rest in ("", "/why", "/tries", "/members", "/barriers")),
         *(_JOB + "/silent-gangs", _TASK + "/stacks"),
@@ -21,9 +21,12 @@ _BORROWED = {
 _OWN = {
     "session": (Rule.ANY_USER, session.get_session),
     "download": (Rule.ANY_USER, session.sign_download),
-    "jobs": (Rule.PER_ITEM, overview.list_jobs),
-    "pools": (Rule.PER_ITEM, overview.list_pools),
-    "pools/{pool}": (Rule.PER_ITEM, overview.get_pool),
+    "jobs": (Rule.PER_ITEM, job_list.list_jobs),
+    "machines": (Rule.ANY_USER, machines.list_machines),
+    "usage": (Rule.ANY_USER, machines.list_usage),
+    "queue": (Rule.PER_ITEM, queue.list_queue),
+    "pools": (Rule.PER_ITEM, pools.list_pools),
+    "pools/{pool}": (Rule.PER_ITEM, pools.get_pool),
     "pools/{pool}/nodes/{node}/output": (Rule.PER_ITEM, outputs.get_output),
     "pools/{pool}/nodes/{node}/output/matches": (Rule.PER_ITEM, outputs.get_matches),
     "pools/{pool}/nodes/{node}/output/download": (Rule.PER_ITEM, outputs.download),

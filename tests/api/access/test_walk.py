@@ -36,6 +36,7 @@ ANY_USER = set().union(
     each("GET", OWN, POOL + "/reservation", "/caller", "/usage/history", "/address", "/users", "/users/{user}"),
     each("POST", OWN, "/submitter", "/submissions", "/resume", "/dashboard/tickets"),
     each("GET", UI, "/events", "/machines", "/jobs", "/pools", POOL, NODE, JOB, JOB + "/taskcounts"),
+    each("GET", UI, "/usage", "/queue"),
     each("GET", ACCOUNT, "", "/pools", POOL, "/pooloperationresults/{pool}"),
 )
 OWNER = set().union(

@@ -13,6 +13,10 @@ from batchyard.model.specs.nodes import SchedulingStop
 
 
 async def list_machines(request: ApiRequest) -> Response:
+    return json_reply({"value": await all_machines(request)})
+
+
+async def all_machines(request: ApiRequest) -> list[MachineInfo]:
     service = request.service
     known = await request.apply(occupancy.inventory)
     silent = await service.liveness.find_silent(each.machine for each in known if each.machine and each.alive)
@@ -22,7 +26,7 @@ async def list_machines(request: ApiRequest) -> Response:
         known = [replace(each, save_failure=None) for each in known]
     names = {each.machine for each in known}
     unused = [_unused(host) for host in await service.hosts() if host.alive and host.machine not in names]
-    return json_reply({"value": sorted([*known, *unused], key=lambda each: (each.hostname, each.machine or ""))})
+    return sorted([*known, *unused], key=lambda each: (each.hostname, each.machine or ""))
 
 
 def _unused(host: HostInfo) -> MachineInfo:

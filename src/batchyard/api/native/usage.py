@@ -1,5 +1,6 @@
 """What machines and running tasks use now, and what a job's tasks have used."""
 
+from collections.abc import Container
 from functools import cache
 
 from msgspec import UNSET
@@ -15,10 +16,14 @@ from batchyard.store.queries.view import View
 
 
 async def list_usage(request: ApiRequest) -> Response:
-    machines = await survey(request.service, with_tasks=True)
+    return json_reply({"value": await usage_of(request)})
+
+
+async def usage_of(request: ApiRequest, only: Container[str] | None = None) -> list[MachineUsage]:
+    machines = await survey(request.service, with_tasks=True, only=only)
     if request.service.users.is_team:
         machines = await request.scan(lambda view: [_with_owners(request, view, machine) for machine in machines])
-    return json_reply({"value": machines})
+    return machines
 
 
 def _with_owners(request: ApiRequest, view: View, machine: MachineUsage) -> MachineUsage:

@@ -1,6 +1,7 @@
 """Asks every agent what its machine uses, and sets that beside what the scheduler has reserved."""
 
 import asyncio
+from collections.abc import Container
 
 from msgspec.structs import replace
 
@@ -12,9 +13,10 @@ from batchyard.service import liveness
 from batchyard.service.loop import Service
 
 
-async def survey(service: Service, *, with_tasks: bool) -> list[MachineUsage]:
+async def survey(service: Service, *, with_tasks: bool, only: Container[str] | None = None) -> list[MachineUsage]:
     """A machine that gives no figures in time is listed without them, and does not hold up the rest for long."""
     machines = await service.apply(occupancy.machines, with_tasks=with_tasks)
+    machines = [machine for machine in machines if only is None or machine.machine in only]
     measured = await asyncio.gather(*(_measured(service, machine) for machine in machines))
     return sorted(measured, key=lambda each: (each.hostname, each.machine))
 

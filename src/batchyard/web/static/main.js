@@ -6,10 +6,12 @@ import { h, patch } from "./dom.js";
 import { moment } from "./format.js";
 import { keepOneTabStop, onKey } from "./keyboard.js";
 import { Live } from "./live.js";
+import { homePage } from "./pages/home.js";
 import { jobPage } from "./pages/job.js";
-import { jobsPage, overviewPage, poolsPage } from "./pages/lists.js";
+import { jobsPage } from "./pages/jobs.js";
 import { machinesPage } from "./pages/machines.js";
 import { poolPage } from "./pages/pool.js";
+import { poolsPage } from "./pages/pools.js";
 import { taskPage } from "./pages/task.js";
 import { jobNodePage } from "./pages/jobnode.js";
 import { empty } from "./parts/basics.js";
@@ -19,7 +21,7 @@ import { switchTheme } from "./theme.js";
 
 // Every second segment of an address is an id.
 const PAGES = new Map([
-  ["", overviewPage],
+  ["", homePage],
   ["jobs", jobsPage],
   ["jobs/*", jobPage],
   ["jobs/*/tasks/*", taskPage],

@@ -1,47 +1,52 @@
-// The machines, up or down, with what their tasks hold.
+// The machines, up or down, with what their tasks hold and use.
 import { links } from "../address.js";
+import { withQuery } from "../api.js";
 import { h } from "../dom.js";
-import { count } from "../format.js";
-import { badge, card, command, empty, loaded, table } from "../parts/basics.js";
+import { bytes, count } from "../format.js";
+import { card, command, empty, loaded, skipPager } from "../parts/basics.js";
+import { machineList } from "../parts/machine.js";
 import { use } from "../sources.js";
 
-const COLUMNS = {
-  Host: "",
-  State: "",
-  Cores: "number",
-  "Memory, GiB": "number",
-  GPUs: "number",
-  Pools: "wide",
-  "Limits by": "",
-};
-const TONES = { up: "good", down: "bad", silent: "wary", unreachable: "wary", leaving: "wary" };
-const GIB = 2 ** 30;
+export const useMachines = (query) => use("machines", withQuery("machines", query), { every: 5000, subject: "machines" });
 
-export const machinesPage = () => [
-  h("h1.unseen", "Machines"),
-  card(
+export function machinesPage({ skip }) {
+  const pager = ({ size, total }) => skipPager("Machines", "skip", skip, size, total);
+  return [h("h1.unseen", "Machines"), machinesCard(useMachines({ skip }), { details, footer: pager })];
+}
+
+export function machinesCard(source, { details, link, footer }) {
+  const { total, takingWork } = source.data ?? {};
+  return card(
     "Machines",
-    h("span.aside", "reserved / in all"),
-    loaded(use("machines", "machines", { every: 5000 }), ({ value }) =>
-      value.length
-        ? table(COLUMNS, value.map(machineRow))
+    [total > 1 && h("span.muted", `${count(takingWork)} of ${count(total)} take work`), link],
+    loaded(source, (data) =>
+      data.total
+        ? [machineList(data.value, details), footer?.(data)]
         : empty("No machine has joined", "This prints the line that joins one.", command("batchyard join-command")),
     ),
-  ),
-];
+  );
+}
 
-const share = (held, all) => (all ? `${count(+held.toFixed(2))} / ${count(+all.toFixed(1))}` : "");
-
-function machineRow({ machine, host, hostname, address, state, cores, memory, gpus, reserved, nodes, ...rest }) {
-  const pools = [...new Set(nodes.map((node) => node.poolId))];
+function details({ pools, memoryEnforcement, saveFailure }, reading) {
+  const link = (id, index) => [index > 0 && ", ", h("a", { href: links.pool(id) }, id)];
   return [
-    machine ?? host,
-    [hostname, h("span.aside", address)],
-    badge(state, TONES[state]),
-    share(reserved.cores, cores),
-    share(reserved.memory / GIB, memory / GIB),
-    share(reserved.gpus, gpus),
-    pools.map((id, index) => [index > 0 && ", ", h("a", { href: links.pool(id) }, id)]),
-    rest.memoryEnforcement,
+    reading?.gpus.length > 0 && h("ul.devices.below", reading.gpus.map(gpu)),
+    h(
+      "p.muted.below",
+      pools.length ? ["Pools: ", pools.map(link), "."] : "It is in no pool.",
+      memoryEnforcement && ` Memory limits are enforced by ${memoryEnforcement}.`,
+    ),
+    saveFailure && h("p.note.bad.below", saveFailure),
   ];
+}
+
+function gpu({ id, name, reserved, busy, memory, totalMemory }) {
+  const percent = (share) => `${Math.round(100 * share)}%`;
+  const facts = [
+    name,
+    reserved ? `${percent(reserved)} reserved` : "not reserved",
+    busy != null && `${percent(busy)} busy`,
+    memory != null && totalMemory && `${bytes(memory)} of ${bytes(totalMemory)}`,
+  ];
+  return h("li", { key: id }, h("strong", `GPU ${id}`), " ", facts.filter(Boolean).join(" · "));
 }
