@@ -19,6 +19,9 @@ from batchyard.model.records import (
 from batchyard.model.replies.status import Result, Share, Status, Tone
 from batchyard.model.specs.jobs import OnAllTasksComplete
 
+# `run` puts this name in its job's metadata, and makes the job end with its tasks once it has added the last.
+MARK_OF_RUN = "batchyard-run"
+
 _TONES = {
     Tone.GOOD: (Result.SUCCEEDED,),
     Tone.BUSY: (Result.RUNNING, Result.PREPARING, Result.STARTING),
@@ -160,8 +163,10 @@ def _of_active_job(job: JobRecord) -> Status:
         return named(Result.WAITING, "It has no tasks yet.")
     if _ends_with_its_tasks(job):
         return named(Result.RUNNING)
-    if job.spec.run is not None:
-        return named(Result.WAITING, "Its last task has not been submitted yet.")
+    if any(item.name == MARK_OF_RUN for item in job.spec.metadata):
+        return named(
+            Result.WAITING, "`batchyard run` has not added the last task yet. If it was killed, cancel the job."
+        )
     # Most programs written for Batch leave their job active after its last task.
     return named(_worst_of_tasks(job) or Result.SUCCEEDED, "It is still open for more tasks.")
 

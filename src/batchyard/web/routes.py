@@ -3,7 +3,19 @@
 from batchyard.api import routes
 from batchyard.api.http.request import Routes
 from batchyard.api.http.rules import Rule
-from batchyard.web import files, history, job_list, machines, outputs, pools, queue, session, task_table, timeline
+from batchyard.web import (
+    actions,
+    files,
+    history,
+    job_list,
+    machines,
+    outputs,
+    pools,
+    queue,
+    session,
+    task_table,
+    timeline,
+)
 
 PREFIX = "/ui/api/"
 
@@ -36,6 +48,8 @@ _OWN = {
     _TASK + "/files/{path:path}": (Rule.JOB_OWNER, files.get_file),
     _TASK + "/outputs": (Rule.JOB_OWNER, files.list_outputs),
     _TASK + "/outputs/{path:path}": (Rule.JOB_OWNER, files.get_output),
+    _JOB + "/actions": (Rule.JOB_OWNER, actions.get_job_actions),
+    _TASK + "/actions": (Rule.JOB_OWNER, actions.get_task_actions),
     _JOB + "/timeline": (Rule.JOB_OWNER, timeline.get_timeline),
 }
 

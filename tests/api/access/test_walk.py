@@ -65,6 +65,7 @@ OWNER = set().union(
     each("GET", UI + TASK, "", "/why", "/members", "/barriers"),
     each("GET", UI + NODE + "/output", "", "/matches", "/download"),
     each("GET", UI, JOB + "/silent-gangs", TASK + "/stacks"),
+    each("GET", UI, JOB + "/actions", TASK + "/actions"),
     each("POST", UI, JOB + "/terminate", JOB + "/retry", TASK + "/terminate"),
     each("GET", UI + TASK, "/tries", "/history", "/files", "/files/{path:path}", "/outputs", "/outputs/{path:path}"),
     each("PUT DELETE", ACCOUNT + POOL),

@@ -99,7 +99,7 @@ def test_each_try_shows_its_peak_memory_and_cpu_time(quick, on_terminal, yard, t
     job = yard.job({"id": "fit", "constraints": {"maxTaskRetryCount": 1}} | yard.shell(script))
     yard.await_counts(job, succeeded=1)
 
-    ((cpu, peak, cause),) = (row[6:] for row in rows(quick("tasks", job)))
+    ((cpu, peak, cause),) = (row[6:9] for row in rows(quick("tasks", job)))
     assert (float(cpu) >= 0.15, 96 * 2**20 < int(peak) < 192 * 2**20, cause) == (True, True, "-")
     shown = dict(rows(quick("tasks", job, "fit")))
     assert (shown["cpu time"], shown["peak memory"]) == (cpu, peak)
@@ -121,9 +121,9 @@ def test_a_task_that_timed_out_shows_that_even_if_it_exited_with_0(quick, on_ter
     job = yard.job(limited | yard.shell("trap 'exit 0' TERM; sleep 600 & wait"))
     yard.await_counts(job, failed=1)
 
-    assert screen(on_terminal("tasks", job))[1][:4] == ["slow", "failed", "timed", "out"]
+    assert screen(on_terminal("tasks", job))[1][:4] == ["slow", "timed", "out", "stopped"]
     (row,) = rows(quick("tasks", job))
-    assert (row[1], "time limit" in row[-1]) == ("failed", True)
+    assert (row[1], "time limit" in row[-2], row[-1]) == ("failed", True, "timed-out")
 
 
 def test_a_job_shows_what_it_comes_after_and_its_limit(quick, yard):
@@ -176,7 +176,7 @@ def test_a_display_name_stands_beside_its_jobs_id(quick, on_terminal, yard):
     assert re.search("JOB.*NAME.*STATE", titles)
     assert row.split()[:2] == [job, r"fit\x1b[2J.sh"]
     assert rows(quick("jobs", "--limit", "1"))[0][:2] == [job, "active"]
-    assert re.match(rf"Job {job} \(fit[^\x1b]*\.sh\) is active", quick("why", job).stdout)
+    assert re.match(rf"Job {job} \(fit[^\x1b]*\.sh\) is waiting", quick("why", job).stdout)
 
 
 def test_each_nodes_preparation_and_release_have_exit_codes_and_logs(quick, yard):
@@ -215,7 +215,7 @@ def test_a_large_job_is_not_loaded_whole(quick, cli, on_terminal, yard, monkeypa
     table = re.sub(r"\x1b\[[0-9;]*m", "", on_terminal("tasks", job)).splitlines()
     assert table[0].split() == ["TASK", "STATE", "EXIT", "TIME", "NODE", "COMMAND"]
     assert {len(line) for line in table[1:41]} == {100}
-    assert table[41].startswith("These are the first 40. In all: 1,100 waiting.")
+    assert table[41].startswith("These are the first 40. In all: 1,100 stuck.")
     assert len(rows(quick("tasks", job))) == 1100
     assert "the nearest is fit-1099" in quick("tasks", job, "fit-1099x").stderr
 

@@ -52,9 +52,8 @@ def test_a_failed_release_a_cancelled_job_and_a_deleted_one_are_no_success(cli, 
 
     results = list(map(cli.finish, waiters))
     assert [result.returncode for result in results] == [1, 1, 1]
-    assert "Release failed on node-" in results[0].stderr
-    assert b"1 not run" in results[1].stdout
-    assert "Cancelled" in results[1].stderr
+    assert "Job release failed on node-" in results[0].stderr
+    assert b"was cancelled. Tasks: 1 not run" in results[1].stdout
     assert b"was deleted" in results[2].stdout
 
 

@@ -23,7 +23,7 @@ def test_why_names_the_failure_and_the_task_that_waits_for_it(cli, api, unique_i
 
     cli.environment["PYTHONIOENCODING"] = "ascii"
     report = cli("why", job).stdout.decode()
-    assert f"Job {job} is active. Tasks: 1 active, 0 running, 0 succeeded, 1 failed.\nIt is stuck" in report
+    assert f"Job {job} is stuck. Tasks: 1 failed, 1 stuck.\nNothing more will run" in report
     assert "Waiting:\n  Task child: " in report
     assert "Failed:\n  Task parent: " in report
     assert r"| [red]\xf6ops\x1b[2J" in report
@@ -98,7 +98,7 @@ def test_the_tasks_that_a_completed_job_left_behind_are_called_not_run(cli, api,
     wait_for(lambda: api.get(f"/jobs/{job}")["state"] == "completed")
 
     report = cli("why", job).stdout.decode()
-    assert "Tasks: 2 not run, 0 running, 0 succeeded, 0 failed." in report
+    assert "was cancelled. Tasks: 2 not run." in report
     assert "Waiting" not in report
     assert "active" not in report + cli("why", job, "t").stdout.decode()
     assert json.loads(cli("why", job, "--json").stdout)["taskCounts"]["active"] == 2

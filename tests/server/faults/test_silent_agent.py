@@ -40,6 +40,8 @@ def test_health_why_and_a_file_read_say_that_a_stopped_agent_does_not_answer(tmp
             health = wait_for(lambda: (reply := monitor.get("/health")).status_code == 503 and reply.json())
             answers = [report(client, "j", task, as_json=False) for task in (None, "first", "second")]
             (machine,), (usage,) = (client.items(f"/batchyard/v1/{name}") for name in ("machines", "usage"))
+            addresses = "/jobs/j", "/jobs/j/tasks/first", "/jobs/j/tasks/second", "/pools/p/nodes/node-000001"
+            words = [client.get(address, {"$select": "status"})["status"]["words"] for address in addresses]
             with pytest.raises(RefusedError, match="does not answer") as refusal:
                 client.request("GET", stdout)
         finally:
@@ -48,6 +50,7 @@ def test_health_why_and_a_file_read_say_that_a_stopped_agent_does_not_answer(tmp
         assert health["problems"] == ["The agent does not answer."]
         assert ["does not answer" in answer and "kill -CONT" in answer for answer in answers] == [True] * 3
         assert (machine["state"], usage["problem"], len(usage["tasks"])) == ("silent", "Its agent does not answer.", 1)
+        assert words == ["unreachable", "unreachable", "waiting", "unreachable"]
         assert refusal.value.status == 503
 
         wait_for(lambda: monitor.get("/health").status_code == 200)

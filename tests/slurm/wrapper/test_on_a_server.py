@@ -39,7 +39,7 @@ def test_why_and_logs_show_what_a_failed_script_wrote_to_its_file(call, tmp_path
     job, status = submit(call, "-W", "-J", "fit", "--wrap", "echo $SLURM_JOB_ID; echo no data >&2; exit 3")
     assert status == 3
     assert call("batchyard", "logs", job).stdout == (tmp_path / f"slurm-{job}.out").read_text() == f"{job}\nno data\n"
-    assert re.search(rf"(?s)^Job {job} \(fit\) is completed.*\| no data", call("batchyard", "why", job).stdout)
+    assert re.search(rf"(?s)^Job {job} \(fit\) failed.*\| no data", call("batchyard", "why", job).stdout)
 
 
 def test_why_names_an_output_file_that_cannot_be_written(call, tmp_path):

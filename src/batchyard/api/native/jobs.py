@@ -7,14 +7,18 @@ from batchyard.api.batch.tasks import addressed_task
 from batchyard.api.http.replies import json_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.api.render import tasks as render
-from batchyard.core.explain import explain, occupancy
+from batchyard.core.explain import causes, explain, occupancy
+from batchyard.core.explain.causes import Cause
 from batchyard.core.jobs import job_operations, job_retry
-from batchyard.model.replies.explanations import Outlook
+from batchyard.model.replies.explanations import Outlook, StepFailure
+from batchyard.model.replies.status import Tone
 from batchyard.model.specs.jobs import JobRetry
 from batchyard.model.specs.wire import Spec
 from batchyard.service.workers.garbage_collector import sweep_packages
+from batchyard.store.queries import failures
 from batchyard.store.queries.view import View
 
+MOST_FAILURES_READ = 500
 # The latest, of a task that is retried without end.
 _MOST_TRIES_LISTED = 1000
 _MOST_MACHINES_NAMED = 5
@@ -28,9 +32,16 @@ class _Fetched(Spec, frozen=True, kw_only=True):
 
 
 async def explain_job(request: ApiRequest) -> Response:
+    def look(view: View) -> tuple[list[Cause], tuple[StepFailure, ...]]:
+        job = view.job(request.segment("job"))
+        job_nodes = failures.job_nodes(view, job, MOST_FAILURES_READ) if job.spec.job_preparation_task else []
+        found = causes.of_tasks(failures.tasks(view, job, MOST_FAILURES_READ))
+        return found, explain.failed_steps(job.spec.id, job_nodes)
+
     silence = await _silence(request)
-    explanation = await request.apply(explain.explain_job, request.segment("job"))
-    return json_reply(replace(explanation, silence=silence and f"{silence} {_SILENCE_REMEDY}"))
+    found, steps = await request.scan(look)
+    explanation = await request.apply(explain.explain_job, request.segment("job"), found)
+    return json_reply(replace(explanation, silence=silence and f"{silence} {_SILENCE_REMEDY}", steps=steps))
 
 
 async def explain_task(request: ApiRequest) -> Response:
@@ -38,7 +49,9 @@ async def explain_task(request: ApiRequest) -> Response:
     explanation = await request.apply(explain.explain_task, request.segment("job"), request.segment("task"))
     if silence and explanation.outlook in (Outlook.UNDER_WAY, Outlook.NOT_YET):
         message = f"{silence} When it last did: {explanation.message}"
-        explanation = replace(explanation, code="AgentNotAnswering", message=message, remedy=_SILENCE_REMEDY)
+        explanation = replace(
+            explanation, code="AgentNotAnswering", message=message, remedy=_SILENCE_REMEDY, tone=Tone.BAD
+        )
     return json_reply(explanation)
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 
 from batchyard.cli.output import executions
-from batchyard.cli.output.display import Cell, Display, Json, Value, counted, duration, moment, note, state
+from batchyard.cli.output.display import Display, Json, Value, counted, duration, moment, note, state
 from batchyard.cli.output.executions import PREPARATION, RELEASE
 from batchyard.cli.status import lookup, owners, queries
 from batchyard.client.errors import ignoring
 from batchyard.client.http import Client
 from batchyard.model.times import parse_instant
 
-_TITLES = ("JOB", "STATE", "WAITING", "RUNNING", "SUCCEEDED", "FAILED", "CREATED", "POOL")
+_TITLES = ("JOB", "STATE", "TASKS", "CREATED", "POOL")
 _STEP_TITLES = ("NODE", "STEP", "STATE", "EXIT", "TIME", "CAUSE")
 _AWAITED = {"success": "succeeds", "end": "ends", "failure": "fails", "start": "starts"}
 
@@ -18,8 +18,7 @@ _AWAITED = {"success": "succeeds", "end": "ends", "failure": "fails", "start": "
 def list_jobs(client: Client, display: Display, *, unfinished: bool, limit: int | None, user: str | None) -> None:
     """The newest first. The server lists by id, so all are read; but only those shown are counted."""
     query = {"$filter": "state ne 'completed'"} if unfinished else {}
-    if not display.is_json:
-        query["$select"] = "id,displayName,state,creationTime,executionInfo,owner"
+    query["$select"] = "*,status" if display.is_json else "id,displayName,state,creationTime,executionInfo,owner,status"
     jobs = sorted(client.items("/jobs", query), key=lambda job: -parse_instant(job["creationTime"]))
     nothing = "No job is unfinished." if unfinished else "There are no jobs. `batchyard run -- echo hi` runs one."
     if user is not None:
@@ -29,7 +28,10 @@ def list_jobs(client: Client, display: Display, *, unfinished: bool, limit: int 
         jobs = [job for job in jobs if name_of(job.get("owner", me)) == user]
         nothing = f"No {'unfinished ' * unfinished}job belongs to {user}."
     titles = owners.with_column(display, _TITLES, "OWNER" if jobs and "owner" in jobs[0] else None)
-    rows = ((job, owners.with_column(display, cells, job.get("owner"))) for job, cells in _rows(client, jobs[:limit]))
+    rows = (
+        (job, owners.with_column(display, cells, job.get("owner")))
+        for job, cells in _rows(client, display, jobs[:limit])
+    )
     # A job that is known by its number needs its name beside it. Programs have --json for that.
     if display.is_for_people and any(job.get("displayName") for job in jobs[:limit]):
         titles = (titles[0], "NAME", *titles[1:])
@@ -47,9 +49,11 @@ def show_job(client: Client, display: Display, job_id: str) -> None:
         "Job": job["id"],
         "Name": job.get("displayName"),
         "Owner": job.get("owner"),
-        "State": state(job["state"]),
+        "State": state(job["status"], job["state"]),
+        "Result": None if display.is_for_people else state(job["status"]),
+        "Detail": job["status"].get("detail"),
         "Ended by": info.get("terminateReason") or info.get("schedulingError", {}).get("message"),
-        "Tasks": executions.tally(counts, has_ended=job["state"] in executions.ENDED_JOB_STATES),
+        "Tasks": executions.shares(job["status"]),
         "Pool": info.get("poolId"),
         "Folder": settings.get("cwd"),
         "After": ", ".join(map(_predecessor, settings.get("after", ()))),
@@ -75,20 +79,27 @@ def _predecessor(dependency: Json) -> str:
     return f"{subject} {_AWAITED[dependency.get('condition', 'success')]}"
 
 
-def _rows(client: Client, jobs: Iterable[Json]) -> Iterator[tuple[Json, tuple[Value, ...]]]:
+def _rows(client: Client, display: Display, jobs: Iterable[Json]) -> Iterator[tuple[Json, tuple[Value, ...]]]:
     for job in jobs:
         with ignoring("JobNotFound"):  # It was deleted after it was listed.
             counts = queries.task_counts(client, job["id"])
-            failed = Cell(str(counts["failed"]), str(counts["failed"]), "red" if counts["failed"] else "")
-            numbers = counts["active"], counts["running"], counts["succeeded"], failed
             origin = moment(job["creationTime"]), job["executionInfo"].get("poolId")
-            yield job | {"taskCounts": counts}, (job["id"], state(job["state"]), *numbers, *origin)
+            if display.is_for_people:
+                cells: tuple[Value, ...] = state(job["status"]), executions.shares(job["status"]), *origin
+            else:
+                numbers = (counts[name] for name in ("active", "running", "succeeded", "failed"))
+                cells = job["state"], *numbers, *origin, state(job["status"])
+            yield job | {"taskCounts": counts}, (job["id"], *cells)
 
 
 def _step_rows(client: Client, job: Json) -> Iterator[tuple[Json, tuple[Value, ...]]]:
     for job_node in queries.job_nodes(client, job):
         for step, key in (("preparation", PREPARATION), ("release", RELEASE)):
             if info := job_node.get(key):
-                course = state(executions.outcome(info)), info.get("exitCode"), duration(info), executions.cause(info)
-                item = {"poolId": job_node["poolId"], "nodeId": job_node["nodeId"], "step": step} | info
+                course = executions.outcome(info), info.get("exitCode"), duration(info), executions.cause(info)
+                item = (
+                    {"poolId": job_node["poolId"], "nodeId": job_node["nodeId"], "step": step}
+                    | info
+                    | {"status": job_node["status"][step]}
+                )
                 yield item, (job_node["nodeId"], step, *course)

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 from batchyard.cli.output import executions
-from batchyard.cli.output.display import Display, Json, Value, moment, state
+from batchyard.cli.output.display import Cell, Display, Json, Value, moment, state
 from batchyard.cli.status import lookup, owners
+from batchyard.cli.status.queries import WITH_STATUS
 from batchyard.client.errors import ignoring
 from batchyard.client.http import OWN_ROUTES, Client, route
 
@@ -28,7 +29,7 @@ def show_pool(client: Client, display: Display, pool_id: str) -> None:
         "Pool": pool["id"],
         "Name": pool.get("displayName"),
         "Owner": pool.get("owner"),
-        "State": state(_pool_state(pool)),
+        "State": _pool_state(pool),
         "Nodes": size(pool),
         "Target": target(pool),
         "Low priority": pool["currentLowPriorityNodes"] or None,
@@ -61,7 +62,7 @@ def show_node(client: Client, display: Display, pool_id: str, node_id: str) -> N
     fields: dict[str, Value] = {
         "Node": node["id"],
         "Pool": pool["id"],
-        "State": state(_node_state(node)),
+        "State": _node_state(node),
         "Host": _hosts(client).get((pool["id"], node["id"])),
         "Address": node.get("ipAddress"),
         "Priority": None if node["isDedicated"] else "low",
@@ -69,13 +70,13 @@ def show_node(client: Client, display: Display, pool_id: str, node_id: str) -> N
         "Slots used": node["runningTaskSlotsCount"],
         "Tasks run": node["totalTasksRun"],
         "Tasks succeeded": node["totalTasksSucceeded"],
-        "Start task": state(executions.outcome(start)) if start else None,
+        "Start task": executions.outcome(start) if start else None,
         "Booted": moment(node.get("lastBootTime")),
         "Trouble": _trouble(node),
     }
     display.details(node | {"poolId": pool["id"]}, fields)
     recent = (
-        (task["jobId"], task["taskId"], state(executions.outcome(task["executionInfo"])))
+        (task["jobId"], task["taskId"], executions.outcome(task["executionInfo"]))
         for task in node.get("recentTasks", ())
     )
     display.appendix(("JOB", "RECENT TASK", "STATE"), recent)
@@ -89,21 +90,22 @@ def target(pool: Json) -> int:
     return int(pool.get("targetDedicatedNodes", 0) + pool.get("targetLowPriorityNodes", 0))
 
 
-def _pool_state(pool: Json) -> str:
-    return str(pool["allocationState"] if pool["state"] == "active" else pool["state"])
+def _pool_state(pool: Json) -> Cell:
+    word = pool["allocationState"] if pool["state"] == "active" else pool["state"]
+    return state({"words": word, "tone": "good" if word == "steady" else "wary"})
 
 
 def _pool_cells(pool: Json) -> tuple[Value, ...]:
     sizes = size(pool), target(pool), pool["taskSlotsPerNode"]
-    return pool["id"], state(_pool_state(pool)), *sizes, moment(pool["creationTime"])
+    return pool["id"], _pool_state(pool), *sizes, moment(pool["creationTime"])
 
 
 def _node_rows(client: Client, pools: Iterable[Json]) -> Iterator[tuple[Json, tuple[Value, ...]]]:
     for pool in pools:
         with ignoring("PoolNotFound"):  # It was deleted after it was listed.
-            for node in client.items(route("pools", pool["id"], "nodes")):
+            for node in client.items(route("pools", pool["id"], "nodes"), WITH_STATUS):
                 load = node["runningTasksCount"], node["runningTaskSlotsCount"], _slots(pool, node)
-                cells = pool["id"], node["id"], state(_node_state(node)), *load, _trouble(node)
+                cells = pool["id"], node["id"], _node_state(node), *load, _trouble(node)
                 yield node | {"poolId": pool["id"]}, cells
 
 
@@ -119,10 +121,10 @@ def _slots(pool: Json, node: Json) -> int:
     return int(node.get("taskSlots") or pool["taskSlotsPerNode"])
 
 
-def _node_state(node: Json) -> str:
-    if node["schedulingState"] == "disabled" and node["state"] in ("idle", "running", "offline"):
-        return "draining" if node["runningTasksCount"] else "drained"
-    return str(node["state"])
+def _node_state(node: Json) -> Cell:
+    """A program gets Batch's state, unless Batch has none for it."""
+    is_own = node["status"]["result"] in ("draining", "drained", "unreachable")
+    return state(node["status"], None if is_own else node["state"])
 
 
 def _trouble(node: Json) -> str:

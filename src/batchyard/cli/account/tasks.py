@@ -23,8 +23,8 @@ _USAGE_TITLES = ("CPU", "MEMORY")
 _CSV_USAGE_TITLES = ("CPU_SECONDS", "PEAK_MEMORY")
 _TRY_TITLES = ("TRY", "RESULT", "EXIT", "TIME", *_USAGE_TITLES, "NODE", "CAUSE")
 _MEMBER_TITLES = ("MEMBER", "STATE", "EXIT", "TIME", "NODE", "ADDRESS")
-_FIELDS = "id,state,executionInfo,nodeInfo,commandLine,gang,lastTry"
-_ENDINGS = {"timedOut": "timed out", "OutOfMemory": "out of memory"}
+_FIELDS = "id,state,executionInfo,nodeInfo,commandLine,gang,lastTry,status"
+_ENDINGS = {"TaskEnded": "stopped", "OutOfMemory": "out of memory"}
 _FILTERS = {
     "waiting": "state eq 'active'",
     "active": "state eq 'active'",
@@ -43,17 +43,16 @@ def list_tasks(client: Client, display: Display, job_id: str, *, only: str | Non
     nothing = f"Job {job['id']} has no {f'{only} ' if only else ''}tasks."
     hosts = _hosts(client)
     if display.is_for_people:
-        _draw_tasks(display, job, list(islice(tasks, limit)), names, nothing, hosts)
+        _draw_tasks(display, list(islice(tasks, limit)), names, nothing, hosts)
     else:
         # Later columns come last, so that the others keep their numbers.
         def row(task: Json) -> tuple[Value, ...]:
-            later = *_swept(task, names), *_usage(task.get("lastTry")), _cause(task)
-            return *_cells(job, task), *later, *([hosts.get(_node_of(task))] if hosts else [])
+            later = *_swept(task, names), *_usage(task.get("lastTry")), _cause(task), state(task["status"])
+            return *_cells(task), *later, *([hosts.get(_node_of(task))] if hosts else [])
 
         display.listing((), ((task, row(task)) for task in islice(tasks, limit)), nothing)
     if display.is_for_people and next(tasks, None):
-        counts = queries.task_counts(client, job["id"])
-        tally = executions.tally(counts, has_ended=job["state"] in executions.ENDED_JOB_STATES)
+        tally = executions.shares(job["status"])
         note(f"These are the first {limit}. In all: {tally}. --state narrows the list; --all shows the rest.")
 
 
@@ -72,13 +71,13 @@ def _place(node: str | None, hosts: _Hosts) -> Value:
     return Cell(node, f"{hosts[node]} ({node})") if node and node in hosts else node
 
 
-def _draw_tasks(display: Display, job: Json, tasks: list[Json], names: list[str], nothing: str, hosts: _Hosts) -> None:
+def _draw_tasks(display: Display, tasks: list[Json], names: list[str], nothing: str, hosts: _Hosts) -> None:
     """The usage comes after the time, once there is any."""
     count = len(_USAGE_TITLES) * any("lastTry" in task for task in tasks)
     at = _TITLES.index("NODE")
 
     def row(task: Json) -> tuple[Value, ...]:
-        cells, place = _cells(job, task), _place(_node_of(task), hosts)
+        cells, place = _cells(task), _place(_node_of(task), hosts)
         return *cells[:at], *_usage(task.get("lastTry"))[:count], place, *cells[at + 1 :], *_swept(task, names)
 
     titles = (*_TITLES[:at], *_USAGE_TITLES[:count], *_TITLES[at:], *names)
@@ -89,7 +88,7 @@ def export_tasks(client: Client, job_id: str, *, only: str | None, limit: int | 
     job = lookup.job(client, job_id)
     names, titles = list(sweep_values.variables_of(job)), (*_TITLES, "CAUSE")
     rows = (
-        list(map(plain, (*_cells(job, task), _cause(task), *_swept(task, names), *_usage(task.get("lastTry")))))
+        list(map(plain, (*_cells(task), _cause(task), *_swept(task, names), *_usage(task.get("lastTry")))))
         for task in islice(_tasks(client, job, only, limit, whole=False), limit)
     )
     swept = (f"sweep.{name}" if name.upper() in titles or name in _CSV_USAGE_TITLES else name for name in names)
@@ -108,7 +107,8 @@ def show_task(client: Client, display: Display, job_id: str, task_id: str) -> No
         "Task": task["id"],
         "Name": task.get("displayName"),
         "Job": job["id"],
-        "State": state(_state(job, task)),
+        "State": _state(task),
+        "Result": None if display.is_for_people else state(task["status"]),
         "Why": _why_waiting(client, job, task) if task["state"] == "active" else executions.cause(info),
         "Command": _command(task),
         "Values": sweep_values.label(task.get("sweep", {})),
@@ -139,7 +139,7 @@ def show_task(client: Client, display: Display, job_id: str, task_id: str) -> No
 
 def _tasks(client: Client, job: Json, only: str | None, limit: int | None, *, whole: bool) -> Iterator[Json]:
     variables = sweep_values.variables_of(job)
-    query = {"$select": "*,lastTry" if whole else _FIELDS + ",environmentSettings" * bool(variables)}
+    query = {"$select": "*,lastTry,status" if whole else _FIELDS + ",environmentSettings" * bool(variables)}
     if only:
         query["$filter"] = _FILTERS[only]
     if limit is not None:
@@ -157,18 +157,18 @@ def _swept(task: Json, names: list[str]) -> list[str | None]:
     return [task.get("sweep", {}).get(name) for name in names]
 
 
-def _state(job: Json, task: Json) -> str:
-    if task["state"] == "completed":
-        return "failed" if "failureInfo" in task["executionInfo"] else "succeeded"
-    if task["state"] == "active":
-        return "not-run" if job["state"] in executions.ENDED_JOB_STATES else "waiting"
-    return str(task["state"])
+def _state(task: Json) -> Cell:
+    """A program finds `failed` for all that Batch counts as failed, and the result in a column of its own."""
+    if "failureInfo" in task["executionInfo"]:
+        return state(task["status"], "failed")
+    coarse = {"stuck": "waiting", "unreachable": task["state"]}
+    return state(task["status"], coarse.get(task["status"]["result"]))
 
 
-def _cells(job: Json, task: Json) -> tuple[Value, ...]:
+def _cells(task: Json) -> tuple[Value, ...]:
     info, node = task["executionInfo"], _node_of(task)
     seconds = None if task["state"] == "active" else duration(info)
-    return task["id"], state(_state(job, task)), _ending(task), seconds, node, _command(task)
+    return task["id"], _state(task), _ending(task), seconds, node, _command(task)
 
 
 def _ending(task: Json) -> Value:
@@ -176,9 +176,7 @@ def _ending(task: Json) -> Value:
     code, failure = exit_code(task["executionInfo"]), task["executionInfo"].get("failureInfo")
     if failure is None or failure["code"] == "FailureExitCode":
         return code
-    is_ended = failure["code"] == "TaskEnded"
-    word = _ENDINGS.get(task.get("lastTry", {}).get("result") if is_ended else failure["code"])
-    return Cell(plain(code), word or ("stopped" if is_ended else failure["code"]))
+    return Cell(plain(code), _ENDINGS.get(failure["code"], failure["code"]))
 
 
 def _cause(task: Json) -> str | None:
@@ -195,7 +193,7 @@ def _usage(ended_try: Json | None) -> tuple[Value, Value]:
 
 
 def _try_cells(each: Json, hosts: _Hosts) -> tuple[Value, ...]:
-    result = state("timed-out" if each.get("result") == "timedOut" else each.get("result", "running"))
+    result = state(each["status"])
     course = exit_code(each), duration(each), *_usage(each)
     return each["number"], result, *course, _place(each["nodeId"], hosts), executions.cause(each)
 
@@ -206,7 +204,7 @@ def _try_line(each: Json) -> str:
 
 
 def _member_cells(member: Json, hosts: _Hosts) -> tuple[Value, ...]:
-    course = state(executions.outcome(member)), exit_code(member), duration(member)
+    course = executions.outcome(member), exit_code(member), duration(member)
     return executions.member_label(member), *course, _place(member.get("nodeId"), hosts), member.get("address")
 
 

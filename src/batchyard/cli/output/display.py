@@ -33,16 +33,12 @@ _ABSENT = "-"
 _GAP = "  "
 _LEAST_LAST_COLUMN = 20
 _WIDEST_EXTRA = 24
-_STYLES = {
-    **dict.fromkeys(("succeeded", "idle", "steady"), "green"),
-    **dict.fromkeys(("running", "preparing", "active"), "cyan"),
-    **dict.fromkeys(("failed", "timed-out", "unusable", "starttaskfailed"), "red"),
-    **dict.fromkeys(("draining", "drained", "disabled", "resizing", "stopped", "deleting", "not-run"), "yellow"),
-}
+_TONES = {"good": "green", "busy": "cyan", "bad": "red", "wary": "yellow"}
 
 
-def state(word: str) -> Cell:
-    return Cell(word, word, _STYLES.get(word, ""))
+def state(status: Mapping[str, str], plain: str | None = None) -> Cell:
+    """A status as the server gave it. `plain` is for a column in which programs expect one of Batch's states."""
+    return Cell(plain or status["words"].replace(" ", "-"), status["words"], _TONES.get(status["tone"], ""))
 
 
 def moment(text: str | None) -> Cell | None:

@@ -3,28 +3,42 @@
 from collections.abc import Mapping
 from typing import Any
 
-from batchyard.cli.output.display import Cell, Json, Value
+from batchyard.cli.output.display import Cell, Json, Value, state
 
 PREPARATION = "jobPreparationTaskExecutionInfo"
 RELEASE = "jobReleaseTaskExecutionInfo"
 ENDED_JOB_STATES = ("terminating", "completed", "deleting")
 # The refusals of a job in one of those states.
 JOB_HAS_ENDED = ("JobCompleted", "JobBeingTerminated", "JobBeingDeleted")
-# `run` puts this name in its job's metadata, and makes the job end with its tasks once it has added the last.
-MARK_OF_RUN = "batchyard-run"
+_VERBS = {"succeeded": "", "failed": "", "timedOut": "", "cancelled": "was "}
 
 
-def outcome(execution: Mapping[str, Any] | None) -> str:
-    if not execution:
-        return "not-run"
-    if "result" not in execution:
-        return "running" if "startTime" in execution else "waiting"
-    if "failureInfo" not in execution:
-        return "succeeded"
+def outcome(execution: Mapping[str, Any] | None) -> Cell:
+    """For a process that the API shows without a status."""
     # The records bring in every spec, which a plain listing has no need of.
-    from batchyard.model.records import TERMINATED
+    from batchyard.model import status
+    from batchyard.model.records import Failure
+    from batchyard.model.replies.status import Result
 
-    return "stopped" if execution["failureInfo"]["message"].startswith(TERMINATED) else "failed"
+    if not execution:
+        found = status.named(Result.NOT_RUN)
+    elif "result" not in execution:
+        found = status.named(Result.RUNNING if "startTime" in execution else Result.WAITING)
+    else:
+        info = execution.get("failureInfo")
+        found = status.of_failure(info and Failure(code=info["code"], message=info["message"]))
+    plain = {Result.CANCELLED: "stopped", Result.TIMED_OUT: "failed"}.get(found.result)
+    return state({"words": found.words, "tone": found.tone}, plain)
+
+
+def predicate(status: Json) -> str:
+    """What follows a job's or a task's name in a sentence."""
+    return f"{_VERBS.get(status['result'], 'is ')}{status['words']}"
+
+
+def shares(status: Json) -> str:
+    """A job's tasks by their results."""
+    return ", ".join(f"{share['count']:,} {share['words']}" for share in status["tasks"]) or "none"
 
 
 def cause(execution: Mapping[str, Any]) -> str | None:

@@ -58,12 +58,11 @@ def retry(client: Client, display: Display, job_id: str, task_ids: list[str], fl
     if retried:
         sentence = f"Retrying {counted(retried, 'task')} of job {name}. To follow: {follow}"
     elif job["state"] == JobState.ACTIVE and (counts["active"] or counts["running"]):
-        sentence = f"Job {name} goes on. Tasks: {executions.tally(counts, has_ended=False)}. To follow: {follow}"
+        sentence = f"Job {name} goes on. Tasks: {executions.shares(job['status'])}. To follow: {follow}"
         if origin and origin.files and not flags.same_files:
             sentence += "\nNo task was retried, so the job keeps the files that were last shipped."
     else:
-        tally = executions.tally(counts, has_ended=job["state"] in executions.ENDED_JOB_STATES)
-        sentence = f"Job {name} has nothing to retry. Tasks: {tally}."
+        sentence = f"Job {name} has nothing to retry. Tasks: {executions.shares(job['status'])}."
     display.result(sentence, {"jobId": name, "retried": retried})
 
 

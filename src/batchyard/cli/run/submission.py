@@ -13,7 +13,7 @@ from batchyard.cli.errors import CommandError, InputError
 from batchyard.cli.files.shipping import Shipment
 from batchyard.cli.jobfile.checks import LARGEST_REQUEST
 from batchyard.cli.jobfile.plan import Plan
-from batchyard.cli.output.executions import JOB_HAS_ENDED, MARK_OF_RUN
+from batchyard.cli.output.executions import JOB_HAS_ENDED
 from batchyard.cli.status import owners, queries
 from batchyard.client.errors import RefusedError, ignoring
 from batchyard.client.http import Client, route
@@ -22,6 +22,7 @@ from batchyard.model.specs.fields import MetadataItem
 from batchyard.model.specs.jobs import JobSpec, OnAllTasksComplete
 from batchyard.model.specs.runs import DEFAULT_POOL
 from batchyard.model.specs.tasks import TaskSpec
+from batchyard.model.status import MARK_OF_RUN
 
 T = TypeVar("T")
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import textwrap
 from collections.abc import Iterable, Mapping
 from itertools import islice
@@ -17,10 +16,12 @@ from batchyard.cli.status import lookup, queries, stacks, unshipped
 from batchyard.cli.status.origin import Origin
 from batchyard.client.http import Client, route
 from batchyard.model.records import TryResult
-from batchyard.model.replies.explanations import Explanation, JobExplanation, Outlook
+from batchyard.model.replies.explanations import Explanation, JobExplanation, Outlook, StepFailure
+from batchyard.model.terminal_text import as_shown
 
 _TAIL_LINES = 10
 _MOST_TRIES = 20
+_MOST_DIAGNOSED = 20
 _RESULTS: dict[str | None, str] = {
     None: "running for {span}",
     TryResult.SUCCEEDED: "succeeded in {span}",
@@ -97,11 +98,16 @@ def try_report(client: Client, job_id: str, task: Json, number: int, *, as_json:
 
 def _job_report(client: Client, job_id: str, *, as_json: bool) -> str:
     explanation = queries.job_explanation(client, job_id)
-    job = client.get(route("jobs", job_id))
+    job = queries.job(client, job_id)
     counts = queries.task_counts(client, job_id)
-    causes = unshipped.diagnoses(client, job, (sample.task_id for sample in explanation.failed))
+    causes = unshipped.diagnoses(client, job, islice(_named(explanation.failed), _MOST_DIAGNOSED))
     if as_json:
-        facts = {"jobId": job["id"], "state": job["state"], "executionInfo": job.get("executionInfo", {})}
+        facts = {
+            "jobId": job["id"],
+            "state": job["state"],
+            "status": job["status"],
+            "executionInfo": job.get("executionInfo", {}),
+        }
         return json.dumps(facts | {"taskCounts": counts, "notShipped": causes} | msgspec.to_builtins(explanation))
     lines = _headlines(job, counts, explanation)
     for title, samples, total in (
@@ -116,61 +122,56 @@ def _job_report(client: Client, job_id: str, *, as_json: bool) -> str:
         lines += stacks.silences(client, job_id)
     if explanation.notice:
         lines.append(explanation.notice)
-    if "jobReleaseTask" in job:
-        lines += _failed_releases(client, job)
+    # A preparation that holds tasks up has been explained with them.
+    is_told = any(each.code == "PreparationFailed" for each in explanation.waiting)
+    lines += describe_steps(each for each in explanation.steps if each.step == "release" or not is_told)
     return "\n".join(lines)
 
 
-def _failed_releases(client: Client, job: Json) -> list[str]:
-    releases = {job_node["nodeId"]: job_node.get(executions.RELEASE, {}) for job_node in queries.job_nodes(client, job)}
-    failures = {node: release["failureInfo"] for node, release in releases.items() if "failureInfo" in release}
-    if not failures:
-        return []
-    (node, first), others = next(iter(failures.items())), len(failures) - 1
-    nodes = f"{node} and {others:,} more" if others else node
-    return [
-        f"Job release failed on {nodes}: {with_code(first['message'], first['code'])}",
-        f"  Read its output with `batchyard logs --release -- {shlex.quote(job['id'])}`.",
-    ]
+def _named(explanations: tuple[Explanation, ...]) -> list[str]:
+    """One task of each cause comes before a second of any."""
+    return [each.task_id for each in explanations] + [other for each in explanations for other in each.others]
+
+
+def describe_steps(failures: Iterable[StepFailure]) -> list[str]:
+    lines = []
+    for each in failures:
+        nodes = each.node_ids[0] + (f" and {each.count - 1:,} more" if each.count > 1 else "")
+        lines.append(f"Job {each.step} failed on {nodes}: {with_code(each.message, each.code)}")
+        lines += [*quote_tail(each.stderr_tail), f"  {each.remedy}"]
+    return lines
 
 
 def _headlines(job: Json, counts: dict[str, int], explanation: JobExplanation) -> list[str]:
-    execution = job.get("executionInfo", {})
-    reason = execution.get("terminateReason")
-    state = f"{job['state']} ({reason})" if reason else job["state"]
-    words = {"active": "not run"} if job["state"] in executions.ENDED_JOB_STATES else {}
-    tally = ", ".join(
-        f"{counts[name]} {words.get(name, name)}" for name in ("active", "running", "succeeded", "failed")
-    )
+    execution, status = job.get("executionInfo", {}), job["status"]
     name = f" ({printable(job['displayName'])})" if job.get("displayName") else ""
-    lines = [f"Job {job['id']}{name} is {state}. Tasks: {tally}.", *execution.get("warnings", ())]
-    if explanation.silence:
-        lines.append(explanation.silence)
+    headline = f"Job {job['id']}{name} {executions.predicate(status)}. Tasks: {executions.shares(status)}."
+    lines = [headline, *execution.get("warnings", ())]
     if error := execution.get("schedulingError"):
         lines.append(with_code(error["message"], error["code"]))
+    elif "detail" in status and not explanation.silence:
+        lines.append(status["detail"])
+    if explanation.silence:
+        lines.append(explanation.silence)
     origin = Origin.of(job)
     if origin and job["state"] == "completed" and (missing := origin.missing_tasks(job, counts)):
         lines.append(f"It ended before {counted(missing, 'task')} had been submitted. Submit the job again.")
     elif explanation.stuck and job["state"] == "completed":
         lines.append(f"It ended before all its tasks could run. `batchyard retry {job['id']}` runs the rest.")
-    elif explanation.stuck:
-        lines.append("It is stuck: nothing more will run unless something is changed.")
+    elif explanation.stuck and status["result"] != "stuck":
+        lines.append("Nothing more will run unless something is changed.")
     return lines
 
 
 def describe(explanations: Iterable[Explanation], *, commands: bool = True) -> str:
-    """One entry for each distinct reason, with the tasks that share it and the remedy for the first of them.
+    """An entry for each cause, with the tasks that share it and the remedy for the first of them.
 
     Without `commands`, for a job that is about to be ended, a remedy keeps only what to change before submitting again.
     """
-    groups: dict[str, list[Explanation]] = {}
-    for item in explanations:
-        reason = "\n".join([with_code(item.message, item.code), *quote_tail(item.stderr_tail)])
-        groups.setdefault(reason, []).append(item)
     lines = []
-    for reason, items in groups.items():
-        lines.append(f"{_subjects(items)}: {reason}")
-        sentences = [_LABELS.get(items[0].outlook, ""), *re.split(r"(?<=\.) ", items[0].remedy)]
+    for item in explanations:
+        lines += [f"{_subjects(item)}: {with_code(item.message, item.code)}", *quote_tail(item.stderr_tail)]
+        sentences = [_LABELS.get(item.outlook, ""), *re.split(r"(?<=\.) ", item.remedy)]
         if not commands:
             sentences = [sentence for sentence in sentences[1:] if "`batchyard " not in sentence]
         if advice := " ".join(sentences).strip():
@@ -178,10 +179,11 @@ def describe(explanations: Iterable[Explanation], *, commands: bool = True) -> s
     return "\n".join(lines)
 
 
-def _subjects(items: list[Explanation]) -> str:
-    total, ids = sum(item.count for item in items), ", ".join(item.task_id for item in items)
-    others = f" and {total - len(items):,} more" if total > len(items) else ""
-    return task_name(ids, capital=True) if total == 1 else f"Tasks {ids}{others}"
+def _subjects(item: Explanation) -> str:
+    ids, unnamed = ", ".join((item.task_id, *item.others)), item.count - 1 - len(item.others)
+    if item.count == 1:
+        return task_name(ids, capital=True)
+    return f"Tasks {ids}" + (f" and {unnamed:,} more" if unnamed else "")
 
 
 def with_code(message: str, code: str) -> str:
@@ -196,4 +198,4 @@ def quote_culprit(failure: Mapping[str, Any]) -> list[str]:
 
 
 def quote_tail(stderr: str) -> list[str]:
-    return [f"  | {line}" for line in stderr.splitlines()[-_TAIL_LINES:]]
+    return [f"  | {line}" for line in as_shown(stderr).splitlines()[-_TAIL_LINES:]]

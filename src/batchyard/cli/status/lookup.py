@@ -8,6 +8,7 @@ from batchyard.cli.errors import CommandError, InputError
 from batchyard.cli.output.display import Json
 from batchyard.cli.status import owners
 from batchyard.cli.status.origin import Origin
+from batchyard.cli.status.queries import WITH_STATUS
 from batchyard.client.errors import ignoring
 from batchyard.client.http import OWN_ROUTES, Client, route
 from batchyard.model.times import parse_instant
@@ -41,7 +42,7 @@ def any_job(client: Client, name: str) -> Json:
     owner, slash, job_id = name.partition("/")
     if slash and _ID.fullmatch(job_id):
         with ignoring("JobNotFound"):
-            found: Json = client.get(route("jobs", job_id))
+            found: Json = client.get(route("jobs", job_id), WITH_STATUS)
             if "owner" in found:
                 if owners.plain_name(found["owner"]) != owner.lower():
                     raise CommandError(f"job {found['id']} is {found['owner']}'s, not {owner}'s")
@@ -144,7 +145,7 @@ def nearest(wanted: str, known: list[str]) -> str | None:
 def _find(client: Client, path: str, wanted: str, noun: str, place: str, listing: str) -> Json:
     if _ID.fullmatch(wanted):
         with ignoring(f"{noun.title()}NotFound"):
-            item: Json = client.get(path + route(wanted))
+            item: Json = client.get(path + route(wanted), {} if noun == "pool" else WITH_STATUS)
             return item
     # A long list is not read whole, but a page of it at each of a few lengths of common prefix,
     # and where the id would be if its number were padded.

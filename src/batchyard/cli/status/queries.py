@@ -9,6 +9,13 @@ from batchyard.client.http import OWN_ROUTES, Client, route
 from batchyard.model.replies.explanations import JobExplanation
 from batchyard.model.replies.usage import RequestUsage
 
+WITH_STATUS = {"$select": "*,status"}
+
+
+def job(client: Client, job_id: str) -> Json:
+    found: Json = client.get(route("jobs", job_id), WITH_STATUS)
+    return found
+
 
 def task_counts(client: Client, job_id: str) -> dict[str, int]:
     counts: dict[str, int] = client.get(route("jobs", job_id, "taskcounts"))["taskCounts"]
@@ -18,7 +25,7 @@ def task_counts(client: Client, job_id: str) -> dict[str, int]:
 def job_nodes(client: Client, job: Json) -> Iterator[Json]:
     """The job's preparation and release on each node."""
     if "jobPreparationTask" in job:
-        yield from client.items(route("jobs", job["id"], "jobpreparationandreleasetaskstatus"))
+        yield from client.items(route("jobs", job["id"], "jobpreparationandreleasetaskstatus"), WITH_STATUS)
 
 
 def gang(client: Client, job_id: str, task_id: str) -> Json:

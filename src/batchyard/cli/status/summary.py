@@ -18,12 +18,13 @@ from batchyard.cli.status.origin import Origin
 from batchyard.client.errors import RefusedError
 from batchyard.client.http import Client, route
 from batchyard.model import layout
-from batchyard.model.records import OUT_OF_MEMORY, TERMINATED
+from batchyard.model.records import OUT_OF_MEMORY
 from batchyard.model.specs.runs import DEFAULT_POOL, OUTPUTS_CONTAINER
 from batchyard.model.times import SECOND, parse_instant
 
 _STEPS = {"Preparation": executions.PREPARATION, "Release": executions.RELEASE}
 _ORDINARY_ENDS = ("AllTasksComplete", "JMComplete")
+_UNSUCCESSFUL = ("failed", "timedOut", "cancelled")
 _MOST_FAILED_TASKS = 20
 _MOST_TAILS = 3
 _TAIL_BYTES = 2000
@@ -49,10 +50,10 @@ class JobSummary:
     @classmethod
     def fetch(cls, client: Client, job_id: str) -> Self:
         path = route("jobs", job_id)
-        job, counts = client.get(path), queries.task_counts(client, job_id)
+        job, counts = queries.job(client, job_id), queries.task_counts(client, job_id)
         origin = Origin.of(job)
         missing = origin.missing_tasks(job, counts) if origin else 0
-        failures = {"$filter": "executionInfo/result eq 'failure'", "$select": "id,commandLine,executionInfo"}
+        failures = {"$filter": "executionInfo/result eq 'failure'", "$select": "id,commandLine,executionInfo,status"}
         failed_tasks = list(islice(client.items(f"{path}/tasks", failures), _MOST_FAILED_TASKS))
         return cls(
             job=job,
@@ -77,7 +78,7 @@ class JobSummary:
 
     @property
     def is_success(self) -> bool:
-        return bool(self.succeeded) and not (self.failed or self.unrun or self.failed_nodes("Release"))
+        return bool(self.job["status"]["result"] == "succeeded" and not self.missing)
 
     @property
     def can_be_retried(self) -> bool:
@@ -128,7 +129,7 @@ def show_summary(summary: JobSummary, client: Client, terminal: Terminal) -> Non
 def _show_failed_tasks(summary: JobSummary, terminal: Terminal) -> None:
     for task in summary.failed_tasks:
         name = task_name(task["id"], capital=True)
-        terminal.say(f"{name} failed: {_cause(task['executionInfo'])}", "red")
+        terminal.say(f"{name} {executions.predicate(task['status'])}: {_cause(task['executionInfo'])}", "red")
         if lines := quote_culprit(task["executionInfo"]["failureInfo"]):
             terminal.say("\n".join(lines))
     if summary.failed > len(summary.failed_tasks):
@@ -140,8 +141,8 @@ def _show_failed_tasks(summary: JobSummary, terminal: Terminal) -> None:
 def _last_line(summary: JobSummary) -> str:
     total = summary.succeeded + summary.failed + summary.unrun
     parts = [f"{summary.succeeded:,} of {counted(total, 'task')} succeeded"]
-    if summary.failed:
-        parts.append(f"{summary.failed:,} failed")
+    shares = summary.job["status"]["tasks"]
+    parts += (f"{share['count']:,} {share['words']}" for share in shares if share["result"] in _UNSUCCESSFUL)
     if summary.unrun:
         parts.append(f"{summary.unrun:,} did not run")
     for step in _STEPS:
@@ -151,9 +152,11 @@ def _last_line(summary: JobSummary) -> str:
     info = job["executionInfo"]
     if "endTime" not in info:
         return f"Job {job['id']} is still {job['state']}: {tally}."
-    result = "succeeded" if summary.is_success else "failed"
+    result = executions.predicate(job["status"]) + (
+        " in" if job["status"]["result"] in ("succeeded", "failed") else " after"
+    )
     early = "" if summary.end_reason in _ORDINARY_ENDS else f" It was terminated: {summary.end_reason}."
-    return f"Job {job['id']} {result} in {_time_taken(info)}: {tally}.{early}"
+    return f"Job {job['id']} {result} {_time_taken(info)}: {tally}.{early}"
 
 
 def _time_taken(info: Json) -> str:
@@ -182,11 +185,11 @@ def _step_result(info: Json | None) -> Text:
 
 def _has_failed(info: Json) -> bool:
     """Preparation that was still running when the job ended is not at fault."""
-    return "failureInfo" in info and not info["failureInfo"]["message"].startswith(TERMINATED)
+    return executions.outcome(info).plain == "failed"
 
 
 def _was_terminated(task: Json) -> bool:
-    return not _has_failed(task["executionInfo"])
+    return bool(task["status"]["result"] == "cancelled")
 
 
 def _cause(info: Json) -> str:

@@ -27,7 +27,7 @@ from batchyard.model.replies.explanations import Explanation
 # A program that adds tasks one by one leaves its job done, or stuck, for a moment between two of them.
 _SECONDS_TO_SETTLE = 1
 _SECONDS_BEFORE_EXPLAINING = 3
-_CUT_SHORT = ("Interrupted", "RunFailed")
+_UNDER_WAY = ("waiting", "running", "stuck", "unreachable", "stopping", "deleting")
 _BACKLOG = 10_000
 
 _SECONDS_TO_WAIT_FOR_A_SERVER = 120
@@ -148,7 +148,7 @@ class JobWatch(Watch):
     def _evaluate(self) -> WaitResult | None:
         now = self.progress
         if now.state == "completed":
-            return self._final_result(self.client.get(route("jobs", self.job_id)))
+            return self._final_result(queries.job(self.client, self.job_id))
         if now.state == "terminating" or now.running:
             return None
         if now.stuck:
@@ -166,40 +166,34 @@ class JobWatch(Watch):
         if not self.progress.succeeded + self.progress.failed:
             self._say_once(f"{self.subject} has no tasks yet. Waiting for some.")
             return None
-        job = self.client.get(route("jobs", self.job_id))
-        if job["state"] == "active" and job.get("onAllTasksComplete") == "terminatejob":
-            return None
-        is_of_run = any(item["name"] == executions.MARK_OF_RUN for item in job.get("metadata", ()))
-        if job["state"] == "active" and is_of_run:
-            if self._is_quiet():
-                self._say_once("`batchyard run` has not added the last task yet. If it was killed, cancel the job.")
-            return None
+        job = queries.job(self.client, self.job_id)
+        if job["status"]["result"] == "waiting" and "detail" in job["status"] and self._is_quiet():
+            self._say_once(job["status"]["detail"])
         return self._final_result(job)
 
-    def _final_result(self, job: Json) -> WaitResult:
-        now, info = self.progress, job["executionInfo"]
-        releases = (
-            (job_node["nodeId"], job_node.get(executions.RELEASE)) for job_node in queries.job_nodes(self.client, job)
-        )
-        reasons = [
-            f"Release failed on {node}: {executions.cause(release)}"
-            for node, release in releases
-            if release and executions.outcome(release) == "failed"
-        ]
-        if "schedulingError" in info:
-            reasons.append(info["schedulingError"]["message"])
-        counts = self._counts() | {"completed": now.succeeded + now.failed}
-        if (origin := Origin.of(job)) and (missing := origin.missing_tasks(job, counts)):
-            reasons.append(f"The job ended before {counted(missing, 'task')} had been submitted.")
-        end = info.get("terminateReason", "AllTasksComplete")
-        is_success = now.succeeded and not (now.failed or now.active or reasons or end in _CUT_SHORT)
-        if not is_success and end != "AllTasksComplete":
-            reasons.append(f"The job was ended early: {end}.")
-        if now.failed:
-            reasons.append(explanations.describe(queries.job_explanation(self.client, self.job_id).failed))
-        status = WaitStatus.SUCCEEDED if is_success else WaitStatus.FAILED
-        sentence = f"{self.subject} {status}. Tasks: {self.tally()}."
-        return WaitResult(status, sentence, "\n".join(reasons), now.state == "completed", self._counts())
+    def _final_result(self, job: Json) -> WaitResult | None:
+        now, status = self.progress, job["status"]
+        if status["result"] in _UNDER_WAY:
+            # It has been retried, or given more tasks, since the last word of its progress.
+            return None
+        # A job that is disabled has no result of its own.
+        results = [share["result"] for share in status["tasks"]] if job["state"] == "disabled" else [status["result"]]
+        counts, origin = self._counts() | {"completed": now.succeeded + now.failed}, Origin.of(job)
+        missing = origin.missing_tasks(job, counts) if origin else 0
+        is_success = results == ["succeeded"] and not missing
+        reasons = []
+        if not is_success:
+            why = queries.job_explanation(self.client, self.job_id)
+            reasons = [
+                status.get("detail", "") if now.state == "completed" else "",
+                f"The job ended before {counted(missing, 'task')} had been submitted." if missing else "",
+                *explanations.describe_steps(why.steps),
+                explanations.describe(why.failed),
+            ]
+        sentence = f"{self.subject} {executions.predicate(status)}. Tasks: {executions.shares(status)}."
+        result = WaitStatus.SUCCEEDED if is_success else WaitStatus.FAILED
+        facts = self._counts() | {"status": status}
+        return WaitResult(result, sentence, "\n".join(filter(None, reasons)), now.state == "completed", facts)
 
 
 class TaskWatch(Watch):
@@ -217,7 +211,7 @@ class TaskWatch(Watch):
         return f"Task {self._task_id} of job {self.job_id}"
 
     def _evaluate(self) -> WaitResult | None:
-        task = self.client.get(self._path, {"$select": "state,executionInfo"})
+        task = self.client.get(self._path, {"$select": "state,executionInfo,status"})
         facts = {"exitCode": task["executionInfo"].get("exitCode")}
         if task["executionInfo"].get("result") == "success":
             return WaitResult(WaitStatus.SUCCEEDED, f"{self.subject} succeeded.", facts=facts)
@@ -226,7 +220,9 @@ class TaskWatch(Watch):
         explanation = msgspec.convert(queries.task_explanation(self.client, self.job_id, self._task_id), Explanation)
         reasons = explanations.describe([explanation])
         if task["state"] == "completed":
-            return WaitResult(WaitStatus.FAILED, f"{self.subject} failed.", reasons, facts=facts)
+            return WaitResult(
+                WaitStatus.FAILED, f"{self.subject} {executions.predicate(task['status'])}.", reasons, facts=facts
+            )
         if explanation.stuck and self.progress.state == "completed":
             return WaitResult(WaitStatus.FAILED, f"{self.subject} did not run.", reasons, facts=facts)
         # A task that runs, such as a job manager, may yet add the parent.

@@ -1,10 +1,13 @@
 """Says why a task waits or why it failed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
 
-from batchyard.core.explain import predecessors, remedies
+from msgspec.structs import replace
+
+from batchyard.core.explain import causes, predecessors, remedies
+from batchyard.core.explain.causes import Cause
 from batchyard.core.explain.dependency_chain import DependencyChain, names_of
 from batchyard.core.explain.reasons import Reason
 from batchyard.core.explain.unschedulable import why_not_placed
@@ -14,9 +17,28 @@ from batchyard.core.placement import backfill
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Gate, Job
 from batchyard.core.tasks import directories
-from batchyard.model.records import GangPhase, GangRecord, JobState, OrderKind, Readiness, TaskRecord, TaskState
-from batchyard.model.replies.explanations import Explanation, HeldNode, JobExplanation, Outlook, ReservationReport
+from batchyard.model import status
+from batchyard.model.records import (
+    GangPhase,
+    GangRecord,
+    JobNodeRecord,
+    JobState,
+    OrderKind,
+    Readiness,
+    TaskRecord,
+    TaskState,
+)
+from batchyard.model.replies.explanations import (
+    Explanation,
+    HeldNode,
+    JobExplanation,
+    Outlook,
+    ReservationReport,
+    StepFailure,
+)
+from batchyard.model.replies.status import Result, Tone
 from batchyard.model.resources import NOTHING
+from batchyard.model.terminal_text import as_shown
 from batchyard.model.times import UNLIMITED, format_instant
 
 _SAMPLES = 10
@@ -34,7 +56,8 @@ def explain_task(state: State, job_id: str, task_id: str) -> Explanation:
     return _explanation(task, parents.why_blocked(task, _LONGEST_CHAIN, partial(is_stuck, state, job_id)))
 
 
-def explain_job(state: State, job_id: str) -> JobExplanation:
+def explain_job(state: State, job_id: str, found: list[Cause] | None = None) -> JobExplanation:
+    """The causes of its failures are best `found` beforehand, as only a few tasks can be read here."""
     job, stuck = state.job(job_id), is_stuck(state, job_id)
     failed, why = _some_failed(state, job), partial(_why, state, job)
     waiting = [
@@ -51,8 +74,8 @@ def explain_job(state: State, job_id: str) -> JobExplanation:
         waiting.append(_explanation(task, reason, len(gate.tasks)))
     return JobExplanation(
         stuck=stuck,
-        waiting=tuple(waiting),
-        failed=tuple(_explanation(task, why(task)) for task in failed),
+        waiting=_merged(waiting),
+        failed=tuple(_failures(state, job, causes.of_tasks(failed) if found is None else found)),
         notice=_undelivered_notice(job),
     )
 
@@ -87,6 +110,49 @@ def reservation(state: State, pool_id: str) -> ReservationReport | None:
     )
 
 
+def failed_steps(job_id: str, job_nodes: list[JobNodeRecord]) -> tuple[StepFailure, ...]:
+    steps = {
+        "preparation": [(each.node_id, each.preparation) for each in job_nodes if each.preparation],
+        "release": [(each.node_id, each.release) for each in job_nodes if each.release],
+    }
+    return tuple(
+        StepFailure(
+            step=step,
+            node_ids=tuple(cause.names[: causes.MOST_NAMED]),
+            count=len(cause.names),
+            code=cause.failure.code,
+            message=cause.failure.message,
+            summary=cause.summary,
+            stderr_tail=cause.stderr_tail,
+            remedy=f"Read its output with {remedies.command('logs', job_id, option=f'--{step}')}.",
+        )
+        for step, runs in steps.items()
+        for cause in causes.of_nodes(runs)
+        # Preparation that was still running when the job ended is not at fault.
+        if step == "release" or status.of_failure(cause.failure).result is not Result.CANCELLED
+    )
+
+
+def _failures(state: State, job: Job, found: list[Cause]) -> Iterator[Explanation]:
+    for cause in found:
+        # It may have been retried or deleted since it was read.
+        if (task := state.find_task(job, cause.names[0])) and task.failure:
+            explanation = _explanation(task, _why(state, job, task), len(cause.names))
+            yield replace(explanation, others=tuple(cause.names[1 : causes.MOST_NAMED]))
+
+
+def _merged(samples: list[Explanation]) -> tuple[Explanation, ...]:
+    groups: dict[tuple[str, str, str], list[Explanation]] = {}
+    for sample in samples:
+        groups.setdefault((sample.code, sample.message, sample.stderr_tail), []).append(sample)
+    return tuple(
+        replace(
+            first, count=first.count + sum(each.count for each in rest), others=tuple(each.task_id for each in rest)
+        )
+        for first, *rest in groups.values()
+    )
+
+
 def _undelivered_notice(job: Job) -> str:
     notice = next((notice for notice in job.record.notices if notice.failed_tries), None)
     if notice is None:
@@ -114,10 +180,13 @@ def _explanation(task: TaskRecord, reason: Reason, count: int = 1) -> Explanatio
         code=reason.code,
         message=reason.message,
         stuck=reason.stuck,
-        stderr_tail=reason.stderr_tail,
+        stderr_tail=as_shown(reason.stderr_tail),
         outlook=_outlook(task, reason),
         remedy=reason.remedy,
         count=count,
+        summary=causes.summary_of(task.failure, task.stderr_tail) if task.failure else "",
+        tone=status.of_failure(task.failure).tone if task.failure else Tone.WARY if reason.stuck else Tone.QUIET,
+        node_id=reason.node_id,
     )
 
 

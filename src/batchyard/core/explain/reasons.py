@@ -20,6 +20,7 @@ class Reason(msgspec.Struct, frozen=True):
     stuck: bool = False
     stderr_tail: str = ""
     remedy: str = ""
+    node_id: str = ""
 
 
 _BUSY = Reason("Busy", "too few slots are free")

@@ -90,7 +90,7 @@ def _why_unfit(state: State, pool: Pool, job: Job, task: TaskRecord, reasons: di
     node, first = next(iter(lasting.items()))
     subject = "Too few nodes" if usable else "No node"
     message = f"{subject} of pool {pool.spec.id} can take the task. {tally(list(lasting.values()))}"
-    return replace(first, message=message, remedy=remedies.for_node(first.code, job, node))
+    return replace(first, message=message, remedy=remedies.for_node(first.code, job, node), node_id=node.id)
 
 
 def _why_down(state: State, request: GangRecord, usable: list[Node]) -> Reason | None:

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 import msgspec
 
+from batchyard.model.replies.status import Tone
+
 
 class Outlook(StrEnum):
     NOT_YET = "notYet"
@@ -27,18 +29,53 @@ class Explanation(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
     remedy: str = ""
     # In a job's explanation: how many tasks are known to share the reason, this one included.
     count: int = 1
+    # The ids of a few more of them.
+    others: tuple[str, ...] = ()
+    # The line of standard error that names the cause of a failure, if one does.
+    summary: str = ""
+    tone: Tone = Tone.QUIET
+    # The first of the nodes that will not take the task until someone acts.
+    node_id: str = ""
+
+
+class StepFailure(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
+    """A job's preparation or release, on the nodes where it failed of one cause."""
+
+    step: str
+    # The first few.
+    node_ids: tuple[str, ...]
+    count: int
+    code: str
+    message: str
+    summary: str
+    stderr_tail: str
+    remedy: str
 
 
 class JobExplanation(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
     # True if tasks wait, none runs, and none ever will unless someone changes something.
     stuck: bool
-    # Samples, of bounded length.
+    # One for each cause, of bounded number.
     waiting: tuple[Explanation, ...]
     failed: tuple[Explanation, ...]
     # A sentence, if a notice of the job's end could not be delivered.
     notice: str = ""
     # Sentences, if an agent that the job needs does not answer.
     silence: str = ""
+    steps: tuple[StepFailure, ...] = ()
+
+
+class Effect(msgspec.Struct, kw_only=True, frozen=True):
+    question: str
+    # Sentences, with commands between backquotes.
+    consequences: tuple[str, ...]
+
+
+class Actions(msgspec.Struct, kw_only=True, frozen=True):
+    """None for what cannot be done now."""
+
+    cancel: Effect | None
+    retry: Effect | None
 
 
 class HeldNode(msgspec.Struct, rename="camel", kw_only=True, frozen=True):

@@ -1,93 +1,96 @@
-// One job: its progress, why it waits or failed, its timeline and its tasks.
+// One job: its result, why it waits or failed, its timeline and its tasks.
 import { links } from "../address.js";
 import { path } from "../api.js";
 import { h } from "../dom.js";
-import { count, elapsed, moment } from "../format.js";
-import { cancelJob, retryJob } from "../parts/actions.js";
+import { count, elapsed, moment, sum } from "../format.js";
+import { actions } from "../parts/actions.js";
 import { badge, card, empty, facts, heading, loaded, progress } from "../parts/basics.js";
 import { tasks } from "../parts/tasks.js";
 import { timeline } from "../parts/timeline.js";
-import { reason, reasons } from "../parts/why.js";
+import { cause, prose, stepFailure } from "../parts/why.js";
 import { use } from "../sources.js";
 
-const MOST_REASONS = 2;
+const MOST_CAUSES = 3;
 const EVERY = 3000;
 const crumbs = [["Jobs", "#/jobs"]];
-// The id on show, if it is of another user's job. Its events do not come here, so the page asks again by itself.
-let othersJob;
 
 export function jobPage(options, id) {
-  const source = use("job", path`jobs/${id}`, { every: othersJob === id && EVERY });
+  // No event tells that it is stuck or out of reach, nor anything of another user's job.
+  const source = use("job", path`jobs/${id}?$select=*,status`, { every: EVERY });
   const job = source.data;
   if (!job) return [heading({ crumbs, title: id }), loaded(source)];
-  othersJob = job.isRestricted && id;
-  if (job.isRestricted) return othersJobPage(job);
+  const title = { crumbs, title: job.id, state: badge(job.status) };
+  if (job.isRestricted) {
+    return [heading(title), summary(job), empty(`Only ${job.owner} and administrators can see this job's tasks`)];
+  }
   const isOpen = job.state !== "completed";
-  const counts = use("counts", path`jobs/${id}/taskcounts?api-version=2025-06-01`).data?.taskCounts;
-  // Other jobs and the pool's nodes change the reasons, and this page does not hear of them.
   const why = use("why", path`jobs/${id}/why`, { every: isOpen && EVERY }).data;
-  const actions = [
-    counts?.failed > 0 && retryJob(job.id, counts.failed),
-    ["active", "disabling", "disabled"].includes(job.state) && cancelJob(job.id),
-  ];
-  const state = [badge(job.state), isOpen && why?.stuck && badge("stuck")];
+  const isBusy = job.state === "terminating" || job.status.tasks.some(({ result }) => result === "running");
   return [
-    heading({ crumbs, title: job.id, subtitle: job.displayName, state, actions }),
-    counts && [
-      summary(job, counts),
-      timeline(job, options, isOpen && (counts.running > 0 || job.state === "terminating")),
-      why && explanations(job, why, counts),
-      tasks(job.id, options, counts),
-    ],
+    heading({ ...title, subtitle: job.displayName, actions: actions(job.id) }),
+    summary(job, why),
+    why && explanations(job, why),
+    timeline(job, options, isOpen && isBusy),
+    tasks(job.id, options, isOpen),
   ];
 }
 
-function othersJobPage(job) {
-  const address = path`jobs/${job.id}/taskcounts?api-version=2025-06-01`;
-  const counts = use("counts", address, { every: EVERY }).data?.taskCounts;
-  return [
-    heading({ crumbs, title: job.id, state: badge(job.state) }),
-    counts && summary(job, counts),
-    empty(`Only ${job.owner} and administrators can see this job's tasks`),
+function summary({ executionInfo: run, status, priority, owner }, why) {
+  const figure = ({ words, tone, count: amount }) => [
+    words[0].toUpperCase() + words.slice(1),
+    h("span.figure", { class: tone }, count(amount)),
   ];
-}
-
-function summary({ executionInfo: run, priority, owner }, counts) {
-  const figure = (amount, tone) => h("span.figure", { class: amount > 0 && tone }, count(amount));
+  const remarks = [
+    [why?.silence || status.detail, status.tone],
+    ...[...(run.warnings ?? []), why?.notice].map((text) => [text, "wary"]),
+  ];
   return h(
     "section.card",
     { "aria-label": "Summary" },
     facts({
-      Succeeded: figure(counts.succeeded, "good"),
-      Failed: figure(counts.failed, "bad"),
-      Running: figure(counts.running, "busy"),
-      Waiting: figure(counts.active),
+      ...Object.fromEntries(status.tasks.map(figure)),
       Owner: owner,
       Pool: h("a", { href: links.pool(run.poolId) }, run.poolId),
       Priority: priority || null,
       Created: moment(run.startTime),
       [run.endTime ? "Took" : "Age"]: elapsed(run.startTime, run.endTime),
-      "Ended by": run.terminateReason,
     }),
-    progress(counts),
+    status.tasks.length > 0 && progress(status.tasks),
+    remarks.map(([text, tone]) => text && h("p.note.remark", { class: tone }, prose(text))),
   );
 }
 
-function explanations(job, { waiting, failed }, counts) {
-  const problem = job.executionInfo.schedulingError;
-  const waits = reasons(job.id, waiting, counts.active, ({ stuck }) => stuck && "wary");
-  const failures = reasons(job.id, failed, counts.failed, () => "bad");
-  const some = (notes) => {
-    const others = notes.slice(MOST_REASONS);
-    return [
-      notes.slice(0, MOST_REASONS),
-      others.length > 0 && h("details", h("summary", `${others.length} more`), others),
-    ];
+function explanations(job, { waiting, failed, steps }) {
+  const total = (...results) => sum(job.status.tasks.map((share) => (results.includes(share.result) ? share.count : 0)));
+  const ofTasks = (title, causes, all) => {
+    const covered = sum(causes.map((each) => each.count));
+    const notes = causes.map((each) => cause(job.id, job.executionInfo.poolId, each));
+    return causesCard(title, notes, covered < all && `The causes of ${count(covered)} of ${count(all)}`);
   };
+  const ofStep = (title, step) => {
+    const notes = steps.filter((each) => each.step === step).map((each) => stepFailure(job.id, each));
+    return causesCard(title, notes);
+  };
+  // Of a job that has ended, the summary has said all that there is to say of those that did not run.
+  const held = waiting.filter(({ code }) => code !== "JobEnded");
   return h(
-    "div.pair",
-    (problem || failures.length > 0) &&
-      card("Why tasks failed", null, problem && reason(problem, "bad"), some(failures)),
-    waits.length > 0 && card("Why tasks wait", null, some(waits)),
+    "div.pair.causes",
+    ofStep("Why preparation failed", "preparation"),
+    ofTasks("Why tasks did not succeed", failed, total("failed", "timedOut", "cancelled")),
+    ofStep("Why release failed", "release"),
+    ofTasks("Why tasks wait", held, total("waiting", "stuck")),
+  );
+}
+
+function causesCard(title, notes, scope) {
+  const others = notes.slice(MOST_CAUSES);
+  return (
+    notes.length > 0 &&
+    card(
+      title,
+      scope && h("span.muted", scope),
+      notes.slice(0, MOST_CAUSES),
+      others.length > 0 && h("details", h("summary", `${others.length} more`), others),
+    )
   );
 }

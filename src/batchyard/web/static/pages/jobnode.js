@@ -3,7 +3,7 @@ import { adjust, links } from "../address.js";
 import { path, withQuery } from "../api.js";
 import { h } from "../dom.js";
 import { elapsed, moment } from "../format.js";
-import { badge, choices, empty, facts, heading, loaded, outcome } from "../parts/basics.js";
+import { badge, choices, empty, facts, heading, loaded } from "../parts/basics.js";
 import { output } from "../parts/output.js";
 import { reason } from "../parts/why.js";
 import { use } from "../sources.js";
@@ -16,9 +16,8 @@ const PHASES = [
 export function jobNodePage(options, job, node) {
   const phase = options.phase === "release" ? "release" : "preparation";
   const $filter = `nodeId eq '${node.replaceAll("'", "''")}'`;
-  const source = use("jobNode", withQuery(path`jobs/${job}/jobpreparationandreleasetaskstatus`, { $filter }), {
-    every: 2000,
-  });
+  const address = withQuery(path`jobs/${job}/jobpreparationandreleasetaskstatus`, { $filter, $select: "*,status" });
+  const source = use("jobNode", address, { every: 2000 });
   const jobNode = source.data?.value[0];
   const run = phase === "release" ? jobNode?.jobReleaseTaskExecutionInfo : jobNode?.jobPreparationTaskExecutionInfo;
   return [
@@ -28,7 +27,7 @@ export function jobNodePage(options, job, node) {
         [job, links.job(job)],
       ],
       title: `${phase} on ${node}`,
-      state: run && badge(outcome(run.state, run.result)),
+      state: jobNode && badge(jobNode.status[phase]),
       actions: choices("Phase", PHASES, phase, (phase) => adjust({ phase })),
     }),
     loaded(source, () =>
@@ -37,7 +36,7 @@ export function jobNodePage(options, job, node) {
   ];
 }
 
-function details({ poolId, nodeId }, run, log, options) {
+function details({ poolId, nodeId, status }, run, log, options) {
   const files = { poolId, nodeId, directory: run.taskRootDirectory, try: [run.startTime, run.retryCount].join() };
   return [
     h(
@@ -50,7 +49,7 @@ function details({ poolId, nodeId }, run, log, options) {
         "Exit code": run.exitCode,
         Retries: run.retryCount || null,
       }),
-      run.failureInfo && reason(run.failureInfo, "bad"),
+      run.failureInfo && reason(run.failureInfo, status[log.step].tone),
     ),
     output("Output", { ...files, log, isRunning: run.state === "running" }, options),
   ];

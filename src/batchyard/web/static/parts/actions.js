@@ -1,44 +1,30 @@
-// Cancel and retry, each behind a confirmation.
-import { path, post } from "../api.js";
+// Cancel and retry. The server says which can be done, and what each would stop or start.
+import { get, path, post } from "../api.js";
 import { confirmThen } from "../dialogs.js";
 import { h } from "../dom.js";
-import { plural } from "../format.js";
+import { use } from "../sources.js";
 
-const REOPENS = "A completed job is opened again, and its preparation and release run anew.";
+/** The buttons for a job, or for one of its tasks. */
+export function actions(job, task) {
+  const [noun, place] = task == null ? ["job", path`jobs/${job}`] : ["task", path`jobs/${job}/tasks/${task}`];
+  const offered = use("actions", `${place}/actions`).data ?? {};
+  const button = (name, key, request) => {
+    const look = async () => (await get(`${place}/actions`))[name];
+    const onclick = () => confirmThen({ ...request, effect: offered[name], look });
+    return offered[name] && h("button", { key, "aria-keyshortcuts": key, onclick }, request.verb);
+  };
+  return [
+    button("retry", "r", {
+      verb: `Retry ${noun}`,
+      act: () => post(path`jobs/${job}/retry`, task == null ? {} : { taskIds: [task] }),
+    }),
+    button("cancel", "c", {
+      verb: `Cancel ${noun}`,
+      isHarmful: true,
+      act: () => post(`${place}/terminate`, task == null ? { terminateReason: "Cancelled" } : {}),
+    }),
+  ];
+}
 
-const action = (key, request) =>
-  h("button", { key, "aria-keyshortcuts": key, onclick: () => confirmThen(request) }, request.verb);
-
-export const cancelJob = (job) =>
-  action("c", {
-    verb: "Cancel job",
-    question: `Cancel ${job}?`,
-    consequence: "Its running tasks are stopped, and those that wait will not start. Its release task runs.",
-    isHarmful: true,
-    act: () => post(path`jobs/${job}/terminate`, { terminateReason: "UserTerminate" }),
-  });
-
-export const retryJob = (job, failed) =>
-  action("r", {
-    verb: "Retry failed",
-    question: `Retry ${plural(failed, "failed task")}?`,
-    consequence: `They run again, and their output is replaced. ${REOPENS}`,
-    act: () => post(path`jobs/${job}/retry`),
-  });
-
-export const cancelTask = (job, task) =>
-  action("c", {
-    verb: "Cancel task",
-    question: `Cancel ${task}?`,
-    consequence: "It is stopped if it runs, and counts as failed. The rest of the job goes on.",
-    isHarmful: true,
-    act: () => post(path`jobs/${job}/tasks/${task}/terminate`),
-  });
-
-export const retryTask = (job, task) =>
-  action("r", {
-    verb: "Retry task",
-    question: `Retry ${task}?`,
-    consequence: `It runs again, and its output is replaced. ${REOPENS}`,
-    act: () => post(path`jobs/${job}/retry`, { taskIds: [task] }),
-  });
+export const retryTask = (job, task) => actions(job, task)[0];
+export const cancelTask = (job, task) => actions(job, task)[1];

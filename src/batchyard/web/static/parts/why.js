@@ -1,39 +1,57 @@
 // The server's explanations of why work waits or failed.
 import { links } from "../address.js";
 import { h } from "../dom.js";
-import { count, sum } from "../format.js";
+import { count } from "../format.js";
 
 const MOST_NAMES = 5;
 const TAIL_LINES = 8;
 
-/** `tasks` says whom it is about. */
-export function reason({ code, message, remedy, stderrTail }, tone, tasks) {
+/** The server puts commands between backquotes. */
+export const prose = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
+
+/** For an explanation, or a failureInfo with a `tone`. `about` says whom it is about, and `link` leads to more. */
+export function reason({ code, message, summary, remedy, stderrTail, tone: given }, tone, about, link) {
   return h(
     "div.note",
-    { class: tone },
-    h("div.about", h("strong", code), tasks),
+    { class: given ?? tone },
+    h("div.about", h("strong", summary || code), about),
     h("p", message),
     stderrTail && h("pre", stderrTail.trimEnd().split("\n").slice(-TAIL_LINES).join("\n")),
-    remedy &&
-      h(
-        "p.remedy",
-        remedy.split("`").map((part, index) => (index % 2 ? h("code", part) : part)),
-      ),
+    (link || remedy) && h("p.remedy", link, link && " ", remedy && prose(remedy)),
   );
 }
 
-/** One note for each distinct reason, with the tasks that share it. The explanations may be a sample of `total`. */
-export function reasons(job, explanations, total, toneOf) {
-  const tally = (items) => sum(items.map((item) => item.count));
-  const atLeast = tally(explanations) < total ? "at least " : "";
-  const groups = new Map();
-  for (const item of explanations) groups.set(item.message, [...(groups.get(item.message) ?? []), item]);
-  return [...groups.values()].map((items) => {
-    const names = items.slice(0, MOST_NAMES).map(({ taskId }) => h("a", { href: links.task(job, taskId) }, taskId));
-    const others = tally(items) - names.length;
-    return reason(items[0], toneOf(items[0]), [
-      names,
-      others > 0 && h("span.muted", `and ${atLeast}${count(others)} more`),
-    ]);
-  });
+/** One cause of a job's explanation, with the tasks that share it. */
+export function cause(job, pool, explanation) {
+  const { taskId, others, count: total, outlook } = explanation;
+  const about = names([taskId, ...others], total, "task", (id) => links.task(job, id));
+  const isSample = outlook === "failed" && total > 1 && explanation.stderrTail;
+  const link = isSample ? outputLink(links.task(job, taskId), `This is the output of ${taskId}.`) : null;
+  return reason(explanation, null, about, link ?? obstacleLink(job, pool, explanation));
+}
+
+/** One cause for which a job's preparation or release failed, with its nodes. */
+export function stepFailure(job, failure) {
+  const place = (node) => links.jobNode(job, node, failure.step);
+  const [first] = failure.nodeIds;
+  const about = names(failure.nodeIds, failure.count, "node", place);
+  return reason({ ...failure, remedy: "" }, "bad", about, outputLink(place(first), `Read the output on ${first}`));
+}
+
+function obstacleLink(job, pool, { code, nodeId }) {
+  if (!nodeId) return null;
+  const text = `See ${nodeId}.`;
+  return outputLink(code === "PreparationFailed" ? links.jobNode(job, nodeId) : links.pool(pool, nodeId), text);
+}
+
+const outputLink = (href, text) => h("a", { href }, text);
+
+function names(ids, total, noun, linkTo) {
+  const shown = ids.slice(0, MOST_NAMES);
+  return h(
+    "span.names",
+    total > 1 && h("span.tag", `${count(total)} ${noun}s`),
+    shown.map((id) => h("a", { href: linkTo(id) }, id)),
+    total > shown.length && h("span.muted", `and ${count(total - shown.length)} more`),
+  );
 }
