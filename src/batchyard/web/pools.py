@@ -16,8 +16,7 @@ from batchyard.model.errors import BatchError
 from batchyard.model.records import AllocationState, NodeRecord, NodeState, PoolRecord, PoolState
 from batchyard.model.replies.explanations import ReservationReport
 from batchyard.model.replies.status import Tone
-from batchyard.store.queries import dashboard
-from batchyard.store.queries.dashboard import SlotHolder
+from batchyard.store.queries.slots import SlotHolder, holders
 from batchyard.store.queries.view import View
 from batchyard.web.values import number
 
@@ -69,7 +68,7 @@ def _rooms(state: State, names: list[str]) -> dict[str, _Room]:
 def _pool(request: ApiRequest, view: View, survey: Survey, pool: PoolRecord, room: _Room, chosen: str) -> Json:
     is_open, pool = request.caller.may(pool.owner), owners.visible_pool(request, pool)
     held: defaultdict[str, list[SlotHolder]] = defaultdict(list)
-    for holder in dashboard.holders(view, pool):
+    for holder in holders(view, pool):
         held[holder.node_id].append(holder)
     records = sorted(view.all_nodes(pool), key=lambda node: node.id)
     nodes = [_node(survey, pool, node, held[node.id], room) for node in records]
@@ -95,9 +94,9 @@ def _change(pool: PoolRecord) -> Json | None:
     return {"words": pool.allocation_state if pool.state is PoolState.ACTIVE else pool.state, "tone": Tone.WARY}
 
 
-def _node(survey: Survey, pool: PoolRecord, node: NodeRecord, holders: list[SlotHolder], room: _Room) -> Json:
+def _node(survey: Survey, pool: PoolRecord, node: NodeRecord, held: list[SlotHolder], room: _Room) -> Json:
     jobs = Counter[str]()
-    for holder in holders:
+    for holder in held:
         jobs[holder.job_id] += holder.slots
     status, size, used = survey.node(node), node.slots or pool.spec.task_slots_per_node, jobs.total()
     # A task that another has submitted may overdraw its node.

@@ -1,10 +1,8 @@
-"""The dashboard's queries: who holds each node's slots, and the newest jobs."""
+"""Who holds the slots of a pool's nodes."""
 
 from typing import NamedTuple
 
-from msgspec.json import decode
-
-from batchyard.model.records import JobRecord, PoolRecord
+from batchyard.model.records import PoolRecord
 from batchyard.store.queries.view import View
 
 # A prefetched task has an order, and no slots yet.
@@ -19,9 +17,6 @@ _HOLDERS = """
         AND json_extract(orders.record, '$.standby') IS NULL
     ORDER BY jobs.key, orders.key
 """
-_NEWEST_JOBS = """
-    SELECT record FROM jobs WHERE instr(name, :text) ORDER BY key DESC LIMIT :limit OFFSET :skip
-"""
 
 
 class SlotHolder(NamedTuple):
@@ -34,10 +29,3 @@ class SlotHolder(NamedTuple):
 
 def holders(view: View, pool: PoolRecord) -> list[SlotHolder]:
     return [SlotHolder(*row) for row in view.rows(_HOLDERS, {"pool": pool.key})]
-
-
-def newest_jobs(view: View, text: str, skip: int, limit: int) -> tuple[int, list[JobRecord]]:
-    """How many jobs have the text in their ids, and some of them."""
-    values = {"text": text.lower(), "skip": skip, "limit": limit}
-    [(total,)] = view.rows("SELECT count(*) FROM jobs WHERE instr(name, :text)", values)
-    return total, [decode(record, type=JobRecord) for (record,) in view.rows(_NEWEST_JOBS, values)]
