@@ -37,6 +37,7 @@ ANY_USER = set().union(
     each("POST", OWN, "/submitter", "/submissions", "/resume", "/dashboard/tickets"),
     each("GET", UI, "/events", "/machines", "/jobs", "/pools", POOL, NODE, JOB, JOB + "/taskcounts"),
     each("GET", UI, "/usage", "/queue"),
+    each("GET", UI, "/session", "/download"),
     each("GET", ACCOUNT, "", "/pools", POOL, "/pooloperationresults/{pool}"),
 )
 OWNER = set().union(
@@ -126,6 +127,8 @@ class Walk:
             names["path"] = "startup/stdout.txt"
         if route.startswith(UI + NODE + "/output"):
             query |= {"directory": "startup", "text": "a"}
+        if route == UI + "/download":
+            query["address"] = UI + "/jobs"
         if route.endswith("/events"):
             query["after"] = "0"
         return caller.send(method, re.sub(r"\{(\w+)(:path)?\}", lambda match: names[match[1]], route), None, query)
