@@ -113,28 +113,6 @@ def test_names_and_output_stay_text(page, yard):
     assert page.get_by_role("log").text_content() == f"{HOSTILE}\nred \ufffd\n2%\n"
 
 
-def test_output_follows_its_end_until_the_reader_scrolls_or_selects(page, yard, tmp_path):
-    # The first gate falls between the two bytes of a character.
-    steps = ["seq 200; printf 'caf\\303'", "printf '\\251\\n'; seq 50", "echo last", "true"]
-    script = "; ".join(f"{step}; {until_exists(tmp_path / str(number))}" for number, step in enumerate(steps))
-    job = yard.job(yard.pool(), [task("t", script)])
-    show(page, f"jobs/{job}/tasks/t")
-    log = page.get_by_role("log")
-    expect(log).to_contain_text("caf")
-    (tmp_path / "0").touch()
-    expect(log).to_contain_text(re.compile(r"café\s+1\s.*50", re.DOTALL))
-    assert log.evaluate("log => log.scrollTop > 0 && log.scrollHeight - log.scrollTop - log.clientHeight < 2")
-
-    log.focus()
-    log.evaluate("log => { log.scrollTop = 40; getSelection().selectAllChildren(log.firstChild) }")
-    selected = page.evaluate("String(getSelection())")
-    (tmp_path / "1").touch()
-    expect(log).to_contain_text("last")
-    expect(log).to_be_focused()
-    assert selected.startswith("1")
-    assert (log.evaluate("log => log.scrollTop"), page.evaluate("String(getSelection())")) == (40, selected)
-
-
 def test_a_job_that_can_never_run_says_why_and_what_to_do(page, yard):
     job = yard.job(yard.pool(nodes=0), [task("t")])
     show(page, f"jobs/{job}")

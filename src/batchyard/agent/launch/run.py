@@ -290,6 +290,7 @@ def _tail(descriptor: int, unwritten: bytes) -> str:
         data = (os.pread(descriptor, _READ_BYTES, start) + unwritten)[-_READ_BYTES:]
     except OSError:
         return ""
+    shown = as_shown(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
     # Either cut may fall inside a character.
-    shown = as_shown((data.lstrip(_UTF8_CONTINUATIONS) if start else data).decode(errors="replace"))
-    return shown.encode()[-_TAIL_BYTES:].lstrip(_UTF8_CONTINUATIONS).decode()
+    is_cut = start or len(shown) > _TAIL_BYTES
+    return (shown[-_TAIL_BYTES:].lstrip(_UTF8_CONTINUATIONS) if is_cut else shown).decode(errors="replace")
