@@ -8,7 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 from batchyard.client.http import OWN_ROUTES
-from tests.web.yard import card, show, task
+from tests.formats.released import unpack
+from tests.support.server import ServerProcess
+from tests.web.yard import Yard, card, show, task
 
 PAGE = "<script>localStorage.stolen = 1</script>"
 ODD_NAME = "é #?%41<b>.html"
@@ -32,7 +34,8 @@ def saved(page, region, name):
 def test_a_chart_is_live_and_stays_with_its_try_after_the_node_has_gone(page, yard, tmp_path):
     end = tmp_path / "end"
     program = f"import os, time\nheld = b'x' * 100 * 2**20\nwhile not os.path.exists('{end}'): time.sleep(0.05)"
-    script = f"test -e {end} && exec echo second; echo first; {sys.executable} -c {shlex.quote(program)}; false"
+    second = f"test -e {end} && {{ echo second; while test -e {end}; do sleep 0.05; done; exit; }}"
+    script = f"{second}; echo first; {sys.executable} -c {shlex.quote(program)}; false"
     pool = yard.pool()
     job = yard.job(pool, [task("t", script, constraints={"maxTaskRetryCount": 1})], run={})
     show(page, f"jobs/{job}/tasks/t")
@@ -44,7 +47,8 @@ def test_a_chart_is_live_and_stays_with_its_try_after_the_node_has_gone(page, ya
 
     end.touch()
     expect(page.get_by_role("log")).to_contain_text("second")
-    expect(page.get_by_role("figure")).to_have_count(0)
+    expect(card(page, "Tries").locator("tbody .state")).to_have_text(["running", "failed"])
+    end.unlink()
     yard.await_counts(job, succeeded=1)
     yard.request("POST", f"/pools/{pool}/resize", body={"targetDedicatedNodes": 0})
     expect(card(page, "Files")).to_contain_text("has been removed")
@@ -53,7 +57,7 @@ def test_a_chart_is_live_and_stays_with_its_try_after_the_node_has_gone(page, ya
     expect(card(page, "Tries").locator(".note")).to_contain_text("code 1")
     page.reload()
     expect(card(page, "Output of try 1").get_by_role("log")).to_contain_text("first")
-    expect(memory.locator(".figures")).to_have_text(re.compile(r"^peak 1[01]\d MiB"))
+    expect(memory.locator(".figures")).to_have_text(re.compile(r"^highest sample 1[01]\d MiB"))
     memory.locator(".plot").hover()
     expect(memory.locator("figcaption")).to_have_attribute("data-reading", re.compile(r"\d+ MiB at \d+ s"))
     show(page, f"jobs/{job}/tasks/t?try=9")
@@ -80,6 +84,13 @@ def test_files_and_outputs_are_saved_whatever_their_names_and_are_never_shown(pa
     assert page.evaluate("localStorage.stolen") is None
 
 
+def test_a_task_that_left_nothing_has_no_files_and_no_chart(page, yard):
+    job = finished_job(yard, [task("t", "true")], [])
+    show(page, f"jobs/{job}/tasks/t")
+    expect(card(page, "Files")).to_contain_text("No files")
+    expect(page.get_by_role("region")).to_have_count(3)
+
+
 def test_a_session_reads_nothing_beside_the_working_directory(yard):
     job = finished_job(yard, [task("t", "touch ../private x.html"), task("u", "touch y")], ["*"])
     base, http = f"api/jobs/{job}/tasks/t", yard.session()
@@ -102,3 +113,13 @@ def test_each_member_of_a_gang_lists_the_directory_that_it_works_in(yard, settin
     assert names == ([["0", "1"]] * 2 if is_shared else [["0"], ["1"]])
     assert http.get(f"api/jobs/{job}/tasks/t/files?rank=2").status_code == 400
     http.close()
+
+
+def test_a_task_that_ended_under_the_last_release_shows_its_output(visitor, tmp_path):
+    server = ServerProcess(unpack("version-2", tmp_path))
+    with server, Yard(server) as yard, visitor(yard.endpoint) as page:
+        written = yard.request("GET", "/jobs/work/tasks/Bad/files/stderr.txt").text
+        yard.log_in(page)
+        show(page, "jobs/work/tasks/Bad?stream=stderr")
+        expect(page.get_by_role("log")).to_contain_text(written.strip())
+        page.close()

@@ -38,8 +38,10 @@ export function taskPage(options, job, id) {
 
 const hasMembers = (task) => Boolean(task.gang || task.multiInstanceSettings);
 
-function summary({ state, executionInfo: run, nodeInfo: node, commandLine, requiredSlots, gang }, latest) {
-  const hasRun = state === "running" || state === "completed";
+const hasRun = ({ state }) => state === "running" || state === "completed";
+
+function summary(task, latest) {
+  const { executionInfo: run, nodeInfo: node, commandLine, requiredSlots, gang } = task;
   return h(
     "section.card",
     { "aria-label": "Summary" },
@@ -48,9 +50,9 @@ function summary({ state, executionInfo: run, nodeInfo: node, commandLine, requi
       Roles: gang?.roles.map(({ name, numTasks }) => `${name} × ${numTasks}`).join(", "),
       Framework: gang?.framework !== "none" && gang?.framework,
       Slots: !gang && requiredSlots,
-      Started: hasRun && moment(run.startTime),
-      Time: hasRun && elapsed(run.startTime, run.endTime),
-      "Peak memory": hasRun && latest?.usage && bytes(latest.usage.peakMemoryBytes),
+      Started: hasRun(task) && moment(run.startTime),
+      Time: hasRun(task) && elapsed(run.startTime, run.endTime),
+      "Peak memory": hasRun(task) && latest?.usage && bytes(latest.usage.peakMemoryBytes),
       "Exit code": run.exitCode,
       Retries: run.retryCount || null,
       Requeues: run.requeueCount || null,
@@ -72,7 +74,12 @@ function explanation(job, task) {
   return why && card(titles[result] ?? (hasEnded ? "Why it ended" : "Why it waits"), null, reason(why, tone));
 }
 
-function tryCards(job, task, all, options) {
+/** A task that ended before tries were recorded still has its output and files on its node. */
+const unrecorded = ({ state, nodeInfo, executionInfo: { endTime } }) =>
+  state === "completed" && nodeInfo ? [{ ...nodeInfo, endTime }] : [];
+
+function tryCards(job, task, recorded, options) {
+  const all = recorded.length ? recorded : unrecorded(task);
   const shown = options.try ? all.find(({ number }) => String(number) === options.try) : all.at(-1);
   const chooser = tries(task, all, shown, options);
   if (options.try && !shown) {
@@ -95,9 +102,14 @@ function tryCards(job, task, all, options) {
   return [
     chooser,
     cards,
-    usage(title("Usage"), run),
     output(title("Output"), { ...place, isRunning, try: shown.number, log }, options),
+    usage(title("Usage"), run),
     // Tries share their files, which are as the last one left them.
-    isLatest && h("div.pair.task-files", outputs(job, task.id, options), directory(whose("Files"), run, options)),
+    isLatest &&
+      h(
+        "div.pair.task-files",
+        outputs(job, task.id, options),
+        hasRun(task) && directory(whose("Files"), run, options),
+      ),
   ];
 }

@@ -10,11 +10,11 @@ const PAGE = 8;
 const COLUMNS = {
   Try: "",
   Result: "",
-  Started: "",
+  Started: "detail",
   Time: "number",
   "Peak memory": "number",
-  Node: "",
-  Cause: "wide",
+  Node: "detail",
+  Cause: "wide detail",
 };
 
 /** Nothing for a task whose one try is all that there is to it. */

@@ -52,7 +52,7 @@ function chart(history, { name, title, words, top, isRate }, isLive) {
   const figures = [
     isLive && values.at(-1) !== null && `now ${words(values.at(-1))}`,
     isRate && `mean ${words(mean(history, values))}`,
-    `peak ${words(peak)}`,
+    `${isRate ? "highest" : "highest sample"} ${words(peak)}`,
   ].filter(Boolean);
   const { line, area } = outline(history, values, top(peak));
   return h(
