@@ -38,8 +38,8 @@ def test_over_tls_a_page_follows_output_cancels_and_names_a_machine_that_is_cut_
         try:
             expect(state).to_have_text("unreachable")
             show(page, "machines")
-            machine = page.get_by_role("row").filter(has=page.get_by_text(host.name, exact=True))
-            expect(machine).to_contain_text("down", timeout=PATIENCE * 1000)
+            machine = page.locator(".machine").filter(has=page.get_by_text(host.name, exact=True))
+            expect(machine.locator(".state")).to_have_text("down", timeout=PATIENCE * 1000)
             expect(page.locator(".presence")).to_have_text("Live")
         finally:
             cluster.mend()

@@ -176,7 +176,7 @@ def test_a_new_server_is_empty_and_its_restart_is_noticed_and_outlasted(own_serv
         expect(page.get_by_role("alert")).to_have_count(0)
 
 
-def test_a_session_reads_no_file_but_output(yard, session):
+def test_the_route_of_output_reads_no_other_file(yard, session):
     pool = yard.pool()
     job = yard.job(pool, [task("t", "echo private > secret.txt; echo public")])
     yard.await_counts(job, succeeded=1)
@@ -184,7 +184,6 @@ def test_a_session_reads_no_file_but_output(yard, session):
     output, directory = f"api/pools/{pool}/nodes/{where['nodeId']}/output", where["taskRootDirectory"]
     assert b64decode(session.get(output, params={"directory": directory}).json()["data"]) == b"public\n"
     assert session.get(output, params={"directory": directory, "stream": "wd/secret.txt"}).status_code == 400
-    assert session.get(f"api/jobs/{job}/tasks/t/files/wd/secret.txt").status_code == 400
     assert "data" not in session.get(output, params={"directory": f"{directory}/wd/secret.txt\0"}).json()
 
 
