@@ -215,11 +215,11 @@ def test_the_list_finds_a_name_a_command_and_a_state_and_keeps_its_filters(tab):
     expect(rows).to_have_count(4)
 
     tab.get_by_label("State").select_option(label="cancelled")
-    tab.get_by_label("Time").select_option(label="Last hour")
+    tab.get_by_label("Time", exact=True).select_option(label="Last hour")
     tab.reload()
     expect(rows).to_have_text(["named"])
     expect(tab.get_by_label("State")).to_have_value("cancelled")
-    tab.get_by_label("Time").select_option(label="Between dates")
+    tab.get_by_label("Time", exact=True).select_option(label="Dates…")
     tab.get_by_label("To", exact=True).fill("2001-01-01")
     expect(card(tab, "Jobs")).to_contain_text("No job matches")
 

@@ -27,19 +27,20 @@ export function jobsPage(options) {
   const times = { age: AGES.get(when)?.[1], since: midnight(from, 0), until: midnight(to, 1) };
   const address = withQuery("jobs", { text, state, owner, user, ...times, skip });
   const source = use("jobs", address, { every: EVERY, subject: "jobs" });
-  const isNarrowed = FILTERS.some((name) => options[name]);
+  const isNarrowed = skip || FILTERS.some((name) => options[name]);
   const showAll = () => narrow(Object.fromEntries(FILTERS.map((name) => [name, null])));
   const nothing = empty("No job matches", h("button", { onclick: showAll }, "Show all jobs"));
+  const found = (data) => [
+    h("div.found", { class: source.pending && "pending" }, isNarrowed && !data.value.length ? nothing : jobTable(data)),
+    data.judged && h("p.muted", `This covers the newest ${plural(data.judged, "job")}. Choose dates for older ones.`),
+    skipPager("Jobs", "skip", skip, PAGE, data.total),
+  ];
   return [
     h("h1.unseen", "Jobs"),
     card(
       "Jobs",
       [source.data?.total > 0 && h("span.muted", count(source.data.total)), filters(options, source.data)],
-      loaded(source, (data) => [
-        h("div.found", { "aria-busy": String(source.pending) }, data.value.length || !(isNarrowed || skip) ? jobTable(data) : nothing),
-        data.judged && h("p.muted", `This covers the newest ${plural(data.judged, "job")}. Choose dates for older ones.`),
-        skipPager("Jobs", "skip", skip, PAGE, data.total),
-      ]),
+      loaded(source, found),
     ),
   ];
 }
@@ -54,9 +55,11 @@ function filters({ text, state = "", owner, user, when = "", from, to }, { state
   const results = states.map(({ result, words }) => [result, words]);
   const people = [["", "Any owner"], ["me", "My jobs"], ...owners.map((name) => [`user:${name}`, name])];
   const choose = (who) => narrow({ owner: who === "me" ? who : null, user: who.match(/^user:(.*)/)?.[1] });
-  const times = [["", "Any time"], ...[...AGES].map(([name, [label]]) => [name, label]), ["dates", "Between dates"]];
-  const date = (label, name, value) =>
-    h("input", { type: "date", "aria-label": label, max: "9999-12-31", value, onchange: (event) => narrow({ [name]: event.target.value }) });
+  const times = [["", "Any time"], ...[...AGES].map(([name, [label]]) => [name, label]), ["dates", "Dates…"]];
+  function date(label, name, value) {
+    const onchange = (event) => narrow({ [name]: event.target.value });
+    return h("input", { type: "date", "aria-label": label, title: label, max: "9999-12-31", value, onchange });
+  }
   return h(
     "div.actions.filters",
     search("Name or command", text, (text) => narrow({ text })),
@@ -69,30 +72,28 @@ function filters({ text, state = "", owner, user, when = "", from, to }, { state
 
 export function jobTable({ value }) {
   if (!value.length) {
-    return empty("No jobs yet", "Run one, and it appears here at once.", command("batchyard run --array 1-20 -- sleep 5"));
+    const example = command("batchyard run --array 1-20 -- sleep 5");
+    return empty("No jobs yet", "Run one, and it appears here at once.", example);
   }
   // Jobs name their owners once there is a second user.
   return table({ Job: "subject", ...(value[0].owner && { Owner: "" }), ...COLUMNS }, value.map(row));
 }
 
 function row({ id, displayName, command, owner, isRestricted, status, poolId, created, ended }) {
-  const firstCommand = command?.split("\n")[0];
+  const about = [displayName && h("span", displayName), command && h("code", command.split("\n")[0])];
   const part = ({ result, words, tone, count: amount }, index) => [
     index > 0 && ", ",
     tone === "bad" && !isRestricted
       ? h("a.bad", { href: withQuery(links.job(id), { state: result }) }, `${count(amount)} ${words}`)
       : `${count(amount)} ${words}`,
   ];
+  const shares = status.tasks.map(part);
   return [
     id,
-    [
-      rowLink(links.job(id), id),
-      (displayName || command) &&
-        h("div.beneath", { title: command }, displayName && h("span", displayName), command && h("code", firstCommand)),
-    ],
+    [rowLink(links.job(id), id), h("div.beneath", { title: command }, about)],
     ...(owner ? [h("span.clipped", { title: owner }, owner)] : []),
     badge(status),
-    h("div.shares", progress(status.tasks), h("div.beneath", status.tasks.length ? status.tasks.map(part) : "no tasks")),
+    h("div.shares", progress(status.tasks), h("div.beneath", shares.length ? shares : "no tasks")),
     h("span.clipped", { title: poolId }, poolId),
     moment(created),
     elapsed(created, ended),

@@ -24,12 +24,12 @@ export function tasks(job, { state = "", text, sort, skip }, isOpen) {
   );
   const showAll = h("button", { onclick: () => narrow({ state: null, text: null, sort: null }) }, "Show all tasks");
   const nothing = state || text || skip ? empty("No task matches", showAll) : empty("This job has no tasks yet");
-  const rows = ({ value, names }) => value.map((task) => row(job, task, names, text));
+  const found = ({ value, names }) => table(columns(names, sort), value.map((task) => row(job, task, names, text)));
   return card(
     "Tasks",
     [text && data?.total > 0 && h("span.muted", `${count(data.total)} found`), tools],
     loaded(source, () => [
-      h("div.found", { "aria-busy": String(source.pending) }, data.value.length ? table(columns(data.names, sort), rows(data)) : nothing),
+      h("div.found", { class: source.pending && "pending" }, data.value.length ? found(data) : nothing),
       skipPager("Tasks", "skip", skip, PAGE, data.total),
     ]),
     source.error?.code === "InvalidQueryParameterValue" && h("div.actions", showAll),
