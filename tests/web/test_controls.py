@@ -19,7 +19,7 @@ def test_cancel_and_retry_ask_first(page, yard, tmp_path):
     show(page, f"jobs/{job}/tasks/long")
     page.get_by_role("button", name="Cancel task").click()
     confirm(page, "Cancel task")
-    expect(state).to_have_text("failed")
+    expect(state).to_have_text("cancelled")
 
     show(page, f"jobs/{job}/tasks/a")
     expect(page.get_by_role("log")).to_have_text("try")
@@ -39,11 +39,11 @@ def test_cancel_and_retry_ask_first(page, yard, tmp_path):
 
     page.keyboard.press("c")
     confirm(page, "Cancel job")
-    expect(state).to_have_text("completed")
-    expect(page.get_by_role("button", name="failed 3")).to_be_visible()
+    expect(state).to_have_text("cancelled")
+    expect(page.get_by_role("button", name="Cancel job")).to_have_count(0)
     page.keyboard.press("r")
-    expect(page.get_by_role("dialog")).to_contain_text("Retry 3 failed tasks?")
-    confirm(page, "Retry failed")
+    expect(page.get_by_role("dialog")).to_contain_text(f"Retry 3 tasks of {job}?")
+    confirm(page, "Retry job")
     yard.await_counts(job, succeeded=2, running=2)
 
 
@@ -53,7 +53,12 @@ def test_a_refusal_is_shown_in_the_dialog(visitor, yard):
         yard.log_in(page)
         show(page, f"jobs/{job}/tasks/t")
         page.get_by_role("button", name="Cancel task").click()
-        yard.request("POST", f"/jobs/{job}/tasks/t/terminate")
+
+        def forestall(route):
+            yard.request("POST", f"/jobs/{job}/tasks/t/terminate")
+            route.continue_()
+
+        page.route("**/terminate", forestall)
         page.get_by_role("dialog").get_by_role("button", name="Cancel task").click()
         expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("completed")
 

@@ -107,7 +107,7 @@ def test_names_and_output_stay_text(page, yard):
 
     check(card(page, "Latest jobs"))
     show(page, f"jobs/{job}")
-    check(page.locator(".heading"), card(page, "Tasks"), card(page, "Why tasks failed"))
+    check(page.locator(".heading"), card(page, "Tasks"), card(page, "Why tasks did not succeed"))
     show(page, f"jobs/{job}/tasks/t")
     check(page.locator(".heading"), card(page, "Summary"), card(page, "Why it failed"), page.get_by_role("log"))
     assert page.get_by_role("log").text_content() == f"{HOSTILE}\nred \ufffd\n2%\n"

@@ -16,4 +16,4 @@ def test_another_users_job_shows_its_owner_and_progress_and_nothing_more(visitor
             expect(page.get_by_text("Only ada and administrators can see this job's tasks")).to_be_visible()
             expect(page.get_by_role("button", name="Cancel job")).to_have_count(0)
             ada.request("POST", f"/jobs/{job}/terminate")
-            expect(page.locator(".heading .state")).to_have_text("completed")
+            expect(page.locator(".heading .state")).to_have_text("cancelled")

@@ -77,6 +77,7 @@ _BY_NODE_STATE = {
     NodeState.DEALLOCATED: Result.DEALLOCATED,
     NodeState.PREEMPTED: Result.PREEMPTED,
 }
+_STILL_FILLING = "`batchyard run` has not added the last task yet. If it was killed, cancel the job."
 _NO_ANSWER = "The agent of its machine does not answer."
 
 

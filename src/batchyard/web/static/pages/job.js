@@ -61,7 +61,7 @@ function summary({ executionInfo: run, status, priority, owner }, why) {
 }
 
 function explanations(job, { waiting, failed, steps }) {
-  const total = (...results) => sum(job.status.tasks.map((share) => (results.includes(share.result) ? share.count : 0)));
+  const total = (...results) => sum(job.status.tasks.map((share) => results.includes(share.result) * share.count));
   const ofTasks = (title, causes, all) => {
     const covered = sum(causes.map((each) => each.count));
     const notes = causes.map((each) => cause(job.id, job.executionInfo.poolId, each));

@@ -3,7 +3,7 @@ import { links } from "../address.js";
 import { path, withQuery } from "../api.js";
 import { h } from "../dom.js";
 import { bytes, elapsed, moment } from "../format.js";
-import { cancelTask, retryTask } from "../parts/actions.js";
+import { actions } from "../parts/actions.js";
 import { badge, card, command, empty, facts, heading, loaded } from "../parts/basics.js";
 import { directory, outputs } from "../parts/files.js";
 import { gangView } from "../parts/gang.js";
@@ -24,12 +24,9 @@ export function taskPage(options, job, id) {
   const history = use("tries", `${address}/tries`);
   const task = source.data;
   if (!task) return [heading({ crumbs, title: id }), loaded(source)];
-  const actions = [
-    task.executionInfo.result === "failure" && retryTask(job, task.id),
-    task.state !== "completed" && cancelTask(job, task.id),
-  ];
+  const buttons = actions(job, task.id);
   return [
-    heading({ crumbs, title: task.id, subtitle: task.displayName, state: badge(task.status), actions }),
+    heading({ crumbs, title: task.id, subtitle: task.displayName, state: badge(task.status), actions: buttons }),
     summary(task, history.data?.value.at(-1)),
     explanation(job, task),
     loaded(history, ({ value }) => tryCards(job, task, value, options)),

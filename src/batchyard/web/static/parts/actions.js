@@ -25,6 +25,3 @@ export function actions(job, task) {
     }),
   ];
 }
-
-export const retryTask = (job, task) => actions(job, task)[0];
-export const cancelTask = (job, task) => actions(job, task)[1];

@@ -3,27 +3,9 @@ import { adjust } from "../address.js";
 import { h } from "../dom.js";
 import { count } from "../format.js";
 
-const TONES = {
-  good: ["succeeded", "passed"],
-  busy: ["running", "active"],
-  bad: ["failed", "unusable", "starttaskfailed", "stuck"],
-  wary: ["preparing", "disabled", "disabling", "terminating", "deleting", "offline", "resizing", "leavingpool"],
-};
-const WORDS = { starttaskfailed: "start task failed", waitingforstarttask: "start task", leavingpool: "leaving" };
-
-export const toneOf = (state) => Object.keys(TONES).find((tone) => TONES[tone].includes(state));
-
 /** Shows a status that the server gave. */
-export function badge(status, tone = toneOf(status)) {
-  if (!status.words) return h("span.state", { class: tone }, WORDS[status] ?? status);
-  return h("span.state", { class: status.tone, title: status.detail?.replaceAll("`", "") }, status.words);
-}
-
-/** One word for a task, a member, or a preparation or release. */
-export function outcome(state, result) {
-  if (result) return result === "success" ? "succeeded" : "failed";
-  return state === "active" ? "waiting" : state;
-}
+export const badge = ({ words, tone, detail }) =>
+  h("span.state", { class: tone, title: detail?.replaceAll("`", "") }, words);
 
 export const card = (title, tools, ...content) =>
   h("section.card", { "aria-label": title }, h("header", h("h2", title), tools), content);
@@ -134,7 +116,6 @@ export const tally = (shares) => shares.map((share) => `${count(share.count)} ${
 
 /** The same as a bar. */
 export function progress(shares) {
-  if (!Array.isArray(shares)) return null;
   const part = (share) => h("span", { key: share.result, class: share.tone, style: { "flex-grow": share.count } });
   return h("div.progress", { role: "img", "aria-label": tally(shares), title: tally(shares) }, shares.map(part));
 }
