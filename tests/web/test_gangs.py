@@ -90,6 +90,15 @@ def test_the_stacks_of_a_hang_are_grouped_on_request_and_kept_with_the_attempt_t
         expect(card(page, f"Output of /job:worker/task:{rank}").get_by_role("log")).to_contain_text("up")
     page.get_by_role("button", name="Take stacks").click()
     check_stacks(page)
+
+    # The page also looks unasked, here without the minute's wait.
+    page.route(
+        "**/silent-gangs?*", lambda route: route.continue_(url=route.request.url.replace("seconds=60", "seconds=0"))
+    )
+    show(page, f"jobs/{job}")
+    expect(card(page, "Timeline")).to_be_visible()
+    show(page, f"jobs/{job}/tasks/train")
+    check_stacks(page)
     yard.request("POST", f"/jobs/{job}/terminate")
     expect(card(page, "Stacks")).to_have_count(0)
 

@@ -77,8 +77,8 @@ function members(gang, shown, chosen, options) {
   // A link to a member opens at its page.
   const place = Math.max(ordered.indexOf(chosen), 0);
   const skip = Number(options.members ?? place - (place % PAGE));
-  const caption = [shown && `try ${shown.number}`, tally(gang.members), PHASES[gang.phase]].filter(Boolean).join(" · ");
-  return card("Members", h("span.muted.push", caption), [
+  const caption = [shown && `try ${shown.number}`, tally(gang.members), PHASES[gang.phase]].filter(Boolean);
+  return card("Members", h("span.muted.push", caption.join(" · ")), [
     ordered.length
       ? table(COLUMNS, ordered.slice(skip, skip + PAGE).map(row))
       : empty("The members have no nodes yet", "A gang is placed whole or not at all."),
