@@ -155,11 +155,14 @@ def test_megabytes_of_one_progress_bar_are_one_line(page, yard):
     expect(page.get_by_role("log").locator("> span")).to_have_text(["before", "step 060000", "after"])
 
 
-def test_each_try_has_its_own_output(yard):
+def test_each_try_has_its_own_output(page, yard):
     pool = yard.pool()
     script = "echo >> $AZ_BATCH_NODE_SHARED_DIR/count; wc -l < $AZ_BATCH_NODE_SHARED_DIR/count; exit 1"
     job = yard.job(pool, [task("t", script, constraints={"maxTaskRetryCount": 1})])
     yard.await_counts(job, failed=1)
+    for place, shown in (("t?try=1", "1"), ("t", "2")):
+        show(page, f"jobs/{job}/tasks/{place}")
+        expect(page.get_by_role("log")).to_have_text(shown)
     where = yard.get(f"/jobs/{job}/tasks/t")["nodeInfo"]
     address = f"api/pools/{pool}/nodes/{where['nodeId']}/output"
     query = {"job": job, "task": "t", "directory": where["taskRootDirectory"]}
