@@ -21,8 +21,9 @@ export function taskPage(options, job, id) {
   const address = path`jobs/${job}/tasks/${id}`;
   // Neither getting stuck nor a silent agent is an event.
   const source = use("task", withQuery(address, { $select: "*,status" }), { every: 5000 });
-  const history = use("tries", `${address}/tries`);
   const task = source.data;
+  // Nor is a retry in the same slots.
+  const history = use("tries", `${address}/tries`, { every: task?.state === "running" && 1000 });
   if (!task) return [heading({ crumbs, title: id }), loaded(source)];
   const buttons = actions(job, task.id);
   return [
