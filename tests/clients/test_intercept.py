@@ -247,6 +247,8 @@ def test_the_earlier_variables_can_be_had_back(server):
         assert variables["JAVA_TOOL_OPTIONS"].startswith("-Xmx1g -D")
         assert variables["IDENTITY_HEADER"] not in variables["JAVA_TOOL_OPTIONS"], "Java prints its options"
         restored = without_interception(earlier | variables)
+    # The variables that name the server stay, and its certificate is one of them.
+    assert restored.pop("BATCHYARD_CERTIFICATE") == ""
     assert {name: value for name, value in restored.items() if not name.startswith("AZURE_BATCH_")} == earlier
 
 
