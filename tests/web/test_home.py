@@ -56,6 +56,10 @@ def test_a_team_sees_who_holds_the_machine_whose_turn_it_is_and_their_own_jobs(v
         jobs.get_by_role("button", name="Everyone's").click()
         expect(jobs.locator("a.name")).to_have_count(5)
 
+        (machine,) = admin.get("/batchyard/v1/machines")["value"]
+        admin.request("PUT", f"/batchyard/v1/machines/{machine['machine']}/drain")
+        expect(card(page, "Machines").locator(".state")).to_have_text("draining")
+
 
 def test_the_machine_shows_what_a_job_reserves_and_really_uses_and_leads_to_its_pools(page, yard):
     pool = yard.pool()
