@@ -39,7 +39,7 @@ def test_a_team_sees_who_holds_the_machine_whose_turn_it_is_and_their_own_jobs(v
         expect(meter(page, "GPUs reserved: 1 of 2").locator("i")).to_have_attribute("title", "ada: 1")
         expect(meter(page, "Memory reserved: 512 MiB of")).to_be_visible()
         expect(meter(page, "Memory in use").locator("i[title^='ada:']")).to_have_count(1)
-        expect(card(page, "Machines").locator(".legend")).to_have_text(re.compile("^ada.*1 task · 512 MiB · 1 GPU$"))
+        expect(card(page, "Machines").locator(".legend")).to_have_text(re.compile("^ada1 task · 512 MiB · 1 GPU in"))
 
         queue = card(page, "Queue")
         expect(queue.locator("a.name")).to_have_text([own, high, low, blocked])

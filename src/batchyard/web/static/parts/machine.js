@@ -133,10 +133,10 @@ function legend(holders) {
       "div",
       { key: name },
       swatch(colour),
-      isUser && h("strong", name),
+      isUser && [h("strong", name), h("span", `${amounts(holder)} in`)],
       jobs.length ? jobs.slice(0, MOST_JOBS).map(link) : "a deleted job",
       more > 0 && `and ${more} more`,
-      h("span", amounts(holder)),
+      !isUser && h("span", amounts(holder)),
     );
   };
   return h(
