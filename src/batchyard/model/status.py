@@ -165,9 +165,7 @@ def _of_active_job(job: JobRecord) -> Status:
     if _ends_with_its_tasks(job):
         return named(Result.RUNNING)
     if any(item.name == MARK_OF_RUN for item in job.spec.metadata):
-        return named(
-            Result.WAITING, "`batchyard run` has not added the last task yet. If it was killed, cancel the job."
-        )
+        return named(Result.WAITING, _STILL_FILLING)
     # Most programs written for Batch leave their job active after its last task.
     return named(_worst_of_tasks(job) or Result.SUCCEEDED, "It is still open for more tasks.")
 

@@ -1,7 +1,7 @@
 import pytest
 
 from batchyard.core.explain import causes
-from batchyard.model.records import ENDED, TIMED_OUT, Execution, Failure
+from batchyard.model.records import ENDED, TERMINATED, TIMED_OUT, Execution, Failure
 
 
 def exited(tail, code=1):
@@ -59,3 +59,8 @@ def test_what_a_stopped_task_last_wrote_is_not_its_cause():
 def test_only_the_ten_most_common_causes_are_kept():
     runs = [(f"node-{number}", exited("", code)) for number, code in enumerate([*range(1, 13), 12])]
     assert [cause.names[0] for cause in causes.of_nodes(runs)] == [f"node-{number}" for number in (11, *range(9))]
+
+
+def test_cancellations_come_after_any_failure():
+    cancelled = Execution(start_time=0, failure=Failure(code=ENDED, message=TERMINATED))
+    assert grouped(cancelled, cancelled, exited("")) == [["c"], ["a", "b"]]

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from batchyard.core.gangs.root_cause import MEMBER_FAILED
+from batchyard.model import status
 from batchyard.model.records import Execution, Failure, TaskRecord
+from batchyard.model.replies.status import Result
 from batchyard.model.terminal_text import as_shown
 
 MOST_CAUSES = 10
@@ -32,7 +34,7 @@ class Cause:
     names: list[str]
     failure: Failure
     stderr_tail: str
-    # The line of standard error that names the cause, if one does.
+    # The line of standard error that names the cause, or how it was stopped.
     summary: str
 
 
@@ -45,11 +47,14 @@ def of_nodes(executions: Iterable[tuple[str, Execution]]) -> list[Cause]:
 
 
 def summary_of(failure: Failure, stderr_tail: str) -> str:
-    return _telling_line(stderr_tail) if failure.code in _OWN_FAULTS else ""
+    if failure.code in _OWN_FAULTS:
+        return _telling_line(stderr_tail)
+    found = status.of_failure(failure)
+    return "" if found.result is Result.FAILED else found.words.capitalize()
 
 
 def _group(ended: Iterable[tuple[str, Execution | TaskRecord]]) -> list[Cause]:
-    """The most common first."""
+    """The most common first, but cancellations last, as whoever cancelled knows their cause."""
     found: dict[Hashable, Cause] = {}
     for name, run in ended:
         if (failure := run.failure) is None:
@@ -60,7 +65,11 @@ def _group(ended: Iterable[tuple[str, Execution | TaskRecord]]) -> list[Cause]:
         if key not in found:
             found[key] = Cause([], failure, as_shown(run.stderr_tail), summary)
         found[key].names.append(name)
-    return sorted(found.values(), key=lambda cause: -len(cause.names))[:MOST_CAUSES]
+    return sorted(found.values(), key=_rank)[:MOST_CAUSES]
+
+
+def _rank(cause: Cause) -> tuple[bool, int]:
+    return status.of_failure(cause.failure).result is Result.CANCELLED, -len(cause.names)
 
 
 def _gist(line: str, name: str) -> str:

@@ -31,7 +31,7 @@ class Explanation(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
     count: int = 1
     # The ids of a few more of them.
     others: tuple[str, ...] = ()
-    # The line of standard error that names the cause of a failure, if one does.
+    # The line of standard error that names the cause of a failure, or how the task was stopped.
     summary: str = ""
     tone: Tone = Tone.QUIET
     # The first of the nodes that will not take the task until someone acts.

@@ -25,9 +25,10 @@ export function reason({ code, message, summary, remedy, stderrTail, tone: given
 export function cause(job, pool, explanation) {
   const { taskId, others, count: total, outlook } = explanation;
   const about = names([taskId, ...others], total, "task", (id) => links.task(job, id));
-  const isSample = outlook === "failed" && total > 1 && explanation.stderrTail;
-  const link = isSample ? outputLink(links.task(job, taskId), `This is the output of ${taskId}.`) : null;
-  return reason(explanation, null, about, link ?? obstacleLink(job, pool, explanation));
+  if (outlook !== "failed") return reason(explanation, null, about, obstacleLink(job, pool, explanation));
+  // The remedy is for one task, and is on its page.
+  const link = explanation.stderrTail && outputLink(links.task(job, taskId), `Read the output of ${taskId}`);
+  return reason({ ...explanation, remedy: "" }, null, about, link);
 }
 
 /** One cause for which a job's preparation or release failed, with its nodes. */
