@@ -2,14 +2,13 @@ import json
 import sqlite3
 from contextlib import closing
 
+from batchyard.model import status
+from batchyard.model.records import Failure
 from batchyard.store.schema import MIGRATIONS
 
 # As the release wrote them.
 CANCELLED = {"code": "TaskEnded", "message": "The task was terminated."}
-TIMED_OUT = {
-    "code": "TaskEnded",
-    "message": "The task was ended because it ran longer than its time limit (maxWallClockTime).",
-}
+TIMED_OUT = {"code": "TaskEnded", "message": "The task was ended because it ran longer than its maxWallClockTime."}
 FAILED = {"code": "FailureExitCode", "message": "The task exited with code 1."}
 
 
@@ -29,3 +28,8 @@ def test_a_released_job_learns_how_many_tasks_were_stopped_and_how_many_releases
             {"cancelled_tasks": 2, "timed_out_tasks": 1, "failed_releases": 1},
             {"cancelled_tasks": 0, "timed_out_tasks": 0, "failed_releases": 0},
         ]
+
+
+def test_a_released_task_has_the_result_that_its_job_counts():
+    words = [status.of_failure(Failure(**failure)).words for failure in (CANCELLED, TIMED_OUT, FAILED)]
+    assert words == ["cancelled", "timed out", "failed"]

@@ -14,6 +14,8 @@ _COLUMNS = 500
 
 def as_shown(text: str) -> str:
     """Progress bars leave their last drawing, and no control character but tab and newline remains."""
+    if text.replace("\n", "").isprintable():
+        return text
     screen = _Screen()
     for index, part in enumerate(_CONTROL.split(text)):
         if index % 2:

@@ -26,7 +26,7 @@ _ENDED_BECAUSE = {
     StopReason.INTERRUPTED: "The task was ended because its node restarted or left the pool.",
     StopReason.TERMINATED: TERMINATED,
     StopReason.CANCELLED: TERMINATED,
-    StopReason.TIMED_OUT: TIMED_OUT,
+    StopReason.TIMED_OUT: f"{TIMED_OUT} time limit (maxWallClockTime).",
     StopReason.ABANDONED: TERMINATED,
 }
 _RESULTS = dict.fromkeys(StopReason, TryResult.CANCELLED) | {

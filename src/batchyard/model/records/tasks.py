@@ -13,7 +13,8 @@ from batchyard.model.usage import Usage
 
 # The code of every task that was stopped.
 ENDED = "TaskEnded"
-TIMED_OUT = "The task was ended because it ran longer than its time limit (maxWallClockTime)."
+# How the message of one that reached its time limit begins, in the records of every release.
+TIMED_OUT = "The task was ended because it ran longer than its"
 # The message of a task that was ended on request, rather than for a fault of its own or of its node.
 TERMINATED = "The task was terminated."
 
