@@ -15,7 +15,7 @@ _FETCHING = {"resourceFiles", "commonResourceFiles", "outputFiles", "containerSe
 # The server itself would post to it, whether or not the job has a pool.
 _POSTED_TO = {"notifyUrl"}
 _SIZES = {"targetDedicatedNodes", "targetLowPriorityNodes", "numTasks", "numberOfInstances"}
-_ABOUT_RUNS = ("/directories/", "/stored", "/outputs", "/inputs", "/results")
+_ABOUT_RUNS = ("/directories/", "/stored", "/outputs", "/inputs", "/results", "/ui/api/jobs/{job}/tasks/{task}/files")
 _GANG = {"roles": [{"name": "worker", "numTasks": 2}]}
 _BEFORE = {
     "evaluateautoscale": ("enableautoscale", {"autoScaleFormula": "x = 1"}),
