@@ -3,7 +3,6 @@
 import argparse
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -159,7 +158,7 @@ class _Tab:
 
 
 def _measure(against: str, rounds: int, sizes: list[str]) -> dict[str, list[float]]:
-    """The medians for this tree, and then for the other commit. The two take turns."""
+    """The best time of this tree, and then of the other commit. The two take turns."""
     with ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="batchyard-bench-")))
         archive = subprocess.run(["git", "archive", against, "src"], cwd=_ROOT, check=True, stdout=subprocess.PIPE)
@@ -169,11 +168,11 @@ def _measure(against: str, rounds: int, sizes: list[str]) -> dict[str, list[floa
         path = os.environ.get("BATCHYARD_TEST_CHROMIUM") or shutil.which("chromium")
         browser = stack.enter_context(sync_playwright()).chromium.launch(executable_path=path)
         tabs = [_Tab(browser.new_page(), server) for server in servers]
-        medians = {}
+        best = {}
         for name, place in (_PAGES | _SEARCHES).items():
             samples = [[tab.milliseconds(place) for tab in tabs[: 1 + (name in _PAGES)]] for _ in range(rounds)]
-            medians[name] = [statistics.median(each) for each in zip(*samples, strict=True)]
-        return medians
+            best[name] = [min(each) for each in zip(*samples, strict=True)]
+        return best
 
 
 def main() -> None:
@@ -186,11 +185,11 @@ def main() -> None:
     if given.serve:
         _serve(given.serve, given.tasks, given.jobs)
         return
-    medians = _measure(given.against, given.rounds, [f"--tasks={given.tasks}", f"--jobs={given.jobs}"])
+    best = _measure(given.against, given.rounds, [f"--tasks={given.tasks}", f"--jobs={given.jobs}"])
     print(f"{len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f}.")
-    rows = ([name, *(f"{ms:,.0f}" for ms in figures), ""][:3] for name, figures in medians.items())
+    rows = ([name, *(f"{ms:,.0f}" for ms in figures), ""][:3] for name, figures in best.items())
     show_table(("Page", "ms", f"ms on {given.against}"), rows)
-    verdicts = [at_most(f"{name}: time, to that before", truediv(*medians[name]), _LIMIT) for name in _PAGES]
+    verdicts = [at_most(f"{name}: time, to that before", truediv(*best[name]), _LIMIT) for name in _PAGES]
     show_verdicts(verdicts)
     if missed := sum(not verdict.met for verdict in verdicts):
         sys.exit(f"\nMissed {missed} of {len(verdicts)} targets.")

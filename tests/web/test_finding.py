@@ -6,13 +6,18 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect
 
 from batchyard.cli.jobfile import plan
+from batchyard.model.errors import BatchError
+from batchyard.model.replies.status import Result
 from batchyard.model.specs.wire import encode
+from batchyard.store.queries.task_search import TaskSearch
+from batchyard.web import task_table
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
 from tests.web.yard import Yard, card, show, task
@@ -97,6 +102,7 @@ def ids(session, address, **query):
         ({"text": "sleep({size}"}, ["sweep"]),
         ({"text": '"exit 3'}, ["mixed"]),
         ({"text": "%"}, ["named"]),
+        ({"text": "r_nder"}, []),
         ({"text": "ü*"}, []),
         ({"text": "') OR ('"}, []),
         ({"text": "bob"}, [LONG]),
@@ -187,6 +193,15 @@ def test_time_sorts_by_the_times_that_are_shown_and_tasks_without_one_come_last(
 def test_a_bad_search_is_refused_with_its_cause(lab, query, problem):
     reply = lab.as_ada.get("api/jobs/sweep/task-table", params=query)
     assert (reply.status_code, problem in reply.text) == (400, True)
+
+
+def test_too_many_tasks_to_sort_are_refused_before_any_is_read():
+    counts = {Result.WAITING: task_table.MOST_SCANNED, Result.FAILED: 1}
+    listing = TaskSearch(job=None, now=0, active_result=Result.WAITING)
+    assert task_table._known_total(listing, counts) == task_table.MOST_SCANNED + 1
+    assert task_table._known_total(replace(listing, order="time", result=Result.FAILED), counts) == 1
+    with pytest.raises(BatchError, match="these are 1,000,001"):
+        task_table._known_total(replace(listing, order="time"), counts)
 
 
 def test_an_array_of_sbatch_shows_its_script_and_counts_its_elements_in_order(server, yard, tmp_path):

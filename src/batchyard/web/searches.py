@@ -19,6 +19,8 @@ def words_of(request: ApiRequest) -> list[str]:
     text = request.options.get("text", "")
     if len(text) > LONGEST_SEARCH:
         raise request.bad_option("text", f"a search may have at most {LONGEST_SEARCH:,} characters")
+    if "\0" in text:
+        raise request.bad_option("text", "a search cannot contain NUL")
     words = [_QUOTED.sub(lambda quoted: quoted[1].replace('""', '"'), word) for word in _WORD.findall(text)]
     if len(words) > MOST_WORDS:
         raise request.bad_option("text", f"a search may have at most {MOST_WORDS} words; put a phrase in quotes")

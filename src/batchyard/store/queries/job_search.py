@@ -74,11 +74,13 @@ def _commands(tasks: int) -> str:
             ) WHERE name = '{COMMANDS_ITEM}' OR (name = '{_SLURM_ITEM}' AND json_valid(text))
         ) || '',
         json_extract(jobs.record, '$.spec.jobManagerTask.commandLine'),
-        (
-            SELECT group_concat({commands_of("spec")}, char(10)) FROM task_specs
-            WHERE key IN (SELECT key FROM tasks WHERE job = jobs.key ORDER BY name LIMIT {tasks})
-        )
+        (SELECT group_concat({commands_of("spec")}, char(10)) {_first_specs(tasks)})
     )"""
+
+
+def _first_specs(tasks: int) -> str:
+    keys = f"SELECT key FROM tasks WHERE job = jobs.key ORDER BY name LIMIT {tasks}"
+    return f"FROM ({keys}) AS first CROSS JOIN task_specs WHERE task_specs.key = first.key"
 
 
 def _condition(search: JobSearch, values: Parameters) -> str:
@@ -101,6 +103,10 @@ def _has_word(search: JobSearch, word: str, values: Parameters) -> str:
         public.append(_owned_by(named, values))
     texts = ("json_extract(record, '$.spec.displayName')", _commands(TASKS_SEARCHED))
     private = " OR ".join(values.contains(text, word) for text in texts)
+    # Most jobs are ruled out before any JSON is parsed. The record of `sbatch` escapes all but ASCII.
+    if word.isascii():
+        in_tasks = f"EXISTS (SELECT 1 {_first_specs(TASKS_SEARCHED)} AND {values.may_contain('spec', word)})"
+        private = f"({values.may_contain('record', word)} OR {in_tasks}) AND ({private})"
     may_read = "TRUE" if search.reader is None else _owned_by([search.reader], values)
     return f"({' OR '.join(public)} OR ({may_read} AND ({private})))"
 

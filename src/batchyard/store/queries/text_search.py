@@ -1,5 +1,7 @@
 """Pieces of SQL that look for a person's words, in any case. No word ever becomes SQL text."""
 
+import re
+
 
 class Parameters(dict[str, object]):
     def add(self, value: object) -> str:
@@ -9,7 +11,8 @@ class Parameters(dict[str, object]):
 
     def contains(self, text: str, word: str) -> str:
         if word.isascii():
-            return f"instr(lower({text}), {self.add(word.lower())})"
+            pattern = "%" + re.sub("[%_!]", r"!\g<0>", word) + "%"
+            return f"{text} LIKE {self.add(pattern)} ESCAPE '!'"
         # SQLite knows the cases of ASCII only.
         return f"{text} GLOB {self.add('*' + ''.join(map(_any_case, word)) + '*')}"
 
