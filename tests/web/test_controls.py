@@ -64,7 +64,7 @@ def test_a_refusal_is_shown_in_the_dialog(visitor, yard):
 
 
 def test_the_keyboard_alone_reaches_a_task_and_updates_leave_the_focus_alone(page, yard):
-    job = yard.job("none", [task("bb"), task("bc"), task("x")])
+    job = yard.job("none", [task("qb"), task("qc"), task("x")])
     press, rows = page.keyboard.press, card(page, "Tasks").locator("tbody a")
     press("2")
     expect(card(page, "Jobs").locator("tbody a").first).to_have_text(job)
@@ -73,20 +73,20 @@ def test_the_keyboard_alone_reaches_a_task_and_updates_leave_the_focus_alone(pag
     expect(rows).to_have_count(3)
 
     press("/")
-    page.keyboard.type("b")
-    expect(rows).to_have_text(["bb", "bc"])
-    yard.add(job, [task("bd")])
-    expect(rows).to_have_text(["bb", "bc", "bd"])
+    page.keyboard.type("q")
+    expect(rows).to_have_text(["qb", "qc"])
+    yard.add(job, [task("qd")])
+    expect(rows).to_have_text(["qb", "qc", "qd"])
     expect(page.get_by_role("searchbox")).to_be_focused()
 
     press("Tab")
     press("ArrowDown")
-    yard.add(job, [task("ba")])
-    expect(rows).to_have_text(["ba", "bb", "bc", "bd"])
+    yard.add(job, [task("qa")])
+    expect(rows).to_have_text(["qa", "qb", "qc", "qd"])
     expect(rows.nth(2)).to_be_focused()
     expect(rows.nth(2)).to_have_css("outline-style", "solid")
     press("Enter")
-    expect(page.get_by_role("heading", level=1)).to_have_text("bc")
+    expect(page.get_by_role("heading", level=1)).to_have_text("qc")
     press("u")
     expect(page.get_by_role("heading", level=1)).to_have_text(job)
 
