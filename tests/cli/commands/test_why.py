@@ -26,7 +26,7 @@ def test_why_names_the_failure_and_the_task_that_waits_for_it(cli, api, unique_i
     assert f"Job {job} is stuck. Tasks: 1 failed, 1 stuck.\nNothing more will run" in report
     assert "Waiting:\n  Task child: " in report
     assert "Failed:\n  Task parent: " in report
-    assert r"| [red]\xf6ops\x1b[2J" in report
+    assert "| [red]\\xf6ops\n" in report
     assert f"`batchyard retry {job} parent` runs it again" in cli("why", job, "child").stdout.decode()
 
 

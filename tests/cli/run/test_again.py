@@ -158,7 +158,7 @@ def test_a_retry_of_one_task_of_a_cancelled_job_starts_no_other(cli, api, job, l
     assert cli("retry", job, "task-5").returncode == 0
     latch.open()
     result = cli("attach", job)
-    assert (result.returncode, "1 of 9 tasks succeeded, 1 failed, 7 did not run" in result.stderr) == (1, True)
+    assert (result.returncode, "1 of 9 tasks succeeded, 1 cancelled, 7 did not run" in result.stderr) == (1, True)
 
 
 @pytest.mark.slow

@@ -59,3 +59,10 @@ def test_a_requeue_counts_and_empties_the_file_and_the_log_keeps_the_earlier_try
     wait_for(lambda: api.get(f"/jobs/{job}")["state"] == "completed")
     assert output.read_text() == "1\n"
     assert call("batchyard", "logs", job, "--try", "1").stdout.startswith("first\n")
+
+
+def test_a_job_that_scancel_ended_is_called_cancelled(call, api):
+    job, _ = submit(call, "--wrap", "sleep 600")
+    call("batchyard.slurm", "scancel", job)
+    wait_for(lambda: api.get(f"/jobs/{job}")["state"] == "completed")
+    assert api.get(f"/jobs/{job}", {"$select": "status"})["status"]["result"] == "cancelled"
