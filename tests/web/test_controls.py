@@ -80,6 +80,8 @@ def test_the_keyboard_alone_reaches_a_task_and_updates_leave_the_focus_alone(pag
     expect(page.get_by_role("searchbox")).to_be_focused()
 
     press("Tab")
+    expect(card(page, "Tasks").get_by_role("button", name="Task", exact=True)).to_be_focused()
+    press("j")
     press("ArrowDown")
     yard.add(job, [task("qa")])
     expect(rows).to_have_text(["qa", "qb", "qc", "qd"])
