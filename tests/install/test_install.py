@@ -26,6 +26,11 @@ def git_url(_directory):
     return f"git+{CHECKOUT.as_uri()}"
 
 
+def dashboard_files(package):
+    static = package / "web/static"
+    return {path.relative_to(static).as_posix() for path in static.rglob("*") if path.is_file()}
+
+
 @pytest.mark.parametrize("source", [built_wheel, git_url])
 def test_an_installed_batchyard_runs_a_command_a_job_file_and_a_test(source, tmp_path, request):
     usual = tmp_path / ".local/share/batchyard"
@@ -34,6 +39,9 @@ def test_an_installed_batchyard_runs_a_command_a_job_file_and_a_test(source, tmp
     programs = tmp_path / "venv" / "bin"
     install = [programs / "pip", "install", "--quiet", "--constraint", CHECKOUT / "constraints/batchyard.txt"]
     subprocess.run([*install, source(tmp_path / "dist")], check=True, cwd=tmp_path)
+    (package,) = (tmp_path / "venv").glob("lib/python*/site-packages/batchyard")
+    assert dashboard_files(package) == dashboard_files(CHECKOUT / "src/batchyard")
+    assert "vendor/xterm/LICENSE.txt" in dashboard_files(package)
     (tmp_path / "job.yaml").write_text("tasks:\n  - commandLine: echo hi\n")
 
     def batchyard(*arguments):

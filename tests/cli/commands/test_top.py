@@ -47,6 +47,8 @@ def test_a_snapshot_shows_use_beside_what_is_reserved(alone, tmp_path, monkeypat
     driver.use((0, 1, 2**30, 75))
     with ServerProcess(tmp_path / "data", "--gpus", "2") as server:
         alone.environment |= server.environment
+        assert alone("run", "--", "true").returncode == 0
+        assert driver.calls == []
         program = f"held = b'x' * {64 * MIB}\nopen('begun', 'w')\nwhile True: pass"
         started = alone(
             "run", "-d", "--name", "fit", "--gpus", "1", "--memory", "1G", "--", sys.executable, "-c", program

@@ -48,6 +48,9 @@ def test_a_launch_is_read_with_its_descendants(machine):
 def test_a_gpu_counts_for_its_only_holder_and_is_split_by_process_among_several(unstarted, tmp_path, monkeypatch):
     driver, machine = FakeNvml(tmp_path / "nvml", monkeypatch), unstarted
     machine.start()
+    launches(machine, {machine.launch("exec sleep 600", directory="tasks/early"): ()})
+    assert driver.calls == []
+
     held = {"whole": ("0",), "half": ("1",), "other": ("1",), "bare": ("2",), "stray": (), "plain": ()}
     orders = {
         name: machine.launch(f"echo $$ > {tmp_path}/{name}; exec sleep 600", directory=f"tasks/{name}", devices=devices)
