@@ -1,5 +1,6 @@
 """Finding jobs and tasks, and a sweep as a table. The tests share one account, which they only read."""
 
+import json
 import os
 import re
 import subprocess
@@ -215,6 +216,14 @@ def test_an_array_of_sbatch_shows_its_script_and_counts_its_elements_in_order(se
         assert reply["owners"] == []
         assert ids(session, f"jobs/{job}/task-table") == ["8", "9", "10", "11"]
     yard.request("DELETE", f"/jobs/{job}")
+
+
+def test_a_script_whose_path_is_not_utf8_does_not_break_the_list(yard):
+    record = {"name": "batchyard.slurm", "value": json.dumps({"command": os.fsdecode(b"/caf\xe9.sh")})}
+    job = yard.job("none", metadata=[record])
+    with closing(yard.session()) as session:
+        newest = session.get("api/jobs").raise_for_status().json()["value"][0]
+    assert (newest["id"], newest["command"].replace("\ufffd", "")) == (job, "/caf.sh")
 
 
 def test_the_list_finds_a_name_a_command_and_a_state_and_keeps_its_filters(tab):

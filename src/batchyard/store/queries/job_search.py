@@ -59,9 +59,11 @@ def records(view: View, keys: Sequence[int]) -> list[JobRecord]:
 
 def commands(view: View, jobs: Sequence[JobRecord]) -> dict[int, str]:
     """The first command of each job that has one, by the job's key."""
-    sql = f"SELECT key, {_commands(tasks=1)} FROM jobs WHERE key IN (SELECT value FROM json_each(:keys))"
+    # The path of a script of `sbatch` need not be UTF-8.
+    command = f"CAST({_commands(tasks=1)} AS BLOB)"
+    sql = f"SELECT key, {command} FROM jobs WHERE key IN (SELECT value FROM json_each(:keys))"
     rows = view.rows(sql, {"keys": str([job.key for job in jobs])})
-    return {key: text.strip()[:LONGEST_COMMAND] for key, text in rows if text}
+    return {key: text.decode(errors="replace").strip()[:LONGEST_COMMAND] for key, text in rows if text}
 
 
 def _commands(tasks: int) -> str:
