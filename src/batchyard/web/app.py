@@ -27,7 +27,6 @@ _STATIC = Path(__file__).with_name("static")
 _TYPES = {
     ".html": "text/html",
     ".js": "text/javascript",
-    ".mjs": "text/javascript",
     ".css": "text/css",
     ".svg": "image/svg+xml",
 }

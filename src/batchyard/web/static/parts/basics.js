@@ -100,13 +100,16 @@ export const button = (label, action, props = {}) =>
 export const pager = (text, previous, next) =>
   h("footer.pager", h("span", text), button("Previous", previous), button("Next", next));
 
-/** For a list that is paged by how many items the address's `option` skips. */
-export function skipPager(noun, option, skipped, size, total) {
+/**
+ * For a list that is paged by how many items the address's `option` skips. `first` is its value on the first page,
+ * for a list that opens elsewhere without one.
+ */
+export function skipPager(noun, option, skipped, size, total, first = null) {
   const skip = Number(skipped ?? 0);
   if (total <= size && !skip) return null;
   return pager(
     `${noun} ${count(Math.min(skip + 1, total))}–${count(Math.min(skip + size, total))} of ${count(total)}`,
-    skip > 0 && (() => adjust({ [option]: Math.max(skip - size, 0) || null })),
+    skip > 0 && (() => adjust({ [option]: Math.max(skip - size, 0) || first })),
     skip + size < total && (() => adjust({ [option]: skip + size })),
   );
 }

@@ -4,7 +4,7 @@ import { path, withQuery } from "../api.js";
 import { h } from "../dom.js";
 import { count, elapsed } from "../format.js";
 import { use } from "../sources.js";
-import { badge, card, empty, loaded, pager, table } from "./basics.js";
+import { badge, card, empty, loaded, skipPager, table } from "./basics.js";
 import { stacks } from "./stacks.js";
 
 const PAGE = 16;
@@ -82,18 +82,8 @@ function members(gang, shown, chosen, options) {
     ordered.length
       ? table(COLUMNS, ordered.slice(skip, skip + PAGE).map(row))
       : empty("The members have no nodes yet", "A gang is placed whole or not at all."),
-    memberPager(skip, ordered.length),
+    skipPager("Members", "members", skip, PAGE, ordered.length, 0),
   ]);
-}
-
-/** The first page is named in the address too, since none means the chosen member's. */
-function memberPager(skip, total) {
-  if (total <= PAGE && !skip) return null;
-  return pager(
-    `Members ${count(Math.min(skip + 1, total))}–${count(Math.min(skip + PAGE, total))} of ${count(total)}`,
-    skip > 0 && (() => adjust({ members: Math.max(skip - PAGE, 0) })),
-    skip + PAGE < total && (() => adjust({ members: skip + PAGE })),
-  );
 }
 
 function tally(members) {

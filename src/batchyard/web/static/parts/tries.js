@@ -2,8 +2,8 @@
 import { adjust, here, links } from "../address.js";
 import { withQuery } from "../api.js";
 import { h } from "../dom.js";
-import { bytes, count, elapsed, moment } from "../format.js";
-import { badge, card, pager, table } from "./basics.js";
+import { bytes, elapsed, moment } from "../format.js";
+import { badge, card, skipPager, table } from "./basics.js";
 import { reason } from "./why.js";
 
 const PAGE = 8;
@@ -33,12 +33,7 @@ export function tries(task, all, shown, options) {
       COLUMNS,
       ordered.slice(skip, skip + PAGE).map((each) => row(each, each === shown, each === ordered[0])),
     ),
-    all.length > PAGE &&
-      pager(
-        `${count(Math.min(skip + 1, all.length))}–${count(Math.min(skip + PAGE, all.length))} of ${count(all.length)}`,
-        skip > 0 && (() => adjust({ tries: Math.max(skip - PAGE, 0) })),
-        skip + PAGE < all.length && (() => adjust({ tries: skip + PAGE })),
-      ),
+    skipPager("Tries", "tries", skip, PAGE, all.length, 0),
     failure && reason(failure, shown.status.tone),
   );
 }
