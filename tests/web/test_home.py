@@ -58,6 +58,8 @@ def test_a_team_sees_who_holds_the_machine_whose_turn_it_is_and_their_own_jobs(v
 
         (machine,) = admin.get("/batchyard/v1/machines")["value"]
         admin.request("PUT", f"/batchyard/v1/machines/{machine['machine']}/drain")
+        patiently = {"nodeDisableSchedulingOption": "taskcompletion"}
+        admin.request("POST", f"/batchyard/v1/pools/{pool}/nodes/{machine['nodes'][0]['nodeId']}/drain", body=patiently)
         expect(card(page, "Machines").locator(".state")).to_have_text("draining")
 
 

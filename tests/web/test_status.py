@@ -8,7 +8,7 @@ import sys
 from playwright.sync_api import expect
 
 from tests.support.waiting import wait_for
-from tests.web.yard import card, show, task
+from tests.web.yard import Yard, card, show, task
 
 ENDS = {"onAllTasksComplete": "terminatejob"}
 
@@ -67,6 +67,34 @@ def test_a_job_in_each_state_reads_the_same_on_its_page_in_the_list_and_in_the_c
     show(page, "jobs")
     for job, (words, tone, _) in wanted.items():
         expect(page.get_by_role("row").filter(has_text=job).locator(f".state.{tone}")).to_have_text(words)
+
+
+def test_the_tasks_that_a_retry_leaves_out_are_counted_and_found_as_not_run(page, yard):
+    job = yard.job(yard.pool(), [task(name) for name in "abcd"])
+    yard.request("POST", f"/jobs/{job}/terminate")
+    await_result(yard, job, "cancelled")
+    yard.request("POST", f"/batchyard/v1/jobs/{job}/retry", body={"taskIds": ["a", "d"]})
+    show(page, f"jobs/{job}")
+    tally, tasks = "1 running, 1 waiting, 2 not run", card(page, "Tasks")
+    expect(card(page, "Summary").get_by_role("img")).to_have_attribute("aria-label", tally)
+    for words, names in [("waiting", ["d"]), ("not run", ["b", "c"])]:
+        tasks.get_by_role("button", name=f"{words} {len(names)}").click()
+        expect(tasks.locator("a.name")).to_have_text(names)
+        expect(tasks.locator("tbody .state")).to_have_text([words] * len(names))
+
+
+def test_a_machine_whose_nodes_are_all_drained_reads_the_same_on_the_page_and_in_the_command(visitor, own_server):
+    with Yard(own_server) as yard, visitor(yard.endpoint) as page:
+        pool = yard.pool()
+        job = yard.job(pool, [task("t")])
+        yard.await_counts(job, running=1)
+        node = yard.get(f"/jobs/{job}/tasks/t")["nodeInfo"]["nodeId"]
+        patiently = {"nodeDisableSchedulingOption": "taskcompletion"}
+        yard.request("POST", f"/batchyard/v1/pools/{pool}/nodes/{node}/drain", body=patiently)
+        yard.log_in(page)
+        expect(page.locator(".machine .state")).to_have_text("draining")
+        command = [sys.executable, "-m", "batchyard", "machines"]
+        assert " draining " in subprocess.check_output(command, env=os.environ | own_server.environment, text=True)
 
 
 def test_two_exceptions_are_two_causes(page, yard):

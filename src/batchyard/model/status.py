@@ -1,4 +1,4 @@
-"""Decides the result of a job, task, try or node, and its words. Nothing else does."""
+"""Decides the result of a job, task, try, member, node or machine, and its words. Nothing else does."""
 
 from msgspec.structs import replace
 
@@ -16,6 +16,7 @@ from batchyard.model.records import (
     TaskState,
     TryResult,
 )
+from batchyard.model.replies.machines import MachineState, MachineStatus
 from batchyard.model.replies.status import Result, Share, Status, Tone
 from batchyard.model.specs.jobs import OnAllTasksComplete
 
@@ -77,6 +78,9 @@ _BY_NODE_STATE = {
     NodeState.DEALLOCATED: Result.DEALLOCATED,
     NodeState.PREEMPTED: Result.PREEMPTED,
 }
+_MACHINE_TONES = {MachineState.UP: Tone.GOOD, MachineState.UNUSED: Tone.QUIET, MachineState.LEAVING: Tone.WARY}
+# Nobody cancelled such a member: it was ended with its gang, whose try says why.
+_STOPPED = Status(result=Result.CANCELLED, words="stopped", tone=Tone.QUIET)
 _STILL_FILLING = "`batchyard run` has not added the last task yet. If it was killed, cancel the job."
 _NO_ANSWER = "The agent of its machine does not answer."
 
@@ -97,10 +101,18 @@ def of_failure(failure: Failure | None) -> Status:
 
 
 def of_execution(execution: Execution | None) -> Status:
-    """Of a gang's member, or of a start, preparation or release task."""
+    """Of a start, preparation or release task."""
     if execution is None:
         return named(Result.NOT_RUN)
     return named(Result.RUNNING) if execution.end_time is None else of_failure(execution.failure)
+
+
+def of_member(execution: Execution | None, *, is_over: bool) -> Status:
+    if execution is None and not is_over:
+        return named(Result.PREPARING)
+    if execution is not None and execution.failure is not None and execution.failure.code == ENDED:
+        return _STOPPED
+    return of_execution(execution)
 
 
 def of_try(result: TryResult | None) -> Status:
@@ -126,6 +138,14 @@ def of_node(node: NodeRecord, *, is_unreachable: bool = False) -> Status:
     return replace(named(result), takes_work=result in (Result.IDLE, Result.RUNNING))
 
 
+def of_machine(state: MachineState, *, is_drained: bool = False, is_busy: bool = False) -> MachineStatus:
+    if state is MachineState.UP and is_drained:
+        found = named(Result.DRAINING if is_busy else Result.DRAINED)
+        return MachineStatus(words=found.words, tone=found.tone, takes_work=False)
+    tone = _MACHINE_TONES.get(state, Tone.BAD)
+    return MachineStatus(words=state.value, tone=tone, takes_work=state is MachineState.UP)
+
+
 def of_job(job: JobRecord, *, is_stuck: bool = False, is_unreachable: bool = False) -> Status:
     """Only the scheduler knows whether a job is stuck, and only the agents whether it is out of reach."""
     if job.state is JobState.COMPLETED:
@@ -139,6 +159,10 @@ def of_job(job: JobRecord, *, is_stuck: bool = False, is_unreachable: bool = Fal
     else:
         status = _of_active_job(job)
     return replace(status, tasks=_shares(job, is_stuck))
+
+
+def waiting_tasks(job: JobRecord) -> int:
+    return job.task_counts.active - job.skipped_tasks
 
 
 def did_everything(job: JobRecord) -> bool:
@@ -221,8 +245,9 @@ def _shares(job: JobRecord, is_stuck: bool) -> tuple[Share, ...]:
         Result.SUCCEEDED: counts.succeeded,
         **_unsuccessful(job),
         Result.RUNNING: counts.running,
-        _of_waiting_tasks(job, is_stuck): counts.active,
+        _of_waiting_tasks(job, is_stuck): waiting_tasks(job),
     }
+    numbers[Result.NOT_RUN] = numbers.get(Result.NOT_RUN, 0) + job.skipped_tasks
     return tuple(
         Share(result=result, words=_NAMED[result].words, tone=_NAMED[result].tone, count=count)
         for result, count in numbers.items()

@@ -8,12 +8,10 @@ from batchyard.api.native.machines import all_machines
 from batchyard.api.native.usage import usage_of
 from batchyard.core.explain import holdings
 from batchyard.core.explain.holdings import Holding
-from batchyard.model.replies.machines import MachineInfo, MachineState
-from batchyard.model.replies.status import Tone
+from batchyard.model.replies.machines import MachineInfo
 from batchyard.web.values import number
 
 MACHINES_AT_ONCE = 24
-_TONES = {MachineState.UP: Tone.GOOD, MachineState.UNUSED: Tone.QUIET, MachineState.LEAVING: Tone.WARY}
 
 
 async def list_machines(request: ApiRequest) -> Response:
@@ -26,7 +24,7 @@ async def list_machines(request: ApiRequest) -> Response:
         {
             "total": len(machines),
             "size": size,
-            "takingWork": sum(each.state is MachineState.UP and not each.drained for each in machines),
+            "takingWork": sum(each.status.takes_work for each in machines),
             "isTeam": users.is_team,
             "value": [_machine(request, each, held.get(each.machine or "", [])) for each in page],
         }
@@ -44,20 +42,13 @@ def _machine(request: ApiRequest, machine: MachineInfo, held: list[Holding]) -> 
         "host": machine.host,
         "hostname": machine.hostname,
         "address": machine.address,
-        "status": _status(machine, is_busy=bool(held)),
+        "status": machine.status,
         "capacity": {"cores": machine.cores, "memory": machine.memory or 0, "gpus": machine.gpus},
         "holdings": [_holding(request, each) for each in held],
         "pools": sorted({node.pool_id for node in machine.nodes}),
         "memoryEnforcement": machine.memory_enforcement,
         "saveFailure": machine.save_failure,
     }
-
-
-def _status(machine: MachineInfo, *, is_busy: bool) -> Json:
-    is_up = machine.state is MachineState.UP
-    if is_up and machine.drained:
-        return {"words": "draining" if is_busy else "drained", "tone": Tone.WARY, "takesWork": False}
-    return {"words": machine.state, "tone": _TONES.get(machine.state, Tone.BAD), "takesWork": is_up}
 
 
 def _holding(request: ApiRequest, held: Holding) -> Json:

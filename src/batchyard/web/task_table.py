@@ -87,9 +87,8 @@ def _known_total(search: TaskSearch, counts: dict[Result, int]) -> int | None:
     if among > MOST_SCANNED and (is_narrowed or search.order != "id"):
         problem = f"At most {MOST_SCANNED:,} tasks can be searched or sorted, and these are {among:,}. Choose a state."
         raise BatchError("InvalidQueryParameterValue", problem)
-    # These two may be part of another result's count.
-    is_uncounted = search.result not in counts and search.result in (Result.PREPARING, Result.NOT_RUN)
-    return None if is_narrowed or is_uncounted else among
+    # A task that is preparing is counted as running.
+    return None if is_narrowed or search.result is Result.PREPARING else among
 
 
 def _task(found: Found, variables: dict[str, str]) -> Json:

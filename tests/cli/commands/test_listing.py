@@ -126,6 +126,17 @@ def test_a_task_that_timed_out_shows_that_even_if_it_exited_with_0(quick, on_ter
     assert (row[1], "time limit" in row[-2], row[-1]) == ("failed", True, "timed-out")
 
 
+@pytest.mark.slow
+def test_a_member_that_was_ended_with_its_gang_is_stopped_and_not_cancelled(on_terminal, yard):
+    gang = {"id": "train", "gang": {"roles": [{"name": "w", "numTasks": 2}]}}
+    script = 'test "$BATCHYARD_RANK" = 0 && exec sleep 600; exit 3'
+    job = yard.job(gang | yard.shell(script), pool=yard.pool(taskSlotsPerNode=2))
+    yard.await_counts(job, failed=1)
+
+    members = [line[:2] for line in screen(on_terminal("tasks", job, "train")) if line and line[0] in ("w:0", "w:1")]
+    assert members == [["w:0", "stopped"], ["w:1", "failed"]]
+
+
 def test_a_job_shows_what_it_comes_after_and_its_limit(quick, yard):
     first, second, third = yard.job(), yard.job(), yard.job()
     after = [{"jobId": first}, {"jobId": second, "condition": "end"}, {"jobId": third, "condition": "failure"}]

@@ -3,11 +3,12 @@
 import pytest
 
 from batchyard.core.explain import effects, explain, occupancy
+from batchyard.core.explain.waiting import waiting_jobs
 from batchyard.core.jobs import job_operations, job_retry, task_operations
 from batchyard.core.pools import node_operations
 from batchyard.model import status
 from batchyard.model.conditions import UNCONDITIONAL
-from batchyard.model.specs.jobs import JobRetry, OnAllTasksComplete, OnTaskFailure
+from batchyard.model.specs.jobs import JobRetry, ManagerTask, OnAllTasksComplete, OnTaskFailure
 from batchyard.model.specs.pools import DrainOption
 from batchyard.model.times import SECOND
 from tests.core.yard import PREPARED, after, limited
@@ -144,3 +145,43 @@ def test_a_retry_is_offered_for_as_many_tasks_as_it_then_starts(yard):
     yard.do(job_retry.retry_tasks, "job", JobRetry(task_ids=("c",)))
     assert yard.do(effects.of_job, "job").retry.question == "Retry 2 tasks of job?"
     assert yard.do(job_retry.retry_all, "job", JobRetry(), "").retried == 2
+
+
+def retry_one_of_four(yard):
+    yard.add_pool()
+    yard.add_job()
+    yard.add_tasks("a", "b", "c", "d")
+    terminate(yard)
+    yard.do(job_retry.retry_tasks, "job", JobRetry(task_ids=("a",)))
+
+
+def test_the_tasks_that_a_retry_leaves_out_are_not_said_to_wait(yard):
+    retry_one_of_four(yard)
+    yard.restart()
+    assert told(yard) == ("running", {"running": 1, "not run": 3})
+    assert yard.do(waiting_jobs, 0, 10).jobs == 0
+    assert yard.do(effects.of_job, "job").cancel.consequences == ("1 running task will be stopped.",)
+    yard.do(task_operations.terminate_task, "job", "b", UNCONDITIONAL)
+    yard.do(job_retry.retry_tasks, "job", JobRetry(task_ids=("c",)))
+    assert told(yard) == ("running", {"cancelled": 1, "running": 1, "waiting": 1, "not run": 1})
+    assert [job.waiting for job in yard.do(waiting_jobs, 0, 10).page] == [1]
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_a_task_that_was_left_out_and_is_deleted_is_no_longer_counted(yard, has_ended):
+    retry_one_of_four(yard)
+    if has_ended:
+        terminate(yard)
+    yard.do(task_operations.delete_task, "job", "d", UNCONDITIONAL)
+    yard.do(job_retry.retry_all, "job", JobRetry(), "")
+    assert told(yard) == ("running", {"running": 1, "waiting": 2})
+
+
+def test_cancelling_a_manager_says_what_ends_with_it(yard):
+    yard.add_pool(slots=2)
+    yard.add_job(job_manager_task=ManagerTask(id="boss", command_line="true", run_exclusive=False))
+    yard.add_tasks("first", "second")
+    assert yard.do(effects.of_task, "job", "boss").cancel.consequences[2:] == (
+        "1 other running task will be stopped.",
+        "1 waiting task will not run.",
+    )

@@ -92,6 +92,8 @@ def _counts_equal_the_lists(world, before):
             slots[bucket] += task.slots
         counted = asdict(job.task_counts), asdict(job.slot_counts)
         assert counted == (tasks, slots), f"the counts differ from the task list {tasks}: {job}"
+        skipped = sum(task.skipped for task in view.tasks_of(job))
+        assert job.skipped_tasks == skipped, f"the counts differ from the {skipped} tasks that were left out: {job}"
     for pool in view.pools.values():
         kinds = [node.dedicated for node in view.nodes_of(pool) if not node.is_replaced]
         counted = pool.dedicated_nodes, pool.low_priority_nodes

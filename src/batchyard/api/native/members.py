@@ -13,8 +13,7 @@ from batchyard.api.render.tasks import node_info
 from batchyard.model import layout, status
 from batchyard.model.addresses import join_host_port
 from batchyard.model.errors import BatchError
-from batchyard.model.records import ENDED, BarrierRecord, GangRecord, MemberRecord, TaskRecord, TaskState, TryRecord
-from batchyard.model.replies.status import Result, Status, Tone
+from batchyard.model.records import BarrierRecord, GangRecord, MemberRecord, TaskRecord, TaskState, TryRecord
 from batchyard.model.specs.gangs import Part
 from batchyard.model.times import format_instant
 from batchyard.store.queries.view import View
@@ -25,8 +24,6 @@ _SUBTASK_PROPERTIES = frozenset(
 )
 _TRY_NUMBER = re.compile(r"[0-9]{1,14}")
 _PROTOBUF = "application/x-protobuf"
-# Nobody cancelled such a member: it was ended with its gang, whose try says why.
-_STOPPED = Status(result=Result.CANCELLED, words="stopped", tone=Tone.QUIET)
 
 
 async def list_subtasks(request: ApiRequest) -> Response:
@@ -171,18 +168,8 @@ def _placement(job_id: str, task: TaskRecord, rank: int, member: MemberRecord) -
 
 def _outcome(member: MemberRecord, *, is_over: bool) -> Json:
     tail = member.execution.stderr_tail if member.execution else ""
-    return _progress(member, is_over=is_over) | present(
-        status=_status(member, is_over=is_over), stderrTail=tail or None
-    )
-
-
-def _status(member: MemberRecord, *, is_over: bool) -> Status:
-    execution = member.execution
-    if execution is None and not is_over:
-        return status.named(Result.PREPARING)
-    if execution is not None and execution.failure is not None and execution.failure.code == ENDED:
-        return _STOPPED
-    return status.of_execution(execution)
+    found = status.of_member(member.execution, is_over=is_over)
+    return _progress(member, is_over=is_over) | present(status=found, stderrTail=tail or None)
 
 
 def _progress(member: MemberRecord, *, is_over: bool) -> Json:

@@ -48,15 +48,8 @@ def _row(machine: dict[str, Any]) -> tuple[str, ...]:
     memory = f"{held} / {format_bytes(machine['memory'])}" if machine["memory"] else "-"
     labels = ",".join(f"{key}={value}" for key, value in machine["labels"].items() if not key.startswith("ray.io/"))
     enforces = f"memory by {way}" if (way := machine["memoryEnforcement"]) else "-"
-    names = machine["hostname"], machine["address"], _state(machine)
+    names = machine["hostname"], machine["address"], machine["status"]["words"]
     return *names, cores, memory, gpus, _pools(machine) or "-", labels or "-", enforces
-
-
-def _state(machine: dict[str, Any]) -> str:
-    nodes = machine["nodes"]
-    if machine["state"] == MachineState.UP and (nodes or machine["drained"]) and all(node["drained"] for node in nodes):
-        return "draining" if machine["reserved"]["cores"] else "drained"
-    return str(machine["state"])
 
 
 def _pools(machine: dict[str, Any]) -> str:

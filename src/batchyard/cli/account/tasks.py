@@ -204,7 +204,7 @@ def _try_line(each: Json) -> str:
 
 
 def _member_cells(member: Json, hosts: _Hosts) -> tuple[Value, ...]:
-    course = executions.outcome(member), exit_code(member), duration(member)
+    course = state(member["status"]), exit_code(member), duration(member)
     return executions.member_label(member), *course, _place(member.get("nodeId"), hosts), member.get("address")
 
 

@@ -30,15 +30,18 @@ def of_task(state: State, job_id: str, task_id: str) -> Actions:
 def _cancel_job(job: Job) -> Effect | None:
     if job.has_ended:
         return None
-    counts = job.record.task_counts
-    ending = _ending_job(job, counts.running)
-    if not (counts.running or counts.active):
+    ending = _ending_job(job)
+    if not (job.record.task_counts.running or status.waiting_tasks(job.record)):
         ending.insert(0, "No task is running or waiting. The job ends, and takes no more tasks.")
     return _effect(f"Cancel {job.spec.id}?", *ending)
 
 
-def _ending_job(job: Job, running: int, other: str = "") -> list[str]:
-    waiting = job.record.task_counts.active
+def _ending_job(job: Job, besides: TaskRecord | None = None) -> list[str]:
+    running, waiting, other = job.record.task_counts.running, status.waiting_tasks(job.record), ""
+    if besides is not None and besides.state is TaskState.ACTIVE:
+        waiting -= not besides.skipped
+    elif besides is not None:
+        running, other = running - 1, "other "
     nodes = sum(job_node.record.owes_release for job_node in job.open_job_nodes.values())
     return [
         f"{_counted(running, f'{other}running task')} will be stopped." if running else "",
@@ -79,14 +82,14 @@ def _cancel_task(state: State, job: Job, task: TaskRecord) -> Effect | None:
     action = JobAction.NONE
     if has_started and job.spec.on_task_failure is OnTaskFailure.PERFORM_EXIT_OPTIONS:
         action = options.job_action or JobAction.TERMINATE
-    counts = job.record.task_counts
+    others = status.waiting_tasks(job.record) + job.record.task_counts.running - (not task.skipped)
     if task.key == job.record.manager and manager is not None and manager.kill_job_on_completion:
-        rest = ["It is the job's manager, so the whole job will end."]
+        rest = ["It is the job's manager, so the whole job will end.", *_ending_job(job, task)]
     elif action is JobAction.TERMINATE:
-        rest = ["Its exit conditions will end the whole job.", *_ending_job(job, counts.running - 1, "other ")]
+        rest = ["Its exit conditions will end the whole job.", *_ending_job(job, task)]
     elif action is JobAction.DISABLE:
         rest = ["Its exit conditions will disable the job, which sends the other running tasks back to the queue."]
-    elif counts.active + counts.running > 1:
+    elif others:
         blocks = job.gates and options.dependency_action is not DependencyAction.SATISFY
         rest = ["The rest of the job goes on" + (", but for any task that depends on this one." if blocks else ".")]
     else:
@@ -96,9 +99,7 @@ def _cancel_task(state: State, job: Job, task: TaskRecord) -> Effect | None:
 
 def _retry_job(state: State, job: Job) -> Effect | None:
     record, counts = job.record, job.record.task_counts
-    unrun = counts.active if record.state is JobState.COMPLETED else 0
-    if record.is_partial and not unrun:
-        unrun = sum(task.skipped for task in job.tasks.values())
+    unrun = counts.active if record.state is JobState.COMPLETED else record.skipped_tasks
     if not (counts.failed or unrun) or not _can_retry(state, job):
         return None
     shares = [share for share in status.of_job(record).tasks or () if share.result in _UNSUCCESSFUL]

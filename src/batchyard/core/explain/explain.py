@@ -64,9 +64,9 @@ def explain_job(state: State, job_id: str, found: list[Cause] | None = None) -> 
         _explanation(task, why(task), 1 if task is job.waiting_manager else len(queues.line_of(job, task)))
         for task in queues.next_tasks(job)[:_SAMPLES]
     ]
-    looked_at = islice(job.tasks.values(), _LONGEST_CHAIN if job.record.is_partial else 0)
-    if skipped := [task for task in looked_at if task.skipped]:
-        waiting.append(_explanation(skipped[0], why(skipped[0]), len(skipped)))
+    looked_at = islice(job.tasks.values(), _LONGEST_CHAIN if job.record.skipped_tasks else 0)
+    if skipped := next((task for task in looked_at if task.skipped), None):
+        waiting.append(_explanation(skipped, why(skipped), job.record.skipped_tasks))
     parents = DependencyChain(state, job, failed, why)
     for gate in _some_gates(job, failed):
         task = next(iter(gate.tasks.values()))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from batchyard.core.orders.orders import PROCESS_KINDS
 from batchyard.core.state import State
 from batchyard.core.state.entities import Machine, Node
+from batchyard.model import status
 from batchyard.model.records import OrderKind, OrderRecord, TaskState
 from batchyard.model.replies.machines import MachineInfo, MachineNode, MachineState
 from batchyard.model.replies.usage import GpuUsage, MachineUsage, Reserved, TaskUsage
@@ -76,12 +77,16 @@ def _known(state: State) -> list[Machine]:
 def _info(state: State, machine: Machine) -> MachineInfo:
     record, usage = machine.record, _machine(state, machine, with_tasks=False)
     reach = MachineState.UP if machine.connected else MachineState.DOWN if record.lost else MachineState.UNREACHABLE
+    condition, nodes = MachineState.LEAVING if record.is_leaving else reach, machine.nodes.values()
+    is_drained = not any(node.record.scheduling_enabled for node in nodes) if nodes else record.is_drained
+    is_busy = any(node.record.used_slots for node in nodes)
     return MachineInfo(
         machine=record.name,
         host=record.host,
         hostname=usage.hostname,
         address=record.address,
-        state=MachineState.LEAVING if record.is_leaving else reach,
+        state=condition,
+        status=status.of_machine(condition, is_drained=is_drained, is_busy=is_busy),
         alive=machine.connected,
         cores=record.cores,
         gpus=len(record.gpus),

@@ -8,6 +8,7 @@ from batchyard.core.explain import explain
 from batchyard.core.placement import turns
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job
+from batchyard.model import status
 from batchyard.model.records import JobState, TaskState
 from batchyard.model.replies.explanations import Explanation
 from batchyard.model.replies.waiting import TaskSize, WaitingJob, WaitingJobs
@@ -22,14 +23,14 @@ def waiting_jobs(state: State, skip: int, limit: int) -> WaitingJobs:
     page = islice(chain(_in_turn(state), aside), skip, skip + limit)
     return WaitingJobs(
         jobs=len(jobs),
-        tasks=sum(job.record.task_counts.active for job in jobs),
+        tasks=sum(status.waiting_tasks(job.record) for job in jobs),
         # Explaining may rank users anew, so the order is read to its end first.
         page=tuple(_entry(state, job, place) for place, job in list(page)),
     )
 
 
 def _waits(job: Job) -> bool:
-    return job.record.task_counts.active > 0 and job.record.state in _STATES
+    return status.waiting_tasks(job.record) > 0 and job.record.state in _STATES
 
 
 def _in_turn(state: State) -> Iterator[tuple[int | None, Job]]:
@@ -49,7 +50,7 @@ def _entry(state: State, job: Job, place: int | None) -> WaitingJob:
         place=place,
         priority=job.spec.priority,
         created=job.record.created,
-        waiting=counts.active,
+        waiting=status.waiting_tasks(job.record),
         running=counts.running,
         size=TaskSize(
             slots=task.slots,

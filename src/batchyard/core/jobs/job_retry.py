@@ -119,6 +119,7 @@ def _skip_others(state: State, job: Job, chosen: set[int]) -> None:
         if not (task.blocked or task.skipped or task.key in chosen or task.key == job.record.manager):
             dependencies.dequeue(state, job, task)
             task.skipped = True
+            job.record.skipped_tasks += 1
             state.unit_of_work.save(task)
 
 
@@ -129,7 +130,7 @@ def _run_again(state: State, job: Job, task: TaskRecord, retry: JobRetry) -> Non
     if task.state is TaskState.COMPLETED:
         task_lifecycle.reactivate(state, job, task)
     elif task.skipped:
-        task.skipped = False
+        dependencies.dequeue(state, job, task)
         dependencies.enqueue(state, job, task, None)
         state.unit_of_work.save(task)
 

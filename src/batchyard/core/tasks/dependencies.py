@@ -29,6 +29,8 @@ def enqueue(state: State, job: Job, task: TaskRecord, dependencies: Dependencies
 def dequeue(state: State, job: Job, task: TaskRecord) -> None:
     if task.skipped:
         task.skipped = False
+        job.record.skipped_tasks -= 1
+        state.save_and_mark(job)
         return
     if not task.blocked:
         queues.remove_ready(job, task)

@@ -108,6 +108,7 @@ def _count(job: Job, task: TaskRecord, sign: int) -> None:
             job.record.timed_out_tasks += sign * (result is Result.TIMED_OUT)
     else:
         bucket = "active" if task.state is TaskState.ACTIVE else "running"
+        job.record.skipped_tasks += sign * task.skipped
     tasks, slots = job.record.task_counts, job.record.slot_counts
     setattr(tasks, bucket, getattr(tasks, bucket) + sign)
     setattr(slots, bucket, getattr(slots, bucket) + sign * task.slots)

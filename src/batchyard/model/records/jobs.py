@@ -94,6 +94,8 @@ class JobRecord(Record, kw_only=True):
     # Of the tasks that count as failed.
     cancelled_tasks: int = 0
     timed_out_tasks: int = 0
+    # Of those that count as active: the ones that a retry of others has left out.
+    skipped_tasks: int = 0
     # The nodes on which its latest release failed.
     failed_releases: int = 0
     # onAllTasksComplete waits until then for more tasks.

@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from batchyard.model.replies.status import Tone
 from batchyard.model.replies.usage import Reply, Reserved
 
 
@@ -16,6 +17,12 @@ class MachineState(StrEnum):
     LEAVING = "leaving"
     # A host of Ray's on which no agent runs.
     UNUSED = "unused"
+
+
+class MachineStatus(Reply, kw_only=True, frozen=True):
+    words: str
+    tone: Tone
+    takes_work: bool
 
 
 class MachineNode(Reply, kw_only=True, frozen=True):
@@ -33,6 +40,7 @@ class MachineInfo(Reply, kw_only=True, frozen=True):
     hostname: str
     address: str
     state: MachineState
+    status: MachineStatus
     # Whether its agent is connected.
     alive: bool
     cores: int

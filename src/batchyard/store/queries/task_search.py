@@ -147,9 +147,11 @@ def _has_result(search: TaskSearch, result: Result) -> str:
             return "state IN ('running', 'preparing')"
         case Result.PREPARING:
             return "state = 'preparing'"
+        case search.active_result if search.job.skipped_tasks and result is not Result.NOT_RUN:
+            return f"state = 'active' AND {_field('skipped')} IS NOT 1"
         case search.active_result:
             return "state = 'active'"
-        case Result.NOT_RUN:
+        case Result.NOT_RUN if search.job.skipped_tasks:
             return f"state = 'active' AND {_field('skipped')}"
     return "state = ''"
 
