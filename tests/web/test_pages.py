@@ -34,7 +34,7 @@ def test_a_node_that_is_held_names_its_gang(page, yard):
     job = yard.job(pool, [task("long")])
     yard.await_counts(job, running=1)
     yard.add(job, [task("train", gang={"roles": [{"name": "worker", "numTasks": 2}]})])
-    expect(card(page, f"Pool {pool}").locator(".node")).to_contain_text(["held for train"] * 2)
+    expect(card(page, f"Pool {pool}").locator(".node")).to_contain_text([f"held for {job}"] * 2)
     page.get_by_role("link", name=f"held for {job}/train", exact=True).click()
     expect(card(page, "Why it waits")).to_contain_text("room is kept")
     expect(card(page, "Members")).to_contain_text("no nodes yet")

@@ -38,5 +38,5 @@ function latestJobs(owner, isTeam) {
     total > MOST_JOBS &&
       h("a.push", { href: withQuery("#/jobs", { owner: isTeam ? owner : null }) }, `All ${count(total)} jobs`),
   ];
-  return card("Latest jobs", tools, loaded(source, jobTable));
+  return card("Latest jobs", tools, loaded(source, (data) => h("div.found", jobTable(data))));
 }

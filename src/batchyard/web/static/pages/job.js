@@ -5,6 +5,7 @@ import { h } from "../dom.js";
 import { count, elapsed, moment, sum } from "../format.js";
 import { actions } from "../parts/actions.js";
 import { badge, card, empty, facts, heading, loaded, progress } from "../parts/basics.js";
+import { silentGangs } from "../parts/stacks.js";
 import { tasks } from "../parts/tasks.js";
 import { timeline } from "../parts/timeline.js";
 import { cause, prose, stepFailure } from "../parts/why.js";
@@ -28,14 +29,14 @@ export function jobPage(options, id) {
   const isBusy = job.state === "terminating" || job.status.tasks.some(({ result }) => result === "running");
   return [
     heading({ ...title, subtitle: job.displayName, actions: actions(job.id) }),
-    summary(job, why),
+    summary(job, why, isOpen && isBusy && silentGangs(job.id)),
     why && explanations(job, why),
     timeline(job, options, isOpen && isBusy),
     tasks(job.id, options, isOpen),
   ];
 }
 
-function summary({ executionInfo: run, status, priority, owner }, why) {
+function summary({ executionInfo: run, status, priority, owner }, why, hangs) {
   const figure = ({ words, tone, count: amount }) => [
     words[0].toUpperCase() + words.slice(1),
     h("span.figure", { class: tone }, count(amount)),
@@ -57,6 +58,7 @@ function summary({ executionInfo: run, status, priority, owner }, why) {
     }),
     status.tasks.length > 0 && progress(status.tasks),
     remarks.map(([text, tone]) => text && h("p.note.remark", { class: tone }, prose(text))),
+    hangs,
   );
 }
 
@@ -89,8 +91,8 @@ function causesCard(title, notes, scope) {
     card(
       title,
       scope && h("span.muted", scope),
-      notes.slice(0, MOST_CAUSES),
-      others.length > 0 && h("details", h("summary", `${others.length} more`), others),
+      h("div.notes", notes.slice(0, MOST_CAUSES)),
+      others.length > 0 && h("details", h("summary", `${others.length} more`), h("div.notes", others)),
     )
   );
 }

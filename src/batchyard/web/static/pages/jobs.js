@@ -85,7 +85,7 @@ function row({ id, displayName, command, owner, isRestricted, status, poolId, cr
     index > 0 && ", ",
     tone === "bad" && !isRestricted
       ? h("a.bad", { href: withQuery(links.job(id), { state: result }) }, `${count(amount)} ${words}`)
-      : `${count(amount)} ${words}`,
+      : h("span", `${count(amount)} ${words}`),
   ];
   const shares = status.tasks.map(part);
   return [

@@ -48,5 +48,6 @@ function gpu({ id, name, reserved, busy, memory, totalMemory }) {
     busy != null && `${percent(busy)} busy`,
     memory != null && totalMemory && `${bytes(memory)} of ${bytes(totalMemory)}`,
   ];
-  return h("li", { key: id }, h("strong", `GPU ${id}`), " ", facts.filter(Boolean).join(" · "));
+  const parts = facts.filter(Boolean).map((fact) => [" · ", h("span", fact)]);
+  return h("li", { key: id }, h("strong", `GPU ${id}`), parts);
 }

@@ -39,7 +39,7 @@ const hasMembers = (task) => Boolean(task.gang || task.multiInstanceSettings);
 const hasRun = ({ state }) => state === "running" || state === "completed";
 
 function summary(task, latest) {
-  const { executionInfo: run, nodeInfo: node, commandLine, requiredSlots, gang } = task;
+  const { executionInfo: run, nodeInfo: node, commandLine, requiredSlots, memory, gpus, gang } = task;
   return h(
     "section.card",
     { "aria-label": "Summary" },
@@ -48,6 +48,8 @@ function summary(task, latest) {
       Roles: gang?.roles.map(({ name, numTasks }) => `${name} × ${numTasks}`).join(", "),
       Framework: gang?.framework !== "none" && gang?.framework,
       Slots: !gang && requiredSlots,
+      GPUs: !gang && (gpus || null),
+      "Memory asked": !gang && memory,
       Started: hasRun(task) && moment(run.startTime),
       Time: hasRun(task) && elapsed(run.startTime, run.endTime),
       "Peak memory": hasRun(task) && latest?.usage && bytes(latest.usage.peakMemoryBytes),

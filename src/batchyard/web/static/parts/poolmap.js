@@ -73,7 +73,7 @@ function tile(pool, node, { isDense, isHeld, chosen }) {
     node.slots > MOST_CELLS ? h("div.slots", { style: gauge(node) }) : cells(node),
     h("span.label", node.id),
     !isUp && badge(node.status),
-    gang && h("span.label.holder", `held for ${pool.reservation.taskId}`),
+    gang && h("span.label.holder", `held for ${pool.reservation.jobId}`),
   );
 }
 
@@ -101,7 +101,13 @@ function gauge(node) {
 function legend(pool) {
   const jobs = [...slotsByJob(pool)];
   const entry = ([job, slots]) =>
-    h("a", { key: job, href: links.job(job) }, swatch(jobColour(job)), h("span", job), h("span.muted", count(slots)));
+    h(
+      "a",
+      { key: job, href: links.job(job) },
+      swatch(jobColour(job)),
+      h("span", job),
+      h("span.muted", `· ${plural(slots, "slot")}`),
+    );
   return h(
     "div.legend",
     jobs.slice(0, MOST_IN_LEGEND).map(entry),

@@ -1,5 +1,5 @@
 // Where a gang's members stand: each distinct Python stack once, with the odd one first.
-import { adjust } from "../address.js";
+import { adjust, links } from "../address.js";
 import { get, path, withQuery } from "../api.js";
 import { h } from "../dom.js";
 import { count, duration, moment, plural } from "../format.js";
@@ -22,7 +22,7 @@ export function stacks(job, task, shown, gang, options) {
     : withQuery(path`jobs/${job}/silent-gangs`, { task, seconds: SILENT_SECONDS });
   const subject = [job, task, shown?.number].join("/");
   const source = use("stacks", address, { every: BETWEEN_LOOKS / 6, load: look, subject });
-  const { found, time } = source.data ?? {};
+  const { all: [found] = [], time } = source.data ?? {};
   const isTaking = Boolean(options.stacks) && source.pending;
   const tools = h(
     "div.actions",
@@ -33,10 +33,23 @@ export function stacks(job, task, shown, gang, options) {
   return card("Stacks", tools, found ? findings(found) : source.error ? empty(source.error.message) : hint);
 }
 
+/** For a job's page: its gangs that seem to hang, as `batchyard why` tells of them. */
+export function silentGangs(job) {
+  const address = withQuery(path`jobs/${job}/silent-gangs`, { seconds: SILENT_SECONDS });
+  const note = ({ taskId, silentSeconds, summary }) =>
+    h(
+      "p.note.wary",
+      { key: taskId },
+      `The gang has written no output for ${duration(silentSeconds * 1000)}. ${summary} `,
+      h("a", { href: links.task(job, taskId) }, `See the stacks of ${taskId}`),
+    );
+  return use("silent gangs", address, { every: BETWEEN_LOOKS / 6, load: look }).data?.all.map(note);
+}
+
 async function look(address, before) {
   if (before?.address === address && Date.now() - before.time < BETWEEN_LOOKS) return before;
   const reply = await get(address.split("#")[0]);
-  return { address, time: Date.now(), found: reply.value ? reply.value[0] : reply };
+  return { address, time: Date.now(), all: reply.value ?? [reply] };
 }
 
 function findings({ silentSeconds, summary, groups: all }) {

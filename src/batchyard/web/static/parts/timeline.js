@@ -4,7 +4,7 @@ import { path, withQuery } from "../api.js";
 import { h } from "../dom.js";
 import { count, duration, moment, plural } from "../format.js";
 import { use } from "../sources.js";
-import { button, card, empty, loaded, skipPager } from "./basics.js";
+import { button, card, loaded, skipPager } from "./basics.js";
 
 const SECOND = 1000;
 const TICK_STEPS = [1, 2, 5, 10, 20, 50, 100, 200, 500].concat(
@@ -23,17 +23,17 @@ export function timeline(job, options, isBusy) {
   const address = withQuery(path`jobs/${job.id}/timeline`, query);
   const source = use("timeline", address, { every: isBusy && SECOND, subject: job.id });
   const span = source.data && spanOf(source.data, options);
-  const tools = h(
+  const tools = span && h(
     "div.actions",
-    span && h("span.muted.timeline-caption", caption(source.data, span)),
-    button("Zoom in", span && (() => zoom(span, 0.25, 0.75)), { title: "Or drag across the lanes" }),
+    h("span.muted.timeline-caption", caption(source.data, span)),
+    button("Zoom in", () => zoom(span, 0.25, 0.75), { title: "Or drag across the lanes" }),
     options.from && [
-      button("Earlier", span && (() => zoom(span, -0.5, 0.5))),
-      button("Later", span && (() => zoom(span, 0.5, 1.5))),
+      button("Earlier", () => zoom(span, -0.5, 0.5)),
+      button("Later", () => zoom(span, 0.5, 1.5)),
     ],
     button("Show all", options.from && (() => adjust({ from: null, to: null }))),
   );
-  const nothing = empty("Nothing has run yet", "Each node gets a lane here when the job first comes to it.");
+  const nothing = h("p.muted", "Nothing has run yet.");
   return card(
     "Timeline",
     tools,
