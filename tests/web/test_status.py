@@ -118,6 +118,8 @@ def test_a_failed_preparation_shows_its_error_and_leads_to_its_output(page, yard
     expect(failure.locator("pre")).to_have_text("no such package")
     failure.get_by_role("link", name="Read the output").click()
     expect(page.locator(".heading .state")).to_have_text("failed")
+    expect(page.get_by_role("log")).to_contain_text("no such package")
+    page.get_by_role("button", name="stdout").click()
     expect(card(page, "Output")).to_contain_text("fetching")
 
 

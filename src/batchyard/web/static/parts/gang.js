@@ -96,7 +96,7 @@ function barriers(source, gang) {
   const list = ({ value, memberNames, try: number }) => {
     if (!number && gang.attempt) return empty("No record was kept", "An earlier release ran this gang.");
     if (!value.length) {
-      const advice = h("span", "The framework's appear here, and those of ", h("code", "batchyard barrier"), ".");
+      const advice = h("span", "Barriers appear here, from the framework or from ", h("code", "batchyard barrier"), ".");
       return empty("No barrier has been reached", advice);
     }
     const dropped = value.at(-1).number - value.length;

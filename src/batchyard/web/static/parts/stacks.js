@@ -41,7 +41,7 @@ export function silentGangs(job) {
       "p.note.wary",
       { key: taskId },
       `The gang has written no output for ${duration(silentSeconds * 1000)}. ${summary} `,
-      h("a", { href: links.task(job, taskId) }, `See the stacks of ${taskId}`),
+      h("a.onward", { href: links.task(job, taskId) }, `See the stacks of ${taskId}`),
     );
   return use("silent gangs", address, { every: BETWEEN_LOOKS / 6, load: look }).data?.all.map(note);
 }
