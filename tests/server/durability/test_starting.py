@@ -46,7 +46,7 @@ def issue_certificate(directory):
 def test_an_embedded_server_serves_for_its_block_and_leaves_signals_alone(data):
     handler = signal.getsignal(signal.SIGINT)
     with embedded_server(ServerOptions(data, port=0)) as credentials, batch_client(credentials) as batch:
-        assert data.credentials() == credentials
+        assert data.credentials() == credentials._replace(directory=data)
         assert list(batch.list_jobs()) == []
         assert signal.getsignal(signal.SIGINT) is handler
     assert data.credentials() is None
