@@ -39,7 +39,7 @@ from batchyard.slurm.wrapper import hostlist
 from batchyard.store.queries import job_search
 from batchyard.training import barrier_status
 from batchyard.transfer import archives
-from batchyard.web import job_list, outputs, searches, task_table
+from batchyard.web.views import job_list, outputs, searches, task_table
 
 PAGE = Path(__file__).parents[2] / "docs/reference/limits.md"
 UNITS = {"M": 1024**2, "T": 1024**4, "MiB": 1024**2, "GiB": 1024**3, "minutes": 60, "hours": 3600}

@@ -18,7 +18,7 @@ from batchyard.model.errors import BatchError
 from batchyard.model.replies.status import Result
 from batchyard.model.specs.wire import encode
 from batchyard.store.queries.task_search import TaskSearch
-from batchyard.web import task_table
+from batchyard.web.views import task_table
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
 from tests.web.yard import Yard, card, show, task

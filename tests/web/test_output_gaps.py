@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from batchyard.model.protocol.log_shipping import CAP
 from batchyard.model.replies.logs import Excerpt, Obstacle
-from batchyard.web import outputs
-from batchyard.web.output_streams import Stream
+from batchyard.web.views import outputs
+from batchyard.web.views.output_streams import Stream
 
 HEAD, TAIL, TAIL_START = b"x" * (CAP.head - 5) + b"\ntwo\n", b"nine\nten\n", CAP.head + 10_000_000
 

@@ -3,7 +3,7 @@
 from batchyard.api import routes
 from batchyard.api.http.request import Routes
 from batchyard.api.http.rules import Rule
-from batchyard.web import (
+from batchyard.web.views import (
     actions,
     files,
     history,

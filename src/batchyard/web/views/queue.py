@@ -10,7 +10,7 @@ from batchyard.model import status
 from batchyard.model.replies.explanations import Explanation
 from batchyard.model.replies.status import Result
 from batchyard.model.replies.waiting import WaitingJob
-from batchyard.web.values import milliseconds, number
+from batchyard.web.views.values import milliseconds, number
 
 # Each reason is worked out in the scheduler's loop, and looks at every node of the job's pool.
 JOBS_AT_ONCE = 8

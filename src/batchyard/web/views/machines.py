@@ -9,7 +9,7 @@ from batchyard.api.native.usage import usage_of
 from batchyard.core.explain import holdings
 from batchyard.core.explain.holdings import Holding
 from batchyard.model.replies.machines import MachineInfo
-from batchyard.web.values import number
+from batchyard.web.views.values import number
 
 MACHINES_AT_ONCE = 24
 

@@ -14,8 +14,8 @@ from batchyard.model.replies.status import Result
 from batchyard.store.queries import task_search
 from batchyard.store.queries.task_search import OPERATORS, ORDERS, RESULTS, Found, TaskSearch, ValueTest, Word
 from batchyard.store.queries.view import View
-from batchyard.web.searches import chosen_result, result_named, words_of
-from batchyard.web.values import milliseconds, number
+from batchyard.web.views.searches import chosen_result, result_named, words_of
+from batchyard.web.views.values import milliseconds, number
 
 # A search or a sort reads each of these once.
 MOST_SCANNED = 1_000_000

@@ -18,7 +18,7 @@ from batchyard.model.protocol.directories import Kind
 from batchyard.model.protocol.file_requests import FileEntry, ListFiles
 from batchyard.model.specs.runs import OUTPUTS_CONTAINER
 from batchyard.store.queries.view import View
-from batchyard.web.values import milliseconds, number
+from batchyard.web.views.values import milliseconds, number
 
 PAGE = 50
 

@@ -15,7 +15,7 @@ from batchyard.model.replies.logs import STREAM_NAMES, Excerpt
 from batchyard.store.queries import log_queries
 from batchyard.store.queries.log_queries import Log
 from batchyard.store.queries.view import View
-from batchyard.web.values import number
+from batchyard.web.views.values import number
 
 _FILES = {"stdout": layout.STDOUT, "stderr": layout.STDERR}
 _STREAMS = {name: stream for stream, name in STREAM_NAMES.items()}

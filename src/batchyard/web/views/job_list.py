@@ -15,8 +15,8 @@ from batchyard.model.replies.status import Result, Status
 from batchyard.store.queries import job_search
 from batchyard.store.queries.job_search import JobSearch
 from batchyard.store.queries.view import View
-from batchyard.web.searches import chosen_result, result_named, words_of
-from batchyard.web.values import MILLISECOND, milliseconds, number
+from batchyard.web.views.searches import chosen_result, result_named, words_of
+from batchyard.web.views.values import MILLISECOND, milliseconds, number
 
 # A job's result is in no index, so a search by state reads the records of this many at most.
 MOST_JUDGED = 20_000

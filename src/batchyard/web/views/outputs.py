@@ -10,8 +10,8 @@ from batchyard.api.http.request import ApiRequest
 from batchyard.model.errors import BatchError
 from batchyard.model.protocol.log_shipping import CAP
 from batchyard.model.terminal_text import as_shown, without_escapes
-from batchyard.web.output_streams import NoOutputError, Stream, open_stream
-from batchyard.web.values import number
+from batchyard.web.views.output_streams import NoOutputError, Stream, open_stream
+from batchyard.web.views.values import number
 
 _PIECE_BYTES = 256 * 1024
 _PIECE_LINES = 1000

@@ -18,7 +18,7 @@ from batchyard.model.replies.explanations import ReservationReport
 from batchyard.model.replies.status import Tone
 from batchyard.store.queries.slots import SlotHolder, holders
 from batchyard.store.queries.view import View
-from batchyard.web.values import number
+from batchyard.web.views.values import number
 
 _POOLS_AT_ONCE = 12
 

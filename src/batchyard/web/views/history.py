@@ -9,7 +9,7 @@ from batchyard.api.http.replies import json_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.model.protocol.readings import Interval
 from batchyard.store.queries import log_queries
-from batchyard.web.values import number
+from batchyard.web.views.values import number
 
 
 async def get_history(request: ApiRequest) -> Response:

@@ -11,7 +11,7 @@ from batchyard.model.records import Execution, JobNodeRecord
 from batchyard.store.queries import timeline
 from batchyard.store.queries.timeline import Run, Scope
 from batchyard.store.queries.view import View
-from batchyard.web.values import MILLISECOND, milliseconds, number
+from batchyard.web.views.values import MILLISECOND, milliseconds, number
 
 _LANES_AT_ONCE = 32
 _MOST_RUNS = 1000

@@ -1,0 +1,1 @@
+"""The data that the pages read, with a module for each subject."""
