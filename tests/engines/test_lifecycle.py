@@ -22,6 +22,8 @@ from tests.engines.harness import NODE, Machine
 from tests.support.processes import is_alive, kill_with_shims
 from tests.support.waiting import until_exists, wait_for
 
+pytestmark = pytest.mark.slow
+
 SLEEPERS = "sleep 600 & echo $! >>pids; echo $$ >>pids; wait"
 DAEMON = "sleep 600 & echo $! >pids"
 GATED = f"echo $$ >>pids; {until_exists('go')}; exit 5"

@@ -31,6 +31,8 @@ from batchyard.transfer.web import Web
 from tests.support.folders import contents
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 class Transfers(TransferRunner):
     """Without the process, which would take most of a test's time."""

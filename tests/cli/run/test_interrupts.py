@@ -20,6 +20,8 @@ from batchyard.client.http import Client
 from batchyard.model.specs.tasks import TaskSpec
 from tests.support.waiting import until_exists, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def endless_job(release):
     return {
@@ -41,7 +43,6 @@ def test_a_signal_terminates_the_job_and_release_still_runs(request, setting, nu
     assert not os.path.exists(f"/proc/{task}")
 
 
-@pytest.mark.slow
 def test_a_closed_terminal_leaves_the_job_running(cli, unique_id, latch, hang_ups):
     job = unique_id()
     process = cli.start("run", "--name", job, "--", "sh", "-c", f"echo up; {latch.script}; echo on")
@@ -54,7 +55,6 @@ def test_a_closed_terminal_leaves_the_job_running(cli, unique_id, latch, hang_up
     assert (result.returncode, result.stdout) == (0, b"up\non\n")
 
 
-@pytest.mark.slow
 def test_a_job_outlives_a_real_terminal_and_so_does_the_server_that_it_started(alone, latch, hang_ups):
     ours, theirs = pty.openpty()
     arguments = ["run", "--name", "left", "--", "sh", "-c", f"echo up; {latch.script}; echo on"]
@@ -92,7 +92,6 @@ def signalled_while_submitting(server, tmp_path, monkeypatch, unique_id, hang_up
     return run_with
 
 
-@pytest.mark.slow
 def test_a_terminal_that_closes_during_the_submission_leaves_the_job_whole(signalled_while_submitting, cli):
     result = cli("wait", signalled_while_submitting(signal.SIGHUP))
     assert (result.returncode, b"250 succeeded" in result.stdout) == (0, True)
@@ -103,7 +102,6 @@ def test_ctrl_c_during_the_submission_leaves_a_job_that_cannot_pass_for_whole(si
     assert (result.returncode, "150 of its 250 tasks never reached" in result.stderr) == (1, True)
 
 
-@pytest.mark.slow
 def test_the_first_ctrl_c_lets_a_task_save_and_the_second_kills_it_and_deletes_nothing(cli, unique_id, tmp_path):
     job = unique_id()
     script = "trap 'echo w > ckpt; echo saved' TERM; echo $$; while :; do sleep .05; done"
@@ -120,7 +118,6 @@ def test_the_first_ctrl_c_lets_a_task_save_and_the_second_kills_it_and_deletes_n
     assert (tmp_path / "outputs" / job / "1" / "ckpt").read_text() == "w\n"
 
 
-@pytest.mark.slow
 def test_a_run_that_gives_up_on_its_server_leaves_the_job_alone(
     own_server, own_yard, tmp_path, latch, monkeypatch, capfd
 ):
@@ -136,7 +133,6 @@ def test_a_run_that_gives_up_on_its_server_leaves_the_job_alone(
     own_yard.await_counts("held", succeeded=1)
 
 
-@pytest.mark.slow
 def test_a_run_whose_server_is_stopped_says_so_and_goes_on_after_a_retry(alone, latch):
     process = alone.start("run", "--name", "held", "--", "sh", "-c", f"echo began; {latch.script}")
     process.stdout.readline()
@@ -159,7 +155,6 @@ def test_a_second_ctrl_c_stops_the_wait_for_release(cli, tmp_path):
     assert "Stopped waiting" in result.stderr
 
 
-@pytest.mark.slow
 def test_a_run_outlasts_a_crash_of_the_server(alone, own_server, tmp_path):
     script = f"echo before; {until_exists(tmp_path / 'go')}; echo after; exit 3"
     process = alone.start("run", "--data", own_server.data, "--", "sh", "-c", script)
@@ -172,7 +167,6 @@ def test_a_run_outlasts_a_crash_of_the_server(alone, own_server, tmp_path):
     assert (result.returncode, result.stdout) == (3, b"after\n")
 
 
-@pytest.mark.slow
 def test_a_task_that_a_restart_requeues_is_followed_again(alone, own_server, tmp_path):
     script = f"[ -e {tmp_path}/tried ] && exec echo again; touch {tmp_path}/tried; echo first; exec sleep 600"
     process = alone.start("run", "--data", own_server.data, "--", "sh", "-c", script)

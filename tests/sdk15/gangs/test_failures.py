@@ -10,6 +10,8 @@ from tests.sdk15.builders import details, gang, retries, role
 from tests.support.processes import is_alive
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 # Rank 2 drops its connections and is the last to exit, as an interpreter that is slow to shut down would be.
 LOSE_A_PEER = """
 import json, os, socket, struct, subprocess, sys, time
@@ -66,7 +68,6 @@ def test_a_member_whose_program_is_missing_is_named(scene, gate):
     assert "no-such-program" in failure.message
 
 
-@pytest.mark.slow
 def test_a_death_fails_a_pending_barrier_long_before_its_timeout(scene):
     job = scene.job(scene.pool(slots=2))
     # It ignores the signal that stops the gang, to leave as much time as can be for hearing of the failure.
@@ -116,7 +117,6 @@ def test_all_members_share_one_attempt_number_and_a_limit_of_2_allows_3_attempts
     assert {"name": "Rank", "value": "1"} in job.gang("train")["previousFailureInfo"]["details"]
 
 
-@pytest.mark.slow
 def test_a_second_attempt_sees_none_of_the_keys_of_the_first(scene, journal):
     job = scene.job()
     write = "[ $BATCHYARD_ATTEMPT = 2 ] || batchyard kv set session old"

@@ -5,6 +5,8 @@ import pytest
 from tests.sdk15.builders import gang, refused, role, task
 from tests.support.server import ServerProcess
 
+pytestmark = pytest.mark.slow
+
 SHOW = 'printf %s "${CUDA_VISIBLE_DEVICES-unset}"'
 
 
@@ -19,7 +21,6 @@ def with_gpus(spec, count):
     return spec
 
 
-@pytest.mark.slow
 def test_each_member_sees_exactly_its_own_gpus(scene):
     job = scene.job(scene.pool(nodes=3))
     job.run(gang("train", SHOW, [role("chief"), role("worker", 2, gpus=2)]))

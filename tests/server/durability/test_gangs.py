@@ -10,6 +10,8 @@ from azure.batch import models
 from tests.support.processes import is_alive
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 RANKS = (0, 1)
 # Only the first attempt stays.
 STAY = "[ $BATCHYARD_ATTEMPT = 1 ] || exit 0; touch ready-$BATCHYARD_RANK; while :; do sleep 0.02; done"
@@ -54,7 +56,6 @@ def test_members_pass_a_barrier_while_the_server_is_dead(own_server, workload):
     assert workload.runs() == {"0/1": 1, "1/1": 1}
 
 
-@pytest.mark.slow
 def test_the_agents_death_restarts_the_gang_whole_without_using_a_retry(own_server, workload):
     members = start_gang(workload, f"batchyard barrier start || exit 1; {STAY}")
     before = own_server.processes()
@@ -63,7 +64,6 @@ def test_the_agents_death_restarts_the_gang_whole_without_using_a_retry(own_serv
     assert not any(map(is_alive, [*members, *before]))
 
 
-@pytest.mark.slow
 def test_a_clean_stop_gives_the_grace_and_leaves_no_process(own_server, workload):
     # The pause outlasts the 2 s that an ordinary task gets, and the barrier needs the service to be there still.
     save = "sleep 2.5; batchyard barrier save && touch saved-$BATCHYARD_RANK; exit 0"
@@ -76,7 +76,6 @@ def test_a_clean_stop_gives_the_grace_and_leaves_no_process(own_server, workload
     assert_ran_again_whole(workload)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("stop_signal", [signal.SIGTERM, signal.SIGINT], ids=lambda number: number.name)
 def test_the_server_says_what_it_waits_for_and_a_second_signal_ends_the_wait(own_server, workload, stop_signal):
     members = start_gang(workload, f"trap '' TERM; {STAY}")
@@ -88,7 +87,6 @@ def test_the_server_says_what_it_waits_for_and_a_second_signal_ends_the_wait(own
     assert own_server.processes() == []
 
 
-@pytest.mark.slow
 def test_in_a_clean_stop_a_background_member_outlasts_the_others_save(own_server, workload):
     roles = [{"name": "chief", "numTasks": 1}, {"name": "server", "numTasks": 1, "background": True}]
     save = "[ $BATCHYARD_RANK = 1 ] || sleep 0.5; echo $BATCHYARD_ROLE >>saved; exit 0"

@@ -9,6 +9,8 @@ import pytest
 from tests.server.faults.yard import TASKS, PreparedServer, Yard
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 DAY = 86_400
 MOVABLE_CLOCK = """
 import os, time
