@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import shutil
 import sys
 import tempfile
 import time
@@ -10,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from bench import chain, core, delete, idle, peers, queue, restart, running, sharing, soak, throughput
+from bench.commands import races, starts
 from bench.options import Sizes
 from bench.report import Verdict, at_least, at_most, show_verdicts
 
@@ -43,15 +45,23 @@ def _blobs(directory: Path, sizes: Sizes, *, with_azurite: bool = True) -> list[
 
 # Those that delete come last, as a file system makes new files more slowly for a while afterwards.
 PARTS = {
+    "starting": starts.measure_commands,
+    "printing": partial(races.measure, races.printing),
+    "returning": partial(races.measure, races.returning),
+    "gathering": partial(races.measure, races.gathering),
+    "following": partial(races.measure, races.following),
     "throughput": throughput.measure,
     "chain": chain.measure,
     "queue": queue.measure,
+    "sweep": starts.measure_sweep,
     "restart": restart.measure,
+    "history": starts.measure_history,
     "core": _simulated,
     "sharing": _shared,
     "idle": idle.measure,
     "running": running.measure,
     "blobs": _blobs,
+    "shipping": partial(races.measure, races.shipping),
     "delete": delete.measure,
     "soak": soak.measure,
 }
@@ -80,6 +90,8 @@ def _parse() -> argparse.Namespace:
         parser.error("the peers are not installed: run `make .venv-peers/has-peers`, or give --no-peers")
     if "blobs" in arguments.parts and not arguments.no_peers and not _AZURITE.exists():
         parser.error("Azurite is not installed: run `make .node/has-azurite`, or give --no-peers")
+    if {"printing", "returning"} & set(arguments.parts) and not shutil.which("parallel"):
+        parser.error("GNU parallel is not installed: on Debian, run `apt-get install parallel`")
     return arguments
 
 

@@ -22,6 +22,16 @@ def _size(default: float, meaning: str):
 
 @dataclass(frozen=True)
 class Sizes:
+    command_rounds: int = _size(3, "the whole commands: rounds")
+    printing: int = _size(2000, "printing: tasks")
+    returning: int = _size(1000, "returning: tasks")
+    shipping: int = _size(1000, "shipping: tasks")
+    shipped_files: int = _size(500, "shipping: files in the folder")
+    gathering: int = _size(20_000, "gathering: files")
+    following: int = _size(1000, "following: megabytes")
+    starts: int = _size(15, "starting, sweep and history: samples of a short command")
+    swept: int = _size(1_000_000, "sweep: tasks")
+    completed: int = _size(100_000, "history: jobs")
     tasks: int = _size(5000, "throughput: tasks in a run; soak: tasks in a job")
     rounds: int = _size(5, "throughput, chain and restart: rounds; blobs: the same, up to 3")
     peer_rounds: int = _size(2, "throughput: how many of the rounds include the peers")

@@ -35,7 +35,7 @@ def measure(directory: Path, sizes: Sizes, peers: dict[str, Runner]) -> list[Ver
             (subject, "Tasks/s, median", "To the floor, median", "Range", "CPU ms a task"),
             [_row(name, runs[name], runs[floor]) for name in runs],
         )
-        verdicts.append(at_least(f"{subject}: rate to the floor's", _lead(runs[_OURS], runs[floor]), 0.55))
+        verdicts.append(at_least(f"{subject}: rate to the floor's", _lead(runs[_OURS], runs[floor]), 0.6))
         for peer in peers:
             lead = _lead(runs[_OURS], runs[peer])
             verdicts.append(Verdict(f"{subject}: rate to that of {peer}", f"{lead:.2f}", "above 1", lead > 1))

@@ -14,8 +14,21 @@ TINY = (
     "--no-peers --tasks 10 --rounds 1 --links 5 --queued 1000 --reads 1 --stored 150 --core-scale 0.001"
     " --rest 0.1 --doomed 20 --directories 5 --watch 0.05 --jobs 2"
     " --blob-megabytes 1 --blobs 3 --listed 100"
+    " --command-rounds 1 --printing 10 --returning 3 --shipping 3 --shipped-files 5 --gathering 10 --following 1"
+    " --starts 1 --swept 20 --completed 20"
 )
 SUBJECTS = (
+    "`batchyard jobs`",
+    "`squeue`",
+    "`batchyard run -- true`",
+    "10 tasks that print a line: rate, to that of GNU parallel",
+    "10 tasks that print a line: time, to that for a tenth",
+    "3 tasks that return a file",
+    "3 tasks with a folder of 5 files",
+    "A task that returns 10 files",
+    "A followed task that writes 1 MB",
+    "A sweep of 20",
+    "20 completed jobs",
     "10 tasks on 2 slots",
     "10 tasks on 8 slots",
     "A chain of 5",

@@ -1,0 +1,1 @@
+"""Whole commands, from start to exit, as a person types them."""
