@@ -263,3 +263,23 @@ def test_explaining_a_job_reads_no_more_for_a_longer_chain_and_still_finds_the_c
         waiting = yard.do(explain.explain_job, job).waiting
         assert (waiting[0].code, {why.outlook for why in waiting}) == ("ParentFailed", {Outlook.NEVER})
     assert reads.count("short") == reads.count("long") > 0
+
+
+def test_explaining_a_task_reads_no_more_for_a_longer_chain_of_ranges(yard, monkeypatch):
+    monkeypatch.setattr(explain, "_LONGEST_CHAIN", 10)
+    yard.add_pool()
+    yard.add_job(uses_task_dependencies=True)
+    yard.add_tasks("000")
+    for number in range(1, 41):
+        yard.add_tasks(f"{number:03d}", depends_on=after((number - 1, number - 1)))
+    store, queries = yard.core.state.unit_of_work.flush(), []
+    query = store._query
+    monkeypatch.setattr(store, "_query", lambda *arguments: queries.append(arguments) or query(*arguments))
+    counts = []
+    for last in (20, 40):
+        queries.clear()
+        why = explain.explain_task(yard.core.state, "job", f"{last:03d}")
+        assert f"through it for {last - 10:03d}, which has not finished" in why.message
+        assert arguments_of("why", why) == ["job", f"{last - 10:03d}"]
+        counts.append(len(queries))
+    assert 10 <= counts[0] == counts[1] <= 3 * 10 + 2

@@ -25,7 +25,7 @@ class DependencyChain:
         """`failed` is a sample of the job's failed tasks."""
         self._state = state
         self._job = job
-        self._failed = [parent for task in failed for parent in names_of(task)]
+        self._failed = [parent for task in failed for parent in names_of(task) if self._has_failed_for_good(parent)]
         self._why_unblocked = why_unblocked
 
     def why_blocked(self, task: TaskRecord, longest: int, job_is_stuck: Callable[[], bool]) -> Reason:
@@ -57,7 +57,7 @@ class DependencyChain:
     def _awaited(self, gate: Gate) -> Parent:
         """A gate watches only its first missing parent, but a later one that has failed decides the matter."""
         for parent in self._failed:
-            if _includes(gate.dependencies, parent) and self._has_failed_for_good(parent):
+            if _includes(gate.dependencies, parent):
                 return parent
         assert gate.watching is not None
         return gate.watching
@@ -69,10 +69,15 @@ class DependencyChain:
         return best is not None and best.failure is not None
 
     def _find(self, parent: Parent) -> TaskRecord | None:
-        ids = [parent] if isinstance(parent, str) else dict.fromkeys(f"{parent:0{width}d}" for width in range(1, 65))
+        ids = [parent] if isinstance(parent, str) else self._spellings(parent)
         found = (task for task_id in ids if (task := self._state.find_task(self._job, task_id)))
         # Any spelling of a number may satisfy it, so the one with the best prospects is the one that is waited for.
         return min(found, key=lambda task: (task.state is TaskState.COMPLETED, task.blocked), default=None)
+
+    def _spellings(self, number: int) -> list[str]:
+        """Those that the job has, shortest first."""
+        padded = [f"{number:0{width}d}" for width in range(len(str(number)), 65)]
+        return sorted(self._state.unit_of_work.flush().taken_ids(self._job.key, padded), key=len)
 
 
 def names_of(task: TaskRecord) -> list[Parent]:

@@ -43,8 +43,9 @@ from batchyard.model.times import UNLIMITED, format_instant
 
 _SAMPLES = 10
 # How many parents are followed for a task that is asked about, and for each sample of a job.
-_LONGEST_CHAIN = 10_000
+_LONGEST_CHAIN = 500
 _LONGEST_SAMPLED_CHAIN = 32
+_MOST_SEARCHED_FOR_SKIPPED = 10_000
 
 
 def explain_task(state: State, job_id: str, task_id: str) -> Explanation:
@@ -64,7 +65,7 @@ def explain_job(state: State, job_id: str, found: list[Cause] | None = None) -> 
         _explanation(task, why(task), 1 if task is job.waiting_manager else len(queues.line_of(job, task)))
         for task in queues.next_tasks(job)[:_SAMPLES]
     ]
-    looked_at = islice(job.tasks.values(), _LONGEST_CHAIN if job.record.skipped_tasks else 0)
+    looked_at = islice(job.tasks.values(), _MOST_SEARCHED_FOR_SKIPPED if job.record.skipped_tasks else 0)
     if skipped := next((task for task in looked_at if task.skipped), None):
         waiting.append(_explanation(skipped, why(skipped), job.record.skipped_tasks))
     parents = DependencyChain(state, job, failed, why)
