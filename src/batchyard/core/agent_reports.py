@@ -1,7 +1,7 @@
 """What agents report, and how the core catches up with one that it has lost touch with."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
@@ -35,6 +35,9 @@ from batchyard.model.protocol.messages import (
     recast,
 )
 from batchyard.model.records import MachineRecord, NodePhase, OrderKind, OrderRecord, StopReason
+
+# The reports that a Hello repeats.
+Repeated: TypeAlias = Result | ErrorReported | BarriersReported
 
 
 def _finish_sweep(state: State, order: OrderRecord, report: Cleared) -> None:
@@ -78,18 +81,40 @@ def receive(state: State, machine: str, reports: list[Report]) -> None:
         elif machine not in state.machines or not state.machines[machine].connected:
             # Earlier reports may have been dropped. The next Hello repeats them all, in order.
             continue
-        elif isinstance(report, Result):
-            _record(state, machine, report)
-        elif isinstance(report, ErrorReported):
-            members.hear_error_report(state, report)
-        elif isinstance(report, BarriersReported):
-            members.hear_barriers(state, report)
+        elif isinstance(report, Repeated):
+            hear(state, machine, report)
         elif isinstance(report, Returned):
             _take_back(state, report.orders)
         elif isinstance(report, Measured):
             state.machines[machine].host_metrics = report.host_metrics
         else:
             _note_disk(state, state.machines[machine], report)
+
+
+def hear(state: State, machine: str, report: Repeated) -> None:
+    if isinstance(report, Result):
+        _record(state, machine, report)
+    elif isinstance(report, ErrorReported):
+        members.hear_error_report(state, report)
+    else:
+        members.hear_barriers(state, report)
+
+
+def fail(state: State, machine: str, report: Result) -> None:
+    """For a result that has met a bug. Its order ends with a server error, and next to nothing of it is read."""
+    order, stand_in = state.orders.get(report.order), outcomes.mishandled(report.order, state.now)
+    if order and order.kind in (OrderKind.TASK, OrderKind.UPLOAD) and order.stop is not StopReason.ABANDONED:
+        state.unit_of_work.confirm(machine, order.key)
+        orders.close(state, order)
+        tries.give_up(state, order, stand_in)
+    else:
+        _record(state, machine, stand_in)
+    start_successor(state, machine, report)
+
+
+def start_successor(state: State, _machine: str, report: Result) -> None:
+    if isinstance(report, Finished) and (successor := state.orders.get(report.successor or 0)) and successor.prefetch:
+        prefetch.start(state, successor, report)
 
 
 def disconnect(state: State, machine: str) -> None:
@@ -142,8 +167,7 @@ def _record(state: State, machine: str, report: Result) -> None:
         if order.kind is OrderKind.TASK and isinstance(report, Finished):
             prefetch.note_rate(state, order, report)
         _finish(state, order, report)
-    if isinstance(report, Finished) and (successor := state.orders.get(report.successor or 0)) and successor.prefetch:
-        prefetch.start(state, successor, report)
+    start_successor(state, machine, report)
 
 
 def _note_disk(state: State, machine: Machine, report: DiskChanged) -> None:
@@ -198,7 +222,8 @@ def _greet(state: State, name: str, hello: Hello) -> None:
     state.unit_of_work.save(machine.record)
     # Nothing is sent while the core catches up; afterwards, whatever the agent lacks goes out in order.
     machine.connected, machine.idle_since = False, None
-    _hear_backlog(state, name, hello)
+    for report in backlog_of(hello):
+        hear(state, name, report)
     on_disk, unfinished = set(hello.nodes), set(hello.unfinished)
     for node in list(machine.nodes.values()):
         _take_back(state, list(node.prefetch))
@@ -231,13 +256,8 @@ def _greet(state: State, name: str, hello: Hello) -> None:
         state.mark_dirty(pool)
 
 
-def _hear_backlog(state: State, name: str, hello: Hello) -> None:
-    for barrier_report in hello.barrier_reports:
-        members.hear_barriers(state, barrier_report)
-    for report in hello.finished:
-        _record(state, name, report)
-    for error_report in hello.error_reports:
-        members.hear_error_report(state, error_report)
+def backlog_of(hello: Hello) -> list[Repeated]:
+    return [*hello.barrier_reports, *hello.finished, *hello.error_reports]
 
 
 def _erase_departed_nodes(state: State, machine: Machine, hello: Hello) -> None:

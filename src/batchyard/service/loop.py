@@ -40,9 +40,10 @@ from batchyard.service.committer import Committer
 from batchyard.service.health import ServiceStats, StoreHealth, refusal
 from batchyard.service.liveness import Liveness
 from batchyard.service.logs import LogService
-from batchyard.service.operations import QueuedOperation
+from batchyard.service.operations import QueuedOperation, QueuedReports
 from batchyard.service.provisioning import Provisioner
 from batchyard.service.purging import Purger
+from batchyard.service.quarantine import Quarantine
 from batchyard.service.terminals import Terminals
 from batchyard.service.users import Users
 from batchyard.store.database import Database
@@ -106,6 +107,7 @@ class Service:
         self._change_logger = server_log.ChangeLogger()
         self._watchers: list[Callable[[list[Change]], None]] = [self._change_logger.log_changes]
         self._health = StoreHealth()
+        self._quarantine = Quarantine()
         reader.on_damage = self._health.note_fault
         # A cluster with no machine yet is sound, but a lone machine needs its agent.
         self._needs_agent = not (settings and settings.is_cluster)
@@ -202,13 +204,15 @@ class Service:
 
     @property
     def problems(self) -> list[str]:
-        """Why no work can be done, in words that anyone may read."""
+        """Why work cannot be done, in words that anyone may read."""
         checks = {
             "The agent is not connected.": self._needs_agent and not self._connected,
             "The agent does not answer.": self._needs_agent and bool(self.liveness.silent),
             "The server is stopping.": self._stopping,
         }
-        return self._health.problems + [problem for problem, holds in checks.items() if holds]
+        return (
+            self._health.problems + self._quarantine.problems + [problem for problem, holds in checks.items() if holds]
+        )
 
     async def ask(self, machine: str, request: FileRequest) -> FileReply:
         """Raises ConnectionError if the machine is out of reach, and its AgentSilentError if it does not answer."""
@@ -224,7 +228,7 @@ class Service:
             self.logs.connect(machine)
         if reports and isinstance(reports[0], Hello):
             self._lost.discard(machine)
-        self._enqueue(QueuedOperation(agent_reports.receive, (machine, reports)))
+        self._enqueue(QueuedReports(self._quarantine.receive, (machine, reports)))
 
     def disconnected(self, machine: str) -> None:
         if machine in self._connected and not self._stopping:
@@ -368,6 +372,8 @@ class Service:
 
     def _blame(self, culprit: QueuedOperation | None, group: list[QueuedOperation]) -> None:
         """Fail the operation that met a bug, and give the rest of its group another turn. With no culprit, fail all."""
+        if culprit is None or culprit.reply is None:
+            self._quarantine.note_fault()
         for operation in reversed(group):
             if culprit is None or operation is culprit:
                 operation.refuse(BatchError("InternalError"))

@@ -38,3 +38,15 @@ class QueuedOperation:
     def refuse(self, error: BatchError) -> None:
         self._outcome = error
         self.answer()
+
+
+class QueuedReports(QueuedOperation):
+    """Its operation takes the core and the time, and may apply several steps, which a fault undoes together.
+
+    A report cannot be refused, so here a BatchError is a bug like any other.
+    """
+
+    __slots__ = ()
+
+    def apply_to(self, core: Core, now: Instant) -> None:
+        self.operation(core, now, *self.arguments)

@@ -154,6 +154,13 @@ def cut_short(order: OrderRecord, now: Instant) -> Finished:
     return Finished(order=order.key, start_time=order.sent or now, end_time=now, stopped=True)
 
 
+def mishandled(order: int, now: Instant) -> Finished:
+    """The report that stands in for one that the server failed to handle."""
+    message = "The server met an unexpected error as it recorded the result; its log has the details."
+    failure = replace(_failure("InternalError", message), category="servererror")
+    return Finished(order=order, start_time=now, end_time=now, failure=failure)
+
+
 def count_retry(execution: Execution, now: Instant) -> None:
     execution.retry_count += 1
     execution.start_time = execution.last_retry_time = now

@@ -55,6 +55,14 @@ def finish(state: State, order: OrderRecord, report: Finished) -> None:
             _complete(state, job, order, outcome)
 
 
+def give_up(state: State, order: OrderRecord, report: Finished) -> None:
+    """End a task whose try or upload cannot be recorded, by the fewest steps. It is not retried, as it has run."""
+    job = state.jobs_by_key[order.job]
+    task_lifecycle.unplace(job, order)
+    task_lifecycle.note_uncollected(state, job, job.tasks[order.task])
+    _complete(state, job, order, Outcome(report, report.failure, None))
+
+
 def _more_memory(state: State, job: Job, task: TaskRecord, spec: TaskSpec, outcome: Outcome) -> int:
     """What the next try gets, if this one ran out and its range allows more. Otherwise 0."""
     if not capacity.ran_out_of_memory(outcome.failure):
