@@ -41,7 +41,7 @@ def measure(directory: Path, sizes: Sizes) -> list[Verdict]:
         at_most(f"{some}: the server's peak memory", medium.megabytes, 150, " MB"),
         at_most(f"{some}: time to add the last tenth, to the first", medium.last_tenth_to_first, _LAST_TENTH_LIMIT),
         at_most(f"{all_}: time to add, to that for {medium.tasks:,}", large.seconds / medium.seconds, 12),
-        at_most(f"{all_}: the server's peak memory", large.megabytes, 600, " MB"),
+        at_most(f"{all_}: the server's peak memory", large.megabytes, 250, " MB"),
         *(
             at_most(f"{all_}: time for {name}, to that at {small.tasks:,}", large.read_ms[name] / before, 2)
             for name, before in small.read_ms.items()

@@ -23,8 +23,8 @@ from batchyard.store.queries.view import Query, View
 
 NOW = 20_000 * DAY
 MANY = 3000
-# A million tasks must fit in 600 MB, with the rest of the server and the allocator's slack.
-BYTES_PER_TASK = 450
+# A million tasks must fit in 250 MB, with the rest of the server and the allocator's slack.
+BYTES_PER_TASK = 160
 
 
 class Account:

@@ -54,7 +54,7 @@ def _memory_equals_the_store(world):
     held += [(view.schedules.get(key), schedule.record) for key, schedule in state.schedules_by_key.items()]
     for job in state.jobs.values():
         held.append((view.jobs.get(job.key), job.record))
-        held += [(view.tasks.get(key), task) for key, task in job.tasks.items()]
+        held += [(view.tasks.get(key), job.tasks.peek(key)) for key in job.tasks]
         held += [
             (view.job_nodes.get((job.key, node_id)), job_node.record) for node_id, job_node in job.job_nodes.items()
         ]

@@ -25,6 +25,7 @@ def add_tasks(state: State, job_id: str, specs: list[TaskSpec]) -> list[Instant 
     job_operations.require_unfinished(job)
     taken = state.unit_of_work.flush().taken_ids(job.key, [spec.id for spec in specs])
     results: list[Instant | BatchError] = []
+    added = []
     for spec in specs:
         try:
             if spec.id.lower() in taken:
@@ -36,9 +37,10 @@ def add_tasks(state: State, job_id: str, specs: list[TaskSpec]) -> list[Instant 
             results.append(error)
         else:
             taken.add(spec.id.lower())
-            admission.admit(state, job, spec)
+            added.append(admission.admit(state, job, spec))
             job_lifecycle.expect_more_tasks(state, job)
             results.append(state.now)
+    job.tasks.pack(added)
     return results
 
 

@@ -12,6 +12,7 @@ from sortedcontainers import SortedList
 
 from batchyard.core.state.indexes import IntervalSet, LazyIndex
 from batchyard.core.state.meters import OwnerRank
+from batchyard.core.state.task_table import TaskTable
 from batchyard.model.protocol.coordinator import GangStatus
 from batchyard.model.records import (
     Copy,
@@ -390,7 +391,7 @@ class Gate:
 class Job:
     record: JobRecord
     # Its unfinished tasks, by key. A job that has completed keeps none, as they will never run.
-    tasks: dict[int, TaskRecord] = field(default_factory=dict)
+    tasks: TaskTable = field(default_factory=TaskTable)
     # The keys of tasks that wait only for room, by their size.
     ready: dict[SizeClass, SortedList[int]] = field(default_factory=dict)
     gates: dict[Dependencies, Gate] = field(default_factory=dict)

@@ -1,5 +1,7 @@
 """Turns the spec of a task into its record."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import asdict, replace
 
 from batchyard.core.state import State
@@ -87,8 +89,14 @@ def store_spec(state: State, job: Job, task: TaskRecord, spec: TaskSpec, constra
 
 
 def load_tasks(state: State, job: Job) -> None:
+    # As they come, so that a start never holds the records of all.
+    job.tasks.pack(_load_each(state, job))
+
+
+def _load_each(state: State, job: Job) -> Iterator[TaskRecord]:
     for task in state.unit_of_work.flush().unfinished_tasks(job.key):
         job.tasks[task.key] = task
         if task.state is TaskState.ACTIVE and task.key not in job.placed:
             waits_for = state.unit_of_work.task_spec(task.key).depends_on if task.blocked else None
             dependencies.enqueue(state, job, task, waits_for)
+            yield task
