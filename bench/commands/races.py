@@ -28,7 +28,7 @@ class Race:
     rivals: dict[str, str]
     # From the folder in which a command ran and what it printed.
     is_done: Callable[[Path, str], bool]
-    # Takes our time divided by the first rival's.
+    # Takes a subject with {} for the quantity, and our time divided by the first rival's.
     judge: Callable[[str, float], Verdict]
     # Runs first, off the clock.
     setup: str = ":"
@@ -127,13 +127,12 @@ def following(sizes: Sizes, part: int) -> Race:
 
 
 def measure(describe: Callable[[Sizes, int], Race], directory: Path, sizes: Sizes) -> list[Verdict]:
-    race = describe(sizes, 1)
-    entries = {_TENTH: describe(sizes, 10), _OURS: race} | dict.fromkeys(race.rivals, race)
-    costs: dict[str, list[Cost]] = {name: [] for name in entries}
-    for number in range(sizes.command_rounds):
-        for place, (name, entry) in enumerate(entries.items()):
-            costs[name].append(cost := _run(entry, name, directory / f"{number}-{place}"))
-            print(f"{race.subject}, round {number + 1}, {name}: {cost.seconds:.2f} s", file=sys.stderr)
+    race, tenth = describe(sizes, 1), describe(sizes, 10)
+    costs: dict[str, list[Cost]] = {name: [] for name in (_TENTH, _OURS, *race.rivals)}
+    for number in range(1, sizes.command_rounds + 1):
+        for name, cost in _round(race, tenth, directory / str(number)).items():
+            costs[name].append(cost)
+            print(f"{race.subject}, round {number}, {name}: {cost.seconds:.2f} s", file=sys.stderr)
     show_table(
         (race.subject, "Seconds, median", "Range", "CPU seconds", "Peak MB"), [_row(*each) for each in costs.items()]
     )
@@ -145,22 +144,26 @@ def measure(describe: Callable[[Sizes, int], Race], directory: Path, sizes: Size
     ]
 
 
-def _run(race: Race, name: str, directory: Path) -> Cost:
-    def timed(shell: Shell, line: str) -> Cost:
-        shell.run(race.setup)
-        os.sync()
-        cost = shell.run(line)
-        if not race.is_done(shell.folder, cost.output):
-            raise RuntimeError(f"{line} gave a wrong result. Its output ends with {cost.output[-200:]!r}")
-        return cost
-
-    if name in race.rivals:
-        cost = timed(Shell(directory), race.rivals[name])
-    else:
-        with served_shell(directory) as shell:
-            cost = timed(shell, race.ours)
+def _round(race: Race, tenth: Race, directory: Path) -> dict[str, Cost]:
+    with served_shell(directory) as shell:
+        # The tenth goes first, as the server's peak memory never falls.
+        costs = {
+            _TENTH: _run(tenth, tenth.ours, Shell(directory / "tenth", shell.server)),
+            _OURS: _run(race, race.ours, shell),
+        }
+    for place, (name, line) in enumerate(race.rivals.items()):
+        costs[name] = _run(race, line, Shell(directory / f"rival-{place}"))
     if race.remove_files:
         shutil.rmtree(directory)
+    return costs
+
+
+def _run(race: Race, line: str, shell: Shell) -> Cost:
+    shell.run(race.setup)
+    os.sync()
+    cost = shell.run(line)
+    if not race.is_done(shell.folder, cost.output):
+        raise RuntimeError(f"{line} gave a wrong result. Its output ends with {cost.output[-200:]!r}")
     return cost
 
 

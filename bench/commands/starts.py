@@ -5,7 +5,7 @@ import statistics
 import time
 from pathlib import Path
 
-from bench.account import connect, counts, serving
+from bench.account import connect, counts
 from bench.commands.shell import BARE_PYTHON, Cost, Shell, growth, median_starts, served_shell
 from bench.history import copy_finished_job
 from bench.options import Sizes
@@ -65,27 +65,26 @@ def _submit(directory: Path, tasks: int) -> tuple[Cost, float, float]:
 
 
 def measure_history(directory: Path, sizes: Sizes) -> list[Verdict]:
-    amounts = (0, max(sizes.completed // 10, 1), sizes.completed)
-    accounts = [_account(directory / str(place), jobs) for place, jobs in enumerate(amounts)]
-    rounds = [[_visit(data, sizes) for data in accounts] for _ in range(sizes.command_rounds)]
-    medians = [[*map(statistics.median, zip(*visits, strict=True))] for visits in zip(*rounds, strict=True)]
-    heads = ("the server's start", "`batchyard jobs`", "the server's peak memory")
+    accounts = {directory / "empty/data": 0, directory / "full/data": sizes.completed}
+    for data, jobs in accounts.items():
+        _store_jobs(data, jobs)
+    rounds = [[_visit(*account, sizes) for account in accounts.items()] for _ in range(sizes.command_rounds)]
+    empty, full = ([*map(statistics.median, zip(*visits, strict=True))] for visits in zip(*rounds, strict=True))
     show_table(
         ("Completed jobs", "Seconds to start", "Seconds to list", "The server's peak MB"),
-        [(f"{jobs:,}", *(f"{each:.2f}" for each in row)) for jobs, row in zip(amounts, medians, strict=True)],
+        [(f"{jobs:,}", *(f"{each:.2f}" for each in row)) for jobs, row in ((0, empty), (sizes.completed, full))],
     )
+    subjects = ("the server's start", "`batchyard jobs`", "the server's peak memory")
     return [
-        at_most(f"{jobs:,} completed jobs: {head}, to an empty account's", figure / empty, 1.5)
-        for jobs, row in zip(amounts[1:], medians[1:], strict=True)
-        for head, figure, empty in zip(heads, row, medians[0], strict=True)
+        at_most(f"{sizes.completed:,} completed jobs: {subject}, to an empty account's", figure / base, 1.5)
+        for subject, figure, base in zip(subjects, full, empty, strict=True)
     ]
 
 
-def _account(directory: Path, jobs: int) -> Path:
-    """One job runs, and the others are copies of it. An account with none has run and deleted it."""
-    data = directory / "data"
+def _store_jobs(data: Path, jobs: int) -> None:
+    """One job runs, and the others are copies. With none it is deleted, so both accounts have a pool and an agent."""
     with ServerProcess(data) as server:
-        shell = Shell(directory / "home", server)
+        shell = Shell(data.with_name("home"), server)
         shell.install_slurm_commands()
         shell.run("sbatch --wait --wrap true")
         if not jobs:
@@ -93,16 +92,15 @@ def _account(directory: Path, jobs: int) -> Path:
                 client.request("DELETE", "/jobs/1")
     if jobs:
         copy_finished_job(data, "1", jobs - 1)
-        with serving(data) as (_, client):
-            if client.get(f"/jobs/{jobs}")["state"] != "completed":
-                raise RuntimeError("the server does not show the stored jobs as completed")
-    return data
 
 
-def _visit(data: Path, sizes: Sizes) -> tuple[float, float, float]:
+def _visit(data: Path, jobs: int, sizes: Sizes) -> tuple[float, float, float]:
+    """Seconds to start and to list, and the server's peak memory."""
     os.sync()
     start = time.time()
-    with ServerProcess(data) as server:
+    with ServerProcess(data) as server, connect(server) as client:
         started = (data / "endpoint").stat().st_mtime - start
         (listed,) = median_starts([(Shell(data.with_name("home"), server), _LIST)], max(sizes.starts // 3, 1))
+        if jobs and client.get(f"/jobs/{jobs}")["state"] != "completed":
+            raise RuntimeError("the server does not show the stored jobs as completed")
         return started, listed, peak_megabytes(server.pid)
