@@ -292,6 +292,7 @@ def test_no_server_starts_on_a_copy_or_past_a_damaged_record(served, tmp_path):
 
 @pytest.mark.slow
 def test_no_server_starts_on_a_backup(alone, released, tmp_path):
+    (released / "key").write_text("a2V5\n")
     assert alone("backup", "copy").returncode == 0
     assert "it is a backup" in refusal(tmp_path / "copy")
     # As an earlier release made them.

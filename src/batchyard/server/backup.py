@@ -4,6 +4,7 @@ Whatever leads to processes stays behind: the agent's socket and journal, the no
 identity of a Ray cluster. So a server on the copy cannot take the original's agents or tasks for its own.
 """
 
+import base64
 import errno
 import os
 import shutil
@@ -40,6 +41,7 @@ class BackupError(Exception):
 def back_up(data: DataDirectory, target: Path) -> None:
     with _naming_faults(target):
         _check_places(data, target)
+        _check_key(data)
         _make(data, target, _copy_open)
 
 
@@ -84,6 +86,21 @@ def _check_places(data: DataDirectory, target: Path) -> None:
         raise BackupError(f"the folder {target.parent} does not exist")
     if target.resolve().is_relative_to(data.path.resolve()):
         raise BackupError(f"{target} is inside the data directory")
+
+
+def _check_key(data: DataDirectory) -> None:
+    """A server on the copy would refuse to start, or make a new key that voids the SAS URLs in stored tasks."""
+    try:
+        if base64.b64decode(data.key_file.read_bytes().strip(), validate=True):
+            return
+        fault = "is empty"
+    except FileNotFoundError:
+        fault = "is missing"
+    except ValueError:
+        fault = "is not base64"
+    raise BackupError(
+        f"the account's key, {data.key_file}, {fault}. Put it back, or serve without that file to get a new key"
+    )
 
 
 def _fill(data: DataDirectory, copy: DataDirectory, copy_stored: _Copier) -> None:

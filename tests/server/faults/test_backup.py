@@ -92,6 +92,7 @@ def test_a_copy_made_under_load_starts_and_works_beside_the_original(yard, tmp_p
 def data(tmp_path):
     data = DataDirectory(tmp_path / "data")
     data.path.mkdir()
+    data.ensure_key()
     Database(data.database).close()
     return data
 
@@ -109,12 +110,22 @@ def test_a_bad_place_is_refused(data, tmp_path, target, words):
     (tmp_path / "taken").mkdir()
     with pytest.raises(BackupError, match=words):
         back_up(data, tmp_path / target)
-    assert sorted(path.name for path in tmp_path.rglob("*")) == ["batchyard.db", "data", "taken"]
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["batchyard.db", "data", "key", "taken"]
 
 
 def test_a_folder_that_is_no_data_directory_is_refused(tmp_path):
     with pytest.raises(BackupError, match="holds no database"):
         back_up(DataDirectory(tmp_path), tmp_path / "copy")
+
+
+@pytest.mark.parametrize(("key", "words"), [(None, "is missing"), (b"\n", "is empty"), (b"\xff?", "is not base64")])
+def test_a_directory_without_its_key_leaves_no_copy(data, tmp_path, key, words):
+    data.key_file.unlink()
+    if key is not None:
+        data.key_file.write_bytes(key)
+    with pytest.raises(BackupError, match=f"/key, {words}. Put it back"):
+        back_up(data, tmp_path / "copy")
+    assert list(tmp_path.iterdir()) == [data.path]
 
 
 def test_a_damaged_database_leaves_no_copy(data, tmp_path):
@@ -254,7 +265,7 @@ def test_a_package_that_is_removed_just_after_the_snapshot_is_kept(data, tmp_pat
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_leaves_no_draft(data, tmp_path, number):
     # Opening a pipe that has no writer holds the backup at its last step.
-    os.mkfifo(data.key_file)
+    os.mkfifo(data.engine_file)
     inherited = signal.signal(number, signal.SIG_DFL)
     backup = command("backup", tmp_path / "copy", data=data.path)
     signal.signal(number, inherited)
