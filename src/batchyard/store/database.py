@@ -28,7 +28,9 @@ from batchyard.model.specs.runs import JobSecrets
 from batchyard.model.specs.tasks import TaskSpec
 from batchyard.model.store import Changes, Parent, Snapshot
 from batchyard.model.times import DAY, Instant
+from batchyard.store.commit_count import CommitCounter
 from batchyard.store.errors import StoreError, store_error
+from batchyard.store.inspection import naming_faults
 from batchyard.store.opening import IN_MEMORY, close_untouched, empty_log, open_for_writing
 from batchyard.store.spec_cache import SpecCache
 from batchyard.store.writing import Statement, statements, task_deletions
@@ -61,6 +63,8 @@ class Database:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._connection = open_for_writing(path)
+        with naming_faults(path):
+            self._counter = CommitCounter(self._connection, None if path == IN_MEMORY else path)
         self._uncommitted_events: list[Change] = []
         self._specs = SpecCache()
         self._log_holds_deleted_secrets = False
@@ -86,7 +90,10 @@ class Database:
         """Returns the events that it made durable."""
         if self.has_uncommitted_writes:
             has_discards = bool(self._query(_ANY_DISCARD)) if self._discards_changed else self.has_discards
-            self._query("COMMIT")
+            try:
+                self._counter.commit()
+            except sqlite3.Error as fault:
+                raise store_error(fault) from fault
             self.has_discards, self._discards_changed = has_discards, False
             if self._log_holds_deleted_secrets:
                 self._log_holds_deleted_secrets = not empty_log(self._connection)
@@ -101,10 +108,12 @@ class Database:
 
     def close(self) -> None:
         self._connection.close()
+        self._counter.close()
 
     def abandon(self) -> None:
         """Close a damaged database without another write to its file."""
         close_untouched(self._connection, self._path)
+        self._counter.close()
 
     def needs_purge(self) -> bool:
         return bool(self._query("SELECT 1 FROM purges LIMIT 1"))

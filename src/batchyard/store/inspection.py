@@ -1,11 +1,11 @@
 """Checks that a file is our database and is sound, without writing to it."""
 
-import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from batchyard.store.commit_count import commits_held, commits_made, count_file, log_file
 from batchyard.store.errors import DamageError, StoreError, is_damage
 from batchyard.store.schema import APPLICATION_ID, MIGRATIONS
 
@@ -30,8 +30,8 @@ def naming_faults(path: Path) -> Iterator[None]:
 
 
 def check_files(path: Path) -> None:
-    """Call before SQLite opens the file. It would take these faults for a fresh start, and discard the log."""
-    log = _log_of(path)
+    """Call first. SQLite would take these faults for a fresh start or a crash, and discard the log."""
+    log = log_file(path)
     if 0 < (size := _size(path)) < _HEADER_BYTES or (not size and _size(log)):
         raise DamageError(f"{path} is damaged: it is {'cut short' if path.exists() else 'missing'}")
     # SQLite syncs this header before it writes anything behind it, so no crash can leave a false one.
@@ -39,6 +39,8 @@ def check_files(path: Path) -> None:
         start = file.read(_LOG_HEADER_BYTES + 1)
         if len(start) > _LOG_HEADER_BYTES and not start.startswith(_LOG_MARKS):
             raise DamageError(f"{log}, which holds the latest changes, is damaged")
+    if size:
+        _check_commits(path)
 
 
 def connect_read_only(path: Path) -> sqlite3.Connection:
@@ -77,7 +79,7 @@ def version_of(connection: sqlite3.Connection, path: Path) -> int:
     if tables and version < 1:
         raise DamageError(f"{path} is damaged: its schema has no version")
     # SQLite fills a last page up with zeros. While there is a log, that page may be on its way from there.
-    if _size(path) % connection.execute("PRAGMA page_size").fetchone()[0] and not _size(_log_of(path)):
+    if _size(path) % connection.execute("PRAGMA page_size").fetchone()[0] and not _size(log_file(path)):
         raise DamageError(f"{path} is damaged: it is cut short")
     return version
 
@@ -89,9 +91,17 @@ def check(connection: sqlite3.Connection, path: Path, pragma: str) -> None:
         raise DamageError(f"{path} is damaged: {verdict.splitlines()[-1]}")
 
 
-def _log_of(path: Path) -> Path:
-    """SQLite follows links before it names the log."""
-    return Path(f"{os.path.realpath(path)}-wal")
+def _check_commits(path: Path) -> None:
+    # The count is read first, as a server may be committing.
+    if not (made := commits_made(path)):
+        return
+    with closing(connect_read_only(path)) as connection:
+        held = commits_held(connection)
+    if held < made:
+        raise DamageError(
+            f"{path} holds only {held} of its {made} commits, because {log_file(path).name} was removed, cut short "
+            f"or damaged. Put that file back if you can. To accept the loss, delete {count_file(path)}"
+        )
 
 
 def _size(path: Path) -> int:

@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from batchyard.model.protocol.log_shipping import CAP, Cap, Chunk, LogUpdate, Receipt
+from batchyard.store.commit_count import CommitCounter
 from batchyard.store.errors import StoreError, store_error
 from batchyard.store.inspection import check_files, connect_read_only, naming_faults
 
@@ -103,12 +104,14 @@ class LogStore:
             self._connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
             try:
                 self._set_up()
+                self._counter = CommitCounter(self._connection, path)
             except BaseException:
                 self._connection.close()
                 raise
 
     def close(self) -> None:
         self._connection.close()
+        self._counter.close()
 
     def append(self, machine: str, updates: Sequence[LogUpdate], jobs: Collection[int]) -> list[Receipt]:
         """Store a batch with one sync. `jobs` are those that still exist. What is stored already is passed over."""
@@ -157,6 +160,7 @@ class LogStore:
             with self._connection:
                 self._connection.execute("BEGIN IMMEDIATE")
                 yield
+                self._counter.commit()
         except (sqlite3.Error, OSError) as fault:
             raise store_error(fault) from fault
 

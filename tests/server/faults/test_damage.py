@@ -2,8 +2,10 @@ from pathlib import Path
 
 import pytest
 
+from batchyard.store.commit_count import commits_made
 from tests.server.faults.yard import TASKS, PreparedServer, Yard, error_from
 from tests.support.processes import is_alive
+from tests.support.waiting import wait_for
 
 AS_IF_LARGE = "from batchyard.store import inspection; inspection.CHECKED_IN_FULL_BYTES = 0"
 MARK = b"needle"
@@ -112,3 +114,25 @@ def test_a_file_that_was_lost_after_a_clean_stop_is_named(own_server, name, dama
     damage(own_server.data / name)
     assert words in error_from("serve", "--port", 0, data=own_server.data)
     assert any((own_server.data / "machine/nodes").iterdir())
+
+
+@pytest.mark.slow
+def test_a_log_that_was_lost_after_a_crash_is_refused_and_costs_no_task(own_server, tmp_path):
+    yard = Yard(own_server).with_job()
+    yard.add("said", "echo said")
+    yard.ended("said")
+    held = yard.add_held("held")
+    wait_for(lambda: commits_made(own_server.data / "logs.db"))
+    own_server.kill()
+    for name in ("batchyard.db", "logs.db"):
+        log = own_server.data / f"{name}-wal"
+        log.rename(tmp_path / "aside")
+        said = error_from("serve", "--port", 0, data=own_server.data)
+        assert f"{name}-wal was removed" in said
+        assert f"delete {own_server.data / name}-commits" in said
+        (tmp_path / "aside").rename(log)
+
+    own_server.start()
+    assert is_alive(held)
+    yard.release()
+    yard.assert_ran_once("held")

@@ -170,7 +170,7 @@ def _jobs_left_nothing(world):
 def _nothing_leaks(world):
     while world.store.needs_purge():
         world.purge(10)
-    tables = world.store.tables_in_use() - {"counters", "machines", "stays", "ledger", "events", "users"}
+    tables = world.store.tables_in_use() - {"commits", "counters", "machines", "stays", "ledger", "events", "users"}
     assert not tables, f"rows leak in {tables}"
     for agent in world.agents:
         left = agent.processes, agent.uploads, agent.disk, agent.unconfirmed
