@@ -122,6 +122,15 @@ def test_a_large_file_is_refused_if_it_was_cut_short(large):
     assert_refused_untouched(large, "is damaged")
 
 
+def test_an_sqlite_that_cannot_check_one_table_checks_a_large_file_once(large, monkeypatch):
+    checks = []
+    monkeypatch.setattr(inspection, "CAN_CHECK_ONE_TABLE", False)
+    monkeypatch.setattr(inspection, "check", lambda _connection, _path, pragma: checks.append(pragma))
+    Database(large).close()
+    assert checks == ["quick_check(1)"]
+
+
+@pytest.mark.skipif(not inspection.CAN_CHECK_ONE_TABLE, reason="this SQLite can only check the whole file")
 def test_a_large_file_is_read_in_full_only_before_a_migration(large, monkeypatch):
     spoil_root_of(large, "failed_tasks")
     Database(large).close()

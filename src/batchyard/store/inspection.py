@@ -13,6 +13,8 @@ from batchyard.store.schema import APPLICATION_ID, MIGRATIONS
 CHECKED_IN_FULL_BYTES = 16 * 1024 * 1024
 # These grow with the work that is done. A start reads all of the others anyway.
 _HISTORY = frozenset({"tasks", "task_specs", "tries", "job_secrets", "satisfied", "events", "stays"})
+# An older SQLite takes a table's name for no argument, and would check the whole file for each.
+CAN_CHECK_ONE_TABLE = sqlite3.sqlite_version_info >= (3, 33)
 _HEADER_BYTES = 100
 _LOG_HEADER_BYTES = 32
 # For checksums in either byte order.
@@ -54,7 +56,7 @@ def inspect(path: Path) -> int:
         (size,) = connection.execute(
             "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
         ).fetchone()
-        if size <= CHECKED_IN_FULL_BYTES or version < len(MIGRATIONS):
+        if size <= CHECKED_IN_FULL_BYTES or version < len(MIGRATIONS) or not CAN_CHECK_ONE_TABLE:
             check(connection, path, "quick_check(1)")
             return version
         for (table,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():

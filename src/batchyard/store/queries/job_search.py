@@ -70,7 +70,8 @@ def _commands(tasks: int) -> str:
     """A job of `sbatch` has its script's path, as its tasks run only a wrapper. Any client may write metadata."""
     return f"""coalesce(
         (
-            SELECT iif(name = '{COMMANDS_ITEM}', text, coalesce(json_extract(text, '$.command'), '')) FROM (
+            SELECT CASE WHEN name = '{COMMANDS_ITEM}' THEN text ELSE coalesce(json_extract(text, '$.command'), '') END
+            FROM (
                 SELECT json_extract(value, '$.name') AS name, json_extract(value, '$.value') AS text
                 FROM json_each(jobs.record, '$.spec.metadata')
             ) WHERE name = '{COMMANDS_ITEM}' OR (name = '{_SLURM_ITEM}' AND json_valid(text))

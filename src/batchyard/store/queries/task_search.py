@@ -47,11 +47,11 @@ _LAST_TRY = f"FROM tries WHERE task = tasks.key AND number = {_field('tries')} A
 _PEAK = f"json_extract(tries.record, '$.usage[{Usage.__struct_fields__.index('peak_memory')}]')"
 _HAS_RUN = "state IN ('running', 'completed')"
 _ORDERS = {
-    "started": f"iif({_HAS_RUN}, {_field('start_time')}, NULL)",
-    "time": f"iif({_HAS_RUN}, coalesce({_field('end_time')}, :now) - {_field('start_time')}, NULL)",
+    "started": f"CASE WHEN {_HAS_RUN} THEN {_field('start_time')} END",
+    "time": f"CASE WHEN {_HAS_RUN} THEN coalesce({_field('end_time')}, :now) - {_field('start_time')} END",
     "memory": f"(SELECT nullif({_PEAK}, 0) {_LAST_TRY})",
     "exit": _field("exit_code"),
-    "node": f"iif(state = 'active', NULL, {_field('node_id')})",
+    "node": f"CASE WHEN state = 'active' THEN NULL ELSE {_field('node_id')} END",
 }
 ORDERS = ("id", "state", *_ORDERS)
 
@@ -199,4 +199,4 @@ def _settings(variables: Sequence[str], values: Parameters, spec: str = "spec") 
 def _as_number(text: str) -> str:
     """A number if it reads as one, so that 9 comes before 10, and 1e-3 is 0.001."""
     # The comparison turns its right side into a number only if all of it is one.
-    return f"iif(CAST({text} AS NUMERIC) = {text}, CAST({text} AS NUMERIC), {text})"
+    return f"CASE WHEN CAST({text} AS NUMERIC) = {text} THEN CAST({text} AS NUMERIC) ELSE {text} END"

@@ -30,30 +30,33 @@ _TRIES = """
 """
 # Here a record is a try's if it has a number, and otherwise a task's. A plain one joins one row of nulls for its
 # members. A gang's members are given equal shares of its slots, and one that never started has no run.
+# An old SQLite treats a LEFT JOIN of json_each as an inner one, so that row comes from the JSON `null`.
 _RUNS = f"""
     WITH parts AS (
         SELECT task, record, number, member.key AS rank,
-            iif(member.key IS NULL, json_extract(record, '$.node_id'), json_extract(value, '$.node_id')) AS node,
-            iif(member.key IS NULL, json_extract(record, '$.start_time'), json_extract(value, '$.execution.start_time'))
-                AS started,
-            iif(member.key IS NULL, json_extract(record, '$.end_time'), json_extract(value, '$.execution.end_time'))
-                AS ended,
-            coalesce(json_extract(record, '$.slots'), 1) / iif(
-                member.key IS NULL, 1.0, 1.0 * json_array_length(record, {{members}})
-            ) AS slots,
+            CASE WHEN member.key IS NULL THEN json_extract(record, '$.node_id')
+                ELSE json_extract(value, '$.node_id') END AS node,
+            CASE WHEN member.key IS NULL THEN json_extract(record, '$.start_time')
+                ELSE json_extract(value, '$.execution.start_time') END AS started,
+            CASE WHEN member.key IS NULL THEN json_extract(record, '$.end_time')
+                ELSE json_extract(value, '$.execution.end_time') END AS ended,
+            coalesce(json_extract(record, '$.slots'), 1)
+                / CASE WHEN member.key IS NULL THEN 1.0 ELSE 1.0 * json_array_length(record, {{members}}) END AS slots,
             value AS member
-        FROM ({_TRIES}) LEFT JOIN json_each(json_extract(record, {{members}})) AS member
+        FROM ({_TRIES})
+            CROSS JOIN json_each(coalesce(nullif(json_extract(record, {{members}}), '[]'), 'null')) AS member
     ), runs AS (
         SELECT *, CASE
             WHEN number IS NOT NULL THEN json_extract(record, '$.result')
             WHEN json_extract(record, '$.state') = 'completed'
-                THEN iif(json_extract(record, '$.failure') IS NULL, 'succeeded', 'failed')
-            WHEN ended IS NOT NULL THEN iif(json_extract(member, '$.execution.failure') IS NULL, 'succeeded', 'failed')
+                THEN CASE WHEN json_extract(record, '$.failure') IS NULL THEN 'succeeded' ELSE 'failed' END
+            WHEN ended IS NOT NULL
+                THEN CASE WHEN json_extract(member, '$.execution.failure') IS NULL THEN 'succeeded' ELSE 'failed' END
         END AS result
         FROM parts
         WHERE node IN (SELECT value FROM json_each(:nodes)) AND started <= :last AND coalesce(ended, :now) >= :first
     )
-""".format(members="iif(number IS NULL, '$.gang.members', '$.members')")
+""".format(members="CASE WHEN number IS NULL THEN '$.gang.members' ELSE '$.members' END")
 _EACH = f"""{_RUNS}
     SELECT task, node, coalesce(number, json_extract(record, '$.tries')), rank, started, ended, slots, result,
         rank = json_extract(record, '$.culprit')
