@@ -9,6 +9,8 @@ AIRFLOW_BIN := .venv-airflow/bin
 SNAKEMAKE_BIN := .venv-snakemake/bin
 SLURM_CLIENTS_BIN := .venv-slurm-clients/bin
 PEERS_BIN := .venv-peers/bin
+RELEASED_BIN := .venv-released/bin
+LAST_RELEASE := 998c8a6
 OFFLINE := tests/support/offline.sh
 INSTALL := -m pip install --quiet --disable-pip-version-check
 NPM := npm --no-audit --no-fund --no-update-notifier --ignore-scripts --loglevel=error
@@ -19,7 +21,7 @@ QUICK_CLIENTS := .venv-az/has-az .node-client/has-sdk .venv-slurm-clients/has-cl
 
 .PHONY: run test test-sdk14 test-sdk16 test-install test-mpi test-frameworks test-files test-containers test-clients
 .PHONY: test-web test-quick-clients test-cluster simulate check bench bench-soak bench-failure bench-transfer bench-cluster outside-tools
-.PHONY: test-cgroups test-slow test-quick-frameworks test-quick-cluster chaos test-slurm test-quick-slurm bench-slurm
+.PHONY: test-cgroups test-slow test-quick-frameworks test-quick-cluster chaos test-slurm test-quick-slurm bench-slurm test-upgrade
 # Targets share an environment, and two pips must not write to it at once.
 .NOTPARALLEL:
 # The tests start thousands of processes, and each would compile the whole package again.
@@ -46,6 +48,9 @@ test-sdk16: .venv/has-runtime .venv-sdk16/has-sdk
 
 test-install: .venv/has-test
 	$(BIN)/pytest -n 2 tests/install
+
+test-upgrade: .venv/has-test .venv-released/has-release
+	BATCHYARD_TEST_RELEASED_PYTHON="$(CURDIR)/$(RELEASED_BIN)/python" $(BIN)/pytest tests/formats/live_upgrade.py
 
 test-mpi: .venv/has-test
 	$(BIN)/pytest tests/mpi
@@ -133,7 +138,7 @@ bench-slurm: .venv/has-test $(SLURM)
 outside-tools: $(SLURM) .venv-sdk14/has-sdk .venv-sdk16/has-sdk $(AZURITE) $(QUICK_CLIENTS) .venv-frameworks/has-frameworks
 
 # pip is the last thing that venv writes, so an environment that was left half made is made again.
-$(BIN)/pip $(SDK14_BIN)/pip $(SDK16_BIN)/pip $(FRAMEWORKS_BIN)/pip $(AZ_BIN)/pip $(AIRFLOW_BIN)/pip $(SNAKEMAKE_BIN)/pip $(SLURM_CLIENTS_BIN)/pip $(PEERS_BIN)/pip:
+$(BIN)/pip $(SDK14_BIN)/pip $(SDK16_BIN)/pip $(FRAMEWORKS_BIN)/pip $(AZ_BIN)/pip $(AIRFLOW_BIN)/pip $(SNAKEMAKE_BIN)/pip $(SLURM_CLIENTS_BIN)/pip $(PEERS_BIN)/pip $(RELEASED_BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
 		echo "Batchyard needs Python 3.11 or newer, which '$(PYTHON)' is not. Try: make PYTHON=python3.11" >&2; exit 1; }
 	$(PYTHON) -m venv $(@:/bin/pip=)
@@ -157,6 +162,12 @@ $(BIN)/pip $(SDK14_BIN)/pip $(SDK16_BIN)/pip $(FRAMEWORKS_BIN)/pip $(AZ_BIN)/pip
 
 .venv-slurm-clients/has-clients: constraints/slurm-clients.txt | $(SLURM_CLIENTS_BIN)/pip
 	$(SLURM_CLIENTS_BIN)/python $(INSTALL) --constraint $< submitit hydra-submitit-launcher dask-jobqueue
+	@touch $@
+
+# It comes from git's history, which a shallow clone lacks.
+.venv-released/has-release: | $(RELEASED_BIN)/pip
+	git archive --output $(@D)/release.tar.gz --prefix release/ $(LAST_RELEASE)
+	$(RELEASED_BIN)/python $(INSTALL) --constraint constraints/batchyard.txt $(@D)/release.tar.gz
 	@touch $@
 
 .venv-peers/has-peers: constraints/peers.txt | $(PEERS_BIN)/pip
