@@ -11,7 +11,7 @@ from tests.web.yard import Yard, show, task
 def test_over_tls_a_page_follows_output_cancels_and_names_a_machine_that_is_cut_off(cluster, unique_id):
     gate = unique_id("gate")
     script = f"echo first; until [ -e {SHARED / gate} ]; do sleep 0.1; done; echo second; exec sleep 600"
-    with Yard(cluster.server, cluster.server.host.authorities) as yard, chromium() as browser:
+    with Yard(cluster.server, authority=cluster.server.credentials.authority) as yard, chromium() as browser:
         pool = yard.pool()
         job = yard.job(pool, [task("talker", script), task("next")])
         # Chromium reads authorities only from a database of its own.

@@ -24,8 +24,8 @@ def card(page, title):
 
 
 class Yard(Client):
-    def __init__(self, server, certificate=None):
-        super().__init__(Credentials(server.endpoint, server.account, server.key, certificate))
+    def __init__(self, server, certificate=None, authority=""):
+        super().__init__(Credentials(server.endpoint, server.account, server.key, certificate, authority=authority))
         self.endpoint = server.endpoint
         self._made = []
 
