@@ -12,7 +12,6 @@ from batchyard.cli.output.terminal import STDOUT, Terminal
 from batchyard.cli.run import job_dependencies, pools, prepare, workdir
 from batchyard.cli.run.flags import Request
 from batchyard.cli.run.foreground import Attachment, ForegroundRun
-from batchyard.cli.run.interactive import InteractiveRun
 from batchyard.cli.run.submission import Submission, outputs_parent
 from batchyard.cli.signals import Interrupted, Interrupts, TimeLimitExceeded, time_limit
 from batchyard.cli.status import lookup, queries
@@ -113,6 +112,8 @@ class _Run:
     def _follow(self, client: Client, job_id: str, submission: Submission) -> bool:
         """Returns whether all of the output could be shown."""
         if (settings := self._request.terminal) is not None:
+            from batchyard.cli.run.interactive import InteractiveRun
+
             if self._interrupts.stop:
                 raise Interrupted
             return InteractiveRun(client, job_id, self._terminal, submission, self._interrupts).attend(settings)
@@ -152,13 +153,21 @@ class _Run:
     def _submit(self, submission: Submission, remarks: list[str | None]) -> str:
         job_id = submission.add_job()
         announce_once = cache(lambda: self._announce(job_id, submission, remarks))
+        total = len(submission.plan.tasks)
+
+        def accepted(count: int) -> None:
+            announce_once()
+            if count < total:
+                self._terminal.progress(f"{count:,}/{total:,} submitted")
+
         try:
-            submission.add_tasks(job_id, lambda: self._interrupts.stop, announce_once)
+            submission.add_tasks(job_id, lambda: self._interrupts.stop, accepted)
         except (CommandError, ClientError) as error:
             if not (isinstance(error, ClientError) and is_outage(error)):
                 submission.withdraw(job_id)
             raise
         finally:
+            self._terminal.clear_progress()
             if submission.job_id is not None:
                 announce_once()
         return job_id

@@ -65,19 +65,20 @@ class Submission:
             self._say(remark)
         return job_id
 
-    def add_tasks(self, job_id: str, interrupted: Callable[[], object], accepted: Callable[[], None]) -> None:
+    def add_tasks(self, job_id: str, interrupted: Callable[[], object], accepted: Callable[[int], None]) -> None:
         """Add the tasks, and then let the job end with them. An early task's failure may end it sooner.
 
-        `accepted` is called once the server has taken the first of them.
+        `accepted` is called after each request, with how many the server has taken so far.
         """
+        taken = 0
         with ignoring(*JOB_HAS_ENDED):
             for position, chunk in enumerate(chunks(self.plan.tasks)):
                 # The first request is always made, so that a small job is whole and can be retried.
                 if position and interrupted():
                     return
                 self._add_chunk(job_id, chunk)
-                if not position:
-                    accepted()
+                taken += len(chunk)
+                accepted(taken)
             end_with_its_tasks(self._client, job_id)
 
     def withdraw(self, job_id: str) -> None:
