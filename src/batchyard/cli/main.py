@@ -1,11 +1,15 @@
 """Puts the commands together, and turns their errors into a message and an exit status."""
 
+import atexit
+import copy
+import gc
 import io
 import sys
 from typing import Annotated
 
 import typer
 from typer import Option
+from typer.main import get_command, get_command_name
 
 from batchyard import __version__
 from batchyard.cli.commands import (
@@ -22,6 +26,7 @@ from batchyard.cli.commands import (
     storage,
     users,
 )
+from batchyard.cli.commands.conversion import convert_plainly
 from batchyard.cli.errors import BAD_INPUT, FAILED, CommandError, InputError, printable
 from batchyard.client.errors import ClientError, SettingsError
 
@@ -87,7 +92,25 @@ app.command()(help.completion)
 app.command()(help.schema)
 
 
+def _app_for(arguments: list[str]) -> typer.Typer:
+    """With only the command that is named, if one is, since Typer builds the options of all that it has."""
+    named = [
+        each
+        for each in app.registered_commands
+        if each.callback and [each.name or get_command_name(each.callback.__name__)] == arguments[:1]
+    ]
+    if not named:
+        return app
+    narrowed = copy.copy(app)
+    narrowed.registered_commands, narrowed.registered_groups = named, []
+    return narrowed
+
+
 def main() -> None:
+    # httpx would import its own command line, and with it Click, Pygments and much of Rich. It does without.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    # Python would search all of its modules for garbage as it exits.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A task's words may be beyond the terminal's character set.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -97,8 +120,10 @@ def main() -> None:
         split = arguments.index("--")
         arguments, command = arguments[:split], arguments[split + 1 :]
     help.enable_completion()
+    root = get_command(_app_for(arguments))
+    convert_plainly(root)
     try:
-        app(arguments, prog_name="batchyard", obj=command)
+        root(arguments, prog_name="batchyard", obj=command)
     except (CommandError, ClientError) as error:
         print(printable(f"batchyard: {error}"), file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError | SettingsError) else FAILED)

@@ -22,7 +22,8 @@ for words in json.loads(sys.argv[1]):
         main()
     except SystemExit as end:
         assert end.code == 0
-print(json.dumps(list(sys.modules)))
+# An entry of None bars an import.
+print(json.dumps([name for name, module in sys.modules.items() if module is not None]))
 """
 
 

@@ -5,10 +5,12 @@ import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
-from pathspec import GitIgnoreSpec
 from platformdirs import user_config_path
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 IGNORED = "git ignores it"
 IGNORED_GLOBALLY = "git ignores it globally"
@@ -19,7 +21,7 @@ _GIT_SECONDS = 30
 class _File(NamedTuple):
     # The folder that its patterns start from, with a slash at the end.
     base: str
-    patterns: GitIgnoreSpec
+    patterns: "GitIgnoreSpec"
     reason: str
 
 
@@ -56,6 +58,9 @@ class IgnoreRules:
         if file is None or not os.path.isfile(file):
             return self
         lines = file.read_text("utf-8-sig", "surrogateescape").splitlines()
+        # Slow to import, and most runs ship nothing.
+        from pathspec import GitIgnoreSpec
+
         patterns = GitIgnoreSpec.from_lines(filter(_is_pattern, lines))
         return type(self)((*self.files, _File(os.path.join(folder, ""), patterns, reason)))
 
@@ -75,6 +80,8 @@ def _users_file(root: Path) -> Path | None:
 
 def _is_pattern(line: str) -> bool:
     """Git passes over a line that it cannot read."""
+    from pathspec import GitIgnoreSpec
+
     try:
         GitIgnoreSpec.from_lines([line])
     except ValueError:
