@@ -17,18 +17,17 @@ TINY = (
     " --command-rounds 1 --printing 10 --returning 3 --shipping 3 --shipped-files 5 --gathering 10 --following 1"
     " --starts 1 --swept 20 --completed 20"
 )
-SUBJECTS = (
-    "`batchyard jobs`",
-    "`squeue`",
-    "`batchyard run -- true`",
-    "10 tasks that print a line: rate, to that of GNU parallel",
-    "10 tasks that print a line: time, to that for a tenth",
-    "3 tasks that return a file",
-    "3 tasks with a folder of 5 files",
-    "A task that returns 10 files",
-    "A followed task that writes 1 MB",
-    "A sweep of 20",
-    "20 completed jobs",
+COMMAND_SUBJECTS = {
+    "starting": "`batchyard run -- true`: starts",
+    "printing": "10 tasks that print a line: rate, to that of GNU parallel",
+    "returning": "3 tasks that return a file: time, to that for a tenth",
+    "shipping": "3 tasks with a folder of 5 files",
+    "gathering": "A task that returns 10 files",
+    "following": "A followed task that writes 1 MB",
+    "sweep": "A sweep of 20",
+    "history": "20 completed jobs",
+}
+OTHER_SUBJECTS = (
     "10 tasks on 2 slots",
     "10 tasks on 8 slots",
     "A chain of 5",
@@ -51,16 +50,23 @@ SUBJECTS = (
 
 
 @pytest.mark.slow
-def test_every_part_gives_verdicts_and_the_exit_status_follows_them(tmp_path):
+@pytest.mark.parametrize(
+    ("parts", "subjects"),
+    [
+        pytest.param(list(COMMAND_SUBJECTS), COMMAND_SUBJECTS.values(), id="commands"),
+        pytest.param([name for name in PARTS if name not in COMMAND_SUBJECTS], OTHER_SUBJECTS, id="others"),
+    ],
+)
+def test_every_part_gives_verdicts_and_the_exit_status_follows_them(tmp_path, parts, subjects):
     run = subprocess.run(
-        [sys.executable, "-m", "bench", *PARTS, *TINY.split()],
+        [sys.executable, "-m", "bench", *parts, *TINY.split()],
         cwd=Path(__file__).parents[2],
         env=os.environ | {"TMPDIR": str(tmp_path)},
         capture_output=True,
         text=True,
     )
     verdicts = re.findall(r"^\| (.+) \| (met|MISSED) \|$", run.stdout, re.MULTILINE)
-    assert [subject for subject in SUBJECTS if not any(row.startswith(subject) for row, _ in verdicts)] == [], (
+    assert [subject for subject in subjects if not any(row.startswith(subject) for row, _ in verdicts)] == [], (
         run.stderr
     )
     assert run.returncode == any(verdict == "MISSED" for _, verdict in verdicts), run.stderr
