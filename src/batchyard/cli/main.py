@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 from typer import Option
-from typer.main import get_command, get_command_name
+from typer.main import get_command_name
 
 from batchyard import __version__
 from batchyard.cli.commands import (
@@ -26,7 +26,6 @@ from batchyard.cli.commands import (
     storage,
     users,
 )
-from batchyard.cli.commands.conversion import convert_plainly
 from batchyard.cli.errors import BAD_INPUT, FAILED, CommandError, InputError, printable
 from batchyard.client.errors import ClientError, SettingsError
 
@@ -120,10 +119,8 @@ def main() -> None:
         split = arguments.index("--")
         arguments, command = arguments[:split], arguments[split + 1 :]
     help.enable_completion()
-    root = get_command(_app_for(arguments))
-    convert_plainly(root)
     try:
-        root(arguments, prog_name="batchyard", obj=command)
+        _app_for(arguments)(arguments, prog_name="batchyard", obj=command)
     except (CommandError, ClientError) as error:
         print(printable(f"batchyard: {error}"), file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError | SettingsError) else FAILED)
