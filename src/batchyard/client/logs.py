@@ -1,14 +1,16 @@
 """Reads a job's logs from the server. docs/reference/api.md describes the frames."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 
+import httpx
 import msgspec
 
 from batchyard.client.errors import UnreachableError
-from batchyard.client.events import server_sent
 from batchyard.client.http import OWN_ROUTES, Client, route
-from batchyard.model.replies.logs import End, Excerpt, Frame
+from batchyard.model.replies.logs import OBSTACLE_HEADER, OFFSET_HEADER, End, Excerpt, Frame, Obstacle
 
+_DATA = b"data: "
 _decoder: msgspec.json.Decoder[Frame] = msgspec.json.Decoder(Frame)
 
 
@@ -22,9 +24,18 @@ def stream(client: Client, job_id: str, query: Mapping[str, str], after: int) ->
     return _frames(client, _path(job_id, "stream"), {**query, "after": str(after)})
 
 
-def excerpt(client: Client, job_id: str, log: int, stream: str, offset: int, length: int) -> Excerpt:
+def excerpt(client: Client, job_id: str, log: int, stream: str, offset: int, length: int) -> Iterator[Excerpt]:
+    """In parts, as it arrives. One with an obstacle or without data comes alone.
+
+    A reply that breaks off just ends early, perhaps before any part, and the caller asks for the rest.
+    """
     query = {"log": str(log), "stream": stream, "offset": str(offset), "length": str(length)}
-    return msgspec.json.decode(client.request("GET", _path(job_id, "excerpt"), query=query).content, type=Excerpt)
+    with client.stream(_path(job_id, "excerpt"), query) as reply, suppress(httpx.RequestError):
+        offset, chunks = int(reply.headers[OFFSET_HEADER]), reply.iter_bytes()
+        obstacle = Obstacle(reply.headers[OBSTACLE_HEADER]) if OBSTACLE_HEADER in reply.headers else None
+        yield (part := Excerpt(offset=offset, data=next(chunks, b""), obstacle=obstacle))
+        for data in () if obstacle else chunks:
+            yield (part := Excerpt(offset=part.offset + len(part.data), data=data))
 
 
 def _path(job_id: str, *rest: str) -> str:
@@ -33,9 +44,21 @@ def _path(job_id: str, *rest: str) -> str:
 
 def _frames(client: Client, path: str, query: Mapping[str, str]) -> Iterator[Frame]:
     """Raises UnreachableError unless the last frame is an End."""
-    for message in server_sent(client, path, query):
-        if message.data:
-            yield (frame := _decoder.decode(message.data))
-            if isinstance(frame, End):
-                return
+    with client.stream(path, query) as response:
+        for line in _lines(response.iter_bytes()):
+            if line.startswith(_DATA):
+                yield (frame := _decoder.decode(line[len(_DATA) :]))
+                if isinstance(frame, End):
+                    return
     raise UnreachableError(f"the server at {client.credentials.endpoint} broke off its reply")
+
+
+def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """A frame is one line. A general reader of events would make text of it, and scan that many times over."""
+    pieces: list[bytes] = []
+    for chunk in chunks:
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            yield b"".join([*pieces, end])
+            pieces.clear()
+        pieces.append(rest)

@@ -8,9 +8,11 @@ from contextlib import closing
 
 import pytest
 
+from batchyard.client import logs
 from batchyard.client.datadir import DataDirectory
 from batchyard.client.errors import RefusedError
 from batchyard.model.protocol.log_shipping import CAP
+from batchyard.model.replies.logs import LARGEST_EXCERPT, Obstacle
 from batchyard.server import backup
 from batchyard.store.logs import copy_logs
 from tests.formats.released import unpack
@@ -60,6 +62,18 @@ def test_each_member_keeps_each_try(quick, yard):
         ]
 
 
+@pytest.mark.slow
+def test_an_excerpt_is_plain_bytes_and_one_request_brings_many_reads(api, yard):
+    job = yard.job(("a", f"head -c {LARGEST_EXCERPT + 10} /dev/zero"))
+    yard.await_counts(job, succeeded=1)
+    log = next(logs.read(api, job, {"tail": "0"})).source.log
+
+    assert b"".join(part.data for part in logs.excerpt(api, job, log, "stdout", 3, 10**9)) == bytes(LARGEST_EXCERPT)
+    (last,) = logs.excerpt(api, job, log, "stdout", LARGEST_EXCERPT, 100)
+    assert (last.offset, last.data, last.obstacle) == (LARGEST_EXCERPT, bytes(10), None)
+    assert [part.obstacle for part in logs.excerpt(api, job, log + 10**6, "stdout", 0, 100)] == [Obstacle.GONE]
+
+
 def test_the_file_routes_serve_the_latest_try(api, quick, yard, tmp_path):
     script = f"test -e {tmp_path}/tried && exec echo second; touch {tmp_path}/tried; echo first; false"
     job = yard.job({"id": "a", "constraints": {"maxTaskRetryCount": 1}} | yard.shell(script))
@@ -90,6 +104,22 @@ def test_a_follower_gets_every_byte_beyond_the_cap_and_a_gap_is_named_once_the_m
         assert result.stdout.endswith(whole[-CAP.tail :])
         assert f"{len(whole) - len(result.stdout):,} bytes of the stdout of task 1 are left out" in result.stderr
     assert alone("logs", "loud", "--tail=1").stdout == b"%d\n" % LAST
+
+
+@pytest.mark.slow
+def test_a_follower_goes_on_where_an_excerpt_broke_off(alone, own_server, own_yard):
+    alone.environment |= own_server.environment
+    job = own_yard.job(("a", f"head -c {CAP.head} /dev/zero; seq {FIRST} 2000000; head -c {CAP.tail} /dev/zero"))
+    own_yard.await_counts(job, succeeded=1)
+    follower = alone.start("logs", "-f", job, "a")
+    # It waits on the full pipe in the middle of the excerpt, which is more than the sockets hold.
+    before = follower.stdout.read(CAP.head + 2**19)
+    own_server.kill()
+    own_server.start()
+
+    middle = b"".join(b"%d\n" % number for number in range(FIRST, 2_000_001))
+    is_whole = before + follower.stdout.read() == bytes(CAP.head) + middle + bytes(CAP.tail)
+    assert (is_whole, follower.wait()) == (True, 0)
 
 
 @pytest.mark.slow

@@ -11,10 +11,10 @@ from batchyard.cli.output.display import task_name
 from batchyard.cli.status.explanations import quote_culprit, with_code
 from batchyard.client import logs
 from batchyard.client.http import Client
-from batchyard.model.protocol.file_requests import LARGEST_READ
 from batchyard.model.protocol.log_shipping import CAP
 from batchyard.model.records import TryResult
 from batchyard.model.replies.logs import (
+    LARGEST_EXCERPT,
     STREAM_NAMES,
     Absent,
     Closed,
@@ -58,6 +58,7 @@ class Printer:
         self._terminal = writers.terminal
         self._node_files = NodeFiles(client, writers, options, job_id)
         self._node_timeout = SECONDS_TO_WAIT_FOR_A_NODE if options.follow else 0
+        self._away_since: float | None = None
         # By log and stream. An offset outlasts its writer, as a frame may come again.
         self._offsets: dict[tuple[int, str], int] = {}
         self._open: dict[tuple[int, str], OutputWriter] = {}
@@ -122,47 +123,52 @@ class Printer:
     def _fetch(self, source: Source, stream: str, end: int) -> Iterator[None]:
         """The server does not keep the middle of a long stream, and passes it on from the machine."""
         while (offset := self._offsets[source.log, stream]) < end and self._writers.is_open(_DESCRIPTORS[stream]):
-            part = self._excerpt(source, stream, offset, min(end - offset, LARGEST_READ))
-            if part.obstacle is None and part.data:
-                self._write(source, stream, offset, part.data)
-            else:
-                resumes = min(part.offset, end) if part.data else end
-                self._writer(source, stream).end_line()
-                self._report_loss(
-                    f"{resumes - offset:,} bytes of the {stream} of {_name(source)} are left out here. The server "
-                    f"keeps the first {CAP.head >> 20} MiB and the last {CAP.tail >> 20} MiB, and the whole copy "
-                    f"on node {source.node_id} {_WHEREABOUTS[part.obstacle or Obstacle.GONE]}."
-                )
-                self._offsets[source.log, stream] = resumes
-            yield
+            for part in self._excerpt(source, stream, offset, min(end - offset, LARGEST_EXCERPT)):
+                if part.obstacle is None and part.data:
+                    self._write(source, stream, part.offset, part.data)
+                else:
+                    self._skip(source, stream, min(part.offset, end) if part.data else end, part.obstacle)
+                yield
+
+    def _skip(self, source: Source, stream: str, resumes: int, obstacle: Obstacle | None) -> None:
+        self._writer(source, stream).end_line()
+        self._report_loss(
+            f"{resumes - self._offset(source, stream):,} bytes of the {stream} of {_name(source)} are left out here. "
+            f"The server keeps the first {CAP.head >> 20} MiB and the last {CAP.tail >> 20} MiB, and the whole copy "
+            f"on node {source.node_id} {_WHEREABOUTS[obstacle or Obstacle.GONE]}."
+        )
+        self._offsets[source.log, stream] = resumes
 
     def _complete(self, source: Source) -> Iterator[None]:
         """The server could not store the end of this log, as on a full disk, but the machine may still have it."""
         obstacle = None
         for stream in _DESCRIPTORS:
-            while obstacle is None:
+            has_more = obstacle is None
+            while has_more:
                 offset = self._offset(source, stream)
-                part = logs.excerpt(self._client, self._job_id, source.log, stream, offset, LARGEST_READ)
-                if (obstacle := part.obstacle) or not part.data:
-                    break
-                self._write(source, stream, offset, part.data)
-                yield
+                for part in logs.excerpt(self._client, self._job_id, source.log, stream, offset, LARGEST_EXCERPT):
+                    obstacle = part.obstacle
+                    if has_more := obstacle is None and bool(part.data):
+                        self._write(source, stream, part.offset, part.data)
+                        yield
         self._end_lines(source.log)
         if obstacle is not None:
             place = f"node {source.node_id} {_WHEREABOUTS[obstacle]}"
             self._report_loss(f"The end of the output of {_name(source)} has not reached the server, and {place}.")
 
-    def _excerpt(self, source: Source, stream: str, offset: int, length: int) -> Excerpt:
-        deadline = time.monotonic() + self._node_timeout
-        while True:
-            part = logs.excerpt(self._client, self._job_id, source.log, stream, offset, length)
+    def _excerpt(self, source: Source, stream: str, offset: int, length: int) -> Iterator[Excerpt]:
+        """Yields nothing, after a pause, if it is worth asking again."""
+        for part in logs.excerpt(self._client, self._job_id, source.log, stream, offset, length):
             if part.obstacle is not Obstacle.OUT_OF_REACH:
-                return part
-            if time.monotonic() >= deadline:
+                self._away_since = None
+            else:
+                self._away_since = self._away_since or time.monotonic()
+                if time.monotonic() < self._away_since + self._node_timeout:
+                    time.sleep(_PAUSE)
+                    return
                 # One machine that stays away must not cost this wait for each of its logs.
                 self._node_timeout = 0
-                return part
-            time.sleep(_PAUSE)
+            yield part
 
     def _look_on_node(self, absent: Absent) -> None:
         if not absent.is_latest:

@@ -32,7 +32,8 @@ class LineBuffer:
         return lines
 
     def prefixed(self, prefix: bytes, data: bytes) -> bytes:
-        return b"".join(prefix + line + b"\n" for line in self.whole_lines(data))
+        lines = self.whole_lines(data)
+        return prefix + (b"\n" + prefix).join(lines) + b"\n" if lines else b""
 
 
 class OutputWriter:

@@ -6,6 +6,10 @@ from typing import Any, TypeAlias
 import msgspec
 
 STREAM_NAMES = {1: "stdout", 2: "stderr"}
+# An excerpt's bytes are the body of its reply, and these headers have the rest.
+OFFSET_HEADER = "Batchyard-Offset"
+OBSTACLE_HEADER = "Batchyard-Obstacle"
+LARGEST_EXCERPT = 8 * 1024 * 1024
 
 
 class Step(StrEnum):
@@ -114,7 +118,7 @@ class Obstacle(StrEnum):
     GONE = "gone"
 
 
-class Excerpt(_Wire, frozen=True, kw_only=True):
+class Excerpt(msgspec.Struct, frozen=True, kw_only=True):
     """Part of one stream. It is empty at the end. With an obstacle, the bytes before it, or any after, are missing."""
 
     offset: int

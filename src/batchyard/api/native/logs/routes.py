@@ -1,24 +1,32 @@
 """The handlers. Frames go out as server-sent events."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from functools import partial
 
 import msgspec
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 
-from batchyard.api.http.replies import json_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.api.http.streaming import KEEP_ALIVE, event_stream
 from batchyard.api.native.logs.frames import FrameReader
 from batchyard.api.native.logs.selection import LogSelection, number
 from batchyard.model.errors import BatchError
 from batchyard.model.protocol.file_requests import LARGEST_READ
-from batchyard.model.replies.logs import STREAM_NAMES, Excerpt, Frame, Obstacle
+from batchyard.model.replies.logs import (
+    LARGEST_EXCERPT,
+    OBSTACLE_HEADER,
+    OFFSET_HEADER,
+    STREAM_NAMES,
+    Excerpt,
+    Frame,
+    Obstacle,
+)
 from batchyard.store.queries import log_queries
 
 _STREAMS = {name: stream for stream, name in STREAM_NAMES.items()}
+_BYTES = "application/octet-stream"
 _encoder = msgspec.json.Encoder()
 
 
@@ -40,11 +48,28 @@ async def get_excerpt(request: ApiRequest) -> Response:
     if (stream := _STREAMS.get(request.options["stream"])) is None:
         raise request.bad_option("stream", "expected stdout or stderr")
     key, offset = number(request, "log") or 0, number(request, "offset") or 0
-    length = min(number(request, "length", least=1) or LARGEST_READ, LARGEST_READ)
+    length = min(number(request, "length", least=1) or LARGEST_EXCERPT, LARGEST_EXCERPT)
     job = request.read(lambda view: view.job(request.segment("job")))
     if (log := request.service.logs.look(partial(log_queries.log_by_key, job=job.key, key=key))) is None:
-        return json_reply(Excerpt(offset=offset, obstacle=Obstacle.GONE))
-    return json_reply(await request.service.logs.read(log, stream, offset, length))
+        return Response(headers=_headers(Excerpt(offset=offset, obstacle=Obstacle.GONE)), media_type=_BYTES)
+    read = partial(request.service.logs.read, log, stream)
+    first = await read(offset, min(length, LARGEST_READ))
+    return StreamingResponse(_unbroken(first, offset + length, read), headers=_headers(first), media_type=_BYTES)
+
+
+def _headers(excerpt: Excerpt) -> dict[str, str]:
+    headers = {OFFSET_HEADER: str(excerpt.offset), "Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+    return headers | ({OBSTACLE_HEADER: excerpt.obstacle.value} if excerpt.obstacle else {})
+
+
+async def _unbroken(part: Excerpt, end: int, read: Callable[[int, int], Awaitable[Excerpt]]) -> AsyncIterator[bytes]:
+    """It stops short at an obstacle, which the client meets with its next request."""
+    while part.data:
+        yield part.data
+        if (offset := part.offset + len(part.data)) >= end:
+            return
+        if (part := await read(offset, min(end - offset, LARGEST_READ))).obstacle:
+            return
 
 
 async def _encoded(batches: AsyncGenerator[list[Frame], None]) -> AsyncIterator[bytes]:
