@@ -71,8 +71,10 @@ class Channel(asyncio.Protocol, Generic[Incoming]):
 
     def send(self, frame: Message) -> None:
         if self._transport is not None and not self._transport.is_closing():
-            body = _encoder.encode(frame)
-            self._transport.write(_LENGTH.pack(len(body)) + body)
+            data = bytearray(_LENGTH.size)
+            _encoder.encode_into(frame, data, _LENGTH.size)
+            _LENGTH.pack_into(data, 0, len(data) - _LENGTH.size)
+            self._transport.write(data)
 
     def close(self) -> None:
         if self._transport is not None:
@@ -88,8 +90,13 @@ class Channel(asyncio.Protocol, Generic[Incoming]):
             end = _LENGTH.size + _LENGTH.unpack_from(self._buffer)[0]
             if len(self._buffer) < end:
                 return
-            body = self._buffer[_LENGTH.size : end]
-            del self._buffer[:end]
+            if len(self._buffer) == end:
+                # A large frame mostly comes alone, and is then not copied.
+                body, self._buffer = self._buffer, bytearray()
+            else:
+                body = self._buffer[:end]
+                del self._buffer[:end]
+            del body[: _LENGTH.size]
             try:
                 frame = self._decode(body)
             except (msgspec.DecodeError, UnicodeDecodeError) as error:
