@@ -34,7 +34,7 @@ def inherited(state: State, job: Job, spec: CommandSpec, node: Node) -> dict[str
     task_user = unix_accounts.task_user(state, job.owner, node.machine)
     if check is None or not check.inode or submitter.other_user(task_user, machine.uid):
         return None
-    return _settings(state.secrets_of(job).inherited) or None
+    return state.secrets_of(job).inherited_by_name or None
 
 
 def for_process(
@@ -118,7 +118,7 @@ def _threads(
     secrets = state.secrets_of(job)
     theirs = job.spec.common_environment_settings, secrets.variables, spec.environment_settings, of_role
     inherits = inherited(state, job, spec, node) or ()
-    if THREAD_VARIABLES[0] in chain(inherits, (setting.name for setting in chain(*theirs))):
+    if THREAD_VARIABLES[0] in inherits or any(setting.name == THREAD_VARIABLES[0] for setting in chain(*theirs)):
         return {}
     return dict.fromkeys((*THREAD_VARIABLES, THREADS_MARK), str(cores))
 

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable
 from enum import StrEnum
+from functools import cached_property
 from itertools import pairwise
 from operator import attrgetter
 from typing import Annotated, Self
@@ -198,7 +199,7 @@ class RunSettings(Spec, frozen=True, kw_only=True):
             raise PropertyError("cwd", "must be the folder for which the submitter was checked", self.cwd)
 
 
-class JobSecrets(Spec, frozen=True, kw_only=True):
+class JobSecrets(Spec, frozen=True, kw_only=True, dict=True, gc=True):
     """Stored apart from the job, never read back, and removed with it."""
 
     # In place of the fresh environment, on the hosts that pass the submitter's check and outside containers.
@@ -206,6 +207,11 @@ class JobSecrets(Spec, frozen=True, kw_only=True):
     # As commonEnvironmentSettings, over which they win.
     variables: tuple[EnvironmentSetting, ...] = ()
     notify_url: Annotated[str, at_most(8192)] | None = None
+
+    @cached_property
+    def inherited_by_name(self) -> dict[str, str]:
+        """Every launch of the job shares this, so it must not be changed."""
+        return {setting.name: setting.value or "" for setting in self.inherited}
 
     def check(self) -> None:
         if self.notify_url is not None and not _is_web_address(self.notify_url):
