@@ -121,6 +121,29 @@ async def test_the_server_keeps_head_and_tail_and_reads_the_middle_from_the_mach
     assert (excerpt.offset, excerpt.data, excerpt.obstacle) == (12, b"tail", Obstacle.GONE)
 
 
+async def test_reading_the_middle_loads_nothing_from_the_store(site, monkeypatch):
+    site.launch()(b"headmid1mid2tail")
+    await site.ship()
+    monkeypatch.delattr(log_queries, "chunk_at")
+
+    assert (await site.logs.read(site.log(), STDOUT, 4, 100)).data == b"mid1mid2"
+
+
+async def test_a_flood_is_not_fetched_flat_out_unless_someone_waits_for_it(site, rig, monkeypatch):
+    monkeypatch.setattr("batchyard.agent.files.spool._BATCH_BYTES", 6)
+    monkeypatch.setattr("batchyard.agent.files.spool_file._CHUNK_BYTES", 2)
+    monkeypatch.setattr("batchyard.service.log_fetcher._SECONDS_BETWEEN_FLOOD_BATCHES", 3600)
+    site.launch()(b"headmid1mid2tail")
+    await rig.wait_for(site.stored)
+    # A write comes after any batch that is on its way, and this one wakes no fetcher.
+    for _ in range(5):
+        await site.logs._write(lambda: None)
+    assert site.stored() == [(0, b"he"), (2, b"ad"), (12, b"ta")]
+
+    await site.ship()
+    assert site.stored()[3:] == [(14, b"il")]
+
+
 async def test_output_waits_on_its_machine_while_the_server_s_disk_is_full(site, caplog):
     site.store._reserve = 2**62
     site.launch()(b"kept")

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from batchyard.model.protocol.file_requests import FetchLogs, FileReply
 from batchyard.model.protocol.log_shipping import LogBatch, Receipt
@@ -10,6 +11,9 @@ from batchyard.service.backoff import Backoff
 from batchyard.store.errors import StoreError
 
 _log = logging.getLogger(__name__)
+
+# Whatever is stored of a flood is soon dropped for a newer tail, so fetching it flat out only slows its task down.
+_SECONDS_BETWEEN_FLOOD_BATCHES = 0.15
 
 
 class LogFetcher:
@@ -77,6 +81,9 @@ class LogFetcher:
             batch = reply.logs or LogBatch()
             self._receipts = tuple(await self._store(batch)) if batch.updates else ()
             self._has_more = batch.has_more
+            if batch.is_outrun and all(each.done() for each in self._waiting):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._urgent.wait(), _SECONDS_BETWEEN_FLOOD_BATCHES)
 
     async def _ask_until_urgent(self, request: FetchLogs) -> FileReply | None:
         """An answer that is given up costs nothing, as the agent sends again whatever has no receipt."""

@@ -123,19 +123,21 @@ class LogService:
 
     async def read(self, log: Log, stream: int, offset: int, length: int) -> Excerpt:
         """Some bytes from `offset`. What the server lacks comes from the machine, or else is passed over."""
-        chunk = await self.read_stored(log, stream, offset, length)
-        if chunk is not None and chunk.offset == offset:
-            return Excerpt(offset=offset, data=chunk.data)
-        if chunk is None and log.ended:
+        start = self.look(partial(log_queries.entry_start, log=log.key, stream=stream, offset=offset))
+        if start is not None and start <= offset:
+            chunk = await self.read_stored(log, stream, offset, length)
+            if chunk is not None and chunk.offset == offset:
+                return Excerpt(offset=offset, data=chunk.data)
+            # It has just been dropped for a newer tail, or discarded.
+            start = chunk.offset if chunk else None
+        if start is None and log.ended:
             return Excerpt(offset=offset)
-        found = await self._read_on_machine(
-            log, stream, offset, min(length, chunk.offset - offset) if chunk else length
-        )
-        if isinstance(found, bytes) and (found or chunk is None):
+        found = await self._read_on_machine(log, stream, offset, min(length, start - offset) if start else length)
+        if isinstance(found, bytes) and (found or start is None):
             return Excerpt(offset=offset, data=found)
         obstacle = found if isinstance(found, Obstacle) else Obstacle.GONE
-        if chunk is not None:
-            return Excerpt(offset=chunk.offset, data=chunk.data, obstacle=obstacle)
+        if chunk := await self.read_stored(log, stream, offset, length):
+            return Excerpt(offset=chunk.offset, data=chunk.data, obstacle=obstacle if chunk.offset > offset else None)
         # The machine lets go of a log as soon as all of it has arrived, which may have been just now.
         if (latest := self.look(partial(log_queries.log_by_key, job=log.job, key=log.key))) not in (None, log):
             return await self.read(latest or log, stream, offset, length)

@@ -119,7 +119,8 @@ class Spool:
                 # Running launches take turns, so that a flood starves no other.
                 self._logs[each.order] = self._logs.pop(each.order)
             if room <= 0 or len(updates) == _BATCH_UPDATES:
-                return LogBatch(tuple(updates), has_more=True)
+                is_outrun = not each.is_finished and any(file.has_skipped for file in each.files)
+                return LogBatch(tuple(updates), has_more=True, is_outrun=is_outrun)
         return LogBatch(tuple(updates))
 
     def acknowledge(self, receipts: Iterable[Receipt]) -> None:

@@ -29,6 +29,8 @@ class SpoolFile:
         self.size = 0
         # Nothing writes to it any more, and `size` is its last.
         self.is_final = False
+        # Whether the last `read_new` passed over anything.
+        self.has_skipped = False
         self._label = label
         self._base = base
         self._held = held
@@ -97,9 +99,10 @@ class SpoolFile:
     def read_new(self, room: int, cap: Cap) -> list[Chunk]:
         """From the last receipt on. What the server would drop at once, between head and tail, is passed over."""
         chunks, offset = [], max(self._stored, self._base)
+        self.has_skipped = False
         while offset < self.size and room > 0:
-            if offset >= cap.head:
-                offset = max(offset, self.size - cap.tail)
+            if cap.head <= offset < self.size - cap.tail:
+                offset, self.has_skipped = self.size - cap.tail, True
             end = cap.head if offset < cap.head < self.size else self.size
             if not (data := self.read(offset, min(end - offset, _CHUNK_BYTES))):
                 # It has just been emptied, which the next look will find.

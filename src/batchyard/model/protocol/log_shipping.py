@@ -48,6 +48,8 @@ class LogUpdate(msgspec.Struct, array_like=True, frozen=True, gc=False):
 class LogBatch(msgspec.Struct, array_like=True, frozen=True, gc=False):
     updates: tuple[LogUpdate, ...] = ()
     has_more: bool = False
+    # A running launch writes faster than this is fetched, so that some of its output was passed over.
+    is_outrun: bool = False
 
 
 class Receipt(msgspec.Struct, array_like=True, frozen=True, gc=False):

@@ -14,6 +14,7 @@ from batchyard.store.logs import EntryKind
 from batchyard.store.queries.view import View
 
 _MOST_ENTRIES = 1000
+_OF_STREAM = "FROM entries WHERE log = :log AND kind = :kind"
 
 
 class Log(NamedTuple):
@@ -65,20 +66,21 @@ def entries(logs: View, job: int, after: int, most_bytes: int) -> list[LogEntry]
     return [LogEntry(row[0], row[1], row[2], bool(row[3]), row[4], Log(*row[5:])) for row in logs.rows(sql, values)]
 
 
+def entry_start(logs: View, log: int, stream: int, offset: int) -> int | None:
+    """Where the entry begins that holds `offset`, or else the first beyond it. This reads none of their bytes."""
+    values = {"log": log, "kind": stream, "offset": offset}
+    holder = f"SELECT start, start + length(data) {_OF_STREAM} AND start <= :offset ORDER BY start DESC LIMIT 1"
+    starts: list[int] = [start for start, end in logs.rows(holder, values) if end > offset]
+    return starts[0] if starts else logs.rows(f"SELECT min(start) {_OF_STREAM} AND start > :offset", values)[0][0]
+
+
 def chunk_at(logs: View, log: int, stream: int, offset: int, length: int) -> Chunk | None:
     """Up to so many bytes without a gap: from `offset`, or from the first that is stored beyond it."""
-    values = {"log": log, "kind": stream, "offset": offset, "limit": _MOST_ENTRIES}
-    of_stream = "FROM entries WHERE log = :log AND kind = :kind"
-    holder = f"SELECT start, start + length(data) {of_stream} AND start <= :offset ORDER BY start DESC LIMIT 1"
-    firsts = [start for start, end in logs.rows(holder, values) if end > offset]
-    values["first"] = (
-        firsts[0] if firsts else logs.rows(f"SELECT min(start) {of_stream} AND start > :offset", values)[0][0]
-    )
-    if values["first"] is None:
+    if (first := entry_start(logs, log, stream, offset)) is None:
         return None
-    start = max(offset, values["first"])
-    values["end"] = start + length
-    sql = f"SELECT start, afresh, data {of_stream} AND start >= :first AND start < :end ORDER BY start LIMIT :limit"
+    start = max(offset, first)
+    values = {"log": log, "kind": stream, "first": first, "end": start + length, "limit": _MOST_ENTRIES}
+    sql = f"SELECT start, afresh, data {_OF_STREAM} AND start >= :first AND start < :end ORDER BY start LIMIT :limit"
     (first, afresh, data), *others = logs.rows(sql, values)
     joined = bytearray(data)
     for next_start, next_is_afresh, data in others:
