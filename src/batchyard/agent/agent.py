@@ -222,6 +222,7 @@ class Agent:
         await self._executor.process_table.until_empty()
         self._journal.compact()
         self._journal.close()
+        await self._transfers.close()
         await self._supervisor.close()
         self._folders.close()
         self._file_threads.shutdown(wait=False, cancel_futures=True)

@@ -1,9 +1,10 @@
-"""The process of one transfer. model/protocol/transfers.py describes what it reads and writes."""
+"""The process that runs transfers. model/protocol/transfers.py describes what it reads and writes."""
 
 import json
 import os
 import sys
 import threading
+from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -21,18 +22,30 @@ def main() -> None:
     from batchyard.transfer.dispatch import run
     from batchyard.transfer.web import Web
 
-    transfer: Transfer = msgspec.convert(json.loads(sys.stdin.buffer.readline()), Transfer, str_keys=True)
-    web = Web(transfer.storage)
-    threading.Thread(target=_follow_server, args=(web,), daemon=True).start()
-    sys.stdout.buffer.write(msgspec.json.encode(run(transfer, web)) + b"\n")
-    sys.stdout.flush()
+    web, transfers = Web(None), SimpleQueue[Transfer | None]()
+    threading.Thread(target=_listen, args=(web, transfers), daemon=True).start()
+    while (transfer := transfers.get()) is not None:
+        sys.stdout.buffer.write(msgspec.json.encode(run(transfer, web)) + b"\n")
+        sys.stdout.flush()
+        if not transfer.stays:
+            break
     # An orderly exit would trip over the thread that is reading stdin.
     os._exit(0)
 
 
-def _follow_server(web: "Web") -> None:
-    for line in sys.stdin.buffer:
-        web.storage = msgspec.json.decode(line, type=StorageAccess)
+def _listen(web: "Web", transfers: SimpleQueue[Transfer | None]) -> None:
+    try:
+        for message in map(json.loads, sys.stdin.buffer):
+            if "type" in message:
+                transfer: Transfer = msgspec.convert(message, Transfer, str_keys=True)
+                web.storage = transfer.storage
+                transfers.put(transfer)
+            else:
+                web.storage = msgspec.convert(message, StorageAccess)
+    except Exception:
+        # Now, as the process may be gone before this thread has ended.
+        sys.excepthook(*sys.exc_info())
+    transfers.put(None)
 
 
 if __name__ == "__main__":

@@ -81,6 +81,14 @@ class Subprocess:
             await self.kill()
             raise
 
+    async def next_line(self) -> bytes | None:
+        """Of its stdout, or None if it exits first. A cancellation is as for `outcome`."""
+        try:
+            return await self._outputs[0].next_line()
+        except asyncio.CancelledError:
+            await self.kill()
+            raise
+
     async def kill(self) -> None:
         if not self._gone.is_set():
             self._tree.kill()
@@ -115,21 +123,36 @@ class _Collector:
         self._loop = asyncio.get_running_loop()
         self._pipe = pipe
         self._data = bytearray()
+        # Set by the end of a line, and by that of the pipe.
+        self._has_news = asyncio.Event()
         if pipe is not None:
             os.set_blocking(pipe.fileno(), False)
             self._loop.add_reader(pipe.fileno(), self._read, pipe.fileno())
+
+    async def next_line(self) -> bytes | None:
+        while not (length := self._data.find(b"\n") + 1):
+            if self._pipe is None or self._pipe.closed:
+                return None
+            self._has_news.clear()
+            await self._has_news.wait()
+        line = bytes(self._data[:length])
+        del self._data[:length]
+        return line
 
     def close(self) -> str:
         if self._pipe is not None:
             self._read(self._pipe.fileno())
             self._loop.remove_reader(self._pipe.fileno())
             self._pipe.close()
+            self._has_news.set()
         return self._data.decode(errors="replace")
 
     def _read(self, descriptor: int) -> None:
         with suppress(BlockingIOError):
             chunk = os.read(descriptor, _MOST_KEPT_BYTES)
             self._data += chunk
+            if b"\n" in chunk:
+                self._has_news.set()
             if not self._keeps_all:
                 del self._data[:-_MOST_KEPT_BYTES]
             if not chunk:

@@ -2,7 +2,10 @@
 
 import asyncio
 import json
+import signal
 from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -37,6 +40,17 @@ _FAILURE_CODES = {
     SaveDirectory: "FileUploadMiscError",
     StoreDirectory: "FileUploadMiscError",
 }
+# A sweep has these for each task, and a process takes far longer to start than to move a small file. They reach only
+# our own server, so one leaves nothing behind, such as a cookie, that the next could meet.
+_SHARING_PROCESSES = (FetchInputs, StoreDirectory)
+_IDLE_SECONDS = 2.0
+
+
+class _Idle(NamedTuple):
+    # A process serves one user and one job, so no job's token passes through another's process.
+    user: str | None
+    scope: str
+    expiry: asyncio.TimerHandle
 
 
 class TransferRunner:
@@ -45,6 +59,7 @@ class TransferRunner:
         self._storage: StorageAccess | None = None
         # With the scope of each one's token.
         self._running: dict[Subprocess, str] = {}
+        self._idle: dict[Subprocess, _Idle] = {}
         self._room = {kind: asyncio.Semaphore(_MOST_AT_ONCE) for kind in _FAILURE_CODES}
 
     def use(self, storage: StorageAccess | None) -> None:
@@ -62,22 +77,55 @@ class TransferRunner:
 
     async def attempt(self, transfer: Transfer, variables: Mapping[str, str] | None = None) -> TransferResult:
         """The transfer gets the storage of the moment at which it starts."""
+        transfer = replace(transfer, stays=isinstance(transfer, _SHARING_PROCESSES) and not variables)
         async with self._room[type(transfer)]:
+            # One that has died while it waited must not fail the transfer, which is safe to repeat.
+            if (child := self._take_idle(transfer)) and (result := await self._ask(child, transfer)):
+                return result
             try:
                 child = Subprocess(self._supervisor, module_command("batchyard.transfer"), variables, keeps_all=True)
             except OSError as error:
                 return _breakdown(transfer, f"cannot be started: {error.strerror}")
-            storage = self._storage and _narrowed(self._storage, transfer.scope)
-            child.write(_line(replace(transfer, storage=storage)))
-            self._running[child] = transfer.scope
-            try:
-                outcome = await child.outcome()
-            finally:
-                del self._running[child]
+            if result := await self._ask(child, transfer):
+                return result
+        return _breakdown(transfer, f"gave no result: {child.exited.result().last_words.splitlines()[-1]}")
+
+    async def close(self) -> None:
+        """For when no transfer runs any more."""
+        while self._idle:
+            child, idle = self._idle.popitem()
+            idle.expiry.cancel()
+            await child.kill()
+
+    async def _ask(self, child: Subprocess, transfer: Transfer) -> TransferResult | None:
+        """None if the process has exited without a result."""
+        storage, result = self._storage and _narrowed(self._storage, transfer.scope), None
+        child.write(_line(replace(transfer, storage=storage)))
+        self._running[child] = transfer.scope
         try:
-            return msgspec.json.decode(outcome.stdout, type=TransferResult)
-        except msgspec.DecodeError:
-            return _breakdown(transfer, f"gave no result: {outcome.last_words.splitlines()[-1]}")
+            while result is None and (line := await child.next_line()):
+                with suppress(msgspec.DecodeError):
+                    result = msgspec.json.decode(line, type=TransferResult)
+        finally:
+            del self._running[child]
+        if result is not None and transfer.stays:
+            expiry = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._retire, child)
+            self._idle[child] = _Idle(transfer.user, transfer.scope, expiry)
+        else:
+            await child.outcome()
+        return result
+
+    def _take_idle(self, transfer: Transfer) -> Subprocess | None:
+        """The latest, so that those which are not needed expire."""
+        for child, idle in reversed(self._idle.items()):
+            if transfer.stays and (idle.user, idle.scope) == (transfer.user, transfer.scope):
+                self._idle.pop(child).expiry.cancel()
+                return child
+        return None
+
+    def _retire(self, child: Subprocess) -> None:
+        del self._idle[child]
+        child.signal(signal.SIGKILL)
 
 
 def _narrowed(storage: StorageAccess, scope: str) -> StorageAccess:

@@ -1,8 +1,8 @@
-"""Transfers of files. An agent hands each to a process of its own, so that none can block it or swell its memory.
+"""Transfers of files. An agent hands each to a separate process, so that none can block it or swell its memory.
 
 That process, `python -m batchyard.transfer`, reads one Transfer as a line of JSON from its stdin, and writes a
 TransferResult as a line of JSON to its stdout. A further line on its stdin is a new StorageAccess, for a server that
-has moved. All paths are absolute.
+has moved, or the next Transfer, if the last one told it to stay. All paths are absolute.
 """
 
 from typing import TypeAlias
@@ -21,6 +21,8 @@ class _Transfer(msgspec.Struct, tag=True, kw_only=True, frozen=True):
     user: str | None = None
     # What the token that the agent gives it is to reach.
     scope: str = ""
+    # Whether the process then waits for another transfer, which must be for the same user.
+    stays: bool = False
 
 
 class Fetch(_Transfer, kw_only=True, frozen=True):

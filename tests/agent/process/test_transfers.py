@@ -1,0 +1,72 @@
+"""Which transfers share a process."""
+
+import asyncio
+import os
+import pwd
+import signal
+
+import pytest
+from msgspec.structs import replace
+
+from batchyard.agent.process import transfers
+from batchyard.agent.process.groups import Session
+from batchyard.host import linux
+from batchyard.model.protocol.transfers import FetchInputs
+from batchyard.model.settings import StorageAccess
+from tests.transfer.sites import Site, content
+
+pytestmark = pytest.mark.slow
+
+
+class Supervisor:
+    def __init__(self):
+        self.mark, self.children = {}, []
+
+    def start(self, spawn):
+        self.children.append(child := spawn())
+        return child, Session(child.pid, linux.uptime())
+
+
+@pytest.fixture
+def play(tmp_path):
+    async def run(scene, site):
+        supervisor = Supervisor()
+        runner = transfers.TransferRunner(supervisor)
+        runner.use(StorageAccess(endpoint=site.url, token="t"))
+        transfer = FetchInputs(storage=None, scope="one", directory=str(tmp_path), route="/inputs")
+        try:
+            await asyncio.wait_for(scene(runner, transfer, supervisor.children), 60)
+        finally:
+            await runner.close()
+        assert all(child.poll() is not None for child in supervisor.children)
+
+    with Site() as site:
+        site.serve("/inputs", content(b'{"value": []}'))
+        yield lambda scene: asyncio.run(run(scene, site))
+
+
+def test_a_process_serves_one_job_and_one_user_and_is_replaced_if_it_dies(play, monkeypatch):
+    monkeypatch.setattr(transfers, "_IDLE_SECONDS", 600)
+
+    async def scene(runner, transfer, children):
+        for _ in range(3):
+            await runner.run(transfer)
+        assert len(children) == 1
+        await runner.run(replace(transfer, scope="another"))
+        await runner.run(replace(transfer, user=pwd.getpwuid(os.geteuid()).pw_name))
+        assert len(children) == 3
+        children[0].send_signal(signal.SIGKILL)
+        await runner.run(transfer)
+        assert len(children) == 4
+
+    play(scene)
+
+
+def test_an_idle_process_is_ended(play, monkeypatch):
+    monkeypatch.setattr(transfers, "_IDLE_SECONDS", 0)
+
+    async def scene(runner, transfer, children):
+        await runner.run(transfer)
+        await asyncio.to_thread(children[0].wait, 30)
+
+    play(scene)
