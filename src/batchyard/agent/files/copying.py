@@ -44,22 +44,25 @@ class Copier:
     def __init__(self, user: User | None) -> None:
         self._abandoned = threading.Event()
         self._user = user
+        # Until the file system has refused.
+        self._may_clone = True
 
     async def run(self, work: Callable[[], T]) -> T:
         """A cancellation ends the work at its next step of copying."""
         return await in_thread(work, self._abandoned.set)
 
     def copy_folder(self, source: Descriptor, target: Descriptor) -> None:
+        # A try that was cut short may have left some.
+        taken = set(os.listdir(target.path))
         for name in os.listdir(source.path):
-            mode = os.lstat(name, dir_fd=source).st_mode
-            if stat.S_ISDIR(mode):
-                with open_directory(source, name) as inner, self.make_folder(target, name, mode) as copy:
+            status = os.lstat(name, dir_fd=source)
+            if stat.S_ISDIR(status.st_mode):
+                with open_directory(source, name) as inner, self.make_folder(target, name, status.st_mode) as copy:
                     self.copy_folder(inner, copy)
                 continue
-            # A try that was cut short may have left it.
-            with suppress(FileNotFoundError):
+            if name in taken:
                 os.unlink(name, dir_fd=target)
-            self.copy_leaf(source, name, target, name)
+            self._copy_leaf(source, name, status, target, name)
 
     def make_folder(self, parent: Descriptor, name: str, mode: int | None = None) -> Descriptor:
         """One that exists is opened as it is."""
@@ -75,29 +78,34 @@ class Copier:
 
     def copy_leaf(self, source: Descriptor, name: str, target: Descriptor, new_name: str) -> None:
         """A file or a link, under a name that is free."""
-        self._go_on()
-        mode = os.lstat(name, dir_fd=source).st_mode
-        if stat.S_ISLNK(mode):
-            os.symlink(os.readlink(name, dir_fd=source), new_name, dir_fd=target)
-        elif stat.S_ISREG(mode):
-            with (
-                Descriptor(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=source)) as original,
-                Descriptor(os.open(new_name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=target)) as copy,
-            ):
-                self._fill(copy, original)
-                os.fchmod(copy, mode & 0o777)
-                self.give(copy)
+        self._copy_leaf(source, name, os.lstat(name, dir_fd=source), target, new_name)
 
     def give(self, entry: Descriptor) -> None:
         if self._user is not None:
             os.chown(entry.path, self._user.uid, self._user.gid)
 
-    def _fill(self, copy: Descriptor, original: Descriptor) -> None:
-        try:
-            fcntl.ioctl(copy, _CLONE, original)
-        except OSError:
-            while os.sendfile(copy, original, None, _CHUNK):
-                self._go_on()
+    def _copy_leaf(self, source: int, name: str, status: os.stat_result, target: int, new_name: str) -> None:
+        self._go_on()
+        if stat.S_ISLNK(status.st_mode):
+            os.symlink(os.readlink(name, dir_fd=source), new_name, dir_fd=target)
+        elif stat.S_ISREG(status.st_mode):
+            with (
+                Descriptor(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=source)) as original,
+                Descriptor(os.open(new_name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=target)) as copy,
+            ):
+                self._fill(copy, original, status.st_size)
+                os.fchmod(copy, status.st_mode & 0o777)
+                self.give(copy)
+
+    def _fill(self, copy: Descriptor, original: Descriptor, size: int) -> None:
+        if self._may_clone:
+            with suppress(OSError):
+                fcntl.ioctl(copy, _CLONE, original)
+                return
+            self._may_clone = False
+        # Most files come whole with the first call, and need no second to find their end.
+        while (sent := os.sendfile(copy, original, None, _CHUNK)) and not sent == size < _CHUNK:
+            self._go_on()
 
     def _go_on(self) -> None:
         if self._abandoned.is_set():

@@ -3,8 +3,9 @@
 import errno
 import os
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from itertools import groupby
 from typing import NamedTuple, Self, TypeAlias
 
 from batchyard.host.descriptors import Descriptor, make_accessible, open_directory
@@ -32,6 +33,8 @@ class Stamp(NamedTuple):
         return Kind.FOLDER if stat.S_ISDIR(self.mode) else Kind.LINK if self.target else Kind.FILE
 
     def with_rights_of(self, other: "Stamp") -> "Stamp":
+        if self.mode == other.mode:
+            return self
         return self._replace(mode=stat.S_IFMT(self.mode) | stat.S_IMODE(other.mode))
 
     def is_still(self, earlier: "Stamp | None") -> bool:
@@ -47,8 +50,8 @@ class Stamp(NamedTuple):
 Contents: TypeAlias = dict[str, Stamp]
 
 
-def scan(root: Descriptor) -> Contents:
-    """Every file, folder and link. It keeps its own stack, as trees can be very deep."""
+def scan(root: Descriptor, prepare: Callable[[Descriptor, str], None] | None = None) -> Contents:
+    """Every file, folder and link, once `prepare` has had it. It keeps its own stack, as trees can be very deep."""
     found: Contents = {}
     stack = [(Descriptor(os.dup(root)), "", iter(_names(root)))]
     try:
@@ -59,6 +62,8 @@ def scan(root: Descriptor) -> Contents:
                 continue
             # A task may be at work here.
             with suppress(FileNotFoundError, NotADirectoryError):
+                if prepare is not None:
+                    prepare(folder, name)
                 stamp = Stamp.of(folder, name)
                 if stat.S_IFMT(stamp.mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
                     found[above + name] = stamp
@@ -84,15 +89,17 @@ def open_parent(root: Descriptor, path: str) -> tuple[Descriptor, str]:
 
 def remove(root: Descriptor, paths: Iterable[str]) -> None:
     """A folder goes only if nothing else is in it."""
-    for path in sorted(paths, reverse=True):
-        with suppress(FileNotFoundError, NotADirectoryError):
-            folder, name = open_parent(root, path)
-            with folder:
-                try:
-                    _remove_one(folder, name)
-                except PermissionError:
-                    make_accessible(folder)
-                    _remove_one(folder, name)
+    for _, group in groupby(sorted(paths, reverse=True), key=lambda path: path.rpartition("/")[0]):
+        siblings = list(group)
+        with suppress(FileNotFoundError, NotADirectoryError), open_parent(root, siblings[0])[0] as folder:
+            for path in siblings:
+                name = path.rpartition("/")[2]
+                with suppress(FileNotFoundError, NotADirectoryError):
+                    try:
+                        _remove_one(folder, name)
+                    except PermissionError:
+                        make_accessible(folder)
+                        _remove_one(folder, name)
 
 
 def move_in(source: Descriptor, target: Descriptor, *, overwrite: bool = False) -> None:

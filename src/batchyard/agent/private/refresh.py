@@ -14,7 +14,7 @@ from batchyard.agent.files.directories import Nodes, path_parts
 from batchyard.agent.files.users import User
 from batchyard.agent.private import moving
 from batchyard.agent.private.carry import carry
-from batchyard.agent.private.contents import move_in, open_parent, remove, scan
+from batchyard.agent.private.contents import move_in, remove, scan
 from batchyard.agent.private.manifest import Survey
 from batchyard.agent.private.workspace import Workspace, ranks_in
 from batchyard.agent.process.transfers import TransferRunner
@@ -127,8 +127,7 @@ class Refresh:
             await self._transfers.run(fetch, variables)
 
     def _hand_in(self, incoming: Descriptor, survey: Survey) -> None:
-        _backdate(incoming)
-        survey.manifest.given = scan(incoming)
+        survey.manifest.given = scan(incoming, _backdate)
         # Were this record lost, no retry would refresh the shipped files.
         survey.save(durably=bool(survey.manifest.given))
         with survey.open() as working:
@@ -152,13 +151,10 @@ class Refresh:
             self._workspace.trash.discard(folder, _INCOMING)
 
 
-def _backdate(root: Descriptor) -> None:
-    """Give each file a time of its own in the past, so that even a write in the same instant as the copy shows."""
-    for path in scan(root):
-        folder, name = open_parent(root, path)
-        with folder:
-            then = time.time_ns() - _AGE_NANOSECONDS
-            os.utime(name, ns=(then, then), dir_fd=folder, follow_symlinks=False)
+def _backdate(folder: Descriptor, name: str) -> None:
+    """Give a file a time of its own in the past, so that even a write in the same instant as the copy shows."""
+    then = time.time_ns() - _AGE_NANOSECONDS
+    os.utime(name, ns=(then, then), dir_fd=folder, follow_symlinks=False)
 
 
 def _set_inputs_aside(working: Descriptor) -> None:
