@@ -56,6 +56,26 @@ class BlobStore:
             finally:
                 self._prune(target.parent)
 
+    def put_all(self, container: str, drafts: Mapping[str, Draft]) -> None:
+        """The drafts must have been synced. Each folder is synced once."""
+        targets = {name: self.path(container, name) for name in drafts}
+        folders: set[Path] = set()
+        with self._changing, needing_room():
+            try:
+                for name, target in targets.items():
+                    if target.parent not in folders:
+                        folders.add(target.parent)
+                        make_directories(target.parent)
+                    _remove_if_hollow(target)
+                    os.replace(drafts[name].path, target)
+                for folder in folders:
+                    sync_directory(folder)
+            except (FileExistsError, NotADirectoryError, IsADirectoryError):
+                raise BatchError("BlobNameConflict", f"The name is {shorten(name)!r}.") from None
+            finally:
+                for folder in folders:
+                    self._prune(folder)
+
     def open(self, container: str, name: str) -> BinaryIO:
         try:
             return self.path(container, name).open("rb", buffering=0)

@@ -3,9 +3,9 @@
 import errno
 import os
 import tempfile
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,6 +14,8 @@ from batchyard.model.errors import BatchError
 # One sync at the end of a huge file would hold up the database's own syncs for as long as it took.
 _MOST_UNSYNCED_BYTES = 32 * 1024 * 1024
 _SYNCERS = ThreadPoolExecutor(16, "sync")
+# Each draft holds a descriptor, and others wait for the same threads.
+MOST_DRAFTS = 32
 
 
 @contextmanager
@@ -51,6 +53,8 @@ def make_directories(path: Path) -> None:
         path = path.parent
     for directory in reversed(missing):
         directory.mkdir(mode=0o700, exist_ok=True)
+    # After all are made, so that one commit of the file system's journal serves for them.
+    for directory in missing:
         sync_directory(directory.parent)
 
 
@@ -117,6 +121,20 @@ class Inbox:
         with needing_room():
             make_directories(self._directory)
         return Draft(self._directory)
+
+    @contextmanager
+    def synced(self, contents: Sequence[bytes]) -> Iterator[list[Draft]]:
+        """A draft of each, ready to be moved. There should be no more than MOST_DRAFTS."""
+        with ExitStack() as stack:
+            drafts = [stack.enter_context(closing(self.begin())) for _ in contents]
+            for draft, data in zip(drafts, contents, strict=True):
+                draft.write(data)
+            others = [_SYNCERS.submit(draft.sync) for draft in drafts[1:]]
+            stack.callback(wait, others)
+            drafts[0].sync()
+            for other in others:
+                other.result()
+            yield drafts
 
     def store(self, target: Path, data: bytes) -> None:
         with closing(self.begin()) as draft:

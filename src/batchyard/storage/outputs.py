@@ -18,10 +18,20 @@ from contextlib import closing
 import msgspec
 from msgspec.structs import replace
 
-from batchyard.model.protocol.directories import STORED, Directory, Entry, Kind, Tree, arrange, latest, stored_folder
+from batchyard.model.protocol.directories import (
+    STORED,
+    Delivery,
+    Directory,
+    Entry,
+    Kind,
+    Tree,
+    arrange,
+    latest,
+    stored_folder,
+)
 from batchyard.model.specs.runs import OUTPUTS_CONTAINER
 from batchyard.storage.containers import BlobStore
-from batchyard.storage.disk import Inbox
+from batchyard.storage.disk import MOST_DRAFTS, Inbox
 
 
 class _Index(msgspec.Struct, frozen=True):
@@ -66,6 +76,16 @@ class OutputStore:
         """What is stored of a task's directories, with each file's present name. Deleted files are left out."""
         with self._changing:
             return [self._located(folder, task_id, index) for index in self._claim(folder, task_id, task)]
+
+    def receive(self, folder: str, task_id: str, sent: Delivery) -> None:
+        """The enclosed files go where an upload would have put them."""
+        home, paths = stored_folder(folder, task_id, sent.task, sent.generation, sent.rank), list(sent.enclosed)
+        for start in range(0, len(paths), MOST_DRAFTS):
+            files = {f"{home}/{sent.number}/{path}": sent.enclosed[path] for path in paths[start : start + MOST_DRAFTS]}
+            with self._inbox.synced(list(files.values())) as drafts:
+                self._containers.put_all(OUTPUTS_CONTAINER, dict(zip(files, drafts, strict=True)))
+        if not sent.has_more:
+            self.commit(folder, task_id, sent.directory)
 
     def commit(self, folder: str, task_id: str, sent: Directory) -> None:
         """Unless the directory is whole, the entries that it lacks stay as the last commit had them."""

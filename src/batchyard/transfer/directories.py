@@ -9,11 +9,21 @@ from typing import Generic, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from batchyard.host.descriptors import read_exactly
 from batchyard.model.blobs import blob_route, check_blob_name
 from batchyard.model.errors import shorten
-from batchyard.model.protocol.directories import Directory, Entry, Kind, Tree, compose, surviving
+from batchyard.model.protocol.directories import (
+    LARGEST_ENCLOSED,
+    Delivery,
+    Directory,
+    Entry,
+    Kind,
+    Tree,
+    compose,
+    surviving,
+)
 from batchyard.model.protocol.transfers import FetchInputs, Restore, SaveDirectory, StoreDirectory, TransferResult
 from batchyard.model.records import Failure
 from batchyard.model.specs.files import OWN_SCHEME
@@ -28,6 +38,9 @@ from batchyard.transfer.web import Web
 _CONTAINER_URL = f"{OWN_SCHEME}://{OUTPUTS_CONTAINER}"
 _USUAL_MODE = 0o644
 _READING = os.O_RDONLY | os.O_NONBLOCK
+# In one request.
+_MOST_ENCLOSED_FILES = 1000
+_MOST_ENCLOSED_BYTES = 2 * 1024 * 1024
 
 T = TypeVar("T")
 
@@ -87,10 +100,10 @@ def save(transfer: SaveDirectory, web: Web) -> TransferResult:
 def store(transfer: StoreDirectory, web: Web) -> TransferResult:
     """A file that fails stops no other. Until the commit at the end, the task's outputs stay as they were."""
     upload = _Upload(transfer, web)
-    sources = upload.sources()
-    stored = [entry for entry in in_parallel(lambda pair: upload.send(*pair), sources) if entry is not None]
+    stored = upload.send_all()
+    contents = replace(transfer.contents, entries=tuple(stored), is_whole=upload.failure is None)
     try:
-        _commit(web, transfer.route, replace(transfer.contents, entries=tuple(stored), is_whole=upload.failure is None))
+        _commit(web, transfer.route, Delivery(**asdict(contents), enclosed=upload.enclosed))
     except RemoteError as error:
         failure = TransferError("FileUploadMiscError", f"The task's outputs cannot be stored: {error}.").failure
         return TransferResult(failure=upload.failure or failure, matched=upload.matched)
@@ -101,13 +114,32 @@ class _Upload:
     def __init__(self, transfer: StoreDirectory, web: Web) -> None:
         self.failure: Failure | None = None
         self.matched: list[int] = []
+        # The small files that have yet to go. The last of them go with the commit.
+        self.enclosed: dict[str, bytes] = {}
+        self._enclosed_bytes = 0
+        self._unsent: set[str] = set()
         self._transfer = transfer
+        self._web = web
         self._container = OwnContainer(web, _CONTAINER_URL)
         self._paths = {entry.path for entry in transfer.contents.entries if entry.is_output}
         # Once a file has used up its tries, the others get one each.
         self._seems_down = False
 
-    def sources(self) -> list[tuple[Entry, str]]:
+    def send_all(self) -> list[Entry]:
+        """Returns the entries that can be committed."""
+        sources, sent, large = self._sources(), dict[str, Entry | None](), []
+        for entry, source in sources:
+            if _is_large(source):
+                large.append((entry, source))
+                continue
+            if len(self.enclosed) >= _MOST_ENCLOSED_FILES or self._enclosed_bytes >= _MOST_ENCLOSED_BYTES:
+                self._send_enclosed()
+            sent[entry.path] = self._send(entry, source, may_enclose=True)
+        uploads = in_parallel(lambda pair: self._send(*pair, may_enclose=False), large)
+        sent.update(zip((entry.path for entry, _ in large), uploads, strict=True))
+        return [done for entry, _ in sources if (done := sent[entry.path]) and entry.path not in self._unsent]
+
+    def _sources(self) -> list[tuple[Entry, str]]:
         """Each entry with its place on this machine."""
         transfer, tree = self._transfer, Tree()
         sources = [(entry, join(transfer.directory, entry.path)) for entry in transfer.contents.entries]
@@ -123,20 +155,35 @@ class _Upload:
                     sources.append((Entry(path=path, is_output=True, is_outside=True), file))
         return sources
 
-    def send(self, entry: Entry, source: str) -> Entry | None:
+    def _send(self, entry: Entry, source: str, *, may_enclose: bool) -> Entry | None:
         try:
             name = check_blob_name(f"{self._transfer.folder}/{entry.path}")
             entry.target.encode()
             if entry.kind is not Kind.FILE and not self._stands_for_file(entry, source):
                 return entry
-            with open(os.open(source, _READING), "rb") as file:
+            with open(os.open(source, _READING), "rb", buffering=0) as file:
                 status = os.fstat(file.fileno())
-                self._container.upload(name, file.fileno(), status.st_size, {}, once=self._seems_down)
+                if may_enclose and status.st_size <= LARGEST_ENCLOSED:
+                    self.enclosed[entry.path] = read_exactly(file.fileno(), status.st_size, 0)
+                    self._enclosed_bytes += status.st_size
+                else:
+                    self._container.upload(name, file.fileno(), status.st_size, {}, once=self._seems_down)
         except (RemoteError, OSError, ValueError) as error:
             self._seems_down |= isinstance(error, RemoteError) and error.is_transient
             self._fail(entry.path, error)
             return None
         return replace(entry, kind=Kind.FILE, size=status.st_size, mode=status.st_mode & 0o777)
+
+    def _send_enclosed(self) -> None:
+        heading = replace(self._transfer.contents, entries=(), obsolete=(), elsewhere=())
+        delivery = Delivery(**asdict(heading), enclosed=self.enclosed, has_more=True)
+        try:
+            _commit(self._web, self._transfer.route, delivery, once=self._seems_down)
+        except RemoteError as error:
+            self._seems_down |= error.is_transient
+            self._fail(next(iter(self.enclosed)), error)
+            self._unsent.update(self.enclosed)
+        self.enclosed, self._enclosed_bytes = {}, 0
 
     def _stands_for_file(self, entry: Entry, source: str) -> bool:
         """Whether this is a link whose file would be missing among the outputs."""
@@ -146,6 +193,13 @@ class _Upload:
 
     def _fail(self, path: str, error: Exception) -> None:
         self.failure = self.failure or _unstorable(path, error).failure
+
+
+def _is_large(path: str) -> bool:
+    try:
+        return os.stat(path).st_size > LARGEST_ENCLOSED
+    except OSError:
+        return False
 
 
 def _open_own(path: str) -> int:
@@ -166,14 +220,14 @@ def _unstorable(path: str, error: Exception) -> TransferError:
     return TransferError("FileUploadMiscError", message, by_user=not isinstance(error, RemoteError), FilePath=path)
 
 
-def _commit(web: Web, route: str, directory: Directory) -> None:
+def _commit(web: Web, route: str, directory: Directory, *, once: bool = False) -> None:
     body = msgspec.json.encode(directory)
 
     def put() -> None:
         with web.request("PUT", route, {"Content-Length": str(len(body))}, [body]) as reply:
             reply.read()
 
-    persist(put)
+    persist(put, once=once)
 
 
 def _names(container: OwnContainer) -> list[str]:

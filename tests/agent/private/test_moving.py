@@ -26,7 +26,8 @@ from batchyard.model import tokens
 from batchyard.model.protocol.messages import Collect, Launch, PrivateDirectory, Save
 from batchyard.model.protocol.transfers import Restore, Transfer, TransferResult
 from batchyard.model.settings import StorageAccess
-from batchyard.transfer import dispatch
+from batchyard.transfer import directories, dispatch
+from batchyard.transfer.faults import Cause, RemoteError
 from batchyard.transfer.web import Web
 from tests.support.folders import contents
 from tests.support.waiting import wait_for
@@ -328,3 +329,49 @@ def test_a_file_that_its_owner_cannot_read_arrives_as_it_is(task, modes_apply):
     task.begin({0: "b"})
     arrived = task.working() / "lock"
     assert [(each.stat().st_mode & 0o777, each.stat().st_size) for each in (left, arrived)] == [(0o200, 2)] * 2
+
+
+@pytest.fixture
+def puts(task, monkeypatch):
+    """The addresses to which the task's transfers upload."""
+    addresses, request = [], task.transfers.web.request
+
+    def note(method, address, *rest):
+        addresses.extend([address] * (method == "PUT"))
+        return request(method, address, *rest)
+
+    monkeypatch.setattr(task.transfers.web, "request", note)
+    return addresses
+
+
+def test_small_outputs_go_with_their_commit_and_only_a_large_one_has_a_request_of_its_own(task, puts):
+    task.begin({0: "a"})
+    task.run("mkdir d; echo 1 > d/one; : > empty; yes | head -c 65536 > small; yes | head -c 65537 > large")
+    assert task.collect(".") == task.files()
+    assert [address.endswith("large") for address in puts] == [True, False]
+
+
+def test_many_small_outputs_go_in_batches(task, puts, monkeypatch):
+    monkeypatch.setattr(directories, "_MOST_ENCLOSED_FILES", 40)
+    task.begin({0: "a"})
+    task.run("for n in $(seq 100); do echo $n > $n; done")
+    assert task.collect(".") == {str(n): f"{n}\n" for n in range(1, 101)}
+    assert len(puts) == 3
+
+
+def test_a_batch_that_is_refused_fails_the_upload_and_stops_no_other(task, monkeypatch):
+    request = task.transfers.web.request
+
+    def refuse_batches(method, address, headers, body=None):
+        if body and json.loads(body[0]).get("hasMore"):
+            raise RemoteError(Cause.OTHER, "no room")
+        return request(method, address, headers, body)
+
+    monkeypatch.setattr(directories, "_MOST_ENCLOSED_FILES", 2)
+    monkeypatch.setattr(task.transfers.web, "request", refuse_batches)
+    task.begin({0: "a"})
+    task.run("echo a > a; echo b > b; echo c > c")
+    with pytest.raises(AssertionError, match="no room"):
+        task.collect(".")
+    assert contents(task.storage / "1") == {"c": "c\n"}
+    assert set(task.files()) == {"a", "b", "c"}

@@ -230,7 +230,15 @@ def test_a_job_that_ran_in_place_has_no_outputs_to_fetch(cli, job, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("body", [{"rank": 0}, {"generation": 0, "rank": 0, "entries": [{"path": "../other/f"}]}])
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"rank": 0},
+        {"generation": 0, "rank": 0, "entries": [{"path": "../other/f"}]},
+        {"generation": 0, "rank": 0, "enclosed": {"../f": ""}},
+        {"generation": 0, "rank": 0, "isSaved": True, "enclosed": {"f": ""}},
+    ],
+)
 def test_a_malformed_list_of_stored_files_is_refused_and_changes_nothing(cli, api, job, body):
     run(cli, job, "touch f", "--output", "f")
     with pytest.raises(RefusedError) as refusal:
@@ -243,7 +251,8 @@ def test_a_malformed_list_of_stored_files_is_refused_and_changes_nothing(cli, ap
 @pytest.mark.parametrize("command", ["outputs", "attach"])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_during_a_fetch_leaves_no_part_of_a_file_and_loses_nothing(cli, api, job, fetched, command, number):
-    run(cli, job, "echo a > a; echo b > b", "-d", "--output", "*")
+    # A small file would come inside the list, with no download to interrupt.
+    run(cli, job, "echo a > a; yes b | head -n 50000 > b", "-d", "--output", "*")
     cli("wait", job)
     # The command signals itself, so that it happens in the middle of the second file.
     program = f"""
@@ -268,7 +277,7 @@ main()
     assert os.listdir(fetched / "1") == ["a"]
     assert is_kept_from_deletion(api, job)
     assert cli("outputs", job).returncode == 0
-    assert contents(fetched) == {"1/a": "a\n", "1/b": "b\n"}
+    assert contents(fetched) == {"1/a": "a\n", "1/b": "b\n" * 50000}
 
 
 @pytest.mark.slow
@@ -290,3 +299,14 @@ def test_a_link_that_a_later_try_made_a_folder_leads_no_file_astray(cli, job, fe
     cli("retry", job)
     assert cli("attach", job).returncode == 0
     assert (contents(fetched / "1/a"), contents(fetched / "1/best")) == ({"w": "a\n"}, {"w": "best\n"})
+
+
+@pytest.mark.slow
+def test_a_page_of_outputs_encloses_small_files_as_far_as_it_has_room(cli, api, job, fetched):
+    script = "yes | head -c 65537 > 0; yes | head -c 65536 > 1; for n in $(seq 2 129); do cp 1 $n; done"
+    assert run(cli, job, script, "--output", ".").returncode == 0
+    assert contents(fetched) == {f"1/{n}": "y\n" * 32768 + "y" * (n == 0) for n in range(130)}
+    (task,) = api.items(f"/batchyard/v1/jobs/{job}/outputs", {"contents": "true"})
+    assert [entry["path"] for entry in task["entries"] if "content" not in entry] == ["1/0", "1/99"]
+    (task,) = api.items(f"/batchyard/v1/jobs/{job}/outputs")
+    assert not any("content" in entry for entry in task["entries"])

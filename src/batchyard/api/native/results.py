@@ -1,6 +1,8 @@
 """What the tasks of `run` wrote: for clients that fetch it, and for the agents that store it and pass it on."""
 
+from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from urllib.parse import quote
 
@@ -17,7 +19,17 @@ from batchyard.api.http.request import ApiRequest
 from batchyard.api.http.streaming import received
 from batchyard.model.blobs import blob_route, check_blob_name
 from batchyard.model.errors import BatchError
-from batchyard.model.protocol.directories import Directory, Entry, Kind, arrange, origin_of, surviving, task_route
+from batchyard.model.protocol.directories import (
+    LARGEST_ENCLOSED,
+    Delivery,
+    Directory,
+    Entry,
+    Kind,
+    arrange,
+    origin_of,
+    surviving,
+    task_route,
+)
 from batchyard.model.protocol.file_requests import ListWritten, Place
 from batchyard.model.records import FileTally, JobRecord, JobState, TaskRecord
 from batchyard.model.specs.runs import OUTPUTS_CONTAINER
@@ -27,6 +39,8 @@ from batchyard.store.queries.view import Page, View
 
 _TASKS_IN_PAGE = 100
 _MOST_NAMES = 3
+# In a page of outputs.
+_MOST_ENCLOSED_BYTES = 8 * 1024 * 1024
 _STORAGE = "the server's storage"
 
 
@@ -37,6 +51,7 @@ async def get_results(request: ApiRequest) -> Response:
 async def list_outputs(request: ApiRequest) -> Response:
     """An item for each task. With all=true it has the task's other files too, from storage and from machines."""
     query, everything = list_query(request, {}, _TASKS_IN_PAGE), request.flag("all")
+    encloses = request.flag("contents")
     job = request.read(lambda view: view.job(request.segment("job")))
     page = await request.scan(lambda view: view.tasks(job, query))
     tasks = {task.id: task for task, _ in page.items}
@@ -46,9 +61,9 @@ async def list_outputs(request: ApiRequest) -> Response:
     if page.resume is None:
         deleted = await request.scan(partial(_deleted_tasks, request, job))
         stored |= await run_in_threadpool(lambda: {each: _outputs(request, job, each, None) for each in deleted})
-    items = []
-    for task_id, outputs in stored.items():
-        entries, problems = {entry.path: _show(entry) for entry in outputs}, list[str]()
+    items, shown = [], await run_in_threadpool(_show_outputs, request, stored, encloses=encloses)
+    for task_id, entries in shown.items():
+        problems: list[str] = []
         if everything and job.spec.has_private_directories and (task := tasks.get(task_id)):
             directories, problems = await _directories(request, job, task)
             entries |= await run_in_threadpool(dict, _others(job, task, directories, set(entries)))
@@ -95,7 +110,8 @@ async def list_stored(request: ApiRequest) -> Response:
 async def commit_stored(request: ApiRequest) -> Response:
     """The body lists every file of a directory, so it has no limit of size."""
     async with received(request) as draft:
-        directory = await run_in_threadpool(lambda: _checked(draft.path.read_bytes()))
+        delivery = await run_in_threadpool(lambda: _checked(draft.path.read_bytes()))
+    directory = delivery.directory
     job, task = request.read(partial(_addressed, request))
     if job.state is JobState.DELETING or not job.outputs_folder:
         raise BatchError("OperationInvalidForCurrentState", "The job keeps no outputs.")
@@ -107,7 +123,7 @@ async def commit_stored(request: ApiRequest) -> Response:
         is_late = directory.generation < task.private.generation
         await run_in_threadpool(request.storage.saved.commit, job.outputs_folder, directory, stored, is_late=is_late)
     else:
-        await run_in_threadpool(outputs.commit, job.outputs_folder, task.id, directory)
+        await run_in_threadpool(outputs.receive, job.outputs_folder, task.id, delivery)
     return Response(status_code=204)
 
 
@@ -123,9 +139,13 @@ def _deleted_tasks(request: ApiRequest, job: JobRecord, view: View) -> list[str]
     return [each for each in request.storage.outputs.task_ids(job.outputs_folder) if each not in present]
 
 
-def _checked(body: bytes) -> Directory:
+def _checked(body: bytes) -> Delivery:
     try:
-        directory = msgspec.json.decode(body, type=Directory)
+        directory = msgspec.json.decode(body, type=Delivery)
+        if directory.is_saved and (directory.enclosed or directory.has_more):
+            raise ValueError("a saved directory cannot enclose files")
+        for path in directory.enclosed:
+            check_blob_name(path)
         for entry in directory.entries:
             check_blob_name(entry.path)
             if directory.is_saved and not entry.version:
@@ -243,6 +263,22 @@ def _originals(entries: Iterable[tuple[Directory, Entry]]) -> dict[tuple[int, st
     """By the rank that wrote it and its path, one of an entry's copies."""
     ordered = sorted(entries, key=lambda pair: (pair[1].is_output, pair[1].origin is None))
     return {(origin_of(holder.rank, entry), entry.path): (holder, entry) for holder, entry in ordered}
+
+
+def _show_outputs(request: ApiRequest, stored: dict[str, list[Entry]], *, encloses: bool) -> dict[str, dict[str, Json]]:
+    """By task and path."""
+    shown = {task_id: {entry.path: _show(entry) for entry in outputs} for task_id, outputs in stored.items()}
+    room = _MOST_ENCLOSED_BYTES
+    for task_id, outputs in stored.items() if encloses else ():
+        for entry in outputs:
+            if entry.kind is not Kind.FILE or entry.size > min(room, LARGEST_ENCLOSED):
+                continue
+            # A file that has changed since it was listed, or cannot be read, is left to its own request.
+            with suppress(BatchError, OSError), request.storage.containers.open(OUTPUTS_CONTAINER, entry.blob) as file:
+                if len(content := file.read(entry.size + 1)) == entry.size:
+                    shown[task_id][entry.path]["content"] = b64encode(content).decode()
+                    room -= entry.size
+    return shown
 
 
 def _show(entry: Entry, route: str = "") -> Json:

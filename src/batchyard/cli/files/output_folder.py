@@ -6,14 +6,17 @@ import os
 import secrets
 import stat
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from batchyard.cli.files.copying import inside
 from batchyard.cli.files.file_selection import OUTPUTS_MARK
+from batchyard.model.blobs import check_blob_name
 from batchyard.model.protocol.directories import ancestors
 
 _MARK_TEXT = "These are a job's outputs. `batchyard run` does not ship this folder.\n"
+_CHUNK = 64 * 1024
 
 
 class OutputFolder:
@@ -28,6 +31,8 @@ class OutputFolder:
         # Where the files of earlier tries went, to leave their names to the latest.
         self.outdated: list[Path] = []
         self._source = source
+        # The folder of the last entry. The way there is checked again only if a link may have changed.
+        self._ready: str | None = None
         self._mark = path / OUTPUTS_MARK
         self._receipts = set(self._mark.read_bytes().splitlines()) if _is_plain_file(self._mark) else set()
 
@@ -39,7 +44,7 @@ class OutputFolder:
             if mode is not None:
                 folder.chmod(mode | stat.S_IRWXU)
 
-    def add_file(self, name: str, mode: int | None, download: Callable[[Callable[[bytes], object]], None]) -> None:
+    def add_file(self, name: str, mode: int | None, download: Callable[[Callable[[bytes], object]], object]) -> None:
         def make(path: Path) -> None:
             with path.open("xb") as file:
                 if mode is not None:
@@ -50,14 +55,22 @@ class OutputFolder:
 
     def add_link(self, name: str, target: str) -> None:
         self._add(name, lambda path: path.symlink_to(target))
+        self._ready = None
 
     def _place(self, name: str) -> Path:
+        parent = name.rpartition("/")[0]
+        if parent == self._ready:
+            with suppress(ValueError):
+                return self.path / check_blob_name(name)
+        self._ready = None
         if not self.path.exists():
             self.path.mkdir(parents=True)
             self._mark.write_text(_MARK_TEXT)
         for folder in reversed(list(ancestors(name))):
             self._clear_for_folder(folder)
-        return inside(self.path, name)
+        path = inside(self.path, name)
+        self._ready = parent
+        return path
 
     def _clear_for_folder(self, name: str) -> None:
         """An earlier try may have had a file or a link of that name."""
@@ -65,6 +78,7 @@ class OutputFolder:
             self._set_aside(path)
 
     def _set_aside(self, path: Path) -> None:
+        self._ready = None
         self.outdated.append(path.replace(_place_for(path, path, first=2)))
 
     def _add(self, name: str, make: Callable[[Path], None]) -> None:
@@ -86,6 +100,8 @@ class OutputFolder:
             self.renamed.append(path)
 
     def _was_fetched(self, name: str, path: Path) -> bool:
+        if not self._receipts:
+            return False
         return (path.is_symlink() or path.is_file()) and self._receipt(name, path) in self._receipts
 
     def _note(self, name: str, path: Path) -> None:
@@ -98,8 +114,10 @@ class OutputFolder:
         if path.is_symlink():
             digest.update(os.readlink(bytes(path)))
         else:
-            with path.open("rb") as content:
-                hashlib.file_digest(content, lambda: digest)
+            # hashlib.file_digest would clear a large buffer for each small file.
+            with path.open("rb", buffering=0) as content:
+                while chunk := content.read(_CHUNK):
+                    digest.update(chunk)
         return digest.hexdigest().encode()
 
 

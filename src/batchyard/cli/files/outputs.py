@@ -1,6 +1,7 @@
 """Fetches what a job's tasks wrote, and says what stays behind."""
 
 import shlex
+from base64 import b64decode
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -59,7 +60,7 @@ def download(
 
 def _fetch(client: Client, home: str, destination: OutputFolder, *, everything: bool) -> Iterator[str]:
     """Yields a sentence for each thing that the server could not give, and goes on with the rest."""
-    for task in client.items(f"{home}/outputs", {"all": "true"} if everything else None):
+    for task in client.items(f"{home}/outputs", {"contents": "true", "all": "true" if everything else "false"}):
         yield from task["problems"]
         for entry in sorted(task["entries"], key=lambda entry: (_ORDER.index(entry["kind"]), entry["path"])):
             try:
@@ -72,6 +73,8 @@ def _add(client: Client, destination: OutputFolder, entry: Json) -> None:
     match entry["kind"]:
         case Kind.FOLDER:
             destination.add_folder(entry["path"], entry["mode"])
+        case Kind.FILE if "content" in entry:
+            destination.add_file(entry["path"], entry["mode"], lambda write: write(b64decode(entry["content"])))
         case Kind.FILE:
             destination.add_file(entry["path"], entry["mode"], partial(client.download, entry["route"]))
         case Kind.LINK:

@@ -14,6 +14,8 @@ from batchyard.model.protocol.messages import PrivateDirectory
 # Below a job's folder of outputs. No task's id starts with a dot.
 STORED = ".directories"
 SAVED = ".saved"
+# A file up to this size travels inside a list of files, as a request of its own would cost more than its bytes.
+LARGEST_ENCLOSED = 64 * 1024
 
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
@@ -83,6 +85,19 @@ class Directory(msgspec.Struct, rename="camel", kw_only=True, frozen=True, gc=Fa
     is_whole: bool = True
     # Empty if it is in storage.
     machine: str = ""
+
+
+class Delivery(Directory, rename="camel", kw_only=True, frozen=True, gc=False):
+    """What an agent sends to commit a directory."""
+
+    # By path, the contents of the small outputs. The others have been uploaded one by one.
+    enclosed: dict[str, bytes] = {}
+    # If so, it only brings files for a later one, and commits nothing.
+    has_more: bool = False
+
+    @property
+    def directory(self) -> Directory:
+        return Directory(**{name: getattr(self, name) for name in Directory.__struct_fields__})
 
 
 def task_route(private: PrivateDirectory) -> str:
