@@ -1,12 +1,13 @@
 """Job operations."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 
 from starlette.responses import Response
 
-from batchyard.api.http.lists import is_named, list_query, page_reply, selector, wants_stats
-from batchyard.api.http.replies import Json, changed, created, item_reply
+from batchyard.api.http.lists import MOST_RESULTS, is_named, list_query, page_reply, selector, wants_stats
+from batchyard.api.http.replies import Json, changed, created, item_reply, json_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.api.render import jobs as render
 from batchyard.api.render import owners, statistics, urls
@@ -16,6 +17,7 @@ from batchyard.model.errors import BatchError
 from batchyard.model.records import JobNodeRecord, JobRecord, JobState
 from batchyard.model.specs.jobs import JobDisabling, JobPatch, JobReplacement, JobSpec, JobTermination
 from batchyard.odata import properties
+from batchyard.store.queries import job_search
 from batchyard.store.queries.view import Page, View
 
 # Before this version, the counts of tasks were the whole reply.
@@ -23,8 +25,24 @@ _SLOT_COUNTS_VERSION = "2020-09-01"
 
 
 async def list_jobs(request: ApiRequest) -> Response:
+    if "newest" in request.options:
+        return await _list_newest(request)
     query = list_query(request, properties.JOBS)
     return await jobs_reply(request, lambda view: view.jobs(query))
+
+
+async def _list_newest(request: ApiRequest) -> Response:
+    """Our own option. Batch lists by id, so a client would have to read every job to find these."""
+    limit = request.options["newest"]
+    if not re.fullmatch("[1-9][0-9]{0,3}", limit) or int(limit) > MOST_RESULTS:
+        raise request.bad_option("newest", f"expected an integer from 1 to {MOST_RESULTS}")
+    if paging := [name for name in ("$filter", "$skiptoken", "maxresults") if name in request.options]:
+        raise request.bad_option(paging[0], "it cannot be combined with newest")
+    select = selector(request, render.PROPERTIES)
+    search = job_search.JobSearch(reader=None, is_unfinished=request.flag("unfinished"))
+    total, jobs = await request.scan(lambda view: job_search.page(view, search, 0, int(limit)))
+    show = partial(_show, request, await Survey.if_selected(request, lambda _: jobs))
+    return await request.scan(lambda _: json_reply({"total": total, "value": [select(show(job)) for job in jobs]}))
 
 
 async def jobs_reply(request: ApiRequest, look: Callable[[View], Page[JobRecord]]) -> Response:

@@ -12,20 +12,21 @@ from batchyard.model.times import parse_instant
 
 _TITLES = ("JOB", "STATE", "TASKS", "CREATED", "POOL")
 _STEP_TITLES = ("NODE", "STEP", "STATE", "EXIT", "TIME", "CAUSE")
+_MOST_NEWEST = 1000
 _AWAITED = {"success": "succeeds", "end": "ends", "failure": "fails", "start": "starts"}
 
 
 def list_jobs(client: Client, display: Display, *, unfinished: bool, limit: int | None, user: str | None) -> None:
-    """The newest first. The server lists by id, so all are read; but only those shown are counted."""
-    query = {"$filter": "state ne 'completed'"} if unfinished else {}
-    query["$select"] = "*,status" if display.is_json else "id,displayName,state,creationTime,executionInfo,owner,status"
-    jobs = sorted(client.items("/jobs", query), key=lambda job: -parse_instant(job["creationTime"]))
+    """The newest first. Only those shown have their tasks counted."""
+    select = "*,status" if display.is_json else "id,displayName,state,creationTime,executionInfo,owner,status"
+    jobs, total = _newest(client, select, limit if user is None else None, unfinished=unfinished)
     nothing = "No job is unfinished." if unfinished else "There are no jobs. `batchyard run -- echo hi` runs one."
     if user is not None:
         me, user = owners.caller(client).name, user.lower()
         # A removed user's jobs are found by their name, but are not those of whoever has it now.
         name_of = str if user == me else owners.plain_name
         jobs = [job for job in jobs if name_of(job.get("owner", me)) == user]
+        total = len(jobs)
         nothing = f"No {'unfinished ' * unfinished}job belongs to {user}."
     titles = owners.with_column(display, _TITLES, "OWNER" if jobs and "owner" in jobs[0] else None)
     rows = (
@@ -37,8 +38,19 @@ def list_jobs(client: Client, display: Display, *, unfinished: bool, limit: int 
         titles = (titles[0], "NAME", *titles[1:])
         rows = ((job, (cells[0], job.get("displayName"), *cells[1:])) for job, cells in rows)
     display.listing(titles, rows, nothing)
-    if display.is_for_people and limit is not None and len(jobs) > limit:
-        note(f"These are the newest {limit} of {counted(len(jobs), 'job')}. --all shows the rest.")
+    if display.is_for_people and limit is not None and total > limit:
+        note(f"These are the newest {limit} of {counted(total, 'job')}. --all shows the rest.")
+
+
+def _newest(client: Client, select: str, limit: int | None, *, unfinished: bool) -> tuple[list[Json], int]:
+    """At least `limit` jobs if there are so many, and how many there are."""
+    query = {"$select": select}
+    if limit is not None and limit <= _MOST_NEWEST:
+        page = client.get("/jobs", query | {"newest": str(limit), "unfinished": str(unfinished).lower()})
+        return page["value"], page["total"]
+    query |= {"$filter": "state ne 'completed'"} if unfinished else {}
+    jobs = sorted(client.items("/jobs", query), key=lambda job: -parse_instant(job["creationTime"]))
+    return jobs, len(jobs)
 
 
 def show_job(client: Client, display: Display, job_id: str) -> None:
