@@ -66,6 +66,7 @@ class Core:
     def flush(self) -> dict[str, list[Command]]:
         """Write the changes to the store, and return the commands to send once it has committed them."""
         self.state.unit_of_work.flush()
+        job_lifecycle.evict_settled(self.state)
         return self.state.unit_of_work.take_commands()
 
     def take_fleet(self) -> Fleet | None:

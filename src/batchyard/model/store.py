@@ -1,6 +1,6 @@
 """The contract between the core and the store."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
@@ -9,6 +9,7 @@ from batchyard.model.records import (
     ApplicationRecord,
     CertificateRecord,
     Counters,
+    Counts,
     DiscardRecord,
     JobNodeRecord,
     JobRecord,
@@ -73,6 +74,7 @@ class Snapshot:
     applications: Iterable[ApplicationRecord]
     certificates: Iterable[CertificateRecord]
     schedules: Iterable[ScheduleRecord]
+    # A completed job is among them only if something is left to do for it.
     jobs: Iterable[JobRecord]
     job_nodes: Iterable[JobNodeRecord]
     orders: Iterable[OrderRecord]
@@ -86,6 +88,24 @@ class Store(Protocol):
     def write(self, changes: Changes) -> None: ...
 
     def snapshot(self) -> Snapshot: ...
+
+    def job(self, job_id: str) -> JobRecord | None: ...
+
+    def job_by_key(self, key: int) -> JobRecord | None: ...
+
+    def job_nodes(self, job: int) -> list[JobNodeRecord]: ...
+
+    def job_keys(self, prefix: str = "") -> list[int]:
+        """Of the jobs whose lower-cased ids begin so, in order."""
+
+    def taken_job_ids(self, job_ids: list[str]) -> set[str]:
+        """Those of these lower-cased ids that a job has."""
+
+    def completed_counts(self, pool_name: str, ignored: Collection[int]) -> dict[int, Counts]:
+        """By owner, how many tasks succeeded and failed in a pool's completed jobs, but for those with these keys."""
+
+    def folders_in_use(self, owner: int, versions: list[str], ignored: Collection[int]) -> set[str]:
+        """Those of these shipped folders that a job of the owner has, but for the jobs with these keys."""
 
     def unfinished_tasks(self, job: int) -> Iterable[TaskRecord]:
         """In the order of their keys."""
@@ -118,4 +138,5 @@ class Store(Protocol):
 
     def last_expiry(self, node_id: str) -> Instant | None: ...
 
-    def last_to_expire(self, node_id: str, jobs: list[int]) -> TaskRecord | None: ...
+    def last_to_expire(self, node_id: str) -> TaskRecord | None:
+        """Of the jobs that are no runs."""

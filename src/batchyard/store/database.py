@@ -1,7 +1,7 @@
 """The database's one writer, which is also the core's store."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,9 +10,11 @@ import msgspec
 
 from batchyard.model.ledger import Entry
 from batchyard.model.records import (
+    ADMIN,
     ApplicationRecord,
     CertificateRecord,
     Counters,
+    Counts,
     JobNodeRecord,
     JobRecord,
     MachineRecord,
@@ -52,6 +54,19 @@ _END_OF_SATISFIED_RUN = """
     AND NOT EXISTS (SELECT 1 FROM satisfied WHERE job = this.job AND parent = this.parent + 1)
     ORDER BY parent LIMIT 1
 """
+# SQLite uses an index on an expression only for the very same expression, so these repeat those of the schema.
+_UNSETTLED_JOBS = """
+    SELECT key FROM jobs WHERE json_extract(record, '$.state') != 'completed' OR coalesce(
+        json_extract(record, '$.own_pool'), json_extract(record, '$.awaits[0]'),
+        json_extract(record, '$.notices[#-1].due')
+    ) IS NOT NULL
+    UNION ALL SELECT job FROM visits WHERE node IN (SELECT id FROM nodes)
+        AND (json_extract(record, '$.owes_release') OR json_extract(record, '$.retained[0]') IS NOT NULL)
+    UNION ALL SELECT json_extract(record, '$.job') FROM orders
+"""
+_PLAIN_JOBS = "SELECT key FROM jobs WHERE json_extract(record, '$.spec.run') IS NULL"
+_OWNER = f"coalesce(json_extract(record, '$.owner'), {ADMIN})"
+_LISTED = "(SELECT value FROM json_each(?))"
 
 
 class Database:
@@ -142,11 +157,49 @@ class Database:
             applications=self._load(ApplicationRecord, "SELECT record FROM applications ORDER BY name"),
             certificates=self._load(CertificateRecord, "SELECT record FROM certificates ORDER BY name"),
             schedules=self._load(ScheduleRecord, "SELECT record FROM schedules ORDER BY key"),
-            jobs=self._load(JobRecord, "SELECT record FROM jobs ORDER BY key"),
-            job_nodes=self._load(JobNodeRecord, "SELECT record FROM visits ORDER BY job, node"),
+            jobs=self._load(JobRecord, f"SELECT record FROM jobs WHERE key IN ({_UNSETTLED_JOBS}) ORDER BY key"),
+            job_nodes=self._load(
+                JobNodeRecord, f"SELECT record FROM visits WHERE job IN ({_UNSETTLED_JOBS}) ORDER BY job, node"
+            ),
             orders=self._load(OrderRecord, "SELECT record FROM orders ORDER BY key"),
             usage=[Entry(*row) for row in recent],
         )
+
+    def job(self, job_id: str) -> JobRecord | None:
+        return next(iter(self._load(JobRecord, "SELECT record FROM jobs WHERE name = ?", job_id.lower())), None)
+
+    def job_by_key(self, key: int) -> JobRecord | None:
+        return next(iter(self._load(JobRecord, "SELECT record FROM jobs WHERE key = ?", key)), None)
+
+    def job_nodes(self, job: int) -> list[JobNodeRecord]:
+        return self._load(JobNodeRecord, "SELECT record FROM visits WHERE job = ? ORDER BY node", job)
+
+    def job_keys(self, prefix: str = "") -> list[int]:
+        # Ids are printable ASCII, which sorts before DEL.
+        rows = self._query("SELECT key FROM jobs WHERE name BETWEEN ? AND ?", prefix, f"{prefix}\x7f")
+        return sorted(key for (key,) in rows)
+
+    def taken_job_ids(self, job_ids: list[str]) -> set[str]:
+        return {name for (name,) in self._query(f"SELECT name FROM jobs WHERE name IN {_LISTED}", _array(job_ids))}
+
+    def completed_counts(self, pool_name: str, ignored: Collection[int]) -> dict[int, Counts]:
+        query = f"""
+            SELECT {_OWNER}, total(json_extract(record, '$.task_counts.succeeded')),
+                total(json_extract(record, '$.task_counts.failed'))
+            FROM jobs WHERE lower(json_extract(record, '$.pool_id')) = ?
+                AND json_extract(record, '$.state') = 'completed' AND key NOT IN {_LISTED} GROUP BY 1
+        """
+        rows = self._query(query, pool_name, _array(ignored))
+        return {owner: Counts(succeeded=int(succeeded), failed=int(failed)) for owner, succeeded, failed in rows}
+
+    def folders_in_use(self, owner: int, versions: list[str], ignored: Collection[int]) -> set[str]:
+        query = f"""
+            SELECT asked.value FROM json_each(?) AS asked WHERE EXISTS (
+                SELECT 1 FROM jobs WHERE json_extract(record, '$.spec.workingFiles.version') = +asked.value
+                    AND {_OWNER} = ? AND jobs.key NOT IN {_LISTED}
+            )
+        """
+        return {version for (version,) in self._query(query, _array(versions), owner, _array(ignored))}
 
     def unfinished_tasks(self, job: int) -> Iterator[TaskRecord]:
         unfinished = "SELECT key FROM tasks WHERE job = ? AND state IN ('active', 'preparing', 'running')"
@@ -201,11 +254,13 @@ class Database:
         query = f"SELECT expires {_EXPIRING_TASKS} AND {_ON_NODE} ORDER BY expires DESC LIMIT 1"
         return self._number(query, node_id, node_id)
 
-    def last_to_expire(self, node_id: str, jobs: list[int]) -> TaskRecord | None:
+    def last_to_expire(self, node_id: str) -> TaskRecord | None:
+        if not self._query(f"{_PLAIN_JOBS} LIMIT 1"):
+            return None
         # The plus makes SQLite follow the index of expiries, and stop at the first match.
-        of_jobs = "+job IN (SELECT value FROM json_each(?))"
+        of_jobs = f"+job IN ({_PLAIN_JOBS})"
         query = f"SELECT record {_EXPIRING_TASKS} AND {of_jobs} AND {_ON_NODE} ORDER BY expires DESC LIMIT 1"
-        return next(iter(self._load(TaskRecord, query, str(jobs), node_id, node_id)), None)
+        return next(iter(self._load(TaskRecord, query, node_id, node_id)), None)
 
     def _read_spec(self, task: int) -> TaskSpec:
         ((text,),) = self._query("SELECT spec FROM task_specs WHERE key = ?", task)
@@ -243,6 +298,10 @@ class Database:
 
     def _load(self, kind: type[_Stored], sql: str, *values: object) -> list[_Stored]:
         return [_decode(kind, text) for (text,) in self._query(sql, *values)]
+
+
+def _array(values: Iterable[int | str]) -> str:
+    return msgspec.json.encode(list(values)).decode()
 
 
 def _sharing_numbers(tasks: Iterable[TaskRecord]) -> Iterator[TaskRecord]:

@@ -15,7 +15,8 @@ _STDERR_LINES = 10
 
 
 def of_account(state: State) -> str:
-    jobs = sorted(state.jobs.values(), key=lambda job: (not job.record.task_counts.failed, job.has_ended))
+    state.load_jobs()
+    jobs = sorted(state.jobs.values(), key=lambda job: (not job.record.task_counts.failed, job.has_ended, job.key))
     lines = [*chain(*map(_of_pool, state.pools.values()), *(_of_job(state, job) for job in jobs[:_MOST_JOBS]))]
     if len(jobs) > _MOST_JOBS:
         lines.append(f"Jobs not shown: {len(jobs) - _MOST_JOBS}")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from batchyard.client.errors import ApiError
+from batchyard.client.errors import RefusedError
 
 
 def test_only_the_newest_are_sent_with_the_number_of_all(yard):
@@ -18,5 +18,5 @@ def test_only_the_newest_are_sent_with_the_number_of_all(yard):
 
 @pytest.mark.parametrize("options", [{"newest": "0"}, {"newest": "1001"}, {"newest": "1", "maxresults": "5"}])
 def test_a_bad_request_for_the_newest_is_refused(yard, options):
-    with pytest.raises(ApiError, match="newest"):
+    with pytest.raises(RefusedError, match="newest"):
         yard.client.get("/jobs", options)

@@ -1,6 +1,6 @@
 """Which users may call a route. Each route's table gives it one of these rules."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -48,9 +48,9 @@ class OwnerCheck:
             certificate = state.certificates.get(self.id.lower())
             self._judge(None if certificate is None else certificate.owner)
             return
-        kinds: Mapping[str, Mapping[str, Job | Pool | Schedule]]
-        kinds = {"job": state.jobs, "pool": state.pools, "schedule": state.schedules}
-        found = kinds[self.kind].get(self.id.lower())
+        finders: Mapping[str, Callable[[str], Job | Pool | Schedule | None]]
+        finders = {"job": state.find_job, "pool": state.pools.get, "schedule": state.schedules.get}
+        found = finders[self.kind](self.id.lower())
         self._judge(None if found is None else found.record.owner)
 
     def _judge(self, owner: int | None) -> None:

@@ -90,17 +90,19 @@ def release_folder(state: State, reference: PackageReference | None, owner: int)
     record = state.applications.get(_stored_id(SHIPPED_FOLDERS, owner))
     if record is None or reference is None or not _is_shipped(reference.application_id):
         return
-    if reference.version in record.versions and reference.version not in _folders_in_use(state, owner):
+    if reference.version in record.versions and not _folders_in_use(state, owner, [reference.version]):
         remove(state, SHIPPED_FOLDERS, reference.version, owner)
 
 
-def _folders_in_use(state: State, owner: int) -> set[str | None]:
+def _folders_in_use(state: State, owner: int, versions: list[str]) -> set[str]:
     jobs = (job for job in state.jobs.values() if job.record.owner == owner)
-    return {job.spec.working_files.version for job in jobs if job.spec.working_files}
+    held = {job.spec.working_files.version for job in jobs if job.spec.working_files}
+    stored = state.unit_of_work.unflushed.folders_in_use(owner, versions, state.known_jobs)
+    return stored | {version for version in versions if version in held}
 
 
 def _drop_unused_folders(state: State, record: ApplicationRecord) -> None:
-    in_use = _folders_in_use(state, record.owner)
+    in_use = _folders_in_use(state, record.owner, list(record.versions))
     unused = [version for version in record.versions if version not in in_use]
     for version in unused[:-_UNUSED_FOLDERS_KEPT]:
         del record.versions[version]

@@ -23,7 +23,7 @@ def resolve(state: State, spec: JobSpec, owner: int) -> tuple[Predecessor, ...]:
     """Changes nothing. Raises BatchError for an id that no job has, or another user's job."""
     found = []
     for position, wanted in enumerate(spec.run.after if spec.run else ()):
-        job = state.jobs.get(wanted.job_id.lower())
+        job = state.find_job(wanted.job_id)
         if job is None or job.record.state is JobState.DELETING:
             raise PropertyError(("run", "after", position, "jobId"), f"there is no job {wanted.job_id}", wanted.job_id)
         if job.record.owner != owner and not state.users[owner].is_admin:
@@ -58,7 +58,7 @@ def _namesake(state: State, job: JobRecord) -> tuple[Predecessor, ...]:
 
 def index(state: State, job: Job) -> None:
     for awaited in job.record.awaits:
-        if predecessor := state.jobs_by_key.get(awaited.key):
+        if predecessor := state.find_job_by_key(awaited.key):
             predecessor.successors[job.key] = job
 
 
@@ -123,6 +123,7 @@ def _unindex(state: State, job: Job) -> None:
     for awaited in job.record.awaits:
         if predecessor := state.jobs_by_key.get(awaited.key):
             predecessor.successors.pop(job.key, None)
+            state.to_evict[predecessor.key] = predecessor
 
 
 def _size_own_pool(state: State, job: Job) -> None:

@@ -3,6 +3,8 @@
 active <-> disabling -> disabled -> active
 any of those -> terminating -> completed
 any state -> deleting -> gone
+
+A completed job is settled once nothing is left to do for it, and then it is only in the store.
 """
 
 from msgspec.structs import replace
@@ -96,6 +98,8 @@ def reconcile(state: State, job: Job) -> None:
     notices.reconcile(state, job)
     if job.has_ended and not job.task_orders:
         _wind_up(state, job)
+    if job.record.state is JobState.COMPLETED:
+        state.to_evict[job.key] = job
 
 
 def _reconcile_unfinished(state: State, job: Job) -> None:
@@ -188,26 +192,51 @@ def drop(state: State, job: Job) -> None:
     task_lifecycle.unplace_all(job)
     queues.rank_job(state, job)
     state.mark_to_fill(job.pool_name)
+    for node in filter(None, map(state.nodes.get, job.job_nodes)):
+        # It may have been waiting out this job's retention times.
+        state.mark_dirty(node)
+    _unindex(state, job)
+    job_dependencies.drop(state, job)
+    state.notifying.pop(job.key, None)
+    state.unit_of_work.delete(job.record)
+    retention.discard_job(state, job)
+    events.of_job(state, job, DELETED)
+    _let_go(state, job)
+
+
+def evict_settled(state: State) -> None:
+    """Call only between operations, once the store has every change."""
+    if state.to_evict and not state.has_dirty:
+        jobs, state.to_evict = state.to_evict, {}
+        for job in jobs.values():
+            if _is_settled(state, job):
+                _unindex(state, job)
+
+
+def _is_settled(state: State, job: Job) -> bool:
+    """The store's snapshot must list every job of which this is false, but for those that others wait for."""
+    record = job.record
+    if record.state is not JobState.COMPLETED or record.own_pool is not None or job.key in state.notifying:
+        return False
+    if job.task_orders or job.other_orders or job.open_job_nodes or record.awaits or job.successors:
+        return False
+    return not any(each.record.retained and node_id in state.nodes for node_id, each in job.job_nodes.items())
+
+
+def _unindex(state: State, job: Job) -> None:
     if job.record.schedule is not None:
         del state.schedules_by_key[job.record.schedule].jobs[job.key]
     for node_id, job_node in job.job_nodes.items():
         state.forget(job_node)
         if node := state.nodes.get(node_id):
             del node.job_nodes[job.key]
-            # It may have been waiting out this job's retention times.
-            state.mark_dirty(node)
     # Job nodes point back at it, and would keep it and all its tasks until the collector's next full pass.
     job.job_nodes.clear()
     job.open_job_nodes.clear()
     del state.jobs[job.spec.id.lower()], state.jobs_by_key[job.key]
     state.open_jobs.pop(job.key, None)
+    state.to_evict.pop(job.key, None)
     state.forget(job)
-    job_dependencies.drop(state, job)
-    state.notifying.pop(job.key, None)
-    retention.discard_job(state, job)
-    state.unit_of_work.delete(job.record)
-    events.of_job(state, job, DELETED)
-    _let_go(state, job)
 
 
 def move(state: State, job: Job, new_state: JobState) -> None:

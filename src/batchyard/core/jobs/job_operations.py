@@ -24,7 +24,7 @@ _REFUSALS = {
 
 
 def add_job(state: State, spec: JobSpec, owner: int = ADMIN) -> Instant:
-    if existing := state.jobs.get(spec.id.lower()):
+    if existing := state.find_job(spec.id):
         raise BatchError(_REFUSALS.get(existing.record.state, "JobExists"))
     if spec.id.lower() in state.schedules:
         raise BatchError("JobScheduleWithSameIdExists")

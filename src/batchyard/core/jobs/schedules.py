@@ -32,7 +32,7 @@ _REFUSALS = {
 def add_schedule(state: State, spec: ScheduleSpec, owner: int = ADMIN) -> Instant:
     if existing := state.schedules.get(spec.id.lower()):
         raise BatchError(_REFUSALS.get(existing.record.state, "JobScheduleExists"))
-    if spec.id.lower() in state.jobs:
+    if state.find_job(spec.id):
         raise BatchError("JobWithSameIdExists")
     quotas.require_schedule(state, owner)
     ownership.require_pool(state, owner, spec.job_specification.pool_info)
@@ -96,7 +96,8 @@ def delete_schedule(state: State, schedule_id: str, force: bool, when: Condition
         raise BatchError("JobScheduleBeingDeleted")
     _move(state, schedule, ScheduleState.DELETING)
     schedule.record.due = None
-    for job in list(schedule.jobs.values()):
+    state.load_jobs(f"{schedule.record.spec.id.lower()}:")
+    for _, job in sorted(schedule.jobs.items()):
         if force or job.record.state is not JobState.DELETING:
             job_operations.delete_job(state, job.spec.id, force, UNCONDITIONAL)
 
@@ -154,8 +155,7 @@ def _next_due(state: State, record: ScheduleRecord) -> Instant | None:
 
 
 def _current_job(schedule: Schedule) -> Job | None:
-    job = next(reversed(schedule.jobs.values()), None)
-    return job if job is not None and job.record.end_time is None else None
+    return next((job for job in schedule.jobs.values() if job.record.end_time is None), None)
 
 
 def _complete(state: State, schedule: Schedule) -> None:

@@ -36,9 +36,10 @@ def submit(state: State, submission: Submission, owner: int = ADMIN) -> str:
 
 def _first_free(state: State, count: int) -> int:
     """Clients may have given their own jobs numbers as ids, and those are passed over."""
-    first = number = state.unit_of_work.counters.last_number + 1
-    while number < first + count:
-        if str(number) in state.jobs or str(number) in state.schedules:
-            first = number + 1
-        number += 1
+    first = unchecked = state.unit_of_work.counters.last_number + 1
+    while ids := [str(number) for number in range(unchecked, first + count)]:
+        stored, unchecked = state.unit_of_work.unflushed.taken_job_ids(ids), first + count
+        for each in ids:
+            if each in stored or each in state.jobs or each in state.schedules:
+                first = int(each) + 1
     return first

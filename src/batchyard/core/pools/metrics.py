@@ -15,13 +15,16 @@ def of_work(state: State, pool: Pool) -> dict[Metric, float]:
     active = [job for job in jobs if job.record.state is JobState.ACTIVE and not job.is_held]
     ready = sum(map(_tasks_ready, active))
     running = sum(job.record.task_counts.running + _subtasks_running(job) for job in jobs)
+    completed = state.unit_of_work.unflushed.completed_counts(pool.name, state.known_jobs)
+    counts = [job.record.task_counts for job in jobs]
+    counts += (each for owner, each in completed.items() if state.is_open_to(pool, owner))
     return {
         Metric.ACTIVE_TASKS: ready,
         Metric.RUNNING_TASKS: running,
         Metric.PENDING_TASKS: ready + running,
         Metric.PENDING_TASK_SLOTS: sum(_slots_awaited(pool, job) for job in active) + _slots_held(state, pool),
-        Metric.SUCCEEDED_TASKS: sum(job.record.task_counts.succeeded for job in jobs),
-        Metric.FAILED_TASKS: sum(job.record.task_counts.failed for job in jobs),
+        Metric.SUCCEEDED_TASKS: sum(each.succeeded for each in counts),
+        Metric.FAILED_TASKS: sum(each.failed for each in counts),
         Metric.DEDICATED_NODES: pool.record.dedicated_nodes,
         Metric.LOW_PRIORITY_NODES: pool.record.low_priority_nodes,
         Metric.SLOTS_PER_NODE: pool.spec.task_slots_per_node,

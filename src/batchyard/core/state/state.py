@@ -33,6 +33,7 @@ from batchyard.model.records import (
     ADMIN,
     ApplicationRecord,
     CertificateRecord,
+    JobRecord,
     OrderRecord,
     TaskRecord,
     UserRecord,
@@ -57,10 +58,13 @@ class State:
     machines: dict[str, Machine] = field(default_factory=dict)
     # By lower-cased id.
     pools: dict[str, Pool] = field(default_factory=dict)
+    # Completed jobs stay only while something is left to do for them. `find_job` brings the others back.
     jobs: dict[str, Job] = field(default_factory=dict)
     jobs_by_key: dict[int, Job] = field(default_factory=dict)
     # Those without an end time, so that no search for them costs more as history grows.
     open_jobs: dict[int, Job] = field(default_factory=dict)
+    # The completed jobs that may leave memory at the next flush.
+    to_evict: dict[int, Job] = field(default_factory=dict)
     schedules: dict[str, Schedule] = field(default_factory=dict)
     schedules_by_key: dict[int, Schedule] = field(default_factory=dict)
     applications: dict[str, ApplicationRecord] = field(default_factory=dict)
@@ -175,7 +179,10 @@ class State:
         """Whether it names the pool of another user, who is no administrator."""
         if len(self.users) == 1 or (pool := self.pools.get(job.pool_name)) is None:
             return False
-        return pool.record.owner != job.owner and not self.users[pool.record.owner].is_admin
+        return not self.is_open_to(pool, job.owner)
+
+    def is_open_to(self, pool: Pool, user: int) -> bool:
+        return pool.record.owner == user or self.users[pool.record.owner].is_admin
 
     def pool(self, pool_id: str) -> Pool:
         return self.pools.get(pool_id.lower()) or _raise("PoolNotFound")
@@ -184,7 +191,42 @@ class State:
         return self.pool(pool_id).nodes.get(node_id.lower()) or _raise("NodeNotFound")
 
     def job(self, job_id: str) -> Job:
-        return self.jobs.get(job_id.lower()) or _raise("JobNotFound")
+        return self.find_job(job_id) or _raise("JobNotFound")
+
+    def find_job(self, job_id: str) -> Job | None:
+        return self.jobs.get(job_id.lower()) or self._load_job(self.unit_of_work.unflushed.job(job_id))
+
+    def find_job_by_key(self, key: int) -> Job | None:
+        return self.jobs_by_key.get(key) or self._load_job(self.unit_of_work.unflushed.job_by_key(key))
+
+    def job_of(self, task: TaskRecord) -> Job:
+        job = self.find_job_by_key(task.job)
+        assert job is not None
+        return job
+
+    def load_jobs(self, prefix: str = "") -> None:
+        """Bring back all whose lower-cased ids begin so, until the next flush."""
+        for key in self.unit_of_work.unflushed.job_keys(prefix):
+            self.find_job_by_key(key)
+
+    @property
+    def known_jobs(self) -> set[int]:
+        """The keys that a sum over stored jobs must leave out, as memory has the last word on them."""
+        return {*self.jobs_by_key, *self.unit_of_work.changed_jobs}
+
+    def _load_job(self, record: JobRecord | None) -> Job | None:
+        """Nothing is left to do for it, so nothing is marked. One that has changed and is not here was just deleted."""
+        if record is None or record.key in self.unit_of_work.changed_jobs:
+            return None
+        job = Job(record, closing_job_nodes=True)
+        self.jobs[record.spec.id.lower()] = self.jobs_by_key[job.key] = self.to_evict[job.key] = job
+        if record.schedule is not None:
+            self.schedules_by_key[record.schedule].jobs[job.key] = job
+        for stored in self.unit_of_work.unflushed.job_nodes(job.key):
+            job.job_nodes[stored.node_id] = job_node = JobNode(stored, job)
+            if node := self.nodes.get(stored.node_id):
+                node.job_nodes[job.key] = job_node
+        return job
 
     def schedule(self, schedule_id: str) -> Schedule:
         return self.schedules.get(schedule_id.lower()) or _raise("JobScheduleNotFound")

@@ -4,7 +4,7 @@ Saving notes the record and not a copy, so it is stored as it is at the next flu
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any
@@ -93,6 +93,16 @@ class UnitOfWork:
 
     def job_secrets(self, job: int) -> JobSecrets:
         return self._changes.job_secrets.get(job) or self._stored_secrets(job)
+
+    @property
+    def unflushed(self) -> Store:
+        """The store without the latest changes. It is right about every job but the `changed_jobs`."""
+        return self._store
+
+    @property
+    def changed_jobs(self) -> Collection[int]:
+        """The keys of those whose stored records are out of date."""
+        return self._changes.jobs.keys()
 
     def flush(self) -> Store:
         """Write the changes so far, without a commit. Returns the store, in which a lookup now sees them."""

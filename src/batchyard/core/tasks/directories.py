@@ -101,7 +101,7 @@ def evacuate(state: State, machine: Machine) -> bool:
     saves = machine.saves
     tasks = state.unit_of_work.flush().tasks_unsaved_on(machine.record.name, _AT_ONCE)
     for task in tasks if saves.failure is None else ():
-        job = state.jobs_by_key[task.job]
+        job = state.job_of(task)
         task = job.tasks.get(task.key, task)
         for copy in task.private.unsaved:
             is_in_use = task.state is TaskState.RUNNING and copy.number == task.tries
@@ -116,7 +116,7 @@ def evacuate(state: State, machine: Machine) -> bool:
 def finish_save(state: State, machine: Machine, report: Result) -> None:
     saves = machine.saves
     save = saves.running.pop(report.order)
-    job = state.jobs_by_key.get(save.job)
+    job = state.find_job_by_key(save.job)
     task = state.find_task(job, save.task_id) if job else None
     if job is not None and task is not None and save.copy in task.private.unsaved and task.key == save.task:
         if report.failure is not None:

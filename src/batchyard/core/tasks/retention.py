@@ -28,12 +28,11 @@ def retained_until(state: State, machine: Machine) -> Instant:
     """A time until which a plain job's task has its files there, which no save moves. Ask again when it has come."""
     # A search may pass all retained tasks, so the one that it found answers for as long as it can.
     job_key, task_id = machine.retaining_task
-    task = state.find_task(job, task_id) if (job := state.jobs_by_key.get(job_key)) else None
+    task = state.find_task(job, task_id) if (job := state.find_job_by_key(job_key)) else None
     if task and not task.cleaned and task.expires and not machine.nodes.keys().isdisjoint(_node_ids(task)):
         return task.expires
-    jobs = [key for key, job in state.jobs_by_key.items() if job.spec.run is None]
-    for node_id in machine.nodes if jobs else ():
-        if (task := state.unit_of_work.flush().last_to_expire(node_id, jobs)) and task.expires:
+    for node_id in machine.nodes:
+        if (task := state.unit_of_work.flush().last_to_expire(node_id)) and task.expires:
             machine.retaining_task = task.job, task.id
             return task.expires
     return 0
@@ -61,7 +60,7 @@ def discard_task(state: State, task: TaskRecord, *, logs: bool) -> None:
             tries=task.tries if logs else 0,
             generation=task.private.generation,
             has_directories=bool(task.private.machines),
-            outputs_folder=state.jobs_by_key[task.job].record.outputs_folder if task.private.machines else "",
+            outputs_folder=state.job_of(task).record.outputs_folder if task.private.machines else "",
         )
         state.unit_of_work.save(discard)
     task.change_private(machines=(), last=(), moved=0, unsaved=(), missed=(), kept_from=task.private.generation)
@@ -97,7 +96,7 @@ def expire(state: State) -> None:
     """Each search starts where the last ended, so the rows of a deleted job are passed once and never stay due."""
     expired = state.unit_of_work.flush().expired_tasks(state.now, _BATCH, since=state.next_expiry)
     for task in expired:
-        job = state.jobs_by_key[task.job]
+        job = state.job_of(task)
         erase_directory(state, job, task)
         discard_task(state, task, logs=job.spec.run is None)
         task.cleaned = True

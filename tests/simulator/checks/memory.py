@@ -1,0 +1,19 @@
+"""Which jobs the core may keep in memory, and which it must."""
+
+from batchyard.model.records import JobState
+
+
+def memory_holds_the_unsettled_jobs(world):
+    state, view = world.core.state, world.view
+    needed = {order.job for order in view.orders.values()}
+    present = (each for each in view.job_nodes.values() if each.node_id in view.nodes)
+    needed |= {each.job for each in present if each.retained or each.owes_release}
+    for job in view.jobs.values():
+        needed |= {awaited.key for awaited in job.awaits}
+        if job.state is not JobState.COMPLETED or job.own_pool or job.awaits or any(each.due for each in job.notices):
+            needed.add(job.key)
+    needed &= view.jobs.keys()
+    held = state.jobs_by_key.keys()
+    assert needed <= held, f"memory lacks the jobs {needed - held}"
+    # After a restart nothing is reconciled, or evicted, until an operation succeeds.
+    assert state.has_dirty or held <= needed, f"memory holds the settled jobs {held - needed}"
