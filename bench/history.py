@@ -46,10 +46,10 @@ def _copies(database: Database, numbers: range) -> Changes:
 def copy_finished_job(directory: Path, number: str, copies: int) -> None:
     """The job is a submission of one task. Its copies take the next numbers, and ended two days before it."""
     with closing(Database(DataDirectory(directory).database)) as database:
-        snapshot = database.snapshot()
-        (job,) = (job for job in snapshot.jobs if job.spec.id == number)
+        job = database.job(number)
+        assert job is not None
         job = replace(job, created=job.created - 2 * DAY, end_time=job.end_time - 2 * DAY)
-        original, counters = database.task(job.key, BATCH_TASK), snapshot.counters
+        original, counters = database.task(job.key, BATCH_TASK), database.counters()
         spec = database.task_spec(original.key)
         for first in range(0, copies, _COPIES_PER_COMMIT):
             changes = Changes(counters=counters)
