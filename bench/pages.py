@@ -3,6 +3,7 @@
 import argparse
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -11,12 +12,13 @@ from contextlib import ExitStack, closing, contextmanager
 from operator import truediv
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 from playwright.sync_api import Page, Request, sync_playwright
 
 from batchyard.client.datadir import DataDirectory
 from batchyard.client.http import OWN_ROUTES
-from batchyard.model.records import TryRecord, TryResult
+from batchyard.model.records import JobRecord, TryRecord, TryResult
 from batchyard.model.specs.tasks import TaskSpec
 from batchyard.model.specs.wire import decode
 from batchyard.model.store import Changes
@@ -71,10 +73,16 @@ def _serve(directory: Path, tasks: int, jobs: int) -> None:
             time_tasks(client, job, 1, _swept)
         client.request("POST", "/jobs/small/terminate")
         wait_for(lambda: client.get("/jobs/small")["state"] == "completed")
+    # By SQL, which reads a completed job in the same way on every commit.
+    with closing(sqlite3.connect(DataDirectory(directory).database)) as connection:
+        stored = {
+            name: msgspec.json.decode(text, type=JobRecord)
+            for name, text in connection.execute("SELECT name, record FROM jobs")
+        }
     with closing(Database(DataDirectory(directory).database)) as database:
         for name, amount in (("small", jobs), ("sweep", tasks)):
             for first in range(1, amount, _COPIES_PER_COMMIT):
-                database.write(_copies(database, name, range(first, min(first + _COPIES_PER_COMMIT, amount))))
+                database.write(_copies(database, stored[name], range(first, min(first + _COPIES_PER_COMMIT, amount))))
                 database.commit()
     with serving(directory) as (server, client):
         prepare(client, "queued", nodes=0)
@@ -84,17 +92,15 @@ def _serve(directory: Path, tasks: int, jobs: int) -> None:
         sys.stdin.read()
 
 
-def _copies(database: Database, name: str, numbers: range) -> Changes:
+def _copies(database: Database, job: JobRecord, numbers: range) -> Changes:
     """Of the sweep's task, or of the whole of the small job."""
-    snapshot = database.snapshot()
-    (job,) = (job for job in snapshot.jobs if job.spec.id == name)
-    original, counters = database.task(job.key, task(0)["id"]), snapshot.counters
+    original, counters = database.task(job.key, task(0)["id"]), database.counters()
     spec = database.task_spec(original.key)
     changes = Changes(counters=counters, jobs={job.key: job})
     for number in numbers:
         counters.last_key += 2
         key = counters.last_key
-        if name == "small":
+        if job.spec.id == "small":
             changes.jobs[key - 1] = replace(job, key=key - 1, spec=replace(job.spec, id=f"small-{number}"))
             changes.tasks[key], changes.task_specs[key] = replace(original, key=key, job=key - 1), spec
             continue
