@@ -98,8 +98,8 @@ def test_deleting_a_schedule_deletes_its_jobs_that_have_left_memory(yard):
     yard.add_pool()
     yard.add_schedule(recurrence_interval="PT1H")
     for _ in range(2):
-        yard.wait(MINUTE)
-        yard.wait(HOUR)
+        cancel(yard, yard.schedule.recent_job)
+        yard.wait(HOUR + MINUTE)
     assert (len(yard.view.jobs), len(in_memory(yard))) == (3, 1)
     yard.do(schedules.delete_schedule, yard.schedule.spec.id, False, UNCONDITIONAL)
     assert not yard.view.jobs
