@@ -4,7 +4,7 @@ from msgspec.structs import asdict
 
 from batchyard.model.errors import BatchError
 from batchyard.model.records import OrderKind, StopReason, TaskState
-from tests.simulator.checks import gangs, lifecycle, machines, placement, preemption, runs, sharing, uploads
+from tests.simulator.checks import gangs, lifecycle, machines, memory, placement, preemption, runs, sharing, uploads
 from tests.simulator.checks.room import may_pass_the_queue, slots_of
 
 _BUCKETS = {TaskState.ACTIVE: "active", TaskState.PREPARING: "running", TaskState.RUNNING: "running"}
@@ -178,4 +178,5 @@ _CHECKS = (
     runs.every_try_has_its_record,
     runs.held_jobs_hold_nothing,
     runs.the_default_pool_has_the_cores,
+    memory.only_unsettled_jobs_are_held,
 )

@@ -3,7 +3,7 @@
 from batchyard.model.records import JobState
 
 
-def memory_holds_the_unsettled_jobs(world):
+def only_unsettled_jobs_are_held(world, before):
     state, view = world.core.state, world.view
     needed = {order.job for order in view.orders.values()}
     present = (each for each in view.job_nodes.values() if each.node_id in view.nodes)
