@@ -19,7 +19,7 @@ from tests.chaos.killer import PATIENCE, ChaosError
 from tests.support.waiting import wait_for
 
 STORAGE = f"{OWN_ROUTES}/storage"
-_BUSY = 503
+BUSY = 503
 
 
 class Worker(threading.Thread):
@@ -91,11 +91,11 @@ class Reader(Worker):
 class Customer(Worker):
     """Keeps a few jobs going on one pool, and resizes it now and then."""
 
-    def __init__(self, credentials, evidence, *, directory, watcher, random, pool, make_job, at_once):
+    def __init__(self, credentials, evidence, *, directory, watcher, random, pool, inputs, make_job, at_once):
         super().__init__(credentials, evidence)
         self._directory, self._watcher, self._random = directory, watcher, random
         self._pool, self._make_job, self._at_once = pool, make_job, at_once
-        self._size = None
+        self._inputs, self._size = inputs, None
         self._jobs = []
         self.readers = []
 
@@ -115,8 +115,8 @@ class Customer(Worker):
         return len(set(self._jobs) - self._watcher.ended_jobs) < self._at_once
 
     def _submit(self, job):
-        name, content = f"{plans.INPUTS}/{job.id}", job.id.encode()
-        _insist(lambda: self.client.upload(f"{STORAGE}/{name}", [content], len(content)))
+        name, content = f"{self._inputs}/{job.id}", job.id.encode()
+        insist(lambda: self.client.upload(f"{STORAGE}/{name}", [content], len(content)))
         self.evidence.files[name] = content
         self._send("POST", "/jobs", plans.job_body(job, self._directory), "JobExists")
         self.evidence.jobs[job.id] = job
@@ -144,11 +144,11 @@ class Customer(Worker):
 
     def _look_at(self, job_id):
         with ignoring("JobNotFound", "JobBeingDeleted"):
-            tasks = _insist(lambda: list(self.client.items(f"/jobs/{job_id}/tasks")))
+            tasks = insist(lambda: list(self.client.items(f"/jobs/{job_id}/tasks")))
             self.evidence.seen += [((job_id, each["id"]), Result.of(each)) for each in tasks if _is_done(each)]
 
     def _resize(self, size):
-        pool = _insist(lambda: self.client.get(f"/pools/{self._pool}"))
+        pool = insist(lambda: self.client.get(f"/pools/{self._pool}"))
         if self._size not in (None, pool["targetDedicatedNodes"]):
             raise ChaosError(f"the resize of {self._pool} to {self._size} was lost")
         if pool["allocationState"] == "steady":
@@ -165,19 +165,19 @@ class Customer(Worker):
             with ignoring(*(echoes if next(tries) else ())):
                 return self.client.request(method, path, body=body)
 
-        return _insist(send)
+        return insist(send)
 
 
 def _is_done(task):
     return task["state"] == "completed"
 
 
-def _insist(request):
+def insist(request):
     deadline = time.monotonic() + PATIENCE
     while True:
         try:
             return request()
         except (UnreachableError, RefusedError) as error:
-            if time.monotonic() > deadline or (isinstance(error, RefusedError) and error.status != _BUSY):
+            if time.monotonic() > deadline or (isinstance(error, RefusedError) and error.status != BUSY):
                 raise
         time.sleep(0.05)

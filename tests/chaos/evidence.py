@@ -83,6 +83,8 @@ class Evidence:
     stored: dict[str, bytes] = field(default_factory=dict)
     logs: list[Log] = field(default_factory=list)
     tries: dict[tuple[str, str], list[dict]] = field(default_factory=dict)
+    # The process ids in the output of each task that keeps a trail in its private directory.
+    trails: dict[tuple[str, str], list[int]] = field(default_factory=dict)
     nodes: set[str] = field(default_factory=set)
     replayed: list = field(default_factory=list)
 
@@ -90,6 +92,7 @@ class Evidence:
     runs: list[Run] = field(default_factory=list)
     kills: list[Kill] = field(default_factory=list)
     last_agent: int = 0
+    background_starts: int = 0
     leaks: list[str] = field(default_factory=list)
     mishaps: list[str] = field(default_factory=list)
 

@@ -4,9 +4,9 @@ import re
 from collections import Counter, defaultdict
 from itertools import pairwise
 
-from tests.chaos.plans import DELETE, FINISH, PREPARATION, RELEASE, RESULTS, SLOTS
+from tests.chaos.plans import DELETE, FINISH, PREPARATION, RELEASE, RESULTS, SLOTS, TRAIL
 
-ENDED = "TaskEnded"
+ENDED, OUT_OF_MEMORY = "TaskEnded", "OutOfMemory"
 # A shell adds lines of its own when a child is killed.
 _LINE = re.compile(r"\d+ \d+ (start|more|end)")
 
@@ -103,6 +103,8 @@ def repeated(case):
     """Each try but the last was a failure that used a retry, or held a slot when its agent was killed."""
     cut_short = Counter()
     for key, tries in case.tries.items():
+        if case.plans[key].is_hog:
+            continue
         failures = requeues = 0
         for runs, following in pairwise(tries):
             kill = next(filter(None, (case.kill_that_hit(run, following[0].start) for run in runs)), None)
@@ -155,6 +157,8 @@ def untrue(case):
         plan, last = case.plans[key], case.tries.get(key, [[]])[-1]
         if result.state != "completed" or (result.failure == ENDED and case.evidence.jobs[key[0]].fate != FINISH):
             continue
+        if plan.is_hog:
+            continue
         if result.failure is None:
             is_true = result.code == 0 and _succeeded(last, plan)
         else:
@@ -165,6 +169,25 @@ def untrue(case):
             yield f"{_name(key)} failed with retries left"
         elif "write" in plan.steps and case.evidence.stored.get(f"{RESULTS}/{'.'.join(key)}") != b"%d" % last[0].pid:
             yield f"the stored output of {_name(key)} is not that of its last run"
+
+
+def unlimited(case):
+    """A hog runs out of memory at both ends of its range. Any other try of it was cut short by a kill."""
+    for key, result in case.evidence.results.items():
+        if case.plans[key].is_hog:
+            causes = [each.get("failureInfo", {}).get("code") for each in case.evidence.tries[key]]
+            interrupted = 0 if key[0] in case.evidence.sheltered else causes.count(ENDED)
+            if (result.failure, causes.count(OUT_OF_MEMORY), len(causes) - interrupted) != (OUT_OF_MEMORY, 2, 2):
+                yield f"{_name(key)} takes too much memory, and is {result} after {causes}"
+
+
+def forgetful(case):
+    """A private directory lasts across all tries, and its output is as the last one left it."""
+    for key in case.evidence.results:
+        if TRAIL in case.plans[key].steps:
+            pids, trail = [runs[0].pid for runs in case.tries.get(key, ())], case.evidence.trails.get(key, [])
+            if [pid for pid in trail if pid in pids] != pids:
+                yield f"{_name(key)} ran as {pids}, and its directory remembers {trail}"
 
 
 def too_early(case):
@@ -219,7 +242,7 @@ def unrecorded(case):
                 yield f"the try of {_name(key)} from line {runs[0].start + 1} is kept as {numbers} of {len(records)}"
                 continue
             last, record = numbers[0], records[numbers[0] - 1]
-            is_its_own_end = record.get("result") in ("succeeded", "failed")
+            is_its_own_end = record.get("result") in ("succeeded", "failed") and not case.plans[key].is_hog
             if is_its_own_end and record.get("exitCode") not in [run.code for run in runs]:
                 yield f"try {last} of {_name(key)} ended with {[run.code for run in runs]}, and is recorded as {record}"
 
@@ -269,4 +292,16 @@ def broken_off(case):
 
 
 _CHECKS = (mishap, repeated, repeated_job_step, overlap, too_early, out_of_turn)
-_FINAL_CHECKS = (lost, unfinished, untrue, garbled, misfollowed, unrecorded, unreleased, stream, leak)
+_FINAL_CHECKS = (
+    lost,
+    unfinished,
+    untrue,
+    unlimited,
+    forgetful,
+    garbled,
+    misfollowed,
+    unrecorded,
+    unreleased,
+    stream,
+    leak,
+)

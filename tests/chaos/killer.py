@@ -1,13 +1,18 @@
-"""Kills one server and its agent at random moments, and starts the server again."""
+"""Kills one server and its agent at random moments, and starts the server again: by `serve`, or by a command."""
 
 import contextlib
+import os
 import random
 import socket
 import subprocess
 import time
+from itertools import cycle
 
 import psutil
 
+from batchyard.client.datadir import DataDirectory
+from batchyard.client.locks import is_served
+from tests.support.background import background_servers
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
 
@@ -19,6 +24,26 @@ class ChaosError(Exception):
     """The run cannot go on."""
 
 
+class _Detached:
+    """Stands in for the Popen of a background server. That is nobody's child, so its exit status is not known."""
+
+    def __init__(self, data, pid):
+        self._data, self.pid, self.returncode = data, pid, None
+
+    def poll(self):
+        if self.pid not in background_servers(self._data):
+            self.returncode = 0
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+    def wait(self, seconds):
+        wait_for(lambda: self.poll() is not None and not is_served(DataDirectory(self._data)), seconds)
+        return self.returncode
+
+
 class Target(ServerProcess):
     """A server that can be caught while it starts."""
 
@@ -27,11 +52,31 @@ class Target(ServerProcess):
         self.endpoint = f"http://127.0.0.1:{_quiet_port()}"
         self.machine = self.data / "machine"
         self._stale = None
+        self.background_starts = 0
 
     def launch(self):
         self._stale = self._announced_at()
         with self.log.open("ab") as log:
             self._process = subprocess.Popen(self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
+    def launch_by_a_command(self):
+        """A command that finds no server starts one in the background, and waits until that is ready."""
+        self._stale = self._announced_at()
+        command = [*self.command[:3], "jobs", "--data", str(self.data)]
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("AZURE_BATCH_")}
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, env=environment)
+        # Between fork and exec, a server's child has its command line.
+        pids = [pid for pid in background_servers(self.data) if self._leads(pid)]
+        if pids:
+            self._process = _Detached(self.data, pids[0])
+        if done.returncode or len(pids) != 1:
+            raise ChaosError(f"a command started the servers {pids}, and exited with {done.returncode}: {done.stderr}")
+        self.background_starts += 1
+
+    def _leads(self, pid):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return psutil.Process(pid).ppid() not in background_servers(self.data)
+        return False
 
     def is_ready(self):
         self.check_alive()
@@ -75,6 +120,7 @@ class Killer:
     def __init__(self, target, records, random):
         self._target, self._records, self._random = target, records, random
         self._start_seconds = 0.5
+        self._launches = cycle([target.launch, target.launch_by_a_command, target.launch])
 
     def strike(self, victims):
         moment = self._random.choices([self._at_work, self._in_start_up, self._in_recovery], [2, 1, 1])[0]
@@ -90,7 +136,7 @@ class Killer:
             self._record("server", self._target.pid, moment)
             self._target.kill()
             time.sleep(self._random.choice([0, 0, 0.1, 0.5]))
-            self._target.launch()
+            next(self._launches)()
 
     def _at_work(self):
         began = time.monotonic()

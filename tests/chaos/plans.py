@@ -7,7 +7,9 @@ from pathlib import Path
 SLOTS = 2
 # A gang must fit the smallest pool.
 POOL_SIZES = (2, 3, 4)
-INPUTS, RESULTS = "inputs", "results"
+CONTAINERS = INPUTS, RESULTS, BLOBS = "inputs", "results", "blobs"
+# The file in a private directory to which each run adds its process id.
+TRAIL = "trail"
 PREPARATION, RELEASE = "preparation", "release"
 FINISH, TERMINATE, DELETE = "finish", "terminate", "delete"
 
@@ -22,10 +24,15 @@ class TaskPlan:
     retries: int = 0
     parents: tuple[str, ...] = ()
     members: int = 0
+    memory: str | None = None
+
+    @property
+    def is_hog(self):
+        return "hog" in self.steps
 
     @property
     def may_fail(self):
-        return any(step.startswith(("exit=", "fail=")) for step in self.steps)
+        return self.is_hog or any(step.startswith(("exit=", "fail=")) for step in self.steps)
 
 
 @dataclass(frozen=True)
@@ -57,8 +64,12 @@ def mixture(random, job_id, pool):
 
 
 def sequel(random, job_id, earlier):
-    """A job of `run` that waits for another."""
-    tasks = (TaskPlan("t0", (f"talk={random.randint(1, 30)}",)), TaskPlan("t1", ("talk=3", "fail=1"), retries=1))
+    """A job of `run` that waits for another. Its tasks have private directories and limits on memory."""
+    tasks = (
+        TaskPlan("t0", (TRAIL, f"talk={random.randint(1, 30)}"), memory="64M"),
+        TaskPlan("t1", (TRAIL, "talk=3", "fail=1"), retries=1),
+        TaskPlan("t2", (TRAIL, "hog"), memory="16M-32M"),
+    )
     is_sound = earlier.fate == FINISH and not any(task.may_fail for task in earlier.tasks)
     return JobPlan(job_id, earlier.pool, tasks, after=earlier.id, needs_success=is_sound)
 
@@ -89,6 +100,7 @@ def job_body(job, evidence):
     body = {"id": job.id, "poolInfo": {"poolId": job.pool}, "usesTaskDependencies": True}
     if job.after:
         body["run"] = {"after": [{"jobId": job.after, "condition": "success" if job.needs_success else "end"}]}
+        body["run"]["outputs"] = [TRAIL]
     if job.prepared:
         body["jobPreparationTask"] = {"id": PREPARATION, "commandLine": _line(evidence, "sleep=0.1", "leave=child")}
         body["jobReleaseTask"] = {"id": RELEASE, "commandLine": _line(evidence, "sleep=0.1")}
@@ -100,6 +112,8 @@ def task_body(job, task, evidence):
     body["constraints"] = {"maxTaskRetryCount": task.retries}
     if task.parents:
         body["dependsOn"] = {"taskIds": task.parents}
+    if task.memory:
+        body["memory"] = task.memory
     if task.members:
         body["gang"] = {"roles": [{"name": "worker", "numTasks": task.members}]}
     if f"read={job.id}" in task.steps:

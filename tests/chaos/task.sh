@@ -16,6 +16,8 @@ say() {
 }
 
 say start
+# Before the record, so that every run which has one is in the trail.
+[ "$1" != trail ] || echo $$ >>trail
 # The agent is the parent of the fork server, which is that of this run's shim.
 agent=$PPID
 for _ in 1 2; do read -r _ _ _ agent _ 2>/dev/null <"/proc/$agent/stat" || agent=0; done
@@ -42,6 +44,7 @@ for step; do
     leave=child) sleep 900 & ;;
     leave=stubborn) (trap '' TERM && exec sleep 900) & ;;
     leave=daemon) setsid sleep 900 & ;;
+    hog) exec awk 'BEGIN { s = "x"; for (i = 0; i < 26; i++) s = s s; system("sleep 60") }' ;;
     meet) batchyard barrier all || code=$? ;;
     read=*) [ "$(cat input)" = "$value" ] || code=99 ;;
     write) printf %s $$ >output ;;

@@ -25,7 +25,10 @@ def test_every_promise_holds_through_a_few_kills(tmp_path):
     assert {kill.victim for kill in evidence.kills} == {"server", "agent"}
     assert evidence.sheltered
     assert evidence.runs
-    assert any(job.after for job in evidence.jobs.values())
+    assert evidence.trails
+    assert evidence.background_starts
+    assert any(result.failure == "OutOfMemory" for result in evidence.results.values())
+    assert any(name.startswith("blobs/blob-") for name in evidence.files)
 
 
 def test_a_child_that_outlives_its_run_shows_as_an_overlap_and_as_a_leak(tmp_path):

@@ -215,3 +215,28 @@ def test_other_doctored_evidence_is_found_out(words):
     evidence = evidence_of()
     DOCTORINGS[words](evidence)
     assert_found(evidence, words)
+
+
+def with_steps(evidence, task_id, *steps):
+    tasks = tuple(replace(task, steps=(*steps, *task.steps)) if task.id == task_id else task for task in TASKS)
+    evidence.jobs["j"] = replace(evidence.jobs["j"], tasks=tasks)
+    return evidence
+
+
+@pytest.mark.parametrize("trail", [[], [8], [5], [8, 5], [5, 5, 8]])
+def test_a_private_directory_that_lost_or_doubled_a_try_is_found(trail):
+    evidence = with_steps(evidence_of(), "long", "trail")
+    evidence.trails["j", "long"] = [5, 8]
+    assert judge(evidence) == []
+    evidence.trails["j", "long"] = trail
+    assert_found(evidence, "its directory remembers")
+
+
+@pytest.mark.parametrize("first_cause", [None, "TaskEnded", "FailureExitCode"])
+def test_a_hog_that_did_not_run_out_at_both_ends_of_its_range_is_found(first_cause):
+    evidence = with_steps(evidence_of(flaky=Result("completed", 137, "OutOfMemory")), "flaky", "hog")
+    for record in evidence.tries["j", "flaky"]:
+        record["failureInfo"] = {"code": "OutOfMemory"}
+    assert judge(evidence) == []
+    evidence.tries["j", "flaky"][0]["failureInfo"] = {"code": first_cause}
+    assert_found(evidence, "takes too much memory")
