@@ -18,7 +18,7 @@ from batchyard.autoscale import parser as formulas
 from batchyard.cli.files import file_selection
 from batchyard.cli.jobfile import axes, document
 from batchyard.core.account import quotas
-from batchyard.core.explain import causes
+from batchyard.core.explain import causes, explain
 from batchyard.core.pools import logins
 from batchyard.model import blobs, ledger, sweep_values
 from batchyard.model.errors import PropertyError
@@ -115,6 +115,7 @@ def test_the_page_states_the_limits_of_the_code():
         ],
         "A try's chart": [MOST_INTERVALS],
         "Standard error kept for `why`": [run._TAIL_BYTES],
+        "Parents that `why` follows from a task": [explain._LONGEST_CHAIN],
         "Failures that `why` groups": [MOST_FAILURES_READ, causes.MOST_CAUSES],
         "A search of a log in the dashboard": [outputs._LONGEST_SEARCH, outputs._MOST_MATCHES],
         "Each of a pool's two targets": [pools.MOST_NODES],
