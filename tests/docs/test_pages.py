@@ -27,7 +27,7 @@ PROMISED = {
     "docs/guides/first-steps.md": ["cannot fit 3", "Retrying 1 task of job fit", "4 of 4 tasks succeeded"],
     "docs/guides/slurm.md": ["fitted seed 1\nfitted seed 2\nfitted seed 3\n", "COMPLETED"],
     "docs/guides/sweeps.md": ["\nbaseball: farthest at", "[throw-6] shot put", "large at 0.01", "ready", "4 on node-"],
-    "docs/guides/team.md": ["hello from ada", "\tdefault\tada\n", "Removed ada"],
+    "docs/guides/team.md": ["hello from ada", "\tdefault\tsucceeded\tada\n", "Removed ada"],
     "docs/guides/testing.md": ["1 passed"],
     "docs/guides/training.md": ["GangMemberFailed", "/job:worker/task:1", "out of memory"],
     "docs/reference/api.md": ["watched is active"],

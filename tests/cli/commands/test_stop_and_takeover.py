@@ -241,7 +241,7 @@ def test_a_follower_finds_a_server_that_returns_at_another_address(alone):
         assert away.wait(30)
         with embedded_server(ServerOptions(data, host="127.0.0.2", port=0)) as credentials:
             assert first_message.result(60)
-            assert follower.credentials == credentials
+            assert follower.credentials == credentials._replace(directory=data)
     assert not data.log.exists()
 
 
