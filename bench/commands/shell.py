@@ -1,5 +1,6 @@
 """Runs a command line beside a server, and measures both."""
 
+import fcntl
 import os
 import select
 import signal
@@ -55,6 +56,8 @@ class Shell:
 
     def _measure(self, command: list[str]) -> Cost:
         with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+            # Otherwise two of `cat` at once may copy to the same offset, and one's output is lost.
+            fcntl.fcntl(output, fcntl.F_SETFL, os.O_APPEND)
             cpu, start = self._cpu(), time.perf_counter()
             process = subprocess.Popen(
                 command,
