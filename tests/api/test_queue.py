@@ -1,4 +1,4 @@
-"""Submissions, the listing of the queue and a task's own token, through the light client."""
+"""Submissions, the listing of the queue and a task's own token."""
 
 import socket
 import subprocess
@@ -21,7 +21,7 @@ OWN = light.OWN_ROUTES
 
 @pytest.fixture
 def client(server):
-    with light.LightClient(Credentials(server.endpoint, server.account, server.key)) as client:
+    with Client(Credentials(server.endpoint, server.account, server.key)) as client:
         yield client
 
 
@@ -108,10 +108,10 @@ def test_a_task_manages_jobs_with_its_token_until_its_job_ends(client, submit, t
     for name in ("BATCHYARD_TASK_TOKEN", "BATCHYARD_TASK_AUTHORITY", "AZ_BATCH_ACCOUNT_URL"):
         monkeypatch.setenv(name, variables[name])
     other = submit("0")
-    with light.connect() as task, Client(task.credentials) as heavy:
+    with light.connect() as task:
         (shown,) = listed(task, ids=job)[0]["tasks"]
         assert shown["hosts"] == [socket.gethostname()] == [variables["BATCHYARD_HOSTS"]]
-        heavy.request("POST", f"/jobs/{other}/terminate")
+        task.request("POST", f"/jobs/{other}/terminate")
         for method, path in [("POST", f"{OWN}/users"), ("POST", f"{OWN}/dashboard/tickets"), ("POST", "/pools")]:
             with pytest.raises(RefusedError, match="only manages jobs"):
                 task.call(method, path, body={})
@@ -125,11 +125,11 @@ def test_a_task_manages_jobs_with_its_token_until_its_job_ends(client, submit, t
             listed(task)
     scope = variables["BATCHYARD_TASK_TOKEN"].partition(".")[0]
     from_key = client.credentials._replace(token=tokens.mint(tokens.secret_of(client.credentials.key), scope))
-    with light.LightClient(from_key) as other, pytest.raises(RefusedError, match="did not issue"):
+    with Client(from_key) as other, pytest.raises(RefusedError, match="did not issue"):
         listed(other)
 
 
-def test_the_light_client_imports_only_the_standard_library():
+def test_the_client_imports_only_the_standard_library():
     script = """if True:
         import sys
         before = set(sys.modules)
@@ -139,7 +139,7 @@ def test_the_light_client_imports_only_the_standard_library():
 
 
 @pytest.mark.slow
-def test_the_light_client_trusts_a_server_by_its_certificate_and_outlasts_its_restart(tmp_path):
+def test_the_client_trusts_a_server_by_its_certificate_and_outlasts_its_restart(tmp_path):
     authority, pem = trustme.CA(), tmp_path / "server.pem"
     authority.issue_cert("batch.example").private_key_and_cert_chain_pem.write_to_path(pem)
     with ServerProcess(tmp_path / "data", "--tls-cert", pem, "--tls-key", pem) as server:

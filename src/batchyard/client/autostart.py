@@ -1,8 +1,8 @@
 """Starts a server in the background for a command that finds none."""
 
 import os
-import sys
 from collections.abc import Callable, Iterable
+from importlib.util import find_spec
 from pathlib import Path
 
 from batchyard.client.datadir import GIVEN_KEY, GIVEN_KEY_FILE, GIVEN_NAME, DataDirectory
@@ -72,7 +72,7 @@ def _environment() -> dict[str, str]:
     environment |= {"PATH": os.pathsep.join(filter(os.path.isdir, _PATH)), "LANG": "C.UTF-8"}
     if key_file := os.environ.get(GIVEN_KEY_FILE):
         environment[GIVEN_KEY_FILE] = os.path.abspath(key_file)
-    modules = (getattr(sys.modules.get(name), "__file__", None) for name in ("batchyard", "httpx", "msgspec"))
+    modules = (spec.origin for spec in map(find_spec, ("batchyard", "httpx", "msgspec")) if spec)
     # A virtual environment inside a project is not found by way of a PYTHONPATH that names the project.
     environment |= _if_used("PYTHONPATH", (Path(file).parent.parent for file in modules if file))
     mapped = os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines()

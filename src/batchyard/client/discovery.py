@@ -7,16 +7,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
 from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.client.errors import ClientError, NoServerError, RefusedError, SettingsError, UnreachableError, is_outage
+from batchyard.client.http import OWN_ROUTES, Client
 from batchyard.client.locks import is_served
-from batchyard.client.protocol import OWN_ROUTES, JsonClient
-
-if TYPE_CHECKING:
-    from batchyard.client.http import Client
 
 ENDPOINT = "AZURE_BATCH_ENDPOINT"
 ACCOUNT = "AZURE_BATCH_ACCOUNT"
@@ -25,9 +21,6 @@ KEY = "AZURE_BATCH_ACCESS_KEY"
 _PAUSE = 0.05
 _SECONDS_BEFORE_A_WORD = 10
 _SECONDS_TO_WAIT = 120
-
-_Client = TypeVar("_Client", bound=JsonClient)
-_Kind = Callable[[Credentials], _Client]
 
 
 def to_variables(credentials: Credentials) -> dict[str, str]:
@@ -48,52 +41,43 @@ def to_stderr(line: str) -> None:
 
 def connect(
     data: Path | None = None, *, start: bool = True, resume: bool = False, say: Callable[[str], None] = to_stderr
-) -> "Client":
+) -> Client:
     """A client whose server has answered: that of `data`, else of the variables, else of the usual directory.
 
     With `start`, a directory that has no server gets one in the background, if it may. With `resume`, work that
     `batchyard stop` has paused goes on.
     """
-    # The light client comes this way too, and must not pay for httpx.
-    from batchyard.client.http import Client
-
-    return reach(Client, data, start=start, resume=resume, say=say)
-
-
-def reach(kind: _Kind[_Client], data: Path | None, *, start: bool, resume: bool, say: Callable[[str], None]) -> _Client:
     named = None if data else from_variables()
     if named is not None:
-        return _connect_to_named(kind, named, resume)
+        return _connect_to_named(named, resume)
     directory = DataDirectory.find(data)
-    return _connect_or_start(kind, directory, resume, say) if start else _connect_to_running(kind, directory, resume)
+    return _connect_or_start(directory, resume, say) if start else _connect_to_running(directory, resume)
 
 
-def _connect_to_named(kind: _Kind[_Client], named: Credentials, resume: bool) -> _Client:
+def _connect_to_named(named: Credentials, resume: bool) -> Client:
     local = announced(DataDirectory.find()) if named.endpoint.startswith("https:") else None
     if local and local.endpoint == named.endpoint:
         named = named._replace(certificate=local.certificate, authority=local.authority)
     try:
-        return _greet(kind, named, KEY, resume)
+        return _greet(named, KEY, resume)
     except (UnreachableError, RefusedError) as error:
         advice = f"To use the data directory's instead: unset {ENDPOINT} {ACCOUNT} {KEY}"
         raise ClientError(f"{error}\nThe server is the one that {ENDPOINT} names. {advice}") from None
 
 
-def _connect_to_running(kind: _Kind[_Client], directory: DataDirectory, resume: bool) -> _Client:
+def _connect_to_running(directory: DataDirectory, resume: bool) -> Client:
     credentials = announced(directory)
     if credentials is None:
         raise NoServerError(f"no server is running on {directory.path}; start one with `batchyard serve`")
-    return _greet(kind, credentials, str(directory.key_file), resume)
+    return _greet(credentials, str(directory.key_file), resume)
 
 
-def _connect_or_start(
-    kind: _Kind[_Client], directory: DataDirectory, resume: bool, say: Callable[[str], None]
-) -> _Client:
+def _connect_or_start(directory: DataDirectory, resume: bool, say: Callable[[str], None]) -> Client:
     """A server that does not answer may be starting, stopping or frozen, and is waited for."""
     began, has_said = time.monotonic(), False
     while True:
         try:
-            return _connect_to_running(kind, directory, resume)
+            return _connect_to_running(directory, resume)
         except ClientError as error:
             if not isinstance(error, NoServerError) and not is_outage(error):
                 raise
@@ -136,14 +120,14 @@ def from_variables() -> Credentials | None:
     return Credentials(values[ENDPOINT].rstrip("/"), values[ACCOUNT], values[KEY], authority=authority)
 
 
-def _greet(kind: _Kind[_Client], credentials: Credentials, key_source: str, resume: bool) -> _Client:
+def _greet(credentials: Credentials, key_source: str, resume: bool) -> Client:
     if not is_http_url(credentials.endpoint):
         raise SettingsError(f"the endpoint {credentials.endpoint!r} is not a URL such as http://127.0.0.1:7420")
     try:
         base64.b64decode(credentials.key, validate=True)
     except ValueError:
         raise SettingsError(f"{key_source} does not hold an account key, which is in base64") from None
-    client = kind(credentials)
+    client = Client(credentials)
     try:
         client.call("GET", f"{OWN_ROUTES}/account")
         if resume:

@@ -2,15 +2,20 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import NamedTuple
 
 import msgspec
-from httpx_sse import EventSource, ServerSentEvent
 
 from batchyard.client.errors import ClientError, is_outage
 from batchyard.client.http import OWN_ROUTES, Client, route
 from batchyard.model.replies.events import DELETED, Event, Progress
 
 _PAUSE = 0.2
+
+
+class ServerSentEvent(NamedTuple):
+    id: bytes
+    data: bytes
 
 
 def events(
@@ -44,9 +49,16 @@ def progress(client: Client, job_id: str, *, timeout: float = 120) -> Iterator[P
 
 
 def server_sent(client: Client, path: str, query: Mapping[str, str] | None = None) -> Iterator[ServerSentEvent]:
-    """The messages of one connection."""
-    with client.stream(path, query) as response:
-        yield from EventSource(response).iter_sse()
+    """The messages of one connection. The server gives each field one line, and a comment has no name."""
+    with client.stream(path, query) as reply:
+        fields: dict[bytes, bytes] = {}
+        for line in reply.iter_lines():
+            name, _, value = line.partition(b": ")
+            if name:
+                fields[name] = value
+            elif fields and not line:
+                yield ServerSentEvent(fields.get(b"id", b""), fields.get(b"data", b""))
+                fields = {}
 
 
 def _reconnecting(connect: Callable[[], Iterator[ServerSentEvent]], timeout: float) -> Iterator[ServerSentEvent]:

@@ -10,10 +10,11 @@ from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from batchyard.client.connections import trust_in
 from batchyard.client.datadir import Credentials
 from batchyard.client.discovery import announced, to_variables
 from batchyard.client.errors import ClientError
-from batchyard.client.http import OWN_ROUTES, Client, trust_in
+from batchyard.client.http import OWN_ROUTES, Client
 from batchyard.intercept import names
 from batchyard.intercept.proxy import Proxy, Server
 from batchyard.model import identity, tokens

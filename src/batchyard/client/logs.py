@@ -1,9 +1,8 @@
 """Reads a job's logs from the server. docs/reference/api.md describes the frames."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-import httpx
 import msgspec
 
 from batchyard.client.errors import UnreachableError
@@ -30,7 +29,7 @@ def excerpt(client: Client, job_id: str, log: int, stream: str, offset: int, len
     A reply that breaks off just ends early, perhaps before any part, and the caller asks for the rest.
     """
     query = {"log": str(log), "stream": stream, "offset": str(offset), "length": str(length)}
-    with client.stream(_path(job_id, "excerpt"), query) as reply, suppress(httpx.RequestError):
+    with client.stream(_path(job_id, "excerpt"), query) as reply, suppress(UnreachableError):
         offset, chunks = int(reply.headers[OFFSET_HEADER]), reply.iter_bytes()
         obstacle = Obstacle(reply.headers[OBSTACLE_HEADER]) if OBSTACLE_HEADER in reply.headers else None
         yield (part := Excerpt(offset=offset, data=next(chunks, b""), obstacle=obstacle))
@@ -45,20 +44,9 @@ def _path(job_id: str, *rest: str) -> str:
 def _frames(client: Client, path: str, query: Mapping[str, str]) -> Iterator[Frame]:
     """Raises UnreachableError unless the last frame is an End."""
     with client.stream(path, query) as response:
-        for line in _lines(response.iter_bytes()):
+        for line in response.iter_lines():
             if line.startswith(_DATA):
                 yield (frame := _decoder.decode(line[len(_DATA) :]))
                 if isinstance(frame, End):
                     return
     raise UnreachableError(f"the server at {client.credentials.endpoint} broke off its reply")
-
-
-def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """A frame is one line. A general reader of events would make text of it, and scan that many times over."""
-    pieces: list[bytes] = []
-    for chunk in chunks:
-        *ends, rest = chunk.split(b"\n")
-        for end in ends:
-            yield b"".join([*pieces, end])
-            pieces.clear()
-        pieces.append(rest)

@@ -5,13 +5,11 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
-import httpx
-
 from batchyard.client.autostart import start_if_absent
 from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.client.discovery import announced
 from batchyard.client.errors import ClientError, NoServerError, UnreachableError, is_outage
-from batchyard.client.http import Client
+from batchyard.client.http import Client, Reply
 from batchyard.client.provenance import Provenance
 
 _Result = TypeVar("_Result")
@@ -31,10 +29,10 @@ class ReconnectingClient(Client):
         self.seconds = seconds
         self._on_outage = on_outage
 
-    def request(self, method: str, path: str, **options: Any) -> httpx.Response:
+    def request(self, method: str, path: str, **options: Any) -> Reply:
         return self._persist(partial(super().request, method, path, **options))
 
-    def _open(self, path: str, query: Mapping[str, str] | None = None) -> httpx.Response:
+    def _open(self, path: str, query: Mapping[str, str] | None = None) -> Reply:
         return self._persist(partial(super()._open, path, query))
 
     def _persist(self, attempt: Callable[[], _Result]) -> _Result:

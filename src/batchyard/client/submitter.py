@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from batchyard.client.protocol import OWN_ROUTES, JsonClient
+from batchyard.client.http import OWN_ROUTES, Client
 from batchyard.host.folders import describing
 
 if TYPE_CHECKING:
@@ -33,9 +33,7 @@ class PlainCheck(NamedTuple):
     reason: str = ""
 
 
-def check(
-    client: JsonClient, folder: Path, pool_id: str | None = None, sizes: "Sequence[TaskSize]" = ()
-) -> SubmitterCheck:
+def check(client: Client, folder: Path, pool_id: str | None = None, sizes: "Sequence[TaskSize]" = ()) -> SubmitterCheck:
     from batchyard.model.specs.runs import Submitter
     from batchyard.model.specs.wire import decode, encode
 
@@ -44,7 +42,7 @@ def check(
 
 
 def check_plainly(
-    client: JsonClient, folder: Path, pool_id: str | None = None, sizes: Sequence[Mapping[str, object]] = ()
+    client: Client, folder: Path, pool_id: str | None = None, sizes: Sequence[Mapping[str, object]] = ()
 ) -> PlainCheck:
     """The folder is marked only if some host has one at that path and cannot tell otherwise, and only meanwhile."""
     try:

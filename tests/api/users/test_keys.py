@@ -89,8 +89,8 @@ def test_revoking_cuts_that_users_open_streams_and_no_others(team, unique_id, re
         with hers.stream(events) as stream:
             revoke(team, ada)
             job = add_job(team, unique_id())
-            assert not any(job in line for line in stream.iter_lines())
-        assert any(job in line for line in kept.iter_lines())
+            assert not any(job.encode() in line for line in stream.iter_lines())
+        assert any(job.encode() in line for line in kept.iter_lines())
     assert "ERROR" not in team.log.read_text()
 
 

@@ -12,7 +12,6 @@ import termios
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
-import httpx
 import pytest
 
 from batchyard.client import http
@@ -250,10 +249,10 @@ def test_a_follower_waits_for_a_frozen_server_far_beyond_its_timeout(alone, held
     held.start()
     (server,), silences = background_servers(alone.data), []
     with connect(alone.data) as probe:
-        monkeypatch.setattr(http, "_TIMEOUT", httpx.Timeout(0.3))
         follower = ReconnectingClient(probe.credentials, 0.01, lambda _: None)
-        follower._http.event_hooks["request"].append(silences.append)
-        monkeypatch.undo()
+    monkeypatch.setattr(http, "_REPLY_SECONDS", 0.3)
+    send = follower._send
+    monkeypatch.setattr(follower, "_send", lambda *request: silences.append(request) or send(*request))
     os.kill(server, signal.SIGSTOP)
     with follower, ThreadPoolExecutor() as threads:
         reply = threads.submit(follower.get, TASK)

@@ -2,12 +2,12 @@
 
 from types import SimpleNamespace
 
-import httpx
 import pytest
 
 from batchyard.cli.follow.node_files import LogOptions
 from batchyard.cli.follow.printer import Printer
 from batchyard.cli.follow.writers import WriterFactory
+from batchyard.client.errors import UnreachableError
 from batchyard.client.http import Client
 from batchyard.model.replies.logs import OBSTACLE_HEADER, OFFSET_HEADER, Obstacle, Output, Source, Unfinished
 
@@ -19,10 +19,10 @@ def reply(offset, *chunks, obstacle=None, breaks=False):
     def body():
         yield from chunks
         if breaks:
-            raise httpx.ReadError("reset")
+            raise UnreachableError("reset")
 
     headers = {OFFSET_HEADER: str(offset)} | ({OBSTACLE_HEADER: obstacle} if obstacle else {})
-    return httpx.Response(200, headers=headers, content=body())
+    return SimpleNamespace(headers=headers, iter_bytes=body, close=lambda: None)
 
 
 class Replying(Client):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from batchyard.client.light import LightClient
+from batchyard.client.http import Client
 from batchyard.slurm.query import sacct, sinfo, squeue, values
 from tests.support.waiting import wait_for
 
@@ -125,14 +125,14 @@ def test_the_id_of_a_step_selects_only_that_step(slurm):
 @pytest.mark.slow
 def test_a_job_at_its_time_limit_is_timeout(slurm, monkeypatch):
     # `sbatch` rounds a limit up to a minute.
-    call = LightClient.call
+    call = Client.call
 
     def shortened(client, method, path, query=None, body=None):
         if path.endswith("/submissions"):
             body["task"]["constraints"] = {"maxWallClockTime": "PT1S"}
         return call(client, method, path, query, body)
 
-    monkeypatch.setattr(LightClient, "call", shortened)
+    monkeypatch.setattr(Client, "call", shortened)
     job = slurm.submit("-t 1", "sleep 60")
     slurm.await_state(job, "TIMEOUT")
     assert slurm.queue("%t %R", "-t all") == ["TO (TimeLimit)"]

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from batchyard.client.datadir import Credentials
-from batchyard.client.light import OWN_ROUTES, LightClient
+from batchyard.client.http import OWN_ROUTES, Client
 from tests.support.processes import is_alive
 from tests.support.terminals import Screen
 from tests.support.waiting import until_exists, wait_for
@@ -21,7 +21,7 @@ TWO_NODES = ("-p", POOL["id"], "-N2")
 
 @pytest.fixture(scope="module")
 def client(server):
-    with LightClient(Credentials(server.endpoint, server.account, server.key)) as client:
+    with Client(Credentials(server.endpoint, server.account, server.key)) as client:
         client.call("POST", "/pools", body=POOL)
         yield client
         client.call("DELETE", f"/pools/{POOL['id']}")
@@ -118,14 +118,14 @@ def test_tasks_on_another_node_do_not_outlive_a_killed_srun(user):
 
 
 def test_a_job_outlasts_a_new_key_and_a_crash_of_the_server_and_loses_no_output(own_server, tmp_path):
-    with LightClient(Credentials(own_server.endpoint, own_server.account, own_server.key)) as client:
+    with Client(Credentials(own_server.endpoint, own_server.account, own_server.key)) as client:
         client.call("POST", "/pools", body=POOL)
         user = User(own_server, client, tmp_path)
         first = f"echo 0; {until_exists('rotated')}; echo 1; {until_exists('go')}; seq 2 1000; touch written"
         job = user.submit(f"srun -r1 sh -c '{first}' && srun -r1 echo 1001")
         wait_for(user.read)
         key = client.call("POST", f"{OWN_ROUTES}/users/admin/rotate")["key"]
-        client.credentials = client.credentials._replace(key=key)
+        client._point_at(client.credentials._replace(key=key))
         (tmp_path / "rotated").touch()
         assert wait_for(lambda: user.read().removeprefix("0\n")) == "1\n"
         own_server.kill()

@@ -8,8 +8,7 @@ import sys
 import webbrowser
 from contextlib import suppress
 from pathlib import Path
-
-import httpx
+from urllib.parse import urlsplit
 
 from batchyard.cli.errors import CommandError
 from batchyard.client import trust
@@ -23,7 +22,7 @@ from batchyard.model.addresses import is_local
 def print_variables(data: Path | None, *, as_json: bool, storage: bool, remote: bool) -> None:
     with connect(data, start=False) as client:
         credentials = _from_elsewhere(client) if remote else client.credentials
-    if remote and is_local(httpx.URL(credentials.endpoint).host):
+    if remote and is_local(urlsplit(credentials.endpoint).hostname or ""):
         raise CommandError("other machines cannot reach this server. Start it with `batchyard serve --host ADDRESS`")
     _print(credentials, as_json=as_json, storage=storage, remote=remote)
 
@@ -36,7 +35,7 @@ def print_user_variables(client: Client, key: str, *, as_json: bool) -> None:
 def _from_elsewhere(client: Client) -> Credentials:
     address, own = client.get(f"{OWN_ROUTES}/address"), client.credentials
     # An address that has led here from another machine may be that of a proxy, which the server knows nothing of.
-    is_elsewhere = own.directory is None and not is_local(httpx.URL(own.endpoint).host)
+    is_elsewhere = own.directory is None and not is_local(urlsplit(own.endpoint).hostname or "")
     if not address["endpoint"] or (is_elsewhere and not address["authority"]):
         return own
     return own._replace(endpoint=address["endpoint"], authority=address["authority"])

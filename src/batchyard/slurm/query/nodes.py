@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from batchyard.client.light import OWN_ROUTES, LightClient, route
+from batchyard.client.http import OWN_ROUTES, Client, route
 from batchyard.slurm.query.jobs import Json
 from batchyard.slurm.query.values import MIB
 
@@ -46,7 +46,7 @@ class Partition(NamedTuple):
         return self.name.lower() == DEFAULT_PARTITION
 
 
-def partitions(client: LightClient) -> list[Partition]:
+def partitions(client: Client) -> list[Partition]:
     machines = [each for each in client.items(f"{OWN_ROUTES}/machines") if each["machine"]]
     found = [_partition(client, pool, machines) for pool in client.items("/pools", {"$select": "id,state"})]
     if not any(each.is_default for each in found):
@@ -55,7 +55,7 @@ def partitions(client: LightClient) -> list[Partition]:
     return sorted(found, key=lambda each: (not each.is_default, each.name))
 
 
-def _partition(client: LightClient, pool: Json, machines: list[Json]) -> Partition:
+def _partition(client: Client, pool: Json, machines: list[Json]) -> Partition:
     """Several of a pool's nodes on one machine count as one."""
     listed = client.items(route("pools", pool["id"], "nodes"), {"$select": "id,runningTaskSlotsCount"})
     slots = {node["id"]: node["runningTaskSlotsCount"] for node in listed}

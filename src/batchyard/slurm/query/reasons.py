@@ -1,7 +1,7 @@
 """Why a job waits or has failed, in Slurm's words. `batchyard why` tells more."""
 
 from batchyard.client.errors import ignoring
-from batchyard.client.light import OWN_ROUTES, LightClient, route
+from batchyard.client.http import OWN_ROUTES, Client, route
 from batchyard.slurm.query.jobs import Job
 
 _BY_STATE = {"TIMEOUT": "TimeLimit", "OUT_OF_MEMORY": "OutOfMemory", "NODE_FAIL": "NodeDown"}
@@ -38,7 +38,7 @@ def restraint(job: Job) -> str:
 class Reasons:
     """Asks the server once for each kind of job that waits for room, so that a long queue costs few requests."""
 
-    def __init__(self, client: LightClient) -> None:
+    def __init__(self, client: Client) -> None:
         self._client = client
         self._first: dict[object, tuple[str, str]] = {}
 

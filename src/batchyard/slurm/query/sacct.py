@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from batchyard.client.light import LightClient, connect
+from batchyard.client.http import Client
+from batchyard.client.light import connect
 from batchyard.slurm.errors import SlurmError
 from batchyard.slurm.query import selection, values
 from batchyard.slurm.query.arguments import CLUSTERS, VERBOSE, Arguments, Option, refused
@@ -197,7 +198,7 @@ def _field(text: str) -> Field:
     return field._replace(width=int(width)) if width else field
 
 
-def _chosen_jobs(client: LightClient, given: Arguments, ids: list[selection.JobId]) -> tuple[list[Job], set[Job]]:
+def _chosen_jobs(client: Client, given: Arguments, ids: list[selection.JobId]) -> tuple[list[Job], set[Job]]:
     """Also those among them of which only the batch step was asked for."""
     filters, only_steps = selection.Filters(given), set()
     states = read_states(given.items("state"))

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from batchyard.client.errors import RefusedError, ignoring
-from batchyard.client.light import OWN_ROUTES, LightClient, connect, route
+from batchyard.client.http import OWN_ROUTES, Client, route
+from batchyard.client.light import connect
 from batchyard.model.layout import PYTHON_TOOL
 from batchyard.slurm.errors import SlurmError, say
 from batchyard.slurm.query import selection
@@ -82,7 +83,7 @@ def _signal_number(text: str) -> int:
         raise SlurmError(f"Unknown job signal: {text}") from None
 
 
-def _named(client: LightClient, given: Arguments, ids: list[selection.JobId]) -> list[Job]:
+def _named(client: Client, given: Arguments, ids: list[selection.JobId]) -> list[Job]:
     """As under Slurm, a job that is gone is no error: a tool that cleans up cancels all that it has submitted."""
     found = selection.named(client, ids)
     for each, jobs in found.items():
@@ -94,7 +95,7 @@ def _named(client: LightClient, given: Arguments, ids: list[selection.JobId]) ->
     return selection.merged(found)
 
 
-def _filtered(client: LightClient, filters: selection.Filters) -> list[Job]:
+def _filtered(client: Client, filters: selection.Filters) -> list[Job]:
     """A script that clears "its" jobs knows nothing of those of `batchyard run`, so those must be named."""
     query = filters.query | {"tasks": "unfinished"} | ({} if filters.users else {"mine": "true"})
     return [job for job in selection.listed(client, query) if job.is_numbered]
@@ -107,7 +108,7 @@ def _in_safe_order(jobs: list[Job]) -> Iterator[list[Job]]:
     return (list(same) for _, same in groupby(ordered, lambda job: job.parent))
 
 
-def _cancel(client: LightClient, given: Arguments, same: list[Job], *, is_at_once: bool) -> None:
+def _cancel(client: Client, given: Arguments, same: list[Job], *, is_at_once: bool) -> None:
     first, counts = same[0], same[0].listed["taskCounts"]
     if not first.is_array or len(same) >= counts["active"] + counts["running"]:
         _tell(given, f"Terminating job {first.parent}")
@@ -126,7 +127,7 @@ def _cancel(client: LightClient, given: Arguments, same: list[Job], *, is_at_onc
                 client.call("POST", f"{OWN_ROUTES}{task}/kill")
 
 
-def _signal(client: LightClient, given: Arguments, same: list[Job], number: int) -> None:
+def _signal(client: Client, given: Arguments, same: list[Job], number: int) -> None:
     running = [job for job in same if job.state in ("RUNNING", "COMPLETING")]
     if not running and given.words:
         raise SlurmError("Job is pending execution")
@@ -139,7 +140,7 @@ def _signal(client: LightClient, given: Arguments, same: list[Job], number: int)
             _run_inside(client, job, [*_DELIVERY, str(int(number)), target])
 
 
-def _run_inside(client: LightClient, job: Job, command: list[str]) -> None:
+def _run_inside(client: Client, job: Job, command: list[str]) -> None:
     opening = {"id": os.urandom(16).hex(), "command": command}
     path = OWN_ROUTES + route("jobs", job.parent, "tasks", job.tasks[0]["id"], "terminals")
     deadline = time.monotonic() + _SECONDS_TO_DELIVER

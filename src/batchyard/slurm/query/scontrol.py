@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable, Iterable
 
 from batchyard.client.errors import RefusedError
-from batchyard.client.light import OWN_ROUTES, LightClient, connect, route
+from batchyard.client.http import OWN_ROUTES, Client, route
+from batchyard.client.light import connect
 from batchyard.slurm.errors import SlurmError, say
 from batchyard.slurm.query import details, selection
 from batchyard.slurm.query.arguments import CLUSTERS, VERBOSE, Arguments, Option, refused
@@ -95,7 +96,7 @@ def _listed_hosts(names: list[str]) -> list[str]:
         raise SlurmError(f"cannot read {names[0]}: {error}") from None
 
 
-def _jobs(client: LightClient, names: list[str]) -> Iterable[details.Lines]:
+def _jobs(client: Client, names: list[str]) -> Iterable[details.Lines]:
     if names:
         found = selection.named(client, selection.read_ids(names))
         if not all(found.values()):
@@ -107,14 +108,14 @@ def _jobs(client: LightClient, names: list[str]) -> Iterable[details.Lines]:
     return [details.of_job(job, reasons.of(job)) for job in bundled(jobs)]
 
 
-def _partitions(client: LightClient, names: list[str]) -> Iterable[details.Lines]:
+def _partitions(client: Client, names: list[str]) -> Iterable[details.Lines]:
     known = {each.name.lower(): each for each in partitions(client)}
     if missing := [name for name in names if name.lower() not in known]:
         raise SlurmError(f"Partition {missing[0]} not found")
     return [details.of_partition(known[name.lower()]) for name in names or known]
 
 
-def _nodes(client: LightClient, names: list[str]) -> Iterable[details.Lines]:
+def _nodes(client: Client, names: list[str]) -> Iterable[details.Lines]:
     found, hosts = partitions(client), selection.read_hosts(names)
     known = {node.name: node for each in reversed(found) for node in each.nodes}
     if missing := [host for host in hosts if host not in known]:
@@ -125,7 +126,7 @@ def _nodes(client: LightClient, names: list[str]) -> Iterable[details.Lines]:
     ]
 
 
-def _change(change: Callable[[LightClient, list[Job]], None], words: list[str]) -> int:
+def _change(change: Callable[[Client, list[Job]], None], words: list[str]) -> int:
     if not (ids := selection.read_ids(word[6:] if word.lower().startswith("jobid=") else word for word in words)):
         raise SlurmError("give the id of a job")
     if "AZ_BATCH_JOB_ID" in os.environ:
@@ -144,7 +145,7 @@ def _change(change: Callable[[LightClient, list[Job]], None], words: list[str]) 
     return status
 
 
-def _requeue(client: LightClient, jobs: list[Job]) -> None:
+def _requeue(client: Client, jobs: list[Job]) -> None:
     if not jobs[0].is_numbered:
         raise SlurmError("Only jobs of `sbatch` are requeued. Use `batchyard retry`")
     if jobs[0].record and not jobs[0].record.requeue:
@@ -164,13 +165,13 @@ def _whole_job(jobs: list[Job]) -> str:
     return route("jobs", jobs[0].parent)
 
 
-def _hold(client: LightClient, jobs: list[Job]) -> None:
+def _hold(client: Client, jobs: list[Job]) -> None:
     path = _whole_job(jobs)
     if jobs[0].listed["state"] not in ("disabling", "disabled"):
         client.call("POST", f"{path}/disable", body={"disableTasks": "wait"})
 
 
-def _release(client: LightClient, jobs: list[Job]) -> None:
+def _release(client: Client, jobs: list[Job]) -> None:
     path = _whole_job(jobs)
     if jobs[0].listed["state"] != "active":
         client.call("POST", f"{path}/enable")

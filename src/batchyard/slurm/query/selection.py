@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Self
 
-from batchyard.client.light import OWN_ROUTES, LightClient
+from batchyard.client.http import OWN_ROUTES, Client
 from batchyard.slurm.errors import SlurmError
 from batchyard.slurm.query.arguments import Arguments, split
 from batchyard.slurm.query.jobs import Job, Json, elements
@@ -51,7 +51,7 @@ def read_ids(words: Iterable[str]) -> list[JobId]:
     return [JobId.read(text) for word in words for text in split(word) or [word]]
 
 
-def named(client: LightClient, ids: Sequence[JobId]) -> dict[JobId, list[Job]]:
+def named(client: Client, ids: Sequence[JobId]) -> dict[JobId, list[Job]]:
     """Each id's jobs, of which an unknown id has none."""
     wanted = list(dict.fromkeys(each.job for each in ids))
     listed: dict[str, Json] = {}
@@ -74,7 +74,7 @@ def merged(found: dict[JobId, list[Job]]) -> list[Job]:
     return sorted(dict.fromkeys(job for jobs in found.values() for job in jobs), key=lambda job: job.position)
 
 
-def listed(client: LightClient, query: dict[str, str]) -> list[Job]:
+def listed(client: Client, query: dict[str, str]) -> list[Job]:
     return [job for each in client.items(f"{OWN_ROUTES}/queue", query) for job in elements(each)]
 
 
@@ -105,7 +105,7 @@ class Filters:
         query = {"name": self._names[0]} if len(self._names) == 1 else {}
         return query | ({"mine": "true"} if self._is_mine else {})
 
-    def apply(self, client: LightClient, jobs: Iterable[Job]) -> list[Job]:
+    def apply(self, client: Client, jobs: Iterable[Job]) -> list[Job]:
         if self._is_mine:
             me = client.get(f"{OWN_ROUTES}/caller")["name"]
             jobs = [job for job in jobs if job.listed["owner"] == me]

@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable
 from functools import cache
 
-from batchyard.client.light import LightClient, connect
+from batchyard.client.http import Client
+from batchyard.client.light import connect
 from batchyard.slurm.errors import SlurmError
 from batchyard.slurm.query import columns, selection
 from batchyard.slurm.query.arguments import CLUSTERS, VERBOSE, Arguments, Option, refused
@@ -139,7 +140,7 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def _show(client: LightClient, given: Arguments) -> None:
+def _show(client: Client, given: Arguments) -> None:
     known = fields(cache(Reasons(client).of))
     jobs = _chosen(client, given)
     # The ids of `batchyard run` are longer than Slurm's, and of no use if they are cut.
@@ -154,7 +155,7 @@ def _show(client: LightClient, given: Arguments) -> None:
     layout.show(jobs, with_header="noheader" not in given)
 
 
-def _chosen(client: LightClient, given: Arguments) -> list[Job]:
+def _chosen(client: Client, given: Arguments) -> list[Job]:
     states = read_states(given.items("states")) or UNFINISHED
     filters = selection.Filters(given)
     if ids := selection.read_ids([*given.items("jobs"), *given.words]):

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from batchyard.client.errors import ClientError, RefusedError, is_outage
-from batchyard.client.light import OWN_ROUTES, LightClient, route
+from batchyard.client.http import OWN_ROUTES, Client, route
 from batchyard.slurm.srun.frames import write_all
 
 _SUPERVISOR = ("batchyard-python", "batchyard.slurm.srun.supervisor")
@@ -20,7 +20,7 @@ _SECONDS_BEFORE_ASKING_AGAIN = 0.2
 _MOST_BYTES = 256 * 1024
 
 
-def carry(client: LightClient, member: int, source: int, sink: int) -> None:
+def carry(client: Client, member: int, source: int, sink: int) -> None:
     """Returns when the supervisor has ended. Raises ClientError."""
     terminal = os.urandom(16).hex()
     task = route("jobs", os.environ["AZ_BATCH_JOB_ID"], "tasks", os.environ["AZ_BATCH_TASK_ID"], "terminals")
@@ -28,7 +28,7 @@ def carry(client: LightClient, member: int, source: int, sink: int) -> None:
     opening = {"id": terminal, "command": _SUPERVISOR, "member": str(member), "settings": settings}
     machine = _call(client, "POST", OWN_ROUTES + task, body=opening)["machine"]
     path = OWN_ROUTES + route("machines", machine, "terminals", terminal)
-    threading.Thread(target=_send, args=(client.clone(), path, source), daemon=True).start()
+    threading.Thread(target=_send, args=(client, path, source), daemon=True).start()
     try:
         _receive(client, path, sink)
     finally:
@@ -36,7 +36,7 @@ def carry(client: LightClient, member: int, source: int, sink: int) -> None:
             client.call("DELETE", path)
 
 
-def _receive(client: LightClient, path: str, sink: int) -> None:
+def _receive(client: Client, path: str, sink: int) -> None:
     offsets = {"stdout": 0, "stderr": 0}
     while True:
         output = _call(client, "GET", path, {name: str(offset) for name, offset in offsets.items()})
@@ -48,7 +48,7 @@ def _receive(client: LightClient, path: str, sink: int) -> None:
             return
 
 
-def _send(client: LightClient, path: str, source: int) -> None:
+def _send(client: Client, path: str, source: int) -> None:
     """It also renews the lease, which `_receive` does not while output waits for its reader."""
     offset, unsent, is_last = 0, b"", False
     # `_receive` meets the same error, and reports it.
@@ -61,7 +61,7 @@ def _send(client: LightClient, path: str, source: int) -> None:
             offset, unsent = taken, unsent[taken - offset :]
 
 
-def _call(client: LightClient, method: str, path: str, query: dict[str, str] | None = None, body: object = None) -> Any:
+def _call(client: Client, method: str, path: str, query: dict[str, str] | None = None, body: object = None) -> Any:
     """Each request is safe to repeat. A member may start a moment after the one that runs the script."""
     deadline = time.monotonic() + _LEASE_SECONDS
     while True:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from batchyard.client import submitter
 from batchyard.client.errors import ignoring
-from batchyard.client.light import OWN_ROUTES, LightClient, route
+from batchyard.client.http import OWN_ROUTES, Client, route
 from batchyard.slurm.errors import SlurmError
 from batchyard.slurm.options.layout import MOST_NODES, NodeSize, Share, lay_out, takes_whole
 from batchyard.slurm.options.parser import Given
@@ -21,7 +21,7 @@ class Placement(NamedTuple):
     submitter: dict[str, Any]
 
 
-def place(client: LightClient, given: Given, folder: str) -> Placement:
+def place(client: Client, given: Given, folder: str) -> Placement:
     """In the first of the named partitions that can take the job."""
     refusals = []
     for pool in (given.get("partition") or _DEFAULT).split(","):
@@ -37,7 +37,7 @@ def size_of(share: Share) -> dict[str, object]:
     return {"requiredSlots": share.cpus, "gpus": share.gpus} | ({"memory": f"{share.memory}M"} if share.memory else {})
 
 
-def _shares(client: LightClient, given: Given, name: str) -> list[Share]:
+def _shares(client: Client, given: Given, name: str) -> list[Share]:
     pool = None if name == _DEFAULT else _pool(client, name)
     if not takes_whole(given):
         shares = lay_out(given, [_ANY] * MOST_NODES)
@@ -57,7 +57,7 @@ def _shares(client: LightClient, given: Given, name: str) -> list[Share]:
     return lay_out(given, [coming._replace(cpus=pool["taskSlotsPerNode"]) if pool else coming] * MOST_NODES)
 
 
-def _pool(client: LightClient, name: str) -> dict[str, Any]:
+def _pool(client: Client, name: str) -> dict[str, Any]:
     if name.isascii() and name.replace("-", "").replace("_", "").isalnum():
         with ignoring("PoolNotFound"):
             found: dict[str, Any] = client.get(route("pools", name))
@@ -69,7 +69,7 @@ def _pool(client: LightClient, name: str) -> dict[str, Any]:
     )
 
 
-def _nodes(client: LightClient, pool: dict[str, Any] | None) -> tuple[list[NodeSize], bool]:
+def _nodes(client: Client, pool: dict[str, Any] | None) -> tuple[list[NodeSize], bool]:
     """Also returns whether more may come."""
     machines = [each for each in client.items(f"{OWN_ROUTES}/machines") if each["machine"]]
     if pool is None:
@@ -88,7 +88,7 @@ def _size(machine: dict[str, Any], slots: int) -> NodeSize:
     return NodeSize(slots, machine["gpus"], machine["memory"] >> 20 if machine.get("memory") else None)
 
 
-def _checked(client: LightClient, folder: str, pool: str, shares: list[Share]) -> dict[str, Any]:
+def _checked(client: Client, folder: str, pool: str, shares: list[Share]) -> dict[str, Any]:
     check = submitter.check_plainly(client, Path(folder), pool, [size_of(shares[-1])])
     if check.submitter is None:
         raise SlurmError(f"the job cannot run in {folder}: {check.reason}")

@@ -9,7 +9,7 @@ from typing import Any
 
 from batchyard.client import environment
 from batchyard.client.errors import RefusedError
-from batchyard.client.light import OWN_ROUTES, LightClient
+from batchyard.client.http import OWN_ROUTES, Client
 from batchyard.slurm import record as records
 from batchyard.slurm.errors import SlurmError, say
 from batchyard.slurm.options.layout import Share
@@ -31,7 +31,7 @@ _FAILED = "Batch job submission failed"
 
 
 def submit(
-    client: LightClient, given: Given, script: Script, *, attached: bool = False, terminal: Json | None = None
+    client: Client, given: Given, script: Script, *, attached: bool = False, terminal: Json | None = None
 ) -> str:
     """Returns the job's id. An attached script has no output files."""
     body = request(client, given, script, attached=attached, terminal=terminal)
@@ -43,7 +43,7 @@ def submit(
 
 
 def request(
-    client: LightClient, given: Given, script: Script, *, attached: bool = False, terminal: Json | None = None
+    client: Client, given: Given, script: Script, *, attached: bool = False, terminal: Json | None = None
 ) -> Json:
     here, folder = _folders(given)
     _check_outputs(given, folder)
@@ -125,7 +125,7 @@ def _pairs(values: dict[str, str]) -> list[Json]:
     return [{"name": name, "value": value} for name, value in values.items()]
 
 
-def _secrets(client: LightClient, given: Given, script: Script, command: str) -> Json:
+def _secrets(client: Client, given: Given, script: Script, command: str) -> Json:
     spec = given.get("export") or "ALL"
     names = without_values(spec).split(",")
     has_all = "ALL" in map(str.upper, names)
@@ -214,7 +214,7 @@ def _task(script: Script, shares: list[Share], time_limit: int | None) -> Json:
     return task | {"gang": {"roles": roles, "nodes": len(shares), "gracePeriod": "PT30S"}}
 
 
-def _awaited(client: LightClient, dependency: Dependency) -> list[Json]:
+def _awaited(client: Client, dependency: Dependency) -> list[Json]:
     if not dependency.jobs:
         return []
     # An array's element has a number of its own, beside the array's and its index.
