@@ -162,10 +162,10 @@ def _screen(machines: list[Json], height: int | None) -> Text:
 
 def _table(titles: Sequence[str], rows: list[Sequence[Value]], height: int | None, noun: str) -> Text:
     if height is None or len(rows) < height:
-        return headed_table(titles, rows)
+        return Text.assemble(*headed_table(titles, rows))
     shown = rows[: height - 2]
     rest = f"\n... and {counted(len(rows) - len(shown), f'more {noun}')}. --once lists them all."
-    return Text.assemble(headed_table(titles, shown), (rest, "dim"))
+    return Text.assemble(*headed_table(titles, shown), (rest, "dim"))
 
 
 def _busiest_first(machines: list[Json]) -> list[tuple[Json, Json]]:

@@ -8,12 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import accumulate, islice
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from batchyard.cli.errors import printable
-
-if TYPE_CHECKING:
-    from rich.text import Text
+from batchyard.cli.output.styles import shortened, styled, width
 
 Json: TypeAlias = dict[str, Any]
 
@@ -136,7 +134,8 @@ def tab_separated(cells: Sequence[Value]) -> str:
     return "\t".join(_cell(value).plain for value in cells)
 
 
-def headed_table(titles: Sequence[str], rows: Iterable[Sequence[Value]]) -> "Text":
+def headed_table(titles: Sequence[str], rows: Iterable[Sequence[Value]]) -> list[tuple[str, str]]:
+    """Pieces of text, each with its style."""
     return _laid_out([_headings(titles), *rows], shorten=True)
 
 
@@ -148,41 +147,33 @@ def _with_extras_that_fit(rows: list[Sequence[Value]], extras: int) -> tuple[Seq
     """Moves them before the column that takes the rest of the width. Also returns how many are left out."""
     if not extras:
         return rows, 0
-    from rich.cells import cell_len, set_cell_size
-
-    def narrowed(cell: Cell) -> Cell:
-        is_wide = cell_len(cell.pretty) > _WIDEST_EXTRA
-        return replace(cell, pretty=set_cell_size(cell.pretty, _WIDEST_EXTRA - 1) + "\u2026") if is_wide else cell
-
     columns = [[_cell(value) for value in column] for column in zip(*rows, strict=True)]
     *first, last = columns[:-extras]
-    added = [list(map(narrowed, column)) for column in columns[-extras:]]
-    ends = accumulate(max(cell_len(cell.pretty) for cell in column) + len(_GAP) for column in (*first, *added))
+    added = [
+        [replace(cell, pretty=shortened(cell.pretty, _WIDEST_EXTRA)) for cell in each] for each in columns[-extras:]
+    ]
+    ends = accumulate(max(width(cell.pretty) for cell in column) + len(_GAP) for column in (*first, *added))
     room = (os.get_terminal_size(sys.stdout.fileno()).columns or math.inf) - _LEAST_LAST_COLUMN
     shown = max(sum(end <= room for end in ends) - len(first), 1)
     return list(zip(*first, *added[:shown], last, strict=True)), extras - shown
 
 
 def _draw(rows: Sequence[Sequence[Value]], *, shorten: bool) -> None:
-    from rich.console import Console
-
-    Console().print(_laid_out(rows, shorten=shorten), soft_wrap=True)
+    print("".join(styled(text, style) for text, style in _laid_out(rows, shorten=shorten)), flush=True)
 
 
-def _laid_out(rows: Sequence[Sequence[Value]], *, shorten: bool) -> "Text":
-    """Only the last column is ever shortened: Rich's own tables would also cut ids, which people copy."""
-    from rich.text import Text
-
-    texts = [[Text(cell.pretty, cell.style) for cell in map(_cell, row)] for row in rows]
-    *widths, _ = (max(text.cell_len for text in column) for column in zip(*texts, strict=True))
+def _laid_out(rows: Sequence[Sequence[Value]], *, shorten: bool) -> list[tuple[str, str]]:
+    """Only the last column is ever shortened, as people copy ids."""
+    table = [list(map(_cell, row)) for row in rows]
+    *widths, _ = (max(width(cell.pretty) for cell in column) for column in zip(*table, strict=True))
     columns = os.get_terminal_size(sys.stdout.fileno()).columns
     room = max(columns - sum(widths) - len(_GAP) * len(widths), _LEAST_LAST_COLUMN)
-    for *first, last in texts:
-        for text, width in zip(first, widths, strict=True):
-            text.pad_right(width - text.cell_len)
-        if shorten and columns:
-            last.truncate(room, overflow="ellipsis")
-    return Text("\n").join(Text(_GAP).join(row) for row in texts)
+    pieces = []
+    for *first, last in table:
+        for cell, widest in zip(first, widths, strict=True):
+            pieces += [(cell.pretty + " " * (widest - width(cell.pretty)), cell.style), (_GAP, "")]
+        pieces += [(shortened(last.pretty, room) if shorten and columns else last.pretty, last.style), ("\n", "")]
+    return pieces[:-1]
 
 
 def plain(value: Value) -> str:

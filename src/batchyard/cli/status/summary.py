@@ -3,10 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Self
-
-from rich.table import Table
-from rich.text import Text
+from typing import TYPE_CHECKING, Self
 
 from batchyard.cli.errors import FAILED
 from batchyard.cli.output import executions
@@ -21,6 +18,9 @@ from batchyard.model import layout
 from batchyard.model.records import OUT_OF_MEMORY
 from batchyard.model.specs.runs import DEFAULT_POOL, OUTPUTS_CONTAINER
 from batchyard.model.times import SECOND, parse_instant
+
+if TYPE_CHECKING:
+    from rich.table import Table
 
 _STEPS = {"Preparation": executions.PREPARATION, "Release": executions.RELEASE}
 _ORDINARY_ENDS = ("AllTasksComplete", "JMComplete")
@@ -164,23 +164,27 @@ def _time_taken(info: Json) -> str:
     return span.pretty if seconds >= 60 and (span := duration(info)) else f"{seconds:.1f} s"
 
 
-def _node_table(summary: JobSummary) -> Table:
+def _node_table(summary: JobSummary) -> "Table":
+    from rich.table import Table
+    from rich.text import Text
+
     steps = {step: key for step, key in _STEPS.items() if f"job{step}Task" in summary.job}
     table = Table("Node", *steps, box=None, pad_edge=False)
     for node in sorted(summary.nodes, key=lambda node: node["nodeId"]):
-        table.add_row(node["nodeId"], *(_step_result(node.get(key)) for key in steps.values()))
+        table.add_row(node["nodeId"], *(Text(*_step_result(node.get(key))) for key in steps.values()))
     return table
 
 
-def _step_result(info: Json | None) -> Text:
+def _step_result(info: Json | None) -> tuple[str, str]:
+    """With its style."""
     if info is None or "endTime" not in info:
-        return Text("not run" if info is None else "not finished", "dim")
+        return "not run" if info is None else "not finished", "dim"
     time = _time_taken(info)
     if _has_failed(info):
-        return Text(f"FAILED in {time}", "bold red")
+        return f"FAILED in {time}", "bold red"
     if "failureInfo" in info:
-        return Text(f"stopped after {time}", "yellow")
-    return Text(f"succeeded in {time}", "green")
+        return f"stopped after {time}", "yellow"
+    return f"succeeded in {time}", "green"
 
 
 def _has_failed(info: Json) -> bool:
