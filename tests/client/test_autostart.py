@@ -145,7 +145,7 @@ def test_a_server_that_is_started_inside_a_task_leaves_that_tasks_cgroup(alone, 
 def test_env_completion_stop_and_the_variables_start_no_server(alone):
     assert alone("env").returncode == 1
     assert "No server is running" in alone("stop").stdout.decode()
-    completion = {"_BATCHYARD_COMPLETE": "complete_bash", "COMP_WORDS": "batchyard logs ", "COMP_CWORD": "2"}
+    completion = {"_BATCHYARD_COMPLETE": "bash_complete", "COMP_WORDS": "batchyard logs ", "COMP_CWORD": "2"}
     command = [sys.executable, "-m", "batchyard"]
     assert subprocess.run(command, env=alone.environment | completion, capture_output=True).returncode == 0
     with socket.socket() as unused:

@@ -3,11 +3,9 @@
 import re
 import shlex
 
-import typer
-
 from batchyard.cli.main import app
 
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = app.commands
 
 
 def told(yard, code, outlook, task="task", job="job"):

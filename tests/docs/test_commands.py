@@ -6,13 +6,11 @@ import subprocess
 import sys
 import tomllib
 
+import click
 import pytest
-import typer.main
 
 from batchyard.cli.main import app
 from tests.docs.manual import PAGES, ROOT, blocks, spans
-
-BATCHYARD = typer.main.get_command(app)
 
 
 def mentions(program, page):
@@ -28,13 +26,13 @@ def mentions(program, page):
 
 def parse(arguments):
     """Raise for an unknown command or option, or a word too many. Sentences leave values out, so none is checked."""
-    command, words = BATCHYARD, [word.strip("[]") for word in arguments]
+    command, words = app, [word.strip("[]") for word in arguments]
     while hasattr(command, "commands") and words and not words[0].startswith("-"):
         command = command.commands[words.pop(0)]
     with_value = {name for option in command.params if not getattr(option, "is_flag", True) for name in option.opts}
     if words and words[-1] in with_value:
         words.append("VALUE")
-    _, extra, _ = command.make_parser(typer.Context(command)).parse_args(words)
+    _, extra, _ = command.make_parser(click.Context(command)).parse_args(words)
     assert extra == [], f"too many words in: batchyard {shlex.join(arguments)}"
 
 
@@ -43,7 +41,7 @@ def test_batchyard_commands_parse(page):
     for arguments in mentions("batchyard", page):
         parse(arguments)
     for span in spans(page, "code_inline"):
-        if (short := re.match(r"([a-z-]+) --?\w", span.content)) and short[1] in BATCHYARD.commands:
+        if (short := re.match(r"([a-z-]+) --?\w", span.content)) and short[1] in app.commands:
             parse(shlex.split(span.content))
 
 
@@ -55,7 +53,7 @@ def test_a_wrong_command_is_noticed(line):
 
 def test_the_command_lines_page_names_every_command():
     named = {arguments[0] for arguments in mentions("batchyard", "docs/reference/cli.md")}
-    assert set(BATCHYARD.commands) <= named
+    assert set(app.commands) <= named
 
 
 def test_make_knows_every_target():

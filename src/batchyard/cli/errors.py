@@ -2,6 +2,7 @@
 
 FAILED = 1
 BAD_INPUT = 2
+INTERRUPTED = 130
 
 
 class CommandError(Exception):

@@ -1,113 +1,99 @@
-"""Puts the commands together, and turns their errors into a message and an exit status."""
+"""Finds the command that is asked for, and turns its errors into a message and an exit status."""
 
 import atexit
-import copy
 import gc
 import io
 import sys
-from typing import Annotated
+from collections import UserDict
+from importlib import import_module
+from typing import Any
 
-import typer
-from typer import Option
-from typer.main import get_command_name
+import click
 
 from batchyard import __version__
-from batchyard.cli.commands import (
-    apps,
-    changing,
-    cluster,
-    following,
-    gangs,
-    help,
-    listing,
-    run,
-    server,
-    slurm,
-    storage,
-    users,
-)
-from batchyard.cli.errors import BAD_INPUT, FAILED, CommandError, InputError, printable
+from batchyard.cli.errors import BAD_INPUT, FAILED, INTERRUPTED, CommandError, InputError, printable
 from batchyard.client.errors import ClientError, SettingsError
 
-app = typer.Typer(
-    cls=help.SectionedGroup,
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+# The sections of --help, with each command's place in `commands`.
+_SECTIONS = {
+    "Run work": {
+        "run": "run.run",
+        "attach": "run.attach",
+        "exec": "run.execute",
+        "wait": "following.wait",
+        "outputs": "run.outputs",
+        "cancel": "changing.cancel",
+        "retry": "changing.retry",
+        "slurm": "slurm.group",
+    },
+    "See what happens": {
+        "jobs": "listing.jobs",
+        "tasks": "listing.tasks",
+        "top": "listing.top",
+        "usage": "listing.usage",
+        "logs": "following.logs",
+        "why": "following.why",
+        "stacks": "following.stacks",
+        "ui": "server.ui",
+    },
+    "Pools and nodes": {
+        "pools": "listing.pools",
+        "nodes": "listing.nodes",
+        "resize": "changing.resize",
+        "drain": "changing.drain",
+    },
+    "Keep and remove": {"storage": "storage.group", "app": "apps.group", "delete": "changing.delete"},
+    "The server and its machines": {
+        "serve": "server.serve",
+        "stop": "server.stop",
+        "env": "server.env",
+        "intercept": "server.intercept",
+        "backup": "server.backup",
+        "metrics-token": "server.metrics_token",
+        "user": "users.group",
+        "machines": "cluster.machines",
+        "join-command": "cluster.join_command",
+        "join": "cluster.join",
+    },
+    "For the members of a gang": {"barrier": "gangs.barrier", "kv": "gangs.kv", "coordinator": "gangs.coordinator"},
+    "Other commands": {"completion": "help.completion", "schema": "help.schema"},
+}
+
+
+class _Commands(UserDict[str, Any]):
+    """Holds their places, and imports only a command that is looked up."""
+
+    def __getitem__(self, name: str) -> Any:
+        module, _, attribute = self.data[name].partition(".")
+        return getattr(import_module(f"batchyard.cli.commands.{module}"), attribute)
+
+
+class _Program(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for title, names in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), self.commands[name].get_short_help_str(200)) for name in names])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            # Click would call it a failure.
+            ctx.exit(INTERRUPTED)
+
+
+@click.group(
+    cls=_Program,
+    commands=_Commands({name: place for section in _SECTIONS.values() for name, place in section.items()}),
+    context_settings={"show_default": True},
 )
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"batchyard {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def batchyard(
-    _version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
-) -> None:
+@click.version_option(__version__, message="batchyard %(version)s")
+def app() -> None:
     """A batch scheduler for your own machines that speaks the Azure Batch API."""
 
 
-app.command()(run.run)
-app.command()(run.attach)
-app.command("exec")(run.execute)
-app.command()(following.wait)
-app.command()(changing.cancel)
-app.command()(changing.retry)
-app.command()(listing.jobs)
-app.command()(listing.tasks)
-app.command()(listing.top)
-app.command()(listing.usage)
-app.command()(following.logs)
-app.command()(listing.pools)
-app.command()(listing.nodes)
-app.command()(changing.resize)
-app.command()(changing.drain)
-app.add_typer(changing.delete, name="delete")
-app.command()(run.outputs)
-app.command()(following.why)
-app.command()(following.stacks)
-app.command()(server.metrics_token)
-app.command()(server.ui)
-app.command()(server.serve)
-app.command()(server.stop)
-app.command()(server.env)
-app.command(context_settings={"allow_interspersed_args": False})(server.intercept)
-app.command()(server.backup)
-app.command()(cluster.join_command)
-app.command()(cluster.join)
-app.command()(cluster.machines)
-app.add_typer(users.app, name="user")
-app.add_typer(storage.app, name="storage")
-app.add_typer(apps.app, name="app")
-app.add_typer(slurm.app, name="slurm")
-app.command()(gangs.coordinator)
-app.command()(gangs.barrier)
-app.add_typer(gangs.kv, name="kv")
-app.command()(help.completion)
-app.command()(help.schema)
-
-
-def _app_for(arguments: list[str]) -> typer.Typer:
-    """With only the command that is named, if one is, since Typer builds the options of all that it has."""
-    named = [
-        each
-        for each in app.registered_commands
-        if each.callback and [each.name or get_command_name(each.callback.__name__)] == arguments[:1]
-    ]
-    if not named:
-        return app
-    narrowed = copy.copy(app)
-    narrowed.registered_commands, narrowed.registered_groups = named, []
-    return narrowed
-
-
 def main() -> None:
-    # httpx would import its own command line, and with it Click, Pygments and much of Rich. It does without.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     # Python would search all of its modules for garbage as it exits.
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -118,9 +104,8 @@ def main() -> None:
     if arguments[:1] in (["run"], ["exec"]) and "--" in arguments:
         split = arguments.index("--")
         arguments, command = arguments[:split], arguments[split + 1 :]
-    help.enable_completion()
     try:
-        _app_for(arguments)(arguments, prog_name="batchyard", obj=command)
+        app(arguments, prog_name="batchyard", obj=command)
     except (CommandError, ClientError) as error:
         print(printable(f"batchyard: {error}"), file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError | SettingsError) else FAILED)

@@ -1,27 +1,9 @@
-"""Options that several commands take, and the parsers of addresses, sizes and times."""
+"""The parsers of the addresses, sizes and times that options take."""
 
 import re
-from pathlib import Path
-from typing import Annotated
-
-from typer import Option
 
 from batchyard.cli.errors import InputError
 from batchyard.model.sizes import read_size
-
-Data = Annotated[
-    Path | None,
-    Option(metavar="DIR", help="The data directory. Default: BATCHYARD_DATA, else ~/.local/share/batchyard."),
-]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-Gpus = Annotated[
-    str | None,
-    Option(
-        metavar="N|ID,ID",
-        help="A count of GPUs (0 for none) or their ids ('0,' for device 0 alone). "
-        "Default: BATCHYARD_GPUS, else those that nvidia-smi finds.",
-    ),
-]
 
 _LARGEST_SIZE = 2**63 - 1
 _TIME_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}

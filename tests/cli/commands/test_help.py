@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from typer.main import get_command
 
 from batchyard.cli.main import app
 
@@ -22,13 +21,12 @@ for words in json.loads(sys.argv[1]):
         main()
     except SystemExit as end:
         assert end.code == 0
-# An entry of None bars an import.
-print(json.dumps([name for name, module in sys.modules.items() if module is not None]))
+print(json.dumps(list(sys.modules)))
 """
 
 
 def test_help_names_every_command_and_imports_nothing_heavy():
-    commands = list(get_command(app).commands)
+    commands = list(app.commands)
     lines = json.dumps([[], *([name] for name in commands)])
     output = subprocess.run(
         [sys.executable, "-c", EVERY_HELP, lines], capture_output=True, text=True, check=True
@@ -49,6 +47,7 @@ def completions(command, *lines):
             read -ra COMP_WORDS <<< "batchyard $line."
             COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
             COMP_WORDS[-1]=${COMP_WORDS[-1]%.}
+            COMPREPLY=()
             "$function" batchyard
             echo "${COMPREPLY[*]}"
         done

@@ -11,8 +11,8 @@ def test_a_common_command_imports_no_library_that_it_does_not_use(cli, words):
 
     assert result.returncode == 0
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "typer" in imported
-    assert not imported & {"click", "pygments", "pathspec", "tenacity", "rich.progress"}
+    assert "click" in imported
+    assert not imported & {"httpx", "pathspec", "rich", "tenacity"}
 
 
 @pytest.mark.slow

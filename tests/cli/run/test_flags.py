@@ -4,8 +4,8 @@ import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from click.testing import CliRunner
 from ruamel.yaml import YAML
-from typer.testing import CliRunner
 
 from batchyard.cli.errors import InputError
 from batchyard.cli.jobfile import plan

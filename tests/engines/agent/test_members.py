@@ -15,7 +15,7 @@ STUBBORN = "trap 'touch warned' TERM; echo $$ >pids; while :; do sleep 0.02; don
 
 
 def test_the_batchyard_command_works_whatever_the_tasks_python_settings(machine):
-    script = "echo 'raise SystemExit(9)' >typer.py; batchyard --version"
+    script = "echo 'raise SystemExit(9)' >click.py; batchyard --version"
     environment = {"PYTHONPATH": ".", "PYTHONHOME": "/nowhere"}
     assert machine.run(script, needs_tools=True, environment=environment).exit_code == 0
     assert machine.output() == f"batchyard {__version__}\n"

@@ -190,7 +190,7 @@ def test_the_commands_import_no_library():
     modules = ", ".join(f"batchyard.slurm.query.{name}" for name in ("squeue", "sacct", "scancel", "sinfo", "scontrol"))
     program = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"httpx", "msgspec", "typer", "rich", "asyncio"} & set(loaded)
+    assert not {"httpx", "msgspec", "click", "rich", "asyncio"} & set(loaded)
 
 
 @pytest.mark.parametrize("command", [squeue, sacct, sinfo])

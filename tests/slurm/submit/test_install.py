@@ -4,9 +4,9 @@ import os
 import subprocess
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
-from batchyard.cli.commands.slurm import app
+from batchyard.cli.commands.slurm import group
 from batchyard.slurm.errors import SlurmError
 from batchyard.slurm.install import install, uninstall
 from batchyard.slurm.main import COMMANDS
@@ -16,7 +16,7 @@ def test_the_commands_run_from_any_surroundings_and_can_be_renewed_and_removed(t
     folder = tmp_path / "my bin"
     monkeypatch.setenv("PATH", str(folder))
     for _ in range(2):
-        result = CliRunner().invoke(app, ["install", str(folder)])
+        result = CliRunner().invoke(group, ["install", str(folder)])
         assert result.exit_code == 0
         assert "Warning" not in result.output
     assert sorted(os.listdir(folder)) == sorted(COMMANDS)

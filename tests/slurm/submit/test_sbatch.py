@@ -163,4 +163,4 @@ def test_the_installed_command_submits_without_the_heavy_libraries(api, tmp_path
     imports = subprocess.run(command, check=True, capture_output=True, text=True).stderr
     packages = {line.split()[-1].partition(".")[0] for line in imports.splitlines()}
     assert "batchyard" in packages
-    assert packages.isdisjoint({"httpx", "msgspec", "typer", "cryptography", "asyncio"})
+    assert packages.isdisjoint({"httpx", "msgspec", "click", "cryptography", "asyncio"})

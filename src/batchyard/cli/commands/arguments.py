@@ -4,10 +4,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Context
+import click
 
+from batchyard.cli.commands.parameters import Decorator, listed
 from batchyard.cli.errors import CommandError
 from batchyard.cli.output.display import Display
 from batchyard.client.errors import ClientError
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from batchyard.client.http import Client
 
 _SECONDS_TO_COMPLETE = 3
+# The earlier argument whose job or pool these belong to.
+_OWNERS = {"task": "job", "node": "pool"}
 
 
 @contextmanager
@@ -28,27 +31,27 @@ def session(data: Path | None, as_json: bool) -> Iterator[tuple["Client", Displa
         try:
             yield client, Display(as_json)
         except BrokenPipeError:
-            raise  # Typer ends the program without a word.
+            raise  # Click ends the program without a word.
         except OSError as error:
             raise CommandError(f"the output could not be written: {error.strerror}") from None
 
 
-def completing(collection: str, owner: str | None = None) -> Callable[[Context, str], list[str]]:
-    """Offers the ids in a collection, which may belong to the job or pool that an earlier argument names."""
+def completing(kind: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    """Offers the ids of jobs, tasks, pools or nodes."""
 
-    def complete(context: Context, incomplete: str) -> list[str]:
+    def complete(context: click.Context, _parameter: click.Parameter, incomplete: str) -> list[str]:
         from batchyard.cli.signals import TimeLimitExceeded, time_limit
         from batchyard.cli.status import lookup
         from batchyard.client.discovery import connect
         from batchyard.client.http import route
 
-        data = context.params.get("data")
+        data, owner, collection = context.params.get("data"), _OWNERS.get(kind), f"{kind}s"
         path = route(collection) if owner is None else route(f"{owner}s", context.params.get(owner) or "-", collection)
         # A key that was pressed is no occasion for an error message, or for a long wait.
         with (
             suppress(ClientError, TimeLimitExceeded),
             time_limit(_SECONDS_TO_COMPLETE),
-            connect(Path(data) if data else None, start=False) as client,
+            connect(data, start=False) as client,
         ):
             return lookup.ids(client, path, incomplete)
         return []
@@ -56,16 +59,10 @@ def completing(collection: str, owner: str | None = None) -> Callable[[Context, 
     return complete
 
 
-def _naming(metavar: str, collection: str, owner: str | None = None) -> Any:
-    return Argument(metavar=metavar, show_default=False, autocompletion=completing(collection, owner))
-
-
-Job = Annotated[str, _naming("JOB", "jobs")]
-Jobs = Annotated[list[str], _naming("JOB", "jobs")]
-OptionalJob = Annotated[str | None, _naming("JOB", "jobs")]
-OptionalTask = Annotated[str | None, _naming("TASK", "tasks", "job")]
-OptionalTasks = Annotated[list[str] | None, _naming("TASK", "tasks", "job")]
-Pool = Annotated[str, _naming("POOL", "pools")]
-Pools = Annotated[list[str], _naming("POOL", "pools")]
-OptionalPool = Annotated[str | None, _naming("POOL", "pools")]
-OptionalNode = Annotated[str | None, _naming("NODE", "nodes", "pool")]
+def naming(kind: str, *, required: bool = True, many: bool = False) -> Decorator:
+    """The argument `job`, say, or with `many` the list `jobs`."""
+    settings: dict[str, Any] = {"required": required, "shell_complete": completing(kind)}
+    if not many:
+        return click.argument(kind, **settings)
+    metavar = f"{kind.upper()}..." if required else f"[{kind.upper()}]..."
+    return click.argument(f"{kind}s", nargs=-1, callback=listed, metavar=metavar, **settings)

@@ -4,15 +4,13 @@ import shlex
 from difflib import get_close_matches
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-from typer import Argument, Option
-from typer.core import TyperGroup
+import click
 
-from batchyard.cli.commands.arguments import Job, Jobs, OptionalNode, OptionalTasks, Pool, Pools, completing, session
+from batchyard.cli.commands.arguments import completing, naming, session
+from batchyard.cli.commands.parameters import PATH, choice, data_option, flag, json_option, repeatable
 from batchyard.cli.errors import InputError, printable
-from batchyard.cli.options import AsJson, Data
 
 
 class DrainPolicy(StrEnum):
@@ -21,9 +19,9 @@ class DrainPolicy(StrEnum):
     CANCEL = "cancel"
 
 
-class _DeleteGroup(TyperGroup):
-    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        """People leave out the word job, as no other command has it. Typer itself mends a word that is misspelt."""
+class _DeleteGroup(click.Group):
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        """People leave out the word job, as no other command has it. Click itself mends a word that is misspelt."""
         if not (ctx.resilient_parsing or args[0].startswith("-") or get_close_matches(args[0], self.commands)):
             ctx.fail(
                 f"No such command {args[0]!r}. "
@@ -32,15 +30,19 @@ class _DeleteGroup(TyperGroup):
         return super().resolve_command(ctx, args)
 
 
-Running = Annotated[DrainPolicy, Option(case_sensitive=False, help="What becomes of the tasks that run there now.")]
-Force = Annotated[bool, Option("--force", help="Even if tasks are running or waiting.")]
-
-delete = typer.Typer(
-    cls=_DeleteGroup, no_args_is_help=True, rich_markup_mode=None, help="Delete jobs or pools, with their files."
+_running_option = click.option(
+    "--running", type=choice(DrainPolicy), default="finish", help="What becomes of the tasks that run there now."
 )
 
+delete = _DeleteGroup("delete", help="Delete jobs or pools, with their files.")
 
-def cancel(job: Job, tasks: OptionalTasks = None, as_json: AsJson = False, data: Data = None) -> None:
+
+@click.command()
+@naming("job")
+@naming("task", required=False, many=True)
+@json_option
+@data_option
+def cancel(job: str, tasks: list[str] | None, as_json: bool, data: Path | None) -> None:
     """Stop a job, or some of its tasks."""
     from batchyard.cli.account import changes
     from batchyard.cli.status import lookup
@@ -53,20 +55,24 @@ def cancel(job: Job, tasks: OptionalTasks = None, as_json: AsJson = False, data:
             changes.cancel_job(client, display, job)
 
 
+@click.command()
+@naming("job")
+@naming("task", required=False, many=True)
+@flag("--same-files", help="Use the folder as it was submitted, not as it is now.")
+@flag("--fresh", help="Start in new private directories, and keep the old ones.")
+@click.option("--files", type=PATH, metavar="DIR", help="The shipped folder, if it has moved.")
+@repeatable("--ship", type=PATH, metavar="PATH", help="Ship this too, though it would be withheld. Repeatable.")
+@json_option
+@data_option
 def retry(
-    job: Job,
-    tasks: OptionalTasks = None,
-    *,
-    same_files: Annotated[
-        bool, Option("--same-files", help="Use the folder as it was submitted, not as it is now.")
-    ] = False,
-    fresh: Annotated[bool, Option("--fresh", help="Start in new private directories, and keep the old ones.")] = False,
-    files: Annotated[Path | None, Option(metavar="DIR", help="The shipped folder, if it has moved.")] = None,
-    ship: Annotated[
-        list[Path] | None, Option(metavar="PATH", help="Ship this too, though it would be withheld. Repeatable.")
-    ] = None,
-    as_json: AsJson = False,
-    data: Data = None,
+    job: str,
+    tasks: list[str] | None,
+    same_files: bool,
+    fresh: bool,
+    files: Path | None,
+    ship: list[Path] | None,
+    as_json: bool,
+    data: Path | None,
 ) -> None:
     """Run again all of a job that has not succeeded, or some of its tasks."""
     from batchyard.cli.run.retry import RetryFlags, retry
@@ -78,13 +84,13 @@ def retry(
         retry(client, display, job, tasks, flags)
 
 
-def resize(
-    pool: Pool,
-    nodes: Annotated[int, Argument(min=0, max=10**9, metavar="N", show_default=False)],
-    running: Running = DrainPolicy.FINISH,
-    as_json: AsJson = False,
-    data: Data = None,
-) -> None:
+@click.command()
+@naming("pool")
+@click.argument("nodes", type=click.IntRange(0, 10**9), metavar="N")
+@_running_option
+@json_option
+@data_option
+def resize(pool: str, nodes: int, running: DrainPolicy, as_json: bool, data: Path | None) -> None:
     """Give a pool N nodes. A node that leaves takes its own files with it."""
     from batchyard.cli.account import changes
 
@@ -92,14 +98,14 @@ def resize(
         changes.resize(client, display, pool, nodes, running)
 
 
-def drain(
-    pool: Annotated[str, Argument(metavar="HOST|POOL", show_default=False, autocompletion=completing("pools"))],
-    node: OptionalNode = None,
-    running: Running = DrainPolicy.FINISH,
-    undo: Annotated[bool, Option("--undo", help="Let it take tasks again.")] = False,
-    as_json: AsJson = False,
-    data: Data = None,
-) -> None:
+@click.command()
+@click.argument("pool", shell_complete=completing("pool"), metavar="HOST|POOL")
+@naming("node", required=False)
+@_running_option
+@flag("--undo", help="Let it take tasks again.")
+@json_option
+@data_option
+def drain(pool: str, node: str | None, running: DrainPolicy, undo: bool, as_json: bool, data: Path | None) -> None:
     """Keep new tasks off a machine (HOST) or one node (POOL NODE), or undo that."""
     from batchyard.cli.account import changes
 
@@ -117,12 +123,11 @@ def drain(
 
 
 @delete.command("job")
-def delete_jobs(
-    jobs: Jobs,
-    force: Annotated[bool, Option("--force", help="Even if tasks are unfinished, or outputs never fetched.")] = False,
-    as_json: AsJson = False,
-    data: Data = None,
-) -> None:
+@naming("job", many=True)
+@flag("--force", help="Even if tasks are unfinished, or outputs never fetched.")
+@json_option
+@data_option
+def delete_jobs(jobs: list[str], force: bool, as_json: bool, data: Path | None) -> None:
     """Delete jobs, with their tasks, logs, private directories and stored outputs."""
     from batchyard.cli.account import changes
 
@@ -131,7 +136,11 @@ def delete_jobs(
 
 
 @delete.command("pool")
-def delete_pools(pools: Pools, force: Force = False, as_json: AsJson = False, data: Data = None) -> None:
+@naming("pool", many=True)
+@flag("--force", help="Even if tasks are running or waiting.")
+@json_option
+@data_option
+def delete_pools(pools: list[str], force: bool, as_json: bool, data: Path | None) -> None:
     """Delete pools, with their nodes and those nodes' files."""
     from batchyard.cli.account import changes
 

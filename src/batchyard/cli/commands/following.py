@@ -1,33 +1,42 @@
 """The commands that follow work as it goes on, and say why it does not."""
 
-from typing import Annotated
+import sys
+from pathlib import Path
 
-import typer
-from typer import Option
+import click
 
-from batchyard.cli.commands.arguments import Job, OptionalJob, OptionalTask, completing, session
+from batchyard.cli.commands.arguments import completing, naming, session
+from batchyard.cli.commands.parameters import data_option, flag, json_option
 from batchyard.cli.errors import InputError, printable
-from batchyard.cli.options import AsJson, Data, parse_timeout
+from batchyard.cli.options import parse_timeout
 
 
+@click.command()
+@naming("job", required=False)
+@naming("task", required=False)
+@flag("--follow", "-f", help="Go on until the work is over.")
+@click.option("--tail", "-n", type=click.IntRange(0, 10**9), metavar="N", help="Start with each file's last N lines.")
+@click.option(
+    "--try", "try_number", type=click.IntRange(1, 10**9), metavar="N", help="Show try N instead of the latest."
+)
+@flag("--preparation", help="Show the job's preparation task instead.")
+@flag("--release", help="Show the job's release task instead.")
+@click.option("--start-task", shell_complete=completing("pool"), metavar="POOL", help="Show this pool's start task.")
+@click.option("--node", metavar="NODE", help="Show only what ran on this node.")
+@flag("--json", "as_json", help="Print a JSON object for each line.")
+@data_option
 def logs(
-    job: OptionalJob = None,
-    task: OptionalTask = None,
-    follow: Annotated[bool, Option("--follow", "-f", help="Go on until the work is over.")] = False,
-    tail: Annotated[
-        int | None, Option("--tail", "-n", min=0, max=10**9, metavar="N", help="Start with each file's last N lines.")
-    ] = None,
-    try_number: Annotated[
-        int | None, Option("--try", min=1, max=10**9, metavar="N", help="Show try N instead of the latest.")
-    ] = None,
-    preparation: Annotated[bool, Option("--preparation", help="Show the job's preparation task instead.")] = False,
-    release: Annotated[bool, Option("--release", help="Show the job's release task instead.")] = False,
-    start_task: Annotated[
-        str | None, Option(metavar="POOL", autocompletion=completing("pools"), help="Show this pool's start task.")
-    ] = None,
-    node: Annotated[str | None, Option("--node", metavar="NODE", help="Show only what ran on this node.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print a JSON object for each line.")] = False,
-    data: Data = None,
+    job: str | None,
+    task: str | None,
+    follow: bool,
+    tail: int | None,
+    try_number: int | None,
+    preparation: bool,
+    release: bool,
+    start_task: str | None,
+    node: str | None,
+    as_json: bool,
+    data: Path | None,
 ) -> None:
     """Show the output of a job or a task.
 
@@ -55,21 +64,17 @@ def logs(
         else:
             job, task = lookup.resolve_one(client, job, task)
             status = output.of_job(job) if task is None else output.of_task(job, task)
-    raise typer.Exit(status)
+    sys.exit(status)
 
 
-def wait(
-    job: Job,
-    task: OptionalTask = None,
-    timeout: Annotated[
-        str | None, Option(metavar="TIME", help="Give up with status 124 after so long, such as 90, 10m or 2h.")
-    ] = None,
-    patient: Annotated[
-        bool, Option("--patient", help="Keep waiting for work that is stuck, as someone will mend it.")
-    ] = False,
-    as_json: AsJson = False,
-    data: Data = None,
-) -> None:
+@click.command()
+@naming("job")
+@naming("task", required=False)
+@click.option("--timeout", metavar="TIME", help="Give up with status 124 after so long, such as 90, 10m or 2h.")
+@flag("--patient", help="Keep waiting for work that is stuck, as someone will mend it.")
+@json_option
+@data_option
+def wait(job: str, task: str | None, timeout: str | None, patient: bool, as_json: bool, data: Path | None) -> None:
     """Wait until a job or a task is over.
 
     Exits with 0 only if it succeeded. If it can never finish, says why and exits with 1.
@@ -81,19 +86,22 @@ def wait(
     with session(data, as_json) as (client, display):
         job, task = lookup.resolve_one(client, job, task)
         status = wait(client, display, job, task, seconds=seconds, patient=patient)
-    raise typer.Exit(status)
+    sys.exit(status)
 
 
-def why(
-    job: Job,
-    task: OptionalTask = None,
-    try_number: Annotated[
-        int | None,
-        Option("--try", min=1, max=10**9, metavar="N", help="Say how try N ended, with a gang's barriers."),
-    ] = None,
-    as_json: AsJson = False,
-    data: Data = None,
-) -> None:
+@click.command()
+@naming("job")
+@naming("task", required=False)
+@click.option(
+    "--try",
+    "try_number",
+    type=click.IntRange(1, 10**9),
+    metavar="N",
+    help="Say how try N ended, with a gang's barriers.",
+)
+@json_option
+@data_option
+def why(job: str, task: str | None, try_number: int | None, as_json: bool, data: Path | None) -> None:
     """Say why a job or a task waits or why it failed, and what to do about it."""
     from batchyard.cli.status import lookup
     from batchyard.cli.status.explanations import report
@@ -104,7 +112,12 @@ def why(
         print(printable(report(client, job, task, try_number, as_json=as_json)), flush=True)
 
 
-def stacks(job: Job, task: OptionalTask = None, as_json: AsJson = False, data: Data = None) -> None:
+@click.command()
+@naming("job")
+@naming("task", required=False)
+@json_option
+@data_option
+def stacks(job: str, task: str | None, as_json: bool, data: Path | None) -> None:
     """Show where a running task's Python processes stand, and which member is the odd one."""
     from batchyard.cli.status import lookup
     from batchyard.cli.status.next_steps import NextSteps

@@ -4,38 +4,41 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-from typer import Option
+import click
 
+from batchyard.cli.commands.parameters import (
+    repeatable,
+)
 from batchyard.cli.errors import CommandError, InputError
 
 if TYPE_CHECKING:
     from batchyard.member import Member
 
-kv = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Share values between the members of a gang.")
+kv = click.Group("kv", help="Share values between the members of a gang.")
 
-Timeout = Annotated[float | None, Option(metavar="SECONDS", help="Fail after this long. Default: no limit.")]
+_timeout_option = click.option(
+    "--timeout", type=float, metavar="SECONDS", help="Fail after this long. Default: no limit."
+)
 
 
-def barrier(
-    name: str,
-    timeout: Timeout = None,
-    roles: Annotated[
-        list[str] | None,
-        Option(
-            "--role", metavar="NAME", help="Wait for this role; may be repeated. Default: all but background roles."
-        ),
-    ] = None,
-) -> None:
+@click.command()
+@click.argument("name")
+@_timeout_option
+@repeatable(
+    "--role", "roles", metavar="NAME", help="Wait for this role; may be repeated. Default: all but background roles."
+)
+def barrier(name: str, timeout: float | None, roles: list[str] | None) -> None:
     """Inside a gang, wait until the other members have run this too."""
     with _member(name, *roles or ()) as me:
         me.barrier(name, timeout, roles=roles or ())
 
 
 @kv.command("get")
-def get_key(key: str, timeout: Timeout = None) -> None:
+@click.argument("key")
+@_timeout_option
+def get_key(key: str, timeout: float | None) -> None:
     """Wait until a key is set, and print its value. --timeout 0 does not wait."""
     with _member(key) as me:
         sys.stdout.buffer.write(me.get(key, timeout) + b"\n")
@@ -44,23 +47,33 @@ def get_key(key: str, timeout: Timeout = None) -> None:
 
 # So that a value may begin with a hyphen.
 @kv.command("set", context_settings={"ignore_unknown_options": True})
+@click.argument("key")
+@click.argument("value")
 def set_key(key: str, value: str) -> None:
     """Set a key, replacing any value that it has."""
     with _member(key) as me:
         me.set(key, os.fsencode(value))
 
 
+@click.command()
+@click.option("--listen", required=True, metavar="HOST:PORT", help="Where to listen; port 0 takes any free one.")
+@repeatable(
+    "--role", "roles", required=True, metavar="NAME=COUNT", help="A role and its number of tasks; may be repeated."
+)
+@click.option(
+    "--heartbeat-timeout",
+    type=float,
+    metavar="SECONDS",
+    help="Fail a task that is silent this long. Default: JAX 100, TensorFlow 10.",
+)
+@click.option(
+    "--register-timeout", type=float, default=300, metavar="SECONDS", help="How long start-up waits for all tasks."
+)
+@click.option(
+    "--shutdown-timeout", type=float, default=300, metavar="SECONDS", help="How long shutdown waits for all tasks."
+)
 def coordinator(
-    listen: Annotated[str, Option(metavar="HOST:PORT", help="Where to listen; port 0 takes any free one.")],
-    roles: Annotated[
-        list[str], Option("--role", metavar="NAME=COUNT", help="A role and its number of tasks; may be repeated.")
-    ],
-    heartbeat_timeout: Annotated[
-        float | None,
-        Option(metavar="SECONDS", help="Fail a task that is silent this long. Default: JAX 100, TensorFlow 10."),
-    ] = None,
-    register_timeout: Annotated[float, Option(metavar="SECONDS", help="How long start-up waits for all tasks.")] = 300,
-    shutdown_timeout: Annotated[float, Option(metavar="SECONDS", help="How long shutdown waits for all tasks.")] = 300,
+    listen: str, roles: list[str], heartbeat_timeout: float | None, register_timeout: float, shutdown_timeout: float
 ) -> None:
     """Serve TensorFlow's and JAX's coordination protocol in the foreground.
 

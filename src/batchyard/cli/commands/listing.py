@@ -1,13 +1,19 @@
 """The commands that list and show."""
 
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from typer import Option
+import click
 
-from batchyard.cli.commands.arguments import Job, OptionalJob, OptionalNode, OptionalPool, OptionalTask, session
+from batchyard.cli.commands.arguments import naming, session
+from batchyard.cli.commands.parameters import (
+    choice,
+    data_option,
+    flag,
+    json_option,
+)
 from batchyard.cli.errors import InputError
-from batchyard.cli.options import AsJson, Data
 from batchyard.cli.output.display import Display
 
 if TYPE_CHECKING:
@@ -15,22 +21,18 @@ if TYPE_CHECKING:
 
 _ROWS_ON_A_TERMINAL = 40
 
-Limit = Annotated[
-    int | None,
-    Option(
-        "--limit",
-        "-n",
-        min=1,
-        max=10**9,
-        metavar="N",
-        help=f"List at most N. Default: {_ROWS_ON_A_TERMINAL} on a terminal, and all elsewhere.",
-    ),
-]
-Everything = Annotated[bool, Option("--all", "-a", help="List all, even on a terminal.")]
+_limit_option = click.option(
+    "--limit",
+    "-n",
+    type=click.IntRange(1, 10**9),
+    metavar="N",
+    help=f"List at most N. Default: {_ROWS_ON_A_TERMINAL} on a terminal, and all elsewhere.",
+)
+_everything_option = flag("--all", "-a", "everything", help="List all, even on a terminal.")
 
 
-User = Annotated[str | None, Option("--user", metavar="NAME", help="Only this user's.")]
-Mine = Annotated[bool, Option("--mine", help="Only your own.")]
+_user_option = click.option("--user", metavar="NAME", help="Only this user's.")
+_mine_option = flag("--mine", help="Only your own.")
 
 
 class Period(StrEnum):
@@ -50,16 +52,26 @@ class StateFilter(StrEnum):
     COMPLETED = "completed"
 
 
+@click.command()
+@naming("job", required=False)
+@flag("--unfinished", help="Leave out the jobs that have completed.")
+@flag("--nodes", help="List the job's preparation and release on each node.")
+@_user_option
+@_mine_option
+@_limit_option
+@_everything_option
+@json_option
+@data_option
 def jobs(
-    job: OptionalJob = None,
-    unfinished: Annotated[bool, Option("--unfinished", help="Leave out the jobs that have completed.")] = False,
-    nodes: Annotated[bool, Option("--nodes", help="List the job's preparation and release on each node.")] = False,
-    user: User = None,
-    mine: Mine = False,
-    limit: Limit = None,
-    everything: Everything = False,
-    as_json: AsJson = False,
-    data: Data = None,
+    job: str | None,
+    unfinished: bool,
+    nodes: bool,
+    user: str | None,
+    mine: bool,
+    limit: int | None,
+    everything: bool,
+    as_json: bool,
+    data: Path | None,
 ) -> None:
     """List the jobs, newest first, or show one."""
     from batchyard.cli.account.jobs import list_jobs, list_steps, show_job
@@ -76,18 +88,26 @@ def jobs(
             (list_steps if nodes else show_job)(client, display, job)
 
 
+@click.command()
+@naming("job")
+@naming("task", required=False)
+@click.option("--state", type=choice(StateFilter), help="List only the tasks in this state.")
+@flag("--failed", help="The same as --state failed.")
+@_limit_option
+@_everything_option
+@flag("--csv", "as_csv", help="Write the whole table as CSV, for a spreadsheet.")
+@json_option
+@data_option
 def tasks(
-    job: Job,
-    task: OptionalTask = None,
-    state: Annotated[
-        StateFilter | None, Option(case_sensitive=False, help="List only the tasks in this state.")
-    ] = None,
-    failed: Annotated[bool, Option("--failed", help="The same as --state failed.")] = False,
-    limit: Limit = None,
-    everything: Everything = False,
-    as_csv: Annotated[bool, Option("--csv", help="Write the whole table as CSV, for a spreadsheet.")] = False,
-    as_json: AsJson = False,
-    data: Data = None,
+    job: str,
+    task: str | None,
+    state: StateFilter | None,
+    failed: bool,
+    limit: int | None,
+    everything: bool,
+    as_csv: bool,
+    as_json: bool,
+    data: Path | None,
 ) -> None:
     """List a job's tasks with their sweep values, or show one."""
     from batchyard.cli.account.tasks import export_tasks, list_tasks, show_task
@@ -108,13 +128,15 @@ def tasks(
             show_task(client, display, job, task)
 
 
-def top(
-    job: OptionalJob = None,
-    once: Annotated[bool, Option("--once", help="Print one snapshot, even on a terminal.")] = False,
-    interval: Annotated[int, Option(min=1, max=3600, metavar="SECONDS", help="The time between readings.")] = 2,
-    as_json: AsJson = False,
-    data: Data = None,
-) -> None:
+@click.command()
+@naming("job", required=False)
+@flag("--once", help="Print one snapshot, even on a terminal.")
+@click.option(
+    "--interval", type=click.IntRange(1, 3600), default=2, metavar="SECONDS", help="The time between readings."
+)
+@json_option
+@data_option
+def top(job: str | None, once: bool, interval: int, as_json: bool, data: Path | None) -> None:
     """Show the CPU, memory and GPUs that machines and running tasks use.
 
     It is live on a terminal, where q quits, and prints one snapshot elsewhere. JOB leaves out other jobs' tasks.
@@ -125,20 +147,29 @@ def top(
         top(client, display, job, once=once, interval=interval)
 
 
+@click.command()
+@click.option(
+    "--since",
+    default="30d",
+    metavar="WHEN",
+    help="A month (2026-09), a day (2026-09-14), a time, or so long ago (12h, 7d).",
+)
+@click.option("--until", metavar="WHEN", help="Likewise. A day or a month is included. Default: now.")
+@click.option("--by", type=choice(Period), help="Report each such period apart.")
+@_user_option
+@_mine_option
+@flag("--csv", "as_csv", help="Write CSV, for a spreadsheet.")
+@json_option
+@data_option
 def usage(
-    *,
-    since: Annotated[
-        str, Option(metavar="WHEN", help="A month (2026-09), a day (2026-09-14), a time, or so long ago (12h, 7d).")
-    ] = "30d",
-    until: Annotated[
-        str | None, Option(metavar="WHEN", help="Likewise. A day or a month is included. Default: now.")
-    ] = None,
-    by: Annotated[Period | None, Option(case_sensitive=False, help="Report each such period apart.")] = None,
-    user: User = None,
-    mine: Mine = False,
-    as_csv: Annotated[bool, Option("--csv", help="Write CSV, for a spreadsheet.")] = False,
-    as_json: AsJson = False,
-    data: Data = None,
+    since: str,
+    until: str | None,
+    by: Period | None,
+    user: str | None,
+    mine: bool,
+    as_csv: bool,
+    as_json: bool,
+    data: Path | None,
 ) -> None:
     """Report the hours of cores, memory and GPUs that tasks have held."""
     from datetime import UTC, datetime
@@ -153,7 +184,11 @@ def usage(
         report(client, display, bounds, by, _whose(client, user, mine), as_csv=as_csv)
 
 
-def pools(pool: OptionalPool = None, as_json: AsJson = False, data: Data = None) -> None:
+@click.command()
+@naming("pool", required=False)
+@json_option
+@data_option
+def pools(pool: str | None, as_json: bool, data: Path | None) -> None:
     """List the pools, or show one. A pool is a group of nodes that jobs run on."""
     from batchyard.cli.account.pools import list_pools, show_pool
 
@@ -164,7 +199,12 @@ def pools(pool: OptionalPool = None, as_json: AsJson = False, data: Data = None)
             show_pool(client, display, pool)
 
 
-def nodes(pool: OptionalPool = None, node: OptionalNode = None, as_json: AsJson = False, data: Data = None) -> None:
+@click.command()
+@naming("pool", required=False)
+@naming("node", required=False)
+@json_option
+@data_option
+def nodes(pool: str | None, node: str | None, as_json: bool, data: Path | None) -> None:
     """List the nodes of all pools or of one, or show a node."""
     from batchyard.cli.account.pools import list_nodes, show_node
 

@@ -2,12 +2,20 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option
+import click
 
+from batchyard.cli.commands.parameters import (
+    PATH,
+    choice,
+    data_option,
+    flag,
+    gpus_option,
+    listed,
+    repeatable,
+)
 from batchyard.cli.errors import InputError
-from batchyard.cli.options import Data, Gpus, parse_size, split_address
+from batchyard.cli.options import parse_size, split_address
 
 
 class EngineName(StrEnum):
@@ -22,51 +30,71 @@ class LogLevel(StrEnum):
     ERROR = "error"
 
 
+@click.command()
+@data_option
+@click.option(
+    "--host", metavar="ADDRESS", default="127.0.0.1", help="The address to listen on. Beyond loopback it serves HTTPS."
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    default=7420,
+    help="The port to listen on; 0 takes any free one.",
+)
+@click.option(
+    "--engine", type=choice(EngineName), default="local", help="Where nodes live: on this machine, or on many."
+)
+@click.option("--tls-cert", type=PATH, metavar="FILE", help="Serve HTTPS with this PEM certificate.")
+@click.option("--tls-key", type=PATH, metavar="FILE", help="The certificate's private key.")
+@flag("--plain-http", help="Serve other machines without encryption.")
+@repeatable(
+    "--public-host", metavar="HOST", help="The name or address by which users reach the server. It may be repeated."
+)
+@flag("--keep-tasks", help="Leave tasks running when the server stops.")
+@gpus_option
+@click.option("--task-user", metavar="NAME", help="Run tasks as this user, unless they ask to be admin.")
+@repeatable("--mount", metavar="NAME=DIR", help="The folder behind each pool's mount whose relativeMountPath is NAME.")
+@click.option(
+    "--min-free-disk",
+    default="128M",
+    metavar="SIZE",
+    help="With less free space, nodes take no work. Such as 500M or 2G; 0 for never.",
+)
+@click.option(
+    "--ray-port",
+    type=click.IntRange(1, 65535),
+    metavar="PORT",
+    help="The port of the server's Ray head. Default: 6379.",
+)
+@click.option("--ray-address", metavar="HOST:PORT", help="Use this Ray cluster instead of starting a head.")
+@flag("--plain-ray", help="Accept a --ray-address whose cluster does not encrypt its traffic.")
+@click.option(
+    "--lease",
+    type=click.IntRange(3, 24 * 3600),
+    metavar="SECONDS",
+    help="How long a machine runs its tasks when it cannot reach the Ray head. Default: 60.",
+)
+@click.option("--log-level", type=choice(LogLevel), default="info", help="How much to log on standard error.")
 def serve(
-    data: Data = None,
-    host: Annotated[str, Option(help="The address to listen on. Beyond loopback it serves HTTPS.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="The port to listen on; 0 takes any free one.")] = 7420,
-    engine: Annotated[EngineName, Option(help="Where nodes live: on this machine, or on many.")] = EngineName.LOCAL,
-    tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Serve HTTPS with this PEM certificate.")] = None,
-    tls_key: Annotated[Path | None, Option(metavar="FILE", help="The certificate's private key.")] = None,
-    plain_http: Annotated[bool, Option("--plain-http", help="Serve other machines without encryption.")] = False,
-    public_host: Annotated[
-        list[str] | None,
-        Option(metavar="HOST", help="The name or address by which users reach the server. It may be repeated."),
-    ] = None,
-    keep_tasks: Annotated[bool, Option("--keep-tasks", help="Leave tasks running when the server stops.")] = False,
-    gpus: Gpus = None,
-    task_user: Annotated[
-        str | None, Option(metavar="NAME", help="Run tasks as this user, unless they ask to be admin.")
-    ] = None,
-    mount: Annotated[
-        list[str] | None,
-        Option(metavar="NAME=DIR", help="The folder behind each pool's mount whose relativeMountPath is NAME."),
-    ] = None,
-    min_free_disk: Annotated[
-        str, Option(metavar="SIZE", help="With less free space, nodes take no work. Such as 500M or 2G; 0 for never.")
-    ] = "128M",
-    ray_port: Annotated[
-        int | None, Option(min=1, max=65535, metavar="PORT", help="The port of the server's Ray head. Default: 6379.")
-    ] = None,
-    ray_address: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="Use this Ray cluster instead of starting a head.")
-    ] = None,
-    plain_ray: Annotated[
-        bool, Option("--plain-ray", help="Accept a --ray-address whose cluster does not encrypt its traffic.")
-    ] = False,
-    lease: Annotated[
-        int | None,
-        Option(
-            min=3,
-            max=24 * 3600,
-            metavar="SECONDS",
-            help="How long a machine runs its tasks when it cannot reach the Ray head. Default: 60.",
-        ),
-    ] = None,
-    log_level: Annotated[
-        LogLevel, Option(case_sensitive=False, help="How much to log on standard error.")
-    ] = LogLevel.INFO,
+    data: Path | None,
+    host: str,
+    port: int,
+    engine: EngineName,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    plain_http: bool,
+    public_host: list[str] | None,
+    keep_tasks: bool,
+    gpus: str | None,
+    task_user: str | None,
+    mount: list[str] | None,
+    min_free_disk: str,
+    ray_port: int | None,
+    ray_address: str | None,
+    plain_ray: bool,
+    lease: int | None,
+    log_level: LogLevel,
 ) -> None:
     """Run the server in the foreground, taking over from one in the background."""
     from batchyard import server
@@ -104,22 +132,22 @@ def serve(
     serve(options, log_level, has_data_flag=data is not None)
 
 
-def stop(data: Data = None) -> None:
+@click.command()
+@data_option
+def stop(data: Path | None) -> None:
     """Stop the server and requeue its running tasks. Work goes on with the next run, retry or serve."""
     from batchyard.cli.admin.server import stop
 
     stop(data)
 
 
-def env(
-    data: Data = None,
-    storage: Annotated[bool, Option("--storage", help="Also print those for a Blob Storage client.")] = False,
-    remote: Annotated[bool, Option("--remote", help="Print them for another machine.")] = False,
-    certificate: Annotated[
-        bool, Option("--certificate", help="Print the server's authority instead, for a browser or Java to import.")
-    ] = False,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
-) -> None:
+@click.command()
+@data_option
+@flag("--storage", help="Also print those for a Blob Storage client.")
+@flag("--remote", help="Print them for another machine.")
+@flag("--certificate", help="Print the server's authority instead, for a browser or Java to import.")
+@flag("--json", "as_json", help="Print one JSON object.")
+def env(data: Path | None, storage: bool, remote: bool, certificate: bool, as_json: bool) -> None:
     """Print the variables that point a Batch client at the server."""
     from batchyard.cli.admin import access
 
@@ -131,10 +159,18 @@ def env(
         access.print_certificate(data)
 
 
-def intercept(
-    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
-    data: Data = None,
-) -> None:
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument(
+    "command",
+    type=click.Path(readable=False),
+    nargs=-1,
+    callback=listed,
+    required=True,
+    metavar="-- COMMAND...",
+    help="The program and its arguments.",
+)
+@data_option
+def intercept(command: list[str], data: Path | None) -> None:
     """Run a program so that this account's Azure host names lead to Batchyard, also for the tasks that it submits."""
     from batchyard.cli.admin.intercept import intercept
 
@@ -143,27 +179,29 @@ def intercept(
     intercept(data, command)
 
 
-def backup(
-    target: Annotated[Path, Argument(metavar="DIR", help="Where to put the copy. It must not exist yet.")],
-    data: Data = None,
-) -> None:
+@click.command()
+@click.argument("target", type=PATH, metavar="DIR", help="Where to put the copy. It must not exist yet.")
+@data_option
+def backup(target: Path, data: Path | None) -> None:
     """Copy the data directory, even while its server runs."""
     from batchyard.cli.admin.server import backup
 
     backup(data, target)
 
 
-def ui(
-    data: Data = None,
-    no_browser: Annotated[bool, Option("--no-browser", help="Only print the link.")] = False,
-) -> None:
+@click.command()
+@data_option
+@flag("--no-browser", help="Only print the link.")
+def ui(data: Path | None, no_browser: bool) -> None:
     """Open the dashboard in a browser, logged in."""
     from batchyard.cli.admin import access
 
     access.open_dashboard(data, no_browser=no_browser)
 
 
-def metrics_token(data: Data = None) -> None:
+@click.command()
+@data_option
+def metrics_token(data: Path | None) -> None:
     """Print the bearer token for Prometheus, which reaches only /metrics."""
     from batchyard.cli.admin import access
 

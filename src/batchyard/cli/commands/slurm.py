@@ -3,21 +3,19 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
 
-import typer
-from typer import Argument
+import click
 
+from batchyard.cli.commands.parameters import PATH
 from batchyard.cli.errors import CommandError, printable
 from batchyard.slurm.errors import SlurmError
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Install sbatch, srun, squeue and the like.")
-
-Folder = Annotated[Path, Argument(metavar="DIR")]
+group = click.Group("slurm", help="Install sbatch, srun, squeue and the like.")
 
 
-@app.command()
-def install(folder: Folder) -> None:
+@group.command()
+@click.argument("folder", type=PATH, metavar="DIR")
+def install(folder: Path) -> None:
     """Put sbatch, srun, squeue, sacct, scancel, sinfo and scontrol in a folder, such as ~/.local/bin."""
     from batchyard.slurm import install
 
@@ -27,8 +25,9 @@ def install(folder: Folder) -> None:
         print(printable(f"Warning: {warning}"), file=sys.stderr)
 
 
-@app.command()
-def uninstall(folder: Folder) -> None:
+@group.command()
+@click.argument("folder", type=PATH, metavar="DIR")
+def uninstall(folder: Path) -> None:
     """Remove from a folder what `install` put there."""
     from batchyard.slurm import install
 

@@ -1,20 +1,24 @@
 """`batchyard storage`: the files in the account's own storage."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
-from typer import Argument, Option
+import click
 
-from batchyard.cli.options import AsJson, Data
+from batchyard.cli.commands.parameters import (
+    PATH,
+    data_option,
+    flag,
+    json_option,
+)
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Keep files in the account's storage.")
-
-Remote = Annotated[str, Argument(metavar="CONTAINER[/PATH]", help="It may start with batchyard://.")]
+group = click.Group("storage", help="Keep files in the account's storage.")
 
 
-@app.command()
-def put(source: Annotated[Path, Argument(metavar="FILE|FOLDER")], target: Remote, data: Data = None) -> None:
+@group.command()
+@click.argument("source", type=PATH, metavar="FILE|FOLDER")
+@click.argument("target", metavar="CONTAINER[/PATH]", help="It may start with batchyard://.")
+@data_option
+def put(source: Path, target: str, data: Path | None) -> None:
     """Store a file, or everything inside a folder.
 
     A file keeps its name if PATH is left out or ends in a slash. Files of the same name are replaced.
@@ -24,36 +28,35 @@ def put(source: Annotated[Path, Argument(metavar="FILE|FOLDER")], target: Remote
     storage.put(data, source, target)
 
 
-@app.command()
-def get(
-    source: Remote,
-    target: Annotated[Path, Argument(metavar="[TARGET]", help="A file, a folder, or - for standard output.")] = Path(),
-    data: Data = None,
-) -> None:
+@group.command()
+@click.argument("source", metavar="CONTAINER[/PATH]", help="It may start with batchyard://.")
+@click.argument(
+    "target", type=PATH, default=".", metavar="[TARGET]", help="A file, a folder, or - for standard output."
+)
+@data_option
+def get(source: str, target: Path, data: Path | None) -> None:
     """Fetch a file, or everything inside a folder or a container."""
     from batchyard.cli.account import storage
 
     storage.get(data, source, target)
 
 
-@app.command()
-def ls(
-    where: Annotated[str | None, Argument(metavar="[CONTAINER[/PREFIX]]", show_default=False)] = None,
-    as_json: AsJson = False,
-    data: Data = None,
-) -> None:
+@group.command()
+@click.argument("where", required=False, metavar="[CONTAINER[/PREFIX]]")
+@json_option
+@data_option
+def ls(where: str | None, as_json: bool, data: Path | None) -> None:
     """List the containers, or the size, time and name of each file whose name starts with PREFIX."""
     from batchyard.cli.account import storage
 
     storage.list_files(data, where, as_json=as_json)
 
 
-@app.command()
-def rm(
-    target: Remote,
-    recursive: Annotated[bool, Option("--recursive", "-r", help="Allow a whole folder or container.")] = False,
-    data: Data = None,
-) -> None:
+@group.command()
+@click.argument("target", metavar="CONTAINER[/PATH]", help="It may start with batchyard://.")
+@flag("--recursive", "-r", help="Allow a whole folder or container.")
+@data_option
+def rm(target: str, recursive: bool, data: Path | None) -> None:
     """Delete a file, a folder or a container."""
     from batchyard.cli.account import storage
 

@@ -1,38 +1,52 @@
 """`batchyard user`: the people who share the server."""
 
-from typing import Annotated
+from pathlib import Path
 
-import typer
-from typer import Argument, Option
+import click
 
 from batchyard.cli.commands.arguments import session
-from batchyard.cli.options import AsJson, Data
+from batchyard.cli.commands.parameters import data_option, flag, json_option
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Manage the users who share the server.")
+group = click.Group("user", help="Manage the users who share the server.")
 
-Name = Annotated[str, Argument(metavar="NAME", show_default=False)]
-UnixUser = Annotated[str | None, Option(metavar="ACCOUNT", help="The Unix account that runs all their commands.")]
-Weight = Annotated[float | None, Option(metavar="NUMBER", help="Their share of the machines, where the usual is 1.")]
-MaxCores = Annotated[str | None, Option(metavar="N", help="The most cores that their tasks hold at once.")]
-MaxMemory = Annotated[str | None, Option(metavar="SIZE", help="The most memory that their tasks reserve, as in 64G.")]
-MaxGpus = Annotated[str | None, Option(metavar="N", help="The most GPUs that their tasks hold at once.")]
+_unix_user_option = click.option(
+    "--unix-user", metavar="ACCOUNT", help="The Unix account that runs all their commands."
+)
+_weight_option = click.option(
+    "--weight", type=float, metavar="NUMBER", help="Their share of the machines, where the usual is 1."
+)
+_max_cores_option = click.option("--max-cores", metavar="N", help="The most cores that their tasks hold at once.")
+_max_memory_option = click.option(
+    "--max-memory", metavar="SIZE", help="The most memory that their tasks reserve, as in 64G."
+)
+_max_gpus_option = click.option("--max-gpus", metavar="N", help="The most GPUs that their tasks hold at once.")
 
 _TRUSTED = "Accept that their tasks may be able to read the keys and others' tasks."
 _ADMIN = "Let them manage users, machines and everyone's work."
 
 
-@app.command()
+@group.command()
+@click.argument("name")
+@_unix_user_option
+@flag("--trusted", help=_TRUSTED)
+@flag("--admin", help=_ADMIN)
+@_weight_option
+@_max_cores_option
+@_max_memory_option
+@_max_gpus_option
+@json_option
+@data_option
 def add(
-    name: Name,
-    unix_user: UnixUser = None,
-    trusted: Annotated[bool, Option("--trusted", help=_TRUSTED)] = False,
-    admin: Annotated[bool, Option("--admin", help=_ADMIN)] = False,
-    weight: Weight = None,
-    max_cores: MaxCores = None,
-    max_memory: MaxMemory = None,
-    max_gpus: MaxGpus = None,
-    as_json: AsJson = False,
-    data: Data = None,
+    name: str,
+    unix_user: str | None,
+    trusted: bool,
+    admin: bool,
+    weight: float | None,
+    max_cores: str | None,
+    max_memory: str | None,
+    max_gpus: str | None,
+    as_json: bool,
+    data: Path | None,
 ) -> None:
     """Add a user, and print the variables that they paste into their shell."""
     from batchyard.cli.admin import users
@@ -42,8 +56,10 @@ def add(
         users.add(client, display, name, settings)
 
 
-@app.command()
-def ls(as_json: AsJson = False, data: Data = None) -> None:
+@group.command()
+@json_option
+@data_option
+def ls(as_json: bool, data: Path | None) -> None:
     """List the users, with their Unix accounts, weights and caps."""
     from batchyard.cli.admin import users
 
@@ -51,19 +67,30 @@ def ls(as_json: AsJson = False, data: Data = None) -> None:
         users.list_users(client, display)
 
 
-@app.command("set")
+@group.command("set")
+@click.argument("name")
+@_unix_user_option
+@flag("--no-unix-user", help="Untie them from their Unix account.")
+@click.option("--trusted/--no-trusted", default=None, help=_TRUSTED)
+@click.option("--admin/--no-admin", default=None, help=_ADMIN)
+@_weight_option
+@_max_cores_option
+@_max_memory_option
+@_max_gpus_option
+@json_option
+@data_option
 def change(
-    name: Name,
-    unix_user: UnixUser = None,
-    no_unix_user: Annotated[bool, Option("--no-unix-user", help="Untie them from their Unix account.")] = False,
-    trusted: Annotated[bool | None, Option("--trusted/--no-trusted", help=_TRUSTED, show_default=False)] = None,
-    admin: Annotated[bool | None, Option("--admin/--no-admin", help=_ADMIN, show_default=False)] = None,
-    weight: Weight = None,
-    max_cores: MaxCores = None,
-    max_memory: MaxMemory = None,
-    max_gpus: MaxGpus = None,
-    as_json: AsJson = False,
-    data: Data = None,
+    name: str,
+    unix_user: str | None,
+    no_unix_user: bool,
+    trusted: bool | None,
+    admin: bool | None,
+    weight: float | None,
+    max_cores: str | None,
+    max_memory: str | None,
+    max_gpus: str | None,
+    as_json: bool,
+    data: Path | None,
 ) -> None:
     """Change a user. The value `none` lifts a cap."""
     from batchyard.cli.admin import users
@@ -73,8 +100,11 @@ def change(
         users.change(client, display, name, settings, untie=no_unix_user)
 
 
-@app.command()
-def rotate(name: Name, as_json: AsJson = False, data: Data = None) -> None:
+@group.command()
+@click.argument("name")
+@json_option
+@data_option
+def rotate(name: str, as_json: bool, data: Path | None) -> None:
     """Replace a user's key, and print their new variables. Their tokens and logins end at once."""
     from batchyard.cli.admin import users
 
@@ -82,13 +112,12 @@ def rotate(name: Name, as_json: AsJson = False, data: Data = None) -> None:
         users.rotate(client, display, name)
 
 
-@app.command()
-def rm(
-    name: Name,
-    force: Annotated[bool, Option("--force", help="End their jobs and schedules, and empty their pools.")] = False,
-    as_json: AsJson = False,
-    data: Data = None,
-) -> None:
+@group.command()
+@click.argument("name")
+@flag("--force", help="End their jobs and schedules, and empty their pools.")
+@json_option
+@data_option
+def rm(name: str, force: bool, as_json: bool, data: Path | None) -> None:
     """Remove a user. What they made stays, for administrators."""
     from batchyard.cli.admin import users
 
