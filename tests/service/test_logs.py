@@ -266,3 +266,39 @@ async def test_a_history_outlives_its_agent_as_far_as_it_was_sent_and_goes_with_
     assert await site.logs.history(site.log()) == (used_for(30), True)
     await site.logs.discard(JOB, {TASK: 1})
     assert stored_histories(site) == 0
+
+
+async def write_long_log(site):
+    write = site.launch()
+    for part in (b"head", b"mid1", b"mid2", b"tail"):
+        write(part)
+        await site.ship()
+    site.spool.finish(1)
+    await site.ship()
+
+
+async def test_the_middle_of_a_long_log_is_stored_before_its_machine_is_given_back(site):
+    await write_long_log(site)
+    await site.logs.drain("m")
+    site.is_open.clear()
+
+    assert (await site.logs.read(site.log(), STDOUT, 0, 99)).data == b"headmid1mid2tail"
+    assert site.stored() == [(0, b"head"), (12, b"tail")]
+    site.is_open.set()
+    await site.logs.discard(JOB, None)
+    assert site.logs.look(lambda view: view.rows("SELECT * FROM entries", {})) == []
+
+
+async def test_a_machine_is_kept_while_the_middle_of_its_log_does_not_fit(site, monkeypatch, caplog):
+    await write_long_log(site)
+    asked, room = asyncio.Event(), SimpleNamespace(free=15)
+    loop = asyncio.get_running_loop()
+    monkeypatch.setattr("shutil.disk_usage", lambda _: loop.call_soon_threadsafe(asked.set) and room)
+    draining = asyncio.create_task(site.logs.drain("m"))
+    for _ in range(2):
+        await asked.wait()
+        asked.clear()
+    assert not draining.done()
+    assert "Machine m is kept for a long log" in caplog.text
+    room.free = 16
+    await draining

@@ -1,6 +1,7 @@
 """What a crash leaves is a copy of the files of a database that is still open."""
 
 import shutil
+import sqlite3
 from contextlib import closing
 
 import pytest
@@ -28,7 +29,7 @@ def kind(request):
 
 
 def crash(kind, folder, *, closed_after=0):
-    """Three commits were made, of which the first `closed_after` are no longer in the log."""
+    """Three commits were made. The first `closed_after`, and the first of the last run, are no longer in the log."""
     (folder / "live").mkdir()
     for numbers in (range(closed_after), range(closed_after, 3)):
         if numbers:
@@ -70,16 +71,51 @@ def test_a_database_that_lost_commits_is_not_copied(kind, tmp_path):
     path = crash(kind, tmp_path, closed_after=1)
     log_file(path).unlink()
     places = (path, tmp_path / "copy")
-    with pytest.raises(DamageError, match="holds only 1 of its 3 commits"):
+    with pytest.raises(DamageError, match="holds only 2 of its 3 commits"):
         copy_database(*places) if kind is Database else copy_logs(*places, tmp_path / "unread")
 
 
 def test_deleting_the_count_accepts_the_loss(tmp_path):
     path = crash(Database, tmp_path, closed_after=1)
     log_file(path).unlink()
+    with pytest.raises(DamageError, match="To accept the loss, delete"):
+        Database(path)
     count_file(path).unlink()
     with closing(Database(path)) as database:
-        assert database.counters().last_key == 1
+        assert database.counters().last_key == 2
+
+
+@pytest.mark.parametrize("count", ["lost", "stale"])
+def test_a_lost_log_is_seen_whatever_became_of_the_count(kind, tmp_path, monkeypatch, count):
+    path = crash(kind, tmp_path)
+    log_file(path).unlink()
+    if count == "lost":
+        count_file(path).unlink()
+    else:
+        # What a power cut can leave: the count of the first commit, which the database's own file has too.
+        with monkeypatch.context() as patch, closing(kind(tmp_path / "earlier")) as store:
+            patch.setattr(store._counter, "_boot", b"an earlier boot")
+            change(store, 1)
+            shutil.copy(count_file(tmp_path / "earlier"), count_file(path))
+    for _ in range(2):
+        with pytest.raises(DamageError, match=r"db-wal, which is missing.* as an empty file"):
+            kind(path)
+    log_file(path).touch()
+    kind(path).close()
+
+
+def test_a_log_that_another_program_folded_in_is_not_missed(tmp_path):
+    path = crash(Database, tmp_path)
+    with closing(sqlite3.connect(path)) as shell:
+        shell.execute("SELECT * FROM counters")
+    assert not log_file(path).exists()
+    with closing(Database(path)) as database:
+        assert database.counters().last_key == 3
+
+
+def test_the_copy_of_a_database_in_use_needs_no_log(tmp_path):
+    copy_database(crash(Database, tmp_path), tmp_path / "copy")
+    Database(tmp_path / "copy").close()
 
 
 @pytest.mark.parametrize("count", [b"", bytes(12), b"\xff" * 12, b"\xff" * 3])

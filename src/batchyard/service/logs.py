@@ -6,12 +6,14 @@ from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import product
 from typing import TypeVar
 
 from batchyard.model.protocol.file_requests import FileReply, FileRequest, ReadHistory, ReadLog
-from batchyard.model.protocol.log_shipping import Chunk, LogBatch, Receipt
+from batchyard.model.protocol.log_shipping import STREAMS, Chunk, LogBatch, Receipt
 from batchyard.model.protocol.readings import Interval
 from batchyard.model.replies.logs import Excerpt, Obstacle
+from batchyard.service.backoff import Backoff
 from batchyard.service.log_fetcher import LogFetcher
 from batchyard.store.errors import StoreError
 from batchyard.store.logs import LogStore
@@ -84,9 +86,37 @@ class LogService:
                 wait.cancel()
 
     async def drain(self, machine: str) -> None:
-        """Return when all that the machine has is stored, however many faults come first."""
+        """Return when all that the machine has is stored, even beyond the cap, however many faults come first."""
         while not ((fetcher := self._fetchers.get(machine)) and await fetcher.catch_up()):
             await asyncio.sleep(_SECONDS_BETWEEN_DRAINS)
+        backoff, has_warned = Backoff(), False
+        while True:
+            try:
+                return await self._fill_gaps(machine)
+            except (ConnectionError, TimeoutError, StoreError) as fault:
+                if isinstance(fault, StoreError) and not has_warned:
+                    has_warned = True
+                    _log.warning("Machine %s is kept for a long log that cannot be stored: %s.", machine, fault)
+                backoff.note_fault()
+                await asyncio.sleep(backoff.seconds_left)
+
+    async def _fill_gaps(self, machine: str) -> None:
+        query = partial(log_queries.longer_than, size=sum(self._store.cap), machine=machine)
+        for log, stream in product(await asyncio.to_thread(self.look, query), STREAMS):
+            for start, end in await asyncio.to_thread(self.look, partial(log_queries.gaps, log=log.key, stream=stream)):
+                await self._fill_gap(log, stream, max(start, log.base(stream)), end)
+
+    async def _fill_gap(self, log: Log, stream: int, offset: int, end: int) -> None:
+        """It ends early if the machine no longer has those bytes."""
+        while offset < end:
+            request = ReadLog(order=log.launch, stream=stream, offset=offset - log.base(stream), length=end - offset)
+            async with asyncio.timeout(_SECONDS_FOR_A_READ):
+                data = (await self._ask(log.machine, request)).data
+            if not data:
+                return
+            chunk = Chunk(stream, offset, data)
+            await self._write(partial(self._store.fill_gap, log.job, log.key, chunk, end - offset))
+            offset += len(data)
 
     @contextmanager
     def following(self, job: int) -> Iterator[asyncio.Event]:

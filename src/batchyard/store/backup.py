@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from batchyard.store.commit_count import unmark
 from batchyard.store.errors import DamageError, StoreError, is_damage
 from batchyard.store.inspection import check, check_files, connect_read_only, naming_faults, version_of
 
@@ -28,6 +29,7 @@ def copy_database(source: Path, target: Path) -> None:
                 copy.execute("PRAGMA journal_mode = OFF")
                 original.backup(copy, pages=_PAGES_PER_STEP, progress=lambda *_: os.fsync(file.fileno()))
             check(copy, source, "integrity_check(1)")
+            unmark(copy)
         except sqlite3.Error as fault:
             if is_damage(fault):
                 raise DamageError(f"{source} is damaged: {fault}") from fault

@@ -30,10 +30,10 @@ from batchyard.model.specs.runs import JobSecrets
 from batchyard.model.specs.tasks import TaskSpec
 from batchyard.model.store import Changes, Parent, Snapshot
 from batchyard.model.times import DAY, Instant
-from batchyard.store.commit_count import CommitCounter
+from batchyard.store.commit_count import CommitCounter, empty_log
 from batchyard.store.errors import StoreError, store_error
 from batchyard.store.inspection import naming_faults
-from batchyard.store.opening import IN_MEMORY, close_untouched, empty_log, open_for_writing
+from batchyard.store.opening import IN_MEMORY, close_untouched, open_for_writing
 from batchyard.store.spec_cache import SpecCache
 from batchyard.store.writing import Statement, statements, task_deletions
 
@@ -122,6 +122,7 @@ class Database:
             self._query("ROLLBACK")
 
     def close(self) -> None:
+        self._counter.finish()
         self._connection.close()
         self._counter.close()
 

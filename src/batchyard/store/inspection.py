@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from batchyard.store.commit_count import commits_held, commits_made, count_file, log_file
+from batchyard.store.commit_count import commits_held, commits_made, count_file, is_marked, log_file
 from batchyard.store.errors import DamageError, StoreError, is_damage
 from batchyard.store.schema import APPLICATION_ID, MIGRATIONS
 
@@ -95,13 +95,20 @@ def check(connection: sqlite3.Connection, path: Path, pragma: str) -> None:
 
 def _check_commits(path: Path) -> None:
     # The count is read first, as a server may be committing.
-    if not (made := commits_made(path)):
+    (made, is_exact), log = commits_made(path), log_file(path)
+    # With an exact count, the log may as well have been folded in by some other program that opened the database.
+    if not (is_exact or log.exists()) and is_marked(path):
+        raise DamageError(
+            f"{path} was not closed, so its latest changes were in {log.name}, which is missing. Put that file back "
+            f"if you can. To accept the loss, create {log} as an empty file"
+        )
+    if not made:
         return
     with closing(connect_read_only(path)) as connection:
         held = commits_held(connection)
     if held < made:
         raise DamageError(
-            f"{path} holds only {held} of its {made} commits, because {log_file(path).name} was removed, cut short "
+            f"{path} holds only {held} of its {made} commits, because {log.name} was removed, cut short "
             f"or damaged. Put that file back if you can. To accept the loss, delete {count_file(path)}"
         )
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from batchyard.model.protocol.log_shipping import CAP, Cap, Chunk, LogUpdate, Receipt
-from batchyard.store.commit_count import CommitCounter
+from batchyard.store.commit_count import CommitCounter, unmark
 from batchyard.store.errors import StoreError, store_error
 from batchyard.store.inspection import check_files, connect_read_only, naming_faults
 
@@ -96,7 +96,7 @@ class LogStore:
     def __init__(self, path: Path, *, reserve: int = 0, cap: Cap = CAP) -> None:
         self.path = path
         self._reserve = reserve
-        self._cap = cap
+        self.cap = cap
         with naming_faults(path):
             check_files(path)
             if not path.exists():
@@ -110,6 +110,7 @@ class LogStore:
                 raise
 
     def close(self) -> None:
+        self._counter.finish()
         self._connection.close()
         self._counter.close()
 
@@ -124,11 +125,25 @@ class LogStore:
                 for update in updates
             ]
 
+    def fill_gap(self, job: int, log: int, chunk: Chunk, gap: int) -> None:
+        """Keep a part of a long stream's middle, of which `gap` bytes are missing.
+
+        It is stored under the job's negated key, where followers do not come upon it as if it were new.
+        """
+        with self._transaction():
+            # It must leave as much room again for the logs that are yet to come.
+            if shutil.disk_usage(self.path).free - self._reserve < 2 * gap:
+                raise StoreError(f"its disk has too little room for {gap:,} bytes")
+            self._connection.execute(
+                "INSERT INTO entries (job, log, kind, start, data) SELECT ?, key, ?, ?, ? FROM logs WHERE key = ?",
+                (-job, chunk.stream, chunk.offset, chunk.data, log),
+            )
+
     def discard_some(self, job: int, tasks: Mapping[int, int] | None) -> bool:
         """Remove a job's logs, or its tasks' up to a try. Returns False if it has to be called again for the rest."""
         with self._transaction():
             if tasks is None:
-                done = all(self._delete(table, "job = ?", job) for table in ("entries", "logs"))
+                done = all(self._delete(table, "job IN (?, ?)", job, -job) for table in ("entries", "logs"))
                 self._connection.execute("DELETE FROM discards WHERE job = ?", (job,))
             else:
                 done = all(self._discard_tries(job, task, number) for task, number in tasks.items())
@@ -222,11 +237,11 @@ class LogStore:
             (job, log, chunk.stream, start, chunk.afresh and not known, data),
         )
         size = start + len(data)
-        if size > sum(self._cap):
+        if size > sum(self.cap):
             self._connection.execute(
                 """DELETE FROM entries WHERE log = :log AND kind = :kind
                    AND start >= :head AND start < :tail AND start + length(data) <= :tail""",
-                {"log": log, "kind": chunk.stream, "head": self._cap.head, "tail": size - self._cap.tail},
+                {"log": log, "kind": chunk.stream, "head": self.cap.head, "tail": size - self.cap.tail},
             )
         return size
 
@@ -266,3 +281,4 @@ def copy_logs(source: Path, target: Path, database: Path) -> None:
         with closing(sqlite3.connect(target.absolute().as_uri(), uri=True)) as copy:
             copy.execute("ATTACH ? AS scheduler", (f"{database.absolute().as_uri()}?immutable=1",))
             copy.executescript(_DROP_UNKNOWN)
+            unmark(copy)

@@ -13,7 +13,6 @@ IN_MEMORY = Path(":memory:")
 _PAGE_BYTES = 1024
 # A burst of writes grows the log, and this gives the space back.
 _LOG_BYTES_KEPT = 16 * 1024 * 1024
-_MILLISECONDS_FOR_READERS = 20
 
 
 def open_for_writing(path: Path) -> sqlite3.Connection:
@@ -31,18 +30,6 @@ def close_untouched(connection: sqlite3.Connection, path: Path) -> None:
     """The last connection to close folds the log into the file, unless it is read-only."""
     with suppress(sqlite3.Error), closing(connect_read_only(path)) as last, closing(connection):
         last.execute("PRAGMA user_version")
-
-
-def empty_log(connection: sqlite3.Connection) -> bool:
-    """The log keeps earlier versions of pages. Returns False if a reader or a fault is in the way."""
-    with suppress(sqlite3.Error):
-        (usual,) = connection.execute("PRAGMA busy_timeout").fetchone()
-        connection.execute(f"PRAGMA busy_timeout = {_MILLISECONDS_FOR_READERS}")
-        try:
-            return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-        finally:
-            connection.execute(f"PRAGMA busy_timeout = {usual}")
-    return False
 
 
 def _connect(path: Path, version: int) -> sqlite3.Connection:

@@ -122,7 +122,7 @@ def test_a_log_that_was_lost_after_a_crash_is_refused_and_costs_no_task(own_serv
     yard.add("said", "echo said")
     yard.ended("said")
     held = yard.add_held("held")
-    wait_for(lambda: commits_made(own_server.data / "logs.db"))
+    wait_for(lambda: commits_made(own_server.data / "logs.db").number)
     own_server.kill()
     for name in ("batchyard.db", "logs.db"):
         log = own_server.data / f"{name}-wal"

@@ -1,6 +1,7 @@
 """The queries behind reading logs: first those of the database of logs, then those of the scheduler's."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec import msgpack
@@ -88,6 +89,17 @@ def chunk_at(logs: View, log: int, stream: int, offset: int, length: int) -> Chu
             break
         joined += data
     return Chunk(stream, start, bytes(joined[start - first :][:length]), afresh=bool(afresh) and start == first)
+
+
+def longer_than(logs: View, size: int, machine: str) -> list[Log]:
+    sql = f"SELECT {_LOG} FROM logs WHERE machine = :machine AND max(stdout_size, stderr_size) > :size"
+    return [Log(*row) for row in logs.rows(sql, {"machine": machine, "size": size})]
+
+
+def gaps(logs: View, log: int, stream: int) -> list[tuple[int, int]]:
+    """The start and the end of each stretch that is missing between a stream's entries."""
+    rows = logs.rows(f"SELECT start, length(data) {_OF_STREAM} ORDER BY start", {"log": log, "kind": stream})
+    return [(start + size, later) for (start, size), (later, _) in pairwise(rows) if start + size < later]
 
 
 def log_by_key(logs: View, job: int, key: int) -> Log | None:
