@@ -8,6 +8,7 @@ from pathlib import Path
 
 from batchyard.client.datadir import GIVEN_KEY, GIVEN_KEY_FILE, GIVEN_NAME, write_private
 from batchyard.server.options import ServerError, ServerOptions
+from batchyard.server.upgrade import require_key_for_backup
 
 # Azure's rule, by which a name is safe in a host name, a path and a connection string.
 _NAME = re.compile(r"[a-z0-9]{3,24}")
@@ -80,4 +81,6 @@ def keep_account(options: ServerOptions) -> str:
         write_private(data.account_file, f"{options.account}\n")
     if not _NAME.fullmatch(data.account):
         raise ServerError(f"{data.account_file} must hold a name of 3 to 24 lower-case letters and digits.")
-    return data.ensure_key(_given_key(options))
+    if (key := _given_key(options)) is None:
+        require_key_for_backup(options)
+    return data.ensure_key(key)

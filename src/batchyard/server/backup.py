@@ -41,7 +41,7 @@ class BackupError(Exception):
 def back_up(data: DataDirectory, target: Path) -> None:
     with _naming_faults(target):
         _check_places(data, target)
-        _check_key(data)
+        check_key(data)
         _make(data, target, _copy_open)
 
 
@@ -88,7 +88,7 @@ def _check_places(data: DataDirectory, target: Path) -> None:
         raise BackupError(f"{target} is inside the data directory")
 
 
-def _check_key(data: DataDirectory) -> None:
+def check_key(data: DataDirectory) -> None:
     """A server on the copy would refuse to start, or make a new key that voids the SAS URLs in stored tasks."""
     try:
         if base64.b64decode(data.key_file.read_bytes().strip(), validate=True):
