@@ -84,7 +84,7 @@ def test_neither_a_cancel_nor_a_partial_retry_is_reported_as_success(yard):
     retry(yard, "job", "a")
     yard.finish("a")
     yard.wait(MINUTE)
-    assert [(each.result, each.task_counts.active) for each in yard.job.notices] == [(JobResult.FAILED, 1)] * 2
+    assert [(each.result, each.task_counts.active) for each in yard.job.notices] == [("cancelled", 1), ("failed", 1)]
 
 
 def test_the_address_is_in_no_record_and_goes_with_the_job(yard):

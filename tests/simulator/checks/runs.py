@@ -118,7 +118,9 @@ def _has_one_notice_for_each_end(world, job, before, is_alone):
     new = [notice for notice in job.notices if not old or notice.key > max([0, *(each.key for each in old.notices)])]
     if is_alone:
         expected = [result] if result and job.key not in noticed else []
-        assert [notice.result for notice in new] == expected, f"a notice is missing, doubled or wrong: {job}"
+        kinds = dict.fromkeys((JobResult.CANCELLED, JobResult.TIMED_OUT), JobResult.FAILED)
+        told = [kinds.get(notice.result, notice.result) for notice in new]
+        assert told == expected, f"a notice is missing, doubled or wrong: {job}"
     if job.state is JobState.ACTIVE and not _is_at_dead_end(world, job):
         noticed.discard(job.key)
     elif new:

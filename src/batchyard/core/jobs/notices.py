@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from batchyard.core.jobs import job_results
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job
-from batchyard.model.records import JobState, NoticeRecord
+from batchyard.model import status
+from batchyard.model.records import JobResult, JobState, NoticeRecord
 from batchyard.model.times import MINUTE, SECOND
 
 # With these, a receiver may be away for a little over an hour.
@@ -38,7 +39,7 @@ def reconcile(state: State, job: Job) -> None:
         notice = NoticeRecord(
             key=state.unit_of_work.new_key(),
             time=state.now,
-            result=result,
+            result=JobResult(status.of_job(record).result) if record.state is JobState.COMPLETED else result,
             task_counts=replace(record.task_counts),
             terminate_reason=record.terminate_reason,
             due=state.now,

@@ -32,6 +32,9 @@ class Counts(Record, kw_only=True):
 class JobResult(StrEnum):
     SUCCEEDED = "succeeded"
     FAILED = "failed"
+    # Only notices tell these from a failure.
+    CANCELLED = "cancelled"
+    TIMED_OUT = "timedOut"
 
 
 class Predecessor(Record, kw_only=True):

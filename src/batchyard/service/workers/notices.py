@@ -15,7 +15,9 @@ from msgspec.structs import asdict
 from batchyard import __version__
 from batchyard.core.jobs import notices
 from batchyard.core.jobs.notices import Owed
+from batchyard.model import status
 from batchyard.model.errors import BatchError
+from batchyard.model.replies.status import Result
 from batchyard.model.times import SECOND, format_instant
 from batchyard.service.loop import Service
 from batchyard.service.server_log import log
@@ -96,13 +98,14 @@ def _body(owed: Owed) -> dict[str, object]:
     notice, counts = owed.notice, owed.notice.task_counts
     not_run = f", {counts.active} not run" if counts.active else ""
     tally = f"{counts.succeeded} succeeded, {counts.failed} failed{not_run}"
+    words = status.named(Result(notice.result)).words
     return {
         "id": f"{notice.time}-{notice.key}",
         "jobId": owed.job_id,
         "result": notice.result,
         "time": format_instant(notice.time),
         "taskCounts": asdict(counts),
-        "text": f"Job {owed.job_id} {notice.result}. Tasks: {tally}.",
+        "text": f"Job {owed.job_id} {words}. Tasks: {tally}.",
     } | ({"terminateReason": notice.terminate_reason} if notice.terminate_reason else {})
 
 
