@@ -2,6 +2,7 @@
 
 import pytest
 
+from batchyard.core.explain import explain
 from batchyard.model.specs.runs import DEFAULT_POOL, ParentTask, RunSettings
 from tests.core.cluster import Cluster
 from tests.core.runs import submit
@@ -18,10 +19,11 @@ def cluster():
     cluster.store.close()
 
 
-def nest(cluster, job, *tasks, parent=("parents", "b"), **task):
+def nest(cluster, job, *tasks, parent=("parents", "b"), waits=False, **task):
     job_key = cluster.core.state.jobs[parent[0]].key
     (node,) = (it.node_id for it in cluster.view.tasks.values() if (it.job, it.id) == (job_key, parent[1]))
-    run = RunSettings(parent=ParentTask(job_id=parent[0], task_id=parent[1], node_id=node or "node-000001"))
+    node = node or "node-000001"
+    run = RunSettings(parent=ParentTask(job_id=parent[0], task_id=parent[1], node_id=node, waits=waits))
     cluster.add_job(job, DEFAULT_POOL, run=run)
     cluster.add_tasks(*tasks, job=job, **task)
 
@@ -75,3 +77,44 @@ def test_only_cores_are_oversold(cluster):
     nest(cluster, "first", "one", gpus=1)
     nest(cluster, "second", "one", parent=("parents", "a"), gpus=1)
     assert (running(cluster, "first"), running(cluster, "second")) == (1, 0)
+
+
+@pytest.fixture
+def holders():
+    """Two parents hold a GPU each, and there is no other."""
+    cluster = Cluster(hosts=0)
+    cluster.add_host(cores=4, gpus=("0", "1"))
+    submit(cluster, "parents", "a", "b", task={"gpus": 1})
+    yield cluster
+    cluster.store.close()
+
+
+def stuck(cluster, *jobs):
+    return [cluster.do(explain.is_stuck, job) for job in jobs]
+
+
+def test_a_job_is_stuck_if_its_waiting_parent_holds_the_gpu_that_it_needs(holders):
+    nest(holders, "child", "one", waits=True, gpus=2)
+    reason = holders.do(explain.explain_task, "child", "one")
+    assert (reason.code, reason.stuck) == ("HeldByParent", True)
+    assert "Job parents holds" in reason.message
+
+
+def test_a_job_whose_parent_goes_on_without_it_is_not_stuck(holders):
+    nest(holders, "child", "one", gpus=2)
+    assert stuck(holders, "child") == [False]
+
+
+def test_jobs_are_stuck_only_once_all_the_holders_wait(holders):
+    nest(holders, "first", "one", parent=("parents", "a"), waits=True, gpus=1)
+    assert stuck(holders, "first") == [False]
+    nest(holders, "second", "one", waits=True, gpus=1)
+    assert stuck(holders, "first", "second") == [True, True]
+
+
+def test_a_holder_whose_own_job_runs_will_make_room_unless_that_waits_too(holders):
+    nest(holders, "first", "one", parent=("parents", "a"), waits=True, gpus=1)
+    nest(holders, "second", "one", waits=True)
+    assert stuck(holders, "first") == [False]
+    nest(holders, "third", "one", parent=("second", "one"), waits=True, gpus=1)
+    assert stuck(holders, "first", "third") == [True, True]

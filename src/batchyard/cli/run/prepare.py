@@ -61,7 +61,13 @@ def origin_of(plan: Plan, shipment: Shipment | None, *, is_command: bool) -> Ori
 
 
 def completed(
-    plan: Plan, submitter: Submitter | None, secrets: JobSecrets, origin: Origin, terminal: TerminalSettings | None
+    plan: Plan,
+    submitter: Submitter | None,
+    secrets: JobSecrets,
+    origin: Origin,
+    terminal: TerminalSettings | None,
+    *,
+    detach: bool,
 ) -> Plan:
     settings = RunSettings(
         cwd=str(plan.cwd) if plan.cwd else None,
@@ -73,7 +79,7 @@ def completed(
         limit_threads=plan.names_cores or plan.task_count > 1,
         after=job_dependencies.dependencies(plan),
         terminal=terminal,
-        parent=environment.parent_task(os.environ),
+        parent=environment.parent_task(os.environ, waits=not detach),
     )
     if plan.grace is not None:
         settings = replace(settings, grace_period=plan.grace)

@@ -97,7 +97,7 @@ class _Run:
             with self._interrupts.deferring_hangup():
                 with connect(self._data, resume=True) as probe:
                     client = stack.enter_context(reconnecting_client(probe.credentials, self._terminal))
-                submission, remarks = self._prepare(client)
+                submission, remarks = self._prepare(client, detach=detach)
                 stack.push(lambda _kind, error, _trace: self._leave(client, submission, error))
                 with self._interrupts.deferring_stop():
                     job_id = self._submit(submission, remarks)
@@ -128,7 +128,7 @@ class _Run:
             self._place = None
         self._terminal.say(message, style)
 
-    def _prepare(self, client: Client) -> tuple[Submission, list[str | None]]:
+    def _prepare(self, client: Client, *, detach: bool) -> tuple[Submission, list[str | None]]:
         """Also returns what to say of the job's machines, its pool and GPUs."""
         default = queries.default_pool(client)
         if default.is_cluster:
@@ -146,7 +146,7 @@ class _Run:
             warn(warning)
         secrets = prepare.secrets_for(request, place.submitter, client.credentials.key, warn)
         origin = prepare.origin_of(plan, shipment, is_command=request.is_command)
-        plan = prepare.completed(plan, place.submitter, secrets, origin, request.terminal)
+        plan = prepare.completed(plan, place.submitter, secrets, origin, request.terminal, detach=detach)
         remarks = [place.remark, remark, prepare.hidden_gpus(request, default.gpus, is_cluster=default.is_cluster)]
         return Submission(client, plan, shipment, self._say), remarks
 

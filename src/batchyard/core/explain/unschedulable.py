@@ -8,7 +8,7 @@ from operator import itemgetter
 
 from msgspec.structs import replace
 
-from batchyard.core.explain import remedies, sharing
+from batchyard.core.explain import parents, remedies, sharing
 from batchyard.core.explain.reasons import Reason, count_of, node_reasons, tally
 from batchyard.core.placement import backfill, binpack, caps, placer, sizing
 from batchyard.core.placement.backfill import Unreserved
@@ -52,7 +52,7 @@ def why_not_placed(state: State, job: Job, task: TaskRecord) -> Reason:
     if queues.is_at_parallel_limit(job):
         message = f"The job already runs its limit of {count_of(job.spec.max_parallel_tasks, 'task')}."
         return Reason("MaxParallelTasks", message, remedy="Raise the job's maxParallelTasks (Batch's Update Job).")
-    if reason := capped or _why_kept(state, pool, job, task):
+    if reason := _why_held_by_parents(state, job, task) or capped or _why_kept(state, pool, job, task):
         return reason
     reason = _why_no_room(state, pool, job, task, reasons)
     if reason.code != "BehindOtherJob" and (rival := _user_ahead(state, pool, job, task)) is not None:
@@ -186,6 +186,21 @@ def _nodes_for(pool: Pool, request: GangRecord) -> int:
             free[place] -= taken * need.slots
             left, place = left - taken, place + 1
     return len(free)
+
+
+def _why_held_by_parents(state: State, job: Job, task: TaskRecord) -> Reason | None:
+    holders = parents.waiting_holders(state, job, task, lambda rooms, each: _would_hold(rooms, _needs_of(each)))
+    if not holders:
+        return None
+    names = list(dict.fromkeys(_name(state.jobs_by_key.get(order.job)) for order in holders))[:_NAMED_HOLDERS]
+    message = f"The {_kind(task)} needs {capacity.in_words(task.resources.shared)}."
+    message += "".join(f" {name} holds that in tasks which wait for jobs that they submitted." for name in names)
+    remedy = "Ask for less in the task that submits it, or let that task end after `batchyard run --detach`."
+    return Reason("HeldByParent", message, stuck=True, remedy=remedy)
+
+
+def _needs_of(task: TaskRecord) -> tuple[Need, ...]:
+    return task.gang.needs if task.gang else (Need.of(1, task.resources),)
 
 
 def _why_kept(state: State, pool: Pool, job: Job, task: TaskRecord) -> Reason | None:
@@ -327,7 +342,7 @@ def _could_use_room(state: State, pool: Pool, job: Job) -> bool:
 
 def _why_taken(state: State, job: Job, task: TaskRecord, machines: Collection[Machine]) -> Reason | None:
     """Names the memory or the GPUs that the task lacks on these machines, and the jobs that hold them."""
-    needs = task.gang.needs if task.gang else (Need.of(1, task.resources),)
+    needs = _needs_of(task)
     rooms = [machine.free for machine in machines]
     if not rooms or _would_hold(rooms, needs):
         return None

@@ -7,11 +7,13 @@ it is within its size again. Memory and GPUs must really be free, and its owner'
 
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from batchyard.core.placement import binpack, caps, feasibility, sizing
 from batchyard.core.state import State, queues
 from batchyard.core.state.entities import Job, Node, Pool
 from batchyard.core.state.room import Room
-from batchyard.model.records import TaskRecord
+from batchyard.model.records import OrderRecord, TaskRecord
 from batchyard.model.specs.runs import ParentTask
 
 
@@ -20,10 +22,10 @@ def overdue(state: State, pool: Pool) -> Iterator[tuple[Job, TaskRecord, list[No
     families: dict[tuple[ParentTask, int], list[Job]] = {}
     for job in state.nested.get(pool.name, {}).values():
         if job.spec.run and job.spec.run.parent:
-            families.setdefault((job.spec.run.parent, job.owner), []).append(job)
+            families.setdefault((replace(job.spec.run.parent, waits=False), job.owner), []).append(job)
     for (parent, owner), jobs in families.items():
         # A job manager only waits too.
-        if any(key != job.record.manager for job in jobs for key in job.placed) or not _runs(state, parent, owner):
+        if any(key != job.record.manager for job in jobs for key in job.placed) or not orders_of(state, parent, owner):
             continue
         near = [node for node in state.nodes[parent.node_id].machine.nodes.values() if node.pool is pool]
         waiting = ((each, task) for each in jobs if each.queued_as for task in queues.next_tasks(each))
@@ -33,16 +35,18 @@ def overdue(state: State, pool: Pool) -> Iterator[tuple[Job, TaskRecord, list[No
                 break
 
 
-def _runs(state: State, parent: ParentTask, owner: int) -> bool:
+def orders_of(state: State, parent: ParentTask, owner: int) -> list[OrderRecord]:
+    """Those of the parent on its node. None are left once it has ended."""
     job, node = state.jobs.get(parent.job_id.lower()), state.nodes.get(parent.node_id)
     if job is None or node is None or job.owner != owner:
-        return False
+        return []
     # A preparation or a release has no task, and is known by its directory.
-    return any(
-        (job.tasks[order.task].id if order.task in job.tasks else order.directory.rpartition("/")[2]) == parent.task_id
+    return [
+        order
         for order in node.orders.values()
         if order.job == job.key
-    )
+        and parent.task_id == (job.tasks[order.task].id if order.task in job.tasks else order.directory.split("/")[-1])
+    ]
 
 
 def _fit(state: State, pool: Pool, job: Job, task: TaskRecord, nodes: Iterable[Node]) -> list[Node] | None:

@@ -155,6 +155,8 @@ class ParentTask(Spec, frozen=True, kw_only=True):
     job_id: Name
     task_id: Name
     node_id: Name
+    # Whether it goes on only when the job has ended, and so never frees what it holds for that.
+    waits: bool = False
 
 
 class RunSettings(Spec, frozen=True, kw_only=True):
