@@ -2,10 +2,14 @@
 
 import asyncio
 
+import pytest
+
 from batchyard.model.callers import Caller
+from batchyard.model.errors import BatchError
 from batchyard.model.records import UserRecord, first_user
 from batchyard.model.records.users import LOGOUTS_KEPT
 from batchyard.model.specs.users import MOST_USERS
+from batchyard.service.clock import wall_time
 from batchyard.service.users import MOST_BYTES_HASHED, Users
 
 
@@ -50,3 +54,14 @@ def test_one_users_open_requests_leave_room_for_others(monkeypatch):
         return await asyncio.gather(*map(request, (1, 1, 1, 2)), return_exceptions=True)
 
     assert [outcome and outcome.code for outcome in asyncio.run(together())] == [None, None, "ServerBusy", None]
+
+
+def test_a_stream_of_the_dashboard_ends_with_its_session():
+    users = Users({1: UserRecord(id=1, name="ada")})
+
+    async def stream():
+        async with asyncio.timeout(30), users.serving(Caller(users[1], session=wall_time())):
+            await asyncio.Event().wait()
+
+    with pytest.raises(BatchError, match="revoked"):
+        asyncio.run(stream())

@@ -51,8 +51,9 @@ class _Resource:
         rule, handler = self.endpoints[scope["method"]]
         request = access.admit(request, rule)
         self._check_options(request.options)
-        response = await handler(request)
-        await response(scope, receive, send)
+        with access.while_valid(request, self.route, is_batch=self.versioned):
+            response = await handler(request)
+            await response(scope, receive, send)
 
     def _check_options(self, options: Mapping[str, str]) -> None:
         if self.versioned and "api-version" not in options:

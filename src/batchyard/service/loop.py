@@ -105,7 +105,10 @@ class Service:
         self.commits = 0
         self.stats = ServiceStats()
         self._change_logger = server_log.ChangeLogger()
-        self._watchers: list[Callable[[list[Change]], None]] = [self._change_logger.log_changes]
+        self._watchers: list[Callable[[list[Change]], None]] = [
+            self._change_logger.log_changes,
+            self.users.note_changes,
+        ]
         self._health = StoreHealth()
         self._quarantine = Quarantine()
         reader.on_damage = self._health.note_fault

@@ -3,8 +3,8 @@
 import asyncio
 import hmac
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 
@@ -13,6 +13,9 @@ from batchyard.model.callers import REVOKED, Caller
 from batchyard.model.errors import BatchError
 from batchyard.model.identity import TransferGrant
 from batchyard.model.records import ADMIN, UserRecord
+from batchyard.model.replies.events import Change, EventKind
+from batchyard.model.times import SECOND
+from batchyard.service.clock import wall_time
 
 # Anyone can send a wrong signature, and hashing a huge text with every key would hold up the server.
 MOST_BYTES_HASHED = 5 * 1024 * 1024
@@ -31,6 +34,8 @@ class Users:
         self._recent: OrderedDict[int, UserRecord] = OrderedDict()
         # By the task that serves each.
         self._requests: dict[object, tuple[Caller, asyncio.Timeout]] = {}
+        # By job id: the tasks whose requests rest on that job, each with a test of whether it still may.
+        self._tied: dict[str, dict[object, Callable[[], bool]]] = {}
         self.update(records)
 
     def __getitem__(self, user_id: int) -> UserRecord:
@@ -81,10 +86,11 @@ class Users:
 
     @asynccontextmanager
     async def serving(self, caller: Caller) -> AsyncIterator[None]:
-        """Ends a request with a BatchError as soon as its credential is revoked, even if it is a stream."""
+        """Ends a request, even a stream, with a BatchError as soon as its credential is revoked or its session ends."""
         caller.require_valid(self._records)
         self._require_room(caller.user)
-        task, interrupt = asyncio.current_task(), asyncio.timeout(None)
+        seconds = None if caller.session is None else (caller.session - wall_time()) / SECOND
+        task, interrupt = asyncio.current_task(), asyncio.timeout(seconds)
         try:
             async with interrupt:
                 self._requests[task] = caller, interrupt
@@ -95,6 +101,26 @@ class Users:
             raise
         finally:
             self._requests.pop(task, None)
+
+    @contextmanager
+    def tied_to_job(self, job_id: str, still_holds: Callable[[], bool]) -> Iterator[None]:
+        """Ends the request that is being served as soon as a change of the job voids its token."""
+        task, name = asyncio.current_task(), job_id.lower()
+        self._tied.setdefault(name, {})[task] = still_holds
+        try:
+            yield
+        finally:
+            del self._tied[name][task]
+            if not self._tied[name]:
+                del self._tied[name]
+
+    def note_changes(self, changes: list[Change]) -> None:
+        if not self._tied:
+            return
+        for name in {change.id.lower() for change in changes if change.kind is EventKind.JOB}:
+            for task, still_holds in self._tied.get(name, {}).items():
+                if task in self._requests and not still_holds():
+                    self._requests.pop(task)[1].reschedule(0)
 
     def _require_room(self, user: UserRecord) -> None:
         if user.is_admin or len(self._requests) < MOST_REQUESTS:

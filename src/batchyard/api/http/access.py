@@ -1,5 +1,6 @@
 """Lets a request through to its handler: the route's rule judges the user, and a token's scope narrows that."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from batchyard.api.http.identity import require
@@ -11,6 +12,7 @@ from batchyard.model.errors import BatchError
 from batchyard.model.identity import Audience, Grant, Purpose, TransferGrant
 from batchyard.model.records import JobRecord, JobState
 from batchyard.model.tokens import OwnerGrant
+from batchyard.store.errors import StoreError
 
 # How an agent's transfers learn and tell what a task has in storage.
 _TRANSFER_ROUTES = {f"/batchyard/v1/jobs/{{job}}/tasks/{{task}}/{name}" for name in ("inputs", "stored")}
@@ -67,6 +69,28 @@ def check_scope(request: ApiRequest, route: str, *, is_batch: bool) -> None:
         _check_own_job(request)
     elif request.token_scope != tokens.STORAGE_SCOPE or not _is_storage(route, request.method):
         raise _out_of_scope(request)
+
+
+def while_valid(request: ApiRequest, route: str, *, is_batch: bool) -> AbstractContextManager[None]:
+    """Cuts a stream or a download when its token's job ends. A change is spared, as it may be what ends that job."""
+    if request.token_scope is None or request.method != "GET" or request.caller.is_agent:
+        return nullcontext()
+
+    def still_holds() -> bool:
+        try:
+            check_scope(request, route, is_batch=is_batch)
+        except (BatchError, StoreError):
+            return False
+        return True
+
+    if grant := OwnerGrant.read(request.token_scope):
+        job = request.read(lambda view: view.job_by_key(grant.job_key))
+        job_id = job.spec.id if job else ""
+    elif route.startswith("/jobs/{job}"):
+        job_id = request.segment("job")
+    else:
+        return nullcontext()
+    return request.service.users.tied_to_job(job_id, still_holds)
 
 
 def _check_identity(request: ApiRequest, grant: Grant, route: str, *, is_batch: bool) -> None:
