@@ -21,6 +21,22 @@ def test_all_nodes_see_one_stand_in_which_outlasts_a_reimage_and_the_pool(scene,
     assert job.file("reader") == names
 
 
+def test_a_mount_with_the_option_ro_cannot_be_written(scene, unique_id):
+    share, other = unique_id(), unique_id()
+    writer = scene.job(scene.pool(mount_configuration=[share_mount("data", share)]))
+    writer.run(task("writer", f"echo kept > {DATA}/file"))
+    mounts = [share_mount("data", share), share_mount("out", other)]
+    mounts[0].azure_file_share_configuration.mount_options = "-o vers=3.0,ro"
+    mounts[1].azure_file_share_configuration.mount_options = "-o ro,rw"
+    job = scene.job(scene.pool(mount_configuration=mounts))
+    script = (
+        f"rm -f {DATA}/file; touch {DATA}/new $AZ_BATCH_NODE_MOUNTS_DIR/out/new; cd {DATA}/..; cat data/*; ls */new"
+    )
+    job.run(task("reader", script))
+    assert job.file("reader") == "kept\nout/new\n"
+    assert writer.run(task("again", f"rm {DATA}/file")).result == "success"
+
+
 def test_a_mount_of_the_account_s_container_shows_its_files(scene, server, unique_id):
     container = unique_id()
     job = scene.job(scene.pool(mount_configuration=[container_mount("data", server.account, container)]))

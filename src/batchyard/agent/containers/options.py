@@ -11,6 +11,7 @@ from batchyard.agent.containers.selinux import Labelling, choose_labelling
 from batchyard.agent.containers.shared_memory import SHARED_MEMORY
 from batchyard.agent.containers.volumes import OwnOptions, adapt, volume_option
 from batchyard.agent.errors import RefusalError
+from batchyard.agent.files.directories import read_only_folders
 from batchyard.agent.files.users import User
 from batchyard.agent.launch.environment import LaunchPaths, package_directories
 from batchyard.agent.launch.interception import reaches_proxy
@@ -139,10 +140,10 @@ def _linked_folders(
         link = f"{root}/{layout.MOUNTS}/{mount.name}"
         ours = [read_only for path, read_only in mounts.items() if link.startswith(f"{path}/")]
         if ours or any(link.startswith(f"{path}/") for path in own.sources):
-            linked[mount.folder] = mount.folder, any(ours)
+            linked[mount.folder] = mount.folder, any(ours) or mount.folder in read_only_folders(launch.mounts)
         azures = f"{layout.AZURE_ROOT}/{layout.MOUNTS}/{mount.name}"
         if ours and not any(azures.startswith(f"{path}/") for path in own.targets):
-            linked[azures] = mount.folder, any(ours)
+            linked[azures] = mount.folder, any(ours) or mount.is_read_only
     return linked
 
 

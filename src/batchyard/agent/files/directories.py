@@ -25,6 +25,12 @@ def path_parts(node_id: str, directory: str) -> tuple[str, ...]:
     return parts
 
 
+def read_only_folders(mounts: Sequence[Mount]) -> tuple[str, ...]:
+    """Mounts are links, so two of one folder cannot differ, and the one that may write wins."""
+    writable = {mount.folder for mount in mounts if not mount.is_read_only}
+    return tuple(dict.fromkeys(mount.folder for mount in mounts if mount.folder not in writable))
+
+
 class Nodes:
     def __init__(self, path: Path, trash: Trash) -> None:
         path.mkdir(exist_ok=True)

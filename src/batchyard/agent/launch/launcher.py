@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from batchyard.agent.errors import RefusalError, command_failure, directory_failure, entry_failure
 from batchyard.agent.files.copying import Copier
-from batchyard.agent.files.directories import Nodes, path_parts
+from batchyard.agent.files.directories import Nodes, path_parts, read_only_folders
 from batchyard.agent.files.separation import JOB_DEPTH, NODE_DEPTH, Separation, admit
 from batchyard.agent.files.spool import Spool
 from batchyard.agent.files.users import User, find_user, hand_over, own_name, user_refusal
@@ -156,6 +156,7 @@ class Launcher:
             may_linger=launch.may_linger,
             memory_limit=launch.resources.memory,
             is_relayed=streams is None,
+            read_only=read_only_folders(launch.mounts),
         )
         try:
             if launch.coordinator_config is not None:

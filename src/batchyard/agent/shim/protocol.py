@@ -30,6 +30,8 @@ class Start(NamedTuple):
     # Whether stdout and stderr are files, in whose place the main command gets pipes.
     is_relayed: bool = False
     number: int = MAIN
+    # Folders that it must not change.
+    read_only: tuple[str, ...] = ()
 
 
 class End(NamedTuple):

@@ -37,7 +37,8 @@ class Spawner:
         if self._adjustment is not None:
             os.write(self._adjustment[0], self._first_victim)
         try:
-            if start.identity is None and cgroup is None and (start.is_relayed or not os.isatty(streams[0])):
+            is_plain = start.identity is None and cgroup is None and not start.read_only
+            if is_plain and (start.is_relayed or not os.isatty(streams[0])):
                 try:
                     return _spawn_directly(start, streams)
                 except NotImplementedError:  # Portable builds of Python cannot make the session that way.
@@ -92,6 +93,10 @@ def _become(start: Start, streams: Sequence[int], cgroup: str | None, errors: in
             os.dup2(source, target)
         if os.isatty(0):
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        if start.read_only:
+            from batchyard.agent.shim import read_only
+
+            read_only.protect(start.read_only)
         if start.identity is not None:
             uid, gid, groups = start.identity
             os.setgroups(groups)

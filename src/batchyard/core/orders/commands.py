@@ -249,7 +249,7 @@ def _launch(
         working_files=shipped[0].directory if shipped else "",
         container=spec.container_settings,
         registries=node.pool.spec.containers.container_registries if spec.container_settings else (),
-        mounts=node.record.mounts if spec.container_settings else (),
+        mounts=node.record.mounts,
         hides_shared=order.kind is OrderKind.START_TASK and node.record.hides_shared,
         log=_log_name(order, job, try_number) if job else None,
         pool=0 if job else node.record.pool,

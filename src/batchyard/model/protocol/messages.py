@@ -177,7 +177,7 @@ class Launch(Message, frozen=True, kw_only=True):
     container: ContainerSettings | None = None
     # The pool's, for a container that names none of its own.
     registries: tuple[Registry, ...] = ()
-    # The node's, for a container, which must be given the folders that their links lead to.
+    # The node's. A container must be given the folders that their links lead to, and some are read-only.
     mounts: tuple[Mount, ...] = ()
     # What is in the node's shared directory is out of sight until it ends.
     hides_shared: bool = False

@@ -99,6 +99,7 @@ class Mount(Record, kw_only=True):
     # Below the node's directory of mounts.
     name: str
     folder: str
+    is_read_only: bool = False
 
 
 class StartTurn(Record, kw_only=True):

@@ -31,6 +31,7 @@ _KINDS = {
     "nfsMountConfiguration": ("source",),
     "cifsMountConfiguration": ("source",),
 }
+_ACCESS = {"ro": True, "--read-only": True, "--read-only=true": True, "rw": False}
 _REST_SECONDS, _RETRY_SECONDS, _IDLE_SECONDS = 0.05, 2, 300
 _SECONDS_FOR_REPLY = checking.ANSWER_SECONDS + 6
 _MOST_AT_ONCE = 8
@@ -44,6 +45,7 @@ class _Source(NamedTuple):
     name: str
     kind: str
     address: tuple[str, ...]
+    is_read_only: bool
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class MountProvider:
                 subject = f"The mount {shorten(source.name)!r}"
                 folder = await asyncio.to_thread(self._folder, source, request.owner)
                 await self._check(request.machine, folder, self._unix_user(request.owner))
-                provided.append(Mount(name=source.name, folder=str(folder)))
+                provided.append(Mount(name=source.name, folder=str(folder), is_read_only=source.is_read_only))
         except _MountError as fault:
             return Failure(code="MountConfigurationError", message=f"{subject} cannot be used: {fault}.")
         return tuple(provided)
@@ -179,6 +181,13 @@ def _source(entry: dict[str, Any]) -> _Source:
     if not all(value and isinstance(value, str) for value in values):
         raise _MountError(f"{kind} needs {' and '.join(keys)}")
     try:
-        return _Source(check_blob_name(path.strip("/")), kind, tuple(address))
+        return _Source(check_blob_name(path.strip("/")), kind, tuple(address), _is_read_only(entry[kind]))
     except ValueError:
         raise _MountError(f"relativeMountPath {shorten(path)!r} is no path below the directory of mounts") from None
+
+
+def _is_read_only(settings: dict[str, Any]) -> bool:
+    """As for `mount`, the last of ro and rw counts."""
+    words = re.split(r"[\s,]+", f"{settings.get('mountOptions')} {settings.get('blobfuseOptions')}")
+    said = [_ACCESS[word] for word in (each.removeprefix("-o") for each in words) if word in _ACCESS]
+    return bool(said) and said[-1]
