@@ -71,10 +71,13 @@ class Copier:
         except FileExistsError:
             return open_directory(parent, name)
         with open_directory(parent, name) as folder:
-            if mode is not None:
-                os.chmod(folder.path, mode & 0o777 | stat.S_IRWXU)
-            self.give(folder)
+            self.fit_folder(folder, mode)
             return Descriptor(os.dup(folder))
+
+    def fit_folder(self, folder: Descriptor, mode: int | None) -> None:
+        if mode is not None:
+            os.chmod(folder.path, mode & 0o777 | stat.S_IRWXU)
+        self.give(folder)
 
     def copy_leaf(self, source: Descriptor, name: str, target: Descriptor, new_name: str) -> None:
         """A file or a link, under a name that is free."""
@@ -84,8 +87,13 @@ class Copier:
         if self._user is not None:
             os.chown(entry.path, self._user.uid, self._user.gid)
 
+    def go_on(self) -> None:
+        """For a step of work under `run`."""
+        if self._abandoned.is_set():
+            raise _AbandonedError
+
     def _copy_leaf(self, source: int, name: str, status: os.stat_result, target: int, new_name: str) -> None:
-        self._go_on()
+        self.go_on()
         if stat.S_ISLNK(status.st_mode):
             os.symlink(os.readlink(name, dir_fd=source), new_name, dir_fd=target)
         elif stat.S_ISREG(status.st_mode):
@@ -105,8 +113,4 @@ class Copier:
             self._may_clone = False
         # Most files come whole with the first call, and need no second to find their end.
         while (sent := os.sendfile(copy, original, None, _CHUNK)) and not sent == size < _CHUNK:
-            self._go_on()
-
-    def _go_on(self) -> None:
-        if self._abandoned.is_set():
-            raise _AbandonedError
+            self.go_on()

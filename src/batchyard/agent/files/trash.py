@@ -45,11 +45,15 @@ class Trash:
         for leftover in path.iterdir():
             self.delete(leftover)
 
-    def take(self, parent: int, name: str) -> Path:
-        """Move an entry here. It stays until it is passed to `delete`."""
+    def new_path(self) -> Path:
+        """A free one in the trash. What is put there stays until it is passed to `delete`."""
         # Someone who needed the space may have removed it.
         self._path.mkdir(mode=0o700, exist_ok=True)
-        target = self._path / f"{self._prefix}-{next(self._numbers)}"
+        return self._path / f"{self._prefix}-{next(self._numbers)}"
+
+    def take(self, parent: int, name: str) -> Path:
+        """Move an entry here. It stays until it is passed to `delete`."""
+        target = self.new_path()
         try:
             os.rename(name, target, src_dir_fd=parent)
         except PermissionError:

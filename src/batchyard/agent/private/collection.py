@@ -9,6 +9,7 @@ from batchyard.agent.files.copying import in_thread
 from batchyard.agent.files.users import User
 from batchyard.agent.private.carry import own_contents
 from batchyard.agent.private.contents import Contents, remove
+from batchyard.agent.private.given import take_away
 from batchyard.agent.private.manifest import Survey
 from batchyard.agent.private.moving import awaits_restoring
 from batchyard.agent.private.selection import Selection, select, versioned
@@ -114,8 +115,8 @@ class Collection:
 
     def _tidy(self, folder: Descriptor, survey: Survey, own: Contents, result: TransferResult) -> None:
         """The outputs are safe by now, so a fault here costs only disk space until the directory is discarded."""
-        with suppress(OSError), survey.open() as working:
-            remove(working, survey.untouched)
+        with suppress(OSError):
+            take_away(survey, self._workspace.spares)
         manifest = survey.manifest
         manifest.ready = self._number
         manifest.outputs = {each.path: own[each.path] for each in result.stored if each.is_output and each.path in own}

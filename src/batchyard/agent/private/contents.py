@@ -3,13 +3,15 @@
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple, Self, TypeAlias
 
 from batchyard.host.descriptors import Descriptor, make_accessible, open_directory
 from batchyard.model.protocol.directories import Kind
+
+_KEPT_KINDS = frozenset((stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK))
 
 
 class Stamp(NamedTuple):
@@ -24,7 +26,10 @@ class Stamp(NamedTuple):
 
     @classmethod
     def of(cls, parent: int, name: str) -> Self:
-        status = os.lstat(name, dir_fd=parent)
+        return cls.of_status(parent, name, os.lstat(name, dir_fd=parent))
+
+    @classmethod
+    def of_status(cls, parent: int, name: str, status: os.stat_result) -> Self:
         target = os.readlink(name, dir_fd=parent) if stat.S_ISLNK(status.st_mode) else ""
         return cls(status.st_mode, status.st_size, status.st_mtime_ns, status.st_ino, target)
 
@@ -50,31 +55,37 @@ class Stamp(NamedTuple):
 Contents: TypeAlias = dict[str, Stamp]
 
 
-def scan(root: Descriptor, prepare: Callable[[Descriptor, str], None] | None = None) -> Contents:
-    """Every file, folder and link, once `prepare` has had it. It keeps its own stack, as trees can be very deep."""
-    found: Contents = {}
-    stack = [(Descriptor(os.dup(root)), "", iter(_names(root)))]
+def scan(root: Descriptor) -> Contents:
+    return {path: stamp for _, _, path, stamp, _ in walk(root)}
+
+
+def walk(root: Descriptor) -> Iterator[tuple[Descriptor, str, str, Stamp, int]]:
+    """Every file, folder and link: its parent, which is open until the next, its name, path, stamp and change time.
+
+    It keeps its own stack, as trees can be very deep.
+    """
+    top = iter(_names(root))
+    stack = [(Descriptor(os.dup(root)), "", top)]
     try:
         while stack:
             folder, above, names = stack[-1]
             if (name := next(names, None)) is None:
                 os.close(stack.pop()[0])
                 continue
-            # A task may be at work here.
-            with suppress(FileNotFoundError, NotADirectoryError):
-                if prepare is not None:
-                    prepare(folder, name)
-                stamp = Stamp.of(folder, name)
-                if stat.S_IFMT(stamp.mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
-                    found[above + name] = stamp
-                if stat.S_ISDIR(stamp.mode):
-                    with open_directory(folder, name) as inner:
-                        below = iter(_names(inner))
-                        stack.append((Descriptor(os.dup(inner)), f"{above}{name}/", below))
+            try:
+                status = os.lstat(name, dir_fd=folder)
+                stamp = Stamp.of_status(folder, name, status)
+            except FileNotFoundError:  # A task may be at work here.
+                continue
+            if (kind := stat.S_IFMT(stamp.mode)) in _KEPT_KINDS:
+                yield folder, name, above + name, stamp, status.st_ctime_ns
+            if kind == stat.S_IFDIR:
+                with suppress(FileNotFoundError, NotADirectoryError), open_directory(folder, name) as inner:
+                    below = iter(_names(inner))
+                    stack.append((Descriptor(os.dup(inner)), f"{above}{name}/", below))
     finally:
         for folder, _, _ in stack:
             os.close(folder)
-    return found
 
 
 def open_parent(root: Descriptor, path: str) -> tuple[Descriptor, str]:

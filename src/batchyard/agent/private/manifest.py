@@ -9,10 +9,14 @@ from typing import Self
 
 import msgspec
 
-from batchyard.agent.private.contents import Contents, Stamp, scan
+from batchyard.agent.private.changes import Moment, digest
+from batchyard.agent.private.contents import Contents, Stamp, walk
 from batchyard.agent.private.workspace import manifest_name, working_name
 from batchyard.host.descriptors import Descriptor, open_directory
 from batchyard.model.protocol.directories import Kind
+
+# What this process has written, no power cut can have harmed.
+THIS_AGENT = os.urandom(8).hex()
 
 
 class Manifest(msgspec.Struct, omit_defaults=True):
@@ -21,6 +25,15 @@ class Manifest(msgspec.Struct, omit_defaults=True):
     carried: int = 0
     # Shipped files, inputs and resource files, as they were put there.
     given: dict[str, Stamp] = {}
+    # By whom and when, and the contents of those that are files.
+    agent: str = ""
+    moment: Moment = Moment()
+    digests: dict[str, str] = {}
+    # Only if shipped files may be handed on: what stands for their folder among the spares, the entries that are
+    # not as they came from it, and the machine's processes before the try.
+    source: str = ""
+    fetched: tuple[str, ...] = ()
+    processes: tuple[int, ...] = ()
     # Only where a gang has several directories, or the task has moved: all else that was there when the last try
     # began. For the copies among that, the rank of the directory in which each was written, and its version there.
     seen: dict[str, Stamp] = {}
@@ -41,21 +54,36 @@ class Survey:
         self.manifest = _load(folder, rank)
         self.written: Contents = dict(self.manifest.seen)
         self.untouched: Contents = {}
-        self._folder = folder
+        self.folder = folder
 
     def open(self) -> Descriptor:
-        return open_directory(self._folder, working_name(self.rank))
+        return open_directory(self.folder, working_name(self.rank))
 
     def look(self) -> Self:
         """Sort what is there into what tasks wrote, and what was given and is `untouched`."""
         self.written, self.untouched = {}, {}
+        before = self.manifest.moment.proven_before()
         with suppress(FileNotFoundError, NotADirectoryError), self.open() as working:
-            for path, stamp in scan(working).items():
-                given = self.manifest.given.get(path)
-                # To make a shipped script executable is not to write it: a retry must still bring the mended one.
-                is_untouched = given is not None and stamp.is_still(given.with_rights_of(stamp))
+            for folder, name, path, stamp, changed in walk(working):
+                is_untouched = self._is_untouched(folder, name, path, stamp, is_proven=changed < before)
                 (self.untouched if is_untouched else self.written)[path] = stamp
         return self
+
+    def _is_untouched(self, folder: Descriptor, name: str, path: str, stamp: Stamp, *, is_proven: bool) -> bool:
+        manifest = self.manifest
+        if (given := manifest.given.get(path)) is None:
+            return False
+        # To make a shipped script executable is not to write it: a retry must still bring the mended one.
+        if stamp != given and not stamp.is_still(given.with_rights_of(stamp)):
+            return False
+        if is_proven or stamp.kind is not Kind.FILE:
+            return True
+        if stamp.size != given.size:
+            return manifest.agent != THIS_AGENT
+        try:
+            return digest(folder, name) == manifest.digests.get(path)
+        except (FileNotFoundError, PermissionError):
+            return False
 
     def is_as_before(self, path: str) -> bool:
         """Whether the last try neither wrote nor removed the path."""
@@ -87,7 +115,7 @@ class Survey:
 
     def save(self, *, durably: bool = False) -> None:
         name = manifest_name(self.rank)
-        opener = partial(os.open, mode=0o600, dir_fd=self._folder)
+        opener = partial(os.open, mode=0o600, dir_fd=self.folder)
         # Unlike msgspec's encoder, this one takes names that are not UTF-8.
         text = json.dumps(msgspec.to_builtins(self.manifest), separators=(",", ":"))
         with open(f"{name}.new", "w", opener=opener) as file:
@@ -95,7 +123,7 @@ class Survey:
             if durably:
                 file.flush()
                 os.fsync(file)
-        os.replace(f"{name}.new", name, src_dir_fd=self._folder, dst_dir_fd=self._folder)
+        os.replace(f"{name}.new", name, src_dir_fd=self.folder, dst_dir_fd=self.folder)
 
 
 def _load(folder: Descriptor, rank: int) -> Manifest:

@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from batchyard.agent.files.trash import Trash
+from batchyard.agent.private.spares import Spares
 from batchyard.host.descriptors import Descriptor, make_accessible, open_directory
 from batchyard.model import layout
 from batchyard.model.protocol.file_requests import DiscardDirectories
@@ -42,6 +43,7 @@ class Workspace:
     def __init__(self, path: Path, trash: Trash) -> None:
         self.path = path
         self.trash = trash
+        self.spares = Spares(trash)
 
     def folder(self, private: PrivateDirectory) -> Path:
         job, task = f"{private.job_id}.{private.job}", f"{private.task_id}.{private.task}.{private.generation}"

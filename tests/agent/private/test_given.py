@@ -1,0 +1,376 @@
+"""What a task is given is its own: no write to it is missed, and no other task sees one."""
+
+import asyncio
+import mmap
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from batchyard.agent.files.directories import Nodes
+from batchyard.agent.files.trash import Trash
+from batchyard.agent.files.users import User
+from batchyard.agent.private import changes, given, manifest, spares
+from batchyard.agent.private.manifest import Survey
+from batchyard.agent.private.refresh import Refresh
+from batchyard.agent.private.workspace import Workspace
+from batchyard.model.protocol.messages import Launch, PrivateDirectory
+from batchyard.model.specs.containers import ContainerSettings
+from batchyard.model.specs.files import ResourceFile
+from tests.support.folders import contents, write
+from tests.support.waiting import wait_for
+
+SHIPPED = {"top": "top", "a/one": "one", "a/two": "two", "b/one": "eno", "b/c/deep": "deep"}
+CAP_SYS_ADMIN = 21
+MAY_MOUNT = int(Path("/proc/self/status").read_text().partition("CapEff:")[2].split()[0], 16) >> CAP_SYS_ADMIN & 1
+# Keeps the file's size, modification time and inode.
+DISGUISED = "touch -r a/one ../then; printf ONE 1<> a/one; touch -r ../then a/one"
+OUTSIDER = """
+import ctypes, os, sys
+if os.fork():
+    os._exit(0)
+libc, place = ctypes.CDLL(None), sys.argv[1]
+{hold}
+print("holding", flush=True)
+sys.stdin.read()
+try:
+    {change}
+except FileNotFoundError:
+    pass
+print("done")
+"""
+
+
+class Machine:
+    """Plays the core, and the process that fetches resource files."""
+
+    def __init__(self, root):
+        self.trash, self.fetched, self.tasks = root / "trash", {}, 0
+        self.nodes = Nodes(root / "nodes", Trash(self.trash))
+        self.workspace = Workspace(root / "work", Trash(self.trash))
+        self.package = self.unpack("v1", SHIPPED)
+        (self.package / "empty").mkdir(0o750)
+        (self.package / "link").symlink_to("a/one")
+        (self.package / "a").chmod(0o751)
+        (self.package / "top").chmod(0o555)
+        given._digests_of.cache_clear()
+
+    def unpack(self, version, files):
+        return write(self.nodes.path / "node" / version, files)
+
+    def task(self, job=1, **options):
+        self.tasks += 1
+        return Task(self, PrivateDirectory(job=job, job_id="job", task=self.tasks, task_id="task")).begin(**options)
+
+    async def run(self, transfer, variables):
+        write(Path(transfer.directory), self.fetched)
+
+
+class Task:
+    def __init__(self, machine, private):
+        self.machine, self.private, self.number = machine, private, 0
+        self.working = machine.workspace.working(private)
+
+    def begin(self, version="v1", user=None, **fields):
+        machine, self.number = self.machine, self.number + 1
+        launch = Launch(
+            order=1,
+            node_id="node",
+            directory="",
+            arguments=[],
+            environment={},
+            directory_variables={},
+            try_number=self.number,
+            private=self.private,
+            working_files=version,
+            **fields,
+            resource_files=(ResourceFile(http_url="http://127.0.0.1/f", file_path="f"),) if machine.fetched else (),
+        )
+        os.close(machine.workspace.provide(self.private))
+        asyncio.run(Refresh(machine.workspace, machine.nodes, machine, launch, user).run({}))
+        return self
+
+    def run(self, script):
+        subprocess.run(["sh", "-ec", script], cwd=self.working, check=True)
+        return self
+
+    def end(self, meanwhile=":"):
+        """Returns what it wrote."""
+        with self.machine.workspace.open_folder(self.private) as folder:
+            survey = Survey(folder, 0).look()
+            self.run(meanwhile)
+            given.take_away(survey, self.machine.workspace.spares)
+        return set(survey.written)
+
+
+def described(folder):
+    """All that a task can tell about a copy, except for times and inodes."""
+    found = {}
+    for path in folder.rglob("*"):
+        status = path.lstat()
+        body = os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
+        attributes = os.listxattr(path, follow_symlinks=False)
+        found[str(path.relative_to(folder))] = (status.st_mode, status.st_uid, status.st_nlink, body, attributes)
+    return found
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    monkeypatch.setattr(spares, "_KEPT_SECONDS", 600)
+    return Machine(tmp_path)
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    counts = Counter()
+
+    def count(module, name):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *each, **options: counts.update([name]) or real(*each, **options))
+
+    for name in ("sendfile", "unlink", "lstat", "rename", "fsync"):
+        count(os, name)
+    count(changes.hashlib, "sha256")
+    return counts
+
+
+@pytest.fixture
+def handing_on(machine):
+    with machine.nodes.open(()) as folder:
+        if not changes.Moment.now(folder).time:
+            pytest.skip("this file system cannot prove a file unchanged")
+
+
+def test_only_what_the_last_task_changed_is_copied_and_unchanged_folders_move_whole(machine, handing_on, calls):
+    machine.unpack("many", {f"{number % 10}/{number}": "x" for number in range(100)})
+    machine.task(version="many").run("echo changed >> 0/0").end()
+    calls.clear()
+    assert machine.task(version="many").run("echo changed >> 0/0").end() == {"0/0"}
+    assert calls["sendfile"] <= 1
+    assert calls["sha256"] == 0
+    assert calls["fsync"] == 1
+    assert calls["unlink"] < 10
+    assert calls["lstat"] < 260
+    assert calls["rename"] < 25
+
+
+@pytest.mark.parametrize(
+    ("script", "written"),
+    [
+        (":", ""),
+        ("echo more >> a/one", "a/one"),
+        (DISGUISED, "a/one"),
+        (f"{DISGUISED}; chmod +x a/one", "a/one"),
+        ("touch -r a/one ../then; : > a/one; touch -r ../then a/one", "a/one"),
+        ("cp -p a/two ../copy; rm a/one; cp -p ../copy a/one", "a/one"),
+        ("mv a/one x; mv a/two a/one; mv x a/two", "a/one a/two"),
+        ("mv a x; mv b a; mv x b", "a/one a/c a/c/deep b/one b/two"),
+        ("mv a ../moved; ln -s ../moved a", "a"),
+        ("rm -r b link; rmdir empty", ""),
+        ("touch a/new; mkdir b/new", "a/new b/new"),
+        ("mkfifo b/c/pipe", ""),
+        ("echo more >> b/c/deep", "b/c/deep"),
+        ("rm a/one; mkfifo a/one", ""),
+        ("ln -sf a/two link", "link"),
+        ("chmod 700 a/one a b/c .", ""),
+        ("chmod 0 a/one", ""),
+        ("chmod u+x top", ""),
+        ("ln a/one ../kept", ""),
+    ],
+)
+def test_whatever_a_task_does_its_writes_are_found_and_the_next_task_gets_the_folder_as_shipped(
+    machine, script, written
+):
+    machine.task().end()
+    assert machine.task().run(script).end() == set(written.split())
+    assert described(machine.task().working) == described(machine.package)
+
+
+def test_a_write_that_keeps_size_and_time_stays_for_the_next_try(machine):
+    task = machine.task().run(DISGUISED).begin()
+    assert contents(task.working)["a/one"] == "ONE"
+    assert task.run(DISGUISED.replace("a/one", "b/one")).end() == {"a/one", "b/one"}
+    assert contents(task.working) == {"a/one": "ONE", "b/one": "ONE"}
+
+
+def test_a_write_to_a_resource_file_that_keeps_size_and_time_is_found_and_a_chmod_is_none(machine):
+    machine.fetched = {"a/one": "new", "other": "new"}
+    assert machine.task().run(f"{DISGUISED}; chmod +x other").end() == {"a/one"}
+
+
+def test_resource_files_are_not_handed_on_even_in_a_shipped_file_s_place(machine):
+    machine.task().end()
+    machine.fetched = {"a/one": "new", "inputs/other": "new", "b/c/other": "new"}
+    first = machine.task()
+    assert contents(first.working)["a/one"] == "new"
+    assert first.end() == set()
+    machine.fetched = {}
+    assert described(machine.task().working) == described(machine.package)
+
+
+def test_attributes_that_a_task_set_are_not_handed_on(machine):
+    first = machine.task()
+    for path in ("a/one", "a", "."):
+        os.setxattr(first.working / path, "user.note", b"mine")
+    assert first.end() == set()
+    second = machine.task()
+    assert described(second.working) == described(machine.package)
+    assert not os.listxattr(second.working)
+
+
+def test_a_file_that_is_written_while_the_outputs_are_stored_is_not_handed_on(machine):
+    machine.task().end(meanwhile=DISGUISED)
+    assert described(machine.task().working) == described(machine.package)
+
+
+@pytest.mark.parametrize(
+    ("hold", "change"),
+    [
+        ("os.chdir('b/c')", "open('late', 'w')"),
+        ("held = os.open('b/c', 0); os.chdir('/')", "os.mkdir('late', dir_fd=held)"),
+        ("held = os.open('a/one', os.O_RDWR); os.chdir('/')", "os.write(held, b'ONE')"),
+        (
+            "file = os.open('a/one', os.O_RDWR); libc.mmap.restype = ctypes.c_void_p\n"
+            "held = libc.mmap(None, ctypes.c_size_t(3), 3, 1, file, ctypes.c_long(0)); os.close(file); os.chdir('/')",
+            "ctypes.memmove(held, b'ONE', 3)",
+        ),
+        pytest.param(
+            "assert libc.unshare(0x20000) == libc.mount(None, b'/', None, 0x44000, None) == 0\n"
+            "assert libc.mount(b'b/c', place.encode(), None, 0x1000, None) == 0; os.chdir('/')",
+            "open(f'{place}/late', 'w')",
+            marks=pytest.mark.skipif(not MAY_MOUNT, reason="needs the right to mount"),
+        ),
+    ],
+    ids=["current folder", "open folder", "open file", "mapping", "mount"],
+)
+def test_a_process_that_was_started_for_a_task_and_outlives_it_cannot_write_to_the_next_one_s_copy(
+    machine, tmp_path, hold, change
+):
+    first = machine.task()
+    program = OUTSIDER.format(hold=hold, change=change)
+    command = [sys.executable, "-ISc", program, tempfile.mkdtemp(dir=tmp_path)]
+    with subprocess.Popen(command, cwd=first.working, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as outsider:
+        assert (outsider.wait(), outsider.stdout.readline()) == (0, b"holding\n")
+        first.end()
+        second = machine.task()
+        assert outsider.communicate()[0] == b"done\n"
+    assert described(second.working) == described(machine.package)
+
+
+@pytest.mark.parametrize("kind", [{"rank": 0}, {"container": ContainerSettings(image_name="image")}])
+def test_a_gang_s_member_and_a_container_hand_nothing_on(machine, kind):
+    assert machine.task(**kind).end() == set()
+    assert not any(path.is_file() for path in machine.trash.rglob("*"))
+
+
+def test_a_clock_that_is_set_back_hides_no_write(machine, monkeypatch):
+    hour, real = 3600 * 10**9, changes._next_tick
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time_ns", lambda real=time.time_ns: real() + hour)
+        patch.setattr(changes, "_next_tick", lambda folder: real(folder) + hour)
+        patch.setattr(changes, "_dates_all_writes", {machine.package.stat().st_dev: True})
+        first = machine.task()
+    assert first.run(DISGUISED).end(meanwhile=DISGUISED.replace("a/one", "b/one")) == {"a/one"}
+    assert described(machine.task().working) == described(machine.package)
+
+
+@pytest.mark.parametrize("base", [None, "/dev/shm"])
+def test_a_write_through_a_mapping_is_found_on_a_disk_and_in_memory(base):
+    with tempfile.TemporaryDirectory(dir=base) as root:
+        machine = Machine(Path(root))
+        first = machine.task()
+        with (first.working / "a/one").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+            mapped[:] = mapped[:].upper()
+        assert first.end() == {"a/one"}
+        assert described(machine.task().working) == described(machine.package)
+
+
+def test_on_a_clock_too_coarse_to_prove_anything_contents_decide_and_nothing_is_handed_on(machine, monkeypatch):
+    monkeypatch.setattr(changes, "_file_time", lambda _: 10**9)
+    monkeypatch.setattr(changes, "_dates_all_writes", {})
+    assert machine.task().run(DISGUISED).end() == {"a/one"}
+    assert not any(machine.trash.iterdir())
+
+
+def test_tasks_that_run_together_share_no_file(machine):
+    machine.task().end()
+    first, second = machine.task(), machine.task()
+    first.run("echo more | tee -a a/one a/two b/one b/c/deep > /dev/null")
+    assert described(second.working) == described(machine.package)
+
+
+@pytest.mark.parametrize("other", [{"job": 2}, {"version": "v2"}, {"user": User("me", os.getuid(), os.getgid(), [])}])
+def test_files_go_to_no_other_job_version_or_account(machine, handing_on, other):
+    machine.unpack("v2", SHIPPED)
+    machine.task().end()
+    kept = set(machine.trash.iterdir())
+    machine.task(**other)
+    assert set(machine.trash.iterdir()) == kept
+    machine.task()
+    assert len(set(machine.trash.iterdir())) == len(kept) - 1
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_a_copy_that_was_handed_on_belongs_to_the_task_s_account(machine):
+    user = User("nobody", 65534, 65534, [])
+    machine.task(user=user).end()
+    working = machine.task(user=user).working
+    assert {path.stat().st_uid for path in (working, *working.rglob("*"))} == {user.uid}
+
+
+def test_a_copy_s_files_share_one_time_which_on_a_retry_is_new(machine):
+    retried = machine.task().run("touch built")
+    machine.task().run("echo more >> a/one").end()
+    second = machine.task()
+    [handed_on] = {(second.working / path).stat().st_mtime_ns for path in SHIPPED}
+    second.end()
+    [refreshed] = {(retried.working / path).stat().st_mtime_ns for path in retried.begin() and SHIPPED}
+    assert refreshed > handed_on
+
+
+def test_what_a_power_cut_may_have_harmed_is_no_write_and_is_not_handed_on(machine, monkeypatch):
+    first = machine.task().run("touch -r a/one ../then; : > a/one; touch -r ../then a/one")
+    for module in (manifest, given):
+        monkeypatch.setattr(module, "THIS_AGENT", "the next")
+    assert first.end() == set()
+    assert not any(machine.trash.iterdir())
+
+
+@pytest.mark.parametrize("step", ["fsync", "replace", "rename"])
+def test_a_launch_that_dies_before_it_is_ready_is_made_whole_by_the_next(machine, monkeypatch, step):
+    task = Task(machine, PrivateDirectory(job=1, job_id="job", task=99, task_id="task"))
+    with monkeypatch.context() as patch:
+        patch.setattr(os, step, lambda *_, **__: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            task.begin()
+    task.number = 0
+    assert described(task.begin().working) == described(machine.package)
+    assert task.end() == set()
+
+
+@pytest.mark.parametrize("pattern", ["*", "*/a"])
+def test_someone_may_empty_the_trash_of_spares(machine, handing_on, pattern):
+    machine.task().end()
+    for path in list(machine.trash.glob(pattern)):
+        shutil.rmtree(path)
+    assert described(machine.task().working) == described(machine.package)
+
+
+def test_spares_that_no_task_takes_are_deleted(machine, monkeypatch):
+    monkeypatch.setattr(spares, "_KEPT_SECONDS", 0.01)
+    for task in [machine.task(), machine.task(), machine.task(job=2)]:
+        task.end()
+    wait_for(lambda: not any(machine.trash.iterdir()))
+
+
+def test_the_next_agent_deletes_spares(machine, handing_on):
+    machine.task().end()
+    assert any(machine.trash.iterdir())
+    Trash(machine.trash)
+    wait_for(lambda: not any(machine.trash.iterdir()))
