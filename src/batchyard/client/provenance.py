@@ -20,6 +20,8 @@ class Provenance(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, 
     # With links resolved and odd bytes escaped, so that a copy can be told from the original.
     path: str = ""
     port: int = 0
+    # Those of background servers before it, which it served too, as running tasks may know no other.
+    inherited_ports: tuple[int, ...] = ()
     is_background: bool = False
     # The flags of `serve` that a background server cannot stand in for, with all that went with them.
     own_flags: tuple[str, ...] = ()

@@ -66,13 +66,14 @@ def _take_over(data: DataDirectory, pause: Callable[[float], None]) -> None:
             pause(POLL_SECONDS)
 
 
-def record_provenance(options: ServerOptions, port: int) -> None:
+def record_provenance(options: ServerOptions, port: int, *other_ports: int) -> None:
     """From here on the directory is this server's, whatever it was before, and `serve` undoes `stop`."""
     data = options.data
     last = Provenance.read(data) or Provenance()
     record = replace(
         Provenance.here(data),
         port=port,
+        inherited_ports=tuple(each for each in other_ports if each != port),
         is_background=options.is_background,
         own_flags=tuple(map(as_text, options.own_flags)),
         gpus=last.gpus if options.is_background else options.gpus,

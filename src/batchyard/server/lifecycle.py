@@ -132,7 +132,7 @@ async def _run(
             app = IdleWatch(app, service, data)
             _run_in_background(app.stop_when_idle(options.idle_seconds, stop.requested), held)
         http = HttpServer(Monitor(app, service), tls)
-        record_provenance(options, port)
+        record_provenance(options, *(listener.getsockname()[1] for listener in listeners))
 
         async with cluster:
             scheduling = asyncio.create_task(service.run())

@@ -168,6 +168,11 @@ def test_serve_takes_over_without_disturbing_tasks_or_followers(alone, held):
             # The task was launched with the old address in AZ_BATCH_ACCOUNT_URL.
             assert follower.get(TASK)["state"] == "running"
             assert follower.credentials.endpoint == old
+            # A crash costs it neither.
+            server.kill()
+            server.start()
+            with http.Client(probe.credentials._replace(directory=None)) as as_task:
+                assert as_task.get(TASK)["state"] == "running"
             assert held.finish() == 1
             assert alone.finish(waiting).returncode == 0
 

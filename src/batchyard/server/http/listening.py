@@ -45,19 +45,29 @@ def listen(options: ServerOptions, held: ExitStack) -> list[socket.socket]:
     """The sockets to serve, of which the first is the one to announce.
 
     Running tasks and their transfers know only the address at which they were launched. So where an agent has outlived
-    the last server, a background server returns to that one's port, and its successor serves that port as well.
+    the last server, a background server returns to that one's port, and its successors serve that port as well.
     """
-    last = Provenance.read(options.data)
     listeners = [] if options.is_background else [held.enter_context(_listen(options))]
     if listeners and not is_local((address := listeners[0].getsockname())[0]):
         # Nobody is told this address, so another program may have it.
         with suppress(OSError):
             listeners.append(held.enter_context(socket.create_server(("127.0.0.1", address[1]))))
-    if last and last.port and options.ray is None and (options.is_background or last.is_background):
+    for port in _ports_that_tasks_know(options):
         with suppress(OSError):
-            if Home(options.data.machine).is_occupied():
-                listeners.append(held.enter_context(socket.create_server(("127.0.0.1", last.port))))
+            listeners.append(held.enter_context(socket.create_server(("127.0.0.1", port))))
     return listeners or [held.enter_context(_listen(options))]
+
+
+def _ports_that_tasks_know(options: ServerOptions) -> list[int]:
+    last = Provenance.read(options.data)
+    if last is None or options.ray is not None:
+        return []
+    ports = [last.port] if last.port and (options.is_background or last.is_background) else []
+    ports += last.inherited_ports
+    with suppress(OSError):
+        if ports and Home(options.data.machine).is_occupied():
+            return ports
+    return []
 
 
 def endpoint(options: ServerOptions, address: str, port: int) -> str:
