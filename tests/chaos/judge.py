@@ -1,59 +1,20 @@
 """Holds the evidence against the promises. It imports nothing of the product."""
 
-import re
 from collections import Counter, defaultdict
 from itertools import pairwise
 
-from tests.chaos.plans import DELETE, FINISH, PREPARATION, RELEASE, RESULTS, SLOTS, TRAIL
+from tests.chaos.case import Case
+from tests.chaos.evidence import Kill
+from tests.chaos.plans import DELETE, FINISH, PREPARATION, RELEASE, RESULT, RESULTS, SLOTS, TRAIL
 
-ENDED, OUT_OF_MEMORY = "TaskEnded", "OutOfMemory"
-# A shell adds lines of its own when a child is killed.
-_LINE = re.compile(r"\d+ \d+ (start|more|end)")
+ENDED, OUT_OF_MEMORY, FILES_LOST = "TaskEnded", "OutOfMemory", "FileUploadMiscError"
 
 
 def judge(evidence):
     """Return a line for each broken promise."""
-    case = _Case(evidence)
+    case = Case(evidence)
     checks = _CHECKS + _FINAL_CHECKS if evidence.is_whole else (broken_off, *_CHECKS)
     return [f"{check.__name__}: {finding}" for check in checks for finding in check(case)]
-
-
-class _Case:
-    """The evidence, indexed. A try is one run, or the runs of a gang's members in one attempt."""
-
-    def __init__(self, evidence):
-        self.evidence = evidence
-        self.plans = {(job.id, task.id): task for job in evidence.jobs.values() for task in job.tasks}
-        self.agent_kills = [kill for kill in evidence.kills if kill.victim == "agent"]
-        self.tries = defaultdict(list)
-        # Preparations and releases, by (job, which, node).
-        self.job_steps = defaultdict(list)
-        # By (job, task, pid, stream): each line's number and word, and the tries under which they are kept.
-        self.lines, self.numbers = defaultdict(list), defaultdict(set)
-        for log in evidence.logs:
-            for pid, number, word in (line.split() for line in log.text.splitlines() if _LINE.fullmatch(line)):
-                self.lines[log.job, log.task, int(pid), log.stream].append((int(number), word))
-                self.numbers[log.job, log.task, int(pid)].add(log.number)
-        attempts = {}
-        for run in evidence.runs:
-            if run.task in (PREPARATION, RELEASE):
-                self.job_steps[run.job, run.task, run.node].append(run)
-            elif (run.job, run.task, run.attempt) in attempts:
-                attempts[run.job, run.task, run.attempt].append(run)
-            else:
-                self.tries[run.job, run.task].append(runs := [run])
-                if run.attempt:
-                    attempts[run.job, run.task, run.attempt] = runs
-
-    def kill_that_hit(self, run, before):
-        """The death of the agent that started this run, if it came before that position."""
-        kills = [kill for kill in self.agent_kills if kill.position < before]
-        if own := [kill for kill in kills if kill.pid == run.parent]:
-            return own[-1]
-        if run.parent in (self.evidence.last_agent, *(kill.pid for kill in self.agent_kills)):
-            return None
-        # It was an orphan before it could note its parent.
-        return next((kill for kill in reversed(kills) if kill.position < run.start), None)
 
 
 def _name(key):
@@ -100,27 +61,42 @@ def unfinished(case):
 
 
 def repeated(case):
-    """Each try but the last was a failure that used a retry, or held a slot when its agent was killed."""
-    cut_short = Counter()
+    """Each try but the last was a failure that used a retry, or was hit by the death of its agent or by a loss."""
+    cut_short = defaultdict(list)
     for key, tries in case.tries.items():
         if case.plans[key].is_hog:
             continue
         failures = requeues = 0
         for runs, following in pairwise(tries):
-            kill = next(filter(None, (case.kill_that_hit(run, following[0].start) for run in runs)), None)
+            fault = case.fault_that_hit(runs, following[0].start, case.plans[key].members)
             if _failed(runs):
-                failures += kill is None
-            elif kill is None:
-                yield f"{_name(key)} ran again at line {following[0].start + 1}, with no failure and no agent killed"
+                failures += fault is None
+            elif fault is None:
+                yield f"{_name(key)} ran again at line {following[0].start + 1}, with no failure and no fault"
+            elif not runs[0].attempt and case.ended_by_itself(runs[0]):
+                yield f"{_name(key)} ran again at line {following[0].start + 1}, though its result was recorded"
             else:
                 requeues += 1
-                cut_short.update((kill.position, run.node) for run in runs)
+                for run in runs:
+                    cut_short[fault, run.node].append(run)
         if any(len({run.place for run in runs}) < len(runs) for runs in tries):
             yield f"a member of {_name(key)} ran twice in one attempt"
         yield from _miscounts(case, key, failures, requeues)
-    for (position, node), count in cut_short.items():
-        if count > SLOTS:
-            yield f"the kill at line {position + 1} cost {count} runs on {node}, which has {SLOTS} slots"
+    for (fault, node), runs in cut_short.items():
+        if (count := len(runs if isinstance(fault, Kill) else _overtaken(case, runs))) > SLOTS:
+            yield f"the fault at line {fault.position + 1} cost {count} runs on {node}, which has {SLOTS} slots"
+
+
+def _overtaken(case, runs):
+    """Of a node's runs that a loss cost, those that began before one whose result the same agent did report.
+
+    Results are reported in order, so these must all have held a slot at once.
+    """
+    first, reported = min(run.start for run in runs), {}
+    for run in case.runs_on[runs[0].node]:
+        if run.start > first and case.ended_by_itself(run) and not case.plans[run.job, run.task].members:
+            reported[run.agent] = run.start
+    return [run for run in runs if run.start < reported.get(run.agent, 0)]
 
 
 def _miscounts(case, key, failures, requeues):
@@ -138,8 +114,8 @@ def _miscounts(case, key, failures, requeues):
 def repeated_job_step(case):
     for key, runs in case.job_steps.items():
         for run, following in pairwise(runs):
-            if case.kill_that_hit(run, following.start) is None:
-                yield f"{_name(key)} ran again at line {following.start + 1}, with no agent killed"
+            if case.fault_that_hit([run], following.start) is None:
+                yield f"{_name(key)} ran again at line {following.start + 1}, with no fault"
 
 
 def overlap(case):
@@ -157,7 +133,7 @@ def untrue(case):
         plan, last = case.plans[key], case.tries.get(key, [[]])[-1]
         if result.state != "completed" or (result.failure == ENDED and case.evidence.jobs[key[0]].fate != FINISH):
             continue
-        if plan.is_hog:
+        if plan.is_hog or _lost_files_too_late(case, result, last):
             continue
         if result.failure is None:
             is_true = result.code == 0 and _succeeded(last, plan)
@@ -167,8 +143,15 @@ def untrue(case):
             yield f"{_name(key)} is {result}, and its last try ended with {[run.code for run in last]}"
         elif result.failure and result.retries < plan.retries and case.evidence.jobs[key[0]].fate == FINISH:
             yield f"{_name(key)} failed with retries left"
-        elif "write" in plan.steps and case.evidence.stored.get(f"{RESULTS}/{'.'.join(key)}") != b"%d" % last[0].pid:
+        elif "write" in plan.steps and case.evidence.stored.get(f"{RESULTS}/{'.'.join(key)}") != b"%d" % last[0].id:
             yield f"the stored output of {_name(key)} is not that of its last run"
+
+
+def _lost_files_too_late(case, result, runs):
+    """A job that was terminated runs no task again for the sake of its files."""
+    if result.failure != FILES_LOST or not runs or case.evidence.jobs[runs[0].job].fate == FINISH:
+        return False
+    return case.loss_that_hit(runs[0], case.end_of(runs[0].job)) is not None
 
 
 def unlimited(case):
@@ -182,12 +165,32 @@ def unlimited(case):
 
 
 def forgetful(case):
-    """A private directory lasts across all tries, and its output is as the last one left it."""
+    """A private directory lasts across all tries. Only a loss takes one, with what the tries until then wrote."""
     for key in case.evidence.results:
         if TRAIL in case.plans[key].steps:
-            pids, trail = [runs[0].pid for runs in case.tries.get(key, ())], case.evidence.trails.get(key, [])
-            if [pid for pid in trail if pid in pids] != pids:
-                yield f"{_name(key)} ran as {pids}, and its directory remembers {trail}"
+            runs = [runs[0] for runs in case.tries.get(key, ())]
+            hit = [index for index, run in enumerate(runs[:-1]) if case.loss_that_hit(run, runs[index + 1].start)]
+            ids, text = [run.id for run in runs], case.evidence.outputs.get(key[0], {}).get(f"{key[1]}/{TRAIL}", b"")
+            trail = [each for each in map(int, text.split()) if each in ids]
+            owed = ids[max(hit, default=-1) + 1 :]
+            if trail != [each for each in ids if each in trail or each in owed]:
+                yield f"{_name(key)} ran as {ids}, and its directory remembers {trail}"
+
+
+def misreturned(case):
+    """A job's outputs are the files of each task's last run and no others, both at its end and at the trial's."""
+    evidence = case.evidence
+    for job in (evidence.jobs[job] for job in evidence.job_states if evidence.jobs[job].has_outputs):
+        files = evidence.outputs.get(job.id, {})
+        expected = {f"{task.id}/{TRAIL}": files.get(f"{task.id}/{TRAIL}") for task in job.tasks}
+        for task in (task for task in job.tasks if task.result_size):
+            for run in case.tries.get((job.id, task.id), [[]])[-1]:
+                expected[f"{task.id}/{RESULT}"] = b"%0*d" % (task.result_size, run.id)
+        for when, found in (("as it ended", evidence.fetched.get(job.id, {})), ("later", files)):
+            if wrong := sorted(
+                path for path in found.keys() | expected.keys() if found.get(path) != expected.get(path)
+            ):
+                yield f"of the outputs of {job.id} that were fetched {when}, these are wrong: {wrong}"
 
 
 def too_early(case):
@@ -204,30 +207,54 @@ def too_early(case):
 
 def out_of_turn(case):
     for job in (job for job in case.evidence.jobs.values() if job.after):
-        starts = [run.start for run in case.evidence.runs if run.job == job.id]
-        earlier = [run.last_sign for run in case.evidence.runs if run.job == job.after and run.task != RELEASE]
+        starts = [run.start for run in case.runs_of[job.id]]
+        earlier = [run.last_sign for run in case.runs_of[job.after] if run.task != RELEASE]
         if starts and earlier and min(starts) < max(earlier):
             yield f"{job.id} started at line {min(starts) + 1}, before {job.after} had ended"
 
 
 def garbled(case):
-    """A run that was cut short has its lines from the first on, and one that ended has them all."""
+    """A run that was cut short has its lines from the first on, and one that ended has them all.
+
+    A loss of power may take the last lines, or all, of the runs that it interrupted. No cut takes any.
+    """
+    truncated = defaultdict(set)
     for run in (run for run in case.evidence.runs if run.job in case.evidence.job_states):
         for stream in ("stdout", "stderr"):
-            lines = case.lines.get((run.job, run.task, run.pid, stream), [])
-            is_in_order = lines and [number for number, _ in lines] == list(range(len(lines)))
-            if not is_in_order or (run.end is not None and lines[-1][1] != "end"):
+            lines = case.lines.get((run.job, run.task, run.id, stream), [])
+            is_in_order = [number for number, _ in lines] == list(range(len(lines)))
+            if is_in_order and lines and (run.end is None or lines[-1][1] == "end"):
+                continue
+            loss = case.power_loss_under(run)
+            if not (is_in_order and loss) or (case.ended_by_itself(run) and not run.attempt):
                 yield f"the {stream} of {run.job}/{run.task}, from line {run.start + 1}, is kept as {lines}"
+            elif run.task not in (PREPARATION, RELEASE):
+                truncated[loss, run.node].add(run.start)
+    for (loss, node), runs in truncated.items():
+        if len(runs) > SLOTS:
+            yield f"the fault at line {loss.position + 1} cost the output of {len(runs)} runs on {node}"
 
 
 def misfollowed(case):
-    for job in case.evidence.job_states:
-        logs = (log for log in case.evidence.logs if (log.job, log.stream) == (job, "stdout") and log.number)
-        kept = Counter(line for log in logs for line in log.text.splitlines())
-        if job not in case.evidence.followed:
+    """A follower prints each line once. It may miss those of a lost machine, and says so for a task's last try."""
+    evidence = case.evidence
+    for job in evidence.job_states:
+        if job not in evidence.followed:
             yield f"the follower of {job} never ended"
-        elif (printed := Counter(case.evidence.followed[job])) != kept:
-            yield f"the follower of {job} missed {list(kept - printed)} and added {list(printed - kept)}"
+            continue
+        logs = (log for log in case.logs_of[job] if log.stream == "stdout" and log.number)
+        kept, printed = Counter(line for log in logs for line in log.text.splitlines()), Counter(evidence.followed[job])
+        said, end = evidence.follower_losses.get(job), case.end_of(job)
+        excused = {
+            str(run.id)
+            for run in case.runs_of[job]
+            if case.loss_that_hit(run, end) and (said or run not in case.tries.get((job, run.task), [[]])[-1])
+        }
+        missed = [line for line in kept - printed if line.partition(" ")[0] not in excused]
+        if missed or printed - kept:
+            yield f"the follower of {job} missed {missed} and added {list(printed - kept)}"
+        if said and not case.losses_between(evidence.begun[job], end):
+            yield f"the follower of {job} lost output, though no machine was lost: {said}"
 
 
 def unrecorded(case):
@@ -237,7 +264,9 @@ def unrecorded(case):
             yield f"the tries of {_name(key)} are numbered {[record['number'] for record in records]}"
         last = 0
         for runs in case.tries.get(key, ()):
-            numbers = sorted({number for run in runs for number in case.numbers[*key, run.pid]})
+            numbers = sorted({number for run in runs for number in case.numbers[*key, run.id]})
+            if not numbers and any(map(case.power_loss_under, runs)):
+                continue
             if len(numbers) != 1 or not last < numbers[0] <= len(records):
                 yield f"the try of {_name(key)} from line {runs[0].start + 1} is kept as {numbers} of {len(records)}"
                 continue
@@ -249,16 +278,15 @@ def unrecorded(case):
 
 def unreleased(case):
     last_work = {}
-    for run in case.evidence.runs:
-        if run.task != RELEASE:
-            last_work[run.job, run.node] = max(run.last_sign, last_work.get((run.job, run.node), 0))
-    for (job, node), position in last_work.items():
+    for run in sorted((run for run in case.evidence.runs if run.task != RELEASE), key=lambda run: run.last_sign):
+        last_work[run.job, run.node] = run
+    for (job, node), run in last_work.items():
         releases = case.job_steps.get((job, RELEASE, node), [])
-        # A node that has left its pool owes nothing.
+        # A node that has left its pool owes nothing, and a job does not wait for one whose machine is lost.
         is_owed = case.evidence.jobs[job].prepared and node in case.evidence.nodes
-        if releases and releases[0].start < position:
+        if releases and releases[0].start < run.last_sign:
             yield f"{job} was released on {node} before its work there had ended"
-        elif is_owed and not (releases and releases[-1].code == 0):
+        elif is_owed and not (releases and releases[-1].code == 0) and not case.loss_that_hit(run, case.end_of(job)):
             yield f"{job} was never released on {node}"
 
 
@@ -298,6 +326,7 @@ _FINAL_CHECKS = (
     untrue,
     unlimited,
     forgetful,
+    misreturned,
     garbled,
     misfollowed,
     unrecorded,

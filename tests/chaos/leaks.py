@@ -9,35 +9,30 @@ import psutil
 
 def of_jobs(target):
     """Once every job and stored file has been deleted."""
-    agent = target.agent()
     return [
-        *_processes(set(target.processes()) - {agent and agent.pid}),
-        *_paths(target.machine.glob("nodes/*/workitems/*")),
-        *_paths(target.machine.glob("trash/*")),
-        *_paths(target.machine.glob("work/*")),
-        *_paths(target.machine.glob("spool/*")),
+        *processes(target.task_processes()),
+        *_in_homes(target, "nodes/*/workitems/*", "trash/*", "work/*", "spool/*"),
         *_logs(target),
-        *_paths(f"{parent}/{name}" for parent, _, names in os.walk(target.data / "storage") for name in names),
+        *paths(f"{parent}/{name}" for parent, _, names in os.walk(target.data / "storage") for name in names),
     ]
 
 
 def of_pools(target):
     """Once every pool has been deleted."""
-    return _paths([*target.machine.glob("nodes/*"), *target.machine.glob("trash/*")])
-
-
-def of_server(target):
-    """Once the server has stopped."""
-    return [*_processes(target.processes()), *_paths(cgroups(target))]
+    return _in_homes(target, "nodes/*", "trash/*")
 
 
 def cgroups(target):
-    """The agent names its cgroup after its directory."""
-    identity = target.machine.stat()
+    """An agent names its cgroup after its directory."""
     mounts = [each.mountpoint for each in psutil.disk_partitions(all=True) if each.fstype == "cgroup2"]
-    name = f"batchyard-{identity.st_dev}-{identity.st_ino}"
+    names = {f"batchyard-{identity.st_dev}-{identity.st_ino}" for identity in map(os.stat, target.homes)}
     # Other servers' cgroups come and go meanwhile, which os.walk puts up with and Path.rglob does not.
-    return [f"{parent}/{name}" for mount in mounts for parent, children, _ in os.walk(mount) if name in children]
+    folders = (step for mount in mounts for step in os.walk(mount))
+    return [f"{parent}/{name}" for parent, children, _ in folders for name in names.intersection(children)]
+
+
+def _in_homes(target, *patterns):
+    return paths(path for home in target.homes for pattern in patterns for path in home.glob(pattern))
 
 
 def _logs(target):
@@ -46,11 +41,11 @@ def _logs(target):
         return [f"logs of the job with the key {job}" for (job,) in rows]
 
 
-def _paths(paths):
-    return [f"the path {path}" for path in paths]
+def paths(found):
+    return [f"the path {path}" for path in found]
 
 
-def _processes(pids):
+def processes(pids):
     found = []
     for pid in pids:
         with contextlib.suppress(psutil.NoSuchProcess):

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SLOTS = 2
-# A gang must fit the smallest pool.
-POOL_SIZES = (2, 3, 4)
 CONTAINERS = INPUTS, RESULTS, BLOBS = "inputs", "results", "blobs"
-# The file in a private directory to which each run adds its process id.
-TRAIL = "trail"
+# The file in a private directory to which each run adds its id, and the one that each run writes anew.
+TRAIL, RESULT = "trail", "out/result"
 PREPARATION, RELEASE = "preparation", "release"
 FINISH, TERMINATE, DELETE = "finish", "terminate", "delete"
 
 _SCRIPT = Path(__file__).with_name("task.sh")
+_SHIPPED_FILES = 10
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,10 @@ class TaskPlan:
         return "hog" in self.steps
 
     @property
+    def result_size(self):
+        return next((int(step.removeprefix("return=")) for step in self.steps if step.startswith("return=")), 0)
+
+    @property
     def may_fail(self):
         return self.is_hog or any(step.startswith(("exit=", "fail=")) for step in self.steps)
 
@@ -46,12 +49,36 @@ class JobPlan:
     after: str | None = None
     needs_success: bool = False
 
+    @property
+    def has_outputs(self):
+        """Whether it is a job of `run --output`, whose tasks have private directories."""
+        return TRAIL in self.tasks[0].steps
+
+    @property
+    def is_shipped(self):
+        return any(step.startswith("shipped=") for step in self.tasks[0].steps)
+
 
 def flood(random, job_id, pool):
     """Alone on its pool, such a job has its tasks prefetched."""
     steps = [("exit=3",) if random.random() < 0.01 else () for _ in range(random.randint(100, 400))]
     tasks = tuple(TaskPlan(f"t{number}", each) for number, each in enumerate(steps))
     return JobPlan(job_id, pool, tasks, prepared=random.random() < 0.3, fate=_fate(random))
+
+
+def sweep(random, job_id, pool):
+    """Short tasks that each return files, which are small enough to travel in a list, or too large for that."""
+    shipped = random.choice([(), (f"shipped={_SHIPPED_FILES}",)])
+    sizes = random.choices([20, 100_000], [9, 1], k=random.randint(30, 90))
+    tasks = tuple(TaskPlan(f"t{number}", (TRAIL, *shipped, f"return={size}")) for number, size in enumerate(sizes))
+    return JobPlan(job_id, pool, tasks, fate=random.choices([FINISH, DELETE], [5, 1])[0])
+
+
+def make_folder_to_ship(folder):
+    (folder / "data").mkdir(parents=True)
+    (folder / "visitors").touch()
+    for name in (f"data/{number}" for number in range(_SHIPPED_FILES)):
+        (folder / name).write_text(f"{name}\n")
 
 
 def mixture(random, job_id, pool):
@@ -98,9 +125,10 @@ def _behaviour(random, job_id):
 
 def job_body(job, evidence):
     body = {"id": job.id, "poolInfo": {"poolId": job.pool}, "usesTaskDependencies": True}
+    if job.has_outputs:
+        body["run"] = {"outputs": [TRAIL, RESULT]}
     if job.after:
-        body["run"] = {"after": [{"jobId": job.after, "condition": "success" if job.needs_success else "end"}]}
-        body["run"]["outputs"] = [TRAIL]
+        body["run"]["after"] = [{"jobId": job.after, "condition": "success" if job.needs_success else "end"}]
     if job.prepared:
         body["jobPreparationTask"] = {"id": PREPARATION, "commandLine": _line(evidence, "sleep=0.1", "leave=child")}
         body["jobReleaseTask"] = {"id": RELEASE, "commandLine": _line(evidence, "sleep=0.1")}

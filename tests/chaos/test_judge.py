@@ -11,29 +11,29 @@ from tests.chaos.plans import DELETE, JobPlan, TaskPlan
 
 # Agent 100 is killed under `long` and the gang, and agent 200 finishes the job.
 RECORDS = """\
-start j preparation n1 1 100 n1 0
+start j preparation n1 1 100@a n1 0
 end j preparation n1 1 0
-start j flaky - 2 100 n1 0
+start j flaky - 2 100@a n1 0
 end j flaky - 2 11
-start j flaky - 3 100 n1 0
+start j flaky - 3 100@a n1 0
 end j flaky - 3 0
-start j first - 4 100 n1 0
-kill server 50 at_work
+start j first - 4 100@a n1 0
+kill server 50@a at_work
 end j first - 4 0
-start j long - 5 100 n1 0
-start j gang 0 6 100 n1 1
-kill agent 100 at_work
-start j preparation n1 7 200 n1 0
+start j long - 5 100@a n1 0
+start j gang 0 6 100@a n1 1
+kill agent 100@a at_work
+start j preparation n1 7 200@a n1 0
 end j preparation n1 7 0
-start j long - 8 200 n1 0
+start j long - 8 200@a n1 0
 end j long - 8 0
-start j gang 0 9 200 n1 2
-start j gang 1 10 200 n1 2
+start j gang 0 9 200@a n1 2
+start j gang 1 10 200@a n1 2
 end j gang 0 9 0
 end j gang 1 10 0
-start j child - 11 200 n1 0
+start j child - 11 200@a n1 0
 end j child - 11 4
-start j release n1 12 200 n1 0
+start j release n1 12 200@a n1 0
 end j release n1 12 0
 """
 TASKS = (
@@ -51,8 +51,8 @@ RESULTS = {
     "gang": replace(SUCCESS, requeues=1),
     "child": Result("completed", 4, "FailureExitCode"),
 }
-KILL = "kill agent 100 at_work\n"
-RELEASE = "start j release n1 12 200 n1 0\nend j release n1 12 0\n"
+KILL = "kill agent 100@a at_work\n"
+RELEASE = "start j release n1 12 200@a n1 0\nend j release n1 12 0\n"
 
 
 # By task, the process ids and the exit code of each try.
@@ -102,7 +102,6 @@ def evidence_of(records=RECORDS, **results):
         stored={"inputs/j": b"j", "results/j.long": b"8"},
         nodes={"n1"},
         replayed=list(events),
-        last_agent=200,
     )
     evidence.read_records(records)
     add_tries(evidence)
@@ -119,21 +118,24 @@ def test_a_clean_record_passes():
 
 
 def test_a_run_that_was_an_orphan_from_its_first_line_is_put_down_to_the_kill():
-    records = RECORDS.replace("start j long - 5 100 n1 0\n", "").replace(KILL, KILL + "start j long - 5 1 n1 0\n")
+    records = RECORDS.replace("start j long - 5 100@a n1 0\n", "").replace(KILL, KILL + "start j long - 5 0@a n1 0\n")
     assert judge(evidence_of(records)) == []
 
 
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("end j first - 4 0\n", "end j first - 4 0\nstart j first - 40 100 n1 0\n", "j/first ran again"),
-        (KILL, "kill server 51 at_work\n", "j/long ran again"),
-        (KILL, "kill server 51 at_work\n", "j/gang ran again"),
-        (KILL, "kill server 51 at_work\n", "j/preparation/n1 ran again"),
-        ("end j long - 8 0\n", "end j long - 8 0\nstart j long - 80 200 n1 0\n", "j/long ran again"),
-        (RELEASE, "start j first - 40 200 n1 0\nend j first - 40 0\n" + RELEASE, "cost 3 runs on n1"),
-        ("start j gang 1 10", "start j gang 0 90 200 n1 2\nstart j gang 1 10", "ran twice in one attempt"),
-        ("end j flaky - 3 0", "end j flaky - 3 12\nstart j flaky - 30 100 n1 0", "beyond its limit"),
+        ("end j first - 4 0\n", "end j first - 4 0\nstart j first - 40 100@a n1 0\n", "j/first ran again"),
+        (KILL, "kill server 51@a at_work\n", "j/long ran again"),
+        (KILL, "kill server 51@a at_work\n", "j/gang ran again"),
+        (KILL, "kill server 51@a at_work\n", "j/preparation/n1 ran again"),
+        ("end j long - 8 0\n", "end j long - 8 0\nstart j long - 80 200@a n1 0\n", "j/long ran again"),
+        (RELEASE, "start j first - 40 200@a n1 0\nend j first - 40 0\n" + RELEASE, "though its result was recorded"),
+        (KILL, "kill agent 100@b at_work\n", "j/long ran again"),
+        (KILL, "out short-cut a a\nback\n", "j/long ran again"),
+        (KILL, "out cut b b\nback\n", "j/long ran again"),
+        ("start j gang 1 10", "start j gang 0 90 200@a n1 2\nstart j gang 1 10", "ran twice in one attempt"),
+        ("end j flaky - 3 0", "end j flaky - 3 12\nstart j flaky - 30 100@a n1 0", "beyond its limit"),
         ("end j long - 8 0\n", "overlap j long - 8\nend j long - 8 0\n", "found the lock"),
         ("end j gang 0 9 0\n", "end j gang 0 6 0\nend j gang 0 9 0\n", "while its last try still ran"),
         ("end j first - 4 0\n", "end j first - 4 1\n", "untrue: j/first"),
@@ -142,7 +144,7 @@ def test_a_run_that_was_an_orphan_from_its_first_line_is_put_down_to_the_kill():
         ("end j child - 11 4\n", "end j child - 11 5\n", "untrue: j/child"),
         ("end j long - 8 0\n", "", "j/child started before long"),
         ("end j preparation n1 7 0\n", "", "before preparation had ended"),
-        ("start j first - 4 100 n1", "start j first - 4 100 n2", "on n2 before preparation"),
+        ("start j first - 4 100@a n1", "start j first - 4 100@a n2", "on n2 before preparation"),
         (RELEASE, "", "never released on n1"),
         ("end j child - 11 4\n" + RELEASE, RELEASE + "end j child - 11 4\n", "released on n1 before"),
     ],
@@ -171,12 +173,12 @@ def test_doctored_results_are_found_out(task, result, words):
 
 
 def test_a_failure_that_was_owed_a_retry_is_found_out():
-    records = RECORDS.replace("start j flaky - 3 100 n1 0\nend j flaky - 3 0\n", "")
+    records = RECORDS.replace("start j flaky - 3 100@a n1 0\nend j flaky - 3 0\n", "")
     assert_found(evidence_of(records, flaky=Result("completed", 11, "FailureExitCode")), "retries left")
 
 
 def test_a_job_that_started_before_the_one_that_it_waits_for_had_ended_is_found_out():
-    evidence = evidence_of(RECORDS.replace(KILL, "start k a - 70 100 n1 0\n" + KILL))
+    evidence = evidence_of(RECORDS.replace(KILL, "start k a - 70 100@a n1 0\n" + KILL))
     evidence.jobs["k"] = JobPlan("k", "pool", (TaskPlan("a"),), after="j")
     assert_found(evidence, "before j had ended")
 
@@ -223,13 +225,89 @@ def with_steps(evidence, task_id, *steps):
     return evidence
 
 
+def with_outputs(evidence, trail, result=b"008"):
+    """The job is reduced to `long`, which returns files."""
+    task = TaskPlan("long", ("trail", "return=3"))
+    evidence.jobs["j"] = replace(evidence.jobs["j"], tasks=(task,))
+    evidence.runs = [run for run in evidence.runs if run.task in ("long", "preparation", "release")]
+    evidence.results = {("j", "long"): evidence.results["j", "long"]}
+    evidence.tries = {("j", "long"): evidence.tries["j", "long"]}
+    files = {"long/trail": "".join(f"{each}\n" for each in trail).encode(), "long/out/result": result}
+    evidence.outputs["j"], evidence.fetched["j"] = files, dict(files)
+    return evidence
+
+
 @pytest.mark.parametrize("trail", [[], [8], [5], [8, 5], [5, 5, 8]])
 def test_a_private_directory_that_lost_or_doubled_a_try_is_found(trail):
-    evidence = with_steps(evidence_of(), "long", "trail")
-    evidence.trails["j", "long"] = [5, 8]
+    assert judge(with_outputs(evidence_of(), [5, 8])) == []
+    assert_found(with_outputs(evidence_of(), trail), "its directory remembers")
+
+
+@pytest.mark.parametrize("files", [{"long/out/result": b"005"}, {"long/out/result": None}, {"long/trail.1": b"5"}])
+@pytest.mark.parametrize(("copy", "words"), [("fetched", "as it ended"), ("outputs", "later")])
+def test_an_output_that_is_stale_missing_or_doubled_is_found(files, copy, words):
+    evidence = with_outputs(evidence_of(), [5, 8])
+    getattr(evidence, copy)["j"] |= files
+    assert_found(evidence, f"fetched {words}, these are wrong: {list(files)}")
+
+
+def after_outage(kind):
+    """It takes the place of the agent's death."""
+    return evidence_of("begin j\n" + RECORDS.replace(KILL, f"out {kind} a a\nback\n") + "over j\n")
+
+
+@pytest.mark.parametrize("kind", ["cut", "power"])
+def test_a_loss_may_cost_its_machines_runs_directories_and_release_but_not_the_last_runs_files(kind):
+    assert judge(after_outage(kind)) == []
+    assert judge(with_outputs(after_outage(kind), [8])) == []
+    assert_found(with_outputs(after_outage(kind), [5]), "its directory remembers")
+    unreleased = RECORDS.replace(RELEASE, f"out {kind} a a\nback\n")
+    assert judge(evidence_of(unreleased + "over j\n")) == []
+    assert_found(evidence_of(unreleased.replace("out ", "over j\nout ")), "never released")
+
+
+def without_logs(evidence, run_id):
+    evidence.logs = [log for log in evidence.logs if not log.text.startswith(f"{run_id} ")]
+    evidence.followed["j"] = [line for line in evidence.followed["j"] if not line.startswith(f"{run_id} ")]
+    return evidence
+
+
+def test_only_a_loss_of_power_may_cost_kept_output_and_only_that_of_a_run_that_it_interrupted():
+    assert judge(without_logs(after_outage("power"), 5)) == []
+    assert_found(without_logs(after_outage("cut"), 5), "is kept as []")
+    assert_found(without_logs(after_outage("power"), 8), "is kept as []")
+    evidence = after_outage("power")
+    doctor_log(evidence, 1, text="2 0 start\n")
+    assert_found(evidence, "is kept as [(0, 'start')]")
+
+
+def test_a_follower_may_miss_the_end_of_a_lost_machines_output_if_it_says_so():
+    evidence = after_outage("cut")
+    evidence.followed["j"].remove("4 2 end")
+    assert_found(evidence, "missed ['4 2 end']")
+    evidence.follower_losses["j"] = ["The end has not reached the server."]
     assert judge(evidence) == []
-    evidence.trails["j", "long"] = trail
-    assert_found(evidence, "its directory remembers")
+    evidence.outages.clear()
+    assert_found(evidence, "though no machine was lost")
+
+
+def prefetched_before(fault, reported):
+    """Four tasks end on a node with two slots. All run again after the fault, but for the one that was reported."""
+    tasks = [f"t{number}" for number in range(4)]
+    first = "".join(f"start k {task} - 1 100@a n1 0\nend k {task} - 1 0\n" for task in tasks)
+    again = "".join(f"start k {task} - 2 200@b n2 0\nend k {task} - 2 0\n" for task in tasks if task != reported)
+    evidence = Evidence(jobs={"k": JobPlan("k", "pool", tuple(map(TaskPlan, tasks)))})
+    evidence.read_records(first + fault + again)
+    evidence.tries["k", reported] = [{"number": 1, "result": "succeeded"}]
+    evidence.logs = [Log("k", reported, 1, "stdout", "1 0 start\n")]
+    return evidence
+
+
+def test_a_loss_may_cost_the_results_that_were_not_yet_reported_but_a_kill_only_the_slots():
+    loss = "out cut a a\nback\n"
+    assert not [finding for finding in judge(prefetched_before(loss, "t0")) if finding.startswith("repeated")]
+    assert_found(prefetched_before(loss, "t3"), "cost 3 runs on n1")
+    assert_found(prefetched_before(KILL, "t0"), "cost 3 runs on n1")
 
 
 @pytest.mark.parametrize("first_cause", [None, "TaskEnded", "FailureExitCode"])

@@ -1,4 +1,4 @@
-"""Kills one server and its agent at random moments, and starts the server again: by `serve`, or by a command."""
+"""One server and its agent as the target: they are killed, and the server is started again by `serve` or a command."""
 
 import contextlib
 import os
@@ -10,18 +10,15 @@ from itertools import cycle
 
 import psutil
 
-from batchyard.client.datadir import DataDirectory
+from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.client.locks import is_served
-from tests.support.background import background_servers
+from tests.chaos import leaks
+from tests.chaos.waiting import ChaosError, expect
+from tests.support.background import background_servers, stop_background
+from tests.support.processes import is_alive
 from tests.support.server import ServerProcess
-from tests.support.waiting import wait_for
 
 SERVER, AGENT, BOTH = ("server",), ("agent",), ("server", "agent")
-PATIENCE = 90
-
-
-class ChaosError(Exception):
-    """The run cannot go on."""
 
 
 class _Detached:
@@ -31,7 +28,7 @@ class _Detached:
         self._data, self.pid, self.returncode = data, pid, None
 
     def poll(self):
-        if self.pid not in background_servers(self._data):
+        if not is_alive(self.pid):
             self.returncode = 0
         return self.returncode
 
@@ -40,19 +37,46 @@ class _Detached:
             os.kill(self.pid, number)
 
     def wait(self, seconds):
-        wait_for(lambda: self.poll() is not None and not is_served(DataDirectory(self._data)), seconds)
+        def has_exited():
+            return self.poll() is not None and not is_served(DataDirectory(self._data))
+
+        expect("the background server to exit", has_exited, seconds)
         return self.returncode
 
 
-class Target(ServerProcess):
+class LocalTarget(ServerProcess):
     """A server that can be caught while it starts."""
+
+    # A gang must fit the smallest pool.
+    pool_sizes = (2, 3, 4)
+    # Those that may cost no run, and those of the rest of a trial.
+    mild_strikes, strikes = (SERVER,), (AGENT, SERVER, BOTH, AGENT)
 
     def __init__(self, data):
         super().__init__(data)
         self.endpoint = f"http://127.0.0.1:{_quiet_port()}"
         self.machine = self.data / "machine"
-        self._stale = None
+        self.homes = [self.machine]
+        self.logs = [self.log, DataDirectory(self.data).log, self.machine / "agent.log"]
+        self._stale = self._background_endpoint = None
         self.background_starts = 0
+
+    def __exit__(self, *_):
+        try:
+            super().__exit__()
+        finally:
+            # The run may have been ended while a command was starting one.
+            stop_background(self.data)
+
+    @property
+    def credentials(self):
+        """With the address of the moment: a background server that finds no agent takes a new port."""
+        return Credentials(self._background_endpoint or self.endpoint, self.account, self.key)
+
+    def kill(self):
+        # Anyone may be given a port that the kernel chose, once it is free.
+        self._background_endpoint = None
+        super().kill()
 
     def launch(self):
         self._stale = self._announced_at()
@@ -66,17 +90,14 @@ class Target(ServerProcess):
         environment = {name: value for name, value in os.environ.items() if not name.startswith("AZURE_BATCH_")}
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, env=environment)
         # Between fork and exec, a server's child has its command line.
-        pids = [pid for pid in background_servers(self.data) if self._leads(pid)]
+        found = background_servers(self.data)
+        pids = [pid for pid in found if _parent_of(pid) not in (None, *found)]
         if pids:
             self._process = _Detached(self.data, pids[0])
         if done.returncode or len(pids) != 1:
             raise ChaosError(f"a command started the servers {pids}, and exited with {done.returncode}: {done.stderr}")
+        self._background_endpoint = DataDirectory(self.data).credentials().endpoint
         self.background_starts += 1
-
-    def _leads(self, pid):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return psutil.Process(pid).ppid() not in background_servers(self.data)
-        return False
 
     def is_ready(self):
         self.check_alive()
@@ -84,7 +105,8 @@ class Target(ServerProcess):
 
     def check_alive(self):
         if self._process.poll() is not None:
-            last_line = self.log.read_text().strip().rpartition("\n")[2]
+            log = DataDirectory(self.data).log if self._background_endpoint else self.log
+            last_line = log.read_text().strip().rpartition("\n")[2]
             raise ChaosError(f"the server exited by itself with {self._process.returncode}: {last_line}")
 
     def uses_cgroups(self):
@@ -105,6 +127,26 @@ class Target(ServerProcess):
                 return process
         return None
 
+    def killer(self, records, random):
+        return _Killer(self, records, random)
+
+    def task_processes(self):
+        agent = self.agent()
+        return set(self.processes()) - {agent and agent.pid}
+
+    def shut_down(self):
+        if status := self.stop():
+            raise ChaosError(f"the server stopped with {status}")
+
+    def leftovers(self):
+        return [*leaks.processes(self.processes()), *leaks.paths(leaks.cgroups(self))]
+
+
+def _parent_of(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).ppid()
+    return None
+
 
 def _quiet_port():
     """Below those that the kernel hands out, so that nobody is given it while the server is dead."""
@@ -114,7 +156,7 @@ def _quiet_port():
             return port
 
 
-class Killer:
+class _Killer:
     """Its sleeps wait for nothing: they choose the moment."""
 
     def __init__(self, target, records, random):
@@ -125,7 +167,7 @@ class Killer:
     def strike(self, victims):
         moment = self._random.choices([self._at_work, self._in_start_up, self._in_recovery], [2, 1, 1])[0]
         moment()
-        agent = wait_for(self._target.agent, PATIENCE) if "agent" in victims else None
+        agent = expect("an agent to kill", self._target.agent) if "agent" in victims else None
         self._target.check_alive()
         if agent is not None:
             self._record("agent", agent.pid, moment)
@@ -141,10 +183,9 @@ class Killer:
     def _at_work(self):
         began = time.monotonic()
         if not self._target.is_ready():
-            wait_for(self._target.is_ready, PATIENCE)
+            expect("the server to start", self._target.is_ready)
             self._start_seconds = time.monotonic() - began
-        size = self._records.stat().st_size
-        wait_for(lambda: self._target.is_ready() and self._records.stat().st_size > size, PATIENCE)
+        self._records.expect_work(self._target.is_ready)
         time.sleep(self._random.uniform(0, 1.5))
 
     def _in_start_up(self):
@@ -153,9 +194,8 @@ class Killer:
         time.sleep(share * (0.3 if self._target.is_ready() else self._start_seconds))
 
     def _in_recovery(self):
-        wait_for(lambda: self._target.is_ready() and self._target.agent(), PATIENCE)
+        expect("the server and its agent to start", lambda: self._target.is_ready() and self._target.agent())
         time.sleep(self._random.uniform(0, 0.15))
 
     def _record(self, victim, pid, moment):
-        with self._records.open("a") as records:
-            records.write(f"kill {victim} {pid} {moment.__name__.lstrip('_')}\n")
+        self._records.add("kill", victim, f"{pid}@{socket.gethostname()}", moment.__name__.lstrip("_"))
