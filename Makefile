@@ -21,7 +21,7 @@ QUICK_CLIENTS := .venv-az/has-az .node-client/has-sdk .venv-slurm-clients/has-cl
 
 .PHONY: run test test-sdk14 test-sdk16 test-install test-mpi test-frameworks test-files test-containers test-clients
 .PHONY: test-web test-quick-clients test-cluster simulate check bench bench-soak bench-failure bench-transfer bench-cluster outside-tools
-.PHONY: test-cgroups test-slow test-quick-frameworks test-quick-cluster chaos test-slurm test-quick-slurm bench-slurm test-upgrade
+.PHONY: test-cgroups test-slow test-quick-frameworks test-quick-cluster chaos chaos-cluster test-slurm test-quick-slurm bench-slurm test-upgrade
 # Targets share an environment, and two pips must not write to it at once.
 .NOTPARALLEL:
 # The tests start thousands of processes, and each would compile the whole package again.
@@ -104,8 +104,12 @@ test-cluster test-quick-cluster: .venv/has-test .venv/has-ray .venv-frameworks/h
 	$(CLUSTER_TESTS) $(CLUSTER_FAULTS) & $(CLUSTER_TESTS) tests/cluster --ignore $(CLUSTER_FAULTS); rest=$$?; wait $$! && exit $$rest
 
 # To repeat a run: make chaos SEED=7 KILLS=300
+CHAOS = $(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED)) $(if $(KILLS),--kills $(KILLS))
 chaos: .venv/has-test
-	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED)) $(if $(KILLS),--kills $(KILLS))
+	$(CHAOS)
+
+chaos-cluster: .venv/has-test .venv/has-ray
+	$(OFFLINE) $(CHAOS) --cluster
 
 simulate: .venv/has-test
 	$(BIN)/python -m tests.simulator 1 10000 --jobs "$$(nproc)"
