@@ -1,6 +1,6 @@
 """What agents report, and how the core catches up with one that it has lost touch with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from msgspec.structs import replace
@@ -100,23 +100,6 @@ def hear(state: State, machine: str, report: Repeated) -> None:
         members.hear_barriers(state, report)
 
 
-def fail(state: State, machine: str, report: Result) -> None:
-    """For a result that has met a bug. Its order ends with a server error, and next to nothing of it is read."""
-    order, stand_in = state.orders.get(report.order), outcomes.mishandled(report.order, state.now)
-    if order and order.kind in (OrderKind.TASK, OrderKind.UPLOAD) and order.stop is not StopReason.ABANDONED:
-        state.unit_of_work.confirm(machine, order.key)
-        orders.close(state, order)
-        tries.give_up(state, order, stand_in)
-    else:
-        _record(state, machine, stand_in)
-    start_successor(state, machine, report)
-
-
-def start_successor(state: State, _machine: str, report: Result) -> None:
-    if isinstance(report, Finished) and (successor := state.orders.get(report.successor or 0)) and successor.prefetch:
-        prefetch.start(state, successor, report)
-
-
 def disconnect(state: State, machine: str) -> None:
     """Its tasks may well be running, so they stay as they are; its nodes only take no new ones."""
     if machine in state.machines:
@@ -138,7 +121,7 @@ def lose(state: State, name: str) -> None:
     # Any of these may have started unheard, and sent some of its log. So each counts as an interrupted try.
     for order in [order for node in machine.nodes.values() for order in node.prefetch.values()]:
         report = outcomes.cut_short(order, state.now)
-        prefetch.start(state, order, report)
+        _start(state, order, report)
         _finish(state, order, report)
 
 
@@ -160,14 +143,24 @@ def _answer_for(state: State, machine: Machine) -> None:
 
 def _record(state: State, machine: str, report: Result) -> None:
     """A report that comes late or twice names an order that is no longer open, and changes nothing."""
-    state.unit_of_work.confirm(machine, report.order)
+    if not state.suspects.is_held(report.order):
+        state.unit_of_work.confirm(machine, report.order)
     if report.order in state.machines[machine].saves.running:
         directories.finish_save(state, state.machines[machine], report)
     elif order := state.orders.get(report.order):
-        if order.kind is OrderKind.TASK and isinstance(report, Finished):
+        if order.kind is OrderKind.TASK and isinstance(report, Finished) and not state.suspects.must_fail(order.key):
             prefetch.note_rate(state, order, report)
         _finish(state, order, report)
-    start_successor(state, machine, report)
+    if isinstance(report, Finished) and (successor := state.orders.get(report.successor or 0)) and successor.prefetch:
+        _start(state, successor, report)
+
+
+def _start(state: State, order: OrderRecord, predecessor: Finished) -> None:
+    """A suspect stays prefetched until its end, although it runs."""
+    if not state.suspects.must_fail(order.key):
+        state.suspects.at_work = order.key
+        prefetch.start(state, order, predecessor)
+        state.suspects.at_work = None
 
 
 def _note_disk(state: State, machine: Machine, report: DiskChanged) -> None:
@@ -178,18 +171,50 @@ def _note_disk(state: State, machine: Machine, report: DiskChanged) -> None:
         state.mark_dirty(node)
 
 
-def _take_back(state: State, keys: list[int]) -> None:
-    for key in keys:
-        if order := state.orders.get(key):
+def _take_back(state: State, keys: Iterable[int]) -> None:
+    for order in filter(None, map(state.orders.get, keys)):
+        if state.suspects.must_fail(order.key):
+            # It may have run.
+            _finish(state, order, outcomes.cut_short(order, state.now))
+        else:
+            state.suspects.at_work = order.key
             prefetch.take_back(state, order)
+            state.suspects.at_work = None
 
 
 def _finish(state: State, order: OrderRecord, report: Result) -> None:
-    report = eligibility.note_lost_folder(state, order, report)
-    orders.close(state, order, report)
+    """Every order ends here, by its agent's report or by a stand-in, so no way leads past what is known of bugs."""
+    suspects = state.suspects
+    if suspects.is_held(order.key):
+        return
+    suspects.at_work = order.key
+    if suspects.must_fail(order.key):
+        _give_up(state, order)
+    else:
+        report = eligibility.note_lost_folder(state, order, report)
+        orders.close(state, order, report)
+        _hand_over(state, order, report)
+    suspects.at_work = None
+
+
+def _hand_over(state: State, order: OrderRecord, report: Result) -> None:
     if order.stop is not StopReason.ABANDONED:
         # A stand-in from `cut_short`, or a result from an earlier release's journal, is a Finished whatever its order.
         _ON_FINISH[order.kind](state, order, recast(report, _RESULT_KINDS.get(order.kind, Finished)))
+
+
+def _give_up(state: State, order: OrderRecord) -> None:
+    """It ends with a server error, and nothing of its result is read."""
+    stand_in = outcomes.mishandled(order.key, state.now)
+    orders.close(state, order)
+    if order.stop is StopReason.ABANDONED:
+        return
+    if order.kind in (OrderKind.TASK, OrderKind.UPLOAD):
+        tries.give_up(state, order, stand_in)
+    elif order.task in state.gangs:
+        members.give_up(state, order, stand_in)
+    else:
+        _hand_over(state, order, stand_in)
 
 
 def _greet(state: State, name: str, hello: Hello) -> None:
@@ -226,7 +251,7 @@ def _greet(state: State, name: str, hello: Hello) -> None:
         hear(state, name, report)
     on_disk, unfinished = set(hello.nodes), set(hello.unfinished)
     for node in list(machine.nodes.values()):
-        _take_back(state, list(node.prefetch))
+        _take_back(state, [key for key in node.prefetch if not (key in unfinished and state.suspects.must_fail(key))])
         if node.id not in on_disk and node.record.phase not in _MAY_LACK_DIRECTORY:
             node_lifecycle.replace(state, node)
         elif node.id not in on_disk and node.record.phase is NodePhase.BOOTING:
@@ -294,6 +319,7 @@ def _send_what_is_missing(state: State, machine: Machine, unfinished: set[int]) 
         if order is None or order.stop is not None:
             state.unit_of_work.send(machine.record.name, Stop(order=key, graceful=order is not None and order.graceful))
     missing = [order for node in machine.nodes.values() for order in _sent_orders(node) if order.key not in unfinished]
+    missing = [order for order in missing if not state.suspects.is_held(order.key)]
     # A task's order is older than that of the preparation which it sets off, yet must arrive after it.
     missing.sort(key=lambda order: (order.sent, order.kind is OrderKind.TASK))
     for command in commands_for(state, missing):

@@ -90,6 +90,7 @@ class Service:
         self._engine = engine
         self._environment = environment
         self._settings = settings or Settings()
+        self._quarantine = Quarantine()
         self._core: Core | None = self._make_core()
         storage = self._settings.agents.storage
         self.users = Users(self._core.state.users, storage.token if storage else "", self._settings.tasks_secret)
@@ -110,7 +111,6 @@ class Service:
             self.users.note_changes,
         ]
         self._health = StoreHealth()
-        self._quarantine = Quarantine()
         reader.on_damage = self._health.note_fault
         # A cluster with no machine yet is sound, but a lone machine needs its agent.
         self._needs_agent = not (settings and settings.is_cluster)
@@ -306,15 +306,15 @@ class Service:
         except StoreError as fault:
             self._health.note_fault(fault)
             self.stats.database_faults += 1
-            self._discard_core()
+            self._discard_core(fault)
             for operation in group:
                 operation.refuse(refusal(fault))
             if self.is_damaged:
                 # No Hello will ever be committed, but reads and /health should be served.
                 self.ready.set()
-        except Exception:
+        except Exception as fault:
             _log.exception("The scheduler failed, and the last changes were undone")
-            self._discard_core()
+            self._discard_core(fault)
             self._blame(culprit, group)
         else:
             if self.users.update(core.state.users):
@@ -357,7 +357,8 @@ class Service:
             self.lost_machines = frozenset(machine.name for machine in fleet.machines if machine.lost)
             self._provisioner.provide(fleet)
 
-    def _discard_core(self) -> None:
+    def _discard_core(self, fault: Exception) -> None:
+        self._quarantine.assign_blame(fault)
         self._core = None
         self._backoff.note_fault()
         # Reports may have been lost, and a new core counts every machine as away until its next Hello.
@@ -367,7 +368,9 @@ class Service:
             self._database.rollback()
 
     def _make_core(self) -> Core:
-        return Core(self._database, self._environment, self._settings)
+        core = Core(self._database, self._environment, self._settings)
+        core.state.suspects = self._quarantine.suspects
+        return core
 
     def _rebuild(self) -> Core:
         self._database.rollback()

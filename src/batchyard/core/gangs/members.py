@@ -124,6 +124,23 @@ def finish_coordinator(state: State, order: OrderRecord, report: Finished) -> No
         root_cause.blame_coordinator(attempt, report)
 
 
+def give_up(state: State, order: OrderRecord, report: Finished) -> None:
+    """For a result that cannot be recorded. An attempt that was still open fails with it, and is not retried."""
+    if order.kind in (OrderKind.SWEEP, OrderKind.ERASE):
+        return
+    attempt, failure = Attempt.of(state, order.task), report.failure
+    assert failure is not None
+    if order.kind is OrderKind.MEMBER and (execution := attempt.members[order.rank].execution):
+        Outcome(report, failure, None).close(execution)
+        attempt.save()
+    if order.kind is OrderKind.MEMBER_UPLOAD:
+        task_lifecycle.note_uncollected(state, attempt.job, attempt.task)
+        attempt.note_upload(failure)
+    elif attempt.is_live:
+        attempt.fail(failure)
+        orders.stop(state, attempt.gang.first_allocation, StopReason.TERMINATED)
+
+
 def hear_error_report(state: State, report: ErrorReported) -> None:
     order = state.orders.get(report.order)
     if order is not None and order.stop is None and (attempt := Attempt.of(state, order.task)).is_live:

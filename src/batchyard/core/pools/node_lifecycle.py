@@ -262,7 +262,7 @@ def reconcile(state: State, node: Node) -> None:
     if record.intent is not None and record.phase is not NodePhase.CLEARING and _has_drained(state, node):
         _begin_clearing(state, node)
     may_boot = not (state.paused or is_lost or record.is_replaced or _is_held(state, node))
-    if record.phase is NodePhase.BOOTING and not node.orders and may_boot:
+    if record.phase is NodePhase.BOOTING and may_boot and all(map(state.suspects.is_held, node.orders)):
         boot(state, node)
     if record.phase is NodePhase.CLEARING and not node.orders:
         wipes = record.intent not in (NodeIntent.REBOOT, NodeIntent.DEALLOCATE)

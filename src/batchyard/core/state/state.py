@@ -25,6 +25,7 @@ from batchyard.core.state.entities import (
 )
 from batchyard.core.state.meters import Meters
 from batchyard.core.state.room import Reservation
+from batchyard.core.state.suspects import Suspects
 from batchyard.core.state.timers import Timers
 from batchyard.core.state.unit_of_work import UnitOfWork
 from batchyard.model.errors import BatchError
@@ -95,6 +96,7 @@ class State:
     paused: bool = field(init=False)
     # The pools whose nodes a test keeps from finishing their boot, by lower-cased id. None stands for every pool.
     held_pools: list[str | None] = field(default_factory=list)
+    suspects: Suspects = field(default_factory=Suspects)
     timers: Timers[Subject] = field(default_factory=Timers)
     # Whether the engine has yet to hear of a change to the machines that are kept or wanted.
     fleet_changed: bool = True
