@@ -375,3 +375,14 @@ def test_a_batch_that_is_refused_fails_the_upload_and_stops_no_other(task, monke
         task.collect(".")
     assert contents(task.storage / "1") == {"c": "c\n"}
     assert set(task.files()) == {"a", "b", "c"}
+
+
+@pytest.mark.parametrize("second", ["a", "b"])
+def test_a_write_that_keeps_size_and_time_follows_the_task(task, second):
+    task.begin({0: "a"})
+    task.run("echo 1 > ckpt; touch -d @5 ckpt")
+    task.save("a")
+    task.begin({0: second})
+    task.run("echo 2 1<> ckpt; touch -d @5 ckpt")
+    task.begin({0: "c"})
+    assert task.files() == {"ckpt": "2\n"}

@@ -23,32 +23,33 @@ class Stamp(NamedTuple):
     inode: int
     # Where a link leads.
     target: str = ""
+    # No program can set this time, but a chmod, a link or a rename moves it too.
+    changed: int = 0
 
     @classmethod
     def of(cls, parent: int, name: str) -> Self:
-        return cls.of_status(parent, name, os.lstat(name, dir_fd=parent))
-
-    @classmethod
-    def of_status(cls, parent: int, name: str, status: os.stat_result) -> Self:
+        status = os.lstat(name, dir_fd=parent)
         target = os.readlink(name, dir_fd=parent) if stat.S_ISLNK(status.st_mode) else ""
-        return cls(status.st_mode, status.st_size, status.st_mtime_ns, status.st_ino, target)
+        return cls(status.st_mode, status.st_size, status.st_mtime_ns, status.st_ino, target, status.st_ctime_ns)
 
     @property
     def kind(self) -> Kind:
         return Kind.FOLDER if stat.S_ISDIR(self.mode) else Kind.LINK if self.target else Kind.FILE
 
-    def with_rights_of(self, other: "Stamp") -> "Stamp":
-        if self.mode == other.mode:
-            return self
-        return self._replace(mode=stat.S_IFMT(self.mode) | stat.S_IMODE(other.mode))
+    def looks_like(self, earlier: "Stamp") -> bool:
+        """Whatever its rights and change time."""
+        return self[1:5] == earlier[1:5] and stat.S_IFMT(self.mode) == stat.S_IFMT(earlier.mode)
+
+    def is_emptied(self, earlier: "Stamp") -> bool:
+        """As by a power cut, which leaves a file its time."""
+        return self.size == 0 < earlier.size and self.looks_like(earlier._replace(size=0))
 
     def is_still(self, earlier: "Stamp | None") -> bool:
         if earlier is None:
             return False
         if self.kind is Kind.FOLDER:
             return earlier.kind is Kind.FOLDER
-        # A file that lost its contents but kept its time was emptied by a power cut, and not by the task.
-        return self == earlier or self == earlier._replace(size=0)
+        return self == earlier or self.is_emptied(earlier)
 
 
 # By path. A folder comes before what it holds.
@@ -56,11 +57,11 @@ Contents: TypeAlias = dict[str, Stamp]
 
 
 def scan(root: Descriptor) -> Contents:
-    return {path: stamp for _, _, path, stamp, _ in walk(root)}
+    return {path: stamp for _, _, path, stamp in walk(root)}
 
 
-def walk(root: Descriptor) -> Iterator[tuple[Descriptor, str, str, Stamp, int]]:
-    """Every file, folder and link: its parent, which is open until the next, its name, path, stamp and change time.
+def walk(root: Descriptor) -> Iterator[tuple[Descriptor, str, str, Stamp]]:
+    """Every file, folder and link: its parent, which is open until the next, and its name, path and stamp.
 
     It keeps its own stack, as trees can be very deep.
     """
@@ -73,12 +74,11 @@ def walk(root: Descriptor) -> Iterator[tuple[Descriptor, str, str, Stamp, int]]:
                 os.close(stack.pop()[0])
                 continue
             try:
-                status = os.lstat(name, dir_fd=folder)
-                stamp = Stamp.of_status(folder, name, status)
+                stamp = Stamp.of(folder, name)
             except FileNotFoundError:  # A task may be at work here.
                 continue
             if (kind := stat.S_IFMT(stamp.mode)) in _KEPT_KINDS:
-                yield folder, name, above + name, stamp, status.st_ctime_ns
+                yield folder, name, above + name, stamp
             if kind == stat.S_IFDIR:
                 with suppress(FileNotFoundError, NotADirectoryError), open_directory(folder, name) as inner:
                     below = iter(_names(inner))

@@ -41,8 +41,9 @@ class Given:
     def note_fetched(self) -> None:
         """After a transfer, which may also have replaced shipped files."""
         shipped, self._stamps = self._stamps, {}
-        for folder, name, path, stamp, _ in walk(self._folder):
-            if stamp == shipped.get(path):
+        for folder, name, path, stamp in walk(self._folder):
+            # A spare's stamps date from before its rename.
+            if (earlier := shipped.get(path)) and stamp.looks_like(earlier) and stamp.mode == earlier.mode:
                 self._stamps[path] = stamp
                 continue
             self._note(folder, name, path)

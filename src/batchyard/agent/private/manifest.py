@@ -2,6 +2,7 @@
 
 import json
 import os
+import stat
 from contextlib import suppress
 from functools import partial
 from hashlib import blake2b
@@ -64,22 +65,22 @@ class Survey:
         self.written, self.untouched = {}, {}
         before = self.manifest.moment.proven_before()
         with suppress(FileNotFoundError, NotADirectoryError), self.open() as working:
-            for folder, name, path, stamp, changed in walk(working):
-                is_untouched = self._is_untouched(folder, name, path, stamp, is_proven=changed < before)
+            for folder, name, path, stamp in walk(working):
+                is_untouched = self._is_untouched(folder, name, path, stamp, before)
                 (self.untouched if is_untouched else self.written)[path] = stamp
         return self
 
-    def _is_untouched(self, folder: Descriptor, name: str, path: str, stamp: Stamp, *, is_proven: bool) -> bool:
+    def _is_untouched(self, folder: Descriptor, name: str, path: str, stamp: Stamp, before: int) -> bool:
         manifest = self.manifest
         if (given := manifest.given.get(path)) is None:
             return False
+        if stat.S_ISDIR(stamp.mode):
+            return stat.S_ISDIR(given.mode)
         # To make a shipped script executable is not to write it: a retry must still bring the mended one.
-        if stamp != given and not stamp.is_still(given.with_rights_of(stamp)):
-            return False
-        if is_proven or stamp.kind is not Kind.FILE:
+        if not stamp.looks_like(given):
+            return stamp.is_emptied(given) and manifest.agent != THIS_AGENT
+        if stamp.changed < before or stamp.target:
             return True
-        if stamp.size != given.size:
-            return manifest.agent != THIS_AGENT
         try:
             return digest(folder, name) == manifest.digests.get(path)
         except (FileNotFoundError, PermissionError):
