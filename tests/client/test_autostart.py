@@ -332,6 +332,14 @@ def test_without_a_backup_nothing_is_migrated(released):
 
 
 @pytest.mark.slow
+def test_without_its_key_nothing_is_backed_up_or_migrated(released):
+    (released / "key").unlink()
+    with pytest.raises(NoServerError, match=r"no backup could be made: the account's key, .* is missing"):
+        connect(released)
+    assert (schema_version(released), (released / "key").exists()) == (1, False)
+
+
+@pytest.mark.slow
 def test_an_agent_that_an_earlier_release_kept_is_not_disturbed_and_nothing_is_migrated(alone, released):
     home = Home(released / "machine")
     with (

@@ -122,7 +122,11 @@ def test_a_log_that_was_lost_after_a_crash_is_refused_and_costs_no_task(own_serv
     yard.add("said", "echo said")
     yard.ended("said")
     held = yard.add_held("held")
+    # A server's first commit goes straight on into the database's own file.
     wait_for(lambda: commits_made(own_server.data / "logs.db").number)
+    yard.add("again", "echo again")
+    yard.ended("again")
+    wait_for(lambda: commits_made(own_server.data / "logs.db").number > 1)
     own_server.kill()
     for name in ("batchyard.db", "logs.db"):
         log = own_server.data / f"{name}-wal"
