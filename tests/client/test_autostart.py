@@ -58,7 +58,10 @@ def refusal(data):
 @pytest.fixture
 def released(alone, tmp_path):
     """The data directory is one that the first release wrote."""
-    return unpack("version-1", tmp_path / "sample").rename(alone.data)
+    data = unpack("version-1", tmp_path / "sample").rename(alone.data)
+    # Samples are kept without their keys.
+    DataDirectory(data).ensure_key()
+    return data
 
 
 @pytest.fixture
