@@ -126,6 +126,11 @@ def machine(tmp_path, monkeypatch):
     return Machine(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def any_folder_is_large(monkeypatch):
+    monkeypatch.setattr(given, "_LEAST_ENTRIES", 0)
+
+
 @pytest.fixture
 def calls(monkeypatch):
     counts = Counter()
@@ -261,6 +266,23 @@ def test_a_process_that_was_started_for_a_task_and_outlives_it_cannot_write_to_t
         second = machine.task()
         assert outsider.communicate()[0] == b"done\n"
     assert described(second.working) == described(machine.package)
+
+
+def test_a_shell_from_before_the_task_that_has_entered_its_folder_cannot_write_to_the_next_one_s_copy(machine):
+    script = 'read folder; cd "$folder"; echo; read end; echo late > late'
+    with subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as shell:
+        first = machine.task()
+        shell.stdin.write(f"{first.working}/b/c\n".encode())
+        assert shell.stdout.readline() == b"\n"
+        first.end()
+        second = machine.task()
+    assert described(second.working) == described(machine.package)
+
+
+def test_a_small_folder_is_simply_removed(machine, monkeypatch):
+    monkeypatch.setattr(given, "_LEAST_ENTRIES", 50)
+    assert machine.task().end() == set()
+    assert not any(machine.trash.iterdir())
 
 
 @pytest.mark.parametrize("kind", [{"rank": 0}, {"container": ContainerSettings(image_name="image")}])

@@ -222,9 +222,9 @@ def test_a_checkpoint_that_was_never_collected_is_named_and_keeps_its_job(cli, y
 def test_each_task_of_a_sweep_finds_the_folder_as_shipped_and_returns_a_write_that_kept_size_and_time(
     cli, job, tmp_path
 ):
-    write(tmp_path / "code", {f"{number}/file": "-" for number in range(1, 5)})
+    write(tmp_path / "code", {f"{number}/file": "-" for number in range(1, 31)})
     script = 'cat */file; echo; touch -r {i}/file "$0"; printf x 1<> {i}/file; touch -r "$0" {i}/file'
     flags = ("--files", "code", "--array", "1-4%1", "--output", "*/file")
     result = cli("run", "--name", job, *flags, "--", "sh", "-c", script, cli.temporary / "then")
-    assert (result.returncode, result.stdout.count(b"----\n")) == (0, 4)
+    assert (result.returncode, result.stdout.count(b"-" * 30 + b"\n")) == (0, 4)
     assert contents(tmp_path / "outputs" / job) == {f"task-{n}/{n}/file": "x" for n in range(1, 5)}

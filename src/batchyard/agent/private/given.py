@@ -17,6 +17,8 @@ from batchyard.host.descriptors import Descriptor, open_directory
 
 # More than the coarsest clock of a file system.
 _AGE_NANOSECONDS = 2 * 10**9
+# A smaller folder is copied in less time than it takes to look for processes that use it.
+_LEAST_ENTRIES, _LEAST_BYTES = 50, 4 * 1024 * 1024
 
 
 class Given:
@@ -54,7 +56,10 @@ class Given:
     def record(self, manifest: Manifest, *, may_hand_on: bool) -> None:
         manifest.given, manifest.digests, manifest.agent = self._stamps, self._digests, THIS_AGENT
         manifest.source, manifest.fetched, manifest.processes = "", (), ()
-        if self._source and may_hand_on:
+        is_large = (
+            len(self._stamps) >= _LEAST_ENTRIES or sum(each.size for each in self._stamps.values()) >= _LEAST_BYTES
+        )
+        if self._source and may_hand_on and is_large:
             manifest.source, manifest.fetched = self._source, tuple(self._fetched)
             manifest.processes = tuple(linux.all_pids())
 
