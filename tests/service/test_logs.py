@@ -6,8 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from batchyard.agent.files.directories import Nodes
 from batchyard.agent.files.spool import Spool
 from batchyard.agent.files.trash import Trash
+from batchyard.agent.journal import Journal
 from batchyard.agent.requests.log_shipper import LogShipper
 from batchyard.model.protocol.file_requests import FetchLogs, ReadHistory, ReadLog
 from batchyard.model.protocol.fleet import Fleet, KnownMachine
@@ -37,7 +39,8 @@ class Site:
         self.start_agent()
 
     def start_agent(self):
-        self.spool = Spool(self.directory / "spool", self.trash, CAP)
+        nodes, journal = Nodes(self.directory / "nodes", self.trash), Journal(self.directory / "journal")
+        self.spool = Spool(self.directory / "spool", self.trash, nodes, journal, CAP)
         self.shipper = LogShipper(self.spool, SimpleNamespace(under=lambda _: ()), None)
         self.logs.disconnect("m")
         self.logs.connect("m")

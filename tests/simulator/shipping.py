@@ -6,8 +6,10 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+from batchyard.agent.files.directories import Nodes
 from batchyard.agent.files.spool import Spool
 from batchyard.agent.files.trash import Trash
+from batchyard.agent.journal import Journal
 from batchyard.model.protocol.log_shipping import STREAMS
 from batchyard.model.protocol.messages import LogName
 from batchyard.store.logs import LogStore
@@ -130,7 +132,9 @@ class Shipping:
 
     def _spool(self, agent):
         if agent.name not in self._spools:
-            self._spools[agent.name] = Spool(self._root / agent.name, Trash(self._root / "trash"), self._cap)
+            trash, journal = Trash(self._root / "trash"), Journal(self._root / "journal")
+            nodes = Nodes(self._root / "nodes", trash)
+            self._spools[agent.name] = Spool(self._root / agent.name, trash, nodes, journal, self._cap)
         return self._spools[agent.name]
 
     def _file(self, name, stream):

@@ -1,4 +1,4 @@
-"""What the next agent needs from this one: unconfirmed results, and where its processes are.
+"""What the next agent needs from this one: unconfirmed results, where its processes are, and brief logs.
 
 The file is a series of checksummed records. Appends are not synced: they survive the agent's death, and what a power
 cut takes is run again. Memory holds the whole state, so after a failed write the file is simply written anew.
@@ -20,6 +20,7 @@ from batchyard.model.protocol.messages import (
     Cleared,
     Confirm,
     Finished,
+    LogName,
     Message,
     PortsFound,
     Probed,
@@ -49,6 +50,27 @@ class SessionEnded(Message, frozen=True, kw_only=True):
     leader: int
 
 
+class LogOpened(Message, frozen=True, kw_only=True):
+    order: int
+    name: LogName
+    node_id: str
+    directory: str
+    # The inode and owner of stdout and of stderr.
+    files: tuple[tuple[int, int], tuple[int, int]]
+
+
+class LogCopied(Message, frozen=True, kw_only=True):
+    order: int
+    name: LogName
+    node_id: str
+    # The whole of stdout and of stderr.
+    output: tuple[bytes, bytes]
+
+
+class LogReleased(Message, frozen=True, kw_only=True):
+    order: int
+
+
 class _StoredFinished(Finished, tag="Finished", frozen=True, kw_only=True):
     """Before protocol 3 every order's result had this tag. One with none of these fields is recast by the core."""
 
@@ -64,7 +86,7 @@ class _StoredFinished(Finished, tag="Finished", frozen=True, kw_only=True):
         return kind(**{name: getattr(self, name) for name in kind.__struct_fields__ if hasattr(self, name)})
 
 
-_Bookkeeping: TypeAlias = AgentStarted | SessionStarted | SessionEnded | Confirm
+_Bookkeeping: TypeAlias = AgentStarted | SessionStarted | SessionEnded | LogOpened | LogCopied | LogReleased | Confirm
 JournalEntry: TypeAlias = _Bookkeeping | AnyResult
 StoredEntry: TypeAlias = _Bookkeeping | Booted | Cleared | _StoredFinished | Uploaded | PortsFound | Probed
 
@@ -77,6 +99,7 @@ class Journal:
         self.agent: AgentStarted | None = None
         self.sessions: dict[int, SessionStarted] = {}
         self.results: dict[int, AnyResult] = {}
+        self.logs: dict[int, LogOpened | LogCopied] = {}
         self._path = path
         self._unwritten: list[JournalEntry] = []
         # None until the file is known to end in a whole record.
@@ -103,7 +126,7 @@ class Journal:
         self.close()
         self._unwritten.clear()
         entries: list[JournalEntry] = [self.agent] if self.agent else []
-        data = b"".join(map(_frame, [*entries, *self.sessions.values(), *self.results.values()]))
+        data = b"".join(map(_frame, [*entries, *self.sessions.values(), *self.logs.values(), *self.results.values()]))
         draft = self._path.with_suffix(".new")
         try:
             with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -135,6 +158,10 @@ class Journal:
         match entry:
             case Result():
                 self.results[entry.order] = entry
+            case LogOpened() | LogCopied():
+                self.logs[entry.order] = entry
+            case LogReleased():
+                self.logs.pop(entry.order, None)
             case Confirm():
                 for order in entry.orders:
                     self.results.pop(order, None)

@@ -1,17 +1,21 @@
 """Holds on to launches' standard output and error until the server has them.
 
 Each file gets a second link here, so it outlives its directory, the next try and this agent. All that the next agent
-needs to know is in the link's name.
+needs to know is in the link's name. A brief log is linked only if it turns out to last, or to be long.
 """
 
 import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from batchyard.agent.files.brief_logs import BriefLog, find_again
+from batchyard.agent.files.directories import Nodes
 from batchyard.agent.files.spool_file import SpoolFile
 from batchyard.agent.files.trash import Trash
+from batchyard.agent.journal import Journal, LogCopied, LogReleased
 from batchyard.agent.pressure import is_exhaustion
 from batchyard.model.protocol.log_shipping import CAP, STREAMS, Cap, Chunk, LogBatch, LogUpdate, Receipt
 from batchyard.model.protocol.messages import Launch, LogName
@@ -21,6 +25,8 @@ log = logging.getLogger(__name__)
 
 _BATCH_BYTES = 2 * 1024 * 1024
 _BATCH_UPDATES = 500
+# Copies take memory, so with this many logs that the server has not taken, further ones are linked.
+_MOST_COPIES = 5000
 # So much of a history is lost if its agent is killed.
 _SECONDS_BETWEEN_HISTORIES = 30
 
@@ -39,6 +45,8 @@ class _Log:
     history: Sequence[Interval] = ()
     # How far into the launch the history that was last sent goes.
     history_sent: float = 0
+    # All that a brief log holds. It then has no files.
+    copy: tuple[Chunk, ...] | None = None
 
     @property
     def is_stored(self) -> bool:
@@ -55,31 +63,44 @@ class _Log:
 
 
 class Spool:
-    def __init__(self, path: Path, trash: Trash, cap: Cap = CAP) -> None:
+    def __init__(self, path: Path, trash: Trash, nodes: Nodes, journal: Journal, cap: Cap = CAP) -> None:
         path.mkdir(mode=0o700, exist_ok=True)
         # Called when a log is added.
         self.on_open: Callable[[], object] = lambda: None
         self._path = str(path)
         self._trash = trash
+        self._journal = journal
         self._cap = cap
         # All three are by order. The second has those beyond the cap, of which the server has all that it keeps.
         self._logs: dict[int, _Log] = {}
         self._kept: dict[int, _Log] = {}
         self._running: dict[int, _Log] = {}
-        self._load()
+        # Those that run and have no links yet. They are in none of the above.
+        self._brief: dict[int, BriefLog] = {}
+        self._load(nodes)
 
     def __len__(self) -> int:
         """How many logs may still have something for the server."""
-        return len(self._logs)
+        return len(self._logs) + len(self._brief)
 
-    def open(self, launch: Launch, stdout: int, stderr: int) -> None:
+    def open(self, launch: Launch, stdout: int, stderr: int, *, is_brief: bool = False) -> None:
+        """With `is_brief`, the journal must be flushed before anything is written to them."""
         if launch.log is None:
             return
+        if is_brief and len(self._logs) < _MOST_COPIES:
+            with suppress(OSError):
+                brief = self._brief[launch.order] = BriefLog(launch, stdout, stderr)
+                self._journal.record(brief.opened)
+                self.on_open()
+                return
+        self.link(launch.order)
         if (unused := self._running.get(launch.order)) and not launch.resumes:
             # It met a shortage before it could start, and has new files now.
             self._remove(unused)
         try:
-            each = (launch.resumes and self._reopen(launch.log, stdout)) or self._link(launch, (stdout, stderr))
+            each = self._reopen(launch.log, stdout) if launch.resumes else None
+            new = _Log(launch.order, launch.log, launch.node_id, [])
+            each = each or self._link(new, zip(STREAMS, (stdout, stderr), strict=True), resumes=launch.resumes)
         except OSError as error:
             log.error("The output in %s/%s will not reach the server: %s", launch.node_id, launch.directory, error)
             return
@@ -88,8 +109,22 @@ class Spool:
         self._logs[each.order] = self._running[launch.order] = each
         self.on_open()
 
+    def link(self, order: int) -> None:
+        """Make an ordinary log of a brief one that still runs."""
+        if (brief := self._brief.pop(order, None)) is None:
+            return
+        with closing(brief):
+            each = _Log(order, brief.opened.name, brief.opened.node_id, [])
+            try:
+                self._link(each, zip(STREAMS, brief.descriptors, strict=True))
+            except OSError as error:
+                log.error("The output of order %d will not reach the server: %s", order, error)
+                return
+        self._logs[order] = self._running[order] = each
+
     def hold(self, order: int, unwritten: Sequence[bytes]) -> None:
         """The ends of a launch's streams, for which their files have had no room."""
+        self.link(order)
         if each := self._running.get(order) or self._logs.get(order):
             for file, data in zip(each.files, unwritten, strict=True):
                 file.hold(data)
@@ -102,11 +137,19 @@ class Spool:
         return each.history if (each := self._logs.get(order)) else ()
 
     def finish(self, order: int) -> None:
+        if (brief := self._brief.get(order)) and (copied := brief.copy()):
+            self._brief.pop(order).close()
+            self._journal.record(copied)
+            self._logs[order] = _of_copy(copied)
+            return
+        self.link(order)
         if finished := self._running.pop(order, None):
             finished.is_finished = True
 
     def take(self, has_processes: Callable[[int], bool]) -> LogBatch:
         """What the server lacks. Launches that have ended go first, so a try's output precedes the next try's."""
+        for order in list(self._brief):
+            self.link(order)
         updates: list[LogUpdate] = []
         room = _BATCH_BYTES
         for each in sorted(self._logs.values(), key=lambda each: not each.is_finished):
@@ -127,7 +170,7 @@ class Spool:
         for receipt in receipts:
             if (each := self._logs.get(receipt.order)) is None:
                 continue
-            if receipt.sizes is None:
+            if receipt.sizes is None or (receipt.ended and each.copy is not None):
                 self._remove(each)
                 continue
             each.stored_as_ended = receipt.ended
@@ -148,15 +191,14 @@ class Spool:
         each = self._logs.get(order) or self._kept.get(order)
         return next((file for file in each.files if file.stream == stream), None) if each else None
 
-    def _link(self, launch: Launch, descriptors: tuple[int, int]) -> _Log:
-        name = launch.log
-        assert name is not None
-        label = f"{launch.order},{name.job},{name.task},{name.number},{name.part},{launch.node_id}"
-        each = _Log(launch.order, name, launch.node_id, [])
+    def _link(self, each: _Log, streams: Iterable[tuple[int, int]], *, resumes: bool = False) -> _Log:
+        """Add the files of these streams and descriptors to it."""
+        name = each.name
+        label = f"{each.order},{name.job},{name.task},{name.number},{name.part},{each.node_id}"
         try:
-            for stream, descriptor in zip(STREAMS, descriptors, strict=True):
+            for stream, descriptor in streams:
                 # What a resumed file holds already was shipped for the launch before.
-                base = -os.fstat(descriptor).st_size if launch.resumes else 0
+                base = -os.fstat(descriptor).st_size if resumes else 0
                 each.files.append(SpoolFile.link(descriptor, f"{self._path}/{label}", stream, base))
         except OSError:
             self._remove(each)
@@ -173,6 +215,8 @@ class Spool:
         return None
 
     def _update(self, each: _Log, room: int, *, is_final: bool) -> LogUpdate | None:
+        if each.copy is not None:
+            return LogUpdate(each.order, each.name, each.node_id, each.copy, ended=True)
         chunks: list[Chunk] = []
         try:
             # The stream with less to ship gets its room first, or a flood on the other would hide it.
@@ -203,10 +247,12 @@ class Spool:
 
     def _remove(self, each: _Log) -> None:
         self._logs.pop(each.order, None)
+        if each.order in self._journal.logs:
+            self._journal.record(LogReleased(order=each.order))
         for file in each.files:
             file.remove(self._trash)
 
-    def _load(self) -> None:
+    def _load(self, nodes: Nodes) -> None:
         """By the time that these are shipped, the processes of earlier agents have been ended."""
         found: dict[int, _Log] = {}
         for entry in sorted(os.listdir(self._path)):
@@ -217,4 +263,20 @@ class Spool:
                 found.setdefault(int(order), _Log(int(order), name, node_id, [], is_finished=True)).files.append(file)
             except ValueError:
                 log.warning("%s/%s is no log, and is left alone.", self._path, entry)
+        for record in list(self._journal.logs.values()):
+            if isinstance(record, LogCopied):
+                found[record.order] = _of_copy(record)
+                continue
+            each = found.get(record.order) or _Log(record.order, record.name, record.node_id, [], is_finished=True)
+            linked = {file.stream for file in each.files}
+            self._link(each, ((stream, file) for stream, file in find_again(nodes, record) if stream not in linked))
+            if each.files:
+                found[each.order] = each
+            else:
+                self._remove(each)
         self._logs = dict(sorted(found.items()))
+
+
+def _of_copy(copied: LogCopied) -> _Log:
+    chunks = tuple([Chunk(stream, 0, data) for stream, data in enumerate(copied.output, start=1) if data])
+    return _Log(copied.order, copied.name, copied.node_id, [], is_finished=True, copy=chunks)

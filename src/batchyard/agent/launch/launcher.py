@@ -110,7 +110,7 @@ class Launcher:
             except OSError as error:
                 raise RefusalError.of(directory_failure(error, "protect", (launch.node_id, directory))) from error
 
-    def prepare(self, launch: Launch) -> Prepared:
+    def prepare(self, launch: Launch, *, is_brief: bool = False) -> Prepared:
         user = self.user_of(launch)
         try:
             if launch.needs_tools:
@@ -133,7 +133,7 @@ class Launcher:
             prepared = Prepared(parts, stdout, stderr, user)
             if user is not None:
                 self._hand_over(launch, prepared, user)
-            self._spool.open(launch, stdout, stderr)
+            self._spool.open(launch, stdout, stderr, is_brief=is_brief)
             return prepared
         except OSError as error:
             raise RefusalError.of(directory_failure(error, "create", (launch.node_id, launch.directory))) from error

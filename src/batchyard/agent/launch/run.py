@@ -38,6 +38,8 @@ class LaunchCallbacks(NamedTuple):
     coordinator_reported: Callable[[ErrorReported | BarriersReported], None]
     # With the order, and the ends of stdout and stderr for which the disk had no room.
     unwritten: Callable[[int, Sequence[bytes]], None]
+    # With the order, if it is not over within moments.
+    lasts: Callable[[int], None]
     refused: Callable[["RunningLaunch", RefusalError], None]
     finished: Callable[[Launch, Finished], None]
     gone: Callable[["RunningLaunch"], None]
@@ -156,6 +158,7 @@ class RunningLaunch:
                 limit = 0 if message.is_limited else self._start.memory_limit
                 self.watch = Watch(message.shim, limit, self._exceed, earlier_cpu=message.earlier_cpu)
                 self._supervisor.watcher.add(self.watch)
+                self._callbacks.lasts(self.order)
             case Refused() if message.number == MAIN:
                 self._release_shim(is_reusable=not message.retires)
                 self._refuse(message.error())

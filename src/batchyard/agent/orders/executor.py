@@ -102,7 +102,9 @@ class Executor:
         self._spool = spool
         self._deferred: dict[int, _Deferred] = {}
         self._clearings = Clearings(nodes, trash, ports, self.process_table, self._finish)
-        self._callbacks = LaunchCallbacks(outbox.add, spool.hold, self._refused_by_shim, self._hand_on, self._forget)
+        self._callbacks = LaunchCallbacks(
+            outbox.add, spool.hold, spool.link, self._refused_by_shim, self._hand_on, self._forget
+        )
         self._shutting_down = False
         self._retry: asyncio.TimerHandle | None = None
 
@@ -216,7 +218,8 @@ class Executor:
         else:
             self._start_repeatable(Probed, probe.order, (probe.node_id,), with_stacks)
 
-    def _launch(self, launch: Launch) -> None:
+    def _launch(self, launch: Launch, *, is_brief: bool = False) -> None:
+        """`is_brief` says that those before it were over within moments."""
         parts = _parts(launch.node_id, launch.directory)
         if launch.hides_shared:
             with suppress(OSError):  # It then fails as it did before, and tells why.
@@ -233,7 +236,10 @@ class Executor:
         else:
             start_time = now()
             try:
-                self._run(launch, self._launcher.prepare(launch), start_time)
+                prepared = self._launcher.prepare(launch, is_brief=is_brief)
+                # Before a process starts, the next agent must be able to tell that it did, and to find its output.
+                self._journal.flush()
+                self._run(launch, prepared, start_time)
             except RefusalError as refusal:
                 self._refuse(launch, start_time, refusal)
 
@@ -365,8 +371,8 @@ class Executor:
         self._finish(
             replace(result, successor=successor.order), urgent=self.prefetched.count(launch.node_id) < _AMPLE_PREFETCH
         )
+        self._launch(successor, is_brief=True)
         self._journal.flush()
-        self._launch(successor)
 
     def _finish(self, result: AnyResult, *, urgent: bool = True) -> None:
         self.unfinished.pop(result.order, None)
