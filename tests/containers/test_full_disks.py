@@ -1,13 +1,18 @@
 """Disks that are full to the last byte. Each is a small tmpfs in a mount namespace of the server's own."""
 
 import itertools
+import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pytest
+
+from batchyard.agent.shim.stash import stash_of
 from tests.server.faults.yard import MEGABYTE, STORAGE, TASKS, Yard
 from tests.support.processes import is_alive
 from tests.support.server import ServerProcess
@@ -112,6 +117,26 @@ def test_a_task_that_ends_before_there_is_room_for_its_output_fails_and_loses_no
             shown = subprocess.run(logs, env=server.environment | {"BATCHYARD_DATA": tmp_path}, capture_output=True)
             assert (shown.stdout.split(), shown.stderr) == (lines, b"last words\n")
         wait_for(lambda: yard.get(f"{TASKS}/task/files/stdout.txt").content.split() == lines)
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_output_that_waits_for_room_outlives_the_agent(tmp_path, has_ended):
+    lines = [b"%d" % number for number in range(1, 100_001)]
+    logs = [sys.executable, "-m", "batchyard", "logs", "job", "task", "--try", "1"]
+    with ServerOnSmallDisk(tmp_path / "data", ".", "--min-free-disk", "1M") as server:
+        yard, machine = Yard(server).with_job(), server.data / "machine"
+        once = f"[ -e {tmp_path}/written ] && exit; seq 100000; touch {tmp_path}/written"
+        yard.add_held("task", then=once if has_ended else f"{once}; exec sleep 600")
+        agent, stash = int((machine / "agent.pid").read_text()), Path(stash_of(str(machine)))
+        with server.full():
+            yard.release()
+            wait_for((stash if has_ended else tmp_path / "written").exists)
+            os.kill(agent, signal.SIGKILL)
+            wait_for(stash.exists)
+        yard.ended("task")
+        shown = subprocess.run(logs, env=server.environment | {"BATCHYARD_DATA": tmp_path}, capture_output=True)
+        assert shown.stdout.split() == lines, shown.stderr
+        wait_for(lambda: not stash.exists())
 
 
 def test_a_task_that_finds_no_inode_for_its_directory_waits(tmp_path):

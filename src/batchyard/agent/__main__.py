@@ -60,7 +60,7 @@ def _prepare_process() -> None:
     for name in os.listdir("/proc/self/fd"):
         with contextlib.suppress(OSError):
             os.set_inheritable(int(name), int(name) <= 2)
-    # Each running task takes two descriptors, and each port that is handed out takes one.
+    # Each running task takes seven descriptors, and each port that is handed out takes one.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTOR_LIMIT)), hard))
     # A launch takes the interpreter back after each system call, and should not wait long for a busy file thread.

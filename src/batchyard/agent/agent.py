@@ -78,7 +78,7 @@ class Agent:
         self._nodes = Nodes(directory / "nodes", self._trash)
         self._supervisor = Supervisor(self._nodes.path, self._journal)
         workspace = Workspace(directory / "work", self._trash)
-        spool = Spool(directory / "spool", self._trash, self._nodes, self._journal)
+        spool = self._spool = Spool(directory / "spool", self._trash, self._nodes, self._journal)
         self._launcher = Launcher(self._nodes, workspace, self._supervisor, spool, directory / "tools", address)
         self._files = FileBrowser(self._nodes, workspace, self._trash)
         self._file_threads = ThreadPoolExecutor(_FILE_THREADS, "files")
@@ -118,6 +118,7 @@ class Agent:
 
     async def start(self, *, use_cgroups: bool) -> None:
         await self._supervisor.take_over(use_cgroups=use_cgroups)
+        self._spool.hold_stashed()
         await self._containers.sweep()
         self._consider_idling()
 

@@ -56,6 +56,13 @@ def test_what_a_task_writes_after_its_agents_death_is_kept(machine):
     assert machine.output().split() == [str(number) for number in range(100_001)]
 
 
+def test_the_last_words_of_a_task_whose_shim_is_killed_are_kept(machine):
+    script = "echo first; seq 5000; echo last >&2; kill -9 $PPID; exec sleep 600"
+    result = machine.run(script)
+    assert (result.exit_code, result.stderr_tail) == (137, "last\n")
+    assert machine.output().split() == ["first", *map(str, range(1, 5001))]
+
+
 def test_a_stranger_that_holds_a_stream_neither_delays_the_result_nor_writes_into_the_next_task(machine):
     order = machine.launch("echo $$ >pids; exec sleep 600")
     (pid,) = machine.pids(1)
@@ -73,5 +80,5 @@ def test_launches_leave_no_descriptor_open_in_their_shim(machine):
     shim = psutil.Process(int(machine.output()))
     for command in (["missing"], [""], "echo more; exit 1"):
         machine.run(command)
-    # Its own three streams, the signals and oom_score_adj.
-    wait_for(lambda: shim.num_fds() <= 5)
+    # Its own three streams, the signals, oom_score_adj and two buffers.
+    wait_for(lambda: shim.num_fds() <= 7)

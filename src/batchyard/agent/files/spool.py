@@ -17,6 +17,7 @@ from batchyard.agent.files.spool_file import SpoolFile
 from batchyard.agent.files.trash import Trash
 from batchyard.agent.journal import Journal, LogCopied, LogReleased
 from batchyard.agent.pressure import is_exhaustion
+from batchyard.agent.shim import stash
 from batchyard.model.protocol.log_shipping import CAP, STREAMS, Cap, Chunk, LogBatch, LogUpdate, Receipt
 from batchyard.model.protocol.messages import Launch, LogName
 from batchyard.model.protocol.readings import Interval
@@ -67,6 +68,7 @@ class Spool:
         path.mkdir(mode=0o700, exist_ok=True)
         # Called when a log is added.
         self.on_open: Callable[[], object] = lambda: None
+        self.stash = stash.stash_of(str(path.parent))
         self._path = str(path)
         self._trash = trash
         self._journal = journal
@@ -127,7 +129,14 @@ class Spool:
         self.link(order)
         if each := self._running.get(order) or self._logs.get(order):
             for file, data in zip(each.files, unwritten, strict=True):
-                file.hold(data)
+                file.hold(data, self.stash)
+
+    def hold_stashed(self) -> None:
+        """Take up what had no room under earlier agents. Their shims must be gone."""
+        if inodes := stash.inodes(self.stash):
+            wanted = {file.hold_stashed(self.stash) for each in self._logs.values() for file in each.files}
+            for inode in inodes - wanted:
+                stash.remove(self.stash, inode)
 
     def keep_history(self, order: int, history: Sequence[Interval]) -> None:
         if each := self._running.get(order):

@@ -8,6 +8,7 @@ from typing import Self
 from batchyard.agent.errors import NO_ROOM
 from batchyard.agent.files.trash import Trash
 from batchyard.agent.pressure import is_exhaustion
+from batchyard.agent.shim import stash
 from batchyard.host.descriptors import Descriptor
 from batchyard.model.protocol.log_shipping import STREAMS, Cap, Chunk
 
@@ -42,6 +43,8 @@ class SpoolFile:
         # A position in the file and the bytes that belong there, until all are written; and how many are.
         self._rest: tuple[int, bytes] | None = None
         self._rest_written = 0
+        # The stash that has a copy of those, and the file's inode.
+        self._stashed: tuple[str, int] | None = None
 
     @classmethod
     def link(cls, descriptor: int, label: str, stream: int, base: int) -> Self:
@@ -74,11 +77,19 @@ class SpoolFile:
     def is_open_as(self, descriptor: int) -> bool:
         return os.path.samestat(os.stat(self._path), os.fstat(descriptor))
 
-    def hold(self, data: bytes) -> None:
+    def hold(self, data: bytes, stashed_in: str) -> None:
         """They are read as the file's end from now on, and appended when there is room."""
         if data:
             with suppress(OSError):
-                self._rest, self._rest_written = (os.stat(self._path).st_size, data), 0
+                status = os.stat(self._path)
+                self._rest, self._rest_written = (status.st_size, data), 0
+                self._stashed = (stashed_in, status.st_ino)
+
+    def hold_stashed(self, stashed_in: str) -> int | None:
+        """Take up what an earlier agent held. Returns the file's inode if there was any."""
+        with suppress(OSError):
+            self.hold(stash.get(stashed_in, os.stat(self._path)), stashed_in)
+        return self._stashed[1] if self._stashed else None
 
     def look(self, *, is_final: bool) -> int:
         """Bring `size` up to date, and return how much of that the server lacks."""
@@ -134,6 +145,7 @@ class SpoolFile:
             self.is_final = False
 
     def remove(self, trash: Trash) -> None:
+        self._drop_rest()
         with suppress(OSError):
             if self._held is not None:
                 held, self._held = self._held, None
@@ -166,7 +178,12 @@ class SpoolFile:
             # After any other fault, waiting helps only until the server has them.
             if error.errno in NO_ROOM or is_exhaustion(error) or self._stored < self.size:
                 return
-        self._rest = None
+        self._drop_rest()
+
+    def _drop_rest(self) -> None:
+        if self._stashed is not None:
+            stash.remove(*self._stashed)
+        self._rest = self._stashed = None
 
     def _was_overwritten(self) -> bool:
         position, data = self._last

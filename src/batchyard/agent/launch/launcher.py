@@ -45,12 +45,12 @@ class Spawned(NamedTuple):
     parts: tuple[str, ...]
     start: Start
     shim: ShimConnection
-    # Kept open, so that its tail can be read whatever the task does to the file's name.
-    stderr: int
+    # Those of stdout and stderr. They are kept open, so that nothing depends on what the task does to their names.
+    files: tuple[int, int]
     # Our ends of a coordination service's stdin and stdout.
     pipes: tuple[int, int] | None = None
-    # Only for a launch that quotes it.
-    stdout: int | None = None
+    # Of the pipes that the shim relays to the files.
+    outlets: tuple[int, ...] = ()
 
 
 class Launcher:
@@ -157,20 +157,18 @@ class Launcher:
             memory_limit=launch.resources.memory,
             is_relayed=streams is None,
             read_only=read_only_folders(launch.mounts),
+            stash=self._spool.stash if launch.log else "",
         )
         try:
             if launch.coordinator_config is not None:
                 start = _service_start(start, user)
-                started = self._start_service(parts, start, stderr)
-            else:
-                shim = self.supervisor.shims.start(start, streams or (self._stdin, stdout, stderr))
-                started = Spawned(parts, start, shim, stderr, stdout=stdout if launch.quotes_stdout else None)
+                return self._start_service(parts, start, (stdout, stderr))
+            if streams is not None:
+                return Spawned(parts, start, self.supervisor.shims.start(start, streams), (stdout, stderr))
+            return self._start_relayed(parts, start, (stdout, stderr))
         except OSError as error:
             prepared.close()
             raise refusal_of(start, error) from error
-        if started.stdout is None:
-            os.close(stdout)
-        return started
 
     def _account_of(self, launch: Launch) -> User | None:
         """That of its job's launches which are not elevated."""
@@ -229,7 +227,22 @@ class Launcher:
             prepared.close()
             raise
 
-    def _start_service(self, parts: tuple[str, ...], start: Start, stderr: int) -> Spawned:
+    def _start_relayed(self, parts: tuple[str, ...], start: Start, files: tuple[int, int]) -> Spawned:
+        # Each outlet, and then its inlet.
+        ends: tuple[int, ...] = ()
+        try:
+            ends = os.pipe()
+            ends += os.pipe()
+            shim = self.supervisor.shims.start(start, (self._stdin, *ends[1::2], *ends[::2], *files))
+        except OSError:
+            for end in ends:
+                os.close(end)
+            raise
+        os.close(ends[1])
+        os.close(ends[3])
+        return Spawned(parts, start, shim, files, outlets=ends[::2])
+
+    def _start_service(self, parts: tuple[str, ...], start: Start, files: tuple[int, int]) -> Spawned:
         with ExitStack() as theirs, ExitStack() as ours:
             stdin, to_service = os.pipe()
             theirs.callback(os.close, stdin)
@@ -237,9 +250,9 @@ class Launcher:
             from_service, stdout = os.pipe()
             theirs.callback(os.close, stdout)
             ours.callback(os.close, from_service)
-            shim = self.supervisor.shims.start(start, (stdin, stdout, stderr))
+            shim = self.supervisor.shims.start(start, (stdin, stdout, files[1]))
             ours.pop_all()
-        return Spawned(parts, start, shim, stderr, (to_service, from_service))
+        return Spawned(parts, start, shim, files, (to_service, from_service))
 
 
 def refusal_of(start: Start, error: OSError | ValueError) -> RefusalError:

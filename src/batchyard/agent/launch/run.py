@@ -19,7 +19,9 @@ from batchyard.agent.process.shims import Streams
 from batchyard.agent.process.supervisor import Supervisor
 from batchyard.agent.process.tree import ProcessTree, grace_seconds
 from batchyard.agent.process.watching import LiveUsage, Watch
+from batchyard.agent.shim import stash
 from batchyard.agent.shim.protocol import MAIN, End, Ended, Exited, Kill, Message, Refused, Start, Started
+from batchyard.agent.shim.relaying import salvage
 from batchyard.model.protocol.messages import BarriersReported, ErrorReported, Finished, Launch
 from batchyard.model.terminal_text import as_shown
 from batchyard.model.times import Instant
@@ -76,7 +78,10 @@ class RunningLaunch:
         self._supervisor = supervisor
         self._callbacks = callbacks
         self._start = started.start
-        self._quotable = [started.stderr] if started.stdout is None else [started.stderr, started.stdout]
+        self._files = started.files
+        self._outlets = started.outlets
+        # Those of its shim, once that has been killed.
+        self._buffers: tuple[int, ...] = ()
         # When SIGKILL is due after a stop, on the loop's clock.
         self._deadline: float | None = None
         # Both are None for a command that is over within moments.
@@ -185,19 +190,23 @@ class RunningLaunch:
             self._finish(None)
             self._leave()
         else:
+            self._close_pipe()
             self._close_files()
             self._callbacks.refused(self, refusal_of(self._start, error))
 
     def _lose_shim(self, has_read_all: bool) -> None:
         """Somebody has killed it. The fork server has then killed the launch, unless that was killed too."""
+        self._buffers = self._shim.take_buffers()
         self._release_shim(is_reusable=False)
         if self._session is None and not has_read_all and not self.finished:
             self._refuse(OSError(errno.EAGAIN, os.strerror(errno.EAGAIN)))
             return
 
         def gone() -> None:
+            unwritten, write_errno = self._salvage()
             if not self.finished:
-                self._finish(Ended(_KILLED, self._deadline is not None, (now() - self.start_time,), is_gone=True))
+                ended = Ended(_KILLED, self._deadline is not None, (now() - self.start_time,), is_gone=True)
+                self._finish(ended._replace(unwritten=unwritten, write_errno=write_errno))
             self._leave()
 
         session, self._session = self._session, None
@@ -207,6 +216,18 @@ class RunningLaunch:
             tree = ProcessTree(self._loop, session, gone)
             tree.kill()
             tree.follow()
+
+    def _salvage(self) -> tuple[tuple[bytes, ...], int]:
+        """Copy the output that a killed shim has left. Returns what the files do not take, and the errno of that."""
+        left = list(map(salvage, self._files, self._outlets, self._buffers))
+        if not any(data for data, _ in left):
+            return (), 0
+        for file, (data, _) in zip(self._files, left, strict=True):
+            if data and self._start.stash:
+                stash.put(self._start.stash, file, data)
+        unwritten, errors = zip(*left, strict=True)
+        self._callbacks.unwritten(self.order, unwritten)
+        return unwritten, max(errors)
 
     def _release_shim(self, *, is_reusable: bool) -> None:
         self._has_shim = False
@@ -220,6 +241,7 @@ class RunningLaunch:
             self._note_exit(Exited(number, _KILLED, is_ending=True))
 
     def _leave(self) -> None:
+        self._close_files()
         if self._session is not None:
             self._session.release()
         self._callbacks.gone(self)
@@ -229,8 +251,8 @@ class RunningLaunch:
         self.finished = True
         tail = ""
         if ended is not None and (ended.code or ended.stopped or ended.write_errno):
-            tail = quote(self._quotable, ended.unwritten[::-1])
-        self._close_files()
+            tail = quote(self._files[::-1] if self.launch.quotes_stdout else self._files[1:], ended.unwritten[::-1])
+        self._close_pipe()
         end_time = max(now(), self.start_time)
         if ended is None:
             result = Finished(order=self.order, start_time=self.start_time, end_time=end_time, stopped=True)
@@ -261,8 +283,10 @@ class RunningLaunch:
         self._callbacks.finished(self.launch, result)
 
     def _close_files(self) -> None:
-        for descriptor in self._quotable:
+        for descriptor in self._files + self._outlets + self._buffers:
             os.close(descriptor)
+
+    def _close_pipe(self) -> None:
         if self.pipe is not None:
             self.pipe.close()
 

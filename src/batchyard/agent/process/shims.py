@@ -13,7 +13,9 @@ from pathlib import Path
 from subprocess import Popen
 from typing import TypeAlias
 
-from batchyard.agent.shim.protocol import Message, Start, encode, take_messages
+from batchyard.agent.shim.protocol import Buffers, Message, Start, encode, take_messages
+from batchyard.agent.shim.relaying import new_buffer
+from batchyard.host.descriptors import Descriptor
 from batchyard.host.installation import module_command
 from batchyard.model.protocol.messages import GRACE_SECONDS
 
@@ -29,8 +31,9 @@ _LOOK_SECONDS = 0.005
 
 
 class ShimConnection:
-    def __init__(self, loop: asyncio.AbstractEventLoop, connection: socket.socket) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, connection: socket.socket, buffers: tuple[int, ...]) -> None:
         self._loop = loop
+        self._buffers = buffers
         self._socket = connection
         self._received = bytearray()
         self._unsent = b""
@@ -44,7 +47,7 @@ class ShimConnection:
         """`on_lost` hears whether the shim had read all that was sent, and must see to it that this is closed."""
         self._on_message, self._on_lost = on_message, on_lost
 
-    def send(self, message: Message, streams: Streams | None = None) -> None:
+    def send(self, message: Message, streams: tuple[int, ...] | None = None) -> None:
         """Raises OSError, but only if there are streams."""
         data = encode(message)
         if streams is not None and self._unsent:
@@ -59,10 +62,17 @@ class ShimConnection:
             self._unsent += data
             self._write()
 
+    def take_buffers(self) -> tuple[int, ...]:
+        """Those through which it relays output. They become the caller's to close."""
+        buffers, self._buffers = self._buffers, ()
+        return buffers
+
     def close(self) -> None:
         self._loop.remove_reader(self._socket.fileno())
         self._loop.remove_writer(self._socket.fileno())
         self._socket.close()
+        for buffer in self.take_buffers():
+            os.close(buffer)
 
     def _write(self) -> None:
         try:
@@ -114,7 +124,7 @@ class Shims:
         with suppress(OSError):  # The first launch tries again, and says why it cannot.
             self._start_fork_server()
 
-    def start(self, start: Start, streams: Streams) -> ShimConnection:
+    def start(self, start: Start, streams: tuple[int, ...]) -> ShimConnection:
         """The caller must listen at once, and release it in the end. Raises OSError."""
         shim = self._idle.popitem()[0] if self._idle else self._new()
         try:
@@ -160,6 +170,8 @@ class Shims:
         ours, theirs = socket.socketpair()
         with theirs, ExitStack() as undo:
             undo.enter_context(ours)
+            buffers = tuple(undo.enter_context(Descriptor(new_buffer())) for _ in range(2))
+            _send_descriptors(ours, encode(Buffers()), buffers)
             try:
                 self._ask_for_shim(theirs)
             except ConnectionError:
@@ -167,7 +179,7 @@ class Shims:
                 self._forget_fork_server()
                 self._ask_for_shim(theirs)
             undo.pop_all()
-        return ShimConnection(self._loop, ours)
+        return ShimConnection(self._loop, ours, buffers)
 
     def _ask_for_shim(self, connection: socket.socket) -> None:
         _, requests = self._fork_server or self._start_fork_server()

@@ -15,6 +15,10 @@ MAIN = 0
 _LENGTH = struct.Struct("I")
 
 
+class Buffers(NamedTuple):
+    """The first message. It comes with the two buffers through which the shim relays output."""
+
+
 class Start(NamedTuple):
     """It comes with three descriptors: stdin, stdout and stderr. A terminal as stdin becomes the controlling one."""
 
@@ -27,8 +31,10 @@ class Start(NamedTuple):
     may_linger: bool = False
     # In bytes. It is enforced here only if a cgroup can do that.
     memory_limit: int = 0
-    # Whether stdout and stderr are files, in whose place the main command gets pipes.
+    # Whether stdout and stderr are pipes to relay. Their two outlets and their two files then follow.
     is_relayed: bool = False
+    # Where to put output for which there is no room in the end.
+    stash: str = ""
     number: int = MAIN
     # Folders that it must not change.
     read_only: tuple[str, ...] = ()
@@ -96,8 +102,8 @@ class Ended(NamedTuple):
     write_errno: int = 0
 
 
-Message: TypeAlias = Start | End | Kill | Refused | Started | Exited | Ended
-_KINDS = (Start, End, Kill, Refused, Started, Exited, Ended)
+Message: TypeAlias = Buffers | Start | End | Kill | Refused | Started | Exited | Ended
+_KINDS = (Start, End, Kill, Refused, Started, Exited, Ended, Buffers)
 
 
 def encode(message: Message) -> bytes:

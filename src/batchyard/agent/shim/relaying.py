@@ -1,8 +1,13 @@
 """Copies a launch's stdout and stderr from pipes to their files.
 
 A command that had the files themselves would empty them with `> /dev/stderr`, which opens them anew.
+
+A shim can be killed between any two steps, so no byte is ever in its memory alone. The kernel moves each from the pipe
+to a buffer, at the offset that it is to have in the file. The agent holds the same pipe, buffer and open file, whose
+position shows how far the shim has written.
 """
 
+import ctypes
 import fcntl
 import math
 import os
@@ -18,12 +23,47 @@ _USUAL_PIPE_BYTES = 64 * 1024
 # What a file does not take, as on a full disk, is held. With this much held, the writer has to wait.
 _MOST_HELD_BYTES = 1024 * 1024
 _RETRY_SECONDS = 0.1
+_CLOSE_ON_EXEC = 1
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def new_buffer() -> int:
+    """Raises OSError. Portable builds of Python lack os.memfd_create."""
+    buffer: int = _libc.memfd_create(b"batchyard-output", _CLOSE_ON_EXEC)
+    if buffer < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return buffer
+
+
+def salvage(file: int, outlet: int, buffer: int) -> tuple[bytes, int]:
+    """Finish for a shim that was killed. Returns what the file does not take, and the errno of that."""
+    data = b""
+    try:
+        written = os.lseek(file, 0, os.SEEK_CUR)
+        # With more, the task has emptied its file since.
+        if 0 < (missing := os.fstat(buffer).st_size - written) <= 2 * _MOST_HELD_BYTES:
+            data = os.pread(buffer, missing, written)
+        data += _read_now(outlet, fcntl.fcntl(outlet, fcntl.F_GETPIPE_SZ))
+        while data:
+            data = data[os.write(file, data) :]
+    except OSError as error:
+        return data, error.errno or 0
+    return b"", 0
+
+
+def _read_now(outlet: int, size: int) -> bytes:
+    os.set_blocking(outlet, False)
+    try:
+        return os.read(outlet, size)
+    except BlockingIOError:
+        return b""
 
 
 class Relay:
-    """One stream. It keeps `inlet` open too, so the pipe never ends and is readable only when it has something.
+    """One stream. The shim keeps the pipe's inlet open too, so that it is readable only when it has something.
 
-    The file is appended to, since a gang's commands share theirs. That rules out splice.
+    The file is appended to, since a gang's commands share theirs. That rules out a splice straight to it.
     """
 
     # When the file is to be tried again, and since when the pipe has not been read.
@@ -31,53 +71,68 @@ class Relay:
     # Why the last write failed.
     errno = 0
     held = b""
-    _is_used = _is_wide = False
+    # The part of the buffer that is in use.
+    _start = _end = 0
+    _is_wide = False
 
-    def __init__(self, file: int, poll: select.poll, meter: Meter) -> None:
-        """The file stays the caller's to close. Raises OSError."""
-        self.outlet, self.inlet = os.pipe()
-        self._file = file
+    def __init__(self, file: int, outlet: int, buffer: int, poll: select.poll, meter: Meter) -> None:
+        """The descriptors stay the caller's to close."""
+        self.file = file
+        self._outlet = outlet
+        self._buffer = buffer
         self._poll = poll
         self._meter = meter
-        poll.register(self.outlet, select.POLLIN)
+        poll.register(outlet, select.POLLIN)
 
     def copy(self) -> int:
         """One chunk. Returns its size."""
-        if not self._is_used:
-            self._is_used = True
-            os.set_blocking(self.outlet, False)
-        try:
-            data = os.read(self.outlet, _CHUNK_BYTES)
-        except BlockingIOError:
+        if not (data := self._take()):
             return 0
         if len(data) >= _USUAL_PIPE_BYTES and not self._is_wide:
             self._is_wide = True
             with suppress(OSError):
-                fcntl.fcntl(self.outlet, fcntl.F_SETPIPE_SZ, _CHUNK_BYTES)
+                fcntl.fcntl(self._outlet, fcntl.F_SETPIPE_SZ, _CHUNK_BYTES)
         self._meter.output_bytes += len(data)
+        self._end += len(data)
         self.held += data
         self.write()
         return len(data)
 
     def drain(self) -> None:
         """Copy all that has been written so far. A process that lingers may never stop writing."""
-        left = fcntl.fcntl(self.outlet, fcntl.F_GETPIPE_SZ)
+        left = fcntl.fcntl(self._outlet, fcntl.F_GETPIPE_SZ)
         while left > 0 and (size := self.copy()):
             left -= size
 
     def write(self) -> None:
         try:
             while self.held:
-                self.held = self.held[os.write(self._file, self.held) :]
+                self.held = self.held[os.write(self.file, self.held) :]
+            self._empty_buffer()
             self.retry_at = math.inf
         except OSError as error:
             self.errno, self.retry_at = error.errno or 0, time.monotonic() + _RETRY_SECONDS
-        is_stalled = len(self.held) >= _MOST_HELD_BYTES
+        is_stalled = self._end - self._start >= _MOST_HELD_BYTES
         if is_stalled != (self.stalled_at < math.inf):
             self.stalled_at = time.monotonic() if is_stalled else math.inf
-            self._poll.modify(self.outlet, 0 if is_stalled else select.POLLIN)
+            self._poll.modify(self._outlet, 0 if is_stalled else select.POLLIN)
 
     def close(self) -> None:
-        self._poll.unregister(self.outlet)
-        os.close(self.outlet)
-        os.close(self.inlet)
+        self._poll.unregister(self._outlet)
+        self._empty_buffer()
+
+    def _take(self) -> bytes:
+        if not self.held:
+            self._start = self._end = os.lseek(self.file, 0, os.SEEK_END)
+        try:
+            size = os.splice(self._outlet, self._buffer, _CHUNK_BYTES, offset_dst=self._end, flags=os.SPLICE_F_NONBLOCK)
+        except BlockingIOError:
+            return b""
+        except OSError:  # The limit on a file's size holds for the buffer too.
+            return _read_now(self._outlet, _CHUNK_BYTES)
+        return os.pread(self._buffer, size, self._end)
+
+    def _empty_buffer(self) -> None:
+        if self._end > self._start:
+            os.ftruncate(self._buffer, 0)
+            self._start = self._end

@@ -9,10 +9,11 @@ import struct
 import time
 from contextlib import suppress
 
-from batchyard.agent.shim import cgroups
+from batchyard.agent.shim import cgroups, stash
 from batchyard.agent.shim.metering import Meter
 from batchyard.agent.shim.protocol import (
     MAIN,
+    Buffers,
     End,
     Ended,
     Exited,
@@ -37,8 +38,7 @@ _LONGEST_STALL_SECONDS = 10
 _TRICKLE_BYTES = 4096
 _GATHER_MILLISECONDS = 1
 _READ_BYTES = 4096
-_STREAMS = struct.Struct("3i")
-_ANCILLARY_BYTES = socket.CMSG_SPACE(_STREAMS.size)
+_ANCILLARY_BYTES = socket.CMSG_SPACE(struct.calcsize("7i"))
 _RECEIVE_FLAGS = int(socket.MSG_CMSG_CLOEXEC)
 
 
@@ -79,6 +79,8 @@ class Shim:
         # The present launch's: by their outlets, and the descriptors that came with it.
         self._relays: dict[int, Relay] = {}
         self._files: tuple[int, ...] = ()
+        self._stash = ""
+        self._buffers: tuple[int, ...] = ()
         self._received = bytearray()
         self._streams: list[tuple[int, ...]] = []
         self._is_connected = True
@@ -113,7 +115,7 @@ class Shim:
             return
         self._received += data
         for _, _, descriptors in ancillary:
-            self._streams.append(_STREAMS.unpack(descriptors))
+            self._streams.append(tuple(memoryview(descriptors).cast("i")))
         for message in take_messages(self._received):
             match message:
                 case Start():
@@ -122,6 +124,8 @@ class Shim:
                     self._stop(message.seconds)
                 case Kill():
                     self._stop(None)
+                case Buffers():
+                    self._buffers = self._streams.pop(0)
 
     def _send(self, message: Message) -> None:
         with suppress(ConnectionError):
@@ -159,22 +163,21 @@ class Shim:
             self._cgroups.limit(start.memory_limit)
         meter = Meter()
         if start.is_relayed:
-            streams = (streams[0], self._relay(streams[1], start, meter), self._relay(streams[2], start, meter))
-        self._launch = _Launch(self._spawner.spawn(start, streams, self._limited()), meter, may_linger=start.may_linger)
-
-    def _relay(self, file: int, start: Start, meter: Meter) -> int:
-        relay = Relay(file, self._poll, meter)
-        self._relays[relay.outlet] = relay
-        if start.identity is not None:
-            # Only its owner may open it as /dev/stdout.
-            os.fchown(relay.inlet, start.identity[0], -1)
-        return relay.inlet
+            self._stash = start.stash
+            for index, buffer in enumerate(self._buffers):
+                inlet, outlet, file = streams[1 + index :: 2]
+                self._relays[outlet] = Relay(file, outlet, buffer, self._poll, meter)
+                if start.identity is not None:
+                    # Only its owner may open it as /dev/stdout.
+                    os.fchown(inlet, start.identity[0], -1)
+        pid = self._spawner.spawn(start, streams[:3], self._limited())
+        self._launch = _Launch(pid, meter, may_linger=start.may_linger)
 
     def _drain(self) -> None:
         """One look spares a short task the reads of two empty pipes."""
         readable = dict(self._poll.poll(0))
-        for relay in self._relays.values():
-            if relay.held or relay.outlet in readable:
+        for outlet, relay in self._relays.items():
+            if relay.held or outlet in readable:
                 relay.drain()
                 relay.write()
 
@@ -294,6 +297,8 @@ class Shim:
         for relay in self._relays.values():
             if relay.held:
                 launch.write_errno = relay.errno
+                if self._stash:
+                    stash.put(self._stash, relay.file, relay.held)
         if launch.write_errno:
             unwritten = tuple(relay.held for relay in self._relays.values())
             ended = ended._replace(unwritten=unwritten, write_errno=launch.write_errno)
