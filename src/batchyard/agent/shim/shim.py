@@ -37,6 +37,8 @@ _LONGEST_STALL_SECONDS = 10
 # After less output than this, more may gather for a moment. Else every line would wake the shim.
 _TRICKLE_BYTES = 4096
 _GATHER_MILLISECONDS = 1
+# Output also waits so long after a start, so that a short task wakes the shim only with its exit.
+_FIRST_GATHER_MILLISECONDS = 3
 _READ_BYTES = 4096
 _ANCILLARY_BYTES = socket.CMSG_SPACE(struct.calcsize("7i"))
 _RECEIVE_FLAGS = int(socket.MSG_CMSG_CLOEXEC)
@@ -89,10 +91,10 @@ class Shim:
 
     def serve(self) -> None:
         """Returns when the agent has hung up and no process is left."""
-        timeout = None
+        poll, timeout = self._plan_wait(0, is_new=False)
         while self._is_connected or self._launch is not None:
-            copied = 0
-            for descriptor, events in self._poll.poll(timeout):
+            copied, before = 0, self._launch
+            for descriptor, events in poll.poll(timeout):
                 if descriptor == self._exits:
                     os.read(descriptor, _READ_BYTES)
                     self._settle()
@@ -104,9 +106,16 @@ class Shim:
                     self._lose_agent()
                 else:
                     self._receive()
-            if 0 < copied < _TRICKLE_BYTES:
-                self._pause.poll(_GATHER_MILLISECONDS)
-            timeout = None if self._launch is None else self._keep_time(self._launch)
+            poll, timeout = self._plan_wait(copied, is_new=self._launch is not before)
+
+    def _plan_wait(self, copied: int, *, is_new: bool) -> tuple[select.poll, float | None]:
+        """Do what is due. Returns what to wait for next, and for how many milliseconds."""
+        if self._launch is None:
+            return self._poll, None
+        if is_new:
+            return self._pause, _FIRST_GATHER_MILLISECONDS
+        timeout = self._keep_time(self._launch)
+        return (self._pause, _GATHER_MILLISECONDS) if 0 < copied < _TRICKLE_BYTES else (self._poll, timeout)
 
     def _receive(self) -> None:
         try:

@@ -16,6 +16,8 @@ from batchyard.host.linux import FIRST_VICTIM
 
 # Python ignores these, and a child would inherit that.
 _IGNORED_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)
+# For each signal that it is not told to reset, glibc's posix_spawn makes two system calls in place of one.
+_ALL_SIGNALS = tuple(map(int, signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}))
 
 
 class Spawner:
@@ -63,7 +65,7 @@ def _spawn_directly(start: Start, streams: Sequence[int]) -> int:
             file_actions=redirections,
             setsid=True,
             setsigmask=(),
-            setsigdef=_IGNORED_SIGNALS,
+            setsigdef=_ALL_SIGNALS,
         )
     finally:
         os.chdir("/")
