@@ -143,6 +143,25 @@ def test_a_task_reads_neither_the_keys_nor_any_file_of_another_user(team):
     assert len(readable_by(team, team.ada, hers)) == len(hers) > 6
 
 
+def test_another_account_s_file_that_a_task_has_moved_is_neither_served_nor_uploaded(team):
+    common = team.data.parent / "common"
+    common.mkdir()
+    common.chmod(0o777)
+    assert (
+        team.bob.scene.job(team.pool).run(task("t", f"umask 77; cd {common}; echo {SECRET} | tee a b")).exit_code == 0
+    )
+    job = team.ada.scene.job(team.pool)
+    assert job.run(task("t", f"mv {common}/a .")).exit_code == 0
+    with refused(403):
+        job.file("t", "wd/a")
+    ran = command(
+        team.ada, team.folder, "run", "--name=moved", "--no-files", "--output=b", "--", "mv", f"{common}/b", "."
+    )
+    assert "Permission denied" in ran.stderr
+    assert command(team.ada, team.folder, "outputs", "moved", "--all").returncode == 1
+    assert not list(team.folder.glob("outputs/**/b"))
+
+
 def test_a_job_s_id_takes_nothing_from_the_user_who_had_it_before(team):
     first = team.bob.scene.job(team.pool, id="reused")
     first.run(task("t", constraints=models.BatchTaskConstraints(retention_time="PT0S")))

@@ -80,7 +80,7 @@ class Agent:
         workspace = Workspace(directory / "work", self._trash)
         spool = self._spool = Spool(directory / "spool", self._trash, self._nodes, self._journal)
         self._launcher = Launcher(self._nodes, workspace, self._supervisor, spool, directory / "tools", address)
-        self._files = FileBrowser(self._nodes, workspace, self._trash)
+        self._files = FileBrowser(self._nodes, workspace, self._trash, self._launcher.rights_of_readers)
         self._file_threads = ThreadPoolExecutor(_FILE_THREADS, "files")
         self._outbox = Outbox(self._loop, self._flush)
         self._transfers = TransferRunner(self._supervisor)

@@ -65,7 +65,7 @@ def command_failure(error: OSError | ValueError, arguments: Sequence[str], worki
         cause = error.strerror if isinstance(error, OSError) else str(error)
         if isinstance(error, OSError) and error.errno == errno.ENOEXEC:
             cause = f"{cause} (a script needs a #! line)"
-        elif isinstance(error, PermissionError) and _lacks_execute_bits(program, working):
+        elif isinstance(error, PermissionError) and _lacks_execute_bits(program, working, uid):
             cause = f"{cause} (it is not executable; see chmod +x)"
     elif error.filename and _is_program(found := os.path.join(working, error.filename)):
         # This is where the launch found it. To search PATH again would look where only root may.
@@ -77,16 +77,20 @@ def command_failure(error: OSError | ValueError, arguments: Sequence[str], worki
     return Failure(code="CommandLaunchFailed", message=f"The program {name} cannot be started: {cause}.")
 
 
-def _lacks_execute_bits(program: str, working: str) -> bool:
+def _lacks_execute_bits(program: str, working: str, uid: int | None) -> bool:
+    """Of another account's file it tells nothing, as that may lie in a folder which is closed to the user."""
     with suppress(OSError):
-        mode = os.stat(os.path.join(working, program)).st_mode
-        return "/" in program and stat.S_ISREG(mode) and not mode & 0o111
+        status = os.stat(os.path.join(working, program))
+        is_own_file = stat.S_ISREG(status.st_mode) and uid in (None, status.st_uid)
+        return "/" in program and is_own_file and not status.st_mode & 0o111
     return False
 
 
 def _likely_slip(program: str, working: str) -> str:
     """The habits of a shell's user, as a sentence to append."""
-    if "/" not in program and os.path.isfile(os.path.join(working, program)):
+    # A link is not followed, as it may lead where the user cannot look.
+    path = os.path.join(working, program)
+    if "/" not in program and (os.path.islink(path) or os.path.isfile(path)):
         return f" For the file in the working directory, write {shorten('./' + program)!r}."
     if re.match(r"[A-Za-z_]\w*=", program):
         return " There is no shell: to set a variable, put env before it."

@@ -9,6 +9,7 @@ from batchyard.agent.containers.runtimes import Runtime
 from batchyard.agent.errors import RefusalError
 from batchyard.agent.launch.environment import LaunchPaths
 from batchyard.model.protocol.messages import Launch, Owner
+from batchyard.model.records import Mount
 from batchyard.model.specs.containers import ContainerSettings
 
 PATHS = LaunchPaths("/node", "/node/task", "/node/task/wd", "/node/task/wd")
@@ -96,3 +97,10 @@ def test_under_selinux_only_our_own_directories_are_relabelled(monkeypatch, moun
     table = [SimpleNamespace(mountpoint=point, fstype=kind, opts=opts) for point, kind, opts in map(str.split, mounts)]
     monkeypatch.setattr("psutil.disk_partitions", lambda all: table)
     assert [option for option in options_for("podman", **fields) if "volume" in option or "label" in option] == expected
+
+
+def test_a_read_only_mount_is_so_at_both_of_its_paths():
+    mounts = Mount(name="in", folder="/in", is_read_only=True), Mount(name="out", folder="/out")
+    volumes = [option for option in options_for("podman", mounts=mounts) if option.startswith("--volume=/in")]
+    assert volumes == ["--volume=/in:/in:ro", "--volume=/in:/mnt/batch/tasks/fsmounts/in:ro"]
+    assert "--volume=/out:/out:rw" in options_for("podman", mounts=mounts)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from batchyard.agent.files.rights import Rights
 from batchyard.agent.files.users import User
 from batchyard.host.descriptors import Descriptor, open_directory
 
@@ -44,6 +45,7 @@ class Copier:
     def __init__(self, user: User | None) -> None:
         self._abandoned = threading.Event()
         self._user = user
+        self.rights = Rights(user.uid if user else None)
         # Until the file system has refused.
         self._may_clone = True
 
@@ -79,9 +81,11 @@ class Copier:
             os.chmod(folder.path, mode & 0o777 | stat.S_IRWXU)
         self.give(folder)
 
-    def copy_leaf(self, source: Descriptor, name: str, target: Descriptor, new_name: str) -> None:
-        """A file or a link, under a name that is free."""
-        self._copy_leaf(source, name, os.lstat(name, dir_fd=source), target, new_name)
+    def copy_leaf(
+        self, source: Descriptor, name: str, target: Descriptor, new_name: str, rights: Rights | None = None
+    ) -> None:
+        """A file or a link, under a name that is free. `rights` are for a source that a task has had."""
+        self._copy_leaf(source, name, os.lstat(name, dir_fd=source), target, new_name, rights)
 
     def give(self, entry: Descriptor) -> None:
         if self._user is not None:
@@ -92,7 +96,9 @@ class Copier:
         if self._abandoned.is_set():
             raise _AbandonedError
 
-    def _copy_leaf(self, source: int, name: str, status: os.stat_result, target: int, new_name: str) -> None:
+    def _copy_leaf(
+        self, source: int, name: str, status: os.stat_result, target: int, new_name: str, rights: Rights | None = None
+    ) -> None:
         self.go_on()
         if stat.S_ISLNK(status.st_mode):
             os.symlink(os.readlink(name, dir_fd=source), new_name, dir_fd=target)
@@ -101,6 +107,8 @@ class Copier:
                 Descriptor(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=source)) as original,
                 Descriptor(os.open(new_name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=target)) as copy,
             ):
+                if rights is not None:
+                    rights.require(original)
                 self._fill(copy, original, status.st_size)
                 os.fchmod(copy, status.st_mode & 0o777)
                 self.give(copy)

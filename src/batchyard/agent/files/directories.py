@@ -5,8 +5,10 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
+from batchyard.agent.files.rights import Rights
 from batchyard.agent.files.trash import Trash
 from batchyard.host.descriptors import Descriptor, make_accessible, open_directory, open_entry
 from batchyard.model import layout
@@ -90,10 +92,11 @@ class Nodes:
         keep_output: bool = False,
         working: Path | None = None,
         guard: Callable[[Descriptor], None] | None = None,
+        uid: int | None = None,
     ) -> tuple[Descriptor, Descriptor]:
         """Make a task's directory, and return its stdout and stderr. Given `working`, its wd is a link to that.
 
-        `guard` gets the directory before anything is put in it.
+        `guard` gets the directory before anything is put in it. Output is kept only if it is the account `uid`'s.
         """
         with self.provide(parts[:-1]) as parent:
             make = self._ensure_directory if keep_contents else self._fresh_directory
@@ -109,7 +112,7 @@ class Nodes:
                     os.close(self._ensure_directory(task, name))
                 else:
                     os.mkdir(name, dir_fd=task)
-            open_output = self._reopen_output if keep_output else self._create_output
+            open_output = partial(self._reopen_output, uid=uid) if keep_output else self._create_output
             stdout = open_output(task, layout.STDOUT)
             try:
                 return stdout, open_output(task, layout.STDERR)
@@ -138,6 +141,14 @@ class Nodes:
                     make_accessible(parent)
                 directory = open_directory(parent, part)
         return directory
+
+    def enter(self, parts: Sequence[str], rights: Rights) -> tuple[Descriptor, Rights]:
+        """Open a directory to read in it. Also returns the rights that hold there."""
+        directory = self.open(parts[:1])
+        for part in parts[1:]:
+            with directory as parent, open_directory(parent, part) as inner:
+                rights, directory = rights.inside(inner), Descriptor(os.dup(inner))
+        return directory, rights
 
     def provide(self, parts: Sequence[str]) -> Descriptor:
         """Open a directory, making or mending whatever is on the way to it."""
@@ -174,9 +185,10 @@ class Nodes:
             self._trash.discard(parent, name)
             os.symlink(target, name, dir_fd=parent)
 
-    def _reopen_output(self, task: int, name: str) -> Descriptor:
+    def _reopen_output(self, task: int, name: str, uid: int | None) -> Descriptor:
         with contextlib.suppress(FileNotFoundError, PermissionError), open_entry(task, name) as entry:
-            if stat.S_ISREG(os.fstat(entry).st_mode):
+            status = os.fstat(entry)
+            if stat.S_ISREG(status.st_mode) and uid in (None, status.st_uid):
                 return Descriptor(os.open(entry.path, os.O_RDWR | os.O_APPEND))
         return self._create_output(task, name)
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from batchyard.agent.files.directories import Nodes, path_parts
+from batchyard.agent.files.rights import Rights
 from batchyard.host.descriptors import Descriptor, open_entry
 from batchyard.model import layout
 from batchyard.model.records import LastOutput
@@ -24,8 +25,10 @@ class _Tail(NamedTuple):
 def last_output(nodes: Nodes, node_id: str, directory: str, start_time: Instant | None, now: Instant) -> LastOutput:
     """`start_time` is that of the launch which runs there, if one does."""
     tails: list[_Tail] = []
-    with suppress(OSError), nodes.open(path_parts(node_id, directory)) as task:
-        tails = [tail for name in (layout.STDOUT, layout.STDERR) if (tail := _tail(task, name))]
+    with suppress(OSError):
+        task, rights = nodes.enter(path_parts(node_id, directory), Rights(follows_owner=True))
+        with task:
+            tails = [tail for name in (layout.STDOUT, layout.STDERR) if (tail := _tail(task, name, rights))]
     written = sorted((tail for tail in tails if tail.data), key=lambda tail: tail.time, reverse=True)
     if not written:
         return LastOutput(time=now if start_time is None else start_time)
@@ -34,10 +37,11 @@ def last_output(nodes: Nodes, node_id: str, directory: str, start_time: Instant 
     return LastOutput(time=min(max(written[0].time, start_time or 0), now), line=line)
 
 
-def _tail(task: int, name: str) -> _Tail | None:
+def _tail(task: int, name: str, rights: Rights) -> _Tail | None:
     with suppress(OSError), open_entry(task, name) as entry:
         status = os.fstat(entry)
         if stat.S_ISREG(status.st_mode):
+            rights.require(entry)
             with Descriptor(os.open(entry.path, os.O_RDONLY | os.O_NONBLOCK)) as file:
                 data = os.pread(file, _TAIL_BYTES, max(status.st_size - _TAIL_BYTES, 0))
             return _Tail(status.st_mtime_ns // 100, data)

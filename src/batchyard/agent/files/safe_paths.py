@@ -11,6 +11,7 @@ import stat
 from collections import deque
 from urllib.parse import unquote
 
+from batchyard.agent.files.rights import Rights
 from batchyard.host.descriptors import Descriptor, open_entry
 
 _MOST_LINKS = 40
@@ -41,10 +42,12 @@ def leads_outside() -> PermissionError:
     return PermissionError(errno.EACCES, "The path leads outside its directory")
 
 
-def resolve(root: int, root_path: str, parts: list[str]) -> Descriptor:
-    """Open what the parts name below `root`, following the links that stay inside it."""
+def resolve(root: int, root_path: str, parts: list[str], rights: Rights) -> tuple[Descriptor, Rights]:
+    """Open what the parts name below `root`, following the links that stay inside it. With the rights there."""
     pending = deque(parts)
     trail = [Descriptor(os.dup(root))]
+    # The rights with which each of the trail was reached.
+    reached = [rights]
     links = 0
     try:
         while pending:
@@ -53,19 +56,22 @@ def resolve(root: int, root_path: str, parts: list[str]) -> Descriptor:
                 if len(trail) == 1:
                     raise leads_outside()
                 os.close(trail.pop())
+                reached.pop()
                 continue
+            reached.append(reached[-1].inside(trail[-1]))
             trail.append(open_entry(trail[-1], real_name(trail[-1], part)))
             if not stat.S_ISLNK(os.fstat(trail[-1]).st_mode):
                 continue
             links += 1
             if links > _MOST_LINKS:
                 raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+            reached.pop()
             with trail.pop() as link:
                 target = os.readlink("", dir_fd=link)
             if target.startswith("/"):
                 target = "../" * (len(trail) - 1) + _below(root_path, target)
             pending.extendleft(part for part in reversed(target.split("/")) if part not in ("", "."))
-        return trail.pop()
+        return trail.pop(), reached[-1]
     finally:
         for descriptor in trail:
             os.close(descriptor)

@@ -4,22 +4,18 @@ The directory of each node, job, package and private task is then closed to all 
 list. A mode would not do: the owner of a directory can open it by accident, and can swap what is in it for a link.
 """
 
-import errno
 import os
 import stat
-import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from batchyard.agent.files import rights
 from batchyard.agent.files.directories import Nodes
-from batchyard.agent.files.users import ACCESS_LIST, User, let_pass
+from batchyard.agent.files.users import User, let_pass
 from batchyard.host.descriptors import Descriptor, open_directory
 from batchyard.model import layout
 
-# The kernel's format: a version, and then entries of a kind, rights and an id, sorted by kind and id.
-_VERSION, _ENTRY = struct.pack("<I", 2), struct.Struct("<HHI")
-_OWNER, _NAMED_USER, _GROUP, _MASK, _OTHERS = 0x01, 0x02, 0x04, 0x10, 0x20
 _NO_ID = 0xFFFFFFFF
 _READ_AND_PASS = 5
 _PASS_ONLY = 0o711
@@ -35,23 +31,17 @@ def admit(directory: Descriptor, user: User | None, *, alone: bool = False) -> N
     if not admitted:
         os.chmod(directory.path, stat.S_IRWXU)
     elif admitted != before:
-        named = [(_NAMED_USER, _READ_AND_PASS, uid) for uid in sorted(admitted)]
-        rest = (_GROUP, 0, _NO_ID), (_MASK, _READ_AND_PASS, _NO_ID), (_OTHERS, 0, _NO_ID)
-        entries = (_ENTRY.pack(*entry) for entry in ((_OWNER, 7, _NO_ID), *named, *rest))
-        os.setxattr(directory.path, ACCESS_LIST, _VERSION + b"".join(entries))
+        named = [(rights.NAMED_USER, _READ_AND_PASS, uid) for uid in sorted(admitted)]
+        rest = (rights.GROUP, 0, _NO_ID), (rights.MASK, _READ_AND_PASS, _NO_ID), (rights.OTHERS, 0, _NO_ID)
+        entries = (rights.LIST_ENTRY.pack(*entry) for entry in ((rights.OWNER, 7, _NO_ID), *named, *rest))
+        os.setxattr(directory.path, rights.ACCESS_LIST, rights.LIST_VERSION + b"".join(entries))
 
 
 def _admitted(directory: Descriptor) -> set[int]:
     """Nobody, if the mode shuts out the list, or lets in everyone, as it does with a list that was inherited."""
     if os.fstat(directory).st_mode & (stat.S_IXGRP | stat.S_IRWXO) != stat.S_IXGRP:
         return set()
-    try:
-        entries = _ENTRY.iter_unpack(os.getxattr(directory.path, ACCESS_LIST)[len(_VERSION) :])
-    except OSError as error:
-        if error.errno not in (errno.ENODATA, errno.EOPNOTSUPP):
-            raise
-        return set()
-    return {uid for kind, _, uid in entries if kind == _NAMED_USER}
+    return {uid for kind, _, uid in rights.access_list(directory) if kind == rights.NAMED_USER}
 
 
 class Separation:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from batchyard.agent.errors import RefusalError
 from batchyard.agent.files.directories import Nodes
+from batchyard.agent.files.rights import ACCESS_LIST
 from batchyard.host.descriptors import Descriptor, open_directory, open_entry
 from batchyard.host.folders.describing import user_name
 from batchyard.model import layout
 
-ACCESS_LIST = "system.posix_acl_access"
 _TASK_ENTRIES = (layout.WORKING, layout.CERTIFICATES, layout.STDOUT, layout.STDERR)
 
 
@@ -75,27 +75,39 @@ def closed_directory(parents: Iterable[Path], user: User) -> Path | None:
 def _give_directories(
     nodes: Nodes, parts: Sequence[str], user: User, *, with_parent: bool, with_shared: bool, closed: Container[int]
 ) -> None:
-    directory = nodes.open(())
+    directory, former = nodes.open(()), None
     for depth, part in enumerate(parts, 1):
         with directory as parent:
             if depth - 1 not in closed:
                 let_pass(parent.path)
             if depth == 2 and with_shared:
-                _give(parent, layout.SHARED, user)
+                _give(parent, layout.SHARED, user, None)
             if depth == len(parts) or (with_parent and depth == len(parts) - 1):
-                _give(parent, part, user)
+                former = _give(parent, part, user, former)
             directory = open_directory(parent, part)
     with directory as task:
         for name in _TASK_ENTRIES:
-            _give(task, name, user)
+            _give(task, name, user, former)
 
 
-def _give(parent: Descriptor, name: str, user: User) -> None:
+def _give(parent: Descriptor, name: str, user: User, former: int | None) -> int | None:
+    """`former` is the account that had a directory above, and may have moved anything there. Returns the next."""
     with suppress(FileNotFoundError), open_entry(parent, name) as entry:
         status = os.fstat(entry)
         # A link of either kind may lead to something that is not the task's.
-        if stat.S_ISDIR(status.st_mode) or (stat.S_ISREG(status.st_mode) and status.st_nlink == 1):
+        is_plain = stat.S_ISDIR(status.st_mode) or (stat.S_ISREG(status.st_mode) and status.st_nlink == 1)
+        if is_plain and (former is None or status.st_uid == former or _is_new(entry, status)):
             os.chown(entry.path, user.uid, user.gid)
+        if former is None and status.st_uid != os.geteuid():
+            return status.st_uid
+    return former
+
+
+def _is_new(entry: Descriptor, status: os.stat_result) -> bool:
+    """Whether it is as the agent makes it, and so holds nothing that is anyone else's."""
+    if status.st_uid != os.geteuid():
+        return False
+    return set(os.listdir(entry.path)) <= set(_TASK_ENTRIES) if stat.S_ISDIR(status.st_mode) else not status.st_size
 
 
 def let_pass(path: str) -> None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from batchyard.agent.errors import RefusalError, command_failure, directory_failure, entry_failure
 from batchyard.agent.files.copying import Copier
 from batchyard.agent.files.directories import Nodes, path_parts, read_only_folders
+from batchyard.agent.files.rights import Rights
 from batchyard.agent.files.separation import JOB_DEPTH, NODE_DEPTH, Separation, admit
 from batchyard.agent.files.spool import Spool
 from batchyard.agent.files.users import User, find_user, hand_over, own_name, user_refusal
@@ -88,6 +89,10 @@ class Launcher:
             _require_confined(launch, user)
         return user
 
+    def rights_of_readers(self) -> Rights:
+        """Where every task runs as the agent, a directory's owner is only whom some task has given it to."""
+        return Rights(follows_owner=self._task_user is not None or self._separation.is_on)
+
     def begin_separation(self) -> None:
         """Also raises OSError."""
         self._separation.begin(self._find(self._task_user), self.data_directory)
@@ -129,6 +134,7 @@ class Launcher:
                 keep_output=launch.resumes,
                 working=working,
                 guard=guard if launch.directory == layout.STARTUP else None,
+                uid=user.uid if user else None,
             )
             prepared = Prepared(parts, stdout, stderr, user)
             if user is not None:

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from batchyard.agent.files.copying import Copier
-from batchyard.agent.private.contents import Contents, Stamp, date_folders, open_parent, remove
+from batchyard.agent.files.rights import ClosedError, Rights
+from batchyard.agent.private.contents import Contents, Stamp, date_folders, remove
 from batchyard.agent.private.manifest import Survey
 from batchyard.agent.private.workspace import ranks_in
-from batchyard.host.descriptors import Descriptor, make_accessible
+from batchyard.host.descriptors import Descriptor, make_accessible, open_directory
 from batchyard.model.protocol.directories import Kind
 from batchyard.model.protocol.messages import PrivateDirectory
 
@@ -65,6 +66,16 @@ def own_contents(folder: Descriptor, survey: Survey, ranks: Sequence[int]) -> Co
     return {path: stamp for path, stamp in current_contents(survey, others).items() if survey.origin(path) in origins}
 
 
+def open_as(rights: Rights, working: Descriptor, parts: Sequence[str]) -> Descriptor:
+    """Open a folder, if these rights let one list it and all on the way."""
+    folder = Descriptor(os.dup(working))
+    for step in parts:
+        with folder as above, open_directory(above, step) as inner:
+            rights.require(inner, os.R_OK | os.X_OK)
+            folder = Descriptor(os.dup(inner))
+    return folder
+
+
 def _outdated(survey: Survey, others: Sequence[Survey]) -> set[str]:
     """The entries that the last try left alone here, but wrote or removed in another directory."""
     return {
@@ -93,7 +104,7 @@ def _fill(folder: Descriptor, survey: Survey, sources: Sequence[Survey], copier:
             if path in survey.written or was_removed:
                 continue
             # The source may be in use already, and an entry of another kind may be in the way.
-            with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError, ClosedError):
                 with source.open() as theirs, survey.open() as ours:
                     copy = _copy(folder, theirs, ours, path, stamp, copier)
                 survey.written[path] = survey.manifest.seen[path] = copy
@@ -103,6 +114,8 @@ def _fill(folder: Descriptor, survey: Survey, sources: Sequence[Survey], copier:
 
 def _copy(folder: Descriptor, source: Descriptor, target: Descriptor, path: str, stamp: Stamp, copier: Copier) -> Stamp:
     *parts, name = path.split("/")
+    # Before anything is made, as even the name of a folder may not be the account's to know.
+    os.close(open_as(copier.rights, source, parts))
     parent = Descriptor(os.dup(target))
     for step in parts:
         with parent as above:
@@ -114,8 +127,8 @@ def _copy(folder: Descriptor, source: Descriptor, target: Descriptor, path: str,
             os.close(copier.make_folder(parent, name, stamp.mode))
             return Stamp.of(parent, name)._replace(modified=stamp.modified)
         remove(folder, [_PARTIAL])
-        with open_parent(source, path)[0] as theirs:
-            copier.copy_leaf(theirs, name, folder, _PARTIAL)
+        with open_as(copier.rights, source, parts) as theirs:
+            copier.copy_leaf(theirs, name, folder, _PARTIAL, copier.rights)
         # Programs find their latest checkpoint by its time.
         os.utime(_PARTIAL, ns=(stamp.modified, stamp.modified), dir_fd=folder, follow_symlinks=False)
         os.rename(_PARTIAL, name, src_dir_fd=folder, dst_dir_fd=parent)

@@ -5,11 +5,12 @@ import errno
 import logging
 import os
 import stat
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from itertools import islice
 from typing import NamedTuple
 
 from batchyard.agent.files.directories import Nodes, path_parts
+from batchyard.agent.files.rights import Rights
 from batchyard.agent.files.safe_paths import leads_outside, public_name, real_name, resolve, split_path
 from batchyard.agent.files.trash import Trash
 from batchyard.agent.private.listing import list_written
@@ -46,7 +47,8 @@ _ERROR_CODES: dict[int | None, str] = {
 
 
 class FileBrowser:
-    def __init__(self, nodes: Nodes, workspace: Workspace, trash: Trash) -> None:
+    def __init__(self, nodes: Nodes, workspace: Workspace, trash: Trash, rights: Callable[[], Rights] = Rights) -> None:
+        self._rights = rights
         self._nodes = nodes
         self._workspace = workspace
         self._trash = trash
@@ -55,7 +57,7 @@ class FileBrowser:
         try:
             match request:
                 case ListWritten():
-                    return FileReply(directories=tuple(list_written(self._workspace, request.private)))
+                    return FileReply(directories=tuple(list_written(self._workspace, request.private, self._rights())))
                 case DiscardDirectories():
                     self._workspace.discard(request)
                     return FileReply()
@@ -85,18 +87,21 @@ class FileBrowser:
         if place.private is not None:
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 directory = held.enter_context(self._workspace.open(place.private))
-                working = _Root(directory, str(self._workspace.working(place.private)))
+                working = _Root(
+                    directory, str(self._workspace.working(place.private)), self._rights().inside(directory)
+                )
             if not place.node_id:
                 if working is None:
                     raise FileNotFoundError(errno.ENOENT, "The private directory is gone")
                 return _OpenPlace(working)
         parts = path_parts(place.node_id, place.directory)
-        root = _Root(held.enter_context(self._open_in_node(parts)), str(self._nodes.path.joinpath(*parts)))
+        directory, rights = self._open_in_node(parts)
+        root = _Root(held.enter_context(directory), str(self._nodes.path.joinpath(*parts)), rights)
         return _OpenPlace(root, working, has_private=place.private is not None)
 
-    def _open_in_node(self, parts: tuple[str, ...]) -> Descriptor:
+    def _open_in_node(self, parts: tuple[str, ...]) -> tuple[Descriptor, Rights]:
         try:
-            return self._nodes.open(parts)
+            return self._nodes.enter(parts, self._rights())
         except NotADirectoryError:
             raise PermissionError(errno.EACCES, "The directory has been replaced by a link or a file") from None
 
@@ -104,6 +109,7 @@ class FileBrowser:
 class _Root(NamedTuple):
     directory: Descriptor
     path: str
+    rights: Rights
 
 
 class _OpenPlace:
@@ -116,16 +122,18 @@ class _OpenPlace:
 
     def stat_file(self, request: StatFile) -> FileReply:
         parts = split_path(request.path)
-        with self._resolve(parts) as file:
+        with self._resolve(parts)[0] as file:
             return FileReply(entries=(_entry(parts, os.fstat(file)),))
 
     def read_file(self, request: ReadFile) -> FileReply:
         if request.offset < 0 or request.length < 0:
             return FileReply(error="InvalidRange", reason="An offset or a length is negative.")
-        with self._resolve(split_path(request.path)) as held:
+        held, rights = self._resolve(split_path(request.path))
+        with held:
             status = os.fstat(held)
             if not stat.S_ISREG(status.st_mode):
                 raise PermissionError(errno.EACCES, "Only a regular file can be read")
+            rights.require(held)
             with Descriptor(os.open(held.path, os.O_RDONLY | os.O_NONBLOCK)) as file:
                 offset = min(request.offset, status.st_size)
                 return FileReply(data=os.pread(file, min(request.length, LARGEST_READ), offset))
@@ -134,7 +142,9 @@ class _OpenPlace:
         parts = split_path(request.path)
         if not parts or parts[-1] == "..":
             raise PermissionError(errno.EACCES, "The path must end in the name of something inside the directory")
-        with self._resolve(parts[:-1]) as parent:
+        parent, rights = self._resolve(parts[:-1])
+        with parent:
+            rights.inside(parent)
             name = real_name(parent, parts[-1])
             try:
                 os.unlink(name, dir_fd=parent)
@@ -159,13 +169,13 @@ class _OpenPlace:
     ) -> Generator[FileEntry, None, None]:
         """Depth first, which is the order of path components. It keeps its own stack, as trees can be very deep."""
         try:
-            directory = self._open_without_links(top)
+            directory, rights = self._open_without_links(top)
         except (FileNotFoundError, NotADirectoryError):
             return
-        stack = [(directory, top, _names(directory, top, after, start))]
+        stack = [(directory, rights, top, _names(directory, rights, top, after, start))]
         try:
             while stack:
-                directory, above, names = stack[-1]
+                directory, rights, above, names = stack[-1]
                 public, name = next(names, ("", ""))
                 if not name:
                     os.close(stack.pop()[0])
@@ -179,31 +189,33 @@ class _OpenPlace:
                     if parts > after:
                         yield _entry(parts, self._shown_status(parts, status))
                     if recursive and stat.S_ISDIR(status.st_mode):
-                        below = open_directory(parent, name)
-                        stack.append((below, parts, _names(below, parts, after)))
+                        with open_directory(parent, name) as inner:
+                            inside = (rights if rest else root.rights).inside(inner)
+                            below = Descriptor(os.dup(inner))
+                        stack.append((below, inside, parts, _names(below, inside, parts, after)))
         finally:
-            for directory, _, _ in stack:
+            for directory, *_ in stack:
                 os.close(directory)
 
     def _shown_status(self, parts: list[str], status: os.stat_result) -> os.stat_result:
         """A link to a file that can be read shows as that file."""
         if stat.S_ISLNK(status.st_mode):
-            with contextlib.suppress(OSError), self._resolve(parts) as target:
+            with contextlib.suppress(OSError), self._resolve(parts)[0] as target:
                 if stat.S_ISREG((followed := os.fstat(target)).st_mode):
                     return followed
         return status
 
-    def _open_without_links(self, parts: list[str]) -> Descriptor:
+    def _open_without_links(self, parts: list[str]) -> tuple[Descriptor, Rights]:
         root, rest = self._start(parts)
-        directory = Descriptor(os.dup(root.directory))
+        directory, rights = Descriptor(os.dup(root.directory)), root.rights
         for step in rest:
-            with directory as parent:
-                directory = open_directory(parent, real_name(parent, step))
-        return directory
+            with directory as parent, open_directory(parent, real_name(parent, step)) as inner:
+                rights, directory = rights.inside(inner), Descriptor(os.dup(inner))
+        return directory, rights
 
-    def _resolve(self, parts: list[str]) -> Descriptor:
+    def _resolve(self, parts: list[str]) -> tuple[Descriptor, Rights]:
         root, rest = self._start(parts)
-        return resolve(root.directory, root.path, rest)
+        return resolve(root.directory, root.path, rest, root.rights)
 
     def _start(self, parts: list[str]) -> tuple[_Root, list[str]]:
         """The directory that confines a path, and the path from there."""
@@ -214,10 +226,13 @@ class _OpenPlace:
         return self._working, parts[1:]
 
 
-def _names(directory: Descriptor, parts: list[str], after: list[str], start: str = "") -> Iterator[tuple[str, str]]:
+def _names(
+    directory: Descriptor, rights: Rights, parts: list[str], after: list[str], start: str = ""
+) -> Iterator[tuple[str, str]]:
     """A directory's public and real names in order, less those that an earlier page has dealt with."""
     first = after[len(parts)] if len(after) > len(parts) and after[: len(parts)] == parts else ""
     try:
+        rights.require(directory)
         names = ((public_name(name), name) for name in os.listdir(directory.path))
     except (FileNotFoundError, PermissionError):
         return
