@@ -2,11 +2,13 @@
 
 import re
 import time
+from contextlib import closing
 from datetime import datetime
 
 import pytest
 from playwright.sync_api import expect
 
+from batchyard.client.http import OWN_ROUTES
 from tests.web.yard import card, show, task
 
 
@@ -109,3 +111,31 @@ def test_of_a_long_output_only_the_end_is_fetched(page, yard):
     text = page.get_by_role("log").text_content()
     assert text.endswith("the end\n")
     assert len(text) <= 256 * 1024
+
+
+def test_the_page_of_a_brief_success_asks_for_nothing_that_it_cannot_show(page, yard):
+    job = yard.job(yard.pool(), [task("t", "echo done")])
+    yard.await_counts(job, succeeded=1)
+    # However slow the machine, the try was brief.
+    tries = yard.get(f"{OWN_ROUTES}/jobs/{job}/tasks/t/tries")
+    tries["value"][0]["endTime"] = tries["value"][0]["startTime"]
+    page.route("**/t/tries", lambda route: route.fulfill(json=tries))
+    show(page, f"jobs/{job}/tasks/t")
+    expect(page.get_by_role("log")).to_contain_text("done")
+    assert (requests_for(page, "/t/actions"), requests_for(page, "/t/history")) == (0, 0)
+
+
+def test_the_machines_use_is_asked_for_before_their_list_has_come(page):
+    show(page, "pools")
+    expect(card(page, "Machines")).to_have_count(0)
+    page.route("**/api/machines", lambda _: None)
+    with page.expect_response("**/api/usage") as usage:
+        show(page, "machines")
+    assert len(usage.value.json()["value"]) == 1
+    page.unroute_all(behavior="ignoreErrors")
+
+
+def test_a_browser_may_keep_the_icon_and_nothing_else(yard):
+    with closing(yard.session()) as http:
+        kept = {name: http.get(name).headers["cache-control"] for name in ("icon.svg", "main.js", "api/jobs")}
+    assert kept == {"icon.svg": "max-age=86400", "main.js": "no-store", "api/jobs": "no-store"}

@@ -54,7 +54,9 @@ class Dashboard:
             await self._ticket_api(scope, receive, send)
         elif path.startswith(_HOME) or path == "/ui" or (path == "/" and _is_a_person(Request(scope))):
             is_download = path.startswith(routes.PREFIX) and SIGNATURE.encode() in scope["query_string"]
-            await self._answer(Request(scope))(scope, receive, guard.hardened(send, is_download=is_download))
+            # A browser asks for the icon again whenever the address changes, unless it may keep it.
+            send = guard.hardened(send, is_download=is_download, may_be_kept=path == _HOME + "icon.svg")
+            await self._answer(Request(scope))(scope, receive, send)
         else:
             await self._api(scope, receive, send)
 

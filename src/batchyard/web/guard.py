@@ -15,18 +15,18 @@ _HEADERS = [
     (b"x-frame-options", b"DENY"),
     (b"cross-origin-resource-policy", b"same-origin"),
     (b"referrer-policy", b"same-origin"),
-    (b"cache-control", b"no-store"),
 ]
 
 
-def hardened(send: Send, *, is_download: bool) -> Send:
+def hardened(send: Send, *, is_download: bool, may_be_kept: bool) -> Send:
     """A download may be a task's HTML, which must be saved and never run with the dashboard's origin."""
 
     async def send_with_headers(message: Message) -> None:
         if message["type"] == "http.response.start":
             message["headers"] = [*message["headers"], *_HEADERS]
+            headers = MutableHeaders(scope=message)
+            headers["cache-control"] = "max-age=86400" if may_be_kept and message["status"] == 200 else "no-store"
             if is_download:
-                headers = MutableHeaders(scope=message)
                 headers.setdefault("content-disposition", "attachment")
                 headers["content-security-policy"] = f"{_POLICY}; sandbox"
         await send(message)

@@ -23,12 +23,16 @@ function twoUnits(amount, ratio, large, small) {
 /** From a start to an end, or to now. */
 export const elapsed = (start, end) => (start ? duration((end ? new Date(end) : Date.now()) - new Date(start)) : "");
 
+// Making a format costs far more than using it.
+const CLOCK = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
+const DAY = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short" });
+
 export function moment(time) {
   if (!time) return "";
   const date = new Date(time);
-  const clock = date.toLocaleTimeString("en-GB");
+  const clock = CLOCK.format(date);
   const isToday = date.toDateString() === new Date().toDateString();
-  return isToday ? clock : `${date.toLocaleDateString("en-GB", { day: "numeric", month: "short" })} ${clock}`;
+  return isToday ? clock : `${DAY.format(date)} ${clock}`;
 }
 
 const SIZE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];

@@ -80,6 +80,8 @@ function forget(name) {
 function schedule(source) {
   clearTimeout(source.timer);
   if (source.loading || !(source.stale || source.every)) return;
+  // What a page has yet to show is asked for at once, so that the server works while the browser draws.
+  if (source.pending && !source.restUntil) return void refresh(source);
   const due = source.stale ? source.restUntil : Math.max(source.restUntil, source.loadedAt + source.every);
   source.timer = setTimeout(() => refresh(source), due - performance.now());
 }

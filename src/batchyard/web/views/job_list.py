@@ -10,7 +10,7 @@ from batchyard.api.http.request import ApiRequest
 from batchyard.api.render import owners
 from batchyard.api.render.status import Survey
 from batchyard.model import status
-from batchyard.model.records import JobRecord
+from batchyard.model.records import JobRecord, JobState
 from batchyard.model.replies.status import Result, Status
 from batchyard.store.queries import job_search
 from batchyard.store.queries.job_search import JobSearch
@@ -47,7 +47,9 @@ async def list_jobs(request: ApiRequest) -> Response:
             return total, jobs, _commands(request, view, jobs)
 
         total, jobs, commands = await request.scan(look)
-    survey = await Survey.of(request, jobs)
+    # The scheduler has nothing to add to the record of a completed job.
+    is_history = all(job.state is JobState.COMPLETED for job in jobs)
+    survey = Survey(request.caller) if is_history else await Survey.of(request, jobs)
     body |= {"total": total, "value": [_job(request, job, survey.job(job), commands.get(job.key)) for job in jobs]}
     body |= {"states": list(map(status.named, _RESULTS)), "owners": sorted({name for name, _ in search.users})}
     return json_reply(body)

@@ -15,7 +15,7 @@ MACHINES_AT_ONCE = 24
 
 
 async def list_machines(request: ApiRequest) -> Response:
-    skip, size = number(request, "skip"), min(number(request, "limit", MACHINES_AT_ONCE), MACHINES_AT_ONCE)
+    skip, size = _window(request)
     machines = await all_machines(request)
     page = machines[skip : skip + size]
     held = await request.apply(holdings.on_machines, [each.machine for each in page if each.machine])
@@ -32,8 +32,14 @@ async def list_machines(request: ApiRequest) -> Response:
 
 
 async def list_usage(request: ApiRequest) -> Response:
-    """Only the agents of the `machines` on show are asked."""
-    return json_reply({"value": await usage_of(request, set(request.options.get("machines", "").split(",")))})
+    """It takes the options of the list, so a page asks for both at once. Only those machines' agents are asked."""
+    skip, size = _window(request)
+    page = (await all_machines(request))[skip : skip + size]
+    return json_reply({"value": await usage_of(request, {each.machine for each in page})})
+
+
+def _window(request: ApiRequest) -> tuple[int, int]:
+    return number(request, "skip"), min(number(request, "limit", MACHINES_AT_ONCE), MACHINES_AT_ONCE)
 
 
 def _machine(request: ApiRequest, machine: MachineInfo, held: list[Holding]) -> Json:

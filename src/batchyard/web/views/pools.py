@@ -1,5 +1,6 @@
 """Pools as nodes with their slots."""
 
+import asyncio
 from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -46,15 +47,19 @@ async def get_pool(request: ApiRequest) -> Response:
 
 
 async def _maps(request: ApiRequest, pools: list[PoolRecord], chosen: str = "") -> list[Json]:
-    survey, rooms = await Survey.of(request), {}
-    # The records can still be read while the scheduler takes no operations.
-    with suppress(BatchError):
-        rooms = await request.apply(_rooms, [pool.spec.id.lower() for pool in pools])
+    survey, rooms = await asyncio.gather(Survey.of(request), _ask_for_rooms(request, pools))
     return await request.scan(
         lambda view: [
             _pool(request, view, survey, pool, rooms.get(pool.spec.id.lower(), _Room()), chosen) for pool in pools
         ]
     )
+
+
+async def _ask_for_rooms(request: ApiRequest, pools: list[PoolRecord]) -> dict[str, _Room]:
+    # The records can still be read while the scheduler takes no operations.
+    with suppress(BatchError):
+        return await request.apply(_rooms, [pool.spec.id.lower() for pool in pools])
+    return {}
 
 
 def _rooms(state: State, names: list[str]) -> dict[str, _Room]:

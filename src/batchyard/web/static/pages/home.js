@@ -19,7 +19,7 @@ const WHOSE = [
 
 export function homePage({ queue, jobs, skip }) {
   const machines = useMachines({ limit: MOST_MACHINES });
-  const { total, isTeam } = machines.data ?? {};
+  const { total, isTeam } = machines.source.data ?? {};
   const link = total > MOST_MACHINES && h("a.push", { href: "#/machines" }, `All ${count(total)} machines`);
   return [
     h("h1.unseen", "Overview"),

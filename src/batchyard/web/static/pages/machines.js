@@ -4,24 +4,27 @@ import { withQuery } from "../api.js";
 import { h } from "../dom.js";
 import { bytes, count } from "../format.js";
 import { card, command, empty, loaded, skipPager } from "../parts/basics.js";
-import { machineList } from "../parts/machine.js";
+import { machineList, useReadings } from "../parts/machine.js";
 import { use } from "../sources.js";
 
-export const useMachines = (query) => use("machines", withQuery("machines", query), { every: 5000, subject: "machines" });
+export const useMachines = (query) => ({
+  source: use("machines", withQuery("machines", query), { every: 5000, subject: "machines" }),
+  readings: useReadings(query),
+});
 
 export function machinesPage({ skip }) {
   const pager = ({ size, total }) => skipPager("Machines", "skip", skip, size, total);
   return [h("h1.unseen", "Machines"), machinesCard(useMachines({ skip }), { details, footer: pager })];
 }
 
-export function machinesCard(source, { details, link, footer }) {
+export function machinesCard({ source, readings }, { details, link, footer }) {
   const { total, takingWork } = source.data ?? {};
   return card(
     "Machines",
     [total > 1 && h("span.muted", `${count(takingWork)} of ${count(total)} take work`), link],
     loaded(source, (data) =>
       data.total
-        ? [machineList(data.value, details), footer?.(data)]
+        ? [machineList(data.value, readings, details), footer?.(data)]
         : empty("No machine has joined", "This prints the line that joins one.", command("batchyard join-command")),
     ),
   );

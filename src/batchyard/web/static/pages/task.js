@@ -13,6 +13,9 @@ import { usage } from "../parts/usage.js";
 import { reason } from "../parts/why.js";
 import { use } from "../sources.js";
 
+// In milliseconds. An agent keeps no history of a try that ends within three seconds.
+const TOO_BRIEF_FOR_CHARTS = 2000;
+
 export function taskPage(options, job, id) {
   const crumbs = [
     ["Jobs", "#/jobs"],
@@ -25,7 +28,7 @@ export function taskPage(options, job, id) {
   // Nor is a retry in the same slots.
   const history = use("tries", `${address}/tries`, { every: task?.state === "running" && 1000 });
   if (!task) return [heading({ crumbs, title: id }), loaded(source)];
-  const buttons = actions(job, task.id);
+  const buttons = task.status.result !== "succeeded" && actions(job, task.id);
   return [
     heading({ crumbs, title: task.id, subtitle: task.displayName, state: badge(task.status), actions: buttons }),
     summary(task, history.data?.value.at(-1)),
@@ -37,6 +40,8 @@ export function taskPage(options, job, id) {
 const hasMembers = (task) => Boolean(task.gang || task.multiInstanceSettings);
 
 const hasRun = ({ state }) => state === "running" || state === "completed";
+
+const isBrief = ({ startTime, endTime }) => new Date(endTime ?? NaN) - new Date(startTime) < TOO_BRIEF_FOR_CHARTS;
 
 function summary(task, latest) {
   const { executionInfo: run, nodeInfo: node, commandLine, requiredSlots, memory, gpus, gang } = task;
@@ -103,7 +108,7 @@ function tryCards(job, task, recorded, options) {
     chooser,
     cards,
     output(title("Output"), { ...place, isRunning, try: shown.number, log }, options),
-    usage(title("Usage"), run),
+    !isBrief(shown) && usage(title("Usage"), run),
     // Tries share their files, which are as the last one left them.
     isLatest &&
       h(

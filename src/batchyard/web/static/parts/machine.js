@@ -20,13 +20,14 @@ const SHORTEST_LIFE = 0.2;
 const MOST_HOLDERS = 8;
 const MOST_JOBS = 3;
 
+/** What is in use on one page of the machines, by their names. */
+export const useReadings = (query) =>
+  use("usage", withQuery("usage", query), { every: READING_EVERY, load: read }).data?.machines;
+
 /** The rows of these machines. `details(machine, reading)` adds to each. */
-export function machineList(machines, details) {
-  const names = machines.map(({ machine }) => machine).filter(Boolean);
-  const address = withQuery("usage", { machines: names.join(",") });
-  const source = names.length ? use("usage", address, { every: READING_EVERY, load: read }) : {};
+export function machineList(machines, readings, details) {
   const resources = RESOURCES.filter(([name]) => name !== "gpus" || machines.some(({ capacity }) => capacity.gpus));
-  const rows = machines.map((machine) => row(machine, source.data?.machines.get(machine.machine), resources, details));
+  const rows = machines.map((machine) => row(machine, readings?.get(machine.machine), resources, details));
   return h("ul.machines", { style: { "--resources": resources.length } }, rows);
 }
 
