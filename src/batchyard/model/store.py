@@ -95,6 +95,9 @@ class Store(Protocol):
 
     def job_nodes(self, job: int) -> list[JobNodeRecord]: ...
 
+    def completed_successors(self, job: int) -> list[int]:
+        """The keys of the jobs that still waited for this one when they completed, in order. Some may be gone."""
+
     def job_keys(self, prefix: str = "") -> list[int]:
         """Of the jobs whose lower-cased ids begin so, in order."""
 

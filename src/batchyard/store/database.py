@@ -56,10 +56,8 @@ _END_OF_SATISFIED_RUN = """
 """
 # SQLite uses an index on an expression only for the very same expression, so these repeat those of the schema.
 _UNSETTLED_JOBS = """
-    SELECT key FROM jobs WHERE json_extract(record, '$.state') != 'completed' OR coalesce(
-        json_extract(record, '$.own_pool'), json_extract(record, '$.awaits[0]'),
-        json_extract(record, '$.notices[#-1].due')
-    ) IS NOT NULL
+    SELECT key FROM jobs WHERE json_extract(record, '$.state') != 'completed'
+        OR coalesce(json_extract(record, '$.own_pool'), json_extract(record, '$.notices[#-1].due')) IS NOT NULL
     UNION ALL SELECT job FROM visits WHERE node IN (SELECT id FROM nodes)
         AND (json_extract(record, '$.owes_release') OR json_extract(record, '$.retained[0]') IS NOT NULL)
     UNION ALL SELECT json_extract(record, '$.job') FROM orders
@@ -174,6 +172,9 @@ class Database:
 
     def job_nodes(self, job: int) -> list[JobNodeRecord]:
         return self._load(JobNodeRecord, "SELECT record FROM visits WHERE job = ? ORDER BY node", job)
+
+    def completed_successors(self, job: int) -> list[int]:
+        return [key for (key,) in self._query("SELECT job FROM successors WHERE predecessor = ? ORDER BY job", job)]
 
     def job_keys(self, prefix: str = "") -> list[int]:
         # Ids are printable ASCII, which sorts before DEL.

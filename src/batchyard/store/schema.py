@@ -88,10 +88,8 @@ MIGRATIONS = (
         WHERE json_extract(record, '$.numbers.first') IS NOT NULL;
 
     -- For database.py, so that neither a start nor a decision reads the jobs that are long done.
-    CREATE INDEX unsettled_jobs ON jobs (key) WHERE json_extract(record, '$.state') != 'completed' OR coalesce(
-        json_extract(record, '$.own_pool'), json_extract(record, '$.awaits[0]'),
-        json_extract(record, '$.notices[#-1].due')
-    ) IS NOT NULL;
+    CREATE INDEX unsettled_jobs ON jobs (key) WHERE json_extract(record, '$.state') != 'completed'
+        OR coalesce(json_extract(record, '$.own_pool'), json_extract(record, '$.notices[#-1].due')) IS NOT NULL;
     CREATE INDEX unsettled_visits ON visits (node)
         WHERE json_extract(record, '$.owes_release') OR json_extract(record, '$.retained[0]') IS NOT NULL;
     CREATE INDEX completed_jobs_by_pool ON jobs (lower(json_extract(record, '$.pool_id')))
@@ -99,6 +97,11 @@ MIGRATIONS = (
     CREATE INDEX jobs_by_folder ON jobs (json_extract(record, '$.spec.workingFiles.version'))
         WHERE json_extract(record, '$.spec.workingFiles.version') IS NOT NULL;
     CREATE INDEX plain_jobs ON jobs (key) WHERE json_extract(record, '$.spec.run') IS NULL;
+
+    -- The jobs that were cancelled while they waited for another. A row may outlast the wait.
+    CREATE TABLE successors (
+        predecessor INTEGER NOT NULL, job INTEGER NOT NULL, PRIMARY KEY (predecessor, job)
+    ) WITHOUT ROWID;
 
     -- What each user's tasks held in each quarter hour. It outlasts their jobs.
     CREATE TABLE ledger (

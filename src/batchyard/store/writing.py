@@ -6,7 +6,7 @@ from typing import TypeAlias, TypeVar
 import msgspec
 
 from batchyard.model import ledger
-from batchyard.model.records import TaskRecord, TaskState
+from batchyard.model.records import JobState, TaskRecord, TaskState
 from batchyard.model.replies.events import Change
 from batchyard.model.store import Changes
 from batchyard.model.times import DAY
@@ -69,6 +69,7 @@ def _deletions(changes: Changes, gone_jobs: set[int], gone_tasks: set[int]) -> I
         yield "DELETE FROM jobs WHERE key = ?", _deleted(changes.jobs)
         yield "DELETE FROM visits WHERE job = ?", _deleted(changes.jobs)
         yield "DELETE FROM job_secrets WHERE job = ?", _deleted(changes.jobs)
+        yield "DELETE FROM successors WHERE predecessor = ?", _deleted(changes.jobs)
         yield "INSERT OR IGNORE INTO purges VALUES (?)", _deleted(changes.jobs)
     yield from task_deletions([(key,) for key in gone_tasks])
 
@@ -98,6 +99,10 @@ def _account_rows(changes: Changes) -> Iterator[Statement]:
     yield (
         f"INSERT INTO jobs VALUES (?, ?, ?) ON CONFLICT (key) {_UPDATE}",
         [(job.key, job.spec.id.lower(), _json(job)) for job in _kept(changes.jobs)],
+    )
+    yield (
+        "INSERT OR IGNORE INTO successors SELECT key, ? FROM jobs WHERE key = ?",
+        [(job.key, each.key) for job in _kept(changes.jobs) if job.state is JobState.COMPLETED for each in job.awaits],
     )
     yield "REPLACE INTO orders VALUES (?, ?)", [(order.key, _json(order)) for order in _kept(changes.orders)]
 

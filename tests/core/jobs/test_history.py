@@ -9,7 +9,7 @@ from batchyard.model.errors import BatchError
 from batchyard.model.scaling import Metric
 from batchyard.model.specs.jobs import JobSpec, PoolInfo
 from batchyard.model.specs.runs import After, JobDependency
-from batchyard.model.times import HOUR, MINUTE
+from batchyard.model.times import DAY, HOUR, MINUTE
 from tests.core.runs import cancel, delete, retry, submit
 
 
@@ -75,6 +75,58 @@ def test_it_stays_only_while_another_job_waits_for_it(yard):
     yard.finish("old")
     yard.wait(MINUTE)
     assert (yard.busy, in_memory(yard)) == ({"new"}, {"new"})
+
+
+def cancel_while_held(yard, job_id, after):
+    submit(yard, job_id, after=(JobDependency(job_id=after, condition=After.SUCCESS),))
+    cancel(yard, job_id)
+
+
+def test_a_job_that_is_cancelled_while_held_leaves_once_its_predecessor_has_ended(yard):
+    submit(yard, "first")
+    cancel_while_held(yard, "second", after="first")
+    cancel_while_held(yard, "third", after="second")
+    yard.restart()
+    assert in_memory(yard) == {"first", "second"}
+    yard.finish("first", exit_code=1)
+    yard.wait(MINUTE)
+    assert not in_memory(yard)
+    yard.restart()
+    assert not in_memory(yard)
+
+
+def test_such_a_job_waits_again_when_it_is_retried(yard):
+    complete(yard, "first", exit_code=1)
+    cancel_while_held(yard, "second", after="first")
+    assert not in_memory(yard)
+    retry(yard, "second")
+    assert yard.why("second", "second").code == "PredecessorFailed"
+    retry(yard, "first")
+    yard.finish("first")
+    yard.wait(MINUTE)
+    assert yard.busy == {"second"}
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_such_a_job_learns_of_a_success_that_is_deleted_before_its_own_retry(yard, restarts):
+    complete(yard, "first", exit_code=1)
+    cancel_while_held(yard, "second", after="first")
+    retry(yard, "first")
+    if restarts:
+        yard.restart()
+    yard.finish("first")
+    yard.wait(MINUTE)
+    delete(yard, "first")
+    retry(yard, "second")
+    assert yard.busy == {"second"}
+
+
+def test_its_tasks_expire_after_a_restart(yard):
+    complete(yard, "old")
+    yard.restart()
+    assert yard.directories
+    yard.wait(8 * DAY)
+    assert (yard.task("old").cleaned, yard.directories, in_memory(yard)) == (True, set(), set())
 
 
 def test_autoscale_counts_its_tasks_once(yard):

@@ -9,8 +9,12 @@ def only_unsettled_jobs_are_held(world, before):
     present = (each for each in view.job_nodes.values() if each.node_id in view.nodes)
     needed |= {each.job for each in present if each.retained or each.owes_release}
     for job in view.jobs.values():
-        needed |= {awaited.key for awaited in job.awaits}
-        if job.state is not JobState.COMPLETED or job.own_pool or job.awaits or any(each.due for each in job.notices):
+        if job.state is not JobState.COMPLETED or job.own_pool or any(each.due for each in job.notices):
+            needed.add(job.key)
+        predecessors = [view.jobs[awaited.key] for awaited in job.awaits if awaited.key in view.jobs]
+        if job.end_time is None:
+            needed |= {each.key for each in predecessors}
+        elif any(each.end_time is None for each in predecessors) and not state.has_dirty:
             needed.add(job.key)
     needed &= view.jobs.keys()
     held = state.jobs_by_key.keys()

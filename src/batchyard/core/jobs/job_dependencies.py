@@ -2,7 +2,12 @@
 
 A predecessor is known by its key, so a later job under the same id is another job. It is struck from the record once
 it has done its part, and nothing that happens to it afterwards matters. Predecessors are older, so there is no cycle.
+
+A job that is cancelled while held keeps its predecessors, as it may be retried. It leaves memory once they have all
+ended, and comes back when one of them changes.
 """
+
+from collections.abc import Iterator
 
 from batchyard.core.jobs import job_results
 from batchyard.core.pools import pool_operations
@@ -65,6 +70,8 @@ def index(state: State, job: Job) -> None:
 def reconcile(state: State, job: Job) -> None:
     if job.record.awaits:
         _strike_satisfied(state, job)
+        if job.record.end_time is not None:
+            state.to_evict.update((each.key, each) for each in _predecessors_in_memory(state, job))
     if job.is_held and not job.has_ended:
         if not job.record.awaits:
             # Last of all, as a namesake that had ended may have been opened again meanwhile.
@@ -76,17 +83,48 @@ def reconcile(state: State, job: Job) -> None:
 
 
 def tell_successors(state: State, job: Job) -> None:
+    _load_successors(state, job)
     has_result = bool(job.successors) and job_results.result_of(state, job) is not None
     for successor in job.successors.values():
-        early = (each for each in successor.record.awaits if each.task or each.condition is After.START)
-        if has_result or any(each.key == job.key and _is_satisfied(state, each) for each in early):
+        awaited = [each for each in successor.record.awaits if each.key == job.key]
+        if not has_result:
+            awaited = [each for each in awaited if each.task or each.condition is After.START]
+        if (has_result and not successor.has_ended) or any(_is_satisfied(state, each) for each in awaited):
             state.mark_dirty(successor)
+        elif job.record.end_time is not None:
+            state.to_evict[successor.key] = successor
 
 
 def drop(state: State, job: Job) -> None:
     _unindex(state, job)
+    _load_successors(state, job)
     for successor in job.successors.values():
         state.mark_dirty(successor)
+
+
+def is_tied_to_open_job(state: State, job: Job) -> bool:
+    keys = (*(awaited.key for awaited in job.record.awaits), *job.successors)
+    return any(key in state.open_jobs for key in keys)
+
+
+def evict(state: State, job: Job) -> None:
+    for predecessor in _predecessors_in_memory(state, job):
+        predecessor.successors.pop(job.key, None)
+        predecessor.has_all_successors = False
+
+
+def _load_successors(state: State, job: Job) -> None:
+    if job.has_all_successors:
+        return
+    job.has_all_successors = True
+    for key in state.unit_of_work.unflushed.completed_successors(job.key):
+        successor = state.find_job_by_key(key)
+        if successor is not None and any(awaited.key == job.key for awaited in successor.record.awaits):
+            job.successors[key] = successor
+
+
+def _predecessors_in_memory(state: State, job: Job) -> Iterator[Job]:
+    return filter(None, (state.jobs_by_key.get(awaited.key) for awaited in job.record.awaits))
 
 
 def _strike_satisfied(state: State, job: Job) -> None:
@@ -104,7 +142,7 @@ def _is_satisfied(state: State, awaited: Predecessor) -> bool:
 
 def conditions_met(state: State, awaited: Predecessor) -> frozenset[After]:
     """What was deleted has ended, and nobody knows how."""
-    job = state.jobs_by_key.get(awaited.key)
+    job = state.find_job_by_key(awaited.key)
     if job is None:
         return _ENDED
     result, counts = job_results.result_of(state, job), job.record.task_counts
@@ -120,10 +158,9 @@ def conditions_met(state: State, awaited: Predecessor) -> frozenset[After]:
 
 
 def _unindex(state: State, job: Job) -> None:
-    for awaited in job.record.awaits:
-        if predecessor := state.jobs_by_key.get(awaited.key):
-            predecessor.successors.pop(job.key, None)
-            state.to_evict[predecessor.key] = predecessor
+    for predecessor in _predecessors_in_memory(state, job):
+        predecessor.successors.pop(job.key, None)
+        state.to_evict[predecessor.key] = predecessor
 
 
 def _size_own_pool(state: State, job: Job) -> None:

@@ -210,15 +210,16 @@ def evict_settled(state: State) -> None:
         jobs, state.to_evict = state.to_evict, {}
         for job in jobs.values():
             if _is_settled(state, job):
+                job_dependencies.evict(state, job)
                 _unindex(state, job)
 
 
 def _is_settled(state: State, job: Job) -> bool:
-    """The store's snapshot must list every job of which this is false, but for those that others wait for."""
+    """The store's snapshot must list every job of which this is false, but for those tied to an open job."""
     record = job.record
     if record.state is not JobState.COMPLETED or record.own_pool is not None or job.key in state.notifying:
         return False
-    if job.task_orders or job.other_orders or job.open_job_nodes or record.awaits or job.successors:
+    if job.task_orders or job.other_orders or job.open_job_nodes or job_dependencies.is_tied_to_open_job(state, job):
         return False
     return not any(each.record.retained and node_id in state.nodes for node_id, each in job.job_nodes.items())
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from batchyard.core.account import applications
-from batchyard.core.jobs import job_lifecycle, job_operations, task_operations
+from batchyard.core.jobs import job_dependencies, job_lifecycle, job_operations, task_operations
 from batchyard.core.pools import auto_pools, default_pool
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job
@@ -78,9 +78,11 @@ def retry_all(state: State, job_id: str, retry: JobRetry, after: str) -> RetryPr
     if not failed and not has_unrun:
         return RetryProgress(0, None)
     _open(state, job, retry)
-    unrun = [task for task in job.tasks.values() if has_completed or task.skipped] if has_unrun else []
+    unrun = [key for key in job.tasks if has_completed or job.tasks.peek(key).skipped] if has_unrun else []
+    # The rest are in the queue already, and a sweep's million go on sharing their records.
+    to_change = [job.tasks[key] for key in unrun if (task := job.tasks.peek(key)).skipped or task.tries]
     job.record.is_partial = False
-    for task in (*unrun, *failed):
+    for task in (*to_change, *failed):
         _run_again(state, job, task, retry)
     return RetryProgress(len(unrun) + len(failed), failed[-1].id.lower() if len(failed) == _BATCH else None)
 
@@ -146,6 +148,7 @@ def _reopen(state: State, job: Job) -> None:
     record = job.record
     record.end_time = record.terminate_reason = None
     state.open_jobs[job.key] = job
+    job_dependencies.index(state, job)
     record.reopened = record.modified = state.now
     job.closing_job_nodes = False
     for job_node in job.job_nodes.values():

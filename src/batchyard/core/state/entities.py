@@ -409,6 +409,8 @@ class Job:
     open_job_nodes: dict[str, JobNode] = field(default_factory=dict)
     # By key, the jobs that wait for it.
     successors: dict[int, Job] = field(default_factory=dict)
+    # Unless it is set, those may lack some that have completed and are only in the store.
+    has_all_successors: bool = False
     # What exit conditions have asked for since the job was last reconciled.
     actions: set[JobAction] = field(default_factory=set)
     manager_has_ended: bool = False
