@@ -21,6 +21,7 @@ from batchyard.service.health import COMMIT_BOUNDS
 from batchyard.service.loop import Service
 from batchyard.service.workers.usage import survey
 from batchyard.store.errors import StoreError
+from batchyard.store.queries import totals
 from batchyard.store.queries.view import View
 
 # Prometheus gives a scrape ten seconds, unless it is told otherwise.
@@ -110,12 +111,12 @@ def _of_machines(machines: Sequence[MachineUsage]) -> Iterator[Metric]:
 def _of_jobs(view: View) -> Iterator[Metric]:
     jobs = Counter(dict.fromkeys(map(str, JobState), 0))
     tasks = Counter(active=0, running=0, succeeded=0, failed=0, stranded=0)
-    for job in view.all_jobs():
-        counts = job.task_counts
-        jobs[job.state] += 1
+    for total in totals.of_all_jobs(view):
+        counts = total.tasks
+        jobs[total.state] += total.jobs
         tasks.update(running=counts.running, succeeded=counts.succeeded, failed=counts.failed)
         # Batch leaves them active when their job ends, but they are no backlog.
-        tasks["active" if job.end_time is None else "stranded"] += counts.active
+        tasks["stranded" if total.has_ended else "active"] += counts.active
     yield _gauge("jobs", "Jobs by state.", "state", jobs)
     yield _gauge("tasks", "The tasks of the jobs that exist, by state.", "state", tasks)
 

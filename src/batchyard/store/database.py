@@ -186,12 +186,15 @@ class Database:
 
     def completed_counts(self, pool_name: str, ignored: Collection[int]) -> dict[int, Counts]:
         query = f"""
-            SELECT {_OWNER}, total(json_extract(record, '$.task_counts.succeeded')),
-                total(json_extract(record, '$.task_counts.failed'))
-            FROM jobs WHERE lower(json_extract(record, '$.pool_id')) = ?
-                AND json_extract(record, '$.state') = 'completed' AND key NOT IN {_LISTED} GROUP BY 1
+            SELECT owner, total(succeeded), total(failed) FROM (
+                SELECT owner, succeeded, failed FROM totals WHERE pool = ?
+                UNION ALL SELECT {_OWNER}, -json_extract(record, '$.task_counts.succeeded'),
+                    -json_extract(record, '$.task_counts.failed')
+                FROM jobs NOT INDEXED WHERE key IN {_LISTED} AND json_extract(record, '$.state') = 'completed'
+                    AND lower(json_extract(record, '$.pool_id')) = ?
+            ) GROUP BY owner
         """
-        rows = self._query(query, pool_name, _array(ignored))
+        rows = self._query(query, pool_name, _array(ignored), pool_name)
         return {owner: Counts(succeeded=int(succeeded), failed=int(failed)) for owner, succeeded, failed in rows}
 
     def folders_in_use(self, owner: int, versions: list[str], ignored: Collection[int]) -> set[str]:

@@ -92,7 +92,7 @@ MIGRATIONS = (
         OR coalesce(json_extract(record, '$.own_pool'), json_extract(record, '$.notices[#-1].due')) IS NOT NULL;
     CREATE INDEX unsettled_visits ON visits (node)
         WHERE json_extract(record, '$.owes_release') OR json_extract(record, '$.retained[0]') IS NOT NULL;
-    CREATE INDEX completed_jobs_by_pool ON jobs (lower(json_extract(record, '$.pool_id')))
+    CREATE INDEX completed_jobs_by_owner ON jobs (coalesce(json_extract(record, '$.owner'), 0))
         WHERE json_extract(record, '$.state') = 'completed';
     CREATE INDEX jobs_by_folder ON jobs (json_extract(record, '$.spec.workingFiles.version'))
         WHERE json_extract(record, '$.spec.workingFiles.version') IS NOT NULL;
@@ -149,5 +149,54 @@ MIGRATIONS = (
         WHERE json_extract(value, '$.name') = 'batchyard-outputs' AND json_extract(value, '$.value') GLOB
             'batchyard-outputs/' || json_extract(jobs.record, '$.spec.id') || '-????????/'
     ), record);
+
+    -- Sums over the completed jobs, for each pool and for all of them as '*'. The triggers keep them true.
+    CREATE TABLE totals (
+        pool TEXT, owner INTEGER, jobs INTEGER, active INTEGER, running INTEGER, succeeded INTEGER, failed INTEGER,
+        retries INTEGER, wait_time INTEGER, wall_time INTEGER, user_time INTEGER, kernel_time INTEGER,
+        read_bytes INTEGER, write_bytes INTEGER, read_operations INTEGER, write_operations INTEGER,
+        PRIMARY KEY (pool, owner)
+    ) WITHOUT ROWID;
+    -- SQLite has no procedures. A row that is put into this view adds a job to the sums, or takes it out.
+    CREATE VIEW counted (job, sign) AS SELECT NULL, NULL;
+    CREATE TRIGGER count_job INSTEAD OF INSERT ON counted BEGIN
+        INSERT INTO totals SELECT
+            pool, coalesce(json_extract(new.job, '$.owner'), 0), new.sign,
+            new.sign * coalesce(json_extract(new.job, '$.task_counts.active'), 0),
+            new.sign * coalesce(json_extract(new.job, '$.task_counts.running'), 0),
+            new.sign * coalesce(json_extract(new.job, '$.task_counts.succeeded'), 0),
+            new.sign * coalesce(json_extract(new.job, '$.task_counts.failed'), 0),
+            new.sign * coalesce(json_extract(new.job, '$.retries'), 0),
+            new.sign * coalesce(json_extract(new.job, '$.wait_time'), 0),
+            new.sign * coalesce(json_extract(new.job, '$.usage[0]'), 0),
+            new.sign * coalesce(json_extract(new.job, '$.usage[1]'), 0),
+            new.sign * coalesce(json_extract(new.job, '$.usage[2]'), 0),
+            new.sign * coalesce(json_extract(new.job, '$.usage[4]'), 0),
+            new.sign * coalesce(json_extract(new.job, '$.usage[5]'), 0),
+            new.sign * coalesce(json_extract(new.job, '$.usage[6]'), 0),
+            new.sign * coalesce(json_extract(new.job, '$.usage[7]'), 0)
+        FROM (SELECT '*' AS pool UNION SELECT lower(json_extract(new.job, '$.pool_id'))) WHERE TRUE
+        ON CONFLICT (pool, owner) DO UPDATE SET
+            jobs = jobs + excluded.jobs, active = active + excluded.active, running = running + excluded.running,
+            succeeded = succeeded + excluded.succeeded, failed = failed + excluded.failed,
+            retries = retries + excluded.retries, wait_time = wait_time + excluded.wait_time,
+            wall_time = wall_time + excluded.wall_time, user_time = user_time + excluded.user_time,
+            kernel_time = kernel_time + excluded.kernel_time,
+            read_bytes = read_bytes + excluded.read_bytes, write_bytes = write_bytes + excluded.write_bytes,
+            read_operations = read_operations + excluded.read_operations,
+            write_operations = write_operations + excluded.write_operations;
+        DELETE FROM totals WHERE pool IN ('*', lower(json_extract(new.job, '$.pool_id'))) AND jobs = 0;
+    END;
+    CREATE TRIGGER count_added AFTER INSERT ON jobs WHEN json_extract(new.record, '$.state') = 'completed'
+        BEGIN INSERT INTO counted VALUES (new.record, 1); END;
+    CREATE TRIGGER count_changed AFTER UPDATE ON jobs
+        WHEN 'completed' IN (json_extract(old.record, '$.state'), json_extract(new.record, '$.state'))
+    BEGIN
+        INSERT INTO counted SELECT old.record, -1 WHERE json_extract(old.record, '$.state') = 'completed';
+        INSERT INTO counted SELECT new.record, 1 WHERE json_extract(new.record, '$.state') = 'completed';
+    END;
+    CREATE TRIGGER count_deleted AFTER DELETE ON jobs WHEN json_extract(old.record, '$.state') = 'completed'
+        BEGIN INSERT INTO counted VALUES (old.record, -1); END;
+    INSERT INTO counted SELECT record, 1 FROM jobs WHERE json_extract(record, '$.state') = 'completed';
     """,
 )

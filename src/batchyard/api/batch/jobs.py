@@ -6,7 +6,16 @@ from functools import partial
 
 from starlette.responses import Response
 
-from batchyard.api.http.lists import MOST_RESULTS, is_named, list_query, page_reply, selector, wants_stats
+from batchyard.api.http.lists import (
+    MOST_RESULTS,
+    is_named,
+    list_query,
+    next_link,
+    page_reply,
+    resume_point,
+    selector,
+    wants_stats,
+)
 from batchyard.api.http.replies import Json, changed, created, item_reply, json_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.api.render import jobs as render
@@ -16,12 +25,14 @@ from batchyard.core.jobs import job_operations as core
 from batchyard.model.errors import BatchError
 from batchyard.model.records import JobNodeRecord, JobRecord, JobState
 from batchyard.model.specs.jobs import JobDisabling, JobPatch, JobReplacement, JobSpec, JobTermination
+from batchyard.model.times import UNLIMITED
 from batchyard.odata import properties
-from batchyard.store.queries import job_search
+from batchyard.store.queries import job_search, totals
 from batchyard.store.queries.view import Page, View
 
 # Before this version, the counts of tasks were the whole reply.
 _SLOT_COUNTS_VERSION = "2020-09-01"
+_TASK_COUNTS = "taskCounts"
 
 
 async def list_jobs(request: ApiRequest) -> Response:
@@ -36,13 +47,29 @@ async def _list_newest(request: ApiRequest) -> Response:
     limit = request.options["newest"]
     if not re.fullmatch("[1-9][0-9]{0,3}", limit) or int(limit) > MOST_RESULTS:
         raise request.bad_option("newest", f"expected an integer from 1 to {MOST_RESULTS}")
-    if paging := [name for name in ("$filter", "$skiptoken", "maxresults") if name in request.options]:
+    if paging := [name for name in ("$filter", "maxresults") if name in request.options]:
         raise request.bad_option(paging[0], "it cannot be combined with newest")
-    select = selector(request, render.PROPERTIES)
-    search = job_search.JobSearch(reader=None, is_unfinished=request.flag("unfinished"))
-    total, jobs = await request.scan(lambda view: job_search.page(view, search, 0, int(limit)))
-    show = partial(_show, request, await Survey.if_selected(request, lambda _: jobs))
-    return await request.scan(lambda _: json_reply({"total": total, "value": [select(show(job)) for job in jobs]}))
+    if not re.fullmatch("[0-9]{0,18}", before := resume_point(request)):
+        raise request.bad_option("$skiptoken", "expected the token from an odata.nextLink")
+    select, count = selector(request, {*render.PROPERTIES, _TASK_COUNTS}), int(limit)
+    search = job_search.JobSearch(reader=None, owners=_owners(request), is_unfinished=request.flag("unfinished"))
+    total, jobs = await request.scan(lambda view: job_search.page(view, search, 0, count + 1, int(before or UNLIMITED)))
+    more = {"odata.nextLink": next_link(request, str(jobs[count - 1].key))} if len(jobs) > count else {}
+    survey, has_counts = await Survey.if_selected(request, lambda _: jobs[:count]), is_named(request, _TASK_COUNTS)
+
+    def show(job: JobRecord) -> Json:
+        counts = {_TASK_COUNTS: render.task_counts(job.task_counts)} if has_counts else {}
+        return select(_show(request, survey, job) | counts)
+
+    return await request.scan(lambda _: json_reply({"total": total, "value": list(map(show, jobs[:count]))} | more))
+
+
+def _owners(request: ApiRequest) -> list[int] | None:
+    """A removed user's jobs are found by their name, but are not those of a caller who has it now."""
+    if "user" not in request.options:
+        return None
+    name, me = request.options["user"].lower(), request.caller.user
+    return [me.id] if name == me.name else [user.id for user in request.service.users.all() if user.name == name]
 
 
 async def jobs_reply(request: ApiRequest, look: Callable[[View], Page[JobRecord]]) -> Response:
@@ -123,7 +150,9 @@ def _show(request: ApiRequest, survey: Survey | None, job: JobRecord) -> Json:
     if not request.caller.may(job.owner):
         body = owners.public_job(body)
     elif wants_stats(request):
-        body["stats"] = statistics.of_jobs(f"{body['url']}/stats", [job], job.created, request.service.wall())
+        body["stats"] = statistics.of_jobs(
+            f"{body['url']}/stats", [totals.of_job(job)], job.created, request.service.wall()
+        )
     if survey:
         body[STATUS] = survey.job(job)
     return body | owners.label(request, job.owner)

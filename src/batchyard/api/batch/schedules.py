@@ -14,6 +14,7 @@ from batchyard.core.jobs import schedules as core
 from batchyard.model.records import ScheduleRecord, ScheduleState
 from batchyard.model.specs.schedules import SchedulePatch, ScheduleReplacement, ScheduleSpec
 from batchyard.odata import properties
+from batchyard.store.queries import totals
 from batchyard.store.queries.view import View
 
 
@@ -90,7 +91,7 @@ def _show(request: ApiRequest, view: View, schedule: ScheduleRecord) -> Json:
     if not request.caller.may(schedule.owner):
         body = owners.public_schedule(body)
     elif wants_stats(request):
-        jobs = view.all_jobs_of(schedule)
+        jobs = map(totals.of_job, view.all_jobs_of(schedule))
         body["stats"] = statistics.of_jobs(f"{body['url']}/stats", jobs, schedule.created, request.service.wall())
     return body | owners.label(request, schedule.owner)
 

@@ -13,6 +13,7 @@ from batchyard.model.records import UsageInterval
 from batchyard.model.times import HOUR, MINUTE, Instant, format_instant, parse_instant
 from batchyard.odata import properties
 from batchyard.odata.expressions import matches
+from batchyard.store.queries import totals
 from batchyard.store.queries.view import View
 
 _INTERVAL = 30 * MINUTE
@@ -40,8 +41,7 @@ async def get_job_statistics(request: ApiRequest) -> Response:
     now = request.service.wall()
 
     def look(view: View) -> Json:
-        jobs = (job for job in view.all_jobs() if request.caller.may(job.owner))
-        return statistics.of_jobs(request.url, jobs, now, now)
+        return statistics.of_jobs(request.url, totals.of_all_jobs(view, request.caller.may), now, now)
 
     return item_reply(request, "jobstats", await request.scan(look))
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from batchyard.api.http.replies import Json
-from batchyard.model.records import JobRecord, PoolRecord, TaskRecord
+from batchyard.model.records import PoolRecord, TaskRecord
 from batchyard.model.times import Instant, format_duration, format_instant
 from batchyard.model.usage import Usage
+from batchyard.store.queries.totals import Total
 from batchyard.store.queries.view import View
 
 _GIB = 2**30
@@ -20,15 +21,15 @@ def of_task(url: str, record: TaskRecord, now: Instant) -> Json | None:
     return {"url": url, **_span(record.created, until), **_work(record.usage), "waitTime": waited}
 
 
-def of_jobs(url: str, jobs: Iterable[JobRecord], since: Instant, now: Instant) -> Json:
+def of_jobs(url: str, totals: Iterable[Total], since: Instant, now: Instant) -> Json:
     usage, succeeded, failed, retries, waited = Usage(), 0, 0, 0, 0
-    for job in jobs:
-        since = min(since, job.created)
-        usage += job.usage
-        succeeded += job.task_counts.succeeded
-        failed += job.task_counts.failed
-        retries += job.retries
-        waited += job.wait_time
+    for total in totals:
+        since = min(since, total.first_created)
+        usage += total.usage
+        succeeded += total.tasks.succeeded
+        failed += total.tasks.failed
+        retries += total.retries
+        waited += total.wait_time
     return {
         "url": url,
         **_span(since, now),

@@ -1,14 +1,14 @@
 """Lists and shows jobs, and their preparation and release on each node."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
+from urllib.parse import parse_qsl, urlsplit
 
 from batchyard.cli.output import executions
 from batchyard.cli.output.display import Display, Json, Value, counted, duration, moment, note, state
 from batchyard.cli.output.executions import PREPARATION, RELEASE
 from batchyard.cli.status import lookup, owners, queries
-from batchyard.client.errors import ignoring
 from batchyard.client.http import Client
-from batchyard.model.times import parse_instant
 
 _TITLES = ("JOB", "STATE", "TASKS", "CREATED", "POOL")
 _STEP_TITLES = ("NODE", "STEP", "STATE", "EXIT", "TIME", "CAUSE")
@@ -17,40 +17,36 @@ _AWAITED = {"success": "succeeds", "end": "ends", "failure": "fails", "start": "
 
 
 def list_jobs(client: Client, display: Display, *, unfinished: bool, limit: int | None, user: str | None) -> None:
-    """The newest first. Only those shown have their tasks counted."""
-    select = "*,status" if display.is_json else "id,displayName,state,creationTime,executionInfo,owner,status"
-    jobs, total = _newest(client, select, limit if user is None else None, unfinished=unfinished)
+    """The newest first. A pipe gets each page as it comes."""
+    select = "*" if display.is_json else "id,displayName,state,creationTime,executionInfo,owner"
+    query = {
+        "$select": f"{select},status,taskCounts",
+        "newest": str(min(limit or _MOST_NEWEST, _MOST_NEWEST)),
+        "unfinished": str(unfinished).lower(),
+    }
     nothing = "No job is unfinished." if unfinished else "There are no jobs. `batchyard run -- echo hi` runs one."
     if user is not None:
-        me, user = owners.caller(client).name, user.lower()
-        # A removed user's jobs are found by their name, but are not those of whoever has it now.
-        name_of = str if user == me else owners.plain_name
-        jobs = [job for job in jobs if name_of(job.get("owner", me)) == user]
-        total = len(jobs)
-        nothing = f"No {'unfinished ' * unfinished}job belongs to {user}."
-    titles = owners.with_column(display, _TITLES, "OWNER" if jobs and "owner" in jobs[0] else None)
-    rows = (
-        (job, owners.with_column(display, cells, job.get("owner")))
-        for job, cells in _rows(client, display, jobs[:limit])
-    )
+        query["user"] = user
+        nothing = f"No {'unfinished ' * unfinished}job belongs to {user.lower()}."
+    first = client.get("/jobs", query)
+    jobs: Iterable[Json] = islice(_from_page(client, first), limit)
+    titles = owners.with_column(display, _TITLES, "OWNER" if first["value"] and "owner" in first["value"][0] else None)
+    if display.is_for_people:
+        jobs = list(jobs)
+    rows = ((job, owners.with_column(display, _cells(display, job), job.get("owner"))) for job in jobs)
     # A job that is known by its number needs its name beside it. Programs have --json for that.
-    if display.is_for_people and any(job.get("displayName") for job in jobs[:limit]):
+    if display.is_for_people and any(job.get("displayName") for job in jobs):
         titles = (titles[0], "NAME", *titles[1:])
         rows = ((job, (cells[0], job.get("displayName"), *cells[1:])) for job, cells in rows)
     display.listing(titles, rows, nothing)
-    if display.is_for_people and limit is not None and total > limit:
-        note(f"These are the newest {limit} of {counted(total, 'job')}. --all shows the rest.")
+    if display.is_for_people and limit is not None and first["total"] > limit:
+        note(f"These are the newest {limit} of {counted(first['total'], 'job')}. --all shows the rest.")
 
 
-def _newest(client: Client, select: str, limit: int | None, *, unfinished: bool) -> tuple[list[Json], int]:
-    """At least `limit` jobs if there are so many, and how many there are."""
-    query = {"$select": select}
-    if limit is not None and limit <= _MOST_NEWEST:
-        page = client.get("/jobs", query | {"newest": str(limit), "unfinished": str(unfinished).lower()})
-        return page["value"], page["total"]
-    query |= {"$filter": "state ne 'completed'"} if unfinished else {}
-    jobs = sorted(client.items("/jobs", query), key=lambda job: -parse_instant(job["creationTime"]))
-    return jobs, len(jobs)
+def _from_page(client: Client, page: Json) -> Iterator[Json]:
+    yield from page["value"]
+    if link := page.get("odata.nextLink"):
+        yield from client.items("/jobs", dict(parse_qsl(urlsplit(link).query)))
 
 
 def show_job(client: Client, display: Display, job_id: str) -> None:
@@ -91,17 +87,12 @@ def _predecessor(dependency: Json) -> str:
     return f"{subject} {_AWAITED[dependency.get('condition', 'success')]}"
 
 
-def _rows(client: Client, display: Display, jobs: Iterable[Json]) -> Iterator[tuple[Json, tuple[Value, ...]]]:
-    for job in jobs:
-        with ignoring("JobNotFound"):  # It was deleted after it was listed.
-            counts = queries.task_counts(client, job["id"])
-            origin = moment(job["creationTime"]), job["executionInfo"].get("poolId")
-            if display.is_for_people:
-                cells: tuple[Value, ...] = state(job["status"]), executions.shares(job["status"]), *origin
-            else:
-                numbers = (counts[name] for name in ("active", "running", "succeeded", "failed"))
-                cells = job["state"], *numbers, *origin, state(job["status"])
-            yield job | {"taskCounts": counts}, (job["id"], *cells)
+def _cells(display: Display, job: Json) -> tuple[Value, ...]:
+    origin = moment(job["creationTime"]), job["executionInfo"].get("poolId")
+    if display.is_for_people:
+        return job["id"], state(job["status"]), executions.shares(job["status"]), *origin
+    numbers = (job["taskCounts"][name] for name in ("active", "running", "succeeded", "failed"))
+    return job["id"], job["state"], *numbers, *origin, state(job["status"])
 
 
 def _step_rows(client: Client, job: Json) -> Iterator[tuple[Json, tuple[Value, ...]]]:

@@ -15,8 +15,11 @@ def of_work(state: State, pool: Pool) -> dict[Metric, float]:
     active = [job for job in jobs if job.record.state is JobState.ACTIVE and not job.is_held]
     ready = sum(map(_tasks_ready, active))
     running = sum(job.record.task_counts.running + _subtasks_running(job) for job in jobs)
-    completed = state.unit_of_work.unflushed.completed_counts(pool.name, state.known_jobs)
-    counts = [job.record.task_counts for job in jobs]
+    changed = state.unit_of_work.changed_jobs
+    completed = state.unit_of_work.unflushed.completed_counts(pool.name, changed)
+    counts = [
+        job.record.task_counts for job in jobs if job.record.state is not JobState.COMPLETED or job.key in changed
+    ]
     counts += (each for owner, each in completed.items() if state.is_open_to(pool, owner))
     return {
         Metric.ACTIVE_TASKS: ready,

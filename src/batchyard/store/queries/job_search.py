@@ -1,23 +1,27 @@
 """Finds jobs by their words, owner and time, newest first."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from msgspec.json import Decoder
 
 from batchyard.model.records import ADMIN, JobRecord
 from batchyard.model.sweep_values import COMMANDS_ITEM, LONGEST_COMMAND
-from batchyard.model.times import Instant
+from batchyard.model.times import UNLIMITED, Instant
 from batchyard.store.queries.text_search import Parameters, commands_of
 from batchyard.store.queries.view import View
 
 # How many of a job's tasks stand for it, if it does not list its commands.
 TASKS_SEARCHED = 10
 
+# As in the index completed_jobs_by_owner.
+OWNER = f"coalesce(json_extract(jobs.record, '$.owner'), {ADMIN})"
+IS_COMPLETED = "json_extract(record, '$.state') = 'completed'"
+
 _SLURM_ITEM = "batchyard.slurm"
-_OWNER = f"coalesce(json_extract(jobs.record, '$.owner'), {ADMIN})"
 # As in the index jobs_by_end.
 _END = "coalesce(json_extract(record, '$.end_time'), 9223372036854775807)"
+_COMPLETED_JOBS = "SELECT jobs FROM totals WHERE pool = '*' AND owner = :owner"
 _decode = Decoder(JobRecord).decode
 
 
@@ -42,14 +46,27 @@ def keys(view: View, search: JobSearch) -> list[int]:
     return sorted((key for (key,) in found), reverse=True)
 
 
-def page(view: View, search: JobSearch, skip: int, limit: int) -> tuple[int, list[JobRecord]]:
-    """How many jobs there are, and some of them."""
-    if _condition(search, Parameters()) != "TRUE":
+def page(view: View, search: JobSearch, skip: int, limit: int, before: int = UNLIMITED) -> tuple[int, list[JobRecord]]:
+    """How many jobs there are, and some of those whose keys are below `before`."""
+    if search.words or search.is_unfinished or (search.since, search.until) != (None, None):
         found = keys(view, search)
-        return len(found), records(view, found[skip : skip + limit])
-    [(total,)] = view.rows("SELECT count(*) FROM jobs", {})
-    sql = "SELECT record FROM jobs ORDER BY key DESC LIMIT :limit OFFSET :skip"
-    return total, [_decode(record) for (record,) in view.rows(sql, {"skip": skip, "limit": limit})]
+        total = len(found)
+    elif search.owners is None:
+        [(total,)] = view.rows("SELECT count(*) FROM jobs", {})
+        found = _newest(view, "TRUE", {"before": before, "limit": skip + limit})
+    else:
+        found = keys(view, replace(search, is_unfinished=True))
+        total = len(found)
+        for owner in search.owners:
+            values = {"owner": owner, "before": before, "limit": skip + limit}
+            total += sum(jobs for (jobs,) in view.rows(_COMPLETED_JOBS, values))
+            found += _newest(view, f"{IS_COMPLETED} AND {OWNER} = :owner", values)
+    return total, records(view, sorted((key for key in found if key < before), reverse=True)[skip : skip + limit])
+
+
+def _newest(view: View, condition: str, values: dict[str, int]) -> list[int]:
+    sql = f"SELECT key FROM jobs WHERE {condition} AND key < :before ORDER BY key DESC LIMIT :limit"
+    return [key for (key,) in view.rows(sql, values)]
 
 
 def records(view: View, keys: Sequence[int]) -> list[JobRecord]:
@@ -115,4 +132,4 @@ def _has_word(search: JobSearch, word: str, values: Parameters) -> str:
 
 
 def _owned_by(users: Sequence[int], values: Parameters) -> str:
-    return f"{_OWNER} IN ({', '.join(map(values.add, users))})"
+    return f"{OWNER} IN ({', '.join(map(values.add, users))})"

@@ -188,9 +188,6 @@ class View:
     def jobs(self, query: Query) -> Page[JobRecord]:
         return self._page(_JOBS, query)
 
-    def all_jobs(self) -> Iterator[JobRecord]:
-        return self._all(_JOBS)
-
     def schedule(self, schedule_id: str) -> ScheduleRecord:
         return self._one(_SCHEDULES, schedule_id, "JobScheduleNotFound")
 
