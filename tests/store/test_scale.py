@@ -7,11 +7,13 @@ from contextlib import closing, contextmanager
 import pytest
 from msgspec.structs import replace
 
-from batchyard.core.jobs import job_operations, task_operations
+from batchyard.core.jobs import job_operations, job_retry, task_operations
+from batchyard.core.pools import pool_operations
 from batchyard.core.scheduler import Core, tick
 from batchyard.model.conditions import Conditions
 from batchyard.model.records import JobNodeRecord, Numbers, TaskRecord, TaskState
-from batchyard.model.specs.jobs import JobSpec, PoolInfo
+from batchyard.model.specs.jobs import JobRetry, JobSpec, PoolInfo
+from batchyard.model.specs.pools import PoolSpec
 from batchyard.model.specs.tasks import TaskSpec
 from batchyard.model.store import Changes
 from batchyard.model.times import DAY, UNLIMITED
@@ -102,6 +104,16 @@ def test_a_restart_never_needs_more_memory_than_adding_did(account):
     with traced():
         account.restart()
         assert tracemalloc.get_traced_memory()[1] < MANY * BYTES_PER_TASK
+    assert len(account.core.state.job("job").tasks) == MANY
+
+
+def test_a_cancelled_sweep_that_is_retried_stays_small(account):
+    account.do(pool_operations.add_pool, PoolSpec(id="pool"))
+    account.queue(range(MANY))
+    account.do(job_operations.terminate_job, "job", "UserTerminate", False, Conditions())
+    with traced():
+        account.do(job_retry.retry_all, "job", JobRetry(), "")
+        assert tracemalloc.get_traced_memory()[0] < MANY * BYTES_PER_TASK
     assert len(account.core.state.job("job").tasks) == MANY
 
 

@@ -103,6 +103,9 @@ MIGRATIONS = (
         predecessor INTEGER NOT NULL, job INTEGER NOT NULL, PRIMARY KEY (predecessor, job)
     ) WITHOUT ROWID;
 
+    -- What a search finds a completed job by. One that has no row is searched in its record and its tasks.
+    CREATE TABLE job_texts (job INTEGER PRIMARY KEY, text TEXT NOT NULL);
+
     -- What each user's tasks held in each quarter hour. It outlasts their jobs.
     CREATE TABLE ledger (
         user INTEGER NOT NULL, start INTEGER NOT NULL,

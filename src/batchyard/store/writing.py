@@ -10,6 +10,7 @@ from batchyard.model.records import JobState, TaskRecord, TaskState
 from batchyard.model.replies.events import Change
 from batchyard.model.store import Changes
 from batchyard.model.times import DAY
+from batchyard.store.queries import job_search
 
 Statement: TypeAlias = tuple[str, list[tuple[object, ...]]]
 
@@ -26,6 +27,7 @@ _PUT_TASK = f"""
     INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT (key) {_UPDATE}, state = excluded.state, result = excluded.result, expires = excluded.expires
 """
+_KEEP_TEXT = job_search.keeping_text()
 _ADD_TO_LEDGER = """
     INSERT INTO ledger VALUES (?, ?, ?, ?, ?) ON CONFLICT (start, user) DO UPDATE SET
         core_seconds = core_seconds + excluded.core_seconds,
@@ -50,8 +52,17 @@ def statements(changes: Changes) -> Iterator[Statement]:
         yield "DELETE FROM discards WHERE key = ?", _deleted(changes.discards)
         yield "INSERT INTO discards VALUES (?, ?)", [(each.key, _json(each)) for each in _kept(changes.discards)]
     yield from _job_contents(changes, gone_jobs, gone_tasks)
+    yield from _job_texts(changes)
     if changes.events and changes.counters is not None:
         yield from _events(changes.events, changes.counters.last_event)
+
+
+def _job_texts(changes: Changes) -> Iterator[Statement]:
+    """They come after the tasks, from which they are made. Any change to those is one to their job's counts too."""
+    completed = [job.key for job in _kept(changes.jobs) if job.state is JobState.COMPLETED]
+    reopened = [job.key for job in _kept(changes.jobs) if job.reopened is not None]
+    yield "DELETE FROM job_texts WHERE job = ?", [*_deleted(changes.jobs), *((key,) for key in completed + reopened)]
+    yield _KEEP_TEXT, [(key,) for key in completed]
 
 
 def _events(events: list[Change], last: int) -> Iterator[Statement]:

@@ -18,6 +18,8 @@ TASKS_SEARCHED = 10
 OWNER = f"coalesce(json_extract(jobs.record, '$.owner'), {ADMIN})"
 IS_COMPLETED = "json_extract(record, '$.state') = 'completed'"
 
+_LONGEST_TEXT_KEPT = 4096
+_DISPLAY_NAME = "json_extract(record, '$.spec.displayName')"
 _SLURM_ITEM = "batchyard.slurm"
 # As in the index jobs_by_end.
 _END = "coalesce(json_extract(record, '$.end_time'), 9223372036854775807)"
@@ -83,6 +85,15 @@ def commands(view: View, jobs: Sequence[JobRecord]) -> dict[int, str]:
     return {key: text.decode(errors="replace").strip()[:LONGEST_COMMAND] for key, text in rows if text}
 
 
+def keeping_text() -> str:
+    """The statement that spares searches the reading of the completed job whose key it is given."""
+    text = f"coalesce({_DISPLAY_NAME}, '') || char(10) || coalesce({_commands(TASKS_SEARCHED)}, '')"
+    return f"""
+        INSERT INTO job_texts SELECT key, {text} AS text FROM jobs
+        WHERE key = ? AND length(CAST(text AS BLOB)) <= {_LONGEST_TEXT_KEPT}
+    """
+
+
 def _commands(tasks: int) -> str:
     """A job of `sbatch` has its script's path, as its tasks run only a wrapper. Any client may write metadata."""
     return f"""coalesce(
@@ -121,14 +132,15 @@ def _has_word(search: JobSearch, word: str, values: Parameters) -> str:
     public = [values.contains("name", word)]
     if named := [user for name, user in search.users if name == word.lower()]:
         public.append(_owned_by(named, values))
-    texts = ("json_extract(record, '$.spec.displayName')", _commands(TASKS_SEARCHED))
+    texts = (_DISPLAY_NAME, _commands(TASKS_SEARCHED))
     private = " OR ".join(values.contains(text, word) for text in texts)
     # Most jobs are ruled out before any JSON is parsed. The record of `sbatch` escapes all but ASCII.
     if word.isascii():
         in_tasks = f"EXISTS (SELECT 1 {_first_specs(TASKS_SEARCHED)} AND {values.may_contain('spec', word)})"
         private = f"({values.may_contain('record', word)} OR {in_tasks}) AND ({private})"
+    private = f"coalesce((SELECT {values.contains('text', word)} FROM job_texts WHERE job = jobs.key), {private})"
     may_read = "TRUE" if search.reader is None else _owned_by([search.reader], values)
-    return f"({' OR '.join(public)} OR ({may_read} AND ({private})))"
+    return f"({' OR '.join(public)} OR ({private} AND {may_read}))"
 
 
 def _owned_by(users: Sequence[int], values: Parameters) -> str:
