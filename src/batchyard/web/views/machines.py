@@ -35,7 +35,7 @@ async def list_usage(request: ApiRequest) -> Response:
     """It takes the options of the list, so a page asks for both at once. Only those machines' agents are asked."""
     skip, size = _window(request)
     page = (await all_machines(request))[skip : skip + size]
-    return json_reply({"value": await usage_of(request, {each.machine for each in page})})
+    return json_reply({"value": await usage_of(request, {each.machine for each in page if each.machine})})
 
 
 def _window(request: ApiRequest) -> tuple[int, int]:
