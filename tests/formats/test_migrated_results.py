@@ -30,6 +30,19 @@ def test_a_released_job_learns_how_many_tasks_were_stopped_and_how_many_releases
         ]
 
 
+def test_the_completed_jobs_of_a_release_are_in_the_totals():
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(MIGRATIONS[0] + MIGRATIONS[1])
+        for key, state in enumerate(["completed", "active", "completed"]):
+            record = {"state": state, "pool_id": "Pool", "task_counts": {"succeeded": 2 + key}}
+            database.execute("INSERT INTO jobs VALUES (?, ?, ?)", (key, str(key), json.dumps(record)))
+
+        database.executescript(MIGRATIONS[2])
+
+        found = database.execute("SELECT pool, owner, jobs, succeeded, failed FROM totals").fetchall()
+        assert found == [("*", 0, 2, 6, 0), ("pool", 0, 2, 6, 0)]
+
+
 def test_a_released_task_has_the_result_that_its_job_counts():
     words = [status.of_failure(Failure(**failure)).words for failure in (CANCELLED, TIMED_OUT, FAILED)]
     assert words == ["cancelled", "timed out", "failed"]

@@ -131,8 +131,9 @@ def test_an_sqlite_that_cannot_check_one_table_checks_a_large_file_once(large, m
 
 
 @pytest.mark.skipif(not inspection.CAN_CHECK_ONE_TABLE, reason="this SQLite can only check the whole file")
-def test_a_large_file_is_read_in_full_only_before_a_migration(large, monkeypatch):
-    spoil_root_of(large, "failed_tasks")
+@pytest.mark.parametrize("index", ["failed_tasks", "jobs_by_end"])
+def test_a_large_file_is_read_in_full_only_before_a_migration(large, monkeypatch, index):
+    spoil_root_of(large, index)
     Database(large).close()
     monkeypatch.setattr(inspection, "MIGRATIONS", (*MIGRATIONS, "CREATE TABLE added (value)"))
     assert_refused_untouched(large, "is damaged")

@@ -12,7 +12,10 @@ from batchyard.store.schema import APPLICATION_ID, MIGRATIONS
 # A full check reads every page. Up to this size, that is a small part of a start.
 CHECKED_IN_FULL_BYTES = 16 * 1024 * 1024
 # These grow with the work that is done. A start reads all of the others anyway.
-_HISTORY = frozenset({"tasks", "task_specs", "tries", "job_secrets", "satisfied", "events", "stays"})
+_HISTORY = frozenset(
+    {"jobs", "job_secrets", "job_texts", "visits", "successors", "totals"}
+    | {"tasks", "task_specs", "tries", "satisfied", "events", "stays"}
+)
 # An older SQLite takes a table's name for no argument, and would check the whole file for each.
 CAN_CHECK_ONE_TABLE = sqlite3.sqlite_version_info >= (3, 33)
 _HEADER_BYTES = 100
