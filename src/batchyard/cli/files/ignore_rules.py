@@ -5,12 +5,12 @@ import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from platformdirs import user_config_path
 
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
+from batchyard.cli.errors import InputError
+from batchyard.cli.files.ignore_patterns import LARGEST_FILE, IgnorePatterns
 
 IGNORED = "git ignores it"
 IGNORED_GLOBALLY = "git ignores it globally"
@@ -21,7 +21,7 @@ _GIT_SECONDS = 30
 class _File(NamedTuple):
     # The folder that its patterns start from, with a slash at the end.
     base: str
-    patterns: "GitIgnoreSpec"
+    patterns: IgnorePatterns
     reason: str
 
 
@@ -40,7 +40,7 @@ class IgnoreRules:
             rules = rules._adding(chain[top] / ".git" / "info" / "exclude", chain[top], IGNORED)
             for folder in reversed(chain[1 : top + 1]):
                 rules = rules.entering(folder)
-            if not (top and rules.reason_to_ignore(f"{root}/")):
+            if not any(rules._from_above(folder).reason_to_ignore(f"{folder}/") for folder in chain[:top]):
                 return rules
         return cls()._adding(users, root, IGNORED_GLOBALLY)
 
@@ -50,18 +50,21 @@ class IgnoreRules:
     def reason_to_ignore(self, path: str) -> str | None:
         """The deepest file that has a word to say decides. A folder's path ends in a slash."""
         for base, patterns, reason in reversed(self.files):
-            if (is_ignored := patterns.check_file(path.removeprefix(base)).include) is not None:
+            if (is_ignored := patterns.ignores(os.fsencode(path.removeprefix(base)))) is not None:
                 return reason if is_ignored else None
         return None
+
+    def _from_above(self, folder: Path) -> Self:
+        return type(self)(tuple(file for file in self.files if Path(file.base) in folder.parents))
 
     def _adding(self, file: Path | None, folder: Path, reason: str) -> Self:
         if file is None or not os.path.isfile(file):
             return self
-        lines = file.read_text("utf-8-sig", "surrogateescape").splitlines()
-        # Slow to import, and most runs ship nothing.
-        from pathspec import GitIgnoreSpec
-
-        patterns = GitIgnoreSpec.from_lines(filter(_is_pattern, lines))
+        try:
+            with file.open("rb") as opened:
+                patterns = IgnorePatterns(opened.read(LARGEST_FILE + 1))
+        except ValueError as fault:
+            raise InputError(f"{file}: {fault}") from None
         return type(self)((*self.files, _File(os.path.join(folder, ""), patterns, reason)))
 
 
@@ -76,14 +79,3 @@ def _users_file(root: Path) -> Path | None:
     with suppress(RuntimeError):  # A user without a home has no such file.
         return user_config_path("git") / "ignore"
     return None
-
-
-def _is_pattern(line: str) -> bool:
-    """Git passes over a line that it cannot read."""
-    from pathspec import GitIgnoreSpec
-
-    try:
-        GitIgnoreSpec.from_lines([line])
-    except ValueError:
-        return False
-    return True
