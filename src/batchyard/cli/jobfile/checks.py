@@ -1,6 +1,8 @@
 """Finds, before anything is submitted, the mistakes that no single field shows."""
 
+import io
 from collections.abc import Iterator
+from pathlib import Path
 
 import msgspec
 
@@ -16,6 +18,15 @@ from batchyard.model.specs.tasks import TaskSpec
 LARGEST_REQUEST = 1_000_000
 # Leaves room for what a request puts around a task.
 _LARGEST_PART = LARGEST_REQUEST - 1000
+
+
+def read_within(path: Path, limit: int) -> bytes | None:
+    """None if the file is larger. It may be a pipe, and one read of the limit would reserve all of that."""
+    content = io.BytesIO()
+    with path.open("rb") as file:
+        while content.tell() <= limit and (piece := file.read(io.DEFAULT_BUFFER_SIZE)):
+            content.write(piece)
+    return content.getvalue() if content.tell() <= limit else None
 
 
 def check_task(task: TaskSpec, job: JobSpec) -> None:

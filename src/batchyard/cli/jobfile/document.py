@@ -8,6 +8,7 @@ import io
 import json
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -19,14 +20,21 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
 from batchyard.cli.errors import InputError
+from batchyard.cli.jobfile.checks import read_within
 from batchyard.cli.jobfile.shapes import Bare, Braced, Steps
 from batchyard.cli.jobfile.spelling import ALIASES, folded
 from batchyard.model.errors import shorten
 
+LARGEST_FILE = 128 * 1024 * 1024
+# YAML's parser reads about 200 kB a second, and takes a hundred times the file's size in memory.
+LARGEST_YAML = 8 * 1024 * 1024
+# Only that parser knows lines, so the fault in a larger file of JSON is reported by its keys alone.
+_LARGEST_LOCATED = 256 * 1024
 _STANDARD_TAGS = "tag:yaml.org,2002:"
 # A value weighs this much beyond its characters.
 _WEIGHT_OF_A_VALUE = 100
-_MOST_WEIGHT_FROM_ALIASES = 2_000_000 * _WEIGHT_OF_A_VALUE
+_MOST_FROM_ALIASES = 2_000_000
+_TOO_MANY = f"aliases expand to too many values; the limit is {_MOST_FROM_ALIASES:,}"
 _DEEPEST_NESTING = 64
 _MOST_SEARCHED_FOR_A_HINT = 1000
 _TOO_DEEP = f"the file is nested too deeply, or an alias contains itself; the limit is {_DEEPEST_NESTING} levels"
@@ -56,6 +64,9 @@ class Document:
         # By the node's id. An alias is the same node again, so a bomb is weighed without being expanded.
         self._values: dict[int, _Value] = {}
         self._mappings: dict[int, dict[str, tuple[Node, Node]]] = {}
+        # A merge copies its entries, so these are counted as they are made.
+        self._merged = 0
+        self._is_large_json = False
 
     def content(self) -> object:
         """The file as JSON values, with each unquoted scalar as Bare text."""
@@ -66,6 +77,8 @@ class Document:
 
     def locate(self, steps: Steps) -> str:
         """FILE:LINE of a value, or of the nearest enclosing one that the file has."""
+        if self._is_large_json:
+            return str(self._path)
         try:
             node = self._root
         except InputError:
@@ -102,9 +115,11 @@ class Document:
 
     def _read(self) -> str:
         try:
-            raw = self._path.read_bytes()
+            raw = read_within(self._path, LARGEST_FILE)
         except OSError as error:
             raise InputError(f"cannot read {self._path}: {error.strerror}") from None
+        if raw is None:
+            raise InputError(f"{self._path} is over {LARGEST_FILE >> 20} MiB, the limit for a job file; use a sweep")
         try:
             # JSON and YAML define a file's encoding alike. The YAML reader's own decoding lacks UTF-32.
             return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw)).read().lstrip("\ufeff")
@@ -113,11 +128,15 @@ class Document:
             raise self._error(line, f"this is not {error.encoding.upper()} text; save the file as UTF-8") from None
 
     def _parse(self) -> object:
+        is_large = len(self._text) > _LARGEST_LOCATED
         # JSON is also YAML, but its own parser is a hundred times faster.
         try:
             content = json.loads(self._text, object_pairs_hook=_unique, parse_int=Bare, parse_float=Bare)
             if not _is_too_deep(content):
+                self._is_large_json = is_large
                 return content
+            if is_large:
+                raise InputError(f"{self._path}: {_TOO_DEEP}")
         except json.JSONDecodeError as error:
             if self._path.suffix.lower() == ".json" and self._text.strip():
                 is_comma = (
@@ -126,8 +145,13 @@ class Document:
                 cause = "remove the comma before this bracket" if is_comma else error.msg
                 hint = self._hint(error.lineno, _JSON_HINTS)
                 raise self._error(error.lineno, f"invalid JSON at column {error.colno}: {cause}{hint}") from None
-        except KeyError:
-            pass  # A repeated key, which the YAML reader reports with its line.
+        except KeyError as repeated:
+            # Otherwise the YAML reader reports it, with its line.
+            if is_large:
+                raise InputError(f"{self._path}: an object has the key {shorten(repeated.args[0])} twice") from None
+        if len(self._text) > LARGEST_YAML:
+            limit = f"{LARGEST_YAML >> 20} MiB, the limit for YAML"
+            raise InputError(f"{self._path} is over {limit}; use a sweep, or write the file as JSON")
         return self._value(self._root).content if self._root else None
 
     @cached_property
@@ -137,12 +161,14 @@ class Document:
                 root: Node | None = YAML(typ="safe", pure=True).compose(self._text)
         except MarkedYAMLError as error:
             context = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
-            line = error.problem_mark.line + 1
+            # A badly indented block of text has only the first half.
+            mark, problem = error.problem_mark or error.context_mark, error.problem or error.context
+            line, context = mark.line + 1, context if error.problem else ""
             # The parser takes such a space for text, and stumbles only later.
-            if (space := _MISPLACED_SPACE.search(self._text)) and space.start() <= error.problem_mark.index:
+            if (space := _MISPLACED_SPACE.search(self._text)) and space.start() <= mark.index:
                 line = self._text.count("\n", 0, space.start()) + 1
                 raise self._error(line, "invalid YAML: a no-break space (U+00A0); use ordinary spaces") from None
-            raise self._error(line, f"invalid YAML: {error.problem}{context}{self._hint(line, _YAML_HINTS)}") from None
+            raise self._error(line, f"invalid YAML: {problem}{context}{self._hint(line, _YAML_HINTS)}") from None
         except ReaderError as error:
             line = self._text.count("\n", 0, error.position) + 1
             hint = "" if error.character else "; save the file as UTF-8"
@@ -157,9 +183,8 @@ class Document:
             if not str(node.tag).startswith(_STANDARD_TAGS) or self._text.startswith("! ", node.start_mark.index):
                 raise self._error(_line(node), "YAML reads a leading ! as a tag; put the text in quotes")
             value = self._values[id(node)] = _scalar(node) if isinstance(node, ScalarNode) else self._collection(node)
-            if value.weight > len(self._text) * _WEIGHT_OF_A_VALUE + _MOST_WEIGHT_FROM_ALIASES:
-                limit = _MOST_WEIGHT_FROM_ALIASES // _WEIGHT_OF_A_VALUE
-                raise self._error(_line(node), f"aliases expand to too many values; the limit is {limit:,}")
+            if value.weight > (len(self._text) + _MOST_FROM_ALIASES) * _WEIGHT_OF_A_VALUE:
+                raise self._error(_line(node), _TOO_MANY)
             if value.depth > _DEEPEST_NESTING:
                 raise self._error(_line(node), _TOO_DEEP)
         return self._values[id(node)]
@@ -191,6 +216,9 @@ class Document:
         if "<<" in entries:
             for source in self._merge_sources(entries.pop("<<")[1]):
                 entries = self._entries(source) | entries
+                self._merged += len(entries)
+                if self._merged > _MOST_FROM_ALIASES:
+                    raise self._error(_line(node), _TOO_MANY)
         self._mappings[id(node)] = entries
         return entries
 
@@ -208,7 +236,7 @@ def _line(node: Node) -> int:
 def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
     mapping = dict(pairs)
     if len(mapping) < len(pairs):
-        raise KeyError
+        raise KeyError(Counter(key for key, _ in pairs).most_common(1)[0][0])
     return mapping
 
 

@@ -9,13 +9,23 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
+from batchyard.cli.jobfile.checks import read_within
 from batchyard.model.errors import shorten
 
+LARGEST_FILE = 256 * 1024 * 1024
+LONGEST_LINE = 1_000_000
+LONGEST_CELL = csv.field_size_limit()
+MOST_ROWS = 1_000_000
+MOST_COLUMNS = 1000
+
+_LINE = re.compile(r".*\n|.+")
+_LONG_LINE = re.compile(rf"^.{{{LONGEST_LINE + 1}}}", re.MULTILINE)
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs"}
 # No value may hold it, so as a delimiter it leaves each line whole.
 _NO_DELIMITER = "\0"
@@ -28,6 +38,7 @@ _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[{\[\]])')
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 _LONGEST_NAME = 200
 _SAVE_AS_UTF8 = "in a spreadsheet, save it as CSV UTF-8"
+_LONG_CELL = f"a value may have {LONGEST_CELL:,} characters; put a longer one in a file, and give its name"
 _HEADER_FIRST = "the first row must name the columns, with no title above it"
 
 
@@ -72,7 +83,9 @@ def read_table(path: Path) -> Table:
 
 def _read_text(path: Path) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        if (raw := read_within(path, LARGEST_FILE)) is None:
+            raise ValueError(f"{path} is over {LARGEST_FILE >> 20} MiB, the limit for a file of rows; split it")
+        text = io.TextIOWrapper(io.BytesIO(raw), "utf-8-sig").read()
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -81,7 +94,26 @@ def _read_text(path: Path) -> str:
         ) from None
     if (position := text.find("\0")) >= 0:
         raise _LineError(text.count("\n", 0, position) + 1, f"this has a NUL character; {_SAVE_AS_UTF8}")
+    if long := _LONG_LINE.search(text):
+        problem = f"a line may have {LONGEST_LINE:,} characters; give each row a line of its own"
+        raise _LineError(text.count("\n", 0, long.start()) + 1, problem)
     return text
+
+
+def _lines(text: str) -> Iterator[str]:
+    """Unlike StringIO or split, this makes no copy of the whole text."""
+    return (match[0] for match in _LINE.finditer(text))
+
+
+def _check_height(text: str, rows: Iterator[tuple[int, object]], *, has_header: bool) -> None:
+    """It keeps no row, so that too many are refused before they fill the memory."""
+    if text.count("\n") >= MOST_ROWS and (surplus := next(islice(rows, MOST_ROWS + has_header, None), None)):
+        raise _LineError(surplus[0], f"a sweep may have {MOST_ROWS:,} tasks, and this row is one more; split the file")
+
+
+def _check_width(header: Row) -> None:
+    if (width := sum(1 for name in header.cells if name.strip())) > MOST_COLUMNS:
+        raise _LineError(header.line, f"a table may have {MOST_COLUMNS:,} columns, and this has {width:,}")
 
 
 def _check_names(header: Row) -> None:
@@ -100,7 +132,9 @@ def _read_csv(text: str) -> tuple[Row, list[Row]]:
         text, delimiter = text[declared.end() - 1 :], declared[1]
     else:
         delimiter = _find_delimiter(text)
-    header, *rows = list(_records(text, delimiter, trim=_is_padded(text, delimiter))) or [Row(1, [])]
+    trim = _is_padded(text, delimiter)
+    _check_height(text, _records(text, delimiter, trim=trim), has_header=True)
+    header, *rows = list(_records(text, delimiter, trim=trim)) or [Row(1, [])]
     if not header.cells:
         raise _LineError(1, "the file is empty, so there would be no task")
     names = [" ".join(cell.split()) for cell in header.cells]
@@ -113,8 +147,9 @@ def _read_csv(text: str) -> tuple[Row, list[Row]]:
         _check_row(row, header, names, named[-1] + 1, delimiter)
     _check_is_no_total(rows, names)
     # What is left out is empty, or is the index that pandas writes first, with no name.
-    kept = [Row(row.line, [row.cells[position] for position in named]) for row in rows]
-    return Row(header.line, [names[position] for position in named]), kept
+    for row in rows:
+        row.cells[:] = [row.cells[position] for position in named]
+    return Row(header.line, [names[position] for position in named]), rows
 
 
 def _check_row(row: Row, header: Row, names: list[str], width: int, delimiter: str) -> None:
@@ -149,7 +184,7 @@ def _cells(count: int) -> str:
 
 def _records(text: str, delimiter: str, *, trim: bool = False, strict: bool = True) -> Iterator[Row]:
     """Without the empty rows, which a spreadsheet writes as delimiters alone."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=trim, strict=strict)
+    reader = csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=trim, strict=strict)
     line = 1
     try:
         for cells in reader:
@@ -158,12 +193,15 @@ def _records(text: str, delimiter: str, *, trim: bool = False, strict: bool = Tr
             line = reader.line_num + 1
     except csv.Error as error:
         cure = 'a value in quotes must end with one, just before its delimiter, and a quote inside it is written ""'
-        raise _LineError(line, f"invalid CSV ({error}); {cure}") from None
+        cause = f"{_LONG_CELL}. Or else" if "field limit" in str(error) else f"invalid CSV ({error});"
+        raise _LineError(line, f"{cause} {cure}") from None
 
 
 def _header(text: str, delimiter: str) -> Row:
     """The first row, as it would be with this delimiter, which may be the wrong one."""
-    return next(_records(text, delimiter, strict=False), Row(1, []))
+    header = next(_records(text, delimiter, strict=False), Row(1, []))
+    _check_width(header)
+    return header
 
 
 def _is_padded(text: str, delimiter: str) -> bool:
@@ -187,7 +225,7 @@ def _find_delimiter(text: str) -> str:
 
 def _is_rectangular(text: str, delimiter: str) -> bool:
     try:
-        return len({len(row.cells) for row in _records(text, delimiter)}) == 1
+        return len({len(row.cells) for row in islice(_records(text, delimiter), MOST_ROWS)}) == 1
     except _LineError:
         return False
 
@@ -195,6 +233,9 @@ def _is_rectangular(text: str, delimiter: str) -> bool:
 def _check_is_one_column(text: str) -> None:
     """A line with no delimiter is the header of a single column, or else a title or a header that lacks names."""
     for delimiter, plural in _DELIMITERS.items():
+        if delimiter not in text:
+            continue
+        _check_height(text, _records(text, delimiter, strict=False), has_header=True)
         rows = list(_records(text, delimiter, strict=False))
         split = [row for row in rows if len(row.cells) > 1 and not _DECIMAL_COMMA.fullmatch(delimiter.join(row.cells))]
         # A program that separates with commas leaves the other two unquoted in a value. Then few rows have them.
@@ -204,12 +245,16 @@ def _check_is_one_column(text: str) -> None:
 
 
 def _read_json_lines(text: str) -> tuple[Row, list[Row]]:
-    lines = ((number, line) for number, line in enumerate(text.split("\n"), start=1) if line.strip())
+    def lines() -> Iterator[tuple[int, str]]:
+        return ((number, line.rstrip("\n")) for number, line in enumerate(_lines(text), start=1) if line.strip())
+
+    _check_height(text, lines(), has_header=False)
     header, rows = Row(1, []), list[Row]()
-    for number, line in lines:
+    for number, line in lines():
         values = _read_object(number, line)
         if not rows:
             header = Row(number, list(values))
+            _check_width(header)
         if odd := sorted(values.keys() ^ set(header.cells)):
             here, there = ("has", "lacks") if odd[0] in values else ("lacks", "has")
             problem = f"this row {here} the key {shorten(odd[0])}, which line {header.line} {there}"
@@ -236,6 +281,8 @@ def _read_object(number: int, line: str) -> dict[str, str]:
         raise _LineError(number, f"this holds whole columns rather than a row; {cure}")
     if any(map(_NOT_TEXT.search, (*texts, *texts.values()))):
         raise _LineError(number, "this has a NUL character or half a surrogate pair, which no program can be given")
+    if len(line) > LONGEST_CELL and any(len(text) > LONGEST_CELL for text in texts.values()):
+        raise _LineError(number, _LONG_CELL)
     return texts
 
 

@@ -19,6 +19,7 @@ _CODE_FLAGS = {
     re.compile(r"perl|ruby|node|Rscript|R|julia|lua|php"): re.compile(r"-[A-Za-z]*[eE]|-[pr]|--eval"),
 }
 _AWK = re.compile(r"[gmn]?awk")
+_INTERPRETER = re.compile("|".join(each.pattern for each in (_SHELL, _AWK, *_CODE_FLAGS)))
 _AWK_FLAG_WITH_VALUE = re.compile(r"-[vF]")
 # The last four may take an argument for arithmetic, in which bash runs commands.
 _EVALUATES_ITS_ARGUMENTS = {"eval", "ssh", "trap", "watch", "let", "[[", "declare", "typeset"}
@@ -58,6 +59,8 @@ def reading_after(words: list[str]) -> Reading:
     if basename(program) in _EVALUATES_ITS_ARGUMENTS:
         return Reading.PART_OF_CODE
     for position, name in enumerate(map(basename, words)):
+        if not _INTERPRETER.fullmatch(name):
+            continue
         rest = words[position + 1 :]
         if _SHELL.fullmatch(name) and _are_options(rest, _SHELL_FLAG_WITH_VALUE):
             if any(map(_SHELL_CODE_FLAG.fullmatch, rest)):
@@ -70,10 +73,11 @@ def reading_after(words: list[str]) -> Reading:
 def _takes_code_next(program: str, arguments: list[str]) -> bool:
     if _AWK.fullmatch(program):
         return "-f" not in arguments and _are_options(arguments, _AWK_FLAG_WITH_VALUE)
-    # Once a script or a module is named, the options are its own.
-    if not arguments or any(word == "-m" or re.search(r"\.(py|pl|rb|js|R|jl|lua|php)$", word) for word in arguments):
+    flags = (flag for name, flag in _CODE_FLAGS.items() if name.fullmatch(program))
+    if not (arguments and any(flag.fullmatch(arguments[-1]) for flag in flags)):
         return False
-    return any(name.fullmatch(program) and flag.fullmatch(arguments[-1]) for name, flag in _CODE_FLAGS.items())
+    # Once a script or a module is named, the options are its own.
+    return not any(word == "-m" or re.search(r"\.(py|pl|rb|js|R|jl|lua|php)$", word) for word in arguments)
 
 
 def _are_options(words: list[str], takes_value: re.Pattern[str]) -> bool:

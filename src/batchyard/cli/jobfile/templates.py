@@ -10,11 +10,14 @@ from batchyard.cli.jobfile.shapes import Arguments, Duration, Shape, Steps, unde
 from batchyard.cli.jobfile.shell import Reading, expansion_after, reading_after
 from batchyard.cli.jobfile.spelling import iso_duration, nearest
 from batchyard.model.errors import PropertyError, shorten
-from batchyard.model.specs.fields import split_command_line
+from batchyard.model.specs.fields import LONGEST_COMMAND_LINE, split_command_line
 from batchyard.model.sweep_values import variable
 
 Values: TypeAlias = Mapping[str, str]
 _Filler: TypeAlias = Callable[[Values], Any]
+
+# What each means depends on all that comes before it in the command.
+MOST_PLACEHOLDERS = 1000
 
 # No quote, space or operator, so it is one inert word in any language.
 _PLAIN = re.compile(r"[\w.,:+/=-]+")
@@ -78,6 +81,8 @@ class Template:
 
     def _command(self, line: str) -> _Filler:
         words = _words(line)
+        if len(self._placeholder.findall(line)) > MOST_PLACEHOLDERS:
+            raise ValueError(f"a command may have {MOST_PLACEHOLDERS:,} places for values; use their variables")
         fillers = [self._argument(word, words, position) for position, word in enumerate(words)]
         return lambda values: shlex.join(fill(values) for fill in fillers)
 
@@ -124,6 +129,8 @@ class Template:
 
 
 def _words(line: str) -> list[str]:
+    if len(line) > LONGEST_COMMAND_LINE:
+        raise ValueError(f"must not exceed {LONGEST_COMMAND_LINE} characters")
     try:
         return split_command_line(line)
     except ValueError as fault:

@@ -25,7 +25,7 @@ from batchyard.model.specs import wire
 from batchyard.model.specs.fields import EnvironmentSetting
 from batchyard.model.specs.jobs import JobSpec
 from batchyard.model.specs.pools import MOST_SLOTS
-from batchyard.model.specs.runs import check_output_pattern
+from batchyard.model.specs.runs import RunSettings, check_output_pattern
 from batchyard.model.specs.terminals import TerminalSettings
 from batchyard.training.launchers import forms_no_world
 
@@ -294,6 +294,7 @@ def _pool(plan: Plan, nodes: int) -> dict[str, Any]:
 def _completed(request: Request, flags: Flags) -> Request:
     """With the flags that are merged into what a job file says."""
     plan = dataclasses.replace(request.plan, outputs=_outputs(request.plan, flags))
+    _check_totals(plan)
     if folder := outputs_parent(plan):
         _check_room_for_outputs(folder)
     if plan.ship and plan.files is None and not request.ships_for:
@@ -322,6 +323,15 @@ def _outputs(plan: Plan, flags: Flags) -> OutputPatterns | None:
     return OutputPatterns(
         patterns, flags.output_dir.absolute() if flags.output_dir else written.to if written else None
     )
+
+
+def _check_totals(plan: Plan) -> None:
+    """A job file and the flags may each be within a limit that they exceed together."""
+    after = [{"jobId": job} for job in (*plan.after, *plan.after_any)]
+    try:
+        wire.decode(RunSettings, {"outputs": list(plan.outputs.patterns if plan.outputs else ()), "after": after})
+    except PropertyError as error:
+        raise InputError(error.reason) from None
 
 
 def _check_room_for_outputs(folder: Path) -> None:
