@@ -6,6 +6,8 @@ from batchyard.slurm.errors import SlurmError
 from batchyard.slurm.options.parser import Given
 
 MOST_NODES = 1024
+# With --overcommit, the cores set no limit.
+MOST_TASKS_PER_NODE = 1024
 
 _MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
 # Machines of one model differ a little in the memory that they report.
@@ -46,6 +48,7 @@ def lay_out(given: Given, nodes: list[NodeSize]) -> list[Share]:
         shares = _shares(given, count)
         fitting = [node for node in nodes if node.holds(shares[0])]
         if len(fitting) >= count:
+            check_tasks(shares[0].tasks)
             return _whole(given, shares, fitting) if takes_whole(given) else shares
     count = min(counts[-1], max(counts[0], len(nodes)))
     if count > min(len(nodes), MOST_NODES):
@@ -56,6 +59,11 @@ def lay_out(given: Given, nodes: list[NodeSize]) -> list[Share]:
         place = "one node" if count == 1 else f"each of {count} nodes"
         problem = f"it needs {_in_words(need)} on {place}, and the partition's largest has {_in_words(largest)}"
     raise SlurmError(f"Batch job submission failed: Requested node configuration is not available: {problem}")
+
+
+def check_tasks(on_one_node: int) -> None:
+    if on_one_node > MOST_TASKS_PER_NODE:
+        raise SlurmError(f"a node may run {MOST_TASKS_PER_NODE:,} tasks, and this would give one {on_one_node:,}")
 
 
 def _node_counts(given: Given) -> range:

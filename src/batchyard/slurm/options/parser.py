@@ -11,6 +11,7 @@ from batchyard.slurm.options.table import REFUSED, SERVED, VARIABLES, Option, op
 Given = dict[str, Any]
 
 BAD_OPTION = 255
+_LONGEST_SHOWN = 200
 
 _SYNONYMS = {"tasks-per-node": "ntasks-per-node", "usage": "help", "cluster": "clusters", "cpu_bind": "cpu-bind"}
 # Ways to say one thing. One source may use one of them, and replaces what weaker sources said in any.
@@ -114,4 +115,5 @@ def _set(given: Given, option: Option, value: str | None) -> None:
     except ValueError as error:
         # Slurm leaves an array's indexes to its server, whose refusals have the status 1.
         status = 1 if option.name == "array" else BAD_OPTION
-        raise SlurmError(f"invalid --{option.name} '{value}': {error}", status) from None
+        shown = value if len(value or "") <= _LONGEST_SHOWN else f"{value:.{_LONGEST_SHOWN}}..."
+        raise SlurmError(f"invalid --{option.name} '{shown}': {error}", status) from None

@@ -1,6 +1,7 @@
 """Every option of `sbatch` and `srun`, and what becomes of it. docs/reference/slurm.md is tested against this."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 from batchyard.slurm.options import values
@@ -47,10 +48,10 @@ _PARTITION = "Put those machines in a pool, and name it with --partition"
 OPTIONS = (
     _option("J/job-name=", "The job's name"),
     _option("p/partition=", "The pool to run on"),
-    _option("D/chdir=", "The working directory"),
-    _option("o/output=", "The pattern of the file for standard output"),
-    _option("e/error=", "The pattern of the file for standard error"),
-    _option("i/input=", "The pattern of the file for standard input"),
+    _option("D/chdir=", "The working directory", values.path),
+    _option("o/output=", "The pattern of the file for standard output", values.path),
+    _option("e/error=", "The pattern of the file for standard error", values.path),
+    _option("i/input=", "The pattern of the file for standard input", values.path),
     _option("open-mode=", "append or truncate", values.open_mode),
     _option("export=", "ALL, NONE, or the variables to pass on", str),
     _option("N/nodes=", "The number of nodes, or a range", values.nodes),
@@ -191,5 +192,6 @@ VARIABLES = {
 }
 
 
+@cache
 def options_of(command: str) -> dict[str, Option]:
     return {option.name: option for option in OPTIONS if command in option.commands}

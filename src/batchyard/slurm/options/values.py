@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 MOST_ELEMENTS = 10_000
 LARGEST_INDEX = 4_000_000
+# Ranges may overlap, and each takes time.
+MOST_MENTIONS = 1_000_000
+LONGEST_PATH = 4096
 
 _N = "([0-9]{1,9})"
 _KIB_PER_UNIT = {"K": 1, "M": 2**10, "G": 2**20, "T": 2**30}
@@ -35,6 +38,12 @@ def text(value: str) -> str:
     if value.encode(errors="replace").decode() != value:
         raise ValueError("it is not UTF-8")
     return value
+
+
+def path(value: str) -> str:
+    if len(value) > LONGEST_PATH:
+        raise ValueError(f"a path may have {LONGEST_PATH:,} characters")
+    return text(value)
 
 
 def whole(value: str) -> int:
@@ -110,6 +119,7 @@ def signal(value: str) -> tuple[int, int, bool]:
 def array(value: str) -> Array:
     listed, percent, throttle = value.partition("%")
     indexes: set[int] = set()
+    mentions = 0
     for item in listed.removeprefix("[").removesuffix("]").split(","):
         match = _match(f"{_N}(?:-{_N}(?::{_N})?)?", item, "indexes such as 0-9, 1,3,5 or 0-100:5%4")
         first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
@@ -117,7 +127,10 @@ def array(value: str) -> Array:
             raise ValueError("a range goes from the smaller index to the larger, in steps of at least 1")
         if last > LARGEST_INDEX:
             raise ValueError(f"an index may be at most {LARGEST_INDEX:,}")
-        indexes.update(range(first, last + 1, step)[: MOST_ELEMENTS + 1])
+        span = range(first, last + 1, step)[: MOST_ELEMENTS + 1]
+        indexes.update(span)
+        if (mentions := mentions + len(span)) > MOST_MENTIONS:
+            raise ValueError(f"the ranges overlap, and name over {MOST_MENTIONS:,} indexes in all")
         if len(indexes) > MOST_ELEMENTS:
             raise ValueError(f"an array may have {MOST_ELEMENTS:,} elements. For more, use `batchyard run --array`")
     at_once = int(_match(_N, throttle, "how many may run at once after the %, as in 0-99%4")[1]) if percent else 0

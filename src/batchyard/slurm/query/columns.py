@@ -1,13 +1,14 @@
 """The `--format`, `--Format` and `--sort` options that `squeue` and `sinfo` share."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import Any, NamedTuple
 
 from batchyard.slurm.errors import SlurmError
 from batchyard.slurm.query.arguments import Arguments
 from batchyard.slurm.query.values import printable
 
+MOST_COLUMNS = 200
 _DEFAULT_WIDTH = "20"
 
 
@@ -62,6 +63,11 @@ def chosen_layout(given: Arguments, fields: Sequence[Field], default: str, *, is
     return _by_letters(default, fields)
 
 
+def check_count(columns: Sized) -> None:
+    if len(columns) > MOST_COLUMNS:
+        raise SlurmError(f"a format or an order may name at most {MOST_COLUMNS} fields")
+
+
 def _by_letters(text: str, fields: Sequence[Field]) -> Layout:
     if text == "%all":
         text = "|".join(f"%{field.letter}" for field in fields if field.letter)
@@ -71,6 +77,7 @@ def _by_letters(text: str, fields: Sequence[Field]) -> Layout:
         match = re.fullmatch(r"(\.?)([0-9]{0,4})(.?)(.*)", piece, re.DOTALL)
         assert match is not None
         columns.append(Column(_lettered(match[3], fields), int(match[2] or 0), bool(match[1]), match[4]))
+    check_count(columns)
     return Layout(prefix, columns)
 
 
@@ -85,6 +92,7 @@ def _by_names(text: str, fields: Sequence[Field]) -> Layout:
         match = re.fullmatch(r"(\.?)([0-9]{0,4})(.*)", rest if colon else _DEFAULT_WIDTH, re.DOTALL)
         assert match is not None
         columns.append(Column(known[name.lower()], int(match[2] or 0), bool(match[1]), match[3]))
+    check_count(columns)
     return Layout("", columns)
 
 
@@ -97,7 +105,9 @@ def _lettered(letter: str, fields: Sequence[Field]) -> Field:
 
 
 def sort(rows: list[Any], order: str, fields: Sequence[Field]) -> None:
-    for sign, letter in reversed(re.findall(r"([+-]?)([^,+-])", order)):
+    keys = re.findall(r"([+-]?)([^,+-])", order)
+    check_count(keys)
+    for sign, letter in reversed(keys):
         field = _lettered(letter, fields)
         key: Callable[[Any], Any] = field.key or field.read
         rows.sort(key=key, reverse=sign == "-")

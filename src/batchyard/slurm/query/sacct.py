@@ -8,6 +8,7 @@ from batchyard.client.light import connect
 from batchyard.slurm.errors import SlurmError
 from batchyard.slurm.query import selection, values
 from batchyard.slurm.query.arguments import CLUSTERS, VERBOSE, Arguments, Option, refused
+from batchyard.slurm.query.columns import check_count
 from batchyard.slurm.query.jobs import Job, bundled, read_states
 from batchyard.slurm.query.reasons import restraint
 from batchyard.slurm.query.values import duration, instant
@@ -185,7 +186,9 @@ def _chosen_fields(given: Arguments) -> list[Field]:
         names += given.items("fields") if "fields" in given else given.items("format")
     if [name.lower() for name in names] == ["all"]:
         return list(FIELDS)
-    return [_field(word) for name in names or _DEFAULT.split(",") for word in name.split()]
+    words = [word for name in names or _DEFAULT.split(",") for word in name.split()]
+    check_count(words)
+    return list(map(_field, words))
 
 
 def _field(text: str) -> Field:

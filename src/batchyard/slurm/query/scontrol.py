@@ -17,6 +17,7 @@ from batchyard.slurm.query.reasons import Reasons
 from batchyard.slurm.query.values import instant, printable
 from batchyard.slurm.wrapper import hostlist
 
+LARGEST_HOST_FILE = 4_000_000
 OPTIONS = (
     Option("o", "oneliner", "Put each record on one line."),
     Option("d", "details", "Accepted."),
@@ -91,9 +92,12 @@ def _listed_hosts(names: list[str]) -> list[str]:
         return names
     try:
         with open(names[0], encoding="utf-8-sig") as file:
-            return file.read().split()
+            text = file.read(LARGEST_HOST_FILE + 1)
     except (OSError, UnicodeError) as error:
         raise SlurmError(f"cannot read {names[0]}: {error}") from None
+    if len(text) > LARGEST_HOST_FILE:
+        raise SlurmError(f"a file of hosts may have {LARGEST_HOST_FILE:,} characters")
+    return text.split()
 
 
 def _jobs(client: Client, names: list[str]) -> Iterable[details.Lines]:

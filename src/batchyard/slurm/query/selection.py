@@ -114,6 +114,6 @@ class Filters:
 
 def read_hosts(lists: Iterable[str]) -> list[str]:
     try:
-        return [host for text in lists for host in hostlist.expand(text)]
+        return hostlist.expand(",".join(lists))
     except ValueError as error:
         raise SlurmError(f"Invalid hostlist: {error}") from None

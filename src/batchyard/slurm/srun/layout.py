@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from batchyard.slurm.errors import SlurmError
+from batchyard.slurm.options.layout import check_tasks
 
 
 class Node(NamedTuple):
@@ -105,6 +106,7 @@ class Layout:
             tasks = sum(self.nodes[node].tasks for node in preferred[:nodes])
         if (nodes := min(nodes, tasks)) < len(self._required):
             raise SlurmError(f"--nodelist names {len(self._required)} nodes, but the step would use only {nodes}")
+        check_tasks(-(-tasks // nodes))
         return nodes, tasks
 
     def _limit(self, node: int, free: Room) -> int:

@@ -12,6 +12,7 @@ from batchyard.slurm.options import parser
 from batchyard.slurm.options.parser import BAD_OPTION, Given
 
 LARGEST_SCRIPT = 4 * 1024 * 1024
+LONGEST_DIRECTIVES = 200_000
 
 _PREFIX = "#SBATCH"
 _LOOKS_LIKE_DIRECTIVE = re.compile(r"\s*#SBATCH\s+-|#sbatch\s+-")
@@ -77,13 +78,16 @@ def _cleaned(text: bytes) -> bytes:
 def directives(script: bytes, warn: Callable[[str], None], *, ignore_others: bool = False) -> Given:
     """Those above the first command. Of two that give one option, the later counts."""
     given: Given = {}
-    foreign = None
+    foreign, length = None, 0
     lines = enumerate(os.fsdecode(script).split("\n"), 1)
     for number, line in lines:
         if line.strip() and not line.lstrip().startswith("#"):
             _warn_of_late_ones(line, lines, warn)
             break
         if line.startswith(_PREFIX):
+            if (length := length + len(line)) > LONGEST_DIRECTIVES:
+                limit = f"the {_PREFIX} lines may have {LONGEST_DIRECTIVES:,} characters in all"
+                raise SlurmError(f"line {number} of the script: {limit}")
             try:
                 given |= _options_in(line.removeprefix(_PREFIX).rstrip("\r"))
             except SlurmError as error:
