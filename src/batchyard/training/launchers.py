@@ -8,12 +8,16 @@ _NAMED = re.compile(
     r"""(?<![\w.-])(torchrun|torch\.distributed\.(run|launch)|accelerate[\s'"-]+launch|accelerate\.commands\.\w+)"""
     r"(?![\w./-])"
 )
-_ACCELERATE = r"(?:\S*/)?accelerate[ -]launch|accelerate\.commands\.(?:launch|accelerate_cli launch)"
+# No part runs on over the start of another command, from where the same text would be read again.
+_PATH = r"[^\s;&|(]*"
+_QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\."""
+_ASSIGNMENT = rf"""\w+=(?:{_QUOTED}|\$\([^()]*\)|[^\s;&|()'"])*+"""
+_ACCELERATE = rf"(?:{_PATH}/)?accelerate[ -]launch|accelerate\.commands\.(?:launch|accelerate_cli launch)"
 # Where a shell takes it for a command, and not for text that is passed to one.
 _ACCELERATE_COMMAND = re.compile(
-    rf"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|(?P<command>(?:^|[;&|(\n])\s*"""
-    rf"(?:(?:\w+=\S*|exec|env|time|then|do|else|\S*\b(?:uv|poetry|pixi) run|\S*python[\d.]*(?: -\w)* -m) +)*"
-    rf"(?:{_ACCELERATE})(?=\s))"
+    rf"{_QUOTED}|(?P<command>(?:^|[;&|(\n])[^\S\n]*+"
+    rf"(?:(?:{_ASSIGNMENT}|exec|env|time|then|do|else|{_PATH}\b(?:uv|poetry|pixi) run"
+    rf"|{_PATH}python[\d.]*(?: -\w)* -m) +)*(?:{_ACCELERATE})(?=\s))"
 )
 _OTHER_MODE = re.compile(r"--(multi[_-]gpu|tpu|use[_-](deepspeed|fsdp|megatron))")
 _OWN_WORLD = re.compile(r"--(nnodes|num[_-]machines|config[_-]file|standalone)|PET_NNODES")
