@@ -60,7 +60,7 @@ def test_a_dry_run_shows_the_settings_and_no_secret(read, tmp_path):
         ("grace: 30", 2, "a duration with its unit"),
         ("grace: 2d", 2, "grace: must be at most"),
         ("after: [a b]", 2, "after[0]: an id is"),
-        pytest.param(f"after: {list(range(101))}", 2, "after: must not exceed 100 items", id="many"),
+        pytest.param(f"after: {list(range(1001))}", 2, "after: must not exceed 1000 items", id="many"),
         ("cleanEnv: perhaps", 2, "expected true or false"),
         ("image: --privileged", 2, "not the name of an image"),
         ("notify: ftp://example.com/t0ken", 2, "notify: expected a URL that starts with http"),

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from batchyard.model.addresses import canonical_host
 from batchyard.model.errors import PropertyError
 from batchyard.model.specs.amounts import Gpus, Memory
 from batchyard.model.specs.fields import EnvironmentSetting, Id, Name, at_most, between, duration
@@ -31,7 +32,7 @@ UNPROVEN_FOLDER = "the folder at that path cannot be shown to be the same"
 
 _LONGEST_PATH = 4096
 _MOST_PATTERNS = 100
-_MOST_DEPENDENCIES = 100
+_MOST_DEPENDENCIES = 1000
 
 
 def _check_folder(text: str) -> str:
@@ -223,6 +224,9 @@ class JobSecrets(Spec, frozen=True, kw_only=True, dict=True, gc=True):
 def _is_web_address(text: str) -> bool:
     try:
         url = urlsplit(text)
-        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0 and text.isprintable()
+        canonical_host(url.hostname or "")
+        # The standard library passes over what stands beside an address in brackets.
+        is_whole = re.fullmatch(r"(\[[^][]*\]|[^][]*)(:[0-9]*)?", url.netloc.rpartition("@")[2]) is not None
+        return url.scheme in ("http", "https") and is_whole and url.port != 0 and text.isprintable() and text[0] != " "
     except ValueError:
         return False
