@@ -23,6 +23,8 @@ def parse_gpus(text: str) -> tuple[str, ...]:
         if int(text) > _MOST_GPUS:
             raise ValueError(f"a machine can have at most {_MOST_GPUS} GPUs, not {text}")
         return tuple(map(str, range(int(text))))
+    if text.removesuffix(",").count(",") >= _MOST_GPUS:
+        raise ValueError(f"a machine can have at most {_MOST_GPUS} GPUs")
     gpus: list[str] = []
     for entry in map(str.strip, text.removesuffix(",").split(",")):
         if not _INDEX.fullmatch(entry) and not _UUID.fullmatch(entry):

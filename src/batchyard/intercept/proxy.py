@@ -26,6 +26,7 @@ from batchyard.model.identity import TOKEN_ROUTE
 # For a server that is being started again.
 SERVER_WAIT_SECONDS = 30.0
 
+LARGEST_HEAD = 256 * 1024
 _HEAD_SECONDS = 30
 _CONNECT_SECONDS = 60
 _CHUNK = 256 * 1024
@@ -93,7 +94,9 @@ class Proxy:
 
     async def serve(self) -> None:
         """Until it is cancelled, which ends every tunnel."""
-        server = await asyncio.start_server(self._accept, sock=self._listener, backlog=socket.SOMAXCONN, limit=_CHUNK)
+        server = await asyncio.start_server(
+            self._accept, sock=self._listener, backlog=socket.SOMAXCONN, limit=LARGEST_HEAD
+        )
         try:
             await asyncio.Event().wait()
         finally:
@@ -112,8 +115,8 @@ class Proxy:
     async def _attend(self, client: Streams) -> None:
         reader, writer = client
         with closing(writer), suppress(*_FAULTS), closed_on_failure(client):
-            (method, target, _), headers = await asyncio.wait_for(read_head(reader), _HEAD_SECONDS)
             try:
+                (method, target, _), headers = await _read_request(reader)
                 if method == "CONNECT":
                     await self._tunnel(client, await self._identify(writer, headers), target)
                 elif method == "GET" and (asked := _TOKEN_REQUEST.fullmatch(target)):
@@ -188,6 +191,14 @@ class Proxy:
             reraise=True,
         )
         return await retrying(connect)
+
+
+async def _read_request(reader: asyncio.StreamReader) -> tuple[list[str], dict[str, str]]:
+    try:
+        return await asyncio.wait_for(read_head(reader), _HEAD_SECONDS)
+    except ValueError:
+        reason = f"a request's line and headers may take {LARGEST_HEAD} bytes"
+        raise _RefusalError(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, reason) from None
 
 
 async def _reach(name: str, connecting: Coroutine[None, None, Streams]) -> Streams:

@@ -16,6 +16,8 @@ PROPERTY_HEADERS = {
     "x-ms-blob-content-md5": "content_md5",
     "x-ms-blob-content-type": "content_type",
 }
+LARGEST_METADATA = 8 * 1024
+LONGEST_PROPERTY = 4 * 1024
 
 _LONGEST_NAME = 1024
 _LONGEST_PART = 255

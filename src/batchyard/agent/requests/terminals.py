@@ -17,6 +17,9 @@ from batchyard.model.protocol.file_requests import FileReply
 from batchyard.model.protocol.terminals import CloseTerminal, OpenTerminal, ReadTerminal, TerminalRequest, WriteTerminal
 from batchyard.model.specs.terminals import TerminalSettings
 
+# Each holds descriptors and buffers of the agent, which the task's own limits do not cover.
+MOST_PER_TASK = 100
+
 
 class TerminalRequests:
     def __init__(self, executor: Executor, launcher: Launcher, containers: ContainerRunner) -> None:
@@ -26,6 +29,8 @@ class TerminalRequests:
         self._open: dict[str, Terminal] = {}
         # A repeated request waits for the first, and does not start the command again.
         self._opening: dict[str, asyncio.Task[None]] = {}
+        # The task's order, for each terminal that is open or opening.
+        self._orders: dict[str, int] = {}
 
     async def answer(self, request: TerminalRequest) -> FileReply:
         try:
@@ -61,6 +66,7 @@ class TerminalRequests:
     async def _open_terminal(self, request: OpenTerminal) -> None:
         try:
             entry = self._find(request)
+            self._admit(request.terminal, entry)
             if request.arguments:
                 terminal = await self._execute(entry, request.arguments, request.settings)
             else:
@@ -70,6 +76,14 @@ class TerminalRequests:
             self._open[request.terminal] = terminal
         finally:
             del self._opening[request.terminal]
+
+    def _admit(self, terminal: str, entry: TableEntry) -> None:
+        self._orders = {
+            name: order for name, order in self._orders.items() if name in self._open or name in self._opening
+        }
+        if sum(order == entry.order for name, order in self._orders.items() if name != terminal) >= MOST_PER_TASK:
+            raise BatchError("OperationInvalidForCurrentState", f"A task may have {MOST_PER_TASK} terminals at once.")
+        self._orders[terminal] = entry.order
 
     def _find(self, request: OpenTerminal) -> TableEntry:
         parts = (request.node_id, *request.directory.split("/"))

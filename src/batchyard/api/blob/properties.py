@@ -6,15 +6,13 @@ from collections.abc import Mapping
 
 from batchyard.api.blob.errors import BlobError
 from batchyard.api.blob.request import BlobRequest
-from batchyard.model.blobs import METADATA_HEADER
+from batchyard.model.blobs import LARGEST_METADATA, LONGEST_PROPERTY, METADATA_HEADER
 from batchyard.model.errors import shorten
 from batchyard.model.times import format_http_date
 from batchyard.storage.records import Blob, Properties
 
 # Where the HTTP server notes how the client spelled the names of x-ms-meta headers, by their lower case.
 SPELLINGS = "batchyard.spellings"
-LARGEST_METADATA = 8 * 1024
-LONGEST_PROPERTY = 4 * 1024
 
 # Such a name is good for a header and for an element of XML.
 _METADATA_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")

@@ -12,7 +12,15 @@ from batchyard.api.http.rules import Rule
 from batchyard.api.http.storage_rights import StorageRights
 from batchyard.api.http.streaming import OpenFileResponse, received
 from batchyard.core.account import applications
-from batchyard.model.blobs import APPLICATIONS_ROUTE, METADATA_HEADER, PACKAGES_ROUTE, PROPERTY_HEADERS, STORAGE_ROUTE
+from batchyard.model.blobs import (
+    APPLICATIONS_ROUTE,
+    LARGEST_METADATA,
+    LONGEST_PROPERTY,
+    METADATA_HEADER,
+    PACKAGES_ROUTE,
+    PROPERTY_HEADERS,
+    STORAGE_ROUTE,
+)
 from batchyard.model.errors import BatchError, shorten
 from batchyard.model.records import ApplicationRecord
 from batchyard.model.specs.files import check_package_name
@@ -133,14 +141,18 @@ def _address(request: ApiRequest) -> tuple[str, str, Blobs]:
 
 def _properties(request: ApiRequest) -> Properties:
     """From the headers that the Blob API has for them, whose replies they must be fit for."""
-    fields, metadata = dict[str, Any](), {}
+    fields, metadata, size = dict[str, Any](), {}, 0
     for header, value in request.headers.items():
         if header.startswith(METADATA_HEADER):
             name = header.removeprefix(METADATA_HEADER)
             if not (name.isascii() and name.isidentifier()):
                 raise request.bad_header(header, "a metadata name is letters, digits and underscores, not from a digit")
+            if (size := size + len(name) + len(value)) > LARGEST_METADATA:
+                raise request.bad_header(header, f"metadata may have {LARGEST_METADATA} bytes of names and values")
             metadata[name] = value
         elif header in PROPERTY_HEADERS:
+            if len(value) > LONGEST_PROPERTY:
+                raise request.bad_header(header, f"a property may have {LONGEST_PROPERTY} bytes")
             fields[PROPERTY_HEADERS[header]] = value
         else:
             continue
