@@ -1,7 +1,4 @@
-"""A real server and the real command, under a cap on memory, at each limit and far beyond it.
-
-The cases that take seconds to accept run only with BATCHYARD_FULL_LIMITS=1.
-"""
+"""A real server and the real commands, under a cap on memory, at each limit and far beyond it."""
 
 import os
 import struct
@@ -23,7 +20,6 @@ MIB = 1024**2
 # glibc would else reserve 64 MiB of addresses for each thread.
 CAPPED = ["env", "MALLOC_ARENA_MAX=1", "prlimit", f"--as={512 * MIB}"]
 PACKAGE = f"{OWN}/applications/a/versions/1"
-slow = pytest.mark.skipif(not os.environ.get("BATCHYARD_FULL_LIMITS"), reason="needs BATCHYARD_FULL_LIMITS=1")
 ids = (f"id{number}" for number in count())
 
 
@@ -59,6 +55,14 @@ def add(**more):
 
 def pool(**more):
     return "POST", "/pools", {"id": next(ids), **more}
+
+
+def job(**more):
+    return "POST", "/jobs", {"id": next(ids), "poolInfo": {"poolId": "nowhere"}, **more}
+
+
+def stored(headers):
+    return "PUT", f"{OWN}/storage/box/a", b"", None, headers
 
 
 def formula(text):
@@ -104,6 +108,10 @@ LIMITS = {
     "parents": (lambda n: add(dependsOn={"taskIds": ["x" * 64] * (n // 64) + ["y"] * (n % 64)}), 64_000, 900_000),
     "gang": (lambda n: add(gang=gang(n)), 1024, 2**31 - 1),
     "roles": (lambda n: add(gang=gang(1, n)), 32, 20_000),
+    "newest": (lambda n: ("GET", "/jobs", None, {"newest": n}), 1000, 10**30),
+    "awaited jobs": (lambda n: job(run={"after": [{"jobId": "parked"}] * n}), 1000, 40_000),
+    "metadata": (lambda n: stored({"x-ms-meta-a": "x" * (n - 1)}), 8192, 1_000_000),
+    "property": (lambda n: stored({"x-ms-blob-content-type": "x" * n}), 4096, 1_000_000),
     "slots": (lambda n: pool(taskSlotsPerNode=n), 256, 2**31 - 1),
 }
 
@@ -171,6 +179,52 @@ def test_nodes_that_repeat_a_large_setting_come_in_short_pages(caller):
     assert "odata.nextLink" in page.json
 
 
+@pytest.mark.slow
+def test_a_task_has_so_many_terminals_and_no_more(caller):
+    running = task(commandLine="sleep 600")
+    path = f"/jobs/live/tasks/{running['id']}"
+    caller.ok("POST", "/jobs/live/tasks", running)
+
+    def opening(name, *command):
+        return caller.send("POST", f"{OWN}{path}/terminals", {"id": name, "command": command or ["true"]})
+
+    wait_for(lambda: opening("0").status == 201)
+    assert 400 <= opening("long", "true", "x" * 500_000).status < 500
+    assert {opening(str(number)).status for number in range(100)} == {201}
+    assert_refused(opening("more"), 100)
+    wait_for(lambda: caller.send("DELETE", f"{OWN}/machines/local/terminals/0").status == 404)
+    assert opening("more").status == 201
+    caller.ok("DELETE", path)
+
+
+class ServerThatJudgesThreeJobs(ServerProcess):
+    """To submit as many as the real limit would take minutes."""
+
+    @property
+    def command(self):
+        python, _, _, *arguments = super().command
+        program = "from batchyard.web.views import job_list; job_list.MOST_JUDGED = 3; import runpy; "
+        return [python, "-c", program + "runpy.run_module('batchyard', run_name='__main__')", *arguments]
+
+
+@pytest.mark.slow
+def test_a_search_by_state_covers_the_newest_jobs_that_pass_its_other_filters_and_says_so(tmp_path):
+    with ServerThatJudgesThreeJobs(tmp_path / "data") as server:
+        caller = Caller(server)
+        caller.log_in()
+        for name in ("fit1", "fit2", "fit3", "other"):
+            caller.ok(*job(id=name))
+            caller.ok("POST", f"/jobs/{name}/disable", {"disableTasks": "wait"})
+
+        def found(**query):
+            body = caller.ok("GET", "/ui/api/jobs", query=query).json
+            return [each["id"] for each in body["value"]], body.get("judged")
+
+        assert found(state="disabled") == found(text="disabled") == (["other", "fit3", "fit2"], 3)
+        assert found(state="disabled", text="fit") == (["fit3", "fit2", "fit1"], None)
+        assert found() == (["other", "fit3", "fit2", "fit1"], None)
+
+
 def claiming(size):
     """A zip file whose directory says that its one entry unpacks to so much."""
     content = bytearray(zip_of({"a": ""}))
@@ -193,11 +247,12 @@ def test_a_package_beyond_its_limits_is_refused_unopened(caller):
     assert still_runs_a_task(caller)
 
 
-@slow
+@pytest.mark.slow
 def test_a_package_is_taken_at_its_limits(caller, tmp_path):
     caller.ok("PUT", PACKAGE, zip_of(dict.fromkeys(map(str, range(archives.MOST_ENTRIES)), b""), zipfile.ZIP_STORED))
     assert_refused(caller.send("PUT", PACKAGE, listing(archives.MOST_ENTRIES + 1)), archives.MOST_ENTRIES)
-    with zipfile.ZipFile(tmp_path / "zip", "w", zipfile.ZIP_DEFLATED) as archive, archive.open("zeros", "w") as entry:
+    archive = zipfile.ZipFile(tmp_path / "zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1)
+    with archive, archive.open("zeros", "w") as entry:
         for _ in range(archives.ANY_RATIO_BYTES // MIB):
             entry.write(bytes(MIB))
     caller.ok("PUT", PACKAGE + "0", (tmp_path / "zip").read_bytes())
@@ -209,7 +264,7 @@ def test_a_pool_beyond_its_limit_is_refused(caller):
         assert_refused(caller.send("POST", "/pools/live/resize", {"targetLowPriorityNodes": size}), 10_000)
 
 
-@slow
+@pytest.mark.slow
 def test_a_pool_grows_to_its_limit(caller):
     caller.ok("POST", "/pools", {"id": "largest"})
     caller.ok("POST", "/pools/largest/resize", {"targetDedicatedNodes": 10_000})
@@ -246,19 +301,39 @@ def test_a_job_file_that_stands_for_too_much_is_refused(rehearse, tmp_path, text
     assert (is_taken, limit in words) == (False, True), words
 
 
-@pytest.mark.parametrize(
-    ("files", "size", "fits"),
-    [
-        (1, 1024**4, False),
-        pytest.param(1, 1024**3, True, marks=slow),
-        pytest.param(50_000, 0, True, marks=slow),
-        pytest.param(50_001, 0, False, marks=slow),
-    ],
-)
-def test_a_shipped_folder_has_limits(rehearse, tmp_path, files, size, fits):
+@pytest.mark.parametrize(("size", "fits"), [(1024**4, False), pytest.param(1024**3, True, marks=pytest.mark.slow)])
+def test_a_shipped_folder_has_a_largest_size(rehearse, tmp_path, size, fits):
     (tmp_path / "code").mkdir()
-    for number in range(files):
-        with (tmp_path / f"code/{number}").open("wb") as file:
-            file.truncate(size)
+    with (tmp_path / "code/large").open("wb") as file:
+        file.truncate(size)
     is_taken, words = rehearse("--files", "code", "--", "true")
     assert (is_taken, "50,000 files" in words or fits) == (fits, True), words
+
+
+@pytest.mark.slow
+def test_a_shipped_folder_has_a_largest_number_of_files(rehearse, tmp_path):
+    (code := tmp_path / "code").mkdir()
+    (code / "0").touch()
+    for number in range(1, 50_000):
+        os.link(f"{code}/0", f"{code}/{number}")
+    assert rehearse("--files", "code", "--", "true")[0]
+    (code / "more").touch()
+    is_taken, words = rehearse("--files", "code", "--", "true")
+    assert (is_taken, "50,000 files" in words) == (False, True), words
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arguments", "limit"),
+    [
+        (["/dev/zero"], "128 MiB"),
+        (["--each", "/dev/zero", "--", "true"], "256 MiB"),
+        (["--each", "rows.csv", "--", "true"], "rows.csv:1000002: a sweep may have 1,000,000 tasks"),
+        (["--no-files", *(f"--output={n}" for n in range(101)), "--", "true"], "outputs: must not exceed 100"),
+    ],
+    ids=["job file", "file of rows", "rows", "outputs"],
+)
+def test_what_would_not_fit_in_memory_or_in_a_job_is_refused(rehearse, tmp_path, arguments, limit):
+    (tmp_path / "rows.csv").write_text("a,b\n" + "xx,yy\n" * 5_000_000 * ("rows.csv" in arguments))
+    is_taken, words = rehearse(*arguments)
+    assert (is_taken, limit in words) == (False, True), words
