@@ -2,15 +2,17 @@
 
 import os
 import signal
+from types import SimpleNamespace
 
 import pytest
 
 from batchyard.agent.files.brief_logs import LARGEST_COPY, find_again
 from batchyard.agent.files.directories import Nodes
+from batchyard.agent.files.spool import Spool
 from batchyard.agent.files.trash import Trash
 from batchyard.agent.journal import Journal, LogOpened
 from batchyard.model.protocol.file_requests import FetchLogs
-from batchyard.model.protocol.log_shipping import Receipt
+from batchyard.model.protocol.log_shipping import Chunk, Receipt
 from batchyard.model.protocol.messages import LogName, Prefetch
 from tests.engines.harness import TASK
 from tests.support.waiting import wait_for
@@ -74,6 +76,20 @@ def test_a_launch_that_lasts_is_linked_and_followed(machine):
     order = prefetch(machine, "echo early; exec sleep 600")
     wait_for(lambda: links(machine) == 2)
     wait_for(lambda: fetch(machine) == [(order, False, {1: b"early\n"})])
+
+
+def test_a_routine_look_passes_over_a_running_launch_and_its_end_needs_no_link(tmp_path):
+    trash = Trash(tmp_path / "trash")
+    spool = Spool(tmp_path / "spool", trash, Nodes(tmp_path / "nodes", trash), Journal(tmp_path / "journal"))
+    launch = SimpleNamespace(order=1, log=LogName(1, 2, 1, ""), node_id="n", directory=TASK)
+    with (tmp_path / "out").open("a+b", buffering=0) as stdout, (tmp_path / "err").open("a+b") as stderr:
+        spool.open(launch, stdout.fileno(), stderr.fileno(), is_brief=True)
+        stdout.write(b"line\n")
+    assert spool.take(lambda _: True).updates == ()
+    spool.finish(1)
+    (update,) = spool.take(lambda _: False).updates
+    assert (update.chunks, update.ended) == ((Chunk(1, 0, b"line\n"),), True)
+    assert os.listdir(tmp_path / "spool") == []
 
 
 def test_another_file_in_the_place_of_a_stream_is_not_taken_for_it(tmp_path):

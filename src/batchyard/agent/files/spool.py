@@ -124,6 +124,11 @@ class Spool:
                 return
         self._logs[order] = self._running[order] = each
 
+    def link_all(self) -> None:
+        """Else `take` passes over the brief logs that still run."""
+        for order in list(self._brief):
+            self.link(order)
+
     def hold(self, order: int, unwritten: Sequence[bytes]) -> None:
         """The ends of a launch's streams, for which their files have had no room."""
         self.link(order)
@@ -157,8 +162,6 @@ class Spool:
 
     def take(self, has_processes: Callable[[int], bool]) -> LogBatch:
         """What the server lacks. Launches that have ended go first, so a try's output precedes the next try's."""
-        for order in list(self._brief):
-            self.link(order)
         updates: list[LogUpdate] = []
         room = _BATCH_BYTES
         for each in sorted(self._logs.values(), key=lambda each: not each.is_finished):

@@ -32,6 +32,7 @@ class LogShipper:
             self._spool.offer_kept()
         reply = self._waiting = self._loop.create_future()
         if request.pause is None:
+            self._spool.link_all()
             self._answer(self._take())
         else:
             self._pause = request.pause
