@@ -17,6 +17,8 @@ from batchyard.model.protocol.messages import LogName, Prefetch
 from tests.engines.harness import TASK
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.local_engine
+
 
 def prefetch(machine, script):
     """Returns its order."""
@@ -42,6 +44,7 @@ def replace_agent(machine):
     wait_for(lambda: len(machine.hellos) > hellos)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [0, LARGEST_COPY, LARGEST_COPY + 1])
 def test_output_outlives_its_directory_and_its_agent_until_the_server_has_it(machine, size):
     order = prefetch(machine, f"printf '%{size}s' ''; printf '%{min(size, 1)}s' '' >>../stderr.txt")
@@ -66,6 +69,7 @@ def test_short_tasks_that_print_a_line_need_no_links(machine):
     assert fetch(machine)[-1][1:] == (True, {1: b"line\n"})
 
 
+@pytest.mark.slow
 def test_output_is_found_when_the_agent_dies_in_a_launchs_first_moment(machine):
     order = prefetch(machine, f"trap '' TERM; kill -9 {machine.agent_pid()}; echo out; echo err >&2")
     wait_for(lambda: len(machine.hellos) > 1)
