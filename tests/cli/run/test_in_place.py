@@ -11,6 +11,7 @@ import pytest
 from batchyard.cli.run import environment
 from batchyard.client.http import OWN_ROUTES, Client
 from batchyard.host.folders import checking, describing
+from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
 
 SECRET = "s3cret-of-mine"
@@ -92,7 +93,7 @@ def test_a_run_inside_a_task_names_that_task_as_its_parent(cli, api, unique_id):
     job = unique_id()
     cli.environment |= {"AZ_BATCH_JOB_ID": "j", "AZ_BATCH_TASK_ID": "t", "AZ_BATCH_NODE_ID": "n"}
     assert cli("run", "--name", job, "--", "true").returncode == 0
-    assert api.get(f"/jobs/{job}")["run"]["parent"] == {"jobId": "j", "taskId": "t", "nodeId": "n"}
+    assert api.get(f"/jobs/{job}")["run"]["parent"] == {"jobId": "j", "taskId": "t", "nodeId": "n", "waits": True}
 
 
 def test_a_clean_environment_has_only_what_is_named(cli, tmp_path):
@@ -240,3 +241,11 @@ def test_a_run_inside_a_task_does_not_wait_for_its_parent_s_core(alone):
     result = alone("run", "--cpus", str(len(os.sched_getaffinity(0))), "--", "sh", "-c", inner)
     assert (result.returncode, result.stdout) == (0, b"inner\n")
     assert "submitted inside a task" in result.stderr
+
+
+@pytest.mark.slow
+def test_a_run_inside_a_task_ends_if_its_parent_holds_the_gpu(alone):
+    inner = [sys.executable, "-m", "batchyard", "run", "--gpus", "1", "--", "true"]
+    with ServerProcess(alone.data, "--gpus", 1):
+        result = alone("run", "--gpus", "1", "--", *inner)
+    assert (result.returncode, "HeldByParent" in result.stderr) == (1, True), result.stderr

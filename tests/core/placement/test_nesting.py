@@ -2,8 +2,10 @@
 
 import pytest
 
+from batchyard.core.account import users
 from batchyard.core.explain import explain
 from batchyard.model.specs.runs import DEFAULT_POOL, ParentTask, RunSettings
+from batchyard.model.specs.users import UserPatch
 from tests.core.cluster import Cluster
 from tests.core.runs import submit
 from tests.core.yard import gang_of
@@ -118,3 +120,11 @@ def test_a_holder_whose_own_job_runs_will_make_room_unless_that_waits_too(holder
     assert stuck(holders, "first") == [False]
     nest(holders, "third", "one", parent=("second", "one"), waits=True, gpus=1)
     assert stuck(holders, "first", "third") == [True, True]
+
+
+def test_jobs_are_stuck_if_waiting_parents_fill_their_owners_cap(holders):
+    holders.do(users.update, "admin", UserPatch(max_cores=2))
+    nest(holders, "first", "one", parent=("parents", "a"), waits=True)
+    assert stuck(holders, "first") == [False]
+    nest(holders, "second", "one", waits=True)
+    assert stuck(holders, "first", "second") == [True, True]

@@ -1,9 +1,9 @@
-"""Finds jobs that can never start, because tasks that wait for them hold the memory or the GPUs that they need."""
+"""Finds jobs that can never start, because tasks that wait for them hold the memory, GPUs or cap that they need."""
 
 from collections.abc import Callable
 
-from batchyard.core.placement import nesting
-from batchyard.core.state import State, queues
+from batchyard.core.placement import caps, nesting
+from batchyard.core.state import State, fair_share, queues
 from batchyard.core.state.entities import Job
 from batchyard.model.records import OrderRecord, TaskRecord
 from batchyard.model.resources import Resources
@@ -17,13 +17,16 @@ def waiting_holders(
     Every parent is first taken to wait for ever. One is struck out as soon as its jobs could go on without any that
     are left, since it may then end and make room for the others.
     """
-    if not (task.resources.shared and _parent_orders(state, job)):
+    if not ((task.resources.shared or fair_share.caps_of(state, job.owner)) and _parent_orders(state, job)):
         return []
     waiting = {each: orders for each in state.open_jobs.values() if (orders := _parent_orders(state, each))}
     while job in waiting:
         held = {order.key: order for orders in waiting.values() for order in orders}
 
         def may_start(child: Job, ready: TaskRecord, held: dict[int, OrderRecord] = held) -> bool:
+            pool = state.pools.get(child.pool_name)
+            if pool and not caps.allow_beside(state, pool, child, ready, held.values()):
+                return False
             return (rooms := _rooms(state, child, held)) is None or fits(rooms, ready)
 
         if may_start(job, task):
@@ -36,7 +39,7 @@ def waiting_holders(
             or any(may_start(child, ready) for ready in queues.next_tasks(child))
         ]
         if not free:
-            return [order for order in held.values() if order.resources.shared]
+            return [order for order in held.values() if order.resources.shared or order.owner == job.owner]
         for child in free:
             del waiting[child]
     return []

@@ -52,7 +52,9 @@ def why_not_placed(state: State, job: Job, task: TaskRecord) -> Reason:
     if queues.is_at_parallel_limit(job):
         message = f"The job already runs its limit of {count_of(job.spec.max_parallel_tasks, 'task')}."
         return Reason("MaxParallelTasks", message, remedy="Raise the job's maxParallelTasks (Batch's Update Job).")
-    if reason := _why_held_by_parents(state, job, task) or capped or _why_kept(state, pool, job, task):
+    if capped and capped.stuck:
+        return capped
+    if reason := _why_held_by_parents(state, job, task, capped) or capped or _why_kept(state, pool, job, task):
         return reason
     reason = _why_no_room(state, pool, job, task, reasons)
     if reason.code != "BehindOtherJob" and (rival := _user_ahead(state, pool, job, task)) is not None:
@@ -188,12 +190,12 @@ def _nodes_for(pool: Pool, request: GangRecord) -> int:
     return len(free)
 
 
-def _why_held_by_parents(state: State, job: Job, task: TaskRecord) -> Reason | None:
+def _why_held_by_parents(state: State, job: Job, task: TaskRecord, capped: Reason | None) -> Reason | None:
     holders = parents.waiting_holders(state, job, task, lambda rooms, each: _would_hold(rooms, _needs_of(each)))
     if not holders:
         return None
     names = list(dict.fromkeys(_name(state.jobs_by_key.get(order.job)) for order in holders))[:_NAMED_HOLDERS]
-    message = f"The {_kind(task)} needs {capacity.in_words(task.resources.shared)}."
+    message = capped.message if capped else f"The {_kind(task)} needs {capacity.in_words(task.resources.shared)}."
     message += "".join(f" {name} holds that in tasks which wait for jobs that they submitted." for name in names)
     remedy = "Ask for less in the task that submits it, or let that task end after `batchyard run --detach`."
     return Reason("HeldByParent", message, stuck=True, remedy=remedy)

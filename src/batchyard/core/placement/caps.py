@@ -4,6 +4,8 @@ A task that a cap holds back is passed over and reserves nothing. If it is its o
 tasks there take no more of that resource, or a stream of small ones would keep the cap full for ever.
 """
 
+from collections.abc import Iterable
+from functools import reduce
 from sys import maxsize
 from typing import NamedTuple
 
@@ -12,7 +14,7 @@ from batchyard.core.state import State, fair_share, queues
 from batchyard.core.state.entities import Job, LeastRequest, Pool
 from batchyard.core.state.meters import Amounts
 from batchyard.core.state.room import Room
-from batchyard.model.records import TaskRecord
+from batchyard.model.records import OrderRecord, TaskRecord
 from batchyard.model.resources import WHOLE_GPU
 
 
@@ -60,6 +62,15 @@ def room_for(state: State, pool: Pool, job: Job, task: TaskRecord) -> int:
         return 0
     each = zip(_asked(state, pool, job, task), state.meters.of(job.owner).held, caps, strict=True)
     return int(min([maxsize, *((cap - held) / asked for asked, held, cap in each if asked)]))
+
+
+def allow_beside(state: State, pool: Pool, job: Job, task: TaskRecord, orders: Iterable[OrderRecord]) -> bool:
+    """Whether the caps would let the task start if its owner held only what they hold through these."""
+    if (caps := fair_share.caps_of(state, job.owner)) is None:
+        return True
+    held = reduce(Amounts.plus, (Amounts.held_by(each) for each in orders if each.owner == job.owner), Amounts())
+    each = zip(_asked(state, pool, job, task), held, caps, strict=True)
+    return all(not asked or asked + taken <= cap for asked, taken, cap in each)
 
 
 def rule_out(state: State, owner: int, least: LeastRequest) -> bool:
