@@ -7,6 +7,7 @@ import secrets
 import stat
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -31,22 +32,28 @@ class OutputFolder:
         # Where the files of earlier tries went, to leave their names to the latest.
         self.outdated: list[Path] = []
         self._source = source
+        # By name, the folders that this fetch has made. It replaces no folder, so the way to them needs no check.
+        self._made: set[str] = set()
         # The folder of the last entry. The way there is checked again only if a link may have changed.
         self._ready: str | None = None
         self._mark = path / OUTPUTS_MARK
-        self._receipts = set(self._mark.read_bytes().splitlines()) if _is_plain_file(self._mark) else set()
+        self._has_mark = self._mark.is_file() and not self._mark.is_symlink()
+        self._receipts = set(self._mark.read_bytes().splitlines()) if self._has_mark else set()
 
     def add_folder(self, name: str, mode: int | None) -> None:
         folder = self._place(name)
-        self._clear_for_folder(name)
-        if not folder.is_dir():
-            folder.mkdir()
-            if mode is not None:
-                folder.chmod(mode | stat.S_IRWXU)
+        if self._make_folder(name):
+            is_new = True
+        else:
+            self._clear_for_folder(name)
+            if is_new := not os.path.isdir(folder):
+                os.mkdir(folder)
+        if is_new and mode is not None:
+            os.chmod(folder, mode | stat.S_IRWXU)
 
     def add_file(self, name: str, mode: int | None, download: Callable[[Callable[[bytes], object]], object]) -> None:
-        def make(path: Path) -> None:
-            with path.open("xb") as file:
+        def make(path: str) -> None:
+            with open(path, "xb") as file:
                 if mode is not None:
                     os.fchmod(file.fileno(), mode | stat.S_IRUSR)
                 download(file.write)
@@ -54,23 +61,34 @@ class OutputFolder:
         self._add(name, make)
 
     def add_link(self, name: str, target: str) -> None:
-        self._add(name, lambda path: path.symlink_to(target))
+        self._add(name, partial(os.symlink, target))
         self._ready = None
 
-    def _place(self, name: str) -> Path:
-        parent = name.rpartition("/")[0]
-        if parent == self._ready:
-            with suppress(ValueError):
-                return self.path / check_blob_name(name)
-        self._ready = None
-        if not self.path.exists():
+    def _place(self, name: str) -> str:
+        """Paths are plain text here, as a Path takes longer to make than a small file does."""
+        if not self._made and not self.path.exists():
             self.path.mkdir(parents=True)
             self._mark.write_text(_MARK_TEXT)
+            self._made, self._has_mark = {""}, True
+        parent = name.rpartition("/")[0]
+        with suppress(ValueError):
+            check_blob_name(name)
+            if parent == self._ready or parent in self._made or self._make_folder(parent):
+                return f"{self.path}/{name}"
         for folder in reversed(list(ancestors(name))):
             self._clear_for_folder(folder)
-        path = inside(self.path, name)
-        self._ready = parent
-        return path
+        path, self._ready = inside(self.path, name), parent
+        return str(path)
+
+    def _make_folder(self, name: str) -> bool:
+        """False if it exists, or lies in a folder that was there before."""
+        parent = name.rpartition("/")[0]
+        if name and (not parent or parent in self._made or self._make_folder(parent)):
+            with suppress(FileExistsError):
+                os.mkdir(f"{self.path}/{name}")
+                self._made.add(name)
+                return True
+        return False
 
     def _clear_for_folder(self, name: str) -> None:
         """An earlier try may have had a file or a link of that name."""
@@ -81,48 +99,52 @@ class OutputFolder:
         self._ready = None
         self.outdated.append(path.replace(_place_for(path, path, first=2)))
 
-    def _add(self, name: str, make: Callable[[Path], None]) -> None:
+    def _add(self, name: str, make: Callable[[str], None]) -> None:
         wanted = self._place(name)
-        fresh = wanted.with_name(f".batchyard-{secrets.token_hex(8)}")
+        fresh = f"{wanted.rpartition('/')[0]}/.batchyard-{secrets.token_hex(8)}"
         try:
             make(fresh)
-            if self._was_fetched(name, wanted) and not _is_same(fresh, wanted):
-                self._set_aside(wanted)
             self._note(name, fresh)
-            if not os.path.lexists(path := _place_for(fresh, wanted)):
-                fresh.rename(path)
+            if os.path.lexists(wanted):
+                self._add_beside(name, Path(fresh), Path(wanted))
+            else:
+                os.rename(fresh, wanted)
         except OSError as error:
-            raise OSError(error.errno, error.strerror, str(wanted)) from None
+            raise OSError(error.errno, error.strerror, wanted) from None
         finally:
-            fresh.unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                os.unlink(fresh)
         self.files += 1
+
+    def _add_beside(self, name: str, fresh: Path, wanted: Path) -> None:
+        if self._was_fetched(name, wanted) and not _is_same(fresh, wanted):
+            self._set_aside(wanted)
+        if not os.path.lexists(path := _place_for(fresh, wanted)):
+            fresh.rename(path)
         if path != wanted:
             self.renamed.append(path)
 
     def _was_fetched(self, name: str, path: Path) -> bool:
         if not self._receipts:
             return False
-        return (path.is_symlink() or path.is_file()) and self._receipt(name, path) in self._receipts
+        return (path.is_symlink() or path.is_file()) and self._receipt(name, str(path)) in self._receipts
 
-    def _note(self, name: str, path: Path) -> None:
-        if _is_plain_file(self._mark) and (receipt := self._receipt(name, path)) not in self._receipts:
-            with self._mark.open("ab") as mark:
+    def _note(self, name: str, path: str) -> None:
+        if self._has_mark and (receipt := self._receipt(name, path)) not in self._receipts:
+            with open(self._mark, "ab", buffering=0) as mark:
                 mark.write(receipt + b"\n")
 
-    def _receipt(self, name: str, path: Path) -> bytes:
-        digest = hashlib.sha256(f"{self._source}\0{name}\0{path.is_symlink()}\0".encode())
-        if path.is_symlink():
-            digest.update(os.readlink(bytes(path)))
+    def _receipt(self, name: str, path: str) -> bytes:
+        is_link = os.path.islink(path)
+        digest = hashlib.sha256(f"{self._source}\0{name}\0{is_link}\0".encode())
+        if is_link:
+            digest.update(os.readlink(os.fsencode(path)))
         else:
             # hashlib.file_digest would clear a large buffer for each small file.
-            with path.open("rb", buffering=0) as content:
+            with open(path, "rb", buffering=0) as content:
                 while chunk := content.read(_CHUNK):
                     digest.update(chunk)
         return digest.hexdigest().encode()
-
-
-def _is_plain_file(path: Path) -> bool:
-    return path.is_file() and not path.is_symlink()
 
 
 def _is_same(one: Path, other: Path) -> bool:
