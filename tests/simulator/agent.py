@@ -4,6 +4,7 @@ from itertools import count, islice
 
 from msgspec.structs import replace
 
+from batchyard.model.protocol.directories import Delivery
 from batchyard.model.protocol.messages import (
     PROTOCOL_VERSION,
     BarriersReported,
@@ -21,6 +22,7 @@ from batchyard.model.protocol.messages import (
     Launch,
     Measure,
     Measured,
+    Parcel,
     PortsFound,
     Prefetch,
     Probe,
@@ -31,6 +33,7 @@ from batchyard.model.protocol.messages import (
     Save,
     SendGangStatus,
     Stop,
+    Store,
     Upload,
     Uploaded,
     Vacating,
@@ -72,6 +75,8 @@ class Agent:
         # Those of them with files that storage lacks.
         self.unsaved = set()
         self.writes_files = lambda launch: True
+        # Whether its outputs fit in a parcel.
+        self.writes_little = lambda launch: False
         self.link = None
         # By port, the node (or the Clear that is freeing it) and the directory.
         self.leases = {}
@@ -140,7 +145,9 @@ class Agent:
                 result, exit_code = replace(result, exit_code=None, failure=failure), None
             has_files = _private(process.launch) in self.private
             result = replace(result, left_nothing=process.launch.private is not None and not has_files)
-            successor = self._successor(process.launch) if exit_code == 0 and not has_files else None
+            if has_files and result.has_succeeded and process.launch.outputs is not None:
+                result = replace(result, parcel=_parcel(process.launch) if self.writes_little(process.launch) else None)
+            successor = self._successor(process.launch) if exit_code == 0 and (result.parcel or not has_files) else None
             self._report(replace(result, successor=successor and successor.order))
         process.lingers = linger and process.launch.may_linger and not process.dying
         if not process.lingers:
@@ -156,6 +163,9 @@ class Agent:
                 self.unsaved.discard(_private(upload))
             self._finish(Uploaded, order, self._clock(), failure=_NOT_UPLOADED if fails else None, stopped=stopped)
             return
+        if isinstance(upload, Store):
+            self._end_storing(upload, is_stored=not (fails or stopped))
+            return
         launch = upload.launch
         has_failed = not stopped and (fails or launch.directory not in self.disk.get(launch.node_id, ()))
         files = None
@@ -168,6 +178,15 @@ class Agent:
         self._finish(
             Uploaded, order, self._clock(), failure=failure, stopped=stopped, files=files, is_complete=is_complete
         )
+
+    def _end_storing(self, store, *, is_stored):
+        """This stands in for the server's own worker, whose answer is never repeated."""
+        answer = self._result(Uploaded, store.order, self._clock(), stopped=True)
+        if is_stored:
+            answer, sent = store.parcel.answer(store.order, self._clock()), store.parcel.delivery
+            self.unsaved.discard((self._witness.orders[store.order].job, sent.task, sent.generation))
+        self._witness.finished(answer)
+        self._announce(answer)
 
     def discard(self, discard):
         self.private = {
@@ -234,6 +253,8 @@ class Agent:
 
     def _say_hello(self):
         self._sessions += 1
+        for order in [order for order, upload in self.uploads.items() if isinstance(upload, Store)]:
+            del self.uploads[order]
         self.prefetched = []
         self._welcomed = False
         hello = Hello(
@@ -298,6 +319,7 @@ class Agent:
                 Probe: self._probe,
                 Upload: self._upload,
                 Collect: self._upload,
+                Store: self._upload,
                 Save: self._save,
             }
             ways[type(command)](command)
@@ -382,7 +404,7 @@ class Agent:
         return kind(order=order, start_time=start_time, end_time=max(self._clock(), start_time), **result)
 
     def _report(self, report):
-        self.unconfirmed[report.order] = report
+        self.unconfirmed[report.order] = replace(report, parcel=None) if isinstance(report, Finished) else report
         self._witness.finished(report)
         self._send(report)
 
@@ -399,6 +421,13 @@ class Agent:
 
 def _private(launch):
     return launch.private and (launch.private.job, launch.private.task, launch.private.generation)
+
+
+def _parcel(launch):
+    if not launch.outputs:
+        return Parcel(files=FileTally(left=1), is_complete=False)
+    delivery = Delivery(task=launch.task, generation=0, rank=0, number=launch.try_number)
+    return Parcel(files=FileTally(outputs=1), is_complete=True, delivery=delivery)
 
 
 def _lacks_a_package(order):

@@ -155,6 +155,7 @@ class Simulation:
             cores = random.choice((1, 2, 4, 4, 5))
             for agent in self.world.agents:
                 agent.cores, agent.writes_files = cores, lambda launch: launch.order % 3 == 0
+                agent.writes_little = lambda launch: launch.order % 4 != 0
         if has_fleet(seed):
             for _ in range(random.choice((0, 2, 3, 4))):
                 self.world.join()
@@ -274,6 +275,7 @@ class Simulation:
 
     def _equip(self, agent):
         agent.cores, agent.writes_files = self.random.choice((1, 2, 4, 5)), lambda launch: launch.order % 3 == 0
+        agent.writes_little = lambda launch: launch.order % 4 != 0
         self._fit_gpus(agent)
 
     def _join(self, agent):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from batchyard.model.protocol.messages import Collect
+from batchyard.model.protocol.messages import Upload
 from batchyard.model.records import FOLDER_LOST, NodePhase, OrderKind, TaskState
 from batchyard.model.specs.tasks import DependencyAction
 from tests.simulator.checks.room import slots_of
@@ -136,7 +136,7 @@ class Witness:
         order = self.orders[upload.order]
         beside = [process for process in agent.running if self.orders[process.launch.order].task == order.task]
         assert not beside, f"an upload starts beside its task: {upload}"
-        (self.collections if isinstance(upload, Collect) else self.uploads)[order.task][order.key] = upload
+        (self.uploads if isinstance(upload, Upload) else self.collections)[order.task][order.key] = upload
 
     def _takes_its_place(self, order, others):
         # When the job of a task may take more than there is, is checked against the store.

@@ -249,7 +249,9 @@ class Agent:
                 address=self._address,
                 nodes=self._nodes.ids(),
                 unfinished=list(self._executor.unfinished),
-                finished=list(self._journal.results.values()),
+                finished=[
+                    each for each in self._journal.results.values() if each.order not in self._executor.unfinished
+                ],
                 error_reports=self._executor.error_reports(),
                 barrier_reports=self._executor.barrier_reports(),
                 shortage=self._executor.disk.shortage,

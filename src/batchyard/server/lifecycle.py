@@ -37,6 +37,7 @@ from batchyard.service.server_log import log
 from batchyard.service.workers import accounts, folder_checks, notices, shutdown
 from batchyard.service.workers.garbage_collector import GarbageCollector
 from batchyard.service.workers.mounts import MountProvider
+from batchyard.service.workers.parcels import store_parcels
 from batchyard.storage import Storage
 from batchyard.store.database import Database
 from batchyard.store.errors import REMEDY, DamageError, StoreError
@@ -141,6 +142,7 @@ async def _run(
                 await engine.start(service)
                 service.engine_started()
                 _run_in_background(GarbageCollector(service, storage).run(), held)
+                _run_in_background(store_parcels(service, storage.outputs), held)
                 _run_in_background(notices.deliver(service), held)
                 _run_in_background(accounts.keep_up(service), held)
                 _run_in_background(folder_checks.keep_up(service), held)

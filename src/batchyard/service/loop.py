@@ -27,7 +27,7 @@ from batchyard.engines.base import Engine
 from batchyard.model.errors import BatchError
 from batchyard.model.protocol.file_requests import FetchLogs, FileReply, FileRequest
 from batchyard.model.protocol.fleet import HostInfo
-from batchyard.model.protocol.messages import Command, Hello, Report, Resync, Welcome
+from batchyard.model.protocol.messages import Command, Hello, Report, Resync, Store, Uploaded, Welcome
 from batchyard.model.records import ADMIN, UserRecord
 from batchyard.model.replies.events import Change
 from batchyard.model.settings import Settings
@@ -126,6 +126,8 @@ class Service:
         self.logs = LogService(logs, reader, self.ask)
         self._provisioner = Provisioner(engine, self.logs, self._given_back)
         self._next_wake: Instant | None = None
+        # With the machine from which each came. Whoever takes one owes a call of `stored`.
+        self.parcels: asyncio.Queue[tuple[str, Store]] = asyncio.Queue()
         # Set once an agent's Hello is committed; from then on, what the store says of its tasks is true.
         self.ready = asyncio.Event()
 
@@ -232,6 +234,9 @@ class Service:
         if reports and isinstance(reports[0], Hello):
             self._lost.discard(machine)
         self._enqueue(QueuedReports(self._quarantine.receive, (machine, reports)))
+
+    def stored(self, machine: str, answers: list[Uploaded]) -> None:
+        self._enqueue(QueuedReports(self._quarantine.receive, (machine, answers)))
 
     def disconnected(self, machine: str) -> None:
         if machine in self._connected and not self._stopping:
@@ -347,7 +352,10 @@ class Service:
 
     def _send(self, commands: dict[str, list[Command]]) -> None:
         for machine, batch in commands.items():
-            self._engine.send(machine, batch)
+            for command in batch:
+                if isinstance(command, Store):
+                    self.parcels.put_nowait((machine, command))
+            self._engine.send(machine, [command for command in batch if not isinstance(command, Store)])
             if not self.ready.is_set() and any(isinstance(command, Welcome) for command in batch):
                 self.ready.set()
 

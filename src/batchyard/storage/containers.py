@@ -37,9 +37,13 @@ class BlobStore:
         self._changing = threading.Lock()
 
     def path(self, container: str, name: str | None = None) -> Path:
+        return Path(self._place(container, name))
+
+    def _place(self, container: str, name: str | None = None) -> str:
+        """To make a Path takes longer than most system calls do."""
         try:
-            folder = self._root / check_container_name(container).lower()
-            return folder if name is None else folder / check_blob_name(name)
+            folder = f"{self._root}/{check_container_name(container).lower()}"
+            return folder if name is None else f"{folder}/{check_blob_name(name)}"
         except ValueError as fault:
             address = shorten(container if name is None else f"{container}/{name}")
             raise BatchError("InvalidUri", f"{address!r}: {fault}.") from None
@@ -56,29 +60,52 @@ class BlobStore:
             finally:
                 self._prune(target.parent)
 
-    def put_all(self, container: str, drafts: Mapping[str, Draft]) -> None:
-        """The drafts must have been synced. Each folder is synced once."""
-        targets = {name: self.path(container, name) for name in drafts}
-        folders: set[Path] = set()
+    def put_all(self, container: str, files: Mapping[str, str]) -> None:
+        """Give each name the synced file at that path. Each folder is synced once."""
+        targets = {name: self._place(container, name) for name in files}
+        folders: set[str] = set()
         with self._changing, needing_room():
             try:
                 for name, target in targets.items():
-                    if target.parent not in folders:
-                        folders.add(target.parent)
-                        make_directories(target.parent)
-                    _remove_if_hollow(target)
-                    os.replace(drafts[name].path, target)
+                    if (folder := os.path.dirname(target)) not in folders:
+                        folders.add(folder)
+                        make_directories(Path(folder))
+                    try:
+                        os.replace(files[name], target)
+                    except IsADirectoryError:
+                        _remove_if_hollow(Path(target))
+                        os.replace(files[name], target)
                 for folder in folders:
                     sync_directory(folder)
             except (FileExistsError, NotADirectoryError, IsADirectoryError):
                 raise BatchError("BlobNameConflict", f"The name is {shorten(name)!r}.") from None
             finally:
                 for folder in folders:
-                    self._prune(folder)
+                    self._prune(Path(folder))
+
+    def put_folders(self, container: str, folders: Mapping[str, str]) -> set[str]:
+        """Give each name the synced folder at that path, unless the name is taken. Returns the names that were free."""
+        placed, parents = set(), set[str]()
+        with self._changing, needing_room():
+            for name, source in folders.items():
+                target = self._place(container, name)
+                if (parent := os.path.dirname(target)) not in parents:
+                    parents.add(parent)
+                    make_directories(Path(parent))
+                try:
+                    os.rename(source, target)
+                except OSError as error:
+                    if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR):
+                        raise
+                else:
+                    placed.add(name)
+            for parent in parents:
+                sync_directory(parent)
+        return placed
 
     def open(self, container: str, name: str) -> BinaryIO:
         try:
-            return self.path(container, name).open("rb", buffering=0)
+            return open(self._place(container, name), "rb", buffering=0)
         except _ABSENT:
             raise self._not_found(container, name) from None
 
@@ -147,13 +174,13 @@ class BlobStore:
 
     def children(self, container: str, folder: str) -> list[str]:
         try:
-            return os.listdir(self.path(container, folder))
+            return os.listdir(self._place(container, folder))
         except _ABSENT:
             return []
 
     def below(self, container: str, folder: str) -> Iterator[StoredFile]:
         """Every file in a folder, which need not exist."""
-        return _walk(self.path(container, folder), f"{folder}/", "", "")
+        return _walk(self._place(container, folder), f"{folder}/", "", "")
 
     def names(self) -> list[str]:
         return sorted(path.name for path in self._root.glob("*"))
@@ -209,7 +236,7 @@ def _duplicate(source: Path) -> Path:
 
 
 def _walk(
-    folder: Path, stem: str, prefix: str, after: str, is_shown: Callable[[str], bool] = lambda _: True
+    folder: Path | str, stem: str, prefix: str, after: str, is_shown: Callable[[str], bool] = lambda _: True
 ) -> Iterator[StoredFile]:
     """Enters only the folders that can hold a name with the prefix and beyond `after`."""
     try:
@@ -222,7 +249,8 @@ def _walk(
         if not name.endswith("/"):
             if name > after and name.startswith(prefix) and is_shown(name):
                 with suppress(*_ABSENT):
-                    status = (folder / name.removeprefix(stem)).stat()
+                    status = os.stat(f"{folder}/{name.removeprefix(stem)}")
                     yield StoredFile(name, status.st_size, status.st_mtime_ns // 100)
         elif (name > after or after.startswith(name)) and (name.startswith(prefix) or prefix.startswith(name)):
-            yield from _walk(folder / name.removeprefix(stem), name, prefix, after) if is_shown(name) else ()
+            inner = f"{folder}/{name.removeprefix(stem)}"
+            yield from _walk(inner, name, prefix, after) if is_shown(name) else ()

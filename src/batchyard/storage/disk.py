@@ -1,11 +1,14 @@
 """Files that appear whole and durably, or not at all."""
 
+import ctypes
 import errno
 import os
+import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,8 +17,11 @@ from batchyard.model.errors import BatchError
 # One sync at the end of a huge file would hold up the database's own syncs for as long as it took.
 _MOST_UNSYNCED_BYTES = 32 * 1024 * 1024
 _SYNCERS = ThreadPoolExecutor(16, "sync")
-# Each draft holds a descriptor, and others wait for the same threads.
-MOST_DRAFTS = 32
+_MOST_OPEN_FILES = 64
+
+_sync_file_range = ctypes.CDLL(None).sync_file_range
+_sync_file_range.argtypes = ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint
+_SYNC_FILE_RANGE_WRITE = 2
 
 
 @contextmanager
@@ -28,12 +34,41 @@ def needing_room() -> Iterator[None]:
         raise
 
 
-def sync_directory(path: Path) -> None:
+def sync_directory(path: Path | str) -> None:
     descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def write_synced(files: Iterable[tuple[str, bytes]]) -> None:
+    """Make new files, whose folders are left to be synced.
+
+    The disk gets many before the first is waited for, so they share a commit of the file system's journal.
+    """
+    remaining = iter(files)
+    while group := list(islice(remaining, _MOST_OPEN_FILES)):
+        descriptors = []
+        try:
+            with needing_room():
+                for path, data in group:
+                    descriptors.append(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+                    _write_all(descriptors[-1], data)
+                for descriptor in descriptors:
+                    # Only a hint. The sync tells of any fault.
+                    _sync_file_range(descriptor, 0, 0, _SYNC_FILE_RANGE_WRITE)
+                for descriptor in descriptors:
+                    os.fsync(descriptor)
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+
+def _write_all(descriptor: int, data: bytes | bytearray) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
 
 
 @contextmanager
@@ -68,10 +103,8 @@ class Draft:
         self._unsynced = 0
 
     def write(self, data: bytes | bytearray) -> None:
-        rest = memoryview(data)
         with needing_room():
-            while rest:
-                rest = rest[os.write(self.descriptor, rest) :]
+            _write_all(self.descriptor, data)
         self._wrote(len(data))
 
     def append(self, file: BinaryIO, offset: int, size: int) -> int:
@@ -114,7 +147,10 @@ class Inbox:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         for leftover in directory.glob("*"):
-            leftover.unlink()
+            if leftover.is_dir():
+                shutil.rmtree(leftover)
+            else:
+                leftover.unlink()
 
     def begin(self) -> Draft:
         # Made only now, so that a server can start on a full disk.
@@ -123,18 +159,15 @@ class Inbox:
         return Draft(self._directory)
 
     @contextmanager
-    def synced(self, contents: Sequence[bytes]) -> Iterator[list[Draft]]:
-        """A draft of each, ready to be moved. There should be no more than MOST_DRAFTS."""
-        with ExitStack() as stack:
-            drafts = [stack.enter_context(closing(self.begin())) for _ in contents]
-            for draft, data in zip(drafts, contents, strict=True):
-                draft.write(data)
-            others = [_SYNCERS.submit(draft.sync) for draft in drafts[1:]]
-            stack.callback(wait, others)
-            drafts[0].sync()
-            for other in others:
-                other.result()
-            yield drafts
+    def folder(self) -> Iterator[str]:
+        """For many small files. What has not been moved out of it by the end is discarded."""
+        with needing_room():
+            make_directories(self._directory)
+            path = tempfile.mkdtemp(dir=self._directory)
+        try:
+            yield path
+        finally:
+            shutil.rmtree(path, ignore_errors=True)
 
     def store(self, target: Path, data: bytes) -> None:
         with closing(self.begin()) as draft:

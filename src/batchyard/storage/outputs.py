@@ -6,18 +6,23 @@
 
 An agent uploads files and then commits their index, which is what changes the outputs. A task with one directory has
 its files moved there. A gang's are linked, as another rank's commit may yet change where they belong. A commit that
-is cut short is completed by the same one again.
+is cut short is completed by the same one again. A task's first outputs, if they are small, come in a parcel instead.
+They replace nothing, so the index and the files are laid out aside, and each put in place as a whole folder.
 
 A deleted task's outputs stay. When a task with another key turns up under its id, they become TASK.deleted-KEY's.
 """
 
+import os
 import threading
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing, suppress
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
 
+from batchyard.model.blobs import check_blob_name
+from batchyard.model.errors import BatchError
 from batchyard.model.protocol.directories import (
     STORED,
     Delivery,
@@ -25,13 +30,15 @@ from batchyard.model.protocol.directories import (
     Entry,
     Kind,
     Tree,
+    ancestors,
     arrange,
     latest,
     stored_folder,
 )
+from batchyard.model.protocol.messages import Store
 from batchyard.model.specs.runs import OUTPUTS_CONTAINER
 from batchyard.storage.containers import BlobStore
-from batchyard.storage.disk import MOST_DRAFTS, Inbox
+from batchyard.storage.disk import Inbox, needing_room, sync_directory, write_synced
 
 
 class _Index(msgspec.Struct, frozen=True):
@@ -79,21 +86,40 @@ class OutputStore:
 
     def receive(self, folder: str, task_id: str, sent: Delivery) -> None:
         """The enclosed files go where an upload would have put them."""
-        home, paths = stored_folder(folder, task_id, sent.task, sent.generation, sent.rank), list(sent.enclosed)
-        for start in range(0, len(paths), MOST_DRAFTS):
-            files = {f"{home}/{sent.number}/{path}": sent.enclosed[path] for path in paths[start : start + MOST_DRAFTS]}
-            with self._inbox.synced(list(files.values())) as drafts:
-                self._containers.put_all(OUTPUTS_CONTAINER, dict(zip(files, drafts, strict=True)))
+        if sent.enclosed:
+            with self._inbox.folder() as aside:
+                uploads = f"{_home(folder, task_id, sent)}/{sent.number}"
+                drafts = {f"{uploads}/{path}": f"{aside}/{at}" for at, path in enumerate(sent.enclosed)}
+                write_synced(zip(drafts.values(), sent.enclosed.values(), strict=True))
+                self._containers.put_all(OUTPUTS_CONTAINER, drafts)
         if not sent.has_more:
             self.commit(folder, task_id, sent.directory)
 
+    def store_first(self, stores: Sequence[Store]) -> set[int]:
+        """Returns the orders whose outputs are now safe. A task that has anything in storage already needs a commit."""
+        files, indexes = dict[str, bytes](), dict[str, Store]()
+        for store in stores:
+            with suppress(ValueError):
+                laid_out, name = _laid_out(store), f"{store.outputs_folder}/{STORED}/{store.task_id}"
+                if indexes.setdefault(name, store) is store:
+                    files |= laid_out
+        with self._inbox.folder() as aside:
+            folders = _write_tree(aside, files)
+            with self._changing:
+                sources = {name: f"{aside}/{store.order}.index" for name, store in indexes.items()}
+                fresh = [indexes[name] for name in self._containers.put_folders(OUTPUTS_CONTAINER, sources)]
+                # The outputs may be only empty folders, which the index alone tells of.
+                places = {
+                    each.order: f"{each.outputs_folder}/{each.task_id}" for each in fresh if str(each.order) in folders
+                }
+                sources = {place: f"{aside}/{order}" for order, place in places.items()}
+                placed = self._containers.put_folders(OUTPUTS_CONTAINER, sources)
+        return {each.order for each in fresh if each.order not in places or places[each.order] in placed}
+
     def commit(self, folder: str, task_id: str, sent: Directory) -> None:
         """Unless the directory is whole, the entries that it lacks stay as the last commit had them."""
-        home = stored_folder(folder, task_id, sent.task, sent.generation, sent.rank)
-        entries = [
-            replace(each, blob=f"{home}/{sent.number}/{each.path}" if each.kind is Kind.FILE else "")
-            for each in sent.entries
-        ]
+        home = _home(folder, task_id, sent)
+        entries = _as_uploaded(home, sent)
         is_moved = len(sent.ranks) == 1
         with self._changing:
             others, indexes = [], self._claim(folder, task_id, sent.task)
@@ -110,8 +136,12 @@ class OutputStore:
                     entries = _merged(entries, index.directory.entries)
             directory = replace(sent, entries=tuple(entries), machine="")
             self._write(folder, task_id, _Index(directory, is_moved))
-            self._publish(f"{folder}/{task_id}", _arranged([directory, *others]), move=is_moved)
             self._keep_only(home, {entry.blob for entry in entries})
+            place, outputs = f"{folder}/{task_id}", _arranged([directory, *others])
+            if is_moved and self._is_all_new(place, f"{home}/{sent.number}", entries, outputs):
+                self._containers.rename_folder(OUTPUTS_CONTAINER, f"{home}/{sent.number}", place)
+            else:
+                self._publish(place, outputs, move=is_moved)
 
     def remove(self, folder: str) -> None:
         """All that is stored of a job."""
@@ -128,6 +158,12 @@ class OutputStore:
                 old, new = (f"{folder}/{STORED}/{each}/{name}" for each in (task_id, new_id))
                 self._containers.rename_folder(OUTPUTS_CONTAINER, old, new)
         return [index for index in indexes if index.directory.task == task]
+
+    def _is_all_new(self, place: str, uploads: str, entries: Sequence[Entry], outputs: dict[str, Entry]) -> bool:
+        """Whether the folder of uploads is just what the outputs are to be, and there are none yet."""
+        wanted = {path: entry.blob for path, entry in outputs.items() if entry.kind is Kind.FILE}
+        uploaded = {entry.path: f"{uploads}/{entry.path}" for entry in entries if entry.kind is Kind.FILE}
+        return wanted == uploaded and not self._containers.path(OUTPUTS_CONTAINER, place).exists()
 
     def _publish(self, place: str, outputs: dict[str, Entry], *, move: bool) -> None:
         sources = {f"{place}/{path}": entry.blob for path, entry in outputs.items() if entry.kind is Kind.FILE}
@@ -162,11 +198,17 @@ class OutputStore:
         return self._containers.path(OUTPUTS_CONTAINER, name).is_file()
 
     def _indexes(self, folder: str, task_id: str) -> list[_Index]:
-        indexes = []
-        for path in sorted(self._containers.path(OUTPUTS_CONTAINER, f"{folder}/{STORED}/{task_id}").glob("*/*.json")):
+        indexes, top, children = (
+            [],
+            f"{folder}/{STORED}/{task_id}",
+            partial(self._containers.children, OUTPUTS_CONTAINER),
+        )
+        names = (f"{top}/{home}/{name}" for home in children(top) for name in children(f"{top}/{home}"))
+        for name in sorted(name for name in names if name.endswith(".json")):
             try:
-                index = msgspec.json.decode(path.read_bytes(), type=_Index)
-            except (FileNotFoundError, IsADirectoryError, msgspec.DecodeError):
+                with self._containers.open(OUTPUTS_CONTAINER, name) as file:
+                    index = msgspec.json.decode(file.read(), type=_Index)
+            except (BatchError, msgspec.DecodeError):
                 # Clients may change any file in storage. The outputs then count as plain files.
                 continue
             # Its files are moved and linked with the server's rights, so it must name none of another job's.
@@ -175,11 +217,43 @@ class OutputStore:
         return indexes
 
     def _write(self, folder: str, task_id: str, index: _Index) -> None:
-        directory = index.directory
-        home = stored_folder(folder, task_id, directory.task, directory.generation, directory.rank)
         with closing(self._inbox.begin()) as draft:
             draft.write(msgspec.json.encode(index))
-            self._containers.put(OUTPUTS_CONTAINER, f"{home}.json", draft)
+            self._containers.put(OUTPUTS_CONTAINER, f"{_home(folder, task_id, index.directory)}.json", draft)
+
+
+def _home(folder: str, task_id: str, directory: Directory) -> str:
+    return stored_folder(folder, task_id, directory.task, directory.generation, directory.rank)
+
+
+def _as_uploaded(home: str, sent: Directory) -> list[Entry]:
+    uploads = f"{home}/{sent.number}"
+    return [replace(each, blob=f"{uploads}/{each.path}" if each.kind is Kind.FILE else "") for each in sent.entries]
+
+
+def _laid_out(store: Store) -> dict[str, bytes]:
+    """What a commit would leave, in the folders ORDER and ORDER.index. Raises ValueError for a name that it refuses."""
+    sent = store.parcel.delivery
+    assert sent is not None
+    home = _home(store.outputs_folder, store.task_id, sent)
+    for path in {*sent.enclosed, *(entry.path for entry in sent.entries)}:
+        check_blob_name(f"{home}/{sent.number}/{path}")
+    index = _Index(replace(sent.directory, entries=tuple(_as_uploaded(home, sent))), is_moved=True)
+    name = home.removeprefix(f"{store.outputs_folder}/{STORED}/{store.task_id}/")
+    files = {f"{store.order}/{path}": content for path, content in sent.enclosed.items()}
+    return files | {f"{store.order}.index/{name}.json": msgspec.json.encode(index)}
+
+
+def _write_tree(root: str, files: Mapping[str, bytes]) -> set[str]:
+    """Returns the folders that it has made. All below the root is synced."""
+    folders = {folder for path in files for folder in ancestors(path)}
+    with needing_room():
+        for folder in sorted(folders):
+            os.mkdir(f"{root}/{folder}", 0o700)
+        write_synced((f"{root}/{path}", content) for path, content in files.items())
+        for folder in folders:
+            sync_directory(f"{root}/{folder}")
+    return folders
 
 
 def _arranged(directories: Iterable[Directory]) -> dict[str, Entry]:

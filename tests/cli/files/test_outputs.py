@@ -310,3 +310,11 @@ def test_a_page_of_outputs_encloses_small_files_as_far_as_it_has_room(cli, api, 
     assert [entry["path"] for entry in task["entries"] if "content" not in entry] == ["1/0", "1/99"]
     (task,) = api.items(f"/batchyard/v1/jobs/{job}/outputs")
     assert not any("content" in entry for entry in task["entries"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shipping", ["--no-files", "--files=."])
+def test_each_task_of_a_sweep_returns_its_own_small_outputs(cli, job, fetched, tmp_path, shipping):
+    write(tmp_path, {"given": "shipped"})
+    assert run(cli, job, "mkdir d; echo {i} > d/f", "--array", "1-30", shipping, "--output", "d").returncode == 0
+    assert contents(fetched) == {f"{number}/d/f": f"{number}\n" for number in range(1, 31)}

@@ -115,3 +115,14 @@ def test_ending_the_job_by_force_leaves_no_task_active_that_has_run(prefetching)
     prefetching.end(prefetching.agent, prefetching.agent.running[0])
     prefetching.do(job_operations.terminate_job, "job", "UserTerminate", True, UNCONDITIONAL)
     assert prefetching.task(str(RUNNING + 1)).state is TaskState.COMPLETED
+
+
+def test_a_node_that_leaves_its_tasks_waiting_gets_fewer(yard):
+    get_through(yard, duration=0)
+    yard.add_tasks(*map(str, range(RUNNING + 4, RUNNING + 30)))
+    for number in range(RUNNING, RUNNING + 6):
+        yard.finish(str(number))
+    assert len(prefetched(yard)) == 9
+    yard.agent.give_back()
+    yard.finish(str(RUNNING + 6))
+    assert len(prefetched(yard)) == 2

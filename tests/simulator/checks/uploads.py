@@ -56,6 +56,10 @@ def _was_collected(world, task):
         return True
     if not task.gang and task.private.tally is None and witness.results[max(witness.runs[task.key])].left_nothing:
         return True
+    parcel = None if task.gang else witness.results[max(witness.runs[task.key])].parcel
+    if parcel and not parcel.delivery and not _last(witness, witness.collections, task.key, 0):
+        # With no retention time, the tally goes in the same commit.
+        return task.private.tally == parcel.files or task.private.kept_from > 0
     members = [member.node_id for member in task.gang.members] if task.gang else [task.node_id]
     gang = world.view.specs[task.key].gang
     is_shared = gang is not None and gang.shared_directory

@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -9,14 +11,15 @@ from msgspec.structs import replace
 
 from batchyard.agent.clock import ended
 from batchyard.agent.errors import RefusalError, directory_failure
+from batchyard.agent.files.copying import in_thread
 from batchyard.agent.files.directories import Nodes
 from batchyard.agent.files.users import User
 from batchyard.agent.launch.launcher import Launcher
 from batchyard.agent.private import moving
-from batchyard.agent.private.collection import Collected, Collection
+from batchyard.agent.private.collection import Collected, Collection, holds_few_entries
 from batchyard.agent.private.refresh import Refresh
 from batchyard.agent.process.transfers import TransferRunner
-from batchyard.model.protocol.messages import Collect, Launch, Save, Uploaded
+from batchyard.model.protocol.messages import Collect, Launch, Parcel, Save, Uploaded
 from batchyard.model.records import Failure
 from batchyard.model.times import Instant
 
@@ -65,6 +68,31 @@ class PrivateDirectories:
                 collected = Collected(failure=_unstored(message))
         result = ended(Uploaded, order.order, start_time, collected.failure)
         return replace(result, files=collected.tally, is_complete=collected.is_complete)
+
+    def pack_now(self, launch: Launch) -> Parcel | None:
+        """For a directory that was given no files. A thread would cost more than the work."""
+        assert launch.private is not None
+        with suppress(OSError):
+            is_in_use = self._workspace.folder(launch.private) in self._locks
+            if not is_in_use and holds_few_entries(str(self._workspace.working(launch.private))):
+                return self._pack(launch)
+        return None
+
+    async def pack(self, launch: Launch) -> Parcel | None:
+        assert launch.private is not None
+        async with self._locks.setdefault(self._workspace.folder(launch.private), asyncio.Lock()):
+            return await in_thread(partial(self._pack, launch))
+
+    def _pack(self, launch: Launch) -> Parcel | None:
+        """None leaves the directory to a Collect, which will tell of any fault."""
+        assert launch.private is not None
+        assert launch.outputs is not None
+        order = Collect(order=launch.order, launch=launch, patterns=launch.outputs)
+        with suppress(OSError, RefusalError), self._workspace.open_folder(launch.private) as folder:
+            # A job whose patterns need variables or the task's directory gets no parcels.
+            user = self._launcher.user_of(launch)
+            return Collection(self._workspace, self._transfers, order, user, {}, "").pack(folder)
+        return None
 
     async def save(self, order: Save) -> None:
         async with self._locks.setdefault(self._workspace.folder(order.private), asyncio.Lock()):

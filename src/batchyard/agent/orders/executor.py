@@ -42,6 +42,7 @@ from batchyard.model.protocol.messages import (
     FindPorts,
     Finished,
     Launch,
+    Parcel,
     PortsFound,
     Prefetch,
     Probe,
@@ -361,9 +362,31 @@ class Executor:
         # The server hears of a shortage before it hears of the free slot.
         self.disk.look()
         if self._staging.private.remove_if_unused(launch):
-            result = replace(result, left_nothing=True)
+            self._free_slot(launch, replace(result, left_nothing=True))
+        elif launch.outputs is None or not result.has_succeeded or self._shutting_down:
+            self._free_slot(launch, result)
+        elif needs_staging(launch):
+            self._pack(launch, result)
+        else:
+            self._free_slot(launch, _with_parcel(result, self._staging.private.pack_now(launch)))
+
+    def _pack(self, launch: Launch, result: Finished) -> None:
+        """The launch has succeeded, whatever cuts this short. So the next agent must know that too."""
+        self._journal.record(result)
+        self._journal.flush()
+
+        async def pack(_: Operation[Finished]) -> Finished:
+            return _with_parcel(result, await self._staging.private.pack(launch))
+
+        def done(operation: Operation[Finished], packed: Finished | None) -> None:
+            self._free_slot(launch, packed if packed and packed.parcel else result)
+            self._forget(operation)
+
+        self._admit(Operation(Finished, launch.order, _parts(launch.node_id, launch.directory), pack, done))
+
+    def _free_slot(self, launch: Launch, result: Finished) -> None:
         # Files that are yet to be collected keep the slot.
-        is_free = launch.private is None or result.left_nothing
+        is_free = launch.private is None or result.left_nothing or result.parcel is not None
         successor = self.prefetched.take_successor(launch, result) if is_free and not self.disk.shortage else None
         if successor is None:
             self._finish(result)
@@ -379,8 +402,14 @@ class Executor:
         if not (isinstance(result, Finished) and result.lingers):
             self._launcher.interception.release(result.order)
         self._spool.finish(result.order)
-        self._journal.record(result)
+        has_parcel = isinstance(result, Finished) and result.parcel is not None
+        self._journal.record(replace(result, parcel=None) if has_parcel else result)
         self._outbox.add(result, urgent=urgent)
+
+
+def _with_parcel(result: Finished, parcel: Parcel | None) -> Finished:
+    """The packing counts as part of the try, by whose length the server judges how many tasks to send ahead."""
+    return replace(result, parcel=parcel, end_time=max(now(), result.end_time))
 
 
 def _parts(node_id: str, directory: str) -> tuple[str, ...]:

@@ -36,8 +36,7 @@ class PrefetchQueue:
 
     def take_successor(self, ended: Launch, result: Finished) -> Launch | None:
         queue = self._by_node.get(ended.node_id)
-        has_succeeded = result.exit_code == 0 and not result.stopped and result.failure is None
-        if queue and queue[0].prefetch_key == ended.prefetch_key and has_succeeded:
+        if queue and queue[0].prefetch_key == ended.prefetch_key and result.has_succeeded:
             return queue.popleft().launch
         return None
 

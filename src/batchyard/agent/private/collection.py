@@ -1,29 +1,46 @@
-"""Carries out a Collect: a task's outputs go to storage, what it was given goes away, and the rest is counted."""
+"""Collects a directory: a task's outputs go to storage, what it was given goes away, and the rest is counted."""
 
+import os
+import stat
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
+
+from msgspec.structs import asdict
 
 from batchyard.agent.files.copying import in_thread
 from batchyard.agent.files.users import User
 from batchyard.agent.private.carry import own_contents
-from batchyard.agent.private.contents import Contents, remove
+from batchyard.agent.private.contents import Contents, open_parent, remove
 from batchyard.agent.private.given import take_away
 from batchyard.agent.private.manifest import Survey
 from batchyard.agent.private.moving import awaits_restoring
 from batchyard.agent.private.selection import Selection, select, versioned
 from batchyard.agent.private.workspace import Workspace, manifest_name, ranks_in
 from batchyard.agent.process.transfers import TransferRunner
-from batchyard.host.descriptors import Descriptor
+from batchyard.host.descriptors import Descriptor, open_entry, read_exactly
+from batchyard.model.blobs import check_blob_name
 from batchyard.model.errors import shorten
-from batchyard.model.protocol.directories import Directory, Entry, Kind, ancestors, stored_folder, task_route
-from batchyard.model.protocol.messages import Collect, PrivateDirectory
+from batchyard.model.protocol.directories import (
+    LARGEST_ENCLOSED,
+    Delivery,
+    Directory,
+    Entry,
+    Kind,
+    ancestors,
+    stored_folder,
+    task_route,
+)
+from batchyard.model.protocol.messages import Collect, Parcel, PrivateDirectory
 from batchyard.model.protocol.transfers import StoreDirectory, TransferResult
 from batchyard.model.records import Failure, FileTally
 from batchyard.transfer.faults import encodable
 
 _MOST_NAMES = 3
+# A task that has written more entries gets no parcel. So few can be packed on the event loop.
+_MOST_PACKED = 64
 # Python writes this beside any module that it imports, and nobody misses it.
 _CACHE = "__pycache__"
 
@@ -53,7 +70,7 @@ class Collection:
         self._transfers = transfers
         self._order = order
         self._private: PrivateDirectory = order.launch.private
-        self._user = user.name if user else None
+        self._user = user
         self._environment = environment
         self._task_directory = task_directory
         self._working = str(workspace.working(self._private))
@@ -74,6 +91,37 @@ class Collection:
         await in_thread(partial(self._tidy, folder, survey, own, result))
         return Collected(self._tally(selection, result), result.failure, is_complete)
 
+    def pack(self, folder: Descriptor) -> Parcel | None:
+        """In place of `run`, for a task that has nothing in storage. None if its outputs need a transfer. It blocks."""
+        survey = Survey(folder, self._private.rank).look()
+        if len(survey.written) > _MOST_PACKED or survey.manifest.has_uploaded or survey.manifest.seen:
+            return None
+        selection = select(survey.written, self._order.patterns, self._working, self._environment)
+        outputs = versioned((entry for entry in selection.entries if entry.is_output), survey)
+        if selection.outside or not _fit_in_parcel(outputs):
+            return None
+        delivery = None
+        if outputs:
+            with survey.open() as working:
+                enclosed = {each.path: self._read(working, each) for each in outputs if each.kind is Kind.FILE}
+            delivery = Delivery(**asdict(self._contents(survey, outputs)), enclosed=enclosed)
+            survey.manifest.has_uploaded = True
+        result = TransferResult(stored=list(outputs))
+        self._tidy(folder, survey, survey.written, result)
+        is_complete = _covers(outputs, survey.written)
+        return Parcel(files=self._tally(selection, result), is_complete=is_complete, delivery=delivery)
+
+    def _read(self, working: Descriptor, entry: Entry) -> bytes:
+        """The agent may be root, so it reads only a file that is the task's user's own, and open to that user."""
+        parent, name = open_parent(working, entry.path)
+        with parent, open_entry(parent, name) as held:
+            status = os.fstat(held)
+            is_theirs = self._user is None or (status.st_uid == self._user.uid and status.st_mode & stat.S_IRUSR)
+            if not (is_theirs and stat.S_ISREG(status.st_mode) and status.st_size == entry.size):
+                raise PermissionError
+            with Descriptor(os.open(held.path, os.O_RDONLY | os.O_NONBLOCK)) as file:
+                return read_exactly(file, entry.size, 0)
+
     def _examine(self, folder: Descriptor) -> tuple[Survey, Contents, Selection]:
         survey = Survey(folder, self._private.rank).look()
         own = own_contents(folder, survey, self._private.ranks)
@@ -88,33 +136,37 @@ class Collection:
     def _transfer(self, survey: Survey, selection: Selection) -> StoreDirectory:
         private = self._private
         outputs = versioned((entry for entry in selection.entries if entry.is_output), survey)
-        # Should this machine be lost, a saved copy may still have those of the other files that have not changed.
-        others = survey.written.keys() - {entry.path for entry in outputs} if private.is_stored else ()
         home = stored_folder(private.outputs_folder, private.task_id, private.task, private.generation, private.rank)
         return StoreDirectory(
             storage=None,
             scope=private.transfer_scope,
-            user=self._user,
+            user=self._user.name if self._user else None,
             directory=self._working,
             task_directory=self._task_directory,
             route=f"{task_route(private)}/stored",
             folder=f"{home}/{self._number}",
-            contents=Directory(
-                task=private.task,
-                generation=private.generation,
-                rank=private.rank,
-                ranks=private.ranks,
-                number=self._number,
-                entries=outputs,
-                obsolete=survey.obsolete(),
-                elsewhere=(*survey.manifest.passed_over, *sorted(map(survey.version, others))),
-            ),
+            contents=self._contents(survey, outputs),
             patterns={position: self._order.patterns[position] for position in selection.outside},
             environment=dict(self._environment) if selection.outside else {},
         )
 
+    def _contents(self, survey: Survey, outputs: tuple[Entry, ...]) -> Directory:
+        private = self._private
+        # Should this machine be lost, a saved copy may still have those of the other files that have not changed.
+        others = survey.written.keys() - {entry.path for entry in outputs} if private.is_stored else ()
+        return Directory(
+            task=private.task,
+            generation=private.generation,
+            rank=private.rank,
+            ranks=private.ranks,
+            number=self._number,
+            entries=outputs,
+            obsolete=survey.obsolete(),
+            elsewhere=(*survey.manifest.passed_over, *sorted(map(survey.version, others))),
+        )
+
     def _tidy(self, folder: Descriptor, survey: Survey, own: Contents, result: TransferResult) -> None:
-        """The outputs are safe by now, so a fault here costs only disk space until the directory is discarded."""
+        """A fault here costs only disk space until the directory is discarded."""
         with suppress(OSError):
             take_away(survey, self._workspace.spares)
         manifest = survey.manifest
@@ -140,6 +192,27 @@ class Collection:
             place=encodable(self._working) if left else "",
             unstored=sum(entry.is_output for entry in left),
         )
+
+
+def holds_few_entries(path: str) -> bool:
+    """It takes no longer for a huge directory."""
+    pending, room = [path], _MOST_PACKED
+    while pending and room >= 0:
+        with os.scandir(pending.pop()) as entries:
+            found = list(islice(entries, room + 1))
+            pending += (entry.path for entry in found if entry.is_dir(follow_symlinks=False))
+        room -= len(found)
+    return room >= 0
+
+
+def _fit_in_parcel(outputs: Sequence[Entry]) -> bool:
+    """A transfer knows what to do about links, and how to tell of a name that storage refuses."""
+    if sum(entry.size for entry in outputs) > LARGEST_ENCLOSED:
+        return False
+    try:
+        return all(entry.kind is not Kind.LINK and check_blob_name(entry.path) for entry in outputs)
+    except ValueError:
+        return False
 
 
 def _save_if_possible(survey: Survey) -> None:

@@ -297,10 +297,13 @@ def _with_run_settings(state: State, launch: Launch, order: OrderRecord, job: Jo
         del launch.directory_variables[_PREPARED_FILES]
         launch.environment[_PREPARED_FILES] = run.cwd
     # Of a gang, only the first member has the terminal.
-    private, terminal = None, run.terminal if order.task and not order.rank else None
+    private, outputs, terminal = None, None, run.terminal if order.task and not order.rank else None
     if run.cwd is None and isinstance(spec, TaskSpec):
         has_inputs = bool(run.outputs and spec.depends_on)
         private = replace(private_directory(job, job.tasks[order.task]), has_inputs=has_inputs)
+        # A parcel can only be a task's first outputs, and output files must go before the directory is tidied.
+        is_first = job.may_skip_collecting(job.tasks[order.task]) and not (private.is_stored or private.generation)
+        outputs = run.outputs if order.kind is OrderKind.TASK and is_first and not spec.output_files else None
     node = state.nodes[order.node_id]
     check = run.submitter.check_of(node.machine.record.host_id) if run.cwd and run.submitter else None
     return replace(
@@ -309,6 +312,7 @@ def _with_run_settings(state: State, launch: Launch, order: OrderRecord, job: Jo
         # With one machine there is none to turn to, so a folder that is gone fails its tasks.
         cwd_inode=(check.inode if check and state.settings.is_cluster else None) or "",
         private=private,
+        outputs=outputs,
         inherited=environments.inherited(state, job, spec, node),
         real_home=not run.clean_env,
         umask=run.umask,

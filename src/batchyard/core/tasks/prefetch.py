@@ -24,6 +24,8 @@ HORIZON = SECOND // 4
 # A job earns its prefetch: one task for each success in a row beyond these.
 PROVING_RUNS = 8
 _MOST_PER_SLOT = 160
+# Of a node. Parcels are stored without a slot, so nothing else would keep tasks from outrunning the server's disk.
+_MOST_UPLOADS = 256
 
 
 def note_rate(state: State, order: OrderRecord, report: Finished) -> None:
@@ -68,6 +70,13 @@ def is_on_its_way_back(state: State, job: Job) -> bool:
     return any(state.nodes[order.node_id].machine.connected for order in job.prefetch.values())
 
 
+def may_store_without_slot(job: Job, node: Node) -> bool:
+    """Whether a task with a parcel gives its slot up. If it kept it, that would come free and recall what waits."""
+    if node.rate.job != job.key or node.rate.streak <= PROVING_RUNS or _lags(node):
+        return False
+    return job.spec.on_task_failure is not OnTaskFailure.PERFORM_EXIT_OPTIONS
+
+
 def start(state: State, order: OrderRecord, predecessor: Finished) -> None:
     assert order.sent is not None
     # The report may be late, and the agent's clock may be wrong.
@@ -82,6 +91,10 @@ def start(state: State, order: OrderRecord, predecessor: Finished) -> None:
 
 
 def take_back(state: State, order: OrderRecord) -> None:
+    node = state.nodes[order.node_id]
+    if order.stop is None and node.id in node.pool.prefetching:
+        # It waited too long, so the node is slower than its tasks are. As many again would only come back again.
+        node.rate.streak = min(node.rate.streak, PROVING_RUNS + len(node.prefetch))
     orders.close(state, order)
     if order.stop is StopReason.ABANDONED:
         return
@@ -95,13 +108,12 @@ def take_back(state: State, order: OrderRecord) -> None:
 
 
 def _could_hand_on(state: State, order: OrderRecord, report: Finished) -> bool:
-    """A task with files to upload or collect keeps its slot for them, so prefetch behind it is in vain."""
+    """A task whose files need a further order keeps its slot for them, so prefetch behind it is in vain."""
     if report.exit_code != 0 or order.stop is not None or state.unit_of_work.task_spec(order.task).output_files:
         return False
     job = state.jobs_by_key[order.job]
-    return not job.spec.has_private_directories or (
-        report.left_nothing and job.may_skip_collecting(job.tasks[order.task])
-    )
+    is_collected = report.left_nothing or report.parcel is not None
+    return not job.spec.has_private_directories or (is_collected and job.may_skip_collecting(job.tasks[order.task]))
 
 
 def _job_to_prefetch(state: State, pool: Pool) -> Job | None:
@@ -119,7 +131,7 @@ def _takes_prefetch(state: State, job: Job, node: Node) -> bool:
     is_being_recalled = bool(node.prefetch) and node.id not in node.pool.prefetching
     if node.rate.job != job.key or is_being_recalled or not _may_hand_on(state, node):
         return False
-    return preparation.is_done(job, node)
+    return preparation.is_done(job, node) and not _lags(node)
 
 
 def _may_hand_on(state: State, node: Node) -> bool:
@@ -151,6 +163,11 @@ def _top_up(state: State, job: Job, node: Node) -> None:
         task_lifecycle.place(job, order)
         orders.send(state, order)
         node.pool.prefetching[node.id] = node
+
+
+def _lags(node: Node) -> bool:
+    """Each running task beyond the slots in use is an upload without any."""
+    return node.record.running_tasks - node.record.used_slots >= _MOST_UPLOADS
 
 
 def _recall(state: State, node: Node) -> None:

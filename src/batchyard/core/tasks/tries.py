@@ -4,11 +4,12 @@ from batchyard.core.orders import orders, outcomes
 from batchyard.core.orders.outcomes import Outcome
 from batchyard.core.state import State
 from batchyard.core.state.entities import Job
-from batchyard.core.tasks import capacity, directories, eligibility, task_lifecycle
-from batchyard.model.protocol.messages import Finished, Uploaded
+from batchyard.core.tasks import capacity, directories, eligibility, prefetch, task_lifecycle
+from batchyard.model.protocol.messages import Finished, Parcel, Store, Uploaded
 from batchyard.model.records import Execution, JobState, Need, OrderKind, OrderRecord, StopReason, TaskRecord
 from batchyard.model.resources import Resources
 from batchyard.model.specs.tasks import TaskSpec
+from batchyard.model.times import UNLIMITED_TEXT
 
 
 def finish(state: State, order: OrderRecord, report: Finished) -> None:
@@ -50,9 +51,22 @@ def finish(state: State, order: OrderRecord, report: Finished) -> None:
         if report.exit_code is not None and spec.outputs_due(succeeded=outcome.failure is None):
             _upload(state, job, order, outcome, may_rerun=may_rerun, collects=False)
         elif task_lifecycle.needs_collecting(job) and not (report.left_nothing and job.may_skip_collecting(task)):
-            _upload(state, job, order, outcome, may_rerun=may_rerun, collects=True)
+            _collect(state, job, order, outcome, report, may_rerun=may_rerun)
         else:
             _complete(state, job, order, outcome)
+
+
+def _collect(
+    state: State, job: Job, ended: OrderRecord, outcome: Outcome, report: Finished, *, may_rerun: bool
+) -> None:
+    if (parcel := report.parcel) is None or parcel.delivery is not None:
+        is_brief = parcel is not None and prefetch.may_store_without_slot(job, state.nodes[ended.node_id])
+        has_slots = report.successor is None and not is_brief
+        _upload(state, job, ended, outcome, may_rerun=may_rerun, collects=True, has_slots=has_slots, parcel=parcel)
+        return
+    collected = parcel.answer(ended.key, report.end_time)
+    task_lifecycle.note_collected(state, job, job.tasks[ended.task], state.nodes[ended.node_id], collected)
+    _complete(state, job, ended, outcome)
 
 
 def give_up(state: State, order: OrderRecord, report: Finished) -> None:
@@ -75,7 +89,7 @@ def finish_upload(state: State, order: OrderRecord, report: Uploaded) -> None:
     job, outcome = state.jobs_by_key[order.job], Outcome.before_upload(order)
     task_lifecycle.unplace(job, order)
     if report.stopped and order.stop is None:
-        # The agent cut it short unasked, and the files are still there.
+        # It was cut short unasked, or its parcel could not be stored. The files are still there.
         _upload(state, job, order, outcome, may_rerun=order.may_rerun, collects=order.collects)
     elif report.stopped and order.stop is StopReason.INTERRUPTED:
         _lose_files(state, job, order, outcome, may_rerun=order.may_rerun)
@@ -91,20 +105,36 @@ def finish_upload(state: State, order: OrderRecord, report: Uploaded) -> None:
         _complete(state, job, order, outcome)
 
 
-def _upload(state: State, job: Job, ended: OrderRecord, outcome: Outcome, *, may_rerun: bool, collects: bool) -> None:
+def _upload(
+    state: State,
+    job: Job,
+    ended: OrderRecord,
+    outcome: Outcome,
+    *,
+    may_rerun: bool,
+    collects: bool,
+    has_slots: bool = True,
+    parcel: Parcel | None = None,
+) -> None:
+    """Without `has_slots`, they go to the next task."""
     node = state.nodes[ended.node_id]
     if node.is_clearing:
         _lose_files(state, job, ended, outcome, may_rerun=may_rerun)
         return
-    order = orders.create(
-        state, OrderKind.UPLOAD, node, ended.directory, job, task=ended.task, resources=Resources(ended.slots)
-    )
+    held = Resources(ended.slots if has_slots else 0)
+    order = orders.create(state, OrderKind.UPLOAD, node, ended.directory, job, task=ended.task, resources=held)
     order.run, order.run_stopped = Execution(start_time=outcome.report.start_time), outcome.stopped
     order.may_rerun, order.collects, order.upload_failed = may_rerun, collects, outcome.upload_failed
     outcome.close(order.run)
     task_lifecycle.place(job, order)
     state.unit_of_work.save(job.tasks[ended.task])
-    orders.send(state, order)
+    if parcel is None:
+        orders.send(state, order)
+        return
+    # The order is that of a Collect, which is what the agent gets if it says Hello before the parcel is stored.
+    orders.start_clock(state, order, UNLIMITED_TEXT)
+    folder, task_id = job.record.outputs_folder, job.tasks[ended.task].id
+    orders.tell_agent(state, order, Store(order=order.key, outputs_folder=folder, task_id=task_id, parcel=parcel))
 
 
 def _lose_files(state: State, job: Job, ended: OrderRecord, outcome: Outcome, *, may_rerun: bool) -> None:

@@ -1,15 +1,15 @@
 """What a task wrote in its private directories, as agents, the server and clients tell it to each other."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote, unquote
 
 import msgspec
 from msgspec.structs import replace
 
-from batchyard.model.protocol.messages import PrivateDirectory
+if TYPE_CHECKING:
+    from batchyard.model.protocol.messages import PrivateDirectory
 
 # Below a job's folder of outputs. No task's id starts with a dot.
 STORED = ".directories"
@@ -52,7 +52,7 @@ class Entry(msgspec.Struct, rename="camel", kw_only=True, omit_defaults=True, fr
         try:
             (self.path + self.target).encode()
         except UnicodeEncodeError:
-            path, target = quote(os.fsencode(self.path)), quote(os.fsencode(self.target))
+            path, target = (quote(each, errors="surrogateescape") for each in (self.path, self.target))
             return replace(self, path=path, target=target, is_escaped=True)
         return self
 
@@ -100,7 +100,7 @@ class Delivery(Directory, rename="camel", kw_only=True, frozen=True, gc=False):
         return Directory(**{name: getattr(self, name) for name in Directory.__struct_fields__})
 
 
-def task_route(private: PrivateDirectory) -> str:
+def task_route(private: "PrivateDirectory") -> str:
     return f"/batchyard/v1/jobs/{private.job_id}/tasks/{private.task_id}"
 
 

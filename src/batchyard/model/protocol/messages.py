@@ -19,6 +19,7 @@ import msgspec
 from batchyard.model import layout
 from batchyard.model.identity import Holder, Purpose, TransferGrant
 from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus
+from batchyard.model.protocol.directories import Delivery
 from batchyard.model.records import (
     BarrierRecord,
     ContainerInfo,
@@ -188,6 +189,8 @@ class Launch(Message, frozen=True, kw_only=True):
     # In place of the wd in its directory: the user's own folder, which is only entered, or a private directory.
     cwd: str = ""
     private: PrivateDirectory | None = None
+    # If it succeeds, its private directory may be collected at once, with these patterns. See Parcel.
+    outputs: tuple[str, ...] | None = None
     # On a cluster, the inode that `cwd` had when the machine was checked.
     cwd_inode: str = ""
     # The submitter's variables, in place of the base that Welcome gave. No message or log may quote their values.
@@ -231,6 +234,31 @@ class Collect(Message, frozen=True, kw_only=True):
     order: int
     launch: Launch
     patterns: tuple[str, ...]
+
+
+class Parcel(Message, frozen=True, kw_only=True):
+    """What a Collect would find, with all the outputs enclosed. It spares a small task the second order.
+
+    It is sent once and is not kept. If it gets lost or cannot be stored, a Collect follows after all.
+    """
+
+    files: FileTally
+    is_complete: bool
+    # None if there are no outputs.
+    delivery: Delivery | None = None
+
+    def answer(self, order: int, time: Instant) -> "Uploaded":
+        """For when the outputs are safe."""
+        return Uploaded(order=order, start_time=time, end_time=time, files=self.files, is_complete=self.is_complete)
+
+
+class Store(Message, frozen=True, kw_only=True):
+    """In place of a Collect. No agent gets it: the server stores the parcel, and answers with an Uploaded itself."""
+
+    order: int
+    outputs_folder: str
+    task_id: str
+    parcel: Parcel
 
 
 class Save(Message, frozen=True, kw_only=True):
@@ -359,12 +387,17 @@ class Finished(Result, frozen=True, kw_only=True):
     successor: int | None = None
     # Its private directory held nothing at all, and is gone, so there is nothing to collect.
     left_nothing: bool = False
+    parcel: Parcel | None = None
     # Some of its processes live on.
     lingers: bool = False
 
+    @property
+    def has_succeeded(self) -> bool:
+        return self.exit_code == 0 and not self.stopped and self.failure is None
+
 
 class Uploaded(Result, frozen=True, kw_only=True):
-    """Answers an Upload, a Collect or a Save."""
+    """Answers an Upload, a Collect, a Store or a Save."""
 
     # Only from a Collect, even one that failed. None if its last tally still holds.
     files: FileTally | None = None
@@ -476,6 +509,7 @@ Command: TypeAlias = (
     | Probe
     | Upload
     | Collect
+    | Store
     | Save
     | Measure
     | Vacating
