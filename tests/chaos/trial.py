@@ -18,7 +18,7 @@ from tests.chaos import leaks, plans
 from tests.chaos.accounts import USERS, Rotator, Uploader, container_client
 from tests.chaos.customers import STORAGE, Customer, RoamingClient, Scene, Watcher, fetch_outputs
 from tests.chaos.evidence import Evidence, Log, Records, Result
-from tests.chaos.waiting import ChaosError, expect, expect_none
+from tests.chaos.waiting import PATIENCE, ChaosError, expect, expect_none
 
 FLOOD, MIXED = "flood", "mixed"
 # The first owns the flood and the blobs, and the second has a key that keeps changing.
@@ -123,7 +123,8 @@ class _Trial:
         self._expect_none("followers to end with their jobs", lambda: _alive(self._readers()))
 
     def _expect_none(self, what, find):
-        expect_none(what, lambda: self._check_clients() or find())
+        # A transfer whose server lost its power first waits two minutes for an answer.
+        expect_none(what, lambda: self._check_clients() or find(), 2 * PATIENCE)
 
     def _check_clients(self):
         self._target.is_ready()

@@ -1,9 +1,14 @@
 """Machines, links and the server fail, and no work is lost or done twice at once."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from batchyard.client import connections
+from batchyard.client.datadir import Credentials
+from batchyard.client.errors import UnreachableError
+from batchyard.client.http import Client
 from batchyard.engines.ray.leases import SLACK_SECONDS
 from tests.sdk15.builders import gang, near, task
 from tests.support.cluster import PATIENCE
@@ -13,6 +18,16 @@ from tests.support.waiting import wait_for
 LONGER_LEASE = 15
 STUBBORN = "trap '' TERM; "
 STRAY = "setsid sleep 600 &"
+# It takes one upload, and never answers.
+MUTE_SERVER = """
+import signal, socket
+connection, _ = socket.create_server(("", 80)).accept()
+while not connection.recv(4096).endswith(b"last"):
+    pass
+connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+print("received", flush=True)
+signal.pause()
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -131,6 +146,23 @@ def test_a_restart_of_the_server_with_its_head_within_the_lease_costs_no_task(cl
     check_success(job, dict.fromkeys("abc", 0))
     witness.check(dict.fromkeys("abc", 1))
     assert pool.node_ids() == nodes
+
+
+def test_an_upload_whose_server_loses_power_before_it_answers_fails_when_the_host_is_back(network, monkeypatch):
+    monkeypatch.setattr(connections, "_SECONDS_BETWEEN_PROBES", 1)
+    # Without probes, this ends the wait.
+    monkeypatch.setattr("batchyard.client.http._SECONDS_AFTER_AN_UPLOAD", 30)
+    host = network.add("mute")
+    host.start("python", "-c", MUTE_SERVER)
+    wait_for(host.listening_ports)
+    with Client(Credentials(f"http://{host.address}", "account", "a2V5")) as client, ThreadPoolExecutor() as threads:
+        upload = threads.submit(client.upload, "/file", [b"last"], 4)
+        wait_for(lambda: "received" in host.log.read_text())
+        host.cut_power()
+        host.boot()
+        with pytest.raises(UnreachableError) as raised:
+            upload.result()
+    assert not raised.value.is_silence
 
 
 def test_a_server_that_is_down_for_longer_than_the_lease_costs_no_task(cluster, scene, witness):

@@ -2,6 +2,7 @@
 
 import os
 import select
+import socket
 import ssl
 import threading
 import time
@@ -18,6 +19,8 @@ from batchyard.model.addresses import is_local, join_host_port
 _CONNECT_SECONDS = 5
 # The server closes a connection that has been idle for five, and a request must not cross that.
 _IDLE_SECONDS = 4
+# The reply to an upload may rightly take many minutes, so only probes can tell that the server's host has gone.
+_SECONDS_BETWEEN_PROBES = 10
 
 
 class Connections:
@@ -74,6 +77,9 @@ class Connections:
                 connection.set_tunnel(*self._server, self._login)
         try:
             connection.connect()
+            connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):
+                connection.sock.setsockopt(socket.IPPROTO_TCP, option, _SECONDS_BETWEEN_PROBES)
         except BaseException:
             connection.close()
             raise
