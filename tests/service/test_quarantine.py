@@ -8,7 +8,7 @@ import pytest
 from batchyard.core import agent_reports, scheduler
 from batchyard.core.jobs import job_operations, task_operations
 from batchyard.core.pools import pool_operations
-from batchyard.core.state.entities import Job
+from batchyard.core.state.work import Job
 from batchyard.core.tasks import prefetch, task_lifecycle
 from batchyard.model.errors import BatchError
 from batchyard.model.protocol import messages

@@ -2,7 +2,7 @@
 
 from batchyard.core.explain import explain
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job
+from batchyard.core.state.work import Job
 from batchyard.model.records import JobState, ScheduleState
 from batchyard.model.times import UNLIMITED
 

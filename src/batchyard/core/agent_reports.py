@@ -10,7 +10,7 @@ from batchyard.core.orders import orders, outcomes
 from batchyard.core.orders.commands import commands_for
 from batchyard.core.pools import machines, node_lifecycle
 from batchyard.core.state import State
-from batchyard.core.state.entities import Machine, Node
+from batchyard.core.state.compute import Machine, Node
 from batchyard.core.tasks import directories, eligibility, prefetch, preparation, task_lifecycle, tries
 from batchyard.model import layout
 from batchyard.model.protocol.messages import (

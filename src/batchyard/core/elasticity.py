@@ -14,8 +14,9 @@ from msgspec.structs import replace
 from batchyard.core.placement import binpack, caps, sizing
 from batchyard.core.pools import machines
 from batchyard.core.state import State, queues
-from batchyard.core.state.entities import Job, Machine, Node, Pool
+from batchyard.core.state.compute import Machine, Node, Pool
 from batchyard.core.state.room import Room
+from batchyard.core.state.work import Job
 from batchyard.core.tasks import capacity, directories, eligibility, preparation, retention
 from batchyard.model.protocol.fleet import Shape
 from batchyard.model.records import Need, NodePhase, Readiness

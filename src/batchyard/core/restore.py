@@ -6,8 +6,9 @@ from batchyard.core.jobs import job_lifecycle, schedules
 from batchyard.core.orders import orders
 from batchyard.core.pools import node_lifecycle
 from batchyard.core.state import State, fair_share
-from batchyard.core.state.entities import JobNode, Machine, Pool
+from batchyard.core.state.compute import Machine, Pool
 from batchyard.core.state.unit_of_work import UnitOfWork
+from batchyard.core.state.work import JobNode
 from batchyard.core.tasks import admission, preparation, task_lifecycle
 from batchyard.model.records import ADMIN, OrderKind, OrderRecord, StopReason
 from batchyard.model.settings import Settings

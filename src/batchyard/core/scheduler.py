@@ -16,7 +16,8 @@ from batchyard.core.placement import placer, turns
 from batchyard.core.pools import autoscaling, machines, node_lifecycle, pool_operations
 from batchyard.core.restore import restore
 from batchyard.core.state import State, fair_share
-from batchyard.core.state.entities import Gang, Job, JobNode, Machine, Node, Pool, Saves, Scaler, Schedule
+from batchyard.core.state.compute import Machine, Node, Pool, Saves, Scaler
+from batchyard.core.state.work import Gang, Job, JobNode, Schedule
 from batchyard.core.tasks import directories, preparation, retention
 from batchyard.model.protocol.fleet import Fleet
 from batchyard.model.protocol.messages import Command

@@ -6,7 +6,8 @@ from textwrap import indent
 
 from batchyard.core.explain import explain
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job, Pool
+from batchyard.core.state.compute import Pool
+from batchyard.core.state.work import Job
 from batchyard.model.replies.explanations import Explanation
 
 _MOST_JOBS = 20

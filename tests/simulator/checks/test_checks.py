@@ -15,7 +15,8 @@ from batchyard.core.orders.outcomes import Outcome
 from batchyard.core.placement import backfill, binpack, placer, preemption
 from batchyard.core.pools import auto_pools, node_operations
 from batchyard.core.state import queues
-from batchyard.core.state.entities import Job, Machine, Node
+from batchyard.core.state.compute import Machine, Node
+from batchyard.core.state.work import Job
 from batchyard.core.tasks import dependencies, preparation, retention, task_lifecycle, tries
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.records import OrderKind

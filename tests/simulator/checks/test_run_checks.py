@@ -13,7 +13,7 @@ from batchyard.core.jobs import job_dependencies, job_lifecycle, notices
 from batchyard.core.orders import commands
 from batchyard.core.placement import backfill, placer, sizing
 from batchyard.core.pools import machines
-from batchyard.core.state.entities import Job
+from batchyard.core.state.work import Job
 from batchyard.core.tasks import eligibility, retention, task_lifecycle
 from batchyard.model import status
 from batchyard.model.protocol.messages import LogName

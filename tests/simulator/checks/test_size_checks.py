@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from batchyard.core.orders import orders
 from batchyard.core.placement import backfill, turns, vacancies
 from batchyard.core.state import queues
-from batchyard.core.state.entities import Machine, Node
+from batchyard.core.state.compute import Machine, Node
 from batchyard.core.tasks import capacity
 from batchyard.model.resources import ONE_GPU, ONE_SLOT
 from tests.simulator.checks import invariants

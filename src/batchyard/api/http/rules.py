@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job, Pool, Schedule
+from batchyard.core.state.compute import Pool
+from batchyard.core.state.work import Job, Schedule
 from batchyard.model.callers import Caller
 from batchyard.model.errors import BatchError
 from batchyard.service.users import Users

@@ -11,7 +11,7 @@ from batchyard.api.http.replies import json_reply
 from batchyard.api.http.request import ApiRequest
 from batchyard.core.account import unix_accounts
 from batchyard.core.state import State
-from batchyard.core.state.entities import Machine
+from batchyard.core.state.compute import Machine
 from batchyard.host.folders import checking
 from batchyard.host.identity import host_id
 from batchyard.model.errors import BatchError

@@ -8,7 +8,7 @@ import re
 from msgspec.structs import replace
 
 from batchyard.core.state import State
-from batchyard.core.state.entities import Node
+from batchyard.core.state.compute import Node
 from batchyard.model.errors import BatchError
 from batchyard.model.records import ADMIN, ApplicationRecord, Package
 from batchyard.model.specs.files import SHIPPED_FOLDERS, PackageReference

@@ -1,7 +1,7 @@
 """How much of what costs the server work, even while idle, one user may have. Administrators have no quota."""
 
 from batchyard.core.state import State
-from batchyard.core.state.entities import Pool
+from batchyard.core.state.compute import Pool
 from batchyard.model.errors import BatchError
 
 MOST_POOLS = 500

@@ -1,7 +1,7 @@
 """Which Unix account a user's work runs as, and which machines can run it so."""
 
 from batchyard.core.state import State
-from batchyard.core.state.entities import Machine
+from batchyard.core.state.compute import Machine
 
 UNCHECKED = "the owner's Unix account has yet to be checked"
 

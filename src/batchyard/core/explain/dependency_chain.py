@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from batchyard.core.explain import remedies
 from batchyard.core.explain.reasons import Reason
 from batchyard.core.state import State
-from batchyard.core.state.entities import Gate, Job
+from batchyard.core.state.work import Gate, Job
 from batchyard.core.tasks import dependencies
 from batchyard.model.records import TaskRecord, TaskState
 from batchyard.model.specs.tasks import Dependencies, TaskIdRange

@@ -3,7 +3,7 @@
 from batchyard.core.explain.remedies import command
 from batchyard.core.orders import outcomes
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job
+from batchyard.core.state.work import Job
 from batchyard.model import status
 from batchyard.model.records import JobState, OrderKind, TaskRecord, TaskState
 from batchyard.model.replies.explanations import Actions, Effect

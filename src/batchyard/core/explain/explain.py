@@ -15,7 +15,7 @@ from batchyard.core.gangs import absences
 from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.placement import backfill
 from batchyard.core.state import State, queues
-from batchyard.core.state.entities import Gate, Job
+from batchyard.core.state.work import Gate, Job
 from batchyard.core.tasks import directories
 from batchyard.model import status
 from batchyard.model.records import (

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from batchyard.core.state import State
-from batchyard.core.state.entities import Machine
+from batchyard.core.state.compute import Machine
 
 
 @dataclass

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from batchyard.core.orders.orders import PROCESS_KINDS
 from batchyard.core.state import State
-from batchyard.core.state.entities import Machine, Node
+from batchyard.core.state.compute import Machine, Node
 from batchyard.model import status
 from batchyard.model.records import OrderKind, OrderRecord, TaskState
 from batchyard.model.replies.machines import MachineInfo, MachineNode, MachineState

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from batchyard.core.placement import caps, nesting
 from batchyard.core.state import State, fair_share, queues
-from batchyard.core.state.entities import Job
+from batchyard.core.state.work import Job
 from batchyard.model.records import OrderRecord, TaskRecord
 from batchyard.model.resources import Resources
 

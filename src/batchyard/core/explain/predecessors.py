@@ -7,7 +7,7 @@ from batchyard.core.explain import remedies, unschedulable
 from batchyard.core.explain.reasons import Reason
 from batchyard.core.jobs import job_dependencies, job_results
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job
+from batchyard.core.state.work import Job
 from batchyard.model.records import JobState, Predecessor
 from batchyard.model.specs.runs import After
 

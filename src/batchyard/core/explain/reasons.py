@@ -7,7 +7,8 @@ import msgspec
 from batchyard.core.placement import feasibility, sizing
 from batchyard.core.placement.feasibility import Rejection, Unschedulable
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job, Node, Pool
+from batchyard.core.state.compute import Node, Pool
+from batchyard.core.state.work import Job
 from batchyard.core.tasks import eligibility
 from batchyard.model.records import Execution, TaskRecord
 

@@ -4,7 +4,8 @@ import shlex
 
 from batchyard.core.pools import default_pool
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job, Node, Pool
+from batchyard.core.state.compute import Node, Pool
+from batchyard.core.state.work import Job
 from batchyard.model.records import TIMED_OUT, JobState, TaskRecord
 
 _HIGHEST_PRIORITY = 1000

@@ -4,7 +4,8 @@ from batchyard.core.explain import remedies
 from batchyard.core.explain.reasons import Reason
 from batchyard.core.placement import caps
 from batchyard.core.state import State, fair_share
-from batchyard.core.state.entities import Job, Pool
+from batchyard.core.state.compute import Pool
+from batchyard.core.state.work import Job
 from batchyard.core.tasks import capacity
 from batchyard.model.records import TaskRecord
 from batchyard.model.resources import WHOLE_GPU

@@ -13,8 +13,9 @@ from batchyard.core.explain.reasons import Reason, count_of, node_reasons, tally
 from batchyard.core.placement import backfill, binpack, caps, placer, sizing
 from batchyard.core.placement.backfill import Unreserved
 from batchyard.core.state import State, fair_share, queues
-from batchyard.core.state.entities import Job, Machine, Node, Pool
+from batchyard.core.state.compute import Machine, Node, Pool
 from batchyard.core.state.room import Reservation, Room
+from batchyard.core.state.work import Job
 from batchyard.core.tasks import capacity, eligibility
 from batchyard.model.records import AllocationState, GangRecord, MachineRecord, Need, PoolState, TaskRecord
 from batchyard.model.resources import WHOLE_GPU, Resources

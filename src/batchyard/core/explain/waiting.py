@@ -7,7 +7,7 @@ from itertools import chain, islice
 from batchyard.core.explain import explain
 from batchyard.core.placement import turns
 from batchyard.core.state import State, queues
-from batchyard.core.state.entities import Job
+from batchyard.core.state.work import Job
 from batchyard.model import status
 from batchyard.model.records import JobState, TaskState
 from batchyard.model.replies.explanations import Explanation

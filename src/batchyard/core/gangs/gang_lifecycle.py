@@ -10,7 +10,8 @@ from batchyard.core.gangs import members, root_cause, stalls
 from batchyard.core.orders import orders, outcomes
 from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.state import State
-from batchyard.core.state.entities import Gang, Job, Node
+from batchyard.core.state.compute import Node
+from batchyard.core.state.work import Gang, Job
 from batchyard.core.tasks import capacity, directories, eligibility, preparation, task_lifecycle
 from batchyard.model import layout
 from batchyard.model.records import (

@@ -8,7 +8,7 @@ from batchyard.core.orders.commands import command_for
 from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.orders.outcomes import Outcome
 from batchyard.core.state import State
-from batchyard.core.state.entities import Node
+from batchyard.core.state.compute import Node
 from batchyard.core.tasks import directories, task_lifecycle
 from batchyard.model import layout
 from batchyard.model.protocol.messages import (

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from batchyard.core.jobs import job_results
 from batchyard.core.pools import pool_operations
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job
+from batchyard.core.state.work import Job
 from batchyard.model.errors import BatchError, PropertyError
 from batchyard.model.records import JobRecord, JobResult, JobState, PoolState, Predecessor, TaskState
 from batchyard.model.specs.jobs import JobSpec

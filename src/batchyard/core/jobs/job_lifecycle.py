@@ -13,7 +13,7 @@ from batchyard.core.jobs import job_dependencies, job_results, notices
 from batchyard.core.orders import orders
 from batchyard.core.pools import auto_pools, default_pool
 from batchyard.core.state import State, events, queues
-from batchyard.core.state.entities import Job, Schedule
+from batchyard.core.state.work import Job, Schedule
 from batchyard.core.tasks import admission, retention, task_lifecycle
 from batchyard.model import layout
 from batchyard.model.records import JobRecord, JobState, OrderKind, StopReason

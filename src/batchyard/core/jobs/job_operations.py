@@ -7,7 +7,7 @@ from batchyard.core.jobs import job_dependencies, job_lifecycle
 from batchyard.core.orders import orders, outcomes
 from batchyard.core.pools import auto_pools
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job
+from batchyard.core.state.work import Job
 from batchyard.core.tasks import task_lifecycle
 from batchyard.model.conditions import Conditions
 from batchyard.model.errors import BatchError, PropertyError

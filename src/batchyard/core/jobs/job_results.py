@@ -1,7 +1,7 @@
 """Whether a job has ended, and whether it did all the work that was asked of it."""
 
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job
+from batchyard.core.state.work import Job
 from batchyard.model import status
 from batchyard.model.records import JobResult, JobState
 

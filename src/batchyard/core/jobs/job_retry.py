@@ -8,7 +8,7 @@ from batchyard.core.account import applications
 from batchyard.core.jobs import job_dependencies, job_lifecycle, job_operations, task_operations
 from batchyard.core.pools import auto_pools, default_pool
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job
+from batchyard.core.state.work import Job
 from batchyard.core.tasks import admission, dependencies, directories, preparation, task_lifecycle
 from batchyard.model.errors import BatchError, PropertyError
 from batchyard.model.records import GangPhase, JobState, OrderKind, PoolState, StopReason, TaskRecord, TaskState

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from batchyard.core.jobs import job_results
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job
+from batchyard.core.state.work import Job
 from batchyard.model import status
 from batchyard.model.records import JobResult, JobState, NoticeRecord
 from batchyard.model.times import MINUTE, SECOND

@@ -13,7 +13,7 @@ from batchyard.core.account import ownership, quotas
 from batchyard.core.jobs import job_lifecycle, job_operations
 from batchyard.core.pools import auto_pools
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job, Schedule
+from batchyard.core.state.work import Job, Schedule
 from batchyard.model.conditions import UNCONDITIONAL, Conditions
 from batchyard.model.errors import BatchError
 from batchyard.model.records import ADMIN, JobState, ScheduleRecord, ScheduleState

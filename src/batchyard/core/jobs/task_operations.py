@@ -3,7 +3,7 @@
 from batchyard.core.jobs import job_lifecycle, job_operations
 from batchyard.core.orders import orders
 from batchyard.core.state import State, queues
-from batchyard.core.state.entities import Job
+from batchyard.core.state.work import Job
 from batchyard.core.tasks import admission, dependencies, task_lifecycle
 from batchyard.model.conditions import Conditions
 from batchyard.model.errors import BatchError

@@ -6,7 +6,7 @@ from batchyard.core.account import users
 from batchyard.core.jobs import job_operations, schedules
 from batchyard.core.pools import autoscaling, pool_operations
 from batchyard.core.state import State
-from batchyard.core.state.entities import Pool
+from batchyard.core.state.compute import Pool
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.errors import BatchError
 from batchyard.model.records import ADMIN, PoolState, ScheduleState, UserRecord

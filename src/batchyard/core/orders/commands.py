@@ -10,7 +10,8 @@ from batchyard.core.account import applications, unix_accounts
 from batchyard.core.orders import environments
 from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job, Node
+from batchyard.core.state.compute import Node
+from batchyard.core.state.work import Job
 from batchyard.model import identity, layout, tokens
 from batchyard.model.protocol.messages import (
     Boot,

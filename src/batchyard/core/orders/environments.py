@@ -6,7 +6,8 @@ from itertools import chain
 from batchyard.core.account import unix_accounts
 from batchyard.core.orders.gang_attempt import Attempt
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job, Node
+from batchyard.core.state.compute import Node
+from batchyard.core.state.work import Job
 from batchyard.model import tokens
 from batchyard.model.protocol.messages import Launch
 from batchyard.model.records import OrderKind, OrderRecord

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from batchyard.core.state import State
-from batchyard.core.state.entities import Gang, Job, Node
+from batchyard.core.state.compute import Node
 from batchyard.core.state.gang_state import GangState
+from batchyard.core.state.work import Gang, Job
 from batchyard.model import layout
 from batchyard.model.addresses import join_host_port
 from batchyard.model.protocol.coordinator import CoordinatorConfig, GangStatus, Peer

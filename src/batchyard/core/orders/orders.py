@@ -5,7 +5,8 @@ from typing import TypeVar
 from batchyard.core.account import applications
 from batchyard.core.orders.commands import command_for
 from batchyard.core.state import State, fair_share, queues
-from batchyard.core.state.entities import Gang, Job, Machine, Node, most_final
+from batchyard.core.state.compute import Machine, Node
+from batchyard.core.state.work import Gang, Job, most_final
 from batchyard.model.ledger import Charge
 from batchyard.model.protocol.messages import Boot, Command, Launch, Prefetch, Result, Stop
 from batchyard.model.records import OrderKind, OrderRecord, StopReason

@@ -34,8 +34,9 @@ from math import floor
 
 from batchyard.core.placement import binpack, caps, feasibility, forecasts, queue_index, sizing, turns
 from batchyard.core.state import State, fair_share, queues
-from batchyard.core.state.entities import Job, LeastRequest, Node, Pool
+from batchyard.core.state.compute import Node, Pool
 from batchyard.core.state.room import Reservation, Room
+from batchyard.core.state.work import Job, LeastRequest
 from batchyard.core.tasks import preparation
 from batchyard.model.records import OrderRecord, TaskRecord
 from batchyard.model.resources import Resources, total

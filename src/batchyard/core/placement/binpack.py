@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import accumulate
 from typing import TypeAlias
 
-from batchyard.core.state.entities import Node
+from batchyard.core.state.compute import Node
 from batchyard.core.state.room import Room
 from batchyard.model.records import GangRecord, Need
 

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from batchyard.core.placement import binpack, feasibility, sizing
 from batchyard.core.state import State, fair_share, queues
-from batchyard.core.state.entities import Job, LeastRequest, Pool
+from batchyard.core.state.compute import Pool
 from batchyard.core.state.meters import Amounts
 from batchyard.core.state.room import Room
+from batchyard.core.state.work import Job, LeastRequest
 from batchyard.model.records import OrderRecord, TaskRecord
 from batchyard.model.resources import WHOLE_GPU
 

@@ -10,7 +10,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from batchyard.core.state import State, queues
-from batchyard.core.state.entities import Job, Machine, Node, Pool
+from batchyard.core.state.compute import Machine, Node, Pool
+from batchyard.core.state.work import Job
 from batchyard.core.tasks import eligibility
 from batchyard.model.records import NodePhase, Readiness, TaskRecord
 from batchyard.model.resources import NOTHING, Resources

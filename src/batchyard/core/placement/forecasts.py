@@ -8,9 +8,10 @@ from operator import itemgetter
 
 from batchyard.core.placement import feasibility
 from batchyard.core.state import State, queues
-from batchyard.core.state.entities import Job, Machine, Node, Pool
+from batchyard.core.state.compute import Machine, Node, Pool
 from batchyard.core.state.indexes import LazyIndex
 from batchyard.core.state.room import Room
+from batchyard.core.state.work import Job
 from batchyard.model.records import GangRecord, OrderKind, OrderRecord, StopReason, TaskRecord
 from batchyard.model.resources import Resources
 from batchyard.model.times import UNLIMITED, Instant

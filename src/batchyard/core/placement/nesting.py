@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from batchyard.core.placement import binpack, caps, feasibility, sizing
 from batchyard.core.state import State, queues
-from batchyard.core.state.entities import Job, Node, Pool
+from batchyard.core.state.compute import Node, Pool
 from batchyard.core.state.room import Room
+from batchyard.core.state.work import Job
 from batchyard.model.records import OrderRecord, TaskRecord
 from batchyard.model.specs.runs import ParentTask
 

@@ -18,8 +18,9 @@ from batchyard.core.placement import (
 )
 from batchyard.core.placement.backfill import Unreserved
 from batchyard.core.state import State, fair_share, queues
-from batchyard.core.state.entities import Job, Node, Pool
+from batchyard.core.state.compute import Node, Pool
 from batchyard.core.state.room import Room
+from batchyard.core.state.work import Job
 from batchyard.core.tasks import prefetch, preparation, task_lifecycle
 from batchyard.model.records import GangRecord, TaskRecord
 from batchyard.model.resources import Resources

@@ -13,8 +13,9 @@ from operator import attrgetter
 
 from batchyard.core.placement import backfill, binpack, caps, feasibility, sizing
 from batchyard.core.state import State, fair_share, queues
-from batchyard.core.state.entities import Job, Machine, Node, Pool
+from batchyard.core.state.compute import Machine, Node, Pool
 from batchyard.core.state.room import Room
+from batchyard.core.state.work import Job
 from batchyard.core.tasks import task_lifecycle
 from batchyard.model.records import GangRecord, Need, OrderKind, OrderRecord, StopReason, TaskRecord
 from batchyard.model.times import UNLIMITED

@@ -7,9 +7,10 @@ from math import isqrt
 
 from batchyard.core.placement import caps, vacancies
 from batchyard.core.state import State, fair_share, queues
-from batchyard.core.state.entities import Job, JobRank, LeastRequest, Node, Pool, QueueIndex
+from batchyard.core.state.compute import Node, Pool, QueueIndex
 from batchyard.core.state.indexes import LazyIndex
 from batchyard.core.state.room import Reservation
+from batchyard.core.state.work import Job, JobRank, LeastRequest
 from batchyard.model.records import TaskRecord
 from batchyard.model.resources import Resources
 from batchyard.model.times import UNLIMITED, Instant

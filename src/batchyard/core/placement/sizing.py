@@ -6,7 +6,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from batchyard.core.state import State, queues
-from batchyard.core.state.entities import Job, Node, Pool
+from batchyard.core.state.compute import Node, Pool
+from batchyard.core.state.work import Job
 from batchyard.core.tasks import capacity, eligibility
 from batchyard.model.records import GangRecord, Need, NodePhase, Readiness, TaskRecord
 from batchyard.model.resources import Resources

@@ -5,7 +5,8 @@ priority, and only then does the next pool get a look. While several users wait,
 """
 
 from batchyard.core.state import State, fair_share, queues
-from batchyard.core.state.entities import Job, Node, Turn
+from batchyard.core.state.compute import Node
+from batchyard.core.state.work import Job, Turn
 
 
 def turn_of(state: State, job: Job) -> Turn:

@@ -8,7 +8,7 @@ from heapq import merge
 from sortedcontainers import SortedList
 
 from batchyard.core.state import State, queues
-from batchyard.core.state.entities import Node, Pool, Vacancy
+from batchyard.core.state.compute import Node, Pool, Vacancy
 from batchyard.core.state.indexes import LazyIndex
 from batchyard.model.resources import WHOLE_GPU, Resources
 

@@ -6,7 +6,8 @@ from msgspec.structs import asdict, replace
 
 from batchyard.core.pools import node_lifecycle, pool_operations
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job, Pool
+from batchyard.core.state.compute import Pool
+from batchyard.core.state.work import Job
 from batchyard.model.errors import BatchError
 from batchyard.model.records import (
     Detail,

@@ -8,7 +8,7 @@ from batchyard.autoscale import formulas
 from batchyard.core.account import quotas
 from batchyard.core.pools import metrics, pool_operations
 from batchyard.core.state import State
-from batchyard.core.state.entities import Pool, Scaler
+from batchyard.core.state.compute import Pool, Scaler
 from batchyard.model.conditions import UNCONDITIONAL, Conditions
 from batchyard.model.errors import BatchError, PropertyError
 from batchyard.model.protocol.messages import Measure

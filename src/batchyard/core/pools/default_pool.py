@@ -5,7 +5,7 @@ A pool that a client has made under the same id is used as it is.
 
 from batchyard.core.pools import machines, pool_operations
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job
+from batchyard.core.state.work import Job
 from batchyard.model.records import PoolState
 from batchyard.model.specs.pools import DrainOption
 from batchyard.model.specs.runs import DEFAULT_POOL

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from batchyard.core.state import State
-from batchyard.core.state.entities import Node
+from batchyard.core.state.compute import Node
 from batchyard.model.errors import BatchError
 from batchyard.model.records import NodeState, NodeUser
 from batchyard.model.specs.nodes import NodeUserChange, NodeUserSpec

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from batchyard.core.account import unix_accounts
 from batchyard.core.pools import node_lifecycle
 from batchyard.core.state import State
-from batchyard.core.state.entities import Machine, Node, Pool
+from batchyard.core.state.compute import Machine, Node, Pool
 from batchyard.model.errors import BatchError, shorten
 from batchyard.model.protocol.fleet import SIZE_LABEL, Fleet, KnownMachine
 from batchyard.model.protocol.messages import MACHINE_LEAVING, Vacating

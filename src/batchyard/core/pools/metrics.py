@@ -3,7 +3,8 @@
 from statistics import fmean
 
 from batchyard.core.state import State, queues
-from batchyard.core.state.entities import Job, Pool
+from batchyard.core.state.compute import Pool
+from batchyard.core.state.work import Job
 from batchyard.model.records import JobState, NodeState, OrderKind
 from batchyard.model.scaling import Metric
 from batchyard.model.times import SECOND

@@ -10,7 +10,7 @@ from batchyard.core.orders import orders
 from batchyard.core.orders.outcomes import Outcome
 from batchyard.core.pools import start_tasks
 from batchyard.core.state import State, events, queues
-from batchyard.core.state.entities import Machine, Node, Pool
+from batchyard.core.state.compute import Machine, Node, Pool
 from batchyard.core.tasks import prefetch, preparation, task_lifecycle
 from batchyard.model import layout
 from batchyard.model.protocol.messages import Booted, Cleared, Finished

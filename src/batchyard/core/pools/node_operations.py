@@ -2,7 +2,7 @@
 
 from batchyard.core.pools import node_lifecycle
 from batchyard.core.state import State, events
-from batchyard.core.state.entities import Node
+from batchyard.core.state.compute import Node
 from batchyard.model.errors import BatchError, shorten
 from batchyard.model.records import (
     NodeIntent,

@@ -6,7 +6,7 @@ from batchyard.autoscale import formulas
 from batchyard.core.account import applications, certificates, ownership, quotas
 from batchyard.core.pools import machines, node_lifecycle
 from batchyard.core.state import State, events
-from batchyard.core.state.entities import Node, Pool
+from batchyard.core.state.compute import Node, Pool
 from batchyard.core.tasks import node_gpus
 from batchyard.model.conditions import Conditions
 from batchyard.model.errors import BatchError, shorten

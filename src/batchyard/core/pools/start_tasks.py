@@ -8,7 +8,7 @@ that fails runs again alone, which counts as no retry. One that its node does no
 from batchyard.core.orders import orders, outcomes
 from batchyard.core.orders.outcomes import Outcome
 from batchyard.core.state import State
-from batchyard.core.state.entities import Node
+from batchyard.core.state.compute import Node
 from batchyard.model import layout
 from batchyard.model.records import Execution, OrderKind, OrderRecord, StartTurn
 from batchyard.model.times import MINUTE, SECOND, Instant

@@ -1,7 +1,8 @@
 """Records each change of state for the event stream."""
 
-from batchyard.core.state.entities import Job, Node, Pool
+from batchyard.core.state.compute import Node, Pool
 from batchyard.core.state.state import State
+from batchyard.core.state.work import Job
 from batchyard.model.records import TaskRecord, TaskState
 from batchyard.model.replies.events import Change, EventKind
 

@@ -9,9 +9,10 @@ from typing import Any
 from sortedcontainers import SortedList
 
 from batchyard.core.state import fair_share
-from batchyard.core.state.entities import Job, JobRank, Node, Pool, SizeClass
+from batchyard.core.state.compute import Node, Pool
 from batchyard.core.state.indexes import LazyIndex
 from batchyard.core.state.state import State
+from batchyard.core.state.work import Job, JobRank, SizeClass
 from batchyard.model.records import JobState, TaskRecord
 from batchyard.model.resources import ONE_GPU, ONE_SLOT, Resources
 from batchyard.model.specs.pools import FillType, JobOrder

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from batchyard.core.state.entities import Job, Machine, Node
+from batchyard.core.state.compute import Machine, Node
+from batchyard.core.state.work import Job
 from batchyard.model.records import GangRecord, TaskRecord
 from batchyard.model.resources import NOTHING, Resources
 from batchyard.model.times import Instant

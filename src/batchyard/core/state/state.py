@@ -10,24 +10,13 @@ from typing import NoReturn, TypeAlias
 
 from sortedcontainers import SortedList
 
-from batchyard.core.state.entities import (
-    Gang,
-    Job,
-    JobNode,
-    JobRank,
-    Machine,
-    Node,
-    Pool,
-    Saves,
-    Scaler,
-    Schedule,
-    Turn,
-)
+from batchyard.core.state.compute import Machine, Node, Pool, Saves, Scaler
 from batchyard.core.state.meters import Meters
 from batchyard.core.state.room import Reservation
 from batchyard.core.state.suspects import Suspects
 from batchyard.core.state.timers import Timers
 from batchyard.core.state.unit_of_work import UnitOfWork
+from batchyard.core.state.work import Gang, Job, JobNode, JobRank, Schedule, Turn
 from batchyard.model.errors import BatchError
 from batchyard.model.protocol.fleet import Shape
 from batchyard.model.records import (

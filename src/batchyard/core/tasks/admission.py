@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import asdict, replace
 
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job
+from batchyard.core.state.work import Job
 from batchyard.core.tasks import capacity, dependencies, node_gpus, task_lifecycle
 from batchyard.model import confinement
 from batchyard.model.errors import BatchError

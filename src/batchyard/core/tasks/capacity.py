@@ -9,7 +9,8 @@ from math import ceil
 from msgspec.structs import replace
 
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job, Machine, Pool
+from batchyard.core.state.compute import Machine, Pool
+from batchyard.core.state.work import Job
 from batchyard.model.errors import BatchError
 from batchyard.model.records import OUT_OF_MEMORY, Failure, GangRecord, Need
 from batchyard.model.resources import WHOLE_GPU, Resources, total

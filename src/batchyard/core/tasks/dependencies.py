@@ -7,8 +7,8 @@ expanded, and a finished task costs only the gates that it moves. What is satisf
 import re
 
 from batchyard.core.state import State, queues
-from batchyard.core.state.entities import Gate, Job
 from batchyard.core.state.indexes import IntervalSet
+from batchyard.core.state.work import Gate, Job
 from batchyard.model.records import TaskRecord
 from batchyard.model.specs.tasks import Dependencies, TaskIdRange
 from batchyard.model.store import Parent

@@ -14,7 +14,8 @@ from msgspec.structs import replace
 
 from batchyard.core.orders.commands import private_directory
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job, Machine, Node, PendingSave, Saves
+from batchyard.core.state.compute import Machine, Node, PendingSave, Saves
+from batchyard.core.state.work import Job
 from batchyard.model.protocol.messages import Result, Save, Stop
 from batchyard.model.records import Copy, Failure, FileTally, JobState, OrderKind, TaskRecord, TaskState
 from batchyard.model.times import SECOND

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from batchyard.core.account import unix_accounts
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job, Machine, Node
+from batchyard.core.state.compute import Machine, Node
+from batchyard.core.state.work import Job
 from batchyard.model.protocol.messages import Result
 from batchyard.model.records import FOLDER_LOST, AccountCheck, OrderKind, OrderRecord
 from batchyard.model.specs.runs import OTHER_FOLDER, UNPROVEN_FOLDER, HostCheck, Submitter

@@ -8,8 +8,9 @@ import re
 from math import ceil
 
 from batchyard.core.state import State, queues
-from batchyard.core.state.entities import Job, Pool
+from batchyard.core.state.compute import Pool
 from batchyard.core.state.gang_state import GangState
+from batchyard.core.state.work import Job
 from batchyard.model.records import Need, TaskRecord
 from batchyard.model.resources import WHOLE_GPU, Resources
 from batchyard.model.specs.tasks import TaskSpec

@@ -10,7 +10,8 @@ from itertools import islice
 
 from batchyard.core.orders import orders
 from batchyard.core.state import State, fair_share, queues
-from batchyard.core.state.entities import Job, Node, Pool, SuccessRate
+from batchyard.core.state.compute import Node, Pool, SuccessRate
+from batchyard.core.state.work import Job
 from batchyard.core.tasks import preparation, task_lifecycle
 from batchyard.model import layout
 from batchyard.model.protocol.messages import Finished, Recall

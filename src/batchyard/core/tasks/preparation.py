@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from batchyard.core.orders import orders, outcomes
 from batchyard.core.orders.outcomes import Outcome
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job, JobNode, Node
+from batchyard.core.state.compute import Node
+from batchyard.core.state.work import Job, JobNode
 from batchyard.core.tasks import eligibility, retention, task_lifecycle
 from batchyard.model import layout
 from batchyard.model.protocol.messages import Finished

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from batchyard.core.account import applications
 from batchyard.core.orders import orders
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job, Machine
+from batchyard.core.state.compute import Machine
+from batchyard.core.state.work import Job
 from batchyard.model import layout
 from batchyard.model.records import DiscardRecord, FileTally, OrderKind, TaskRecord
 from batchyard.model.specs.files import SHIPPED_FOLDERS

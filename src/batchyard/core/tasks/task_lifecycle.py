@@ -24,8 +24,9 @@ from msgspec.structs import replace
 from batchyard.core.orders import orders, outcomes
 from batchyard.core.orders.outcomes import Outcome
 from batchyard.core.state import State, events, queues
-from batchyard.core.state.entities import Gang, Job, Node
+from batchyard.core.state.compute import Node
 from batchyard.core.state.gang_state import GangState
+from batchyard.core.state.work import Gang, Job
 from batchyard.core.tasks import dependencies, directories, retention
 from batchyard.model import layout, status
 from batchyard.model.protocol.messages import Finished, Uploaded

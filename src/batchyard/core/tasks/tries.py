@@ -3,7 +3,7 @@
 from batchyard.core.orders import orders, outcomes
 from batchyard.core.orders.outcomes import Outcome
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job
+from batchyard.core.state.work import Job
 from batchyard.core.tasks import capacity, directories, eligibility, prefetch, task_lifecycle
 from batchyard.model.protocol.messages import Finished, Parcel, Store, Uploaded
 from batchyard.model.records import Execution, JobState, Need, OrderKind, OrderRecord, StopReason, TaskRecord

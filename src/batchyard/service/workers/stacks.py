@@ -5,7 +5,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from batchyard.core.state import State
-from batchyard.core.state.entities import Job
+from batchyard.core.state.work import Job
 from batchyard.model import layout
 from batchyard.model.errors import BatchError
 from batchyard.model.protocol.file_requests import FileReply, ReadStacks
