@@ -12,6 +12,8 @@ import fcntl
 import math
 import os
 import select
+import sys
+import termios
 import time
 from contextlib import suppress
 
@@ -100,9 +102,11 @@ class Relay:
 
     def drain(self) -> None:
         """Copy all that has been written so far. A process that lingers may never stop writing."""
-        left = fcntl.fcntl(self._outlet, fcntl.F_GETPIPE_SZ)
+        left = int.from_bytes(fcntl.ioctl(self._outlet, termios.FIONREAD, bytes(4)), sys.byteorder)
         while left > 0 and (size := self.copy()):
             left -= size
+        if self.held:
+            self.write()
 
     def write(self) -> None:
         try:

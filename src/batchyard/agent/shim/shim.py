@@ -188,7 +188,6 @@ class Shim:
         for outlet, relay in self._relays.items():
             if relay.held or outlet in readable:
                 relay.drain()
-                relay.write()
 
     def _close_output(self) -> None:
         while self._relays:
