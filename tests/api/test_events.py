@@ -2,9 +2,10 @@ from itertools import islice, takewhile
 
 import pytest
 
-from batchyard.client.datadir import Credentials
+from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.client.events import events, progress
 from batchyard.client.http import Client
+from batchyard.server import ServerOptions, embedded_server
 from batchyard.store.writing import EVENTS_KEPT
 from tests.api.raw import Api
 
@@ -83,6 +84,20 @@ def test_progress_says_when_a_job_is_stuck_and_when_it_is_gone(server, api, uniq
         api.request("DELETE", job)
         api.request("DELETE", pool)
         assert list(stream)[-1].state == "deleted"
+
+
+@pytest.mark.slow
+def test_progress_tells_a_few_changes_without_a_rest(tmp_path, monkeypatch):
+    monkeypatch.setattr("batchyard.api.native.events._REST_SECONDS", 3600)
+    monkeypatch.setattr("batchyard.client.http._REPLY_SECONDS", 10)
+    options = ServerOptions(DataDirectory(tmp_path), port=0, gpus="0")
+    with embedded_server(options) as credentials, Client(credentials) as client:
+        client.request("POST", "/jobs", body={"id": "job", "poolInfo": {"poolId": "none"}})
+        stream = progress(client, "job", timeout=0)
+        for count in range(3):
+            assert next(stream).active == count
+            client.request("POST", "/jobs/job/tasks", body={"id": f"t{count}", "commandLine": "true"})
+        stream.close()
 
 
 @pytest.mark.parametrize(

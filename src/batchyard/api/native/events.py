@@ -1,6 +1,7 @@
 """Server-sent streams: every change of state, and one job's progress."""
 
 import asyncio
+import math
 import re
 from collections.abc import AsyncIterator
 
@@ -18,6 +19,8 @@ from batchyard.store.queries.view import View
 _EVENTS_AT_ONCE = 500
 # After an event, a stream rests this long, so that its cost does not grow with the rate of commits.
 _REST_SECONDS = 0.1
+# Progress may save up this many rests, so that the few commits from a last task's start to its job's end wait for none.
+_LOOKS_WITHOUT_REST = 10
 _POSITION = re.compile(r"[0-9]{1,18}")
 _KINDS = frozenset({EventKind.TASK, EventKind.JOB, EventKind.NODE, EventKind.POOL})
 
@@ -84,6 +87,7 @@ def _frame(event: Event) -> bytes:
 
 async def _progress(request: ApiRequest, job: JobRecord) -> AsyncIterator[bytes]:
     told, told_at, loop = None, 0.0, asyncio.get_running_loop()
+    rested_at = -math.inf
     while not request.service.is_stopping:
         commits = request.service.commits
         progress = await _progress_of(request, job)
@@ -95,7 +99,8 @@ async def _progress(request: ApiRequest, job: JobRecord) -> AsyncIterator[bytes]
         elif loop.time() - told_at >= KEEP_ALIVE_SECONDS:
             told_at = loop.time()
             yield KEEP_ALIVE
-        await asyncio.sleep(_REST_SECONDS)
+        rested_at = max(rested_at, loop.time() - _LOOKS_WITHOUT_REST * _REST_SECONDS) + _REST_SECONDS
+        await asyncio.sleep(rested_at - loop.time())
         if request.service.commits == commits:
             await _changed(request)
 
