@@ -14,10 +14,8 @@ import errno
 import fcntl
 import os
 import select
-import signal
 import struct
 import sys
-from contextlib import suppress
 
 MARKER_PREFIX = ".batchyard-check-"
 # In case its parent is stopped, or loses touch with whoever asked.
@@ -49,13 +47,14 @@ def _holds(proof: str) -> bool:
 def _mark(inode: str) -> None:
     if str(os.stat(".").st_ino) != inode:
         raise OSError(errno.ESTALE, "")
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     name = MARKER_PREFIX + os.urandom(16).hex()
     try:
         _hold(_create(name) or _lock())
     finally:
-        with suppress(OSError):
+        try:  # noqa: SIM105
             os.unlink(name)
+        except OSError:
+            pass
 
 
 def _create(name: str) -> str | None:
@@ -91,6 +90,11 @@ def _hold(proof: str) -> None:
 
 
 def _main(action: str, path: str, argument: str, *identity: str) -> None:
+    if action == "mark":
+        # A look is spared this import. It comes first, as the other user may be unable to read Python's library.
+        import signal
+
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
         if identity:
             uid, gid, *groups = map(int, identity)
