@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
-from batchyard.client.autostart import start_if_absent
 from batchyard.client.datadir import Credentials, DataDirectory
 from batchyard.client.discovery import announced
 from batchyard.client.errors import ClientError, NoServerError, UnreachableError, is_outage
@@ -57,6 +56,9 @@ class ReconnectingClient(Client):
 
     def _find_server(self) -> None:
         """Point at the data directory's server, and never at a port that it has left."""
+        # Only after an outage, as it is slow to import.
+        from batchyard.client.autostart import start_if_absent
+
         directory = self.credentials.directory
         if directory is None:
             return

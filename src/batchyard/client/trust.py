@@ -4,7 +4,6 @@ import base64
 import os
 import shlex
 import ssl
-import subprocess
 
 from batchyard.client.errors import SettingsError
 from batchyard.host.tls import certificates_in
@@ -56,6 +55,8 @@ def bundle_exports() -> list[str]:
 
 def bundle_variables(authority: str) -> dict[str, str]:
     """What those lines would set on this machine."""
+    import subprocess
+
     environment = {**os.environ, "PATH": os.defpath, CERTIFICATE: encode(authority)}
     result = subprocess.run(["/bin/sh", "-c", _SCRIPT], env=environment, capture_output=True, check=False)
     if result.returncode:

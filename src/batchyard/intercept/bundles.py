@@ -6,7 +6,6 @@ import os
 import re
 import ssl
 import struct
-import subprocess
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -110,6 +109,9 @@ def _read(path: str) -> bytes:
 
 
 def _list_java_store(path: str, password: str | None) -> bytes:
+    # Every command that finds its server by variables loads this module.
+    import subprocess
+
     command = ["keytool", "-list", "-rfc", "-keystore", path, *(("-storepass:env", "PASSWORD") if password else ())]
     environment = {"PATH": os.environ.get("PATH", os.defpath), "PASSWORD": password or ""}
     with suppress(OSError, subprocess.TimeoutExpired):

@@ -18,10 +18,7 @@ from batchyard.model.records import (
 )
 from batchyard.model.replies.machines import MachineState, MachineStatus
 from batchyard.model.replies.status import Result, Share, Status, Tone
-from batchyard.model.specs.jobs import OnAllTasksComplete
-
-# `run` puts this name in its job's metadata, and makes the job end with its tasks once it has added the last.
-MARK_OF_RUN = "batchyard-run"
+from batchyard.model.specs.jobs import MARK_OF_RUN, OnAllTasksComplete
 
 _TONES = {
     Tone.GOOD: (Result.SUCCEEDED,),

@@ -1,18 +1,37 @@
 """What a command pays before it does any work."""
 
+import signal
+import sys
+
 import pytest
+
+NEVER = {"asyncio", "logging", "subprocess", "urllib.request", "zipfile"}
+NEVER |= {"batchyard.cli.files", "batchyard.model.protocol", "batchyard.model.records"}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("words", [("jobs", "-n", "5"), ("run", "--cwd", ".", "--array", "1-2", "--", "true")])
-def test_a_common_command_imports_no_library_that_it_does_not_use(cli, words):
+@pytest.mark.parametrize(
+    ("line", "unused"),
+    [
+        ("jobs -n 5", ("batchyard.cli.jobfile", "batchyard.model.specs.jobs")),
+        ("run --array 1-2 -- true {i}", ()),
+    ],
+)
+def test_a_common_command_imports_only_what_it_uses(cli, on_terminal, line, unused):
     cli.environment["PYTHONPROFILEIMPORTTIME"] = "1"
-    result = cli(*words)
+    for output in (cli(*line.split()).stderr, on_terminal(*line.split())):
+        names = [row.rpartition("|")[2].strip() for row in output.splitlines() if row.startswith("import time:")]
+        imported = set(names[names.index("site") + 1 :])
+        packages = {name.partition(".")[0] for name in imported} - sys.stdlib_module_names
+        # The standard library looks for Jython's `org`, and msgspec for typing_extensions.
+        assert packages - {"org", "typing_extensions"} == {"batchyard", "click", "msgspec"}
+        assert imported & NEVER.union(unused) == set()
 
-    assert result.returncode == 0
-    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "click" in imported
-    assert not imported & {"httpx", "pathspec", "rich", "tenacity"}
+
+def test_ctrl_c_ends_a_command_without_a_word_and_with_a_shells_status(quick, monkeypatch):
+    monkeypatch.setattr("batchyard.client.discovery.connect", lambda _: signal.raise_signal(signal.SIGINT))
+    result = quick("jobs")
+    assert (result.returncode, result.stderr) == (130, "")
 
 
 @pytest.mark.slow

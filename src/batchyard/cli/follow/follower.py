@@ -12,9 +12,9 @@ from batchyard.cli.follow.printer import Printer
 from batchyard.client import events, logs
 from batchyard.client.errors import ClientError, UnreachableError
 from batchyard.client.http import Client, route
-from batchyard.model.records import JobState
 from batchyard.model.replies.events import DELETED, Progress
 from batchyard.model.replies.logs import Absent, End, Frame, Position, Unfinished
+from batchyard.model.replies.states import JobState
 
 # None stands for a stream that broke.
 _Update: TypeAlias = Frame | Progress | None

@@ -11,8 +11,6 @@ from batchyard.cli.output.display import task_name
 from batchyard.cli.status.explanations import quote_culprit, with_code
 from batchyard.client import logs
 from batchyard.client.http import Client
-from batchyard.model.protocol.log_shipping import CAP
-from batchyard.model.records import TryResult
 from batchyard.model.replies.logs import (
     LARGEST_EXCERPT,
     STREAM_NAMES,
@@ -28,6 +26,7 @@ from batchyard.model.replies.logs import (
     Source,
     Unfinished,
 )
+from batchyard.model.replies.states import TryResult
 
 _DESCRIPTORS = {name: descriptor for descriptor, name in STREAM_NAMES.items()}
 _PAUSE = 0.2
@@ -131,6 +130,8 @@ class Printer:
                 yield
 
     def _skip(self, source: Source, stream: str, resumes: int, obstacle: Obstacle | None) -> None:
+        from batchyard.model.protocol.log_shipping import CAP
+
         self._writer(source, stream).end_line()
         self._report_loss(
             f"{resumes - self._offset(source, stream):,} bytes of the {stream} of {_name(source)} are left out here. "

@@ -16,9 +16,9 @@ from batchyard.cli.status import explanations, queries
 from batchyard.cli.status.stacks import SilenceWatch
 from batchyard.cli.status.watch import JobWatch, WaitStatus
 from batchyard.client.http import Client
-from batchyard.model.records import JobState
 from batchyard.model.replies.events import Progress
 from batchyard.model.replies.explanations import JobExplanation
+from batchyard.model.replies.states import JobState
 from batchyard.model.specs.tasks import JobAction, TaskSpec
 
 _SECONDS_BETWEEN_LOOKS = 0.25

@@ -8,8 +8,8 @@ from batchyard.cli.interactive.relay import Relay
 from batchyard.cli.run.foreground import ForegroundRun
 from batchyard.client import events
 from batchyard.client.errors import RefusedError
-from batchyard.model.records import JobState
 from batchyard.model.replies.events import DELETED, Progress
+from batchyard.model.replies.states import JobState
 from batchyard.model.specs.terminals import TerminalSettings
 
 

@@ -4,12 +4,12 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
 
 from batchyard.cli.errors import InputError
-from batchyard.cli.files.shipping import Shipment
 from batchyard.cli.jobfile.checks import LARGEST_REQUEST
 from batchyard.cli.jobfile.plan import Plan
 from batchyard.cli.run import environment, job_dependencies
@@ -23,14 +23,19 @@ from batchyard.model.specs.fields import EnvironmentSetting
 from batchyard.model.specs.runs import JobSecrets, RunSettings, Submitter
 from batchyard.model.specs.terminals import TerminalSettings
 
+if TYPE_CHECKING:
+    from batchyard.cli.files.shipping import Shipment
+
 # What a submission adds to a job: its final id, a mark and the name of the shipped folder.
 _ROOM_TO_LEAVE = 500
 
 
-def shipment_for(plan: Plan, data: Path | None, warn: Callable[[str], None]) -> Shipment | None:
+def shipment_for(plan: Plan, data: Path | None, warn: Callable[[str], None]) -> "Shipment | None":
     if plan.files is None:
         return None
     # The data directory holds the account's key.
+    from batchyard.cli.files.shipping import Shipment
+
     shipment = Shipment(plan.files, private=DataDirectory.find(data).path, ship=plan.ship)
     for warning in shipment.warnings(plan.tasks):
         warn(warning)
@@ -47,7 +52,7 @@ def secrets_for(request: Request, submitter: Submitter | None, key: str, warn: C
     )
 
 
-def origin_of(plan: Plan, shipment: Shipment | None, *, is_command: bool) -> Origin:
+def origin_of(plan: Plan, shipment: "Shipment | None", *, is_command: bool) -> Origin:
     outputs = outputs_parent(plan)
     origin = Origin(
         name=plan.job.id,

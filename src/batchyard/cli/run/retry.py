@@ -19,7 +19,7 @@ from batchyard.client import events, submitter
 from batchyard.client.datadir import DataDirectory
 from batchyard.client.errors import ignoring
 from batchyard.client.http import OWN_ROUTES, Client, route
-from batchyard.model.records import JobState
+from batchyard.model.replies.states import JobState
 
 
 @dataclass(frozen=True, kw_only=True)

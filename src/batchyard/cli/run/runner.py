@@ -6,7 +6,6 @@ from functools import cache, partial
 from pathlib import Path
 
 from batchyard.cli.errors import FAILED, CommandError
-from batchyard.cli.files import outputs
 from batchyard.cli.output.display import counted
 from batchyard.cli.output.terminal import STDOUT, Terminal
 from batchyard.cli.run import job_dependencies, pools, prepare, workdir
@@ -215,6 +214,8 @@ def _conclude(client: Client, job_id: str, terminal: Terminal, steps: NextSteps,
     summary = JobSummary.fetch(client, job_id)
     show_summary(summary, client, terminal)
     if summary.has_files:
+        from batchyard.cli.files import outputs
+
         folder = outputs_folder(client, summary.job)
         is_whole &= outputs.download(client, job_id, folder, terminal.say, command=steps.command)
     if not summary.is_success:

@@ -4,13 +4,12 @@ import secrets
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from batchyard.cli.errors import CommandError, InputError
-from batchyard.cli.files.shipping import Shipment
 from batchyard.cli.jobfile.checks import LARGEST_REQUEST
 from batchyard.cli.jobfile.plan import Plan
 from batchyard.cli.output.executions import JOB_HAS_ENDED
@@ -19,10 +18,12 @@ from batchyard.client.errors import RefusedError, ignoring
 from batchyard.client.http import Client, route
 from batchyard.model.specs import wire
 from batchyard.model.specs.fields import MetadataItem
-from batchyard.model.specs.jobs import JobSpec, OnAllTasksComplete
+from batchyard.model.specs.jobs import MARK_OF_RUN, JobSpec, OnAllTasksComplete
 from batchyard.model.specs.runs import DEFAULT_POOL
 from batchyard.model.specs.tasks import TaskSpec
-from batchyard.model.status import MARK_OF_RUN
+
+if TYPE_CHECKING:
+    from batchyard.cli.files.shipping import Shipment
 
 T = TypeVar("T")
 
@@ -38,7 +39,7 @@ def outputs_parent(plan: Plan) -> Path | None:
 
 
 class Submission:
-    def __init__(self, client: Client, plan: Plan, shipment: Shipment | None, say: Callable[[str], None]) -> None:
+    def __init__(self, client: Client, plan: Plan, shipment: "Shipment | None", say: Callable[[str], None]) -> None:
         self.plan = plan
         # None until the job exists. It differs from the plan's if that is taken.
         self.job_id: str | None = None
@@ -146,7 +147,9 @@ class Submission:
                 raise CommandError(f"the server refused the task {result['taskId']!r}: {cause} [{error['code']}]")
 
 
-def with_shipment(client: Client, shipment: Shipment | None, say: Callable[[str], None], request: Callable[[], T]) -> T:
+def with_shipment(
+    client: Client, shipment: "Shipment | None", say: Callable[[str], None], request: Callable[[], T]
+) -> T:
     """Make a request that names the shipped folder, and upload that only if the server lacks it.
 
     The refusal is what tells so: to ask first would race with the server's tidying.

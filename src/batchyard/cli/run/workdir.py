@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from batchyard.cli.errors import InputError
-from batchyard.cli.files import file_selection
 from batchyard.cli.jobfile.plan import Plan
 from batchyard.cli.jobfile.settings import OutputPatterns
 from batchyard.cli.run.flags import Request
@@ -128,6 +127,8 @@ def _with_files(request: Request) -> Workdir:
 
 def _reason_not_to_ship(folder: Path, command: tuple[str, ...]) -> str | None:
     """Unasked, a home or a large folder goes only with a command that names something in it."""
+    from batchyard.cli.files import file_selection
+
     words = (word for argument in command for word in re.split(r"[\s=]+", argument))
     if any(word and not os.path.isabs(word) and os.path.lexists(folder / word) for word in words):
         return None

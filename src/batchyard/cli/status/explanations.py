@@ -15,8 +15,8 @@ from batchyard.cli.output.display import Json, counted, duration, task_name
 from batchyard.cli.status import lookup, queries, stacks, unshipped
 from batchyard.cli.status.origin import Origin
 from batchyard.client.http import Client, route
-from batchyard.model.records import TryResult
 from batchyard.model.replies.explanations import Explanation, JobExplanation, Outlook, StepFailure
+from batchyard.model.replies.states import TryResult
 from batchyard.model.terminal_text import as_shown
 
 _TAIL_LINES = 10

@@ -15,7 +15,7 @@ from batchyard.cli.status.origin import Origin
 from batchyard.client.errors import RefusedError
 from batchyard.client.http import Client, route
 from batchyard.model import layout
-from batchyard.model.records import OUT_OF_MEMORY
+from batchyard.model.replies.states import OUT_OF_MEMORY
 from batchyard.model.specs.runs import DEFAULT_POOL, OUTPUTS_CONTAINER
 from batchyard.model.times import SECOND, parse_instant
 

@@ -7,15 +7,13 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import PurePosixPath
 
-from batchyard.cli.files.file_selection import CREDENTIALS
-from batchyard.cli.files.ignore_rules import IGNORED, IGNORED_GLOBALLY
 from batchyard.cli.output import executions
 from batchyard.cli.output.display import Json
 from batchyard.cli.status import queries
 from batchyard.cli.status.origin import Origin
 from batchyard.client.errors import ignoring
 from batchyard.client.http import Client, route
-from batchyard.model.records import TryResult
+from batchyard.model.replies.states import TryResult
 from batchyard.model.specs.fields import split_command_line
 
 _NOT_FOUND = re.compile(
@@ -26,7 +24,6 @@ _NOT_FOUND = re.compile(
 _QUOTED = re.compile(r"['\"`\u2018]([^'\"`\u2019]+)['\"`\u2019]")
 _WORD = re.compile(r"[^\s'\"`\u2018\u2019:,;=()\[\]]+")
 _MODULE = re.compile(r"No module named '?([\w.]+)")
-_OVERRIDABLE = (CREDENTIALS, IGNORED, IGNORED_GLOBALLY)
 _MOST_WORDS = 1000
 _MOST_FILES = 3
 
@@ -87,11 +84,18 @@ def _not_shipped(mention: str, origin: Origin, job: Json) -> str | None:
         reason = origin.withheld.get(str(part)) or origin.withheld.get(f"{part}/")
         if reason and (not origin.is_local or _is_here(origin, origin.files, path)):
             sentence = f"{path} was not shipped ({reason})."
-            if origin.is_local and reason in _OVERRIDABLE:
+            if origin.is_local and _can_be_overridden(reason):
                 shown = shlex.quote(os.path.relpath(os.path.join(origin.files, path)))
                 sentence += f" `batchyard retry {job['id']} --ship {shown}` sends it."
             return sentence
     return None
+
+
+def _can_be_overridden(reason: str) -> bool:
+    from batchyard.cli.files.file_selection import CREDENTIALS
+    from batchyard.cli.files.ignore_rules import IGNORED, IGNORED_GLOBALLY
+
+    return reason in (CREDENTIALS, IGNORED, IGNORED_GLOBALLY)
 
 
 def _is_here(origin: Origin, folder: str, path: PurePosixPath) -> bool:

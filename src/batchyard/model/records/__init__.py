@@ -4,7 +4,7 @@ A key is a number that the account never uses twice, whereas an id is free again
 """
 
 from batchyard.model.records.account import ApplicationRecord, CertificateRecord, CertificateState, Counters, Package
-from batchyard.model.records.common import FOLDER_LOST, OUT_OF_MEMORY, ContainerInfo, Detail, Execution, Failure, Record
+from batchyard.model.records.common import FOLDER_LOST, ContainerInfo, Detail, Execution, Failure, Record
 from batchyard.model.records.gangs import (
     BarrierRecord,
     BarrierState,
@@ -21,7 +21,6 @@ from batchyard.model.records.jobs import (
     JobNodeRecord,
     JobRecord,
     JobResult,
-    JobState,
     NoticeRecord,
     Numbers,
     Predecessor,
@@ -52,8 +51,9 @@ from batchyard.model.records.tasks import (
     TaskRecord,
     TaskState,
 )
-from batchyard.model.records.tries import TryRecord, TryResult
+from batchyard.model.records.tries import TryRecord
 from batchyard.model.records.users import ADMIN, ADMIN_NAME, UserRecord, first_user
+from batchyard.model.replies.states import OUT_OF_MEMORY, JobState, TryResult
 
 __all__ = [
     "ADMIN",

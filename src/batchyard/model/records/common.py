@@ -4,8 +4,6 @@ import msgspec
 
 from batchyard.model.times import Instant
 
-# The code of a try that was killed at its memory limit. Its details Limit and Peak are in bytes.
-OUT_OF_MEMORY = "OutOfMemory"
 FOLDER_LOST = "WorkingDirectoryLost"
 
 

@@ -6,20 +6,12 @@ import msgspec
 
 from batchyard.model.records.common import Execution, Failure, Record
 from batchyard.model.records.users import ADMIN
+from batchyard.model.replies.states import JobState
 from batchyard.model.specs.jobs import AutoPool, JobSpec
 from batchyard.model.specs.runs import After
 from batchyard.model.specs.schedules import ScheduleSpec
 from batchyard.model.times import Instant, Ticks
 from batchyard.model.usage import Usage
-
-
-class JobState(StrEnum):
-    ACTIVE = "active"
-    DISABLING = "disabling"
-    DISABLED = "disabled"
-    TERMINATING = "terminating"
-    COMPLETED = "completed"
-    DELETING = "deleting"
 
 
 class Counts(Record, kw_only=True):

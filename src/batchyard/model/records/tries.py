@@ -1,21 +1,11 @@
 """Records of a task's tries."""
 
-from enum import StrEnum
-
 from batchyard.model.records.common import Failure, Record
 from batchyard.model.records.gangs import BarrierRecord, MemberRecord
+from batchyard.model.replies.states import TryResult
 from batchyard.model.stacks import StackGroup
 from batchyard.model.times import Instant
 from batchyard.model.usage import Usage
-
-
-class TryResult(StrEnum):
-    SUCCEEDED = "succeeded"
-    FAILED = "failed"
-    TIMED_OUT = "timedOut"
-    CANCELLED = "cancelled"
-    # Its node or the server stopped, or it made way. That uses no retry.
-    INTERRUPTED = "interrupted"
 
 
 class TryRecord(Record, kw_only=True):

@@ -42,6 +42,9 @@ def _no_retries_by_default(constraints: TaskConstraints) -> TaskConstraints:
 Priority = Annotated[int, between(-1000, 1000)]
 ParallelLimit = Annotated[int, Check(_check_parallel_limit)]
 
+# `run` puts this name in its job's metadata, and makes the job end with its tasks once it has added the last.
+MARK_OF_RUN = "batchyard-run"
+
 
 class OnAllTasksComplete(StrEnum):
     NO_ACTION = "noaction"
