@@ -29,6 +29,8 @@ def width(text: str) -> int:
 def shortened(text: str, most: int) -> str:
     if width(text) <= most:
         return text
+    if text.isascii():
+        return text[: most - 1] + "\u2026"
     from rich.cells import set_cell_size
 
     return set_cell_size(text, most - 1) + "\u2026"
