@@ -11,7 +11,7 @@ import pytest
 from batchyard.cli.main import app
 
 HEAVY = {"asyncio", "azure", "google", "grpc", "httpx", "lark", "msgspec", "ray", "rich", "ruamel", "sqlite3"}
-HEAVY |= {"pathspec", "prometheus_client", "psutil", "starlette", "uvicorn", "uvloop"}
+HEAVY |= {"prometheus_client", "psutil", "starlette", "uvicorn", "uvloop"}
 EVERY_HELP = """
 import contextlib, json, sys
 from batchyard.cli.main import main

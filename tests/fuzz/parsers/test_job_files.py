@@ -137,6 +137,11 @@ def test_a_badly_indented_block_of_text_is_refused_with_its_line(saved):
         plan.from_file(saved("image: |\n \n  x\n", "j.yaml"))
 
 
+def test_a_no_break_space_that_makes_text_of_a_mapping_is_named(saved):
+    with pytest.raises(InputError, match="job: a key is followed by a no-break space"):
+        plan.from_file(saved("job:\n  id:\xa0fit\n", "j.yaml"))
+
+
 @pytest.mark.slow
 def test_any_yaml_gives_a_plan_or_an_error_with_the_files_name(saved):
     YAML(typ="safe", pure=True).dump(JOB, text := io.StringIO())

@@ -31,7 +31,7 @@ def fill(folder, names):
 def rules(draw):
     lines = (draw.choice(("", "", "!")) + joined(draw, PIECES, 4) for _ in range(draw.randint(1, 5)))
     # Before 2.52, git takes a** for a/** against its own manual.
-    return "\n".join(line for line in lines if not re.search(r"[^/*]\*\*", line.removeprefix("!")))
+    return "".join(f"{line}\n" for line in lines if not re.search(r"[^/*]\*\*", line.removeprefix("!")))
 
 
 @pytest.mark.slow
@@ -54,6 +54,12 @@ def test_a_folder_below_an_ignored_one_is_shipped_by_its_own_rules(tmp_path):
     (tmp_path / ".gitignore").write_text("/a/\n*.x\n")
     fill(tmp_path, ["b.x"])
     assert [len(select(tmp_path / folder).entries) for folder in ("a/b", "b/b")] == [1, 0]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_an_ignore_file_may_end_its_lines_in_any_way(end):
+    patterns = IgnorePatterns(f"\ufeff*.log{end}!keep.log{end}".encode())
+    assert [patterns.ignores(name) for name in (b"a.log", b"keep.log", b"a")] == [True, False, None]
 
 
 def test_many_stars_do_not_multiply_the_work():

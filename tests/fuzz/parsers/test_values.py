@@ -57,7 +57,9 @@ def test_any_text_is_read_or_refused(read, samples, refusal):
     assert_read_or_refused(read, near(samples, 80), refusal)
 
 
-@pytest.mark.parametrize("text", ["http://[::1]b/", "http://a..b/", "http://127.0.0.256/", " http://localhost/"])
+@pytest.mark.parametrize(
+    "text", ["http://[::1]b/", "http://a..b/", "http://1\u0663/", "http://127.0.0.256/", " http://localhost/"]
+)
 def test_an_address_that_no_notice_could_reach_is_refused(text):
     with pytest.raises(PropertyError, match="expected a URL"):
         notify(text)

@@ -54,11 +54,13 @@ class _Pattern:
 class IgnorePatterns:
     def __init__(self, content: bytes) -> None:
         """Raises ValueError beyond a limit. Like git, it passes over a pattern that it cannot read."""
-        if len(content) > LARGEST_FILE or content.count(b"\n") > MOST_LINES:
+        # Git would take an old Mac's file for one line, and ignore nothing. Elsewhere a return may be part of a name.
+        end = b"\n" if b"\n" in content else b"\r"
+        if len(content) > LARGEST_FILE or content.count(end) > MOST_LINES:
             raise ValueError(f"an ignore file may have {MOST_LINES:,} lines in {LARGEST_FILE >> 20} MiB")
         # By the name that they end in, as a long file is mostly a list of paths. Under None if that has a wildcard.
         self._patterns: dict[bytes | None, list[_Pattern]] = {None: []}
-        for number, line in enumerate(content.removeprefix(codecs.BOM_UTF8).split(b"\n"), start=1):
+        for number, line in enumerate(content.removeprefix(codecs.BOM_UTF8).split(end), start=1):
             if len(line) > LONGEST_LINE:
                 raise ValueError(f"line {number} is over {LONGEST_LINE:,} bytes")
             trimmed = _WITHOUT_TRAILING_SPACES.match(line.removesuffix(b"\r"))

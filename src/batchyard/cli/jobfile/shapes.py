@@ -238,6 +238,8 @@ class ObjectOf(Shape):
         self._keys |= self._aliases
 
     def read(self, value: object) -> Any:
+        if isinstance(value, Bare) and re.match(r"\w+:\xa0", value):
+            raise ValueError("a key is followed by a no-break space (U+00A0); use ordinary spaces")
         if self.shorthand and not isinstance(value, dict):
             items = self.fields[self.shorthand].read(value)
             return None if items is None else {self.shorthand: items}

@@ -218,13 +218,14 @@ class JobSecrets(Spec, frozen=True, kw_only=True, dict=True, gc=True):
 
     def check(self) -> None:
         if self.notify_url is not None and not _is_web_address(self.notify_url):
-            raise PropertyError("notifyUrl", "expected a URL that starts with http:// or https://")
+            raise PropertyError("notifyUrl", "expected a URL that starts with http:// or https://, and a host in ASCII")
 
 
 def _is_web_address(text: str) -> bool:
     try:
         url = urlsplit(text)
-        canonical_host(url.hostname or "")
+        # Libraries disagree on the names beyond ASCII, so those are written in their xn-- form.
+        canonical_host((url.hostname or "").encode("ascii").decode())
         # The standard library passes over what stands beside an address in brackets.
         is_whole = re.fullmatch(r"(\[[^][]*\]|[^][]*)(:[0-9]*)?", url.netloc.rpartition("@")[2]) is not None
         return url.scheme in ("http", "https") and is_whole and url.port != 0 and text.isprintable() and text[0] != " "
