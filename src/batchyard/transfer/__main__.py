@@ -29,6 +29,7 @@ def main() -> None:
         sys.stdout.flush()
         if not transfer.stays:
             break
+        web.forget_cookies()
     # An orderly exit would trip over the thread that is reading stdin.
     os._exit(0)
 

@@ -30,7 +30,8 @@ def become(user: str, transfer: Transfer) -> None:
 def _load_everything(transfer: Transfer) -> None:
     for name in _LATE_IMPORTS:
         importlib.import_module(name)
-    if not all(map(is_own_url, _urls(transfer))):
+    # The process may stay for other tasks' output files, which can go anywhere.
+    if isinstance(transfer, Deliver) or not all(map(is_own_url, _urls(transfer))):
         # Even a plain URL can redirect to one with TLS.
         web.trust("")
 
@@ -38,6 +39,4 @@ def _load_everything(transfer: Transfer) -> None:
 def _urls(transfer: Transfer) -> list[str]:
     if isinstance(transfer, Fetch):
         return [url for each in transfer.files for url in (each.http_url, each.storage_container_url) if url]
-    if isinstance(transfer, Deliver):
-        return [each.destination.container.container_url for each in transfer.files]
     return []

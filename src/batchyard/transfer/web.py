@@ -55,6 +55,10 @@ class Web:
         except (httpx.InvalidURL, UnicodeError) as error:
             raise RemoteError(Cause.OTHER, f"the URL is not valid ({type(error).__name__})") from None
 
+    def forget_cookies(self) -> None:
+        for client in self._clients.values():
+            client.cookies.clear()
+
     def _own(
         self, method: str, path: str, headers: Mapping[str, str], content: Iterable[bytes] | None
     ) -> httpx.Response:

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from batchyard.agent.process import transfers
 from batchyard.agent.process.groups import Session
 from batchyard.host import linux
-from batchyard.model.protocol.transfers import FetchInputs
+from batchyard.model.protocol.transfers import Deliver, FetchInputs
 from batchyard.model.settings import StorageAccess
-from tests.transfer.sites import Site, content
+from tests.transfer.builders import output, write_tree
+from tests.transfer.sites import Site, content, status
 
 pytestmark = pytest.mark.slow
 
@@ -58,6 +59,21 @@ def test_a_process_serves_one_job_and_one_user_and_is_replaced_if_it_dies(play, 
         children[0].send_signal(signal.SIGKILL)
         await runner.run(transfer)
         assert len(children) == 4
+
+    play(scene)
+
+
+def test_the_output_files_of_a_job_s_tasks_share_a_process_but_no_cookie(play, tmp_path):
+    write_tree(tmp_path, {"wd/a": b"1"})
+
+    async def scene(runner, _, children):
+        with Site() as site:
+            site.serve("/box/a", status(201, **{"Set-Cookie": "session=1"}))
+            files = (output("a", f"{site.url}/box?sig=x"),)
+            deliver = Deliver(storage=None, scope="one", task_directory=str(tmp_path), files=files, environment={})
+            for _ in range(2):
+                await runner.run(deliver)
+        assert (len(children), site.headers("Cookie")) == (1, [None, None])
 
     play(scene)
 

@@ -40,9 +40,8 @@ _FAILURE_CODES = {
     SaveDirectory: "FileUploadMiscError",
     StoreDirectory: "FileUploadMiscError",
 }
-# A sweep has these for each task, and a process takes far longer to start than to move a small file. They reach only
-# our own server, so one leaves nothing behind, such as a cookie, that the next could meet.
-_SHARING_PROCESSES = (FetchInputs, StoreDirectory)
+# A sweep has these for each task, and a process takes far longer to start than to move a small file.
+_SHARING_PROCESSES = (Deliver, FetchInputs, StoreDirectory)
 _IDLE_SECONDS = 2.0
 
 
