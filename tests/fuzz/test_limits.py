@@ -147,6 +147,13 @@ def test_a_body_of_unstated_length_ends_too(caller, opening):
         assert_refused(read_reply(connection), MIB)
 
 
+def test_a_list_of_outputs_is_refused_by_its_stated_length(caller):
+    with caller.connect() as connection:
+        route = "/batchyard/v1/jobs/job/tasks/task/stored"
+        connection.sendall(caller.head("PUT", route, headers={"content-length": str(256 * MIB + 1)}))
+        assert_refused(read_reply(connection), 256 * MIB)
+
+
 def test_json_nested_without_end_is_refused(caller):
     reply = caller.send("POST", "/jobs", b"[" * MIB)
     assert (reply.status, "nested too deeply" in reply.json["message"]["value"]) == (400, True)

@@ -24,6 +24,7 @@ from batchyard.host import gpus
 from batchyard.intercept import proxy
 from batchyard.model import blobs, ledger, sweep_values
 from batchyard.model.errors import PropertyError
+from batchyard.model.protocol.directories import LARGEST_DELIVERY
 from batchyard.model.protocol.readings import MOST_INTERVALS
 from batchyard.model.resources import WHOLE_GPU
 from batchyard.model.sizes import MIB
@@ -181,5 +182,6 @@ def test_the_page_states_the_limits_of_the_code():
         "A range whose MD5 is asked for": [LARGEST_MD5_RANGE],
         "A page of containers or blobs": [listing.LARGEST_PAGE],
         "An ignore file": [ignore_patterns.LARGEST_FILE, ignore_patterns.MOST_LINES, ignore_patterns.LONGEST_LINE],
+        "The list of a task's outputs, or of a directory that moves": [LARGEST_DELIVERY],
         "A shipped folder": list(file_selection.LARGEST),
     }

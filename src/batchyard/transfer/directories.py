@@ -15,6 +15,7 @@ from batchyard.host.descriptors import read_exactly
 from batchyard.model.blobs import blob_route, check_blob_name
 from batchyard.model.errors import shorten
 from batchyard.model.protocol.directories import (
+    LARGEST_DELIVERY,
     LARGEST_ENCLOSED,
     Delivery,
     Directory,
@@ -222,6 +223,9 @@ def _unstorable(path: str, error: Exception) -> TransferError:
 
 def _commit(web: Web, route: str, directory: Directory, *, once: bool = False) -> None:
     body = msgspec.json.encode(directory)
+    # The server's refusal could break the connection, which would pass for an outage.
+    if len(body) > LARGEST_DELIVERY:
+        raise RemoteError(Cause.OTHER, f"the list of {len(directory.entries)} files is over {LARGEST_DELIVERY} bytes")
 
     def put() -> None:
         with web.request("PUT", route, {"Content-Length": str(len(body))}, [body]) as reply:

@@ -27,12 +27,14 @@ _RANGE = re.compile(r"bytes=([0-9]{1,19})?-([0-9]{1,19})?")
 
 
 @asynccontextmanager
-async def received(request: ApiRequest) -> AsyncIterator[Draft]:
+async def received(request: ApiRequest, most_bytes: int | None = None) -> AsyncIterator[Draft]:
     """The whole body in a file, which is discarded unless it is moved."""
+    _check_size(int(request.headers.get("content-length", 0)), most_bytes)
     draft = await run_in_threadpool(request.storage.inbox.begin)
     try:
-        pending = bytearray()
+        pending, size = bytearray(), 0
         async for chunk in request.http.stream():
+            _check_size(size := size + len(chunk), most_bytes)
             pending += chunk
             if len(pending) >= _CHUNK:
                 await run_in_threadpool(draft.write, pending)
@@ -41,6 +43,11 @@ async def received(request: ApiRequest) -> AsyncIterator[Draft]:
         yield draft
     finally:
         await run_in_threadpool(draft.close)
+
+
+def _check_size(size: int, most_bytes: int | None) -> None:
+    if most_bytes is not None and size > most_bytes:
+        raise BatchError("RequestBodyTooLarge", f"The limit is {most_bytes} bytes.")
 
 
 def event_stream(frames: AsyncIterator[bytes]) -> Response:

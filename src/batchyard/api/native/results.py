@@ -20,6 +20,7 @@ from batchyard.api.http.streaming import received
 from batchyard.model.blobs import blob_route, check_blob_name
 from batchyard.model.errors import BatchError
 from batchyard.model.protocol.directories import (
+    LARGEST_DELIVERY,
     LARGEST_ENCLOSED,
     Delivery,
     Directory,
@@ -108,8 +109,7 @@ async def list_stored(request: ApiRequest) -> Response:
 
 
 async def commit_stored(request: ApiRequest) -> Response:
-    """The body lists every file of a directory, so it has no limit of size."""
-    async with received(request) as draft:
+    async with received(request, LARGEST_DELIVERY) as draft:
         delivery = await run_in_threadpool(lambda: _checked(draft.path.read_bytes()))
     directory = delivery.directory
     job, task = request.read(partial(_addressed, request))

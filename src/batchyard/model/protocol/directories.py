@@ -16,6 +16,8 @@ STORED = ".directories"
 SAVED = ".saved"
 # A file up to this size travels inside a list of files, as a request of its own would cost more than its bytes.
 LARGEST_ENCLOSED = 64 * 1024
+# As JSON. It lists about a million files.
+LARGEST_DELIVERY = 256 * 1024 * 1024
 
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
