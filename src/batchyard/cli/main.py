@@ -14,6 +14,8 @@ from batchyard import __version__
 from batchyard.cli.errors import BAD_INPUT, FAILED, INTERRUPTED, CommandError, InputError, printable
 from batchyard.client.errors import ClientError, SettingsError
 
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
 # The sections of --help, with each command's place in `commands`.
 _SECTIONS = {
     "Run work": {
@@ -100,6 +102,9 @@ def main() -> None:
         # A task's words may be beyond the terminal's character set.
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments, command = sys.argv[1:], []
+    if arguments[:1] != ["serve"]:
+        # Imports make many objects and no garbage. A server keeps Python's shorter pauses.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     # The option parser drops "--", which is all that tells a command from a job file or a task.
     if arguments[:1] in (["run"], ["exec"]) and "--" in arguments:
         split = arguments.index("--")
