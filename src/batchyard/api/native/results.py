@@ -150,7 +150,7 @@ def _checked(body: bytes) -> Delivery:
             check_blob_name(entry.path)
             if directory.is_saved and not entry.version:
                 raise ValueError("each entry of a saved directory needs a version")
-    except (msgspec.DecodeError, ValueError) as fault:
+    except (msgspec.DecodeError, ValueError, RecursionError) as fault:
         raise BatchError("InvalidRequestBody", str(fault)) from None
     return directory
 
