@@ -317,4 +317,4 @@ def test_a_page_of_outputs_encloses_small_files_as_far_as_it_has_room(cli, api, 
 def test_each_task_of_a_sweep_returns_its_own_small_outputs(cli, job, fetched, tmp_path, shipping):
     write(tmp_path, {"given": "shipped"})
     assert run(cli, job, "mkdir d; echo {i} > d/f", "--array", "1-30", shipping, "--output", "d").returncode == 0
-    assert contents(fetched) == {f"{number}/d/f": f"{number}\n" for number in range(1, 31)}
+    assert contents(fetched) == {f"task-{number:02}/d/f": f"{number}\n" for number in range(1, 31)}
