@@ -16,10 +16,11 @@ import pytest
 from batchyard.agent.files.directories import Nodes
 from batchyard.agent.files.trash import Trash
 from batchyard.agent.files.users import User
-from batchyard.agent.private import changes, given, manifest, spares
+from batchyard.agent.private import changes, given, handing_on, manifest, outsiders, spares
 from batchyard.agent.private.manifest import Survey
 from batchyard.agent.private.refresh import Refresh
 from batchyard.agent.private.workspace import Workspace
+from batchyard.host.descriptors import Descriptor
 from batchyard.model.protocol.messages import Launch, PrivateDirectory
 from batchyard.model.specs.containers import ContainerSettings
 from batchyard.model.specs.files import ResourceFile
@@ -33,9 +34,9 @@ MAY_MOUNT = int(Path("/proc/self/status").read_text().partition("CapEff:")[2].sp
 DISGUISED = "touch -r a/one ../then; printf ONE 1<> a/one; touch -r ../then a/one"
 OUTSIDER = """
 import ctypes, os, sys
-if os.fork():
-    os._exit(0)
 libc, place = ctypes.CDLL(None), sys.argv[1]
+print("started", flush=True)
+os.chdir(sys.stdin.readline().strip())
 {hold}
 print("holding", flush=True)
 sys.stdin.read()
@@ -45,6 +46,13 @@ except FileNotFoundError:
     pass
 print("done")
 """
+MAPPING = (
+    "file = os.open('a/one', os.O_RDWR); libc.mmap.restype = ctypes.c_void_p\n"
+    "held = libc.mmap(None, ctypes.c_size_t(3), 3, 1, file, ctypes.c_long(0)); os.close(file); os.chdir('/')",
+    "ctypes.memmove(held, b'ONE', 3)",
+)
+UNSHARE = "assert libc.unshare(0x20000) == libc.mount(None, b'/', None, 0x44000, None) == 0\n"
+mounts = pytest.mark.skipif(not MAY_MOUNT, reason="needs the right to mount")
 
 
 class Machine:
@@ -131,6 +139,21 @@ def any_folder_is_large(monkeypatch):
     monkeypatch.setattr(given, "_LEAST_ENTRIES", 0)
 
 
+@pytest.fixture(autouse=True)
+def neighbours(monkeypatch):
+    """The only processes that are looked into, so that the way in which files move is not left to chance."""
+    pids = []
+    monkeypatch.setattr(outsiders.linux, "all_pids", lambda: pids)
+    monkeypatch.setattr(handing_on, "_RENAMES_PER_PROCESS", 0)
+    return pids
+
+
+@pytest.fixture(params=["whole folders", "single files"])
+def either_way(request, monkeypatch):
+    if request.param == "single files":
+        monkeypatch.setattr(outsiders, "are_visible", lambda _: False)
+
+
 @pytest.fixture
 def calls(monkeypatch):
     counts = Counter()
@@ -146,13 +169,13 @@ def calls(monkeypatch):
 
 
 @pytest.fixture
-def handing_on(machine):
+def proving(machine):
     with machine.nodes.open(()) as folder:
         if not changes.Moment.now(folder).time:
             pytest.skip("this file system cannot prove a file unchanged")
 
 
-def test_only_what_the_last_task_changed_is_copied_and_unchanged_folders_move_whole(machine, handing_on, calls):
+def test_only_what_the_last_task_changed_is_copied_and_unchanged_folders_move_whole(machine, proving, calls):
     machine.unpack("many", {f"{number % 10}/{number}": "x" for number in range(100)})
     machine.task(version="many").run("echo changed >> 0/0").end()
     calls.clear()
@@ -161,7 +184,7 @@ def test_only_what_the_last_task_changed_is_copied_and_unchanged_folders_move_wh
     assert calls["sha256"] == 0
     assert calls["fsync"] == 1
     assert calls["unlink"] < 10
-    assert calls["lstat"] < 260
+    assert calls["lstat"] < 160
     assert calls["rename"] < 25
 
 
@@ -190,7 +213,7 @@ def test_only_what_the_last_task_changed_is_copied_and_unchanged_folders_move_wh
     ],
 )
 def test_whatever_a_task_does_its_writes_are_found_and_the_next_task_gets_the_folder_as_shipped(
-    machine, script, written
+    machine, either_way, script, written
 ):
     machine.task().end()
     assert machine.task().run(script).end() == set(written.split())
@@ -209,7 +232,7 @@ def test_a_write_to_a_resource_file_that_keeps_size_and_time_is_found_and_a_chmo
     assert machine.task().run(f"{DISGUISED}; chmod +x other").end() == {"a/one"}
 
 
-def test_resource_files_are_not_handed_on_even_in_a_shipped_file_s_place(machine):
+def test_resource_files_are_not_handed_on_even_in_a_shipped_file_s_place(machine, either_way):
     machine.task().end()
     machine.fetched = {"a/one": "new", "inputs/other": "new", "b/c/other": "new"}
     first = machine.task()
@@ -229,54 +252,128 @@ def test_attributes_that_a_task_set_are_not_handed_on(machine):
     assert not os.listxattr(second.working)
 
 
-def test_a_file_that_is_written_while_the_outputs_are_stored_is_not_handed_on(machine):
+def test_a_file_that_is_written_while_the_outputs_are_stored_is_not_handed_on(machine, either_way):
     machine.task().end(meanwhile=DISGUISED)
     assert described(machine.task().working) == described(machine.package)
 
 
-@pytest.mark.parametrize(
-    ("hold", "change"),
-    [
-        ("os.chdir('b/c')", "open('late', 'w')"),
-        ("held = os.open('b/c', 0); os.chdir('/')", "os.mkdir('late', dir_fd=held)"),
-        ("held = os.open('a/one', os.O_RDWR); os.chdir('/')", "os.write(held, b'ONE')"),
-        (
-            "file = os.open('a/one', os.O_RDWR); libc.mmap.restype = ctypes.c_void_p\n"
-            "held = libc.mmap(None, ctypes.c_size_t(3), 3, 1, file, ctypes.c_long(0)); os.close(file); os.chdir('/')",
-            "ctypes.memmove(held, b'ONE', 3)",
-        ),
-        pytest.param(
-            "assert libc.unshare(0x20000) == libc.mount(None, b'/', None, 0x44000, None) == 0\n"
-            "assert libc.mount(b'b/c', place.encode(), None, 0x1000, None) == 0; os.chdir('/')",
-            "open(f'{place}/late', 'w')",
-            marks=pytest.mark.skipif(not MAY_MOUNT, reason="needs the right to mount"),
-        ),
-    ],
-    ids=["current folder", "open folder", "open file", "mapping", "mount"],
-)
-def test_a_process_that_was_started_for_a_task_and_outlives_it_cannot_write_to_the_next_one_s_copy(
-    machine, tmp_path, hold, change
-):
+def test_a_file_that_is_made_while_the_outputs_are_stored_stays_with_its_task(machine, either_way):
     first = machine.task()
-    program = OUTSIDER.format(hold=hold, change=change)
-    command = [sys.executable, "-ISc", program, tempfile.mkdtemp(dir=tmp_path)]
-    with subprocess.Popen(command, cwd=first.working, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as outsider:
-        assert (outsider.wait(), outsider.stdout.readline()) == (0, b"holding\n")
+    first.end(meanwhile="echo late > b/c/late")
+    assert contents(first.working) == {"b/c/late": "late\n"}
+    assert described(machine.task().working) == described(machine.package)
+
+
+@pytest.mark.parametrize("script", [DISGUISED, "touch a/late", "chmod 777 a"])
+def test_a_change_just_before_a_folder_moves_is_not_handed_on(machine, proving, monkeypatch, script):
+    first, real = machine.task(), handing_on._move
+    monkeypatch.setattr(handing_on, "_move", lambda *each: first.run(script) and real(*each))
+    first.end()
+    assert described(machine.task().working) == described(machine.package)
+
+
+def test_a_file_that_someone_opens_while_it_moves_is_not_handed_on(machine, proving, monkeypatch):
+    first, real, waiting = machine.task(), os.rename, []
+
+    def rename(name, *others, **options):
+        if name == "top":
+            # A process that could wait would get it as soon as the lease ends.
+            with pytest.raises(BlockingIOError):
+                os.open(first.working / name, os.O_RDONLY | os.O_NONBLOCK)
+            waiting.append(name)
+        real(name, *others, **options)
+
+    monkeypatch.setattr(os, "rename", rename)
+    first.end()
+    assert waiting == ["top"]
+    assert {path.name for path in machine.trash.glob("*/*")} == {"a", "b", "empty", "link"}
+
+
+def outlive_a_task(machine, neighbours, place, hold, change, *, is_older=True):
+    command = [sys.executable, "-ISc", OUTSIDER.format(hold=hold, change=change), tempfile.mkdtemp(dir=place)]
+    first = None if is_older else machine.task()
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as outsider:
+        assert outsider.stdout.readline() == b"started\n"
+        neighbours.append(outsider.pid)
+        first = first or machine.task()
+        outsider.stdin.write(f"{first.working}\n".encode())
+        assert outsider.stdout.readline() == b"holding\n"
+        # The kernel adds up a process's time when it stops running.
+        wait_for(lambda: Path(f"/proc/{outsider.pid}/stat").read_text().rpartition(")")[2].split()[0] == "S")
         first.end()
         second = machine.task()
         assert outsider.communicate()[0] == b"done\n"
     assert described(second.working) == described(machine.package)
 
 
-def test_a_shell_from_before_the_task_that_has_entered_its_folder_cannot_write_to_the_next_one_s_copy(machine):
-    script = 'read folder; cd "$folder"; echo; read end; echo late > late'
-    with subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as shell:
-        first = machine.task()
-        shell.stdin.write(f"{first.working}/b/c\n".encode())
-        assert shell.stdout.readline() == b"\n"
+@pytest.mark.parametrize(
+    ("hold", "change"),
+    [
+        ("os.chdir('b/c')", "open('late', 'w')"),
+        ("held = os.open('b/c', os.O_PATH); os.chdir('/')", "os.mkdir('late', dir_fd=held)"),
+        ("held = os.open('a/one', os.O_RDWR); os.chdir('/')", "os.write(held, b'ONE')"),
+        MAPPING,
+        pytest.param(
+            UNSHARE + "assert libc.mount(b'b/c', place.encode(), None, 0x1000, None) == 0; os.chdir('/')",
+            "open(f'{place}/late', 'w')",
+            marks=mounts,
+        ),
+        pytest.param(
+            UNSHARE + "open(place := f'{place}/file', 'w').close()\n"
+            "assert libc.mount(b'a/one', place.encode(), None, 0x1000, None) == 0; os.chdir('/')",
+            "open(place, 'w')",
+            marks=mounts,
+        ),
+    ],
+    ids=["current folder", "open folder", "open file", "mapping", "mounted folder", "mounted file"],
+)
+def test_a_service_that_is_older_than_a_task_cannot_write_to_the_next_one_s_copy(
+    machine, either_way, neighbours, tmp_path, hold, change
+):
+    outlive_a_task(machine, neighbours, tmp_path, hold, change)
+
+
+def test_nor_can_a_process_that_was_started_for_the_task(machine, neighbours, tmp_path):
+    outlive_a_task(machine, neighbours, tmp_path, "os.chdir('b/c')", "open('late', 'w')", is_older=False)
+
+
+@mounts
+def test_nor_can_one_that_has_mapped_a_file_of_an_overlay(neighbours, tmp_path):
+    layers = {name: tempfile.mkdtemp(dir=tmp_path) for name in ("lowerdir", "upperdir", "workdir")}
+    options, root = ",".join(map("=".join, layers.items())), tempfile.mkdtemp(dir=tmp_path)
+    if subprocess.run(["mount", "-t", "overlay", "-o", options, "overlay", root], check=False).returncode:
+        pytest.skip("no overlay can be mounted here")
+    try:
+        outlive_a_task(Machine(Path(root)), neighbours, tmp_path, *MAPPING)
+    finally:
+        subprocess.run(["umount", "--lazy", root], check=True)
+
+
+def test_a_reader_that_no_list_of_processes_shows_sees_no_change_of_the_next_task(machine, either_way):
+    first = machine.task()
+    with (first.working / "a/one").open() as reader:
         first.end()
+        machine.task().run(DISGUISED)
+        assert reader.read() == "one"
+
+
+def test_files_move_singly_if_a_process_has_run_that_cannot_be_looked_into(
+    machine, proving, neighbours, monkeypatch, calls
+):
+    def readlink(path, real=os.readlink, **options):
+        if os.fsdecode(path).startswith(f"/proc/{os.getppid()}/"):
+            raise PermissionError
+        return real(path, **options)
+
+    first = machine.task()
+    neighbours.append(os.getppid())
+    monkeypatch.setattr(os, "readlink", readlink)
+    with Descriptor(os.open(first.working / "b/c", os.O_PATH)) as held:
+        first.end()
+        calls.clear()
         second = machine.task()
-    assert described(second.working) == described(machine.package)
+        assert not os.path.samestat(os.fstat(held), (second.working / "b/c").stat())
+    assert calls["sendfile"] == 0
 
 
 def test_a_small_folder_is_simply_removed(machine, monkeypatch):
@@ -328,7 +425,7 @@ def test_tasks_that_run_together_share_no_file(machine):
 
 
 @pytest.mark.parametrize("other", [{"job": 2}, {"version": "v2"}, {"user": User("me", os.getuid(), os.getgid(), [])}])
-def test_files_go_to_no_other_job_version_or_account(machine, handing_on, other):
+def test_files_go_to_no_other_job_version_or_account(machine, proving, other):
     machine.unpack("v2", SHIPPED)
     machine.task().end()
     kept = set(machine.trash.iterdir())
@@ -358,7 +455,7 @@ def test_a_copy_s_files_share_one_time_which_on_a_retry_is_new(machine):
 
 def test_what_a_power_cut_may_have_harmed_is_no_write_and_is_not_handed_on(machine, monkeypatch):
     first = machine.task().run("touch -r a/one ../then; : > a/one; touch -r ../then a/one")
-    for module in (manifest, given):
+    for module in (manifest, handing_on):
         monkeypatch.setattr(module, "THIS_AGENT", "the next")
     assert first.end() == set()
     assert not any(machine.trash.iterdir())
@@ -377,7 +474,7 @@ def test_a_launch_that_dies_before_it_is_ready_is_made_whole_by_the_next(machine
 
 
 @pytest.mark.parametrize("pattern", ["*", "*/a"])
-def test_someone_may_empty_the_trash_of_spares(machine, handing_on, pattern):
+def test_someone_may_empty_the_trash_of_spares(machine, proving, pattern):
     machine.task().end()
     for path in list(machine.trash.glob(pattern)):
         shutil.rmtree(path)
@@ -391,7 +488,7 @@ def test_spares_that_no_task_takes_are_deleted(machine, monkeypatch):
     wait_for(lambda: not any(machine.trash.iterdir()))
 
 
-def test_the_next_agent_deletes_spares(machine, handing_on):
+def test_the_next_agent_deletes_spares(machine, proving):
     machine.task().end()
     assert any(machine.trash.iterdir())
     Trash(machine.trash)

@@ -3,16 +3,15 @@
 import os
 import stat
 import time
-from contextlib import suppress
 from functools import lru_cache
 
 from batchyard.agent.files.copying import Copier
 from batchyard.agent.private.changes import digest
 from batchyard.agent.private.contents import Contents, Stamp, remove, walk
+from batchyard.agent.private.handing_on import hand_on
 from batchyard.agent.private.manifest import THIS_AGENT, Manifest, Survey
-from batchyard.agent.private.outsiders import is_in_use
+from batchyard.agent.private.outsiders import cpu_times
 from batchyard.agent.private.spares import Spare, Spares
-from batchyard.host import linux
 from batchyard.host.descriptors import Descriptor, open_directory
 
 # More than the coarsest clock of a file system.
@@ -61,7 +60,7 @@ class Given:
         )
         if self._source and may_hand_on and is_large:
             manifest.source, manifest.fetched = self._source, tuple(self._fetched)
-            manifest.processes = tuple(linux.all_pids())
+            manifest.processes = cpu_times()
 
     def _fill(self, source: Descriptor, target: Descriptor, above: str, digests: dict[str, str]) -> None:
         present = set(os.listdir(target.path))
@@ -93,51 +92,13 @@ def take_away(survey: Survey, spares: Spares) -> None:
     """Remove what is `untouched`, and keep its shipped files for the next task. Raises OSError."""
     manifest, untouched = survey.manifest, survey.untouched
     with survey.open() as working:
-        remove(working, untouched.keys() - _hand_on(survey, working, spares).keys())
+        remove(working, untouched.keys() - hand_on(survey, working, spares).keys())
     # Folders may have stayed, for what the task wrote in them.
     manifest.given = {
         path: stamp for path, stamp in manifest.given.items() if path not in untouched or stat.S_ISDIR(stamp.mode)
     }
     manifest.digests = {path: each for path, each in manifest.digests.items() if path not in untouched}
     manifest.source, manifest.fetched, manifest.processes = "", (), ()
-
-
-def _hand_on(survey: Survey, working: Descriptor, spares: Spares) -> Contents:
-    """Returns what has become a spare. The working directory itself never does."""
-    manifest = survey.manifest
-    # An earlier agent's files may have lost their contents to a power cut, and its tasks' processes are not ours.
-    if not (manifest.source and manifest.moment.time and manifest.agent == THIS_AGENT):
-        return {}
-    shipped = {path: manifest.given[path] for path in survey.untouched.keys() - manifest.fetched}
-    unchanged: Contents = {}
-    with suppress(OSError):
-        if not is_in_use(survey.folder, manifest.processes):
-            # Only a look from now on is final.
-            tops, _ = _find_unchanged(working, "", shipped, manifest.moment.proven_before(), unchanged)
-            if tops and spares.add(manifest.source, working, tops, unchanged):
-                return unchanged
-    return {}
-
-
-def _find_unchanged(
-    folder: Descriptor, above: str, shipped: Contents, before: int, unchanged: Contents
-) -> tuple[list[str], bool]:
-    """Add to `unchanged`. Returns the topmost of those paths, and whether they are all that the folder holds."""
-    tops, below, names = [], [], os.listdir(folder.path)
-    for name in names:
-        if (stamp := shipped.get(path := above + name)) is None:
-            continue
-        status = os.lstat(name, dir_fd=folder)
-        is_unchanged = status.st_ctime_ns < before and status.st_ino == stamp.inode
-        if stat.S_ISDIR(status.st_mode):
-            with open_directory(folder, name) as inner:
-                inner_tops, is_whole = _find_unchanged(inner, f"{path}/", shipped, before, unchanged)
-            if not (is_unchanged := is_unchanged and is_whole):
-                below += inner_tops
-        if is_unchanged:
-            unchanged[path] = stamp
-            tops.append(path)
-    return tops + below, len(tops) == len(names)
 
 
 @lru_cache(maxsize=8)

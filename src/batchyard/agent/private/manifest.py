@@ -31,10 +31,10 @@ class Manifest(msgspec.Struct, omit_defaults=True):
     moment: Moment = Moment()
     digests: dict[str, str] = {}
     # Only if shipped files may be handed on: what stands for their folder among the spares, the entries that are
-    # not as they came from it, and the machine's processes before the try.
+    # not as they came from it, and the CPU times of the machine's processes before the try.
     source: str = ""
     fetched: tuple[str, ...] = ()
-    processes: tuple[int, ...] = ()
+    processes: tuple[tuple[int, int], ...] = ()
     # Only where a gang has several directories, or the task has moved: all else that was there when the last try
     # began. For the copies among that, the rank of the directory in which each was written, and its version there.
     seen: dict[str, Stamp] = {}

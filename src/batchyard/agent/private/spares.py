@@ -7,14 +7,13 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
-from contextlib import suppress
-from itertools import groupby
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from batchyard.agent.files.trash import Trash
-from batchyard.agent.private.contents import Contents, open_parent
+from batchyard.agent.private.contents import Contents
 from batchyard.host.descriptors import Descriptor
 
 _KEPT_SECONDS = 2.0
@@ -38,18 +37,19 @@ class Spares:
         self._by_source: dict[str, deque[Spare]] = {}
         self._lock = threading.Lock()
 
-    def add(self, source: str, working: Descriptor, tops: Sequence[str], contents: Contents) -> bool:
-        """Move these paths out, which hold those contents. If that fails, any of them may be gone."""
-        path = self._trash.new_path()
+    @contextmanager
+    def gather(self, source: str, contents: Contents) -> Iterator[Path]:
+        """A folder to fill with those contents. It is deleted if there are none, or if anything fails."""
+        path, is_kept = self._trash.new_path(), False
         try:
             path.mkdir(mode=0o700)
-            with Descriptor(os.open(path, os.O_PATH)) as root:
-                _move(working, root, tops)
-            self._keep(source, Spare(path, contents, time.monotonic() + _KEPT_SECONDS))
-        except (OSError, RuntimeError):  # There is no room, right or thread for it.
-            self._trash.delete(path)
-            return False
-        return True
+            yield path
+            if contents:
+                self._keep(source, Spare(path, contents, time.monotonic() + _KEPT_SECONDS))
+                is_kept = True
+        finally:
+            if not is_kept:
+                self._trash.delete(path)
 
     def take(self, source: str, folder: Descriptor, name: str) -> Spare | None:
         """Move the newest to a free name in the folder."""
@@ -90,21 +90,3 @@ class Spares:
             while spares and spares[0].expiry <= expiry:
                 self._trash.delete(spares.popleft().path)
         self._by_source = {source: spares for source, spares in self._by_source.items() if spares}
-
-
-def _move(working: Descriptor, root: Descriptor, paths: Sequence[str]) -> None:
-    for above, group in groupby(paths, key=lambda path: path.rpartition("/")[0]):
-        siblings = list(group)
-        with open_parent(working, siblings[0])[0] as source, _make_folders(root, above) as target:
-            for path in siblings:
-                name = path.rpartition("/")[2]
-                os.rename(name, name, src_dir_fd=source, dst_dir_fd=target)
-
-
-def _make_folders(root: Descriptor, path: str) -> Descriptor:
-    made = ""
-    for step in filter(None, path.split("/")):
-        made += f"{step}/"
-        with suppress(FileExistsError):
-            os.mkdir(made, 0o700, dir_fd=root)
-    return Descriptor(os.open(made or ".", os.O_PATH, dir_fd=root))
