@@ -129,12 +129,15 @@ class Spool:
         for order in list(self._brief):
             self.link(order)
 
-    def hold(self, order: int, unwritten: Sequence[bytes]) -> None:
+    def hold(self, order: int, descriptors: Sequence[int], unwritten: Sequence[bytes]) -> None:
         """The ends of a launch's streams, for which their files have had no room."""
         self.link(order)
+        wanted: set[int | None] = set()
         if each := self._running.get(order) or self._logs.get(order):
-            for file, data in zip(each.files, unwritten, strict=True):
-                file.hold(data, self.stash)
+            wanted = {file.hold(data, self.stash) for file, data in zip(each.files, unwritten, strict=True)}
+        # Those of a deleted log must not stay, as its inodes may pass to another task's files.
+        for inode in {os.fstat(descriptor).st_ino for descriptor in descriptors} - wanted:
+            stash.remove(self.stash, inode)
 
     def hold_stashed(self) -> None:
         """Take up what had no room under earlier agents. Their shims must be gone."""

@@ -77,19 +77,23 @@ class SpoolFile:
     def is_open_as(self, descriptor: int) -> bool:
         return os.path.samestat(os.stat(self._path), os.fstat(descriptor))
 
-    def hold(self, data: bytes, stashed_in: str) -> None:
-        """They are read as the file's end from now on, and appended when there is room."""
+    def hold(self, data: bytes, stashed_in: str) -> int | None:
+        """They are read as the file's end from now on, and appended when there is room.
+
+        Returns the file's inode if it holds any.
+        """
         if data:
             with suppress(OSError):
                 status = os.stat(self._path)
                 self._rest, self._rest_written = (status.st_size, data), 0
                 self._stashed = (stashed_in, status.st_ino)
+        return self._stashed[1] if self._stashed else None
 
     def hold_stashed(self, stashed_in: str) -> int | None:
-        """Take up what an earlier agent held. Returns the file's inode if there was any."""
+        """Take up what an earlier agent held."""
         with suppress(OSError):
-            self.hold(stash.get(stashed_in, os.stat(self._path)), stashed_in)
-        return self._stashed[1] if self._stashed else None
+            return self.hold(stash.get(stashed_in, os.stat(self._path)), stashed_in)
+        return None
 
     def look(self, *, is_final: bool) -> int:
         """Bring `size` up to date, and return how much of that the server lacks."""

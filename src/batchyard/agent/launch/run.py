@@ -38,8 +38,8 @@ class LaunchCallbacks(NamedTuple):
     """Either `refused` is called, or `finished` and then `gone`. Time passes between those while processes linger."""
 
     coordinator_reported: Callable[[ErrorReported | BarriersReported], None]
-    # With the order, and the ends of stdout and stderr for which the disk had no room.
-    unwritten: Callable[[int, Sequence[bytes]], None]
+    # With the order, the files of stdout and stderr, and their ends for which the disk had no room.
+    unwritten: Callable[[int, Sequence[int], Sequence[bytes]], None]
     # With the order, if it is not over within moments.
     lasts: Callable[[int], None]
     refused: Callable[["RunningLaunch", RefusalError], None]
@@ -151,7 +151,7 @@ class RunningLaunch:
         match message:
             case Ended():
                 if message.unwritten:
-                    self._callbacks.unwritten(self.order, message.unwritten)
+                    self._callbacks.unwritten(self.order, self._files, message.unwritten)
                 if message.is_gone:
                     self._release_shim(is_reusable=not message.retires)
                 if not self.finished:
@@ -226,7 +226,7 @@ class RunningLaunch:
             if data and self._start.stash:
                 stash.put(self._start.stash, file, data)
         unwritten, errors = zip(*left, strict=True)
-        self._callbacks.unwritten(self.order, unwritten)
+        self._callbacks.unwritten(self.order, self._files, unwritten)
         return unwritten, max(errors)
 
     def _release_shim(self, *, is_reusable: bool) -> None:
