@@ -13,6 +13,9 @@ RETRY_SECONDS = 0.25
 _EXHAUSTED = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN})
 # No launch may take these. They serve to end tasks, read their files and let a server in.
 _RESERVED_DESCRIPTORS = 24
+_DESCRIPTORS_WHEN_IDLE = 48
+# A port's lease, the shim's socket, and a file, a pipe and a buffer for each stream.
+_DESCRIPTORS_PER_MEMBER = 8
 # Generous guesses, which spare a machine with room the cost of counting.
 _OWN_DESCRIPTORS = 512
 _DESCRIPTORS_PER_ORDER = 16
@@ -39,6 +42,12 @@ def pressure_behind(error: BaseException | None) -> Failure | None:
     hint = f" (its limit is {limit:,})" if error.errno == errno.EMFILE else ""
     message = f"The agent cannot start another process for now: {cause}{hint}."
     return Failure(code="ResourcesExhausted", message=message, category="servererror")
+
+
+def most_members() -> int:
+    """How many members of gangs the agent has descriptors for. With more, some would wait for ever for the others."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return (limit - _DESCRIPTORS_WHEN_IDLE - _RESERVED_DESCRIPTORS) // _DESCRIPTORS_PER_MEMBER
 
 
 def descriptor_pressure(orders: int) -> Failure | None:

@@ -12,10 +12,19 @@ import pytest
 from batchyard.model.protocol.messages import FindPorts, Stop
 from batchyard.model.specs.gangs import MOST_MEMBERS
 from tests.engines.harness import NODE, TASK, Machine
+from tests.support.waiting import wait_for
 
-# With these as the ephemeral ports, the agent is left with those from 20000 to 24095.
+# With these as the ephemeral ports, the agent is left with those from 20000 to 24095. Half of them are in use, since
+# the members for all of them would take more descriptors than it may have.
 EPHEMERAL = "24096 65535"
-SAFE = range(20000, 24096)
+SAFE = range(20000, 22048)
+HOLDER = """
+import resource, socket, sys
+resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
+held = [socket.create_server(("127.0.0.1", port)) for port in range(22048, 24096)]
+print("ready", flush=True)
+sys.stdin.read()
+"""
 
 
 def find(machine, count, directory=TASK):
@@ -27,9 +36,11 @@ def network(interpreter):
     """Has agents start in a new network namespace."""
     if not shutil.which("ip") or subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
         pytest.skip("no network namespace can be made")
-    script = f"ip link set lo up && echo {EPHEMERAL} >/proc/sys/net/ipv4/ip_local_port_range && echo ready && cat"
+    script = f'ip link set lo up && echo {EPHEMERAL} >/proc/sys/net/ipv4/ip_local_port_range && exec "$@"'
     with subprocess.Popen(
-        ["unshare", "--net", "sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        ["unshare", "--net", "sh", "-c", script, "sh", sys.executable, "-c", HOLDER],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
     ) as holder:
         if holder.stdout.readline() != b"ready\n":
             pytest.skip("a network namespace cannot be set up")
@@ -53,13 +64,13 @@ def test_agents_on_one_machine_share_no_port_until_a_clear_covers_it(network, un
     with contextlib.closing(Machine(tmp_path / "other")) as other:
         unstarted.start()
         other.start()
-        ours, theirs = find(unstarted, 3000).ports, find(other, len(SAFE) - 3000).ports
+        ours, theirs = find(unstarted, 1500).ports, find(other, len(SAFE) - 1500).ports
         assert sorted(ours + theirs) == list(SAFE)
         for elsewhere in (f"{TASK}/0", f"{TASK}-2"):
             unstarted.carry_out(unstarted.clear_order(elsewhere, remove=False))
         assert find(other, 1).failure.code == "PortsUnavailable"
         unstarted.carry_out(unstarted.clear_order("workitems/job", remove=False))
-        assert set(find(other, 3000).ports) == set(ours)
+        assert set(find(other, 1500).ports) == set(ours)
 
 
 def test_a_released_port_is_the_last_to_be_handed_out_again(network, unstarted):
@@ -80,16 +91,21 @@ def test_ports_in_use_at_any_address_are_passed_over_and_a_failure_keeps_none(ne
     unstarted.pids(1)
     refusal = find(unstarted, len(SAFE))
     assert refusal.ports == ()
-    assert refusal.failure.message == "Cannot find 4096 free TCP ports at 127.0.0.1: only 4094 are free."
+    assert refusal.failure.message == "Cannot find 2048 free TCP ports at 127.0.0.1: only 2046 are free."
     assert set(find(unstarted, len(SAFE) - 2).ports) == set(SAFE) - {20001, 20002}
     unstarted.send(Stop(order=listener))
     unstarted.result(listener)
     assert set(find(unstarted, 2).ports) == {20001, 20002}
 
 
-def test_ports_leave_descriptors_for_their_members(unstarted, interpreter):
+@pytest.mark.slow
+def test_ports_leave_descriptors_for_their_members(unstarted, interpreter, tmp_path):
     interpreter('ulimit -n 256; exec "$PYTHON" "$@"')
     unstarted.start()
-    assert "ulimit" in find(unstarted, 200).failure.message
-    assert len(find(unstarted, 50).ports) == 50
-    assert unstarted.run(["true"]).exit_code == 0
+    assert "ulimit" in find(unstarted, 50).failure.message
+    most = next(count for count in range(49, 15, -1) if find(unstarted, count).ports)
+    (begun := tmp_path / "begun").mkdir()
+    for rank in range(most):
+        unstarted.launch(f"touch {begun}/{rank}; exec sleep 600", directory=f"workitems/{rank}")
+    wait_for(lambda: len(list(begun.iterdir())) == most)
+    unstarted.carry_out(unstarted.clear_order("workitems", remove=False))

@@ -14,6 +14,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from batchyard.agent.launch.meeting_ports import MeetingPorts
+from batchyard.agent.pressure import most_members
 from batchyard.host import linux
 from batchyard.model.records import Failure
 
@@ -36,10 +37,9 @@ class Ports:
         self._leased = 0
 
     def find(self, parts: tuple[str, ...], count: int) -> tuple[int, ...] | Failure:
-        """PortLease all of them to a directory, or none."""
-        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        # Running the members takes two more descriptors for each port.
-        if 3 * (self._leased + count) > limit:
+        """Lease all of them to a directory, or none."""
+        if self._leased + count > most_members():
+            limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
             return self._failure(count, f"the agent may open only {limit} files; raise `ulimit -Hn` for the server")
         found: list[PortLease] = []
         try:
