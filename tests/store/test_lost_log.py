@@ -1,5 +1,6 @@
 """What a crash leaves is a copy of the files of a database that is still open."""
 
+import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -8,6 +9,7 @@ import pytest
 
 from batchyard.model.records import Counters
 from batchyard.model.store import Changes
+from batchyard.store import commit_count
 from batchyard.store.backup import copy_database
 from batchyard.store.commit_count import count_file, log_file
 from batchyard.store.database import Database
@@ -111,6 +113,32 @@ def test_a_log_that_another_program_folded_in_is_not_missed(tmp_path):
     assert not log_file(path).exists()
     with closing(Database(path)) as database:
         assert database.counters().last_key == 3
+
+
+def reboot(path, monkeypatch):
+    for file in path.parent.iterdir():
+        os.utime(file, (1, 1))
+    monkeypatch.setattr(commit_count, "kernel_boot", lambda: "a later boot")
+
+
+def test_a_log_that_another_program_folded_in_after_a_power_cut_is_not_missed(kind, tmp_path, monkeypatch):
+    path = crash(kind, tmp_path)
+    reboot(path, monkeypatch)
+    with closing(sqlite3.connect(path)) as shell:
+        shell.execute("PRAGMA integrity_check").fetchall()
+    assert not log_file(path).exists()
+    kind(path).close()
+
+
+@pytest.mark.parametrize("is_copied", [False, True])
+def test_a_log_that_was_removed_after_a_power_cut_is_missed(tmp_path, monkeypatch, is_copied):
+    path = crash(Database, tmp_path)
+    reboot(path, monkeypatch)
+    log_file(path).unlink()
+    if is_copied:
+        path = shutil.copytree(path.parent, tmp_path / "copy", copy_function=shutil.copy) / "db"
+    with pytest.raises(DamageError, match="db-wal, which is missing"):
+        Database(path)
 
 
 def test_the_copy_of_a_database_in_use_needs_no_log(tmp_path):

@@ -9,12 +9,13 @@ use, by a table that is there from a writer's first commit until it closes. All 
 
 import os
 import sqlite3
+import time
 import zlib
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from batchyard.host.linux import kernel_boot
+from batchyard.host.linux import kernel_boot, uptime
 
 _NUMBER_BYTES = 8
 _CHECKSUM_BYTES = 4
@@ -111,6 +112,16 @@ def is_marked(path: Path) -> bool:
     """Whether the database's own file says that it is in use. This makes no log, as any other connection would."""
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as connection:
         return _has_table(connection, "in_use")
+
+
+def was_written_by_another(path: Path) -> bool:
+    """Whether the database's own file has changed since the machine started, though nothing was counted since.
+
+    That is the trace of a program which opened it after a power cut, and folded the log in as it closed.
+    """
+    with suppress(FileNotFoundError):
+        return count_file(path).stat().st_mtime < time.time() - uptime() < path.stat().st_mtime
+    return False
 
 
 def commits_made(path: Path) -> Count:

@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from batchyard.store.commit_count import commits_held, commits_made, count_file, is_marked, log_file
+from batchyard.store.commit_count import (
+    commits_held,
+    commits_made,
+    count_file,
+    is_marked,
+    log_file,
+    was_written_by_another,
+)
 from batchyard.store.errors import DamageError, StoreError, is_damage
 from batchyard.store.schema import APPLICATION_ID, MIGRATIONS
 
@@ -99,11 +106,12 @@ def check(connection: sqlite3.Connection, path: Path, pragma: str) -> None:
 def _check_commits(path: Path) -> None:
     # The count is read first, as a server may be committing.
     (made, is_exact), log = commits_made(path), log_file(path)
-    # With an exact count, the log may as well have been folded in by some other program that opened the database.
-    if not (is_exact or log.exists()) and is_marked(path):
+    # Another program may have folded the log in. An exact count tells that from a loss by itself.
+    if not (is_exact or log.exists() or was_written_by_another(path)) and is_marked(path):
         raise DamageError(
             f"{path} was not closed, so its latest changes were in {log.name}, which is missing. Put that file back "
-            f"if you can. To accept the loss, create {log} as an empty file"
+            f"if you can. To accept the loss, create {log} as an empty file. Nothing is lost if the sqlite3 shell "
+            "removed it, or made this copy"
         )
     if not made:
         return
