@@ -107,11 +107,29 @@ def test_a_job_whose_parent_goes_on_without_it_is_not_stuck(holders):
     assert stuck(holders, "child") == [False]
 
 
-def test_jobs_are_stuck_only_once_all_the_holders_wait(holders):
+def test_once_all_the_holders_wait_the_newest_job_is_stuck_and_its_parents_end_frees_the_other(holders):
     nest(holders, "first", "one", parent=("parents", "a"), waits=True, gpus=1)
     assert stuck(holders, "first") == [False]
     nest(holders, "second", "one", waits=True, gpus=1)
-    assert stuck(holders, "first", "second") == [True, True]
+    assert stuck(holders, "first", "second") == [False, True]
+    (agent,) = holders.agents
+    holders.end(agent, agent.workers[-1], 1)
+    holders.exchange(uploads=True)
+    assert running(holders, "first") + running(holders, "second") == 1
+    assert stuck(holders, "first", "second") == [False, False]
+
+
+def test_a_job_that_its_own_parent_holds_back_is_stuck_and_spares_a_newer_one(holders):
+    nest(holders, "first", "one", parent=("parents", "a"), waits=True, gpus=2)
+    nest(holders, "second", "one", waits=True, gpus=1)
+    assert stuck(holders, "first", "second") == [True, False]
+
+
+def test_a_job_that_its_grandparent_holds_back_is_stuck_and_spares_a_newer_one(holders):
+    nest(holders, "child", "one", parent=("parents", "a"), waits=True)
+    nest(holders, "grandchild", "one", parent=("child", "one"), waits=True, gpus=2)
+    nest(holders, "other", "one", waits=True, gpus=1)
+    assert stuck(holders, "grandchild", "other") == [True, False]
 
 
 def test_a_holder_whose_own_job_runs_will_make_room_unless_that_waits_too(holders):
@@ -119,12 +137,12 @@ def test_a_holder_whose_own_job_runs_will_make_room_unless_that_waits_too(holder
     nest(holders, "second", "one", waits=True)
     assert stuck(holders, "first") == [False]
     nest(holders, "third", "one", parent=("second", "one"), waits=True, gpus=1)
-    assert stuck(holders, "first", "third") == [True, True]
+    assert stuck(holders, "first", "third") == [False, True]
 
 
-def test_jobs_are_stuck_if_waiting_parents_fill_their_owners_cap(holders):
+def test_the_newest_job_is_stuck_if_waiting_parents_fill_their_owners_cap(holders):
     holders.do(users.update, "admin", UserPatch(max_cores=2))
     nest(holders, "first", "one", parent=("parents", "a"), waits=True)
     assert stuck(holders, "first") == [False]
     nest(holders, "second", "one", waits=True)
-    assert stuck(holders, "first", "second") == [True, True]
+    assert stuck(holders, "first", "second") == [False, True]
