@@ -13,6 +13,20 @@ class Interrupted(BaseException):
     """Raised, wherever the main thread is, by a signal that leaves nothing to wait for."""
 
 
+@contextmanager
+def unmasking_signals() -> Iterator[None]:
+    """Around a wait for another thread, which lets go of a lock and takes it back.
+
+    If a signal's exception comes between the two, the standard library raises "release unlocked lock" in its place.
+    """
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error.__context__, Interrupted | KeyboardInterrupt | TimeLimitExceeded):
+            raise error.__context__ from None
+        raise
+
+
 class Interrupts:
     """Every signal raises Interrupted, except where a block below defers it."""
 

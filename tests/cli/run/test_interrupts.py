@@ -5,8 +5,10 @@ import fcntl
 import json
 import os
 import pty
+import shlex
 import signal
 import termios
+from contextlib import suppress
 
 import pytest
 
@@ -15,6 +17,7 @@ from batchyard.cli.follow.follower import Follower
 from batchyard.cli.jobfile import plan
 from batchyard.cli.run.flags import Request
 from batchyard.cli.run.runner import run
+from batchyard.cli.signals import Interrupted
 from batchyard.client.errors import RefusedError, UnreachableError
 from batchyard.client.http import Client
 from batchyard.model.specs.tasks import TaskSpec
@@ -66,6 +69,22 @@ def test_a_job_outlives_a_real_terminal_and_so_does_the_server_that_it_started(a
     latch.open()
     result = alone("attach", "left")
     assert (result.returncode, result.stdout) == (0, b"up\non\n")
+
+
+def test_a_hang_up_inside_a_finalizer_still_leaves_the_job(server, cli, unique_id, latch, monkeypatch, hang_ups):
+    def hang_up_unnoticed(_follower, _seconds):
+        waits.append(None)
+        assert len(waits) == 1
+        with suppress(Interrupted):
+            signal.raise_signal(signal.SIGHUP)
+
+    job, waits = unique_id(), []
+    monkeypatch.setattr(Follower, "wait", hang_up_unnoticed)
+    task = {"commandLine": shlex.join(["sh", "-c", latch.script])}
+    held = plan.from_content({"job": {"id": job}, "tasks": [task]}, cli.directory)
+    assert run(Request(plan=held), server.data, detach=False) == 129
+    latch.open()
+    assert cli("wait", job).returncode == 0
 
 
 def take_terminal():

@@ -9,6 +9,7 @@ from itertools import count
 from typing import Self, TypeAlias
 
 from batchyard.cli.follow.printer import Printer
+from batchyard.cli.signals import unmasking_signals
 from batchyard.client import events, logs
 from batchyard.client.errors import ClientError, UnreachableError
 from batchyard.client.http import Client, route
@@ -53,15 +54,17 @@ class Follower:
         self._printed = self._received = 0
         self._updates: queue.Queue[_Update] = queue.Queue(_MOST_FRAMES_HELD)
         self._held: list[_Update] = []
-        self._closed = threading.Event()
+        # No Event, whose lock a signal could leave taken just before `__exit__` needs it.
+        self._is_closed = False
 
     def __enter__(self) -> Self:
-        for stream in self._streams:
-            threading.Thread(target=self._keep_reading, args=(stream,), daemon=True).start()
+        with unmasking_signals():
+            for stream in self._streams:
+                threading.Thread(target=self._keep_reading, args=(stream,), daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._closed.set()
+        self._is_closed = True
 
     def begin_with_latest(self, tail: int | None) -> Iterator[None]:
         """Call before entering, to copy each task's latest try or its last lines, and to pass over what came before."""
@@ -74,7 +77,7 @@ class Follower:
 
     def wait(self, seconds: float) -> None:
         """Until there is an update, at the longest."""
-        with suppress(queue.Empty):
+        with suppress(queue.Empty), unmasking_signals():
             self._held.append(self._updates.get(timeout=seconds))
 
     def poll(self) -> Iterator[None]:
@@ -92,7 +95,7 @@ class Follower:
 
     def finish(self) -> Iterator[None]:
         """Copy all that has been written so far, and say what of it is missing."""
-        self._closed.set()
+        self._is_closed = True
         query = self._query | {"patient": "true"}
         for frame in self._whole_reply(lambda: logs.stream(self._client, self._job_id, query, self._printed)):
             yield from self._print(frame)
@@ -121,17 +124,17 @@ class Follower:
         self._client.get(route("jobs", self._job_id), {"$select": "id"})
 
     def _keep_reading(self, stream: Callable[[Client], Iterator[_Update]]) -> None:
-        while not self._closed.is_set():
+        while not self._is_closed:
             # The server may have come back at another address, which the reconnecting client finds.
             with suppress(ClientError), Client(self._client.credentials) as client:
                 if not all(map(self._enqueue, stream(client))):
                     return
             self._enqueue(None)
-            self._closed.wait(_SECONDS_BEFORE_RECONNECTING)
+            time.sleep(_SECONDS_BEFORE_RECONNECTING)
 
     def _enqueue(self, update: _Update) -> bool:
         """False if nobody listens any more."""
-        while not self._closed.is_set():
+        while not self._is_closed:
             with suppress(queue.Full):
                 self._updates.put(update, timeout=1)
                 return True

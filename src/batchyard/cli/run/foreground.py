@@ -11,7 +11,7 @@ from batchyard.cli.follow.printer import Printer
 from batchyard.cli.follow.writers import WriterFactory
 from batchyard.cli.output.terminal import Terminal
 from batchyard.cli.run.submission import Submission
-from batchyard.cli.signals import Interrupts
+from batchyard.cli.signals import Interrupted, Interrupts
 from batchyard.cli.status import explanations, queries
 from batchyard.cli.status.stacks import SilenceWatch
 from batchyard.cli.status.watch import JobWatch, WaitStatus
@@ -113,6 +113,9 @@ class ForegroundRun(_Foreground):
         self._next_question = 0.0
 
     def _handle_signals(self) -> None:
+        # Python drops an exception that a signal raises inside a finalizer, and a terminal hangs up only once.
+        if self._interrupts.has_hung_up and not self._interrupts.stop:
+            raise Interrupted
         if self._interrupts.stop and not self._terminated:
             self._terminal.say("Terminating the job, and waiting for its tasks to stop. Ctrl-C kills them.", "yellow")
             self._terminate("Interrupted")

@@ -14,6 +14,7 @@ import msgspec
 from batchyard.cli.output import executions
 from batchyard.cli.output.display import Json, counted
 from batchyard.cli.output.terminal import Terminal
+from batchyard.cli.signals import unmasking_signals
 from batchyard.cli.status import explanations, queries
 from batchyard.cli.status.origin import Origin
 from batchyard.client import events
@@ -56,12 +57,13 @@ class _ProgressReader:
 
     def __init__(self, stream: Iterator[Progress]) -> None:
         self._arrivals: queue.Queue[Progress | Exception] = queue.Queue(_BACKLOG)
-        threading.Thread(target=self._read, args=(stream,), daemon=True).start()
+        with unmasking_signals():
+            threading.Thread(target=self._read, args=(stream,), daemon=True).start()
 
     def take(self, seconds: float | None) -> list[Progress]:
         """All that has arrived, after waiting so long for the first. Raises what the stream raised."""
         items: list[Progress] = []
-        with suppress(queue.Empty):
+        with suppress(queue.Empty), unmasking_signals():
             while len(items) < _BACKLOG:
                 item = self._arrivals.get(block=not items, timeout=seconds)
                 if isinstance(item, Exception):
