@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import trustme
 
+from batchyard.client.connections import Connections
 from batchyard.client.datadir import Credentials
 from batchyard.client.errors import RefusedError, SettingsError, UnreachableError
 from batchyard.client.events import server_sent
@@ -98,6 +99,22 @@ def test_threads_that_share_a_client_get_their_own_replies(client):
         assert list(replies) == [str(number) for number in range(40)]
 
 
+def test_a_reply_that_stalls_holds_up_no_other_thread(client):
+    is_reading, may_end = threading.Event(), threading.Event()
+
+    def stall():
+        is_reading.set()
+        yield b"" if may_end.wait(10) else b"held up"
+
+    with client.stream("/") as slow, ThreadPoolExecutor(1) as threads:
+        slow.iter_bytes = stall
+        content = threads.submit(lambda: slow.content)
+        assert is_reading.wait(30)
+        client.get("/")
+        may_end.set()
+        assert content.result() == b""
+
+
 def test_a_connection_that_the_server_has_closed_is_replaced(client, stub):
     stub.hung_up.clear()
     assert client.get("/bye") == {}
@@ -146,14 +163,36 @@ def test_a_plain_request_is_put_to_the_proxy(proxy):
 
 def test_tls_passes_the_proxy_in_a_tunnel_and_checks_the_servers_name(stub, proxy, monkeypatch, tmp_path):
     authority, stub.tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("batch.invalid").configure_cert(stub.tls)
+    authority.issue_cert("batch.invalid", "b\u00fcro.invalid").configure_cert(stub.tls)
     authority.cert_pem.write_to_path(tmp_path / "authority.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
 
     with Client(Credentials("https://batch.invalid", "account", "a2V5")) as client:
         assert (client.get("/")["login"], stub.tunnels) == (None, [("batch.invalid:443", proxy)])
+    with Client(Credentials("https://b\u00fcro.invalid", "account", "a2V5")) as client:
+        client.get("/")
+        assert stub.tunnels[-1] == ("xn--bro-hoa.invalid:443", proxy)
     with pytest.raises(UnreachableError, match="is not trusted"):
         Client(Credentials("https://other.invalid", "account", "a2V5")).get("/")
+
+
+@pytest.mark.parametrize(
+    ("server", "exempt", "is_direct"),
+    [
+        ("[2001:db8::1]", "localhost,2001:db8::1", True),
+        ("[2001:db8::1]", "[2001:db8::1]", True),
+        ("[2001:db8::1]", "2001:db8::2", False),
+        ("head.batch.invalid", ".batch.invalid", True),
+        ("batch.invalid", "batch.invalid:7420", True),
+        ("batch.invalid", "batch.invalid:80", False),
+        ("batch.invalid", "*", True),
+    ],
+)
+def test_no_proxy_exempts_a_server(proxy, monkeypatch, server, exempt, is_direct):
+    """Nothing is sent."""
+    monkeypatch.setenv("no_proxy", exempt)
+    connections = Connections(Credentials(f"http://{server}:7420", "account", "a2V5"))
+    assert connections.prefix == ("" if is_direct else f"http://{server}:7420")
 
 
 @pytest.mark.parametrize("address", ["socks5://me:secret@proxy", "https://proxy", "http://proxy:x", "http://[", "a..b"])

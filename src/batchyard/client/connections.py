@@ -17,7 +17,7 @@ from batchyard.host.tls import certificates_in, trusting_only
 from batchyard.model.addresses import is_local, join_host_port
 
 _CONNECT_SECONDS = 5
-# The server closes a connection that has been idle for five, and a request must not cross that.
+# No request is sent twice, so none must cross the closing of an idle connection, which some proxies do after five.
 _IDLE_SECONDS = 4
 # The reply to an upload may rightly take many minutes, so only probes can tell that the server's host has gone.
 _SECONDS_BETWEEN_PROBES = 10
@@ -29,15 +29,14 @@ class Connections:
     def __init__(self, credentials: Credentials) -> None:
         url = urlsplit(credentials.endpoint)
         self._trust = trust_in(credentials) if url.scheme == "https" else None
-        self._server = (url.hostname or "", url.port or (443 if self._trust else 80))
+        self._server = ((url.hostname or "").encode("idna").decode(), url.port or (443 if self._trust else 80))
         # A task's server is in its own network, whatever proxy its submitter had.
         proxy = None if credentials.token or is_local(self._server[0]) else _proxy_for(url)
         self._proxy = _address_of(proxy) if proxy else None
         self._login = _login_for(proxy) if proxy else {}
         # TLS passes a proxy in a tunnel. A plain request is put to the proxy itself, with these before and in it.
         is_forwarded = proxy is not None and self._trust is None
-        host = self._server[0].encode("idna").decode() if is_forwarded else ""
-        self.prefix = f"http://{join_host_port(host, self._server[1])}" if is_forwarded else ""
+        self.prefix = f"http://{join_host_port(*self._server)}" if is_forwarded else ""
         self.headers = self._login if is_forwarded else {}
         self._lock = threading.Lock()
         self._idle: list[tuple[HTTPConnection, float]] = []
@@ -132,7 +131,8 @@ def _proxy_for(url: SplitResult) -> str | None:
 
     proxies = getproxies()
     address = proxies.get(url.scheme) or proxies.get("all")
-    if not address or proxy_bypass(url.netloc):
+    # An entry of NO_PROXY may have a port, and usually gives an IPv6 address without brackets.
+    if not address or proxy_bypass(url.netloc) or proxy_bypass(url.hostname or ""):
         return None
     return address if "://" in address else f"http://{address}"
 

@@ -8,7 +8,7 @@ import ssl
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from email.utils import formatdate
-from functools import cached_property, partial
+from functools import partial
 from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead
 from itertools import chain
 from typing import Any, Self
@@ -48,10 +48,14 @@ class Reply:
         self._response = response
         self._release: Callable[[bool], None] | None = release
         self._is_whole = False
+        self._content: bytes | None = None
 
-    @cached_property
+    @property
     def content(self) -> bytes:
-        return b"".join(self.iter_bytes())
+        # In Python 3.11 a cached_property has one lock for all instances, so a slow reply would hold up every thread.
+        if self._content is None:
+            self._content = b"".join(self.iter_bytes())
+        return self._content
 
     @property
     def text(self) -> str:
