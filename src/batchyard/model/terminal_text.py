@@ -8,7 +8,7 @@ _ESCAPE = re.compile(
 )
 _CONTROL = re.compile(rf"(\r|\n|\x08|{_ESCAPE.pattern}|[\x00-\x07\x0b-\x1f\x7f-\x9f])")
 _MOVE = re.compile(r"\x1b\[([0-9]{0,3})([A-GK])")
-# The cursor moves no further right than this over empty space.
+# The cursor moves no further right than this over empty space, and no more than this is blanked behind it.
 _COLUMNS = 500
 
 
@@ -68,6 +68,9 @@ class _Screen:
     def _erase(self, mode: int) -> None:
         line = self.lines[self._row]
         if mode == 1:
-            line[: self._column + 1] = " " * min(self._column + 1, len(line))
+            # A terminal would have wrapped a longer line, and erases only the row that the cursor is in.
+            start, end = max(self._column - _COLUMNS, 0), min(self._column + 1, len(line))
+            line[start:end] = " " * (end - start)
         else:
             del line[0 if mode else self._column :]
+            self._column = min(self._column, max(len(line), _COLUMNS))
