@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from batchyard.cli.main import app
 
@@ -36,6 +37,11 @@ def test_help_names_every_command_and_imports_nothing_heavy():
     overview = output.split("Usage:")[1]
     assert [name for name in commands if overview.count(f"\n  {name} ") != 1] == []
     assert overview.index("Run work:") < overview.index("\n  wait ") < overview.index("Pools and nodes:")
+
+
+def test_a_word_in_place_of_a_number_is_not_asked_to_be_a_range():
+    result = CliRunner().invoke(app, ["jobs", "--limit", "ten"])
+    assert (result.exit_code, "is not a valid integer." in result.stderr) == (2, True)
 
 
 def completions(command, *lines):

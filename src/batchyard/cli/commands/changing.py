@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from batchyard.cli.commands.arguments import completing, naming, session
-from batchyard.cli.commands.parameters import PATH, choice, data_option, flag, json_option, repeatable
+from batchyard.cli.commands.parameters import PATH, Bounded, choice, data_option, flag, json_option, repeatable
 from batchyard.cli.errors import InputError, printable
 
 
@@ -86,7 +86,7 @@ def retry(
 
 @click.command()
 @naming("pool")
-@click.argument("nodes", type=click.IntRange(0, 10**9), metavar="N")
+@click.argument("nodes", type=Bounded(0, 10**9), metavar="N")
 @_running_option
 @json_option
 @data_option

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from batchyard.cli.commands.parameters import data_option, flag, gpus_option, repeatable
+from batchyard.cli.commands.parameters import Bounded, data_option, flag, gpus_option, repeatable
 
 
 @click.command("join-command")
@@ -20,7 +20,7 @@ def join_command(data: Path | None) -> None:
 @click.argument("head", metavar="HEAD:PORT")
 @data_option
 @click.option("--address", metavar="IP", help="This machine's address. Default: the one that faces the head.")
-@click.option("--cores", type=click.IntRange(1), metavar="N", help="The cores to declare. Default: all.")
+@click.option("--cores", type=Bounded(1), metavar="N", help="The cores to declare. Default: all.")
 @gpus_option
 @click.option("--vm-size", metavar="NAME", help="The vmSize by which pools pick this machine.")
 @repeatable("--label", metavar="KEY=VALUE", help="A Ray label. May be repeated.")

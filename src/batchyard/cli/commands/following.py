@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from batchyard.cli.commands.arguments import completing, naming, session
-from batchyard.cli.commands.parameters import data_option, flag, json_option
+from batchyard.cli.commands.parameters import Bounded, data_option, flag, json_option
 from batchyard.cli.errors import InputError, printable
 from batchyard.cli.options import parse_timeout
 
@@ -15,10 +15,8 @@ from batchyard.cli.options import parse_timeout
 @naming("job", required=False)
 @naming("task", required=False)
 @flag("--follow", "-f", help="Go on until the work is over.")
-@click.option("--tail", "-n", type=click.IntRange(0, 10**9), metavar="N", help="Start with each file's last N lines.")
-@click.option(
-    "--try", "try_number", type=click.IntRange(1, 10**9), metavar="N", help="Show try N instead of the latest."
-)
+@click.option("--tail", "-n", type=Bounded(0, 10**9), metavar="N", help="Start with each file's last N lines.")
+@click.option("--try", "try_number", type=Bounded(1, 10**9), metavar="N", help="Show try N instead of the latest.")
 @flag("--preparation", help="Show the job's preparation task instead.")
 @flag("--release", help="Show the job's release task instead.")
 @click.option("--start-task", shell_complete=completing("pool"), metavar="POOL", help="Show this pool's start task.")
@@ -95,7 +93,7 @@ def wait(job: str, task: str | None, timeout: str | None, patient: bool, as_json
 @click.option(
     "--try",
     "try_number",
-    type=click.IntRange(1, 10**9),
+    type=Bounded(1, 10**9),
     metavar="N",
     help="Say how try N ended, with a gang's barriers.",
 )

@@ -8,6 +8,7 @@ import click
 
 from batchyard.cli.commands.arguments import naming, session
 from batchyard.cli.commands.parameters import (
+    Bounded,
     choice,
     data_option,
     flag,
@@ -24,7 +25,7 @@ _ROWS_ON_A_TERMINAL = 40
 _limit_option = click.option(
     "--limit",
     "-n",
-    type=click.IntRange(1, 10**9),
+    type=Bounded(1, 10**9),
     metavar="N",
     help=f"List at most N. Default: {_ROWS_ON_A_TERMINAL} on a terminal, and all elsewhere.",
 )
@@ -131,9 +132,7 @@ def tasks(
 @click.command()
 @naming("job", required=False)
 @flag("--once", help="Print one snapshot, even on a terminal.")
-@click.option(
-    "--interval", type=click.IntRange(1, 3600), default=2, metavar="SECONDS", help="The time between readings."
-)
+@click.option("--interval", type=Bounded(1, 3600), default=2, metavar="SECONDS", help="The time between readings.")
 @json_option
 @data_option
 def top(job: str | None, once: bool, interval: int, as_json: bool, data: Path | None) -> None:

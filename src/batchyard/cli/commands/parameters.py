@@ -12,6 +12,11 @@ Decorator: TypeAlias = Callable[[Callable[..., None]], Callable[..., None]]
 PATH = click.Path(path_type=Path)
 
 
+class Bounded(click.IntRange):
+    # Click would say that a word "is not a valid integer range", as if a range were wanted.
+    name = "integer"
+
+
 def choice(values: type[StrEnum]) -> "click.Choice[StrEnum]":
     return click.Choice(values, case_sensitive=False)
 

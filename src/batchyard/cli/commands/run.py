@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from batchyard.cli.commands.arguments import naming, session
-from batchyard.cli.commands.parameters import PATH, data_option, flag, listed, repeatable
+from batchyard.cli.commands.parameters import PATH, Bounded, data_option, flag, listed, repeatable
 from batchyard.cli.errors import InputError
 
 
@@ -27,18 +27,16 @@ from batchyard.cli.errors import InputError
 @click.option(
     "--stall-timeout", metavar="TIME", help="Fail a gang that writes no output for so long, and say where it hung."
 )
-@click.option(
-    "--cpus", "--slots", type=click.IntRange(1), metavar="N", help="The cores that each task or member takes."
-)
+@click.option("--cpus", "--slots", type=Bounded(1), metavar="N", help="The cores that each task or member takes.")
 @click.option(
     "--memory", metavar="SIZE", help="The memory of each, such as 16G. With 2G-16G, it doubles whenever it runs out."
 )
 @click.option("--gpus", type=click.FloatRange(0), metavar="N", help="The GPUs of each. 0.5 is a share of one.")
-@click.option("--max-parallel", type=click.IntRange(1), metavar="N", help="Run at most N tasks at once.")
+@click.option("--max-parallel", type=Bounded(1), metavar="N", help="Run at most N tasks at once.")
 @click.option("--priority", type=int, metavar="N", help="From -1000 to 1000. Higher goes first in the queue.")
-@click.option("--nodes", type=click.IntRange(1), metavar="N", help="Spread the work over this many nodes of its own.")
+@click.option("--nodes", type=Bounded(1), metavar="N", help="Spread the work over this many nodes of its own.")
 @click.option("--pool", metavar="ID", help="Run on this pool, which must exist.")
-@click.option("--retries", type=click.IntRange(0), metavar="N", help="Try a failed task up to N more times.")
+@click.option("--retries", type=Bounded(0), metavar="N", help="Try a failed task up to N more times.")
 @click.option("--timeout", metavar="TIME", help="End a task that runs for longer, such as 90s or 2h.")
 @click.option("--grace", metavar="TIME", help="The time from SIGTERM to SIGKILL. Default: 30s.")
 @click.option("--cwd", type=PATH, metavar="DIR", help="Run in place in this folder.")

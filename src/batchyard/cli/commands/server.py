@@ -7,6 +7,7 @@ import click
 
 from batchyard.cli.commands.parameters import (
     PATH,
+    Bounded,
     choice,
     data_option,
     flag,
@@ -37,7 +38,7 @@ class LogLevel(StrEnum):
 )
 @click.option(
     "--port",
-    type=click.IntRange(0, 65535),
+    type=Bounded(0, 65535),
     metavar="PORT",
     default=7420,
     help="The port to listen on; 0 takes any free one.",
@@ -63,7 +64,7 @@ class LogLevel(StrEnum):
 )
 @click.option(
     "--ray-port",
-    type=click.IntRange(1, 65535),
+    type=Bounded(1, 65535),
     metavar="PORT",
     help="The port of the server's Ray head. Default: 6379.",
 )
@@ -71,7 +72,7 @@ class LogLevel(StrEnum):
 @flag("--plain-ray", help="Accept a --ray-address whose cluster does not encrypt its traffic.")
 @click.option(
     "--lease",
-    type=click.IntRange(3, 24 * 3600),
+    type=Bounded(3, 24 * 3600),
     metavar="SECONDS",
     help="How long a machine runs its tasks when it cannot reach the Ray head. Default: 60.",
 )
