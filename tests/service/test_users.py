@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 from batchyard.model.callers import Caller
 from batchyard.model.errors import BatchError
@@ -62,6 +63,20 @@ def test_a_stream_of_the_dashboard_ends_with_its_session():
     async def stream():
         async with asyncio.timeout(30), users.serving(Caller(users[1], session=wall_time())):
             await asyncio.Event().wait()
+
+    with pytest.raises(BatchError, match="revoked"):
+        asyncio.run(stream())
+
+
+def test_a_user_can_be_removed_just_as_a_stream_ends_with_their_session():
+    users = Users({1: UserRecord(id=1, name="ada")})
+
+    async def stream():
+        async with users.serving(Caller(users[1], session=wall_time())):
+            try:
+                await asyncio.Event().wait()
+            finally:
+                users.update({1: replace(users[1], is_removed=True)})
 
     with pytest.raises(BatchError, match="revoked"):
         asyncio.run(stream())

@@ -120,7 +120,7 @@ class Users:
         for name in {change.id.lower() for change in changes if change.kind is EventKind.JOB}:
             for task, still_holds in self._tied.get(name, {}).items():
                 if task in self._requests and not still_holds():
-                    self._requests.pop(task)[1].reschedule(0)
+                    self._end(task)
 
     def _require_room(self, user: UserRecord) -> None:
         if user.is_admin or len(self._requests) < MOST_REQUESTS:
@@ -138,11 +138,16 @@ class Users:
             return False
         self._records = records
         self._recent = OrderedDict((user.id, user) for user in self.current())
-        for task, (caller, interrupt) in list(self._requests.items()):
+        for task, (caller, _) in list(self._requests.items()):
             if not caller.holds_for(records[caller.user.id]):
-                del self._requests[task]
-                interrupt.reschedule(0)
+                self._end(task)
         return True
+
+    def _end(self, task: object) -> None:
+        _, interrupt = self._requests.pop(task)
+        # Its session may have just ended.
+        if not interrupt.expired():
+            interrupt.reschedule(0)
 
 
 @dataclass(frozen=True)
