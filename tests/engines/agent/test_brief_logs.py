@@ -17,8 +17,6 @@ from batchyard.model.protocol.messages import LogName, Prefetch
 from tests.engines.harness import TASK
 from tests.support.waiting import wait_for
 
-pytestmark = pytest.mark.local_engine
-
 
 def prefetch(machine, script):
     """Returns its order."""
