@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from batchyard import __version__
+from batchyard.cli.commands.parameters import Group
 from batchyard.cli.errors import BAD_INPUT, FAILED, INTERRUPTED, CommandError, InputError, printable
 from batchyard.client.errors import ClientError, SettingsError
 
@@ -70,12 +71,10 @@ class _Commands(UserDict[str, Any]):
         return getattr(import_module(f"batchyard.cli.commands.{module}"), attribute)
 
 
-class _Program(click.Group):
+class _Program(Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        width = max(map(len, self.commands))
         for title, names in _SECTIONS.items():
-            with formatter.section(title):
-                formatter.write_dl([(name.ljust(width), self.commands[name].get_short_help_str(200)) for name in names])
+            self.write_commands(formatter, title, names)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -88,7 +87,7 @@ class _Program(click.Group):
 @click.group(
     cls=_Program,
     commands=_Commands({name: place for section in _SECTIONS.values() for name, place in section.items()}),
-    context_settings={"show_default": True},
+    context_settings={"show_default": True, "help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="batchyard %(version)s")
 def app() -> None:

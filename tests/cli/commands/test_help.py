@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -44,6 +45,37 @@ def test_a_word_in_place_of_a_number_is_not_asked_to_be_a_range():
     assert (result.exit_code, "is not a valid integer." in result.stderr) == (2, True)
 
 
+def every_command(command=app, words=()):
+    yield list(words)
+    for name in getattr(command, "commands", ()):
+        yield from every_command(command.commands[name], (*words, name))
+
+
+def test_h_gives_every_commands_help_in_whole_sentences():
+    for words in every_command():
+        result = CliRunner().invoke(app, [*words, "-h"], terminal_width=60)
+        assert result.exit_code == 0, words
+        assert not re.search(r"x[<>]=|[a-z]\.\.\.$|Positional arguments", result.stdout, re.MULTILINE), words
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("run --cpus 0", "it must be at least 1, not 0."),
+        ("top --interval 3601", "it must be at most 3,600, not 3601."),
+    ],
+)
+def test_a_number_out_of_bounds_is_told_the_bound(line, words):
+    result = CliRunner().invoke(app, line.split())
+    assert (result.exit_code, words in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("line", ["run python fit.py --rate 3", "exec fit ls -l"])
+def test_a_command_with_options_is_told_of_the_dashes_that_it_lacks(line):
+    assert "put -- before the command" in CliRunner().invoke(app, line.split(), obj=[]).stderr
+    assert "put --" not in CliRunner().invoke(app, line.split(), obj=["true"]).stderr
+
+
 def completions(command, *lines):
     """What bash's completion function offers for the last word of each line."""
     script = """
@@ -74,6 +106,8 @@ def test_bash_completes_commands_and_the_servers_ids(cli, yard):
         f"logs -f {job[:-1]}": job,
         f"tasks {job} ": "fit-1 fit-2 merge",
         f"retry {job} merge fi": "fit-1 fit-2",
+        f"run --after {job[:-1]}": job,
+        f"run --pool {pool[:-1]}": pool,
         f"delete pool {pool[:-1]}": pool,
         f"drain {pool} no": yard.nodes(pool)[0]["id"],
     }

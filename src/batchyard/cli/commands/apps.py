@@ -6,12 +6,13 @@ import click
 
 from batchyard.cli.commands.parameters import (
     PATH,
+    Group,
     data_option,
     flag,
     json_option,
 )
 
-group = click.Group("app", help="Manage application packages.")
+group = Group("app", help="Manage application packages.")
 
 
 @group.command()

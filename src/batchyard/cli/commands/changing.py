@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from batchyard.cli.commands.arguments import completing, naming, session
-from batchyard.cli.commands.parameters import PATH, Bounded, choice, data_option, flag, json_option, repeatable
+from batchyard.cli.commands.parameters import PATH, Bounded, Group, choice, data_option, flag, json_option, repeatable
 from batchyard.cli.errors import InputError, printable
 
 
@@ -19,7 +19,7 @@ class DrainPolicy(StrEnum):
     CANCEL = "cancel"
 
 
-class _DeleteGroup(click.Group):
+class _DeleteGroup(Group):
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         """People leave out the word job, as no other command has it. Click itself mends a word that is misspelt."""
         if not (ctx.resilient_parsing or args[0].startswith("-") or get_close_matches(args[0], self.commands)):

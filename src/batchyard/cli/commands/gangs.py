@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from batchyard.cli.commands.parameters import (
+    Group,
     repeatable,
 )
 from batchyard.cli.errors import CommandError, InputError
@@ -16,7 +17,7 @@ from batchyard.cli.errors import CommandError, InputError
 if TYPE_CHECKING:
     from batchyard.member import Member
 
-kv = click.Group("kv", help="Share values between the members of a gang.")
+kv = Group("kv", help="Share values between the members of a gang.")
 
 _timeout_option = click.option(
     "--timeout", type=float, metavar="SECONDS", help="Fail after this long. Default: no limit."

@@ -1,6 +1,6 @@
-"""The kinds of option that commands are declared with, and the options that several take."""
+"""The kinds of group and option that commands are declared with, and the options that several take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,9 +12,31 @@ Decorator: TypeAlias = Callable[[Callable[..., None]], Callable[..., None]]
 PATH = click.Path(path_type=Path)
 
 
-class Bounded(click.IntRange):
-    # Click would say that a word "is not a valid integer range", as if a range were wanted.
-    name = "integer"
+class Group(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        self.write_commands(formatter, "Commands", sorted(self.commands))
+
+    def write_commands(self, formatter: click.HelpFormatter, title: str, names: Iterable[str]) -> None:
+        """Wraps a summary that Click would cut short."""
+        width = max(map(len, self.commands))
+        with formatter.section(title):
+            formatter.write_dl([(name.ljust(width), self.commands[name].get_short_help_str(200)) for name in names])
+
+
+class Bounded(click.types.IntParamType):
+    """Click's own range would put the likes of 1<=x<=1000000000 in the help and in errors."""
+
+    def __init__(self, least: int, most: int | None = None) -> None:
+        self._least = least
+        self._most = most
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        number = super().convert(value, param, ctx)
+        if number < self._least:
+            self.fail(f"it must be at least {self._least}, not {number}.", param, ctx)
+        if self._most is not None and number > self._most:
+            self.fail(f"it must be at most {self._most:,}, not {number}.", param, ctx)
+        return number
 
 
 def choice(values: type[StrEnum]) -> "click.Choice[StrEnum]":

@@ -6,12 +6,24 @@ from typing import Any
 
 import click
 
-from batchyard.cli.commands.arguments import naming, session
+from batchyard.cli.commands.arguments import completing, naming, session
 from batchyard.cli.commands.parameters import PATH, Bounded, data_option, flag, listed, repeatable
 from batchyard.cli.errors import InputError
 
 
-@click.command()
+class _TakesCommand(click.Command):
+    """Whoever forgets the -- has their program's options taken for ours."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if ctx.obj:
+                raise
+            ctx.fail(f"{error.format_message()}\nIf it belongs to your command, put -- before the command.")
+
+
+@click.command(cls=_TakesCommand)
 @click.argument("paths", type=PATH, nargs=-1, callback=listed, metavar="[FILE | -- COMMAND...]")
 @click.option(
     "--array", metavar="1-N|A,B", help="Run the command once for each value, which replaces {i}. 1-40%4 runs 4 at once."
@@ -31,11 +43,11 @@ from batchyard.cli.errors import InputError
 @click.option(
     "--memory", metavar="SIZE", help="The memory of each, such as 16G. With 2G-16G, it doubles whenever it runs out."
 )
-@click.option("--gpus", type=click.FloatRange(0), metavar="N", help="The GPUs of each. 0.5 is a share of one.")
+@click.option("--gpus", type=float, metavar="N", help="The GPUs of each. 0.5 is a share of one.")
 @click.option("--max-parallel", type=Bounded(1), metavar="N", help="Run at most N tasks at once.")
 @click.option("--priority", type=int, metavar="N", help="From -1000 to 1000. Higher goes first in the queue.")
 @click.option("--nodes", type=Bounded(1), metavar="N", help="Spread the work over this many nodes of its own.")
-@click.option("--pool", metavar="ID", help="Run on this pool, which must exist.")
+@click.option("--pool", metavar="ID", shell_complete=completing("pool"), help="Run on this pool, which must exist.")
 @click.option("--retries", type=Bounded(0), metavar="N", help="Try a failed task up to N more times.")
 @click.option("--timeout", metavar="TIME", help="End a task that runs for longer, such as 90s or 2h.")
 @click.option("--grace", metavar="TIME", help="The time from SIGTERM to SIGKILL. Default: 30s.")
@@ -52,8 +64,12 @@ from batchyard.cli.errors import InputError
 @click.option("--image", metavar="IMAGE", help="Run in a container of this image.")
 @repeatable("--env", metavar="NAME[=VALUE]", help="Set a variable, or pass on yours. Repeatable.")
 @flag("--clean-env", help="Do not pass on your environment.")
-@repeatable("--after", metavar="JOB", help="Start when this job has succeeded. Repeatable.")
-@repeatable("--after-any", metavar="JOB", help="Start when this job has ended. Repeatable.")
+@repeatable(
+    "--after", metavar="JOB", shell_complete=completing("job"), help="Start when this job has succeeded. Repeatable."
+)
+@repeatable(
+    "--after-any", metavar="JOB", shell_complete=completing("job"), help="Start when this job has ended. Repeatable."
+)
 @click.option("--notify", metavar="URL", help="Have the server post the job's result here.")
 @click.option("--name", metavar="ID", help="The job's id. If it is taken, a number is added.")
 @flag("--interactive", "-i", help="Give the command this terminal. It ends when that closes.")
@@ -100,7 +116,7 @@ def attach(job: str, data: Path | None) -> None:
     sys.exit(runner.attach(job, data))
 
 
-@click.command("exec")
+@click.command("exec", cls=_TakesCommand)
 @naming("job")
 @naming("task", required=False)
 @click.option("--member", metavar="NAME", help="A gang's member, such as worker:1, or its rank. Default: 0.")
@@ -124,11 +140,14 @@ def execute(command: list[str], job: str, task: str | None, member: str | None, 
 
 @click.command()
 @naming("job")
-@click.argument("folder", type=PATH, required=False, metavar="[DIR]", help="Default: where run puts them.")
+@click.argument("folder", type=PATH, required=False, metavar="[DIR]")
 @flag("--all", "everything", help="Also the files that match no pattern.")
 @data_option
 def outputs(job: str, folder: Path | None, everything: bool, data: Path | None) -> None:
-    """Fetch the outputs that a job's tasks have left so far, into a folder for each task."""
+    """Fetch the outputs that a job's tasks have left so far, into a folder for each task.
+
+    Without DIR, they go where run puts them.
+    """
     from batchyard.cli.account.outputs import fetch_outputs
 
     with session(data, as_json=False) as (client, _):

@@ -168,7 +168,6 @@ def env(data: Path | None, storage: bool, remote: bool, certificate: bool, as_js
     callback=listed,
     required=True,
     metavar="-- COMMAND...",
-    help="The program and its arguments.",
 )
 @data_option
 def intercept(command: list[str], data: Path | None) -> None:
@@ -181,10 +180,10 @@ def intercept(command: list[str], data: Path | None) -> None:
 
 
 @click.command()
-@click.argument("target", type=PATH, metavar="DIR", help="Where to put the copy. It must not exist yet.")
+@click.argument("target", type=PATH, metavar="DIR")
 @data_option
 def backup(target: Path, data: Path | None) -> None:
-    """Copy the data directory, even while its server runs."""
+    """Copy the data directory, even while its server runs. DIR must not exist yet."""
     from batchyard.cli.admin.server import backup
 
     backup(data, target)

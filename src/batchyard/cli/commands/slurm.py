@@ -6,11 +6,11 @@ from pathlib import Path
 
 import click
 
-from batchyard.cli.commands.parameters import PATH
+from batchyard.cli.commands.parameters import PATH, Group
 from batchyard.cli.errors import CommandError, printable
 from batchyard.slurm.errors import SlurmError
 
-group = click.Group("slurm", help="Install sbatch, srun, squeue and the like.")
+group = Group("slurm", help="Install sbatch, srun, squeue and the like.")
 
 
 @group.command()

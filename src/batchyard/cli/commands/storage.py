@@ -6,22 +6,24 @@ import click
 
 from batchyard.cli.commands.parameters import (
     PATH,
+    Group,
     data_option,
     flag,
     json_option,
 )
 
-group = click.Group("storage", help="Keep files in the account's storage.")
+group = Group("storage", help="Keep files in the account's storage.")
 
 
 @group.command()
 @click.argument("source", type=PATH, metavar="FILE|FOLDER")
-@click.argument("target", metavar="CONTAINER[/PATH]", help="It may start with batchyard://.")
+@click.argument("target", metavar="CONTAINER[/PATH]")
 @data_option
 def put(source: Path, target: str, data: Path | None) -> None:
     """Store a file, or everything inside a folder.
 
     A file keeps its name if PATH is left out or ends in a slash. Files of the same name are replaced.
+    CONTAINER may start with batchyard://.
     """
     from batchyard.cli.account import storage
 
@@ -29,13 +31,14 @@ def put(source: Path, target: str, data: Path | None) -> None:
 
 
 @group.command()
-@click.argument("source", metavar="CONTAINER[/PATH]", help="It may start with batchyard://.")
-@click.argument(
-    "target", type=PATH, default=".", metavar="[TARGET]", help="A file, a folder, or - for standard output."
-)
+@click.argument("source", metavar="CONTAINER[/PATH]")
+@click.argument("target", type=PATH, default=".", metavar="[TARGET]")
 @data_option
 def get(source: str, target: Path, data: Path | None) -> None:
-    """Fetch a file, or everything inside a folder or a container."""
+    """Fetch a file, or everything inside a folder or a container.
+
+    TARGET is a file, a folder, or - for standard output. CONTAINER may start with batchyard://.
+    """
     from batchyard.cli.account import storage
 
     storage.get(data, source, target)
@@ -53,11 +56,14 @@ def ls(where: str | None, as_json: bool, data: Path | None) -> None:
 
 
 @group.command()
-@click.argument("target", metavar="CONTAINER[/PATH]", help="It may start with batchyard://.")
+@click.argument("target", metavar="CONTAINER[/PATH]")
 @flag("--recursive", "-r", help="Allow a whole folder or container.")
 @data_option
 def rm(target: str, recursive: bool, data: Path | None) -> None:
-    """Delete a file, a folder or a container."""
+    """Delete a file, a folder or a container.
+
+    CONTAINER may start with batchyard://.
+    """
     from batchyard.cli.account import storage
 
     storage.remove(data, target, recursive=recursive)

@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 from batchyard.cli.commands.arguments import session
-from batchyard.cli.commands.parameters import data_option, flag, json_option
+from batchyard.cli.commands.parameters import Group, data_option, flag, json_option
 
-group = click.Group("user", help="Manage the users who share the server.")
+group = Group("user", help="Manage the users who share the server.")
 
 _unix_user_option = click.option(
     "--unix-user", metavar="ACCOUNT", help="The Unix account that runs all their commands."
