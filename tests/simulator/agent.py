@@ -70,6 +70,7 @@ class Agent:
         self.memory = 0
         self.cores = 2
         self.host_id, self.uid = SUBMITTER.hosts[0].host_id, int(SUBMITTER.uid)
+        self.kernel, self.synced_by = "", ""
         # The private directories that hold files, as job, task and generation; and whether a launch writes any.
         self.private = set()
         # Those of them with files that storage lacks.
@@ -246,6 +247,12 @@ class Agent:
         if shipping := self._witness.shipping:
             shipping.restart(self)
 
+    def start_kernel(self, kernel, *, is_synced):
+        """Before a `restart`. Files that were not synced may have lost their contents."""
+        self.kernel, self.synced_by = kernel, str(self._boots - (not is_synced))
+        for node_id in () if is_synced else self.disk:
+            self._witness.lost(node_id)
+
     def lose(self, node_id):
         """Someone removes a node's directory. Its processes, if it has any, go on."""
         del self.disk[node_id]
@@ -279,6 +286,8 @@ class Agent:
             memory=self.memory,
             host_id=self.host_id,
             uid=self.uid,
+            kernel=self.kernel,
+            synced_by=self.synced_by,
         )
         self.link.reports.append([hello])
 

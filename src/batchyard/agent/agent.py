@@ -5,13 +5,14 @@ import os
 import socket
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from batchyard.agent.containers.runner import ContainerRunner
 from batchyard.agent.files.directories import Nodes
 from batchyard.agent.files.spool import Spool
 from batchyard.agent.files.trash import Trash
-from batchyard.agent.journal import Journal
+from batchyard.agent.journal import FilesSynced, Journal
 from batchyard.agent.launch.launcher import Launcher
 from batchyard.agent.launch.ports import Ports
 from batchyard.agent.launch.staging import Staging
@@ -221,6 +222,11 @@ class Agent:
         """Return when every process is gone and every result is on disk."""
         self.shut_down()
         await self._executor.process_table.until_empty()
+        if self._executor.leaves_uploads:
+            # Or else a restart of the machine would count as a power cut, and their tasks would run again.
+            with suppress(OSError):
+                linux.sync_file_system(self._directory)
+                self._journal.record(FilesSynced(boot=self._boot))
         self._journal.compact()
         self._journal.close()
         await self._transfers.close()
@@ -263,6 +269,7 @@ class Agent:
                 host_id=f"{host_id()}@{self._address}",
                 uid=os.geteuid(),
                 kernel=linux.kernel_boot(),
+                synced_by=self._journal.synced_by,
             )
         )
 

@@ -41,6 +41,10 @@ class AgentStarted(Message, frozen=True, kw_only=True):
     cgroup: str | None
 
 
+class FilesSynced(Message, frozen=True, kw_only=True):
+    boot: str
+
+
 class SessionStarted(Message, frozen=True, kw_only=True):
     leader: int
     existed_at: float
@@ -86,7 +90,9 @@ class _StoredFinished(Finished, tag="Finished", frozen=True, kw_only=True):
         return kind(**{name: getattr(self, name) for name in kind.__struct_fields__ if hasattr(self, name)})
 
 
-_Bookkeeping: TypeAlias = AgentStarted | SessionStarted | SessionEnded | LogOpened | LogCopied | LogReleased | Confirm
+_Bookkeeping: TypeAlias = (
+    AgentStarted | FilesSynced | SessionStarted | SessionEnded | LogOpened | LogCopied | LogReleased | Confirm
+)
 JournalEntry: TypeAlias = _Bookkeeping | AnyResult
 StoredEntry: TypeAlias = _Bookkeeping | Booted | Cleared | _StoredFinished | Uploaded | PortsFound | Probed
 
@@ -97,6 +103,7 @@ _decoder: msgspec.msgpack.Decoder[StoredEntry] = msgspec.msgpack.Decoder(StoredE
 class Journal:
     def __init__(self, path: Path) -> None:
         self.agent: AgentStarted | None = None
+        self.synced_by = ""
         self.sessions: dict[int, SessionStarted] = {}
         self.results: dict[int, AnyResult] = {}
         self.logs: dict[int, LogOpened | LogCopied] = {}
@@ -126,6 +133,7 @@ class Journal:
         self.close()
         self._unwritten.clear()
         entries: list[JournalEntry] = [self.agent] if self.agent else []
+        entries += [FilesSynced(boot=self.synced_by)] if self.synced_by else []
         data = b"".join(map(_frame, [*entries, *self.sessions.values(), *self.logs.values(), *self.results.values()]))
         draft = self._path.with_suffix(".new")
         try:
@@ -169,6 +177,8 @@ class Journal:
                 self.sessions[entry.leader] = entry
             case SessionEnded():
                 self.sessions.pop(entry.leader, None)
+            case FilesSynced():
+                self.synced_by = entry.boot
             case AgentStarted():
                 self.agent = entry
                 self.sessions.clear()

@@ -260,6 +260,8 @@ def _greet(state: State, name: str, hello: Hello) -> None:
             state.unit_of_work.save(node.record)
         if has_restarted:
             _reboot(state, node)
+        if before.kernel not in ("", hello.kernel) and hello.synced_by != before.boot:
+            _interrupt_uploads(state, node)
         _finish_unknown(state, node, unfinished)
         _reconcile_gangs(state, node)
         if before.lost:
@@ -336,6 +338,13 @@ def _reboot(state: State, node: Node) -> None:
     if node.record.phase not in (NodePhase.BOOTING, NodePhase.CLEARING, NodePhase.DEALLOCATED, NodePhase.PREEMPTED):
         preparation.after_restart(state, node, wiped=False)
         node_lifecycle.boot(state, node)
+
+
+def _interrupt_uploads(state: State, node: Node) -> None:
+    """Tasks need not sync their files, so after a power cut an upload could pass off empty ones as their outputs."""
+    for order in _sent_orders(node):
+        if order.kind is OrderKind.UPLOAD and order.stop is None:
+            orders.stop(state, order, StopReason.INTERRUPTED)
 
 
 def _set_connected(state: State, machine: Machine, *, connected: bool) -> None:

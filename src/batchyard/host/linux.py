@@ -61,6 +61,18 @@ def kernel_boot() -> str:
     return read("/proc/sys/kernel/random/boot_id").decode().strip()
 
 
+def sync_file_system(path: os.PathLike[str]) -> None:
+    """Only the one that holds the path, as another may hang."""
+    import ctypes  # Most commands need this module, but not ctypes.
+
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    finally:
+        os.close(descriptor)
+
+
 def read(path: str) -> bytes:
     descriptor = os.open(path, os.O_RDONLY)
     try:

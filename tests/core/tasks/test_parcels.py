@@ -69,6 +69,31 @@ def test_a_parcel_that_is_not_stored_is_collected_after_all(handed_on, mishap):
     assert (task.state, task.failure, task.tries) == (TaskState.COMPLETED, None, 1)
 
 
+@pytest.mark.parametrize("has_told", [True, False])
+@pytest.mark.parametrize(
+    ("kernel", "is_synced", "tries"), [("first", False, 1), ("second", True, 1), ("second", False, 2)]
+)
+def test_outputs_that_a_power_cut_may_have_emptied_are_made_again(yard, kernel, is_synced, tries, has_told):
+    yard.agent.kernel = "first"
+    yard.restart()
+    sweep(yard, 1)
+    (process,) = yard.agent.processes.values()
+    if has_told:
+        yard.finish("0")
+    yard.restart_server()
+    if not has_told:
+        yard.agent.end(process)
+    yard.agent.start_kernel(kernel, is_synced=is_synced)
+    yard.restart_agent(yard.agent, cleanly=False)
+    yard.reconnect()
+    if tries == 2:
+        assert not kinds(yard)
+        yard.finish("0")
+    yard.finish_uploads()
+    task = yard.task("0")
+    assert (task.state, task.failure, task.tries) == (TaskState.COMPLETED, None, tries)
+
+
 def test_tasks_do_not_outrun_storage(yard, monkeypatch):
     monkeypatch.setattr(prefetch, "_MOST_UPLOADS", 3)
     sweep(yard, 30)

@@ -158,6 +158,7 @@ def test_an_upload_that_a_shutdown_cuts_short_can_be_sent_again(site, machine):
     machine.stop(keep_tasks=False)
     assert not is_alive(transfer)
     assert [result.order for result in machine.start().finished] == [launch.order]
+    assert [hello.synced_by for hello in machine.hellos] == ["", machine.hellos[0].boot]
     site.release.set()
     assert machine.carry_out(upload).failure is None
     assert site.files["slow"] == b"result\n"

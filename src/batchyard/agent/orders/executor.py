@@ -139,6 +139,14 @@ class Executor:
             if isinstance(run, RunningLaunch) and run.pipe is not None and run.pipe.barriers
         )
 
+    @property
+    def leaves_uploads(self) -> bool:
+        """After a shutdown: whether the next agent may be told to upload what a task has finished."""
+        launches = (each for each in self._journal.results.values() if isinstance(each, Finished))
+        return any(isinstance(each, Operation) for each in self.unfinished.values()) or any(
+            not (each.stopped or each.left_nothing) for each in launches
+        )
+
     def shut_down(self) -> None:
         """Start nothing more, and begin to end what runs."""
         self.prefetched.drop_all()

@@ -493,6 +493,8 @@ class Hello(Message, frozen=True, kw_only=True):
     uid: int | None = None
     # New each time that the machine itself starts.
     kernel: str = ""
+    # The `boot` of the last agent that synced its tasks' files as it ended, so that no power cut has harmed them.
+    synced_by: str = ""
 
 
 Command: TypeAlias = (
