@@ -11,9 +11,10 @@ from typing import NamedTuple
 from msgspec.structs import asdict
 
 from batchyard.agent.files.copying import in_thread
+from batchyard.agent.files.rights import Rights
 from batchyard.agent.files.users import User
-from batchyard.agent.private.carry import own_contents
-from batchyard.agent.private.contents import Contents, open_parent, remove
+from batchyard.agent.private.carry import open_as, own_contents
+from batchyard.agent.private.contents import Contents, remove
 from batchyard.agent.private.given import take_away
 from batchyard.agent.private.manifest import Survey
 from batchyard.agent.private.moving import awaits_restoring
@@ -112,12 +113,12 @@ class Collection:
         return Parcel(files=self._tally(selection, result), is_complete=is_complete, delivery=delivery)
 
     def _read(self, working: Descriptor, entry: Entry) -> bytes:
-        """The agent may be root, so it reads only a file that is the task's user's own, and open to that user."""
-        parent, name = open_parent(working, entry.path)
-        with parent, open_entry(parent, name) as held:
+        """The agent may be root, so it reads no more than the task's account could."""
+        rights, (*folders, name) = Rights(self._user.uid if self._user else None), entry.path.split("/")
+        with open_as(rights, working, folders) as parent, open_entry(parent, name) as held:
+            rights.require(held)
             status = os.fstat(held)
-            is_theirs = self._user is None or (status.st_uid == self._user.uid and status.st_mode & stat.S_IRUSR)
-            if not (is_theirs and stat.S_ISREG(status.st_mode) and status.st_size == entry.size):
+            if not (stat.S_ISREG(status.st_mode) and status.st_size == entry.size):
                 raise PermissionError
             with Descriptor(os.open(held.path, os.O_RDONLY | os.O_NONBLOCK)) as file:
                 return read_exactly(file, entry.size, 0)
