@@ -355,7 +355,8 @@ class Service:
             for command in batch:
                 if isinstance(command, Store):
                     self.parcels.put_nowait((machine, command))
-            self._engine.send(machine, [command for command in batch if not isinstance(command, Store)])
+            if for_agent := [command for command in batch if not isinstance(command, Store)]:
+                self._engine.send(machine, for_agent)
             if not self.ready.is_set() and any(isinstance(command, Welcome) for command in batch):
                 self.ready.set()
 

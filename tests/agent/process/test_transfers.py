@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from batchyard.agent.process import transfers
 from batchyard.agent.process.groups import Session
 from batchyard.host import linux
-from batchyard.model.protocol.transfers import Deliver, FetchInputs
+from batchyard.model.protocol.directories import Directory, Entry
+from batchyard.model.protocol.transfers import Deliver, FetchInputs, StoreDirectory
 from batchyard.model.settings import StorageAccess
 from tests.transfer.builders import output, write_tree
 from tests.transfer.sites import Site, content, status
@@ -74,6 +75,30 @@ def test_the_output_files_of_a_job_s_tasks_share_a_process_but_no_cookie(play, t
             for _ in range(2):
                 await runner.run(deliver)
         assert (len(children), site.headers("Cookie")) == (1, [None, None])
+
+    play(scene)
+
+
+def test_a_backlog_of_small_outputs_takes_few_processes(play, tmp_path, monkeypatch):
+    monkeypatch.setattr(transfers, "_MOST_SMALL_AT_ONCE", 2)
+    monkeypatch.setattr(transfers, "_IDLE_SECONDS", 600)
+    write_tree(tmp_path, {"a": b"1"})
+    contents = Directory(generation=0, rank=0, entries=(Entry(path="a", size=1, is_output=True),))
+    store = StoreDirectory(
+        storage=None,
+        scope="one",
+        directory=str(tmp_path),
+        task_directory="",
+        route="/inputs",
+        folder="f",
+        patterns={},
+        environment={},
+        contents=contents,
+    )
+
+    async def scene(runner, _, children):
+        await asyncio.gather(*(runner.run(store) for _ in range(8)))
+        assert len(children) == 2
 
     play(scene)
 

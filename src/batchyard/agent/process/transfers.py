@@ -15,6 +15,7 @@ from batchyard.agent.process.subprocesses import Subprocess
 from batchyard.agent.process.supervisor import Supervisor
 from batchyard.host.installation import module_command
 from batchyard.model import tokens
+from batchyard.model.protocol.directories import LARGEST_ENCLOSED
 from batchyard.model.protocol.transfers import (
     Deliver,
     Fetch,
@@ -31,6 +32,8 @@ from batchyard.model.settings import StorageAccess
 
 # Of each kind, so that stalled downloads never hold up results. Each is an interpreter with its own memory.
 _MOST_AT_ONCE = 32
+# Of outputs that would have fitted in parcels. A server's crash leaves hundreds, which more processes only slow down.
+_MOST_SMALL_AT_ONCE = 4
 _FAILURE_CODES = {
     Fetch: "BlobDownloadMiscError",
     Unpack: "ApplicationPackageError",
@@ -60,6 +63,7 @@ class TransferRunner:
         self._running: dict[Subprocess, str] = {}
         self._idle: dict[Subprocess, _Idle] = {}
         self._room = {kind: asyncio.Semaphore(_MOST_AT_ONCE) for kind in _FAILURE_CODES}
+        self._room_for_small = asyncio.Semaphore(_MOST_SMALL_AT_ONCE)
 
     def use(self, storage: StorageAccess | None) -> None:
         if storage is not None and storage != self._storage:
@@ -77,7 +81,7 @@ class TransferRunner:
     async def attempt(self, transfer: Transfer, variables: Mapping[str, str] | None = None) -> TransferResult:
         """The transfer gets the storage of the moment at which it starts."""
         transfer = replace(transfer, stays=isinstance(transfer, _SHARING_PROCESSES) and not variables)
-        async with self._room[type(transfer)]:
+        async with self._room_for_small if _is_small(transfer) else self._room[type(transfer)]:
             # One that has died while it waited must not fail the transfer, which is safe to repeat.
             if (child := self._take_idle(transfer)) and (result := await self._ask(child, transfer)):
                 return result
@@ -125,6 +129,14 @@ class TransferRunner:
     def _retire(self, child: Subprocess) -> None:
         del self._idle[child]
         child.signal(signal.SIGKILL)
+
+
+def _is_small(transfer: Transfer) -> bool:
+    """The size of what lies outside the directory, or behind a link, is not known."""
+    if not isinstance(transfer, StoreDirectory) or transfer.patterns:
+        return False
+    entries = transfer.contents.entries
+    return sum(each.size for each in entries) <= LARGEST_ENCLOSED and not any(each.target for each in entries)
 
 
 def _narrowed(storage: StorageAccess, scope: str) -> StorageAccess:
