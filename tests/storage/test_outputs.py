@@ -63,6 +63,30 @@ def test_a_parcel_replaces_nothing_and_a_bad_one_stops_no_other(tmp_path):
     assert os.listdir(tmp_path / "incoming") == []
 
 
+def test_outputs_that_arrive_after_their_job_s_removal_are_not_kept(tmp_path):
+    outputs = Storage(tmp_path).outputs
+    outputs.remove("job")
+    outputs.store_first([store(1, {"a": b"1"})])
+    assert not (tmp_path / OUTPUTS).exists()
+    outputs.receive("job", "2", delivery(2, {"a": b"2"}))
+    assert not (tmp_path / OUTPUTS).exists()
+
+
+@pytest.mark.parametrize("failing", ["0", "19"])
+def test_no_file_of_a_group_is_stored_if_the_sync_of_any_fails(tmp_path, monkeypatch, failing):
+    outputs, fsync = Storage(tmp_path).outputs, os.fsync
+
+    def fail(descriptor):
+        if os.readlink(f"/proc/self/fd/{descriptor}").endswith(f"/101/{failing}"):
+            raise OSError(errno.EIO, "Input/output error")
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match="Input/output"):
+        outputs.store_first([store(1, {str(number): b"1" for number in range(20)})])
+    assert not (tmp_path / OUTPUTS).exists()
+
+
 @pytest.mark.parametrize("step", range(5))
 def test_a_full_disk_shows_no_part_of_a_parcel_and_a_commit_completes_it(tmp_path, monkeypatch, step):
     outputs, parcel, rename, calls = Storage(tmp_path).outputs, store(1, {"a": b"1", "b": b"2"}), os.rename, []

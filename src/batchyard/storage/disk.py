@@ -5,8 +5,8 @@ import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -18,6 +18,7 @@ from batchyard.model.errors import BatchError
 _MOST_UNSYNCED_BYTES = 32 * 1024 * 1024
 _SYNCERS = ThreadPoolExecutor(16, "sync")
 _MOST_OPEN_FILES = 64
+_FILES_PER_SYNCER = 8
 
 _sync_file_range = ctypes.CDLL(None).sync_file_range
 _sync_file_range.argtypes = ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint
@@ -56,29 +57,38 @@ def write_synced(files: Iterable[tuple[str, bytes]]) -> None:
                     descriptors.append(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
                     _write_all(descriptors[-1], data)
                 for descriptor in descriptors:
-                    # Only a hint. The sync tells of any fault.
-                    _sync_file_range(descriptor, 0, 0, _SYNC_FILE_RANGE_WRITE)
-                for descriptor in descriptors:
-                    os.fsync(descriptor)
+                    begin_sync(descriptor)
+                _sync_together(descriptors)
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
+
+
+def begin_sync(descriptor: int) -> None:
+    """Only a hint, which hands the data to the disk. The sync tells of any fault."""
+    _sync_file_range(descriptor, 0, 0, _SYNC_FILE_RANGE_WRITE)
+
+
+def _sync_together(descriptors: Sequence[int]) -> None:
+    """Each sync flushes the disk's cache, but those that overlap share a flush."""
+
+    def sync_share(start: int) -> None:
+        for descriptor in descriptors[start : start + _FILES_PER_SYNCER]:
+            os.fsync(descriptor)
+
+    others = [_SYNCERS.submit(sync_share, at) for at in range(_FILES_PER_SYNCER, len(descriptors), _FILES_PER_SYNCER)]
+    try:
+        sync_share(0)
+    finally:
+        wait(others)
+    for other in others:
+        other.result()
 
 
 def _write_all(descriptor: int, data: bytes | bytearray) -> None:
     rest = memoryview(data)
     while rest:
         rest = rest[os.write(descriptor, rest) :]
-
-
-@contextmanager
-def meanwhile(sync: Callable[[], None]) -> Iterator[None]:
-    """Syncs that overlap share one commit of the file system's journal, and one flush of the disk."""
-    future = _SYNCERS.submit(sync)
-    try:
-        yield
-    finally:
-        future.result()
 
 
 def make_directories(path: Path) -> None:

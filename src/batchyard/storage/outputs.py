@@ -14,6 +14,7 @@ A deleted task's outputs stay. When a task with another key turns up under its i
 
 import os
 import threading
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
@@ -40,6 +41,8 @@ from batchyard.model.specs.runs import OUTPUTS_CONTAINER
 from batchyard.storage.containers import BlobStore
 from batchyard.storage.disk import Inbox, needing_room, sync_directory, write_synced
 
+_MOST_REMEMBERED = 10_000
+
 
 class _Index(msgspec.Struct, frozen=True):
     directory: Directory
@@ -52,6 +55,8 @@ class OutputStore:
         self._containers = containers
         self._inbox = inbox
         self._changing = threading.Lock()
+        # A job that is deleted by force does not wait for the outputs that are being stored.
+        self._removed = deque[str](maxlen=_MOST_REMEMBERED)
 
     def task_ids(self, folder: str) -> list[str]:
         """Of the tasks that may have outputs, in order."""
@@ -94,6 +99,7 @@ class OutputStore:
                 self._containers.put_all(OUTPUTS_CONTAINER, drafts)
         if not sent.has_more:
             self.commit(folder, task_id, sent.directory)
+        self._remove_again([folder])
 
     def store_first(self, stores: Sequence[Store]) -> set[int]:
         """Returns the orders whose outputs are now safe. A task that has anything in storage already needs a commit."""
@@ -114,6 +120,7 @@ class OutputStore:
                 }
                 sources = {place: f"{aside}/{order}" for order, place in places.items()}
                 placed = self._containers.put_folders(OUTPUTS_CONTAINER, sources)
+        self._remove_again({store.outputs_folder for store in stores})
         return {each.order for each in fresh if each.order not in places or places[each.order] in placed}
 
     def commit(self, folder: str, task_id: str, sent: Directory) -> None:
@@ -145,7 +152,13 @@ class OutputStore:
 
     def remove(self, folder: str) -> None:
         """All that is stored of a job."""
+        self._removed.append(folder)
         self._containers.delete_folder(OUTPUTS_CONTAINER, folder)
+
+    def _remove_again(self, folders: Iterable[str]) -> None:
+        for folder in folders:
+            if folder in self._removed:
+                self._containers.delete_folder(OUTPUTS_CONTAINER, folder)
 
     def _claim(self, folder: str, task_id: str, task: int) -> list[_Index]:
         """The task's own indexes, once those of an earlier task with its id are out of the way."""
