@@ -7,7 +7,6 @@ import secrets
 import stat
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -52,16 +51,27 @@ class OutputFolder:
             os.chmod(folder, mode | stat.S_IRWXU)
 
     def add_file(self, name: str, mode: int | None, download: Callable[[Callable[[bytes], object]], object]) -> None:
-        def make(path: str) -> None:
-            with open(path, "xb") as file:
+        def make(path: str) -> bytes:
+            digest = self._digest(name, is_link=False)
+            with open(path, "xb", buffering=_CHUNK) as file:
+
+                def write(chunk: bytes) -> None:
+                    digest.update(chunk)
+                    file.write(chunk)
+
                 if mode is not None:
                     os.fchmod(file.fileno(), mode | stat.S_IRUSR)
-                download(file.write)
+                download(write)
+            return digest.hexdigest().encode()
 
         self._add(name, make)
 
     def add_link(self, name: str, target: str) -> None:
-        self._add(name, partial(os.symlink, target))
+        def make(path: str) -> bytes:
+            os.symlink(target, path)
+            return self._receipt(name, path)
+
+        self._add(name, make)
         self._ready = None
 
     def _place(self, name: str) -> str:
@@ -99,12 +109,12 @@ class OutputFolder:
         self._ready = None
         self.outdated.append(path.replace(_place_for(path, path, first=2)))
 
-    def _add(self, name: str, make: Callable[[str], None]) -> None:
+    def _add(self, name: str, make: Callable[[str], bytes]) -> None:
+        """`make` returns the receipt of what it has made."""
         wanted = self._place(name)
         fresh = f"{wanted.rpartition('/')[0]}/.batchyard-{secrets.token_hex(8)}"
         try:
-            make(fresh)
-            self._note(name, fresh)
+            self._note(make(fresh))
             if os.path.lexists(wanted):
                 self._add_beside(name, Path(fresh), Path(wanted))
             else:
@@ -129,14 +139,17 @@ class OutputFolder:
             return False
         return (path.is_symlink() or path.is_file()) and self._receipt(name, str(path)) in self._receipts
 
-    def _note(self, name: str, path: str) -> None:
-        if self._has_mark and (receipt := self._receipt(name, path)) not in self._receipts:
+    def _note(self, receipt: bytes) -> None:
+        if self._has_mark and receipt not in self._receipts:
             with open(self._mark, "ab", buffering=0) as mark:
                 mark.write(receipt + b"\n")
 
+    def _digest(self, name: str, *, is_link: bool) -> "hashlib._Hash":
+        return hashlib.sha256(f"{self._source}\0{name}\0{is_link}\0".encode())
+
     def _receipt(self, name: str, path: str) -> bytes:
         is_link = os.path.islink(path)
-        digest = hashlib.sha256(f"{self._source}\0{name}\0{is_link}\0".encode())
+        digest = self._digest(name, is_link=is_link)
         if is_link:
             digest.update(os.readlink(os.fsencode(path)))
         else:
