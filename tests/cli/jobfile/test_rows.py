@@ -136,7 +136,7 @@ def test_a_column_may_have_any_name_even_in_a_shell_script(tasks, tmp_path):
         ("fit {rate} {seed}", "there is no column seed, only rate, batch size"),
         ("fit --rate={Rate}", "there is no column Rate"),
         ("sh -c 'fit {seed} > log'", "there is no column seed"),
-        ("gzip {}", "{} stands for no column; name one, such as {rate}"),
+        ("gzip {}", "{} stands for no column; the first row names them and is not run, as in {rate}"),
         ("fit {batch size}", "put {batch size} in quotes"),
         (["python3", "-c", "print({rate})"], "rows.csv:3: rate='1 or 2'"),
     ],

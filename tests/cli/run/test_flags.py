@@ -1,5 +1,6 @@
 """`batchyard run` with flags in place of a file, detached, and as a dry run."""
 
+import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -42,6 +43,42 @@ def test_an_array_runs_a_script_of_the_current_folder(cli, tmp_path):
 def test_an_array_whose_command_takes_no_value_is_pointed_out(cli, word, is_told):
     result = cli("run", "--array", "1-2", "--", "sh", "-c", f"echo {word}")
     assert (result.returncode, "The command has no {i}" in result.stderr) == (0, is_told)
+
+
+@pytest.mark.parametrize("flags", ["--array 1-2 --array a,b", "--each a.csv --each b.csv"])
+def test_a_second_list_of_values_does_not_replace_the_first(dry_run, flags):
+    with pytest.raises(InputError, match="only once"):
+        dry_run(flags, "echo", "{i}")
+
+
+def test_an_outputs_pattern_that_names_a_value_is_refused_before_the_sweep_runs(dry_run, tmp_path):
+    with pytest.raises(InputError, match=r"Write 'fit-\*\.txt'"):
+        dry_run("--array 1-2 --output fit-{i}.txt", "echo", "{i}")
+    (tmp_path / "job.yaml").write_text("outputs: ['{n}/{x}']\ntasks: [{sweep: {n: 1-2}, commandLine: 'echo {n}'}]")
+    with pytest.raises(InputError, match=r"Write '\*/\{x\}'"):
+        dry_run("job.yaml")
+    assert len(dry_run("--array 1-2 --output {x}", "echo", "{i}")["tasks"]) == 2
+
+
+def test_a_script_in_place_of_a_job_file_is_told_how_to_run(dry_run, tmp_path):
+    (tmp_path / "fit.py").write_text("print(1)")
+    with pytest.raises(InputError, match="put its command after --"):
+        dry_run("fit.py")
+
+
+def test_rows_are_read_from_a_pipe():
+    line = [sys.executable, "-m", "batchyard", "run", "--dry-run", "--each", "-", "--", "echo", "{word}"]
+    shown = YAML(typ="safe").load(subprocess.check_output(line, input=b"word\na\nb\n"))
+    assert [task["commandLine"] for task in shown["tasks"]] == ["echo a", "echo b"]
+
+
+@pytest.mark.slow
+def test_a_cancelled_jobs_summary_says_so_once(cli, unique_id):
+    job = unique_id()
+    cli("run", "--name", job, "--detach", "--", "sleep", "600")
+    cli("cancel", job)
+    summary = cli("attach", job).stderr
+    assert (f"Job {job} was cancelled after" in summary, "It was terminated" in summary) == (True, False)
 
 
 @pytest.mark.slow

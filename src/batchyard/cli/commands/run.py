@@ -23,16 +23,32 @@ class _TakesCommand(click.Command):
             ctx.fail(f"{error.format_message()}\nIf it belongs to your command, put -- before the command.")
 
 
+def _once(_context: click.Context, parameter: click.Parameter, values: tuple[Any, ...]) -> Any:
+    """Click would keep the last, and so drop a part of the sweep without a word."""
+    if len(values) > 1:
+        raise InputError(
+            f"give {parameter.opts[0]} only once. For every combination of several lists, "
+            "write a job file with the likes of `sweep: {seed: 1-5, model: [a, b]}`"
+        )
+    return values[0] if values else None
+
+
 @click.command(cls=_TakesCommand)
 @click.argument("paths", type=PATH, nargs=-1, callback=listed, metavar="[FILE | -- COMMAND...]")
 @click.option(
-    "--array", metavar="1-N|A,B", help="Run the command once for each value, which replaces {i}. 1-40%4 runs 4 at once."
+    "--array",
+    multiple=True,
+    callback=_once,
+    metavar="1-N|A,B",
+    help="Run the command once for each value, which replaces {i}. 1-40%4 runs 4 at once.",
 )
 @click.option(
     "--each",
+    multiple=True,
+    callback=_once,
     type=PATH,
     metavar="FILE",
-    help="Run it once for each row of a CSV or JSON Lines file, with {column} replaced.",
+    help="Run it once for each row of a CSV or JSON Lines file, with {column} replaced. - is standard input.",
 )
 @repeatable("--gang", metavar="ROLE=N", help="Run N members that start and fail together. Repeatable.")
 @click.option("--framework", metavar="NAME", help="Set the gang up for jax, pytorch or tensorflow.")

@@ -108,7 +108,8 @@ class Template:
                 raise ValueError(f"put {{{name}}} in quotes, as a command is split into words first")
         # GNU parallel puts its value there. Here every row would run the same command.
         if isinstance(shape, Arguments) and "{}" in words and not whole:
-            raise ValueError(f"{{}} stands for no column; name one, such as {{{shorten(next(iter(names)))}}}")
+            first = shorten(next(iter(names)))
+            raise ValueError(f"{{}} stands for no column; the first row names them and is not run, as in {{{first}}}")
         for position, word in enumerate(words):
             for match in _NAME_IN_BRACES.finditer(word):
                 if match[1] not in names and _is_outside_code(words[:position], word[: match.start()]):

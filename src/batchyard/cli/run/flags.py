@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from batchyard.cli.errors import InputError
 from batchyard.cli.interactive import tty
@@ -30,6 +30,7 @@ from batchyard.model.specs.terminals import TerminalSettings
 from batchyard.training.launchers import forms_no_world
 
 _ROLE = re.compile(r"(?:([^=]+)=)?([0-9]{1,9})")
+_SCRIPT_SUFFIXES = (".py", ".sh", ".R", ".jl")
 # A shell ignores SIGTERM, so it would sit out the usual grace.
 _INTERACTIVE_GRACE = "2s"
 _ANY_NODES = "On a cluster --nodes only spreads a gang. These tasks go to whichever machines have room."
@@ -121,7 +122,12 @@ def request_for_file(path: Path, flags: Flags) -> Request:
             raise InputError(f"--{flag.replace('_', '-')} goes with a command after --. In a job file, write {key}")
     # A stand-in task lets a bad flag be reported as such, and not as a fault of the file.
     given = _from_content(_settings(flags) | _additions(flags) | {"tasks": [{"commandLine": "true"}]})
-    plan = plans.from_file(path, _settings(flags))
+    try:
+        plan = plans.from_file(path, _settings(flags))
+    except InputError as error:
+        if path.suffix not in _SCRIPT_SUFFIXES:
+            raise
+        raise InputError(f"{error}. It was read as a job file; to run a script, put its command after --") from None
     plan = dataclasses.replace(
         plan,
         ship=plan.ship + given.ship,
@@ -245,7 +251,7 @@ def _from_content(content: dict[str, Any]) -> Plan:
 
 def _task(command: list[str], flags: Flags) -> dict[str, Any]:
     sweep = {
-        "rows": flags.each and str(flags.each.absolute()),
+        "rows": flags.each and ("/dev/stdin" if flags.each == Path("-") else str(flags.each.absolute())),
         "i": None if flags.array is None else _array(flags.array).values,
     }
     details = {
@@ -295,6 +301,7 @@ def _completed(request: Request, flags: Flags) -> Request:
     """With the flags that are merged into what a job file says."""
     plan = dataclasses.replace(request.plan, outputs=_outputs(request.plan, flags))
     _check_totals(plan)
+    _check_patterns_for_values(plan)
     if folder := outputs_parent(plan):
         _check_room_for_outputs(folder)
     if plan.ship and plan.files is None and not request.ships_for:
@@ -332,6 +339,18 @@ def _check_totals(plan: Plan) -> None:
         wire.decode(RunSettings, {"outputs": list(plan.outputs.patterns if plan.outputs else ()), "after": after})
     except PropertyError as error:
         raise InputError(error.reason) from None
+
+
+def _check_patterns_for_values(plan: Plan) -> None:
+    """Otherwise the whole sweep would run, succeed and bring nothing back."""
+    names = sweep_values.variables_of({"metadata": [asdict(item) for item in plan.job.metadata]})
+    for pattern in plan.outputs.patterns if plan.outputs else ():
+        general = re.sub(r"\{([^{}]+)\}", lambda match: "*" if match[1] in names else match[0], pattern)
+        if general != pattern:
+            raise InputError(
+                f"a sweep's values are not put into the pattern of an output, so {pattern!r} would match nothing. "
+                f"Write {general!r}, as each task has a directory of its own"
+            )
 
 
 def _check_room_for_outputs(folder: Path) -> None:

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from rich.table import Table
 
 _STEPS = {"Preparation": executions.PREPARATION, "Release": executions.RELEASE}
-_ORDINARY_ENDS = ("AllTasksComplete", "JMComplete")
+# They would add nothing to the result.
+_ORDINARY_ENDS = ("AllTasksComplete", "JMComplete", "Cancelled")
 _UNSUCCESSFUL = ("failed", "timedOut", "cancelled")
 _MOST_FAILED_TASKS = 20
 _MOST_TAILS = 3
