@@ -21,7 +21,7 @@ from typing import BinaryIO, NamedTuple
 import msgspec
 
 from batchyard.model.times import Instant
-from batchyard.storage.disk import Draft, Inbox, begin_sync, make_directories, sync_directory
+from batchyard.storage.disk import Draft, Inbox, make_directories, meanwhile, sync_directory
 from batchyard.storage.records import Blob, Block, Listing, Properties
 from batchyard.storage.tree import Cursor, Tree, fits, open_plain, plain_status
 
@@ -93,11 +93,11 @@ class Contents:
         status, encoded = os.fstat(draft.descriptor), msgspec.Raw(msgspec.json.encode(blocks))
         new = Version(size=status.st_size, mtime_ns=status.st_mtime_ns, properties=properties, blocks=encoded)
         is_plain = properties == Properties() and not blocks
-        if not is_plain:
-            # The disk then works on both at once. A thread for each sync would cost more than it saves.
-            begin_sync(draft.descriptor)
-            self._record(name, new, self.find(name))
-        draft.sync()
+        if is_plain:
+            draft.sync()
+        else:
+            with meanwhile(draft.sync):
+                self._record(name, new, self.find(name))
         # In a mount, the marker of a folder must not look like a file.
         is_marker = new.size == 0 and properties.marks_folder
         if fits(name) and not is_marker and self._move_into_tree(name, draft):
@@ -189,8 +189,8 @@ class Contents:
         with open(path, "xb") as file:
             file.write(record)
             file.flush()
-            os.fsync(file.fileno())
-        sync_directory(self._records)
+            with meanwhile(lambda: sync_directory(self._records)):
+                os.fsync(file.fileno())
 
     def _forget(self, name: str) -> None:
         (self._records / key_of(name)).unlink(missing_ok=True)

@@ -5,7 +5,7 @@ import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, suppress
 from itertools import islice
@@ -57,16 +57,12 @@ def write_synced(files: Iterable[tuple[str, bytes]]) -> None:
                     descriptors.append(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
                     _write_all(descriptors[-1], data)
                 for descriptor in descriptors:
-                    begin_sync(descriptor)
+                    # Only a hint. The sync tells of any fault.
+                    _sync_file_range(descriptor, 0, 0, _SYNC_FILE_RANGE_WRITE)
                 _sync_together(descriptors)
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
-
-
-def begin_sync(descriptor: int) -> None:
-    """Only a hint, which hands the data to the disk. The sync tells of any fault."""
-    _sync_file_range(descriptor, 0, 0, _SYNC_FILE_RANGE_WRITE)
 
 
 def _sync_together(descriptors: Sequence[int]) -> None:
@@ -89,6 +85,16 @@ def _write_all(descriptor: int, data: bytes | bytearray) -> None:
     rest = memoryview(data)
     while rest:
         rest = rest[os.write(descriptor, rest) :]
+
+
+@contextmanager
+def meanwhile(sync: Callable[[], None]) -> Iterator[None]:
+    """Syncs that overlap share one commit of the file system's journal, and one flush of the disk."""
+    future = _SYNCERS.submit(sync)
+    try:
+        yield
+    finally:
+        future.result()
 
 
 def make_directories(path: Path) -> None:
