@@ -117,3 +117,18 @@ def test_a_task_with_more_to_send_gets_no_parcel(yard, settings):
     sweep(yard, 1, **settings)
     yard.finish("0")
     assert kinds(yard) == [Collect]
+
+
+@pytest.mark.parametrize("is_sent_again", [False, True])
+def test_a_task_that_left_nothing_succeeds_with_the_upload_of_its_output_files(yard, is_sent_again):
+    yard.agent.writes_files = lambda launch: False
+    sweep(yard, 1, output_files=(output_file(),))
+    yard.finish("0")
+    if is_sent_again:
+        yard.restart_agent(yard.agent, cleanly=True)
+        yard.reconnect()
+    (order,) = yard.agent.uploads
+    yard.end_upload(yard.agent, order)
+    yard.exchange()
+    task = yard.task("0")
+    assert (kinds(yard), task.state, task.failure, task.private.tally) == ([], TaskState.COMPLETED, None, None)

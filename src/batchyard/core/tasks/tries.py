@@ -97,10 +97,10 @@ def finish_upload(state: State, order: OrderRecord, report: Uploaded) -> None:
         outcome = outcome.after_upload(outcomes.failure_of(order, report), report.end_time)
         if order.collects:
             task_lifecycle.note_collected(state, job, job.tasks[order.task], state.nodes[order.node_id], report)
-        elif task_lifecycle.needs_collecting(job) and order.stop is None:
-            _upload(state, job, order, outcome, may_rerun=order.may_rerun, collects=True)
-            return
-        else:
+        elif not (order.left_nothing and job.may_skip_collecting(job.tasks[order.task])):
+            if task_lifecycle.needs_collecting(job) and order.stop is None:
+                _upload(state, job, order, outcome, may_rerun=order.may_rerun, collects=True)
+                return
             task_lifecycle.note_uncollected(state, job, job.tasks[order.task])
         _complete(state, job, order, outcome)
 
@@ -125,6 +125,7 @@ def _upload(
     order = orders.create(state, OrderKind.UPLOAD, node, ended.directory, job, task=ended.task, resources=held)
     order.run, order.run_stopped = Execution(start_time=outcome.report.start_time), outcome.stopped
     order.may_rerun, order.collects, order.upload_failed = may_rerun, collects, outcome.upload_failed
+    order.left_nothing = ended.left_nothing or outcome.report.left_nothing
     outcome.close(order.run)
     task_lifecycle.place(job, order)
     state.unit_of_work.save(job.tasks[ended.task])

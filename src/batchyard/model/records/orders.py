@@ -81,6 +81,8 @@ class OrderRecord(Record, kw_only=True):
     # For an upload: whether it collects a private directory, which follows the upload of any output files.
     collects: bool = False
     upload_failed: bool = False
+    # For an upload: whether the try left its private directory empty.
+    left_nothing: bool = False
 
     @property
     def is_requeued(self) -> bool:
