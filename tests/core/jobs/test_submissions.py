@@ -6,7 +6,7 @@ from batchyard.core.jobs import job_operations, job_retry, submissions, task_ope
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.errors import BatchError
 from batchyard.model.records import ADMIN, JobState, TaskState
-from batchyard.model.specs.jobs import PoolInfo
+from batchyard.model.specs.jobs import DisableOption, PoolInfo
 from batchyard.model.specs.runs import DEFAULT_POOL, After, JobDependency, RunSettings
 from batchyard.model.specs.submissions import Submission, UnnamedJob, UnnamedTask
 from batchyard.model.times import MINUTE
@@ -167,3 +167,14 @@ def test_requeueing_a_task_that_succeeded_opens_its_job_for_that_task_alone(yard
     assert (yard.busy, yard.task("a").requeue_count) == ({"a"}, 1)
     yard.finish("a")
     assert yard.job.state is JobState.COMPLETED
+
+
+def test_the_time_of_a_requeue_is_stored_for_a_task_that_its_ended_job_left_in_the_queue(yard):
+    submit(yard, "a")
+    yard.do(job_operations.disable_job, "1", DisableOption.REQUEUE, UNCONDITIONAL)
+    yard.do(job_operations.terminate_job, "1", "UserTerminate", False, UNCONDITIONAL)
+    yard.fill_disk(yard.agent, full=True)
+    yard.wait(MINUTE)
+    asked = yard.now
+    requeue(yard, "a")
+    assert (yard.task("a").state, yard.task("a").last_requeue_time >= asked) == (TaskState.ACTIVE, True)

@@ -56,6 +56,7 @@ def requeue_task(state: State, job_id: str, task_id: str) -> None:
         task, count = job.tasks.get(task.key, task), task.requeue_count + (task.state is TaskState.COMPLETED)
         _run_again(state, job, task, JobRetry())
         task.requeue_count, task.last_requeue_time = count, state.now if count else None
+        state.unit_of_work.save(task)
         return
     job_operations.require_unfinished(job)
     if task.state is not TaskState.RUNNING:
