@@ -23,6 +23,7 @@ from bench import sharing
 from tests.core.cluster import Cluster
 from tests.core.yard import gang_of, manager
 from tests.simulator.agent import SUBMITTER
+from tests.simulator.parts import output_file
 
 
 def add_user(world, name, **settings):
@@ -227,6 +228,16 @@ def test_room_that_a_user_frees_by_preemption_is_theirs_once(yard):
     submit(yard, "ada", 2, "urgent", job={"priority": 1})
     assert yard.busy == {"urgent0"}
     yard.finish("urgent0")
+    assert yard.busy == {"bob0"}
+
+
+def test_freed_room_that_its_user_cannot_take_yet_does_not_idle(yard):
+    yard.add_pool(slots=2)
+    submit(yard, "ada", 2, job={"allow_task_preemption": True}, output_files=(output_file(),))
+    submit(yard, "bob", 1, job={"priority": 2})
+    yard.wait(MINUTE)
+    yard.finish("ada0")
+    submit(yard, "ada", 1, "urgent", job={"priority": 1}, required_slots=2)
     assert yard.busy == {"bob0"}
 
 

@@ -41,6 +41,7 @@ def fill(state: State, pool_name: str) -> None:
         return
     if not _serve(state, pool):
         return
+    preemption.release_unused_room(state, pool)
     if pool_name in state.nested:
         _place_nested(state, pool)
     prefetch.reconcile_pool(state, pool)

@@ -35,6 +35,15 @@ def reconcile(state: State, pool: Pool) -> bool:
     return has_stopped
 
 
+def release_unused_room(state: State, pool: Pool) -> None:
+    """Follows placement. Once a user's victims are gone, what the user's tasks have not taken is open to others."""
+    if not pool.nominated or pool.name in state.pools_to_fill:
+        return
+    if any(until == state.now for until in pool.preempting.values()):
+        pool.preempting = {owner: until for owner, until in pool.preempting.items() if until > state.now}
+        state.mark_all_to_fill()
+
+
 def _make_room(state: State, pool: Pool) -> bool:
     if pool.name not in state.preemptible:
         return False
