@@ -6,13 +6,13 @@ from unittest.mock import patch
 
 from msgspec import Struct, structs
 
-from batchyard.core.jobs import job_operations, task_operations
+from batchyard.core.jobs import job_operations, job_retry, task_operations
 from batchyard.core.pools import pool_operations
 from batchyard.core.scheduler import tick
 from batchyard.core.tasks import prefetch
 from batchyard.model.conditions import UNCONDITIONAL
 from batchyard.model.protocol.log_shipping import CAP, Cap
-from batchyard.model.records import ErrorReport
+from batchyard.model.records import ErrorReport, TaskState
 from batchyard.model.times import DAY, HOUR, MINUTE, SECOND
 from tests.simulator.agent import PEER_LOST
 from tests.simulator.checks import calm
@@ -198,8 +198,19 @@ class Simulation:
             for _ in range(self.random.randint(1, 4)):
                 self._deliver_reports(agent)
                 operation, arguments = self.client.request()
-                if operation not in LEADS_ITS_COMMIT:
+                if operation not in LEADS_ITS_COMMIT and not self._hides_a_result(operation, arguments):
                     self.world.apply(operation, *arguments)
+
+    def _hides_a_result(self, operation, arguments):
+        """The checks see only commits, so they would miss the result of a task that is requeued in the same one."""
+        if operation is not job_retry.requeue_task:
+            return False
+        view, jobs = self.world.view, self.world.core.state.jobs_by_key
+        return any(
+            (view.jobs[task.job].spec.id.lower(), task.id.lower()) == tuple(map(str.lower, arguments))
+            for task in view.tasks.values()
+            if task.state is not TaskState.COMPLETED and task.job in jobs and task.key not in jobs[task.job].tasks
+        )
 
     def _deliver_commands(self, agent):
         for _ in range(self.random.randint(1, len(agent.link.commands)) if agent.link and agent.link.commands else 0):

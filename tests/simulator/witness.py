@@ -23,6 +23,8 @@ class Witness:
         self.closed, self.resumed = {}, set()
         # How each order really ended.
         self.results = {}
+        # The orders whose results have reached the core, and those whose tasks a client has sent back to the queue.
+        self.heard, self.requeued = set(), set()
         # The keys of the orders that reached an agent: by task, and by node and job since the node was last wiped.
         self.runs = defaultdict(list)
         self.preparations = defaultdict(lambda: defaultdict(list))
@@ -171,7 +173,7 @@ class Witness:
         assert all(other.task != order.task for other in others), f"two runs of a task overlap: {order}"
         # To save its work and exit with 0 when it is told to stop is no success.
         ended = filter(self.ended_by_itself, self.runs[order.task])
-        kept = (run for run in ended if not (self.may_have_lost_its_files(run) or self.orders[run].requeues))
+        kept = (run for run in ended if not (self.may_have_lost_its_files(run) or run in self.requeued))
         assert not any(map(self.succeeded, kept)), f"a task runs again after it succeeded: {order}"
         self.runs[order.task].append(order.key)
 

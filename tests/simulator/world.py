@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from batchyard.core import activity, agent_reports
 from batchyard.core.explain import explain
-from batchyard.core.jobs import job_operations, notices, schedules
+from batchyard.core.jobs import job_operations, job_retry, notices, schedules
 from batchyard.core.pools import pool_operations
 from batchyard.core.scheduler import Core, tick
 from batchyard.core.tasks import retention
 from batchyard.model.errors import BatchError
-from batchyard.model.protocol.messages import Hello, Prefetch, Recall, Resync, Stop
+from batchyard.model.protocol.messages import Hello, Prefetch, Recall, Result, Resync, Stop
 from batchyard.model.replies.explanations import HeldNode, ReservationReport
 from batchyard.model.settings import Settings
 from batchyard.model.times import DAY
@@ -75,6 +75,8 @@ class World:
         self.commits = []
         self.recent_steps = deque(maxlen=_STEPS_REMEMBERED)
         self._group = None
+        # The orders whose results the core has had in this commit, and those that a client has requeued in it.
+        self._heard, self._requeued = set(), set()
 
     def note(self, *step):
         self.recent_steps.append((self.now - _START, step))
@@ -91,6 +93,8 @@ class World:
             self._note_force(arguments[0].lower())
         elif operation is pool_operations.delete_pool:
             self.witness.deleted_pools.add(arguments[0].lower())
+        elif operation is agent_reports.receive:
+            self._note_reports(*arguments)
         try:
             result = self.core.apply(self.now, operation, *arguments)
         except BatchError as refusal:
@@ -98,12 +102,15 @@ class World:
             result = refusal
         else:
             self.witness.runs_seen.asked(operation, arguments, result)
+            if operation is job_retry.requeue_task:
+                self._requeued.update(key for key, order in self.core.state.orders.items() if order.requeues)
         self._group.append(result)
         return result
 
     @contextmanager
     def one_commit(self):
         self._group, self.kept_at, self.open_at = [], {}, {}
+        self._heard, self._requeued = set(), set()
         yield
         results, self._group = self._group, None
         commands = self.core.flush()
@@ -113,6 +120,8 @@ class World:
         events = self.store.commit()
         before, self.view = self.view, self.store.view()
         self.commits.append(Commit(self.view, events, commands, results))
+        self.witness.heard |= self._heard
+        self.witness.requeued |= self._requeued
         self.witness.committed(self.view, before, [command for batch in commands.values() for command in batch])
         self.reservations = dict(self._stated_reservations())
         for batch in commands.values():
@@ -188,8 +197,6 @@ class World:
 
     def deliver_reports(self, agent, batches=1):
         reports = [report for _ in range(batches) for report in agent.link.reports.popleft()]
-        if any(isinstance(report, Hello) for report in reports):
-            self.in_reach.add(agent.name)
         self.apply(agent_reports.receive, agent.name, reports)
 
     def end(self, agent, process, exit_code=0, *, linger=False, stderr="", out_of_memory=False):
@@ -239,6 +246,14 @@ class World:
                 (job,) = (job for job in self.view.jobs.values() if job.spec.id == report.job_id)
                 task = next((task.key for task in self.view.tasks_of(job) if task.id == report.task_id), None)
                 yield key, Kept(task, report)
+
+    def _note_reports(self, machine, reports):
+        for report in reports:
+            if isinstance(report, Hello):
+                self.in_reach.add(machine)
+                self._heard.update(result.order for result in report.finished)
+            elif isinstance(report, Result) and machine in self.in_reach:
+                self._heard.add(report.order)
 
     def _note_force(self, name):
         for key, job in self.view.jobs.items():

@@ -80,7 +80,9 @@ def _come_to_rest(world):
 
 def _end_open_predecessors(world):
     """A job that does not end with its tasks ends when its client says so, and its successors wait for that."""
-    for key in sorted({awaited.key for job in world.view.jobs.values() for awaited in job.awaits}):
+    awaited = sorted({each.key for job in world.view.jobs.values() for each in job.awaits})
+    # The end of one can let an older one run out of tasks.
+    for key in awaited * len(awaited):
         if (job := world.view.jobs.get(key)) and job.end_time is None and not job.task_counts.active:
             world.apply(job_operations.terminate_job, job.spec.id, "UserTerminate", False, UNCONDITIONAL)
             _come_to_rest(world)

@@ -97,6 +97,14 @@ def success_is_true(world, before):
             assert uploads.has_delivered(world, task), f"a gang succeeds without its outputs: {task}"
             assert _run(task) not in witness.gangs.preempted, f"a gang succeeds after a preemption notice: {task}"
         elif old.gang.succeeded and old.state is TaskState.RUNNING and task.job not in witness.forced:
+            # A client's requeue holds however the attempt ends.
+            left = (
+                order.key
+                for order in before.allocations
+                if order.task == task.key and order.key not in world.view.orders
+            )
+            if task.requeue_count > old.requeue_count and not witness.requeued.isdisjoint(left):
+                continue
             assert task.gang.succeeded, f"a gang's success is lost: {task}"
             assert _message(task.failure) in (None, _message(task.gang.upload_failure)), (
                 f"a gang's success is lost: {task}"

@@ -144,7 +144,9 @@ def _no_result_is_lost(world, before):
         is_recorded = task.state is TaskState.COMPLETED and task.exit_code == exit_code
         is_carried = any(s.task == task.key and s.run and s.run.exit_code == exit_code for s in view.allocations)
         is_retried = is_retried or task.memory > order.memory
-        is_retried = is_retried or (order.requeues and task.requeue_count > before.tasks[task.key].requeue_count)
+        is_retried = is_retried or (
+            order.key in witness.requeued and task.requeue_count > before.tasks[task.key].requeue_count
+        )
         assert is_retried or is_recorded or is_carried, f"the true exit code {exit_code} of {order} is lost: {task}"
 
 

@@ -59,13 +59,14 @@ def may_start(world, order):
 
 
 def exclusive_managers_are_alone(world, before):
+    """A task that has given up its slots runs nothing there any more, although its outputs are still being stored."""
     view = world.view
     for allocation in view.allocations:
         job = view.jobs.get(allocation.job)
         if job is not None and allocation.task == job.manager and allocation.kind is OrderKind.TASK:
             manager, beside = (
                 job.spec.job_manager_task,
-                [s for s in view.allocations if s.node_id == allocation.node_id],
+                [s for s in view.allocations if s.node_id == allocation.node_id and (s.slots or not s.collects)],
             )
             assert not manager.run_exclusive or beside == [allocation], f"an exclusive manager is not alone: {beside}"
             is_allowed = manager.allow_low_priority_node or view.nodes[allocation.node_id].dedicated

@@ -1,6 +1,6 @@
 """What users may take from each other. Shares over a long run are judged in tests/core/placement."""
 
-from batchyard.model.records import OrderKind
+from batchyard.model.records import OrderKind, StopReason
 from tests.simulator.checks.room import could_start, is_capped, may_be_kept_by_preemption
 
 
@@ -39,9 +39,24 @@ def a_newcomer_goes_first(world, order, before):
         each.kind is OrderKind.TASK and each.key not in view.orders and not each.sent for each in before.allocations
     ):
         return
+    if _follows_its_victim(view, order, before):
+        return
     served = {each.owner for commit in world.commits[:-1] for each in commit.view.allocations}
     served |= {each.owner for each in earlier}
     for rival in view.jobs.values():
         if rival.owner not in served and view.pool_of(rival) is view.pool_of(view.jobs[order.job]):
             is_excused = is_capped(world, rival) or may_be_kept_by_preemption(world, rival)
             assert is_excused or not could_start(world, rival, earlier), f"{order} goes before a newcomer: {rival}"
+
+
+def _follows_its_victim(view, order, before):
+    """Room that a user frees by preemption goes to their job of a higher priority, whoever's turn it is."""
+    job = view.jobs[order.job]
+    gone = (each for each in before.allocations if each.stop is StopReason.INTERRUPTED and each.key not in view.orders)
+    return any(
+        victim.spec.allow_task_preemption
+        and victim.spec.priority < job.spec.priority
+        and before.nodes[each.node_id].pool == view.nodes[order.node_id].pool
+        for each in gone
+        if each.owner == job.owner and (victim := before.jobs.get(each.job))
+    )

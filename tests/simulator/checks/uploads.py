@@ -23,18 +23,14 @@ def outputs_go_once_and_last(world, before):
 
 
 def has_delivered(world, task):
-    """Whether the files that a success calls for have really gone up."""
+    """Whether the files that a success calls for have really gone up, and the core has been told so."""
     witness, spec = world.witness, world.view.specs[task.key]
     due = tuple(file for file in spec.output_files if file.upload_options.upload_condition != "taskfailure")
     for rank in range(len(spec.parts()) if spec.gang else 1) if due else ():
         if spec.gang and task.gang.members[rank].execution.exit_code is None:
             continue
         key = max(_last(witness, witness.uploads, task.key, rank), default=None)
-        if (
-            not witness.ended_by_itself(key)
-            or witness.results[key].failure
-            or witness.uploads[task.key][key].files != due
-        ):
+        if not _is_known_to_be_done(witness, key) or witness.uploads[task.key][key].files != due:
             return False
     return _was_collected(world, task)
 
@@ -65,7 +61,12 @@ def _was_collected(world, task):
     is_shared = gang is not None and gang.shared_directory
     ranks = {members.index(node_id) for node_id in members} if is_shared else range(len(members))
     last = [max(_last(witness, witness.collections, task.key, rank), default=None) for rank in ranks]
-    return all(witness.ended_by_itself(key) and not witness.results[key].failure for key in last)
+    return all(_is_known_to_be_done(witness, key) for key in last)
+
+
+def _is_known_to_be_done(witness, upload):
+    """An answer can be lost with its link, and then nothing tells this upload from one that never ended."""
+    return upload in witness.heard and witness.ended_by_itself(upload) and not witness.results[upload].failure
 
 
 def _last(witness, uploads, task, rank):
