@@ -80,12 +80,18 @@ def _come_to_rest(world):
 
 def _end_open_predecessors(world):
     """A job that does not end with its tasks ends when its client says so, and its successors wait for that."""
-    awaited = sorted({each.key for job in world.view.jobs.values() for each in job.awaits})
-    # The end of one can let an older one run out of tasks.
-    for key in awaited * len(awaited):
-        if (job := world.view.jobs.get(key)) and job.end_time is None and not job.task_counts.active:
-            world.apply(job_operations.terminate_job, job.spec.id, "UserTerminate", False, UNCONDITIONAL)
-            _come_to_rest(world)
+    # A job learns which namesake it waits for only once its other predecessors have ended.
+    while idle := _idle_predecessors(world.view):
+        world.apply(job_operations.terminate_job, idle[0].spec.id, "UserTerminate", False, UNCONDITIONAL)
+        _come_to_rest(world)
+        assert idle[0].key not in [job.key for job in _idle_predecessors(world.view)], f"{idle[0]} does not end"
+
+
+def _idle_predecessors(view):
+    awaited = sorted({each.key for job in view.jobs.values() for each in job.awaits})
+    return [
+        job for job in filter(None, map(view.jobs.get, awaited)) if job.end_time is None and not job.task_counts.active
+    ]
 
 
 def _nothing_is_in_transit(world):
