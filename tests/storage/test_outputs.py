@@ -125,3 +125,9 @@ def test_a_task_s_first_files_get_their_names_in_one_step(tmp_path, monkeypatch)
         monkeypatch.setattr(os, call.__name__, lambda *paths, call=call: renames.append(call(*paths)))
     outputs.commit("job", "1", sent.directory)
     assert (len(renames), len(contents(tmp_path / OUTPUTS / "1"))) == (2, 20)
+
+
+def test_the_parcel_of_a_try_that_has_ended_is_not_stored(tmp_path):
+    outputs, stores = Storage(tmp_path).outputs, [store(1, {"a": b"1"}), store(2, {"a": b"2"})]
+    assert outputs.store_first(stores, lambda _: stores[1:]) == {102}
+    assert outputs.task_ids("job") == ["2"]

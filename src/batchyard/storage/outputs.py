@@ -9,13 +9,16 @@ its files moved there. A gang's are linked, as another rank's commit may yet cha
 is cut short is completed by the same one again. A task's first outputs, if they are small, come in a parcel instead.
 They replace nothing, so the index and the files are laid out aside, and each put in place as a whole folder.
 
+A delivery can outlast its try. So callers pass a check, which is made under the lock that listings take too: whoever
+has seen a task complete finds its final outputs.
+
 A deleted task's outputs stay. When a task with another key turns up under its id, they become TASK.deleted-KEY's.
 """
 
 import os
 import threading
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
 
@@ -89,19 +92,24 @@ class OutputStore:
         with self._changing:
             return [self._located(folder, task_id, index) for index in self._claim(folder, task_id, task)]
 
-    def receive(self, folder: str, task_id: str, sent: Delivery) -> None:
-        """The enclosed files go where an upload would have put them."""
+    def receive(self, folder: str, task_id: str, sent: Delivery, check: Callable[[], object] = lambda: None) -> None:
+        """The enclosed files go where an upload would have put them. `check` raises if the try has ended."""
         if sent.enclosed:
+            check()
             with self._inbox.folder() as aside:
                 uploads = f"{_home(folder, task_id, sent)}/{sent.number}"
                 drafts = {f"{uploads}/{path}": f"{aside}/{at}" for at, path in enumerate(sent.enclosed)}
                 write_synced(zip(drafts.values(), sent.enclosed.values(), strict=True))
                 self._containers.put_all(OUTPUTS_CONTAINER, drafts)
-        if not sent.has_more:
-            self.commit(folder, task_id, sent.directory)
-        self._remove_again([folder])
+        try:
+            if not sent.has_more:
+                self.commit(folder, task_id, sent.directory, check)
+        finally:
+            self._remove_again([folder])
 
-    def store_first(self, stores: Sequence[Store]) -> set[int]:
+    def store_first(
+        self, stores: Sequence[Store], still_due: Callable[[Iterable[Store]], list[Store]] = list
+    ) -> set[int]:
         """Returns the orders whose outputs are now safe. A task that has anything in storage already needs a commit."""
         files, indexes = dict[str, bytes](), dict[str, Store]()
         for store in stores:
@@ -112,7 +120,8 @@ class OutputStore:
         with self._inbox.folder() as aside:
             folders = _write_tree(aside, files)
             with self._changing:
-                sources = {name: f"{aside}/{store.order}.index" for name, store in indexes.items()}
+                due = {store.order for store in still_due(indexes.values())}
+                sources = {name: f"{aside}/{each.order}.index" for name, each in indexes.items() if each.order in due}
                 fresh = [indexes[name] for name in self._containers.put_folders(OUTPUTS_CONTAINER, sources)]
                 # The outputs may be only empty folders, which the index alone tells of.
                 places = {
@@ -123,12 +132,13 @@ class OutputStore:
         self._remove_again({store.outputs_folder for store in stores})
         return {each.order for each in fresh if each.order not in places or places[each.order] in placed}
 
-    def commit(self, folder: str, task_id: str, sent: Directory) -> None:
+    def commit(self, folder: str, task_id: str, sent: Directory, check: Callable[[], object] = lambda: None) -> None:
         """Unless the directory is whole, the entries that it lacks stay as the last commit had them."""
         home = _home(folder, task_id, sent)
         entries = _as_uploaded(home, sent)
         is_moved = len(sent.ranks) == 1
         with self._changing:
+            check()
             others, indexes = [], self._claim(folder, task_id, sent.task)
             if any(index.directory.number > sent.number for index in indexes):
                 # It was on its way while the task went on elsewhere.

@@ -62,10 +62,11 @@ def with_token(server, token, method, path, content=b""):
     return Api(server).send(method, path, {"authorization": f"Bearer {token}", "content-length": len(content)}, content)
 
 
-def idle_job(user, name):
-    """Its task `t` never runs. Returns the job's key and its folder of outputs."""
+def idle_job(user, name, pool="absent"):
+    """Its task `t` does nothing, and without a pool never runs. Returns the job's key and its folder of outputs."""
     api = Api(user)
-    api.create(api.create("/jobs", id=name, run={}, poolInfo={"poolId": "absent"}) + "/tasks", id="t", commandLine="x")
+    job = api.create("/jobs", id=name, run={}, poolInfo={"poolId": pool})
+    api.create(f"{job}/tasks", id="t", commandLine="sleep 600")
     key = next(key for key in range(1, 5000) if api.request("PUT", f"{OUTPUTS}/{name}-{key}/t/a", b"a").status == 201)
     return key, f"{name}-{key}"
 
@@ -206,7 +207,10 @@ def test_outputs_are_their_jobs_owners(team, jobs):
 
 def test_an_index_cannot_name_another_jobs_files(team, jobs, unique_id):
     bob, name = Api(team.bob), unique_id()
-    key, folder = idle_job(team.bob, name)
+    pool = bob.create("/pools", id=name, vmSize="small", targetDedicatedNodes=1)
+    key, folder = idle_job(team.bob, name, pool=name)
+    # Only a running try can store outputs.
+    wait_for(lambda: bob.get(f"/jobs/{name}/tasks/t").json["state"] == "running")
     stored = f"{OWN}/jobs/{name}/tasks/t/stored"
     directory = {"generation": 0, "rank": 0, "number": 1}
     task_key = next(
@@ -221,6 +225,7 @@ def test_an_index_cannot_name_another_jobs_files(team, jobs, unique_id):
 
     assert bob.request("PUT", stored, directory | {"task": task_key, "ranks": [0, 1]}).status == 204
     assert bob.get(f"{OUTPUTS}/{folder}/t/taken").status == 404
+    bob.request("DELETE", pool)
 
 
 def test_a_transfers_token_reaches_only_what_its_kind_of_transfer_needs(team, jobs, box, unique_id):

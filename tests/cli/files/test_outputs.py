@@ -318,3 +318,19 @@ def test_each_task_of_a_sweep_returns_its_own_small_outputs(cli, job, fetched, t
     write(tmp_path, {"given": "shipped"})
     assert run(cli, job, "mkdir d; echo {i} > d/f", "--array", "1-30", shipping, "--output", "d").returncode == 0
     assert contents(fetched) == {f"task-{number:02}/d/f": f"{number}\n" for number in range(1, 31)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tries", [1, 2])
+def test_a_late_delivery_changes_neither_a_completed_task_nor_its_next_try(cli, api, job, tries):
+    run(cli, job, "test -e f && exec sleep 600; touch f; false", "--output", "f")
+    route = f"/batchyard/v1/jobs/{job}/tasks/1/stored"
+    (stored,) = api.items(route)
+    if tries == 2:
+        assert cli("retry", job).returncode == 0
+        wait_for(lambda: list(api.items(f"/jobs/{job}/tasks", {"$filter": "state eq 'running'"})))
+    with pytest.raises(RefusedError, match="has ended"):
+        api.request("PUT", route, body=stored | {"entries": []})
+    (task,) = api.items(f"/batchyard/v1/jobs/{job}/outputs")
+    assert [entry["path"] for entry in task["entries"]] == ["1/f"]
+    cli("cancel", job)

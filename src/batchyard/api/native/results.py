@@ -123,8 +123,14 @@ async def commit_stored(request: ApiRequest) -> Response:
         is_late = directory.generation < task.private.generation
         await run_in_threadpool(request.storage.saved.commit, job.outputs_folder, directory, stored, is_late=is_late)
     else:
-        await run_in_threadpool(outputs.receive, job.outputs_folder, task.id, delivery)
+        check = partial(request.read, partial(_require_running, directory))
+        await run_in_threadpool(outputs.receive, job.outputs_folder, task.id, delivery, check)
     return Response(status_code=204)
+
+
+def _require_running(directory: Directory, view: View) -> None:
+    if (directory.task, directory.number) not in results.running_tries(view, [directory.task]):
+        raise BatchError("OperationInvalidForCurrentState", "The try whose outputs these are has ended.")
 
 
 def _addressed(request: ApiRequest, view: View) -> tuple[JobRecord, TaskRecord]:

@@ -1,6 +1,6 @@
 """Reads what the tasks of a job have left, and whose outputs a task is given."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.json import decode, encode
 
@@ -42,6 +42,15 @@ def hosts(view: View) -> dict[str, str]:
 def task_ids(view: View, job: JobRecord) -> list[str]:
     sql = "SELECT json_extract(record, '$.id') FROM tasks WHERE job = :job"
     return [task_id for (task_id,) in view.rows(sql, {"job": job.key})]
+
+
+def running_tries(view: View, tasks: Iterable[int]) -> set[tuple[int, int]]:
+    """Of those tasks that run or store their files: the key, and the try's number. No other try may store outputs."""
+    sql = """
+        SELECT tasks.key, json_extract(record, '$.tries')
+        FROM json_each(:keys) AS wanted CROSS JOIN tasks ON tasks.key = wanted.value WHERE state = 'running'
+    """
+    return set(view.rows(sql, {"keys": str(list(tasks))}))
 
 
 def parents(view: View, job: JobRecord, wanted: Dependencies, after: str, limit: int) -> list[tuple[str, int]]:
