@@ -104,3 +104,18 @@ def test_outputs_that_the_user_s_disk_has_no_room_for_can_be_fetched_later(cli, 
     assert "--force" in cli(server, "delete", "job", "large").stderr
     assert cli(server, "outputs", "large", "roomy").returncode == 0
     assert (folder / "roomy/1/model").stat().st_size == 2 * MEGABYTE
+
+
+def test_the_closed_outputs_of_a_container_that_runs_as_root_come_back(cli, server, folder):
+    job = f"""
+    job: {{id: rooted}}
+    outputs: [d]
+    tasks:
+      - id: a
+        commandLine: sh -c 'umask 77; mkdir d; id -u > d/f'
+        containerSettings: {{imageName: "{IMAGE}", containerRunOptions: --user 0}}
+    """
+    write(folder, {"job.yaml": job})
+    result = cli(server, "run", "job.yaml")
+    assert result.returncode == 0, result.stderr
+    assert contents(folder / "outputs/rooted") == {"a/d/f": "0\n"}

@@ -1,5 +1,6 @@
 from azure.batch import models
 
+from tests.containers.test_containers import inside
 from tests.sdk15.builders import multi_instance, start_task, task
 from tests.support.waiting import wait_for
 
@@ -50,3 +51,13 @@ def test_closed_files_are_served_and_cleaned_up(scene, server):
     job.delete().result()
     wait_for(lambda: not any(job.id in path for path in pool.paths()))
     wait_for(lambda: not any((server.data / "machine/trash").iterdir()))
+
+
+def test_what_a_container_makes_as_root_becomes_the_task_users(scene, open_directory):
+    outside = open_directory / "roots"
+    outside.touch(0o600)
+    job = scene.job()
+    script = f"umask 77; mkdir d; echo mine > d/f; ln d/f d/g; ln -s {outside} link"
+    assert job.run(task("t", script, **inside("--user 0"))).exit_code == 0
+    assert job.file("t", "wd/d/f") == "mine\n"
+    assert outside.stat().st_uid == 0

@@ -9,8 +9,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from batchyard.agent.clock import ended, now
+from batchyard.agent.containers.ownership import chooses_user, give_files
 from batchyard.agent.containers.runner import ContainerRunner
 from batchyard.agent.errors import RefusalError, directory_failure
+from batchyard.agent.files.copying import in_thread
 from batchyard.agent.files.directories import Nodes
 from batchyard.agent.files.disk import DiskWatch
 from batchyard.agent.files.spool import Spool
@@ -290,7 +292,10 @@ class Executor:
         prepared = await self._staging.stage(launch)
         if launch.container is not None:
             with closing(prepared):
-                return await self._containers.run(operation, launch, prepared)
+                result = await self._containers.run(operation, launch, prepared)
+            if prepared.user is not None and chooses_user(launch):
+                await in_thread(partial(give_files, self._nodes, self._launcher.workspace, launch, prepared.user))
+            return result
         self._run(launch, prepared, operation.start_time)
         return None
 
