@@ -103,3 +103,17 @@ def test_another_file_in_the_place_of_a_stream_is_not_taken_for_it(tmp_path):
     opened = LogOpened(order=1, name=LogName(1, 2, 1, ""), node_id="n", directory=TASK, files=files)
     (task / "other").replace(task / "stdout.txt")
     assert [stream for stream, _ in find_again(nodes, opened)] == [2]
+
+
+@pytest.mark.parametrize("stored", [0, 7])
+def test_a_stream_that_was_deleted_and_died_with_its_agent_says_so_after_what_is_stored(tmp_path, stored):
+    trash, journal = Trash(tmp_path / "trash"), Journal(tmp_path / "journal")
+    name = LogName(1, 2, 1, "")
+    journal.record(LogOpened(order=1, name=name, node_id="n", directory=TASK, files=((1, 0), (2, 0))))
+    spool = Spool(tmp_path / "spool", trash, Nodes(tmp_path / "nodes", trash), journal)
+    (question,) = spool.take(lambda _: False).updates
+    assert (question.chunks, question.ended) == ((), False)
+    spool.acknowledge([Receipt(1, (stored, 0))])
+    chunks = [chunk for update in spool.take(lambda _: False).updates for chunk in update.chunks]
+    found = [(chunk.stream, chunk.offset, b"incomplete" in chunk.data) for chunk in chunks]
+    assert found == [(1, stored, True), (2, 0, True)]

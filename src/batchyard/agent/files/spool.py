@@ -6,6 +6,7 @@ needs to know is in the link's name. A brief log is linked only if it turns out 
 
 import logging
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ _BATCH_BYTES = 2 * 1024 * 1024
 _BATCH_UPDATES = 500
 # Copies take memory, so with this many logs that the server has not taken, further ones are linked.
 _MOST_COPIES = 5000
+_LOST = b"[batchyard: this output may be incomplete, as its file was deleted and its agent then died]\n"
 # So much of a history is lost if its agent is killed.
 _SECONDS_BETWEEN_HISTORIES = 30
 
@@ -48,6 +50,8 @@ class _Log:
     history_sent: float = 0
     # All that a brief log holds. It then has no files.
     copy: tuple[Chunk, ...] | None = None
+    # The streams whose files went with an earlier agent. They get a note, once the server has said where they end.
+    lost: Sequence[int] = ()
 
     @property
     def is_stored(self) -> bool:
@@ -188,6 +192,9 @@ class Spool:
             if receipt.sizes is None or (receipt.ended and each.copy is not None):
                 self._remove(each)
                 continue
+            if each.lost:
+                self._note_loss(each, receipt.sizes)
+                continue
             each.stored_as_ended = receipt.ended
             for file in each.files:
                 file.acknowledge(receipt.sizes[file.stream - 1])
@@ -208,17 +215,27 @@ class Spool:
 
     def _link(self, each: _Log, streams: Iterable[tuple[int, int]], *, resumes: bool = False) -> _Log:
         """Add the files of these streams and descriptors to it."""
-        name = each.name
-        label = f"{each.order},{name.job},{name.task},{name.number},{name.part},{each.node_id}"
+        label = self._label(each)
         try:
             for stream, descriptor in streams:
                 # What a resumed file holds already was shipped for the launch before.
                 base = -os.fstat(descriptor).st_size if resumes else 0
-                each.files.append(SpoolFile.link(descriptor, f"{self._path}/{label}", stream, base))
+                each.files.append(SpoolFile.link(descriptor, label, stream, base))
         except OSError:
             self._remove(each)
             raise
         return each
+
+    def _note_loss(self, each: _Log, sizes: tuple[int, int]) -> None:
+        for stream in each.lost:
+            with suppress(OSError), tempfile.NamedTemporaryFile(dir=self._path, buffering=0) as note:
+                note.write(b"\n" * bool(sizes[stream - 1]) + _LOST)
+                each.files.append(SpoolFile.link(note.fileno(), self._label(each), stream, sizes[stream - 1]))
+        each.lost = ()
+
+    def _label(self, each: _Log) -> str:
+        name = each.name
+        return f"{self._path}/{each.order},{name.job},{name.task},{name.number},{name.part},{each.node_id}"
 
     def _reopen(self, name: LogName, stdout: int) -> _Log | None:
         for each in (*self._logs.values(), *self._kept.values()):
@@ -232,6 +249,8 @@ class Spool:
     def _update(self, each: _Log, room: int, *, is_final: bool) -> LogUpdate | None:
         if each.copy is not None:
             return LogUpdate(each.order, each.name, each.node_id, each.copy, ended=True)
+        if each.lost:
+            return LogUpdate(each.order, each.name, each.node_id, (), ended=False)
         chunks: list[Chunk] = []
         try:
             # The stream with less to ship gets its room first, or a flood on the other would hide it.
@@ -285,10 +304,8 @@ class Spool:
             each = found.get(record.order) or _Log(record.order, record.name, record.node_id, [], is_finished=True)
             linked = {file.stream for file in each.files}
             self._link(each, ((stream, file) for stream, file in find_again(nodes, record) if stream not in linked))
-            if each.files:
-                found[each.order] = each
-            else:
-                self._remove(each)
+            each.lost = sorted(set(STREAMS) - {file.stream for file in each.files})
+            found[each.order] = each
         self._logs = dict(sorted(found.items()))
 
 
