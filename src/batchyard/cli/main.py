@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import io
 import sys
 from collections import UserDict
 from importlib import import_module
@@ -14,6 +13,7 @@ from batchyard import __version__
 from batchyard.cli.commands.parameters import Group
 from batchyard.cli.errors import BAD_INPUT, FAILED, INTERRUPTED, CommandError, InputError, printable
 from batchyard.client.errors import ClientError, SettingsError
+from batchyard.host.standard_output import OutputError, checked_output
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
@@ -97,9 +97,6 @@ def app() -> None:
 def main() -> None:
     # Python would search all of its modules for garbage as it exits.
     atexit.register(gc.freeze)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A task's words may be beyond the terminal's character set.
-        sys.stdout.reconfigure(errors="backslashreplace")
     arguments, command = sys.argv[1:], []
     if arguments[:1] != ["serve"]:
         # Imports make many objects and no garbage. A server keeps Python's shorter pauses.
@@ -109,7 +106,11 @@ def main() -> None:
         split = arguments.index("--")
         arguments, command = arguments[:split], arguments[split + 1 :]
     try:
-        app(arguments, prog_name="batchyard", obj=command)
-    except (CommandError, ClientError) as error:
+        with checked_output():
+            app(arguments, prog_name="batchyard", obj=command)
+    except BrokenPipeError:
+        # As Click does.
+        sys.exit(FAILED)
+    except (CommandError, ClientError, OutputError) as error:
         print(printable(f"batchyard: {error}"), file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError | SettingsError) else FAILED)

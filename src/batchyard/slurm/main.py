@@ -1,11 +1,9 @@
 """Starts one of the commands, and turns its errors into a message and an exit status."""
 
-import io
-import os
-import sys
 from importlib import import_module
 
 from batchyard.client.errors import ClientError
+from batchyard.host.standard_output import OutputError, checked_output
 from batchyard.slurm.errors import SlurmError, say
 
 # Each of these modules has `main(arguments: list[str]) -> int`.
@@ -30,19 +28,15 @@ def main(arguments: list[str]) -> int:
         say("batchyard.slurm", f"error: expected one of {', '.join(COMMANDS)}")
         return 2
     command, *rest = arguments
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = _run(command, rest)
-        sys.stdout.flush()
-    except (SlurmError, ClientError) as error:
+        with checked_output():
+            status = _run(command, rest)
+    except (SlurmError, ClientError, OutputError) as error:
         say(command, f"error: {error}")
         return error.status if isinstance(error, SlurmError) else 1
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
-        # Python would otherwise fail again as it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
     return status
 
