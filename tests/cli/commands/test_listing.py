@@ -288,3 +288,15 @@ def test_storage_and_applications_are_listed_as_json(quick, tmp_path, unique_id)
     ]
     assert name in [application["id"] for application in json.loads(quick("app", "ls", "--json").stdout)]
     quick("app", "rm", name)
+
+
+def test_tasks_are_filtered_by_the_words_of_the_table(quick, yard):
+    child = {"id": "child", "commandLine": "true", "dependsOn": {"taskIds": ["bad"]}}
+    job = yard.job(("bad", "exit 3"), child, ("slow", "sleep 600"))
+    yard.await_counts(job, completed=1, running=1)
+    assert rows(quick("tasks", job, "--state=not-run")) == []
+    quick("cancel", job)
+    yard.await_counts(job, completed=2)
+    for word, expected in {"cancelled": ["slow"], "not run": ["child"], "not-run": ["child"], "timed-out": []}.items():
+        assert [row[0] for row in rows(quick("tasks", job, "--state", word))] == expected
+    assert quick("tasks", job, "--state=cancelled", "-n1").stdout.startswith("slow")

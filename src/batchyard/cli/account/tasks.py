@@ -34,6 +34,8 @@ _FILTERS = {
     "succeeded": "executionInfo/result eq 'success'",
     "failed": "executionInfo/result eq 'failure'",
 }
+# Batch's filters cannot tell these results from the rest of a wider state.
+_NARROWER = {"cancelled": ("failed", "cancelled"), "timed-out": ("failed", "timedOut"), "not-run": ("active", "notRun")}
 
 
 def list_tasks(client: Client, display: Display, job_id: str, *, only: str | None, limit: int | None) -> None:
@@ -140,12 +142,14 @@ def show_task(client: Client, display: Display, job_id: str, task_id: str) -> No
 def _tasks(client: Client, job: Json, only: str | None, limit: int | None, *, whole: bool) -> Iterator[Json]:
     variables = sweep_values.variables_of(job)
     query = {"$select": "*,lastTry,status" if whole else _FIELDS + ",environmentSettings" * bool(variables)}
-    if only:
-        query["$filter"] = _FILTERS[only]
-    if limit is not None:
+    wider, result = _NARROWER.get(only or "", (only, None))
+    if wider:
+        query["$filter"] = _FILTERS[wider]
+    if limit is not None and result is None:
         # One more tells whether any are left out.
         query["maxresults"] = str(min(limit + 1, 1000))
-    return (_with_values(task, variables) for task in client.items(route("jobs", job["id"], "tasks"), query))
+    tasks = client.items(route("jobs", job["id"], "tasks"), query)
+    return (_with_values(task, variables) for task in tasks if result in (None, task["status"]["result"]))
 
 
 def _with_values(task: Json, variables: dict[str, str]) -> Json:

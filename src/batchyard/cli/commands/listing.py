@@ -48,6 +48,9 @@ class StateFilter(StrEnum):
     RUNNING = "running"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
+    CANCELLED = "cancelled"
+    TIMED_OUT = "timed-out"
+    NOT_RUN = "not-run"
     # Batch's own words.
     ACTIVE = "active"
     COMPLETED = "completed"

@@ -39,8 +39,15 @@ class Bounded(click.types.IntParamType):
         return number
 
 
+class _Words(click.Choice[StrEnum]):
+    """Two words are joined by a hyphen, or by a space as a table shows them."""
+
+    def normalize_choice(self, choice: Any, ctx: click.Context | None) -> str:
+        return super().normalize_choice(choice, ctx).replace("_", "-").replace(" ", "-")
+
+
 def choice(values: type[StrEnum]) -> "click.Choice[StrEnum]":
-    return click.Choice(values, case_sensitive=False)
+    return _Words(values, case_sensitive=False)
 
 
 def flag(*names: str, help: str) -> Decorator:
