@@ -8,6 +8,7 @@ import fcntl
 import os
 import stat
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -19,6 +20,7 @@ from batchyard.host.descriptors import Descriptor, open_directory
 # Linux's FICLONE: on Btrfs and XFS, the copy shares its blocks until either side writes.
 _CLONE = 0x40049409
 _CHUNK = 16 * 1024 * 1024
+_TURN_SECONDS = 0.02
 
 T = TypeVar("T")
 
@@ -27,9 +29,30 @@ class _AbandonedError(Exception):
     pass
 
 
+class _Turns:
+    """Threads that run at once trade the interpreter's lock at each system call, which costs more than the call."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._ends = 0.0
+
+    def take(self, work: Callable[[], T]) -> T:
+        """Nobody waits for work that has outlasted its turn, such as a long copy."""
+        if not self._lock.acquire(timeout=max(self._ends - time.monotonic(), 0)):
+            return work()
+        try:
+            self._ends = time.monotonic() + _TURN_SECONDS
+            return work()
+        finally:
+            self._lock.release()
+
+
+_turns = _Turns()
+
+
 async def in_thread(work: Callable[[], T], on_cancel: Callable[[], object] = lambda: None) -> T:
     """A cancellation is passed on only when the work has ended, so none goes on behind the next launch's back."""
-    running = asyncio.get_running_loop().run_in_executor(None, work)
+    running = asyncio.get_running_loop().run_in_executor(None, _turns.take, work)
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:
