@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from batchyard.model.protocol.messages import Upload
-from batchyard.model.records import FOLDER_LOST, NodePhase, OrderKind, TaskState
+from batchyard.model.records import ENDED, FOLDER_LOST, NodePhase, OrderKind, TaskState
 from batchyard.model.specs.tasks import DependencyAction
 from tests.simulator.checks.room import slots_of
 from tests.simulator.gang_witness import GangWitness
@@ -57,8 +57,30 @@ class Witness:
             if old and old.state is TaskState.COMPLETED and old.modified != task.modified:
                 # Reactivated, perhaps because only its upload had failed.
                 self.runs[task.key].clear()
-            if task.state is TaskState.COMPLETED and _satisfies(task, view.specs[task.key].exit_conditions):
+            if task.state is TaskState.COMPLETED and self._satisfies(task, view.specs[task.key].exit_conditions):
                 self.satisfied[task.job] |= {task.id.lower(), int(task.id)} if task.id.isdigit() else {task.id.lower()}
+
+    def _satisfies(self, task, conditions):
+        options = conditions and (
+            conditions.default if self._was_stopped(task) else _options_for_exit(task, conditions)
+        )
+        if options is None or options.dependency_action is None:
+            return task.failure is None
+        return options.dependency_action is DependencyAction.SATISFY
+
+    def _was_stopped(self, task):
+        """Whether the service ended its run. To have only its upload cut short does not count."""
+        if task.gang and task.gang.verdict and task.gang.culprit not in task.gang.suspects:
+            # It was ended for a stall, an absence or a reported error, and not for a member's exit.
+            return True
+        if task.failure is None or task.failure.code != ENDED:
+            return False
+        if task.exit_code != 0:
+            return True
+        runs = (key for key, order in self.orders.items() if (order.kind, order.task) == (OrderKind.TASK, task.key))
+        exits = [self.results[key] for key in runs if key in self.results and self.results[key].exit_code is not None]
+        # A gang has the code 0 only if it succeeded.
+        return task.gang is None and exits[-1].stopped
 
     def has_its_parents(self, job, spec):
         if not spec.depends_on:
@@ -195,14 +217,10 @@ class Witness:
         earlier.append(order.key)
 
 
-def _satisfies(task, conditions):
+def _options_for_exit(task, conditions):
     """The simulator's tasks list exit codes, an upload error and a default, and no other exit conditions."""
-    listed = (
-        [entry.exit_options for entry in conditions.exit_codes if entry.code == task.exit_code] if conditions else []
-    )
-    if not listed and conditions and conditions.file_upload_error and task.failure and task.exit_code == 0:
-        listed = [conditions.file_upload_error]
-    options = listed[0] if listed else conditions.default if conditions and task.failure else None
-    if options is None or options.dependency_action is None:
-        return task.failure is None
-    return options.dependency_action is DependencyAction.SATISFY
+    if listed := [entry.exit_options for entry in conditions.exit_codes if entry.code == task.exit_code]:
+        return listed[0]
+    if task.failure is None:
+        return None
+    return (task.exit_code == 0 and conditions.file_upload_error) or conditions.default

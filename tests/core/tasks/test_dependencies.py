@@ -1,8 +1,17 @@
 import pytest
 
-from batchyard.model.specs.tasks import Dependencies, TaskIdRange
+from batchyard.core.jobs import task_operations
+from batchyard.model.conditions import UNCONDITIONAL
+from batchyard.model.specs.tasks import (
+    Dependencies,
+    DependencyAction,
+    ExitCodeMapping,
+    ExitConditions,
+    ExitOptions,
+    TaskIdRange,
+)
 from batchyard.store.database import Database
-from tests.core.yard import after
+from tests.core.yard import after, gang_of
 
 
 @pytest.fixture(autouse=True)
@@ -17,6 +26,20 @@ def test_a_dependant_is_placed_in_the_commit_that_ends_its_parent(yard):
     yard.finish("parent")
     assert yard.running.keys() == {"child"}
     assert yard.task("child").start_time == yard.task("parent").state_time
+
+
+@pytest.mark.parametrize("is_terminated", [False, True])
+def test_a_listed_exit_code_frees_a_child_only_if_the_parent_was_not_stopped(yard, is_terminated):
+    listed = ExitCodeMapping(code=2, exit_options=ExitOptions(dependency_action=DependencyAction.SATISFY))
+    yard.add_tasks("parent", gang=gang_of(1), exit_conditions=ExitConditions(exit_codes=(listed,)))
+    yard.add_tasks("child", depends_on=after("parent"))
+    process = yard.process("parent/0")
+    if is_terminated:
+        yard.apply(task_operations.terminate_task, "job", "parent", UNCONDITIONAL)
+        yard.deliver_commands(yard.agent)
+    yard.end(yard.agent, process, 2)
+    yard.settle()
+    assert (yard.task("parent").exit_code, yard.task("child").blocked) == (2, is_terminated)
 
 
 def test_a_huge_range_waits_for_its_first_missing_number(yard):
