@@ -58,11 +58,6 @@ class TaskList(Sequence[TaskSpec]):
     def sweep_names(self) -> list[str]:
         return [name for entry in self._entries if isinstance(entry, Sweep) for name in entry.names]
 
-    @property
-    def written_ids(self) -> list[str]:
-        """A sweep has one."""
-        return [entry.id for entry in self._entries]
-
     def checked(self) -> Iterator[tuple[int, TaskSpec]]:
         """Check the tasks, and yield an example of each size of task in each entry, with the entry's position."""
         for position, entry in enumerate(self._entries):
