@@ -7,6 +7,7 @@ from batchyard.model.specs.gangs import Framework
 from batchyard.model.specs.pools import FillType, JobOrder
 from batchyard.model.times import UNLIMITED
 from tests.simulator.checks.room import (
+    awaited_the_start,
     could_start,
     fits,
     has_ending_work,
@@ -169,7 +170,7 @@ def placement_is_exact(world, order, before):
         _is_on_the_best_node(world, order, earlier)
     for rival in view.jobs.values() if order.rank == 0 else ():
         if rival.spec.priority > job.spec.priority and view.pool_of(rival) is view.pool_of(job):
-            could = could_start(world, rival, earlier, shared=False)
+            could = could_start(world, rival, earlier, shared=False) and not awaited_the_start(before, rival, order)
             assert not could, f"{order} goes before a job of higher priority: {rival}"
 
 

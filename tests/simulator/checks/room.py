@@ -6,6 +6,7 @@ from math import ceil
 from typing import NamedTuple
 
 from batchyard.model.records import JobState, NodeIntent, NodePhase, OrderKind, Readiness, StopReason, TaskState
+from batchyard.model.specs.runs import After
 from batchyard.model.times import UNLIMITED, parse_duration
 
 
@@ -48,6 +49,14 @@ def could_start(world, job, allocations, *, shared=True):
         if (shared or not task.resources.shared) and fits(world, task, left):
             return True
     return False
+
+
+def awaited_the_start(before, job, order):
+    """Whether it was this very placement that the job waited for."""
+    awaited = before.jobs[job.key].awaits if job.key in before.jobs else ()
+    return any(
+        each.condition is After.START and each.key == order.job and each.task in (0, order.task) for each in awaited
+    )
 
 
 def is_capped(world, job):

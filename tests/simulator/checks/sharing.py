@@ -1,7 +1,7 @@
 """What users may take from each other. Shares over a long run are judged in tests/core/placement."""
 
 from batchyard.model.records import OrderKind, StopReason
-from tests.simulator.checks.room import could_start, is_capped, may_be_kept_by_preemption
+from tests.simulator.checks.room import awaited_the_start, could_start, is_capped, may_be_kept_by_preemption
 
 
 def held_by(orders, owner):
@@ -46,7 +46,8 @@ def a_newcomer_goes_first(world, order, before):
     for rival in view.jobs.values():
         if rival.owner not in served and view.pool_of(rival) is view.pool_of(view.jobs[order.job]):
             is_excused = is_capped(world, rival) or may_be_kept_by_preemption(world, rival)
-            assert is_excused or not could_start(world, rival, earlier), f"{order} goes before a newcomer: {rival}"
+            could = could_start(world, rival, earlier) and not awaited_the_start(before, rival, order)
+            assert is_excused or not could, f"{order} goes before a newcomer: {rival}"
 
 
 def _follows_its_victim(view, order, before):
