@@ -2,6 +2,7 @@
 
 import errno
 import os
+import threading
 
 import pytest
 
@@ -11,6 +12,7 @@ from batchyard.model.protocol.messages import Parcel, Store
 from batchyard.model.records import FileTally
 from batchyard.storage import Storage
 from tests.support.folders import contents
+from tests.support.waiting import wait_for
 
 OUTPUTS = "containers/batchyard-outputs/job"
 
@@ -68,7 +70,28 @@ def test_outputs_that_arrive_after_their_job_s_removal_are_not_kept(tmp_path):
     outputs.remove("job")
     outputs.store_first([store(1, {"a": b"1"})])
     assert not (tmp_path / OUTPUTS).exists()
-    outputs.receive("job", "2", delivery(2, {"a": b"2"}))
+    with pytest.raises(BatchError, match="deleted"):
+        outputs.receive("job", "2", delivery(2, {"a": b"2"}))
+    assert not (tmp_path / OUTPUTS).exists()
+
+
+def test_a_job_s_removal_takes_what_was_being_written_meanwhile(tmp_path):
+    outputs = Storage(tmp_path).outputs
+    removal = threading.Thread(target=outputs.remove, args=["job"])
+
+    def is_refused():
+        try:
+            with outputs.writing_to("job"):
+                return False
+        except BatchError:
+            return True
+
+    with outputs.writing_to("job"):
+        removal.start()
+        wait_for(is_refused)
+        (tmp_path / OUTPUTS).mkdir(parents=True)
+        (tmp_path / OUTPUTS / "late").touch()
+    removal.join()
     assert not (tmp_path / OUTPUTS).exists()
 
 

@@ -17,9 +17,9 @@ A deleted task's outputs stay. When a task with another key turns up under its i
 
 import os
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
 import msgspec
@@ -58,8 +58,23 @@ class OutputStore:
         self._containers = containers
         self._inbox = inbox
         self._changing = threading.Lock()
-        # A job that is deleted by force does not wait for the outputs that are being stored.
         self._removed = deque[str](maxlen=_MOST_REMEMBERED)
+        self._writers = Counter[str]()
+        self._writers_changed = threading.Condition()
+
+    @contextmanager
+    def writing_to(self, folder: str) -> Iterator[None]:
+        """A job may be deleted while its files are on their way, and a late write would bring its folder back."""
+        with self._writers_changed:
+            if folder in self._removed:
+                raise BatchError("JobNotFound", "The job has been deleted.")
+            self._writers[folder] += 1
+        try:
+            yield
+        finally:
+            with self._writers_changed:
+                self._writers -= Counter([folder])
+                self._writers_changed.notify_all()
 
     def task_ids(self, folder: str) -> list[str]:
         """Of the tasks that may have outputs, in order."""
@@ -94,23 +109,30 @@ class OutputStore:
 
     def receive(self, folder: str, task_id: str, sent: Delivery, check: Callable[[], object] = lambda: None) -> None:
         """The enclosed files go where an upload would have put them. `check` raises if the try has ended."""
-        if sent.enclosed:
-            check()
-            with self._inbox.folder() as aside:
-                uploads = f"{_home(folder, task_id, sent)}/{sent.number}"
-                drafts = {f"{uploads}/{path}": f"{aside}/{at}" for at, path in enumerate(sent.enclosed)}
-                write_synced(zip(drafts.values(), sent.enclosed.values(), strict=True))
-                self._containers.put_all(OUTPUTS_CONTAINER, drafts)
-        try:
+        with self.writing_to(folder):
+            if sent.enclosed:
+                check()
+                with self._inbox.folder() as aside:
+                    uploads = f"{_home(folder, task_id, sent)}/{sent.number}"
+                    drafts = {f"{uploads}/{path}": f"{aside}/{at}" for at, path in enumerate(sent.enclosed)}
+                    write_synced(zip(drafts.values(), sent.enclosed.values(), strict=True))
+                    self._containers.put_all(OUTPUTS_CONTAINER, drafts)
             if not sent.has_more:
                 self.commit(folder, task_id, sent.directory, check)
-        finally:
-            self._remove_again([folder])
 
     def store_first(
         self, stores: Sequence[Store], still_due: Callable[[Iterable[Store]], list[Store]] = list
     ) -> set[int]:
         """Returns the orders whose outputs are now safe. A task that has anything in storage already needs a commit."""
+        with ExitStack() as writing:
+            kept = set()
+            for folder in {store.outputs_folder for store in stores}:
+                with suppress(BatchError):
+                    writing.enter_context(self.writing_to(folder))
+                    kept.add(folder)
+            return self._store_first([store for store in stores if store.outputs_folder in kept], still_due)
+
+    def _store_first(self, stores: Sequence[Store], still_due: Callable[[Iterable[Store]], list[Store]]) -> set[int]:
         files, indexes = dict[str, bytes](), dict[str, Store]()
         for store in stores:
             with suppress(ValueError):
@@ -129,7 +151,6 @@ class OutputStore:
                 }
                 sources = {place: f"{aside}/{order}" for order, place in places.items()}
                 placed = self._containers.put_folders(OUTPUTS_CONTAINER, sources)
-        self._remove_again({store.outputs_folder for store in stores})
         return {each.order for each in fresh if each.order not in places or places[each.order] in placed}
 
     def commit(self, folder: str, task_id: str, sent: Directory, check: Callable[[], object] = lambda: None) -> None:
@@ -162,13 +183,10 @@ class OutputStore:
 
     def remove(self, folder: str) -> None:
         """All that is stored of a job."""
-        self._removed.append(folder)
+        with self._writers_changed:
+            self._removed.append(folder)
+            self._writers_changed.wait_for(lambda: folder not in self._writers)
         self._containers.delete_folder(OUTPUTS_CONTAINER, folder)
-
-    def _remove_again(self, folders: Iterable[str]) -> None:
-        for folder in folders:
-            if folder in self._removed:
-                self._containers.delete_folder(OUTPUTS_CONTAINER, folder)
 
     def _claim(self, folder: str, task_id: str, task: int) -> list[_Index]:
         """The task's own indexes, once those of an earlier task with its id are out of the way."""

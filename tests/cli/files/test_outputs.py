@@ -11,7 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from batchyard.client.datadir import Credentials
 from batchyard.client.errors import RefusedError
+from batchyard.client.http import Client
+from batchyard.model.blobs import blob_route
 from tests.support.folders import contents, shell, write
 from tests.support.waiting import wait_for
 
@@ -334,3 +337,15 @@ def test_a_late_delivery_changes_neither_a_completed_task_nor_its_next_try(cli, 
     (task,) = api.items(f"/batchyard/v1/jobs/{job}/outputs")
     assert [entry["path"] for entry in task["entries"]] == ["1/f"]
     cli("cancel", job)
+
+
+@pytest.mark.slow
+def test_an_upload_that_ends_after_its_job_s_deletion_does_not_bring_the_folder_back(cli, server, job):
+    run(cli, job, "touch f", "--output", "f")
+    (folder,) = (server.data / "storage/containers/batchyard-outputs").glob(f"{job}-*")
+    assert cli("delete", "job", job).returncode == 0
+    wait_for(lambda: not folder.exists())
+    client = Client(Credentials(server.endpoint, server.account, server.key))
+    with client, pytest.raises(RefusedError, match="deleted"):
+        client.request("PUT", blob_route("batchyard-outputs", f"{folder.name}/1/late"))
+    assert not folder.exists()

@@ -118,10 +118,15 @@ async def commit_stored(request: ApiRequest) -> Response:
     if directory.task != task.key:
         raise BatchError("TaskNotFound", "The task whose files these are has been deleted.")
     outputs = request.storage.outputs
+
+    def save() -> None:
+        with outputs.writing_to(job.outputs_folder):
+            stored = outputs.directories(job.outputs_folder, task.id, task.key)
+            is_late = directory.generation < task.private.generation
+            request.storage.saved.commit(job.outputs_folder, directory, stored, is_late=is_late)
+
     if directory.is_saved:
-        stored = await run_in_threadpool(outputs.directories, job.outputs_folder, task.id, task.key)
-        is_late = directory.generation < task.private.generation
-        await run_in_threadpool(request.storage.saved.commit, job.outputs_folder, directory, stored, is_late=is_late)
+        await run_in_threadpool(save)
     else:
         check = partial(request.read, partial(_require_running, directory))
         await run_in_threadpool(outputs.receive, job.outputs_folder, task.id, delivery, check)

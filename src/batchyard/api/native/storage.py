@@ -80,7 +80,8 @@ async def put_blob(request: ApiRequest) -> Response:
 
     def put(draft: Draft) -> None:
         if is_own(container):
-            storage.containers.put(container, name, draft)
+            with storage.outputs.writing_to(name.partition("/")[0]):
+                storage.containers.put(container, name, draft)
         else:
             blobs.ensure_container(container)
             blobs.put(container, name, draft, properties)
