@@ -26,7 +26,7 @@ def _no_data_of_the_developer(tmp_path_factory):
 def _children_hear_ctrl_c():
     """A script's `&` has SIGINT ignored, which children would inherit. They do not inherit a handler."""
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
-        signal.signal(signal.SIGINT, lambda *_: None)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
