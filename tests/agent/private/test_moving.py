@@ -20,8 +20,6 @@ from batchyard.agent.private.collection import Collection
 from batchyard.agent.private.refresh import Refresh
 from batchyard.agent.private.workspace import Workspace
 from batchyard.agent.process.transfers import TransferRunner
-from batchyard.client.datadir import Credentials
-from batchyard.client.http import Client
 from batchyard.model import tokens
 from batchyard.model.protocol.messages import Collect, Launch, PrivateDirectory, Save
 from batchyard.model.protocol.transfers import Restore, Transfer, TransferResult
@@ -29,6 +27,7 @@ from batchyard.model.settings import StorageAccess
 from batchyard.transfer import directories, dispatch
 from batchyard.transfer.faults import Cause, RemoteError
 from batchyard.transfer.web import Web
+from tests.api.raw import Api
 from tests.support.folders import contents
 from tests.support.waiting import wait_for
 
@@ -78,6 +77,7 @@ class Task:
 
     def collect(self, *patterns):
         """Returns the outputs."""
+        self._catch_up()
         for rank, machine in self.layout.items():
             order, workspace = Collect(order=1, launch=self._launch(rank), patterns=patterns), self._workspace(machine)
             with workspace.open_folder(order.launch.private) as folder:
@@ -93,6 +93,13 @@ class Task:
 
     def files(self, rank=0):
         return contents(self.working(rank))
+
+    def _catch_up(self):
+        """The server takes outputs only from the try that it sees running."""
+        tries = self._root / "tries"
+        while (begun := len(tries.read_text())) < self.number:
+            (self._root / "end").touch()
+            wait_for(lambda: len(tries.read_text()) > begun)
 
     def _launch(self, rank):
         local = tuple(each for each, machine in self.layout.items() if machine == self.layout[rank])
@@ -114,19 +121,22 @@ class Task:
 
 @pytest.fixture
 def task(server, unique_id, tmp_path):
-    """The server has run it once, only to make its keys known."""
+    """The server runs a stand-in for it, which writes nothing."""
     job, place = unique_id(), tmp_path / "place"
-    with Client(Credentials(server.endpoint, server.account, server.key)) as client:
-        client.request("POST", "/jobs", body={"id": job, "poolInfo": {"poolId": "default"}, "run": {}})
-        client.request("POST", f"/jobs/{job}/tasks", body={"id": "1", "commandLine": f"sh -c 'pwd -P > {place}'"})
-        wait_for(lambda: client.get(f"/jobs/{job}/tasks/1")["state"] == "completed")
+    script = f"pwd -P > {place}; cd {tmp_path}; echo >> tries; until rm end; do sleep 0.02; done 2>&-; false"
+    stand_in = {"id": "1", "commandLine": f"sh -c '{script}'", "constraints": {"maxTaskRetryCount": -1}}
+    api = Api(server)
+    api.create("/jobs", id=job, poolInfo={"poolId": "default"}, run={})
+    api.create(f"/jobs/{job}/tasks", **stand_in)
+    wait_for(lambda: (tmp_path / "tries").exists() and (tmp_path / "tries").read_text())
     *_, job_folder, task_folder, _ = Path(place.read_text()).parts
     job_key, key = int(job_folder.split(".")[-1]), int(task_folder.split(".")[-2])
     private = PrivateDirectory(job=job_key, job_id=job, task=key, task_id="1", outputs_folder=f"{job}-{job_key}")
     token = tokens.mint(tokens.secret_of(server.key), tokens.STORAGE_SCOPE)
     made = Task(tmp_path, private, Transfers(StorageAccess(endpoint=server.endpoint, token=token)))
     made.storage = server.data / "storage/containers/batchyard-outputs" / private.outputs_folder
-    return made
+    yield made
+    api.request("POST", f"/jobs/{job}/terminate", {})
 
 
 @pytest.fixture
