@@ -88,8 +88,10 @@ def _slots_held(state: State, pool: Pool) -> int:
 
 def _between(before: HostMetrics, after: HostMetrics) -> dict[Metric, float]:
     cpu_seconds = after.total_cpu_seconds - before.total_cpu_seconds
+    # Rounding can make a fully busy machine seem busier still.
+    busy_seconds = min(after.busy_cpu_seconds - before.busy_cpu_seconds, cpu_seconds)
     changes = {
-        Metric.CPU: (after.busy_cpu_seconds - before.busy_cpu_seconds) / cpu_seconds if cpu_seconds > 0 else 0,
+        Metric.CPU: busy_seconds / cpu_seconds if cpu_seconds > 0 else 0,
         Metric.WALL_CLOCK_SECONDS: (after.time - before.time) / SECOND,
         Metric.DISK_READ_BYTES: after.disk_read_bytes - before.disk_read_bytes,
         Metric.DISK_WRITE_BYTES: after.disk_write_bytes - before.disk_write_bytes,
