@@ -107,3 +107,6 @@ sys.stdout.write("\n" + json.dumps({"RANK": os.environ["RANK"], "WORLD_SIZE": st
 if dist.is_initialized():
     dist.barrier()
     dist.destroy_process_group()
+# The libraries keep Gloo's threads alive, and one that frees a tensor while Python finalizes aborts the process.
+sys.stdout.flush()
+os._exit(0)
