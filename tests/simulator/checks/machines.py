@@ -55,7 +55,11 @@ def nodes_follow_their_machines(world, before):
         if not pool.is_default:
             # One that has just come back waits for those that were cut off with it.
             state = world.core.state
-            free = {name for name in free if not 0 < state.machines[name].held_until - state.now <= 5 * MINUTE}
+            held = {name for name in view.machines if 0 < state.machines[name].held_until - state.now <= 5 * MINUTE}
+            free -= held
+            if any(view.machines[name].shortage is None for name in held):
+                # It is worth that wait, as a node would be unusable on a machine with a shortage.
+                free = {name for name in free if view.machines[name].shortage is None}
         is_stranded = any(view.machines[n.machine].lost and n.state is NodeState.UNUSABLE for n in view.nodes_of(pool))
         wants_one = pool.is_default or (is_stranded and not pool.is_for_a_run)
         assert not (free and wants_one), f"{pool} has no node on {free}"
