@@ -493,3 +493,13 @@ def test_the_next_agent_deletes_spares(machine, proving):
     assert any(machine.trash.iterdir())
     Trash(machine.trash)
     wait_for(lambda: not any(machine.trash.iterdir()))
+
+
+@pytest.mark.parametrize("name", ["é", "\udcff"])
+def test_a_manifest_keeps_names_whether_or_not_they_are_utf_8(machine, name):
+    task = machine.task()
+    with machine.workspace.open_folder(task.private) as folder:
+        survey = Survey(folder, 0)
+        survey.manifest.outputs[name] = survey.manifest.given["link"]._replace(target=name)
+        survey.save()
+        assert Survey(folder, 0).manifest == survey.manifest

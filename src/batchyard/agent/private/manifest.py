@@ -117,10 +117,8 @@ class Survey:
     def save(self, *, durably: bool = False) -> None:
         name = manifest_name(self.rank)
         opener = partial(os.open, mode=0o600, dir_fd=self.folder)
-        # Unlike msgspec's encoder, this one takes names that are not UTF-8.
-        text = json.dumps(msgspec.to_builtins(self.manifest), separators=(",", ":"))
-        with open(f"{name}.new", "w", opener=opener) as file:
-            file.write(text)
+        with open(f"{name}.new", "wb", opener=opener) as file:
+            file.write(_encode(self.manifest))
             if durably:
                 file.flush()
                 os.fsync(file)
@@ -131,6 +129,21 @@ def _load(folder: Descriptor, rank: int) -> Manifest:
     """Without one, everything counts as the task's own, so nothing is removed."""
     try:
         with open(manifest_name(rank), "rb", opener=partial(os.open, dir_fd=folder)) as file:
-            return msgspec.convert(json.load(file), Manifest)
+            return _decode(file.read())
     except (FileNotFoundError, ValueError, msgspec.ValidationError):
         return Manifest()
+
+
+def _encode(manifest: Manifest) -> bytes:
+    """msgspec is several times faster, but only `json` takes names that are not UTF-8."""
+    try:
+        return msgspec.json.encode(manifest)
+    except UnicodeEncodeError:
+        return json.dumps(msgspec.to_builtins(manifest)).encode()
+
+
+def _decode(data: bytes) -> Manifest:
+    try:
+        return msgspec.json.decode(data, type=Manifest)
+    except msgspec.DecodeError:
+        return msgspec.convert(json.loads(data), Manifest)
