@@ -12,7 +12,8 @@ PREPARATION, RELEASE = "preparation", "release"
 FINISH, TERMINATE, DELETE = "finish", "terminate", "delete"
 
 _SCRIPT = Path(__file__).with_name("task.sh")
-_SHIPPED_FILES = 10
+# Enough for the agent to hand them on from task to task, in whole folders too.
+_SHIPPED_FILES = 200
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from batchyard.agent.orders.outbox import Outbox
 from batchyard.agent.pressure import suppress_exhaustion
 from batchyard.agent.private.workspace import Workspace
 from batchyard.agent.process.metering import machine_memory, read_host_metrics
+from batchyard.agent.private.handing_on import Movers
 from batchyard.agent.process.supervisor import Supervisor
 from batchyard.agent.process.transfers import TransferRunner
 from batchyard.agent.requests.accounts import check_account
@@ -85,11 +86,12 @@ class Agent:
         self._file_threads = ThreadPoolExecutor(_FILE_THREADS, "files")
         self._outbox = Outbox(self._loop, self._flush)
         self._transfers = TransferRunner(self._supervisor)
+        self._movers = Movers(self._supervisor)
         terminals = LaunchTerminals()
         self._containers = ContainerRunner(
             directory / "containers", self._supervisor, self._launcher.environments, terminals
         )
-        staging = Staging(self._nodes, self._launcher, self._transfers)
+        staging = Staging(self._nodes, self._launcher, self._transfers, self._movers)
         self._executor = Executor(
             self._nodes,
             self._trash,
@@ -230,6 +232,7 @@ class Agent:
         self._journal.compact()
         self._journal.close()
         await self._transfers.close()
+        await self._movers.close()
         await self._supervisor.close()
         self._folders.close()
         self._file_threads.shutdown(wait=False, cancel_futures=True)

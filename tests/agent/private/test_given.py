@@ -16,14 +16,16 @@ import pytest
 from batchyard.agent.files.directories import Nodes
 from batchyard.agent.files.trash import Trash
 from batchyard.agent.files.users import User
-from batchyard.agent.private import changes, given, handing_on, manifest, outsiders, spares
+from batchyard.agent.private import changes, given, handing_on, manifest, mover, outsiders, spares
 from batchyard.agent.private.manifest import Survey
 from batchyard.agent.private.refresh import Refresh
 from batchyard.agent.private.workspace import Workspace
+from batchyard.agent.process import subprocesses
 from batchyard.host.descriptors import Descriptor
 from batchyard.model.protocol.messages import Launch, PrivateDirectory
 from batchyard.model.specs.containers import ContainerSettings
 from batchyard.model.specs.files import ResourceFile
+from tests.agent.supervisor import Supervisor
 from tests.support.folders import contents, write
 from tests.support.waiting import wait_for
 
@@ -62,6 +64,7 @@ class Machine:
         self.trash, self.fetched, self.tasks = root / "trash", {}, 0
         self.nodes = Nodes(root / "nodes", Trash(self.trash))
         self.workspace = Workspace(root / "work", Trash(self.trash))
+        self.movers, self.wait = InThisProcess(), asyncio.run
         self.package = self.unpack("v1", SHIPPED)
         (self.package / "empty").mkdir(0o750)
         (self.package / "link").symlink_to("a/one")
@@ -78,6 +81,13 @@ class Machine:
 
     async def run(self, transfer, variables):
         write(Path(transfer.directory), self.fetched)
+
+
+class InThisProcess:
+    """Plays the movers, so that a test can come between their steps."""
+
+    async def run(self, move):
+        return mover.carry_out(move)
 
 
 class Task:
@@ -110,10 +120,12 @@ class Task:
 
     def end(self, meanwhile=":"):
         """Returns what it wrote."""
-        with self.machine.workspace.open_folder(self.private) as folder:
+        machine = self.machine
+        with machine.workspace.open_folder(self.private) as folder:
             survey = Survey(folder, 0).look()
             self.run(meanwhile)
-            given.take_away(survey, self.machine.workspace.spares)
+            moving = handing_on.hand_on(survey, str(self.working), machine.workspace.spares, machine.movers)
+            given.take_away(survey, machine.wait(moving))
         return set(survey.written)
 
 
@@ -144,7 +156,7 @@ def neighbours(monkeypatch):
     """The only processes that are looked into, so that the way in which files move is not left to chance."""
     pids = []
     monkeypatch.setattr(outsiders.linux, "all_pids", lambda: pids)
-    monkeypatch.setattr(handing_on, "_RENAMES_PER_PROCESS", 0)
+    monkeypatch.setattr(mover, "_RENAMES_PER_PROCESS", 0)
     return pids
 
 
@@ -266,8 +278,8 @@ def test_a_file_that_is_made_while_the_outputs_are_stored_stays_with_its_task(ma
 
 @pytest.mark.parametrize("script", [DISGUISED, "touch a/late", "chmod 777 a"])
 def test_a_change_just_before_a_folder_moves_is_not_handed_on(machine, proving, monkeypatch, script):
-    first, real = machine.task(), handing_on._move
-    monkeypatch.setattr(handing_on, "_move", lambda *each: first.run(script) and real(*each))
+    first, real = machine.task(), mover._move
+    monkeypatch.setattr(mover, "_move", lambda *each: first.run(script) and real(*each))
     first.end()
     assert described(machine.task().working) == described(machine.package)
 
@@ -373,6 +385,58 @@ def test_files_move_singly_if_a_process_has_run_that_cannot_be_looked_into(
         calls.clear()
         second = machine.task()
         assert not os.path.samestat(os.fstat(held), (second.working / "b/c").stat())
+    assert calls["sendfile"] == 0
+
+
+@pytest.fixture
+def processes(machine, proving, monkeypatch):
+    """Those of the real movers, after a first move."""
+    for module in (subprocesses, handing_on):
+        monkeypatch.setattr(module, "IDLE_SECONDS", 600)
+    supervisor = Supervisor()
+    with asyncio.Runner() as runner:
+        machine.movers, machine.wait = handing_on.Movers(supervisor), runner.run
+        machine.task().end()
+        yield supervisor.children
+        runner.run(machine.movers.close())
+    assert all(child.poll() is not None for child in supervisor.children)
+
+
+def test_frequent_moves_share_a_process_and_a_rare_one_needs_none(machine, processes, calls):
+    assert not processes
+    for _ in range(3):
+        assert machine.task().run(DISGUISED).end() == {"a/one"}
+    calls.clear()
+    assert described(machine.task().working) == described(machine.package)
+    assert (len(processes), calls["sendfile"]) == (1, 1)
+
+
+def test_a_mover_s_process_leaves_what_the_agent_reads_or_another_process_holds(machine, processes, tmp_path):
+    first = machine.task()
+    with (first.working / "a/one").open() as reader:
+        first.end()
+        machine.task().run(DISGUISED)
+        assert reader.read() == "one"
+    outlive_a_task(machine, [], tmp_path, "os.chdir('b/c')", "open('late', 'w')")
+    assert len(processes) == 1
+
+
+def test_the_death_of_a_mover_s_process_costs_only_a_copy(machine, processes):
+    machine.task().end()
+    processes[0].kill()
+    for _ in range(2):
+        task = machine.task()
+        assert described(task.working) == described(machine.package)
+        task.run("echo kept > out").end()
+        assert contents(task.working) == {"out": "kept\n"}
+    assert len(processes) == 2
+
+
+def test_a_link_that_json_cannot_carry_is_handed_on_too(machine, processes, calls):
+    (machine.package / "odd").symlink_to("\udcff")
+    machine.task().end()
+    calls.clear()
+    assert described(machine.task().working) == described(machine.package)
     assert calls["sendfile"] == 0
 
 

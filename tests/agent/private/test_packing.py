@@ -33,6 +33,6 @@ def test_a_file_is_enclosed_only_if_the_task_s_account_could_read_it(tmp_path, i
         order=1, node_id="node", directory="task", arguments=[], environment={}, directory_variables={}, private=private
     )
     user = User("ada", os.geteuid() + (not is_own), os.getegid(), [])
-    collection = Collection(workspace, None, Collect(order=1, launch=launch, patterns=("out",)), user, {}, "")
+    collection = Collection(workspace, None, None, Collect(order=1, launch=launch, patterns=("out",)), user, {}, "")
     with workspace.open_folder(private) as folder, nullcontext() if is_read else pytest.raises(PermissionError):
-        assert collection.pack(folder).delivery.enclosed == {"out/a": b""}
+        assert collection.pack_now(folder).delivery.enclosed == {"out/a": b""}

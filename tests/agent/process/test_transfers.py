@@ -8,25 +8,15 @@ import signal
 import pytest
 from msgspec.structs import replace
 
-from batchyard.agent.process import transfers
-from batchyard.agent.process.groups import Session
-from batchyard.host import linux
+from batchyard.agent.process import subprocesses, transfers
 from batchyard.model.protocol.directories import Directory, Entry
 from batchyard.model.protocol.transfers import Deliver, FetchInputs, StoreDirectory
 from batchyard.model.settings import StorageAccess
+from tests.agent.supervisor import Supervisor
 from tests.transfer.builders import output, write_tree
 from tests.transfer.sites import Site, content, status
 
 pytestmark = pytest.mark.slow
-
-
-class Supervisor:
-    def __init__(self):
-        self.mark, self.children = {}, []
-
-    def start(self, spawn):
-        self.children.append(child := spawn())
-        return child, Session(child.pid, linux.uptime())
 
 
 @pytest.fixture
@@ -48,7 +38,7 @@ def play(tmp_path):
 
 
 def test_a_process_serves_one_job_and_one_user_and_is_replaced_if_it_dies(play, monkeypatch):
-    monkeypatch.setattr(transfers, "_IDLE_SECONDS", 600)
+    monkeypatch.setattr(subprocesses, "IDLE_SECONDS", 600)
 
     async def scene(runner, transfer, children):
         for _ in range(3):
@@ -81,7 +71,7 @@ def test_the_output_files_of_a_job_s_tasks_share_a_process_but_no_cookie(play, t
 
 def test_a_backlog_of_small_outputs_takes_few_processes(play, tmp_path, monkeypatch):
     monkeypatch.setattr(transfers, "_MOST_SMALL_AT_ONCE", 2)
-    monkeypatch.setattr(transfers, "_IDLE_SECONDS", 600)
+    monkeypatch.setattr(subprocesses, "IDLE_SECONDS", 600)
     write_tree(tmp_path, {"a": b"1"})
     contents = Directory(generation=0, rank=0, entries=(Entry(path="a", size=1, is_output=True),))
     store = StoreDirectory(
@@ -104,7 +94,7 @@ def test_a_backlog_of_small_outputs_takes_few_processes(play, tmp_path, monkeypa
 
 
 def test_an_idle_process_is_ended(play, monkeypatch):
-    monkeypatch.setattr(transfers, "_IDLE_SECONDS", 0)
+    monkeypatch.setattr(subprocesses, "IDLE_SECONDS", 0)
 
     async def scene(runner, transfer, children):
         await runner.run(transfer)

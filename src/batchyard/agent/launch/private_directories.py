@@ -3,7 +3,6 @@
 import asyncio
 import os
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -11,12 +10,12 @@ from msgspec.structs import replace
 
 from batchyard.agent.clock import ended
 from batchyard.agent.errors import RefusalError, directory_failure
-from batchyard.agent.files.copying import in_thread
 from batchyard.agent.files.directories import Nodes
 from batchyard.agent.files.users import User
 from batchyard.agent.launch.launcher import Launcher
 from batchyard.agent.private import moving
 from batchyard.agent.private.collection import Collected, Collection, holds_few_entries
+from batchyard.agent.private.handing_on import Movers
 from batchyard.agent.private.refresh import Refresh
 from batchyard.agent.process.transfers import TransferRunner
 from batchyard.model.protocol.messages import Collect, Launch, Parcel, Save, Uploaded
@@ -27,11 +26,12 @@ from batchyard.model.times import Instant
 class PrivateDirectories:
     """Its coroutines raise RefusalError."""
 
-    def __init__(self, nodes: Nodes, launcher: Launcher, transfers: TransferRunner) -> None:
+    def __init__(self, nodes: Nodes, launcher: Launcher, transfers: TransferRunner, movers: Movers) -> None:
         self._nodes = nodes
         self._launcher = launcher
         self._workspace = launcher.workspace
         self._transfers = transfers
+        self._movers = movers
         self._locks: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
 
     async def refresh(self, launch: Launch, user: User | None) -> None:
@@ -51,6 +51,7 @@ class PrivateDirectories:
         collection = Collection(
             self._workspace,
             self._transfers,
+            self._movers,
             order,
             user,
             environment,
@@ -72,27 +73,26 @@ class PrivateDirectories:
     def pack_now(self, launch: Launch) -> Parcel | None:
         """For a directory that was given no files. A thread would cost more than the work."""
         assert launch.private is not None
-        with suppress(OSError):
+        with suppress(OSError, RefusalError):
             is_in_use = self._workspace.folder(launch.private) in self._locks
             if not is_in_use and holds_few_entries(str(self._workspace.working(launch.private))):
-                return self._pack(launch)
+                with self._workspace.open_folder(launch.private) as folder:
+                    return self._packing(launch).pack_now(folder)
         return None
 
     async def pack(self, launch: Launch) -> Parcel | None:
-        assert launch.private is not None
-        async with self._locks.setdefault(self._workspace.folder(launch.private), asyncio.Lock()):
-            return await in_thread(partial(self._pack, launch))
-
-    def _pack(self, launch: Launch) -> Parcel | None:
         """None leaves the directory to a Collect, which will tell of any fault."""
         assert launch.private is not None
+        async with self._locks.setdefault(self._workspace.folder(launch.private), asyncio.Lock()):
+            with suppress(OSError, RefusalError), self._workspace.open_folder(launch.private) as folder:
+                return await self._packing(launch).pack(folder)
+        return None
+
+    def _packing(self, launch: Launch) -> Collection:
         assert launch.outputs is not None
         order = Collect(order=launch.order, launch=launch, patterns=launch.outputs)
-        with suppress(OSError, RefusalError), self._workspace.open_folder(launch.private) as folder:
-            # A job whose patterns need variables or the task's directory gets no parcels.
-            user = self._launcher.user_of(launch)
-            return Collection(self._workspace, self._transfers, order, user, {}, "").pack(folder)
-        return None
+        # A job whose patterns need variables or the task's directory gets no parcels.
+        return Collection(self._workspace, self._transfers, self._movers, order, self._launcher.user_of(launch), {}, "")
 
     async def save(self, order: Save) -> None:
         async with self._locks.setdefault(self._workspace.folder(order.private), asyncio.Lock()):

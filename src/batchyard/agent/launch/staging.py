@@ -15,6 +15,7 @@ from batchyard.agent.files.directories import Nodes, path_parts
 from batchyard.agent.launch.folder_guard import FolderGuard
 from batchyard.agent.launch.launcher import Launcher, Prepared
 from batchyard.agent.launch.private_directories import PrivateDirectories
+from batchyard.agent.private.handing_on import Movers
 from batchyard.agent.private.refresh import needs_refreshing
 from batchyard.agent.process.transfers import TransferRunner
 from batchyard.model import layout
@@ -37,8 +38,8 @@ def needs_staging(launch: Launch) -> bool:
 class Staging:
     """Its coroutines raise RefusalError."""
 
-    def __init__(self, nodes: Nodes, launcher: Launcher, transfers: TransferRunner) -> None:
-        self.private = PrivateDirectories(nodes, launcher, transfers)
+    def __init__(self, nodes: Nodes, launcher: Launcher, transfers: TransferRunner, movers: Movers) -> None:
+        self.private = PrivateDirectories(nodes, launcher, transfers, movers)
         self._nodes = nodes
         self._launcher = launcher
         self._transfers = transfers

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -16,6 +16,7 @@ from batchyard.agent.files.users import User
 from batchyard.agent.private.carry import open_as, own_contents
 from batchyard.agent.private.contents import Contents, remove
 from batchyard.agent.private.given import take_away
+from batchyard.agent.private.handing_on import Movers, hand_on
 from batchyard.agent.private.manifest import Survey
 from batchyard.agent.private.moving import awaits_restoring
 from batchyard.agent.private.selection import Selection, select, versioned
@@ -61,6 +62,7 @@ class Collection:
         self,
         workspace: Workspace,
         transfers: TransferRunner,
+        movers: Movers,
         order: Collect,
         user: User | None,
         environment: Mapping[str, str],
@@ -69,6 +71,7 @@ class Collection:
         assert order.launch.private is not None
         self._workspace = workspace
         self._transfers = transfers
+        self._movers = movers
         self._order = order
         self._private: PrivateDirectory = order.launch.private
         self._user = user
@@ -89,28 +92,39 @@ class Collection:
             result = await self._transfers.attempt(await in_thread(partial(self._transfer, survey, selection)))
         is_up_to_date = result.failure is None if is_due else not self._private.is_stored
         is_complete = is_up_to_date and ranks_in(folder) == [survey.rank] and _covers(result.stored, survey.written)
-        await in_thread(partial(self._tidy, folder, survey, own, result))
+        await self._hand_on_and_tidy(survey, own, result.stored)
         return Collected(self._tally(selection, result), result.failure, is_complete)
 
-    def pack(self, folder: Descriptor) -> Parcel | None:
-        """In place of `run`, for a task that has nothing in storage. None if its outputs need a transfer. It blocks."""
+    async def pack(self, folder: Descriptor) -> Parcel | None:
+        """In place of `run`, for a task that has nothing in storage. None if its outputs need a transfer."""
+        survey, parcel = await in_thread(partial(self._pack, folder))
+        if parcel is not None:
+            await self._hand_on_and_tidy(survey, survey.written, _entries_of(parcel))
+        return parcel
+
+    def pack_now(self, folder: Descriptor) -> Parcel | None:
+        """The same, for a directory with no files to hand on. It blocks."""
+        survey, parcel = self._pack(folder)
+        if parcel is not None:
+            self._tidy(survey, survey.written, _entries_of(parcel), set())
+        return parcel
+
+    def _pack(self, folder: Descriptor) -> tuple[Survey, Parcel | None]:
         survey = Survey(folder, self._private.rank).look()
         if len(survey.written) > _MOST_PACKED or survey.manifest.has_uploaded or survey.manifest.seen:
-            return None
+            return survey, None
         selection = select(survey.written, self._order.patterns, self._working, self._environment)
         outputs = versioned((entry for entry in selection.entries if entry.is_output), survey)
         if selection.outside or not _fit_in_parcel(outputs):
-            return None
+            return survey, None
         delivery = None
         if outputs:
             with survey.open() as working:
                 enclosed = {each.path: self._read(working, each) for each in outputs if each.kind is Kind.FILE}
             delivery = Delivery(**asdict(self._contents(survey, outputs)), enclosed=enclosed)
             survey.manifest.has_uploaded = True
-        result = TransferResult(stored=list(outputs))
-        self._tidy(folder, survey, survey.written, result)
-        is_complete = _covers(outputs, survey.written)
-        return Parcel(files=self._tally(selection, result), is_complete=is_complete, delivery=delivery)
+        tally = self._tally(selection, TransferResult(stored=list(outputs)))
+        return survey, Parcel(files=tally, is_complete=_covers(outputs, survey.written), delivery=delivery)
 
     def _read(self, working: Descriptor, entry: Entry) -> bytes:
         """The agent may be root, so it reads no more than the task's account could."""
@@ -166,18 +180,22 @@ class Collection:
             elsewhere=(*survey.manifest.passed_over, *sorted(map(survey.version, others))),
         )
 
-    def _tidy(self, folder: Descriptor, survey: Survey, own: Contents, result: TransferResult) -> None:
+    async def _hand_on_and_tidy(self, survey: Survey, own: Contents, stored: Sequence[Entry]) -> None:
+        handed_on = await hand_on(survey, self._working, self._workspace.spares, self._movers)
+        await in_thread(partial(self._tidy, survey, own, stored, handed_on))
+
+    def _tidy(self, survey: Survey, own: Contents, stored: Sequence[Entry], handed_on: Set[str]) -> None:
         """A fault here costs only disk space until the directory is discarded."""
         with suppress(OSError):
-            take_away(survey, self._workspace.spares)
+            take_away(survey, handed_on)
         manifest = survey.manifest
         manifest.ready = self._number
-        manifest.outputs = {each.path: own[each.path] for each in result.stored if each.is_output and each.path in own}
+        manifest.outputs = {each.path: own[each.path] for each in stored if each.is_output and each.path in own}
         if survey.written or manifest.has_uploaded or self._private.is_stored or self._order.launch.is_member:
             _save_if_possible(survey)
             return
         with suppress(OSError):
-            remove(folder, [manifest_name(survey.rank)])
+            remove(survey.folder, [manifest_name(survey.rank)])
         self._workspace.remove_if_empty(self._private)
 
     def _tally(self, selection: Selection, result: TransferResult) -> FileTally:
@@ -214,6 +232,10 @@ def _fit_in_parcel(outputs: Sequence[Entry]) -> bool:
         return all(entry.kind is not Kind.LINK and check_blob_name(entry.path) for entry in outputs)
     except ValueError:
         return False
+
+
+def _entries_of(parcel: Parcel) -> Sequence[Entry]:
+    return parcel.delivery.entries if parcel.delivery else ()
 
 
 def _save_if_possible(survey: Survey) -> None:

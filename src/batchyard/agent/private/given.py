@@ -3,15 +3,15 @@
 import os
 import stat
 import time
+from collections.abc import Set
 from functools import lru_cache
 
 from batchyard.agent.files.copying import Copier
 from batchyard.agent.private.changes import digest
 from batchyard.agent.private.contents import Contents, Stamp, remove, walk
-from batchyard.agent.private.handing_on import hand_on
 from batchyard.agent.private.manifest import THIS_AGENT, Manifest, Survey
 from batchyard.agent.private.outsiders import cpu_times
-from batchyard.agent.private.spares import Spare, Spares
+from batchyard.agent.private.spares import Spare
 from batchyard.host.descriptors import Descriptor, open_directory
 
 # More than the coarsest clock of a file system.
@@ -88,11 +88,11 @@ class Given:
         return stamp
 
 
-def take_away(survey: Survey, spares: Spares) -> None:
-    """Remove what is `untouched`, and keep its shipped files for the next task. Raises OSError."""
+def take_away(survey: Survey, handed_on: Set[str]) -> None:
+    """Remove the rest of what is `untouched`. Raises OSError."""
     manifest, untouched = survey.manifest, survey.untouched
     with survey.open() as working:
-        remove(working, untouched.keys() - hand_on(survey, working, spares).keys())
+        remove(working, untouched.keys() - handed_on)
     # Folders may have stayed, for what the task wrote in them.
     manifest.given = {
         path: stamp for path, stamp in manifest.given.items() if path not in untouched or stat.S_ISDIR(stamp.mode)

@@ -42,9 +42,9 @@ def cpu_times() -> tuple[tuple[int, int], ...]:
     return tuple(found)
 
 
-def active_since(earlier: Iterable[tuple[int, int]]) -> list[int]:
+def active_since(earlier: Iterable[tuple[int, int]], agent: int) -> list[int]:
     """The other processes that have run since those `cpu_times`. No other can have taken hold of anything."""
-    pids = {pid for pid, _ in set(cpu_times()).difference(earlier)} - {os.getpid()}
+    pids = {pid for pid, _ in set(cpu_times()).difference(earlier)} - {os.getpid(), agent}
     # Neither a kernel thread nor a process that has ended has any memory.
     return [pid for pid in pids if not _read(f"/proc/{pid}/statm").startswith(b"0 ")]
 

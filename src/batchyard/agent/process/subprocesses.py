@@ -1,8 +1,9 @@
-"""The agent's own child processes: transfers, and a container runtime's commands. They are supervised like tasks."""
+"""The agent's own child processes, such as transfers and a container runtime's commands, supervised like tasks."""
 
 import asyncio
 import os
-from collections.abc import Mapping, Sequence
+import signal
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from subprocess import PIPE, Popen
 from typing import IO, NamedTuple
@@ -13,6 +14,7 @@ from batchyard.host.exits import ExitWatch
 
 _MOST_KEPT_BYTES = 1024 * 1024
 _LONGEST_QUOTE = 1000
+IDLE_SECONDS = 2.0
 
 
 class CompletedCommand(NamedTuple):
@@ -113,6 +115,35 @@ class Subprocess:
         )
         # What it left is not ended: rootless Podman keeps one process for all of a user's containers.
         self._tree.follow()
+
+
+class IdleProcesses:
+    """Those that wait a little for more work of their kind. One may have died meanwhile."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[Subprocess, tuple[Hashable, asyncio.TimerHandle]] = {}
+
+    def keep(self, child: Subprocess, kind: Hashable = None) -> None:
+        self._waiting[child] = kind, asyncio.get_running_loop().call_later(IDLE_SECONDS, self._retire, child)
+
+    def take(self, kind: Hashable = None) -> Subprocess | None:
+        """The latest, so that those which are not needed expire."""
+        for child, (its_kind, expiry) in reversed(self._waiting.items()):
+            if its_kind == kind:
+                del self._waiting[child]
+                expiry.cancel()
+                return child
+        return None
+
+    async def close(self) -> None:
+        while self._waiting:
+            child, (_, expiry) = self._waiting.popitem()
+            expiry.cancel()
+            await child.kill()
+
+    def _retire(self, child: Subprocess) -> None:
+        del self._waiting[child]
+        child.signal(signal.SIGKILL)
 
 
 class _Collector:

@@ -2,16 +2,14 @@
 
 import asyncio
 import json
-import signal
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from batchyard.agent.errors import RefusalError
-from batchyard.agent.process.subprocesses import Subprocess
+from batchyard.agent.process.subprocesses import IdleProcesses, Subprocess
 from batchyard.agent.process.supervisor import Supervisor
 from batchyard.host.installation import module_command
 from batchyard.model import tokens
@@ -45,14 +43,6 @@ _FAILURE_CODES = {
 }
 # A sweep has these for each task, and a process takes far longer to start than to move a small file.
 _SHARING_PROCESSES = (Deliver, FetchInputs, StoreDirectory)
-_IDLE_SECONDS = 2.0
-
-
-class _Idle(NamedTuple):
-    # A process serves one user and one job, so no job's token passes through another's process.
-    user: str | None
-    scope: str
-    expiry: asyncio.TimerHandle
 
 
 class TransferRunner:
@@ -61,7 +51,7 @@ class TransferRunner:
         self._storage: StorageAccess | None = None
         # With the scope of each one's token.
         self._running: dict[Subprocess, str] = {}
-        self._idle: dict[Subprocess, _Idle] = {}
+        self._idle = IdleProcesses()
         self._room = {kind: asyncio.Semaphore(_MOST_AT_ONCE) for kind in _FAILURE_CODES}
         self._room_for_small = asyncio.Semaphore(_MOST_SMALL_AT_ONCE)
 
@@ -83,7 +73,8 @@ class TransferRunner:
         transfer = replace(transfer, stays=isinstance(transfer, _SHARING_PROCESSES) and not variables)
         async with self._room_for_small if _is_small(transfer) else self._room[type(transfer)]:
             # One that has died while it waited must not fail the transfer, which is safe to repeat.
-            if (child := self._take_idle(transfer)) and (result := await self._ask(child, transfer)):
+            child = self._idle.take(_client(transfer)) if transfer.stays else None
+            if child and (result := await self._ask(child, transfer)):
                 return result
             try:
                 child = Subprocess(self._supervisor, module_command("batchyard.transfer"), variables, keeps_all=True)
@@ -95,10 +86,7 @@ class TransferRunner:
 
     async def close(self) -> None:
         """For when no transfer runs any more."""
-        while self._idle:
-            child, idle = self._idle.popitem()
-            idle.expiry.cancel()
-            await child.kill()
+        await self._idle.close()
 
     async def _ask(self, child: Subprocess, transfer: Transfer) -> TransferResult | None:
         """None if the process has exited without a result."""
@@ -112,23 +100,15 @@ class TransferRunner:
         finally:
             del self._running[child]
         if result is not None and transfer.stays:
-            expiry = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._retire, child)
-            self._idle[child] = _Idle(transfer.user, transfer.scope, expiry)
+            self._idle.keep(child, _client(transfer))
         else:
             await child.outcome()
         return result
 
-    def _take_idle(self, transfer: Transfer) -> Subprocess | None:
-        """The latest, so that those which are not needed expire."""
-        for child, idle in reversed(self._idle.items()):
-            if transfer.stays and (idle.user, idle.scope) == (transfer.user, transfer.scope):
-                self._idle.pop(child).expiry.cancel()
-                return child
-        return None
 
-    def _retire(self, child: Subprocess) -> None:
-        del self._idle[child]
-        child.signal(signal.SIGKILL)
+def _client(transfer: Transfer) -> tuple[str | None, str]:
+    """A process serves one user and one job, so no job's token passes through another's process."""
+    return transfer.user, transfer.scope
 
 
 def _is_small(transfer: Transfer) -> bool:
