@@ -163,6 +163,7 @@ class Launcher:
             memory_limit=launch.resources.memory,
             is_relayed=streams is None,
             read_only=read_only_folders(launch.mounts),
+            writable=self._writable_folders(launch),
             stash=self._spool.stash if launch.log else "",
         )
         try:
@@ -247,6 +248,12 @@ class Launcher:
         os.close(ends[1])
         os.close(ends[3])
         return Spawned(parts, start, shim, files, outlets=ends[::2])
+
+    def _writable_folders(self, launch: Launch) -> tuple[str, ...]:
+        """A read-only mount may hold another mount, or the agent's directory with the task's own."""
+        if not launch.mounts:
+            return ()
+        return (str(self._nodes.path.parent), *(mount.folder for mount in launch.mounts if not mount.is_read_only))
 
     def _start_service(self, parts: tuple[str, ...], start: Start, files: tuple[int, int]) -> Spawned:
         with ExitStack() as theirs, ExitStack() as ours:

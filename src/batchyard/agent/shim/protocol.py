@@ -36,8 +36,9 @@ class Start(NamedTuple):
     # Where to put output for which there is no room in the end.
     stash: str = ""
     number: int = MAIN
-    # Folders that it must not change.
+    # Folders that it must not change, and those that it may even if they lie inside.
     read_only: tuple[str, ...] = ()
+    writable: tuple[str, ...] = ()
 
 
 class End(NamedTuple):

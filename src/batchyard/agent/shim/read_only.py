@@ -4,27 +4,24 @@ import ctypes
 import errno
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from batchyard.host import linux
 
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _FOLLOWER = 0x1, 0x20, 0x1000, 0x4000, 0x80000
-# A remount must repeat these. statvfs gives them the same numbers as mount does.
-_KEPT = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
+# A remount must repeat these.
+_KEPT = {b"nosuid": 0x2, b"nodev": 0x4, b"noexec": 0x8}
 # A mount that another covers, or that lies in a closed folder, is out of the command's reach too.
 _UNREACHABLE = (errno.ENOENT, errno.ENOTDIR, errno.EINVAL, errno.EACCES)
 
 
-def protect(folders: Sequence[str]) -> None:
-    """For a child that has yet to become its command. Raises ValueError."""
+def protect(folders: Sequence[str], writable: Sequence[str]) -> None:
+    """For a child that has yet to become its command. `writable` folders inside them stay so. Raises ValueError."""
     libc = ctypes.CDLL(None, use_errno=True)
 
     def mount(source: bytes | None, target: bytes, flags: int) -> None:
         _check(libc.mount(source, target, None, ctypes.c_ulong(flags), None))
-
-    def remount(target: bytes) -> None:
-        mount(None, target, _REMOUNT | _BIND | _READ_ONLY | os.statvfs(target).f_flag & _KEPT)
 
     try:
         if libc.unshare(_NEW_MOUNTS):
@@ -35,15 +32,19 @@ def protect(folders: Sequence[str]) -> None:
                     file.write(text)
         # The machine's later mounts still arrive here, and ours do not spread to it.
         mount(None, b"/", _RECURSIVE | _FOLLOWER)
-        for folder in map(os.fsencode, folders):
-            mount(folder, folder, _BIND | _RECURSIVE)
-            remount(folder)
-            for inner in _mounts_in(folder):
-                try:
-                    remount(inner)
-                except OSError as error:
-                    if error.errno not in _UNREACHABLE:
-                        raise
+        # Outer ones first, so that no later mount covers an earlier one.
+        for folder in sorted(_resolved(folders)):
+            exempt = [each for each in sorted(_resolved(writable)) if each != folder and _lies_in(each, folder)]
+            for each in (folder, *exempt):
+                mount(each, each, _BIND | _RECURSIVE)
+            # A remount changes one mount only.
+            for point, flags in _mounts().items():
+                if _lies_in(point, folder) and not any(_lies_in(point, each) for each in exempt):
+                    try:
+                        mount(None, point, _REMOUNT | _BIND | _READ_ONLY | flags)
+                    except OSError as error:
+                        if point == folder or error.errno not in _UNREACHABLE:
+                            raise
     except OSError as error:
         raise ValueError(
             f"its pool has a read-only mount, which this machine cannot enforce ({error.strerror}). "
@@ -51,12 +52,22 @@ def protect(folders: Sequence[str]) -> None:
         ) from None
 
 
-def _mounts_in(folder: bytes) -> set[bytes]:
-    """A remount changes one mount only. The kernel's table has spaces and the like as octal escapes."""
-    escaped = (line.split(b" ")[4] for line in linux.read("/proc/self/mountinfo").split(b"\n") if line)
-    points = (re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), each) for each in escaped)
-    above = os.path.join(os.path.realpath(folder), b"")
-    return {point for point in points if point.startswith(above)}
+def _mounts() -> dict[bytes, int]:
+    """The flags to keep, by mount point. statvfs would wait for a network file system that hangs."""
+    found = {}
+    for line in linux.read("/proc/self/mountinfo").rstrip().split(b"\n"):
+        escaped, options = line.split(b" ")[4:6]
+        point = re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), escaped)
+        found[point] = sum(_KEPT.get(option, 0) for option in options.split(b","))
+    return found
+
+
+def _resolved(folders: Iterable[str]) -> set[bytes]:
+    return {os.path.realpath(os.fsencode(folder)) for folder in folders}
+
+
+def _lies_in(path: bytes, folder: bytes) -> bool:
+    return os.path.commonpath((path, folder)) == folder
 
 
 def _check(result: int) -> None:

@@ -98,7 +98,7 @@ def _become(start: Start, streams: Sequence[int], cgroup: str | None, errors: in
         if start.read_only:
             from batchyard.agent.shim import read_only
 
-            read_only.protect(start.read_only)
+            read_only.protect(start.read_only, start.writable)
         if start.identity is not None:
             uid, gid, groups = start.identity
             os.setgroups(groups)
