@@ -21,9 +21,9 @@ from batchyard.agent.orders.executor import Executor
 from batchyard.agent.orders.leaving import Leaving
 from batchyard.agent.orders.outbox import Outbox
 from batchyard.agent.pressure import suppress_exhaustion
+from batchyard.agent.private.handing_on import Movers
 from batchyard.agent.private.workspace import Workspace
 from batchyard.agent.process.metering import machine_memory, read_host_metrics
-from batchyard.agent.private.handing_on import Movers
 from batchyard.agent.process.supervisor import Supervisor
 from batchyard.agent.process.transfers import TransferRunner
 from batchyard.agent.requests.accounts import check_account

@@ -86,7 +86,7 @@ class Machine:
 class InThisProcess:
     """Plays the movers, so that a test can come between their steps."""
 
-    async def run(self, move):
+    async def run(self, move, task_seconds):
         return mover.carry_out(move)
 
 
@@ -393,6 +393,7 @@ def processes(machine, proving, monkeypatch):
     """Those of the real movers, after a first move."""
     for module in (subprocesses, handing_on):
         monkeypatch.setattr(module, "IDLE_SECONDS", 600)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
     supervisor = Supervisor()
     with asyncio.Runner() as runner:
         machine.movers, machine.wait = handing_on.Movers(supervisor), runner.run
@@ -412,6 +413,8 @@ def test_frequent_moves_share_a_process_and_a_rare_one_needs_none(machine, proce
 
 
 def test_a_mover_s_process_leaves_what_the_agent_reads_or_another_process_holds(machine, processes, tmp_path):
+    # Enough for folders to move whole, however many processes are active.
+    write(machine.package, {f"b/c/{number}": "x" for number in range(1000)})
     first = machine.task()
     with (first.working / "a/one").open() as reader:
         first.end()
@@ -430,6 +433,44 @@ def test_the_death_of_a_mover_s_process_costs_only_a_copy(machine, processes):
         task.run("echo kept > out").end()
         assert contents(task.working) == {"out": "kept\n"}
     assert len(processes) == 2
+
+
+def test_a_long_task_s_files_need_no_process(machine, processes, monkeypatch):
+    task = machine.task()
+    monkeypatch.setattr(time, "time", lambda real=time.time: real() + 600)
+    task.end()
+    assert not processes
+
+
+@pytest.mark.parametrize(("hook", "copies"), [("print('Welcome')", 0), ("import os; os._exit(3)", 1)])
+def test_a_hook_that_prints_or_ends_python_costs_one_copy_at_most(
+    machine, processes, calls, tmp_path, monkeypatch, hook, copies
+):
+    site = write(tmp_path / "site", {"sitecustomize.py": hook})
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+    calls.clear()
+    for _ in range(3):
+        machine.task().end()
+    assert described(machine.task().working) == described(machine.package)
+    assert (len(processes), calls["sendfile"]) == (1, copies * len(SHIPPED))
+
+
+def test_a_move_that_is_cancelled_ends_its_process_and_loses_nothing(machine, processes):
+    async def cancel(moving):
+        running = asyncio.ensure_future(moving)
+        while not processes:
+            await asyncio.sleep(0)
+        running.cancel()
+        return await running
+
+    task, wait = machine.task().run(DISGUISED), machine.wait
+    machine.wait = lambda moving: wait(cancel(moving))
+    with pytest.raises(asyncio.CancelledError):
+        task.end()
+    assert processes[0].poll() is not None
+    machine.wait = wait
+    assert (task.end(), contents(task.working)) == ({"a/one"}, {"a/one": "ONE"})
+    assert described(machine.task().working) == described(machine.package)
 
 
 def test_a_link_that_json_cannot_carry_is_handed_on_too(machine, processes, calls):

@@ -81,7 +81,9 @@ class Task:
         for rank, machine in self.layout.items():
             order, workspace = Collect(order=1, launch=self._launch(rank), patterns=patterns), self._workspace(machine)
             with workspace.open_folder(order.launch.private) as folder:
-                collected = asyncio.run(Collection(workspace, self.transfers, None, order, None, {}, "/none").run(folder))
+                collected = asyncio.run(
+                    Collection(workspace, self.transfers, None, order, None, {}, "/none").run(folder)
+                )
             assert collected.failure is None
         return contents(self.storage / "1")
 

@@ -1,6 +1,6 @@
 """Hands the shipped files that a task left unchanged on to its job's next task, by way of a spare."""
 
-import asyncio
+import logging
 import os
 import time
 from collections.abc import Set
@@ -18,22 +18,29 @@ from batchyard.agent.process.subprocesses import IDLE_SECONDS, IdleProcesses, Su
 from batchyard.agent.process.supervisor import Supervisor
 from batchyard.host.installation import module_command
 
+log = logging.getLogger(__name__)
+
+# The agent's own share of the work keeps no more busy.
+_MOST_PROCESSES = 2
+
 
 class Movers:
-    """A move is half of the agent's work for a short task. So frequent ones go to processes, which use other cores."""
+    """Moves are half of the agent's work for a sweep of short tasks. So those go to processes, on other cores."""
 
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         self._idle = IdleProcesses()
-        self._room = asyncio.Semaphore(len(os.sched_getaffinity(0)))
-        self._last = float("-inf")
+        self._room = min(len(os.sched_getaffinity(0)) - 1, _MOST_PROCESSES)
+        self._last_short = float("-inf")
 
-    async def run(self, move: Move) -> list[str]:
-        """Raises OSError."""
-        is_rare, self._last = time.monotonic() - self._last > IDLE_SECONDS, time.monotonic()
-        with suppress(UnicodeEncodeError):
-            if not is_rare:
-                return await self._ask(msgspec.json.encode(move) + b"\n")
+    async def run(self, move: Move, task_seconds: float) -> list[str]:
+        """Returns what `carry_out` does. Raises OSError."""
+        if task_seconds < IDLE_SECONDS:
+            last, self._last_short = self._last_short, time.monotonic()
+            if self._last_short - last < IDLE_SECONDS and self._room > 0:
+                # JSON cannot carry a name that is not UTF-8.
+                with suppress(UnicodeEncodeError):
+                    return await self._ask(msgspec.json.encode(move) + b"\n")
         return await in_thread(partial(carry_out, move))
 
     async def close(self) -> None:
@@ -41,18 +48,25 @@ class Movers:
         await self._idle.close()
 
     async def _ask(self, line: bytes) -> list[str]:
-        async with self._room:
-            command = module_command(carry_out.__module__)
-            child = self._idle.take() or Subprocess(self._supervisor, command, keeps_all=True)
+        idle = self._idle.take()
+        child = idle or Subprocess(self._supervisor, module_command(carry_out.__module__), keeps_all=True)
+        self._room -= 1
+        try:
             child.write(line)
-            if (answer := await child.next_line()) is None:
-                return []
+            paths = await child.next_answer(list[str])
+        finally:
+            self._room += 1
+        if paths is not None:
             self._idle.keep(child)
-        return msgspec.json.decode(answer, type=list[str])
+        elif idle is None:
+            # The next would probably fail too, so threads take its place.
+            self._room -= 1
+            log.warning("A process that hands shipped files on has failed: %s", (await child.outcome()).last_words)
+        return paths or []
 
 
 async def hand_on(survey: Survey, working: str, spares: Spares, movers: Movers) -> Set[str]:
-    """Returns paths that are gone."""
+    """Returns the paths that the next task can have, which are gone from here."""
     manifest = survey.manifest
     # An earlier agent's files may have lost their contents to a power cut.
     if not (manifest.source and manifest.moment.time and manifest.agent == THIS_AGENT):
@@ -60,9 +74,10 @@ async def hand_on(survey: Survey, working: str, spares: Spares, movers: Movers) 
     moved: Contents = {}
     # There may be no room, thread or process for it.
     with suppress(OSError, RuntimeError), spares.gather(manifest.source, moved) as spare:
-        entries = _unchanged(survey)
-        paths = await movers.run(Move(working, str(spare), entries, manifest.processes, os.getpid()))
-        moved.update((path, entries[path]) for path in paths)
+        if entries := await in_thread(partial(_unchanged, survey)):
+            move = Move(working, str(spare), entries, manifest.processes, os.getpid())
+            paths = await movers.run(move, time.time() - manifest.moment.time / 1e9)
+            moved.update((path, entries[path]) for path in paths)
     return moved.keys()
 
 

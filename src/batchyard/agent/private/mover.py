@@ -1,6 +1,6 @@
 """Moves shipped files that nobody else can still reach from a working directory to a spare.
 
-As a process, it reads each Move as a line of JSON, and answers with a line that lists the paths that are gone.
+As a process, it reads each Move as a line of JSON, and answers with a line of what `carry_out` returns.
 """
 
 import os
@@ -41,7 +41,7 @@ def carry_out(move: Move) -> list[str]:
 
 
 def without(entries: Contents, paths: Iterable[str]) -> Contents:
-    """Nor the folders that hold those paths."""
+    """The folders that hold those paths are left out too."""
     dropped = {each for path in paths for each in (path, *ancestors(path))}
     return {path: stamp for path, stamp in entries.items() if path not in dropped}
 

@@ -6,7 +6,9 @@ import signal
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from subprocess import PIPE, Popen
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, TypeVar
+
+import msgspec
 
 from batchyard.agent.process.supervisor import Supervisor
 from batchyard.agent.process.tree import ProcessTree
@@ -15,6 +17,8 @@ from batchyard.host.exits import ExitWatch
 _MOST_KEPT_BYTES = 1024 * 1024
 _LONGEST_QUOTE = 1000
 IDLE_SECONDS = 2.0
+
+T = TypeVar("T")
 
 
 class CompletedCommand(NamedTuple):
@@ -83,13 +87,17 @@ class Subprocess:
             await self.kill()
             raise
 
-    async def next_line(self) -> bytes | None:
-        """Of its stdout, or None if it exits first. A cancellation is as for `outcome`."""
+    async def next_answer(self, kind: type[T]) -> T | None:
+        """A line of JSON from its stdout, or None if it exits first. A cancellation is as for `outcome`."""
         try:
-            return await self._outputs[0].next_line()
+            while line := await self._outputs[0].next_line():
+                # A site's hooks may print whenever Python starts.
+                with suppress(msgspec.DecodeError):
+                    return msgspec.json.decode(line, type=kind)
         except asyncio.CancelledError:
             await self.kill()
             raise
+        return None
 
     async def kill(self) -> None:
         if not self._gone.is_set():

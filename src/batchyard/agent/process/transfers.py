@@ -3,7 +3,6 @@
 import asyncio
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
@@ -90,13 +89,11 @@ class TransferRunner:
 
     async def _ask(self, child: Subprocess, transfer: Transfer) -> TransferResult | None:
         """None if the process has exited without a result."""
-        storage, result = self._storage and _narrowed(self._storage, transfer.scope), None
+        storage = self._storage and _narrowed(self._storage, transfer.scope)
         child.write(_line(replace(transfer, storage=storage)))
         self._running[child] = transfer.scope
         try:
-            while result is None and (line := await child.next_line()):
-                with suppress(msgspec.DecodeError):
-                    result = msgspec.json.decode(line, type=TransferResult)
+            result = await child.next_answer(TransferResult)
         finally:
             del self._running[child]
         if result is not None and transfer.stays:
