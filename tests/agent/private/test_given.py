@@ -442,9 +442,9 @@ def test_a_long_task_s_files_need_no_process(machine, processes, monkeypatch):
     assert not processes
 
 
-@pytest.mark.parametrize(("hook", "copies"), [("print('Welcome')", 0), ("import os; os._exit(3)", 1)])
-def test_a_hook_that_prints_or_ends_python_costs_one_copy_at_most(
-    machine, processes, calls, tmp_path, monkeypatch, hook, copies
+@pytest.mark.parametrize(("hook", "started", "copies"), [("print('Welcome')", 1, 0), ("import os; os._exit(3)", 2, 2)])
+def test_a_hook_that_prints_costs_nothing_and_one_that_ends_python_a_copy_for_each_process(
+    machine, processes, calls, tmp_path, monkeypatch, hook, started, copies
 ):
     site = write(tmp_path / "site", {"sitecustomize.py": hook})
     monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
@@ -452,7 +452,7 @@ def test_a_hook_that_prints_or_ends_python_costs_one_copy_at_most(
     for _ in range(3):
         machine.task().end()
     assert described(machine.task().working) == described(machine.package)
-    assert (len(processes), calls["sendfile"]) == (1, copies * len(SHIPPED))
+    assert (len(processes), calls["sendfile"]) == (started, copies * len(SHIPPED))
 
 
 def test_a_move_that_is_cancelled_ends_its_process_and_loses_nothing(machine, processes):

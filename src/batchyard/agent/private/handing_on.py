@@ -30,7 +30,7 @@ class Movers:
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         self._idle = IdleProcesses()
-        self._room = min(len(os.sched_getaffinity(0)) - 1, _MOST_PROCESSES)
+        self._room = _MOST_PROCESSES if len(os.sched_getaffinity(0)) > 1 else 0
         self._last_short = float("-inf")
 
     async def run(self, move: Move, task_seconds: float) -> list[str]:
