@@ -20,7 +20,7 @@ from batchyard.host.installation import module_command
 
 log = logging.getLogger(__name__)
 
-# The agent's own share of the work keeps no more busy.
+# More would stand idle, as the agent's own share of each task takes longer than a move.
 _MOST_PROCESSES = 2
 
 
