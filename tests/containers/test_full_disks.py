@@ -134,6 +134,8 @@ def test_output_that_waits_for_room_outlives_the_agent(tmp_path, has_ended):
             os.kill(agent, signal.SIGKILL)
             wait_for(stash.exists)
         yard.ended("task")
+        # The result may have left the old agent, so it does not show that the next one is in reach.
+        wait_for(lambda: yard.node()["state"] == "idle")
         shown = subprocess.run(logs, env=server.environment | {"BATCHYARD_DATA": tmp_path}, capture_output=True)
         assert shown.stdout.split() == lines, shown.stderr
         wait_for(lambda: not stash.exists())
