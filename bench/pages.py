@@ -163,14 +163,21 @@ class _Tab:
         return start
 
 
+def _install(commit: str, root: Path) -> Path:
+    """With its own dependencies, some of which this tree may have dropped."""
+    archive, target = root / "source.tar.gz", root / "packages"
+    subprocess.run(["git", "archive", "--output", archive, "--prefix", "source/", commit], cwd=_ROOT, check=True)
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--constraint", "constraints/batchyard.txt"]
+    subprocess.run([*install, "--target", target, archive], cwd=_ROOT, check=True)
+    return target
+
+
 def _measure(against: str, rounds: int, sizes: list[str]) -> dict[str, list[float]]:
     """The best time of this tree, and then of the other commit. The two take turns."""
     with ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="batchyard-bench-")))
-        archive = subprocess.run(["git", "archive", against, "src"], cwd=_ROOT, check=True, stdout=subprocess.PIPE)
-        subprocess.run(["tar", "-x", "-C", root], input=archive.stdout, check=True)
-        trees = {"here": _ROOT, "there": root}
-        servers = [stack.enter_context(_server(tree / "src", root / name, sizes)) for name, tree in trees.items()]
+        sources = {"here": _ROOT / "src", "there": _install(against, root)}
+        servers = [stack.enter_context(_server(source, root / name, sizes)) for name, source in sources.items()]
         path = os.environ.get("BATCHYARD_TEST_CHROMIUM") or shutil.which("chromium")
         browser = stack.enter_context(sync_playwright()).chromium.launch(executable_path=path)
         tabs = [_Tab(browser.new_page(), server) for server in servers]
