@@ -25,7 +25,7 @@ _MOST_PROCESSES = 2
 
 
 class Movers:
-    """Moves are half of the agent's work for a sweep of short tasks. So those go to processes, on other cores."""
+    """Moves would be a third of the agent's work for short tasks. So theirs go to processes, on other cores."""
 
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor

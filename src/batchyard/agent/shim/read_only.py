@@ -32,9 +32,9 @@ def protect(folders: Sequence[str], writable: Sequence[str]) -> None:
                     file.write(text)
         # The machine's later mounts still arrive here, and ours do not spread to it.
         mount(None, b"/", _RECURSIVE | _FOLLOWER)
-        # Outer ones first, so that no later mount covers an earlier one.
-        for folder in sorted(_resolved(folders)):
-            exempt = [each for each in sorted(_resolved(writable)) if each != folder and _lies_in(each, folder)]
+        kept_writable = _resolved(writable)
+        for folder in _resolved(folders):
+            exempt = [each for each in kept_writable if each != folder and _lies_in(each, folder)]
             for each in (folder, *exempt):
                 mount(each, each, _BIND | _RECURSIVE)
             # A remount changes one mount only.
@@ -62,8 +62,9 @@ def _mounts() -> dict[bytes, int]:
     return found
 
 
-def _resolved(folders: Iterable[str]) -> set[bytes]:
-    return {os.path.realpath(os.fsencode(folder)) for folder in folders}
+def _resolved(folders: Iterable[str]) -> list[bytes]:
+    """Outer ones first, so that no later mount covers an earlier one."""
+    return sorted({os.path.realpath(os.fsencode(folder)) for folder in folders})
 
 
 def _lies_in(path: bytes, folder: bytes) -> bool:
